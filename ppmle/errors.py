@@ -1,0 +1,34 @@
+"""The errors and the warning that ppmle raises."""
+
+from collections.abc import Mapping
+
+from ppmle.arrays import Array
+
+
+class PpmleError(Exception):
+    """Base of every error that ppmle raises on purpose."""
+
+
+class ModelError(PpmleError):
+    """The model, its data or an argument cannot be used. The message names the cause."""
+
+
+class ConvergenceError(PpmleError):
+    """The search ended at a point that is no maximum.
+
+    ``last_point`` holds the parameters there, in the form that ``initvals=`` takes.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        last_point: Mapping[str, Array] | None = None,
+        loglik: float = float("nan"),
+    ) -> None:
+        super().__init__(message)
+        self.last_point = dict(last_point or {})
+        self.loglik = loglik
+
+
+class FitWarning(UserWarning):
+    """The fit is on a boundary, has no maximum, or is not identified."""

@@ -1,0 +1,1 @@
+"""Reads a PyMC model: roles of variables, parameter space, labels, log-likelihood terms."""

@@ -1,0 +1,1 @@
+"""Rewrites PyTensor graphs for accuracy, and evaluates them with NumPy."""

@@ -1,0 +1,123 @@
+"""Elementwise functions that PyTensor lacks, each with derivatives of every order."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.scalar.math import polygamma, psi
+from pytensor.tensor.elemwise import Elemwise
+from scipy import special
+
+from ppmle.arrays import Array
+
+_STIRLING_FROM = 100.0
+# log Γ(x) = (x - ½) log x - x + ½ log 2π + Σ c / x^k, as pairs (c, k).
+_STIRLING_TERMS = ((1 / 12, 1), (-1 / 360, 3), (1 / 1260, 5))
+
+
+class VectorisedOp(ps.ScalarOp):
+    """A scalar Op whose ``impl`` takes whole arrays."""
+
+    def resolve_dtypes(self, input_dtypes: tuple[str, ...]) -> Any:
+        return ("float64",) * self.nin, ("float64",)
+
+    def c_code(self, *args: Any) -> str:
+        raise NotImplementedError
+
+
+class Held(VectorisedOp):
+    """The identity, treated as a constant when differentiating."""
+
+    nin = 1
+
+    def impl(self, x: Array) -> Array:
+        return x
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [inputs[0].zeros_like()]
+
+
+class LogNormalCdf(VectorisedOp):
+    """log Φ(z), exact in both tails."""
+
+    nin = 1
+
+    def impl(self, z: Array) -> Array:
+        return special.log_ndtr(z)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [cotangents[0] * InverseMills()(inputs[0])]
+
+
+class InverseMills(VectorisedOp):
+    """φ(z) / Φ(z)."""
+
+    nin = 1
+
+    def impl(self, z: Array) -> Array:
+        return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [-cotangents[0] * outputs[0] * (inputs[0] + outputs[0])]
+
+
+class LogRising(VectorisedOp):
+    """log Γ(a + b) - log Γ(a), differentiated ``order`` times in a.
+
+    The plain difference loses every digit as a grows, just where a negative binomial turns
+    into a Poisson and a Student t into a normal.
+    """
+
+    nin = 2
+
+    def __init__(self, order: int = 0) -> None:
+        super().__init__()
+        self.order = order
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LogRising) and other.order == self.order
+
+    def __hash__(self) -> int:
+        return hash((LogRising, self.order))
+
+    def impl(self, a: Array, b: Array) -> Array:
+        large = (a > _STIRLING_FROM) & (a + b > _STIRLING_FROM)
+        if large.all():
+            return _stirling_difference(self.order, a, b)
+        plain = log_gamma_derivative(self.order, a + b) - log_gamma_derivative(self.order, a)
+        if not large.any():
+            return plain
+        return np.where(large, _stirling_difference(self.order, a, b), plain)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        a, b = inputs
+        in_b = polygamma(self.order, a + b) if self.order else psi(a + b)
+        return [cotangents[0] * LogRising(self.order + 1)(a, b), cotangents[0] * in_b]
+
+
+def log_gamma_derivative(order: int, x: Array) -> Array:
+    """log Γ, digamma, trigamma and so on."""
+    if order < 2:
+        return special.psi(x) if order else special.gammaln(x)
+    return (-1) ** order * special.factorial(order - 1) * special.zeta(order, x)
+
+
+def _stirling_difference(order: int, a: Array, b: Array) -> Array:
+    growth = np.log1p(b / a)
+
+    def power_difference(power: int, times: int) -> Array:
+        """(a + b)^-power - a^-power, differentiated ``times`` times."""
+        factor = (-1) ** times * special.poch(power, times)
+        return factor * a ** -float(power + times) * np.expm1(-(power + times) * growth)
+
+    if order == 0:
+        leading = (a - 0.5) * growth + b * (np.log(a + b) - 1)
+    else:
+        logarithm = growth if order == 1 else power_difference(1, order - 2)
+        leading = logarithm - 0.5 * power_difference(1, order - 1)
+    return leading + sum(c * power_difference(k, order) for c, k in _STIRLING_TERMS)
+
+
+held = Elemwise(Held())
+log_normal_cdf = Elemwise(LogNormalCdf())
+log_rising = Elemwise(LogRising())

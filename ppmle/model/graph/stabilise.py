@@ -1,0 +1,208 @@
+"""Rewrites a log density into plain operations whose values and derivatives are accurate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.scalar.math as psm
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
+from pytensor.gradient import DisconnectedGrad, ZeroGrad
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import All
+from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
+
+from ppmle.model.graph.logarithms import exact_log, log_add_exp, log_sum_exp
+from ppmle.model.graph.reading import (
+    combine,
+    linear_form,
+    number,
+    operands,
+    rebuild,
+    scalar_op,
+    value_range,
+)
+from ppmle.model.graph.special import held, log_rising
+
+
+def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
+    """The same functions, exact in the tails, and -inf where a parameter check fails."""
+    accurate = rebuild(outputs, _make_accurate)
+    # Softmax is opened last, so that a logarithm above it has had the chance to see it.
+    return rebuild(accurate, _open_softmax)
+
+
+def conditions(condition: Variable) -> list[Variable]:
+    """The elementwise conditions that PyMC's nested ``all`` requires."""
+    if parts := operands(condition, (ScalarFromTensor, MakeVector, All)):
+        return [inner for part in parts for inner in conditions(part)]
+    return [condition]
+
+
+def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
+    op, output = node.op, node.outputs[0]
+    if scalar_op(output):
+        return _like(output, _elementwise(output))
+    match op:
+        case CheckParameterValue():
+            return _checked(node)
+        case DisconnectedGrad() | ZeroGrad():
+            return held(node.inputs[0])
+        case ViewOp() if type(op) is ViewOp:
+            return node.inputs[0]
+        case Alloc() if number(node.inputs[0]) is None:
+            # As an elementwise broadcast, it no longer hides the rows beneath it.
+            return _like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
+        case Blockwise() if op.batch_ndim(node) == 0:
+            return rebuild(op.core_op.make_node(*node.inputs).outputs, _make_accurate, _stop(node))
+        case OpFromGraph():
+            return _opened(node)
+    return None
+
+
+def _stop(node: Apply) -> dict[Variable, Variable]:
+    return {variable: variable for variable in node.inputs}
+
+
+def _like(old: Variable, new: Variable | None) -> Variable | None:
+    """The replacement with the original's type, or None if it would broadcast differently."""
+    if new is None:
+        return None
+    new = pt.atleast_Nd(new, n=old.ndim)
+    return new.astype(old.dtype) if new.type.broadcastable == old.type.broadcastable else None
+
+
+def _elementwise(output: Variable) -> Variable | None:
+    x, *rest = output.owner.inputs
+    match scalar_op(output):
+        case ps.Log():
+            return exact_log(x)
+        case ps.Log1p():
+            return exact_log(x, shift=1.0)
+        case psm.Log1mexp() if inner := operands(x, ps.Log):
+            return exact_log(inner[0], shift=1.0, scale=-1.0)
+        case ps.Pow() if number(rest[0]) == 2:
+            return pt.sqr(x)
+        case ps.Pow() if number(rest[0]) == -1:
+            return _as_sigmoid(None, x)
+        case ps.Reciprocal():
+            return _as_sigmoid(None, x)
+        case ps.TrueDiv():
+            return _as_sigmoid(x, rest[0])
+        case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
+            return _better_sum(output)
+    return None
+
+
+def _as_sigmoid(top: Variable | None, bottom: Variable) -> Variable | None:
+    """top / (1 + exp(t)), without the overflow."""
+    constant, atoms = linear_form(bottom)
+    if constant != 1 or list(atoms.values()) != [1]:
+        return None
+    [exponential] = atoms
+    if not (exponent := operands(exponential, ps.Exp)):
+        return None
+    if top is exponential:
+        return pt.sigmoid(exponent[0])
+    share = pt.sigmoid(-exponent[0])
+    return share if top is None or number(top) == 1 else top * share
+
+
+def _better_sum(output: Variable) -> Variable | None:
+    constant, atoms = linear_form(output)
+    if len(atoms) == 1:
+        [(atom, factor)] = atoms.items()
+        if constant == -factor and (exponent := operands(atom, ps.Exp)):
+            return factor * pt.expm1(exponent[0])
+    gammas = [atom for atom in atoms if operands(atom, psm.GammaLn)]
+    pairs = [
+        (top, bottom)
+        for top in gammas
+        for bottom in gammas
+        if atoms[top] > 0 and atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
+    ]
+    if not pairs:
+        return None
+    top, bottom = pairs[0]
+    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
+    ratio = log_rising(_expression(*lower), _expression(*combine([(1, upper), (-1, lower)])))
+    rest = {atom: factor for atom, factor in atoms.items() if atom not in (top, bottom)}
+    merged = _expression(constant, {ratio: atoms[top], **rest})
+    again = _better_sum(merged)
+    return merged if again is None else again
+
+
+def _is_rising(top: Variable, bottom: Variable) -> bool:
+    """Whether these are log Γ(a + b) and log Γ(a), where a is real and b is not just a's twin."""
+    upper, lower = (linear_form(x.owner.inputs[0])[1] for x in (top, bottom))
+    real = any(atom.dtype.startswith("float") for atom in lower)
+    return real and all(upper.get(atom) == factor for atom, factor in lower.items())
+
+
+def _expression(constant: float, atoms: dict[Variable, float]) -> Variable:
+    terms = [atom if factor == 1 else np.float64(factor) * atom for atom, factor in atoms.items()]
+    if constant or not terms:
+        terms.append(pt.constant(constant, dtype="float64"))
+    return terms[0] if len(terms) == 1 else pt.add(*terms)
+
+
+def _checked(node: Apply) -> Variable:
+    logp, *required = node.inputs
+    open_ones = [c for part in required for c in conditions(part) if not _always_holds(c)]
+    for condition in open_ones:
+        logp = pt.switch(pt.all(condition) if condition.ndim else condition, logp, -np.inf)
+    return logp
+
+
+def _always_holds(condition: Variable) -> bool:
+    if number(condition):
+        return True
+    # exp(x) > 0 counts as certain: where it underflows, the density itself says so.
+    pair = operands(condition, (ps.GE, ps.GT)) or operands(condition, (ps.LE, ps.LT))[::-1]
+    if not pair or (number(pair[0]) is not None and number(pair[1]) is not None):
+        return False
+    return value_range(pair[0])[0] >= value_range(pair[1])[1]
+
+
+def _opened(node: Apply) -> Sequence[Variable] | Variable | None:
+    op, (x, *rest) = node.op, node.inputs
+    match op:
+        case Softmax():
+            return None
+        case LogSoftmax():
+            return x - log_sum_exp(x, op.axis, None)
+        case LogSumExp():
+            exponent, weights = _without_weights(x)
+            return log_sum_exp(exponent, op.axis, weights).squeeze(op.axis)
+        case LogAddExp():
+            return log_add_exp(*node.inputs)
+        case XLogY() | XLog1PY():
+            logarithm = pt.log(rest[0]) if isinstance(op, XLogY) else pt.log1p(rest[0])
+            [logarithm] = rebuild([logarithm], _make_accurate, _stop(node))
+            return pt.switch(pt.eq(x, 0) & pt.isinf(logarithm), 0.0, x * logarithm)
+    if op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback:
+        return None
+    given = dict(zip(op.fgraph.inputs, node.inputs, strict=True))
+    return rebuild(op.fgraph.outputs, _make_accurate, given)
+
+
+def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
+    """Split log(w) + a, the terms of a mixture, into a and w."""
+    terms = operands(x, ps.Add)
+    for k, term in enumerate(terms):
+        shuffled = operands(term, DimShuffle)
+        if inner := operands((shuffled or [term])[0], ps.Log):
+            weights = term.owner.op(inner[0]) if shuffled else inner[0]
+            return pt.add(*terms[:k], *terms[k + 1 :]), weights
+    return x, None
+
+
+def _open_softmax(node: Apply) -> Variable | None:
+    if not isinstance(node.op, Softmax):
+        return None
+    return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis, None))

@@ -1,0 +1,125 @@
+"""Which variables of a model are its likelihood, its parameters, or neither."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+from pymc.data import MinibatchOp
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.tensor.shape import Shape, Shape_i
+
+from ppmle.errors import ModelError
+from ppmle.model.missing import complete_rows
+from ppmle.wording import listing, suggestion
+
+
+@dataclass(frozen=True)
+class Roles:
+    """``terms`` are observed variables and Potentials, then any priors that were asked for."""
+
+    terms: tuple[Variable, ...]
+    parameters: tuple[Variable, ...]
+    uninformed: tuple[Variable, ...]
+
+
+def current_model(model: Any) -> pm.Model:
+    """The model that was passed, or that of the enclosing ``with`` block."""
+    found = pm.Model.get_context(error_if_none=False) if model is None else model
+    if found is None:
+        raise ModelError("No model: pass one, or make the call inside its `with` block.")
+    if not isinstance(found, pm.Model):
+        raise ModelError(f"Expected a pymc.Model, not {type(found).__name__}.")
+    return found
+
+
+def assign_roles(model: pm.Model, likelihood: Any = None, priors: Sequence[str] = ()) -> Roles:
+    terms = [*likelihood_terms(model, likelihood), *(model[name] for name in priors)]
+    reached = {parent for term in terms for parent in parents(model, term)} | set(terms)
+    parameters = [rv for rv in model.free_RVs if rv in reached]
+    if not parameters:
+        raise ModelError(
+            f"There is nothing to estimate: the likelihood of {listing(t.name for t in terms)} "
+            "depends on no free variable."
+        )
+    _require_full_data(model, terms)
+    if single := [rv.name for rv in parameters if rv.type.dtype in ("float32", "float16")]:
+        raise ModelError(
+            f"{listing(single)} would be estimated in single precision, which is too coarse for "
+            'standard errors. Declare the model with pytensor.config.floatX = "float64".'
+        )
+    uninformed = [rv for rv in model.free_RVs if rv not in reached]
+    return Roles(tuple(terms), tuple(parameters), tuple(uninformed))
+
+
+def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
+    """The observed variables and Potentials that make up the likelihood."""
+    available = {term.name: term for term in [*model.observed_RVs, *model.potentials]}
+    if not available:
+        raise ModelError(
+            "The model has no observed variable, so it has no likelihood. "
+            "Give the response its data with observed=."
+        )
+    if likelihood is None:
+        if model.potentials and len(available) > 1:
+            raise ModelError(_potential_advice(model, list(available)))
+        return list(available.values())
+    keys = [likelihood] if isinstance(likelihood, str | Variable) else list(likelihood)
+    if not keys:
+        raise ModelError(f"likelihood= is empty. {suggestion('', available)}")
+    chosen = set()
+    for key in keys:
+        name = getattr(key, "name", key)
+        # PyMC renames a response that has missing values.
+        if (match := available.get(name, available.get(f"{name}_observed"))) is None:
+            raise ModelError(
+                f"likelihood: {name!r} is no observed variable or Potential of the model. "
+                + suggestion(name, available)
+            )
+        chosen.add(match)
+    return [term for term in available.values() if term in chosen]
+
+
+def parents(model: pm.Model, variable: Variable) -> list[Variable]:
+    """The free variables whose values enter this variable's density or expression directly."""
+    if variable.owner and isinstance(variable.owner.op, PartialObservedRV):
+        # Unless whole rows are missing, the density needs the missing values too.
+        siblings = [] if complete_rows(variable) is not None else variable.owner.outputs
+        return free_variables_in(model, [*variable.owner.inputs, *siblings])
+    is_random = variable in model.rvs_to_values
+    return free_variables_in(model, variable.owner.inputs if is_random else [variable])
+
+
+def free_variables_in(model: pm.Model, graphs: Iterable[Variable]) -> list[Variable]:
+    def behind(variable: Variable) -> list[Variable]:
+        node = variable.owner
+        ends = node is None or variable in model.rvs_to_values
+        return [] if ends or isinstance(node.op, Shape | Shape_i) else node.inputs
+
+    found = set(walk(list(graphs), behind))
+    return [rv for rv in model.free_RVs if rv in found]
+
+
+def _potential_advice(model: pm.Model, everything: list[str]) -> str:
+    potentials = listing(potential.name for potential in model.potentials)
+    observed = [rv.name for rv in model.observed_RVs]
+    alternative = f"likelihood={observed!r} if it is a prior" if observed else "only those that are"
+    return (
+        f"The model has a Potential ({potentials}), and its graph cannot show whether that is "
+        f"part of the likelihood or of the prior. Pass likelihood={everything!r} if it is part of "
+        f"the likelihood, or {alternative}."
+    )
+
+
+def _require_full_data(model: pm.Model, terms: list[Variable]) -> None:
+    for term in terms:
+        graphs = [term, model.rvs_to_values.get(term, term)]
+        ops = (v.owner.op for v in ancestors(graphs) if v.owner)
+        if any(isinstance(op, MinibatchOp | MinibatchRandomVariable) for op in ops):
+            raise ModelError(
+                f"{term.name} uses pm.Minibatch or total_size, which make the likelihood random "
+                "or rescale it. Declare the model on the full data, without them."
+            )

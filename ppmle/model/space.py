@@ -1,0 +1,121 @@
+"""The parameters of a model as one vector of coordinates in a box."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array, Indices, Mask, Vector
+from ppmle.model import charts
+from ppmle.model.graph.program import Program, Values
+from ppmle.model.layout import Field, Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A free variable: ``natural`` is its value as a graph of the input ``coordinates``."""
+
+    field: Field
+    chart: charts.Chart
+    coordinates: Variable
+    natural: Variable
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each coordinate is one element."""
+        return isinstance(self.chart, charts.Interval)
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Maps between a point ``x`` in the box and the flat vector of natural values.
+
+    The two differ only for ordered, simplex, zero-sum and matrix variables, and for bounds
+    that other parameters set.
+    """
+
+    parameters: tuple[Parameter, ...]
+    data: Values
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The labels of the natural values."""
+        return Layout(tuple(parameter.field for parameter in self.parameters))
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where each variable's coordinates lie in ``x``."""
+        ends = list(accumulate((p.chart.box[0].size for p in self.parameters), initial=0))
+        return {p.field.name: slice(*ends[k : k + 2]) for k, p in enumerate(self.parameters)}
+
+    @cached_property
+    def inputs(self) -> dict[Variable, slice]:
+        return {p.coordinates: self.slices[p.field.name] for p in self.parameters}
+
+    @cached_property
+    def box(self) -> tuple[Vector, Vector]:
+        return _joined([parameter.chart.box for parameter in self.parameters])
+
+    @cached_property
+    def limits(self) -> tuple[Vector, Vector]:
+        """The range of each natural element."""
+        return _joined([parameter.chart.limits for parameter in self.parameters])
+
+    @property
+    def size(self) -> int:
+        return self.box[0].size
+
+    @cached_property
+    def discrete(self) -> Mask:
+        mask = np.zeros(self.size, dtype=bool)
+        for p in self.parameters:
+            mask[self.slices[p.field.name]] = isinstance(p.chart, charts.Integers)
+        return mask
+
+    @cached_property
+    def coordinate_of(self) -> Indices:
+        """For each natural element, the coordinate that equals it, or -1."""
+        index = np.full(self.layout.size, -1)
+        for p in self.parameters:
+            if p.is_plain:
+                name = p.field.name
+                index[self.layout.slices[name]] = np.arange(self.size)[self.slices[name]]
+        return index
+
+    def arguments(self, x: Vector) -> list[Array]:
+        """The point as values for the graph inputs, in the order of ``inputs``."""
+        return [x[where].reshape(symbol.type.shape) for symbol, where in self.inputs.items()]
+
+    def values(self, x: Vector) -> dict[Variable, Array]:
+        """Everything that a graph of this model needs in order to be evaluated at ``x``."""
+        return {**self.data, **dict(zip(self.inputs, self.arguments(x), strict=True))}
+
+    def natural(self, x: Vector) -> Vector:
+        with np.errstate(all="ignore"):
+            return self.layout.join(
+                dict(zip(self.layout.names, self._natural(*self.arguments(x)), strict=True))
+            )
+
+    def named(self, x: Vector) -> dict[str, Array]:
+        return self.layout.split(self.natural(x))
+
+    def coordinates(self, natural: Vector) -> Vector:
+        """The point with these natural values. It is outside the box, or NaN, if they are."""
+        values: Mapping[str, Array] = self.layout.split(natural)
+        known = dict(self.data)
+        with np.errstate(all="ignore"):
+            for p in self.parameters:
+                known[p.coordinates] = p.chart.coordinates(values[p.field.name], known)
+        return np.concatenate([np.ravel(known[symbol]) for symbol in self.inputs]).astype(float)
+
+    @cached_property
+    def _natural(self) -> Program:
+        return Program(list(self.inputs), [p.natural for p in self.parameters]).bind(self.data)
+
+
+def _joined(pairs: list[charts.Limits]) -> tuple[Vector, Vector]:
+    lower, upper = (np.concatenate([pair[side].ravel() for pair in pairs]) for side in (0, 1))
+    return lower, upper

@@ -1,0 +1,161 @@
+"""Finds what is wrong with a model's data, and says it in the user's names and row numbers."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
+
+from ppmle.arrays import Array, Mask, Vector
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import Program, evaluate
+from ppmle.model.graph.reading import dependents, operands
+from ppmle.model.reader import ModelGraph
+from ppmle.model.terms import Term
+from ppmle.wording import listing
+
+_WHOLE_TO = 1e-9
+
+
+def check_data(graph: ModelGraph) -> None:
+    """Refuse data that would otherwise be misread without any sign."""
+    for term in graph.terms:
+        if term.observed is not None:
+            _check_response(graph, term, np.asarray(graph.data[term.observed]))
+        for variable in _factors(graph, term):
+            values = np.asarray(_value(graph, variable))
+            # An infinite predictor can saturate a link and so pass for a perfect observation.
+            if not np.isfinite(np.sum(values)) and np.isinf(values).any():
+                raise _bad_predictor(graph, term, variable, values)
+
+
+def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
+    if not values.size:
+        raise ModelError(f"{term.name} has no observations.")
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ModelError(
+            f"The data of {term.name} are NaN or infinite in {_rows(~np.isfinite(values))}. Drop "
+            "those rows, or pass missing values as NaN in a NumPy array or pandas column."
+        )
+    given = graph.model.rvs_to_values[graph.model[term.name]]
+    while values.dtype.kind != "f" and (inner := operands(given, ps.Cast)):
+        given = inner[0]
+        [raw] = evaluate(graph.express([given]), graph.data)
+        if (broken := ~(np.abs(raw - np.round(raw)) < _WHOLE_TO) | (np.round(raw) != values)).any():
+            raise ModelError(
+                f"{term.name} takes whole numbers, but its data are {listing(raw[broken][:3])} in "
+                f"{_rows(broken)}. PyMC would drop the fractions; round first if that is meant."
+            )
+
+
+def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
+    """The data arrays that multiply a parameter."""
+    varying = dependents([term.logp], graph.space.inputs)
+    found = set()
+    for node in toposort([term.logp]):
+        if node.outputs[0] in varying:
+            for factor in operands(node.outputs[0], (ps.Mul, Dot)):
+                while inner := operands(factor, (DimShuffle, ps.Cast)):
+                    factor = inner[0]
+                if _is_array(graph, factor):
+                    found.add(factor)
+    return found
+
+
+def _is_array(graph: ModelGraph, variable: Variable) -> bool:
+    value = _value(graph, variable)
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1
+
+
+def _value(graph: ModelGraph, variable: Variable) -> object:
+    return variable.data if isinstance(variable, Constant) else graph.data.get(variable)
+
+
+def _bad_predictor(graph: ModelGraph, term: Term, variable: Variable, values: Array) -> ModelError:
+    broken = ~np.isfinite(values)
+    name = variable.name or f"An unnamed array of shape {values.shape}"
+    kind = "NaN" if np.isnan(values).any() else "infinite"
+    columns = ""
+    if values.ndim == 2 and values.shape[1] > 1:
+        field = graph.field(variable.name or "", values.shape)
+        columns = f", column {listing(field.coords[1][broken.any(axis=0)], 4)}"
+    return ModelError(
+        f"{name}, which the likelihood of {term.name} uses, is {kind} in {_rows(broken)}{columns}. "
+        "Drop those rows or fill them in."
+    )
+
+
+def _rows(mask: Mask) -> str:
+    rows = np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1)) if mask.ndim else [0]
+    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"
+
+
+class Rows:
+    """The log density of each row, for when the total is not finite."""
+
+    def __init__(self, graph: ModelGraph) -> None:
+        self._graph = graph
+        self._fewest: tuple[float, Vector] | None = None
+
+    def check_predictors(self, x: Vector) -> None:
+        """Blame a NaN in the data, if the rows that are NaN have one."""
+        graph = self._graph
+        unused = {rv.name for rv in graph.roles.uninformed}
+        for term, logp in zip(graph.terms, self._logps(x), strict=True):
+            for variable in ancestors([term.logp]) if not np.isfinite(logp).all() else ():
+                if _is_array(graph, variable) and variable.name not in unused:
+                    values = np.asarray(_value(graph, variable))
+                    if np.isnan(values).any():
+                        raise _bad_predictor(graph, term, variable, values)
+
+    def count_impossible(self, x: Vector) -> int:
+        count = sum(int(np.sum(~np.isfinite(logp))) for logp in self._logps(x))
+        if self._fewest is None or count < self._fewest[0]:
+            self._fewest = count, x
+        return count
+
+    def describe_impossible(self, x: Vector) -> str:
+        parts = []
+        for term, logp in zip(self._graph.terms, self._logps(x), strict=True):
+            broken = ~np.isfinite(logp)
+            if broken.any() and not term.is_divisible:
+                parts.append(f"{term.name} has no finite density")
+            elif broken.any():
+                parts.append(
+                    f"{term.name} is impossible in {_rows(broken)}{self._seen(term, broken)}"
+                )
+        return listing(parts) or "it cannot be computed"
+
+    def explain_hopeless(self, x: Vector, *, is_restricted: bool) -> str:
+        """Why no start could be found, told from the best point that was tried."""
+        best = x if self._fewest is None else self._fewest[1]
+        check = "the values in fixed= and " if is_restricted else ""
+        return (
+            f"No parameter values were found at which the likelihood is finite. At best, "
+            f"{self.describe_impossible(best)}. Check {check}that the data are in the support of "
+            "their distribution and that its arguments are valid, or give a start with initvals=."
+        )
+
+    def _seen(self, term: Term, broken: Mask) -> str:
+        if term.observed is None or term.observed_shape != broken.shape:
+            return ""
+        values = np.asarray(self._graph.data[term.observed])[broken]
+        return f", where it is {listing(f'{value:g}' for value in np.unique(values))}"
+
+    def _logps(self, x: Vector) -> list[Array]:
+        logps = []
+        for term, program in zip(self._graph.terms, self._programs, strict=True):
+            try:
+                with np.errstate(all="ignore"):
+                    logps.append(np.asarray(program(*self._graph.space.arguments(x))[0]))
+            except (np.linalg.LinAlgError, ValueError, AssertionError, ArithmeticError):
+                logps.append(np.full(term.shape, np.nan))
+        return logps
+
+    @cached_property
+    def _programs(self) -> list[Program]:
+        space = self._graph.space
+        return [Program(list(space.inputs), [t.logp]).bind(space.data) for t in self._graph.terms]

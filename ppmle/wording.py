@@ -1,0 +1,25 @@
+"""Pieces of the messages that users read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def listing(items: Iterable[object], limit: int = 6) -> str:
+    """``a, b and c``, cut to ``a, b and 40 more`` past the limit."""
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words = [*words[: limit - 1], f"{len(words) - limit + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: float, noun: str) -> str:
+    """``1 row`` or ``3 rows``."""
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """What to say after reporting an unknown name."""
+    choices = list(known)
+    if close := difflib.get_close_matches(str(name), choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"The choices are {listing(map(repr, choices), 12)}." if choices else ""
