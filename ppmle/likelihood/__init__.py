@@ -1,0 +1,1 @@
+"""The Likelihood protocol, and its implementations for a model that has been read."""

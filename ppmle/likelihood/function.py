@@ -1,0 +1,184 @@
+"""Any graph of the coordinates, with derivatives by PyTensor's reverse and forward modes."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError, grad
+from pytensor.graph.basic import Variable
+from pytensor.graph.utils import MethodNotDefined
+
+from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.model.graph.program import Program, Values
+from ppmle.model.graph.reading import dependents
+from ppmle.model.space import Space
+
+
+class NoDerivative(Exception):
+    """PyTensor cannot differentiate some Op of the graph this many times."""
+
+
+@contextmanager
+def differentiating() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (NotImplementedError, NullTypeGradError, MethodNotDefined) as error:
+        raise NoDerivative(str(error)) from error
+
+
+def reverse(
+    outputs: Sequence[Variable], inputs: Sequence[Variable], cotangents: Sequence[Variable]
+) -> list[Variable]:
+    """The vector-Jacobian product, with zeros for inputs that do not matter."""
+    with differentiating():
+        # PyTensor's pullback would drop a term where one output is computed from another.
+        pairs = zip(outputs, cotangents, strict=True)
+        total = pt.add(*((output * cotangent).sum() for output, cotangent in pairs))
+        return grad(total, list(inputs), disconnected_inputs="ignore", add_names=False)
+
+
+def finite_outputs(run: Callable[..., list[Array]], *arguments: Any, **options: Any) -> list[Array]:
+    """Run a derivative program, and again with 0 × NaN = 0 if its result is not finite."""
+    outputs = run(*arguments, **options)
+    if all(np.isfinite(np.add.reduce(output, axis=None)) for output in outputs):
+        return outputs
+    return run(*arguments, absorbing=True, **options)
+
+
+class _Graphs:
+    """The derivative programs, each built at its first use and shared by all sets of data."""
+
+    def __init__(self, output: Variable, inputs: list[Variable]) -> None:
+        self.output, self.inputs = output, inputs
+        self.cotangent = output.type()
+        self.tangents = [variable.type() for variable in inputs]
+
+    @cached_property
+    def gradients(self) -> list[Variable]:
+        return reverse([self.output], self.inputs, [self.cotangent])
+
+    @cached_property
+    def value(self) -> Program:
+        return Program(self.inputs, [self.output])
+
+    @cached_property
+    def pullback(self) -> Program:
+        return Program([*self.inputs, self.cotangent], self.gradients)
+
+    @cached_property
+    def pushforward(self) -> Program:
+        # The pullback is linear in its cotangent, so its own pullback is the pushforward.
+        images = reverse(self.gradients, [self.cotangent], self.tangents)
+        return Program([*self.inputs, self.cotangent, *self.tangents], images)
+
+    @cached_property
+    def curvature(self) -> Program:
+        products = reverse(self.gradients, self.inputs, self.tangents)
+        return Program([*self.inputs, self.cotangent, *self.tangents], products)
+
+
+class GraphFunction:
+    """A graph as a flat vector function of the point ``x``."""
+
+    def __init__(self, output: Variable, space: Space) -> None:
+        self._space = space
+        self._data = space.data
+        self._bound: dict[str, Program] = {}
+        self._inputs = {s: where for s, where in space.inputs.items() if _reaches(s, output)}
+        self._graphs = _Graphs(output.astype("float64"), list(self._inputs))
+        everything = np.arange(space.size)
+        self.columns: Indices = np.concatenate(
+            [everything[:0], *(everything[where] for where in self._inputs.values())]
+        )
+
+    def with_data(self, data: Values) -> Self:
+        changed = copy.copy(self)
+        changed._data, changed._bound = data, {}
+        return changed
+
+    def has_derivative(self, order: int) -> bool:
+        try:
+            _ = self._graphs.gradients if order == 1 else self._graphs.curvature
+        except NoDerivative:
+            return False
+        return True
+
+    def array(self, x: Vector) -> Array:
+        """The value in the graph's own shape."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self._program("value", x)(*self._arguments(x))[0], dtype=float)
+
+    def value(self, x: Vector) -> Vector:
+        return self.array(x).ravel()
+
+    def pullback(self, x: Vector, cotangent: Array) -> Vector:
+        """The gradient of Σ cotangent · value, for a cotangent in the graph's shape."""
+        with np.errstate(all="ignore"):
+            parts = finite_outputs(self._program("pullback", x), *self._arguments(x), cotangent)
+        return self._gathered(parts)
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        """A row for each element and a column for each direction, or each coordinate."""
+        cotangent = np.zeros(self.array(x).shape)
+        return self._along("pushforward", x, cotangent, directions, cotangent.size)
+
+    def curvature(self, x: Vector, cotangent: Array, directions: Matrix | None = None) -> Matrix:
+        """The Hessian of Σ cotangent · value, times the directions."""
+        return self._along("curvature", x, cotangent, directions, x.size)
+
+    def _along(
+        self, kind: str, x: Vector, cotangent: Array, directions: Matrix | None, length: int
+    ) -> Matrix:
+        count = x.size if directions is None else directions.shape[1]
+        result = np.zeros((count, length))
+        moving = (
+            self.columns if directions is None else directions[self.columns].any(0).nonzero()[0]
+        )
+        if not moving.size:
+            return result.T
+        point = dict(zip(self._inputs, self._arguments(x), strict=True))
+        program = self._program(kind, x)
+        with np.errstate(all="ignore"):
+            # Binding the point does the work that all directions share, once.
+            shared = program.bind(point | {self._graphs.cotangent: cotangent})
+            for k in moving:
+                direction = np.eye(1, x.size, k)[0] if directions is None else directions[:, k]
+                tangents = self._arguments(direction)
+                parts = shared(*tangents)
+                if not all(np.isfinite(part).all() for part in parts):
+                    parts = program(*point.values(), cotangent, *tangents, absorbing=True)
+                result[k] = self._gathered(parts) if kind == "curvature" else np.ravel(parts[0])
+        return result.T
+
+    def _program(self, kind: str, x: Vector) -> Program:
+        if kind not in self._bound:
+            # A parameter that lends only its shape is bound like data.
+            values = self._space.values(x)
+            idle = {s: values[s] for s in self._space.inputs if s not in self._inputs}
+            self._bound[kind] = getattr(self._graphs, kind).bind({**self._data, **idle})
+        return self._bound[kind]
+
+    def _arguments(self, x: Vector) -> list[Array]:
+        return [x[where].reshape(symbol.type.shape) for symbol, where in self._inputs.items()]
+
+    def _gathered(self, parts: Sequence[Array]) -> Vector:
+        gradient = np.zeros(self._space.size)
+        for part, where in zip(parts, self._inputs.values(), strict=True):
+            gradient[where] = np.ravel(part)
+        return gradient
+
+
+def joined(graphs: Sequence[Variable]) -> Variable:
+    """Several graphs as one flat vector."""
+    return pt.concatenate([graph.astype("float64").ravel() for graph in graphs])
+
+
+def _reaches(symbol: Variable, output: Variable) -> bool:
+    return output in dependents([output], [symbol])

@@ -1,0 +1,82 @@
+"""The likelihood of a model with nothing integrated out."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood.edges import GraphEdges
+from ppmle.likelihood.terms import TermLikelihood, term_likelihood
+from ppmle.likelihood.total import Total
+from ppmle.model.graph.program import Values
+from ppmle.model.reader import ModelGraph
+from ppmle.model.terms import Term
+from ppmle.wording import listing
+
+
+class ModelLikelihood(Total):
+    """The sum of a model's terms, or of some other terms in the same coordinates."""
+
+    parts: tuple[TermLikelihood, ...]
+
+    def __init__(
+        self, graph: ModelGraph, terms: Sequence[Term] | None = None, *, by_rows: bool | None = None
+    ) -> None:
+        self.graph = graph
+        self._weights: Vector | None = None
+        chosen = graph.terms if terms is None else terms
+        super().__init__(
+            [term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows) for term in chosen]
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return sum(part.term.n_rows for part in self.parts)
+
+    @property
+    def weights(self) -> Vector | None:
+        return self._weights
+
+    def weighted(self, weights: Vector | None) -> Self:
+        self._require_rows()
+        ends = np.cumsum([part.term.n_rows for part in self.parts])[:-1]
+        shares = [None] * len(self.parts) if weights is None else np.split(weights, ends)
+        changed = self._with_parts([p.weighted(w) for p, w in zip(self.parts, shares, strict=True)])
+        changed._weights = weights
+        return changed
+
+    def with_data(self, changes: Values) -> Self:
+        """The likelihood of other data of the same shapes, with no graph built again."""
+        graph = self.graph.with_data(changes)
+        changed = self._with_parts([part.with_space(graph.space) for part in self.parts])
+        changed.graph = graph
+        return changed
+
+    def pointwise(self, x: Vector) -> Vector:
+        self._require_rows()
+        return super().pointwise(x)
+
+    def scores(self, x: Vector) -> Matrix:
+        self._require_rows()
+        return super().scores(x)
+
+    @cached_property
+    def edges(self) -> GraphEdges:
+        return GraphEdges(self.parts, self.graph.anchor)
+
+    def _with_parts(self, parts: Sequence[TermLikelihood]) -> Self:
+        changed = copy.copy(self)
+        changed.parts = tuple(parts)
+        vars(changed).pop("edges", None)
+        return changed
+
+    def _require_rows(self) -> None:
+        if whole := [part.term.name for part in self.parts if not part.term.is_divisible]:
+            raise ModelError(
+                f"PyMC gives one log density for the whole of {listing(whole)}, so the likelihood "
+                "has no term for each observation."
+            )

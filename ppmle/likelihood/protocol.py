@@ -1,0 +1,129 @@
+"""The one interface through which searches and inference see a model."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood import differences
+
+
+class Expansion(NamedTuple):
+    """The log-likelihood at a point, with its gradient and minus its Hessian."""
+
+    value: float
+    score: Vector
+    information: Matrix
+
+
+class Likelihood(Protocol):
+    """A log-likelihood of a flat vector.
+
+    A subclass must give ``size`` and ``value``; the defaults here take differences of whatever
+    it provides. No method raises at an impossible point: the value there is -inf.
+    """
+
+    size: int
+
+    def value(self, x: Vector) -> float:
+        """The log-likelihood, never NaN."""
+
+    def score(self, x: Vector) -> Vector:
+        return differences.gradient(self.value, x)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        """The expansion in ``x``, or in the ``z`` of ``x + basis @ z``.
+
+        Projecting before summing keeps the digits that an ill-conditioned sum would lose.
+        """
+        score = self.score(x)
+        if self.derivatives == DIFFERENCED_VALUE:
+            hessian = differences.hessian_from_values(self.value, x, basis)
+        else:
+            hessian = differences.hessian_from_gradient(self.value, self.score, x, basis)
+        return Expansion(self.value(x), score if basis is None else score @ basis, -hessian)
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        """A positive semidefinite stand-in for the information, for use far from a maximum."""
+        return None
+
+    def pointwise(self, x: Vector) -> Vector:
+        """The log-likelihood of each independent row, before any weights."""
+        raise ModelError(NO_ROWS)
+
+    def scores(self, x: Vector) -> Matrix:
+        """The gradient of ``pointwise``: a row for each row."""
+        return differences.jacobian(self.pointwise, self.value, x)
+
+    @property
+    def weights(self) -> Vector | None:
+        """How many times each row counts, if not once."""
+        return None
+
+    def weighted(self, weights: Vector | None) -> "Likelihood":
+        """The likelihood in which each row counts this many times."""
+        raise ModelError(NO_ROWS)
+
+    @property
+    def row_of_observation(self) -> Indices | None:
+        """The row that each observation belongs to, where rows are clusters of them."""
+        return None
+
+    def with_data(self, changes: Mapping[Any, Any]) -> "Likelihood":
+        """The likelihood of other data of the same shapes, such as a simulated response."""
+        raise ModelError("This likelihood cannot be evaluated on other data.")
+
+    def penalty(self, x: Vector) -> float:
+        """The part of ``value`` that is no log-likelihood."""
+        return 0.0
+
+    @property
+    def derivatives(self) -> str:
+        """How the information is computed, in words."""
+        return DIFFERENCED_VALUE
+
+    @property
+    def edges(self) -> "Edges | None":
+        """Where the graph shows that the likelihood may not be smooth."""
+        return None
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        """Whether its form, or its rows' curvature in the masked coordinates, gives reason."""
+        return False
+
+
+class Edges(Protocol):
+    """The walls, kinks and steps of a likelihood. Each is where some margin is zero."""
+
+    def softened(self, x: Vector, width: float) -> Likelihood:
+        """A smooth likelihood that tends to the true one as ``width`` falls from 1 to 0."""
+
+    @property
+    def walls(self) -> "Margins | None":
+        """Margins that are negative where the likelihood is -inf."""
+
+    @property
+    def kinks(self) -> "Margins | None":
+        """Margins whose sign chooses between two finite expressions."""
+
+    def thresholds(self, x: Vector) -> dict[int, Vector]:
+        """For each coordinate that alone sets some margins, the values at which they vanish."""
+
+    @property
+    def stepwise(self) -> Mask:
+        """The coordinates that act only through comparisons or rounding."""
+
+
+class Margins(Protocol):
+    """A vector function of the point, with its Jacobian."""
+
+    def value(self, x: Vector) -> Vector: ...
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
+
+
+EXACT_BY_ROWS = "exact, through the rows' predictors"
+EXACT_BY_PRODUCTS = "exact, by Hessian-vector products"
+DIFFERENCED_GRADIENT = "differences of the exact gradient"
+DIFFERENCED_VALUE = "differences of the log-likelihood"
+NO_ROWS = "This likelihood is one density for all the data, with no term for each observation."
