@@ -1,0 +1,1 @@
+"""Searches on plain arrays. Nothing here knows of PyMC."""

@@ -1,0 +1,95 @@
+"""Bounds on each coordinate, and the log and logit scales that remove them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from ppmle.arrays import Indices, Mask, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """A coordinate whose two bounds are equal is fixed."""
+
+    lower: Vector
+    upper: Vector
+
+    @classmethod
+    def unbounded(cls, size: int) -> "Box":
+        return cls(np.full(size, -np.inf), np.full(size, np.inf))
+
+    @cached_property
+    def free(self) -> Mask:
+        return self.lower < self.upper
+
+    @cached_property
+    def bounded(self) -> Mask:
+        """The free coordinates that have a finite bound."""
+        return self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))
+
+    def fixing(self, which: Indices | Mask | int, values: ArrayLike) -> "Box":
+        return self.narrowed(which, values, values)
+
+    def narrowed(self, which: Indices | Mask | int, lower: ArrayLike, upper: ArrayLike) -> "Box":
+        new = Box(self.lower.copy(), self.upper.copy())
+        new.lower[which], new.upper[which] = lower, upper
+        return new
+
+    def contains(self, x: Vector) -> bool:
+        return bool(((self.lower <= x) & (x <= self.upper)).all())
+
+    def clip(self, x: Vector) -> Vector:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def touching(self, x: Vector) -> Mask:
+        """The free coordinates that sit exactly on a bound."""
+        return self.free & ((x == self.lower) | (x == self.upper))
+
+    @cached_property
+    def centre(self) -> Vector:
+        """Zero, one unit from a single bound, or midway between two."""
+        return self.constrain(np.zeros(self.lower.size))
+
+    def interior(self, x: Vector, share: float = 1e-3) -> Vector:
+        """The point, with coordinates on or past a bound moved this share of the way in."""
+        x = self.clip(np.where(np.isfinite(x), x, self.centre))
+        return np.where(self.touching(x), x + share * (self.centre - x), x)
+
+    def unconstrain(self, x: Vector) -> Vector:
+        below, above, both = self._kinds
+        with np.errstate(all="ignore"):
+            from_lower, from_upper = np.log(x - self.lower), -np.log(self.upper - x)
+            return np.select(
+                [both, below, above], [from_lower + from_upper, from_lower, from_upper], x
+            )
+
+    def constrain(self, u: Vector) -> Vector:
+        """The inverse of ``unconstrain``. Both increase, and both work on stacks of points."""
+        below, above, both = self._kinds
+        x = np.where(self.free, u, self.lower)
+        with np.errstate(all="ignore"):
+            if below.any():
+                x = np.where(below, self.lower + np.exp(u), x)
+            if above.any():
+                x = np.where(above, self.upper - np.exp(-u), x)
+            if both.any():
+                part = (self.upper - self.lower) * expit(-np.abs(u))
+                x = np.where(both, np.where(u < 0, self.lower + part, self.upper - part), x)
+        return x
+
+    def slopes(self, x: Vector) -> tuple[Vector, Vector]:
+        """The first and second derivatives of ``constrain`` where it gives ``x``."""
+        below, above, both = self._kinds
+        with np.errstate(all="ignore"):
+            low, high = np.where(below, x - self.lower, 1.0), np.where(above, self.upper - x, 1.0)
+            width = np.where(both, self.upper - self.lower, 1.0)
+            first = low * high / width
+            return first, first * (below * high - above * low) / width
+
+    @cached_property
+    def _kinds(self) -> tuple[Mask, Mask, Mask]:
+        below, above = (self.free & np.isfinite(bound) for bound in (self.lower, self.upper))
+        return below, above, below & above

@@ -1,0 +1,69 @@
+"""Checks that a point is a strict maximum. A small gradient alone proves nothing."""
+
+import numpy as np
+
+from ppmle.arrays import EPSILON, Mask, Vector
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.search import Ascent
+from ppmle.optimize.trust_region import rounding
+
+# Distances to try, in standard errors: short for a strongly curved model, long for a noisy one.
+_REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
+# On an exponential tail the Newton step is the decrement, so thirty of them leave any parabola.
+_BEYOND_DECREMENT = 30
+
+
+def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: float = 1e-8) -> bool:
+    """Whether the information is positive definite, and the likelihood falls as it predicts."""
+    frame = ascent.frame
+    if frame is None or frame.weak.size or pulled_off_bounds(ascent, box).any():
+        return False
+    count = frame.root.shape[1]
+    if not count:
+        return True
+    if ascent.ran_out and frame.decrement > max(tolerance, 1e-5):
+        return False
+    # The worst-known direction is tried alone, since a mixture of many could hide it.
+    mixed = np.cos(1 + 2.4 * np.arange(count))
+    directions = [frame.root @ mixed / np.linalg.norm(mixed)]
+    if frame.is_ill_conditioned:
+        directions.append(frame.root[:, -1])
+    return all(
+        is_parabolic(likelihood, ascent.point, ascent.value, direction, frame.decrement, box)
+        for direction in directions
+    )
+
+
+def is_parabolic(
+    likelihood: Likelihood, x: Vector, value: float, direction: Vector, decrement: float, box: Box
+) -> bool:
+    """Whether t standard errors along the direction cost t² / 2, both ways, for some small t."""
+    for reach in _REACHES:
+        expected = reach**2 / 2
+        if reach < _BEYOND_DECREMENT * decrement or expected < 5 * rounding(value):
+            continue
+        points = [p for p in (x + reach * direction, x - reach * direction) if box.contains(p)]
+        slack = 1.5 if reach < 1 else 2.5
+        ratios = ((value - likelihood.value(point)) / expected for point in points)
+        if points and all(1 / slack < ratio < slack for ratio in ratios):
+            return True
+    return False
+
+
+def pulled_off_bounds(ascent: Ascent, box: Box) -> Mask:
+    """Coordinates on a bound from which the likelihood rises inward."""
+    x, (_, score, information) = ascent.point, ascent.expansion
+    inward = np.where(x == box.lower, score, -score)
+    with np.errstate(invalid="ignore"):
+        return box.touching(x) & (inward > 1e-5 * np.sqrt(np.abs(information.diagonal())) + 1e-12)
+
+
+def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:
+    """How much the value changes when the point changes in its last digits."""
+    value = likelihood.value(x)
+    if not np.isfinite(value):
+        return np.inf
+    ulps = 4 * EPSILON * np.abs(x) * np.sign(np.cos(1 + 2.4 * np.arange(x.size)))
+    changes = [abs(likelihood.value(box.clip(x + k * ulps)) - value) for k in (1, -1, 2, -2)]
+    return max([rounding(value), *(change for change in changes if np.isfinite(change))])

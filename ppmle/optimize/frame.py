@@ -1,0 +1,94 @@
+"""A basis in which the information is the identity, as far as there is any."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.quadratic import LARGE, cholesky, unit_diagonal
+
+# Eigenvalues of the information on a unit diagonal. Below the first, sums have lost digits
+# and are done again in the new basis. Below the second, even that sees only rounding.
+_ILL_CONDITIONED, _NULL = 1e-6, 1e-25
+_ROUNDING = 1e-15
+
+
+@dataclass(frozen=True)
+class Frame:
+    """``root @ root.T`` inverts the information; its columns run from best to worst known.
+
+    ``weak`` holds the directions with no positive curvature.
+    """
+
+    root: Matrix
+    weak: Matrix
+    score: Vector
+    is_ill_conditioned: bool
+
+    @property
+    def decrement(self) -> float:
+        """How many standard errors away the maximum is."""
+        return float(np.linalg.norm(self.score))
+
+
+def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> Frame:
+    """The frame of the free coordinates. Their information must be finite."""
+    basis, values = _eigenbasis(here.information, free)
+    is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
+    is_exact = "differences" not in likelihood.derivatives
+    if (is_exact and not is_ill) or values.size > LARGE or not values.size:
+        kept = values > 1e-11
+        root = basis if kept.all() else basis[:, kept]
+        return Frame(root, basis[:, ~kept], here.score[free] @ root[free], is_ill)
+    floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, 1e-12)
+    again = likelihood.expand(x, basis)
+    change, kept = _orthogonalised(again.information, floor)
+    root, score = basis @ change[:, kept], again.score @ change[:, kept]
+    if kept.any() and np.abs(change[:, kept]).max() > 10:
+        again = likelihood.expand(x, root)
+        polish, sound = _orthogonalised(again.information, np.full(kept.sum(), 1e-3))
+        weak = np.hstack([root @ polish[:, ~sound], basis @ change[:, ~kept]])
+        return Frame(root @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill)
+    return Frame(root, basis @ change[:, ~kept], score, is_ill)
+
+
+def frame_of(information: Matrix, free: Mask) -> Frame:
+    """The frame of a matrix that cannot be computed again."""
+    basis, values = _eigenbasis(information, free)
+    kept = values > 1e-13
+    return Frame(basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False)
+
+
+def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
+    """Directions of unit curvature, and how much of it each had on a unit diagonal."""
+    scaled, scale = unit_diagonal(information if free.all() else information[np.ix_(free, free)])
+    if scale.size > LARGE and (factor := cholesky(scaled)) is not None:
+        vectors = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+        values = 1 / np.einsum("ij,ij->j", vectors, vectors)
+    else:
+        values, vectors = np.linalg.eigh(scaled)
+        values, vectors = values[::-1], vectors[:, ::-1]
+        vectors /= np.sqrt(np.maximum(np.abs(values), _ROUNDING))
+    vectors /= scale[:, None]
+    if free.all():
+        return vectors, values
+    basis = np.zeros((free.size, scale.size))
+    basis[free] = vectors
+    return basis, values
+
+
+def _orthogonalised(information: Matrix, floor: Vector) -> tuple[Matrix, Mask]:
+    """Gram-Schmidt in order, passing over each column that adds no more than its floor."""
+    change = np.eye(len(information))
+    kept = np.zeros(len(information), dtype=bool)
+    known = np.isfinite(information.diagonal())
+    information = np.where(np.isfinite(information), information, 0.0)
+    for k, column in enumerate(change.T):
+        column -= change[:, kept] @ (information[k] @ change[:, kept])
+        pivot = column @ information @ column
+        if known[k] and pivot > floor[k]:
+            column /= np.sqrt(pivot)
+            kept[k] = True
+    return change, kept

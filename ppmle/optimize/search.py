@@ -1,0 +1,174 @@
+"""Finds a local maximum in a box. Whether it is one is for ``certificate`` to say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize import borrowed
+from ppmle.optimize.box import Box
+from ppmle.optimize.frame import Frame, frame_at
+from ppmle.optimize.trust_region import Observer, TrustRegion, rounding
+from ppmle.optimize.views import OuterProduct, Remembering, Subspace, Unbounded
+
+METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
+
+# The decrement at which the search leaves the log scale, on which no bound can be reached.
+_HANDOVER = 1e-3
+_STEPS_NEAR_BOUNDS = 30
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``tolerance`` is the distance from the maximum, in standard errors, that is near enough."""
+
+    method: str = "newton"
+    tolerance: float = 1e-8
+    max_iterations: int = 1000
+    on_step: Callable[[float], None] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """Where a search ended. ``frame`` is None if the derivatives there are not finite."""
+
+    point: Vector
+    expansion: Expansion
+    frame: Frame | None
+    path: list[tuple[Vector, float]] = field(repr=False)
+    saw_negative_curvature: bool = False
+    ran_out: bool = False
+
+    @property
+    def value(self) -> float:
+        return self.expansion.value
+
+
+def maximize(
+    likelihood: Likelihood, start: Vector, box: Box, settings: Settings | None = None
+) -> Ascent:
+    """Climb from a start at which the likelihood is finite."""
+    with np.errstate(all="ignore"):
+        return _Search(likelihood, box, settings or Settings()).run(start)
+
+
+class _Search:
+    def __init__(self, likelihood: Likelihood, box: Box, settings: Settings) -> None:
+        self._plain, self._likelihood = likelihood, Remembering(likelihood)
+        self._box, self._settings = box, settings
+        self._path: list[tuple[Vector, float]] = []
+        self._saw_negative_curvature = False
+
+    def run(self, start: Vector) -> Ascent:
+        box, x = self._box, self._box.clip(start)
+        if box.touching(x).any() and np.isfinite(self._likelihood.value(box.interior(x))):
+            x = box.interior(x)
+        if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
+            x = box.constrain(u)
+        if self._settings.method == "newton":
+            self._path.append((x, self._likelihood.expand(x).value))
+        else:
+            self._path.append((x, self._likelihood.value(x)))
+            x = self._approach(x)
+        x = self._newton(x)
+        for _ in range(4):
+            here, frame = self._likelihood.expand(x), self._frame(x)
+            if frame is None or not frame.is_ill_conditioned or self._remaining <= 0:
+                break
+            if frame.decrement <= self._settings.tolerance or not frame.root.size:
+                break
+            if (moved := self._in_frame(x, frame)) is None:
+                break
+            x = moved
+        else:
+            here, frame = self._likelihood.expand(x), self._frame(x)
+        return Ascent(
+            x, here, frame, self._path, self._saw_negative_curvature, self._remaining <= 0
+        )
+
+    @property
+    def _remaining(self) -> int:
+        return self._settings.max_iterations + 1 - len(self._path)
+
+    def _observer(self, to_point: Callable[[Vector], Vector]) -> Observer:
+        def observe(position: Vector, value: float) -> None:
+            self._path.append((to_point(position), value))
+            if self._settings.on_step:
+                self._settings.on_step(value)
+
+        return observe
+
+    def _approach(self, x: Vector) -> Vector:
+        """The other methods bring the point near; Newton's steps then finish the job."""
+        method, box = self._settings.method, self._box
+        if method == "bhhh":
+            return self._on_log_scale(OuterProduct(self._plain), x, self._remaining // 2)
+        search = borrowed.quasi_newton if method == "l-bfgs" else borrowed.simplex
+        u = search(
+            Unbounded(self._plain, box),
+            box.unconstrain(x),
+            box.free,
+            self._remaining // 2,
+            self._observer(box.constrain),
+        )
+        return box.constrain(u)
+
+    def _newton(self, x: Vector) -> Vector:
+        box, tolerance = self._box, self._settings.tolerance
+        observe = self._observer(np.asarray)
+        if not box.bounded.any():
+            climb = TrustRegion(self._likelihood, box).climb(x, tolerance, self._remaining, observe)
+            self._saw_negative_curvature |= climb.saw_negative_curvature
+            return climb.point
+        for _ in range(6):
+            x = self._on_log_scale(self._likelihood, x, self._remaining)
+            limit = min(_STEPS_NEAR_BOUNDS, self._remaining)
+            climb = TrustRegion(self._likelihood, box).climb(x, tolerance, limit, observe)
+            x = self._onto_bounds(climb.point)
+            if climb.iterations < limit or climb.converged or self._remaining <= 0:
+                break
+        return x
+
+    def _on_log_scale(self, likelihood: Likelihood, x: Vector, limit: int) -> Vector:
+        box = self._box.fixing(self._box.touching(x), x[self._box.touching(x)])
+        open_box = Box.unbounded(x.size).fixing(~box.free, x[~box.free])
+        u = box.unconstrain(x)
+        climb = TrustRegion(Unbounded(likelihood, box), open_box, box.bounded).climb(
+            u, max(_HANDOVER, self._settings.tolerance), limit, self._observer(box.constrain)
+        )
+        self._saw_negative_curvature |= climb.saw_negative_curvature
+        return box.constrain(climb.point) if climb.iterations else x
+
+    def _onto_bounds(self, x: Vector) -> Vector:
+        """Close the last gap to a bound at which the slope vanishes, as a variance's does."""
+        box, (value, score, information) = self._box, self._likelihood.expand(x)
+        bound = np.where(score < 0, box.lower, box.upper)
+        gap, bend = np.abs(bound - x), np.abs(information.diagonal())
+        near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * bend < 1e-8)
+        near &= np.abs(score) > gap * information.diagonal() / 4
+        trials = [near, *np.diag(near)[near][:20]] if near.sum() > 1 else [near]
+        for which in trials:
+            trial = np.where(which, bound, x)
+            if (trial != x).any() and self._likelihood.value(trial) >= value - rounding(value):
+                x = trial
+        return x
+
+    def _frame(self, x: Vector) -> Frame | None:
+        here, free = self._likelihood.expand(x), self._box.free & ~self._box.touching(x)
+        information = here.information if free.all() else here.information[np.ix_(free, free)]
+        if not np.isfinite(here.value + here.score[free].sum() + information.sum()):
+            return None
+        return frame_at(self._likelihood, x, here, free)
+
+    def _in_frame(self, x: Vector, frame: Frame) -> Vector | None:
+        """Go on in a basis that makes an ill-conditioned problem a round one."""
+        view = Subspace(self._likelihood, x, frame.root, self._box)
+        climb = TrustRegion(view, Box.unbounded(view.size)).climb(
+            np.zeros(view.size),
+            self._settings.tolerance,
+            min(self._remaining, 50),
+            self._observer(view.point),
+        )
+        return view.point(climb.point) if climb.iterations else None
