@@ -1,0 +1,3 @@
+"""Public names: display."""
+
+__all__: list[str] = []

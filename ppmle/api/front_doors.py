@@ -1,0 +1,3 @@
+"""Public names: front_doors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Public names: hierarchy."""
+
+__all__: list[str] = []

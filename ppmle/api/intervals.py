@@ -1,0 +1,3 @@
+"""Public names: intervals."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Public names: posterior."""
+
+__all__: list[str] = []

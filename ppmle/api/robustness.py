@@ -1,0 +1,3 @@
+"""Public names: robustness."""
+
+__all__: list[str] = []

@@ -1,0 +1,44 @@
+"""Puts a ``Fit`` together from a problem and its solution."""
+
+import numpy as np
+import pandas as pd
+
+from ppmle.fitting.explaining import Explanation
+from ppmle.fitting.findings import Status
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import NaturalValues, parameter_estimates
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import Solution, axes
+
+
+def assemble(problem: Problem, solution: Solution) -> Fit:
+    space, box = problem.space, problem.box
+    estimates = parameter_estimates(problem, solution)
+    explanation = Explanation(problem, solution, estimates)
+    lost = solution.flat.shape[1] if explanation.status is Status.unidentified else 0
+    plain = space.coordinate_of >= 0
+    is_fixed = plain & ~box.free[space.coordinate_of]
+    if not (plain.all() or box.free.all()):
+        free = axes(space.size, np.flatnonzero(box.free))
+        is_fixed |= ~plain & ~NaturalValues(space).jacobian(box.centre, free).any(axis=1)
+    labels = ["loglik", *space.layout.labels]
+    steps = [[value, *space.natural(point)] for point, value in solution.path]
+    peaks = [[peak.count, peak.loglik, *space.natural(peak.point)] for peak in solution.peaks]
+    return Fit(
+        status=explanation.status,
+        findings=explanation.findings,
+        loglik=float(solution.loglik - problem.likelihood.penalty(solution.point)),
+        nobs=problem.nobs,
+        n_params=int(box.free.sum()) - solution.n_restrictions - lost,
+        method=problem.settings.method,
+        derivatives=problem.likelihood.derivatives,
+        path=pd.DataFrame(np.array(steps), columns=labels).rename_axis("step"),
+        maxima=pd.DataFrame(peaks, columns=["starts", *labels]),
+        layout=space.layout,
+        estimates=estimates,
+        limits=space.limits,
+        is_fixed=is_fixed,
+        notes=problem.notes,
+        problem=problem,
+        solution=solution,
+    )

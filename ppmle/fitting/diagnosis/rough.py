@@ -1,0 +1,168 @@
+"""Maxima on a wall or at a kink, reached through ever less softened likelihoods."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.arrays import EPSILON, Mask, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.likelihood.protocol import Edges, Likelihood, Margins
+from ppmle.optimize.box import Box
+from ppmle.optimize.frame import frame_of
+from ppmle.optimize.search import Ascent, Settings, maximize
+from ppmle.optimize.views import OuterProduct
+
+_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
+_SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
+
+
+def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | Vector | None:
+    """The maximum on an edge; or a better point that is on none; or None if edges are no help."""
+    edges = likelihood.edges
+    if edges is None or not _may_be_at_fault(edges, ascent):
+        return None
+    # A wide softening can carry the search to a lower maximum, which a narrow one does not.
+    for widths in (_WIDTHS, _WIDTHS[3:]):
+        stages = _continuation(edges, ascent, box, widths)
+        if stages and likelihood.value(stages[-1].point) > ascent.value - 1e-5 * (
+            1 + box.free.sum()
+        ):
+            break
+    else:
+        return None
+    coarse, fine = stages[-4].point, stages[-1].point
+    at_walls, at_kinks = (_vanishing(m, coarse, fine) for m in (edges.walls, edges.kinks))
+    x = _snapped(likelihood, fine, box, [(edges.walls, at_walls), (edges.kinks, at_kinks)])
+    value = likelihood.value(x)
+    walled = _touched(edges.walls, at_walls, fine) & box.free & ~box.touching(fine)
+    kinked = _touched(edges.kinks, at_kinks, fine) & box.free & ~walled
+    if edges.kinks is not None:
+        # Between two kinks, as for the median of an even count, the maximum is a level piece.
+        bends = np.abs(likelihood.expand(x).information.diagonal())
+        everywhere = np.isfinite(edges.kinks.value(x))
+        kinked |= _touched(edges.kinks, everywhere, fine) & box.free & ~walled & (bends == 0)
+    solution = _solution(likelihood, stages[-1], x, box, walled, kinked)
+    if solution is not None:
+        return replace(solution, loglik=value)
+    return x if value > ascent.value + 1e-6 else None
+
+
+def _may_be_at_fault(edges: Edges, ascent: Ascent) -> bool:
+    """Kinks always may. A wall can only if the search has come close to it."""
+    if edges.kinks is not None and edges.kinks.value(ascent.point).size > 1:
+        return True
+    for margins in filter(None, (edges.walls, edges.kinks)):
+        now, before = (np.abs(margins.value(x)) for x in (ascent.point, ascent.path[0][0]))
+        if (now <= 1e-3 * np.where(np.isfinite(before), before, -1)).any() or (now < 1e-9).any():
+            return True
+    return False
+
+
+def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list[Ascent]:
+    points = [point for point, _ in reversed(ascent.path)]
+    stages: list[Ascent] = []
+    for width in widths:
+        reference = stages[-1].point if stages else ascent.point
+        soft = edges.softened(reference, width)
+        candidates = [reference] if stages else points
+        if edges.walls is not None and not stages:
+            # From right against a wall, a barrier takes many steps to get clear.
+            blends = [ascent.point + share * (points[-1] - ascent.point) for share in (1e-2, 1e-5)]
+            candidates = [*blends, *points]
+        start = next((x for x in candidates if np.isfinite(soft.value(x))), None)
+        if start is None:
+            return []
+        stages.append(maximize(soft, start, box, _SETTINGS))
+    return stages
+
+
+def _vanishing(margins: Margins | None, coarse: Vector, fine: Vector) -> Mask:
+    """The margins that shrink with the softening."""
+    if margins is None:
+        return np.zeros(0, dtype=bool)
+    before, after = np.abs(margins.value(coarse)), np.abs(margins.value(fine))
+    finite = np.isfinite(before) & np.isfinite(after)
+    typical = np.median(after[finite]) if finite.any() else 0.0
+    return finite & ((after <= before / 20) | (after <= 1e-10 * typical))
+
+
+def _touched(margins: Margins | None, which: Mask, x: Vector) -> Mask:
+    if margins is None or not which.any():
+        return np.zeros(x.size, dtype=bool)
+    return (np.nan_to_num(margins.jacobian(x)[which]) != 0).any(axis=0)
+
+
+def _snapped(
+    likelihood: Likelihood, x: Vector, box: Box, active: list[tuple[Margins | None, Mask]]
+) -> Vector:
+    """The nearest point at which the active margins are zero, if it is no worse."""
+    used = [(margins, which) for margins, which in active if margins is not None and which.any()]
+    free = box.free & ~box.touching(x)
+    target = x.copy()
+    for _ in range(3 if used and free.any() else 0):
+        slopes = np.vstack([margins.jacobian(target)[which] for margins, which in used])[:, free]
+        gaps = np.concatenate([margins.value(target)[which] for margins, which in used])
+        if not np.isfinite(slopes).all():
+            return x
+        unit = np.linalg.norm(slopes, axis=0)
+        unit[unit == 0] = 1.0
+        target[free] -= np.linalg.lstsq(slopes / unit, gaps)[0] / unit
+    floor = likelihood.value(x) - 1e-9
+    # Rounding, or a strict inequality, can put the wall itself just out of reach.
+    for share in (0, EPSILON**0.5, 1e-5, 1e-3):
+        point = box.clip(target + share * (x - target))
+        if floor <= likelihood.value(point) < np.inf:
+            return point
+    return x
+
+
+def _solution(
+    likelihood: Likelihood, soft: Ascent, x: Vector, box: Box, walled: Mask, kinked: Mask
+) -> Solution | None:
+    if soft.frame is None or not (walled | kinked).any():
+        return None
+    if kinked.any():
+        free = box.free & ~box.touching(x) & ~walled
+        frame = frame_of(_information_at_kinks(likelihood, soft, kinked), free)
+        root, weak = frame.root, frame.weak
+    else:
+        root, weak = soft.frame.root, soft.frame.weak
+    if not _falls_all_round(likelihood, x, box, root, not kinked.any()):
+        return None
+    unit = np.sqrt(np.abs(np.nan_to_num(soft.expansion.information.diagonal())))[:, None]
+    loadings = np.abs(weak) * np.where(unit > 0, unit, 1.0)
+    flat = np.where(loadings > 1e-5 * loadings.max(axis=0), weak, 0.0)
+    marks = {Trouble.WALL: walled, Trouble.KINK: kinked, Trouble.LINE: flat.any(axis=1)}
+    troubles = {kind: np.flatnonzero(mask) for kind, mask in marks.items() if mask.any()}
+    rough = axes(x.size, np.flatnonzero(walled | kinked))
+    limit = np.where(flat.any(axis=1), np.nan, x)
+    return Solution(x, likelihood.value(x), root, limit, flat, rough, troubles)
+
+
+def _information_at_kinks(likelihood: Likelihood, soft: Ascent, kinked: Mask) -> Matrix:
+    """Curvature at a kink is zero or infinite, so that block comes from the rows' scores."""
+    information = soft.expansion.information.copy()
+    try:
+        outer = OuterProduct(likelihood).expand(soft.point).information
+    except ModelError:
+        return information
+    cells = np.ix_(kinked, kinked)
+    information[cells] = outer[cells]
+    scale = np.sqrt(np.abs(information.diagonal()))
+    free = np.isfinite(scale) & (scale > 0)
+    scaled = (information / np.outer(scale, scale))[np.ix_(free, free)]
+    return information if np.linalg.eigvalsh(scaled)[0] > -1e-9 else outer
+
+
+def _falls_all_round(
+    likelihood: Likelihood, x: Vector, box: Box, root: Matrix, is_near: bool
+) -> bool:
+    """Whether a step of a standard error or two, in each direction, loses likelihood."""
+    value = likelihood.value(x)
+    step = 0.5 if is_near else 2.0
+    for direction in root.T[-20:]:
+        for point in (x + step * direction, x - step * direction):
+            if box.contains(point) and likelihood.value(point) > value - 1e-10:
+                return False
+    return True

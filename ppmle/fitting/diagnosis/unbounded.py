@@ -1,0 +1,74 @@
+"""Recognises a likelihood that rises without limit."""
+
+import numpy as np
+
+from ppmle.arrays import EPSILON, Mask
+from ppmle.errors import ModelError
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.certificate import noise_at
+from ppmle.optimize.frame import frame_of
+from ppmle.optimize.search import Ascent
+
+# No measurement has a log density this high: it would need some sixty digits.
+_IMPOSSIBLE_LOG_DENSITY = 140.0
+
+
+def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
+    """Whether the search climbed until the last digits of the point decided the value."""
+    if ascent.value <= ascent.path[0][1] and ascent.value < 0:
+        return False
+    try:
+        highest = float(likelihood.pointwise(ascent.point).max())
+    except ModelError:
+        highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
+    if highest > _IMPOSSIBLE_LOG_DENSITY:
+        return True
+    return highest > 0 and noise_at(likelihood, ascent.point, box) > 0.02
+
+
+def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
+    """Name what the spike needs, and keep the estimates that have nothing to do with it."""
+    x, information = ascent.point, ascent.expansion.information
+    pinned = _pinned(likelihood, ascent, box)
+    inner = box.interior(x, 1e-300)
+    early = box.interior(ascent.path[0][0])
+    travel = np.nan_to_num(box.unconstrain(inner) - box.unconstrain(early))
+    far = np.abs(travel) > np.where(box.bounded, 15, 100 * np.maximum(1, np.abs(early)))
+    # A coordinate that has collapsed onto a bound needs no exact value, unlike one that is pinned.
+    running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, box, travel)
+    pinned &= ~running
+    culprits = running if running.any() else pinned if pinned.any() else box.free
+    tied = (running | pinned | culprits).copy()
+    while (more := box.free & ~tied & (information[:, tied] != 0).any(axis=1)).any():
+        tied |= more
+    apart = box.free & ~tied & ~box.touching(x)
+    frame = frame_of(information, apart)
+    step = frame.root @ (ascent.expansion.score[apart] @ frame.root[apart])
+    limit = np.where((tied & ~pinned) | frame.weak.any(axis=1), np.nan, x + step)
+    limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
+    flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), frame.weak])
+    rough = axes(x.size, np.flatnonzero(pinned))
+    troubles = {Trouble.UNBOUNDED: np.flatnonzero(culprits)}
+    return Solution(x + step, np.inf, frame.root, limit, flat, rough, troubles)
+
+
+def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
+    """Coordinates whose eighth digit matters."""
+    x = ascent.point
+    pinned = np.zeros(x.size, dtype=bool)
+    for j in np.flatnonzero(box.free):
+        nudge = np.sqrt(EPSILON) * axes(x.size, np.array([j]))[:, 0]
+        nudge *= abs(x[j]) if box.bounded[j] else max(abs(x[j]), 1e-3)
+        values = [likelihood.value(box.clip(x + sense * nudge)) for sense in (1, -1)]
+        pinned[j] = max(values) < ascent.value - 0.1
+    return pinned
+
+
+def _still_moving(ascent: Ascent, box: Box, travel: np.ndarray) -> Mask:
+    """Whether each coordinate went on its way during the last ten units of the climb."""
+    earlier = [point for point, value in ascent.path if value < ascent.value - 10]
+    before = box.interior(earlier[-1] if earlier else ascent.path[0][0], 1e-300)
+    recent = box.unconstrain(box.interior(ascent.point, 1e-300)) - box.unconstrain(before)
+    return np.nan_to_num(recent) * np.sign(travel) > 1e-3

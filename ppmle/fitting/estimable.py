@@ -1,0 +1,81 @@
+"""Writes out the functions of unidentified parameters that the data do determine."""
+
+import numpy as np
+from scipy import linalg
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import NaturalValues
+from ppmle.fitting.solution import Solution, Trouble
+
+_MOST_ELEMENTS = 300
+
+
+def estimable_functions(problem: Problem, solution: Solution, elements: Mask) -> list[str]:
+    """Sums, or failing that products of powers, that are the same all along the ridge."""
+    if not 1 < elements.sum() <= _MOST_ELEMENTS:
+        return []
+    natural = NaturalValues(problem.space)
+    labels = np.array(problem.space.layout.labels)[elements]
+    here = natural.value(solution.point)[elements]
+    flat = natural.jacobian(solution.point, solution.flat)[elements]
+    root = natural.jacobian(solution.point, solution.root)[elements]
+    others = [natural.value(point)[elements] for point in solution.trail]
+    is_straight = Trouble.LINE in solution.troubles
+
+    def is_constant(weights: Vector, values: list[Vector], reference: Vector) -> bool:
+        size = np.abs(weights) @ np.abs(reference) + 1e-3
+        return bool(values) and all(abs(weights @ (v - reference)) < 1e-4 * size for v in values)
+
+    found = [
+        _described(_sum(weights, labels), weights @ here, np.linalg.norm(weights @ root))
+        for weights in _complement(flat)
+        if is_straight or is_constant(weights, others, here)
+    ]
+    if found or not all(point.all() for point in [here, *others]):
+        return found
+    logs = [np.log(np.abs(point)) for point in others]
+    for powers in _complement(flat / here[:, None]):
+        whole = np.allclose(powers, np.round(powers), atol=1e-4)
+        if is_constant(powers, logs, np.log(np.abs(here))) and (whole or (here > 0).all()):
+            value = np.prod(here ** (np.round(powers) if whole else powers))
+            se = abs(value) * np.linalg.norm((powers / here) @ root)
+            found.append(_described(_product(powers, labels), value, se))
+    return found
+
+
+def _complement(directions: Matrix) -> Matrix:
+    """Weights that cancel every direction, in echelon form with the earliest elements leading."""
+    unit = np.abs(directions).max(axis=1)
+    unit[unit == 0] = 1.0
+    rows = linalg.null_space((directions / unit[:, None]).T, rcond=1e-7).T
+    pivots: list[int] = []
+    for column in range(rows.shape[1]):
+        if len(pivots) < len(rows):
+            independent = np.linalg.matrix_rank(rows[:, [*pivots, column]], 1e-6) > len(pivots)
+            pivots += [column] * bool(independent)
+    echelon = np.linalg.solve(rows[:, pivots], rows)
+    echelon[np.abs(echelon) < 1e-6] = 0.0
+    return echelon / unit * unit[pivots, None]
+
+
+def _described(formula: str, value: float, se: float) -> str:
+    return f"{formula} = {value:.6g} (se {se:.3g})"
+
+
+def _sum(weights: Vector, labels: np.ndarray) -> str:
+    terms = [
+        ("- " if weight < 0 else "+ ") + f"{abs(weight):.5g} {label}".removeprefix("1 ")
+        for weight, label in zip(weights, labels, strict=True)
+        if weight
+    ]
+    return " ".join(terms).removeprefix("+ ")
+
+
+def _product(powers: Vector, labels: np.ndarray) -> str:
+    factors = [
+        ("/ " if power < 0 else "* ") + f"{label}^{abs(power):.4g}".removesuffix("^1")
+        for power, label in zip(powers, labels, strict=True)
+        if power
+    ]
+    return " ".join(factors).removeprefix("* ")

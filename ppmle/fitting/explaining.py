@@ -1,0 +1,292 @@
+"""Turns a diagnosis into a status and findings, in the user's own names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Indices, Mask
+from ppmle.errors import ModelError
+from ppmle.fitting.estimable import estimable_functions
+from ppmle.fitting.findings import Finding, Status
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import Estimates, NaturalValues
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.model import charts
+from ppmle.wording import counted, listing
+
+_SHOWN_SINGLY = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    problem: Problem
+    solution: Solution
+    estimates: Estimates
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        writers = (
+            self._unbounded,
+            self._runaway,
+            self._no_variation,
+            self._unidentified,
+            self._bounds,
+            self._walls,
+            self._rough,
+            self._several_maxima,
+            self._uninformed,
+        )
+        return (*(finding for write in writers for finding in write()), *self.solution.findings)
+
+    @property
+    def status(self) -> Status:
+        kinds = {finding.kind for finding in self.findings}
+        if kinds & {"unbounded", "separation", "divergence"}:
+            return Status.no_maximum
+        # On a boundary, as with a mixture weight of zero, other parameters lose their meaning.
+        if "collinearity" in kinds or ("boundary" not in kinds and kinds & {"flat", "singular"}):
+            return Status.unidentified
+        return Status.boundary if "boundary" in kinds else Status.converged
+
+    def _elements(self, trouble: Trouble) -> Mask:
+        """The natural elements that the troubled coordinates move."""
+        x, which = self.solution.point, self.solution.troubles.get(trouble, np.zeros(0, np.intp))
+        space = self.problem.space
+        moved = (NaturalValues(space).jacobian(x, axes(x.size, which)) != 0).any(axis=1)
+        return np.where(space.coordinate_of >= 0, np.isin(space.coordinate_of, which), moved)
+
+    def _labels(self, elements: Mask | Indices) -> tuple[str, ...]:
+        labels = self.problem.space.layout.labels
+        return tuple(labels[k] for k in np.arange(len(labels))[elements])
+
+    def _values(self, elements: Mask, verb: str) -> str:
+        pairs = zip(self._labels(elements), self.estimates.value[elements], strict=True)
+        return listing(f"{label} {verb} {_signed(value)}" for label, value in pairs)
+
+    def _unbounded(self) -> Iterator[Finding]:
+        if (culprits := self._elements(Trouble.UNBOUNDED)).any():
+            yield Finding(
+                "unbounded",
+                self._labels(culprits),
+                f"The likelihood has no maximum: it rises without limit as "
+                f"{self._values(culprits, 'tends to')}, where the model gives some observations "
+                "an infinite density. Keep away from that edge with bounds= or fixed=, simplify "
+                "the model, or rely on the posterior.",
+            )
+
+    def _runaway(self) -> Iterator[Finding]:
+        value = self.estimates.value
+        running = self._elements(Trouble.RUNAWAY) & ~np.isfinite(value)
+        if not running.any():
+            return
+        loose = self._elements(Trouble.RIDGE) & np.isnan(value)
+        names, signed = self._labels(running), running & np.isinf(value)
+        how = self._values(signed, "goes to") if signed.any() else "they grow together"
+        has = "has no finite estimate" if len(names) == 1 else "have no finite estimates"
+        rest = " The other estimates stand." if np.isfinite(self.estimates.se).any() else ""
+        if loose.any():
+            rest = f" That leaves {listing(self._labels(loose))} undetermined.{rest}"
+        advice = "Use ppmle.confint(fit) for a one-sided interval"
+        if reason := self._perfect_rows():
+            kind, reason = "separation", f", because {reason} (separation)"
+            advice += ', or penalty="firth" for a finite estimate'
+        else:
+            kind, advice = "divergence", f"{advice}, or fit the simpler model that is the limit"
+        yield Finding(
+            kind,
+            self._labels(running | loose),
+            f"{listing(names)} {has}: the likelihood keeps rising as {how}{reason}.{rest} "
+            f"{advice}.",
+        )
+
+    def _perfect_rows(self) -> str:
+        """Which discrete observations the limit predicts with certainty."""
+        graph, likelihood = self.problem.graph, self.problem.likelihood
+        try:
+            now, before = map(likelihood.pointwise, (self.solution.point, self.solution.path[0][0]))
+        except ModelError:
+            return ""
+        ends = np.cumsum([term.n_rows for term in graph.terms])
+        if now.size != ends[-1]:
+            return ""
+        perfect = np.split((np.abs(now) < 1e-7) & (before != now), ends[:-1])
+        for term, rows in zip(graph.terms, perfect, strict=True):
+            if rows.any() and term.observed is not None and term.observed_shape == term.shape:
+                seen = np.unique(np.ravel(graph.data[term.observed])[rows])
+                count = counted(rows.sum(), "observation")
+                if seen.size == 1:
+                    return f"the {count} concerned all have {term.name} = {seen[0]:g}"
+                return f"{count} of {term.name} can be predicted perfectly"
+        return ""
+
+    def _no_variation(self) -> Iterator[Finding]:
+        if self.solution.is_regular:
+            return
+        graph = self.problem.graph
+        for term in graph.terms:
+            values = None if term.observed is None else np.ravel(graph.data[term.observed])
+            if values is not None and values.size > 1 and (values == values[0]).all():
+                yield Finding(
+                    "no_variation",
+                    self._labels(self.estimates.is_undefined),
+                    f"All {values.size:,} observations of {term.name} equal {values[0]:g}. Data "
+                    "with no variation cannot show a spread or an effect; check that the right "
+                    "column was given.",
+                )
+
+    def _unidentified(self) -> Iterator[Finding]:
+        troubles = self.solution.troubles
+        if (singular := self._elements(Trouble.SINGULAR)).any():
+            yield Finding(
+                "singular",
+                self._labels(singular),
+                f"The likelihood has no curvature at its maximum in "
+                f"{listing(self._labels(singular))}, so no standard error exists. "
+                "Use ppmle.confint(fit) for a profile interval.",
+            )
+        flat = self._elements(Trouble.LINE) | self._elements(Trouble.RIDGE)
+        flat &= np.isnan(self.estimates.value)
+        if not flat.any() or any(self._runaway()):
+            return
+        names = self._labels(flat)
+        functions = estimable_functions(self.problem, self.solution, flat)
+        is_collinear = Trouble.LINE in troubles and bool(functions)
+        if functions or len(names) > self.solution.flat.shape[1]:
+            cause = "a change in one can be made up by the others"
+            cause += " (collinearity)" if is_collinear else ""
+        else:
+            cause = f"the likelihood does not change with {'it' if len(names) == 1 else 'them'}"
+        known = f" They do determine {listing(functions, 4)}." if functions else ""
+        yield Finding(
+            "collinearity" if is_collinear else "flat",
+            names,
+            f"The data cannot determine {listing(names)}: {cause}.{known} Any other estimates "
+            "stand. Drop a parameter, or hold one with fixed=; in the posterior, only the prior "
+            "decides this.",
+        )
+
+    def _bounds(self) -> Iterator[Finding]:
+        space, value = self.problem.space, self.estimates.value
+        held = self._elements(Trouble.BOUND) | (
+            self._elements(Trouble.RUNAWAY) & np.isfinite(value)
+        )
+        held &= self.estimates.is_undefined & np.isfinite(value)
+        for parameter in space.parameters:
+            own = np.zeros(value.size, dtype=bool)
+            own[space.layout.slices[parameter.field.name]] = True
+            where = space.slices[parameter.field.name]
+            touching = self.solution.troubles.get(Trouble.BOUND, np.zeros(0))
+            is_held = ((touching >= where.start) & (touching < where.stop)).any()
+            runs = np.isinf(self.solution.limit[where]).any() and np.isfinite(value[own]).all()
+            if is_held or runs:
+                named = own & held if (own & held).any() else own
+                yield Finding(
+                    "boundary", self._labels(named), self._on_bound(parameter.chart, named)
+                )
+
+    def _on_bound(self, chart: charts.Chart, named: Mask) -> str:
+        facts = self._values(named, "=")
+        ending = (
+            "No standard error applies there, and the others treat it as known. "
+            "ppmle.confint(fit) gives a valid interval."
+        )
+        if isinstance(chart, charts.Ordered):
+            return f"The order binds at {facts}: the data would rather reverse it. {ending}"
+        if not isinstance(chart, charts.Interval | charts.MovingInterval):
+            return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
+        if self.problem.rebounded[named].all():
+            return f"The estimate {facts} is on a bound given in bounds=. {ending}"
+        if not self._rises_past(named):
+            return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
+        layout = self.problem.space.layout
+        owner = next(name for name, where in layout.slices.items() if named[where].any())
+        prior = self.problem.graph.prior_name(owner)
+        return (
+            f"The estimate {facts} is on a bound that only its {prior} prior sets, and the "
+            f'likelihood is higher beyond it. To lift the bound, use bounds={{"{owner}": (None, '
+            f"None)}}. {ending}"
+        )
+
+    def _rises_past(self, named: Mask) -> bool:
+        """Whether the likelihood exists, and is higher, just outside the box."""
+        space, box, x = self.problem.space, self.problem.box, self.solution.point
+        owners = [name for name, where in space.layout.slices.items() if named[where].any()]
+        outward = np.zeros(x.size)
+        where = space.slices[owners[0]]
+        outward[where] = np.where(box.touching(x), x - box.centre, 0.0)[where]
+        score = abs(float(np.nan_to_num(self.problem.likelihood.score(x)) @ outward))
+        beyond = x + outward * min(1e-4, 1e-3 / score) if score else x
+        return self.problem.likelihood.value(beyond) > self.solution.loglik + 1e-10
+
+    def _walls(self) -> Iterator[Finding]:
+        if (walled := self._elements(Trouble.WALL)).any():
+            yield Finding(
+                "boundary",
+                self._labels(walled),
+                f"The estimate {self._values(walled, '=')} is on an edge that the data set: any "
+                "further, and some observation would be impossible. No standard error applies "
+                "there, and the others treat it as known.",
+            )
+
+    def _rough(self) -> Iterator[Finding]:
+        if (kinked := self._elements(Trouble.KINK)).any():
+            yield Finding(
+                "kink",
+                self._labels(kinked),
+                f"The maximum is at a kink of the likelihood in {listing(self._labels(kinked))}, "
+                "as with a median, so curvature gives no standard error and the estimate may not "
+                "be the only one. Use a profile interval or the bootstrap.",
+            )
+        space = self.problem.space
+        for j in self.solution.troubles.get(Trouble.STEP, ()):
+            element = space.coordinate_of == j
+            named = element if element.any() else self._elements(Trouble.STEP)
+            low, high = self.solution.plateaus.get(int(j), (np.nan, np.nan))
+            level = f" Any value from {low:g} to {high:g} fits as well." if low < high else ""
+            yield Finding(
+                "step",
+                self._labels(named),
+                f"The likelihood changes in steps with {listing(self._labels(named))}, and the "
+                f"best of all the steps was taken.{level if element.any() else ''} It has no "
+                "standard error, and the others treat it as known.",
+            )
+
+    def _several_maxima(self) -> Iterator[Finding]:
+        peaks, space = self.solution.peaks, self.problem.space
+        if len(peaks) < 2:
+            return
+        points = np.array([space.natural(peak.point) for peak in peaks])
+        spread = 0.3 * np.nan_to_num(self.estimates.se)
+        differing = ~np.isclose(points, points[0], rtol=1e-6, atol=spread).all(axis=0)
+        equal = sum(abs(peak.loglik - peaks[0].loglik) < 1e-5 for peak in peaks[1:])
+        others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= 1e-5]
+        parts = [f"{counted(equal, 'other')} just as high (a relabelling or symmetry)"] * bool(
+            equal
+        )
+        parts += [
+            f"one at {peak.loglik:.6g}" + (f" ({peak.remark}, passed over)" if peak.remark else "")
+            for peak in others[:_SHOWN_SINGLY]
+        ]
+        yield Finding(
+            "several_maxima",
+            self._labels(differing),
+            f"The likelihood has several maxima. This one, at {peaks[0].loglik:.6g}, was reached "
+            f"from {counted(peaks[0].count, 'start')}; there is also {listing(parts)}. See "
+            "fit.maxima, and search more widely with starts=.",
+        )
+
+    def _uninformed(self) -> Iterator[Finding]:
+        uninformed = self.problem.graph.roles.uninformed
+        if names := tuple(rv.name for rv in uninformed if not rv.name.endswith("_unobserved")):
+            yield Finding(
+                "unused",
+                names,
+                f"{listing(names)} {'does' if len(names) == 1 else 'do'} not enter the likelihood, "
+                "so the data give no estimate and the fit leaves it out.",
+            )
+
+
+def _signed(value: float) -> str:
+    return f"{value:+g}" if np.isinf(value) else f"{value:g}"

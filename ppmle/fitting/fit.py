@@ -1,0 +1,127 @@
+"""The maximum likelihood fit of a PyMC model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import pymc as pm
+
+from ppmle.arrays import Seed
+from ppmle.errors import ConvergenceError, FitWarning, ModelError
+from ppmle.fitting.assembly import assemble
+from ppmle.fitting.findings import Status
+from ppmle.fitting.posing import pose
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.restrictions import solve_restricted
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import SearchFailed
+from ppmle.fitting.starts import usable_start
+from ppmle.optimize.search import METHODS, Settings
+from ppmle.progress import progress
+from ppmle.wording import listing, suggestion
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def fit(
+    model: pm.Model | None = None,
+    *,
+    initvals: Mapping[Any, Any] | None = None,
+    fixed: Mapping[Any, Any] | None = None,
+    bounds: Mapping[Any, Any] | None = None,
+    constraints: Any = None,
+    likelihood: Sequence[Any] | str | None = None,
+    weights: Any = None,
+    penalty: str | None = None,
+    method: str = "newton",
+    starts: int | None = None,
+    tolerance: float = Settings.tolerance,
+    max_iterations: int = Settings.max_iterations,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Fit a PyMC model by maximum likelihood. Its priors lend only their supports.
+
+    Args:
+        model: The model, which is left unchanged. By default, that of the ``with`` block.
+        initvals: Starting values on the natural scale, by name or label (``"beta[age]"``).
+        fixed: Values at which to hold parameters, by name or label.
+        bounds: ``(lower, upper)`` pairs that replace a prior's support; None means no bound.
+        constraints: Equalities and inequalities among the parameters.
+        likelihood: The observed variables and Potentials that make up the likelihood. Needed
+            if the model has a Potential beside any other term.
+        weights: Frequency weights: how many times each observation counts.
+        penalty: ``"firth"`` for Firth's bias reduction, which is finite under separation.
+        method: ``"newton"``, ``"bhhh"``, ``"l-bfgs"`` or ``"nelder-mead"``. All end with
+            Newton's steps and the same check of the maximum.
+        starts: How many starts to search from. By default one, or more where the model or
+            the search gives reason to expect several maxima.
+        tolerance: The distance from the maximum, in standard errors, at which to stop.
+        max_iterations: The most steps in one search.
+        random_seed: Seeds the extra starts. Without it they are still the same every time.
+        progressbar: Whether a fit that takes more than a moment shows its progress.
+
+    Returns:
+        The fit. Unless its status is ``converged``, a ``FitWarning`` says why.
+
+    Raises:
+        ModelError: The model, its data or an argument cannot be used.
+        ConvergenceError: The search ended at a point that is no maximum.
+    """
+    settings = _settings(method, starts, tolerance, max_iterations)
+    problem = pose(
+        model,
+        fixed=fixed,
+        bounds=bounds,
+        constraints=constraints,
+        likelihood=likelihood,
+        weights=weights,
+        penalty=penalty,
+    )
+    problem = replace(problem, settings=settings)
+    start = usable_start(problem, initvals)
+    with progress("Fitting", show=progressbar) as advance:
+        watched = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
+        try:
+            solution = solve_restricted(
+                replace(problem, settings=watched), start, starts=starts, random_seed=random_seed
+            )
+        except SearchFailed as failure:
+            raise _convergence_error(problem, failure) from None
+    return warned(assemble(problem, solution))
+
+
+def warned(result: Fit) -> Fit:
+    """Warn once, at the user's line, if the status is not ``converged``."""
+    if result.status is not Status.converged:
+        message = " ".join(finding.message for finding in result.findings[:3])
+        warnings.warn(f"{result.status}: {message}", FitWarning, skip_file_prefixes=(_PACKAGE,))
+    return result
+
+
+def _settings(method: str, starts: int | None, tolerance: float, max_iterations: int) -> Settings:
+    if not isinstance(method, str) or method.lower() not in METHODS:
+        raise ModelError(f"There is no method {method!r}. {suggestion('', METHODS)}")
+    counts = {"starts": 1 if starts is None else starts, "max_iterations": max_iterations}
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    if not isinstance(tolerance, Real) or not 0 < tolerance <= 1e-2:
+        raise ModelError(f"tolerance must be above 0 and at most 0.01, not {tolerance!r}.")
+    return Settings(method.lower(), float(tolerance), int(max_iterations))
+
+
+def _convergence_error(problem: Problem, failure: SearchFailed) -> ConvergenceError:
+    space = problem.space
+    values = zip(space.layout.labels, space.natural(failure.point), strict=True)
+    return ConvergenceError(
+        f"The search found no maximum: {failure}. It stopped at "
+        f"{listing(f'{label} = {value:.6g}' for label, value in values)}, with log-likelihood "
+        f"{failure.loglik:.8g}. Try other initvals= (the error's last_point goes on from here), "
+        "more starts= or max_iterations=, or another method=.",
+        space.named(failure.point),
+        failure.loglik,
+    )

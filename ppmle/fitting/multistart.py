@@ -1,0 +1,136 @@
+"""Searches from several starts, and keeps the best maximum that is not a spike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.diagnosis.examine import examine
+from ppmle.fitting.diagnosis.unbounded import is_unbounded
+from ppmle.fitting.solution import Peak, SearchFailed, Solution
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.certificate import is_maximum, noise_at
+from ppmle.optimize.search import Ascent, Settings, maximize
+
+_STEPS_PER_START = 150
+# A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
+_FEWEST_ROWS = 5.0
+SPURIOUS = "a narrow spike on a few observations"
+
+
+@dataclass
+class _Candidate:
+    solution: Solution
+    count: int = 1
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Multistart:
+    likelihood: Likelihood
+    box: Box
+    settings: Settings
+    n_rows: int
+
+    def run(
+        self, first: Ascent, outcome: Solution | None, count: int, rng: np.random.Generator
+    ) -> Solution | None:
+        """The best solution from ``count`` starts, the first of which has been tried."""
+        is_usable = outcome is not None and np.isfinite(outcome.loglik)
+        found = [_Candidate(outcome)] if outcome is not None and is_usable else []
+        start = first.path[0][0]
+        centre = found[0].solution.point if found else start
+        quick = replace(self.settings, method="newton", max_iterations=_STEPS_PER_START)
+        with np.errstate(all="ignore"):
+            for x in self._starts(start, centre, count - 1, rng):
+                self._admit(maximize(self.likelihood, x, self.box, quick), found)
+            if not found:
+                return outcome
+            best = self._best(found)
+        found.sort(key=lambda c: (c is not best, -c.solution.loglik))
+        peaks = tuple(Peak(c.solution.limit, c.solution.loglik, c.count, c.remark) for c in found)
+        return replace(best.solution, peaks=peaks)
+
+    def _starts(
+        self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
+    ) -> Iterator[Vector]:
+        """Random moves, in turn as wide as one row's information or as the coordinates' size."""
+        box = self.box
+        u, first = (box.unconstrain(box.interior(x)) for x in (centre, start))
+        bends = np.abs(self.likelihood.expand(centre).information.diagonal())
+        size = np.where(box.bounded, 1.0, np.maximum(np.abs(u), np.abs(u - first)))
+        by_row = np.sqrt(self.n_rows / bends) / box.slopes(box.interior(centre))[0]
+        # Where a coordinate has no information, or next to none, that gives it no scale.
+        sound = np.isfinite(by_row) & (by_row < 1e3 * np.where(size > 0, size, np.inf))
+        by_row = np.where(sound, by_row, np.maximum(size, 1.0))
+        by_row = np.where(box.bounded, np.minimum(by_row, 0.7), by_row)
+        spreads = (by_row, 3 * by_row, np.maximum(size / 2, by_row), by_row / 3)
+        for k in range(count):
+            spread = np.where(box.bounded, np.minimum(spreads[k % 4], 1.5), spreads[k % 4])
+            origin = first if k % 8 in (5, 6) else u
+            for attempt in range(20):
+                x = box.constrain(origin + 0.7**attempt * spread * rng.standard_normal(u.size))
+                if np.isfinite(self.likelihood.value(x)):
+                    yield x
+                    break
+
+    def _admit(self, ascent: Ascent, found: list[_Candidate]) -> None:
+        if self._count(ascent.point, ascent.value, found):
+            return
+        if not is_maximum(self.likelihood, ascent, self.box):
+            # An irregular end point is worth its long diagnosis only if it could win.
+            to_beat = max((c.solution.loglik for c in found), default=-np.inf)
+            if ascent.value < to_beat + 1e-6 or is_unbounded(self.likelihood, ascent, self.box):
+                return
+        try:
+            solution = examine(self.likelihood, ascent, self.box, self.settings)
+        except SearchFailed:
+            return
+        if np.isfinite(solution.loglik) and not self._count(solution.point, solution.loglik, found):
+            found.append(_Candidate(solution))
+
+    def _count(self, x: Vector, value: float, found: list[_Candidate]) -> bool:
+        """Add to the tally of the known maximum that this is, if it is one."""
+        for candidate in found:
+            known = candidate.solution
+            if abs(known.loglik - value) < self._tie(known):
+                apart = np.abs(x - known.point) > 0.3 * np.linalg.norm(known.root, axis=1) + 1e-12
+                if known.flat.size or known.rough.size or not apart.any():
+                    candidate.count += 1
+                    return True
+        return False
+
+    def _tie(self, solution: Solution) -> float:
+        return max(1e-6, 10 * noise_at(self.likelihood, solution.point, self.box))
+
+    def _best(self, found: list[_Candidate]) -> _Candidate:
+        """The highest, but of equals the earliest, which is the one from the user's start."""
+        for candidate in found:
+            if any(self._is_spike(candidate.solution, other.solution) for other in found):
+                candidate.remark = SPURIOUS
+        sound = [candidate for candidate in found if not candidate.remark] or found
+        top = max(candidate.solution.loglik for candidate in sound)
+        return next(c for c in sound if c.solution.loglik > top - self._tie(c.solution))
+
+    def _is_spike(self, high: Solution, other: Solution) -> bool:
+        """Whether a higher maximum holds less likelihood than another, and rests on few rows."""
+        if high.loglik <= other.loglik + 1e-6 or not (high.is_regular and other.is_regular):
+            return False
+        shrunk = self.box.bounded & (self._log_distance(other) - self._log_distance(high) > 1)
+        if not shrunk.any() or self._log_mass(high) > self._log_mass(other) + 2:
+            return False
+        try:
+            scores = np.abs(self.likelihood.scores(high.point)[:, shrunk])
+        except ModelError:
+            return False
+        return bool((scores.sum(axis=0) ** 2 / (scores**2).sum(axis=0) < _FEWEST_ROWS).any())
+
+    def _log_distance(self, solution: Solution) -> Vector:
+        return np.log(solution.point - self.box.lower)
+
+    def _log_mass(self, solution: Solution) -> float:
+        root = solution.root / self.box.slopes(solution.point)[0][:, None]
+        return solution.loglik + float(np.linalg.slogdet(root[self.box.free])[1])

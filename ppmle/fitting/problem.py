@@ -1,0 +1,47 @@
+"""Everything that is needed to evaluate or maximise a fit's likelihood again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Mask
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
+from ppmle.optimize.box import Box
+from ppmle.optimize.search import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """``likelihood`` takes the coordinates of ``space``; ``box`` also holds what is fixed.
+
+    ``space`` is the graph's own, less any variables that are integrated out.
+    """
+
+    graph: ModelGraph
+    space: Space
+    likelihood: Likelihood
+    box: Box
+    nobs: int | None
+    settings: Settings = field(default_factory=Settings)
+    # The arguments of ``pose`` that made this problem, where they were not left at their defaults.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # Lines for the printed fit, such as what was integrated out.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def n_rows(self) -> int:
+        """The size of the data, as a measure of work."""
+        return max(self.graph.nobs or 0, sum(term.n_rows for term in self.graph.terms))
+
+    @property
+    def rebounded(self) -> Mask:
+        """The natural elements whose bounds came from bounds=, and not from a prior."""
+        layout = self.space.layout
+        mask = np.zeros(layout.size, dtype=bool)
+        for key in self.options.get("bounds", ()):
+            mask[layout.locate(getattr(key, "name", key))] = True
+        return mask

@@ -1,0 +1,134 @@
+"""Estimates and delta-method errors of functions of the parameters, whatever the status."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.likelihood.function import GraphFunction
+from ppmle.model.space import Space
+
+
+class Quantity(Protocol):
+    """A flat vector function of the coordinates."""
+
+    def value(self, x: Vector) -> Vector: ...
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """``root @ root.T`` is their covariance. A row of it is NaN where that is undefined."""
+
+    value: Vector
+    root: Matrix
+    is_undefined: Mask
+
+    @property
+    def se(self) -> Vector:
+        return np.where(
+            self.is_undefined, np.nan, np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
+        )
+
+
+class NaturalValues:
+    """All the parameters' elements, as a ``Quantity``."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._functions = {
+            p.field.name: GraphFunction(p.natural, space)
+            for p in space.parameters
+            if not p.is_plain
+        }
+
+    def value(self, x: Vector) -> Vector:
+        return self._space.natural(x)
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        directions = np.eye(x.size) if directions is None else directions
+        if not self._functions:
+            return directions
+        parts = [
+            self._functions[name].jacobian(x, directions)
+            if name in self._functions
+            else directions[at]
+            for name, at in self._space.slices.items()
+        ]
+        return np.concatenate(parts)
+
+
+def parameter_estimates(problem: Problem, solution: Solution) -> Estimates:
+    """The parameters on their natural scale."""
+    space = problem.space
+    found = estimates(NaturalValues(space), problem, solution)
+    plain = space.coordinate_of >= 0
+    value = found.value.copy()
+    # The diagnosis knows the fate of a coordinate better than any function of it can tell.
+    limit = solution.limit[space.coordinate_of[plain]]
+    is_ordinary = limit == solution.point[space.coordinate_of[plain]]
+    value[plain] = np.where(is_ordinary & np.isfinite(value[plain]), value[plain], limit)
+    return Estimates(value, found.root, found.is_undefined)
+
+
+def estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:
+    """NaN for what the data leave open, ±inf for what runs off, and the rest as usual."""
+    x = solution.point
+    value, root = quantity.value(x), quantity.jacobian(x, solution.root)
+    if solution.is_regular:
+        return Estimates(value, root, ~np.isfinite(value))
+    adrift = _moves_along(quantity, x, solution.flat)
+    undefined = adrift | _moves_along(quantity, x, solution.rough)
+    if (held := solution.troubles.get(Trouble.BOUND)) is not None:
+        slopes = quantity.jacobian(x, axes(x.size, held))
+        # Something that only the held coordinates could move has no error of zero, but none.
+        undefined |= (slopes != 0).any(axis=1) & ~(
+            np.abs(root) > 1e-14 * np.abs(value)[:, None]
+        ).any(1)
+    if Trouble.STEP in solution.troubles:
+        undefined |= _changes_with(quantity, x, solution.troubles[Trouble.STEP])
+    value = np.where(adrift, _limits(quantity, solution), value)
+    undefined |= ~np.isfinite(value)
+    return Estimates(value, np.where(undefined[:, None], np.nan, root), undefined)
+
+
+def _moves_along(quantity: Quantity, x: Vector, directions: Matrix) -> Mask:
+    """Whether each element's slopes along the directions fail to cancel."""
+    involved = np.flatnonzero(directions.any(axis=1))
+    slopes = quantity.jacobian(x, axes(x.size, involved))
+    with np.errstate(invalid="ignore"):
+        net, gross = slopes @ directions[involved], np.abs(slopes) @ np.abs(directions[involved])
+        return ~(np.abs(net) <= 1e-5 * gross).all(axis=1)
+
+
+def _changes_with(quantity: Quantity, x: Vector, coordinates: np.ndarray) -> Mask:
+    moved = x.copy()
+    moved[coordinates] -= 1.0
+    return quantity.value(moved) != quantity.value(x)
+
+
+def _limits(quantity: Quantity, solution: Solution) -> Vector:
+    """Where each element is heading, if the solution is heading anywhere; otherwise NaN."""
+    x, limit = solution.point, solution.limit
+    open_ = _moves_along(quantity, x, axes(x.size, np.flatnonzero(np.isnan(limit))))
+    with np.errstate(all="ignore"):
+        if Trouble.UNBOUNDED in solution.troubles:
+            return np.where(open_, np.nan, quantity.value(np.where(np.isnan(limit), x, limit)))
+        is_running = Trouble.RUNAWAY in solution.troubles or (limit != x)[np.isfinite(limit)].any()
+        if not is_running or len(solution.trail) < 3:
+            return np.full(open_.size, np.nan)
+        first, second, third = (quantity.value(point) for point in solution.trail)
+        early, late = np.abs(second - first), np.abs(third - second)
+        diverges = np.isinf(third) | ((late > 0.7 * early) & (late > 1e-6 * np.abs(third)))
+        heading = np.where(np.isinf(third), third, np.sign(third - second) * np.inf)
+        settled = np.where(np.abs(third) <= 3 * late, 0.0, third)
+        has_saturated = late <= 1e-9 * (1 + np.abs(third))
+        was_moved = third != quantity.value(solution.path[0][0])
+        certain = ~open_ | (
+            ~diverges & has_saturated & was_moved & np.isin(np.round(third, 9), (0, 1))
+        )
+        return np.where(certain, np.where(diverges, heading, settled), np.nan)

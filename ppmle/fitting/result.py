@@ -1,0 +1,106 @@
+"""The record of a fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import log
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppmle.arrays import Mask, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting import datatree, printing
+from ppmle.fitting.findings import Finding, Status
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import Estimates
+from ppmle.fitting.solution import Solution
+from ppmle.model.layout import Layout
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A maximum likelihood fit. Read ``status`` and ``findings`` before the numbers.
+
+    Attributes:
+        status: ``converged``, ``boundary``, ``no_maximum`` or ``unidentified``.
+        findings: What a careful statistician would remark on.
+        loglik: The log-likelihood with all its constants, and no prior or Jacobian.
+        nobs: The number of observations; None if the likelihood is one Potential's total.
+        n_params: The number of free dimensions that the data identify.
+        latent: The conditional modes of what was integrated out.
+        cov_kind: Which covariance ``se`` and ``cov`` come from.
+        method: The search that was used.
+        derivatives: How the information was computed.
+        path: The log-likelihood and the parameters at each step of the search.
+        maxima: The distinct maxima of a multistart, and how many starts reached each.
+    """
+
+    status: Status
+    findings: tuple[Finding, ...]
+    loglik: float
+    nobs: int | None
+    n_params: int
+    method: str
+    derivatives: str
+    path: pd.DataFrame
+    maxima: pd.DataFrame
+    # The parameters' elements in one vector: their labels, estimates, ranges, and which are fixed.
+    layout: Layout
+    estimates: Estimates
+    limits: tuple[Vector, Vector]
+    is_fixed: Mask
+    latent: xr.Dataset = field(default_factory=xr.Dataset)
+    cov_kind: str = "observed"
+    cov_options: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # A fit that was loaded without its model has neither of these.
+    problem: Problem | None = None
+    solution: Solution | None = None
+
+    @property
+    def estimate(self) -> xr.Dataset:
+        """The parameters on their natural scale, with the model's names, dims and coords."""
+        return self.layout.dataset(self.estimates.value)
+
+    @property
+    def se(self) -> xr.Dataset:
+        """Their standard errors: NaN where none exists, and 0 for what was fixed."""
+        return self.layout.dataset(self.estimates.se)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """Their covariance, labelled as ArviZ labels: ``beta[age]``."""
+        root, undefined = self.estimates.root, self.estimates.is_undefined
+        matrix = root @ root.T
+        matrix[undefined] = matrix[:, undefined] = np.nan
+        return pd.DataFrame(matrix, self.layout.labels, self.layout.labels, copy=False)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.n_params * log(self.nobs) - 2 * self.loglik if self.nobs else np.nan
+
+    def to_datatree(
+        self, draws: int = 1000, *, chains: int = 4, random_seed: Seed = None
+    ) -> xr.DataTree:
+        """An ArviZ DataTree whose ``posterior`` holds draws from the normal approximation."""
+        return datatree.to_datatree(self, draws, chains=chains, random_seed=random_seed)
+
+    def engine(self, purpose: str) -> tuple[Problem, Solution]:
+        """The likelihood and its maximum, for work that the stored tables cannot do."""
+        if self.problem is None or self.solution is None:
+            raise ModelError(
+                f"{purpose} needs the model: load the fit with load(path, model=model)."
+            )
+        return self.problem, self.solution
+
+    def __repr__(self) -> str:
+        return printing.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self)

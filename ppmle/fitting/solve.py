@@ -1,0 +1,86 @@
+"""From a start to a diagnosed maximum: enumeration, the search, and more starts if need be."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.arrays import Seed, Vector
+from ppmle.fitting.diagnosis.examine import examine
+from ppmle.fitting.enumeration import best_choice, find_choices
+from ppmle.fitting.multistart import Multistart
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
+from ppmle.fitting.starts import unstuck
+from ppmle.optimize.box import Box
+from ppmle.optimize.search import Ascent, maximize
+
+# Default counts of starts. Past the budget, in rows times parameters, there are fewer.
+_STARTS, _MIXTURE_STARTS = 9, 21
+_BUDGET = 2_000_000
+
+
+def solve(
+    problem: Problem, start: Vector, *, starts: int | None = None, random_seed: Seed = None
+) -> Solution:
+    """Raises ``SearchFailed`` if no start leads to a maximum or to a diagnosis."""
+    likelihood, box, space = problem.likelihood, problem.box, problem.space
+    owners = [name for name, where in space.slices.items() for _ in range(where.stop - where.start)]
+    choices = find_choices(likelihood, start, box, space.discrete, owners)
+    if not choices:
+        return _from_starts(problem, start, box, starts, random_seed)
+    if (best := best_choice(likelihood, start, box, choices, problem.settings)) is None:
+        raise SearchFailed("the likelihood is zero at every step", start, -np.inf)
+    x, ranges = best
+    held = np.array([j for j, found in choices.items() if found.jumps], dtype=np.intp)
+    solution = _from_starts(problem, x, box.fixing(held, x[held]), starts, random_seed)
+    if not held.size:
+        return solution
+    return replace(
+        solution,
+        rough=np.hstack([solution.rough, axes(x.size, held)]),
+        troubles=solution.troubles | {Trouble.STEP: held},
+        plateaus={j: ranges[j] for j, found in choices.items() if found.is_level},
+    )
+
+
+def _from_starts(
+    problem: Problem, start: Vector, box: Box, starts: int | None, random_seed: Seed
+) -> Solution:
+    likelihood, settings = problem.likelihood, problem.settings
+    first = maximize(likelihood, start, box, settings)
+    if first.frame is None and len(first.path) == 1:
+        first = maximize(likelihood, unstuck(likelihood, start, box), box, settings)
+    outcome, failure = None, None
+    try:
+        outcome = examine(likelihood, first, box, settings)
+    except SearchFailed as error:
+        failure = error
+    count = _default_starts(problem, first, outcome, box) if starts is None else starts
+    if count > 1 and box.free.any():
+        # Without a seed the starts are still always the same, so that a fit can be repeated.
+        rng = np.random.default_rng(0 if random_seed is None else random_seed)
+        outcome = Multistart(likelihood, box, settings, problem.n_rows).run(
+            first, outcome, count, rng
+        )
+    if outcome is None:
+        assert failure is not None
+        raise failure
+    return outcome
+
+
+def _default_starts(problem: Problem, first: Ascent, outcome: Solution | None, box: Box) -> int:
+    if outcome is None and first.ran_out and len(first.path) <= _STARTS:
+        return 1
+    is_mixture = any(term.is_mixture for term in problem.graph.terms)
+    affordable = _BUDGET // (problem.n_rows * max(int(box.free.sum()), 1))
+    if outcome is None or is_mixture:
+        return int(np.clip(affordable, 4, _MIXTURE_STARTS if is_mixture else _STARTS))
+    if affordable < 2:
+        return 1
+    has_reason = (
+        first.saw_negative_curvature
+        or Trouble.UNBOUNDED in outcome.troubles
+        or Trouble.SINGULAR in outcome.troubles
+        or problem.likelihood.may_have_several_maxima(outcome.point, box.free & ~box.bounded)
+    )
+    return min(affordable, _STARTS) if has_reason else 1

@@ -1,0 +1,1 @@
+"""Intervals, tests, prediction and resampling, for any likelihood."""

@@ -1,0 +1,25 @@
+"""Wald intervals, formed on the unconstrained scale so that they stay inside the support."""
+
+from numbers import Real
+
+import numpy as np
+from scipy.special import ndtri
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.optimize.box import Box
+
+
+def critical_z(ci_prob: float) -> float:
+    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+        raise ModelError(f"ci_prob must be between 0 and 1, such as 0.95, not {ci_prob!r}.")
+    return float(ndtri((1 + ci_prob) / 2))
+
+
+def wald_limits(value: Vector, se: Vector, lower: Vector, upper: Vector, ci_prob: float) -> Matrix:
+    """A row of lower and upper limits for each estimate, given the range that it must be in."""
+    box = Box(lower, upper)
+    with np.errstate(all="ignore"):
+        half_width = critical_z(ci_prob) * se / box.slopes(value)[0]
+        limits = box.constrain(box.unconstrain(value) + np.outer([-1, 1], half_width))
+    return np.where(se == 0, value, limits).T

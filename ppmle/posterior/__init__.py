@@ -1,0 +1,1 @@
+"""The comparison of a fit with a posterior."""
