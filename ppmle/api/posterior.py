@@ -1,3 +1,7 @@
 """Public names: posterior."""
 
-__all__: list[str] = []
+from ppmle.posterior.compare import compare_posterior
+from ppmle.posterior.densities import prior_density
+from ppmle.posterior.result import Comparison, Comparisons
+
+__all__ = ["Comparison", "Comparisons", "compare_posterior", "prior_density"]

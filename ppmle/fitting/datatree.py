@@ -11,5 +11,9 @@ if TYPE_CHECKING:
     from ppmle.fitting.result import Fit
 
 
+# The attribute that marks draws as coming from a fit.
+APPROXIMATION = "ppmle_approximation"
+
+
 def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr.DataTree:
     raise ModelError("to_datatree is not available yet.")
