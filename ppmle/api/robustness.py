@@ -1,3 +1,5 @@
 """Public names: robustness."""
 
-__all__: list[str] = []
+from ppmle.inference.simulation import simulate
+
+__all__ = ["simulate"]

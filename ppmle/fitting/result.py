@@ -1,7 +1,8 @@
 """The record of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from math import log
 from typing import Any
 
@@ -12,9 +13,10 @@ import xarray as xr
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting import datatree, printing
+from ppmle.fitting.covariance import covariance_root
 from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Estimates
+from ppmle.fitting.quantities import Estimates, parameter_estimates
 from ppmle.fitting.solution import Solution
 from ppmle.model.layout import Layout
 
@@ -55,6 +57,8 @@ class Fit:
     cov_kind: str = "observed"
     cov_options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # Those of the notes that describe the covariance in use.
+    cov_notes: tuple[str, ...] = ()
     # A fit that was loaded without its model has neither of these.
     problem: Problem | None = None
     solution: Solution | None = None
@@ -84,6 +88,36 @@ class Fit:
     @property
     def bic(self) -> float:
         return self.n_params * log(self.nobs) - 2 * self.loglik if self.nobs else np.nan
+
+    def with_cov(self, kind: str, **options: Any) -> "Fit":
+        """The same fit, with standard errors, intervals and Wald tests from another covariance.
+
+        Args:
+            kind: ``"observed"`` or ``"expected"`` information, ``"opg"`` (the outer product of
+                the rows' scores), ``"sandwich"``, ``"cluster"`` or ``"hac"``.
+            **options: For ``"expected"``, ``draws`` and ``random_seed``, used only where it must
+                be simulated. For ``"sandwich"``, ``correction``: ``"HC0"`` to ``"HC3"``. For
+                ``"cluster"``, ``groups``: a label for each observation, or a DataFrame or list of
+                two such columns. For ``"hac"``, ``lags``, ``kernel`` and ``time``. The last two
+                kinds also take ``correction="HC1"``.
+
+        Raises:
+            ModelError: The model has no term for each observation, or an option is unusable.
+        """
+        problem, solution = self.engine("Another covariance")
+        options = deepcopy(options)
+        root, notes = covariance_root(problem, solution, kind, options)
+        bread = None if kind == "observed" else solution.observed_root
+        solution = replace(solution, root=root, bread=bread)
+        return replace(
+            self,
+            solution=solution,
+            estimates=parameter_estimates(problem, solution),
+            cov_kind=kind,
+            cov_options=options,
+            notes=(*(note for note in self.notes if note not in self.cov_notes), *notes),
+            cov_notes=notes,
+        )
 
     def to_datatree(
         self, draws: int = 1000, *, chains: int = 4, random_seed: Seed = None

@@ -1,0 +1,58 @@
+"""New data drawn from a model at given parameter values, and the problem of fitting them."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Array, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.problem import Problem
+from ppmle.model.response.drawing import Sampler
+
+
+class Replicator:
+    """Random effects are drawn afresh for each replicate."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._sampler = Sampler(problem.graph, latent_names(problem))
+
+    def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
+        """A draw of each response, in the form that ``with_data`` takes."""
+        return self._sampler.draw(embedded(self._problem, x), rng)
+
+    def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
+        problem, changes = self._problem, self.data(x, rng)
+        graph = problem.graph.with_data(changes)
+        space = graph.space if problem.space is problem.graph.space else problem.space
+        likelihood = problem.likelihood.with_data(changes)
+        return replace(problem, graph=graph, space=space, likelihood=likelihood)
+
+
+def latent_names(problem: Problem) -> list[str]:
+    return [name for name in problem.graph.space.slices if name not in problem.space.slices]
+
+
+def embedded(problem: Problem, x: Vector) -> Vector:
+    """A point of the whole graph that has these parameters, and any values for the latents."""
+    point = problem.graph.anchor.copy()
+    for name, where in problem.space.slices.items():
+        point[problem.graph.space.slices[name]] = x[where]
+    return point
+
+
+def generator(random_seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"random_seed must be a whole number from 0 or a Generator, not {random_seed!r}."
+        ) from None
+
+
+def checked_draws(draws: Any, least: int = 1) -> int:
+    if not isinstance(draws, Integral) or isinstance(draws, bool) or draws < least:
+        raise ModelError(f"draws must be a whole number of at least {least}, not {draws!r}.")
+    return int(draws)

@@ -1,0 +1,73 @@
+"""Random draws of a model's responses, run by NumPy."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import Program
+from ppmle.model.reader import ModelGraph
+from ppmle.model.response.declared import data_terms
+from ppmle.model.terms import Term, as_tensors
+
+
+class Sampler:
+    """Draws the ``redrawn`` free variables and then the responses, each given those before it."""
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        redrawn: Collection[str] = (),
+        terms: Sequence[Term] | None = None,
+    ) -> None:
+        self._space = graph.space
+        responses = data_terms(graph) if terms is None else terms
+        for term in responses:
+            if term.distribution is None:
+                raise ModelError(
+                    f"{term.name} is a Potential, which has no distribution to draw from. "
+                    "Declare it as a pm.CustomDist with logp= and random=, or with dist=."
+                )
+        order = list(graph.model.named_vars)
+        latents = [graph.term(graph.model[name]) for name in redrawn]
+        self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
+        self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
+        outputs = [as_tensors([term.distribution])[0] for term in self._terms]
+        self._generators = [
+            v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)
+        ]
+        observed = [term.observed for term in responses]
+        self._inputs = [*graph.space.inputs, *observed, *self._generators]
+        fixed = {v: value for v, value in graph.data.items() if v not in observed}
+        self._programs = [Program(self._inputs, [output]).bind(fixed) for output in outputs]
+
+    def draw(self, x: Vector, rng: np.random.Generator) -> dict[Variable, Array]:
+        """New values for the ``observed`` input of each response, at a point of the graph."""
+        values = self._space.values(x)
+        # PyTensor copies a generator before it draws, so no two variables may share one.
+        values |= dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
+        drawn = {}
+        for term, program in zip(self._terms, self._programs, strict=True):
+            value = _run(term.name, program, [values[v] for v in self._inputs])
+            if latent := self._latents.get(term.name):
+                values[latent.coordinates] = latent.chart.coordinates(value, values)
+            else:
+                values[term.observed] = drawn[term.observed] = value
+        return drawn
+
+
+def _run(name: str, program: Program, arguments: list[Array]) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(program(*arguments)[0])
+    except NotImplementedError:
+        raise ModelError(
+            f"PyMC cannot draw from {name}. A CustomDist needs random= or dist= for that, and an "
+            "improper distribution such as Flat has no draws."
+        ) from None
+    except (ValueError, AssertionError, np.linalg.LinAlgError) as error:
+        raise ModelError(f"{name} cannot be drawn at these parameter values: {error}") from None
