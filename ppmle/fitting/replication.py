@@ -9,6 +9,7 @@ import numpy as np
 from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
+from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
 
 
@@ -29,6 +30,15 @@ class Replicator:
         space = graph.space if problem.space is problem.graph.space else problem.space
         likelihood = problem.likelihood.with_data(changes)
         return replace(problem, graph=graph, space=space, likelihood=likelihood)
+
+
+def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:
+    for term in problem.graph.terms:
+        if has_censoring_by_outcome(problem.graph, term):
+            raise ModelError(
+                f"{purpose} needs the limit at which each row of {term.name} would have been "
+                "censored, but the model has limits only for the rows that were. " + advice
+            )
 
 
 def latent_names(problem: Problem) -> list[str]:

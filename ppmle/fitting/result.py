@@ -57,6 +57,7 @@ class Fit:
     cov_kind: str = "observed"
     cov_options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    random_seed: int | None = None
     # Those of the notes that describe the covariance in use.
     cov_notes: tuple[str, ...] = ()
     # A fit that was loaded without its model has neither of these.

@@ -47,21 +47,11 @@ def outer_product(problem: Problem, x: Vector, basis: Matrix) -> Variance:
     return Variance(scores.T @ (scores * counts[:, None]))
 
 
-def independent(problem: Problem, x: Vector, basis: Matrix, *, correction: str = "HC0") -> Variance:
-    """White (1982)."""
-    correction = _checked(correction, ("HC0", "HC1"))
-    scores, counts = row_scores(problem, x, basis)
-    n = counts.sum()
-    factor = n / _residual_df(n, basis) if correction == "HC1" else 1.0
-    notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
-    return Variance(factor * scores.T @ (scores * counts[:, None]), notes)
-
-
 def clustered(
     problem: Problem, x: Vector, basis: Matrix, *, groups: Any = None, correction: str = "HC0"
 ) -> Variance:
     """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller 2011)."""
-    correction = _checked(correction, ("HC0", "HC1"))
+    correction = checked_correction(correction, ("HC0", "HC1"))
     scores, counts = row_scores(problem, x, basis)
     ways = cluster_codes(problem, groups, counts)
     total = np.zeros((basis.shape[1],) * 2)
@@ -71,7 +61,7 @@ def clustered(
             sums, size = cluster_sums(scores, counts, cells), _occupied(cells, counts)
             total += (-1) ** (order + 1) * size / (size - 1) * sums.T @ sums
     n = counts.sum()
-    factor = (n - 1) / _residual_df(n, basis) if correction == "HC1" else 1.0
+    factor = (n - 1) / residual_df(n, basis) if correction == "HC1" else 1.0
     sizes = [_occupied(codes, counts) for codes in ways]
     note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes)} groups."
     if min(sizes) < _FEW_CLUSTERS:
@@ -123,7 +113,7 @@ def autocorrelated(
     """Newey and West (1987). Rows of the same time are summed first (Driscoll and Kraay 1998)."""
     from scipy.signal import fftconvolve  # Slow to import, and only this needs it.
 
-    correction = _checked(correction, ("HC0", "HC1"))
+    correction = checked_correction(correction, ("HC0", "HC1"))
     if not isinstance(kernel, str) or kernel not in _KERNELS:
         raise ModelError(f"There is no kernel {kernel!r}. {suggestion(kernel, _KERNELS)}")
     scores, counts = row_scores(problem, x, basis)
@@ -137,7 +127,7 @@ def autocorrelated(
     window = np.concatenate([decay[::-1], [1.0], decay])
     total = series.T @ fftconvolve(series, window[:, None], mode="same", axes=0)
     n = counts.sum()
-    factor = n / _residual_df(n, basis) if correction == "HC1" else 1.0
+    factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
     note = f"HAC with the {kernel} kernel and {counted(lags, 'lag')}."
     return Variance(factor * (total + total.T) / 2, (note,))
 
@@ -170,13 +160,13 @@ def _occupied(codes: Indices, counts: Vector) -> int:
     return int(np.count_nonzero(np.bincount(codes, counts)))
 
 
-def _residual_df(n: float, basis: Matrix) -> float:
+def residual_df(n: float, basis: Matrix) -> float:
     if n <= basis.shape[1]:
         raise ModelError("The correction HC1 needs more observations than parameters.")
     return n - basis.shape[1]
 
 
-def _checked(correction: Any, choices: tuple[str, ...]) -> str:
+def checked_correction(correction: Any, choices: tuple[str, ...]) -> str:
     if not isinstance(correction, str) or correction.upper() not in choices:
         raise ModelError(f"correction must be one of {listing(choices)}, not {correction!r}.")
     return correction.upper()

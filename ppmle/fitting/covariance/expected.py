@@ -3,14 +3,85 @@
 import numpy as np
 
 from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import Replicator
+from ppmle.fitting.replication import (
+    Replicator,
+    checked_draws,
+    generator,
+    latent_names,
+    require_known_censoring,
+)
+from ppmle.likelihood.expectation import exact_expectation
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.terms import TermLikelihood
+from ppmle.model.response.quadrature import NotExact
+
+_BATCHES = 20
 
 
 def expected_information(
-    problem: Problem, x: Vector, basis: Matrix, *, draws: int = 1000, random_seed: Seed = 0
+    problem: Problem, x: Vector, basis: Matrix, *, draws: int = 400, random_seed: Seed = 0
 ) -> Variance:
-    replicator, rng = Replicator(problem), np.random.default_rng(random_seed)
-    found = [replicator.problem(x, rng).likelihood.expand(x, basis)[2] for _ in range(draws)]
-    return Variance(np.mean(found, axis=0), (f"Simulated from {draws} data sets.",))
+    draws, rng = checked_draws(draws, 2), generator(random_seed)
+    require_known_censoring(problem, "The expected information", 'Use "observed".')
+    try:
+        parts = plain_parts(problem)
+        exact = [exact_expectation(p).information(x, basis, counts_of(p)) for p in parts]
+    except NotExact:
+        return _simulated(problem, x, basis, draws, rng)
+    return Variance(np.sum(exact, axis=0))
+
+
+def plain_parts(problem: Problem) -> tuple[TermLikelihood, ...]:
+    """The terms of the log-likelihood, without any penalty. Raises ``NotExact`` if marginal."""
+    if latent_names(problem):
+        raise NotExact
+    return _unpenalised(problem).parts
+
+
+def counts_of(part: TermLikelihood) -> Vector:
+    return np.ones(part.term.n_rows) if part.weights is None else part.weights
+
+
+def _unpenalised(problem: Problem) -> ModelLikelihood:
+    likelihood = problem.likelihood
+    if isinstance(likelihood, ModelLikelihood):
+        return likelihood
+    plain = ModelLikelihood(problem.graph)
+    return plain if likelihood.weights is None else plain.weighted(likelihood.weights)
+
+
+def _simulated(
+    problem: Problem, x: Vector, basis: Matrix, draws: int, rng: np.random.Generator
+) -> Variance:
+    """The mean of the observed information, which varies far less than the squared score."""
+    likelihood = problem.likelihood if latent_names(problem) else _unpenalised(problem)
+
+    def batch(size: int) -> Matrix:
+        replicates = (likelihood.with_data(replicator.data(x, rng)) for _ in range(size))
+        return sum(r.expand(x, basis).information for r in replicates) / size  # type: ignore[return-value]
+
+    sizes = [len(part) for part in np.array_split(np.arange(draws), min(draws, _BATCHES))]
+    try:
+        replicator = Replicator(problem)
+        batches = np.array([batch(size) for size in sizes])
+    except ModelError as error:
+        raise ModelError(f"The expected information has to be simulated here. {error}") from None
+    mean = np.average(batches, axis=0, weights=sizes)
+    note = (
+        f"Expected information from {draws:,} simulated data sets; the standard errors have a "
+        f"Monte Carlo error of up to {100 * _relative_error(batches, mean, basis):.2g}%."
+    )
+    return Variance(mean, (note,))
+
+
+def _relative_error(batches: Matrix, mean: Matrix, basis: Matrix) -> float:
+    """That of the worst standard error, to first order, from the spread of the batches."""
+    if not np.isfinite(mean).all():
+        return np.nan
+    pulled = basis[basis.any(axis=1)] @ np.linalg.pinv(mean)
+    variances = np.array([((pulled @ batch) * pulled).sum(axis=1) for batch in batches])
+    spread = variances.std(axis=0, ddof=1) / np.abs(variances.mean(axis=0))
+    return float(spread.max() / (2 * np.sqrt(len(batches))))

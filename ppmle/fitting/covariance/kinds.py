@@ -11,6 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance import empirical
 from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.covariance.expected import expected_information
+from ppmle.fitting.covariance.sandwich import independent
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, axes
 from ppmle.wording import listing, suggestion
@@ -31,7 +32,7 @@ _INFORMATIONS: dict[str, Callable[..., Variance]] = {
     "opg": empirical.outer_product,
 }
 KINDS: dict[str, Callable[..., Variance]] = _INFORMATIONS | {
-    "sandwich": empirical.independent,
+    "sandwich": independent,
     "cluster": empirical.clustered,
     "hac": empirical.autocorrelated,
 }

@@ -5,7 +5,11 @@ import numpy as np
 from ppmle.arrays import Mask
 from ppmle.model.graph.program import evaluate
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response import anatomy
 from ppmle.model.terms import Term
+
+# So many rows, all censored, are no accident.
+_TELLING_COUNT = 5
 
 
 def data_terms(graph: ModelGraph) -> list[Term]:
@@ -41,3 +45,20 @@ def observed_rows(graph: ModelGraph, term: Term) -> Mask:
     while rows.sum() > term.n_rows and rows.ndim:
         rows = np.asarray(rows.any(axis=-1))
     return rows if rows.sum() == term.n_rows else np.ones(term.shape, dtype=bool)
+
+
+def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
+    """Whether just the censored rows have limits, as in ``upper=np.where(died, np.inf, time)``.
+
+    That gives the right likelihood, but it does not say how other data would be censored.
+    """
+    if term.observed is None or not anatomy.is_random(term.distribution):
+        return False
+    seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
+    limits = evaluate(anatomy.censoring_limits(term.distribution), graph.space.values(graph.anchor))
+    for limit in limits:
+        if np.shape(limit) == rows.shape and rows.sum() == seen.size:
+            is_set, is_met = np.isfinite(limit[rows]), limit[rows] == seen.ravel()
+            if _TELLING_COUNT <= is_set.sum() < seen.size and is_met[is_set].all():
+                return True
+    return False

@@ -1,0 +1,211 @@
+"""Firth's penalised log-likelihood, l + ½ log det I, with I the expected information."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood import differences, protocol
+from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
+from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.model.response.quadrature import NotExact
+
+# Pivots of the information on a unit diagonal: below the first, the sum is done again in the
+# basis that it suggests; below the second, it is singular.
+_ILL_CONDITIONED, _SINGULAR = 1e-2, 3e-8
+# The step of the differences of the gradient, in standard errors.
+_STEP = 1e-4
+
+
+class _Penalty(NamedTuple):
+    value: float
+    # Its product with its transpose is the inverse of the information.
+    root: Matrix
+    moments: list[RowMoments | None]
+
+
+class FirthLikelihood(Likelihood):
+    """The rows and their scores are those of the plain likelihood; the penalty belongs to none."""
+
+    def __init__(self, plain: ModelLikelihood, free: Mask) -> None:
+        self.plain, self.size = plain, plain.size
+        self._axes = np.eye(self.size)[:, free]
+        self._terms = [exact_expectation(part) for part in plain.parts]
+        space = plain.graph.space
+        is_plain = all(p.is_plain for p in space.parameters)
+        naturals = [p.natural for p in space.parameters]
+        self._natural = None if is_plain else GraphFunction(joined(naturals), space)
+        self._has_gradient = is_plain and all(
+            isinstance(term, ByPredictors) and term.is_affine for term in self._terms
+        )
+
+    def value(self, x: Vector) -> float:
+        total = self.plain.value(x)
+        total += self.penalty(x) if total > -np.inf else 0.0
+        return -np.inf if np.isnan(total) else total
+
+    def penalty(self, x: Vector) -> float:
+        found = self._at(x)
+        return -np.inf if found is None else found.value
+
+    def score(self, x: Vector) -> Vector:
+        return self.plain.score(x) + self._slope(x, self._at(x, with_change=self._has_gradient))
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        value, score, information = self.plain.expand(x, basis)
+        here = self._at(x, with_change=self._has_gradient) if value > -np.inf else None
+        if here is None:
+            return Expansion(-np.inf, score * np.nan, information * np.nan)
+        directions = np.eye(self.size) if basis is None else basis
+        # Fixed coordinates are never moved.
+        directions = directions * self._axes.any(axis=1)[:, None]
+        slope = self._slope(x, here)
+        return Expansion(
+            value + here.value,
+            score + (slope if basis is None else slope @ basis),
+            information - self._bend(x, here, directions),
+        )
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        return self.plain.curvature(x)
+
+    def expected_information(self, x: Vector) -> Matrix:
+        """That of the free coordinates. Raises ``NotExact``."""
+        return self._information(x, self._axes, [None] * len(self._terms))
+
+    def pointwise(self, x: Vector) -> Vector:
+        return self.plain.pointwise(x)
+
+    def scores(self, x: Vector) -> Matrix:
+        return self.plain.scores(x)
+
+    @property
+    def weights(self) -> Vector | None:
+        return self.plain.weights
+
+    def weighted(self, weights: Vector | None) -> Self:
+        changed = copy.copy(self)
+        changed.plain = self.plain.weighted(weights)
+        return changed
+
+    def with_data(self, changes: Mapping[Any, Any]) -> Self:
+        changed = copy.copy(self)
+        changed.plain = self.plain.with_data(changes)
+        # An expectation over a response does not depend on that response's data.
+        if any(set(changes) - {part.term.observed} for part in self.plain.parts):
+            changed._terms = [exact_expectation(part) for part in changed.plain.parts]
+        return changed
+
+    @property
+    def derivatives(self) -> str:
+        return protocol.DIFFERENCED_GRADIENT if self._has_gradient else protocol.DIFFERENCED_VALUE
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        return self.plain.may_have_several_maxima(x, unbounded)
+
+    @property
+    def _counts(self) -> list[Vector]:
+        parts = self.plain.parts
+        return [np.ones(p.term.n_rows) if p.weights is None else p.weights for p in parts]
+
+    def _at(self, x: Vector, *, with_change: bool = False) -> _Penalty | None:
+        """None where the information is singular or cannot be computed."""
+        try:
+            with np.errstate(all="ignore"):
+                moments = [
+                    term.moments(x, with_change=with_change)
+                    if isinstance(term, ByPredictors)
+                    else None
+                    for term in self._terms
+                ]
+                root, value = self._axes, 0.0
+                for _ in range(2):
+                    change, pivot = _whitening(self._information(x, root, moments))
+                    root, value = root @ change, value - np.log(change.diagonal()).sum()
+                    if pivot > _ILL_CONDITIONED:
+                        break
+                return _Penalty(float(value) - self._log_volume(x), root, moments)
+        except (NotExact, np.linalg.LinAlgError):
+            return None
+
+    def _information(self, x: Vector, basis: Matrix, moments: list[RowMoments | None]) -> Matrix:
+        total = np.zeros((basis.shape[1],) * 2)
+        for term, known, counts in zip(self._terms, moments, self._counts, strict=True):
+            total += (
+                term.information(x, basis, counts) if known is None else known.gram(basis, counts)
+            )
+        return total
+
+    def _log_volume(self, x: Vector) -> float:
+        """What moves the determinant from the coordinates to the natural scale."""
+        if self._natural is None:
+            return 0.0
+        jacobian = self._natural.jacobian(x, self._axes)
+        return float(np.linalg.slogdet(jacobian.T @ jacobian)[1] / 2)
+
+    def _slope(self, x: Vector, here: _Penalty | None) -> Vector:
+        if here is None:
+            return np.full(self.size, np.nan)
+        if not self._has_gradient:
+            return self._axes @ differences.jacobian(self.penalty, self.value, x, self._axes)
+        pairs = zip(here.moments, self._counts, strict=True)
+        return np.sum([m.log_determinant_slope(here.root, c) for m, c in pairs if m], axis=0) / 2
+
+    def _bend(self, x: Vector, here: _Penalty, directions: Matrix) -> Matrix:
+        if not self._has_gradient:
+            return self._bend_from_values(x, here.value, directions)
+
+        def slope(point: Vector) -> Vector:
+            return self._slope(point, self._at(point, with_change=True)) @ directions
+
+        columns = np.zeros((directions.shape[1],) * 2)
+        for k, step in enumerate(self._steps(here, directions)):
+            if np.isfinite(step):
+                move = step * directions[:, k]
+                columns[k] = (slope(x + move) - slope(x - move)) / (2 * step)
+        return (columns + columns.T) / 2
+
+    def _steps(self, here: _Penalty, directions: Matrix) -> Vector:
+        """A small part of a standard error, and of each predictor where those errors are huge."""
+        lengths = np.zeros(directions.shape[1])
+        for moments, counts in zip(here.moments, self._counts, strict=True):
+            assert moments is not None
+            reach = np.abs(moments.images(directions)) / (1 + np.abs(moments.predictors))[..., None]
+            own = np.sqrt(moments.gram(directions, counts).diagonal())
+            lengths = np.maximum(lengths, np.maximum(own, reach.max(axis=(0, 1))))
+        with np.errstate(divide="ignore"):
+            return _STEP / lengths
+
+    def _bend_from_values(self, x: Vector, centre: float, directions: Matrix) -> Matrix:
+        """Plain second differences are enough, since the penalty's curvature is the small part."""
+        total = self.plain.value(x) + centre
+        steps = np.array(
+            [differences.step_along(self.value, x, d, total) / 3 for d in directions.T]
+        )
+        moves = (directions * steps).T
+
+        def bend(move: Vector) -> float:
+            return self.penalty(x + move) + self.penalty(x - move) - 2 * centre if move.any() else 0
+
+        matrix = np.diag([float(bend(move)) for move in moves])
+        moving = np.flatnonzero(moves.any(axis=1))
+        for j, k in ((j, k) for j in moving for k in moving if k < j):
+            both = bend(moves[j] + moves[k])
+            matrix[j, k] = matrix[k, j] = (both - matrix[j, j] - matrix[k, k]) / 2
+        return matrix / np.outer(steps, steps)
+
+
+def _whitening(information: Matrix) -> tuple[Matrix, float]:
+    """The triangular change of basis that makes it the identity, and its least pivot."""
+    if not information.size:
+        return information, 1.0
+    scale = np.sqrt(information.diagonal())
+    factor = np.linalg.cholesky(information / np.outer(scale, scale))
+    if not (pivot := factor.diagonal().min()) > _SINGULAR:
+        raise np.linalg.LinAlgError
+    return lapack.dtrtri(factor, lower=True)[0].T / scale[:, None], pivot

@@ -1,0 +1,91 @@
+"""What the form of a distribution shows: its simple parts, its point masses and its centres."""
+
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import AsymmetricLaplaceRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import (
+    DiracDeltaRV,
+    PartialObservedRV,
+    SymbolicRandomVariable,
+    support_point,
+)
+from pymc.distributions.mixture import _BaseMixtureRV
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.basic import TriangularRV
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
+
+
+def components(distribution: Variable) -> list[Variable]:
+    """The distributions that this one censors, mixes or masks."""
+    node = distribution.owner
+    if isinstance(node.op, CensoredRV | PartialObservedRV):
+        return node.inputs[:1]
+    return node.inputs[2:] if isinstance(node.op, _BaseMixtureRV) else []
+
+
+def leaves(distribution: Variable) -> list[Variable]:
+    parts = components(distribution)
+    return [leaf for part in parts for leaf in leaves(part)] if parts else [distribution]
+
+
+def is_random(variable: Variable) -> bool:
+    ops = (RandomVariable, SymbolicRandomVariable)
+    return variable.owner is not None and isinstance(variable.owner.op, ops)
+
+
+def arguments(distribution: Variable) -> list[Variable]:
+    """Its arguments and those of its components, without sizes and generators."""
+    node = distribution.owner
+    size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
+    if not isinstance(node.op, RandomVariable) and size is None:
+        is_sized = hasattr(node.op, "base_rv_op") or isinstance(node.op, CustomSymbolicDistRV)
+        plain = [v for v in node.inputs if not isinstance(v.type, RandomType)]
+        size = plain[0] if is_sized else None
+    found = []
+    for given in node.inputs:
+        if is_random(given):
+            found += arguments(given)
+        elif given is not size and isinstance(given.type, TensorType):
+            found.append(given)
+    return found
+
+
+def is_discrete(distribution: Variable) -> bool:
+    return not any(leaf.dtype.startswith("float") for leaf in leaves(distribution))
+
+
+def censoring_limits(distribution: Variable) -> list[Variable]:
+    own = distribution.owner.inputs[1:] if isinstance(distribution.owner.op, CensoredRV) else []
+    return [*own, *(limit for part in components(distribution) for limit in censoring_limits(part))]
+
+
+def uncensored(distribution: Variable) -> Variable:
+    while isinstance(distribution.owner.op, CensoredRV):
+        distribution = distribution.owner.inputs[0]
+    return distribution
+
+
+def atoms(distribution: Variable) -> list[Variable]:
+    """The values at which a continuous distribution may have a point mass."""
+    points = [leaf for leaf in leaves(distribution) if isinstance(leaf.owner.op, DiracDeltaRV)]
+    return [*censoring_limits(distribution), *(leaf.owner.inputs[-1] for leaf in points)]
+
+
+def centres(distribution: Variable) -> list[Variable]:
+    """A value in the bulk of each component, and at its kink if it has one."""
+    found = []
+    for leaf in leaves(distribution):
+        op = leaf.owner.op
+        if isinstance(op, AsymmetricLaplaceRV | TriangularRV):
+            kink = leaf.owner.inputs[-1 if isinstance(op, AsymmetricLaplaceRV) else -2]
+            found.append(pt.broadcast_to(kink, leaf.shape))
+        elif not is_custom(leaf):
+            found.append(support_point(leaf))
+    return found
+
+
+def is_custom(distribution: Variable) -> bool:
+    return isinstance(distribution.owner.op, CustomDistRV | CustomSymbolicDistRV)

@@ -1,0 +1,236 @@
+"""The distribution of each row of a univariate response: probabilities, expectations, quantiles."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, PoissonRV
+
+from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import Program, evaluate
+from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.missing import complete_rows
+from ppmle.model.response import anatomy, quadrature
+from ppmle.model.response.quadrature import NotExact, Summand
+from ppmle.model.space import Space
+from ppmle.model.terms import Term, as_tensors, without_randomness
+
+_HERMITE = np.polynomial.hermite_e.hermegauss(4)
+
+
+def is_univariate(term: Term) -> bool:
+    """Whether each row is one number with a distribution of its own."""
+    return (
+        term.observed is not None
+        and term.shape == term.observed_shape
+        and anatomy.is_random(term.distribution)
+    )
+
+
+class Family:
+    """The graphs of a univariate term, each built at its first use."""
+
+    def __init__(self, term: Term, space: Space) -> None:
+        assert term.distribution is not None and term.observed is not None
+        self.term, self.space = term, space
+        self.distribution, self.observed = term.distribution, term.observed
+        self.is_discrete = anatomy.is_discrete(self.distribution)
+        is_partial = isinstance(self.distribution.owner.op, PartialObservedRV)
+        self.rows = complete_rows(self.distribution) if is_partial else np.ones(term.shape, bool)
+
+    def at(self, x: Vector) -> "Law":
+        return Law(self, x)
+
+    @cached_property
+    def logp(self) -> Program:
+        """Takes a stack of responses."""
+        stack = pt.tensor(dtype=self.observed.dtype, shape=(None, *self.observed.type.shape))
+        return self._program([vectorize_graph(self.term.logp, {self.observed: stack})], stack)
+
+    @cached_property
+    def log_tails(self) -> Program | None:
+        try:
+            tails = [f(self.distribution, self.observed, False) for f in (pm.logcdf, pm.logccdf)]
+            return self._program(self._prepared(tails), self.observed)
+        except (NotImplementedError, RuntimeError, TypeError, ValueError, ModelError):
+            return None
+
+    @cached_property
+    def centres(self) -> Program:
+        return self._program(self._prepared(anatomy.centres(self.distribution)))
+
+    @cached_property
+    def atoms(self) -> Program:
+        return self._program(self._prepared(anatomy.atoms(self.distribution)))
+
+    @cached_property
+    def arguments(self) -> Program:
+        return self._program(self._prepared(anatomy.arguments(self.distribution)))
+
+    @cached_property
+    def outcomes(self) -> Matrix | None:
+        """All possible values, where they are few and the same in every row."""
+        op = self.distribution.owner.op
+        if isinstance(op, CategoricalRV):
+            [p] = evaluate(
+                self._prepared(anatomy.arguments(self.distribution)),
+                self.space.values(np.zeros(self.space.size)),
+            )
+        elif not isinstance(op, BernoulliRV):
+            return None
+        count = 2 if isinstance(op, BernoulliRV) else np.shape(p)[-1]
+        return np.repeat(np.arange(count)[:, None], self.term.n_rows, axis=1)
+
+    def _prepared(self, graphs: Sequence[Variable]) -> list[Variable]:
+        return [without_randomness(self.term.name, g) for g in stabilise(as_tensors(graphs))]
+
+    def _program(self, outputs: Sequence[Variable], *more: Variable) -> Program:
+        data = {v: value for v, value in self.space.data.items() if v not in more}
+        return Program([*self.space.inputs, *more], outputs).bind(data)
+
+
+class Law:
+    """A family at one point. Vectors run over the rows, and matrices are nodes by rows."""
+
+    def __init__(self, family: Family, x: Vector) -> None:
+        self._family, self._shape = family, family.term.shape
+        self._point = dict(zip(family.space.inputs, family.space.arguments(x), strict=True))
+        self.is_discrete = family.is_discrete
+
+    def logp(self, y: Matrix) -> Matrix:
+        with np.errstate(all="ignore"):
+            [found] = self._logp(self.typed(y).reshape(len(y), *self._shape))
+        return np.broadcast_to(found, (len(y), *self._shape)).reshape(y.shape)
+
+    def typed(self, y: Array) -> Array:
+        dtype = self._family.observed.dtype
+        return np.asarray(y, dtype=float if dtype.startswith("float") else np.int64)
+
+    def expect(self, summand: Summand, cut: Vector | None = None) -> Array:
+        """The sum over the whole distribution. The summand may jump at the cut."""
+        with np.errstate(all="ignore"):
+            if (outcomes := self._family.outcomes) is not None:
+                return summand(outcomes, np.exp(self.logp(outcomes)))
+            if self.is_discrete:
+                return quadrature.summed(self.logp, np.round(self.centre), summand)
+            cuts = self._cuts
+            if cut is not None:
+                cuts = np.sort(np.vstack([cuts, np.clip(cut, cuts[0], cuts[-1])]), axis=0)
+            return quadrature.integrated(self.logp, cuts, self.atoms, summand)
+
+    def expect_scores(self, summand: Summand) -> Array:
+        """Like ``expect``, for products of up to three derivatives of the log density.
+
+        For a normal or a Poisson row those are polynomials, which a Gauss rule sums exactly.
+        """
+        op = self._family.distribution.owner.op
+        if type(op) is NormalRV:
+            mean, sd = self._per_row(self._family.arguments)
+            nodes, weights = (part[:, None] for part in _HERMITE)
+            return summand(mean + sd * nodes, weights / weights.sum() + 0 * mean)
+        if type(op) is PoissonRV:
+            [mean] = self._per_row(self._family.arguments)
+            spread = np.sqrt(mean + 0.25)
+            high = mean + 0.5 + spread
+            share = mean / (spread + 0.5) / (2 * spread)
+            return summand(np.stack([mean**2 / high, high]), np.stack([1 - share, share]))
+        return self.expect(summand)
+
+    def log_tails(self, y: Vector) -> tuple[Vector, Vector]:
+        """The logarithms of P(Y ≤ y) and P(Y > y)."""
+        with np.errstate(all="ignore"):
+            if self._log_tails is not None:
+                tails = self._log_tails(self.typed(y).reshape(self._shape))
+                below, above = (np.broadcast_to(t, self._shape).ravel() for t in tails)
+                return below, np.where(below >= 0, np.fmax(above, -np.inf), above)
+
+            def sides(nodes: Matrix, weights: Matrix) -> Matrix:
+                return np.stack([(weights * side).sum(0) for side in (nodes <= y, nodes > y)])
+
+            below, above = np.log(self.expect(sides, y))
+            return below, above
+
+    def log_mass(self, y: Vector) -> Vector:
+        """The logarithm of P(Y = y)."""
+        is_atom: Mask = np.asarray(self.is_discrete or (self.atoms == y).any(axis=0))
+        return np.where(is_atom, self.logp(y[None])[0], -np.inf)
+
+    def quantile(self, level: Vector) -> Vector:
+        """The least value whose distribution function reaches the level, by bisection."""
+
+        def reaches(y: Vector) -> Mask:
+            return self.log_tails(y)[0] >= np.log(level)
+
+        centre = np.round(self.centre) if self.is_discrete else self.centre
+        first = 1.0 if self.is_discrete else 1e-6 * np.abs(centre) + 1e-12
+        low, high = centre - first, centre + first
+        for _ in range(30):
+            too_high, too_low = reaches(low), ~reaches(high)
+            if not (too_high | too_low).any():
+                break
+            low = np.where(too_high, centre + 8 * (low - centre), low)
+            high = np.where(too_low, centre + 8 * (high - centre), high)
+        for _ in range(64 if self.is_discrete else 44):
+            middle = np.floor((low + high) / 2) if self.is_discrete else (low + high) / 2
+            if (middle == low).all():
+                break
+            is_enough = reaches(middle)
+            low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+        for atom in self.atoms:
+            high = np.where((low < atom) & (atom <= high), atom, high)
+        return np.where(too_high | too_low, np.nan, high)
+
+    @cached_property
+    def atoms(self) -> Matrix:
+        return self._per_row(self._family.atoms)
+
+    @cached_property
+    def centre(self) -> Vector:
+        """A likely value of each row."""
+        family = self._family
+        candidates = [self._per_row(family.centres), self.atoms]
+        if any(map(anatomy.is_custom, anatomy.leaves(family.distribution))):
+            ladder = np.concatenate([[0.0], quadrature.LADDER[12:], -quadrature.LADDER[12:]])
+            seen = np.reshape(family.space.data[family.observed], (1, -1))
+            candidates += [self._per_row(family.arguments), seen, ladder[:, None] + 0 * seen]
+        stack = np.nan_to_num(np.vstack(candidates), nan=0.0, posinf=0.0, neginf=0.0)
+        return quadrature.densest(self.logp, np.round(stack) if self.is_discrete else stack)
+
+    @cached_property
+    def _cuts(self) -> Matrix:
+        """The ends of the support, and between them each centre and point mass."""
+        marks = np.vstack([self._per_row(self._family.centres), self.atoms, self.centre])
+        marks = np.where(np.isfinite(marks) & np.isfinite(self.logp(marks)), marks, self.centre)
+        if not np.isfinite(self.logp(self.centre[None])).all():
+            raise NotExact
+        lower = quadrature.support_end(self.logp, marks.min(axis=0), -1.0)
+        upper = quadrature.support_end(self.logp, marks.max(axis=0), 1.0)
+        return np.vstack([lower, np.sort(marks, axis=0), upper])
+
+    def _per_row(self, program: Program) -> Matrix:
+        """The outputs, each spread over the rows. An axis of components gives several lines."""
+        rows = self._family.rows
+        assert rows is not None
+        lines = [np.zeros((0, self._family.term.n_rows))]
+        with np.errstate(all="ignore"):
+            outputs = program(*self._point.values())
+        for output in map(np.asarray, outputs):
+            stacked = output.reshape(*output.shape[: rows.ndim], -1)
+            if all(n in (1, m) for n, m in zip(stacked.shape[-2::-1], rows.shape[::-1])):  # noqa: B905
+                lines.append(np.broadcast_to(stacked, (*rows.shape, stacked.shape[-1]))[rows].T)
+        return np.vstack(lines)
+
+    @cached_property
+    def _logp(self) -> Program:
+        return self._family.logp.bind(self._point)
+
+    @cached_property
+    def _log_tails(self) -> Program | None:
+        program = self._family.log_tails
+        return None if program is None else program.bind(self._point)

@@ -1,0 +1,128 @@
+"""Sums and integrals against a density, for all rows at once. Arrays are nodes by rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from ppmle.arrays import Array, Matrix, Vector
+
+type LogDensity = Callable[[Matrix], Matrix]
+# Given nodes and their probabilities, the sum over those nodes of what is wanted.
+type Summand = Callable[[Matrix, Matrix], Array]
+
+_CELLS = 2**17
+_MOST_COUNTS, _MOST_COUNT_CELLS = 2**21, 2**31
+_STEPS = (1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
+_REACH = 5.0
+_EXACT, _TOLERABLE, _NOTHING = 1e-10, 1e-7, 1e-40
+LADDER = 4.0 ** np.arange(-24, 25)
+
+
+class NotExact(Exception):
+    """The probabilities at the nodes do not add up to one."""
+
+
+def blocks(count: int, n_rows: int) -> Iterator[slice]:
+    size = max(_CELLS // n_rows, 1)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def summed(logp: LogDensity, centre: Vector, summand: Summand) -> Array:
+    """Walk outward over the whole numbers until all the mass is found and the tails are nothing."""
+    total, mass = _weigh(logp, summand, centre[None], 1.0)
+    near, far = 1, 4
+    while far <= _MOST_COUNTS and far * centre.size <= _MOST_COUNT_CELLS:
+        offsets, last = np.arange(near, far), np.zeros(centre.size)
+        for block in blocks(offsets.size, 2 * centre.size):
+            nodes = centre + np.concatenate([offsets[block], -offsets[block]])[:, None]
+            part, more = _weigh(logp, summand, nodes, 1.0)
+            total, last = total + part, last + more
+        mass = mass + last
+        if (np.abs(mass - 1) < _TOLERABLE).all() and (last < 1e-13).all():
+            return total
+        if not (mass < 1 + _TOLERABLE).all():
+            break
+        near, far = far, far + (far + 1) // 2
+    raise NotExact
+
+
+def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, summand: Summand) -> Array:
+    """Double-exponential rules between the sorted cuts, halving the step until the mass is one."""
+    scales = (_scale(logp, cuts[1], -1.0), _scale(logp, cuts[-2], 1.0))
+    at_atoms, atom_mass = _weigh(logp, summand, atoms, 1.0) if len(atoms) else (0.0, 0.0)
+    total: Array = np.zeros(())
+    mass = np.zeros(cuts.shape[1])
+    for step in _STEPS:
+        grid = np.arange(-_REACH, _REACH + step / 2, step)
+        fresh = grid if step == _STEPS[0] else grid[1::2]
+        for start, stop in pairwise(cuts):
+            for block in blocks(fresh.size, mass.size) if (start < stop).any() else ():
+                part, more = _weigh(logp, summand, *_piece(start, stop, scales, fresh[block, None]))
+                total, mass = total + part, mass + more
+        error = np.abs(step * mass + atom_mass - 1)
+        if (error < (_TOLERABLE if step == _STEPS[-1] else _EXACT)).all():
+            return step * total + at_atoms
+    raise NotExact
+
+
+def support_end(logp: LogDensity, inside: Vector, sense: float) -> Vector:
+    """The last float on this side that has a density, or ±inf if that is very far away."""
+    outside = inside + sense * 1e4 * _scale(logp, inside, sense) + sense * 2 * np.abs(inside)
+    is_open = np.isfinite(logp(outside[None])[0])
+    good, bad = _ranks(inside), _ranks(outside)
+    for _ in range(0 if is_open.all() else 64):
+        middle = (good >> 1) + (bad >> 1) + (good & bad & 1)
+        has_density = np.isfinite(logp(_ranks(middle).view(float)[None])[0])
+        good, bad = np.where(has_density, middle, good), np.where(has_density, bad, middle)
+    return np.where(is_open, sense * np.inf, _ranks(good).view(float))
+
+
+def densest(logp: LogDensity, candidates: Matrix) -> Vector:
+    best = np.nan_to_num(logp(candidates), nan=-np.inf, posinf=-np.inf).argmax(axis=0)
+    return candidates[best, np.arange(candidates.shape[1])]
+
+
+def _ranks(values: Array) -> Array:
+    """Integers in the order of the floats. Applied to those, it gives the floats' bits back."""
+    bits = np.ascontiguousarray(values).view(np.int64)
+    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+
+
+def _scale(logp: LogDensity, origin: Vector, sense: float) -> Vector:
+    """The distance on this side around which there is most mass."""
+    best, scale = np.full(origin.size, -np.inf), np.ones(origin.size)
+    for block in blocks(LADDER.size, origin.size):
+        distances = LADDER[block, None]
+        mass = logp(origin + sense * distances) + np.log(distances)
+        mass = np.where(np.isfinite(mass), mass, -np.inf)
+        scale = np.where(mass.max(axis=0) > best, distances[mass.argmax(axis=0), 0], scale)
+        best = np.maximum(best, mass.max(axis=0))
+    return scale
+
+
+def _piece(
+    start: Vector, stop: Vector, scales: tuple[Vector, Vector], t: Matrix
+) -> tuple[Matrix, Matrix]:
+    """Nodes and widths: tanh-sinh between two finite cuts, exp-sinh out to infinity."""
+    u, du = np.pi / 2 * np.sinh(t), np.pi / 2 * np.cosh(t)
+    gap = (stop - start) / (1 + np.exp(2 * np.abs(u)))
+    nodes = np.where(t < 0, start + gap, stop - gap)
+    widths = (stop - start) * du / (2 * np.cosh(u) ** 2)
+    for end, origin, scale in ((start, stop, -scales[0]), (stop, start, scales[1])):
+        if np.isinf(end).any():
+            nodes = np.where(np.isinf(end), origin + scale * np.exp(u), nodes)
+            widths = np.where(np.isinf(end), np.abs(scale) * np.exp(u) * du, widths)
+    # A node that rounds onto a cut might meet a point mass there, so it stays one float inside.
+    nodes = np.clip(nodes, np.nextafter(start, np.inf), np.nextafter(stop, -np.inf))
+    return nodes, np.where((start < nodes) & (nodes < stop), widths, 0.0)
+
+
+def _weigh(
+    logp: LogDensity, summand: Summand, nodes: Matrix, widths: Matrix | float
+) -> tuple[Array, Vector]:
+    weights = np.exp(logp(nodes)) * widths
+    weights = np.where(np.isfinite(weights) & np.isfinite(nodes), weights, 0.0)
+    kept = weights.max(axis=1) > _NOTHING
+    part = summand(nodes[kept], weights[kept]) if kept.any() else np.zeros(())
+    return part, weights.sum(axis=0)
