@@ -1,15 +1,17 @@
 """The table of estimates, in the manner of ``az.summary``."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals import interval_limits
 from ppmle.inference.selection import Filter, VarNames, layout_of, select
-from ppmle.inference.wald import wald_limits
 
 
 def summary(
@@ -20,16 +22,50 @@ def summary(
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     ci_kind: str = "wald",
+    round_to: int | str | None = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
-    """A row for each element: estimate, standard error, interval, and a test of zero."""
+    """A row for each element: estimate, standard error, interval, and a test of zero.
+
+    Args:
+        fit: The fit.
+        var_names: Parameters, Deterministics or labels (``"beta[age]"``), with ``~`` before one
+            to leave out; or functions, as in ``{"ratio": lambda a, b: a / b}``. By default, all
+            the parameters.
+        filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
+        coords: The coordinates to keep along some dims.
+        ci_prob: The confidence level.
+        ci_kind: ``"wald"`` or ``"profile"``, as in ``confint``.
+        round_to: A number of decimals, or of significant digits as in ``"3g"``. By default
+            nothing is rounded.
+        progressbar: Whether long profiles show their progress.
+
+    Returns:
+        The columns ``mle``, ``se``, the two limits (``wald95_lb``, ``wald95_ub``), and the Wald
+        test's ``z`` and ``p``. These two are NaN unless zero is inside the element's range.
+    """
+    rounding = _rounding(round_to)
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     value = np.concatenate([part.estimates.value for part in chosen])
     se = np.concatenate([part.estimates.se for part in chosen])
-    lower = np.concatenate([part.lower for part in chosen])
-    upper = np.concatenate([part.upper for part in chosen])
-    limits = wald_limits(value, se, lower, upper, ci_prob)
+    has_zero = np.concatenate([(part.lower < 0) & (part.upper > 0) for part in chosen])
+    limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
     with np.errstate(all="ignore"):
-        z = np.where((lower < 0) & (upper > 0) & (se > 0), value / se, np.nan)
+        z = np.where(has_zero & (se > 0), value / se, np.nan)
     name = f"{ci_kind}{100 * ci_prob:g}"
     columns = {"mle": value, "se": se, f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
-    return pd.DataFrame(columns | {"z": z, "p": 2 * ndtr(-np.abs(z))}, layout_of(chosen).labels)
+    table = pd.DataFrame(columns | {"z": z, "p": 2 * ndtr(-np.abs(z))}, layout_of(chosen).labels)
+    if isinstance(rounding, str):
+        return table.map(lambda number: float(format(number, rounding)))
+    return table if rounding is None else table.round(rounding)
+
+
+def _rounding(round_to: Any) -> int | str | None:
+    """Decimals, or a format for significant digits."""
+    if round_to in (None, "none", "None"):
+        return None
+    if isinstance(round_to, Integral):
+        return int(round_to)
+    if isinstance(round_to, str) and round_to.endswith("g") and round_to[:-1].isdigit():
+        return f".{round_to}"
+    raise ModelError(f"round_to takes a number of decimals, or digits as '3g', not {round_to!r}.")

@@ -11,6 +11,7 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
+from ppmle.optimize.conditions import Conditions
 from ppmle.optimize.search import Settings
 
 
@@ -31,6 +32,8 @@ class Problem:
     options: Mapping[str, Any] = field(default_factory=dict)
     # Lines for the printed fit, such as what was integrated out.
     notes: tuple[str, ...] = ()
+    # The restrictions that the box cannot hold. Only ``solve_restricted`` honours them.
+    conditions: Conditions = field(default_factory=Conditions.none)
 
     @property
     def n_rows(self) -> int:

@@ -1,21 +1,26 @@
-"""The parameters and Deterministics that ``var_names`` and ``coords`` pick out of a fit."""
+"""The parameters, Deterministics and functions that ``var_names`` and ``coords`` pick out."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import xarray as xr
+from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.deterministics import deterministic
+from ppmle.fitting.functions import Named, Names
+from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, estimates
 from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import Solution
 from ppmle.model.layout import Field, Layout
+from ppmle.optimize.conditions import Function
 from ppmle.wording import listing, suggestion
 
-type VarNames = str | Sequence[str] | None
+type VarNames = str | Callable[..., Any] | Mapping[str, Any] | Sequence[Any] | None
 type Filter = Literal["like", "regex"] | None
 
 
@@ -29,6 +34,8 @@ class Selected:
     lower: Vector
     upper: Vector
     is_parameter: bool
+    # The whole variable as a function of the coordinates, unless it is a parameter.
+    function: Function | None = None
 
 
 def select(
@@ -38,12 +45,26 @@ def select(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
 ) -> list[Selected]:
-    """As in ArviZ: ``~name`` leaves one out. A label such as ``beta[age]`` picks one element."""
+    """As in ArviZ: ``~name`` leaves one out. A label such as ``beta[age]`` picks one element.
+
+    A function of the parameters, or a dict from new names to such functions, adds quantities.
+    """
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    keys, functions = _split(var_names)
     chosen = []
-    for name, cells in _resolved(fit, var_names, filter_vars).items():
+    for name, cells in (_resolved(fit, keys, filter_vars) if keys or not functions else {}).items():
         whole = _whole(fit, name)
         wanted = {**(coords or {}), **_label_coords(whole.field, cells)}
         chosen.append(_narrowed(whole, wanted))
+    for name, function in functions.items():
+        if name in layout_of(chosen).slices:
+            raise ModelError(f"var_names: {name!r} names both a variable and a function.")
+        names = Names(*fit.engine("A function of the parameters"))
+        named = names.quantity(function, name, f"var_names ({name})")
+        chosen.append(_derived(fit, replace(named, field=replace(named.field, name=name))))
+    if not chosen:
+        raise ModelError("var_names leaves no variable.")
     if unknown := set(coords or {}) - {dim for part in chosen for dim in part.field.dims}:
         raise ModelError(f"coords: none of these variables has the dimension {listing(unknown)}.")
     return chosen
@@ -53,23 +74,55 @@ def layout_of(chosen: Sequence[Selected]) -> Layout:
     return Layout(tuple(part.field for part in chosen))
 
 
-def _resolved(fit: Fit, var_names: VarNames, filter_vars: Filter) -> dict[str, list[str]]:
+def as_dataset(
+    chosen: Sequence[Selected], values: Array, leading: Sequence[str] = ()
+) -> xr.Dataset:
+    """The last axis with its labels. Variables narrowed differently along a dim are padded."""
+    slices = layout_of(chosen).slices
+    parts = [Layout((p.field,)).dataset(values[..., slices[p.field.name]], leading) for p in chosen]
+    return xr.merge(parts, join="outer", compat="no_conflicts")
+
+
+def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
+    """The names asked for, and the functions with what to call each."""
+    keys: list[str] = []
+    functions: dict[str, Any] = {}
+    is_single = isinstance(var_names, str | Mapping | Variable) or not isinstance(
+        var_names, Iterable
+    )
+    for item in [] if var_names is None else [var_names] if is_single else var_names:  # type: ignore[union-attr]
+        if isinstance(item, Mapping):
+            functions |= {str(name): function for name, function in item.items()}
+        elif isinstance(key := getattr(item, "name", item), str):
+            keys.append(key)
+        elif callable(item) or isinstance(item, Variable):
+            name = getattr(item, "__name__", "")
+            is_usable = name.isidentifier() and name not in functions
+            functions[name if is_usable else f"g{len(functions) + 1}"] = item
+        else:
+            raise ModelError(f"var_names takes names and functions, not {item!r}.")
+    return keys, functions
+
+
+def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[str]]:
     """Each chosen variable, with the labels asked for, or none if all of it was."""
     parameters = fit.layout.names
     known = parameters + (list(fit.problem.graph.deterministics) if fit.problem else [])
     if filter_vars not in (None, "like", "regex"):
         raise ModelError(f"filter_vars must be None, 'like' or 'regex', not {filter_vars!r}.")
-    given = [var_names] if isinstance(var_names, str) else list(var_names or [])
-    keys = [getattr(key, "name", key) for key in given]
 
     def matches(key: str) -> list[str]:
         if filter_vars:
             pattern = re.escape(key) if filter_vars == "like" else key
-            found = [name for name in known if re.search(pattern, name)]
+            try:
+                found = [name for name in known if re.search(pattern, name)]
+            except re.error as error:
+                raise ModelError(f"var_names: {key!r} is no regular expression: {error}.") from None
         else:
             found = [key] if key in known else [n for n in known if key.startswith(f"{n}[")][-1:]
         if not found:
-            raise ModelError(f"var_names: the fit has no {key!r}. {suggestion(key, known)}")
+            hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
+            raise ModelError(f"var_names: the fit has no {key!r}. {suggestion(key, known)}{hint}")
         return found
 
     negated = [key for key in keys if key.startswith("~") and key not in known]
@@ -83,16 +136,29 @@ def _resolved(fit: Fit, var_names: VarNames, filter_vars: Filter) -> dict[str, l
 
 
 def _whole(fit: Fit, name: str) -> Selected:
-    if name in fit.layout.slices:
-        field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates
-        found = Estimates(known.value[where], known.root[where], known.is_undefined[where])
-        lower, upper = fit.limits[0][where], fit.limits[1][where]
-    else:
-        problem, solution = fit.engine(f"The Deterministic {name}")
-        field, quantity = deterministic(problem, name)
-        found = estimates(quantity, problem, solution)
-        lower, upper = (np.full(field.size, end) for end in problem.graph.range_of(name))
-    return Selected(field, np.arange(field.size), found, lower, upper, name in fit.layout.slices)
+    if name not in fit.layout.slices:
+        return _derived(fit, Names(*fit.engine(f"The Deterministic {name}")).variable(name))
+    field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates
+    found = Estimates(known.value[where], known.root[where], known.is_undefined[where])
+    lower, upper = fit.limits[0][where], fit.limits[1][where]
+    return Selected(field, np.arange(field.size), found, lower, upper, True)
+
+
+def _derived(fit: Fit, named: Named) -> Selected:
+    found = derived_estimates(named.function, *fit.engine(named.field.name))
+    everything = np.arange(named.field.size)
+    return Selected(named.field, everything, found, named.lower, named.upper, False, named.function)
+
+
+def derived_estimates(function: Function, problem: Problem, solution: Solution) -> Estimates:
+    """The delta method, with an error of exactly zero for what the constraints hold."""
+    found = estimates(function, problem, solution)
+    root = found.root
+    if problem.conditions:
+        gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
+        is_held = np.linalg.norm(root, axis=1) < 1e-8 * np.linalg.norm(gross, axis=1)
+        root = np.where(is_held[:, None], 0.0, root)
+    return Estimates(found.value, root, found.is_undefined | ~np.isfinite(root).all(axis=1))
 
 
 def _label_coords(field: Field, labels: list[str]) -> dict[str, list]:
@@ -126,4 +192,5 @@ def _narrowed(whole: Selected, coords: Mapping[str, Any]) -> Selected:
         whole.lower[kept],
         whole.upper[kept],
         whole.is_parameter,
+        whole.function,
     )

@@ -1,0 +1,130 @@
+"""Confidence intervals for parameters, Deterministics and functions of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Matrix
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.inference.profiling.heights import Target
+from ppmle.inference.profiling.limits import pieces_of, profile_limit
+from ppmle.inference.profiling.targets import handing_over, targets_of
+from ppmle.inference.remarks import warn
+from ppmle.inference.selection import Filter, Selected, VarNames, as_dataset, select
+from ppmle.inference.wald import critical_z, wald_limits
+from ppmle.progress import progress
+from ppmle.wording import listing
+
+
+def confint(
+    fit: Fit,
+    var_names: VarNames = None,
+    *,
+    ci_prob: float = 0.95,
+    ci_kind: str = "profile",
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """Confidence intervals, by default from the profile likelihood.
+
+    A profile limit can be a bound of the parameter or infinite. If the fit has another
+    covariance (``Fit.with_cov``), the profile is rescaled to agree with it at the maximum.
+
+    Args:
+        fit: The fit.
+        var_names: Parameters, Deterministics or labels (``"beta[age]"``), as in ArviZ; or
+            functions of the parameters, as in ``{"ratio": lambda a, b: a / b}``. By default,
+            all the parameters.
+        ci_prob: The confidence level.
+        ci_kind: ``"profile"``, or ``"wald"``, which is formed on the unconstrained scale.
+        filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
+        coords: The coordinates to keep along some dims.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        Each variable with a last dimension ``ci_bound``: ``lower`` and ``upper``. A limit that
+        is undefined is NaN. So is one that could not be found, with a ``FitWarning``.
+
+    Raises:
+        HigherMaximumError: A profile rose above the fit. The error carries the better fit.
+    """
+    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
+    limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
+    return (
+        as_dataset(chosen, limits.T, ["ci_bound"])
+        .assign_coords(ci_bound=["lower", "upper"])
+        .transpose(..., "ci_bound")
+        .assign_attrs(ci_prob=ci_prob, ci_kind=ci_kind, cov_kind=fit.cov_kind)
+    )
+
+
+def interval_limits(
+    fit: Fit, chosen: Sequence[Selected], ci_prob: float, ci_kind: str, *, progressbar: bool = True
+) -> Matrix:
+    """A row of lower and upper limits for each chosen element."""
+    if ci_kind == "profile":
+        return _profile_limits(fit, chosen, critical_z(ci_prob), progressbar)
+    if ci_kind != "wald":
+        raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
+    found = [(p.estimates.value, p.estimates.se, p.lower, p.upper) for p in chosen]
+    return np.concatenate([wald_limits(*columns, ci_prob) for columns in found])
+
+
+def _profile_limits(fit: Fit, chosen: Sequence[Selected], z: float, progressbar: bool) -> Matrix:
+    problem, solution = fit.engine("A profile likelihood interval")
+    targets, inflation = targets_of(fit, chosen)
+    limits = np.full((len(targets), 2), np.nan)
+    if not np.isfinite(solution.loglik):
+        warn("The likelihood rises without limit, so no profile interval exists.")
+        return limits
+    if lacking := [t.label for t, ratio in zip(targets, inflation, strict=True) if not ratio > 0]:
+        warn(
+            f"{listing(lacking)} has no {fit.cov_kind} standard error by which to rescale its "
+            'profile, so its interval is NaN. fit.with_cov("observed") gives the plain one.'
+        )
+    usable = np.flatnonzero(inflation > 0)
+    try:
+        pieces = pieces_of(problem, solution, z * inflation[usable].max(initial=1.0))
+    except SearchFailed:
+        pieces = []
+    with progress("Profiling", usable.size, show=progressbar) as advance:
+        for k in usable if pieces else ():
+            target, reach = targets[k], z * inflation[k]
+            with handing_over(fit, f"The profile of {target.label}"):
+                limits[k] = [profile_limit(pieces, target, sense, reach) for sense in (-1, 1)]
+            advance(target.label)
+    _remark(solution, [targets[k] for k in usable], limits[usable], z)
+    return limits
+
+
+def _remark(solution: Solution, targets: Sequence[Target], limits: Matrix, z: float) -> None:
+    pairs = list(zip(targets, limits, strict=True))
+    if lost := [target.label for target, ends in pairs if np.isnan(ends).any()]:
+        warn(
+            f"The search along the profile of {listing(lost)} did not converge, so a limit is NaN. "
+            "ppmle.profile shows how far it is known."
+        )
+    edged = [*solution.troubles.get(Trouble.WALL, ()), *solution.troubles.get(Trouble.STEP, ())]
+    if rough := [target.label for target in targets if target.coordinate in edged]:
+        warn(
+            f"The likelihood jumps with {listing(rough)}, so its ratio is not chi-squared: the "
+            "interval holds the values above the usual cut-off, but covers less often than ci_prob."
+        )
+    # A maximum just as high is a relabelling, which the user has already been told of.
+    rivals = [p for p in solution.peaks if 1e-5 < solution.loglik - p.loglik < z**2 / 2]
+    points = [peak.point for peak in rivals if not peak.remark]
+    if split := [t.label for t, ends in pairs if any(_is_outside(t, x, ends) for x in points)]:
+        warn(
+            f"Another maximum (see fit.maxima) is within the cut-off, so the confidence set of "
+            f"{listing(split)} is more than the interval around the estimate."
+        )
+
+
+def _is_outside(target: Target, x: np.ndarray, ends: np.ndarray) -> bool:
+    value = target.function.value(x)[0]
+    return bool(value < ends[0] or value > ends[1])

@@ -1,0 +1,1 @@
+"""Profile likelihoods: their curves, regions and intervals."""

@@ -1,0 +1,241 @@
+"""The highest likelihood at given values of some quantities, each search starting warm."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.diagnosis.exploring import HigherPoint
+from ppmle.fitting.enumeration import Choices, find_choices
+from ppmle.fitting.functions import units_of
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.restricted import diagnosed, feasible_exchange
+from ppmle.fitting.smooth import Coordinates
+from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.fitting.solve import solve
+from ppmle.fitting.starts import repaired
+from ppmle.optimize.certificate import is_maximum, noise_at
+from ppmle.optimize.conditions import Conditions, Function, Stacked
+from ppmle.optimize.reduced import Reduced, ascend
+from ppmle.optimize.search import Ascent, Settings, maximize
+
+# The gain that is left is added to the value, so its error is of the order of the cube of this.
+_SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One quantity to profile, its estimate and standard error, and the range that it keeps."""
+
+    label: str
+    function: Function
+    estimate: float
+    se: float
+    lower: float
+    upper: float
+
+    @property
+    def coordinate(self) -> int | None:
+        return int(self.function.which[0]) if isinstance(self.function, Coordinates) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Height:
+    """``loglik`` is only a lower bound unless ``is_certain``. ``slope`` is in the first target."""
+
+    values: Vector
+    point: Vector
+    loglik: float
+    slope: float = np.nan
+    is_certain: bool = True
+
+
+class Profile:
+    """Remembers where it has been. Raises ``HigherPoint`` if it gets above the solution."""
+
+    def __init__(self, problem: Problem, solution: Solution, targets: Sequence[Target]) -> None:
+        self._problem, self._solution = replace(problem, settings=_SETTINGS), solution
+        self._targets, self._unit = targets, units_of(solution)
+        self._function = Stacked([target.function for target in targets])
+        self.origin = self._origin()
+        self._visited = [self.origin]
+
+    def at(self, values: Vector, start: Height | None = None) -> Height:
+        """The maximum with the targets at these values, sought from the nearest one known."""
+        nowhere = Height(values, self.origin.point, -np.inf)
+        if (problem := self._held(values)) is None:
+            return nowhere
+        climbs = [self._climb(problem, guesses) for guesses in self._starts(values, start)]
+        if not (found := [climb for climb in climbs if climb is not None]):
+            return nowhere
+        height = self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+        if (gain := height.loglik - self._solution.loglik) > 1e-4:
+            noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
+            if gain > 20 * noise + (0 if self._solution.is_regular else 1e-3) or gain == np.inf:
+                raise HigherPoint(height.point)
+        if height.is_certain and np.isfinite(height.loglik):
+            self._visited.append(height)
+        return height
+
+    def _origin(self) -> Height:
+        """The maximum; or, if that is far out on a plateau, a point nearly as good but nearer."""
+        solution = self._solution
+        x, value = solution.point, solution.loglik
+        if (solution.limit != x)[~np.isnan(solution.limit)].any():
+            x, value = next((step for step in solution.path if step[1] > value - 1e-2), (x, value))
+        return Height(self._function.value(x), x, value)
+
+    def _held(self, values: Vector) -> Problem | None:
+        box, conditions = self._problem.box, Conditions.none()
+        for target, value in zip(self._targets, values, strict=True):
+            if (j := target.coordinate) is None:
+                held = np.array([value])
+                conditions += Conditions(target.function, held, held, (target.label,))
+            elif not box.lower[j] <= value <= box.upper[j]:
+                return None
+            elif self._problem.space.discrete[j] and value != round(value):
+                return None
+            else:
+                box = box.fixing(j, value)
+        return replace(self._problem, box=box, conditions=conditions + self._problem.conditions)
+
+    def _starts(self, values: Vector, start: Height | None) -> Iterator[list[Vector]]:
+        """Sets of guesses; one search sets out from the best of each."""
+        spread = np.nan_to_num([target.se for target in self._targets])
+        spread = np.where(spread > 0, spread, 1.0)
+        near, *others = sorted(
+            self._visited,
+            key=lambda h: (h is not start, np.linalg.norm((h.values - values) / spread)),
+        )
+        gap = values - near.values
+        guesses = self._moved(near.point, self._tangent @ gap)
+        if others and (chord := (near.values - others[0].values) / spread).any():
+            share = (gap / spread) @ chord / (chord @ chord)
+            rest = self._tangent @ (gap - share * chord * spread)
+            guesses += self._moved(near.point, share * (near.point - others[0].point) + rest)
+            guesses += self._by_powers(others[0], near, values)
+        yield [*guesses, near.point]
+        # From a plateau or a bound no slope shows that the maximum has come back inside.
+        if self._solution.troubles.keys() & {Trouble.RUNAWAY, Trouble.BOUND, Trouble.RIDGE}:
+            yield [self._solution.path[0][0]]
+
+    @cached_property
+    def _tangent(self) -> Matrix:
+        """The regression of the coordinates on the targets; along a ridge, the ridge itself."""
+        solution = self._solution
+        is_ridge = solution.flat.size and np.isnan([t.estimate for t in self._targets]).any()
+        directions = solution.flat if is_ridge else solution.observed_root
+        slopes = self._function.jacobian(solution.point, directions)
+        return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
+
+    def _moved(self, x: Vector, move: Vector) -> list[Vector]:
+        box = self._problem.box
+        if box.contains(x + 2 * move):
+            return [x + move]
+        with np.errstate(all="ignore"):
+            bent = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
+        return [np.where(np.isfinite(bent), bent, x), *[x + move] * box.contains(x + move)]
+
+    def _by_powers(self, far: Height, near: Height, values: Vector) -> list[Vector]:
+        """A long stride along a curved ridge, such as that of a product, follows a power law."""
+        with np.errstate(all="ignore"):
+            ahead, behind = np.log(values[0] / near.values[0]), np.log(near.values / far.values)[0]
+            guess = near.point * (near.point / far.point) ** (ahead / behind)
+        return [np.where(np.isfinite(guess), guess, near.point)] if abs(ahead) > 1 else []
+
+    def _climb(
+        self, problem: Problem, guesses: list[Vector]
+    ) -> tuple[Reduced | None, Ascent] | None:
+        likelihood, box = problem.likelihood, problem.box
+        points = [box.clip(guess) for guess in guesses]
+        if problem.conditions:
+            exchanges = [e for x in points if (e := feasible_exchange(problem, x, self._unit))]
+            if not exchanges and box.touching(points[-1]).any():
+                inside = feasible_exchange(problem, box.interior(points[-1]), self._unit)
+                exchanges = [inside] if inside else []
+            if not exchanges:
+                return None
+            best = max(exchanges, key=lambda exchange: likelihood.value(exchange.anchor))
+            return ascend(likelihood, best, _SETTINGS)
+        values = [likelihood.value(x) for x in points]
+        x = points[np.argmax(values)] if max(values) > -np.inf else _repaired(problem, points[-1])
+        return None if x is None else (None, maximize(likelihood, x, box, _SETTINGS))
+
+    def _settled(
+        self, problem: Problem, values: Vector, view: Reduced | None, ascent: Ascent
+    ) -> Height:
+        """The end of a search if it is plainly a maximum, and otherwise its full diagnosis."""
+        x = ascent.point if view is None else view.lifted_or_anchor(ascent.point)
+        if not self._is_rough and self._is_top(problem, view, ascent):
+            assert ascent.frame is not None
+            gain = ascent.frame.decrement**2 / 2
+            return Height(values, x, ascent.value + gain, self._slope(view, ascent))
+        thorough = replace(problem, settings=Settings(tolerance=1e-6))
+        try:
+            with np.errstate(all="ignore"):
+                if view is None:
+                    solution = solve(thorough, x, starts=1)
+                else:
+                    solution = diagnosed(thorough, view, ascent, starts=1)
+        except (SearchFailed, ModelError):
+            return Height(values, x, ascent.value, is_certain=False)
+        return Height(values, solution.point, max(solution.loglik, ascent.value))
+
+    def _is_top(self, problem: Problem, view: Reduced | None, ascent: Ascent) -> bool:
+        box = problem.box if view is None else view.exchange.box
+        if is_maximum(view or problem.likelihood, ascent, box, _SETTINGS.tolerance):
+            return True
+        # The directions in which the fit itself was level may well stay so.
+        frame, count = ascent.frame, self._solution.flat.shape[1]
+        if frame is None or not count or frame.weak.shape[1] > count or frame.decrement > 2e-3:
+            return False
+        moving = frame.weak.any(axis=1)
+        reach = np.maximum(np.abs(ascent.point), self._unit)[moving, None]
+        lines = frame.weak[moving] / np.abs(frame.weak[moving] / reach).max(axis=0, initial=0)
+        return bool((np.abs(ascent.expansion.score[moving] @ lines) < 1e-4).all())
+
+    def _slope(self, view: Reduced | None, ascent: Ascent) -> float:
+        """By the envelope theorem, the score in the coordinate that holds the first target."""
+        assert ascent.frame is not None
+        if not self._targets:
+            return np.nan
+        if (j := self._targets[0].coordinate) is None:
+            assert view is not None
+            j = view.exchange.pivots[0]
+        (_, score, information), frame = ascent.expansion, ascent.frame
+        moving = frame.root.any(axis=1)
+        return float(score[j] - information[j, moving] @ (frame.root @ frame.score)[moving])
+
+    @cached_property
+    def _is_rough(self) -> bool:
+        is_edged = self._solution.troubles.keys() & {Trouble.WALL, Trouble.KINK}
+        return bool(is_edged or choices_of(self._problem, self._solution))
+
+
+def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
+    """The coordinates that are found by trying every step."""
+    space = problem.space
+    owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
+    return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
+
+
+def _repaired(problem: Problem, x: Vector) -> Vector | None:
+    """Where a value puts the data outside their support, other parameters may make up for it."""
+    likelihood, edges = problem.likelihood, problem.likelihood.edges
+    if edges is not None and edges.walls is not None:
+        blocked = np.nan_to_num(edges.walls.jacobian(x))[~(edges.walls.value(x) > 0)]
+        if blocked.any() and not blocked[:, problem.box.free].any():
+            return None
+    if (x == problem.space.box[0])[~problem.box.free].any():
+        return None
+
+    def n_impossible(point: Vector) -> int:
+        with suppress(ModelError):
+            return int((~np.isfinite(likelihood.pointwise(point))).sum())
+        return 1
+
+    return repaired(likelihood, x, problem.box, np.zeros(x.size, dtype=bool), n_impossible)

@@ -1,0 +1,259 @@
+"""One limit of a profile likelihood interval, by finding where the signed root reaches z."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from ppmle.arrays import EPSILON, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.enumeration import Range
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.restrictions import solve_restricted
+from ppmle.fitting.solution import Solution, Trouble
+from ppmle.inference.profiling.heights import Height, Profile, Target, choices_of
+from ppmle.optimize.box import Box
+from ppmle.optimize.conditions import independent_rows
+from ppmle.optimize.search import Settings, maximize
+
+_MOST_VISITS = 150
+# How many times its first step a search goes along a level profile before it calls it endless.
+_HORIZON = 1e7
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A part of the parameter space with no step in it, and the maximum there.
+
+    ``plateaus`` has the range over which each stepped coordinate changes nothing.
+    """
+
+    problem: Problem
+    solution: Solution
+    plateaus: dict[int, Range]
+
+
+def profile_limit(pieces: list[Piece], target: Target, sense: int, z: float) -> float:
+    """The furthest value, down (-1) or up (1), within z²/2 of the top; NaN if a search failed.
+
+    Raises ``HigherPoint`` if the profile rises above the maximum.
+    """
+    top = max(piece.solution.loglik for piece in pieces)
+    found = []
+    for piece in pieces:
+        if (left := z**2 - 2 * (top - piece.solution.loglik)) > 0:
+            own = target if len(pieces) == 1 else replace(target, estimate=np.nan)
+            found += [_Walk(piece, own, sense, np.sqrt(left)).limit()]
+            found += [target.function.value(x)[0] for x in _plateau_ends(piece)]
+    return sense * float(np.max(sense * np.array(found)))
+
+
+def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Piece]:
+    """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
+    if Trouble.STEP not in solution.troubles:
+        return [Piece(problem, solution, {})]
+    choices = {j: found for j, found in choices_of(problem, solution).items() if found.jumps}
+    which, box = np.array(list(choices)), problem.box
+    level = np.array([found.is_level for found in choices.values()])
+    pieces, floor = [], solution.loglik - z**2 / 2
+    for ranges in product(*(found.ranges for found in choices.values())):
+        low, high = np.array(ranges).T
+        margin = np.where(level, 0.5, 1e-9) * (high - low)
+        inner = low + margin
+        cell = replace(
+            problem, box=box.narrowed(which, inner, np.where(level, inner, high - margin))
+        )
+        start = solution.point.copy()
+        start[which] = (low + high) / 2
+        if (best := _cell_maximum(cell, start, floor)) is not None:
+            plateaus = {
+                j: (
+                    box.lower[j] if ends is found.ranges[0] else ends[0],
+                    box.upper[j] if ends is found.ranges[-1] else ends[1],
+                )
+                for (j, found), ends in zip(choices.items(), ranges, strict=True)
+                if found.is_level and ends[0] < ends[1]
+            }
+            pieces.append(Piece(cell, best, plateaus))
+    return pieces
+
+
+def _cell_maximum(cell: Problem, start: Vector, floor: float) -> Solution | None:
+    likelihood = cell.likelihood
+    if not np.isfinite(likelihood.value(start)):
+        return None
+    # Leaving out the conditions can only raise the maximum, so this screen loses nothing.
+    if maximize(likelihood, start, cell.box, Settings(tolerance=1e-3)).value < floor - 1e-3:
+        return None
+    try:
+        best = solve_restricted(cell, start, starts=1)
+    except ModelError:  # The constraints exclude this step.
+        return None
+    return best if best.loglik > floor else None
+
+
+def _plateau_ends(piece: Piece) -> list[Vector]:
+    x = piece.solution.point
+    return [
+        np.where(np.arange(x.size) == j, end, x)
+        for j, ends in piece.plateaus.items()
+        for end in ends
+    ]
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """``root`` is the unsigned root of the deviance, and ``rate`` its derivative."""
+
+    value: float
+    root: float
+    rate: float
+    height: Height
+
+
+class _Walk:
+    """Newton's method on the root, which is nearly linear, inside a bracket once there is one."""
+
+    def __init__(self, piece: Piece, target: Target, sense: int, z: float) -> None:
+        self._problem, self._solution = piece.problem, piece.solution
+        self._target, self._sense, self._z = target, sense, z
+        self._profile = Profile(piece.problem, piece.solution, [target])
+        lower, upper = target.lower, target.upper
+        if (j := target.coordinate) is not None:
+            lower, upper = piece.problem.box.lower[j], piece.problem.box.upper[j]
+        self._range = Box(np.array([lower]), np.array([upper]))
+        self._end = float(upper if sense > 0 else lower)
+        self._start = float(self._profile.origin.values[0])
+        self._scale = self._first_scale()
+
+    def limit(self) -> float:
+        if self._end in (self._target.estimate, self._start):
+            return self._end
+        if self._scale == 0 or np.isnan(self._start):
+            return self._start
+        with np.errstate(all="ignore"):
+            return self._walk()
+
+    def _walk(self) -> float:
+        inner = before = last = self._recorded(self._profile.origin)
+        outer: _Visit | None = None
+        trial = self._shifted(self._start, self._sense * self._z * self._scale)
+        for count in range(_MOST_VISITS):
+            visit = self._visit(trial)
+            miss = abs(visit.root - self._z)
+            if miss < (2e-4 if np.isfinite(visit.rate) else 1e-6):
+                closer = self._newton(visit) if np.isfinite(visit.rate) else trial
+                return closer if visit.height.is_certain else np.nan
+            if visit.root > self._z:
+                outer = visit
+            else:
+                before, inner = inner, visit
+            if outer is not None and self._has_closed(inner, outer):
+                # A jump is a wall, unless the search from afar merely lost its way.
+                outer = self._visit(outer.value, inner.height)
+                if outer.root > self._z:
+                    return (
+                        _roundest(inner.value, outer.value) if outer.height.is_certain else np.nan
+                    )
+                inner, outer = outer, None
+            if inner.value == self._end or (outer is None and self._has_levelled(before, inner)):
+                return self._end
+            if outer is None:
+                trial = self._outward(before, inner)
+            else:
+                is_gaining = miss < abs(last.root - self._z) / 2
+                trial = self._between(inner, outer, visit if is_gaining else None, count)
+            last = visit
+        return np.nan
+
+    def _first_scale(self) -> float:
+        """The standard error, or some guess at it; 0 if the target cannot move at all."""
+        target, solution = self._target, self._solution
+        if self._is_constant():
+            return 0.0
+        if 0 < target.se < np.inf:
+            return target.se
+        spread = np.linalg.norm(target.function.jacobian(solution.point, solution.observed_root))
+        travelled = abs(target.function.value(solution.path[0][0])[0] - self._start)
+        guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
+        return next(float(guess) for guess in guesses if 1e-12 * abs(self._start) < guess < np.inf)
+
+    def _is_constant(self) -> bool:
+        """Whether what is fixed, with the equalities, leaves the target no way to move."""
+        problem, function = self._problem, self._target.function
+        equalities, box = problem.conditions.keeping(problem.conditions.is_equality), problem.box
+        x = self._profile.origin.point
+        for point in (x, box.interior(x, 0.1), box.clip(self._solution.path[0][0])):
+            slopes = np.vstack([equalities.slopes(point), np.nan_to_num(function.jacobian(point))])
+            if independent_rows(slopes[:, box.free])[-1]:
+                return False
+        # At a stationary point of the target, such as b² at 0, only its values tell.
+        nearby = box.constrain(box.unconstrain(box.interior(x)) + 0.1)
+        return bool(equalities) or function.value(nearby)[0] == self._start
+
+    def _visit(self, value: float, start: Height | None = None) -> _Visit:
+        return self._recorded(self._profile.at(np.array([value]), start))
+
+    def _recorded(self, height: Height) -> _Visit:
+        root = float(np.sqrt(2 * max(self._solution.loglik - height.loglik, 0.0)))
+        rate = -height.slope / root if root > 1e-2 else np.nan
+        return _Visit(height.values[0], root, rate if rate * self._sense > 0 else np.nan, height)
+
+    def _shifted(self, value: float, change: float) -> float:
+        """A step on the log or logit scale, on which a profile is usually straighter."""
+        ruler, at = self._range, np.array([value])
+        slope = ruler.slopes(at)[0][0]
+        if not abs(change) < 2 * slope:
+            return float(ruler.clip(at + change)[0])
+        return float(ruler.constrain(ruler.unconstrain(at) + change / slope)[0])
+
+    def _newton(self, visit: _Visit) -> float:
+        return self._shifted(visit.value, (self._z - visit.root) / visit.rate)
+
+    def _outward(self, before: _Visit, inner: _Visit) -> float:
+        distance = abs(inner.value - self._start)
+        if np.isfinite(inner.rate):
+            wanted = (self._z - inner.root) / abs(inner.rate)
+        elif inner.root > before.root:
+            chord = abs(inner.value - before.value) / (inner.root - before.root)
+            wanted = 1.1 * (self._z - inner.root) * chord
+        else:
+            wanted = np.inf
+        change = min(wanted, 9 * distance)
+        if change >= abs(self._end - inner.value):
+            return self._end
+        return self._shifted(inner.value, self._sense * change)
+
+    def _between(self, inner: _Visit, outer: _Visit, best: _Visit | None, count: int) -> float:
+        gap = outer.value - inner.value
+        if best is not None and 0 < (self._newton(best) - inner.value) / gap < 1:
+            return self._newton(best)
+        if outer.root == np.inf:
+            is_at_once = inner.value == self._start
+            share = 0.9 if outer.value == self._end else 0.01 if is_at_once else 0.5
+        elif best is not None or count % 2 == 0:
+            share = (self._z - inner.root) / (outer.root - inner.root)
+        else:
+            share = 0.5
+        return inner.value + share * gap
+
+    def _has_closed(self, inner: _Visit, outer: _Visit) -> bool:
+        relative = 1e-8 * abs(outer.value - self._start) + 8 * EPSILON * abs(outer.value)
+        return abs(outer.value - inner.value) <= relative + 1e-13 * self._scale
+
+    def _has_levelled(self, before: _Visit, inner: _Visit) -> bool:
+        """Whether a long stride toward infinity cost next to nothing."""
+        near, far = (abs(visit.value - self._start) for visit in (before, inner))
+        if np.isfinite(self._end) or far < 5 * near or near == 0:
+            return False
+        cost = (inner.root**2 - before.root**2) / 2
+        if far > _HORIZON * max(self._scale, abs(self._start)):
+            return cost < 1e-3
+        return inner.root > 0.2 and abs(cost) < 1e-5
+
+
+def _roundest(first: float, second: float) -> float:
+    """The number with the fewest digits in a bracket that cannot be narrowed."""
+    low, high = sorted((first, second))
+    candidates = [0.0, *(float(f"{(low + high) / 2:.{digits}e}") for digits in range(17))]
+    return next((value for value in candidates if low <= value <= high), first)
