@@ -95,12 +95,11 @@ class Profile:
             if (j := target.coordinate) is None:
                 held = np.array([value])
                 conditions += Conditions(target.function, held, held, (target.label,))
-            elif not box.lower[j] <= value <= box.upper[j]:
+                continue
+            is_fraction = self._problem.space.discrete[j] and value != round(value)
+            if is_fraction or not box.lower[j] <= value <= box.upper[j]:
                 return None
-            elif self._problem.space.discrete[j] and value != round(value):
-                return None
-            else:
-                box = box.fixing(j, value)
+            box = box.fixing(j, value)
         return replace(self._problem, box=box, conditions=conditions + self._problem.conditions)
 
     def _starts(self, values: Vector, start: Height | None) -> Iterator[list[Vector]]:
