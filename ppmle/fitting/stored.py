@@ -1,0 +1,38 @@
+"""What a saved fit holds in place of its model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ppmle.arrays import Vector
+from ppmle.fitting.quantities import Estimates
+from ppmle.fitting.solution import Solution
+from ppmle.model.layout import Field
+from ppmle.optimize.search import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A Deterministic's estimates, and the range of each of its elements."""
+
+    field: Field
+    estimates: Estimates
+    lower: Vector
+    upper: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """Enough to tabulate Deterministics, to recognise the model, and to take up where it was."""
+
+    deterministics: Mapping[str, Derived]
+    # The arguments of ``pose``, and the names of those that are functions and so were left out.
+    options: Mapping[str, Any]
+    omitted: tuple[str, ...]
+    settings: Settings
+    solution: Solution
+    box: tuple[Vector, Vector]
+    # Summaries of each named array of data, and the log-likelihood at some points.
+    observed: Mapping[str, Vector]
+    constant: Mapping[str, Vector]
+    probes: tuple[tuple[Vector, float], ...]
