@@ -1,0 +1,163 @@
+"""Tables for papers and spreadsheets."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from ppmle.display import markup, tables
+from ppmle.display.files import destination, write_atomically
+from ppmle.display.summary import summary
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.inference.selection import Filter, VarNames
+from ppmle.posterior.result import Comparison, Comparisons
+
+type Format = Literal["markdown", "latex", "csv"]
+
+_FORMATS = {".md": "markdown", ".markdown": "markdown", ".tex": "latex", ".csv": "csv"}
+
+
+def export_table(
+    source: Fit | Mapping[Any, Fit] | Comparison | Comparisons | pd.DataFrame,
+    path: str | PathLike[str] | None = None,
+    *,
+    format: Format | None = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "wald",
+) -> str:
+    """A table as Markdown, LaTeX or CSV.
+
+    Markdown and LaTeX round each estimate by its standard error, and note any status other
+    than ``converged``. CSV keeps every digit. Labels stay text in all three.
+
+    Args:
+        source: A fit; a dict from names to fits, to set them side by side; the result of
+            ``compare_posterior``; or any DataFrame, such as that of ``compare_models``.
+        path: A file to write as well.
+        format: ``"markdown"``, ``"latex"`` or ``"csv"``. By default, what the path's suffix
+            says (``.md``, ``.tex``, ``.csv``), or Markdown if there is no path.
+        var_names: The variables of fits to show, as in ``summary``. Of several fits, each
+            shows those that it has.
+        filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
+        coords: The coordinates to keep.
+        ci_prob: The level of a single fit's intervals.
+        ci_kind: ``"wald"`` or ``"profile"``, for a single fit's intervals.
+
+    Returns:
+        The text of the table.
+    """
+    target = None if path is None else destination(path)
+    chosen = _format(format, target)
+    selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
+    if isinstance(source, Fit):
+        frame, table = _of_fit(source, selection, ci_prob, ci_kind)
+    elif isinstance(source, Comparison | Comparisons | pd.DataFrame):
+        if var_names is not None or coords is not None:
+            raise ModelError("var_names and coords choose among a fit's rows, not a table's.")
+        frame, table = _of_table(source)
+    else:
+        frame, table = _of_fits(_named_fits(source), selection)
+    if chosen == "csv":
+        header, rows = tables.flattened(frame)
+        text = markup.as_csv([header, *rows])
+    else:
+        text = markup.as_latex(table) if chosen == "latex" else markup.as_markdown(table)
+    if target:
+        write_atomically(target, text)
+    return text
+
+
+def _format(format: str | None, target: Path | None) -> str:
+    if format is None and target and target.suffix.lower() not in _FORMATS:
+        raise ModelError(f"{target.name} does not end in .md, .tex or .csv: give format=.")
+    chosen = format or (_FORMATS[target.suffix.lower()] if target else "markdown")
+    if chosen not in _FORMATS.values():
+        raise ModelError(f"format must be 'markdown', 'latex' or 'csv', not {format!r}.")
+    return chosen
+
+
+def _of_fit(
+    fit: Fit, selection: dict[str, Any], ci_prob: float, ci_kind: str
+) -> tuple[pd.DataFrame, tables.Table]:
+    frame = summary(fit, **selection, ci_prob=ci_prob, ci_kind=ci_kind)
+    table = tables.estimates_table(frame, ci_prob, ci_kind)
+    robust = [] if fit.cov_kind == "observed" else [f"Covariance: {fit.cov_kind}."]
+    return frame.rename_axis("parameter"), replace(table, notes=tables.caveats(fit) + robust)
+
+
+def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, tables.Table]:
+    if isinstance(source, pd.DataFrame):
+        return source, tables.frame_table(source)
+    notes = [*source.warnings, *tables.caveats(source.fit)]
+    if isinstance(source, Comparisons):
+        return source.table, replace(tables.several_table(source), notes=notes)
+    table = tables.comparison_table(source, source.table)
+    return source.table.rename_axis("parameter"), replace(table, notes=notes)
+
+
+def _named_fits(source: Any) -> dict[str, Fit]:
+    if not (isinstance(source, Mapping) and source):
+        raise ModelError(
+            "export_table takes a fit, a dict from names to fits, a comparison or a DataFrame, "
+            f"not {type(source).__name__ if source else repr(source)}."
+        )
+    for name, fit in source.items():
+        if not isinstance(fit, Fit):
+            raise ModelError(f"{name!r} is a {type(fit).__name__}, not a fit.")
+    return {str(name): fit for name, fit in source.items()}
+
+
+def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFrame, tables.Table]:
+    summaries = _summaries(fits, **selection)
+    columns = {}
+    for name, frame in summaries.items():
+        keys, facts = tables.numbered(frame.index), tables.statistics(fits[name])
+        estimates = dict(zip(keys, frame["mle"], strict=True))
+        columns[f"{name} mle"] = estimates | {(fact, -1): value for fact, value in facts.items()}
+        columns[f"{name} se"] = dict(zip(keys, frame["se"], strict=True))
+    found = dict.fromkeys(key for column in columns.values() for key in column)
+    keys = sorted(found, key=lambda key: key[1] < 0)
+    cells = [[column.get(key) for column in columns.values()] for key in keys]
+    index = pd.Index([label for label, _ in keys], name="parameter")
+    return pd.DataFrame(cells, index, list(columns), object), tables.side_by_side(fits, summaries)
+
+
+def _summaries(
+    fits: dict[str, Fit], var_names: VarNames, filter_vars: Filter, coords: Mapping[str, Any] | None
+) -> dict[str, pd.DataFrame]:
+    """Each fit's share of the selection. A name or a dim is an error only if no fit has it."""
+    keys = [var_names] if isinstance(var_names, str) else list(var_names or [])
+    asked: list[tuple[str, Any]] = [("var_names", key) for key in keys]
+    asked += [("coords", {dim: values}) for dim, values in (coords or {}).items()]
+    usable: dict[str, list[tuple[str, Any]]] = {name: [] for name in fits}
+    for argument, value in asked:
+        errors = []
+        for name, fit in fits.items():
+            try:
+                summary(fit, filter_vars=filter_vars, **{argument: value})
+                usable[name].append((argument, value))
+            except ModelError as error:
+                errors.append(error)
+        if len(errors) == len(fits):
+            raise errors[0]
+
+    def rows(fit: Fit, own: list[tuple[str, Any]]) -> pd.DataFrame:
+        names = [value for argument, value in own if argument == "var_names"]
+        if _includes(keys) and not _includes(names):
+            return summary(fit).iloc[:0]
+        dims = {d: v for argument, value in own if argument == "coords" for d, v in value.items()}
+        return summary(fit, names or None, filter_vars=filter_vars, coords=dims or None)
+
+    return {name: rows(fit, usable[name]) for name, fit in fits.items()}
+
+
+def _includes(keys: list[Any]) -> bool:
+    """Whether the keys name something to keep, and not only things to leave out."""
+    return any(not str(key).startswith("~") for key in keys)

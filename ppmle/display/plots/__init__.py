@@ -1,0 +1,1 @@
+"""Plots in the manner of ArviZ. Matplotlib is imported only when one is drawn."""

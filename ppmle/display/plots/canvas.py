@@ -1,0 +1,179 @@
+"""What all plots share: colours, literal text, grids of panels and ArviZ's ``PlotCollection``."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import ceil
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ppmle.display.markup import one_line
+from ppmle.errors import ModelError
+from ppmle.model.layout import Layout
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+type FigureKwargs = Mapping[str, Any] | None
+
+# The style gives the colours: the posterior keeps the first, as in ArviZ. Lines and markers
+# differ too, so that nothing rests on colour alone.
+LIKELIHOOD = "C1"
+GUIDE = "0.55"
+PANEL_INCHES = (3.3, 2.5)
+# Matplotlib would read a user's $ and \ as mathematics.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class Panel(NamedTuple):
+    """One pair of axes: how to draw it, and what it shows in words."""
+
+    draw: Callable[["Axes"], None]
+    description: str
+
+
+def posterior_colour(k: int) -> str:
+    return f"C{k + (k > 0)}"
+
+
+def posterior_marker(k: int) -> str:
+    return "sD^vPX"[k % 6]
+
+
+def ink() -> str:
+    """The style's colour for text, which may be light on a dark ground."""
+    from matplotlib import rcParams
+
+    return rcParams["text.color"]
+
+
+def text_scale() -> float:
+    """How much larger the style's lettering is than Matplotlib's own. Figures grow with it."""
+    from matplotlib import rcParams
+    from matplotlib.font_manager import FontProperties
+
+    return FontProperties(size=rcParams["xtick.labelsize"]).get_size_in_points() / 10
+
+
+def wrapped(label: str, width: int = 30, lines: int = 3) -> str:
+    """A label in a few lines. One that is longer still loses its middle, since ends differ."""
+    text, room = one_line(label), width * lines
+    parts = textwrap.wrap(text, width) if len(text) <= room else None
+    if parts is None or len(parts) > lines:
+        text = text if len(text) <= room else f"{text[: room // 2]}…{text[1 - room // 2 :]}"
+        parts = [text[start : start + width] for start in range(0, len(text), width)]
+    return "\n".join(parts)
+
+
+def name_panel(ax: "Axes", label: str) -> None:
+    ax.set_title(wrapped(label), size=11 * text_scale(), **LITERAL)
+
+
+def name_axes(ax: "Axes", x: str = "", y: str = "") -> None:
+    ax.set_xlabel(wrapped(x, 36), **LITERAL)
+    ax.set_ylabel(wrapped(y, 28), **LITERAL)
+
+
+def remark(ax: "Axes", text: str) -> None:
+    """Say in the middle of a panel why it has no curve."""
+    words = textwrap.fill(text, 32)
+    ax.text(0.5, 0.5, words, ha="center", va="center", transform=ax.transAxes, **LITERAL)
+
+
+def tidy(ax: "Axes", ticks: int = 5) -> None:
+    """Few ticks, and whole numbers on them wherever these are short enough to fit."""
+    from matplotlib.ticker import AutoLocator, ScalarFormatter
+
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        locator, formatter = axis.get_major_locator(), axis.get_major_formatter()
+        if isinstance(locator, AutoLocator) and isinstance(formatter, ScalarFormatter):
+            low, high = axis.get_view_interval()
+            is_crowded = axis is ax.xaxis and not 0.02 < abs(high - low) < 2e4
+            locator.set_params(nbins=ticks - is_crowded)
+            formatter.set_powerlimits((-4, 6))
+
+
+def legend_entries(axes: Iterable["Axes"]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for ax in axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            found.setdefault(label, handle)
+    return found
+
+
+def add_legend(
+    figure: "Figure", entries: Mapping[str, Any], loc: str = "outside lower center"
+) -> None:
+    if not entries:
+        return
+    labels = [wrapped(label, 36, 2) for label in entries]
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    most = max(1, int(figure.get_figwidth() / (text_scale() * (0.55 + 0.068 * longest))))
+    columns = ceil(len(labels) / ceil(len(labels) / most))
+    options: dict[str, Any] = {"loc": loc, "fontsize": 9.5 * text_scale(), "columnspacing": 1.2}
+    legend = figure.legend(entries.values(), labels, ncols=columns, frameon=False, **options)
+    for text in legend.get_texts():
+        text.set(**LITERAL)
+
+
+def new_figure(inches: Sequence[float], figure_kwargs: FigureKwargs) -> "Figure":
+    """A figure that pyplot manages, so that a notebook or ``show`` displays it."""
+    from matplotlib import pyplot
+
+    defaults = {"figsize": text_scale() * np.array(inches), "layout": "constrained"}
+    return pyplot.figure(**{**defaults, **(figure_kwargs or {})})
+
+
+def check_count(count: int) -> None:
+    """Refuse more panels than ArviZ would draw, before the work of filling them."""
+    from arviz_base import rcParams
+
+    most = rcParams["plot.max_subplots"]
+    if not count:
+        raise ModelError("var_names and coords leave nothing to plot.")
+    if most is not None and count > most:
+        raise ModelError(
+            f"This would draw {count:,} panels, and ArviZ's rcParams['plot.max_subplots'] is "
+            f"{most}. Choose fewer with var_names= or coords=, or raise that limit."
+        )
+
+
+def grid(
+    panels: Sequence[Panel],
+    columns: int,
+    figure_kwargs: FigureKwargs,
+    inches: Sequence[float] = PANEL_INCHES,
+) -> "Figure":
+    if not isinstance(columns, int | np.integer) or columns < 1:
+        raise ModelError(f"col_wrap must be a whole number of at least 1, not {columns!r}.")
+    rows = ceil(len(panels) / columns)
+    columns = ceil(len(panels) / rows)
+    alone = 1.4 if len(panels) == 1 else 1.0
+    size = (alone * columns * inches[0], alone * rows * inches[1] + 0.4)
+    figure = new_figure(size, figure_kwargs)
+    cells = figure.add_gridspec(rows, columns)
+    for k, panel in enumerate(panels):
+        ax = figure.add_subplot(cells[k])
+        panel.draw(ax)
+        tidy(ax)
+    add_legend(figure, legend_entries(figure.axes))
+    return figure
+
+
+def collection(
+    figure: "Figure", data: xr.Dataset, layout: Layout | None = None
+) -> "PlotCollection":
+    """The figure as ArviZ returns one. With a layout, its axes go by variable and coords."""
+    from arviz_plots import PlotCollection
+
+    axes = np.array(figure.axes, dtype=object)
+    viz = xr.DataTree(xr.Dataset({"figure": np.array(figure, dtype=object)}))
+    if layout is None:
+        viz["plot"] = xr.DataArray(axes, {"panel": np.arange(axes.size)}, "panel")
+    else:
+        viz["plot"] = xr.DataTree(layout.dataset(axes))
+    return PlotCollection(data, viz, backend="matplotlib")

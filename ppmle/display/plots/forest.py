@@ -1,0 +1,219 @@
+"""Estimates and intervals, a row for each element, from the likelihood and the posterior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Indices, Matrix
+from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, LITERAL, FigureKwargs
+from ppmle.display.sources import Element, Sides, Source, elements_of, sides_of
+from ppmle.display.summary import summary
+from ppmle.display.tables import kind_name, percent
+from ppmle.errors import ModelError
+from ppmle.inference.selection import Filter, VarNames, select
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_ROWS = 200
+# Rows share an axis while the smallest spans at least this share of the largest.
+_SMALLEST_SHARE = 1 / 25
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Each series has a row of estimate, lower and upper limit for each label.
+
+    The first series is the likelihood's. Each block lists the rows that share an axis.
+    """
+
+    labels: Sequence[str]
+    series: Mapping[str, Matrix]
+    blocks: Sequence[Indices]
+    axis_name: str = ""
+    reference: float = 0.0
+
+    @property
+    def names(self) -> list[str]:
+        return [canvas.wrapped(label, 30, 2) for label in self.labels]
+
+    @property
+    def inches(self) -> tuple[float, float]:
+        lines = [name.splitlines() or [""] for name in self.names]
+        row = max(0.06 + 0.17 * max(map(len, lines)), 0.11 + 0.11 * len(self.series))
+        width = 4.2 + 0.08 * max(len(line) for name in lines for line in name)
+        return width, row * len(lines) + 0.45 * len(self.blocks) + 0.2 * len(self.series) + 0.3
+
+    def draw(self, figure: "Figure") -> None:
+        heights, names = [len(block) + 0.2 for block in self.blocks], self.names
+        axes = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        for ax, block in zip(axes, self.blocks, strict=True):
+            series = {name: rows[block] for name, rows in self.series.items()}
+            draw_rows(ax, [names[k] for k in block], series, self.reference)
+            canvas.tidy(ax, 6)
+        axes[-1].set_xlabel(self.axis_name)
+        canvas.add_legend(figure, canvas.legend_entries(axes))
+
+
+def plot_forest(
+    fit: Source,
+    idata: Any = None,
+    *,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+    scale: Literal["grouped", "shared", "se"] = "grouped",
+    figure_kwargs: FigureKwargs = None,
+) -> "PlotCollection":
+    """Plot each estimate with its interval, beside the posterior's if there is one.
+
+    An arrow marks an estimate or a limit at infinity.
+
+    Args:
+        fit: A fit, or the result of ``compare_posterior``.
+        idata: A posterior, a dict of them, or a comparison that is already made.
+        var_names: The parameters, Deterministics or labels to show. By default, all parameters.
+        filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
+        coords: The coordinates to keep.
+        ci_prob: The level of all intervals: 0.95, or that of the comparison.
+        ci_kind: ``"wald"`` or ``"profile"``. By default that of the comparison, or else Wald.
+        scale: ``"grouped"`` gives rows of very different size their own axes. ``"shared"`` has
+            one axis. ``"se"`` shows the distance from the MLE in standard errors.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+
+    Returns:
+        The figure. Its ``data`` holds the numbers that are drawn.
+    """
+    if scale not in ("grouped", "shared", "se"):
+        raise ModelError(f"scale must be 'grouped', 'shared' or 'se', not {scale!r}.")
+    sides = sides_of(fit, idata, ci_prob)
+    selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
+    elements = elements_of(select(sides.fit, var_names, **selection))
+    if not 0 < len(elements) <= MOST_ROWS:
+        raise ModelError(
+            f"A forest plot takes 1 to {MOST_ROWS} rows, not {len(elements):,}. "
+            "Choose them with var_names= or coords=."
+        )
+    first = next(iter(sides.comparisons.values()), None)
+    kind, labels = ci_kind or (first.ci_kind if first else "wald"), [e.label for e in elements]
+    known = first.table if first and first.ci_kind == kind else None
+    if known is not None and known.index.is_unique and set(labels) <= set(known.index):
+        limits = known.loc[labels, ["mle_lower", "mle_upper"]]
+    else:
+        table = summary(sides.fit, var_names, **selection, ci_prob=sides.ci_prob, ci_kind=kind)
+        limits = table.iloc[:, 2:4]
+    forest = forest_of(sides, elements, limits.to_numpy(), kind)
+    if scale != "grouped":
+        forest = replace(forest, blocks=[np.arange(len(elements))])
+    if scale == "se":
+        forest = _in_standard_errors(forest, elements)
+    figure = canvas.new_figure(forest.inches, figure_kwargs)
+    forest.draw(figure)
+    data = {name: (("label", "statistic"), rows) for name, rows in forest.series.items()}
+    axes = {"label": labels, "statistic": ["estimate", "lower", "upper"]}
+    return canvas.collection(figure, xr.Dataset(data, axes))
+
+
+def forest_of(sides: Sides, elements: Sequence[Element], limits: Matrix, ci_kind: str) -> Forest:
+    level, tails = percent(sides.ci_prob), [(1 - sides.ci_prob) / 2, (1 + sides.ci_prob) / 2]
+    mle = np.column_stack([[element.mle for element in elements], limits])
+    series = {f"MLE, {level} {kind_name(ci_kind)}": mle}
+    for name, draws in sides.draws(elements).items():
+        rows = [[values.mean(), *np.quantile(values, tails)] for values in draws]
+        series[f"{name} mean, {level}" if name == "posterior" else name] = np.array(rows)
+    return Forest([element.label for element in elements], series, _by_size(series))
+
+
+def draw_rows(
+    ax: "Axes", names: Sequence[str], series: Mapping[str, Matrix], reference: float
+) -> None:
+    """A point and an interval from each series on each row, the first row at the top."""
+    left, right = _span(np.concatenate(list(series.values())))
+    rows, gap = np.arange(len(names)), min(0.34, 0.8 / len(series))
+    for row in rows[1::2]:
+        ax.axhspan(row - 0.5, row + 0.5, color=GUIDE, alpha=0.09, linewidth=0)
+    ax.axvline(reference, color=GUIDE, linewidth=0.8, zorder=1)
+    for k, (name, numbers) in enumerate(series.items()):
+        y, (point, lower, upper) = rows + gap * (k - (len(series) - 1) / 2), numbers.T
+        colour = canvas.posterior_colour(k - 1) if k else LIKELIHOOD
+        marker = canvas.posterior_marker(k - 1) if k else "o"
+        ax.hlines(y, lower.clip(left, right), upper.clip(left, right), colour, linewidth=1.8)
+        style: dict[str, Any] = {"color": colour, "linestyle": "", "markersize": 5}
+        ax.plot(np.where(np.isfinite(point), point, np.nan), y, marker=marker, label=name, **style)
+        for end, edge, arrow in ((-np.inf, left, "<"), (np.inf, right, ">")):
+            beyond = y[(numbers == end).any(axis=1)]
+            ax.plot(
+                np.full(beyond.size, edge), beyond, marker=arrow, clip_on=not beyond.size, **style
+            )
+        for height, (value, low, high) in zip(y, numbers, strict=True):
+            if k == 0:
+                _explain(ax, height, value, low, high, (left, right))
+    ax.set(xlim=(left, right), ylim=(len(names) - 0.4, -0.6))
+    ax.set_yticks(rows, names, **LITERAL)
+    ax.tick_params(axis="y", length=0)
+    ax.grid(False, axis="y")
+    ax.spines["left"].set_visible(False)
+
+
+def _explain(
+    ax: "Axes", y: float, value: float, lower: float, upper: float, span: Sequence[float]
+) -> None:
+    """Words for a row that has no ordinary point and interval."""
+    left, right = span
+    if np.isnan(value):
+        text, x = "no estimate", (left + right) / 2
+    elif np.isinf(value):
+        text, x = ("+∞", right) if value > 0 else ("−∞", left)
+    elif lower == upper or (np.isnan(lower + upper) and not np.isinf(lower)):
+        text, x = "fixed" if lower == upper else "no interval", value
+    else:
+        return
+    side = -1 if x > (left + right) / 2 else 1
+    ground = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.6}
+    place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+    size = 8 * canvas.text_scale()
+    ax.annotate(
+        text, (x, y), (7 * side, 0), textcoords="offset points", size=size, bbox=ground, **place
+    )
+
+
+def _span(numbers: Matrix) -> tuple[float, float]:
+    finite = numbers[np.isfinite(numbers)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    width = high - low or abs(high) or 1.0
+    before, after = (0.25 if (numbers == end).any() else 0.05 for end in (-np.inf, np.inf))
+    return low - before * width, high + after * width
+
+
+def _by_size(series: Mapping[str, Matrix]) -> list[Indices]:
+    """The rows in groups of like magnitude, each in its first order."""
+    numbers = np.abs(np.hstack(list(series.values())))
+    sizes = np.where(np.isfinite(numbers), numbers, 0.0).max(axis=1)
+    # A row with no size of its own stays with the one before it.
+    for k in np.flatnonzero(sizes == 0):
+        sizes[k] = sizes[k - 1] or sizes.max()
+    blocks, waiting = [], np.ones(sizes.size, dtype=bool)
+    while waiting.any():
+        taken = waiting & (sizes >= _SMALLEST_SHARE * sizes[waiting].max())
+        blocks.append(np.flatnonzero(taken))
+        waiting &= ~taken
+    return sorted(blocks, key=min)
+
+
+def _in_standard_errors(forest: Forest, elements: Sequence[Element]) -> Forest:
+    if lacking := [element.label for element in elements if not element.se > 0]:
+        raise ModelError(
+            f"scale='se' needs a standard error for every row, and {lacking[0]} has none. "
+            "Leave it out with var_names=."
+        )
+    mle, se = np.array([(element.mle, element.se) for element in elements]).T[..., None]
+    series = {name: (rows - mle) / se for name, rows in forest.series.items()}
+    return replace(forest, series=series, axis_name="standard errors from the MLE")

@@ -1,0 +1,76 @@
+"""Figures as SVG images, drawn without pyplot so that no window opens and no state is left."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ppmle.display.plots import canvas
+from ppmle.display.report.blocks import Picture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PIXELS_PER_INCH = 88
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_STYLE = {
+    "axes.prop_cycle": f"cycler(color={[colour[1:] for colour in _COLOURS]})",
+    "axes.edgecolor": "0.4",
+    "text.color": "0.1",
+    # The browser sets the text, so that labels in any script find a font.
+    "svg.fonttype": "none",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "svg.hashsalt": "ppmle",
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """The report looks the same whatever style the user has set, and that style comes back."""
+    import matplotlib.style
+
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def blank(inches: Sequence[float]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(inches[0], inches[1]), layout="constrained")
+
+
+def picture(figure: "Figure", description: str, **options: Any) -> Picture:
+    buffer = io.BytesIO()
+    silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(buffer, format="svg", dpi=150, metadata=silent, **options)
+    width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+    source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return Picture(source, width, height, description)
+
+
+def pictures(
+    panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
+) -> tuple[list[Picture], Picture | None]:
+    """An image for each panel, so that the page can lay them out to its width; and a legend."""
+    images = []
+    entries: dict[str, Any] = {}
+    for panel in panels:
+        figure = blank(inches)
+        ax = figure.add_subplot()
+        panel.draw(ax)
+        canvas.tidy(ax)
+        images.append(picture(figure, panel.description))
+        entries |= canvas.legend_entries([ax])
+    return images, _legend(entries) if entries else None
+
+
+def _legend(entries: Mapping[str, Any]) -> Picture:
+    figure = blank((4.4, 1.0))
+    canvas.add_legend(figure, entries, "center")
+    extent = figure.legends[0].get_window_extent()
+    figure.set_size_inches(extent.width / figure.dpi + 0.05, extent.height / figure.dpi)
+    return picture(figure, "Legend: " + "; ".join(entries))

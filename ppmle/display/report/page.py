@@ -1,0 +1,97 @@
+"""Writes a fit, and any comparison with a posterior, as one HTML file."""
+
+from functools import cache
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ppmle.display.files import destination, write_atomically
+from ppmle.display.markup import one_line
+from ppmle.display.report import numbers, provenance, words
+from ppmle.display.report.blocks import Clock, block_or_reason
+from ppmle.display.report.contents import Contents
+from ppmle.display.report.figures import plot_blocks
+from ppmle.display.sources import Source, sides_of
+from ppmle.errors import ModelError
+from ppmle.inference.selection import VarNames
+from ppmle.progress import progress
+
+
+def report(
+    fit: Source,
+    idata: Any = None,
+    *,
+    path: str | PathLike[str],
+    title: str | None = None,
+    var_names: VarNames = None,
+    ci_prob: float | None = None,
+    random_seed: int | None = None,
+    max_seconds: float = 60.0,
+    progressbar: bool = True,
+) -> Path:
+    """Write one self-contained HTML file: the verdict, tables, plots, findings and the model.
+
+    The page needs no network and no scripts. What cannot be shown is named, with the reason.
+
+    Args:
+        fit: A fit, or the result of ``compare_posterior``.
+        idata: A posterior, a dict of them, or a comparison that is already made. Without it
+            the report is of the fit alone: nothing is sampled.
+        path: The file to write. It is replaced only once the new page is complete.
+        title: The heading of the page.
+        var_names: The parameters, Deterministics or labels to tabulate and plot. By default,
+            all parameters. A comparison that is already made keeps its own rows.
+        ci_prob: The level of all intervals: 0.95, or that of the comparison.
+        random_seed: Seeds the residuals of discrete data, and is stated on the page.
+        max_seconds: Profiles and plots that would take the report past this are left out.
+            The time of ``compare_posterior`` does not count.
+        progressbar: Whether a report that takes more than a moment shows its progress.
+
+    Returns:
+        The path of the file.
+    """
+    target = destination(path)
+    if not isinstance(max_seconds, Real) or not max_seconds >= 0:
+        raise ModelError(f"max_seconds must be a number of at least 0, not {max_seconds!r}.")
+    if random_seed is not None and not (isinstance(random_seed, Integral) and random_seed >= 0):
+        raise ModelError(f"random_seed must be a whole number of at least 0, not {random_seed!r}.")
+    options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
+    sides = sides_of(fit, idata, ci_prob, **options)
+    with progress("Writing the report", show=progressbar) as advance:
+        contents = Contents.of(sides, var_names, random_seed or 0, Clock(max_seconds, advance))
+        page = _render(contents, title, random_seed)
+    write_atomically(target, page)
+    return target
+
+
+def _render(contents: Contents, title: str | None, random_seed: int | None) -> str:
+    sides, fit = contents.sides, contents.sides.fit
+    tables = [] if sides.compared is None else list(numbers.comparison_blocks(sides.compared))
+    tables += [contents.estimates_block(), numbers.statistics_block(fit)]
+    tables += [numbers.maxima_block(fit)] if len(fit.maxima) > 1 else []
+    usual = "Maximum likelihood " + ("fit" if sides.compared is None else "and the posterior")
+    return _template().render(
+        title=usual if title is None else one_line(title),
+        subtitle=words.subtitle(fit),
+        alarms=words.alarms(sides),
+        verdict=words.verdict(sides, contents.elements, contents.limits),
+        tables=tables,
+        plots=plot_blocks(contents),
+        findings=words.findings(sides),
+        model=block_or_reason("Model", lambda heading: provenance.model_block(heading, fit)),
+        record=provenance.record(sides, random_seed),
+    )
+
+
+@cache
+def _template() -> Any:
+    import jinja2  # Imported here to keep the import of the package quick.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("page.html")

@@ -1,0 +1,80 @@
+"""What a reader needs in order to repeat the fit: the model, the settings and the versions."""
+
+import platform
+import textwrap
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from ppmle.display.report.blocks import Block, attempt
+from ppmle.display.sources import Sides
+from ppmle.display.tables import Table
+from ppmle.fitting.result import Fit
+
+_PACKAGES = ("ppmle", "pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "matplotlib")
+_MOST_VARIABLES = 60
+
+
+def model_block(title: str, fit: Fit) -> Block:
+    """Each variable as PyMC prints it, with the part that it played in the fit."""
+    problem, _ = fit.engine("Printing it")
+    model, roles = problem.graph.model, problem.graph.roles
+    variables = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *model.potentials]
+    parts = (
+        dict.fromkeys((variable.name for variable in variables), "not used")
+        | dict.fromkeys((variable.name for variable in model.deterministics), "derived")
+        | dict.fromkeys((variable.name for variable in roles.terms), "likelihood")
+        | dict.fromkeys(map(str, fit.latent), "integrated out")
+        | {
+            name: "fixed" if fit.is_fixed[where].all() else "parameter"
+            for name, where in fit.layout.slices.items()
+        }
+    )
+    named = {*variables, *model.data_vars}
+    # In a long list, the likelihood is the last thing to leave out.
+    kept = set(sorted(variables, key=lambda v: v not in roles.terms)[:_MOST_VARIABLES])
+    rows = [(v.name, parts[v.name], _declared(v, named)) for v in variables if v in kept]
+    cut = len(variables) - len(rows)
+    return Block(
+        title,
+        "In the maximum likelihood fit, a parameter's prior gives its range and nothing else.",
+        Table(["Variable", "Role", "Declaration"], rows),
+        omissions=[f"{cut:,} more variables are not shown."] if cut else [],
+    )
+
+
+def record(sides: Sides, random_seed: int | None) -> dict[str, str]:
+    fit = sides.fit
+    versions = [f"Python {platform.python_version()}"]
+    versions += [f"{name} {_version(name)}" for name in _PACKAGES]
+    return {
+        "Search": fit.method,
+        "Derivatives": fit.derivatives,
+        **dict(_samplers(sides)),
+        "Seed": "none given" if random_seed is None else str(random_seed),
+        "Versions": ", ".join(versions),
+        "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    }
+
+
+def _declared(variable: Any, named: set[Any]) -> str:
+    def text() -> str:
+        return variable.str_repr(named_vars=named).removeprefix(f"{variable.name} ")
+
+    return textwrap.shorten(attempt(text), 400, placeholder=" …")
+
+
+def _samplers(sides: Sides) -> Iterator[tuple[str, str]]:
+    for name, comparison in sides.comparisons.items():
+        sizes, attrs = comparison.draws.sizes, comparison.idata["posterior"].attrs
+        library = [attrs.get(f"inference_library{part}", "") for part in ("", "_version")]
+        origin = f", from {library[0]} {library[1]}".rstrip() if library[0] else ""
+        yield f"Draws of {name}", f"{sizes['chain']} × {sizes['draw']:,}{origin}"
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"

@@ -1,0 +1,93 @@
+"""The sentences of a report: what is wrong, the verdict, and the findings."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmle.arrays import Matrix
+from ppmle.display.sources import Element, Sides
+from ppmle.display.tables import interval, measured, number, percent
+from ppmle.fitting.findings import Status
+from ppmle.fitting.printing import MEANINGS
+from ppmle.fitting.result import Fit
+from ppmle.wording import counted, listing
+
+_MOST_LINES = 30
+_MOST_ESTIMATES = 3
+
+
+class Alarm(NamedTuple):
+    heading: str
+    lines: Sequence[str]
+
+
+def subtitle(fit: Fit) -> str:
+    sizes = [counted(fit.n_params, "parameter")]
+    sizes += [] if fit.nobs is None else [counted(fit.nobs, "observation")]
+    loglik = f"log-likelihood {number(fit.loglik, '.2f')}"
+    return " · ".join([f"Status: {fit.status}", *sizes, loglik])
+
+
+def alarms(sides: Sides) -> list[Alarm]:
+    """What must be read before the verdict."""
+    fit, found = sides.fit, []
+    if sides.compared is not None and sides.compared.warnings:
+        found.append(Alarm("The posterior draws may not be reliable.", sides.compared.warnings))
+    if fit.status is not Status.converged:
+        heading = f"The fit's status is {fit.status}: {MEANINGS[fit.status]}."
+        found.append(Alarm(heading, _cut(map(str, fit.findings), 3)))
+    return found
+
+
+def verdict(sides: Sides, elements: Sequence[Element], limits: Matrix) -> list[str]:
+    fit = sides.fit
+    remarks = _cut(map(str, fit.findings), 3) if fit.status is Status.converged else []
+    if sides.compared is not None:
+        return [*filter(None, sides.compared.verdict.splitlines()), *remarks]
+    opening = (
+        "The search converged to a strict maximum of the likelihood."
+        if fit.status is Status.converged
+        else "Only the estimates that have a standard error can be read in the usual way."
+    )
+    estimates = _estimates(elements, limits, percent(sides.ci_prob))
+    robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
+    closing = "No posterior was given, so this report does not say what the priors would do."
+    return [" ".join([opening, *estimates]), *remarks, " ".join([*fit.notes, *robust, closing])]
+
+
+def findings(sides: Sides) -> dict[str, list[str]]:
+    found = {"About the fit": [*map(str, sides.fit.findings), *sides.fit.notes]}
+    for name, comparison in sides.comparisons.items():
+        joint = [] if comparison.joint is None else [str(comparison.joint)]
+        found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
+        found[f"About the comparison with the {name}"] = [*joint, *comparison.notes]
+    return {heading: _cut(lines, _MOST_LINES) for heading, lines in found.items() if lines}
+
+
+def _estimates(elements: Sequence[Element], limits: Matrix, level: str) -> list[str]:
+    """A few estimates in full. Of more, which ones the data set apart from zero."""
+    known = [
+        (element, lower, upper)
+        for element, (lower, upper) in zip(elements, limits, strict=True)
+        if not (element.is_fixed or np.isnan([element.mle, lower, upper]).any())
+    ]
+    if len(known) <= _MOST_ESTIMATES:
+        return [
+            f"The estimate of {e.label} is {measured(e.mle, e.se)}, with {level} interval "
+            f"{interval(lower, upper, e.se)}."
+            for e, lower, upper in known
+        ]
+    signed = [(e.label, lower, upper) for e, lower, upper in known if e.lower < 0 < e.upper]
+    groups = {
+        "above zero": [label for label, lower, _ in signed if lower > 0],
+        "below zero": [label for label, _, upper in signed if upper < 0],
+        "on both sides of zero": [label for label, lower, upper in signed if lower <= 0 <= upper],
+    }
+    parts = [f"{side} for {listing(labels, 5)}" for side, labels in groups.items() if labels]
+    return [f"The {level} interval lies {'; '.join(parts)}."] if parts else []
+
+
+def _cut(lines: Iterable[str], most: int) -> list[str]:
+    whole = list(lines)
+    return whole if len(whole) <= most else [*whole[:most], f"And {len(whole) - most:,} more."]
