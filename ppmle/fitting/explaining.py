@@ -11,7 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.estimable import estimable_functions
 from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Estimates, NaturalValues
+from ppmle.fitting.quantities import Estimates, NaturalValues, tied
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.model import charts
 from ppmle.wording import counted, listing
@@ -172,7 +172,7 @@ class Explanation:
         held = self._elements(Trouble.BOUND) | (
             self._elements(Trouble.RUNAWAY) & np.isfinite(value)
         )
-        held &= self.estimates.is_undefined & np.isfinite(value)
+        held = (held | tied(space, value)) & self.estimates.is_undefined & np.isfinite(value)
         for parameter in space.parameters:
             own = np.zeros(value.size, dtype=bool)
             own[space.layout.slices[parameter.field.name]] = True

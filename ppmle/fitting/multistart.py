@@ -1,7 +1,9 @@
 """Searches from several starts, and keeps the best maximum that is not a spike."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -43,9 +45,13 @@ class Multistart:
         found = [_Candidate(outcome)] if outcome is not None and is_usable else []
         start = first.path[0][0]
         centre = found[0].solution.point if found else start
-        quick = replace(self.settings, method="newton", max_iterations=_STEPS_PER_START)
+        quick = replace(
+            self.settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_START
+        )
         with np.errstate(all="ignore"):
-            for x in self._starts(start, centre, count - 1, rng):
+            distant = self._distant(found[0].solution, quick) if found else iter(())
+            mixed = chain(islice(distant, count // 3), self._starts(start, centre, count, rng))
+            for x in islice(mixed, count - 1):
                 self._admit(maximize(self.likelihood, x, self.box, quick), found)
             if not found:
                 return outcome
@@ -53,6 +59,25 @@ class Multistart:
         found.sort(key=lambda c: (c is not best, -c.solution.loglik))
         peaks = tuple(Peak(c.solution.limit, c.solution.loglik, c.count, c.remark) for c in found)
         return replace(best.solution, peaks=peaks)
+
+    def _distant(self, solution: Solution, settings: Settings) -> Iterator[Vector]:
+        """The fit to the rows that are explained worst, then points far along vague profiles."""
+        box = self.box
+        x = box.interior(solution.point)
+        with suppress(ModelError):
+            rows, weights = self.likelihood.pointwise(x), self.likelihood.weights
+            shares = np.where(rows < np.median(rows), 1.0, 0.02) * (
+                1 if weights is None else weights
+            )
+            briefly = replace(settings, max_iterations=25)
+            yield maximize(self.likelihood.weighted(shares), x, box, briefly).point
+        u, se = box.unconstrain(x), np.linalg.norm(solution.root, axis=1) / box.slopes(x)[0]
+        vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
+        outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
+        for j in np.argsort(-vagueness)[:2]:
+            far = box.constrain(np.where(np.arange(x.size) == j, u + outward, u))
+            if vagueness[j] > 0.3 and np.isfinite(self.likelihood.value(far)):
+                yield maximize(self.likelihood, far, box.fixing(j, far[j]), settings).point
 
     def _starts(
         self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
@@ -67,13 +92,17 @@ class Multistart:
         sound = np.isfinite(by_row) & (by_row < 1e3 * np.where(size > 0, size, np.inf))
         by_row = np.where(sound, by_row, np.maximum(size, 1.0))
         by_row = np.where(box.bounded, np.minimum(by_row, 0.7), by_row)
-        spreads = (by_row, 3 * by_row, np.maximum(size / 2, by_row), by_row / 3)
+        spreads = (by_row, np.maximum(size, 10 * by_row), 3 * by_row, np.maximum(size / 2, by_row))
+        move = np.zeros(u.size)
         for k in range(count):
-            spread = np.where(box.bounded, np.minimum(spreads[k % 4], 1.5), spreads[k % 4])
-            origin = first if k % 8 in (5, 6) else u
+            # Each move is followed by its mirror image, so that no side goes unvisited.
+            family = k // 2 % 4
+            spread = np.where(box.bounded, np.minimum(spreads[family], 1.5), spreads[family])
+            origin = first if k % 10 >= 8 else u
             for attempt in range(20):
-                x = box.constrain(origin + 0.7**attempt * spread * rng.standard_normal(u.size))
-                if np.isfinite(self.likelihood.value(x)):
+                is_mirror = k % 2 and not attempt
+                move = -move if is_mirror else 0.7**attempt * spread * rng.standard_normal(u.size)
+                if np.isfinite(self.likelihood.value(x := box.constrain(origin + move))):
                     yield x
                     break
 
@@ -86,7 +115,9 @@ class Multistart:
             if ascent.value < to_beat + 1e-6 or is_unbounded(self.likelihood, ascent, self.box):
                 return
         try:
-            solution = examine(self.likelihood, ascent, self.box, self.settings)
+            further = maximize(self.likelihood, ascent.point, self.box, self.settings)
+            whole = replace(further, path=ascent.path + further.path[1:])
+            solution = examine(self.likelihood, whole, self.box, self.settings)
         except SearchFailed:
             return
         if np.isfinite(solution.loglik) and not self._count(solution.point, solution.loglik, found):

@@ -9,6 +9,7 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.function import GraphFunction
+from ppmle.model import charts
 from ppmle.model.space import Space
 
 
@@ -72,7 +73,21 @@ def parameter_estimates(problem: Problem, solution: Solution) -> Estimates:
     limit = solution.limit[space.coordinate_of[plain]]
     is_ordinary = limit == solution.point[space.coordinate_of[plain]]
     value[plain] = np.where(is_ordinary & np.isfinite(value[plain]), value[plain], limit)
-    return Estimates(value, found.root, found.is_undefined)
+    if Trouble.BOUND not in solution.troubles:
+        return Estimates(value, found.root, found.is_undefined)
+    undefined = found.is_undefined | tied(space, value)
+    return Estimates(value, np.where(undefined[:, None], np.nan, found.root), undefined)
+
+
+def tied(space: Space, value: Vector) -> Mask:
+    """The elements of ordered variables that have met a neighbour."""
+    mask = np.zeros(value.size, dtype=bool)
+    for p in space.parameters:
+        if isinstance(p.chart, charts.Ordered):
+            where = space.layout.slices[p.field.name]
+            meets = np.diff(value[where].reshape(p.field.shape), prepend=np.nan, append=np.nan) == 0
+            mask[where] = (meets[..., :-1] | meets[..., 1:]).ravel()
+    return mask
 
 
 def estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:

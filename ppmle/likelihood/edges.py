@@ -36,6 +36,7 @@ class GraphEdges:
         self._walls = [margin for found in self._found for margin in found.walls]
         self._kinks = [m for found in self._found for some in found.kinks.values() for m in some]
         self._width = pt.scalar("width", dtype="float64")
+        self._frozen = pt.scalar("frozen", dtype="bool")
         # Each softening reads its scale from an input, set to the size of a gap at some point.
         self._gaps: dict[Variable, Variable] = {}
         self._open: dict[Variable, Variable] = {}
@@ -54,8 +55,8 @@ class GraphEdges:
         mask = np.zeros(self._space.size, dtype=bool)
         for symbol, where in self._space.inputs.items():
             if symbol not in smooth:
-                at_walls, at_kinks = (_involves(m, symbol) for m in (self._walls, self._kinks))
-                mask[where] = at_kinks or not at_walls
+                at_walls = _involves(self._walls, symbol, smoothly=True)
+                mask[where] = _involves(self._kinks, symbol) or not at_walls
         return mask
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
@@ -74,11 +75,11 @@ class GraphEdges:
         rows = {int(j): np.flatnonzero(alone & (slopes[:, j] != 0)) for j in function.columns}
         return {j: _roots(function, x, j, some) for j, some in rows.items() if some.size}
 
-    def softened(self, x: Vector, width: float) -> Likelihood:
+    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
         terms = self._soft_terms
         graphs = [*self._gaps.values(), *self._open.values()]
         values = evaluate(graphs, self._space.values(x))
-        data = {**self._space.data, self._width: np.float64(width)}
+        data = {**self._space.data, self._width: np.float64(width), self._frozen: frozen}
         for symbol, value in zip([*self._gaps, *self._open], values, strict=True):
             finite = np.abs(value[np.isfinite(value)])
             size = np.float64(finite.mean() if finite.any() else 1.0)
@@ -136,6 +137,7 @@ class GraphEdges:
         gap = first - second
         takes_larger = pt.eq(upper, held(gap) > 0)
         rounded = pt.sqrt(gap**2 + (self._width * scale) ** 2)
+        rounded = pt.switch(self._frozen, held(gap / rounded) * gap, rounded)
         blend = (first + second + pt.switch(takes_larger, rounded, -rounded)) / 2
         return pt.switch(pt.isfinite(held(gap)), blend, pt.switch(upper, first, second))
 
@@ -162,8 +164,8 @@ def _branches(variable: Variable) -> list[Variable]:
     return []
 
 
-def _involves(graphs: Sequence[Variable], symbol: Variable) -> bool:
-    return not dependents(graphs, [symbol]).isdisjoint(graphs)
+def _involves(graphs: Sequence[Variable], symbol: Variable, smoothly: bool = False) -> bool:
+    return not dependents(graphs, [symbol], smoothly=smoothly).isdisjoint(graphs)
 
 
 def _roots(function: GraphFunction, x: Vector, coordinate: int, rows: np.ndarray) -> Vector:

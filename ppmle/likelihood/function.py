@@ -11,12 +11,16 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.model.graph.program import Program, Values
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
+
+# Directions go through a graph together, as long as its arrays stay within this many numbers.
+_CELLS = 2**17
 
 
 class NoDerivative(Exception):
@@ -73,15 +77,28 @@ class _Graphs:
         return Program([*self.inputs, self.cotangent], self.gradients)
 
     @cached_property
-    def pushforward(self) -> Program:
+    def images(self) -> list[Variable]:
         # The pullback is linear in its cotangent, so its own pullback is the pushforward.
-        images = reverse(self.gradients, [self.cotangent], self.tangents)
-        return Program([*self.inputs, self.cotangent, *self.tangents], images)
+        return reverse(self.gradients, [self.cotangent], self.tangents)
+
+    @cached_property
+    def products(self) -> list[Variable]:
+        return reverse(self.gradients, self.inputs, self.tangents)
+
+    @cached_property
+    def pushforward(self) -> Program:
+        return self._stacked(self.images)
 
     @cached_property
     def curvature(self) -> Program:
-        products = reverse(self.gradients, self.inputs, self.tangents)
-        return Program([*self.inputs, self.cotangent, *self.tangents], products)
+        return self._stacked(self.products)
+
+    def _stacked(self, outputs: list[Variable]) -> Program:
+        """A program that takes many tangents at once, along a leading axis."""
+        stacks = [pt.tensor(dtype="float64", shape=(None, *t.type.shape)) for t in self.tangents]
+        with differentiating():
+            stacked = vectorize_graph(outputs, dict(zip(self.tangents, stacks, strict=True)))
+        return Program([*self.inputs, self.cotangent, *stacks], stacked)
 
 
 class GraphFunction:
@@ -105,7 +122,7 @@ class GraphFunction:
 
     def has_derivative(self, order: int) -> bool:
         try:
-            _ = self._graphs.gradients if order == 1 else self._graphs.curvature
+            _ = self._graphs.gradients if order == 1 else self._graphs.products
         except NoDerivative:
             return False
         return True
@@ -138,9 +155,9 @@ class GraphFunction:
     ) -> Matrix:
         count = x.size if directions is None else directions.shape[1]
         result = np.zeros((count, length))
-        moving = (
-            self.columns if directions is None else directions[self.columns].any(0).nonzero()[0]
-        )
+        moving = self.columns
+        if directions is not None:
+            moving = np.flatnonzero(directions[moving].any(axis=0))
         if not moving.size:
             return result.T
         point = dict(zip(self._inputs, self._arguments(x), strict=True))
@@ -148,13 +165,21 @@ class GraphFunction:
         with np.errstate(all="ignore"):
             # Binding the point does the work that all directions share, once.
             shared = program.bind(point | {self._graphs.cotangent: cotangent})
-            for k in moving:
-                direction = np.eye(1, x.size, k)[0] if directions is None else directions[:, k]
-                tangents = self._arguments(direction)
+            largest = max(shared.largest_known, cotangent.size, x.size)
+            for some in np.array_split(
+                moving, min(-(-moving.size * largest // _CELLS), moving.size)
+            ):
+                stack = (
+                    np.arange(x.size) == some[:, None] if directions is None else directions.T[some]
+                )
+                tangents = self._arguments(stack.astype(float))
                 parts = shared(*tangents)
                 if not all(np.isfinite(part).all() for part in parts):
                     parts = program(*point.values(), cotangent, *tangents, absorbing=True)
-                result[k] = self._gathered(parts) if kind == "curvature" else np.ravel(parts[0])
+                if kind == "curvature":
+                    result[some] = self._gathered(parts, (some.size,))
+                else:
+                    result[some] = np.reshape(parts[0], (-1, length))
         return result.T
 
     def _program(self, kind: str, x: Vector) -> Program:
@@ -165,13 +190,15 @@ class GraphFunction:
             self._bound[kind] = getattr(self._graphs, kind).bind({**self._data, **idle})
         return self._bound[kind]
 
-    def _arguments(self, x: Vector) -> list[Array]:
-        return [x[where].reshape(symbol.type.shape) for symbol, where in self._inputs.items()]
+    def _arguments(self, x: Array) -> list[Array]:
+        batch = x.shape[:-1]
+        return [x[..., at].reshape(batch + s.type.shape) for s, at in self._inputs.items()]
 
-    def _gathered(self, parts: Sequence[Array]) -> Vector:
-        gradient = np.zeros(self._space.size)
+    def _gathered(self, parts: Sequence[Array], batch: tuple[int, ...] = ()) -> Array:
+        gradient = np.zeros((*batch, self._space.size))
         for part, where in zip(parts, self._inputs.values(), strict=True):
-            gradient[where] = np.ravel(part)
+            if size := where.stop - where.start:
+                gradient[..., where] = np.reshape(part, (-1, size))
         return gradient
 
 

@@ -12,8 +12,6 @@ from pytensor.tensor.math import All
 from ppmle.model.graph.reading import dependents, is_padding, number, operands, scalar_op
 from ppmle.model.graph.special import Held
 
-_ROUNDING = (ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign)
-
 
 @dataclass(frozen=True)
 class Roughness:
@@ -27,11 +25,6 @@ class Roughness:
 def roughness(logp: Variable, sources: list[Variable]) -> Roughness:
     active = dependents([logp], sources, smoothly=True)
     varying = dependents([logp], sources)
-
-    def differentiated(variable: Variable) -> list[Variable]:
-        if variable.owner is None or isinstance(scalar_op(variable), _ROUNDING):
-            return []
-        return [x for x in variable.owner.inputs if x in active]
 
     def valued(variable: Variable) -> list[Variable]:
         """Inputs whose value passes on: neither a condition nor a constant held for safety."""
@@ -58,7 +51,7 @@ def roughness(logp: Variable, sources: list[Variable]) -> Roughness:
                 kinks[variable] = margins((inputs[0], other) for other in inputs[1:])
             case ps.LogicalComparison():
                 kinks[variable] = margins(_compared(variable))
-    smooth_in = set(walk([logp], differentiated)) & set(sources)
+    smooth_in = {x for x in sources if logp in dependents([logp], [x], smoothly=True)}
     return Roughness(walls, {v: found for v, found in kinks.items() if found}, smooth_in)
 
 

@@ -95,8 +95,11 @@ class Likelihood(Protocol):
 class Edges(Protocol):
     """The walls, kinks and steps of a likelihood. Each is where some margin is zero."""
 
-    def softened(self, x: Vector, width: float) -> Likelihood:
-        """A smooth likelihood that tends to the true one as ``width`` falls from 1 to 0."""
+    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+        """A smooth likelihood that tends to the true one as ``width`` falls from 1 to 0.
+
+        ``frozen`` keeps the slope but drops the curvature that rounding a kink adds.
+        """
 
     @property
     def walls(self) -> "Margins | None":

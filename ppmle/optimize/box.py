@@ -30,10 +30,12 @@ class Box:
         """The free coordinates that have a finite bound."""
         return self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))
 
-    def fixing(self, which: Indices | Mask | int, values: ArrayLike) -> "Box":
+    def fixing(self, which: Indices | Mask | int | np.integer, values: ArrayLike) -> "Box":
         return self.narrowed(which, values, values)
 
-    def narrowed(self, which: Indices | Mask | int, lower: ArrayLike, upper: ArrayLike) -> "Box":
+    def narrowed(
+        self, which: Indices | Mask | int | np.integer, lower: ArrayLike, upper: ArrayLike
+    ) -> "Box":
         new = Box(self.lower.copy(), self.upper.copy())
         new.lower[which], new.upper[which] = lower, upper
         return new

@@ -29,16 +29,26 @@ def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: floa
     directions = [frame.root @ mixed / np.linalg.norm(mixed)]
     if frame.is_ill_conditioned:
         directions.append(frame.root[:, -1])
+    x, value = ascent.point, ascent.value
     return all(
-        is_parabolic(likelihood, ascent.point, ascent.value, direction, frame.decrement, box)
+        is_parabolic(likelihood, x, value, direction, frame.decrement, box, sides=2)
         for direction in directions
     )
 
 
 def is_parabolic(
-    likelihood: Likelihood, x: Vector, value: float, direction: Vector, decrement: float, box: Box
+    likelihood: Likelihood,
+    x: Vector,
+    value: float,
+    direction: Vector,
+    decrement: float,
+    box: Box,
+    sides: int = 1,
 ) -> bool:
-    """Whether t standard errors along the direction cost t² / 2, both ways, for some small t."""
+    """Whether t standard errors along the direction cost t² / 2, both ways, for some small t.
+
+    At least ``sides`` of the two ways must be inside the box.
+    """
     for reach in _REACHES:
         expected = reach**2 / 2
         if reach < _BEYOND_DECREMENT * decrement or expected < 5 * rounding(value):
@@ -46,7 +56,7 @@ def is_parabolic(
         points = [p for p in (x + reach * direction, x - reach * direction) if box.contains(p)]
         slack = 1.5 if reach < 1 else 2.5
         ratios = ((value - likelihood.value(point)) / expected for point in points)
-        if points and all(1 / slack < ratio < slack for ratio in ratios):
+        if len(points) >= sides and all(1 / slack < ratio < slack for ratio in ratios):
             return True
     return False
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from ppmle.arrays import Mask, Matrix, Vector
@@ -13,6 +14,7 @@ from ppmle.optimize.quadratic import LARGE, cholesky, unit_diagonal
 # and are done again in the new basis. Below the second, even that sees only rounding.
 _ILL_CONDITIONED, _NULL = 1e-6, 1e-25
 _ROUNDING = 1e-15
+_LEAST_LOADING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -26,22 +28,35 @@ class Frame:
     weak: Matrix
     score: Vector
     is_ill_conditioned: bool
+    # The root of each coordinate's own information, which makes their moves comparable.
+    unit: Vector
 
     @property
     def decrement(self) -> float:
         """How many standard errors away the maximum is."""
         return float(np.linalg.norm(self.score))
 
+    @property
+    def null_space(self) -> Matrix:
+        """The span of ``weak`` in echelon form, with unrelated coordinates exactly zero."""
+        if not self.weak.size:
+            return self.weak
+        scaled = np.linalg.qr(self.weak * self.unit[:, None])[0]
+        pivots = linalg.qr(scaled.T, pivoting=True, mode="r")[1][: scaled.shape[1]]
+        echelon = scaled @ np.linalg.inv(scaled[pivots])
+        return np.where(np.abs(echelon) > _LEAST_LOADING, echelon, 0.0) / self.unit[:, None]
+
 
 def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> Frame:
     """The frame of the free coordinates. Their information must be finite."""
     basis, values = _eigenbasis(here.information, free)
     is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
+    unit = _unit(here.information)
     is_exact = "differences" not in likelihood.derivatives
     if (is_exact and not is_ill) or values.size > LARGE or not values.size:
         kept = values > 1e-11
         root = basis if kept.all() else basis[:, kept]
-        return Frame(root, basis[:, ~kept], here.score[free] @ root[free], is_ill)
+        return Frame(root, basis[:, ~kept], here.score[free] @ root[free], is_ill, unit)
     floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, 1e-12)
     again = likelihood.expand(x, basis)
     change, kept = _orthogonalised(again.information, floor)
@@ -50,15 +65,20 @@ def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> 
         again = likelihood.expand(x, root)
         polish, sound = _orthogonalised(again.information, np.full(kept.sum(), 1e-3))
         weak = np.hstack([root @ polish[:, ~sound], basis @ change[:, ~kept]])
-        return Frame(root @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill)
-    return Frame(root, basis @ change[:, ~kept], score, is_ill)
+        return Frame(root @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill, unit)
+    return Frame(root, basis @ change[:, ~kept], score, is_ill, unit)
 
 
 def frame_of(information: Matrix, free: Mask) -> Frame:
     """The frame of a matrix that cannot be computed again."""
     basis, values = _eigenbasis(information, free)
     kept = values > 1e-13
-    return Frame(basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False)
+    return Frame(basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False, _unit(information))
+
+
+def _unit(information: Matrix) -> Vector:
+    unit = np.sqrt(np.abs(information.diagonal()))
+    return np.where(np.isfinite(unit) & (unit > 0), unit, 1.0)
 
 
 def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:

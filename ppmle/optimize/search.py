@@ -73,20 +73,17 @@ class _Search:
             self._path.append((x, self._likelihood.value(x)))
             x = self._approach(x)
         x = self._newton(x)
-        for _ in range(4):
-            here, frame = self._likelihood.expand(x), self._frame(x)
-            if frame is None or not frame.is_ill_conditioned or self._remaining <= 0:
+        frame = self._frame(x)
+        for _ in range(8):
+            if frame is None or self._remaining <= 0 or not frame.root.size:
                 break
-            if frame.decrement <= self._settings.tolerance or not frame.root.size:
+            if frame.decrement <= self._settings.tolerance:
                 break
-            if (moved := self._in_frame(x, frame)) is None:
+            if (better := self._in_frame(x, frame) or self._past_noise(x, frame)) is None:
                 break
-            x = moved
-        else:
-            here, frame = self._likelihood.expand(x), self._frame(x)
-        return Ascent(
-            x, here, frame, self._path, self._saw_negative_curvature, self._remaining <= 0
-        )
+            x, frame = better
+        here, ran_out = self._likelihood.expand(x), self._remaining <= 0
+        return Ascent(x, here, frame, self._path, self._saw_negative_curvature, ran_out)
 
     @property
     def _remaining(self) -> int:
@@ -162,8 +159,10 @@ class _Search:
             return None
         return frame_at(self._likelihood, x, here, free)
 
-    def _in_frame(self, x: Vector, frame: Frame) -> Vector | None:
+    def _in_frame(self, x: Vector, frame: Frame) -> tuple[Vector, Frame | None] | None:
         """Go on in a basis that makes an ill-conditioned problem a round one."""
+        if not frame.is_ill_conditioned or frame.decrement < _HANDOVER:
+            return None
         view = Subspace(self._likelihood, x, frame.root, self._box)
         climb = TrustRegion(view, Box.unbounded(view.size)).climb(
             np.zeros(view.size),
@@ -171,4 +170,18 @@ class _Search:
             min(self._remaining, 50),
             self._observer(view.point),
         )
-        return view.point(climb.point) if climb.iterations else None
+        x = view.point(climb.point)
+        return (x, self._frame(x)) if climb.iterations else None
+
+    def _past_noise(self, x: Vector, frame: Frame) -> tuple[Vector, Frame | None] | None:
+        """Where rounding hides a gain in the value, a shrinking slope still shows it."""
+        trial = x + frame.root @ frame.score
+        if frame.decrement > 0.1 or not self._box.contains(trial):
+            return None
+        value = self._likelihood.expand(x).value
+        if not self._likelihood.value(trial) > value - 1e-4 - frame.decrement:
+            return None
+        there = self._frame(trial)
+        if there is None or there.weak.size > frame.weak.size:
+            return None
+        return (trial, there) if there.decrement < frame.decrement / 4 else None

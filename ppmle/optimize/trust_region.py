@@ -43,33 +43,36 @@ class TrustRegion:
     def climb(self, x: Vector, tolerance: float, limit: int, observe: Observer) -> Climb:
         """Go up until the Newton decrement, the distance left in standard errors, is small."""
         here = self._likelihood.expand(x)
-        previous = np.inf
+        previous, is_quiet = np.inf, False
         converged, iterations = False, 0
         while True:
-            free = self._movable(x, here.score)
+            free = self._movable(x, here)
             score, information = _restricted(here, free)
             if not np.isfinite(score.sum() + information.sum()):
                 break
             newton = newton_step(score, information) if score.size else score
             decrement = np.inf if newton is None else float(abs(score @ newton)) ** 0.5
             converged = bool(decrement <= tolerance)
-            in_the_noise = previous**2 < rounding(here.value) and decrement > previous / 2
+            in_the_noise = is_quiet and not decrement < previous / 2
             if converged or in_the_noise or iterations >= limit:
                 break
             model = self._model(x, here.value, free, Quadratic(score, information, score, newton))
             if (moved := self._advance(x, here.value, free, model)) is None:
                 break
-            x, here = moved
+            x, here, is_quiet = moved
             previous, iterations = decrement, iterations + 1
             observe(x, here.value)
         return Climb(x, converged, iterations, self._saw_negative_curvature)
 
-    def _movable(self, x: Vector, score: Vector) -> Mask:
-        box = self._box
+    def _movable(self, x: Vector, here: Expansion) -> Mask:
+        """The coordinates that are neither pressed against a bound nor without any effect."""
+        box, score, free = self._box, here.score, self._box.free
+        if not score.all():
+            free = free & ((score != 0) | here.information[:, free].any(axis=1))
         if not box.bounded.any():
-            return box.free
+            return free
         pressed = ((x == box.lower) & ~(score >= 0)) | ((x == box.upper) & ~(score <= 0))
-        return box.free & ~pressed
+        return free & ~pressed
 
     def _model(self, x: Vector, value: float, free: Mask, exact: Quadratic) -> Quadratic:
         """The exact quadratic near a maximum or a saddle, and a concave one far from both."""
@@ -108,8 +111,8 @@ class TrustRegion:
 
     def _advance(
         self, x: Vector, value: float, free: Mask, model: Quadratic
-    ) -> tuple[Vector, Expansion] | None:
-        """Shrink the region until a step succeeds, or none that rounding can tell is left."""
+    ) -> tuple[Vector, Expansion, bool] | None:
+        """Shrink the region until a step succeeds, and say if it promised less than rounding."""
         noise = rounding(value)
         for _ in range(100):
             assert self._radius is not None
@@ -128,12 +131,12 @@ class TrustRegion:
                 if is_whole and gain > 1.15 * promised > noise:
                     trial = self._stretched(x, trial - x, value + gain, gain)
                 there = self._likelihood.expand(trial)
-                if np.isfinite(_restricted(there, self._movable(trial, there.score))[1].sum()):
+                if np.isfinite(_restricted(there, self._movable(trial, there))[1].sum()):
                     if not is_final and gain < promised / 4:
                         self._radius = length / 3
                     elif gain > 0.75 * promised:
                         self._radius = max(self._radius, 3 * length)
-                    return trial, there
+                    return trial, there, promised < noise
             if abs(promised) < noise:
                 return None
             self._radius = length / (4 if np.isfinite(gain) else 8)

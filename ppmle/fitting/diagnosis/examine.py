@@ -24,15 +24,17 @@ def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings
     Raises ``SearchFailed`` if the point is no maximum and nothing explains why.
     """
     start = ascent.path[0][0]
+    # A diagnosis needs the end point to full precision, whatever a regular fit may stop at.
+    precise = replace(
+        settings, method="newton", tolerance=min(settings.tolerance, Settings.tolerance)
+    )
     with np.errstate(all="ignore"):
         for round_ in range(_MOST_ROUNDS):
             ascent = _off_idle_bounds(likelihood, ascent, box)
             try:
                 solution = _diagnosis(likelihood, ascent, box, start, settings, round_)
             except HigherPoint as higher:
-                further = maximize(
-                    likelihood, higher.point, box, replace(settings, method="newton")
-                )
+                further = maximize(likelihood, higher.point, box, precise)
                 ascent = replace(further, path=ascent.path + further.path)
             else:
                 return _with_bounds(replace(solution, path=tuple(ascent.path)), box)
@@ -50,6 +52,8 @@ def _diagnosis(
     if ascent.ran_out and settings.max_iterations < Settings.max_iterations:
         reason = f"it reached max_iterations={settings.max_iterations}"
         raise SearchFailed(reason, ascent.point, ascent.value)
+    if round_ == 0 and settings.tolerance > Settings.tolerance:
+        raise HigherPoint(ascent.point)
     if round_ < 4 and (rough := rough_solution(likelihood, ascent, box)) is not None:
         if not isinstance(rough, Solution):
             raise HigherPoint(rough)

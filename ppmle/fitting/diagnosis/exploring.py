@@ -45,37 +45,35 @@ class Explorer:
 
     def side(self, course: Course) -> Side:
         level: list[Vector] = []
-        last_level = 0.0
+        deficits = {0.0: 0.0}
         for distance in _DISTANCES:
-            point, deficit = self._visit(course, distance)
-            if deficit == 0:
+            point, deficits[distance] = self._visit(course, distance)
+            if deficits[distance] == 0:
                 level.append(point)
-                last_level = distance
-            elif deficit > 2 * _CLEAR_DROP:
+            elif deficits[distance] > 2 * _CLEAR_DROP:
                 break
-        if deficit == 0:
+        if deficits[distance] == 0:
             return Side(Outcome.OPEN, level)
+        drop = min(_CLEAR_DROP, deficits[distance] / 2)
+        far = self._crossing(course, deficits, drop)
+        if deficits[far] == np.inf and len(level) >= 3:
+            return Side(Outcome.OPEN, level)  # Only the arithmetic has given out.
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
-        crossings, outer = [], distance
-        for target in min(_CLEAR_DROP, deficit / 2) * np.array([1, 1e-2, 1e-4]):
-            outer, beyond = self._crossing(course, last_level, outer, max(target, 1e-8))
-            crossings.append(outer)
-            if len(crossings) == 1 and beyond == np.inf and len(level) >= 3:
-                return Side(Outcome.OPEN, level)  # Only the arithmetic has given out.
-        far, middle, near = crossings
+        middle, near = (self._crossing(course, deficits, max(drop * k, 1e-8)) for k in (1e-2, 1e-4))
         fades = middle - near > 0.3 * (far - middle) > 0
         return Side(Outcome.FADES if fades else Outcome.ENDS, level, near < far / 4)
 
-    def _crossing(self, course: Course, inner: float, outer: float, target: float) -> tuple:
-        """The least distance with this deficit, and the deficit just there."""
-        beyond = self._visit(course, outer)[1]
-        for _ in range(14):
+    def _crossing(self, course: Course, deficits: dict[float, float], target: float) -> float:
+        """The least distance with this deficit, by bisection. Visits are added to ``deficits``."""
+        outer = min(distance for distance, deficit in deficits.items() if deficit > target)
+        inner = max(distance for distance in deficits if distance < outer)
+        for _ in range(52):
+            if deficits[outer] < 1.5 * target:
+                break
             middle = (inner + outer) / 2
-            if (deficit := self._visit(course, middle)[1]) > target:
-                outer, beyond = middle, deficit
-            else:
-                inner = middle
-        return outer, beyond
+            deficits[middle] = self._visit(course, middle)[1]
+            inner, outer = (inner, middle) if deficits[middle] > target else (middle, outer)
+        return outer
 
     def _visit(self, course: Course, distance: float) -> tuple[Vector, float]:
         """The point at this distance and how far it is below the top, or 0 if that is unclear."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.fitting.diagnosis.exploring import Course, Explorer, Outcome, Side
@@ -17,7 +16,6 @@ from ppmle.optimize.search import Ascent, Settings, maximize
 
 # Up to these counts, each coordinate or direction is tried on its own.
 _CHECKED_SINGLY, _PROFILED_SINGLY = 60, 12
-_LEAST_LOADING = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +89,8 @@ class Flatness:
         for k in range(max(0, sound.size - _CHECKED_SINGLY), sound.size):
             sound[k] = self._is_parabolic(frame.root[:, k])
         weak = np.hstack([frame.root[:, ~sound], frame.weak])
-        unit = np.where(alive, self._curvature_unit, 1.0)
-        flat = np.hstack([axes(x.size, np.flatnonzero(self._dead)), _sparsest(weak, unit)])
+        combined = replace(frame, weak=weak).null_space
+        flat = np.hstack([axes(x.size, np.flatnonzero(self._dead)), combined])
         return frame.root[:, sound], flat
 
     def _is_parabolic(self, direction: Vector) -> bool:
@@ -121,7 +119,9 @@ class Flatness:
     def _is_straight(self) -> bool:
         """Whether the flat directions are level lines as far as the box lets them go."""
         x, flat = self.ascent.point, self._split[1]
-        if (self._dead & (self._travel != 0)).any() and self._involved.size <= _PROFILED_SINGLY:
+        # Far out on a log scale, a line back towards the bound is level for most of its length.
+        has_run = self._dead | (self.box.bounded & flat.any(axis=1) & (np.abs(self._travel) > 5))
+        if (has_run & (self._travel != 0)).any():
             return False
         reach = self._reach * self._open_box.slopes(x)[0]
         columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
@@ -179,7 +179,19 @@ class Flatness:
             Trouble.RIDGE: undetermined,
         }
         found = {kind: which for kind, which in troubles.items() if which.size}
-        return replace(solution, troubles=found, trail=tuple(trail))
+        rough = axes(solution.point.size, self._unsettled)
+        return replace(solution, troubles=found, trail=tuple(trail), rough=rough)
+
+    @property
+    def _unsettled(self) -> Indices:
+        """Coordinates whose information was still changing as the others ran off."""
+        top = self.ascent.value
+        earlier = [point for point, value in self.ascent.path if 1e-7 < top - value < 1e-4]
+        if not earlier:
+            return np.zeros(0, dtype=np.intp)
+        before = self.likelihood.expand(earlier[0]).information.diagonal()
+        growth = self.ascent.expansion.information.diagonal() / before
+        return np.flatnonzero(self._free & (growth > 4))
 
     @cached_property
     def _ray(self) -> Vector:
@@ -244,13 +256,3 @@ def _way_off(first: Side, second: Side) -> Side | None:
         if way.outcome is Outcome.OPEN and back.outcome is Outcome.FADES:
             return way
     return None
-
-
-def _sparsest(directions: Matrix, unit: Vector) -> Matrix:
-    """The same span in echelon form, so that unrelated coordinates are exactly zero."""
-    if not directions.size:
-        return directions
-    scaled = np.linalg.qr(directions * unit[:, None])[0]
-    pivots = linalg.qr(scaled.T, pivoting=True, mode="r")[1][: scaled.shape[1]]
-    echelon = scaled @ np.linalg.inv(scaled[pivots])
-    return np.where(np.abs(echelon) > _LEAST_LOADING, echelon, 0.0) / unit[:, None]

@@ -9,7 +9,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Edges, Likelihood, Margins
 from ppmle.optimize.box import Box
-from ppmle.optimize.frame import frame_of
+from ppmle.optimize.frame import Frame, frame_of
 from ppmle.optimize.search import Ascent, Settings, maximize
 from ppmle.optimize.views import OuterProduct
 
@@ -20,7 +20,7 @@ _SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
 def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | Vector | None:
     """The maximum on an edge; or a better point that is on none; or None if edges are no help."""
     edges = likelihood.edges
-    if edges is None or not _may_be_at_fault(edges, ascent):
+    if edges is None or not _may_be_at_fault(edges, ascent, box):
         return None
     # A wide softening can carry the search to a lower maximum, which a narrow one does not.
     for widths in (_WIDTHS, _WIDTHS[3:]):
@@ -42,19 +42,26 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
         bends = np.abs(likelihood.expand(x).information.diagonal())
         everywhere = np.isfinite(edges.kinks.value(x))
         kinked |= _touched(edges.kinks, everywhere, fine) & box.free & ~walled & (bends == 0)
-    solution = _solution(likelihood, stages[-1], x, box, walled, kinked)
+    frame = stages[-1].frame
+    if kinked.any():
+        frozen = edges.softened(stages[-2].point, _WIDTHS[-1], frozen=True)
+        information = _information_at_kinks(likelihood, frozen, fine, kinked)
+        frame = frame_of(information, box.free & ~box.touching(x) & ~walled)
+    solution = None if frame is None else _solution(likelihood, frame, x, box, walled, kinked)
     if solution is not None:
         return replace(solution, loglik=value)
     return x if value > ascent.value + 1e-6 else None
 
 
-def _may_be_at_fault(edges: Edges, ascent: Ascent) -> bool:
-    """Kinks always may. A wall can only if the search has come close to it."""
-    if edges.kinks is not None and edges.kinks.value(ascent.point).size > 1:
+def _may_be_at_fault(edges: Edges, ascent: Ascent, box: Box) -> bool:
+    """Kinks in the rows always may. Other edges can only if the search has run up against them."""
+    x = ascent.point
+    if edges.kinks is not None and edges.kinks.value(x).size > 1:
         return True
     for margins in filter(None, (edges.walls, edges.kinks)):
-        now, before = (np.abs(margins.value(x)) for x in (ascent.point, ascent.path[0][0]))
-        if (now <= 1e-3 * np.where(np.isfinite(before), before, -1)).any() or (now < 1e-9).any():
+        now, before = (np.abs(margins.value(point)) for point in (x, ascent.path[0][0]))
+        close = (now <= 1e-3 * np.where(np.isfinite(before), before, -1)) | (now < 1e-9)
+        if (_touched(margins, close, x) & box.free & ~box.touching(x)).any():
             return True
     return False
 
@@ -118,21 +125,13 @@ def _snapped(
 
 
 def _solution(
-    likelihood: Likelihood, soft: Ascent, x: Vector, box: Box, walled: Mask, kinked: Mask
+    likelihood: Likelihood, frame: Frame, x: Vector, box: Box, walled: Mask, kinked: Mask
 ) -> Solution | None:
-    if soft.frame is None or not (walled | kinked).any():
+    root, flat = frame.root, frame.null_space
+    if not (walled | kinked).any() or not _falls_all_round(likelihood, x, box, root, kinked.any()):
         return None
-    if kinked.any():
-        free = box.free & ~box.touching(x) & ~walled
-        frame = frame_of(_information_at_kinks(likelihood, soft, kinked), free)
-        root, weak = frame.root, frame.weak
-    else:
-        root, weak = soft.frame.root, soft.frame.weak
-    if not _falls_all_round(likelihood, x, box, root, not kinked.any()):
+    if (flat.any(axis=1) & ~walled & ~kinked).any() and not walled.any():
         return None
-    unit = np.sqrt(np.abs(np.nan_to_num(soft.expansion.information.diagonal())))[:, None]
-    loadings = np.abs(weak) * np.where(unit > 0, unit, 1.0)
-    flat = np.where(loadings > 1e-5 * loadings.max(axis=0), weak, 0.0)
     marks = {Trouble.WALL: walled, Trouble.KINK: kinked, Trouble.LINE: flat.any(axis=1)}
     troubles = {kind: np.flatnonzero(mask) for kind, mask in marks.items() if mask.any()}
     rough = axes(x.size, np.flatnonzero(walled | kinked))
@@ -140,13 +139,16 @@ def _solution(
     return Solution(x, likelihood.value(x), root, limit, flat, rough, troubles)
 
 
-def _information_at_kinks(likelihood: Likelihood, soft: Ascent, kinked: Mask) -> Matrix:
+def _information_at_kinks(
+    likelihood: Likelihood, frozen: Likelihood, x: Vector, kinked: Mask
+) -> Matrix:
     """Curvature at a kink is zero or infinite, so that block comes from the rows' scores."""
-    information = soft.expansion.information.copy()
+    information = frozen.expand(x).information
     try:
-        outer = OuterProduct(likelihood).expand(soft.point).information
+        outer = OuterProduct(likelihood).expand(x).information
     except ModelError:
-        return information
+        # With no rows, all that can be done is to treat the kinked coordinates as known.
+        return information + np.diag(kinked * 1e12 * np.abs(information).max())
     cells = np.ix_(kinked, kinked)
     information[cells] = outer[cells]
     scale = np.sqrt(np.abs(information.diagonal()))
@@ -156,11 +158,11 @@ def _information_at_kinks(likelihood: Likelihood, soft: Ascent, kinked: Mask) ->
 
 
 def _falls_all_round(
-    likelihood: Likelihood, x: Vector, box: Box, root: Matrix, is_near: bool
+    likelihood: Likelihood, x: Vector, box: Box, root: Matrix, at_kinks: np.bool
 ) -> bool:
     """Whether a step of a standard error or two, in each direction, loses likelihood."""
     value = likelihood.value(x)
-    step = 0.5 if is_near else 2.0
+    step = 2.0 if at_kinks else 0.5
     for direction in root.T[-20:]:
         for point in (x + step * direction, x - step * direction):
             if box.contains(point) and likelihood.value(point) > value - 1e-10:

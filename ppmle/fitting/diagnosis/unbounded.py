@@ -13,6 +13,8 @@ from ppmle.optimize.search import Ascent
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
+# On a log scale, a factor of three million.
+_FAR = 15.0
 
 
 def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
@@ -35,7 +37,7 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
     inner = box.interior(x, 1e-300)
     early = box.interior(ascent.path[0][0])
     travel = np.nan_to_num(box.unconstrain(inner) - box.unconstrain(early))
-    far = np.abs(travel) > np.where(box.bounded, 15, 100 * np.maximum(1, np.abs(early)))
+    far = np.abs(travel) > _FAR
     # A coordinate that has collapsed onto a bound needs no exact value, unlike one that is pinned.
     running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, box, travel)
     pinned &= ~running

@@ -57,6 +57,11 @@ class Program:
         bound._specialise(self._steps, self._known | given)
         return bound
 
+    @property
+    def largest_known(self) -> int:
+        """The size of the largest array that has been bound or computed in advance."""
+        return max((getattr(value, "size", 1) for value in self._known.values()), default=1)
+
     def __call__(self, *arguments: Any, rows: slice | None = None, absorbing: bool = False) -> Any:
         """The outputs. ``rows`` cuts bound vectors; ``absorbing`` makes 0 × NaN zero."""
         slots = self._template.copy()

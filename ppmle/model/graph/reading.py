@@ -23,6 +23,9 @@ REARRANGING = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape, 
 type Rule = Callable[[Apply], Sequence[Variable] | Variable | None]
 type LinearForm = tuple[float, dict[Variable, float]]
 
+# Elementwise operations whose derivative is zero wherever it exists.
+_LEVEL = (Held, ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign)
+
 _RANGES = {
     ps.Exp: (0, inf),
     ps.Sqr: (0, inf),
@@ -154,7 +157,7 @@ def dependents(
             continue
         if not smoothly:
             found.update(node.outputs)
-        elif not isinstance(scalar_op(node.outputs[0]), Held):
+        elif not isinstance(scalar_op(node.outputs[0]), _LEVEL):
             found.update(v for v in node.outputs if getattr(v.type, "dtype", "").startswith("f"))
     return found
 

@@ -11,6 +11,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
@@ -18,6 +19,7 @@ from pytensor.tensor.math import All
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 
 from ppmle.model.graph.logarithms import exact_log, log_add_exp, log_sum_exp
+from ppmle.model.graph.program import Program
 from ppmle.model.graph.reading import (
     combine,
     linear_form,
@@ -27,7 +29,7 @@ from ppmle.model.graph.reading import (
     scalar_op,
     value_range,
 )
-from ppmle.model.graph.special import held, log_rising
+from ppmle.model.graph.special import LogNormalCdf, held, log_rising
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
@@ -94,9 +96,25 @@ def _elementwise(output: Variable) -> Variable | None:
             return _as_sigmoid(None, x)
         case ps.TrueDiv():
             return _as_sigmoid(x, rest[0])
+        case ps.Switch():
+            return _as_log_normal_cdf(x, rest)
         case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
             return _better_sum(output)
     return None
+
+
+def _as_log_normal_cdf(condition: Variable, branches: list[Variable]) -> Variable | None:
+    """PyMC spells log Φ with a formula for each tail; one of them has become the whole function."""
+    whole = [branch for branch in branches if operands(branch, LogNormalCdf)]
+    compared = [x for x in operands(condition, ps.LogicalComparison) if number(x) is None]
+    if len(whole) != 1 or len(compared) != 1:
+        return None
+    if any(x not in compared and number(x) is None for x in graph_inputs(branches, compared)):
+        return None
+    trials = np.array([-4.0, -1.5, -0.3, 0.6, 2.0, 4.0])
+    with np.errstate(all="ignore"):
+        first, second = Program(compared, branches, elementwise=True)(trials)
+    return whole[0] if np.allclose(first, second, rtol=1e-6, atol=1e-6) else None
 
 
 def _as_sigmoid(top: Variable | None, bottom: Variable) -> Variable | None:
