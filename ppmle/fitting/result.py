@@ -18,6 +18,7 @@ from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, parameter_estimates
 from ppmle.fitting.solution import Solution
+from ppmle.fitting.stored import Stored
 from ppmle.model.layout import Layout
 
 
@@ -63,6 +64,8 @@ class Fit:
     # A fit that was loaded without its model has neither of these.
     problem: Problem | None = None
     solution: Solution | None = None
+    # What such a fit has instead.
+    stored: Stored | None = None
 
     @property
     def estimate(self) -> xr.Dataset:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.timeseries import AutoRegressiveRV, EulerMaruyamaRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
@@ -10,7 +12,9 @@ from pytensor.tensor.random.type import RandomType
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.model.graph.program import Program
+from ppmle.model.graph.reading import dependents, rebuild
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response.anatomy import is_random
 from ppmle.model.response.declared import data_terms
 from ppmle.model.terms import Term, as_tensors
 
@@ -36,7 +40,7 @@ class Sampler:
         latents = [graph.term(graph.model[name]) for name in redrawn]
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
         self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
-        outputs = [as_tensors([term.distribution])[0] for term in self._terms]
+        outputs = [as_tensors([_from_observed_start(graph, term)])[0] for term in self._terms]
         self._generators = [
             v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)
         ]
@@ -58,6 +62,20 @@ class Sampler:
             else:
                 values[term.observed] = drawn[term.observed] = value
         return drawn
+
+
+def _from_observed_start(graph: ModelGraph, term: Term) -> Variable:
+    """A series starts where the data do, unless its first values tell of the parameters."""
+    assert term.distribution is not None
+    node = term.distribution.owner
+    if term.observed is None or not isinstance(node.op, AutoRegressiveRV | EulerMaruyamaRV):
+        return term.distribution
+    start = next(given for given in node.inputs if is_random(given))
+    if start in dependents([start], graph.space.inputs):
+        return term.distribution
+    first = slice(node.op.ar_order) if isinstance(node.op, AutoRegressiveRV) else 0
+    seen = pt.specify_shape(term.observed[..., first], start.type.shape)
+    return rebuild([term.distribution], replace={start: seen})[0]
 
 
 def _run(name: str, program: Program, arguments: list[Array]) -> Array:

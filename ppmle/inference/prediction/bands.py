@@ -1,0 +1,72 @@
+"""Prediction intervals, which allow for the error of the estimates as well as for the noise."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri_exp
+
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.replication import generator
+from ppmle.inference.prediction.scenario import Target
+from ppmle.inference.prediction.vantage import Vantage
+from ppmle.model.response.drawing import Sampler
+from ppmle.model.response.law import Family, Law, is_univariate
+from ppmle.model.response.means import is_categorical
+from ppmle.model.response.quadrature import NotExact
+from ppmle.optimize.box import Box
+
+_DRAWS, _MOST_CELLS = 4000, 2**27
+_STEP = 1e-3
+
+
+def prediction_limits(target: Target, vantage: Vantage, z: float, random_seed: Seed) -> Matrix:
+    """A row of limits for each element; NaN for a Deterministic or a categorical response."""
+    term = target.term
+    if term is None or is_categorical(term):
+        return np.full((target.field.size, 2), np.nan)
+    if is_univariate(term):
+        try:
+            family = Family(term, target.graph.space)
+            return np.column_stack([_calibrated(family, vantage, side) for side in (-z, z)])
+        except NotExact:
+            pass
+    return _simulated(target, vantage, z, generator(random_seed))
+
+
+def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:
+    """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
+    x, box = vantage.point, Box(*family.space.box)
+    law = family.at(x)
+    plug_in = law.quantile(np.full(family.term.n_rows, ndtr(z)))
+    # A lower limit is missed by what lies below it.
+    edge = np.nan_to_num(plug_in) - (law.is_discrete and z < 0)
+    here, variance = _normal_score(law, edge), np.zeros(edge.size)
+    for direction in vantage.root.T:
+        sense = 1 if box.contains(x + _STEP * direction) else -1
+        with np.errstate(invalid="ignore"):
+            slope = (_normal_score(family.at(x + sense * _STEP * direction), edge) - here) / _STEP
+        variance += np.where(np.isfinite(slope), slope, 0.0) ** 2
+    return law.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), -37, 8)))
+
+
+def _normal_score(law: Law, y: Vector) -> Vector:
+    below, above = law.log_tails(y)
+    return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+
+
+def _simulated(target: Target, vantage: Vantage, z: float, rng: np.random.Generator) -> Matrix:
+    """Responses drawn at parameters that are drawn from the normal approximation."""
+    assert target.term is not None
+    if _DRAWS * target.field.size > _MOST_CELLS:
+        raise ModelError(
+            f"Prediction intervals of {target.field.name} have to be simulated, which is limited "
+            f"to {_MOST_CELLS // _DRAWS:,} values at a time. Pass fewer rows, or pi_prob=None."
+        )
+    x, box = vantage.point, Box(*target.graph.space.box)
+    sampler = Sampler(target.graph, terms=[target.term])
+    with np.errstate(all="ignore"):
+        root = np.nan_to_num(vantage.root / box.slopes(x)[0][:, None], posinf=0.0, neginf=0.0)
+    points = box.constrain(
+        box.unconstrain(x) + rng.standard_normal((_DRAWS, root.shape[1])) @ root.T
+    )
+    drawn = np.array([sampler.draw(point, rng)[target.term.observed].ravel() for point in points])
+    return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T

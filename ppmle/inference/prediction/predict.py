@@ -1,0 +1,87 @@
+"""Means and intervals at the observed or at new data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Seed
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.bands import prediction_limits
+from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.inference.wald import critical_z, wald_limits
+from ppmle.model.layout import Layout
+
+
+def predict(
+    fit: Fit,
+    data: Any = None,
+    *,
+    coords: Mapping[str, Any] | None = None,
+    var_names: Names = None,
+    ci_prob: float = 0.95,
+    pi_prob: float | None = 0.95,
+    censored: bool | None = None,
+    random_seed: Seed = 0,
+) -> xr.Dataset:
+    """The mean of each response with its confidence interval, and an interval for a new value.
+
+    Args:
+        fit: The fit. Its covariance is the one that is used.
+        data: New values of ``pm.Data`` by name, as for ``pm.set_data``; the model is not changed.
+            A single number stands for every fitted row. By default, the fitted data.
+        coords: New labels for dims whose length changes.
+        var_names: Observed variables and Deterministics. By default, the observed variables.
+        ci_prob: The level of the confidence interval for the mean.
+        pi_prob: The level of the prediction interval, or None to leave it out.
+        censored: False predicts what a ``pm.Censored`` response would be without its limits.
+            By default the limits apply, unless only the censored rows have any.
+        random_seed: Seeds the prediction intervals of multivariate responses.
+
+    Returns:
+        A variable for each name, whose last dimension ``statistic`` holds ``mean``, ``se``,
+        ``ci_lower``, ``ci_upper``, ``pi_lower`` and ``pi_upper``. The mean of a categorical
+        response is the probability of each category.
+    """
+    critical_z(ci_prob)
+    try:
+        z = None if pi_prob is None else critical_z(pi_prob)
+    except ModelError as error:
+        raise ModelError(str(error).replace("ci_prob", "pi_prob")) from None
+    scenario = Scenario(fit, "Prediction", data, coords, censored=censored)
+    targets = [scenario.target(name) for name in scenario.names(var_names)]
+    tables = []
+    for target in targets:
+        found = scenario.vantage.estimates(target.mean)
+        columns = [found.value, found.se]
+        columns.append(wald_limits(found.value, found.se, target.lower, target.upper, ci_prob))
+        if z is not None:
+            limits = prediction_limits(target, scenario.vantage, z, random_seed)
+            # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
+            has_mean = np.isfinite(target.mean.value(scenario.vantage.point))
+            columns.append(
+                np.where((has_mean & ~np.isfinite(found.value))[:, None], np.nan, limits)
+            )
+        tables.append(np.column_stack(columns))
+    table = np.concatenate(tables).T
+    statistics = ["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"][: len(table)]
+    predicted = Layout(tuple(target.field for target in targets)).dataset(table, ["statistic"])
+    return predicted.assign_coords(statistic=statistics).transpose(..., "statistic")
+
+
+def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
+    """The mean of each observed variable under the fit, in every row that was declared.
+
+    The mean of a categorical response is the probability of each category.
+    """
+    scenario = Scenario(fit, "The fitted means")
+    vantage, targets = scenario.vantage, [scenario.target(n) for n in scenario.names(var_names)]
+    values = [
+        t.mean.value(vantage.point)
+        if scenario.solution.is_regular
+        else vantage.estimates(t.mean).value
+        for t in targets
+    ]
+    return Layout(tuple(target.field for target in targets)).dataset(np.concatenate(values))

@@ -1,0 +1,57 @@
+"""Quantile residuals (Dunn and Smyth 1996): standard normal when the model is right."""
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri_exp
+
+from ppmle.arrays import Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.replication import generator
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.model.layout import Layout
+from ppmle.model.response.declared import observed_cells
+from ppmle.model.response.law import Family, Law, is_univariate
+from ppmle.model.response.quadrature import NotExact
+
+
+def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr.Dataset:
+    """The normal quantile of each observation's fitted distribution function.
+
+    A discrete or censored observation covers a range of that function, and a point of the range
+    is drawn at random. A missing observation has NaN. With random effects, the residuals are
+    given their conditional modes.
+
+    Raises:
+        ModelError: A response is multivariate, a time series or a Potential.
+    """
+    scenario, rng = Scenario(fit, "Residuals", censored=True), generator(random_seed)
+    fields, values = [], []
+    for name in scenario.names(var_names, deterministics=False):
+        graph, term = scenario.response(name)
+        if not is_univariate(term):
+            raise ModelError(
+                f"{name} has a joint density for several values, so it has no quantile residuals."
+            )
+        law = Family(term, graph.space).at(scenario.vantage.point)
+        try:
+            found = _normal_quantiles(law, np.ravel(graph.data[term.observed]), rng)
+        except NotExact:
+            raise ModelError(
+                f"{name} has no distribution function, and its density could not be integrated "
+                "to one. Give its CustomDist a logcdf=."
+            ) from None
+        is_seen = observed_cells(scenario.fitted, scenario.terms[name]).ravel()
+        fields.append(graph.field(name, term.observed_shape))
+        values.append(np.where(is_seen, found, np.nan))
+    return Layout(tuple(fields)).dataset(np.concatenate(values))
+
+
+def _normal_quantiles(law: Law, y: Vector, rng: np.random.Generator) -> Vector:
+    """Each tail is worked in its own logarithm, so that outliers keep their digits."""
+    below, above = law.log_tails(y)
+    with np.errstate(all="ignore"):
+        given_back = law.log_mass(y) + np.log(rng.random(y.size))
+        below = below + np.log1p(-np.exp(np.fmin(given_back - below, 0)) * (given_back > -np.inf))
+        above = np.logaddexp(above, given_back)
+    return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))

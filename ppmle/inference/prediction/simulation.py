@@ -1,0 +1,77 @@
+"""New responses drawn from a fitted model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Seed
+from ppmle.errors import ModelError
+from ppmle.fitting.replication import checked_draws, embedded, generator, latent_names
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.model.graph.reading import dependents
+from ppmle.model.response.drawing import Sampler
+from ppmle.model.terms import Term
+
+
+def simulate(
+    fit: Fit,
+    draws: int = 1,
+    *,
+    data: Any = None,
+    coords: Mapping[str, Any] | None = None,
+    var_names: Names = None,
+    censored: bool = True,
+    random_seed: Seed = None,
+) -> xr.Dataset:
+    """Draw each observed variable from the model at its estimates. Random effects are redrawn.
+
+    Args:
+        fit: The fit.
+        draws: How many data sets to draw. They lie along a first dimension ``draw``.
+        data: New values of ``pm.Data`` by name, as for ``predict``.
+        coords: New labels for dims whose length changes.
+        var_names: The observed variables to return. By default, all.
+        censored: False draws a ``pm.Censored`` response without its limits.
+        random_seed: Makes the draws repeatable.
+
+    Raises:
+        ModelError: A term is a Potential, or a CustomDist with no way to draw from it.
+    """
+    draws, rng = checked_draws(draws), generator(random_seed)
+    scenario = Scenario(fit, "Simulation", data, coords, censored=censored)
+    wanted = scenario.names(var_names, deterministics=False)
+    graph, terms = scenario.graph, list[Term]()
+    for name in _with_parents(scenario, wanted):
+        graph, term = scenario.response(name, graph)
+        terms.append(term)
+    sampler = Sampler(graph, latent_names(scenario.problem), terms)
+    x = embedded(scenario.problem, scenario.solution.point)
+    drawn = [sampler.draw(x, rng) for _ in range(draws)]
+    variables = {}
+    for term in (term for term in terms if term.name in wanted):
+        field = graph.field(term.name, term.observed_shape)
+        values = np.array([one[term.observed] for one in drawn])
+        if values.shape[1:] != field.shape:
+            raise ModelError(
+                f"PyMC draws {term.name} in shape {values.shape[1:]}, not {field.shape}."
+            )
+        labels = {d: index.to_numpy() for d, index in zip(field.dims, field.coords, strict=True)}
+        variables[term.name] = xr.DataArray(values, labels, ("draw", *field.dims))
+    return xr.Dataset(variables, {"draw": np.arange(draws)})
+
+
+def _with_parents(scenario: Scenario, wanted: list[str]) -> list[str]:
+    """A response that another depends on is drawn too, whether or not it is returned."""
+    graphs = [scenario.terms[name].logp for name in wanted]
+    while True:
+        needed = [
+            name
+            for name, term in scenario.terms.items()
+            if name in wanted or not dependents(graphs, [term.observed]).isdisjoint(graphs)
+        ]
+        if len(needed) == len(graphs):
+            return needed
+        graphs = [scenario.terms[name].logp for name in needed]

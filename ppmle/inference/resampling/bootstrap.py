@@ -1,0 +1,213 @@
+"""The parametric, case and cluster bootstrap, with percentile and BCa intervals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr, ndtri
+
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.findings import Status
+from ppmle.fitting.replication import checked_draws, require_known_censoring
+from ppmle.fitting.result import Fit
+from ppmle.inference.resampling import replicates
+from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.resampling.replicates import Recorder, Replicate
+from ppmle.inference.resampling.schemes import Parametric, Reweighting
+from ppmle.inference.selection import Filter, VarNames, layout_of, select
+from ppmle.inference.wald import critical_z
+from ppmle.model.layout import Layout
+from ppmle.wording import suggestion
+
+_KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap:
+    """The estimates from each replicate.
+
+    A replicate on a boundary has the bound as its estimate, and one that diverges has ±inf. Both
+    count in the intervals. What a replicate leaves undefined is NaN, and is left out.
+
+    Attributes:
+        kind: ``parametric``, ``case`` or ``cluster``.
+        status: That of each replicate: a fit's status, or ``failed``.
+    """
+
+    kind: str
+    status: tuple[str, ...]
+    layout: Layout
+    mle: Vector
+    values: Matrix
+    acceleration: Vector
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many replicates ended with each status."""
+        return replicates.tally(self.status)
+
+    @property
+    def draws(self) -> xr.Dataset:
+        """The replicates' estimates along ``draw``, with their ``status`` as a coordinate."""
+        found = self.layout.dataset(self.values, ["draw"])
+        return found.assign_coords(draw=range(len(self.status)), status=("draw", list(self.status)))
+
+    def confint(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> xr.Dataset:
+        """``"bca"`` or ``"percentile"`` limits along a last dimension ``ci_bound``."""
+        limits = self.layout.dataset(self._limits(ci_prob, ci_kind).T, ["ci_bound"])
+        return limits.assign_coords(ci_bound=["lower", "upper"]).transpose(..., "ci_bound")
+
+    def summary(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> pd.DataFrame:
+        """A row for each element. ``draws`` counts the replicates that gave it a value."""
+        limits, (mean, sd) = self._limits(ci_prob, ci_kind), replicates.moments(self.values)
+        name = f"{ci_kind}{100 * ci_prob:g}"
+        columns = {"mle": self.mle, "se": sd, "bias": mean - self.mle}
+        columns |= {f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
+        used = (~np.isnan(self.values)).sum(axis=0)
+        return pd.DataFrame({**columns, "draws": used}, self.layout.labels)
+
+    def __repr__(self) -> str:
+        heading = f"{self.kind.capitalize()} bootstrap: {replicates.described(self.counts)}"
+        return f"{heading}\n\n{self.summary().to_string(float_format='{:.4g}'.format, max_rows=30)}"
+
+    def _limits(self, ci_prob: float, ci_kind: str) -> Matrix:
+        if not isinstance(ci_kind, str) or ci_kind not in _CI_KINDS:
+            raise ModelError(f"There is no ci_kind {ci_kind!r}. {suggestion(ci_kind, _CI_KINDS)}")
+        z = critical_z(ci_prob) * np.array([-1.0, 1.0])
+        limits = np.full((self.mle.size, 2), np.nan)
+        for k, column in enumerate(self.values.T):
+            if (column := np.sort(column[~np.isnan(column)])).size:
+                moved = (
+                    _bca(z, column, self.mle[k], self.acceleration[k]) if ci_kind == "bca" else z
+                )
+                limits[k] = _quantiles(column, ndtr(moved))
+        return limits
+
+
+def bootstrap(
+    fit: Fit,
+    draws: int = 1000,
+    *,
+    kind: str | None = None,
+    groups: Any = None,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Bootstrap:
+    """Refit the model to resampled or simulated data.
+
+    Args:
+        fit: The fit, from which every refit starts.
+        draws: The number of replicates.
+        kind: ``"case"`` draws observations with replacement, ``"cluster"`` draws whole groups,
+            and ``"parametric"`` draws new responses from the fitted model. By default it is
+            ``"cluster"`` if there are groups, and otherwise ``"case"``.
+        groups: A label for each observation. By default, those of a clustered fit.
+        var_names: Parameters and Deterministics to keep. By default, all the parameters.
+        filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
+        coords: The elements to keep, as in ArviZ.
+        random_seed: Makes the replicates repeatable.
+        progressbar: Whether to show progress.
+
+    Raises:
+        ModelError: The fit has no finite estimate, or the model does not allow this kind.
+    """
+    problem, solution = fit.engine("The bootstrap")
+    draws = checked_draws(draws, 2)
+    if fit.status is Status.no_maximum:
+        raise ModelError(
+            "The fit has no maximum, so there is no estimate to bootstrap. Use confint(fit) for "
+            'one-sided intervals, or fit with penalty="firth".'
+        )
+    kind, scheme = _scheme(fit, kind, groups)
+    observed = fit.with_cov("observed")
+    chosen = select(observed, var_names, filter_vars=filter_vars, coords=coords)
+    record, x, basis = Recorder(problem, solution, chosen), solution.point, solution.observed_root
+
+    def replicate(rng: np.random.Generator) -> tuple[Replicate, Vector | None]:
+        drawn = scheme(rng)
+        score = _score(drawn.likelihood.score(x), basis) if kind == "parametric" else None
+        return record(drawn)[0], score
+
+    results = map_replicates(
+        replicate, draws, random_seed, title="Bootstrap", progressbar=progressbar
+    )
+    if isinstance(scheme, Reweighting):
+        scores, counts = scheme.unit_scores()
+    else:
+        scores, counts = np.array([score for _, score in results]), np.full(draws, 1 / draws)
+        scores -= scores.mean(axis=0)
+    slopes = np.concatenate([part.estimates.root for part in chosen])
+    found = Bootstrap(
+        kind,
+        tuple(result.status for result, _ in results),
+        layout_of(chosen),
+        np.concatenate([part.estimates.value for part in chosen]),
+        np.array([result.values for result, _ in results]),
+        np.array([_acceleration(scores @ slope, counts) for slope in slopes]),
+    )
+    known = ~np.isnan(found.mle)
+    replicates.warn_of_losses(
+        found.values[:, known], np.array(found.layout.labels)[known].tolist(), found.counts
+    )
+    return found
+
+
+def _scheme(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Parametric | Reweighting]:
+    problem, solution = fit.engine("The bootstrap")
+    if kind is None and groups is None and fit.cov_kind == "hac":
+        raise ModelError(
+            "A HAC fit has dependent rows, which the case bootstrap would ignore. To resample "
+            "blocks, pass groups= with a label for each run of consecutive rows."
+        )
+    if groups is None and kind in (None, "cluster"):
+        groups = fit.cov_options.get("groups")
+    kind = ("case" if groups is None else "cluster") if kind is None else kind
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise ModelError(f"There is no bootstrap of kind {kind!r}. {suggestion(kind, _KINDS)}")
+    if (kind == "cluster") != (groups is not None):
+        raise ModelError('groups= and kind="cluster" go together.')
+    if kind == "parametric":
+        require_known_censoring(problem, "The parametric bootstrap", 'Use kind="case".')
+        return kind, Parametric(problem, solution.point)
+    try:
+        return kind, Reweighting(problem, solution.point, solution.observed_root, groups)
+    except ModelError as error:
+        raise (ModelError(f'{error} Use kind="parametric".') if kind == "case" else error) from None
+
+
+def _score(score: Vector, basis: Matrix) -> Vector:
+    moving = basis.any(axis=1)
+    return score[moving] @ basis[moving]
+
+
+def _acceleration(influence: Vector, counts: Vector) -> float:
+    """A sixth of the skewness of the estimate's linear part (Efron 1987)."""
+    with np.errstate(all="ignore"):
+        return float(counts @ influence**3 / (6 * (counts @ influence**2) ** 1.5))
+
+
+def _bca(z: Vector, column: Vector, mle: float, acceleration: float) -> Vector:
+    """NaN where the estimate has no influence function, or lies outside all the replicates."""
+    if column[0] == column[-1] == mle:
+        return z
+    ties = np.isclose(column, mle, rtol=1e-9, atol=0)
+    bias = ndtri(np.mean((column < mle) & ~ties) + ties.mean() / 2)
+    with np.errstate(all="ignore"):
+        stretch = np.maximum(1 - acceleration * (bias + z), 0)
+        return bias + (bias + z) / stretch if np.isfinite(bias) else z * np.nan
+
+
+def _quantiles(ordered: Vector, levels: Vector) -> Vector:
+    """Linear interpolation, except that a neighbour at ±inf is the answer."""
+    position = np.nan_to_num(levels) * (ordered.size - 1)
+    low, high = ordered[np.floor(position).astype(int)], ordered[np.ceil(position).astype(int)]
+    with np.errstate(invalid="ignore"):
+        between = np.where(np.isinf(low), low, low + (position % 1) * (high - low))
+    return np.where(np.isnan(levels), np.nan, between)

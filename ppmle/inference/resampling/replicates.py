@@ -1,0 +1,96 @@
+"""One refit as a record, and what a collection of them says about chosen variables."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import FitWarning
+from ppmle.fitting.assembly import assemble
+from ppmle.fitting.deterministics import deterministic
+from ppmle.fitting.findings import Status
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import estimates
+from ppmle.fitting.solution import Solution
+from ppmle.inference.resampling.refit import lightened, refit
+from ppmle.inference.selection import Selected
+from ppmle.wording import listing
+
+FAILED = "failed"
+_TOO_MANY_LOST = 0.05
+_PACKAGE = str(Path(__file__).parents[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Replicate:
+    """``values`` are the chosen elements: ±inf where they diverge, NaN where undefined."""
+
+    status: str
+    values: Vector
+
+
+class Recorder:
+    """Refits a replicate, and keeps only the elements that were asked for."""
+
+    def __init__(self, problem: Problem, warm: Solution, chosen: Sequence[Selected]) -> None:
+        self._problem, self._warm, self._chosen = problem, warm, chosen
+        self._derived = {
+            part.field.name: deterministic(problem, part.field.name)[1]
+            for part in chosen
+            if not part.is_parameter
+        }
+
+    def __call__(self, problem: Problem) -> tuple[Replicate, Solution | None]:
+        if (solution := refit(problem, self._warm)) is None:
+            size = sum(part.positions.size for part in self._chosen)
+            return Replicate(FAILED, np.full(size, np.nan)), None
+        if solution.is_regular and not solution.findings:
+            status, natural = Status.converged, problem.space.natural(solution.point)
+        else:
+            diagnosed = assemble(problem, solution)
+            status, natural = diagnosed.status, diagnosed.estimates.value
+        values = [self._values(part, natural, solution)[part.positions] for part in self._chosen]
+        return Replicate(str(status), np.concatenate(values)), lightened(solution)
+
+    def _values(self, part: Selected, natural: Vector, solution: Solution) -> Vector:
+        if part.is_parameter:
+            return natural[self._problem.space.layout.slices[part.field.name]]
+        quantity = self._derived[part.field.name]
+        if solution.is_regular:
+            return quantity.value(solution.point)
+        return estimates(quantity, self._problem, solution).value
+
+
+def tally(statuses: Sequence[str]) -> dict[str, int]:
+    counts = Counter(statuses)
+    return {str(status): counts[status] for status in (*Status, FAILED) if counts[status]}
+
+
+def described(counts: dict[str, int]) -> str:
+    return listing(f"{count:,} {status}" for status, count in counts.items())
+
+
+def warn_of_losses(values: Matrix, labels: Sequence[str], counts: dict[str, int]) -> None:
+    """Replicates without a value are left out, and they are no random sample of the rest."""
+    lost = np.isnan(values).mean(axis=0)
+    if affected := [
+        label for label, share in zip(labels, lost, strict=True) if share > _TOO_MANY_LOST
+    ]:
+        warnings.warn(
+            f"Up to {lost.max():.0%} of the replicates have no estimate of {listing(affected)} "
+            f"({described(counts)}). The results describe only the others.",
+            FitWarning,
+            skip_file_prefixes=(_PACKAGE,),
+        )
+
+
+def moments(values: Matrix) -> tuple[Vector, Vector]:
+    """The mean and standard deviation of each column, without NaN. One infinity makes both so."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        mean, sd = np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1)
+    return mean, np.where(np.isinf(values).any(axis=0), np.inf, sd)

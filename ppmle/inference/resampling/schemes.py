@@ -1,0 +1,86 @@
+"""Ways of making one replicate of a problem from a random generator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.replication import Replicator, latent_names
+from ppmle.fitting.rows import row_counts
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.total import Total
+
+_MOST_COPIES = 200
+
+
+class Parametric:
+    """New responses from the model at a point."""
+
+    def __init__(self, problem: Problem, x: Vector) -> None:
+        self._problem, self._x, self._replicator = problem, x, Replicator(problem)
+        weights = problem.likelihood.weights
+        is_weighted = "weights" in problem.options and (weights is None or weights.max() != 1)
+        self._counts = _whole_counts(problem) if is_weighted else None
+        # A model that cannot be drawn from says so now, and not as a failed replicate.
+        self._replicator.data(x, np.random.default_rng(0))
+
+    def __call__(self, rng: np.random.Generator) -> Problem:
+        if self._counts is None:
+            return self._replicator.problem(self._x, rng)
+        # A row of weight w stands for w independent observations, so it gets w draws.
+        copies = [
+            self._replicator.problem(self._x, rng).likelihood.weighted((self._counts > k).astype(float))
+            for k in range(int(self._counts.max()))
+        ]
+        return replace(self._problem, likelihood=_Copies(copies))
+
+
+class Reweighting:
+    """Rows, or clusters of them, drawn with replacement. The data stay; only the weights change."""
+
+    def __init__(self, problem: Problem, x: Vector, basis: Matrix, groups: Any = None) -> None:
+        self._problem = problem
+        self._scores, self._counts = row_scores(problem, x, basis)
+        self._codes: Indices | None = None
+        self._units = self._counts
+        if groups is not None:
+            self._codes, *others = cluster_codes(problem, groups, self._counts)
+            if others:
+                raise ModelError("The cluster bootstrap takes one column of groups.")
+            self._units = np.sign(np.bincount(self._codes, self._counts)).astype(float)
+
+    def __call__(self, rng: np.random.Generator) -> Problem:
+        units = self._units
+        if (units == 1).all():
+            drawn = np.bincount(rng.integers(units.size, size=units.size), minlength=units.size)
+        else:
+            drawn = rng.multinomial(round(units.sum()), units / units.sum())
+        weights = drawn.astype(float) if self._codes is None else drawn[self._codes] * self._counts
+        return replace(self._problem, likelihood=self._problem.likelihood.weighted(weights))
+
+    def unit_scores(self) -> tuple[Matrix, Vector]:
+        """The centred score of each unit that is drawn, and how many such units there are."""
+        scores, codes = self._scores, self._codes
+        scores = scores if codes is None else cluster_sums(scores, self._counts, codes)
+        return scores - np.average(scores, axis=0, weights=self._units), self._units
+
+
+class _Copies(Total):
+    @property
+    def weights(self) -> Vector:
+        return np.concatenate([part.weights for part in self.parts])
+
+
+def _whole_counts(problem: Problem) -> Vector:
+    counts = row_counts(problem, 0)
+    is_plain = isinstance(problem.likelihood, ModelLikelihood) and not latent_names(problem)
+    if not is_plain or (counts != np.round(counts)).any() or counts.max() > _MOST_COPIES:
+        raise ModelError(
+            f"Refitting simulated data needs whole weights of at most {_MOST_COPIES}, and no "
+            'penalty or random effects beside them. Use bootstrap(fit, kind="case").'
+        )
+    return counts

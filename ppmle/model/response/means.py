@@ -1,0 +1,105 @@
+"""The mean of a response as a graph, and the range that it must lie in."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import TruncatedNormalRV
+from pymc.distributions.discrete import DiscreteUniformRV
+from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.moments.means import mean as known_mean
+from pymc.distributions.multivariate import DirichletMultinomialRV, MvStudentTRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.exceptions import UndefinedMomentException
+from pymc.logprob.transforms import LogOddsTransform, LogTransform
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random import basic
+
+from ppmle.errors import ModelError
+from ppmle.model.graph.reading import value_range
+from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.response import anatomy
+from ppmle.model.terms import Term, as_tensors, without_randomness
+
+_SHARES = (basic.BernoulliRV, basic.CategoricalRV, basic.DirichletRV)
+_OUT_OF_N = (basic.BinomialRV, basic.BetaBinomialRV, basic.MultinomialRV, DirichletMultinomialRV)
+
+
+def is_categorical(term: Term) -> bool:
+    return term.distribution is not None and isinstance(
+        term.distribution.owner.op, basic.CategoricalRV
+    )
+
+
+def mean_graph(term: Term) -> Variable | None:
+    """NaN where no mean exists, and None where there is no formula for it.
+
+    For a categorical response it is the probability of each category, along a last axis.
+    """
+    try:
+        mean = _formula(term.distribution, term.observed_shape)
+        return without_randomness(term.name, stabilise(as_tensors([mean]))[0])
+    except UndefinedMomentException:
+        is_bare = term.distribution is not None and not anatomy.components(term.distribution)
+        return pt.full(term.observed_shape, np.nan) if is_bare else None
+    except (NotImplementedError, ModelError):
+        return None
+
+
+def mean_limits(term: Term) -> tuple[list[Variable], list[Variable]]:
+    """Graphs that the mean cannot fall below, and graphs that it cannot exceed."""
+    assert term.distribution is not None
+    distribution = term.distribution
+    supports = [_support(leaf) for leaf in anatomy.leaves(distribution)]
+    lower, upper = [min(low for low, _ in supports)], [max(high for _, high in supports)]
+    op, arguments = distribution.owner.op, anatomy.arguments(distribution)
+    if isinstance(op, CensoredRV | TruncatedRV | TruncatedNormalRV):
+        lower, upper = [*lower, arguments[-2]], [*upper, arguments[-1]]
+    elif isinstance(op, _OUT_OF_N):
+        upper.append(pt.shape_padright(arguments[0], op.ndim_supp))
+    elif isinstance(op, basic.NormalRV | basic.StudentTRV):
+        low, high = value_range(arguments[isinstance(op, basic.StudentTRV)])
+        lower, upper = [low], [high]
+    return [pt.as_tensor(end) for end in lower], [pt.as_tensor(end) for end in upper]
+
+
+def _formula(distribution: Variable, shape: tuple[int, ...]) -> Variable:
+    op, arguments = distribution.owner.op, anatomy.arguments(distribution)
+    if isinstance(op, basic.CategoricalRV):
+        return arguments[0] + pt.zeros((*shape, 1))
+    if isinstance(op, CensoredRV) and type(distribution.owner.inputs[0].owner.op) is basic.NormalRV:
+        return _censored_normal(*arguments) + pt.zeros(shape)
+    mean = known_mean(distribution)
+    for leaf in anatomy.leaves(distribution):
+        if isinstance(leaf.owner.op, basic.StudentTRV | MvStudentTRV):
+            nu = anatomy.arguments(leaf)[0]
+            mean = pt.switch(nu > 1 if nu.ndim == mean.ndim else pt.all(nu > 1), mean, np.nan)
+    return mean + pt.zeros(shape)
+
+
+def _censored_normal(mu: Variable, sigma: Variable, lower: Variable, upper: Variable) -> Variable:
+    def beyond(gap: Variable, is_open: Variable) -> Variable:
+        """E[(gap + σZ)⁺]."""
+        z = pt.switch(is_open, 0.0, gap) / sigma
+        excess = z * pt.erfc(-z / np.sqrt(2)) / 2 + pt.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+        return pt.switch(is_open, 0.0, sigma * excess)
+
+    no_lower, no_upper = pt.isinf(lower), pt.isinf(upper)
+    # Far below its limit the mean is the limit and a small excess, so that is how it is summed.
+    floored = pt.switch(no_lower, mu, lower + beyond(mu - lower, no_lower))
+    return floored - beyond(mu - upper, no_upper)
+
+
+def _support(leaf: Variable) -> tuple[float, float]:
+    op = leaf.owner.op
+    if isinstance(op, DiracDeltaRV):
+        return value_range(leaf.owner.inputs[-1])
+    if isinstance(op, _SHARES):
+        return 0.0, 1.0
+    if anatomy.is_custom(leaf) or isinstance(op, DiscreteUniformRV):
+        return -np.inf, np.inf
+    transform = transforms._default_transform(op, leaf)
+    if isinstance(transform, LogOddsTransform):
+        return 0.0, 1.0
+    is_positive = isinstance(transform, LogTransform) or anatomy.is_discrete(leaf)
+    return 0.0 if is_positive else -np.inf, np.inf

@@ -1,0 +1,182 @@
+"""A model's graphs at new values of its ``pm.Data``. The model itself is never touched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import evaluate
+from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.reader import ModelGraph
+from ppmle.model.terms import Term
+from ppmle.wording import listing, suggestion
+
+
+def containers(graph: ModelGraph) -> dict[str, Variable]:
+    """The model's ``pm.Data``, by name."""
+    shared = {
+        variable.name: variable for variable in graph.data if isinstance(variable, SharedVariable)
+    }
+    known = (variable.name for variable in graph.model.data_vars)
+    return {name: shared[name] for name in known if name in shared}
+
+
+def container(graph: ModelGraph, name: str, argument: str) -> Variable:
+    if name not in (known := containers(graph)):
+        raise ModelError(
+            f"{argument}: the model has no pm.Data named {name!r}. A predictor that was given as "
+            f"a plain array cannot be changed: declare it with pm.Data. {suggestion(name, known)}"
+        )
+    return known[name]
+
+
+def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None) -> ModelGraph:
+    """The graph with these data and labels. Its ``terms`` keep the shapes of the fit."""
+    if isinstance(data, pd.DataFrame) and set(data) & set(containers(graph)):
+        data = {name: data[name] for name in containers(graph) if name in data}
+    if data is not None and not hasattr(data, "items"):
+        raise ModelError(f"data takes a dict from names of pm.Data to values, not {data!r}.")
+    changes: dict[Variable, Any] = {}
+    labels = dict(graph.coords)
+    for key, given in () if data is None else data.items():
+        variable = container(graph, getattr(key, "name", key), "data")
+        changes[variable] = values = _converted(graph, variable, given)
+        dims = graph.model.named_vars_to_dims.get(variable.name, ())
+        for axis, (dim, length) in enumerate(zip(dims, values.shape, strict=False)):
+            if length != np.shape(graph.data[variable])[axis]:
+                labels[dim] = range(length)
+        if dims and isinstance(given, pd.Series | pd.DataFrame) and values.ndim == given.ndim:
+            labels[dims[0]] = given.index
+    for dim, given in (coords or {}).items():
+        if dim not in labels:
+            raise ModelError(f"coords: the model has no dim {dim!r}. {suggestion(dim, labels)}")
+        labels[dim] = given
+        _require_length(graph, changes, dim, len(given))
+    for dim, length in graph.model.dim_lengths.items():
+        if length in graph.data and labels.get(dim) is not None:
+            changes[length] = np.int64(len(labels[dim]))
+    changed = replace(graph.with_data(changes), coords=labels)
+    vars(changed)["terms"] = graph.terms
+    return changed
+
+
+def frozen(graph: ModelGraph, outputs: Sequence[Variable]) -> list[Variable]:
+    """The graphs with summaries of the fitted data, such as ``x.mean()``, held at their values."""
+    varying = dependents(outputs, graph.space.inputs)
+    from_data = dependents(outputs, containers(graph).values())
+    summaries: set[Variable] = set()
+    for node in toposort(outputs):
+        moving = [v for v in node.inputs if v in from_data]
+        if (
+            not moving
+            or not varying.isdisjoint(node.inputs)
+            or isinstance(node.op, Shape | Shape_i)
+        ):
+            continue
+        over_rows = isinstance(node.op, CAReduce) and 0 in (node.op.axis or (0,))
+        # A mean divides such a sum by a length, which must be the fitted one too.
+        carries_on = isinstance(node.op, Elemwise | DimShuffle) and all(
+            v in summaries or (v not in from_data and all(v.type.broadcastable))
+            for v in node.inputs
+        )
+        if over_rows or carries_on:
+            summaries.update(node.outputs)
+    held = [v for v in summaries if v.dtype.startswith("float")]
+    values = evaluate(held, graph.space.values(graph.anchor))
+    constants = {v: pt.constant(a, dtype=v.dtype) for v, a in zip(held, values, strict=True)}
+    return rebuild(outputs, replace=constants) if held else list(outputs)
+
+
+def is_index(graph: ModelGraph, variable: Variable) -> bool:
+    """Whether the data are codes that pick elements, as in ``effect[group]``."""
+    if np.asarray(graph.data[variable]).dtype.kind not in "iu":
+        return False
+    graphs = [term.logp for term in graph.terms]
+    derived = dependents(graphs, [variable])
+    picks = (node for node in toposort(graphs) if isinstance(node.op, AdvancedSubtensor))
+    return any(not derived.isdisjoint(node.inputs[1:]) for node in picks)
+
+
+def mismatch(
+    fitted: ModelGraph, new: ModelGraph, name: str, outputs: Sequence[Variable], error: Exception
+) -> ModelError:
+    """Why these graphs cannot be computed at the new data."""
+    if isinstance(error, IndexError):
+        return ModelError(
+            f"The new data of {name} hold a code that the fit has no estimate for: {error}."
+        )
+    before = {v: np.shape(a) for v, a in fitted.data.items()}
+    resized = {
+        v: np.shape(a) for v, a in new.data.items() if np.shape(a) != before.get(v, np.shape(a))
+    }
+    lengths = {before[v][0] for v in resized}
+    used = [v for v in ancestors(outputs) if v.owner is None and v not in resized]
+    shapes = {v: np.shape(v.data) if isinstance(v, Constant) else before.get(v, ()) for v in used}
+    stale = [v for v, shape in shapes.items() if shape[:1] and shape[0] in lengths - {1}]
+    known = set(containers(fitted).values())
+    facts = [f"{v.name} has shape {shape}" for v, shape in resized.items() if v in known]
+    facts += [f"{v.name} still has shape {shapes[v]}" for v in stale if v in known]
+    advice = "Give every pm.Data that has a value for each row the same number of rows."
+    if baked := [v for v in stale if v not in known]:
+        facts.append(f"{baked[0].name or 'a plain array'} of shape {shapes[baked[0]]} is built in")
+        advice = "Declare each predictor, offset and limit with pm.Data, and give it new values."
+    return ModelError(f"The data of {name} disagree in length: {listing(facts) or error}. {advice}")
+
+
+def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
+    name, old = variable.name, np.asarray(graph.data[variable])
+    if isinstance(given, pd.DataFrame) and old.ndim == 2:
+        columns = graph.field(name, old.shape).coords[1]
+        if not isinstance(columns, pd.RangeIndex) and not isinstance(given.columns, pd.RangeIndex):
+            if missing := [column for column in columns if column not in given]:
+                raise ModelError(f"data: {name} lacks the column {listing(missing)}.")
+            given = given[list(columns)]
+    try:
+        values = np.array(given, dtype=float)
+    except (TypeError, ValueError):
+        raise ModelError(f"data: {name} needs numbers, coded as they were for the fit.") from None
+    if values.ndim == 0:
+        values = np.full(old.shape, values)
+    if values.ndim != old.ndim or not values.size:
+        raise ModelError(f"data: {name} had shape {old.shape}, so it cannot take {values.shape}.")
+    if (bad := np.isnan(values)).any() and not np.isnan(old).any():
+        row = np.argwhere(np.atleast_1d(bad))[0, 0]
+        raise ModelError(f"data: {name} is NaN in row {row} (counting from 0).")
+    is_whole = np.isfinite(values).all() and (values == np.round(values)).all()
+    if is_index(graph, variable) and not (is_whole and values.min() >= min(old.min(), 0)):
+        raise ModelError(f"data: {name} picks elements, so it needs whole numbers from 0.")
+    return values.astype(np.int64) if old.dtype.kind in "iu" and is_whole else values
+
+
+def _require_length(graph: ModelGraph, changes: Mapping, dim: str, length: int) -> None:
+    for variable, values in changes.items():
+        dims = list(graph.model.named_vars_to_dims.get(variable.name, ()))
+        if dim in dims and values.shape[dims.index(dim)] != length:
+            raise ModelError(
+                f"coords has {length} labels along {dim}, but {variable.name} has shape "
+                f"{values.shape}."
+            )
+
+
+def predictors_of(graph: ModelGraph, target: Term | str) -> list[str]:
+    """The ``pm.Data`` whose values enter a response's distribution, or a Deterministic."""
+    if isinstance(target, str):
+        outputs = graph.express([graph.deterministics[target]])
+    else:
+        outputs = [target.logp]
+    return [
+        name
+        for name, variable in containers(graph).items()
+        if not dependents(outputs, [variable]).isdisjoint(outputs)
+    ]

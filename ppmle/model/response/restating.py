@@ -1,0 +1,101 @@
+"""A response stated afresh: with its missing rows, at new data, or without its censoring."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.exceptions import ShapeError
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import evaluate
+from ppmle.model.graph.reading import operands
+from ppmle.model.reader import ModelGraph
+from ppmle.model.response import anatomy
+from ppmle.model.response.declared import declared_name, observed_cells
+from ppmle.model.response.new_data import frozen, mismatch
+from ppmle.model.terms import Term, as_tensors, log_density
+
+MISFITS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
+
+
+def restated(
+    fitted: ModelGraph, new: ModelGraph, term: Term, *, censored: bool = True
+) -> tuple[ModelGraph, Term]:
+    """The term under its declared name, with a row for each row of the new data.
+
+    The graph that comes with it holds its observed values, or stand-ins where there are none.
+    """
+    if term.distribution is None or term.observed is None:
+        raise ModelError(f"{term.name} is a Potential, so the model gives it no distribution.")
+    name, cells = declared_name(fitted, term), observed_cells(fitted, term)
+    distribution = as_tensors([term.distribution])[0]
+    if name != term.name:
+        distribution = _unsplit(distribution, cells)
+    distribution = distribution if censored else anatomy.uncensored(distribution)
+    [distribution] = frozen(fitted, [distribution])
+    try:
+        shape = cells.shape if new is fitted else _new_shape(fitted, new, distribution, cells.shape)
+        if new is not fitted and anatomy.is_random(distribution):
+            distribution = change_dist_size(distribution, shape[: len(shape) - _ndim(distribution)])
+        values = _stand_ins(fitted.data[term.observed], cells, shape, distribution.dtype)
+        is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
+        symbol = term.observed if is_same else pt.tensor(name, dtype=values.dtype, shape=shape)
+        logp = log_density(name, distribution, [symbol])
+        graph = replace(new, space=replace(new.space, data={**new.data, symbol: values}))
+        vars(graph)["terms"] = new.terms
+        with np.errstate(all="ignore"):
+            rows = np.shape(evaluate([logp], graph.space.values(graph.anchor))[0])
+        if rows != shape[: len(rows)]:
+            raise ValueError(f"{name} would have shape {rows}")
+    except MISFITS as error:
+        raise mismatch(fitted, new, name, anatomy.arguments(distribution), error) from None
+    return graph, Term(name, logp, rows, distribution, symbol, shape)
+
+
+def _ndim(distribution: Variable) -> int:
+    return distribution.owner.op.ndim_supp
+
+
+def _unsplit(distribution: Variable, cells: Array) -> Variable:
+    """PyMC masks the whole variable, or else each of its arguments."""
+    node = distribution.owner
+    if isinstance(node.op, PartialObservedRV):
+        return node.inputs[0]
+
+    def whole(argument: Variable) -> Variable:
+        parts = operands(argument, AdvancedSubtensor)
+        is_mask = len(parts) == 2 and isinstance(parts[1], Constant) and parts[1].dtype == "bool"
+        return parts[0] if is_mask else argument
+
+    size = cells.shape[: cells.ndim - node.op.ndim_supp]
+    arguments = map(whole, node.op.dist_params(node))
+    return node.op(*arguments, size=size, rng=node.inputs[0], return_next_rng=True)[1]
+
+
+def _new_shape(
+    fitted: ModelGraph, new: ModelGraph, distribution: Variable, shape: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Each axis follows the arguments and data that had its length."""
+    arguments = as_tensors(anatomy.arguments(distribution))
+    arrays = [*arguments, *(v for v in ancestors([distribution]) if v in fitted.data)]
+    with np.errstate(all="ignore"):
+        before, after = (evaluate(arrays, g.space.values(fitted.anchor)) for g in (fitted, new))
+    lengths: dict[int, int] = {}
+    for old, current in zip(before, after, strict=True):
+        for n, m in zip(np.shape(old), np.shape(current), strict=True):
+            if n != m and lengths.setdefault(n, m) != m:
+                raise ValueError("their lengths differ")
+    return tuple(lengths.pop(n, n) for n in shape)
+
+
+def _stand_ins(seen: Array, cells: Array, shape: tuple[int, ...], dtype: str) -> Array:
+    values = np.resize(seen, shape).astype(dtype)
+    if shape == cells.shape:
+        values[cells] = np.ravel(seen)
+    return values
