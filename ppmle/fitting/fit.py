@@ -34,10 +34,14 @@ def fit(
     bounds: Mapping[Any, Any] | None = None,
     constraints: Any = None,
     likelihood: Sequence[Any] | str | None = None,
+    latent: Sequence[Any] | str | None = None,
+    quadrature: int | None = None,
+    reml: bool = False,
     weights: Any = None,
     penalty: str | None = None,
     method: str = "newton",
     starts: int | None = None,
+    backend: str = "auto",
     tolerance: float = Settings.tolerance,
     max_iterations: int = Settings.max_iterations,
     random_seed: Seed = None,
@@ -53,12 +57,18 @@ def fit(
         constraints: Equalities and inequalities among the parameters.
         likelihood: The observed variables and Potentials that make up the likelihood. Needed
             if the model has a Potential beside any other term.
+        latent: The random effects to integrate out. By default they are found from the model;
+            ``[]`` treats every variable as fixed.
+        quadrature: Points of adaptive Gauss-Hermite quadrature for each effect; 1 is the Laplace
+            approximation. By default Laplace, unless quadrature shows that it is too coarse.
+        reml: Whether to integrate out the fixed effects too, for less biased variances.
         weights: Frequency weights: how many times each observation counts.
         penalty: ``"firth"`` for Firth's bias reduction, which is finite under separation.
         method: ``"newton"``, ``"bhhh"``, ``"l-bfgs"`` or ``"nelder-mead"``. All end with
             Newton's steps and the same check of the maximum.
         starts: How many starts to search from. By default one, or more where the model or
             the search gives reason to expect several maxima.
+        backend: What evaluates the likelihood: ``"auto"``, ``"numpy"`` or ``"numba"``.
         tolerance: The distance from the maximum, in standard errors, at which to stop.
         max_iterations: The most steps in one search.
         random_seed: Seeds the extra starts. Without it they are still the same every time.
@@ -78,8 +88,12 @@ def fit(
         bounds=bounds,
         constraints=constraints,
         likelihood=likelihood,
+        latent=latent,
+        quadrature=quadrature,
+        reml=reml,
         weights=weights,
         penalty=penalty,
+        backend=backend,
     )
     problem = replace(problem, settings=settings)
     start = usable_start(problem, initvals)

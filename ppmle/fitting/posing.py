@@ -1,19 +1,25 @@
 """Turns a model and the arguments of ``fit`` into a problem, without searching."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import pymc as pm
 
+from ppmle.errors import ModelError
 from ppmle.fitting.penalty import with_penalty
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import with_restrictions
 from ppmle.fitting.weights import with_weights
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model import validation
-from ppmle.model.reader import read_model
+from ppmle.model.latent.detection import read_with_latents
 from ppmle.model.roles import current_model
 from ppmle.optimize.box import Box
+from ppmle.wording import suggestion
+
+BACKENDS = ("auto", "numpy", "numba")
+_MOST_POINTS = 200
 
 
 def pose(
@@ -23,23 +29,47 @@ def pose(
     bounds: Mapping[Any, Any] | None = None,
     constraints: Any = None,
     likelihood: Sequence[Any] | str | None = None,
+    latent: Sequence[Any] | str | None = None,
+    quadrature: int | None = None,
+    reml: bool = False,
     weights: Any = None,
     penalty: str | None = None,
+    backend: str = "auto",
 ) -> Problem:
     """``pose(model, **problem.options)`` gives the same problem again."""
+    _check_choices(quadrature, reml, backend)
     given = {
         "fixed": fixed,
         "bounds": bounds,
         "constraints": constraints,
         "likelihood": likelihood,
+        "latent": latent,
+        "quadrature": quadrature,
+        "reml": reml or None,
         "weights": weights,
         "penalty": penalty,
+        "backend": None if backend == "auto" else backend,
     }
     options = {name: value for name, value in given.items() if value is not None}
-    graph = read_model(current_model(model), likelihood=likelihood, bounds=bounds)
+    graph, latents = read_with_latents(current_model(model), latent, likelihood, bounds)
+    if latents or reml:
+        raise ModelError("Integrating out random effects is not available yet.")
     validation.check_data(graph)
     box = Box(*graph.space.box)
     problem = Problem(graph, graph.space, ModelLikelihood(graph), box, graph.nobs, options=options)
     problem = with_weights(problem, weights)
     problem = with_restrictions(problem, fixed, constraints)
     return with_penalty(problem, penalty)
+
+
+def _check_choices(quadrature: Any, reml: Any, backend: Any) -> None:
+    is_count = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
+    if quadrature is not None and not (is_count and 1 <= quadrature <= _MOST_POINTS):
+        raise ModelError(
+            f"quadrature must be a whole number of points from 1 to {_MOST_POINTS}, "
+            f"not {quadrature!r}."
+        )
+    if reml not in (True, False):
+        raise ModelError(f"reml must be True or False, not {reml!r}.")
+    if backend not in BACKENDS:
+        raise ModelError(f"There is no backend {backend!r}. {suggestion('', BACKENDS)}")

@@ -1,0 +1,134 @@
+"""Decides which free variables of a model are random effects."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pymc as pm
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph.basic import Variable
+
+from ppmle.errors import ModelError
+from ppmle.model import charts
+from ppmle.model.latent.scaled import Verdict, scaled_vectors
+from ppmle.model.reader import ModelGraph, read_model
+from ppmle.model.roles import free_variables_in, parents
+from ppmle.model.space import Parameter
+from ppmle.wording import listing, suggestion
+
+_ENDING_IN_BOUNDS = ("uniform", "discrete_uniform", "truncated_normal")
+_SEVERAL = 5
+
+
+def read_with_latents(
+    model: pm.Model, latent: Any, likelihood: Any, bounds: Mapping[Any, Any] | None
+) -> tuple[ModelGraph, list[str]]:
+    """The model's joint graph and its latent variables: those named, or else those found."""
+
+    def read(names: list[str], limits: Mapping[Any, Any] | None) -> ModelGraph:
+        return read_model(model, likelihood=likelihood, bounds=limits, priors=names)
+
+    if latent is not None:
+        names = _named(model, latent)
+        return _checked(read(names, bounds), names), names
+    # Bounds may name a hyperparameter, which is no parameter until its children are latent.
+    is_early = bool(bounds) and any(parents(model, rv) for rv in model.free_RVs)
+    names, graph = [], read([], None if is_early else bounds)
+    while found := _more_latents(graph, names):
+        names = [rv.name for rv in model.free_RVs if rv.name in {*names, *found}]
+        graph = _checked(read(names, None if is_early else bounds), names)
+    return read(names, bounds) if is_early else graph, names
+
+
+def _named(model: pm.Model, latent: Any) -> list[str]:
+    if not isinstance(latent, str | Variable) and not hasattr(latent, "__iter__"):
+        raise ModelError(f"latent takes a list of the names of free variables, not {latent!r}.")
+    keys = [latent] if isinstance(latent, str | Variable) else list(latent)
+    free = [rv.name for rv in model.free_RVs]
+    chosen = set()
+    for key in keys:
+        name = getattr(key, "name", key)
+        name = f"{name}_unobserved" if f"{name}_unobserved" in free else name
+        if name not in free:
+            behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
+            hint = f"It is made from {listing(rv.name for rv in behind)}." if behind else ""
+            raise ModelError(
+                f"latent: {name!r} is no free variable of the model. "
+                + (hint or suggestion(name, free))
+            )
+        chosen.add(name)
+    return [name for name in free if name in chosen]
+
+
+def _checked(graph: ModelGraph, names: list[str]) -> ModelGraph:
+    for parameter in graph.space.parameters:
+        name = parameter.field.name
+        if name in names and isinstance(parameter.chart, charts.Integers):
+            raise ModelError(
+                f"{name} is a discrete latent variable, which can be neither integrated out nor "
+                "maximised over. Sum it out in the model: pm.Mixture does that for the labels of "
+                "components, and for the values that a missing category may take."
+            )
+    if names and len(names) == len(graph.space.parameters):
+        raise ModelError(
+            f"With {listing(names)} integrated out, no parameter is left to estimate. "
+            "Name fewer variables in latent=."
+        )
+    return graph
+
+
+def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
+    """Latents among the parameters that the terms so far reach."""
+    free = [p for p in graph.space.parameters if p.field.name not in known]
+    imputed = [p.field.name for p in free if p.field.name.endswith("_unobserved")]
+    centred = list(_centred(graph, free))
+    if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
+        return sure
+    scaled = list(scaled_vectors(graph, known))
+    if sure := [name for name, verdict, _ in scaled if verdict is Verdict.LATENT]:
+        doubts = [entry for entry in scaled if entry[1] is Verdict.AMBIGUOUS]
+    else:
+        doubts = centred + scaled
+    if doubts:
+        raise _ambiguity(doubts, [*known, *sure])
+    return sure
+
+
+def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Verdict, list[str]]]:
+    """Variables whose distributions hold other free variables."""
+    model = graph.model
+    above = {p: _shaping_parents(model, model[p.field.name]) for p in free}
+    children = Counter(name for names in above.values() for name in names)
+    for parameter, names in above.items():
+        name, chart = parameter.field.name, parameter.chart
+        if isinstance(chart, charts.Ordered | charts.Covariance):
+            continue
+        hyper = [parent for parent in names if parent not in graph.space.slices]
+        is_one_draw = parameter.field.size == 1 or (
+            isinstance(chart, charts.Simplex) and len(chart.shape) == 1
+        )
+        if hyper and (not is_one_draw or any(children[parent] > 1 for parent in hyper)):
+            yield name, Verdict.LATENT, hyper
+        elif names and not hyper and not isinstance(chart, charts.Integers):
+            yield name, Verdict.AMBIGUOUS, names
+        elif parameter.field.size >= _SEVERAL and len(ends := parents(model, model[name])) > 1:
+            yield name, Verdict.AMBIGUOUS, [rv.name for rv in ends]
+
+
+def _shaping_parents(model: pm.Model, rv: Variable) -> list[str]:
+    """The free variables in a distribution, other than those that only say where it ends."""
+    op, inputs = rv.owner.op, rv.owner.inputs
+    has_ends = isinstance(op, TruncatedRV) or getattr(op, "name", None) in _ENDING_IN_BOUNDS
+    return [parent.name for parent in free_variables_in(model, inputs[: -2 if has_ends else None])]
+
+
+def _ambiguity(doubts: list[tuple[str, Verdict, list[str]]], sure: list[str]) -> ModelError:
+    names = list(dict.fromkeys(name for name, _, _ in doubts))
+    partners = listing(dict.fromkeys(other for _, _, others in doubts for other in others))
+    it = "it" if len(names) == 1 else "them"
+    return ModelError(
+        f"The model does not show whether {listing(names)} should be integrated out: it depends "
+        f"on whether the tie to {partners} describes the population or is only a prior. Pass "
+        f"latent={sure + names!r} to treat {it} as random, or latent={sure!r} to estimate {it} "
+        "as fixed."
+    )
