@@ -167,7 +167,8 @@ class _UserFunction:
         values = _Values(self, fetch)
         if self._takes_mapping:
             return self._function(values)
-        positional, keywords = [], {}
+        positional: list[Any] = []
+        keywords: dict[str, Any] = {}
         for slot in self._slots:
             if slot.kind is slot.VAR_KEYWORD:
                 keywords |= dict(values)

@@ -1,7 +1,7 @@
 """Everything that is needed to evaluate or maximise a fit's likelihood again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,14 @@ class Problem:
     notes: tuple[str, ...] = ()
     # The restrictions that the box cannot hold. Only ``solve_restricted`` honours them.
     conditions: Conditions = field(default_factory=Conditions.none)
+
+    def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
+        """The same problem for other data of the same shapes, such as a simulated response."""
+        graph = self.graph.with_data(changes)
+        space = graph.space if self.space is self.graph.space else self.space
+        return replace(
+            self, graph=graph, space=space, likelihood=self.likelihood.with_data(changes)
+        )
 
     @property
     def n_rows(self) -> int:

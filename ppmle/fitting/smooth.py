@@ -1,6 +1,7 @@
 """Functions of the coordinates with two derivatives: exact for a graph, else by differences."""
 
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -94,7 +95,7 @@ class Differenced(Function):
             return bend if abs(bend) * steps[a] * steps[b] > noise else 0.0
 
         block = np.zeros((len(steps), len(steps)))
-        for a, b in zip(*np.tril_indices(len(steps)), strict=True):
+        for a, b in combinations_with_replacement(range(len(steps)), 2):
             block[a, b] = block[b, a] = mixed(a, b)
         return units.T @ block @ units
 
@@ -156,6 +157,16 @@ def natural_variable(space: Space, name: str) -> Function:
     return smooth(graph, parameter.field.shape, np.ones(space.size))
 
 
-def natural_elements(space: Space) -> Function:
-    """The elements of all the parameters."""
-    return Stacked([natural_variable(space, name) for name in space.layout.names])
+def natural_bend(space: Space, x: Vector, score: Vector) -> Matrix:
+    """What to add to the information in the coordinates to get that of the natural elements.
+
+    Away from a maximum the observed information depends on the scale, by the score times the
+    curvature of the map between the two.
+    """
+    tied = Stacked(
+        [natural_variable(space, p.field.name) for p in space.parameters if not p.is_plain]
+    )
+    own = np.setdiff1d(np.arange(space.size), space.coordinate_of)
+    if not (own.size and np.isfinite(score[own]).all()):
+        return np.zeros((x.size, x.size))
+    return tied.hessian(x, np.linalg.lstsq(tied.jacobian(x)[:, own].T, score[own])[0])

@@ -128,10 +128,11 @@ def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[
     negated = [key for key in keys if key.startswith("~") and key not in known]
     dropped = {name for key in negated for name in matches(key[1:])}
     chosen: dict[str, list[str]] = {}
-    for key in [key for key in keys if key not in negated] or [None]:
-        for name in parameters if key is None else matches(key):
-            is_label = key not in (None, name) and not filter_vars
-            chosen.setdefault(name, []).append(key if is_label else name)
+    if not (wanted := [key for key in keys if key not in negated]):
+        chosen = {name: [name] for name in parameters}
+    for key in wanted:
+        for name in matches(key):
+            chosen.setdefault(name, []).append(name if filter_vars else key)
     return {n: [] if n in cells else cells for n, cells in chosen.items() if n not in dropped}
 
 

@@ -110,7 +110,7 @@ def profile_region(
     """
     targets, inflation = _pair(fit, first, second)
     if values is not None and not isinstance(values, Mapping):
-        if np.ndim(values[:1]) == 0 or len(values) != 2:
+        if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
             raise ModelError("values takes a pair of arrays, or a dict of them by label.")
         values = {t.label: v for t, v in zip(targets, values, strict=True) if v is not None}
     critical_z(ci_prob)

@@ -161,7 +161,11 @@ class Profile:
             best = max(exchanges, key=lambda exchange: likelihood.value(exchange.anchor))
             return ascend(likelihood, best, _SETTINGS)
         values = [likelihood.value(x) for x in points]
-        x = points[np.argmax(values)] if max(values) > -np.inf else _repaired(problem, points[-1])
+        x = (
+            points[np.argmax(values)]
+            if max(values) > -np.inf
+            else repaired_start(problem, points[-1])
+        )
         return None if x is None else (None, maximize(likelihood, x, box, _SETTINGS))
 
     def _settled(
@@ -222,7 +226,7 @@ def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
     return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
 
 
-def _repaired(problem: Problem, x: Vector) -> Vector | None:
+def repaired_start(problem: Problem, x: Vector) -> Vector | None:
     """Where a value puts the data outside their support, other parameters may make up for it."""
     likelihood, edges = problem.likelihood, problem.likelihood.edges
     if edges is not None and edges.walls is not None:

@@ -1,0 +1,61 @@
+"""Whether two fits' likelihoods are of the same data, so that their ratio means something."""
+
+import numpy as np
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.problem import Problem
+from ppmle.model.response.declared import data_terms
+from ppmle.wording import listing
+
+
+def require_same_data(first: Problem, second: Problem) -> None:
+    """Observations may be in another order, or split among variables in another way."""
+    names = listing(dict.fromkeys(t.name for p in (first, second) for t in data_terms(p.graph)))
+    (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)
+    if not (np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, rtol=1e-12)):
+        is_weighted = any(p.likelihood.weights is not None for p in (first, second))
+        what = "values or weights" if is_weighted else "values"
+        sizes = f" ({first.nobs} and {second.nobs} observations)" * (first.nobs != second.nobs)
+        raise ModelError(
+            f"The two fits are of different data: the {what} of {names} differ{sizes}, so their "
+            "likelihoods cannot be compared. Fit both to the same rows, on the same scale."
+        )
+    if None not in (first.nobs, second.nobs) and not ours.size and first.nobs != second.nobs:
+        raise ModelError(
+            f"The two fits are of different data: {first.nobs} and {second.nobs} rows."
+        )
+    if _kinds(first) != _kinds(second) and ours.size and all(map(_is_observed, (first, second))):
+        raise ModelError(
+            f"One fit gives {names} probabilities and the other densities, so their likelihoods "
+            "cannot be compared."
+        )
+
+
+def _is_observed(problem: Problem) -> bool:
+    return all(term.observed is not None for term in data_terms(problem.graph))
+
+
+def _kinds(problem: Problem) -> set[bool]:
+    distributions = (term.distribution for term in data_terms(problem.graph))
+    return {d.type.dtype.startswith("float") for d in distributions if d is not None}
+
+
+def _tally(problem: Problem) -> tuple[Array, Vector]:
+    """The distinct observed values, and how much each counts."""
+    graph, weights = problem.graph, problem.likelihood.weights
+    values, counts, start = [np.empty(0)], [np.empty(0)], 0
+    for term in data_terms(graph):
+        rows = np.ones(term.n_rows) if weights is None else weights[start : start + term.n_rows]
+        start += term.n_rows
+        if term.observed is not None:
+            seen = np.ravel(graph.data[term.observed]).astype(float)
+            is_by_row = rows.size and seen.size % rows.size == 0
+            values.append(seen)
+            counts.append(
+                np.repeat(rows, seen.size // rows.size) if is_by_row else np.ones(seen.size)
+            )
+    seen, count = np.concatenate(values), np.concatenate(counts)
+    kept = (count > 0) & ~np.isnan(seen)
+    distinct, index = np.unique(seen[kept], return_inverse=True)
+    return distinct, np.bincount(index, count[kept], distinct.size)

@@ -1,0 +1,138 @@
+"""The null distribution: a chi-square, or on an edge a mixture of them (Self and Liang 1987)."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy import linalg, optimize
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.solution import axes
+from ppmle.inference.hypotheses.result import Reference
+from ppmle.likelihood.differences import step_along
+from ppmle.optimize.views import OuterProduct
+
+_DRAWS = 40_000
+_ON_EDGE = "The hypothesis is on the edge of the parameter space"
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """The bounds and inequalities that hold at a null point ``x``, by their inward normals.
+
+    ``forced`` are those that the hypothesis itself puts there, and ``incidental`` the rest.
+    """
+
+    problem: Problem
+    x: Vector
+    unit: Vector
+    forced: Matrix
+    incidental: Matrix
+
+    @cached_property
+    def is_degenerate(self) -> bool:
+        """Whether the score is zero whatever the data, as a standard deviation's is at 0."""
+        if not len(self.forced):
+            return False
+        likelihood, inward = self.problem.likelihood, self._inward
+        _, score, information = likelihood.expand(self.x, inward)
+        spread = score**2
+        with suppress(ModelError):
+            spread = (np.nan_to_num(likelihood.scores(self.x)) @ inward) ** 2
+            spread = spread.sum(axis=0)
+        return not (spread > 1e-8 * np.abs(information.diagonal())).all()
+
+    def reference(self, df: int) -> Reference:
+        count, notes = len(self.forced), ()
+        if len(self.incidental):
+            notes = (
+                "Another parameter is on an edge under the hypothesis, so the null distribution is "
+                "approximate. lr_test(..., bootstrap=999) simulates it.",
+            )
+        if not count:
+            return Reference(df, {df: 1.0}, notes)
+        # Variances that have covariances with each other fill no orthant, but a rounder cone.
+        is_orthant = count <= df and not (count < df and self.is_degenerate)
+        weights = [0.5, 0.5] if count == 1 else self._weights() if is_orthant else None
+        if weights is None:
+            note = (
+                f"{_ON_EDGE} in several directions, and the p-value is an upper bound (Kodde and "
+                "Palm 1986). lr_test(..., bootstrap=999) simulates the null distribution."
+            )
+            return Reference(df, {df - 1: 0.5, df: 0.5}, (note, *notes))
+        mixture = {df - count + k: float(weight) for k, weight in enumerate(weights)}
+        return Reference(df, mixture, (f"{_ON_EDGE}, which the mixture allows for.", *notes))
+
+    @cached_property
+    def _inward(self) -> Matrix:
+        """Directions that each leave one forced edge, and stay on the others."""
+        return self.unit[:, None] * np.linalg.pinv(self.forced * self.unit)
+
+    def _weights(self) -> list[float] | None:
+        likelihood, x, box = self.problem.likelihood, self.x, self.problem.box
+        conditions = self.problem.conditions
+        held = axes(x.size, np.flatnonzero(~box.free)).T
+        kept = np.vstack([held, self.incidental, conditions.slopes(x)[conditions.is_equality]])
+        basis = self.unit[:, None] * linalg.null_space(_rows(kept * self.unit))
+        attempts = [] if self.is_degenerate else [(likelihood, x)]
+        # Just inside the edge, the rows' scores in a deviation are those in its variance, scaled.
+        inside = box.interior(x + self._inward.sum(axis=1) * 1e-3, 1e-6)
+        steps = [
+            step_along(likelihood.value, inside, d, likelihood.value(inside))
+            for d in self._inward.T
+        ]
+        attempts.append((OuterProduct(likelihood), box.clip(x + self._inward @ steps)))
+        for source, point in attempts:
+            with suppress(ModelError, np.linalg.LinAlgError, ValueError):
+                information = source.expand(point, basis).information
+                scale = np.sqrt(np.abs(information.diagonal()))
+                if np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > 1e-10:
+                    normals = self.forced @ basis
+                    return orthant_weights(normals @ np.linalg.solve(information, normals.T))
+        return None
+
+
+def edge_at(problem: Problem, x: Vector, unit: Vector, tested: Matrix, endless: Mask) -> Edge:
+    """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
+    box, conditions = problem.box, problem.conditions
+    senses = 1.0 * (x == box.lower) - ((x == box.upper) | endless)
+    on_bound = np.flatnonzero(box.free & (senses != 0) & ~problem.space.discrete)
+    slopes, value = conditions.slopes(x) * box.free, conditions.function.value(x)
+    near = 1e-8 * np.linalg.norm(slopes * unit, axis=1)
+    sides = 1.0 * (value - conditions.lower <= near) - (conditions.upper - value <= near)
+    normals = np.vstack(
+        [(axes(x.size, on_bound) * senses[on_bound]).T, (slopes.T * sides).T[sides != 0]]
+    )
+    span, scaled = _rows(tested * unit), _rows(normals * unit)
+    is_forced = np.linalg.norm(scaled - scaled @ np.linalg.pinv(span) @ span, axis=1) < 1e-6
+    return Edge(problem, x, unit, normals[is_forced], normals[~is_forced])
+
+
+def orthant_weights(covariance: Matrix) -> list[float]:
+    """The chance that 0, 1, ... elements are positive when a normal is projected on an orthant."""
+    count = len(covariance)
+    if count <= 3:
+        every, none = _orthant(covariance), _orthant(np.linalg.inv(covariance))
+        return [none, 0.5, every] if count == 2 else [none, 0.5 - every, 0.5 - none, every]
+    scale = np.sqrt(covariance.diagonal())
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance / np.outer(scale, scale)))
+    draws = np.random.default_rng(0).standard_normal((_DRAWS, count))
+    positive = [np.count_nonzero(optimize.nnls(whiten, draw)[0]) for draw in draws]
+    return (np.bincount(positive, minlength=count + 1) / _DRAWS).tolist()
+
+
+def _orthant(covariance: Matrix) -> float:
+    """The probability that two or three centred normals are all positive."""
+    count, scale = len(covariance), np.sqrt(covariance.diagonal())
+    correlation = covariance / np.outer(scale, scale)
+    angles = sum(np.arcsin(correlation[pair]) for pair in combinations(range(count), 2))
+    return float(0.5**count + angles / (2 ** (count - 1) * np.pi))
+
+
+def _rows(matrix: Matrix) -> Matrix:
+    size = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return matrix / np.where(size > 0, size, 1.0)

@@ -1,0 +1,141 @@
+"""A null hypothesis as a further restriction of a fit's problem."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.errors import ConvergenceError, ModelError
+from ppmle.fitting.constraints import Equal, as_conditions, listed
+from ppmle.fitting.diagnosis.exploring import HigherPoint
+from ppmle.fitting.functions import Names, units_of
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.restrictions import restricted, solve_restricted
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import SearchFailed, Solution, axes
+from ppmle.inference.profiling.heights import repaired_start
+from ppmle.optimize.conditions import Conditions, independent_rows, projected
+from ppmle.wording import listing
+
+# Stands for a shape parameter at infinity: near enough to the limit, and short of its rounding.
+FAR = 1e8
+
+
+@dataclass(frozen=True, eq=False)
+class Null:
+    """``stated`` is the hypothesis on the natural scale; ``problem`` is the fit's, under it."""
+
+    words: str
+    stated: Conditions
+    problem: Problem
+    alternative: Problem
+    fitted: Solution
+    # The coordinates that the hypothesis puts at infinity.
+    endless: Mask
+
+    @property
+    def df(self) -> int:
+        return dimension(self.alternative) - dimension(self.problem)
+
+    @cached_property
+    def unit(self) -> Vector:
+        return units_of(self.fitted)
+
+    @cached_property
+    def nearest(self) -> Vector:
+        """The point under the hypothesis that the fit's covariance makes most likely."""
+        x, root, box = self.fitted.point, self.fitted.observed_root, self.problem.box
+        with np.errstate(all="ignore"):
+            slopes = np.nan_to_num(self.stated.function.jacobian(x, root), posinf=0, neginf=0)
+            move = -root @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
+            bent = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
+        guesses = [box.clip(g) for g in (np.where(np.isfinite(bent), bent, x), x)]
+        met = [projected(self.problem.conditions, guess, box, self.unit) for guess in guesses]
+        points = [point for point in met if point is not None] or guesses
+        return max(points, key=self.problem.likelihood.value)
+
+    @cached_property
+    def solution(self) -> Solution | None:
+        """The maximum under the hypothesis; None if the data are impossible under it."""
+        problem, found, failure = self.problem, [], None
+        starts = [self.nearest, problem.box.clip(self.fitted.path[0][0])]
+        for start in starts:
+            is_usable = problem.conditions or problem.likelihood.value(start) > -np.inf
+            if (x := start if is_usable else repaired_start(problem, start)) is None:
+                continue
+            try:
+                found.append(solve_restricted(problem, x))
+            except SearchFailed as error:
+                failure = error
+            if found and found[-1].is_regular and self.fitted.is_regular:
+                break
+        if failure is not None and not found:
+            raise ConvergenceError(
+                f"The search found no maximum under {self.words}: {failure}.",
+                problem.space.named(failure.point),
+                failure.loglik,
+            )
+        best = max(found, key=lambda solution: solution.loglik, default=None)
+        if best is not None and best.loglik > self.fitted.loglik + 1e-3:
+            raise HigherPoint(best.point)
+        return best
+
+    def normals(self, x: Vector) -> tuple[Matrix, Matrix]:
+        """The slopes of the fit's own equalities, and of those that the hypothesis adds."""
+        free = self.alternative.box.free
+        own, every = (_equality_slopes(p, x) * free for p in (self.alternative, self.problem))
+        fixed = axes(x.size, np.flatnonzero(free & ~self.problem.box.free)).T
+        added = np.vstack([fixed, every])
+        return own, added[independent_rows(np.vstack([own, added]))[len(own) :]]
+
+
+def null_of(fit: Fit, given: Any) -> Null:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    if isinstance(given, Fit):
+        raise ModelError("Only lr_test takes a second fit. Give values or a restriction as null.")
+    problem, solution = fit.engine("A test")
+    if not all(isinstance(constraint, Equal) for constraint in listed(given)):
+        raise ModelError(
+            "null takes equalities. For a one-sided test, fit with the inequality in constraints= "
+            "or bounds=, and test its edge."
+        )
+    names = Names(problem, solution)
+    given, endless = _made_finite(problem, given)
+    stated = as_conditions(names, given, "null")
+    if not stated:
+        raise ModelError("null is empty: give {name: value}, or a function that is 0 under it.")
+    words = listing(stated.labels)
+    words = words.replace(f"= {FAR:g}", "= inf") if endless.any() else words
+    null = Null(words, stated, restricted(names, given, "null"), problem, solution, endless)
+    if null.df < 1:
+        raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
+    return null
+
+
+def dimension(problem: Problem) -> int:
+    return int(problem.box.free.sum() - problem.conditions.is_equality.sum())
+
+
+def _equality_slopes(problem: Problem, x: Vector) -> Matrix:
+    return problem.conditions.slopes(x)[problem.conditions.is_equality]
+
+
+def _made_finite(problem: Problem, given: Any) -> tuple[Any, Mask]:
+    """A positive parameter may be tested at infinity, as a negative binomial's ``alpha`` is."""
+    space, box = problem.space, problem.box
+    endless = np.zeros(space.size, dtype=bool)
+    if not isinstance(given, Mapping):
+        return given, endless
+    finite = dict(given)
+    for key, value in given.items():
+        if isinstance(value, float) and value == np.inf:
+            with suppress(ModelError):
+                which = space.coordinate_of[space.layout.locate(getattr(key, "name", key))]
+                if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
+                    finite[key], endless[which] = FAR, True
+    return finite, endless

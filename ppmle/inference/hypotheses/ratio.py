@@ -1,0 +1,195 @@
+"""The likelihood ratio test, of a restriction or between two fits."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Seed
+from ppmle.errors import ModelError
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.replication import Replicator, checked_draws, require_known_censoring
+from ppmle.fitting.restrictions import solve_restricted
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import SearchFailed, Solution
+from ppmle.fitting.starts import usable_start
+from ppmle.inference.comparable import require_same_data
+from ppmle.inference.hypotheses.calibration import reference_under
+from ppmle.inference.hypotheses.nesting import reference_between
+from ppmle.inference.hypotheses.null import null_of
+from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
+from ppmle.inference.profiling.targets import handing_over
+from ppmle.inference.remarks import warn
+from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.resampling.refit import refit
+from ppmle.model.response.declared import data_terms
+from ppmle.wording import counted
+
+_KIND = "Likelihood ratio"
+
+
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    """The larger and the smaller model, each with its maximum."""
+
+    large: Problem
+    fitted: Solution
+    small: Problem
+    restricted: Solution
+
+    @property
+    def statistic(self) -> float:
+        return max(2 * (self.fitted.loglik - self.restricted.loglik), 0.0)
+
+
+def lr_test(
+    fit: Fit,
+    null: Any,
+    *,
+    bootstrap: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> HypothesisTest:
+    """The likelihood ratio test: twice the log-likelihood that the hypothesis costs.
+
+    A hypothesis on the edge of the parameter space is referred to the right mixture of
+    chi-squares. Where no asymptotic distribution applies, the p-value is NaN with a
+    ``FitWarning`` unless ``bootstrap`` is given.
+
+    Args:
+        fit: The fit, with the observed covariance.
+        null: Values by name or label, as in ``{"beta[age]": 0}``; a function of the parameters
+            that is 0 under the hypothesis; an ``Equal``; a list of these; or a second fit, of a
+            nested model to the same data.
+        bootstrap: How many data sets to simulate under the hypothesis for the p-value.
+        random_seed: Seeds that simulation.
+        progressbar: Whether it shows its progress.
+
+    Returns:
+        The test.
+
+    Raises:
+        ModelError: The fit has a robust covariance, or the two fits cannot be compared.
+        HigherMaximumError: The restricted fit is better than the fit.
+    """
+    draws = None if bootstrap is None else _checked(bootstrap)
+    if isinstance(null, Fit):
+        small, large = _ordered(fit, null)
+        words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
+        pair = _Pair(*large.engine("A test"), *small.engine("A test"))
+        with handing_over(large, "The test"):
+            reference = reference_between(large, small)
+    else:
+        hypothesis = null_of(fit, null)
+        words = hypothesis.words
+        _require_usable(fit)
+        with handing_over(fit, f"The fit under {words}"):
+            solution = hypothesis.solution
+        if solution is None:
+            note = "The data are impossible under the hypothesis."
+            return concluded(
+                _KIND, words, np.inf, Reference(hypothesis.df, {hypothesis.df: 1.0}, (note,))
+            )
+        pair = _Pair(hypothesis.alternative, hypothesis.fitted, hypothesis.problem, solution)
+        reference = reference_under(hypothesis, solution)
+    if draws is None:
+        return concluded(_KIND, words, pair.statistic, reference)
+    return _bootstrapped(pair, words, reference.df, draws, random_seed, progressbar)
+
+
+def _checked(bootstrap: Any) -> int:
+    try:
+        return checked_draws(bootstrap, 19)
+    except ModelError:
+        raise ModelError(
+            f"bootstrap is a number of replicates, at least 19, such as 999, not {bootstrap!r}."
+        ) from None
+
+
+def _require_usable(fit: Fit) -> None:
+    if fit.cov_kind != "observed":
+        raise ModelError(
+            f"This fit has the {fit.cov_kind} covariance, which a likelihood ratio would ignore: "
+            "it is chi-squared only if the model is right. Use wald_test or score_test, which "
+            'allow for it, or test fit.with_cov("observed") to assume the model.'
+        )
+    if not np.isfinite(fit.loglik):
+        raise ModelError("The likelihood rises without limit, so it has no likelihood ratio.")
+
+
+def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
+    """The smaller fit and the larger, if their ratio makes a test."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    small, large = sorted((fit, other), key=lambda one: one.n_params)
+    problems = [one.engine("A test between two fits")[0] for one in (small, large)]
+    for one in (small, large):
+        _require_usable(one)
+    require_same_data(*problems)
+    if any("penalty" in problem.options for problem in problems):
+        raise ModelError(
+            "Each penalised fit has a penalty of its own, so their ratio is no test. Give the "
+            "hypothesis as values: lr_test(fit, {name: 0}) keeps the larger fit's penalty."
+        )
+    if small.n_params == large.n_params:
+        raise ModelError(
+            f"Both fits have {counted(small.n_params, 'free parameter')}, so neither is nested in "
+            "the other. Use compare_models or vuong_test."
+        )
+    if large.loglik < small.loglik - 1e-4:
+        raise ModelError(
+            f"The larger fit has the lower log-likelihood ({large.loglik:.8g} against "
+            f"{small.loglik:.8g}). Either the models are not nested, and compare_models suits "
+            "them, or the larger is at a local maximum: fit it with more starts=."
+        )
+    return small, large
+
+
+def _bootstrapped(
+    pair: _Pair, words: str, df: int, draws: int, random_seed: Seed, progressbar: bool
+) -> HypothesisTest:
+    if any(problem.likelihood.weights is not None for problem in (pair.large, pair.small)):
+        raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
+    require_known_censoring(pair.small, "bootstrap", "Give every row its limit.")
+    shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (pair.large, pair.small)]
+    if shapes[0] != shapes[1]:
+        raise ModelError("bootstrap needs both models to declare their observed variables alike.")
+    task = partial(_replicate, pair, Replicator(pair.small))
+    found = np.array(map_replicates(task, draws, random_seed, progressbar=progressbar))
+    usable, notes = found[~np.isnan(found)], []
+    if usable.size < draws:
+        notes.append(f"{counted(draws - usable.size, 'replicate')} failed, and were left out.")
+        warn(notes[0])
+    # Counting the data as one more replicate makes the test exact for a simple hypothesis.
+    count = np.count_nonzero(usable >= pair.statistic - ZERO)
+    pvalue = (1 + count) / (1 + usable.size) if usable.size else np.nan
+    source = f"parametric bootstrap, {counted(usable.size, 'replicate')}"
+    return HypothesisTest(_KIND, words, pair.statistic, df, pvalue, source, {}, tuple(notes), found)
+
+
+def _replicate(pair: _Pair, replicator: Replicator, rng: np.random.Generator) -> float:
+    """The statistic of one data set drawn under the hypothesis; NaN if a fit fails."""
+    draws = replicator.data(pair.restricted.point, rng)
+    responses = [draws.get(term.observed) for term in data_terms(pair.small.graph)]
+    small, large = (_refitted(problem, responses) for problem in (pair.small, pair.large))
+    restricted = refit(small, pair.restricted)
+    if restricted is None:
+        return np.nan
+    fitted = refit(large, pair.fitted)
+    is_mixture = any(term.is_mixture for term in large.graph.terms)
+    if fitted is None or is_mixture or fitted.loglik < restricted.loglik - 1e-4:
+        # Search as the fit itself did, or the replicates would fall short of it.
+        try:
+            again = solve_restricted(large, usable_start(large, None))
+            fitted = again if fitted is None or again.loglik > fitted.loglik else fitted
+        except (SearchFailed, ModelError):
+            pass
+    if fitted is None or not np.isfinite(fitted.loglik):
+        return np.nan
+    return _Pair(large, fitted, small, restricted).statistic
+
+
+def _refitted(problem: Problem, responses: list[Any]) -> Problem:
+    pairs = zip(data_terms(problem.graph), responses, strict=True)
+    return problem.with_data({term.observed: y for term, y in pairs if y is not None})

@@ -1,0 +1,96 @@
+"""The outcome of a test, and the distribution that it is referred to."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import stats
+
+from ppmle.inference.remarks import warn
+
+# A statistic below this is zero, which matters where the null distribution has an atom there.
+ZERO = 1e-7
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A mixture of chi-squares, as weights by degrees of freedom; empty if none is valid."""
+
+    df: int
+    mixture: Mapping[int, float]
+    notes: tuple[str, ...] = ()
+
+    def tail(self, statistic: float) -> float:
+        if not self.mixture or np.isnan(statistic):
+            return np.nan
+        if statistic < ZERO and 0 in self.mixture:
+            return 1.0
+        return float(sum(w * stats.chi2.sf(statistic, df) for df, w in self.mixture.items() if df))
+
+    def __str__(self) -> str:
+        terms = [
+            f"{weight:.3g} chi2({df})".removeprefix("1 ") for df, weight in self.mixture.items()
+        ]
+        return " + ".join(terms) or "none"
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest:
+    """A likelihood ratio, Wald or score test. What is undefined is NaN, and ``notes`` says why.
+
+    Attributes:
+        kind: Which test it is.
+        null: The hypothesis, in words.
+        statistic: The test statistic.
+        df: How many dimensions the hypothesis removes.
+        pvalue: The probability of a statistic at least as large, under the hypothesis.
+        distribution: What the p-value comes from, in words.
+        mixture: The weight of each chi-square in that distribution, by degrees of freedom.
+        notes: What a careful statistician would remark on.
+        replicates: The simulated statistics, if the p-value comes from a bootstrap.
+    """
+
+    kind: str
+    null: str
+    statistic: float
+    df: int
+    pvalue: float
+    distribution: str
+    mixture: Mapping[int, float]
+    notes: tuple[str, ...] = ()
+    replicates: np.ndarray | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        notes = [
+            textwrap.fill(note, 88, initial_indent="  * ", subsequent_indent="    ")
+            for note in self.notes
+        ]
+        numbers = f"statistic {self.statistic:.6g}, df {self.df}, p-value {self.pvalue:.4g}"
+        heading = f"{self.kind} test of {self.null}"
+        return "\n".join([heading, f"{numbers}; null distribution: {self.distribution}", *notes])
+
+
+def concluded(kind: str, null: str, statistic: float, reference: Reference) -> HypothesisTest:
+    """The test's record, with a warning if it has no p-value."""
+    pvalue = reference.tail(statistic)
+    if np.isnan(pvalue):
+        warn(f"{kind} test of {null}: there is no p-value. {' '.join(reference.notes)}")
+    return HypothesisTest(
+        kind,
+        null,
+        float(statistic),
+        reference.df,
+        pvalue,
+        str(reference),
+        reference.mixture,
+        reference.notes,
+    )
+
+
+class Undefined(Exception):
+    """A statistic does not exist. The message says why, and what to use."""
+
+
+def undefined(kind: str, null: str, df: int, reason: Undefined) -> HypothesisTest:
+    return concluded(kind, null, np.nan, Reference(df, {}, (str(reason),)))
