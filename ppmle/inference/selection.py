@@ -107,7 +107,7 @@ def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
 def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[str]]:
     """Each chosen variable, with the labels asked for, or none if all of it was."""
     parameters = fit.layout.names
-    known = parameters + (list(fit.problem.graph.deterministics) if fit.problem else [])
+    known = parameters + list(fit.problem.graph.deterministics if fit.problem else _stored(fit))
     if filter_vars not in (None, "like", "regex"):
         raise ModelError(f"filter_vars must be None, 'like' or 'regex', not {filter_vars!r}.")
 
@@ -136,7 +136,16 @@ def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[
     return {n: [] if n in cells else cells for n, cells in chosen.items() if n not in dropped}
 
 
+def _stored(fit: Fit) -> Mapping[str, Any]:
+    """The Deterministics that a fit loaded without its model has kept."""
+    stored = getattr(fit, "stored", None)
+    return {} if stored is None or fit.problem else stored.deterministics
+
+
 def _whole(fit: Fit, name: str) -> Selected:
+    if (kept := _stored(fit).get(name)) is not None:
+        everything = np.arange(kept.field.size)
+        return Selected(kept.field, everything, kept.estimates, kept.lower, kept.upper, False)
     if name not in fit.layout.slices:
         return _derived(fit, Names(*fit.engine(f"The Deterministic {name}")).variable(name))
     field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates

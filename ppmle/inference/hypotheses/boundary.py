@@ -47,7 +47,8 @@ class Edge:
         return not (spread > 1e-8 * np.abs(information.diagonal())).all()
 
     def reference(self, df: int) -> Reference:
-        count, notes = len(self.forced), ()
+        count = len(self.forced)
+        notes: tuple[str, ...] = ()
         if len(self.incidental):
             notes = (
                 "Another parameter is on an edge under the hypothesis, so the null distribution is "

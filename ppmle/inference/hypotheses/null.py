@@ -135,7 +135,7 @@ def _made_finite(problem: Problem, given: Any) -> tuple[Any, Mask]:
     for key, value in given.items():
         if isinstance(value, float) and value == np.inf:
             with suppress(ModelError):
-                which = space.coordinate_of[space.layout.locate(getattr(key, "name", key))]
+                which = space.coordinate_of[space.layout.locate(str(getattr(key, "name", key)))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
                     finite[key], endless[which] = FAR, True
     return finite, endless
