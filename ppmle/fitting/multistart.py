@@ -45,6 +45,7 @@ class Multistart:
         found = [_Candidate(outcome)] if outcome is not None and is_usable else []
         start = first.path[0][0]
         centre = found[0].solution.point if found else start
+        centre = np.where(self.box.touching(centre), start, centre)
         quick = replace(
             self.settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_START
         )

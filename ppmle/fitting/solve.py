@@ -12,6 +12,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
 from ppmle.fitting.starts import unstuck
 from ppmle.optimize.box import Box
+from ppmle.optimize.quadratic import made_positive
 from ppmle.optimize.search import Ascent, maximize
 
 # Default counts of starts. Past the budget, in rows times parameters, there are fewer.
@@ -81,6 +82,13 @@ def _default_starts(problem: Problem, first: Ascent, outcome: Solution | None, b
         first.saw_negative_curvature
         or Trouble.UNBOUNDED in outcome.troubles
         or Trouble.SINGULAR in outcome.troubles
+        or (Trouble.BOUND in outcome.troubles and _is_indefinite(first, box))
         or problem.likelihood.may_have_several_maxima(outcome.point, box.free & ~box.bounded)
     )
     return min(affordable, _STARTS) if has_reason else 1
+
+
+def _is_indefinite(ascent: Ascent, box: Box) -> bool:
+    """A bound can hold a search where the likelihood is not concave, and so not at its best."""
+    information = ascent.expansion.information[np.ix_(box.free, box.free)]
+    return bool(np.isfinite(information).all()) and made_positive(information)[1]

@@ -35,6 +35,11 @@ def differentiating() -> Iterator[None]:
             yield
     except (NotImplementedError, NullTypeGradError, MethodNotDefined) as error:
         raise NoDerivative(str(error)) from error
+    except TypeError as error:
+        # Some Ops trip over a missing derivative instead of passing it on.
+        if "NullType" not in str(error):
+            raise
+        raise NoDerivative(str(error)) from error
 
 
 def reverse(

@@ -12,9 +12,10 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.edges import GraphEdges
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
-from ppmle.model.graph.program import Values
+from ppmle.model.graph.program import IMPOSSIBLE, Values
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
+from ppmle.model.validation import explain_failure
 from ppmle.wording import listing
 
 
@@ -29,9 +30,7 @@ class ModelLikelihood(Total):
         self.graph = graph
         self._weights: Vector | None = None
         chosen = graph.terms if terms is None else terms
-        super().__init__(
-            [term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows) for term in chosen]
-        )
+        super().__init__([_likelihood_of(term, graph, by_rows) for term in chosen])
 
     @property
     def n_rows(self) -> int:
@@ -80,3 +79,10 @@ class ModelLikelihood(Total):
                 f"PyMC gives one log density for the whole of {listing(whole)}, so the likelihood "
                 "has no term for each observation."
             )
+
+
+def _likelihood_of(term: Term, graph: ModelGraph, by_rows: bool | None) -> TermLikelihood:
+    try:
+        return term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows)
+    except IMPOSSIBLE as error:
+        raise ModelError(explain_failure(graph, term, error)) from None

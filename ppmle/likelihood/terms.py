@@ -14,12 +14,12 @@ from pytensor.scan.op import Scan
 from scipy import sparse
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.likelihood import protocol
+from ppmle.likelihood import differences, protocol
 from ppmle.likelihood.function import GraphFunction, NoDerivative
 from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.likelihood.regions import Decomposition
-from ppmle.model.graph.program import evaluate
+from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -28,9 +28,6 @@ from ppmle.model.terms import Term
 _FEW_PARAMETERS = 40
 _SMALL_HEADS = 60
 _MOST_PREDICTORS = 16
-
-# What a graph may raise at an impossible point, where PyMC's compiled code would give NaN.
-_IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, AssertionError, ArithmeticError)
 
 
 def _quietly[F: Callable[..., Any]](method: F) -> F:
@@ -67,11 +64,26 @@ class TermLikelihood(Likelihood):
     def value(self, x: Vector) -> float:
         try:
             total = self._total(x)
-        except _IMPOSSIBLE:
+        except IMPOSSIBLE:
             return -np.inf
         return -np.inf if np.isnan(total) else total
 
+    @_quietly
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        if "differences" in self.derivatives:
+            return super().expand(x, basis)
+        exact = self._exact_expansion(x, basis)
+        if np.isfinite(exact.information.sum()) or not np.isfinite(exact.value + exact.score.sum()):
+            return exact
+        # Infinite data, such as absent bounds, can leave ∞ - ∞ in a second derivative alone.
+        hessian = differences.hessian_from_gradient(self.value, self.score, x, basis)
+        known = np.isfinite(exact.information)
+        return exact._replace(information=np.where(known, exact.information, -hessian))
+
     def _total(self, x: Vector) -> float:
+        raise NotImplementedError
+
+    def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
         raise NotImplementedError
 
 
@@ -116,10 +128,7 @@ class RowTerm(TermLikelihood):
     def scores(self, x: Vector) -> Matrix:
         return self.network.row_slopes(x)
 
-    @_quietly
-    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        if self.derivatives != protocol.EXACT_BY_ROWS:
-            return super().expand(x, basis)
+    def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
         total, score, hessian = self.network.derivatives(x, self._weights, BENDS, basis)
         value = -np.inf if np.isnan(total) else total
         return Expansion(value, score if basis is None else score @ basis, _negated(hessian))
@@ -191,10 +200,7 @@ class WholeTerm(TermLikelihood):
             return super().scores(x)
         return self.function.jacobian(x)
 
-    @_quietly
-    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        if self.derivatives != protocol.EXACT_BY_PRODUCTS:
-            return super().expand(x, basis)
+    def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
         score, hessian = self.score(x), self.function.curvature(x, self._cotangent, basis)
         if basis is not None:
             score, hessian = score @ basis, basis.T @ hessian

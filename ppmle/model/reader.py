@@ -129,7 +129,7 @@ def read_model(
         return as_tensors(rebuild(variables, replace=substitutes))
 
     def stand_in(rv: Variable, value: Array) -> None:
-        symbol = pt.tensor(rv.name, dtype=rv.type.dtype, shape=_static(rv, value.shape))
+        symbol = _symbol(rv.name, rv.type.dtype, _static(rv, value.shape))
         data[symbol] = value
         substitutes[rv] = _typed_as(rv, symbol)
 
@@ -152,7 +152,7 @@ def read_model(
         with np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])
         chart = requested.apply(field, chart)
-        symbol = pt.tensor(rv.name, dtype="float64", shape=chart.box[0].shape)
+        symbol = _symbol(rv.name, "float64", chart.box[0].shape)
         natural = chart.natural(symbol)
         known[symbol] = _inside(*chart.box)
         substitutes[rv] = _typed_as(rv, natural)
@@ -162,6 +162,11 @@ def read_model(
     deterministics = {variable.name: variable for variable in model.deterministics}
     space = Space(tuple(parameters), data)
     return ModelGraph(model, roles, space, initial, substitutes, coords, deterministics)
+
+
+def _symbol(name: str, dtype: str, shape: tuple[int | None, ...]) -> Variable:
+    # pt.tensor would try to read the name as a dtype, and fail on ones like "1|group".
+    return pt.TensorType(dtype, shape)(name)
 
 
 def _inside(lower: Array, upper: Array) -> Array:

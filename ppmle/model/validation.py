@@ -11,7 +11,7 @@ from pytensor.tensor.math import Dot
 
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
-from ppmle.model.graph.program import Program, evaluate
+from ppmle.model.graph.program import IMPOSSIBLE, Program, evaluate
 from ppmle.model.graph.reading import dependents, operands
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
@@ -30,6 +30,18 @@ def check_data(graph: ModelGraph) -> None:
             # An infinite predictor can saturate a link and so pass for a perfect observation.
             if not np.isfinite(np.sum(values)) and np.isinf(values).any():
                 raise _bad_predictor(graph, term, variable, values)
+
+
+def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:
+    """Why a term cannot be computed at all: most often, lengths or indices that disagree."""
+    arrays = {v.name: _value(graph, v) for v in ancestors([term.logp]) if v.name and not v.owner}
+    shapes = [
+        f"{name} {x.shape}" for name, x in arrays.items() if isinstance(x, np.ndarray) and x.ndim
+    ]
+    return (
+        f"The likelihood of {term.name} cannot be computed: {str(error).splitlines()[0]}. Check the "
+        f"shapes and indices of its data{': ' * bool(shapes)}{listing(shapes, 10)}."
+    )
 
 
 def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
@@ -99,6 +111,8 @@ class Rows:
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph
         self._fewest: tuple[float, Vector] | None = None
+        self._computed: set[Term] = set()
+        self._errors: dict[Term, Exception] = {}
 
     def check_predictors(self, x: Vector) -> None:
         """Blame a NaN in the data, if the rows that are NaN have one."""
@@ -131,6 +145,9 @@ class Rows:
 
     def explain_hopeless(self, x: Vector, *, is_restricted: bool) -> str:
         """Why no start could be found, told from the best point that was tried."""
+        for term, error in self._errors.items():
+            if term not in self._computed:
+                return explain_failure(self._graph, term, error)
         best = x if self._fewest is None else self._fewest[1]
         check = "the values in fixed= and " if is_restricted else ""
         return (
@@ -151,7 +168,9 @@ class Rows:
             try:
                 with np.errstate(all="ignore"):
                     logps.append(np.asarray(program(*self._graph.space.arguments(x))[0]))
-            except (np.linalg.LinAlgError, ValueError, AssertionError, ArithmeticError):
+                self._computed.add(term)
+            except IMPOSSIBLE as error:
+                self._errors[term] = error
                 logps.append(np.full(term.shape, np.nan))
         return logps
 

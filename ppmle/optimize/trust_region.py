@@ -14,7 +14,8 @@ type Observer = Callable[[Vector, float], None]
 
 # How much of a coordinate's scale is remembered from one iteration to the next.
 _MEMORY = 0.8
-_LONGEST_LOG_STEP = 12.0
+# On a log scale: the longest step that is tried unseen, and the longest that is doubled.
+_LONGEST_LOG_STEP, _LONGEST_LOG_STRETCH = 3.0, 12.0
 
 
 def rounding(value: float) -> float:
@@ -119,7 +120,7 @@ class TrustRegion:
             step, is_whole = model.step(self._radius)
             length = model.length(step)
             if (longest := np.abs(step[self._scales[free]]).max(initial=0)) > _LONGEST_LOG_STEP:
-                self._radius = length * max(0.5 * _LONGEST_LOG_STEP / longest, 1e-3)
+                self._radius = length * max(0.8 * _LONGEST_LOG_STEP / longest, 1e-3)
                 continue
             trial = self._moved(x, free, step)
             if not np.isfinite(length) or (trial == x).all():
@@ -150,7 +151,7 @@ class TrustRegion:
     def _stretched(self, x: Vector, step: Vector, value: float, gain: float) -> Vector:
         """Double a step that beat its promise: on an exponential, Newton's method crawls."""
         for _ in range(6):
-            if np.abs(step[self._scales]).max(initial=0) > _LONGEST_LOG_STEP:
+            if np.abs(step[self._scales]).max(initial=0) > _LONGEST_LOG_STRETCH:
                 break
             further = self._likelihood.value(self._box.clip(x + 2 * step)) - value
             if not rounding(value) < further < 3 * gain:

@@ -19,7 +19,7 @@ from ppmle.model.graph.reading import (
     scalar_op,
     value_range,
 )
-from ppmle.model.graph.special import held, log_normal_cdf
+from ppmle.model.graph.special import LogNormalCdf, held, log_normal_cdf
 
 # Below this, log(1 - exp(-exp(x))) equals x to rounding, and exp(x) will soon underflow.
 _CLOGLOG_TAIL = -37.0
@@ -95,6 +95,10 @@ def _log_of_exponential(constant: float, factor: float, t: Variable) -> Variable
         return _plus_log(t + pt.log1mexp(-t), -constant) if factor > 0 else None
     if factor > 0:
         return _plus_log(pt.softplus(t), constant)
+    if z := operands(t, LogNormalCdf):
+        return _plus_log(log_normal_cdf(_negated(z[0])), constant)
+    if (negated := operands(t, ps.Neg)) and (z := operands(negated[0], psm.Softplus)):
+        return _plus_log(_log_sigmoid(z[0]), constant)
     result = pt.log1mexp(t)
     if value_range(t)[1] <= 0 and (log_rate := exact_log(t, scale=-1.0)) is not None:
         result = pt.switch(held(log_rate) < _CLOGLOG_TAIL, log_rate, result)

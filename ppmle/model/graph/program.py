@@ -21,6 +21,9 @@ from ppmle.model.graph.kernels import Kernel
 
 type Values = Mapping[Variable, Any]
 
+# What a graph may raise at an impossible point, where compiled code would give NaN.
+IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, IndexError, AssertionError, ArithmeticError)
+
 
 class Step(NamedTuple):
     kernel: Kernel

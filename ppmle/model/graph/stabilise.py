@@ -8,7 +8,7 @@ import pytensor.scalar.math as psm
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import ViewOp
+from pytensor.compile.ops import TypeCastingOp, ViewOp
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import graph_inputs
@@ -29,7 +29,7 @@ from ppmle.model.graph.reading import (
     scalar_op,
     value_range,
 )
-from ppmle.model.graph.special import LogNormalCdf, held, log_rising
+from ppmle.model.graph.special import Held, LogNormalCdf, held, log_rising
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
@@ -57,6 +57,9 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             return held(node.inputs[0])
         case ViewOp() if type(op) is ViewOp:
             return node.inputs[0]
+        case TypeCastingOp() if inner := operands(node.inputs[0], TypeCastingOp):
+            # Named dims that were put on a tensor and taken off again.
+            return inner[0] if output.type.is_super(inner[0].type) else None
         case Alloc() if number(node.inputs[0]) is None:
             # As an elementwise broadcast, it no longer hides the rows beneath it.
             return _like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
@@ -81,13 +84,15 @@ def _like(old: Variable, new: Variable | None) -> Variable | None:
 
 def _elementwise(output: Variable) -> Variable | None:
     x, *rest = output.owner.inputs
+    if _is_infinite(output) and number(output) is None:
+        return held(output)  # An absent truncation bound; its derivatives would be NaN.
     match scalar_op(output):
         case ps.Log():
             return exact_log(x)
         case ps.Log1p():
             return exact_log(x, shift=1.0)
-        case psm.Log1mexp() if inner := operands(x, ps.Log):
-            return exact_log(inner[0], shift=1.0, scale=-1.0)
+        case psm.Log1mexp():
+            return exact_log((operands(x, ps.Log) or [pt.exp(x)])[0], shift=1.0, scale=-1.0)
         case ps.Pow() if number(rest[0]) == 2:
             return pt.sqr(x)
         case ps.Pow() if number(rest[0]) == -1:
@@ -101,6 +106,23 @@ def _elementwise(output: Variable) -> Variable | None:
         case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
             return _better_sum(output)
     return None
+
+
+def _is_infinite(x: Variable) -> bool:
+    if (value := number(x)) is not None:
+        return bool(np.isinf(value))
+    passing = operands(x, (ps.Add, ps.Sub, ps.Neg, ps.Mul, ps.TrueDiv))
+    if isinstance(scalar_op(x), ps.TrueDiv):
+        passing = passing[:1]
+    return any(_is_marked_infinite(operand) for operand in passing)
+
+
+def _is_marked_infinite(x: Variable) -> bool:
+    if inner := operands(x, DimShuffle):
+        return _is_marked_infinite(inner[0])
+    if inner := operands(x, Held):
+        return _is_infinite(inner[0])
+    return bool(np.isinf(number(x) or 0))
 
 
 def _as_log_normal_cdf(condition: Variable, branches: list[Variable]) -> Variable | None:
@@ -205,8 +227,8 @@ def _opened(node: Apply) -> Sequence[Variable] | Variable | None:
             return pt.switch(pt.eq(x, 0) & pt.isinf(logarithm), 0.0, x * logarithm)
     if op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback:
         return None
-    given = dict(zip(op.fgraph.inputs, node.inputs, strict=True))
-    return rebuild(op.fgraph.outputs, _make_accurate, given)
+    inner = op.fgraph.unfreeze()
+    return rebuild(inner.outputs, _make_accurate, dict(zip(inner.inputs, node.inputs, strict=True)))
 
 
 def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
