@@ -62,7 +62,7 @@ def generator(random_seed: Seed) -> np.random.Generator:
         ) from None
 
 
-def checked_draws(draws: Any, least: int = 1) -> int:
+def checked_draws(draws: Any, least: int = 1, argument: str = "draws") -> int:
     if not isinstance(draws, Integral) or isinstance(draws, bool) or draws < least:
-        raise ModelError(f"draws must be a whole number of at least {least}, not {draws!r}.")
+        raise ModelError(f"{argument} must be a whole number of at least {least}, not {draws!r}.")
     return int(draws)

@@ -17,51 +17,53 @@ def independent(problem: Problem, x: Vector, basis: Matrix, *, correction: str =
     correction = checked_correction(correction, ("HC0", "HC1", *_POWERS))
     scores, counts = row_scores(problem, x, basis)
     if correction in _POWERS:
-        scores = _without_leverage(problem, x, basis, correction)
+        scores = _corrected(problem, x, basis, correction)
     n = counts.sum()
     factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
     notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
     return Variance(factor * scores.T @ (scores * counts[:, None]), notes)
 
 
-def _without_leverage(problem: Problem, x: Vector, basis: Matrix, correction: str) -> Matrix:
-    """Each score times (1 - H)^-power, where H is its row's share of the expected information."""
+def levered_scores(problem: Problem, x: Vector, basis: Matrix, power: float) -> Matrix:
+    """Each score times (1 - H)^-power, where H is its row's share of the expected information.
+
+    A row of leverage 1 has NaN. Raises ``NotExact`` if the rows have no predictors of their own.
+    """
+    parts = plain_parts(problem)
+    terms = [term for term in map(exact_expectation, parts) if isinstance(term, ByPredictors)]
+    if len(terms) < len(parts):
+        raise NotExact
+    rows = [(t.moments(x), t.observed_slopes(x), counts_of(p)) for t, p in zip(terms, parts, strict=True)]
+    factor = np.linalg.cholesky(sum(moments.gram(basis, counts) for moments, _, counts in rows))
+    whitened = np.linalg.solve(factor, basis.T).T
+    inflated = [
+        np.where(counts[:, None] > 0, _inflated(moments, slopes, whitened, power), 0.0)
+        for moments, slopes, counts in rows
+    ]
+    return np.concatenate(inflated) @ factor.T
+
+
+def _corrected(problem: Problem, x: Vector, basis: Matrix, correction: str) -> Matrix:
     try:
-        parts = plain_parts(problem)
-        terms = [e for e in map(exact_expectation, parts) if isinstance(e, ByPredictors)]
-        if len(terms) < len(parts):
-            raise NotExact
-        moments = [term.moments(x) for term in terms]
+        scores = levered_scores(problem, x, basis, _POWERS[correction])
     except NotExact:
         raise ModelError(
             f"The correction {correction} needs a leverage for each row, which only a regression "
             'with a univariate response and no random effects has. Use "HC1".'
         ) from None
-    counts = [counts_of(part) for part in parts]
-    factor = np.linalg.cholesky(sum(m.gram(basis, c) for m, c in zip(moments, counts, strict=True)))
-    whitened = np.linalg.solve(factor, basis.T).T
-    inflated = [
-        _inflated(own, term.observed_slopes(x), whitened, count > 0, correction)
-        for own, term, count in zip(moments, terms, counts, strict=True)
-    ]
-    return np.concatenate(inflated) @ factor.T
-
-
-def _inflated(
-    moments: RowMoments, slopes: Matrix, basis: Matrix, present: np.ndarray, correction: str
-) -> Matrix:
-    # A row moves only the few directions that its predictors span, so nothing here is p by p.
-    span, triangle = np.linalg.qr(moments.images(basis).transpose(1, 2, 0)[present])
-    information = moments.information.transpose(2, 0, 1)[present]
-    leverage, axes = np.linalg.eigh(triangle @ information @ triangle.mT)
-    if (decisive := leverage.max(axis=1) > 1 - 1e-8).any():
+    if (decisive := np.isnan(scores).any(axis=1)).any():
         raise ModelError(
-            f"Observation {np.flatnonzero(present)[decisive][0]} (counting from 0) has leverage 1: "
-            f'it alone determines a parameter, so {correction} is undefined. Use "HC1".'
+            f"Observation {decisive.argmax()} (counting from 0) has leverage 1: it alone "
+            f'determines a parameter, so {correction} is undefined. Use "HC1".'
         )
-    along = axes.mT @ triangle @ slopes.T[present, :, None]
-    scores = np.zeros((present.size, basis.shape[1]))
-    scores[present] = (span @ axes @ (along / (1 - leverage[..., None]) ** _POWERS[correction]))[
-        ..., 0
-    ]
     return scores
+
+
+def _inflated(moments: RowMoments, slopes: Matrix, basis: Matrix, power: float) -> Matrix:
+    # A row moves only the few directions that its predictors span, so nothing here is p by p.
+    span, triangle = np.linalg.qr(moments.images(basis).transpose(1, 2, 0))
+    leverage, axes = np.linalg.eigh(triangle @ moments.information.transpose(2, 0, 1) @ triangle.mT)
+    rest = np.where(leverage < 1 - 1e-8, 1 - leverage, np.nan)[..., None]
+    with np.errstate(invalid="ignore"):
+        along = axes.mT @ triangle @ slopes.T[..., None]
+        return (span @ axes @ (along / rest**power))[..., 0]

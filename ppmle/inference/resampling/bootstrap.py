@@ -53,8 +53,7 @@ class Bootstrap:
     @property
     def draws(self) -> xr.Dataset:
         """The replicates' estimates along ``draw``, with their ``status`` as a coordinate."""
-        found = self.layout.dataset(self.values, ["draw"])
-        return found.assign_coords(draw=range(len(self.status)), status=("draw", list(self.status)))
+        return replicates.as_draws(self.layout, self.values, self.status)
 
     def confint(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> xr.Dataset:
         """``"bca"`` or ``"percentile"`` limits along a last dimension ``ci_bound``."""
@@ -109,7 +108,7 @@ def bootstrap(
             and ``"parametric"`` draws new responses from the fitted model. By default it is
             ``"cluster"`` if there are groups, and otherwise ``"case"``.
         groups: A label for each observation. By default, those of a clustered fit.
-        var_names: Parameters and Deterministics to keep. By default, all the parameters.
+        var_names: Parameters, Deterministics or functions. By default, all the parameters.
         filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
         coords: The elements to keep, as in ArviZ.
         random_seed: Makes the replicates repeatable.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import FitWarning
@@ -18,11 +19,12 @@ from ppmle.fitting.quantities import estimates
 from ppmle.fitting.solution import Solution
 from ppmle.inference.resampling.refit import lightened, refit
 from ppmle.inference.selection import Selected
+from ppmle.inference.remarks import warn
+from ppmle.model.layout import Layout
 from ppmle.wording import listing
 
 FAILED = "failed"
 _TOO_MANY_LOST = 0.05
-_PACKAGE = str(Path(__file__).parents[2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +40,6 @@ class Recorder:
 
     def __init__(self, problem: Problem, warm: Solution, chosen: Sequence[Selected]) -> None:
         self._problem, self._warm, self._chosen = problem, warm, chosen
-        self._derived = {
-            part.field.name: deterministic(problem, part.field.name)[1]
-            for part in chosen
-            if not part.is_parameter
-        }
 
     def __call__(self, problem: Problem) -> tuple[Replicate, Solution | None]:
         if (solution := refit(problem, self._warm)) is None:
@@ -57,9 +54,8 @@ class Recorder:
         return Replicate(str(status), np.concatenate(values)), lightened(solution)
 
     def _values(self, part: Selected, natural: Vector, solution: Solution) -> Vector:
-        if part.is_parameter:
+        if (quantity := part.function) is None:
             return natural[self._problem.space.layout.slices[part.field.name]]
-        quantity = self._derived[part.field.name]
         if solution.is_regular:
             return quantity.value(solution.point)
         return estimates(quantity, self._problem, solution).value
@@ -74,17 +70,18 @@ def described(counts: dict[str, int]) -> str:
     return listing(f"{count:,} {status}" for status, count in counts.items())
 
 
+def as_draws(layout: Layout, values: Matrix, statuses: Sequence[str]) -> xr.Dataset:
+    found = layout.dataset(values, ["draw"])
+    return found.assign_coords(draw=range(len(statuses)), status=("draw", list(statuses)))
+
+
 def warn_of_losses(values: Matrix, labels: Sequence[str], counts: dict[str, int]) -> None:
     """Replicates without a value are left out, and they are no random sample of the rest."""
     lost = np.isnan(values).mean(axis=0)
-    if affected := [
-        label for label, share in zip(labels, lost, strict=True) if share > _TOO_MANY_LOST
-    ]:
-        warnings.warn(
+    if affected := [labels[k] for k in np.flatnonzero(lost > _TOO_MANY_LOST)]:
+        warn(
             f"Up to {lost.max():.0%} of the replicates have no estimate of {listing(affected)} "
-            f"({described(counts)}). The results describe only the others.",
-            FitWarning,
-            skip_file_prefixes=(_PACKAGE,),
+            f"({described(counts)}). The results describe only the others."
         )
 
 

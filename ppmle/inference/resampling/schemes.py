@@ -33,7 +33,9 @@ class Parametric:
             return self._replicator.problem(self._x, rng)
         # A row of weight w stands for w independent observations, so it gets w draws.
         copies = [
-            self._replicator.problem(self._x, rng).likelihood.weighted((self._counts > k).astype(float))
+            self._replicator.problem(self._x, rng).likelihood.weighted(
+                (self._counts > k).astype(float)
+            )
             for k in range(int(self._counts.max()))
         ]
         return replace(self._problem, likelihood=_Copies(copies))

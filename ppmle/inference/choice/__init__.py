@@ -1,0 +1,1 @@
+"""Choosing among models, and checking one for misspecification and influential rows."""

@@ -1,0 +1,100 @@
+"""How far each observation moves the estimates."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.fitting.covariance.empirical import row_scores
+from ppmle.fitting.covariance.sandwich import levered_scores
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import Solution
+from ppmle.inference.resampling.replicates import Recorder
+from ppmle.inference.selection import Filter, VarNames, layout_of, select
+from ppmle.model.response.declared import data_terms, declared_name, observed_rows
+from ppmle.model.response.quadrature import NotExact
+from ppmle.progress import progress
+
+
+def influence(
+    fit: Fit,
+    var_names: VarNames = None,
+    *,
+    exact: bool = False,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """What leaving out each observation would do. With random effects, each group is left out.
+
+    Args:
+        fit: The fit.
+        var_names: Parameters, Deterministics or functions. By default, all the parameters.
+        exact: Whether to refit without each observation, instead of taking one Newton step.
+        filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
+        coords: The elements to keep, as in ArviZ.
+        progressbar: Whether refits show their progress.
+
+    Returns:
+        Along ``observation``: its ``loglik``; Cook's ``distance``; and for each ``parameter``
+        the estimate with it less that without it, as ``dfbeta`` and, in standard errors, as
+        ``dfbetas``. All are NaN for what the data leave open without it.
+    """
+    problem, solution = fit.engine("Influence")
+    chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
+    x, basis = solution.point, solution.observed_root
+    steps, counts = row_scores(problem, x, basis)
+    if exact:
+        mle = np.concatenate([part.estimates.value for part in chosen])
+        left_out, displacement = _refitted(problem, solution, Recorder(problem, solution, chosen), counts, progressbar)
+        with np.errstate(invalid="ignore"):
+            change = mle - left_out
+    else:
+        with suppress(NotExact):
+            steps = levered_scores(problem, x, basis, 1.0)
+        steps = steps * np.minimum(counts, 1)[:, None]
+        change = steps @ np.concatenate([part.estimates.root for part in chosen]).T
+        displacement = (steps**2).sum(axis=1)
+    se = np.concatenate([part.estimates.se for part in chosen])
+    table = ("observation", "parameter")
+    variables = {
+        "loglik": ("observation", problem.likelihood.pointwise(x)),
+        "distance": ("observation", displacement / max(basis.shape[1], 1)),
+        "dfbeta": (table, change),
+        "dfbetas": (table, change / np.where(se > 0, se, np.nan)),
+    }
+    return xr.Dataset(variables, {"observation": _labels(problem, counts.size), "parameter": layout_of(chosen).labels})
+
+
+def _refitted(
+    problem: Problem, solution: Solution, record: Recorder, counts: Vector, progressbar: bool
+) -> tuple[Matrix, Vector]:
+    """The estimates without each row, and twice the log-likelihood that they cost all the data."""
+    values, displacement = [], np.full(counts.size, np.nan)
+    with progress("Leaving out", counts.size, show=progressbar) as advance:
+        for row in range(counts.size):
+            fewer = counts.copy()
+            fewer[row] = max(fewer[row] - 1, 0)
+            replicate, found = record(replace(problem, likelihood=problem.likelihood.weighted(fewer)))
+            values.append(replicate.values)
+            if found is not None and found.flat.shape[1] <= solution.flat.shape[1]:
+                displacement[row] = max(2 * (solution.loglik - problem.likelihood.value(found.point)), 0)
+            advance("")
+    return np.array(values), displacement
+
+
+def _labels(problem: Problem, count: int) -> list[str]:
+    graph, labels = problem.graph, []
+    for term in data_terms(graph):
+        rows = observed_rows(graph, term)
+        declared = graph.field(declared_name(graph, term), rows.shape).labels
+        labels += [label for label, is_seen in zip(declared, rows.ravel(), strict=True) if is_seen]
+    if (owners := problem.likelihood.row_of_observation) is None:
+        return labels
+    firsts = dict(zip(owners[::-1].tolist(), labels[::-1], strict=True))
+    return [f"group of {firsts[row]}" if row in firsts else f"group {row}" for row in range(count)]

@@ -1,0 +1,99 @@
+"""White's (1982) test of whether the squared score and the curvature agree, as they should."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.covariance.empirical import row_scores
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.replication import checked_draws, require_known_censoring
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import Solution
+from ppmle.inference.hypotheses.result import HypothesisTest
+from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.schemes import Parametric
+from ppmle.wording import counted
+
+_KIND, _NULL = "Information matrix", "the model as specified"
+_STEP = 1e-3
+# The columns have norms near 1, and the differences of the scores err by far less than this.
+_REDUNDANT = 1e-6
+_MOST_CELLS = 2**26
+_OVERSIZED = "In all but very large samples the chi-square rejects a right model far too often."
+_ADVICE = "bootstrap=None gives the chi-square p-value, which is too small unless n is very large."
+
+
+def information_matrix_test(
+    fit: Fit, *, bootstrap: int | None = 499, random_seed: Seed = None, progressbar: bool = True
+) -> HypothesisTest:
+    """Test for misspecification of any kind that makes the usual standard errors wrong.
+
+    Args:
+        fit: A converged fit with a term for each observation.
+        bootstrap: How many data sets to simulate for the p-value. None uses the chi-square.
+        random_seed: Seeds that simulation.
+        progressbar: Whether it shows its progress.
+
+    Raises:
+        ModelError: The fit is irregular, or has too many parameters for its rows.
+    """
+    problem, solution = fit.engine("The information matrix test")
+    if not solution.is_regular or problem.conditions or "penalty" in problem.options:
+        raise ModelError(
+            "The information matrix test needs a converged fit with no constraints= or penalty=."
+        )
+    statistic, df = _statistic(problem, solution)
+    if not df:
+        raise ModelError("The model fits every moment that the test compares, so there is no test.")
+    if bootstrap is None:
+        pvalue = float(chdtrc(df, statistic))
+        return HypothesisTest(_KIND, _NULL, statistic, df, pvalue, f"chi2({df})", {df: 1.0}, (_OVERSIZED,))
+    draws = checked_draws(bootstrap, 19, "bootstrap")
+    try:
+        require_known_censoring(problem, "The test's bootstrap", "")
+        scheme = Parametric(problem, solution.point)
+    except ModelError as error:
+        raise ModelError(f"{str(error).strip()} {_ADVICE}") from None
+
+    def replicate(rng: np.random.Generator) -> float:
+        found = refit(drawn := scheme(rng), solution)
+        return _statistic(drawn, found)[0] if found and found.is_regular else np.nan
+
+    simulated = np.array(map_replicates(replicate, draws, random_seed, progressbar=progressbar))
+    usable = simulated[~np.isnan(simulated)]
+    pvalue = (1 + int(np.sum(usable >= statistic))) / (1 + usable.size) if usable.size else np.nan
+    lost = f"{counted(draws - usable.size, 'replicate')} had no regular maximum, and were left out."
+    source = f"parametric bootstrap, {counted(usable.size, 'replicate')}"
+    notes = (lost,) if usable.size < draws else ()
+    return HypothesisTest(_KIND, _NULL, statistic, df, pvalue, source, {}, notes, simulated)
+
+
+def _statistic(problem: Problem, solution: Solution) -> tuple[float, int]:
+    """The explained sum of squares of ones, regressed on scores and indicators (Lancaster 1984)."""
+    basis = solution.observed_root
+    scores, counts = row_scores(problem, solution.point, basis)
+    width, n = basis.shape[1] * (basis.shape[1] + 3) // 2, counts.sum()
+    if width >= n or width * len(scores) > _MOST_CELLS:
+        raise ModelError(
+            f"With {counted(basis.shape[1], 'parameter')} the test compares {width:,} moments, "
+            f"which is too many for {counted(n, 'independent row')}."
+        )
+    indicators = _indicators(problem, solution.point, basis, scores) * np.sqrt(n)
+    columns = np.hstack([scores, indicators]) * np.sqrt(counts)[:, None]
+    span, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    explained = np.sqrt(counts) @ span[:, sizes > _REDUNDANT]
+    return float(explained @ explained), explained.size - basis.shape[1]
+
+
+def _indicators(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Matrix:
+    """The distinct elements of each row's squared score plus its Hessian."""
+    blocks = []
+    for k, move in enumerate(_STEP * basis.T):
+        near, far = (
+            row_scores(problem, x + t * move, basis[:, k:])[0] - row_scores(problem, x - t * move, basis[:, k:])[0]
+            for t in (1, 2)
+        )
+        blocks.append(scores[:, [k]] * scores[:, k:] + (8 * near - far) / (12 * _STEP))
+    return np.hstack(blocks)

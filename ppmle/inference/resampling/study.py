@@ -1,0 +1,186 @@
+"""How the estimates, intervals and tests of a model behave at known true values."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.linalg import null_space
+
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import FitWarning, ModelError, PpmleError
+from ppmle.fitting.assembly import assemble
+from ppmle.fitting.covariance import score_variance
+from ppmle.fitting.posing import pose
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.replication import checked_draws, latent_names, require_known_censoring
+from ppmle.fitting.result import Fit
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.fitting.starts import require_in_support
+from ppmle.inference.intervals import interval_limits
+from ppmle.inference.resampling import replicates
+from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.resampling.replicates import Recorder, Replicate
+from ppmle.inference.resampling.schemes import Parametric
+from ppmle.inference.selection import Selected, VarNames, layout_of, select
+from ppmle.inference.wald import critical_z
+from ppmle.optimize.frame import frame_of
+from ppmle.wording import listing
+
+type Statistics = Callable[[Fit], Mapping[str, float]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """A simulation study.
+
+    Attributes:
+        table: For each element: ``truth``, ``bias``, ``sd``, ``rmse``, the mean standard error
+            ``se``, the Cramér-Rao ``bound`` on ``sd``, ``efficiency`` (bound² / rmse²), the
+            ``coverage`` with its Monte Carlo error, and the ``draws`` that gave an estimate. A
+            replicate with no interval counts as one that missed.
+        draws: The estimates along ``draw``, with their ``status`` as a coordinate.
+        statistics: What ``statistics=`` returned, a row for each replicate.
+        counts: How many replicates ended with each status, or ``failed``.
+    """
+
+    table: pd.DataFrame
+    draws: xr.Dataset
+    statistics: pd.DataFrame
+    counts: Mapping[str, int]
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(float_format="{:.4g}".format, max_rows=30)
+        return f"Simulation study: {replicates.described(dict(self.counts))}\n\n{table}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    replicate: Replicate
+    se: Vector
+    limits: Matrix
+    statistics: Mapping[str, float]
+
+
+def simulation_study(
+    model: pm.Model | Fit | None = None,
+    truth: Mapping[Any, Any] | None = None,
+    draws: int = 1000,
+    *,
+    var_names: VarNames = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "wald",
+    statistics: Statistics | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Study:
+    """Draw data sets at known values, refit each, and see how the estimates behave.
+
+    Args:
+        model: A model, or a fit, whose options and covariance the refits then share. Its
+            predictors are kept and its responses redrawn.
+        truth: The true values by name or label. With a fit, any left out are its estimates.
+        draws: The number of data sets.
+        var_names: Parameters, Deterministics or functions. By default, all the parameters.
+        ci_prob: The level of the intervals whose coverage is counted.
+        ci_kind: ``"wald"`` or ``"profile"``.
+        statistics: A function from each replicate's ``Fit`` to a dict of numbers, such as the
+            p-values of tests.
+        random_seed: Makes the study repeatable.
+        progressbar: Whether to show progress.
+    """
+    draws, _ = checked_draws(draws, 2), critical_z(ci_prob)
+    if ci_kind not in ("wald", "profile"):
+        raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
+    fit = model if isinstance(model, Fit) else None
+    problem = fit.engine("A simulation study")[0] if fit else pose(model)
+    require_known_censoring(problem, "A simulation study", "Give every row its limit.")
+    x = _true_point(problem, fit, {} if truth is None else truth)
+    scheme, (ideal, has_bound) = Parametric(problem, x), _ideal(problem, x)
+    true = select(assemble(problem, ideal), var_names)
+    record = Recorder(problem, ideal, true)
+
+    def outcome(rng: np.random.Generator) -> _Outcome:
+        replicate, solution = record(drawn := scheme(rng))
+        nothing = np.full((replicate.values.size, 2), np.nan)
+        if solution is None:
+            return _Outcome(replicate, nothing[:, 0], nothing, {})
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitWarning)
+            refitted = assemble(drawn, solution)
+            try:
+                refitted = refitted.with_cov(fit.cov_kind, **fit.cov_options) if fit else refitted
+                chosen = select(refitted, var_names)
+                limits = interval_limits(refitted, chosen, ci_prob, ci_kind, progressbar=False)
+            except PpmleError:
+                return _Outcome(replicate, nothing[:, 0], nothing, {})
+            se = np.concatenate([part.estimates.se for part in chosen])
+            return _Outcome(replicate, se, limits, statistics(refitted) if statistics else {})
+
+    outcomes = map_replicates(outcome, draws, random_seed, title="Study", progressbar=progressbar)
+    return _study(true, outcomes, has_bound)
+
+
+def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> Vector:
+    space, layout = problem.space, problem.space.layout
+    natural = layout.fill(fit.estimates.value if fit else np.full(layout.size, np.nan), truth, "truth")
+    if lacking := [label for label, v in zip(layout.labels, natural, strict=True) if not np.isfinite(v)]:
+        raise ModelError(f"truth needs a finite value for {listing(lacking)}.")
+    x = space.coordinates(natural)
+    for name in layout.names:
+        require_in_support(space, x, name, natural, "truth")
+    conditions = problem.conditions
+    excess = conditions.excess(x) if conditions else np.zeros(0)
+    is_broken = (np.abs(excess[conditions.is_equality]) > 1e-6).any() if conditions else False
+    if is_broken or not np.allclose(problem.box.clip(x), x, rtol=1e-10, atol=0):
+        raise ModelError("truth contradicts the fit's fixed= or constraints=.")
+    return problem.box.clip(x)
+
+
+def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
+    """The truth as a solution whose covariance is the Cramér-Rao bound, if there is one."""
+    box, conditions = problem.box, problem.conditions
+    basis = axes(x.size, np.flatnonzero(box.free & ~box.touching(x) & ~problem.space.discrete))
+    if conditions and conditions.is_equality.any():
+        basis = basis @ null_space(conditions.slopes(x)[conditions.is_equality] @ basis)
+    size = basis.shape[1]
+    # The second pass wins back the digits that an ill-conditioned design cost the first.
+    for _ in range(2 if size and not latent_names(problem) else min(size, 1)):
+        information = score_variance(problem, x, "expected", basis=basis)
+        basis = basis @ frame_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).root
+    edges = problem.likelihood.edges
+    has_bound = basis.shape[1] == size and not (edges and edges.walls) and not problem.space.discrete.any()
+    solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
+    if box.touching(x).any():
+        solution = replace(solution, troubles={Trouble.BOUND: np.flatnonzero(box.touching(x))})
+    return solution, has_bound
+
+
+def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bool) -> Study:
+    layout, status = layout_of(true), [outcome.replicate.status for outcome in outcomes]
+    truth = np.concatenate([part.estimates.value for part in true])
+    bound = np.concatenate([part.estimates.se for part in true]) * (1 if has_bound else np.nan)
+    values = np.array([outcome.replicate.values for outcome in outcomes])
+    lower, upper = np.array([outcome.limits for outcome in outcomes]).transpose(2, 0, 1)
+    (mean, sd), mse = replicates.moments(values), replicates.moments((values - truth) ** 2)[0]
+    coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
+    columns = {
+        "truth": truth,
+        "bias": mean - truth,
+        "sd": sd,
+        "rmse": np.sqrt(mse),
+        "se": replicates.moments(np.array([outcome.se for outcome in outcomes]))[0],
+        "bound": bound,
+        "efficiency": bound**2 / np.where(mse > 0, mse, np.nan),
+        "coverage": coverage,
+        "mcse_coverage": np.sqrt(coverage * (1 - coverage) / len(outcomes)),
+        "draws": (~np.isnan(values)).sum(axis=0),
+    }
+    counts = replicates.tally(status)
+    replicates.warn_of_losses(values, layout.labels, counts)
+    statistics = pd.DataFrame([dict(outcome.statistics) for outcome in outcomes]).rename_axis("draw")
+    return Study(pd.DataFrame(columns, layout.labels), replicates.as_draws(layout, values, status), statistics, counts)
