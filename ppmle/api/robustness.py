@@ -11,4 +11,19 @@ from ppmle.inference.prediction.simulation import simulate
 from ppmle.inference.resampling.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.resampling.study import Study, simulation_study
 
-__all__ = ["Bootstrap", "Study", "VuongTest", "bootstrap", "compare_models", "fitted", "influence", "information_matrix_test", "marginal_effects", "predict", "residuals", "simulate", "simulation_study", "vuong_test"]
+__all__ = [
+    "Bootstrap",
+    "Study",
+    "VuongTest",
+    "bootstrap",
+    "compare_models",
+    "fitted",
+    "influence",
+    "information_matrix_test",
+    "marginal_effects",
+    "predict",
+    "residuals",
+    "simulate",
+    "simulation_study",
+    "vuong_test",
+]

@@ -1,6 +1,5 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -25,11 +24,7 @@ class Replicator:
         return self._sampler.draw(embedded(self._problem, x), rng)
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
-        problem, changes = self._problem, self.data(x, rng)
-        graph = problem.graph.with_data(changes)
-        space = graph.space if problem.space is problem.graph.space else problem.space
-        likelihood = problem.likelihood.with_data(changes)
-        return replace(problem, graph=graph, space=space, likelihood=likelihood)
+        return self._problem.with_data(self.data(x, rng))
 
 
 def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:

@@ -33,7 +33,10 @@ def levered_scores(problem: Problem, x: Vector, basis: Matrix, power: float) -> 
     terms = [term for term in map(exact_expectation, parts) if isinstance(term, ByPredictors)]
     if len(terms) < len(parts):
         raise NotExact
-    rows = [(t.moments(x), t.observed_slopes(x), counts_of(p)) for t, p in zip(terms, parts, strict=True)]
+    rows = [
+        (t.moments(x), t.observed_slopes(x), counts_of(p))
+        for t, p in zip(terms, parts, strict=True)
+    ]
     factor = np.linalg.cholesky(sum(moments.gram(basis, counts) for moments, _, counts in rows))
     whitened = np.linalg.solve(factor, basis.T).T
     inflated = [

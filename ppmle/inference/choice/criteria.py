@@ -38,10 +38,14 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     require_comparable_fits(fits)
     table = pd.DataFrame([_criteria(fit) for fit in fits.values()], list(fits))
     if (lacking := table[ic].isna()).any():
-        raise ModelError(f"{ic} is undefined for {listing(table.index[lacking])}. Choose another ic=.")
+        raise ModelError(
+            f"{ic} is undefined for {listing(table.index[lacking])}. Choose another ic=."
+        )
     table["delta"] = table[ic] - table[ic].min()
     support = np.exp(-table["delta"] / 2)
-    table = table.assign(weight=support / support.sum(), status=[str(f.status) for f in fits.values()])
+    table = table.assign(
+        weight=support / support.sum(), status=[str(f.status) for f in fits.values()]
+    )
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
@@ -50,7 +54,9 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
 def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
-            raise ModelError(f"{name} should be the result of ppmle.fit, not a {type(fit).__name__}.")
+            raise ModelError(
+                f"{name} should be the result of ppmle.fit, not a {type(fit).__name__}."
+            )
         if not np.isfinite(fit.loglik):
             raise ModelError(f"The likelihood of {name} rises without limit, so it has no rank.")
     for (first, one), (second, other) in pairwise(fits.items()):

@@ -51,7 +51,9 @@ def influence(
     steps, counts = row_scores(problem, x, basis)
     if exact:
         mle = np.concatenate([part.estimates.value for part in chosen])
-        left_out, displacement = _refitted(problem, solution, Recorder(problem, solution, chosen), counts, progressbar)
+        left_out, displacement = _refitted(
+            problem, solution, Recorder(problem, solution, chosen), counts, progressbar
+        )
         with np.errstate(invalid="ignore"):
             change = mle - left_out
     else:
@@ -68,7 +70,10 @@ def influence(
         "dfbeta": (table, change),
         "dfbetas": (table, change / np.where(se > 0, se, np.nan)),
     }
-    return xr.Dataset(variables, {"observation": _labels(problem, counts.size), "parameter": layout_of(chosen).labels})
+    return xr.Dataset(
+        variables,
+        {"observation": _labels(problem, counts.size), "parameter": layout_of(chosen).labels},
+    )
 
 
 def _refitted(
@@ -80,10 +85,14 @@ def _refitted(
         for row in range(counts.size):
             fewer = counts.copy()
             fewer[row] = max(fewer[row] - 1, 0)
-            replicate, found = record(replace(problem, likelihood=problem.likelihood.weighted(fewer)))
+            replicate, found = record(
+                replace(problem, likelihood=problem.likelihood.weighted(fewer))
+            )
             values.append(replicate.values)
             if found is not None and found.flat.shape[1] <= solution.flat.shape[1]:
-                displacement[row] = max(2 * (solution.loglik - problem.likelihood.value(found.point)), 0)
+                displacement[row] = max(
+                    2 * (solution.loglik - problem.likelihood.value(found.point)), 0
+                )
             advance("")
     return np.array(values), displacement
 

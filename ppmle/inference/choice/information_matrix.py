@@ -49,7 +49,9 @@ def information_matrix_test(
         raise ModelError("The model fits every moment that the test compares, so there is no test.")
     if bootstrap is None:
         pvalue = float(chdtrc(df, statistic))
-        return HypothesisTest(_KIND, _NULL, statistic, df, pvalue, f"chi2({df})", {df: 1.0}, (_OVERSIZED,))
+        return HypothesisTest(
+            _KIND, _NULL, statistic, df, pvalue, f"chi2({df})", {df: 1.0}, (_OVERSIZED,)
+        )
     draws = checked_draws(bootstrap, 19, "bootstrap")
     try:
         require_known_censoring(problem, "The test's bootstrap", "")
@@ -92,7 +94,8 @@ def _indicators(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> M
     blocks = []
     for k, move in enumerate(_STEP * basis.T):
         near, far = (
-            row_scores(problem, x + t * move, basis[:, k:])[0] - row_scores(problem, x - t * move, basis[:, k:])[0]
+            row_scores(problem, x + t * move, basis[:, k:])[0]
+            - row_scores(problem, x - t * move, basis[:, k:])[0]
             for t in (1, 2)
         )
         blocks.append(scores[:, [k]] * scores[:, k:] + (8 * near - far) / (12 * _STEP))

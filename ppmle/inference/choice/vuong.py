@@ -70,12 +70,14 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Vuo
     require_comparable_fits({"the first fit": first, "the second fit": second})
     differences, scores, counts = _units(first, second)
     centred = differences - np.average(differences, weights=counts)
-    if (spread := counts @ centred**2) < 1e-14 * counts.sum():
+    if (spread := float(counts @ centred**2)) < 1e-14 * counts.sum():
         return VuongTest(np.nan, 1.0, np.nan, 1.0, correction)
     price = {None: 0.0, "aic": 1.0, "bic": np.log(first.nobs or 1) / 2}[correction]
     gain = counts @ differences - price * (first.n_params - second.n_params)
     statistic = float(gain / np.sqrt(spread))
-    signs = np.concatenate([np.full(s.shape[1], sign) for s, sign in zip(scores, (1, -1), strict=True)])
+    signs = np.concatenate(
+        [np.full(s.shape[1], sign) for s, sign in zip(scores, (1, -1), strict=True)]
+    )
     joint = np.hstack(scores)
     weights = np.linalg.eigvals(joint.T @ (joint * counts[:, None]) * signs).real ** 2
     normal, variance = float(2 * ndtr(-abs(statistic))), _weighted_chi2_tail(spread, weights)

@@ -4,22 +4,19 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.errors import FitWarning
 from ppmle.fitting.assembly import assemble
-from ppmle.fitting.deterministics import deterministic
 from ppmle.fitting.findings import Status
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import estimates
 from ppmle.fitting.solution import Solution
+from ppmle.inference.remarks import warn
 from ppmle.inference.resampling.refit import lightened, refit
 from ppmle.inference.selection import Selected
-from ppmle.inference.remarks import warn
 from ppmle.model.layout import Layout
 from ppmle.wording import listing
 
@@ -78,7 +75,7 @@ def as_draws(layout: Layout, values: Matrix, statuses: Sequence[str]) -> xr.Data
 def warn_of_losses(values: Matrix, labels: Sequence[str], counts: dict[str, int]) -> None:
     """Replicates without a value are left out, and they are no random sample of the rest."""
     lost = np.isnan(values).mean(axis=0)
-    if affected := [labels[k] for k in np.flatnonzero(lost > _TOO_MANY_LOST)]:
+    if affected := [labels[k] for k in np.flatnonzero(lost > _TOO_MANY_LOST).tolist()]:
         warn(
             f"Up to {lost.max():.0%} of the replicates have no estimate of {listing(affected)} "
             f"({described(counts)}). The results describe only the others."

@@ -127,8 +127,12 @@ def simulation_study(
 
 def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> Vector:
     space, layout = problem.space, problem.space.layout
-    natural = layout.fill(fit.estimates.value if fit else np.full(layout.size, np.nan), truth, "truth")
-    if lacking := [label for label, v in zip(layout.labels, natural, strict=True) if not np.isfinite(v)]:
+    natural = layout.fill(
+        fit.estimates.value if fit else np.full(layout.size, np.nan), truth, "truth"
+    )
+    if lacking := [
+        label for label, v in zip(layout.labels, natural, strict=True) if not np.isfinite(v)
+    ]:
         raise ModelError(f"truth needs a finite value for {listing(lacking)}.")
     x = space.coordinates(natural)
     for name in layout.names:
@@ -153,7 +157,9 @@ def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
         information = score_variance(problem, x, "expected", basis=basis)
         basis = basis @ frame_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).root
     edges = problem.likelihood.edges
-    has_bound = basis.shape[1] == size and not (edges and edges.walls) and not problem.space.discrete.any()
+    has_bound = (
+        basis.shape[1] == size and not (edges and edges.walls) and not problem.space.discrete.any()
+    )
     solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
     if box.touching(x).any():
         solution = replace(solution, troubles={Trouble.BOUND: np.flatnonzero(box.touching(x))})
@@ -182,5 +188,12 @@ def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bo
     }
     counts = replicates.tally(status)
     replicates.warn_of_losses(values, layout.labels, counts)
-    statistics = pd.DataFrame([dict(outcome.statistics) for outcome in outcomes]).rename_axis("draw")
-    return Study(pd.DataFrame(columns, layout.labels), replicates.as_draws(layout, values, status), statistics, counts)
+    statistics = pd.DataFrame([dict(outcome.statistics) for outcome in outcomes]).rename_axis(
+        "draw"
+    )
+    return Study(
+        pd.DataFrame(columns, layout.labels),
+        replicates.as_draws(layout, values, status),
+        statistics,
+        counts,
+    )
