@@ -78,6 +78,29 @@ def diagnosed(
     return replace(solution, path=(*earlier, *solution.path))
 
 
+def held_elements(problem: Problem, solution: Solution) -> Mask:
+    """The natural elements that the equalities, with what is fixed, leave no way to move."""
+    space, conditions = problem.space, problem.conditions
+    held = np.zeros(space.layout.size, dtype=bool)
+    if not conditions.is_equality.any():
+        return held
+    x, free = solution.point, problem.box.free
+    view = exchange_at(conditions.keeping(conditions.is_equality), x, problem.box, np.ones(x.size))
+    if view is None:
+        return held
+    others = np.setdiff1d(np.flatnonzero(free), view.pivots)
+    # A second point, since an element may stand still at one, as on the top of a circle.
+    y = view.lowered(x)
+    nudged = view.box.interior(y + 1e-4 * np.abs(y) * np.cos(1 + 2.4 * np.arange(x.size)), 1e-4)
+    held = ~held
+    for point in (x, view.lifted(nudged)):
+        if point is not None:
+            tangents = _without_rounding(view, point, axes(x.size, others))
+            slopes = NaturalValues(space).jacobian(point)
+            held &= (np.abs(slopes @ tangents) <= 1e-9 * np.abs(slopes) @ np.abs(tangents)).all(1)
+    return held
+
+
 def _is_stepped(problem: Problem) -> Mask:
     edges = problem.likelihood.edges
     return problem.space.discrete | (False if edges is None else edges.stepwise)

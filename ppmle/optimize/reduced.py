@@ -247,8 +247,9 @@ class _ReducedEdges:
     inner: Edges
     view: Reduced
 
-    def softened(self, x: Vector, width: float) -> Likelihood:
-        return self.view.over(self.inner.softened(self.view.lifted_or_anchor(x), width))
+    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+        point = self.view.lifted_or_anchor(x)
+        return self.view.over(self.inner.softened(point, width, frozen=frozen))
 
     @property
     def walls(self) -> Margins | None:
