@@ -1,19 +1,177 @@
 """A fit as an ArviZ DataTree."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from numbers import Integral
 from typing import TYPE_CHECKING
 
+import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Seed
+from ppmle.arrays import Array, Mask, Matrix, Seed
 from ppmle.errors import ModelError
+from ppmle.fitting.deterministics import deterministic
+from ppmle.fitting.functions import units_of
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities import estimates
+from ppmle.fitting.solution import Solution
+from ppmle.model import charts
+from ppmle.model.graph.program import evaluate
+from ppmle.model.layout import Field, Layout
+from ppmle.model.reader import ModelGraph
+from ppmle.model.restoring import constant_data, observed_data
+from ppmle.model.roles import free_variables_in
+from ppmle.optimize.box import Box
+from ppmle.optimize.conditions import projected
+from ppmle.wording import listing
 
 if TYPE_CHECKING:
     from ppmle.fitting.result import Fit
 
-
 # The attribute that marks draws as coming from a fit.
 APPROXIMATION = "ppmle_approximation"
+SAMPLE_DIMS = ("chain", "draw")
+
+_MARK = "normal approximation at the MLE, not a posterior"
+# Deterministics are drawn up to this many elements each, in models of up to this many rows.
+_MOST_ELEMENTS, _MOST_ROWS = 200, 100_000
+
+# A variable, its draws in rows, and which of its elements have none.
+type Drawn = tuple[Field, Matrix, Mask]
 
 
 def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr.DataTree:
-    raise ModelError("to_datatree is not available yet.")
+    for name, count in {"draws": draws, "chains": chains}.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    rng = np.random.default_rng(random_seed)
+    marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": fit.cov_kind}
+    groups = {"posterior": _posterior(list(_drawn(fit, chains * draws, rng)), chains, marks)}
+    if fit.problem is not None and fit.solution is not None:
+        graph = fit.problem.graph
+        groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)
+        groups["observed_data"] = _labelled(graph, observed_data(graph))
+        groups["constant_data"] = _labelled(graph, constant_data(graph))
+    return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
+
+
+def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
+    if (stored := fit.stored) and _is_its_own_box(fit):
+        unordered = np.zeros(fit.layout.size, dtype=bool)
+        natural = points = _normal_points(stored.solution, Box(*stored.box), unordered, count, rng)
+    else:
+        problem, solution = fit.engine("Drawing parameters that are tied to each other")
+        points = _normal_points(solution, problem.box, _gaps(problem), count, rng)
+        points = _within_conditions(problem, solution, points) if problem.conditions else points
+        natural = np.array([problem.space.natural(x) for x in points])
+    for field, where in zip(fit.layout.fields, fit.layout.slices.values(), strict=True):
+        yield field, natural[:, where], fit.estimates.is_undefined[where]
+    if fit.problem and fit.solution and fit.problem.n_rows <= _MOST_ROWS:
+        yield from _deterministics(fit.problem, fit.solution, points)
+
+
+def _is_its_own_box(fit: "Fit") -> bool:
+    """Whether a loaded fit's coordinates are its elements, so that drawing needs no model."""
+    stored = fit.stored
+    if stored is None or stored.conditions.size or stored.box[0].size != fit.layout.size:
+        return False
+    free = Box(*stored.box).free
+    same = (np.array(stored.box) == fit.limits).all(axis=0) | ~free
+    return bool(same.all() and np.array_equal(stored.solution.limit, fit.estimates.value, True))
+
+
+def _normal_points(
+    solution: Solution, box: Box, gaps: Mask, count: int, rng: np.random.Generator
+) -> Matrix:
+    """Normal on the unconstrained scale, as the Wald intervals are."""
+    x = solution.point
+    steps = rng.standard_normal((count, solution.root.shape[1])) @ solution.root.T
+    with np.errstate(all="ignore"):
+        points = box.constrain(box.unconstrain(x) + steps / box.slopes(x)[0])
+    points = np.where(gaps, np.abs(x + steps), points)
+    return np.where(solution.root.any(axis=1) & ~box.touching(x), points, x)
+
+
+def _gaps(problem: Problem) -> Mask:
+    """The gaps of ordered variables. On the log scale a narrow one would have enormous draws."""
+    space = problem.space
+    mask = np.zeros(space.size, dtype=bool)
+    for p in space.parameters:
+        if isinstance(p.chart, charts.Ordered):
+            is_gap = np.isinf(p.chart.box[1]) & (np.arange(p.field.shape[-1]) > 0)
+            mask[space.slices[p.field.name]] = is_gap.ravel()
+    return mask
+
+
+def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> Matrix:
+    """Each point moved to the nearest that meets the constraints."""
+    unit = units_of(solution)
+    moved = (projected(problem.conditions, x, problem.box, unit) for x in points)
+    if len(kept := [x for x in moved if x is not None]) < 0.9 * len(points):
+        raise ModelError("Too few draws from the normal approximation can meet the constraints.")
+    return np.resize(kept, points.shape)
+
+
+def _deterministics(problem: Problem, solution: Solution, points: Matrix) -> Iterator[Drawn]:
+    graph = problem.graph
+    for name, variable in graph.deterministics.items():
+        if all(
+            rv.name in problem.space.slices for rv in free_variables_in(graph.model, [variable])
+        ):
+            field, quantity = deterministic(problem, name)
+            if field.size <= _MOST_ELEMENTS:
+                undefined = np.zeros(field.size, dtype=bool)
+                if not solution.is_regular:
+                    undefined = estimates(quantity, problem, solution).is_undefined
+                yield field, np.array([quantity.value(x) for x in points]), undefined
+
+
+def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.Dataset:
+    """An element that has no standard error gets no draws, and is named in the attributes."""
+    lacking = [
+        label
+        for field, _, mask in drawn
+        for label, gone in zip(field.labels, mask, strict=True)
+        if gone
+    ]
+    kept = [(field, np.where(mask, np.nan, x)) for field, x, mask in drawn if not mask.all()]
+    if not kept:
+        raise ModelError(
+            f"There is no normal approximation, because {listing(lacking)} has no standard error. "
+            "See fit.findings, and ppmle.confint(fit) for intervals."
+        )
+    values = np.hstack([x for _, x in kept])
+    values = values.reshape(chains, -1, values.shape[1])
+    dataset = Layout(tuple(field for field, _ in kept)).dataset(values, SAMPLE_DIMS)
+    for variable in dataset.data_vars.values():
+        variable.attrs[APPROXIMATION] = _MARK
+    numbers = dict(zip(SAMPLE_DIMS, map(np.arange, values.shape[:2]), strict=True))
+    omitted = {"without_draws": "; ".join(lacking)} if lacking else {}
+    return dataset.assign_coords(numbers).assign_attrs({**marks, **omitted})
+
+
+def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
+    """One draw, at the MLE. Where effects were integrated out, the rows are their clusters."""
+    graph, x = problem.graph, solution.point
+    if problem.space.size == graph.space.size:
+        with np.errstate(all="ignore"):
+            rows = evaluate([term.logp for term in graph.terms], graph.space.values(x))
+        names = [term.name for term in graph.terms]
+        dataset = _labelled(graph, dict(zip(names, map(np.asarray, rows), strict=True)))
+    else:
+        dataset = xr.Dataset({"marginal": problem.likelihood.value(x)})
+        with suppress(ModelError):
+            dataset = xr.Dataset({"marginal": ("cluster", problem.likelihood.pointwise(x))})
+    attrs = {"evaluated_at": "the MLE, before any weights"}
+    return dataset.expand_dims(chain=[0], draw=[0]).assign_attrs(attrs)
+
+
+def _labelled(graph: ModelGraph, arrays: Mapping[str, Array]) -> xr.Dataset:
+    variables = {}
+    for name, values in arrays.items():
+        field = graph.field(name, values.shape)
+        coords = {
+            dim: index.to_numpy() for dim, index in zip(field.dims, field.coords, strict=True)
+        }
+        variables[name] = xr.DataArray(values.copy(), coords, field.dims)
+    return xr.Dataset(variables)

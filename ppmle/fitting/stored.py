@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.solution import Solution
 from ppmle.model.layout import Field
@@ -36,3 +36,5 @@ class Stored:
     observed: Mapping[str, Vector]
     constant: Mapping[str, Vector]
     probes: tuple[tuple[Vector, float], ...]
+    # The constraints' bounds, and their values at the same points.
+    conditions: Matrix

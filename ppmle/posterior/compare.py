@@ -1,51 +1,221 @@
-"""Sets a maximum likelihood fit beside a posterior."""
+"""Sets a maximum likelihood fit beside a posterior, or beside several."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
-from ppmle.arrays import Seed
+from ppmle.arrays import Array, Seed
+from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import VarNames
-from ppmle.inference.wald import wald_limits
-from ppmle.posterior.draws import SAMPLE_DIMS, draws_of, read_posterior, sample_dataset
+from ppmle.inference.selection import Filter, VarNames, select
+from ppmle.inference.wald import critical_z
+from ppmle.model.layout import Layout
+from ppmle.model.roles import current_model
+from ppmle.posterior.analysis import Posterior, analyse
+from ppmle.posterior.baseline import Baseline, Unavailable, own_baseline
+from ppmle.posterior.conclusions import changed_conclusions
+from ppmle.posterior.draws import SAMPLE_DIMS, Source, read_posterior, sample_dataset
+from ppmle.posterior.groups import group_table
+from ppmle.posterior.health import sampler_doubts
+from ppmle.posterior.intervals import Intervals, likelihood_intervals
+from ppmle.posterior.provenance import require_same_data
 from ppmle.posterior.result import Comparison, Comparisons
+from ppmle.posterior.sampling import repeatable, sample
+from ppmle.posterior.table import main_table, posterior_side
+from ppmle.posterior.targets import Targets, parameter_draws
+from ppmle.posterior.verdict import verdict, verdict_of_several
+
+_MAP = "map is the mode of the {} on the natural scale, with no Jacobian."
+_BY_LABEL = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]
 
 
+@overload
 def compare_posterior(
+    fit: Fit, idata: dict[str, Any] | list[Any], **options: Any
+) -> Comparisons: ...
+
+
+@overload
+def compare_posterior(fit: Fit, idata: Source | None = None, **options: Any) -> Comparison: ...
+
+
+def compare_posterior(  # type: ignore[misc]
     fit: Fit,
     idata: Any = None,
     *,
     ci_prob: float = 0.95,
+    ci_kind: str | None = None,
     var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    model: pm.Model | None = None,
+    sample_kwargs: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
-    sample_kwargs: Mapping[str, Any] | None = None,
-) -> Any:
-    """Set a fit beside a posterior, or beside each of a dict of them."""
-    if type(idata) is dict:
-        members = {k: compare_posterior(fit, v, ci_prob=ci_prob) for k, v in idata.items()}
-        return Comparisons(fit, "\n".join(m.verdict for m in members.values()), members)
-    model = fit.problem.graph.model if fit.problem else None
-    if idata is None:
-        options = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
-        idata = pm.sample(model=model, **options)
-    tree = read_posterior(idata)
-    draws = draws_of(sample_dataset(tree), fit.layout)
-    mle, se = fit.estimates.value, fit.estimates.se
-    mean, sd = draws.mean((0, 1)), draws.std((0, 1), ddof=1)
-    limits = wald_limits(mle, se, *fit.limits, ci_prob).T
-    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=(0, 1))
-    columns = {"mle": mle, "se": se, "mean": mean, "sd": sd, "shift": (mean - mle) / se}
-    columns |= {"sd_ratio": sd / se, "mle_lower": limits[0], "mle_upper": limits[1]}
-    table = pd.DataFrame(columns | {"post_lower": lower, "post_upper": upper}, fit.layout.labels)
-    table[["map", "pull", "skew", "overlap", "shift_mcse", "r_hat", "ess"]] = np.nan
-    table["main_prior"] = ""
-    verdict = (
-        f"The posterior is furthest from the MLE in {table['shift'].abs().fillna(0).idxmax()}."
+) -> Comparison | Comparisons:
+    """Say where a posterior differs from the fit, which prior did it, and whether it matters.
+
+    Args:
+        fit: The maximum likelihood fit.
+        idata: Draws from any sampler: a DataTree, a Dataset, or the path of a netCDF file. By
+            default the model is sampled, on the data that it was fitted to. A dict compares
+            several choices of prior: each value is a posterior, a ``(posterior, model)`` pair,
+            or a model to sample.
+        ci_prob: The level of both intervals. The posterior's is equal-tailed.
+        ci_kind: ``"profile"`` or ``"wald"``, for the likelihood's interval. By default the
+            profile, unless the model is very large or the fit has another covariance.
+        var_names: Parameters, Deterministics or labels, as in ArviZ; or functions of them, such
+            as the prediction ``{"at_30": lambda a, b: a + 30 * b}``. By default, the parameters.
+        filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
+        coords: The coordinates to keep along some dims.
+        model: The model that the posterior is of, if its priors are not those of the fit's.
+        sample_kwargs: Arguments for ``pm.sample``.
+        random_seed: Seeds the sampler. Nothing else is random.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        A ``Comparison``, or for a dict ``Comparisons``. Print it, and read its warnings first.
+
+    Raises:
+        ModelError: The posterior is of other data, lacks a parameter, or is no posterior.
+    """
+    critical_z(ci_prob)
+    if ci_kind not in (None, "profile", "wald"):
+        raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
+    targets = Targets(
+        fit, partial(select, var_names=var_names, filter_vars=filter_vars, coords=coords)
     )
-    dataset = fit.layout.dataset(draws, SAMPLE_DIMS)
-    return Comparison(fit, verdict, table, dataset, tree, ci_prob, "wald", model)
+    # An unknown name should not cost a run of the sampler.
+    _ = targets.chosen
+    sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
+    sampling["random_seed"] = repeatable(sampling["random_seed"])
+    study = _Study(targets, ci_prob, ci_kind, sampling, progressbar)
+    if not _is_several(idata):
+        return study.compare(idata, model)
+    named = (
+        idata
+        if isinstance(idata, Mapping)
+        else {f"posterior {k}": v for k, v in enumerate(idata, 1)}
+    )
+    if not named:
+        raise ModelError("idata is empty. Give it a posterior for each choice of prior.")
+    members = {}
+    for name, given in named.items():
+        try:
+            members[str(name)] = study.compare(given, model)
+        except ModelError as error:
+            raise ModelError(f"{name}: {error}") from None
+    return Comparisons(fit, verdict_of_several(members), members)
+
+
+@dataclass(frozen=True, eq=False)
+class _Study:
+    """The likelihood's side, which is worked out once for any number of posteriors."""
+
+    targets: Targets
+    ci_prob: float
+    ci_kind: str | None
+    sampling: Mapping[str, Any]
+    progressbar: bool
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        return likelihood_intervals(self.targets, self.ci_prob, self.ci_kind, self.progressbar)
+
+    @cached_property
+    def baseline(self) -> Baseline | Unavailable:
+        return own_baseline(self.targets.fit)
+
+    def compare(self, given: Any, model: pm.Model | None) -> Comparison:
+        fit = self.targets.fit
+        source, model = _source_and_model(given, model)
+        if source is not None:
+            return self._compared(read_posterior(source), model)
+        model = fit.engine("Sampling")[0].graph.model if model is None else model
+        found = self._compared(sample(fit, model, self.sampling), model)
+        return replace(found, random_seed=self.sampling["random_seed"])
+
+    def _compared(self, tree: xr.DataTree, model: pm.Model | None) -> Comparison:
+        targets, fit, ci_prob = self.targets, self.targets.fit, self.ci_prob
+        notes = require_same_data(fit, tree)
+        samples = sample_dataset(tree)
+        parameters = parameter_draws(fit, samples)
+        posterior = Posterior(tree, samples, parameters, targets.draws(samples, parameters), model)
+        found = analyse(targets, self.baseline, posterior, ci_prob, self.progressbar)
+        table = main_table(
+            targets, posterior.rows, self.intervals.limits, found.attribution.mode, ci_prob
+        )
+        table["main_prior"] = found.attribution.main
+        is_mirrored = targets.of_parameters(found.is_mirrored, bool(found.is_mirrored.any()))
+        table.loc[is_mirrored, _BY_LABEL] = np.nan
+        groups = group_table(fit, samples, ci_prob)
+        sampled = pd.DataFrame(posterior_side(parameters, ci_prob), fit.layout.labels)
+        doubts = sampler_doubts(tree, pd.concat([sampled, groups]))
+        doubts += [*found.doubts, *self.intervals.doubts]
+        lower, upper = targets.limits
+        is_signed = (lower < 0) & (upper > 0) & (targets.se != 0)
+        is_signed &= not any(doubt.is_fatal for doubt in doubts)
+        changes, close = changed_conclusions(table, posterior.rows, is_signed, ci_prob)
+        if table["map"].notna().any():
+            notes.append(_MAP.format("marginal posterior" if fit.latent else "posterior"))
+        if samples.sizes["chain"] == 1:
+            notes.append("There is one chain, so R-hat can only compare its two halves.")
+        comparison = Comparison(
+            fit=fit,
+            verdict="",
+            table=table,
+            draws=self._labelled(parameters, posterior.rows),
+            idata=tree,
+            ci_prob=ci_prob,
+            ci_kind=self.intervals.kind,
+            model=found.priors.problem.graph.model if found.priors else model,
+            warnings=tuple(doubt.message for doubt in doubts),
+            notes=(*notes, *self.intervals.notes, *found.notes, *close),
+            attribution=found.attribution.moves,
+            refits=found.attribution.refits,
+            worth=found.worth,
+            changes=tuple(changes),
+            joint=found.joint,
+            conflict=found.conflict,
+            groups=groups,
+            priors=found.priors,
+        )
+        return replace(
+            comparison, verdict=verdict(comparison, doubts, found.attribution.descriptions)
+        )
+
+    def _labelled(self, parameters: Array, rows: Array) -> xr.Dataset:
+        layout = self.targets.layout
+        parts = [self.targets.fit.layout.dataset(parameters, SAMPLE_DIMS)] + [
+            Layout((part.field,)).dataset(rows[..., layout.slices[part.field.name]], SAMPLE_DIMS)
+            for part in self.targets.chosen
+            if not part.is_parameter
+        ]
+        numbers = dict(zip(SAMPLE_DIMS, map(np.arange, rows.shape[:2]), strict=True))
+        return xr.merge(parts, join="outer", compat="no_conflicts").assign_coords(numbers)
+
+
+def _is_several(idata: Any) -> bool:
+    if isinstance(idata, list | tuple):
+        return not _is_pair(idata)
+    return isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree)
+
+
+def _is_pair(given: Any) -> bool:
+    is_two = isinstance(given, list | tuple) and len(given) == 2
+    return is_two and sum(isinstance(item, pm.Model) for item in given) == 1
+
+
+def _source_and_model(given: Any, model: pm.Model | None) -> tuple[Any, pm.Model | None]:
+    if isinstance(given, pm.Model):
+        return None, given
+    if _is_pair(given):
+        source, model = sorted(given, key=lambda item: isinstance(item, pm.Model))
+        return source, model
+    return given, None if model is None else current_model(model)

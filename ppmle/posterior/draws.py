@@ -11,13 +11,13 @@ import xarray as xr
 
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
-from ppmle.fitting.datatree import APPROXIMATION
+from ppmle.fitting.datatree import APPROXIMATION, SAMPLE_DIMS
 from ppmle.model.layout import Field, Layout
 from ppmle.wording import listing
 
 type Source = xr.DataTree | xr.Dataset | str | PathLike[str]
 
-SAMPLE_DIMS = ("chain", "draw")
+
 _FEWEST_DRAWS = 8
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ppmle.fitting.result import Fit
 from ppmle.posterior import printing
+from ppmle.posterior.priors import Priors
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Comparison:
         notes: How the figures were made, and why any are missing.
         table: A row for each element: ``mle``, ``se``, ``mean``, ``sd``, ``shift`` and more.
         attribution: How far each prior alone (a column) moves each estimate, in units of ``se``.
+        refits: The estimates with each prior alone, on their natural scale.
         worth: About how many ``observations`` each prior is worth, and its ``share`` of the
             posterior's precision.
         changes: The conclusions that differ.
@@ -70,6 +72,7 @@ class Comparison:
         model: The model whose priors the posterior has; None if that is unknown.
         ci_prob: The level of both intervals.
         ci_kind: ``"profile"`` or ``"wald"``: the interval on the likelihood's side.
+        random_seed: The seed that repeats the draws, if the comparison sampled them.
     """
 
     fit: Fit
@@ -88,6 +91,10 @@ class Comparison:
     joint: JointCheck | None = None
     conflict: pd.DataFrame = field(default_factory=pd.DataFrame)
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    refits: pd.DataFrame = field(default_factory=pd.DataFrame)
+    random_seed: int | None = None
+    # The posterior's priors as densities, where they are known.
+    priors: Priors | None = None
 
     def __repr__(self) -> str:
         return printing.as_text(printing.page_of(self))

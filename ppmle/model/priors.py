@@ -1,0 +1,87 @@
+"""The terms of a model that are not in its likelihood, and what each depends on."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import Program, evaluate
+from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
+from ppmle.model.terms import Term, as_tensors
+
+
+def prior_terms(graph: ModelGraph, space: Space) -> list[Term]:
+    """The priors of the space's variables, then whatever ``likelihood=`` left out."""
+    model = graph.model
+    observed = [rv for rv in model.observed_RVs if rv in graph.substitutes]
+    left_out = [graph.term(v) for v in [*observed, *model.potentials] if v not in graph.roles.terms]
+    return [
+        *(graph.term(model[name]) for name in space.slices),
+        *(term for term in left_out if variables_in(term, graph.space)),
+    ]
+
+
+def variables_in(term: Term, space: Space) -> list[str]:
+    """The variables of the space whose values enter the term."""
+    return [
+        p.field.name
+        for p in space.parameters
+        if term.logp in dependents([term.logp], [p.coordinates])
+    ]
+
+
+def is_level(term: Term, space: Space) -> bool:
+    """Whether it is the prior of a continuous variable, and constant on its support."""
+    if term.name not in space.slices or space.discrete[space.slices[term.name]].any():
+        return False
+    return term.logp not in dependents([term.logp], list(space.inputs), smoothly=True)
+
+
+def hyperparameters(graph: ModelGraph, terms: list[Term]) -> Mapping[str, Variable]:
+    """The input that stands for each variable that these terms need and the likelihood does not."""
+    used = set(ancestors([term.logp for term in terms]))
+    return {
+        rv.name: root
+        for rv in graph.roles.uninformed
+        for root in ancestors([graph.substitutes[rv]])
+        if root in graph.data and root in used
+    }
+
+
+def trials(term: Term, graph: ModelGraph) -> Vector:
+    """How many observations each row stands for: its trials, if it is a count of successes."""
+    count: Array | int = 1
+    if isinstance(node := term.distribution, Variable) and isinstance(
+        node.owner.op, pm.Binomial | pm.Multinomial
+    ):
+        size = node.owner.op.dist_params(node.owner)[0]
+        [count] = evaluate([size], graph.space.values(graph.anchor))
+    return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
+
+
+def is_improper(graph: ModelGraph, name: str) -> bool:
+    return isinstance(graph.model[name].owner.op, pm.Flat | pm.HalfFlat)
+
+
+def prior_draws(graph: ModelGraph, name: str, count: int) -> Array:
+    """Seeded draws of a free variable from its prior, with its parents drawn too."""
+    lifted = {old: new for old, new in graph.substitutes.items() if old.owner is None}
+    [variable] = as_tensors(rebuild([graph.model[name]], replace=lifted))
+    generators = [
+        v for v in ancestors([variable]) if v.owner is None and isinstance(v.type, RandomType)
+    ]
+    program = Program(generators, [variable]).bind(graph.data)
+    rng = np.random.default_rng(0)
+    try:
+        with np.errstate(all="ignore"):
+            draws = [program(*rng.spawn(len(generators)))[0] for _ in range(count)]
+    except (NotImplementedError, ValueError, np.linalg.LinAlgError) as error:
+        raise ModelError(f"The prior of {name} cannot be drawn from: {error}") from None
+    return np.array(draws, dtype=float)

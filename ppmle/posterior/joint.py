@@ -1,0 +1,83 @@
+"""Checks of all the parameters at once: the draws' deviance, and ArviZ's power-scaling."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import chdtri
+
+from ppmle.arrays import Array, Matrix, Vector
+from ppmle.fitting.solution import Trouble
+from ppmle.posterior import montecarlo
+from ppmle.posterior.baseline import Baseline
+from ppmle.posterior.draws import SAMPLE_DIMS
+from ppmle.posterior.result import JointCheck
+
+CONFLICT = "potential prior-data conflict"
+STRONG_PRIOR = "potential strong prior / weak likelihood"
+# ArviZ's own threshold.
+_SENSITIVE = 0.05
+# A mean deviance matters when it is off by this many standard deviations of its reference.
+_MATERIAL = 0.25
+_FEWEST_DRAWS = 100
+
+
+def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointCheck | None:
+    """``loglik`` has a row of draws for each chain."""
+    solution = baseline.solution
+    deviance = 2 * (solution.loglik - loglik)
+    if Trouble.UNBOUNDED in solution.troubles or not np.isfinite(deviance).all():
+        return None
+    is_unidentified = {Trouble.LINE, Trouble.RIDGE} & set(solution.troubles)
+    df = baseline.problem.space.size - (solution.flat.shape[1] if is_unidentified else 0)
+    mean, [error] = float(deviance.mean()), montecarlo.mcse(deviance[..., None])
+    coverage = float(np.mean(deviance <= chdtri(df, 1 - ci_prob)))
+    differs = abs(mean - df) > max(
+        montecarlo.noise_multiple(1) * error, _MATERIAL * np.sqrt(2 * df)
+    )
+    level = f"{100 * ci_prob:g}%"
+    message = (
+        f"Jointly, the draws' deviance averages {mean:.2f} ± {error:.2f} above its minimum, "
+        f"{'against' if differs else 'in line with'} the {df} of a chi-squared reference; "
+        f"{coverage:.0%} of them lie in the {level} likelihood region."
+    )
+    if not solution.is_regular and not is_unidentified:
+        message += " The reference is only a rough guide, since the maximum is not a regular one."
+    return JointCheck(mean, float(error), df, coverage, bool(differs), message)
+
+
+def power_scaling(
+    draws: Array, labels: Sequence[str], loglik: Matrix, logprior: Matrix
+) -> pd.DataFrame:
+    """How far each element's posterior moves as the prior, or the likelihood, is strengthened."""
+    if loglik.size < _FEWEST_DRAWS or not np.isfinite(loglik + logprior).all():
+        return pd.DataFrame()
+    prior, likelihood = _sensitivity(draws, logprior), _sensitivity(draws, loglik)
+    diagnosis = np.select(
+        [~(prior >= _SENSITIVE), likelihood >= _SENSITIVE], ["", CONFLICT], STRONG_PRIOR
+    )
+    return pd.DataFrame({"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}, labels)
+
+
+def _sensitivity(draws: Array, log_density: Matrix) -> Vector:
+    from arviz_stats import psense
+
+    result = np.full(draws.shape[-1], np.nan)
+    with np.errstate(invalid="ignore"):
+        varies = np.isfinite(draws).all(axis=(0, 1)) & (np.ptp(draws, axis=(0, 1)) > 0)
+    if np.ptp(log_density) <= 1e-9 or not varies.any():
+        return np.where(varies, 0.0, np.nan)
+    # Power-scaling weights each draw by a power of one density, whichever it is called.
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": xr.Dataset({"x": ((*SAMPLE_DIMS, "element"), draws[..., varies])}),
+            "log_prior": xr.Dataset({"total": (SAMPLE_DIMS, log_density - log_density.mean())}),
+        }
+    )
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        # ArviZ refuses to smooth the tails of a density that takes only a few values.
+        result[varies] = psense(tree, group="prior", sample_dims=list(SAMPLE_DIMS))["x"].to_numpy()
+    return result

@@ -1,0 +1,190 @@
+"""Which prior is responsible, also where the MLE or the MAP is no ordinary maximum."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import optimize, stats
+from scipy.special import log_expit
+
+import ppmle
+from tests.posterior.models import (
+    HEIGHTS,
+    SHAPE,
+    SIGMA,
+    exact,
+    logit_model,
+    logit_posterior,
+    normal_law,
+    normal_model,
+    normal_posterior,
+    resampled,
+    separated_data,
+    spector_data,
+    tree,
+)
+
+
+def troubled_fit(model, **options):
+    with pytest.warns(ppmle.FitWarning):
+        return ppmle.fit(model, **options)
+
+
+@pytest.fixture(scope="module")
+def spector():
+    data = spector_data()
+    return ppmle.compare_posterior(ppmle.fit(logit_model(*data)), logit_posterior(*data))
+
+
+def test_spector_has_the_published_estimates(spector):
+    row = spector.table.loc["beta[intercept]"]
+    assert [row["mle"], row["se"], row["map"]] == pytest.approx([-13.02, 4.93, -3.85], abs=0.006)
+    assert row["mean"] == pytest.approx(-4.0, abs=0.15)
+
+
+def test_it_is_the_intercepts_prior_that_changes_the_conclusion_about_gpa(spector):
+    assert spector.table.loc["beta[GPA]", "main_prior"] == "beta[intercept]"
+    assert [c.parameter for c in spector.changes if c.kind == "interval"] == ["beta[GPA]"]
+    assert "It is the prior on beta[intercept], not its own, that moves it most" in spector.verdict
+
+
+def test_each_refit_is_the_maximum_with_that_prior_alone(spector):
+    design, y, _ = spector_data()
+    for j, label in enumerate(spector.refits):
+
+        def loss(beta, j=j):
+            return (beta[j] / 2.5) ** 2 / 2 - log_expit(design @ beta * (2 * y - 1)).sum()
+
+        wanted = optimize.minimize(loss, np.zeros(4), tol=1e-10, jac="3-point").x
+        assert list(spector.refits[label]) == pytest.approx(wanted, abs=1e-4)
+        moves = (wanted - spector.table["mle"]) / spector.table["se"]
+        assert list(spector.attribution[label]) == pytest.approx(list(moves), abs=1e-4)
+
+
+def test_an_infinite_mle_gets_a_one_sided_interval_and_the_prior_that_tames_it():
+    data = separated_data()
+    found = ppmle.compare_posterior(troubled_fit(logit_model(*data)), logit_posterior(*data))
+    row = found.table.loc["beta[x]"]
+    assert (row["mle"], row["mle_upper"], row["main_prior"]) == (np.inf, np.inf, "beta[x]")
+    assert row["mle_lower"] == pytest.approx(-0.531629, abs=1e-4)
+    assert np.isnan(row["shift"]) and np.isfinite(row["map"])
+    assert found.verdict.startswith("There is no finite MLE of beta[x]")
+
+
+def no_successes(a, b):
+    with pm.Model() as model:
+        pm.Binomial("y", 10, pm.Beta("p", a, b), observed=0)
+    return ppmle.compare_posterior(troubled_fit(model), tree({"p": exact(stats.beta(a, b + 10))}))
+
+
+def test_an_mle_on_its_bound_still_has_a_map_and_a_worth():
+    found = no_successes(2, 2)
+    assert found.table.loc["p", "map"] == pytest.approx(1 / 12)
+    assert found.table.loc["p", "mle_upper"] == pytest.approx(1 - np.exp(-1.92073 / 10), rel=1e-4)
+    assert found.worth.loc["p", "observations"] == pytest.approx(4)
+    assert "The MLE of p is 0, at an edge" in found.verdict
+
+
+def test_a_map_on_its_bound_is_said_to_be():
+    found = no_successes(1, 3)
+    assert found.table.loc["p", "map"] == 0
+    assert "The MAP of p is on the edge of its range." in found.notes
+
+
+def test_a_posterior_with_an_infinite_spike_has_no_map():
+    found = no_successes(0.5, 0.5)
+    assert np.isnan(found.table.loc["p", "map"])
+    assert any("infinite spike in p" in note for note in found.notes)
+    assert found.worth.loc["p", "observations"] == pytest.approx(1)
+
+
+def test_what_the_data_leave_open_is_said_to_rest_on_the_priors():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") + pm.Normal("b"), SIGMA, observed=HEIGHTS)
+    cov = np.linalg.inv(np.eye(2) + 8 / SIGMA**2)
+    mean = cov @ np.full(2, HEIGHTS.sum() / SIGMA**2)
+    draws = np.random.default_rng(0).multivariate_normal(mean, cov, SHAPE)
+    posterior = tree({"a": draws[..., 0], "b": draws[..., 1]})
+    found = ppmle.compare_posterior(troubled_fit(model), posterior)
+    assert list(found.table["map"]) == pytest.approx(mean)
+    assert list(found.worth["observations"]) == [np.inf, np.inf]
+    assert (found.joint.df, found.warnings) == (1, ())
+    assert "do not determine a and b" in found.verdict
+
+
+def test_the_map_under_laplace_priors_is_the_soft_threshold():
+    y = np.array([[3.0, 0.3, -1.5]] * 4)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Laplace("b", 0, 0.5, shape=3), 1, observed=y)
+    draws = resampled(lambda b: -(2 * (b - y[0]) ** 2 + 2 * np.abs(b)).sum(1), 3)
+    found = ppmle.compare_posterior(ppmle.fit(model), tree({"b": draws}))
+    assert list(found.table["map"]) == pytest.approx([2.5, 0, -1], abs=1e-6)
+    assert list(found.refits["b[1]"]) == pytest.approx([3, 0, -1.5], abs=1e-6)
+    assert any("b[1] is at a kink" in note for note in found.notes)
+    assert found.worth.loc["b[1]", "share"] > 0.3
+    assert found.warnings == ()
+
+
+@pytest.mark.parametrize("is_potential", [True, False])
+def test_a_term_left_out_of_the_likelihood_is_a_prior(is_potential):
+    with pm.Model() as model:
+        mu = pm.Flat("mu")
+        if is_potential:
+            pm.Potential("ridge", -(mu**2) / 2)
+        else:
+            pm.Normal("ridge", mu, 1, observed=0)
+        pm.Normal("y", mu, SIGMA, observed=HEIGHTS)
+    found = ppmle.compare_posterior(ppmle.fit(model, likelihood=["y"]), normal_posterior())
+    assert found.table.loc["mu", "map"] == pytest.approx(normal_law().mean())
+    assert found.worth.loc["ridge", "observations"] == pytest.approx(4)
+    assert "The main cause is the term ridge." in found.verdict
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": np.arange(1, 9)},
+        {"bounds": {"mu": (4, None)}},
+        {"constraints": ppmle.AtLeast("mu", 4)},
+        {"fixed": {"mu": 1.0}},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_options_that_the_sampler_ignores_are_not_blamed_on_the_priors(options):
+    fit = ppmle.fit(normal_model(), **options)
+    found = ppmle.compare_posterior(fit, normal_posterior())
+    [name] = options
+    assert found.verdict.startswith(f"The fit used {name}= and the posterior did not")
+    assert found.table.loc["mu", "map"] == pytest.approx(normal_law().mean())
+    assert found.refits.loc["mu", f"{name}="] == pytest.approx(HEIGHTS.mean())
+    assert found.worth.loc["mu", "observations"] == pytest.approx(4)
+    assert found.warnings == ()
+
+
+def test_firths_penalty_is_not_part_of_the_map():
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b", 0, 1), observed=[1, 1, 1, 0])
+    draws = resampled(lambda b: (3 * log_expit(b) + log_expit(-b) - b**2 / 2).sum(1), 1)
+    found = ppmle.compare_posterior(ppmle.fit(model, penalty="firth"), tree({"b": draws[..., 0]}))
+    wanted = optimize.brentq(lambda b: 3 - 4 / (1 + np.exp(-b)) - b, 0, 2)
+    assert found.table.loc["b", "map"] == pytest.approx(wanted)
+    assert "penalty=" in found.verdict
+
+
+def test_a_robust_covariance_sets_the_unit_and_the_interval():
+    fit = ppmle.fit(normal_model()).with_cov("sandwich")
+    found = ppmle.compare_posterior(fit, normal_posterior())
+    se = HEIGHTS.std() / np.sqrt(8)
+    assert found.ci_kind == "wald"
+    assert found.table.loc["mu", "sd_ratio"] == pytest.approx(normal_law().std() / se, rel=1e-3)
+
+
+def test_a_hyperparameter_that_the_fit_lacks_is_held_at_its_median():
+    with pm.Model() as model:
+        mu = pm.Normal("mu", pm.Normal("centre", 0, 1), 1)
+        pm.Normal("y", mu, SIGMA, observed=HEIGHTS)
+    mus = exact(normal_law(0, np.sqrt(2)))
+    centres = mus / 2 + exact(stats.norm(0, np.sqrt(0.5)), seed=1)
+    posterior = tree({"mu": mus, "centre": centres})
+    found = ppmle.compare_posterior(ppmle.fit(model, latent=[]), posterior)
+    assert found.table.loc["mu", "map"] == pytest.approx(mus.mean(), abs=0.01)
+    assert any("hold centre at the posterior median" in note for note in found.notes)
