@@ -133,7 +133,7 @@ def _summaries(
     fits: dict[str, Fit], var_names: VarNames, filter_vars: Filter, coords: Mapping[str, Any] | None
 ) -> dict[str, pd.DataFrame]:
     """Each fit's share of the selection. A name or a dim is an error only if no fit has it."""
-    keys = [var_names] if isinstance(var_names, str) else list(var_names or [])
+    keys = list(var_names) if isinstance(var_names, list | tuple) else [var_names] * bool(var_names)
     asked: list[tuple[str, Any]] = [("var_names", key) for key in keys]
     asked += [("coords", {dim: values}) for dim, values in (coords or {}).items()]
     usable: dict[str, list[tuple[str, Any]]] = {name: [] for name in fits}

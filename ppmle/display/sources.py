@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Selected, select
+from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Layout
 from ppmle.posterior.compare import compare_posterior
@@ -19,18 +20,27 @@ from ppmle.posterior.result import Comparison, Comparisons
 type Source = Fit | Comparison | Comparisons
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Element:
-    """One number of a variable. ``lower`` and ``upper`` are the ends of its range."""
+    """One number of a chosen variable: the one at ``index`` in ``part``.
+
+    ``query`` holds the arguments that pick it alone in ``profile`` or ``confint``.
+    """
 
     label: str
-    name: str
-    position: int
     mle: float
     se: float
-    lower: float
-    upper: float
-    is_parameter: bool
+    part: Selected
+    index: int
+    query: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.part.field.name
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.part.lower[self.index], self.part.upper[self.index]
 
     @property
     def is_fixed(self) -> bool:
@@ -58,7 +68,7 @@ class Sides:
         found = {}
         for key, comparison in self.comparisons.items():
             whole = {name: _draws(comparison, name) for name in names}
-            found[key] = [whole[e.name][..., e.position].ravel() for e in elements]
+            found[key] = [whole[e.name][..., e.part.positions[e.index]].ravel() for e in elements]
         return found
 
 
@@ -90,26 +100,44 @@ def sides_of(
     return Sides(source, idata, level)
 
 
-def elements_of(chosen: Sequence[Selected]) -> list[Element]:
-    return [
-        Element(label, part.field.name, int(position), *map(float, numbers), part.is_parameter)  # type: ignore[call-arg, arg-type]
-        for part in chosen
-        for label, position, *numbers in zip(
-            part.field.labels,
-            part.positions,
-            part.estimates.value,
-            part.estimates.se,
-            part.lower,
-            part.upper,
-            strict=True,
-        )
-    ]
+def choose(
+    fit: Fit,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+) -> list[Element]:
+    elements = []
+    for part in select(fit, var_names, filter_vars=filter_vars, coords=coords):
+        field, found = part.field, part.estimates
+        function = _function_called(field.name, var_names)
+        rows = zip(field.labels, found.value, found.se, product(*field.coords), strict=True)
+        for index, (label, mle, se, cell) in enumerate(rows):
+            query: dict[str, Any] = {"var_names": label}
+            if function is not None:
+                at = {dim: [value] for dim, value in zip(field.dims, cell, strict=True)}
+                query = {"var_names": {field.name: function}, "coords": at}
+            elements.append(Element(label, mle, se, part, index, query))
+    return elements
 
 
-def _draws(comparison: Comparison, name: str) -> np.ndarray:
-    [whole] = select(comparison.fit, name)
+def layout_for(elements: Sequence[Element]) -> Layout:
+    return layout_of(list(dict.fromkeys(element.part for element in elements)))
+
+
+def _function_called(name: str, var_names: VarNames) -> Any:
+    for item in var_names if isinstance(var_names, list | tuple) else [var_names]:
+        if isinstance(item, Mapping) and name in item:
+            return item[name]
+        if callable(item) and not hasattr(item, "name"):
+            raise ModelError('var_names: give each function a name, as in {"ratio": function}.')
+    return None
+
+
+def _draws(comparison: Comparison, name: str) -> Array:
     posterior = comparison.draws if name in comparison.draws else sample_dataset(comparison.idata)
-    return draws_of(posterior, Layout((whole.field,)))
+    if name not in posterior:
+        raise ModelError(f"The posterior has no draws of {name}.")
+    return draws_of(posterior, layout_of(select(comparison.fit, name)))
 
 
 def _is_same(fit: Fit, other: Fit) -> bool:

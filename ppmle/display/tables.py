@@ -33,6 +33,11 @@ class Table:
     def of(cls, columns: Mapping[str, Iterable[str]], notes: Sequence[str] = ()) -> "Table":
         return cls(list(columns), list(zip(*columns.values(), strict=True)), notes=notes)
 
+    def with_column(self, position: int, name: str, cells: Iterable[str]) -> "Table":
+        pairs = zip([self.header, *self.rows], [name, *cells], strict=True)
+        header, *rows = ([*row[:position], cell, *row[position:]] for row, cell in pairs)
+        return Table(header, rows, notes=self.notes)
+
     @property
     def is_numeric(self) -> list[bool]:
         """For each column, whether it holds numbers and so is aligned to the right."""
@@ -87,7 +92,7 @@ def estimates_table(summary: pd.DataFrame, ci_prob: float, ci_kind: str) -> Tabl
             "SE": ["fixed" if error == 0 else measured(error, error) for error in se],
             f"{percent(ci_prob)} {kind_name(ci_kind)} interval": map(interval, lower, upper, se),
             "z": ["" if np.isnan(z) else number(z, ".2f") for z in summary["z"]],
-            "p": map(_p_value, summary["p"]),
+            "p": map(p_value, summary["p"]),
         }
     )
 
@@ -181,5 +186,5 @@ def cell(value: Any, form: str) -> str:
     return Number(value) if isinstance(value, Integral) else number(float(value), form)
 
 
-def _p_value(p: float) -> str:
+def p_value(p: float) -> str:
     return "" if np.isnan(p) else Number("<0.0001" if p < 1e-4 else f"{p:.4f}")

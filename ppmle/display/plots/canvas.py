@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from ppmle.arrays import Indices, Mask, Vector
 from ppmle.display.markup import one_line
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
@@ -43,6 +44,10 @@ def posterior_marker(k: int) -> str:
     return "sD^vPX"[k % 6]
 
 
+def posterior_line(k: int) -> str:
+    return ("-", "--", "-.")[k % 3]
+
+
 def ink() -> str:
     """The style's colour for text, which may be light on a dark ground."""
     from matplotlib import rcParams
@@ -68,8 +73,8 @@ def wrapped(label: str, width: int = 30, lines: int = 3) -> str:
     return "\n".join(parts)
 
 
-def name_panel(ax: "Axes", label: str) -> None:
-    ax.set_title(wrapped(label), size=11 * text_scale(), **LITERAL)
+def name_panel(ax: "Axes", label: str, width: int = 30) -> None:
+    ax.set_title(wrapped(label, width), size=11 * text_scale(), **LITERAL)
 
 
 def name_axes(ax: "Axes", x: str = "", y: str = "") -> None:
@@ -77,10 +82,33 @@ def name_axes(ax: "Axes", x: str = "", y: str = "") -> None:
     ax.set_ylabel(wrapped(y, 28), **LITERAL)
 
 
-def remark(ax: "Axes", text: str) -> None:
-    """Say in the middle of a panel why it has no curve."""
-    words = textwrap.fill(text, 32)
-    ax.text(0.5, 0.5, words, ha="center", va="center", transform=ax.transAxes, **LITERAL)
+def empty_panel(label: str, reason: str) -> Panel:
+    """A panel that says why it has no curve."""
+
+    def draw(ax: "Axes") -> None:
+        ax.text(0.5, 0.5, textwrap.fill(reason, 32), ha="center", va="center", **LITERAL)
+        ax.set(xticks=[], yticks=[])
+        name_panel(ax, label)
+
+    return Panel(draw, f"{label}: {reason}.")
+
+
+def corner_note(ax: "Axes", text: str, side: str) -> None:
+    x = {"left": 0.03, "center": 0.5, "right": 0.98}[side]
+    ax.text(x, 0.99, text, ha=side, va="top", size=8.5 * text_scale(), transform=ax.transAxes)
+
+
+def shade(ax: "Axes", x: Vector, where: Mask, label: str) -> None:
+    """A pale band over each run of the values that are marked."""
+    for start, stop in runs(where):
+        style: dict[str, Any] = {"color": LIKELIHOOD, "alpha": 0.11, "linewidth": 0, "zorder": 0}
+        ax.axvspan(x[start], x[stop], label=label, **style)
+
+
+def runs(where: Mask) -> Indices:
+    """The first and last position of each run of True."""
+    edges = np.flatnonzero(np.diff(where, prepend=False, append=False))
+    return np.column_stack([edges[::2], edges[1::2] - 1])
 
 
 def tidy(ax: "Axes", ticks: int = 5) -> None:
@@ -123,8 +151,10 @@ def add_legend(
 def new_figure(inches: Sequence[float], figure_kwargs: FigureKwargs) -> "Figure":
     """A figure that pyplot manages, so that a notebook or ``show`` displays it."""
     from matplotlib import pyplot
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    defaults = {"figsize": text_scale() * np.array(inches), "layout": "constrained"}
+    engine = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
+    defaults = {"figsize": text_scale() * np.array(inches), "layout": engine}
     return pyplot.figure(**{**defaults, **(figure_kwargs or {})})
 
 
@@ -147,12 +177,13 @@ def grid(
     columns: int,
     figure_kwargs: FigureKwargs,
     inches: Sequence[float] = PANEL_INCHES,
+    enlarge: bool = True,
 ) -> "Figure":
     if not isinstance(columns, int | np.integer) or columns < 1:
         raise ModelError(f"col_wrap must be a whole number of at least 1, not {columns!r}.")
     rows = ceil(len(panels) / columns)
-    columns = ceil(len(panels) / rows)
-    alone = 1.4 if len(panels) == 1 else 1.0
+    columns = min(columns, len(panels)) if rows > 2 else ceil(len(panels) / rows)
+    alone = 1.4 if enlarge and len(panels) == 1 else 1.0
     size = (alone * columns * inches[0], alone * rows * inches[1] + 0.4)
     figure = new_figure(size, figure_kwargs)
     cells = figure.add_gridspec(rows, columns)

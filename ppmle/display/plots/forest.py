@@ -10,11 +10,11 @@ import xarray as xr
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, LITERAL, FigureKwargs
-from ppmle.display.sources import Element, Sides, Source, elements_of, sides_of
+from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.summary import summary
 from ppmle.display.tables import kind_name, percent
 from ppmle.errors import ModelError
-from ppmle.inference.selection import Filter, VarNames, select
+from ppmle.inference.selection import Filter, VarNames
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -96,7 +96,7 @@ def plot_forest(
         raise ModelError(f"scale must be 'grouped', 'shared' or 'se', not {scale!r}.")
     sides = sides_of(fit, idata, ci_prob)
     selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
-    elements = elements_of(select(sides.fit, var_names, **selection))
+    elements = choose(sides.fit, var_names, **selection)
     if not 0 < len(elements) <= MOST_ROWS:
         raise ModelError(
             f"A forest plot takes 1 to {MOST_ROWS} rows, not {len(elements):,}. "
@@ -133,7 +133,11 @@ def forest_of(sides: Sides, elements: Sequence[Element], limits: Matrix, ci_kind
 
 
 def draw_rows(
-    ax: "Axes", names: Sequence[str], series: Mapping[str, Matrix], reference: float
+    ax: "Axes",
+    names: Sequence[str],
+    series: Mapping[str, Matrix],
+    reference: float,
+    explain: bool = True,
 ) -> None:
     """A point and an interval from each series on each row, the first row at the top."""
     left, right = _span(np.concatenate(list(series.values())))
@@ -153,8 +157,8 @@ def draw_rows(
             ax.plot(
                 np.full(beyond.size, edge), beyond, marker=arrow, clip_on=not beyond.size, **style
             )
-        for height, (value, low, high) in zip(y, numbers, strict=True):
-            if k == 0:
+        if explain and k == 0:
+            for height, (value, low, high) in zip(y, numbers, strict=True):
                 _explain(ax, height, value, low, high, (left, right))
     ax.set(xlim=(left, right), ylim=(len(names) - 0.4, -0.6))
     ax.set_yticks(rows, names, **LITERAL)

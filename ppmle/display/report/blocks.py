@@ -1,12 +1,10 @@
-"""The parts of a page, and the time that is left for making them."""
+"""The parts of a page."""
 
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ppmle.display.tables import Table
-from ppmle.errors import ModelError, PpmleError
-from ppmle.progress import Advance
+from ppmle.errors import PpmleError
 
 
 @dataclass(frozen=True)
@@ -31,24 +29,13 @@ class Block:
     omissions: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Clock:
-    """Work that is optional asks here before it starts."""
-
-    max_seconds: float
-    advance: Advance
-    started: float = field(default_factory=time.monotonic)
-
-    def require(self, seconds: float = 0.0) -> None:
-        if time.monotonic() - self.started + seconds > self.max_seconds:
-            raise ModelError(f"It would take the report past max_seconds={self.max_seconds:g}.")
-
-
-def attempt[T](make: Callable[[], T]) -> T | str:
+def attempt[T](make: Callable[[], T], notice: Callable[[Exception], None] | None = None) -> T | str:
     """The result, or else the reason why there is none: one part must not cost the whole page."""
     try:
         return make()
     except PpmleError as error:
+        if notice:
+            notice(error)
         return str(error)
     except Exception as error:
         return f"It failed with {type(error).__name__}: {error}"

@@ -1,39 +1,142 @@
-"""The estimates and intervals that a report's verdict, tables and plots share."""
+"""The estimates, intervals and profiles that a report's verdict, tables and plots share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
+import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Matrix
+from ppmle.arrays import Matrix, Vector
 from ppmle.display import tables
-from ppmle.display.report.blocks import Block, Clock
+from ppmle.display.plots.curve import Curve, curve_of
+from ppmle.display.plots.responses import Response, responses
+from ppmle.display.report.blocks import Block, attempt
+from ppmle.display.report.clock import Clock
 from ppmle.display.report.numbers import MOST_ROWS
-from ppmle.display.sources import Element, Sides, elements_of
+from ppmle.display.sources import Element, Sides, choose
 from ppmle.display.summary import summary
-from ppmle.inference.selection import VarNames, select
+from ppmle.inference.profiling.targets import HigherMaximumError
+from ppmle.inference.selection import VarNames
+from ppmle.wording import listing
+
+MOST_INTERVALS = 40
+MOST_CURVES = 12
+# About how many evaluations of the information each piece of work takes.
+_INTERVAL_COST, _CURVE_COST = 25, 70
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
+    """``higher`` collects the word of any profile that rose above the fit."""
+
     sides: Sides
-    elements: list[Element]
-    wald: pd.DataFrame
+    var_names: VarNames
     seed: int
     clock: Clock
+    higher: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, sides: Sides, var_names: VarNames, seed: int, clock: Clock) -> "Contents":
-        elements = elements_of(select(sides.fit, var_names))
-        return cls(
-            sides, elements, summary(sides.fit, var_names, ci_prob=sides.ci_prob), seed, clock
-        )
+    @cached_property
+    def elements(self) -> list[Element]:
+        return choose(self.sides.fit, self.var_names)
 
-    @property
+    @cached_property
+    def wald(self) -> pd.DataFrame:
+        return summary(self.sides.fit, self.var_names, ci_prob=self.sides.ci_prob)
+
+    @cached_property
+    def responses(self) -> list[Response]:
+        return responses(self.sides.fit)
+
+    @cached_property
+    def ranked(self) -> list[int]:
+        """Positions in order of interest: in trouble, most shifted, and then of small variables."""
+        named = {label for finding in self.sides.fit.findings for label in finding.parameters}
+        shifts: dict[str, float] = {}
+        for comparison in self.sides.comparisons.values():
+            for label, shift in comparison.table["shift"].abs().items():
+                shifts[label] = np.fmax(shifts.get(label, 0.0), shift)
+
+        def rank(k: int) -> tuple[bool, bool, float, int]:
+            e = self.elements[k]
+            return e.is_fixed, e.label not in named, -shifts.get(e.label, 0.0), e.part.field.size
+
+        return sorted(range(len(self.elements)), key=rank)
+
+    def leading(self, count: int) -> list[int]:
+        return sorted(self.ranked[:count])
+
+    @cached_property
+    def profile_limits(self) -> dict[int, Vector | str]:
+        """By position, an interval or why there is none. A comparison may have some already."""
+        known = {}
+        for comparison in self.sides.comparisons.values():
+            if comparison.ci_kind == "profile" and comparison.table.index.is_unique:
+                ends = comparison.table[["mle_lower", "mle_upper"]]
+                known = dict(zip(ends.index, ends.to_numpy(), strict=True))
+        found = {k: known[e.label] for k, e in enumerate(self.elements) if e.label in known}
+        # Half the time is kept for the plots.
+        clock = replace(self.clock, share=0.5)
+        for k in self.ranked[:MOST_INTERVALS]:
+            if k not in found:
+                found[k] = attempt(partial(self._interval, self.elements[k], clock), self._noted)
+        return found
+
+    @cached_property
+    def curves(self) -> dict[int, Curve | str]:
+        positions = [k for k in self.ranked[:MOST_CURVES] if not self.elements[k].is_fixed]
+        found = {k: attempt(partial(self._curve, self.elements[k]), self._noted) for k in positions}
+        return dict(sorted(found.items()))
+
+    @cached_property
     def limits(self) -> Matrix:
-        return self.wald.iloc[:, 2:4].to_numpy()
+        """The profile interval where there is one, and otherwise Wald's."""
+        limits = self.wald.iloc[:, 2:4].to_numpy().copy()
+        for k, ends in self.profile_limits.items():
+            limits[k] = limits[k] if isinstance(ends, str) else ends
+        return limits
+
+    def is_profiled(self, k: int) -> bool:
+        return not isinstance(self.profile_limits.get(k, ""), str)
 
     def estimates_block(self) -> Block:
-        table = tables.estimates_table(self.wald.iloc[:MOST_ROWS], self.sides.ci_prob, "wald")
-        cut = len(self.wald) - MOST_ROWS
-        omissions = [f"{cut:,} more rows are not shown."] if cut > 0 else []
-        return Block("Estimates", table=table, omissions=omissions)
+        shown, level = self.leading(MOST_ROWS), self.sides.ci_prob
+        table = tables.estimates_table(self.wald.iloc[shown], level, "wald")
+        caption = "z and p are the Wald test of zero."
+        if any(map(self.is_profiled, shown)):
+            cells = [
+                tables.interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
+                for k, (lower, upper) in zip(shown, self.limits[shown], strict=True)
+            ]
+            table = table.with_column(3, f"{tables.percent(level)} profile interval", cells)
+            caption = f"Where the two intervals differ, trust the profile. {caption}"
+        omissions = self.reasons(self.profile_limits, "No profile interval for")
+        if any(map(self.is_profiled, shown)) and not set(shown) <= set(self.profile_limits):
+            omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
+        if len(shown) < len(self.elements):
+            omissions.append(f"Only {len(shown)} of {len(self.elements):,} rows are shown.")
+        return Block("Estimates", caption, table, omissions=omissions)
+
+    def reasons(self, found: dict, opening: str) -> list[str]:
+        """One line for each reason why some elements have no result."""
+        labels: dict[str, list[str]] = {}
+        for k, reason in sorted(found.items()):
+            if isinstance(reason, str):
+                labels.setdefault(reason, []).append(self.elements[k].label)
+        return [f"{opening} {listing(some, 4)}. {reason}" for reason, some in labels.items()]
+
+    def _interval(self, element: Element, clock: Clock) -> Vector:
+        if element.is_fixed:
+            return np.full(2, element.mle)
+        fit = clock.timed(self.sides.fit, _INTERVAL_COST, f"interval of {element.label}")
+        level = self.sides.ci_prob
+        found = summary(fit, **element.query, ci_prob=level, ci_kind="profile", progressbar=False)
+        return found.iloc[0, 2:4].to_numpy(float)
+
+    def _curve(self, element: Element) -> Curve | str:
+        fit = self.clock.timed(self.sides.fit, _CURVE_COST, f"profile of {element.label}")
+        curve = curve_of(fit, element, 11, self.sides.ci_prob)
+        return f"It has {curve}." if isinstance(curve, str) else curve
+
+    def _noted(self, error: Exception) -> None:
+        if isinstance(error, HigherMaximumError):
+            self.higher.append(str(error))

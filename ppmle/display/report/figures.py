@@ -1,20 +1,188 @@
-"""The plots of a report."""
+"""The plots of a report. Each is a block of images, or a line on why there are none."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
+from ppmle.display.plots.curve import Curve
 from ppmle.display.plots.forest import forest_of
+from ppmle.display.plots.likelihood import likelihood_panel
+from ppmle.display.plots.overlay import overlay_panel
+from ppmle.display.plots.responses import Response
 from ppmle.display.report import images
-from ppmle.display.report.blocks import Block, block_or_reason
-from ppmle.display.report.contents import Contents
+from ppmle.display.report.blocks import Block, attempt, block_or_reason
+from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
+from ppmle.display.sources import Element
+from ppmle.errors import ModelError
+
+_MOST_RESPONSES = 6
+_MOST_EFFECTS = 6
+_CONTOUR_POINTS = 11
+
+type Maker = Callable[[Contents, str], Block]
 
 
 def plot_blocks(contents: Contents) -> list[Block]:
+    sides = contents.sides
+    makers: dict[str, Maker | None] = {
+        "Estimates and intervals": _forest,
+        "Prior, likelihood and posterior": _overlays if sides.comparisons else None,
+        "Profile log-likelihood": _curves,
+        "Two parameters together": _contour if len(contents.elements) > 1 else None,
+        "Group effects": _effects if sides.fit.latent else None,
+        "Observed against fitted": _fitted,
+        "Residuals": _residuals,
+    }
+    wanted = {title: make for title, make in makers.items() if make}
+    # What needs no refits comes first, so that the profiles cannot use up its time.
+    order = sorted(wanted, key=lambda title: wanted[title] not in (_effects, _fitted, _residuals))
+    blocks = {}
     with images.house_style():
-        return [block_or_reason("Estimates and intervals", partial(_forest, contents))]
+        for title in order:
+            contents.clock.advance(title)
+            blocks[title] = block_or_reason(title, partial(wanted[title], contents))
+    return [blocks[title] for title in wanted]
 
 
 def _forest(contents: Contents, title: str) -> Block:
-    forest = forest_of(contents.sides, contents.elements[:40], contents.limits[:40], "wald")
+    shown = contents.leading(MOST_INTERVALS)
+    profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
+    kind = "profile" if all(profiled) else "profile or Wald" if any(profiled) else "wald"
+    elements = [contents.elements[k] for k in shown]
+    forest = forest_of(contents.sides, elements, contents.limits[shown], kind)
     figure = images.blank(forest.inches)
     forest.draw(figure)
-    return Block(title, pictures=[images.picture(figure, "A forest plot of the estimates.")])
+    words = "A forest plot of the estimates and intervals in the tables above."
+    return Block(
+        title,
+        "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
+        pictures=[images.picture(figure, words)],
+        omissions=_cut(len(shown), len(contents.elements), "plot_forest"),
+    )
+
+
+def _overlays(contents: Contents, title: str) -> Block:
+    caption = (
+        "Where the posterior is off the likelihood, the priors have moved it. The bars are the "
+        "two intervals, around the MLE and the posterior mean."
+    )
+    make = partial(overlay_panel, contents.sides)
+    return _of_curves(contents, Block(title, caption), make, "plot_overlay")
+
+
+def _curves(contents: Contents, title: str) -> Block:
+    caption = (
+        "The highest log-likelihood at each value, less the maximum. Where it parts from the "
+        "dashed parabola, the standard error and the Wald interval mislead."
+    )
+    make = partial(likelihood_panel, kind="loglik", ci_prob=contents.sides.ci_prob)
+    return _of_curves(contents, Block(title, caption), make, "plot_likelihood")
+
+
+def _of_curves(
+    contents: Contents, block: Block, make: Callable[[Element, Curve], canvas.Panel], function: str
+) -> Block:
+    contents.sides.fit.engine("A profile likelihood")
+    found = {
+        k: curve if isinstance(curve, str) else attempt(partial(make, contents.elements[k], curve))
+        for k, curve in contents.curves.items()
+    }
+    if not found:
+        raise ModelError("Every parameter is fixed.")
+    panels = [panel for panel in found.values() if not isinstance(panel, str)]
+    free = sum(not element.is_fixed for element in contents.elements)
+    omissions = contents.reasons(found, "Left out:")
+    omissions += _cut(min(free, MOST_CURVES), free, function) if panels else []
+    return _drawn(replace(block, omissions=omissions), panels)
+
+
+def _contour(contents: Contents, title: str) -> Block:
+    sides = contents.sides
+    fit = contents.clock.timed(sides.fit, 3 * _CONTOUR_POINTS**2, title)
+    pair, which = _pair(contents)
+    levels = sorted({0.5, sides.ci_prob})
+    panel, _ = contour.contour_panel(replace(sides, fit=fit), pair, levels, _CONTOUR_POINTS, False)
+    caption = f"The joint likelihood regions of {which}, with any others maximised over."
+    return _drawn(Block(title, caption), [panel], (4.4, 3.5))
+
+
+def _pair(contents: Contents) -> tuple[list[Element], str]:
+    """The two most correlated estimates; with a posterior, one of them is the most shifted."""
+    usable = [contents.elements[k] for k in contents.ranked[:MOST_INTERVALS]]
+    usable = [element for element in usable if element.se > 0]
+    if len(usable) < 2:
+        raise ModelError("Fewer than two estimates have a standard error.")
+    unit = np.array([e.part.estimates.root[e.index] / e.se for e in usable])
+    closeness = np.abs(unit @ unit.T)
+    # Two elements that are tied to each other have no region.
+    closeness[closeness > 1 - 1e-9] = -1
+    rows = closeness[:1] if contents.sides.comparisons else closeness
+    if rows.max() < 0:
+        raise ModelError("No two estimates can vary apart.")
+    pair = [usable[k] for k in np.unravel_index(rows.argmax(), rows.shape)]
+    if len(usable) == 2:
+        return pair, "two parameters"
+    if contents.sides.comparisons:
+        return pair, f"{pair[0].label} and the estimate most correlated with it"
+    return (
+        pair,
+        "two estimates that are closely correlated" if rows.max() > 0.7 else "two estimates",
+    )
+
+
+def _effects(contents: Contents, title: str) -> Block:
+    contents.clock.require()
+    effects = shrinkage.effects_of(contents.sides)
+    caption = "Each group's effect, which its distribution has shrunk toward the common mean."
+    shown = effects[:_MOST_EFFECTS]
+    block = Block(title, caption, omissions=_cut(len(shown), len(effects), "plot_shrinkage"))
+    return _drawn(block, [each.panel for each in shown], shrinkage.inches_for(shown))
+
+
+def _fitted(contents: Contents, title: str) -> Block:
+    def panels(response: Response) -> list[canvas.Panel]:
+        return [diagnostics.fitted_panel(response, contents.seed)]
+
+    block = Block(title, "If the model fits, the data follow the line.")
+    return _of_responses(contents, block, panels, "plot_fitted")
+
+
+def _residuals(contents: Contents, title: str) -> Block:
+    def panels(response: Response) -> list[canvas.Panel]:
+        return diagnostics.residual_panels(response, response.residuals(contents.seed))
+
+    caption = (
+        "If the model is right, quantile residuals are standard normal and show no pattern. "
+        "Those of discrete or censored data are randomised."
+    )
+    return _of_responses(contents, Block(title, caption), panels, "plot_residuals")
+
+
+def _of_responses(
+    contents: Contents, block: Block, make: Callable[[Response], list[canvas.Panel]], function: str
+) -> Block:
+    def in_time(response: Response) -> list[canvas.Panel]:
+        contents.clock.require()
+        return make(response)
+
+    every = contents.responses
+    found = [attempt(partial(in_time, response)) for response in every[:_MOST_RESPONSES]]
+    panels = [panel for each in found if not isinstance(each, str) for panel in each]
+    omissions = list(dict.fromkeys(f"Left out. {each}" for each in found if isinstance(each, str)))
+    omissions += _cut(len(found), len(every), function) if panels else []
+    return _drawn(replace(block, omissions=omissions), panels, diagnostics.INCHES)
+
+
+def _drawn(
+    block: Block, panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
+) -> Block:
+    pictures, legend = images.pictures(panels, inches)
+    return replace(block, caption=block.caption if panels else "", pictures=pictures, legend=legend)
+
+
+def _cut(shown: int, total: int, function: str) -> list[str]:
+    rest = f"Only {shown} of {total:,} are shown. ppmle.{function} draws any others."
+    return [rest] if shown < total else []

@@ -1,19 +1,23 @@
 """Writes a fit, and any comparison with a posterior, as one HTML file."""
 
+import warnings
 from functools import cache
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ppmle.display.files import destination, write_atomically
 from ppmle.display.markup import one_line
 from ppmle.display.report import numbers, provenance, words
-from ppmle.display.report.blocks import Clock, block_or_reason
+from ppmle.display.report.blocks import Block, block_or_reason
+from ppmle.display.report.clock import Clock
 from ppmle.display.report.contents import Contents
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
-from ppmle.errors import ModelError
+from ppmle.errors import FitWarning, ModelError
 from ppmle.inference.selection import VarNames
 from ppmle.progress import progress
 
@@ -56,10 +60,11 @@ def report(
         raise ModelError(f"max_seconds must be a number of at least 0, not {max_seconds!r}.")
     if random_seed is not None and not (isinstance(random_seed, Integral) and random_seed >= 0):
         raise ModelError(f"random_seed must be a whole number of at least 0, not {random_seed!r}.")
-    options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
-    sides = sides_of(fit, idata, ci_prob, **options)
+    sides = sides_of(fit, idata, ci_prob, var_names=var_names, progressbar=progressbar)
+    if random_seed is None:
+        random_seed = sides.fit.random_seed
     with progress("Writing the report", show=progressbar) as advance:
-        contents = Contents.of(sides, var_names, random_seed or 0, Clock(max_seconds, advance))
+        contents = Contents(sides, var_names, random_seed or 0, Clock(max_seconds, advance))
         page = _render(contents, title, random_seed)
     write_atomically(target, page)
     return target
@@ -67,21 +72,31 @@ def report(
 
 def _render(contents: Contents, title: str | None, random_seed: int | None) -> str:
     sides, fit = contents.sides, contents.sides.fit
-    tables = [] if sides.compared is None else list(numbers.comparison_blocks(sides.compared))
-    tables += [contents.estimates_block(), numbers.statistics_block(fit)]
-    tables += [numbers.maxima_block(fit)] if len(fit.maxima) > 1 else []
+    # The reader of the page needs these warnings more than whoever writes it.
+    with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore"):
+        warnings.simplefilter("always", FitWarning)
+        plots = plot_blocks(contents)
+        tables = _tables(contents)
+    warned = [str(each.message) for each in caught if each.category is FitWarning]
     usual = "Maximum likelihood " + ("fit" if sides.compared is None else "and the posterior")
     return _template().render(
         title=usual if title is None else one_line(title),
         subtitle=words.subtitle(fit),
-        alarms=words.alarms(sides),
+        alarms=words.alarms(sides, contents.higher),
         verdict=words.verdict(sides, contents.elements, contents.limits),
         tables=tables,
-        plots=plot_blocks(contents),
-        findings=words.findings(sides),
+        plots=plots,
+        findings=words.findings(sides, warned),
         model=block_or_reason("Model", lambda heading: provenance.model_block(heading, fit)),
         record=provenance.record(sides, random_seed),
     )
+
+
+def _tables(contents: Contents) -> list[Block]:
+    fit, compared = contents.sides.fit, contents.sides.compared
+    blocks = [] if compared is None else list(numbers.comparison_blocks(compared))
+    blocks += [contents.estimates_block(), numbers.statistics_block(fit)]
+    return blocks + ([numbers.maxima_block(fit)] if len(fit.maxima) > 1 else [])
 
 
 @cache

@@ -29,11 +29,13 @@ def subtitle(fit: Fit) -> str:
     return " · ".join([f"Status: {fit.status}", *sizes, loglik])
 
 
-def alarms(sides: Sides) -> list[Alarm]:
+def alarms(sides: Sides, higher: Sequence[str]) -> list[Alarm]:
     """What must be read before the verdict."""
     fit, found = sides.fit, []
     if sides.compared is not None and sides.compared.warnings:
         found.append(Alarm("The posterior draws may not be reliable.", sides.compared.warnings))
+    if higher:
+        found.append(Alarm("This fit is not the highest maximum.", higher[:1]))
     if fit.status is not Status.converged:
         heading = f"The fit's status is {fit.status}: {MEANINGS[fit.status]}."
         found.append(Alarm(heading, _cut(map(str, fit.findings), 3)))
@@ -56,8 +58,9 @@ def verdict(sides: Sides, elements: Sequence[Element], limits: Matrix) -> list[s
     return [" ".join([opening, *estimates]), *remarks, " ".join([*fit.notes, *robust, closing])]
 
 
-def findings(sides: Sides) -> dict[str, list[str]]:
+def findings(sides: Sides, warned: Iterable[str]) -> dict[str, list[str]]:
     found = {"About the fit": [*map(str, sides.fit.findings), *sides.fit.notes]}
+    found["About the intervals and plots"] = list(dict.fromkeys(warned))
     for name, comparison in sides.comparisons.items():
         joint = [] if comparison.joint is None else [str(comparison.joint)]
         found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
@@ -78,7 +81,7 @@ def _estimates(elements: Sequence[Element], limits: Matrix, level: str) -> list[
             f"{interval(lower, upper, e.se)}."
             for e, lower, upper in known
         ]
-    signed = [(e.label, lower, upper) for e, lower, upper in known if e.lower < 0 < e.upper]
+    signed = [(e.label, lower, upper) for e, lower, upper in known if e.bounds[0] < 0 < e.bounds[1]]
     groups = {
         "above zero": [label for label, lower, _ in signed if lower > 0],
         "below zero": [label for label, _, upper in signed if upper < 0],

@@ -1,0 +1,145 @@
+"""The joint likelihood region of two elements, over their posterior draws."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+from scipy.interpolate import RectBivariateSpline
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.curve import required_curve
+from ppmle.display.plots.likelihood import QUADRATIC
+from ppmle.display.plots.overlay import draws_span
+from ppmle.display.sources import Element, Sides, Source, choose, sides_of
+from ppmle.display.tables import percent
+from ppmle.errors import ModelError
+from ppmle.inference.profiling.curves import profile_region
+from ppmle.inference.selection import Filter, VarNames
+from ppmle.inference.wald import critical_z
+from ppmle.wording import listing
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+
+INCHES = (4.0, 3.3)
+_MOST_DRAWS = 2000
+
+
+def plot_contour(
+    fit: Source,
+    idata: Any = None,
+    *,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    levels: Sequence[float] = (0.5, 0.8, 0.95),
+    points: int = 21,
+    figure_kwargs: FigureKwargs = None,
+    progressbar: bool = True,
+) -> "PlotCollection":
+    """Plot the joint likelihood regions of two elements, over any posterior draws.
+
+    The other parameters are maximised over. The dashed ellipse is the quadratic approximation
+    of the outermost region.
+
+    Args:
+        fit: A fit, or the result of ``compare_posterior``.
+        idata: A posterior, a dict of them, or a comparison that is already made.
+        var_names: The two elements, across and up. Not needed if the fit has only two.
+        filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
+        coords: The coordinates to keep.
+        levels: The confidence level of each contour.
+        points: How many values to profile along each side. The work is its square in refits.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        The figure. Its ``data`` is the result of ``profile_region``.
+    """
+    if not len(levels := np.unique(levels).tolist()):
+        raise ModelError("levels needs at least one probability, such as 0.95.")
+    for level in levels:
+        critical_z(level)
+    sides = sides_of(fit, idata, progressbar=progressbar)
+    pair = choose(sides.fit, var_names, filter_vars, coords)
+    if len(pair) != 2:
+        raise ModelError(
+            f"A contour plot takes two elements, not {listing(e.label for e in pair)}. "
+            "Name them with var_names=."
+        )
+    if isinstance(var_names, list | tuple) and list(var_names) == [e.label for e in pair][::-1]:
+        pair.reverse()
+    panel, region = contour_panel(sides, pair, levels, points, progressbar)
+    return canvas.collection(canvas.grid([panel], 1, figure_kwargs, INCHES), region)
+
+
+def contour_panel(
+    sides: Sides, pair: Sequence[Element], levels: Sequence[float], points: int, progressbar: bool
+) -> tuple[Panel, xr.Dataset]:
+    draws, span = sides.draws(pair), 1 - (1 - max(levels)) / 4
+    values = {}
+    for k, element in enumerate(pair):
+        if np.isnan(element.se):  # Its region may have no end, and must then reach the draws.
+            curve = required_curve(sides.fit, element, 7)
+            low, high = draws_span({name: both[k] for name, both in draws.items()}, curve.values)
+            grid = np.linspace(low, high, points).clip(*element.bounds)
+            values[element.label] = np.unique(np.round(grid) if curve.is_discrete else grid)
+    first, second = (element.query["var_names"] for element in pair)
+    options: dict[str, Any] = {"points": points, "ci_prob": span, "progressbar": progressbar}
+    region = profile_region(sides.fit, first, second, values=values, **options)
+    words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
+    draw = partial(_draw, pair=pair, region=region, levels=levels, draws=draws)
+    return Panel(draw, words + (", over the posterior draws." if draws else ".")), region
+
+
+def _draw(
+    ax: "Axes",
+    pair: Sequence[Element],
+    region: xr.Dataset,
+    levels: Sequence[float],
+    draws: Mapping[str, list[Vector]],
+) -> None:
+    x, y, deviance = _finer(region["deviance"])
+    cuts = stats.chi2.ppf(levels, 2)
+    for k, (name, (across, up)) in enumerate(draws.items()):
+        colour, step = canvas.posterior_colour(k), -(-across.size // _MOST_DRAWS)
+        style: dict[str, Any] = {"color": colour, "marker": canvas.posterior_marker(k), "ls": ""}
+        ax.plot(
+            across[::step], up[::step], ms=2, mew=0, alpha=0.3, rasterized=True, zorder=1, **style
+        )
+        ax.plot([], [], markersize=4, alpha=0.7, label=f"{name} draws", **style)
+    widths = np.linspace(2.0, 0.9, cuts.size)[::-1]
+    ax.contour(x, y, deviance.T, cuts, colors=LIKELIHOOD, linewidths=widths, zorder=3)
+    ax.plot([], [], color=LIKELIHOOD, label=f"likelihood: {', '.join(map(percent, levels))}")
+    if all(np.isfinite(element.mle) for element in pair):
+        ax.plot(*(e.mle for e in pair), "o", color=LIKELIHOOD, markersize=5, label="MLE", zorder=4)
+    for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
+        low, high = draws_span({name: both[k] for name, both in draws.items()}, values)
+        ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
+    if all(element.se > 0 for element in pair):
+        label = f"{QUADRATIC}, {percent(max(levels))}"
+        ax.plot(*_ellipse(pair, cuts[-1]), "--", color=canvas.ink(), linewidth=1, label=label)
+    canvas.name_axes(ax, *(element.label for element in pair))
+
+
+def _finer(coarse: xr.DataArray) -> tuple[Vector, Vector, Matrix]:
+    """Cubic interpolation is exact for a quadratic, so even a thin ellipse comes out smooth."""
+    (x, y), deviance = (coarse[dim].to_numpy() for dim in coarse.dims), coarse.to_numpy()
+    if not np.isfinite(deviance).all() or min(deviance.shape) < 4:
+        return x, y, np.minimum(deviance, 1e3)
+    across, up = (np.linspace(side[0], side[-1], 160) for side in (x, y))
+    return across, up, RectBivariateSpline(x, y, deviance)(across, up)
+
+
+def _ellipse(pair: Sequence[Element], cut: float) -> Matrix:
+    root = np.array([element.part.estimates.root[element.index] for element in pair])
+    angle = np.linspace(0, 2 * np.pi, 120)
+    factor = np.linalg.qr(root.T, mode="r").T
+    circle = np.sqrt(cut) * np.array([np.cos(angle), np.sin(angle)])
+    return np.array([[element.mle] for element in pair]) + factor @ circle

@@ -1,0 +1,135 @@
+"""A profile likelihood at enough points to be drawn as a smooth curve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from ppmle.arrays import Vector
+from ppmle.display.sources import Element
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.inference.profiling.curves import profile
+from ppmle.inference.wald import critical_z
+
+# The curve runs until the likelihood is under a hundredth of its top.
+_SPAN = 0.998
+_REFINEMENTS = 5
+_LARGEST_ROOT_STEP = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The deviance at rising values: NaN where a search failed, and inf where it is impossible."""
+
+    fit: Fit
+    element: Element
+    values: Vector
+    deviance: Vector
+
+    @property
+    def name(self) -> str:
+        """What a legend calls it."""
+        problem, _ = self.fit.engine("A profile likelihood")
+        kind = "penalised profile" if problem.options.get("penalty") else "profile likelihood"
+        return kind if self.fit.cov_kind == "observed" else f"{kind} ({self.fit.cov_kind})"
+
+    @property
+    def is_discrete(self) -> bool:
+        space, element = self.fit.engine("A profile likelihood")[0].space, self.element
+        return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
+
+    @cached_property
+    def known(self) -> tuple[Vector, Vector]:
+        """The values and deviances that are finite."""
+        finite = np.isfinite(self.deviance)
+        return self.values[finite], self.deviance[finite]
+
+    @property
+    def is_open(self) -> tuple[bool, bool]:
+        """On each side, whether the curve stops while it is high and could go on."""
+        is_high = self.deviance[[0, -1]] < critical_z(_SPAN) ** 2 - 1
+        is_edge = np.isclose(self.values[[0, -1]], [self.element.mle] * 2, 1e-9, 0)
+        left, right = is_high & (self.values[[0, -1]] != self.element.bounds) & ~is_edge
+        return bool(left), bool(right)
+
+    def at(self, x: Vector) -> Vector:
+        """The deviance between the known points. Its signed root is the straighter to join up."""
+        values, deviance = self.known
+        if self.element.se > 0:
+            root = np.sign(values - self.element.mle) * np.sqrt(deviance)
+            found = PchipInterpolator(values, root, extrapolate=False)(x) ** 2
+        else:
+            found = PchipInterpolator(values, deviance, extrapolate=False)(x)
+        # No line is drawn across a point where the search failed.
+        in_gap = np.interp(x, self.values, ~np.isfinite(self.deviance)) > 0
+        return np.where(in_gap, np.nan, found)
+
+    def smooth(self) -> tuple[Vector, Vector]:
+        values, deviance = self.known
+        if self.is_discrete:
+            return values, deviance
+        steps = np.linspace(0, values.size - 1, 8 * (values.size - 1) + 1)
+        x = np.interp(steps, np.arange(values.size), values)
+        return x, self.at(x)
+
+    def dense(self) -> Vector:
+        """Values so close that the first and last of them under a cut-off mark the interval."""
+        x = self.smooth()[0]
+        return np.union1d(x, np.linspace(x[0], x[-1], 800))
+
+    def score(self) -> tuple[Vector, Vector]:
+        values, deviance = self.known
+        # Rounding would swamp the difference across two points that nearly coincide.
+        gaps = np.diff(values, prepend=-np.inf)
+        apart = gaps > 1e-2 * np.median(gaps[1:])
+        order = 2 if apart.sum() > 2 else 1
+        return values[apart], np.gradient(-deviance[apart] / 2, values[apart], edge_order=order)  # type: ignore[call-overload]
+
+    def including(self, values: Vector) -> "Curve":
+        """The curve with these values too, as far as they are in the element's range."""
+        values = np.clip(values, *self.element.bounds)
+        new = np.setdiff1d(np.round(values) if self.is_discrete else values, self.values)
+        if not new.size:
+            return self
+        found = profile(self.fit, **self.element.query, values=new, progressbar=False)
+        merged = np.concatenate([self.values, new])
+        order = np.argsort(merged)
+        deviance = np.concatenate([self.deviance, found["deviance"]])
+        return Curve(self.fit, self.element, merged[order], deviance[order])
+
+    def reaching(self, low: float, high: float, sides: tuple[bool, bool] = (True, True)) -> "Curve":
+        """The curve carried on to these values."""
+        ends = zip(self.values[[0, -1]], (low, high), (-1, 1), sides, strict=True)
+        more = [np.linspace(a, b, 9) for a, b, sense, go in ends if go and sense * (b - a) > 0]
+        return self.including(np.concatenate(more)).refined() if more else self
+
+    def refined(self) -> "Curve":
+        """More points where the curve is steep, as it is near a bound or beside a long tail."""
+        curve = self
+        for _ in range(_REFINEMENTS):
+            root = np.sqrt(np.minimum(curve.deviance, critical_z(_SPAN) ** 2))
+            is_steep = np.abs(np.diff(root)) > _LARGEST_ROOT_STEP
+            curve = curve.including((curve.values[:-1] + np.diff(curve.values) / 2)[is_steep])
+        return curve
+
+
+def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> Curve | str:
+    """The element's profile, or why it has none."""
+    if element.is_fixed:
+        return f"fixed at {element.mle:.6g}"
+    span = max(_SPAN, 1 - (1 - ci_prob) / 4)
+    found = profile(fit, **element.query, points=points, ci_prob=span, progressbar=False)
+    curve = Curve(fit, element, found["value"].to_numpy(), found["deviance"].to_numpy()).refined()
+    if curve.known[0].size > 1:
+        return curve
+    if fit.cov_kind != "observed" and np.isnan(element.se):
+        return f"no {fit.cov_kind} standard error by which to rescale its profile"
+    return "no profile that a search could find"
+
+
+def required_curve(fit: Fit, element: Element, points: int) -> Curve:
+    if isinstance(curve := curve_of(fit, element, points), str):
+        raise ModelError(f"{element.label} cannot be drawn: {curve}.")
+    return curve

@@ -1,0 +1,219 @@
+"""The data against the fit: fitted values and residuals."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.responses import Response, responses
+from ppmle.display.sources import Source, sides_of
+from ppmle.errors import ModelError
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+
+INCHES = (3.3, 2.8)
+# Past this many points, cells shaded by their count take the place of dots.
+_MOST_DOTS = 2500
+_MEANS = "mean of a bin ± 2 SE"
+
+
+def plot_fitted(
+    fit: Source,
+    var_names: str | list[str] | None = None,
+    *,
+    random_seed: Seed = 0,
+    col_wrap: int = 4,
+    figure_kwargs: FigureKwargs = None,
+) -> "PlotCollection":
+    """Plot the observations against their fitted means, with the means of bins of them.
+
+    Categories are set against their fitted probabilities. Where all rows have the same fitted
+    mean, or none exists, their histogram is set against the fitted distribution.
+
+    Args:
+        fit: A fit.
+        var_names: The observed variables to show. By default, all.
+        random_seed: Seeds the simulation of the fitted distribution.
+        col_wrap: The most panels in a row.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+
+    Returns:
+        The figure. Its ``data`` holds the observations that are drawn.
+    """
+    chosen = responses(sides_of(fit).fit, var_names)
+    canvas.check_count(len(chosen))
+    panels = [fitted_panel(response, random_seed) for response in chosen]
+    figure = canvas.grid(panels, col_wrap, figure_kwargs, INCHES)
+    return canvas.collection(figure, _labelled(chosen, [each.observed for each in chosen]))
+
+
+def plot_residuals(
+    fit: Source,
+    var_names: str | list[str] | None = None,
+    *,
+    random_seed: Seed = 0,
+    figure_kwargs: FigureKwargs = None,
+) -> "PlotCollection":
+    """Plot quantile residuals against the fitted means, in row order, and against the normal.
+
+    If the model is right, these residuals are standard normal whatever its distribution is.
+
+    Args:
+        fit: A fit.
+        var_names: The observed variables to show, one to a row. By default, all.
+        random_seed: Seeds the randomisation of the residuals of discrete or censored data.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+
+    Returns:
+        The figure. Its ``data`` holds the residuals that are drawn.
+    """
+    chosen = responses(sides_of(fit).fit, var_names)
+    canvas.check_count(len(chosen))
+    values = [response.residuals(random_seed) for response in chosen]
+    rows = list(map(residual_panels, chosen, values))
+    width, gap = max(map(len, rows)), Panel(lambda ax: ax.set_axis_off(), "")
+    panels = [panel for row in rows for panel in [gap] * (width - len(row)) + row]
+    figure = canvas.grid(panels, width, figure_kwargs, INCHES)
+    return canvas.collection(figure, _labelled(chosen, values))
+
+
+def fitted_panel(response: Response, seed: Seed) -> Panel:
+    mean, label = response.mean, response.label
+    if mean is not None and mean.ndim == 2 and _varies(mean[:, 0]):
+        words = f"How often each category of {label} occurs, against its fitted probability."
+        return Panel(partial(_calibration, response=response, chances=mean), words)
+    if mean is not None and mean.ndim == 1 and _varies(mean):
+        words = f"The observations of {label} against their fitted means."
+        return Panel(partial(_against_fitted, response=response, mean=mean), words)
+    if response.hides_values:
+        raise ModelError(
+            f"{label} is censored, and the model does not say how other data would be."
+        )
+    simulated = response.simulated(int(np.clip(40_000 // response.observed.size, 1, 200)), seed)
+    words = f"A histogram of {label} against its fitted distribution."
+    return Panel(partial(_histogram, response=response, simulated=simulated.ravel()), words)
+
+
+def residual_panels(response: Response, values: Vector) -> list[Panel]:
+    mean, rows = response.mean, np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
+    draws: dict[str, Callable[..., None]] = {}
+    if mean is not None and mean.ndim == 1 and _varies(mean):
+        draws["the fitted mean"] = partial(_against, x=mean, name="fitted mean")
+    draws["the row"] = partial(_against, x=rows, name="row")
+    draws["normal quantiles"] = _normal_quantiles
+    words = f"The quantile residuals of {response.label} against"
+    return [
+        Panel(partial(draw, response=response, values=values), f"{words} {name}.")
+        for name, draw in draws.items()
+    ]
+
+
+def _labelled(chosen: list[Response], values: list[Vector]) -> xr.Dataset:
+    pairs = zip(chosen, values, strict=True)
+    return xr.Dataset({each.label: (f"{each.label}_row", numbers) for each, numbers in pairs})
+
+
+def _varies(values: Vector) -> bool:
+    finite = values[np.isfinite(values)]
+    return finite.size > 1 and np.ptp(finite) > 1e-9 * np.abs(finite).max()
+
+
+def _against_fitted(ax: "Axes", response: Response, mean: Vector) -> None:
+    # The mean of censored values is not the mean that was fitted, so bins of them would mislead.
+    _cloud(ax, mean, response.observed, response.weights, bins=not response.hides_values)
+    middle = np.median(mean[np.isfinite(mean)])
+    ax.axline((middle, middle), slope=1, color=GUIDE, linewidth=1, zorder=2)
+    canvas.name_panel(ax, response.label)
+    canvas.name_axes(
+        ax, "fitted mean", "observed or censored" if response.hides_values else "observed"
+    )
+
+
+def _calibration(ax: "Axes", response: Response, chances: Matrix) -> None:
+    occurred = response.observed[:, None] == np.arange(chances.shape[1])
+    _cloud(ax, chances.ravel(), 1.0 * occurred.ravel(), response.weights.repeat(chances.shape[1]))
+    ax.axline((0, 0), slope=1, color=GUIDE, linewidth=1, zorder=2)
+    canvas.name_panel(ax, response.label)
+    canvas.name_axes(ax, "fitted probability of a category", "whether it occurred")
+
+
+def _against(ax: "Axes", response: Response, values: Vector, x: Vector, name: str) -> None:
+    _cloud(ax, x, values, response.weights)
+    ax.axhline(0, color=GUIDE, linewidth=1, zorder=2)
+    if lost := int(np.isinf(values).sum()):
+        canvas.corner_note(ax, f"{lost:,} infinite, not shown", "right")
+    canvas.name_panel(ax, response.label)
+    canvas.name_axes(ax, name, "quantile residual")
+
+
+def _cloud(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
+    """Every point, so that no outlier is lost."""
+    from matplotlib.colors import LinearSegmentedColormap, to_rgba
+
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y, weights = x[finite], y[finite], weights[finite]
+    if x.size <= _MOST_DOTS:
+        size, alpha = (4.5, 0.65) if x.size < 150 else (3, 0.35)
+        ax.plot(x, y, "o", color="C0", ms=size, mew=0, alpha=alpha, rasterized=x.size > 150)
+    else:
+        shades = LinearSegmentedColormap.from_list("", [to_rgba("C0", 0.25), to_rgba("C0")])
+        style: dict[str, Any] = {"cmap": shades, "linewidths": 0, "rasterized": True}
+        ax.hexbin(x, y, gridsize=55, bins="log", mincnt=1, **style)
+    if bins and (count := int(min(12, weights.sum() / 10, x.size / 3))) > 1:
+        _bin_means(ax, x, y, weights, count)
+
+
+def _bin_means(ax: "Axes", x: Vector, y: Vector, weights: Vector, count: int) -> None:
+    shares = np.linspace(0, 1, count + 1)[1:-1]
+    edges = np.quantile(x, shares, method="inverted_cdf", weights=weights)
+    bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    total = np.bincount(bins, weights)
+    across, mean = (np.bincount(bins, weights * values) / total for values in (x, y))
+    variance = np.bincount(bins, weights * (y - mean[bins]) ** 2) / np.maximum(total - 1, 1)
+    style: dict[str, Any] = {"color": LIKELIHOOD, "markersize": 4, "linewidth": 1.2, "zorder": 3}
+    ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_MEANS, **style)
+
+
+def _normal_quantiles(ax: "Axes", response: Response, values: Vector) -> None:
+    ordered = np.sort(values[~np.isnan(values)])
+    n = ordered.size
+    # All of both tails, and enough of the middle for a line.
+    tail = np.arange(min(n, 100))
+    middle = stats.norm.cdf(np.linspace(-4, 4, 300)) * (n - 1)
+    ranks = np.unique(np.concatenate([tail, n - 1 - tail, middle[: 300 * (n > 0)].astype(int)]))
+    expected = stats.norm.ppf((ranks + 0.625) / (n + 0.25))
+    band = stats.norm.ppf(stats.beta.ppf([[0.025], [0.975]], ranks + 1, n - ranks))
+    style: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "linewidth": 0}
+    ax.fill_between(expected, *band, label="95% band for each point", **style)
+    ax.plot(expected, expected, color=GUIDE, linewidth=1)
+    ax.plot(expected, ordered[ranks], "o", color="C0", ms=3.2, mew=0, rasterized=n > 150)
+    canvas.name_panel(ax, response.label)
+    canvas.name_axes(ax, "normal quantile", "quantile residual")
+
+
+def _histogram(ax: "Axes", response: Response, simulated: Vector) -> None:
+    observed = response.observed
+    ends = [
+        *observed[[observed.argmin(), observed.argmax()]],
+        *np.nanquantile(simulated, [0.005, 0.995]),
+    ]
+    low, high = min(ends), max(ends)
+    count = int(np.clip(2 * np.sqrt(observed.size), 8, 50))
+    edges = np.histogram_bin_edges([low, high], count)
+    if (high - low > 8 and (observed % 1 == 0).all()) or (simulated % 1 == 0).all():
+        width = np.ceil((high - low + 1) / max(count, 15))
+        edges = np.floor(low) - 0.5 + width * np.arange((high - low + 1) // width + 2)
+    seen = np.histogram(observed, edges, weights=response.weights)[0]
+    expected = np.histogram(simulated, edges)[0] * response.weights.sum() / simulated.size
+    ax.stairs(seen, edges, fill=True, color="C0", alpha=0.35, label="observed")
+    ax.stairs(expected, edges, color=LIKELIHOOD, linewidth=1.8, label="fitted distribution")
+    canvas.name_panel(ax, response.label)
+    canvas.name_axes(ax, "value", "count")

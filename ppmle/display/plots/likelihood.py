@@ -1,0 +1,140 @@
+"""The likelihood, the log-likelihood and the score, each beside its quadratic approximation."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.curve import Curve, curve_of
+from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
+from ppmle.display.tables import percent, with_error
+from ppmle.errors import ModelError
+from ppmle.inference.selection import Filter, VarNames
+from ppmle.inference.wald import critical_z
+from ppmle.model.layout import Field, Layout
+from ppmle.progress import progress
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+
+type Kind = Literal["likelihood", "loglik", "score"]
+
+QUADRATIC = "quadratic approximation"
+_AXES = {"likelihood": "relative likelihood", "loglik": "relative log-likelihood", "score": "score"}
+
+
+def plot_likelihood(
+    fit: Source,
+    var_names: VarNames = None,
+    *,
+    kind: Kind | Sequence[Kind] = ("likelihood", "loglik", "score"),
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    points: int = 31,
+    col_wrap: int = 4,
+    figure_kwargs: FigureKwargs = None,
+    progressbar: bool = True,
+) -> "PlotCollection":
+    """Plot each element's profile likelihood, its logarithm and its score.
+
+    The dashed line is the quadratic approximation that the standard error stands for. Where
+    the two part, trust the profile interval, which is shaded.
+
+    Args:
+        fit: A fit.
+        var_names: Parameters, Deterministics, labels, or a dict from names to functions of the
+            parameters. By default, all parameters.
+        kind: ``"likelihood"``, ``"loglik"`` or ``"score"``, or several: one to a column.
+        filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
+        coords: The coordinates to keep.
+        ci_prob: The level of the shaded interval; 0.95 by default.
+        points: How many values to profile at first. More are added where the curve is steep.
+        col_wrap: The most panels in a row, if there is one kind.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        The figure, with axes by variable and coords, and by ``kind`` if there are several.
+    """
+    kinds = [kind] if isinstance(kind, str) else list(dict.fromkeys(kind))
+    if not kinds or not set(kinds) <= set(_AXES):
+        raise ModelError(f"kind takes 'likelihood', 'loglik' and 'score', not {kind!r}.")
+    sides = sides_of(fit, None, ci_prob)
+    elements = choose(sides.fit, var_names, filter_vars, coords)
+    canvas.check_count(len(elements))
+    panels = []
+    with progress("Profiling", len(elements), show=progressbar) as advance:
+        for element in elements:
+            curve = curve_of(sides.fit, element, points, sides.ci_prob)
+            panels += [likelihood_panel(element, curve, each, sides.ci_prob) for each in kinds]
+            advance(element.label)
+    figure = canvas.grid(panels, len(kinds) if len(kinds) > 1 else col_wrap, figure_kwargs)
+    layout = layout_for(elements)
+    data = layout.dataset(np.array([element.mle for element in elements]))
+    if len(kinds) > 1:
+        index = pd.Index(kinds)
+        fields = (Field(f.name, (*f.dims, "kind"), (*f.coords, index)) for f in layout.fields)
+        layout, data = Layout(tuple(fields)), data.expand_dims(kind=kinds)
+    return canvas.collection(figure, data, layout)
+
+
+def likelihood_panel(element: Element, curve: Curve | str, kind: Kind, ci_prob: float) -> Panel:
+    if isinstance(curve, str):
+        return canvas.empty_panel(element.label, curve)
+    estimate = with_error(element.mle, element.se)
+    words = f"The {_AXES[kind]} of {element.label}, whose estimate is {estimate}."
+    return Panel(partial(_draw, curve=curve, kind=kind, ci_prob=ci_prob), words)
+
+
+def curve_style(curve: Curve) -> dict[str, Any]:
+    dots = {"marker": "o", "markersize": 3, "linewidth": 0.6} if curve.is_discrete else {}
+    return {"color": LIKELIHOOD, "linewidth": 2, "label": curve.name, **dots}
+
+
+def mark_fate(ax: "Axes", element: Element) -> None:
+    """Say so if the curve has no top."""
+    if np.isnan(element.mle):
+        canvas.corner_note(ax, "no single maximum", "center")
+    elif np.isinf(element.mle):
+        canvas.corner_note(
+            ax, *(("MLE → +∞", "right") if element.mle > 0 else ("−∞ ← MLE", "left"))
+        )
+
+
+def _draw(ax: "Axes", curve: Curve, kind: Kind, ci_prob: float) -> None:
+    element, cut = curve.element, critical_z(ci_prob) ** 2
+    x, deviance = curve.smooth()
+    gap = (x - element.mle) / element.se
+    if kind == "score":
+        line, approximation, level = curve.score(), -gap / element.se, 0.0
+    else:
+        height = np.exp if kind == "likelihood" else np.positive
+        line, approximation, level = (
+            (x, height(-deviance / 2)),
+            height(-(gap**2) / 2),
+            height(-cut / 2),
+        )
+    ax.plot(*line, **curve_style(curve))
+    ax.axhline(level, color=GUIDE, linewidth=0.8, zorder=1)
+    # The approximation may run off the panel: the profile sets its limits.
+    low, high = ax.get_ylim()
+    if kind == "score":
+        ax.set_ylim((low, high) if np.nanmax(deviance) > 1e-4 else (-1, 1))
+    else:
+        low = min(low, -cut)
+        ax.set_ylim((0, 1.15) if kind == "likelihood" else (low, -0.14 * low))
+    if element.se > 0:
+        ax.plot(
+            x, approximation, color=canvas.ink(), linestyle="--", linewidth=1.1, label=QUADRATIC
+        )
+    inside = curve.dense()
+    canvas.shade(ax, inside, curve.at(inside) <= cut, f"{percent(ci_prob)} profile interval")
+    mark_fate(ax, element)
+    canvas.name_panel(ax, element.label)
+    ax.set_ylabel(_AXES[kind])

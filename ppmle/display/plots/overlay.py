@@ -1,0 +1,180 @@
+"""The prior, the profile likelihood and the posterior of each element, on one pair of axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.curve import Curve, curve_of
+from ppmle.display.plots.likelihood import curve_style, mark_fate
+from ppmle.display.sources import Element, Sides, Source, choose, layout_for, sides_of
+from ppmle.display.tables import with_error
+from ppmle.inference.selection import Filter, VarNames
+from ppmle.inference.wald import critical_z
+from ppmle.posterior.densities import prior_density
+from ppmle.progress import progress
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from matplotlib.axes import Axes
+
+# A heavy tail's last few draws would otherwise take most of the panel.
+_TAILS = (0.003, 0.997)
+
+
+def plot_overlay(
+    fit: Source,
+    idata: Any = None,
+    *,
+    var_names: VarNames = None,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    points: int = 15,
+    col_wrap: int = 4,
+    figure_kwargs: FigureKwargs = None,
+    progressbar: bool = True,
+) -> "PlotCollection":
+    """Plot the prior, the profile likelihood and the posterior of each element together.
+
+    The likelihood is scaled to an area of 1, like the two densities; or, if it has no finite
+    area, to the posterior's height. The bars below show the estimates and their intervals.
+
+    Args:
+        fit: A fit, or the result of ``compare_posterior``.
+        idata: A posterior, a dict of them, or a comparison that is already made.
+        var_names: The parameters, Deterministics or labels to show. By default, all parameters.
+        filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
+        coords: The coordinates to keep.
+        ci_prob: The level of all intervals: 0.95, or that of the comparison.
+        points: How many values to profile at first. More are added where the curve is steep.
+        col_wrap: The most panels in a row.
+        figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        The figure, with axes by variable and coords, so that ``az.add_lines`` can draw on it.
+    """
+    sides = sides_of(fit, idata, ci_prob, progressbar=progressbar)
+    elements = choose(sides.fit, var_names, filter_vars, coords)
+    canvas.check_count(len(elements))
+    panels = []
+    with progress("Profiling", len(elements), show=progressbar) as advance:
+        for element in elements:
+            curve = curve_of(sides.fit, element, points, sides.ci_prob)
+            panels.append(overlay_panel(sides, element, curve))
+            advance(element.label)
+    layout = layout_for(elements)
+    data = layout.dataset(np.array([element.mle for element in elements]))
+    return canvas.collection(canvas.grid(panels, col_wrap, figure_kwargs), data, layout)
+
+
+def overlay_panel(sides: Sides, element: Element, curve: Curve | str) -> Panel:
+    if isinstance(curve, str):
+        return canvas.empty_panel(element.label, curve)
+    draws = {name: values for name, [values] in sides.draws([element]).items()}
+    low, high = draws_span(draws, curve.values)
+    curve = curve.reaching(low, high, curve.is_open)
+    grid = np.linspace(low, high, 150).clip(*element.bounds)
+    grid = np.unique(np.round(grid)) if curve.is_discrete else grid
+    # A prior can be so much narrower than the likelihood that an even grid would miss it.
+    for values in [] if curve.is_discrete else draws.values():
+        grid = np.union1d(grid, np.quantile(values, np.linspace(*_TAILS, 50)))
+    sources: Mapping[str, Any] = sides.comparisons or {"posterior": sides.fit}
+    priors = {
+        name.replace("posterior", "prior", 1): prior_density(source, element.label, grid)
+        for name, source in sources.items()
+        if element.part.is_parameter
+    }
+    words = f"{element.label}: the MLE is {with_error(element.mle, element.se)}"
+    words += "".join(f"; the {k} mean is {with_error(v.mean(), v.std())}" for k, v in draws.items())
+    return Panel(_Overlay(curve, draws, grid, priors, sides.ci_prob).draw, words + ".")
+
+
+def draws_span(draws: Mapping[str, Vector], values: Vector) -> tuple[float, float]:
+    """A range that holds these values and nearly all the draws."""
+    ends = np.concatenate([values, *(np.quantile(each, _TAILS) for each in draws.values())])
+    return ends.min(), ends.max()
+
+
+@dataclass(frozen=True, eq=False)
+class _Overlay:
+    curve: Curve
+    draws: Mapping[str, Vector]
+    grid: Vector
+    priors: Mapping[str, Vector]
+    ci_prob: float
+
+    def draw(self, ax: "Axes") -> None:
+        densities = {name: self._density(values) for name, values in self.draws.items()}
+        peak = max((density.max() for _, density in densities.values()), default=0.0)
+        x, likelihood = self._likelihood(peak)
+        top = max(peak, np.nanmax(likelihood))
+        for k, (name, prior) in enumerate(self.priors.items()):
+            if np.isfinite(prior).any():
+                colour = canvas.posterior_colour(k) if len(self.priors) > 1 else canvas.ink()
+                ax.plot(self.grid, prior, color=colour, linestyle=":", linewidth=1.4, label=name)
+                # A prior with a pole must not flatten the rest.
+                top = max(top, min(prior[np.isfinite(prior)].max(), 2 * top))
+        ax.plot(x, likelihood, **curve_style(self.curve), zorder=3)
+        for k, (name, (values, density)) in enumerate(densities.items()):
+            colour, step = canvas.posterior_colour(k), "mid" if self.curve.is_discrete else None
+            ax.fill_between(values, density, step=step, color=colour, alpha=0.25, lw=0, label=name)  # type: ignore[arg-type]
+            ax.plot(
+                values,
+                density,
+                color=colour,
+                lw=1.2,
+                ls=canvas.posterior_line(k),
+                drawstyle="steps-mid" if step else None,
+            )
+        self._intervals(ax, 0.075 * top)
+        margin = 0.03 * np.ptp(self.grid)
+        ax.set_xlim(self.grid[0] - margin, self.grid[-1] + margin)
+        ax.set(ylim=(-0.075 * top * (len(self.draws) + 1.8), 1.14 * top), yticks=[])
+        ax.spines["left"].set_visible(False)
+        mark_fate(ax, self.curve.element)
+        canvas.name_panel(ax, self.curve.element.label)
+
+    def _likelihood(self, peak: float) -> tuple[Vector, Vector]:
+        x, deviance = self.curve.smooth()
+        height = np.exp(-deviance / 2)
+        if peak and any(self.curve.is_open):
+            return x, 0.7 * peak * height
+        return x, height / np.trapezoid(np.nan_to_num(height), x)
+
+    def _density(self, values: Vector) -> tuple[Vector, Vector]:
+        from arviz_stats.base import array_stats
+
+        low, high = np.quantile(values, _TAILS)
+        reach = (high - low) / 4
+        kept = values[(low - reach <= values) & (values <= high + reach)]
+        if self.curve.is_discrete:
+            counts = np.pad(np.bincount((kept - kept.min()).astype(int)), 1)
+            return kept.min() - 1 + np.arange(counts.size), counts / values.size
+        if low == high:
+            return np.array([low, high]), np.zeros(2)
+        # Reflection at the ends is right at a bound, and makes a false shoulder elsewhere.
+        lower, upper = self.curve.element.bounds
+        is_bounded = bool(lower > kept.min() - reach or upper < kept.max() + reach)
+        options = {"grid_len": 256, "bound_correction": is_bounded, "extend": False}
+        grid, density, _ = array_stats.kde((kept - low) / (high - low), **options)
+        return low + grid * (high - low), density / (high - low) * kept.size / values.size
+
+    def _intervals(self, ax: "Axes", gap: float) -> None:
+        curve, tails = self.curve, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
+        x = curve.dense()
+        for run in canvas.runs(curve.at(x) <= critical_z(self.ci_prob) ** 2):
+            ax.plot(x[run], [-gap] * 2, color=LIKELIHOOD, linewidth=1.6)
+        for end, is_open, arrow in zip(x[[0, -1]], curve.is_open, "<>", strict=True):
+            if is_open and curve.at(end) <= critical_z(self.ci_prob) ** 2:
+                ax.plot(end, -gap, arrow, color=LIKELIHOOD, markersize=5)
+        ax.plot(curve.element.mle, -gap, "o", color=LIKELIHOOD, markersize=4.5)
+        for k, values in enumerate(self.draws.values()):
+            y, colour = -gap * (k + 2), canvas.posterior_colour(k)
+            ax.plot(np.quantile(values, tails), [y, y], color=colour, linewidth=1.6)
+            ax.plot(values.mean(), y, canvas.posterior_marker(k), color=colour, markersize=4)
