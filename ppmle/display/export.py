@@ -9,9 +9,9 @@ from typing import Any, Literal
 import pandas as pd
 
 from ppmle.display import markup, tables
-from ppmle.display.files import destination, write_atomically
 from ppmle.display.summary import summary
 from ppmle.errors import ModelError
+from ppmle.files import destination, replacing
 from ppmle.fitting.result import Fit
 from ppmle.inference.selection import Filter, VarNames
 from ppmle.posterior.result import Comparison, Comparisons
@@ -70,7 +70,8 @@ def export_table(
     else:
         text = markup.as_latex(table) if chosen == "latex" else markup.as_markdown(table)
     if target:
-        write_atomically(target, text)
+        with replacing(target) as draft:
+            draft.write_text(text, encoding="utf-8", newline="")
     return text
 
 

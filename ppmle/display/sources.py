@@ -6,13 +6,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
-from ppmle.model.layout import Layout
+from ppmle.model.layout import Field, Layout
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.draws import draws_of, sample_dataset
 from ppmle.posterior.result import Comparison, Comparisons
@@ -64,18 +65,18 @@ class Sides:
 
     def draws(self, elements: Sequence[Element]) -> dict[str, list[Vector]]:
         """For each posterior, the draws of each element, with the chains end to end."""
-        names = dict.fromkeys(element.name for element in elements)
+        parts = dict.fromkeys(element.part for element in elements)
         found = {}
         for key, comparison in self.comparisons.items():
-            whole = {name: _draws(comparison, name) for name in names}
-            found[key] = [whole[e.name][..., e.part.positions[e.index]].ravel() for e in elements]
+            blocks = {part: _draws(comparison, part) for part in parts}
+            found[key] = [blocks[e.part][..., e.index].ravel() for e in elements]
         return found
 
 
 def sides_of(
     source: Source, idata: Any = None, ci_prob: float | None = None, **options: Any
 ) -> Sides:
-    """Nothing is sampled here: without ``idata``, a fit stands alone."""
+    """Without ``idata``, a fit stands alone. The options are those of ``compare_posterior``."""
     if isinstance(source, Comparison | Comparisons) and idata is None:
         source, idata = source.fit, source
     if not isinstance(source, Fit):
@@ -133,11 +134,23 @@ def _function_called(name: str, var_names: VarNames) -> Any:
     return None
 
 
-def _draws(comparison: Comparison, name: str) -> Array:
-    posterior = comparison.draws if name in comparison.draws else sample_dataset(comparison.idata)
+def _draws(comparison: Comparison, part: Selected) -> Array:
+    """The comparison has all the parameters, and whatever else it was asked to tabulate."""
+    name, held = part.field.name, comparison.draws
+    if name in held and not part.is_parameter:
+        field = field_of(held[name].isel(chain=0, draw=0))
+        places = {label: k for k, label in enumerate(field.labels)}
+        if set(part.field.labels) <= set(places):
+            return draws_of(held, Layout((field,)))[..., [places[x] for x in part.field.labels]]
+    posterior = held if part.is_parameter else sample_dataset(comparison.idata)
     if name not in posterior:
-        raise ModelError(f"The posterior has no draws of {name}.")
-    return draws_of(posterior, layout_of(select(comparison.fit, name)))
+        raise ModelError(f"There are no draws of {name}: name it in compare_posterior's var_names.")
+    return draws_of(posterior, layout_of(select(comparison.fit, name)))[..., part.positions]
+
+
+def field_of(values: xr.DataArray) -> Field:
+    dims = tuple(map(str, values.dims))
+    return Field(str(values.name), dims, tuple(values.get_index(dim) for dim in dims))
 
 
 def _is_same(fit: Fit, other: Fit) -> bool:

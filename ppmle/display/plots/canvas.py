@@ -1,5 +1,6 @@
 """What all plots share: colours, literal text, grids of panels and ArviZ's ``PlotCollection``."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import ceil
@@ -63,14 +64,17 @@ def text_scale() -> float:
     return FontProperties(size=rcParams["xtick.labelsize"]).get_size_in_points() / 10
 
 
-def wrapped(label: str, width: int = 30, lines: int = 3) -> str:
+def wrapped(label: str, width: int = 30, most: int = 3) -> str:
     """A label in a few lines. One that is longer still loses its middle, since ends differ."""
-    text, room = one_line(label), width * lines
-    parts = textwrap.wrap(text, width) if len(text) <= room else None
-    if parts is None or len(parts) > lines:
-        text = text if len(text) <= room else f"{text[: room // 2]}…{text[1 - room // 2 :]}"
-        parts = [text[start : start + width] for start in range(0, len(text), width)]
-    return "\n".join(parts)
+    text, lines = one_line(label), [""]
+    for piece in re.findall(rf"[^\W_]{{1,{width - 1}}}[\W_]?|.", text):
+        if len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    if len(lines) > most:
+        start = "".join(lines[most - 1 :])[: width // 3]
+        lines[most - 1 :] = [f"{start}…{text[len(start) + 1 - width :]}"]
+    return "\n".join(line.strip() for line in lines)
 
 
 def name_panel(ax: "Axes", label: str, width: int = 30) -> None:
@@ -139,9 +143,13 @@ def add_legend(
     if not entries:
         return
     labels = [wrapped(label, 36, 2) for label in entries]
-    longest = max(len(line) for label in labels for line in label.splitlines())
-    most = max(1, int(figure.get_figwidth() / (text_scale() * (0.55 + 0.068 * longest))))
-    columns = ceil(len(labels) / ceil(len(labels) / most))
+    widths = [0.55 + 0.068 * max(map(len, label.splitlines())) for label in labels]
+    room = figure.get_figwidth() / text_scale()
+    columns = next(
+        count
+        for count in range(len(labels), 0, -1)
+        if count == 1 or sum(part.max() for part in np.array_split(widths, count)) <= room
+    )
     options: dict[str, Any] = {"loc": loc, "fontsize": 9.5 * text_scale(), "columnspacing": 1.2}
     legend = figure.legend(entries.values(), labels, ncols=columns, frameon=False, **options)
     for text in legend.get_texts():

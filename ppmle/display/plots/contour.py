@@ -66,8 +66,13 @@ def plot_contour(
         raise ModelError("levels needs at least one probability, such as 0.95.")
     for level in levels:
         critical_z(level)
-    sides = sides_of(fit, idata, progressbar=progressbar)
-    pair = choose(sides.fit, var_names, filter_vars, coords)
+    selection: dict[str, Any] = {
+        "var_names": var_names,
+        "filter_vars": filter_vars,
+        "coords": coords,
+    }
+    sides = sides_of(fit, idata, ci_kind="wald", progressbar=progressbar, **selection)
+    pair = choose(sides.fit, **selection)
     if len(pair) != 2:
         raise ModelError(
             f"A contour plot takes two elements, not {listing(e.label for e in pair)}. "

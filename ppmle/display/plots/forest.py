@@ -41,13 +41,13 @@ class Forest:
 
     @property
     def names(self) -> list[str]:
-        return [canvas.wrapped(label, 30, 2) for label in self.labels]
+        return [canvas.wrapped(label, 38, 2) for label in self.labels]
 
     @property
     def inches(self) -> tuple[float, float]:
         lines = [name.splitlines() or [""] for name in self.names]
         row = max(0.06 + 0.17 * max(map(len, lines)), 0.11 + 0.11 * len(self.series))
-        width = 4.2 + 0.08 * max(len(line) for name in lines for line in name)
+        width = 4.2 + 0.072 * max(len(line) for name in lines for line in name)
         return width, row * len(lines) + 0.45 * len(self.blocks) + 0.2 * len(self.series) + 0.3
 
     def draw(self, figure: "Figure") -> None:
@@ -94,8 +94,8 @@ def plot_forest(
     """
     if scale not in ("grouped", "shared", "se"):
         raise ModelError(f"scale must be 'grouped', 'shared' or 'se', not {scale!r}.")
-    sides = sides_of(fit, idata, ci_prob)
     selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
+    sides = sides_of(fit, idata, ci_prob, ci_kind=ci_kind, var_names=var_names, **selection)
     elements = choose(sides.fit, var_names, **selection)
     if not 0 < len(elements) <= MOST_ROWS:
         raise ModelError(

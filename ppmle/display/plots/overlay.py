@@ -59,8 +59,13 @@ def plot_overlay(
     Returns:
         The figure, with axes by variable and coords, so that ``az.add_lines`` can draw on it.
     """
-    sides = sides_of(fit, idata, ci_prob, progressbar=progressbar)
-    elements = choose(sides.fit, var_names, filter_vars, coords)
+    selection: dict[str, Any] = {
+        "var_names": var_names,
+        "filter_vars": filter_vars,
+        "coords": coords,
+    }
+    sides = sides_of(fit, idata, ci_prob, ci_kind="wald", progressbar=progressbar, **selection)
+    elements = choose(sides.fit, **selection)
     canvas.check_count(len(elements))
     panels = []
     with progress("Profiling", len(elements), show=progressbar) as advance:

@@ -10,7 +10,7 @@ from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows
-from ppmle.display.sources import Sides, Source, sides_of
+from ppmle.display.sources import Sides, Source, field_of, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -99,7 +99,7 @@ def plot_shrinkage(
     Returns:
         The figure. Its ``data`` is ``fit.latent``.
     """
-    sides = sides_of(fit, idata, ci_prob)
+    sides = sides_of(fit, idata, ci_prob, ci_kind="wald")
     effects = effects_of(sides, var_names, sort)
     canvas.check_count(len(effects))
     panels = [each.panel for each in effects]
@@ -126,9 +126,7 @@ def effects_of(
             raise ModelError(f"var_names: {name!r} was not integrated out. {hint}")
     found = []
     for name in names:
-        values = latent[name]
-        dims = tuple(map(str, values.dims))
-        field = Field(name, dims, tuple(values.get_index(dim) for dim in dims))
+        field = field_of(latent[name])
         series = _series(sides, field)
         for label, groups, at in _components(field):
             found.append(Effects(label, groups, {k: rows[at] for k, rows in series.items()}, sort))

@@ -69,7 +69,7 @@ def pictures(
 
 
 def _legend(entries: Mapping[str, Any]) -> Picture:
-    figure = blank((4.4, 1.0))
+    figure = blank((4.7, 1.0))
     canvas.add_legend(figure, entries, "center")
     extent = figure.legends[0].get_window_extent()
     figure.set_size_inches(extent.width / figure.dpi + 0.05, extent.height / figure.dpi)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.display.files import destination, write_atomically
 from ppmle.display.markup import one_line
 from ppmle.display.report import numbers, provenance, words
 from ppmle.display.report.blocks import Block, block_or_reason
@@ -18,6 +17,7 @@ from ppmle.display.report.contents import Contents
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
 from ppmle.errors import FitWarning, ModelError
+from ppmle.files import destination, replacing
 from ppmle.inference.selection import VarNames
 from ppmle.progress import progress
 
@@ -47,7 +47,7 @@ def report(
         var_names: The parameters, Deterministics or labels to tabulate and plot. By default,
             all parameters. A comparison that is already made keeps its own rows.
         ci_prob: The level of all intervals: 0.95, or that of the comparison.
-        random_seed: Seeds the residuals of discrete data, and is stated on the page.
+        random_seed: Seeds the simulations in the plots. By default, the seed of the fit, or 0.
         max_seconds: Profiles and plots that would take the report past this are left out.
             The time of ``compare_posterior`` does not count.
         progressbar: Whether a report that takes more than a moment shows its progress.
@@ -60,17 +60,18 @@ def report(
         raise ModelError(f"max_seconds must be a number of at least 0, not {max_seconds!r}.")
     if random_seed is not None and not (isinstance(random_seed, Integral) and random_seed >= 0):
         raise ModelError(f"random_seed must be a whole number of at least 0, not {random_seed!r}.")
-    sides = sides_of(fit, idata, ci_prob, var_names=var_names, progressbar=progressbar)
-    if random_seed is None:
-        random_seed = sides.fit.random_seed
+    options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
+    sides = sides_of(fit, idata, ci_prob, **options)
+    seed = (sides.fit.random_seed or 0) if random_seed is None else random_seed
     with progress("Writing the report", show=progressbar) as advance:
-        contents = Contents(sides, var_names, random_seed or 0, Clock(max_seconds, advance))
-        page = _render(contents, title, random_seed)
-    write_atomically(target, page)
+        contents = Contents(sides, var_names, seed, Clock(max_seconds, advance))
+        page = _render(contents, title)
+    with replacing(target) as draft:
+        draft.write_text(page, encoding="utf-8")
     return target
 
 
-def _render(contents: Contents, title: str | None, random_seed: int | None) -> str:
+def _render(contents: Contents, title: str | None) -> str:
     sides, fit = contents.sides, contents.sides.fit
     # The reader of the page needs these warnings more than whoever writes it.
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore"):
@@ -88,7 +89,7 @@ def _render(contents: Contents, title: str | None, random_seed: int | None) -> s
         plots=plots,
         findings=words.findings(sides, warned),
         model=block_or_reason("Model", lambda heading: provenance.model_block(heading, fit)),
-        record=provenance.record(sides, random_seed),
+        record=provenance.record(sides, contents.seed),
     )
 
 

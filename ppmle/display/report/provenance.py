@@ -44,15 +44,16 @@ def model_block(title: str, fit: Fit) -> Block:
     )
 
 
-def record(sides: Sides, random_seed: int | None) -> dict[str, str]:
+def record(sides: Sides, seed: int) -> dict[str, str]:
     fit = sides.fit
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {_version(name)}" for name in _PACKAGES]
     return {
         "Search": fit.method,
         "Derivatives": fit.derivatives,
+        "Seed of the fit": "the default" if fit.random_seed is None else str(fit.random_seed),
         **dict(_samplers(sides)),
-        "Seed": "none given" if random_seed is None else str(random_seed),
+        "Seed of the plots": str(seed),
         "Versions": ", ".join(versions),
         "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
@@ -70,7 +71,8 @@ def _samplers(sides: Sides) -> Iterator[tuple[str, str]]:
         sizes, attrs = comparison.draws.sizes, comparison.idata["posterior"].attrs
         library = [attrs.get(f"inference_library{part}", "") for part in ("", "_version")]
         origin = f", from {library[0]} {library[1]}".rstrip() if library[0] else ""
-        yield f"Draws of {name}", f"{sizes['chain']} × {sizes['draw']:,}{origin}"
+        seed = "not recorded" if comparison.random_seed is None else comparison.random_seed
+        yield f"Draws of the {name}", f"{sizes['chain']} × {sizes['draw']:,}{origin}; seed {seed}"
 
 
 def _version(package: str) -> str:
