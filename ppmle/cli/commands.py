@@ -1,0 +1,149 @@
+"""The commands: fit, compare, report and demo."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ppmle.cli import demo as challenger
+from ppmle.cli import records
+from ppmle.cli.console import ExitCode
+from ppmle.cli.jobs import compared, fitted, require_writable
+from ppmle.cli.options import (
+    DataOptions,
+    FitOptions,
+    OutputOptions,
+    PosteriorOptions,
+    Script,
+    Seed,
+    with_records,
+)
+from ppmle.display.report.page import report as write_report
+from ppmle.display.summary import summary
+from ppmle.fitting.findings import Status
+from ppmle.fitting.result import Fit
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Output = Annotated[
+    Path, typer.Option("-o", "--output", help="The HTML file to write.", dir_okay=False)
+]
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"ppmle {version('ppmle')}")
+        raise typer.Exit
+
+
+@app.callback()
+def ppmle(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Maximum likelihood for PyMC models, set beside the posterior.
+
+    Exit codes: 0 all is well; 1 the script, data or model cannot be used; 2 the command line is
+    wrong; 3 the fit's status is not "converged"; 4 the search failed; 5 the draws are unreliable.
+    """
+
+
+@app.command()
+@with_records
+def fit(
+    script: Script,
+    source: DataOptions,
+    how: FitOptions,
+    output: OutputOptions,
+    ci_kind: Annotated[
+        Literal["wald", "profile"],
+        typer.Option(help="The kind of interval.", rich_help_panel="Output"),
+    ] = "wald",
+    seed: Seed = None,
+) -> None:
+    """Fit a script's model by maximum likelihood."""
+    with fitted(script, source, how, seed) as result:
+        table = summary(result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind)
+    if output.as_json:
+        typer.echo(records.as_json(records.of_fit(result, table)))
+    else:
+        typer.echo(f"{_heading(result)}\n\n{table.to_string(float_format='{:.6g}'.format)}")
+    raise typer.Exit(_code(result))
+
+
+@app.command()
+@with_records
+def compare(
+    script: Script,
+    source: DataOptions,
+    how: FitOptions,
+    draws: PosteriorOptions,
+    output: OutputOptions,
+    seed: Seed = None,
+) -> None:
+    """Set the fit beside the posterior, and say what the priors did."""
+    with fitted(script, source, how, seed) as result:
+        comparison = compared(result, draws, output, seed)
+        table = summary(result, output.var_names, ci_prob=output.ci_prob)
+    record = {"fit": records.of_fit(result, table), **records.of_comparison(comparison)}
+    typer.echo(records.as_json(record) if output.as_json else repr(comparison))
+    raise typer.Exit(ExitCode.DOUBTFUL_POSTERIOR if comparison.warnings else _code(result))
+
+
+@app.command()
+@with_records
+def report(
+    script: Script,
+    path: Output,
+    source: DataOptions,
+    how: FitOptions,
+    draws: PosteriorOptions,
+    output: OutputOptions,
+    sample: Annotated[
+        bool,
+        typer.Option(help="Sample, unless --posterior is given.", rich_help_panel="Posterior"),
+    ] = True,
+    title: Annotated[str | None, typer.Option(help="The heading of the page.")] = None,
+    seed: Seed = None,
+) -> None:
+    """Write the fit and the comparison as one HTML file."""
+    require_writable(path, [script, source.data, *(draws.posterior or ())])
+    target = path.absolute()  # The script may change the working folder.
+    with fitted(script, source, how, seed) as result:
+        comparison = compared(result, draws, output, seed) if sample or draws.posterior else None
+        table = summary(result, output.var_names, ci_prob=output.ci_prob)
+        shown: dict[str, Any] = {"var_names": output.var_names, "ci_prob": output.ci_prob}
+        write_report(result, comparison, path=target, title=title, random_seed=seed, **shown)
+    record = {"report": str(path), "fit": records.of_fit(result, table)}
+    if comparison is not None:
+        record |= records.of_comparison(comparison)
+    remarks = [] if comparison is None else [*comparison.warnings, comparison.verdict]
+    text = "\n\n".join([_heading(result), *remarks, f"Wrote {path}"])
+    typer.echo(records.as_json(record) if output.as_json else text)
+
+
+@app.command()
+def demo(path: Output = Path("ppmle-demo.html"), seed: Seed = 1986) -> None:
+    """Fit the Challenger O-ring data, sample, print the comparison and write the report."""
+    require_writable(path, [])
+    typer.echo(challenger.INTRODUCTION)
+    source, output = DataOptions(challenger.DATA), OutputOptions(challenger.SHOWN)
+    with fitted(challenger.SCRIPT, source, FitOptions(), seed) as result:
+        comparison = compared(result, PosteriorOptions(cores=1), output, seed)
+        write_report(result, comparison, path=path, title=challenger.TITLE, random_seed=seed)
+    typer.echo(f"\n{result!r}\n\n{comparison!r}\n\nWrote {path}")
+
+
+def _code(result: Fit) -> ExitCode:
+    return ExitCode.OK if result.status is Status.converged else ExitCode.IRREGULAR_FIT
+
+
+def _heading(result: Fit) -> str:
+    """The printed fit without its last paragraph, which is its short table."""
+    return repr(result).rpartition("\n\n")[0]

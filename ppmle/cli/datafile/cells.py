@@ -1,0 +1,119 @@
+"""Splits a file of text or a workbook into cells of text, whatever they mean."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import batched, islice
+from pathlib import Path
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from ppmle.cli.datafile.dialect import DataFileError, Dialect
+from ppmle.wording import listing, suggestion
+
+# In order of preference, because commas also occur inside numbers and names.
+_DELIMITERS = "\t;|,"
+_SAMPLED_LINES = 200
+_ROWS_AT_ONCE = 20_000
+_TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """``cells`` is indexed by line, from 1, and holds NaN past the end of a short line."""
+
+    cells: pd.DataFrame
+    delimiter: str | None = None
+
+
+def of_text(path: Path, dialect: Dialect) -> Grid:
+    try:
+        text = path.read_text(dialect.encoding)
+    except LookupError:
+        raise DataFileError(f"there is no encoding {dialect.encoding!r}.") from None
+    except UnicodeError as error:
+        raise DataFileError(_encoding_advice(str(error))) from None
+    if "\0" in text:
+        raise DataFileError(_encoding_advice("it holds null bytes"))
+    delimiter = dialect.delimiter or _delimiter(text)
+    batches = batched(_records(text, delimiter), _ROWS_AT_ONCE)
+    parts = [_frame(dict(batch)) for batch in batches]
+    return Grid(pd.concat(parts) if parts else pd.DataFrame(), delimiter)
+
+
+def of_workbook(path: Path, dialect: Dialect) -> Grid:
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheet = book.get_sheet_by_name(_sheet_name(book, dialect.sheet))
+            rows = sheet.to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise DataFileError(f"this is no workbook, or a damaged one ({error}).") from None
+    return Grid(_frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)}))
+
+
+def _encoding_advice(cause: str) -> str:
+    return (
+        f"this is not text in the expected encoding ({cause}). Save it as UTF-8, or name its "
+        "encoding, such as --encoding cp1252 or --encoding utf-16."
+    )
+
+
+def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
+    cells = pd.DataFrame([row or [""] for row in rows.values()], list(rows), dtype=_TEXT)
+    return cells.apply(lambda column: column.str.strip())
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for record in reader:
+            yield line, record
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataFileError(f"the quotes on line {line} do not pair up ({error}).") from None
+
+
+def _delimiter(text: str) -> str:
+    """The one that splits the most lines into the same number of cells."""
+    lines = list(islice(io.StringIO(text[: csv.field_size_limit()]), _SAMPLED_LINES))
+
+    def agreement(delimiter: str) -> int:
+        records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        widths = Counter(len(record) for record in records if len(record) > 1)
+        return max(widths.values(), default=0)
+
+    best = max(_DELIMITERS, key=agreement)
+    # A single column can hold decimal commas, but then its name has no comma.
+    first = next((line for line in lines if line.strip()), "")
+    rest = [line for line in lines if line.strip()][1:]
+    is_one_column = best not in first and not any(_has_letters(line) for line in rest)
+    return _DELIMITERS[0] if best == "," and is_one_column else best
+
+
+def _has_letters(line: str) -> bool:
+    return line.strip() != "NA" and any(c.isalpha() and c not in "eE" for c in line)
+
+
+def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
+    if wanted is not None:
+        if wanted not in book.sheet_names:
+            raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', book.sheet_names)}")
+        return wanted
+    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    filled = [name for name in visible if book.get_sheet_by_name(name).height]
+    if len(filled) > 1:
+        raise DataFileError(
+            f"the sheets {listing(map(repr, filled))} all hold data. Choose one with --sheet."
+        )
+    return (filled or book.sheet_names)[0]
+
+
+def _as_text(cell: object) -> str:
+    """A number in a cell is written so that it cannot be taken for one with a thousands mark."""
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else f"{cell:.17e}"
+    return str(cell)

@@ -1,0 +1,86 @@
+"""The steps that the commands have in common."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import typer
+
+from ppmle.cli.console import remark, working
+from ppmle.cli.datafile import describe, read_data
+from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
+from ppmle.cli.script import model_of, running
+from ppmle.errors import ModelError
+from ppmle.fitting.fit import fit
+from ppmle.fitting.result import Fit
+from ppmle.posterior.compare import compare_posterior
+from ppmle.posterior.result import Comparison, Comparisons
+from ppmle.wording import suggestion
+
+
+@contextmanager
+def fitted(script: Path, source: DataOptions, how: FitOptions, seed: int | None) -> Iterator[Fit]:
+    """The fit of a script's model. Work on it inside the block, where errors are explained."""
+    arguments = how.arguments
+    if how.cov and how.cluster:
+        raise typer.BadParameter("cannot be combined with --cov.", param_hint="--cluster")
+    with working():
+        data = None
+        if source.data is not None:
+            data = read_data(source.data, source.dialect)
+            remark(f"Read {source.data}: {describe(data)}.")
+        weights = _column(data, how.weights, "--weights")
+        groups = _column(data, how.cluster, "--cluster")
+        with running(script, data):
+            result = fit(model_of(script, data), **arguments, weights=weights, random_seed=seed)
+            if how.cluster:
+                result = result.with_cov("cluster", groups=groups)
+            elif how.cov:
+                seeding = {"random_seed": seed} if how.cov == "expected" else {}
+                result = result.with_cov(how.cov, **seeding)
+            yield result
+
+
+def compared(
+    result: Fit, draws: PosteriorOptions, output: OutputOptions, seed: int | None
+) -> Comparison | Comparisons:
+    """The fit beside the saved posteriors, or else beside one that is sampled now."""
+    files = draws.posterior or []
+    options: dict[str, Any] = {
+        "ci_prob": output.ci_prob,
+        "var_names": output.var_names,
+        "random_seed": seed,
+    }
+    if len(files) > 1:
+        is_distinct = len({path.stem for path in files}) == len(files)
+        named = {path.stem if is_distinct else str(path): path for path in files}
+        return compare_posterior(result, named, **options)
+    if files:
+        return compare_posterior(result, files[0], **options)
+    sampler = {name: getattr(draws, name) for name in ("draws", "tune", "chains", "cores")}
+    return compare_posterior(result, sample_kwargs=sampler, **options)
+
+
+def require_writable(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse before the long work, and never write over an input."""
+    for source in filter(None, inputs):
+        if path.exists() and path.samefile(source):
+            raise typer.BadParameter(f"this would overwrite the input {source}.", param_hint="-o")
+    # A file that the script itself reads is an input too, and none of those is a web page.
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        raise typer.BadParameter(f"{path} exists, and is no .html file.", param_hint="-o")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise typer.BadParameter(f"there is no writable folder {path.parent}.", param_hint="-o")
+
+
+def _column(data: pd.DataFrame | None, name: str | None, flag: str) -> pd.Series | None:
+    if name is None:
+        return None
+    if data is None:
+        raise ModelError(f"{flag} names a column, so it needs --data.")
+    if name not in data:
+        raise ModelError(f"{flag}: there is no column {name!r}. {suggestion(name, data.columns)}")
+    return data[name]

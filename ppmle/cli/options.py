@@ -1,0 +1,179 @@
+"""The options that several commands share, as records that Typer sees field by field."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ppmle.cli.datafile import Dialect
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    def option(text: str, *flags: str, **settings: Any) -> Any:
+        return typer.Option(*flags, help=text, rich_help_panel=title, **settings)
+
+    return option
+
+
+_data, _fit, _output, _posterior = map(_panel, ("Data", "Fit", "Output", "Posterior"))
+_FILE = {"exists": True, "dir_okay": False, "metavar": "FILE"}
+_ASSIGNMENT = {"metavar": "NAME=VALUE"}
+
+Script = Annotated[
+    Path,
+    typer.Argument(
+        help="A Python file that defines model, or build(data).", exists=True, dir_okay=False
+    ),
+]
+Seed = Annotated[int | None, typer.Option(help="Makes every random choice repeatable.", min=0)]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    data: Annotated[Path | None, _data("CSV, TSV, Parquet or Excel.", **_FILE)] = None
+    sheet: Annotated[str | None, _data("The sheet of a workbook.")] = None
+    encoding: Annotated[str, _data("The encoding of a text file.")] = Dialect.encoding
+    delimiter: Annotated[str | None, _data("One character, or tab.")] = None
+    decimal: Annotated[Literal[".", ","] | None, _data("The decimal mark.")] = None
+    header_line: Annotated[int | None, _data("The line that names the columns.", min=1)] = None
+    missing: Annotated[list[str] | None, _data("A mark for missing values. Repeatable.")] = None
+    text: Annotated[list[str] | None, _data("A column to keep as words. Repeatable.")] = None
+
+    @property
+    def dialect(self) -> Dialect:
+        delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise typer.BadParameter("takes one character, or tab.", param_hint="--delimiter")
+        return Dialect(
+            self.encoding,
+            delimiter,
+            self.decimal,
+            self.header_line,
+            self.sheet,
+            self.missing or (),
+            self.text or (),
+        )
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    likelihood: Annotated[
+        list[str] | None, _fit("An observed variable or Potential to count. Repeatable.")
+    ] = None
+    latent: Annotated[
+        list[str] | None, _fit("A variable to integrate out, or none. Repeatable.")
+    ] = None
+    quadrature: Annotated[int | None, _fit("Points per random effect; 1 is Laplace.", min=1)] = None
+    reml: Annotated[bool, _fit("Restricted maximum likelihood.", "--reml")] = False
+    fixed: Annotated[list[str] | None, _fit("Hold a parameter. Repeatable.", **_ASSIGNMENT)] = None
+    initvals: Annotated[list[str] | None, _fit("A start. Repeatable.", **_ASSIGNMENT)] = None
+    bounds: Annotated[
+        list[str] | None, _fit("Replace a prior's support. Repeatable.", metavar="NAME=LOW:HIGH")
+    ] = None
+    weights: Annotated[str | None, _fit("How often each row counts.", metavar="COLUMN")] = None
+    penalty: Annotated[Literal["firth"] | None, _fit("Firth's bias reduction.")] = None
+    method: Annotated[str | None, _fit("newton, bhhh, l-bfgs or nelder-mead.")] = None
+    starts: Annotated[int | None, _fit("How many starts to search from.", min=1)] = None
+    cov: Annotated[
+        Literal["observed", "expected", "opg", "sandwich", "hac"] | None, _fit("The covariance.")
+    ] = None
+    cluster: Annotated[str | None, _fit("Cluster the standard errors.", metavar="COLUMN")] = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that were given, as ``fit`` takes them, apart from any that name a column."""
+        given = {
+            "likelihood": self.likelihood,
+            "latent": [] if self.latent == ["none"] else self.latent,
+            "quadrature": self.quadrature,
+            "reml": self.reml or None,
+            "fixed": _assignments(self.fixed, "--fixed", _numbers),
+            "initvals": _assignments(self.initvals, "--initvals", _numbers),
+            "bounds": _assignments(self.bounds, "--bounds", _pair),
+            "penalty": self.penalty,
+            "method": self.method,
+            "starts": self.starts,
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class PosteriorOptions:
+    posterior: Annotated[
+        list[Path] | None,
+        _posterior("Saved draws, in netCDF. Repeatable.", resolve_path=True, **_FILE),
+    ] = None
+    draws: Annotated[int, _posterior("Draws per chain, if it samples.", min=10)] = 1000
+    tune: Annotated[int, _posterior("Tuning steps per chain.", min=0)] = 1000
+    chains: Annotated[int, _posterior("The number of chains.", min=1)] = 4
+    cores: Annotated[int | None, _posterior("Chains to run at once.", min=1)] = None
+
+
+def _probability(value: float) -> float:
+    if not 0 < value < 1:
+        raise typer.BadParameter(f"{value:g} is not between 0 and 1, like 0.95.")
+    return value
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    var_names: Annotated[
+        list[str] | None, _output("A parameter or Deterministic to show. Repeatable.")
+    ] = None
+    ci_prob: Annotated[float, _output("The level of the intervals.", callback=_probability)] = 0.95
+    as_json: Annotated[bool, _output("Print JSON, and nothing else.", "--json")] = False
+
+
+def with_records(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with each record among its parameters replaced by that record's fields."""
+    declared = inspect.signature(command).parameters
+    records = {
+        name: inspect.signature(p.annotation).parameters
+        for name, p in declared.items()
+        if isinstance(p.annotation, type) and is_dataclass(p.annotation)
+    }
+    flat = [
+        field.replace(kind=field.KEYWORD_ONLY)
+        for name, p in declared.items()
+        for field in records.get(name, {name: p}).values()
+    ]
+
+    @functools.wraps(command)
+    def flattened(**given: Any) -> None:
+        built = {
+            name: declared[name].annotation(**{field: given.pop(field) for field in fields})
+            for name, fields in records.items()
+        }
+        command(**given, **built)
+
+    vars(flattened)["__signature__"] = inspect.Signature(flat)
+    flattened.__annotations__ = {p.name: p.annotation for p in flat}
+    return flattened
+
+
+def _assignments(
+    texts: list[str] | None, flag: str, parse: Callable[[str], Any]
+) -> dict[str, Any] | None:
+    values = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        try:
+            values[name.strip()] = parse(value if name else "no name")
+        except ValueError:
+            example = "mu=0:10, or mu=0: for no upper bound" if parse is _pair else "mu=0.5"
+            raise typer.BadParameter(f"{text!r} is not like {example}.", param_hint=flag) from None
+    return values or None
+
+
+def _numbers(text: str) -> float | list[float]:
+    values = [float(word) for word in text.split(",")]
+    return values if len(values) > 1 else values[0]
+
+
+def _pair(text: str) -> tuple[float | None, float | None]:
+    lower, upper = (float(end) if end.strip() else None for end in text.split(":"))
+    return lower, upper

@@ -1,0 +1,94 @@
+"""Runs the user's script to get its model, and reports its errors at the user's own lines."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ppmle.errors import PpmleError
+from ppmle.wording import listing, suggestion
+
+
+class ScriptError(PpmleError):
+    """The script failed, or does not define a model."""
+
+
+def model_of(script: Path, data: pd.DataFrame | None) -> Any:
+    """``build(data)`` if there are data; otherwise ``model``, or else ``build()``."""
+    names = runpy.run_path(str(script), run_name="__ppmle__")
+    build = names.get("build") if callable(names.get("build")) else None
+    if data is None and "model" in names:
+        return _required(names["model"], f"`model` in {script} is None.")
+    if build is None:
+        raise ScriptError(
+            f"{script} defines no function build(data), so it cannot take --data."
+            if data is not None and "model" in names
+            else f"{script} defines neither `model` nor a function build(data). They must be at "
+            'its top level, outside any `if __name__ == "__main__":`.'
+        )
+    arguments = () if data is None else (data.copy(),)
+    try:
+        inspect.signature(build).bind(*arguments)
+    except TypeError:
+        raise ScriptError(
+            f"{script} defines build(data), which needs a file: pass --data FILE."
+            if data is None
+            else f"build in {script} must take one argument, the data."
+        ) from None
+    return _required(build(*arguments), f"build in {script} returned nothing: `return model`.")
+
+
+@contextmanager
+def running(script: Path, data: pd.DataFrame | None) -> Iterator[None]:
+    """Give the script the surroundings that Python would, and trace errors to its lines.
+
+    This must enclose the fit too, which calls the script's own functions and Ops.
+    """
+    folder, arguments = str(script.resolve().parent), sys.argv
+    sys.path.insert(0, folder)
+    sys.argv = [str(script)]
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if (account := _account(error, script, data)) is None:
+            raise
+        raise ScriptError(account) from None
+    finally:
+        sys.path.remove(folder)
+        sys.argv = arguments
+
+
+def _required(model: Any, complaint: str) -> Any:
+    if model is None:
+        raise ScriptError(complaint)
+    return model
+
+
+def _account(error: BaseException, script: Path, data: pd.DataFrame | None) -> str | None:
+    """The error with the user's frames alone. None if it did not come through their code."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename, script)]
+    if not frames and not isinstance(error, SyntaxError):
+        return _account(error.__cause__, script, data) if error.__cause__ else None
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+    account = f"{script} failed.\n{''.join(lines).rstrip()}"
+    if data is not None and isinstance(error, KeyError | AttributeError):
+        account += f"\nThe data's columns are {listing(map(repr, data.columns), 30)}."
+        if isinstance(error, KeyError) and error.args and error.args[0] not in list(data):
+            hint = suggestion(error.args[0], data.columns)
+            account += f" {hint}" if hint.endswith("?") else ""
+    return account
+
+
+def _is_users(filename: str, script: Path) -> bool:
+    path = Path(filename).resolve()
+    if path == script.resolve():
+        return True
+    libraries = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1])
+    is_library = any(path.is_relative_to(folder.resolve()) for folder in libraries)
+    return path.is_file() and path.is_relative_to(script.resolve().parent) and not is_library

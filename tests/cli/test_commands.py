@@ -1,0 +1,197 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import xarray as xr
+from typer.testing import CliRunner
+
+from ppmle.cli import demo
+from ppmle.cli.commands import app
+
+Y = np.array([1.5, 2.5, 4.0, 6.0])
+BUILD = """\
+import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 0, 1)
+        pm.Normal("y", mu, 1, observed=data["y"])
+    return model
+"""
+MODEL = BUILD + "import numpy as np\nmodel = build({'y': np.array([1.5, 2.5, 4.0, 6.0])})\n"
+SEPARATED = """\
+import numpy as np, pymc as pm
+with pm.Model() as model:
+    eta = pm.Normal("a") + pm.Normal("b") * np.array([0, 0, 1, 1])
+    pm.Bernoulli("y", logit_p=eta, observed=[0, 1, 1, 1])
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text("Trial 7\ny;n;site\n1,5;3;a\n2,5;1;a\n4;1;b\n6;1;b\n")
+
+    def invoke(command, script, *options):
+        Path("model.py").write_text(script)
+        arguments = [command, "model.py", *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    return invoke
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda word: pytest.fail(f"{word} is no JSON"))
+
+
+def save_posterior(path, spread=0.0):
+    """Exact draws: four observations of unit variance and a standard normal prior."""
+    draws = np.random.default_rng(0).normal(Y.sum() / 5, 5**-0.5, (4, 1000))
+    draws += spread * np.arange(4)[:, None]
+    posterior = xr.Dataset({"mu": (("chain", "draw"), draws)})
+    groups = {"posterior": posterior, "observed_data": xr.Dataset({"y": ("y_dim_0", Y)})}
+    xr.DataTree.from_dict(groups).to_netcdf(path)
+
+
+@pytest.mark.parametrize(("script", "options"), [(MODEL, []), (BUILD, ["--data", "data.csv"])])
+def test_fit_gives_the_mean_and_its_standard_error(run, script, options):
+    result = run("fit", script, *options, "--json")
+    record = strict(result.stdout)
+    assert (result.exit_code, record["status"], record["nobs"]) == (0, "converged", 4)
+    assert record["parameters"]["mu"]["mle"] == pytest.approx(3.5)
+    assert record["parameters"]["mu"]["se"] == pytest.approx(0.5)
+
+
+def test_the_printed_fit_opens_with_its_status(run):
+    lines = run("fit", MODEL).stdout.splitlines()
+    assert lines[0].startswith("converged")
+    assert lines[-1].split()[:3] == ["mu", "3.5", "0.5"]
+
+
+@pytest.mark.parametrize(
+    ("options", "column", "expected"),
+    [
+        (["--weights", "n"], "mle", 17 / 6),
+        (["--bounds", "mu=:3"], "mle", 3),
+        (["--fixed", "mu=2"], "mle", 2),
+        (["--initvals", "mu=100", "--method", "l-bfgs"], "mle", 3.5),
+        (["--cov", "sandwich"], "se", Y.std() / 2),
+        (["--cluster", "site"], "se", 1.5),
+        (["--ci-kind", "profile", "--ci-prob", "0.9"], "profile90_ub", 3.5 + 0.5 * 1.644854),
+    ],
+)
+def test_options_reach_the_fit(run, options, column, expected):
+    record = strict(run("fit", BUILD, "--data", "data.csv", "--json", *options).stdout)
+    assert record["parameters"]["mu"][column] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_potential_needs_likelihood(run):
+    script = MODEL + "with model:\n    pm.Potential('soft', -model['mu'] ** 2)\n"
+    refused = run("fit", script)
+    assert (refused.exit_code, "--likelihood y" in refused.stderr) == (1, True)
+    result = run("fit", script, "--likelihood", "y", "--json")
+    assert strict(result.stdout)["parameters"]["mu"]["mle"] == pytest.approx(3.5)
+
+
+def test_an_infinite_estimate_is_strict_json_and_ends_with_code_3(run):
+    result = run("fit", SEPARATED, "--json")
+    slope = strict(result.stdout)["parameters"]["b"]
+    assert (result.exit_code, slope["mle"], slope["se"]) == (3, "Infinity", None)
+
+
+def test_nothing_that_a_script_prints_reaches_the_json(run):
+    noise = "import os, sys\nprint('<a>')\nos.system('echo [b]')\nsys.__stdout__.write('<c>')\n"
+    Path("noisy.py").write_text(noise + MODEL)
+    command = [sys.executable, "-m", "ppmle", "fit", "noisy.py", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert strict(result.stdout)["status"] == "converged"
+    assert all(text in result.stderr for text in ("<a>", "[b]", "<c>"))
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        ("x = 1\ny = x / 0\n", ["line 2", "y = x / 0", "ZeroDivisionError"]),
+        ("x = 1\ndef (\n", ["line 2", "SyntaxError"]),
+        ("import sys\nsys.exit(0)\n", ["line 2", "SystemExit"]),
+        (BUILD.replace('["y"]', '["sites"]'), ["line 6", "'y', 'n' and 'site'", "mean 'site'?"]),
+        (BUILD.replace("0, 1)", "0, 1, tau=1)"), ["line 5", "ValueError"]),
+        (BUILD.replace("return model", "pass"), ["returned nothing"]),
+        ("x = 1\n", ["neither `model` nor"]),
+        (SEPARATED, ["cannot take --data"]),
+        ("def build(data):\n    return 3\n", ["not int"]),
+    ],
+)
+def test_an_error_in_the_script_shows_the_users_line_and_no_other(run, script, shown):
+    result = run("fit", script, "--data", "data.csv", "--json")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert all(text in result.stderr for text in shown), result.stderr
+    assert all("model.py" in line for line in result.stderr.splitlines() if 'File "' in line)
+
+
+def test_build_without_data_asks_for_the_file(run):
+    assert "--data FILE" in run("fit", BUILD).stderr
+
+
+def test_a_script_can_import_its_neighbours(run):
+    Path("ppmle_test_neighbour.py").write_text(MODEL)
+    assert run("fit", "from ppmle_test_neighbour import model\n").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "options", [["--fixed", "mu"], ["--bounds", "mu=1"], ["--ci-prob", "95"], ["--data", "no.csv"]]
+)
+def test_a_wrong_command_line_ends_with_code_2(run, options):
+    result = run("fit", MODEL, *options)
+    assert (result.exit_code, options[1] in result.stderr) == (2, True)
+
+
+def test_compare_gives_the_conjugate_shift_from_a_saved_posterior(run):
+    save_posterior("draws.nc")
+    result = run("compare", MODEL, "--posterior", "draws.nc", "--json")
+    record = strict(result.stdout)
+    assert (result.exit_code, record["fit"]["status"]) == (0, "converged")
+    assert record["table"]["mu"]["shift"] == pytest.approx((2.8 - 3.5) / 0.5, abs=0.05)
+
+
+def test_several_posteriors_go_by_name_and_unmixed_chains_end_with_code_5(run):
+    save_posterior("good.nc")
+    save_posterior("stuck.nc", spread=1.0)
+    result = run("compare", MODEL, "--posterior", "good.nc", "--posterior", "stuck.nc", "--json")
+    assert list(strict(result.stdout)["posteriors"]) == ["good", "stuck"]
+    assert result.exit_code == 5
+
+
+def test_a_report_is_written_even_where_there_is_no_maximum(run):
+    result = run("report", SEPARATED, "-o", "out.html", "--no-sample", "--title", "Two & two")
+    assert result.exit_code == 0
+    assert "Two &amp; two" in Path("out.html").read_text()
+
+
+@pytest.mark.parametrize("target", ["model.py", "data.csv", "link.html", "other.csv", "no/x.html"])
+def test_the_report_never_overwrites_an_input(run, target):
+    Path("link.html").symlink_to("data.csv")
+    Path("other.csv").write_text("kept")
+    before = Path("data.csv").read_text()
+    assert run("report", BUILD, "--data", "data.csv", "-o", target, "--no-sample").exit_code == 2
+    texts = [Path(name).read_text() for name in ("model.py", "data.csv", "other.csv")]
+    assert texts == [BUILD, before, "kept"]
+
+
+def test_the_demos_data_give_the_textbook_estimates():
+    data = pd.read_csv(demo.DATA, comment="#")
+    result = sm.Logit(data["damage"], sm.add_constant(data["temperature"])).fit(disp=False)
+    assert (len(data), data["damage"].sum()) == (23, 7)
+    np.testing.assert_allclose(result.params, [15.043, -0.2322], rtol=2e-4)
+
+
+def test_the_demo_samples_compares_and_writes_the_report(run):
+    result = CliRunner().invoke(app, ["demo"], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert all(text in result.stdout for text in ("NASA", "15.04", "shift", "risk_at_53F"))
+    assert demo.TITLE in Path("ppmle-demo.html").read_text()

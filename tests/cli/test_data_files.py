@@ -1,0 +1,145 @@
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ppmle.cli.datafile import DataFileError, Dialect, describe, read_data
+
+CLEAN = "dose,count,group\n0.5,1200,a\n-1.25,30,b\n2,4,a\n"
+TABLE = pd.DataFrame({"dose": [0.5, -1.25, 2], "count": [1200, 30, 4], "group": list("aba")})
+
+
+@pytest.fixture
+def read(tmp_path):
+    def written(content, name="data.csv", **dialect):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_data(path, Dialect(**dialect))
+
+    return written
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'dose,count,group\n"0,5",1200,a\n"-1,25",30,b\n2,4,a\n',
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "Trial 7\n\n" + CLEAN,
+    "title with a comma": "Trial 7, second arm\n" + CLEAN,
+    "title with many commas": "Trial 7, by Ann, Bo, Cy and Di, 2024\n" + CLEAN,
+    "padded title": "Trial 7,,\nExported,2024,\n,,\n" + CLEAN,
+    "comment": "# dose in mg, count per ml, group\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("a\n", "a\n\n,,\n"),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", " , "),
+    "typeset minus": CLEAN.replace("-", "−"),
+    "thousands with a comma": CLEAN.replace("1200", '"1,200"'),
+    "thousands with a space": CLEAN.replace("1200", "1\u202f200"),
+    "thousands with a point": "dose;count;group\n0,5;1.200;a\n-1,25;30;b\n2;4;a\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_a_file_as_people_save_it_gives_the_same_table(read, content):
+    pd.testing.assert_frame_equal(read(content), TABLE)
+
+
+REFUSED = {
+    "": "empty",
+    "x,y\n": "no rows under the header",
+    "1,2\n3,4\n": "line 1 holds numbers where the columns' names belong",
+    "x,x\n1,2\n": "repeats 'x'",
+    "x,,z\n1,2,3\n": "column 2 holds values but has no name",
+    "x,y\n1,2\n3,4,5\n6,7\n": "line 3 has 3 cells",
+    "x,y\n1,5,2,5\n3,5,4,5\n": "decimal comma",
+    "x,y,z\n1,2,3\n4,5\n": "line 3 has 2 cells",
+    'x,y\n1,"2\n3,4\n': "quotes on line 2",
+    "x,y\n1,2\n3,<0.5\n4,5\n": r"'<0.5' \(column y, line 3\)",
+    "x,y\n1,12%\n3,15%\n": r"'12%' \(column y, line 2\)",
+    "x,y\nmg,kg\n1,2\n3,4\n": r"'mg' \(column x, line 2\)",
+    "x;y\n1.234;2\n5.678;4\n": "--decimal",
+    'x,y\n"1,234",2\n5,4\n': "--decimal",
+    "x;y\n1.5;2\n2,5;4\n": "has a decimal point, but '2,5'",
+    "g,y\na,1\nb,2\nTotal,3\n": "line 4 .* total",
+    "g,y\na,1\nb,2\nSource: the lab,\n": "line 4 .* note",
+    "g,h\na,b\ng,h\na,c\n": "line 3 repeats the header",
+    "g,y\nmale,1\nMale,2\n": "another spelling of 'male'",
+    "g,y\ncafé,1\n".encode("cp1252"): "--encoding",
+    CLEAN.encode("utf-16"): "--encoding",
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.items())
+def test_a_doubtful_file_gets_a_message_that_names_the_cause(read, content, cause):
+    with pytest.raises(DataFileError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect", "expected"),
+    [
+        ("x;y\n1.234;2\n", {"decimal": ","}, [1234]),
+        ("x;y\n1.234;2\n", {"decimal": "."}, [1.234]),
+        ("x,y\n1,2\n-,3\n2,4\n", {"missing": ["-"]}, [1, np.nan, 2]),
+        ("x,y\n1,2\n2,3\n3+,4\n", {"text": ["x"]}, ["1", "2", "3+"]),
+        ("x,y\ncafé,1\n".encode("cp1252"), {"encoding": "cp1252"}, ["café"]),
+        ("x   y\n1   2\n30  4\n", {"delimiter": " "}, [1, 30]),
+        ("a,b\nx,y\n1,2\n", {"header_line": 2}, [1]),
+        ("x\n1,5\n2,25\n3\n", {}, [1.5, 2.25, 3]),
+        ("x,y\nTRUE,1\nfalse,2\n", {}, [True, False]),
+        ("x,y\nNone,1\nSome,2\n", {}, ["None", "Some"]),
+        ("x,y\n1,2\nNA,3\n,4\n", {}, [1, np.nan, np.nan]),
+        ("x;y\n01.02.2024;1,5\n", {}, ["01.02.2024"]),
+        (",x\n0,7\n1,8\n", {}, [7, 8]),
+        ("x\n0.1234567890123456789\n1e-300\n-inf\n", {}, [0.12345678901234568, 1e-300, -np.inf]),
+    ],
+)
+def test_a_column_has_the_values_that_were_meant(read, content, dialect, expected):
+    pd.testing.assert_series_equal(
+        read(content, **dialect)["x"], pd.Series(expected, name="x"), check_exact=True
+    )
+
+
+def test_a_workbook_with_a_title_and_an_offset_gives_the_same_table(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        TABLE.to_excel(book, index=False, startrow=3, startcol=1)
+        book.sheets["Sheet1"]["A1"] = "Trial 7"
+        book.book.create_sheet("empty")
+    pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx"), TABLE)
+
+
+def test_stored_numbers_keep_their_value_beside_text_with_decimal_commas(tmp_path):
+    pd.DataFrame({"x": [1.234, "2,5", 1e-7]}).to_excel(tmp_path / "data.xlsx", index=False)
+    assert read_data(tmp_path / "data.xlsx")["x"].tolist() == [1.234, 2.5, 1e-7]
+
+
+def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        TABLE.head(1).to_excel(book, sheet_name="pilot", index=False)
+        TABLE.to_excel(book, sheet_name="trial", index=False)
+    with pytest.raises(DataFileError, match=r"'pilot' and 'trial' .* --sheet"):
+        read_data(tmp_path / "data.xlsx")
+    pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx", Dialect(sheet="trial")), TABLE)
+
+
+def test_parquet_keeps_a_named_index_and_gives_decimals_as_floats(tmp_path):
+    stored = TABLE.assign(dose=[Decimal("0.5"), Decimal("-1.25"), Decimal(2)]).set_index("group")
+    stored.to_parquet(tmp_path / "data.parquet")
+    pd.testing.assert_frame_equal(read_data(tmp_path / "data.parquet"), TABLE, check_like=True)
+
+
+@pytest.mark.parametrize("name", ["data.xlsx", "data.xls", "data.parquet"])
+def test_a_file_that_is_not_what_its_suffix_says_is_refused(read, name):
+    with pytest.raises(DataFileError, match="damaged"):
+        read(CLEAN, name)
+
+
+def test_the_description_counts_rows_and_missing_values(read):
+    assert describe(read("x,y\n1,2\n,3\n")) == "2 rows of x and y; values missing: 1 in x"
