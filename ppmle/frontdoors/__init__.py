@@ -1,0 +1,1 @@
+"""One-line ways in, each of which builds a PyMC model and fits it."""

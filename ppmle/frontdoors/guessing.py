@@ -1,0 +1,44 @@
+"""A start for parameters whose meaning is unknown, by trying what they commonly mean."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from ppmle.frontdoors.moments import Moments, Start
+
+_MOST_TRIALS = 3000
+_SWEEPS = 3
+
+
+def best_guess(
+    loglik: Callable[..., float],
+    names: Sequence[str],
+    moments: Moments,
+    choices: Mapping[str, Sequence[float]],
+) -> Start:
+    """The likeliest of many points. ``choices`` replaces the guesses for some parameters."""
+    options = [list(choices.get(name, guesses(moments))) for name in names]
+
+    def height(point: Sequence[float]) -> float:
+        with np.errstate(all="ignore"):
+            value = loglik(*point)
+        return value if np.isfinite(value) else -np.inf
+
+    if prod(map(len, options)) <= _MOST_TRIALS:
+        return dict(zip(names, max(product(*options), key=height), strict=True))
+    rng = np.random.default_rng(0)
+    best = max(zip(*(rng.choice(o, _MOST_TRIALS) for o in options), strict=True), key=height)
+    for j in list(range(len(names))) * _SWEEPS:
+        best = max([best, *((*best[:j], v, *best[j + 1 :]) for v in options[j])], key=height)
+    return dict(zip(names, best, strict=True))
+
+
+def guesses(m: Moments) -> list[float]:
+    """Shapes, locations, scales, rates and the ends of a support."""
+    shapes = [1.0, 0.3, 3.0]
+    locations = [m.median, m.logs.mean, m.low - m.half_iqr / 2, m.high + m.half_iqr / 2]
+    scales = [m.half_iqr, m.sd, m.sd**2, m.logs.sd, 0.9 * m.positive.low]
+    rates = [1 / m.sd, m.sd**-2]
+    return list(dict.fromkeys([*shapes, *locations, *scales, *rates]))
