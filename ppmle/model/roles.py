@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.errors import ModelError
+from ppmle.model.bambi import as_pymc_model, is_bambi_model
 from ppmle.model.missing import complete_rows
 from ppmle.wording import listing, suggestion
 
@@ -27,10 +28,12 @@ class Roles:
 
 
 def current_model(model: Any) -> pm.Model:
-    """The model that was passed, or that of the enclosing ``with`` block."""
+    """The model that was passed, or that of the enclosing ``with`` block. Bambi's is converted."""
     found = pm.Model.get_context(error_if_none=False) if model is None else model
     if found is None:
         raise ModelError("No model: pass one, or make the call inside its `with` block.")
+    if is_bambi_model(found):
+        return as_pymc_model(found)
     if not isinstance(found, pm.Model):
         raise ModelError(f"Expected a pymc.Model, not {type(found).__name__}.")
     return found

@@ -1,0 +1,138 @@
+"""A Bambi model as the PyMC model of the posterior that Bambi reports.
+
+Bambi samples an intercept for centred predictors, and shifts the draws afterwards. Here the
+shifted intercept is the free variable, and its prior moves with the slopes, so that the
+likelihood, the prior and the posterior are all Bambi's.
+"""
+
+import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.logprob.transforms import Transform
+from pytensor.graph.basic import Variable
+
+from ppmle.model.graph.program import evaluate
+
+
+def is_bambi_model(model: Any) -> bool:
+    """Nobody can hold one without having imported Bambi, so it is not imported for this."""
+    bambi = sys.modules.get("bambi")
+    return bambi is not None and isinstance(model, bambi.Model)
+
+
+def as_pymc_model(original: Any) -> pm.Model:
+    """Build a copy of a Bambi model, which itself is left as it is, built or not."""
+    spec = _private_copy(original)
+    components = spec.conditional_parameters.values()
+    for component in components:
+        if spec.center_predictors and component.intercept_term and component.common_terms:
+            _move_intercept_prior(spec, component)
+    spec.center_predictors = False
+    # PyMC keeps its `with` blocks by thread, and in this one the build would join an open block.
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(spec.build).result()
+    model = spec.backend.model
+    # Tables open with the intercept, unless its bounds depend on the slopes.
+    model.free_RVs.sort(key=lambda rv: not isinstance(model.rvs_to_transforms[rv], _Centring))
+    for component in components:
+        for term in component.group_specific_terms.values():
+            model[_name(term)].tag.is_group_effect = True
+    return model
+
+
+def _private_copy(original: Any) -> Any:
+    """Building a model writes to its terms and their priors. The rest is only read."""
+    spec = copy.copy(original)
+    spec._components = {name: copy.copy(part) for name, part in original._components.items()}
+    for component in spec.conditional_parameters.values():
+        component.terms = {name: copy.copy(term) for name, term in component.terms.items()}
+        for term in component.common_terms.values():
+            term.prior = copy.deepcopy(term.prior)
+    return spec
+
+
+def _name(term: Any) -> str:
+    return term.alias or term.name
+
+
+def _move_intercept_prior(spec: Any, component: Any) -> None:
+    """Have Bambi declare the slopes first, and then an intercept whose prior follows them."""
+    from bambi import Prior
+    from bambi.backend.terms import CommonTerm
+    from bambi.backend.utils import get_distribution_from_prior
+
+    prior = component.intercept_term.prior
+    if prior.name == "Flat":
+        return
+
+    def declare(name: str, dims: list[str] | None = None) -> Variable:
+        model, shift = pm.modelcontext(None), 0.0
+        for term in component.common_terms.values():
+            builder = CommonTerm(term)
+            model.add_coords(builder.coords)
+            means = np.reshape(term.data, (len(term.data), -1)).mean(axis=0)
+            shift += pt.dot(means, builder.build(spec))
+            term.prior = Prior("Declared", dist=lambda label, **_: model[label])
+        return _shifted(name, get_distribution_from_prior(prior), prior.args, shift, dims)
+
+    component.intercept_term.prior = Prior(prior.name, dist=declare)
+
+
+def _shifted(
+    name: str, family: Any, arguments: dict[str, Any], shift: Any, dims: list[str] | None
+) -> Variable:
+    """Declare a variable such that it plus ``shift`` has this prior."""
+    rv = pm.CustomDist.dist(
+        shift,
+        dist=lambda shift, size: family.dist(**arguments, size=size) - shift,
+        size=tuple(shift.shape),
+        class_name=f"Centred{family.__name__}",
+    )
+    position = rv.owner.inputs.index(shift)
+    ends = _ends(family.dist(**arguments))
+    transform = _Centring(position)
+    if any(end is not None for end in ends):
+        transform = transforms.Interval(
+            bounds_fn=lambda *inputs: [None if e is None else e - inputs[position] for e in ends]
+        )
+    rv = pm.modelcontext(None).register_rv(rv, name, dims=dims, transform=transform)
+    rv.tag.is_fixed_effect = True
+    return rv
+
+
+def _ends(rv: Variable) -> list[Any]:
+    """The ends of a prior's support, with None for an open one."""
+    transform = transforms._default_transform(rv.owner.op, rv)
+    if transform is None:
+        return [None, None]
+    graphs = [transform.backward(pt.constant(end), *rv.owner.inputs) for end in (-np.inf, np.inf)]
+    return [end if np.isfinite(end).all() else None for end in evaluate(graphs, {})]
+
+
+class _Centring(Transform):
+    """Lets a sampler work on the centred intercept, as it does in Bambi."""
+
+    name = "centred"
+    ndim_supp = 0
+
+    def __init__(self, position: int) -> None:
+        self._position = position
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value + inputs[self._position]
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value - inputs[self._position]
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.zeros_like(value)
+
+    def args_fn(self, *inputs: Variable) -> tuple[None, None]:
+        """Its bounds, as PyMC's interval transform would give them."""
+        return None, None
