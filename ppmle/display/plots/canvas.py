@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 type FigureKwargs = Mapping[str, Any] | None
 
-# The style gives the colours: the posterior keeps the first, as in ArviZ. Lines and markers
-# differ too, so that nothing rests on colour alone.
-LIKELIHOOD = "C1"
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+_SAFE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
 GUIDE = "0.55"
 PANEL_INCHES = (3.3, 2.5)
 # Matplotlib would read a user's $ and \ as mathematics.
@@ -37,8 +36,24 @@ class Panel(NamedTuple):
     description: str
 
 
-def posterior_colour(k: int) -> str:
-    return f"C{k + (k > 0)}"
+def palette() -> Sequence[Any]:
+    """The style's colours; but not Matplotlib's own, whose red and green are alike to many."""
+    from matplotlib import rcParams, rcParamsDefault
+
+    ours, usual = (
+        rc["axes.prop_cycle"].by_key().get("color", []) for rc in (rcParams, rcParamsDefault)
+    )
+    return _SAFE_COLOURS if ours == usual or len(ours) < 2 else ours
+
+
+def likelihood_colour() -> Any:
+    return palette()[1]
+
+
+def posterior_colour(k: int = 0) -> Any:
+    """The first is ArviZ's own for a posterior. Lines and markers differ as well as colours."""
+    first, _, *rest = palette()
+    return [first, *rest][k % (1 + len(rest))]
 
 
 def posterior_marker(k: int) -> str:
@@ -102,11 +117,16 @@ def corner_note(ax: "Axes", text: str, side: str) -> None:
     ax.text(x, 0.99, text, ha=side, va="top", size=8.5 * text_scale(), transform=ax.transAxes)
 
 
-def shade(ax: "Axes", x: Vector, where: Mask, label: str) -> None:
+def shade(ax: "Axes", x: Vector, where: Mask, label: str, margin: float) -> None:
     """A pale band over each run of the values that are marked."""
     for start, stop in runs(where):
-        style: dict[str, Any] = {"color": LIKELIHOOD, "alpha": 0.11, "linewidth": 0, "zorder": 0}
-        ax.axvspan(x[start], x[stop], label=label, **style)
+        style: dict[str, Any] = {
+            "color": likelihood_colour(),
+            "alpha": 0.11,
+            "linewidth": 0,
+            "zorder": 0,
+        }
+        ax.axvspan(x[start] - margin, x[stop] + margin, label=label, **style)
 
 
 def runs(where: Mask) -> Indices:

@@ -11,13 +11,14 @@ from scipy.interpolate import RectBivariateSpline
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import LIKELIHOOD, FigureKwargs, Panel
-from ppmle.display.plots.curve import required_curve
+from ppmle.display.plots.canvas import FigureKwargs, Panel
+from ppmle.display.plots.curve import is_discrete, required_curve
 from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.curves import profile_region
 from ppmle.inference.selection import Filter, VarNames
 from ppmle.inference.wald import critical_z
@@ -99,18 +100,20 @@ def contour_panel(
     options: dict[str, Any] = {"points": points, "ci_prob": span, "progressbar": progressbar}
     region = profile_region(sides.fit, first, second, values=values, **options)
     words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
-    draw = partial(_draw, pair=pair, region=region, levels=levels, draws=draws)
+    draw = partial(_draw, fit=sides.fit, pair=pair, region=region, levels=levels, draws=draws)
     return Panel(draw, words + (", over the posterior draws." if draws else ".")), region
 
 
 def _draw(
     ax: "Axes",
+    fit: Fit,
     pair: Sequence[Element],
     region: xr.Dataset,
     levels: Sequence[float],
     draws: Mapping[str, list[Vector]],
 ) -> None:
-    x, y, deviance = _finer(region["deviance"])
+    is_smooth = not any(is_discrete(fit, element) for element in pair)
+    x, y, deviance = _finer(region["deviance"], is_smooth)
     cuts = stats.chi2.ppf(levels, 2)
     for k, (name, (across, up)) in enumerate(draws.items()):
         colour, step = canvas.posterior_colour(k), -(-across.size // _MOST_DRAWS)
@@ -120,10 +123,24 @@ def _draw(
         )
         ax.plot([], [], markersize=4, alpha=0.7, label=f"{name} draws", **style)
     widths = np.linspace(2.0, 0.9, cuts.size)[::-1]
-    ax.contour(x, y, deviance.T, cuts, colors=LIKELIHOOD, linewidths=widths, zorder=3)
-    ax.plot([], [], color=LIKELIHOOD, label=f"likelihood: {', '.join(map(percent, levels))}")
+    ax.contour(
+        x, y, deviance.T, cuts, colors=canvas.likelihood_colour(), linewidths=widths, zorder=3
+    )
+    ax.plot(
+        [],
+        [],
+        color=canvas.likelihood_colour(),
+        label=f"likelihood: {', '.join(map(percent, levels))}",
+    )
     if all(np.isfinite(element.mle) for element in pair):
-        ax.plot(*(e.mle for e in pair), "o", color=LIKELIHOOD, markersize=5, label="MLE", zorder=4)
+        ax.plot(
+            *(e.mle for e in pair),
+            "o",
+            color=canvas.likelihood_colour(),
+            markersize=5,
+            label="MLE",
+            zorder=4,
+        )
     for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
         low, high = draws_span({name: both[k] for name, both in draws.items()}, values)
         ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
@@ -133,10 +150,10 @@ def _draw(
     canvas.name_axes(ax, *(element.label for element in pair))
 
 
-def _finer(coarse: xr.DataArray) -> tuple[Vector, Vector, Matrix]:
+def _finer(coarse: xr.DataArray, is_smooth: bool) -> tuple[Vector, Vector, Matrix]:
     """Cubic interpolation is exact for a quadratic, so even a thin ellipse comes out smooth."""
     (x, y), deviance = (coarse[dim].to_numpy() for dim in coarse.dims), coarse.to_numpy()
-    if not np.isfinite(deviance).all() or min(deviance.shape) < 4:
+    if not (is_smooth and np.isfinite(deviance).all()) or min(deviance.shape) < 4:
         return x, y, np.minimum(deviance, 1e3)
     across, up = (np.linspace(side[0], side[-1], 160) for side in (x, y))
     return across, up, RectBivariateSpline(x, y, deviance)(across, up)

@@ -16,6 +16,7 @@ from ppmle.inference.wald import critical_z
 # The curve runs until the likelihood is under a hundredth of its top.
 _SPAN = 0.998
 _REFINEMENTS = 5
+_MOST_WHOLE_NUMBERS = 120
 _LARGEST_ROOT_STEP = 0.7
 
 
@@ -37,8 +38,7 @@ class Curve:
 
     @property
     def is_discrete(self) -> bool:
-        space, element = self.fit.engine("A profile likelihood")[0].space, self.element
-        return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
+        return is_discrete(self.fit, self.element)
 
     @cached_property
     def known(self) -> tuple[Vector, Vector]:
@@ -77,7 +77,7 @@ class Curve:
     def dense(self) -> Vector:
         """Values so close that the first and last of them under a cut-off mark the interval."""
         x = self.smooth()[0]
-        return np.union1d(x, np.linspace(x[0], x[-1], 800))
+        return x if self.is_discrete else np.union1d(x, np.linspace(x[0], x[-1], 800))
 
     def score(self) -> tuple[Vector, Vector]:
         values, deviance = self.known
@@ -107,7 +107,9 @@ class Curve:
 
     def refined(self) -> "Curve":
         """More points where the curve is steep, as it is near a bound or beside a long tail."""
-        curve = self
+        curve, (low, high) = self, self.values[[0, -1]]
+        if self.is_discrete and high - low < _MOST_WHOLE_NUMBERS:
+            return self.including(np.arange(low, high))
         for _ in range(_REFINEMENTS):
             root = np.sqrt(np.minimum(curve.deviance, critical_z(_SPAN) ** 2))
             is_steep = np.abs(np.diff(root)) > _LARGEST_ROOT_STEP
@@ -127,6 +129,11 @@ def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> 
     if fit.cov_kind != "observed" and np.isnan(element.se):
         return f"no {fit.cov_kind} standard error by which to rescale its profile"
     return "no profile that a search could find"
+
+
+def is_discrete(fit: Fit, element: Element) -> bool:
+    space = fit.engine("A profile likelihood")[0].space
+    return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
 
 
 def required_curve(fit: Fit, element: Element, points: int) -> Curve:

@@ -10,7 +10,7 @@ from scipy import stats
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.responses import Response, responses
 from ppmle.display.sources import Source, sides_of
 from ppmle.errors import ModelError
@@ -162,9 +162,20 @@ def _cloud(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = True)
     x, y, weights = x[finite], y[finite], weights[finite]
     if x.size <= _MOST_DOTS:
         size, alpha = (4.5, 0.65) if x.size < 150 else (3, 0.35)
-        ax.plot(x, y, "o", color="C0", ms=size, mew=0, alpha=alpha, rasterized=x.size > 150)
+        ax.plot(
+            x,
+            y,
+            "o",
+            color=canvas.posterior_colour(),
+            ms=size,
+            mew=0,
+            alpha=alpha,
+            rasterized=x.size > 150,
+        )
     else:
-        shades = LinearSegmentedColormap.from_list("", [to_rgba("C0", 0.25), to_rgba("C0")])
+        shades = LinearSegmentedColormap.from_list(
+            "", [to_rgba(canvas.posterior_colour(), 0.25), to_rgba(canvas.posterior_colour())]
+        )
         style: dict[str, Any] = {"cmap": shades, "linewidths": 0, "rasterized": True}
         ax.hexbin(x, y, gridsize=55, bins="log", mincnt=1, **style)
     if bins and (count := int(min(12, weights.sum() / 10, x.size / 3))) > 1:
@@ -178,7 +189,12 @@ def _bin_means(ax: "Axes", x: Vector, y: Vector, weights: Vector, count: int) ->
     total = np.bincount(bins, weights)
     across, mean = (np.bincount(bins, weights * values) / total for values in (x, y))
     variance = np.bincount(bins, weights * (y - mean[bins]) ** 2) / np.maximum(total - 1, 1)
-    style: dict[str, Any] = {"color": LIKELIHOOD, "markersize": 4, "linewidth": 1.2, "zorder": 3}
+    style: dict[str, Any] = {
+        "color": canvas.likelihood_colour(),
+        "markersize": 4,
+        "linewidth": 1.2,
+        "zorder": 3,
+    }
     ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_MEANS, **style)
 
 
@@ -194,7 +210,15 @@ def _normal_quantiles(ax: "Axes", response: Response, values: Vector) -> None:
     style: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "linewidth": 0}
     ax.fill_between(expected, *band, label="95% band for each point", **style)
     ax.plot(expected, expected, color=GUIDE, linewidth=1)
-    ax.plot(expected, ordered[ranks], "o", color="C0", ms=3.2, mew=0, rasterized=n > 150)
+    ax.plot(
+        expected,
+        ordered[ranks],
+        "o",
+        color=canvas.posterior_colour(),
+        ms=3.2,
+        mew=0,
+        rasterized=n > 150,
+    )
     canvas.name_panel(ax, response.label)
     canvas.name_axes(ax, "normal quantile", "quantile residual")
 
@@ -213,7 +237,13 @@ def _histogram(ax: "Axes", response: Response, simulated: Vector) -> None:
         edges = np.floor(low) - 0.5 + width * np.arange((high - low + 1) // width + 2)
     seen = np.histogram(observed, edges, weights=response.weights)[0]
     expected = np.histogram(simulated, edges)[0] * response.weights.sum() / simulated.size
-    ax.stairs(seen, edges, fill=True, color="C0", alpha=0.35, label="observed")
-    ax.stairs(expected, edges, color=LIKELIHOOD, linewidth=1.8, label="fitted distribution")
+    ax.stairs(seen, edges, fill=True, color=canvas.posterior_colour(), alpha=0.35, label="observed")
+    ax.stairs(
+        expected,
+        edges,
+        color=canvas.likelihood_colour(),
+        linewidth=1.8,
+        label="fitted distribution",
+    )
     canvas.name_panel(ax, response.label)
     canvas.name_axes(ax, "value", "count")

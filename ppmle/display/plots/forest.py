@@ -9,7 +9,7 @@ import xarray as xr
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, LITERAL, FigureKwargs
+from ppmle.display.plots.canvas import GUIDE, LITERAL, FigureKwargs
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.summary import summary
 from ppmle.display.tables import kind_name, percent
@@ -147,8 +147,7 @@ def draw_rows(
     ax.axvline(reference, color=GUIDE, linewidth=0.8, zorder=1)
     for k, (name, numbers) in enumerate(series.items()):
         y, (point, lower, upper) = rows + gap * (k - (len(series) - 1) / 2), numbers.T
-        colour = canvas.posterior_colour(k - 1) if k else LIKELIHOOD
-        marker = canvas.posterior_marker(k - 1) if k else "o"
+        colour, marker = series_style(k)
         ax.hlines(y, lower.clip(left, right), upper.clip(left, right), colour, linewidth=1.8)
         style: dict[str, Any] = {"color": colour, "linestyle": "", "markersize": 5}
         ax.plot(np.where(np.isfinite(point), point, np.nan), y, marker=marker, label=name, **style)
@@ -165,6 +164,13 @@ def draw_rows(
     ax.tick_params(axis="y", length=0)
     ax.grid(False, axis="y")
     ax.spines["left"].set_visible(False)
+
+
+def series_style(k: int) -> tuple[Any, str]:
+    """The colour and the marker of the likelihood, and then of each posterior."""
+    if k == 0:
+        return canvas.likelihood_colour(), "o"
+    return canvas.posterior_colour(k - 1), canvas.posterior_marker(k - 1)
 
 
 def _explain(

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, required_curve
 from ppmle.display.plots.likelihood import curve_style, mark_fate
 from ppmle.display.sources import Source, choose, sides_of
@@ -78,11 +78,20 @@ class _Readings:
         ax.plot(x, -deviance / 2, **curve_style(self.curve), zorder=3)
         ax.axhline(0, color=GUIDE, linewidth=0.8, zorder=1)
         ax.axvline(self.null, color=GUIDE, linewidth=0.8, zorder=1)
-        ax.plot([self.null, element.mle], [base, 0], "o", color=LIKELIHOOD, markersize=5, zorder=5)
+        ax.plot(
+            [self.null, element.mle],
+            [base, 0],
+            "o",
+            color=canvas.likelihood_colour(),
+            markersize=5,
+            zorder=5,
+        )
         # The first two bars would hide each other at the null value, so they stand beside it.
         gap = 0.04 * np.ptp(x) * (1 if self.null > element.mle else -1)
         ends = [
-            *self._bar(ax, "likelihood ratio", self.null + gap, 0, base, LIKELIHOOD, "-"),
+            *self._bar(
+                ax, "likelihood ratio", self.null + gap, 0, base, canvas.likelihood_colour(), ""
+            ),
             *self._wald(ax, x, self.null + 2 * gap),
             *self._score(ax, x, base),
         ]
@@ -96,9 +105,13 @@ class _Readings:
         element, fall = self.curve.element, -self.tests["Wald"].statistic / 2
         if np.isfinite(fall):
             ax.plot(
-                x, -(((x - element.mle) / element.se) ** 2) / 2, "--", color="C0", linewidth=1.2
+                x,
+                -(((x - element.mle) / element.se) ** 2) / 2,
+                "--",
+                color=canvas.posterior_colour(),
+                linewidth=1.2,
             )
-        return self._bar(ax, "Wald", at, 0, fall, "C0", "--")
+        return self._bar(ax, "Wald", at, 0, fall, canvas.posterior_colour(), "--")
 
     def _score(self, ax: "Axes", x: np.ndarray, base: float) -> list[float]:
         rise, slope = self.tests["score"].statistic / 2, self._slope()
@@ -124,7 +137,7 @@ class _Readings:
         p = p_value(test.pvalue)
         outcome = f", p {'< ' + p[1:] if p.startswith('<') else '= ' + p}" if p else ""
         label = f"{name}: {number(test.statistic, '.2f')}{outcome}"
-        ax.plot([], [], color=colour, linestyle=line, linewidth=1.8, label=label)
+        ax.plot([], [], color=colour, linestyle=line, marker="|", ms=9, mew=2, label=label)
         if not np.isfinite(at + end):
             return []
         ax.plot(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
 from ppmle.display.tables import percent, with_error
@@ -94,7 +94,7 @@ def likelihood_panel(element: Element, curve: Curve | str, kind: Kind, ci_prob: 
 
 def curve_style(curve: Curve) -> dict[str, Any]:
     dots = {"marker": "o", "markersize": 3, "linewidth": 0.6} if curve.is_discrete else {}
-    return {"color": LIKELIHOOD, "linewidth": 2, "label": curve.name, **dots}
+    return {"color": canvas.likelihood_colour(), "linewidth": 2, "label": curve.name, **dots}
 
 
 def mark_fate(ax: "Axes", element: Element) -> None:
@@ -134,7 +134,9 @@ def _draw(ax: "Axes", curve: Curve, kind: Kind, ci_prob: float) -> None:
             x, approximation, color=canvas.ink(), linestyle="--", linewidth=1.1, label=QUADRATIC
         )
     inside = curve.dense()
-    canvas.shade(ax, inside, curve.at(inside) <= cut, f"{percent(ci_prob)} profile interval")
+    name = f"{percent(ci_prob)} profile interval"
+    canvas.shade(ax, inside, curve.at(inside) <= cut, name, 0.3 * curve.is_discrete)
+    ax.locator_params("x", integer=curve.is_discrete)
     mark_fate(ax, element)
     canvas.name_panel(ax, element.label)
     ax.set_ylabel(_AXES[kind])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import LIKELIHOOD, FigureKwargs, Panel
+from ppmle.display.plots.canvas import FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.plots.likelihood import curve_style, mark_fate
 from ppmle.display.sources import Element, Sides, Source, choose, layout_for, sides_of
@@ -142,6 +142,7 @@ class _Overlay:
         ax.set_xlim(self.grid[0] - margin, self.grid[-1] + margin)
         ax.set(ylim=(-0.075 * top * (len(self.draws) + 1.8), 1.14 * top), yticks=[])
         ax.spines["left"].set_visible(False)
+        ax.locator_params("x", integer=self.curve.is_discrete)
         mark_fate(ax, self.curve.element)
         canvas.name_panel(ax, self.curve.element.label)
 
@@ -150,7 +151,8 @@ class _Overlay:
         height = np.exp(-deviance / 2)
         if peak and any(self.curve.is_open):
             return x, 0.7 * peak * height
-        return x, height / np.trapezoid(np.nan_to_num(height), x)
+        widths = np.gradient(x) if self.curve.is_discrete else np.convolve(np.diff(x), [0.5, 0.5])
+        return x, height / np.nansum(height * widths)
 
     def _density(self, values: Vector) -> tuple[Vector, Vector]:
         from arviz_stats.base import array_stats
@@ -174,11 +176,16 @@ class _Overlay:
         curve, tails = self.curve, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
         x = curve.dense()
         for run in canvas.runs(curve.at(x) <= critical_z(self.ci_prob) ** 2):
-            ax.plot(x[run], [-gap] * 2, color=LIKELIHOOD, linewidth=1.6)
+            ax.plot(
+                x[run] + curve.is_discrete * np.array([-0.3, 0.3]),
+                [-gap] * 2,
+                color=canvas.likelihood_colour(),
+                linewidth=1.6,
+            )
         for end, is_open, arrow in zip(x[[0, -1]], curve.is_open, "<>", strict=True):
             if is_open and curve.at(end) <= critical_z(self.ci_prob) ** 2:
-                ax.plot(end, -gap, arrow, color=LIKELIHOOD, markersize=5)
-        ax.plot(curve.element.mle, -gap, "o", color=LIKELIHOOD, markersize=4.5)
+                ax.plot(end, -gap, arrow, color=canvas.likelihood_colour(), markersize=5)
+        ax.plot(curve.element.mle, -gap, "o", color=canvas.likelihood_colour(), markersize=4.5)
         for k, values in enumerate(self.draws.values()):
             y, colour = -gap * (k + 2), canvas.posterior_colour(k)
             ax.plot(np.quantile(values, tails), [y, y], color=colour, linewidth=1.6)

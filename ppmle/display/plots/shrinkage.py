@@ -8,8 +8,8 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LIKELIHOOD, FigureKwargs, Panel
-from ppmle.display.plots.forest import draw_rows
+from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
+from ppmle.display.plots.forest import draw_rows, series_style
 from ppmle.display.sources import Sides, Source, field_of, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
@@ -63,8 +63,7 @@ class Effects:
         ranks = np.unique(np.linspace(0, order.size - 1, _MOST_DRAWN).round().astype(int))
         for k, (name, rows) in enumerate(self.series.items()):
             point, lower, upper = rows[order[ranks]].T
-            colour = canvas.posterior_colour(k - 1) if k else LIKELIHOOD
-            marker = canvas.posterior_marker(k - 1) if k else "o"
+            colour, marker = series_style(k)
             ax.fill_between(ranks, lower, upper, step="mid", color=colour, alpha=0.2, linewidth=0)
             ax.plot(ranks, point, marker, color=colour, markersize=2.5, mew=0, label=name)
         ax.axhline(centre, color=GUIDE, linewidth=0.8, zorder=1)

@@ -14,10 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PIXELS_PER_INCH = 88
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _STYLE = {
-    "axes.prop_cycle": f"cycler(color={[colour[1:] for colour in _COLOURS]})",
     "axes.edgecolor": "0.4",
     "text.color": "0.1",
     # The browser sets the text, so that labels in any script find a font.
