@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -13,7 +13,7 @@ import xarray as xr
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Filter, VarNames, select
+from ppmle.inference.selection import Filter, Selected, VarNames, select
 from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
@@ -24,6 +24,7 @@ from ppmle.posterior.draws import SAMPLE_DIMS, Source, read_posterior, sample_da
 from ppmle.posterior.groups import group_table
 from ppmle.posterior.health import sampler_doubts
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
+from ppmle.posterior.predictions import predicted
 from ppmle.posterior.provenance import require_same_data
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.sampling import repeatable, sample
@@ -54,6 +55,7 @@ def compare_posterior(  # type: ignore[misc]
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
+    predictions: Mapping[str, Any] | None = None,
     model: pm.Model | None = None,
     sample_kwargs: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
@@ -71,9 +73,11 @@ def compare_posterior(  # type: ignore[misc]
         ci_kind: ``"profile"`` or ``"wald"``, for the likelihood's interval. By default the
             profile, unless the model is very large or the fit has another covariance.
         var_names: Parameters, Deterministics or labels, as in ArviZ; or functions of them, such
-            as the prediction ``{"at_30": lambda a, b: a + 30 * b}``. By default, the parameters.
+            as ``{"ratio": lambda a, b: a / b}``. By default, the parameters.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
+        predictions: New values of ``pm.Data``, as for ``predict``. Adds rows for the mean of each
+            response there.
         model: The model that the posterior is of, if its priors are not those of the fit's.
         sample_kwargs: Arguments for ``pm.sample``.
         random_seed: Seeds the sampler. Nothing else is random.
@@ -88,9 +92,12 @@ def compare_posterior(  # type: ignore[misc]
     critical_z(ci_prob)
     if ci_kind not in (None, "profile", "wald"):
         raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
-    targets = Targets(
-        fit, partial(select, var_names=var_names, filter_vars=filter_vars, coords=coords)
-    )
+
+    def choose(source: Fit) -> list[Selected]:
+        chosen = select(source, var_names, filter_vars=filter_vars, coords=coords)
+        return chosen + predicted(source, predictions)
+
+    targets = Targets(fit, choose)
     # An unknown name should not cost a run of the sampler.
     _ = targets.chosen
     sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}

@@ -22,6 +22,8 @@ from ppmle.wording import listing
 
 # Past either limit a vector's prior counts as one, since each factor costs a refit.
 _MOST_FACTORS = 300
+# A maximum at a kink takes a whole sequence of searches.
+_MOST_KINKED_FACTORS = 30
 _MOST_WORK = 2e10
 
 
@@ -60,7 +62,9 @@ class Priors:
         self._active = [part for part in self._parts if not is_level(part.term, space)]
         count = sum(part.term.n_rows for part in self._active)
         work = count * space.size**2 * (problem.n_rows + space.size)
-        self.is_by_element = count <= _MOST_FACTORS and work <= _MOST_WORK
+        has_kinks = bool(self._active and GraphEdges(self._active, problem.box.centre).kinks)
+        most = _MOST_KINKED_FACTORS if has_kinks else _MOST_FACTORS
+        self.is_by_element = count <= most and work <= _MOST_WORK
         self.factors = [factor for part in self._parts for factor in self._factors(part)]
 
     @cached_property

@@ -200,7 +200,7 @@ def _changes(found: Comparison, causes: Mapping[str, str], differs: bool) -> str
 
 
 def _weight(found: Comparison, causes: Mapping[str, str]) -> str:
-    """The weightiest prior, and whether power-scaling suspects a conflict."""
+    """The weightiest prior, and any conflict with the data."""
     sentences = []
     if not found.worth.empty:
         worth = found.worth
@@ -210,13 +210,22 @@ def _weight(found: Comparison, causes: Mapping[str, str]) -> str:
             cause, count = causes[row.name], float(f"{row['observations']:.2g}")
             amount = counted(count, "observation")
             sentences.append(f"{cause[0].upper()}{cause[1:]} is worth about {amount}.")
-    if not found.conflict.empty:
-        table, conflict = found.table, found.conflict
-        # Power-scaling also flags a strong prior that agrees with the data.
-        apart = table["pull"].abs() / np.sqrt((1 - table["sd_ratio"] ** 2).clip(lower=0.25))
-        if len(names := conflict.index[(conflict["diagnosis"] == CONFLICT) & (apart > 2)]):
-            sentences.append(f"Priors and data appear to conflict over {listing(names, 4)}.")
+    if names := _conflicts(found):
+        sentences.append(f"Prior and data appear to conflict over {listing(names, 4)}.")
     return " ".join(sentences)
+
+
+def _conflicts(found: Comparison) -> list[str]:
+    """Power-scaling also flags a strong prior that agrees, and what another's prior drags along."""
+    if found.conflict.empty:
+        return []
+    table = found.table
+    apart = table["pull"].abs() / np.sqrt((1 - table["sd_ratio"] ** 2).clip(lower=0.5))
+    rows = table[(found.conflict["diagnosis"] == CONFLICT) & (apart > 2)]
+    owners = found.attribution.columns
+    return [
+        label for label, main in rows["main_prior"].items() if main == label or label not in owners
+    ]
 
 
 def _jointly(found: Comparison) -> str:

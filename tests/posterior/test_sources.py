@@ -110,6 +110,15 @@ def test_other_predictors_are_refused():
         ppmle.compare_posterior(ppmle.fit(model_with_data()), posterior)
 
 
+def test_predictions_at_new_data_are_compared_too():
+    fit = ppmle.fit(model_with_data())
+    found = ppmle.compare_posterior(fit, normal_posterior(), predictions={"x": [2.0, -3.0]})
+    rows, law = found.table.loc[["y[0]", "y[1]"]], normal_law()
+    assert list(rows["mle"]) == pytest.approx(np.array([2, -3]) * HEIGHTS.mean())
+    assert list(rows["map"]) == pytest.approx(np.array([2, -3]) * law.mean())
+    assert list(rows["sd"]) == pytest.approx(np.array([2, 3]) * law.std(), rel=1e-3)
+
+
 def test_a_prior_scale_in_the_posteriors_constant_data_is_the_one_used():
     posterior = tree({"mu": exact(normal_law(0, 0.5))}, constant_data={"tau": 0.5})
     found = ppmle.compare_posterior(ppmle.fit(model_with_data()), posterior)
