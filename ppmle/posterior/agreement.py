@@ -19,6 +19,8 @@ _EXTRA_ERRORS = 2.0
 # itself a little off.
 _SLACK, _MARGINAL_SLACK = 0.1, 0.35
 _DRAWS_PER_COORDINATE = 20
+# With fewer draws, a skewed posterior's own draws sometimes fail.
+_FEWEST_DRAWS = 300
 
 
 def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
@@ -32,7 +34,7 @@ def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
     u = box.unconstrain(flat)
     tested = independently_charted(problem) & np.isfinite(u).all(axis=0)
     tested[tested] = np.ptp(u[:, tested], axis=0) > 0
-    if not tested.any():
+    if not tested.any() or len(flat) < _FEWEST_DRAWS:
         return outside
     with np.errstate(all="ignore"):
         first, second = box.slopes(flat)

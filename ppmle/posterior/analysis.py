@@ -137,6 +137,12 @@ def _examine_priors(found: Analysis, targets: Targets, draws: _Draws, show: bool
     found.priors = priors
     found.attribution = attribute(targets, baseline, priors, typical, sd, show)
     found.notes += found.attribution.notes
+    if runaway := found.attribution.runaway:
+        message = (
+            f"The posterior is improper: its density keeps rising as {listing(runaway)} runs off "
+            "to infinity, so no sampler can draw from it. Give that a proper prior."
+        )
+        found.doubts.append(Doubt(message, is_fatal=True))
     if found.is_mirrored.any():
         return
     found.worth = prior_worth(baseline, priors, draws.flat)

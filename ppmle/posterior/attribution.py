@@ -9,7 +9,7 @@ import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.posterior.baseline import Baseline, unsampled_options
-from ppmle.posterior.modes import mode_with_one, posterior_mode
+from ppmle.posterior.modes import coordinate_names, mode_with_one, posterior_mode
 from ppmle.posterior.priors import Priors
 from ppmle.posterior.targets import Targets
 from ppmle.progress import progress
@@ -30,6 +30,8 @@ class Attribution:
     # Each cause as it reads in a sentence.
     descriptions: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # The parameters whose MAP is infinite.
+    runaway: tuple[str, ...] = ()
 
     @classmethod
     def unknown(cls, size: int) -> "Attribution":
@@ -74,7 +76,9 @@ def attribute(
         notes.append("The model is large, so each variable's prior was refitted as a whole.")
     rows = targets.layout.labels
     frames = (pd.DataFrame(cells, rows, labels) for cells in (moves, values))
-    return Attribution(mode, main, next(frames), next(frames), descriptions, tuple(notes))
+    running = np.flatnonzero(np.isinf(found.limit) if found else [])
+    runaway = tuple(coordinate_names(baseline.problem, running))
+    return Attribution(mode, main, next(frames), next(frames), descriptions, tuple(notes), runaway)
 
 
 def _moves(start: Matrix, end: Matrix, unit: Matrix) -> Matrix:
@@ -86,7 +90,7 @@ def _main(moves: Vector, values: Vector, pull: float, mode: float, has_mle: bool
     """The cause that alone takes the estimate furthest in the direction of the MAP."""
     if not has_mle:
         # Any prior that gives an estimate at all has moved it infinitely far.
-        gaps = np.abs(values - mode)
+        gaps = np.abs(values - (mode if np.isfinite(mode) else np.nan))
         return int(np.nanargmin(gaps)) if np.isfinite(gaps).any() else None
     along = np.nan_to_num(moves * np.sign(pull), nan=0.0)
     return int(along.argmax()) if min(abs(pull), along.max()) > _NEGLIGIBLE else None

@@ -22,7 +22,6 @@ _REMARKS = {
     Trouble.BOUND: "The MAP of {} is on the edge of its range.",
     Trouble.WALL: "The MAP of {} is at an edge that the data or a Potential set.",
     Trouble.KINK: "The MAP of {} is at a kink of the posterior density, as a Laplace prior gives.",
-    Trouble.RUNAWAY: "There is no finite MAP of {}: the posterior is improper.",
     Trouble.LINE: "There is no single MAP of {}: the priors leave open what the data do.",
     Trouble.RIDGE: "There is no single MAP of {}: the priors leave open what the data do.",
 }

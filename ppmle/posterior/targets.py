@@ -14,6 +14,7 @@ from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import Solution
 from ppmle.inference.selection import Selected, layout_of, select
 from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model import charts
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -70,7 +71,7 @@ class Targets:
             if solution.is_regular
             else parameter_estimates(problem, solution).value[baseline.positions]
         )
-        values = self.of_parameters(natural, np.nan)
+        values = self.of_parameters(unwrapped(self.fit, natural), np.nan)
         for part in self.chosen:
             if part.function is None:
                 continue
@@ -141,4 +142,14 @@ def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:
     draws = draws_of(posterior, fit.layout)
     if (bad := ~np.isfinite(draws).all(axis=(0, 1))).any():
         raise ModelError(f"Some draws of {fit.layout.labels[bad.argmax()]} are NaN or infinite.")
-    return draws
+    return unwrapped(fit, draws)
+
+
+def unwrapped(fit: Fit, values: Array) -> Array:
+    """Angles taken to within π of their MLE, so that draws either side of ±π have a mean."""
+    for parameter in fit.problem.space.parameters if fit.problem else ():
+        if isinstance(parameter.chart, charts.Angle):
+            where, values = fit.layout.slices[parameter.field.name], values.copy()
+            turns = np.nan_to_num((values[..., where] - fit.estimates.value[where]) / (2 * np.pi))
+            values[..., where] -= 2 * np.pi * np.round(turns)
+    return values

@@ -188,3 +188,35 @@ def test_a_hyperparameter_that_the_fit_lacks_is_held_at_its_median():
     found = ppmle.compare_posterior(ppmle.fit(model, latent=[]), posterior)
     assert found.table.loc["mu", "map"] == pytest.approx(mus.mean(), abs=0.01)
     assert any("hold centre at the posterior median" in note for note in found.notes)
+
+
+def test_an_improper_posterior_gets_no_verdict():
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Flat("b"), observed=[1, 1, 1])
+    posterior = tree({"b": exact(stats.uniform(5, 500))})
+    found = ppmle.compare_posterior(troubled_fit(model), posterior, model=model)
+    assert any("improper" in warning for warning in found.warnings)
+    assert found.verdict.startswith("No verdict")
+
+
+def test_draws_of_an_angle_either_side_of_the_cut_are_not_averaged_to_zero():
+    y = np.array([3.0, -3.1, 2.9, -2.95, 3.1])
+    with pm.Model() as model:
+        pm.VonMises("y", pm.VonMises("mu", 0, 1e-3), 4, observed=y)
+    total = 4 * np.exp(1j * y).sum() + 1e-3
+    draws = np.random.default_rng(0).vonmises(np.angle(total), abs(total), SHAPE)
+    found = ppmle.compare_posterior(ppmle.fit(model), tree({"mu": draws}), ci_kind="wald")
+    assert abs(found.table.loc["mu", "shift"]) < 0.06
+    assert found.table.loc["mu", "sd_ratio"] == pytest.approx(1, abs=0.06)
+
+
+def test_the_prior_on_a_discrete_parameter_can_move_it():
+    y, prior = np.array([0.1, -0.2, 1.2, 0.9, 2.1, 1.8]), np.array([1, 1, 1, 1, 30, 1]) / 35
+    with pm.Model() as model:
+        pm.Normal("y", 2.0 * (np.arange(6) >= pm.Categorical("k", prior)), 1, observed=y)
+    likelihood = [stats.norm(2.0 * (np.arange(6) >= k)).pdf(y).prod() for k in range(6)]
+    chances = prior * likelihood / (prior @ likelihood)
+    draws = np.random.default_rng(0).choice(6, SHAPE, p=chances)
+    found = ppmle.compare_posterior(ppmle.fit(model), tree({"k": draws}), ci_kind="wald")
+    row = found.table.loc["k"]
+    assert (row["mle"], row["map"], row["main_prior"]) == (np.argmax(likelihood), 4, "k")

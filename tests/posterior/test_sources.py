@@ -237,3 +237,16 @@ def test_a_mixture_with_the_fits_labels_gets_its_verdict(mixture):
     fit, draws = mixture
     found = ppmle.compare_posterior(fit, tree({"mu": draws}), ci_kind="wald")
     assert "centred on the MLE" in found.verdict and found.warnings == ()
+
+
+def test_a_mean_field_approximation_is_noticed_and_repeated_labels_do_no_harm():
+    design = np.column_stack([np.ones(8), np.linspace(2, 4, 8)])
+    with pm.Model(coords={"term": ["x", "x"]}) as model:
+        pm.Normal("y", design @ pm.Normal("b", 0, 2, dims="term"), 1, observed=HEIGHTS)
+    precision = design.T @ design + np.eye(2) / 4
+    mean = np.linalg.solve(precision, design.T @ HEIGHTS)
+    draws = np.random.default_rng(0).normal(mean, precision.diagonal() ** -0.5, (1, 2000, 2))
+    found = ppmle.compare_posterior(ppmle.fit(model), tree({"b": draws}), model=model)
+    assert "they are approximate" in found.warnings[0]
+    assert list(found.table["map"]) == pytest.approx(mean)
+    assert "b[x]" in repr(found)
