@@ -1,5 +1,6 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.responses import has_own_predictors, with_response
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
 
@@ -18,13 +21,20 @@ class Replicator:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._sampler = Sampler(problem.graph, latent_names(problem))
+        parts = problem.likelihood.parts if isinstance(problem.likelihood, ModelLikelihood) else ()
+        self._keeps_design = len(parts) == 1 and has_own_predictors(parts[0])
 
     def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
         """A draw of each response, in the form that ``with_data`` takes."""
         return self._sampler.draw(embedded(self._problem, x), rng)
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
-        return self._problem.with_data(self.data(x, rng))
+        problem, changes = self._problem, self.data(x, rng)
+        if not (self._keeps_design and isinstance(problem.likelihood, ModelLikelihood)):
+            return problem.with_data(changes)
+        likelihood = with_response(problem.likelihood, *changes.values())
+        graph = likelihood.graph
+        return replace(problem, graph=graph, space=graph.space, likelihood=likelihood)
 
 
 def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:

@@ -11,9 +11,9 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.likelihood import protocol
 from ppmle.likelihood.network import State
+from ppmle.likelihood.responses import has_own_predictors
 from ppmle.likelihood.terms import RowTerm, TermLikelihood
 from ppmle.model.graph.program import Program, evaluate
-from ppmle.model.graph.reading import dependents
 from ppmle.model.response import anatomy
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.quadrature import NotExact
@@ -31,7 +31,7 @@ def exact_expectation(part: TermLikelihood) -> Expectation:
     """Raises ``NotExact`` for a term whose rows cannot be summed or integrated."""
     term = part.term
     if is_univariate(term):
-        return ByPredictors(part) if _has_own_predictors(part) else ByScores(part)  # type: ignore[arg-type]
+        return ByPredictors(part) if has_own_predictors(part) else ByScores(part)  # type: ignore[arg-type]
     op = term.distribution.owner.op if term.distribution is not None else None
     if isinstance(op, MvNormalRV | MultinomialRV) and term.observed_shape[-1] <= _MOST_DIMENSIONS:
         return ByMoments(part)
@@ -239,17 +239,4 @@ def _with_response(part: TermLikelihood, y: Array) -> TermLikelihood:
     values = y.reshape(shape) if y.size == np.prod(shape) else np.broadcast_to(y, shape)
     return part.with_space(
         replace(part.space, data={**part.space.data, part.term.observed: values})
-    )
-
-
-def _has_own_predictors(part: TermLikelihood) -> bool:
-    """Whether the response enters only its own row's function, and chooses no predictor."""
-    if not isinstance(part, RowTerm):
-        return False
-    region = part.network.top.region
-    others = [
-        v for v in (*region.predictors, *region.signals, *region.data) if v is not region.response
-    ]
-    return region.response in region.data and dependents(others, [region.response]).isdisjoint(
-        others
     )

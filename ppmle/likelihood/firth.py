@@ -124,8 +124,12 @@ class FirthLikelihood(Likelihood):
                     for term in self._terms
                 ]
                 root, value = self._axes, 0.0
-                for _ in range(2):
-                    change, pivot = _whitening(self._information(x, root, moments))
+                for is_again in (False, True):
+                    information = self._information(x, root, moments)
+                    # What the first sum took for information may have been its own rounding.
+                    if is_again and information.diagonal().min() < 0.1:
+                        return None
+                    change, pivot = _whitening(information)
                     root, value = root @ change, value - np.log(change.diagonal()).sum()
                     if pivot > _ILL_CONDITIONED:
                         break

@@ -129,10 +129,10 @@ def bootstrap(
     chosen = select(observed, var_names, filter_vars=filter_vars, coords=coords)
     record, x, basis = Recorder(problem, solution, chosen), solution.point, solution.observed_root
 
-    def replicate(rng: np.random.Generator) -> tuple[Replicate, Vector | None]:
+    def replicate(rng: np.random.Generator) -> tuple[Replicate, Vector]:
         drawn = scheme(rng)
-        score = _score(drawn.likelihood.score(x), basis) if kind == "parametric" else None
-        return record(drawn)[0], score
+        first = drawn.likelihood.expand(x, basis)
+        return record(drawn, first)[0], first.score
 
     results = map_replicates(
         replicate, draws, random_seed, title="Bootstrap", progressbar=progressbar
@@ -179,11 +179,6 @@ def _scheme(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Parametric | 
         return kind, Reweighting(problem, solution.point, solution.observed_root, groups)
     except ModelError as error:
         raise (ModelError(f'{error} Use kind="parametric".') if kind == "case" else error) from None
-
-
-def _score(score: Vector, basis: Matrix) -> Vector:
-    moving = basis.any(axis=1)
-    return score[moving] @ basis[moving]
 
 
 def _acceleration(influence: Vector, counts: Vector) -> float:

@@ -3,25 +3,29 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.fitting.starts import usable_start
-from ppmle.optimize.certificate import is_parabolic
+from ppmle.likelihood.protocol import Expansion
 from ppmle.optimize.trust_region import rounding
 
-# Under separation the decrement only falls by a factor of 0.6 a step, so it cannot reach
-# _NEAR in this many. One more step from _NEAR leaves an error of about its square.
-_MOST_STEPS, _NEAR = 10, 1e-5
+# Distances from the maximum, in standard errors. Under separation the decrement only falls by a
+# factor of 0.6 a step, which meets none of these tests in so few steps.
+_MOST_STEPS, _NEAR, _NEARISH, _LEFT = 10, 1e-5, 3e-3, 1e-7
 # A curvature below this share of the original one may be a direction that the data have lost.
 _WEAK = 1e-3
 
 
-def refit(problem: Problem, warm: Solution) -> Solution | None:
-    """The diagnosed maximum near ``warm``, or None if the search fails."""
-    if (found := _by_newton(problem, warm)) is not None:
+def refit(problem: Problem, warm: Solution, first: Expansion | None = None) -> Solution | None:
+    """The diagnosed maximum near ``warm``, or None if the search fails.
+
+    ``first`` is the expansion at ``warm`` along its observed root, if that is already known.
+    """
+    if (found := _by_newton(problem, warm, first)) is not None:
         return found
     try:
         is_usable = problem.likelihood.value(warm.point) > -np.inf
@@ -36,27 +40,28 @@ def lightened(solution: Solution) -> Solution:
     return replace(solution, path=solution.path[:1], peaks=())
 
 
-def _by_newton(problem: Problem, warm: Solution) -> Solution | None:
+def _by_newton(problem: Problem, warm: Solution, first: Expansion | None) -> Solution | None:
     """Plain Newton steps. Anything but quick convergence to an inner maximum gives None."""
     likelihood, box, basis = problem.likelihood, problem.box, warm.observed_root
     is_free = basis.shape[1] == box.free.sum() and not problem.conditions
     if not (warm.is_regular and is_free and basis.size):
         return None
-    x, previous = warm.point, -np.inf
-    for _ in range(_MOST_STEPS):
-        value, score, information = likelihood.expand(x, basis)
-        if not np.isfinite(value + score.sum() + information.sum()):
-            return None
-        bends, axes = np.linalg.eigh(information)
-        if bends[0] < _WEAK or value < previous - rounding(value):
+    x, previous, last = warm.point, -np.inf, 0.0
+    for step in range(_MOST_STEPS):
+        value, score, information = first if first and not step else likelihood.expand(x, basis)
+        bends, axes, failed = lapack.dsyev(information)
+        if failed or not (bends[0] > _WEAK and np.inf > value >= previous - rounding(value)):
             return None
         change = axes / np.sqrt(bends)
         root, pull = basis @ change, score @ change
-        x, previous, decrement = x + root @ pull, value, float(np.linalg.norm(pull))
-        if not box.contains(x) or box.touching(x).any():
+        x, decrement = x + root @ pull, float(np.sqrt(pull @ pull))
+        if not (((box.lower < x) & (x < box.upper)) == box.free).all():
             return None
-        if decrement < _NEAR:
-            value += decrement**2 / 2
-            is_peak = is_parabolic(likelihood, x, value, root[:, 0], decrement**2, box)
-            return Solution.regular(x, value, root) if is_peak else None
+        # Converging quadratically, the next decrement would be decrement³ / last².
+        if decrement < _NEAR or (decrement < _NEARISH and decrement**3 < _LEFT * last**2):
+            reached = likelihood.value(x)
+            is_as_foreseen = abs(reached - value - decrement**2 / 2) < _LEFT + rounding(value)
+            found = replace(Solution.regular(x, reached, root), path=((x, reached),))
+            return found if is_as_foreseen else None
+        previous, last = value, decrement
     return None

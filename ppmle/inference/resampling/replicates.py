@@ -17,6 +17,7 @@ from ppmle.fitting.solution import Solution
 from ppmle.inference.remarks import warn
 from ppmle.inference.resampling.refit import lightened, refit
 from ppmle.inference.selection import Selected
+from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
 from ppmle.wording import listing
 
@@ -38,8 +39,10 @@ class Recorder:
     def __init__(self, problem: Problem, warm: Solution, chosen: Sequence[Selected]) -> None:
         self._problem, self._warm, self._chosen = problem, warm, chosen
 
-    def __call__(self, problem: Problem) -> tuple[Replicate, Solution | None]:
-        if (solution := refit(problem, self._warm)) is None:
+    def __call__(
+        self, problem: Problem, first: Expansion | None = None
+    ) -> tuple[Replicate, Solution | None]:
+        if (solution := refit(problem, self._warm, first)) is None:
             size = sum(part.positions.size for part in self._chosen)
             return Replicate(FAILED, np.full(size, np.nan)), None
         if solution.is_regular and not solution.findings:

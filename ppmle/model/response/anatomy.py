@@ -11,6 +11,7 @@ from pymc.distributions.distribution import (
     support_point,
 )
 from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import TriangularRV
 from pytensor.tensor.random.op import RandomVariable
@@ -39,11 +40,11 @@ def is_random(variable: Variable) -> bool:
 def arguments(distribution: Variable) -> list[Variable]:
     """Its arguments and those of its components, without sizes and generators."""
     node = distribution.owner
-    size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
-    if not isinstance(node.op, RandomVariable) and size is None:
-        is_sized = hasattr(node.op, "base_rv_op") or isinstance(node.op, CustomSymbolicDistRV)
-        plain = [v for v in node.inputs if not isinstance(v.type, RandomType)]
-        size = plain[0] if is_sized else None
+    size = None
+    if isinstance(node.op, TruncatedRV | CustomSymbolicDistRV):
+        size = next(given for given in node.inputs if not isinstance(given.type, RandomType))
+    elif isinstance(node.op, RandomVariable) or getattr(node.op, "extended_signature", None):
+        size = node.op.size_param(node)
     found = []
     for given in node.inputs:
         if is_random(given):

@@ -31,6 +31,13 @@ def is_categorical(term: Term) -> bool:
     )
 
 
+def normal_arguments(term: Term) -> list[Variable] | None:
+    """The mean and standard deviation of a plain normal response."""
+    if term.distribution is None or type(term.distribution.owner.op) is not basic.NormalRV:
+        return None
+    return stabilise(anatomy.arguments(term.distribution))
+
+
 def mean_graph(term: Term) -> Variable | None:
     """NaN where no mean exists, and None where there is no formula for it.
 
