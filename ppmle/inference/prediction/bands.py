@@ -1,17 +1,16 @@
 """Prediction intervals, which allow for the error of the estimates as well as for the noise."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri_exp, stdtrit
+from scipy.special import ndtr, ndtri_exp
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.replication import generator
 from ppmle.inference.prediction.scenario import Target
 from ppmle.inference.prediction.vantage import Vantage
-from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.law import Family, Law, is_univariate
-from ppmle.model.response.means import is_categorical, normal_arguments
+from ppmle.model.response.means import is_categorical
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.box import Box
 
@@ -24,8 +23,6 @@ def prediction_limits(target: Target, vantage: Vantage, z: float, random_seed: S
     term = target.term
     if term is None or is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
-    if (exact := _least_squares(target, vantage, z)) is not None:
-        return exact
     if is_univariate(term):
         try:
             family = Family(term, target.graph.space)
@@ -33,22 +30,6 @@ def prediction_limits(target: Target, vantage: Vantage, z: float, random_seed: S
         except NotExact:
             pass
     return _simulated(target, vantage, z, generator(random_seed))
-
-
-def _least_squares(target: Target, vantage: Vantage, z: float) -> Matrix | None:
-    """Student's interval, for a normal response whose one estimated variance is its own."""
-    assert target.term is not None
-    space, n = target.graph.space, vantage.plain_count
-    if n is None or (parts := normal_arguments(target.term)) is None:
-        return None
-    mean, sd = (GraphFunction(part, space) for part in parts)
-    own = sd.columns[vantage.root[sd.columns].any(axis=1)]
-    df = n - vantage.root.shape[1] + 1
-    if sd.value(vantage.point).size > 1 or own.size != 1 or own[0] in mean.columns or df < 1:
-        return None
-    found = vantage.estimates(target.mean)
-    spread = np.sqrt((sd.value(vantage.point) ** 2 + found.se**2) * n / df)
-    return found.value[:, None] + np.outer(spread, stdtrit(df, ndtr([-z, z])))
 
 
 def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:
