@@ -1,3 +1,5 @@
 """Public names: hierarchy."""
 
-__all__: list[str] = []
+from ppmle.fitting.hierarchy.table import latent_summary
+
+__all__ = ["latent_summary"]

@@ -1,12 +1,16 @@
 """Puts a ``Fit`` together from a problem and its solution."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.findings import Status
+from ppmle.fitting.hierarchy.modes import latent_datasets
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import NaturalValues, parameter_estimates
+from ppmle.fitting.restricted import held_elements
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import Solution, axes
 
@@ -21,6 +25,10 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     if not (plain.all() or box.free.all()):
         free = axes(space.size, np.flatnonzero(box.free))
         is_fixed |= ~plain & ~NaturalValues(space).jacobian(box.centre, free).any(axis=1)
+    if (pinned := held_elements(problem, solution)).any():
+        is_fixed |= pinned
+        estimates = replace(estimates, root=np.where(pinned[:, None], 0.0, estimates.root))
+    latent, latent_se = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]
     peaks = [[peak.count, peak.loglik, *space.natural(peak.point)] for peak in solution.peaks]
@@ -38,6 +46,8 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         estimates=estimates,
         limits=space.limits,
         is_fixed=is_fixed,
+        latent=latent,
+        latent_se=latent_se,
         notes=problem.notes,
         problem=problem,
         solution=solution,

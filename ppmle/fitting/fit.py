@@ -13,11 +13,13 @@ from ppmle.arrays import Seed
 from ppmle.errors import ConvergenceError, FitWarning, ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.findings import Status
+from ppmle.fitting.hierarchy.modes import is_marginal
+from ppmle.fitting.hierarchy.solving import solve_marginal
 from ppmle.fitting.posing import pose
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed
+from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.fitting.starts import usable_start
 from ppmle.optimize.search import METHODS, Settings
 from ppmle.progress import progress
@@ -96,16 +98,27 @@ def fit(
         backend=backend,
     )
     problem = replace(problem, settings=settings)
-    start = usable_start(problem, initvals)
     with progress("Fitting", show=progressbar) as advance:
         watched = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
         try:
-            solution = solve_restricted(
-                replace(problem, settings=watched), start, starts=starts, random_seed=random_seed
+            solved, solution = _solve(
+                replace(problem, settings=watched), initvals, starts, random_seed
             )
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
-    return warned(assemble(problem, solution))
+    result = assemble(replace(solved, settings=settings), solution)
+    seed = int(random_seed) if isinstance(random_seed, Integral) else None
+    return warned(replace(result, random_seed=seed))
+
+
+def _solve(
+    problem: Problem, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
+) -> tuple[Problem, Solution]:
+    """A marginal likelihood may be exchanged for a more accurate one on the way."""
+    if is_marginal(problem):
+        return solve_marginal(problem, initvals, starts, random_seed)
+    start = usable_start(problem, initvals)
+    return problem, solve_restricted(problem, start, starts=starts, random_seed=random_seed)
 
 
 def warned(result: Fit) -> Fit:

@@ -7,6 +7,7 @@ from typing import Any
 import pymc as pm
 
 from ppmle.errors import ModelError
+from ppmle.fitting.hierarchy.posing import marginal_problem, with_reml
 from ppmle.fitting.penalty import with_penalty
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import with_restrictions
@@ -52,9 +53,10 @@ def pose(
     }
     options = {name: value for name, value in given.items() if value is not None}
     graph, latents = read_with_latents(current_model(model), latent, likelihood, bounds)
-    if latents or reml:
-        raise ModelError("Integrating out random effects is not available yet.")
     validation.check_data(graph)
+    if latents or reml:
+        problem = marginal_problem(graph, latents, options)
+        return with_penalty(with_reml(with_restrictions(problem, fixed, constraints)), penalty)
     box = Box(*graph.space.box)
     problem = Problem(graph, graph.space, ModelLikelihood(graph), box, graph.nobs, options=options)
     problem = with_weights(problem, weights)

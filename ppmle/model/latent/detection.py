@@ -79,7 +79,9 @@ def _checked(graph: ModelGraph, names: list[str]) -> ModelGraph:
 
 def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     """Latents among the parameters that the terms so far reach."""
-    free = [p for p in graph.space.parameters if p.field.name not in known]
+    # A front end may mark a variable whose prior only looks like that of an effect.
+    marked = [rv.name for rv in graph.model.free_RVs if getattr(rv.tag, "is_fixed_effect", False)]
+    free = [p for p in graph.space.parameters if p.field.name not in [*known, *marked]]
     imputed = [p.field.name for p in free if p.field.name.endswith("_unobserved")]
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:

@@ -1,0 +1,119 @@
+"""The search of a marginal likelihood, in which a Hessian costs a score for each parameter."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Seed, Vector
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.restricted import solve_restricted
+from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.quadratic import cholesky
+from ppmle.optimize.trust_region import TrustRegion
+from ppmle.optimize.views import Unbounded
+
+# So near that the information at the end serves for the last Newton step too.
+_NEAR = 3e-7
+_MOST_STEPS = 100
+
+
+def search(problem: Problem, start: Vector, starts: int | None, random_seed: Seed) -> Solution:
+    """Approach by quasi-Newton steps, then let the usual search finish and diagnose."""
+
+    def solved(x: Vector, count: int | None = starts) -> Solution:
+        return solve_restricted(problem, x, starts=count, random_seed=random_seed)
+
+    is_plain = not (problem.conditions or problem.space.discrete.any())
+    if not is_plain or problem.settings.method != "newton" or (starts or 1) > 1:
+        return solved(start)
+    path = _approach(problem, start)
+    try:
+        solution = solved(path[-1][0])
+    except SearchFailed:
+        return solved(start)
+    if not set(solution.troubles) <= {Trouble.BOUND}:
+        # The diagnosis reads a runaway from the way that its own search came.
+        return _better(solved(start), solution)
+    solution = replace(solution, path=(*path[:-1], *solution.path))
+    for mirrored in _mirror_images(problem, solution.point):
+        try:
+            solution = _better(solution, solved(mirrored, 1))
+        except SearchFailed:
+            continue
+    return solution
+
+
+def _better(first: Solution, second: Solution) -> Solution:
+    return second if second.loglik > first.loglik + 1e-6 else first
+
+
+def _approach(problem: Problem, start: Vector) -> list[tuple[Vector, float]]:
+    box, settings = problem.box, problem.settings
+    path = [(start, problem.likelihood.value(start))]
+
+    def observe(u: Vector, value: float) -> None:
+        path.append((box.constrain(u), value))
+        if settings.on_step:
+            settings.on_step(value)
+
+    open_box = Box.unbounded(start.size).fixing(~box.free, start[~box.free])
+    region = TrustRegion(
+        _Secant(Unbounded(problem.likelihood, box), box.free), open_box, box.bounded
+    )
+    limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
+    with np.errstate(all="ignore"):
+        region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
+    return path
+
+
+def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
+    """A column of a Cholesky factor whose diagonal is zero can change sign, and may then rise."""
+    touching = problem.box.touching(x)
+    for name, where in problem.space.slices.items():
+        if "LKJCholeskyCov" not in problem.graph.prior_name(name):
+            continue
+        rows, columns = np.tril_indices(int(np.sqrt(2 * (where.stop - where.start))))
+        if rows.size != where.stop - where.start:
+            continue
+        for column in columns[(rows == columns) & touching[where]]:
+            below = where.start + np.flatnonzero((columns == column) & (rows > column))
+            if x[below].any():
+                yield problem.box.clip(np.where(np.isin(np.arange(x.size), below), -x, x))
+
+
+class _Secant(Likelihood):
+    """Updates the information from the change in the score (BFGS), and measures it when stale."""
+
+    def __init__(self, inner: Likelihood, free: Mask) -> None:
+        self._inner, self._free, self.size = inner, free, inner.size
+        self._last: tuple[Vector, Expansion] | None = None
+        self._age = 0
+
+    def value(self, x: Vector) -> float:
+        return self._inner.value(x)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        score = self._inner.score(x)
+        information = self._updated(x, score)
+        self._age = 0 if information is None else self._age + 1
+        if information is None:
+            information = self._inner.expand(x).information
+        self._last = x, Expansion(self._inner.value(x), score, information)
+        return self._last[1]
+
+    def _updated(self, x: Vector, score: Vector) -> Matrix | None:
+        if self._last is None or self._age >= max(6, self.size // 3):
+            return None
+        cells, (there, before) = np.ix_(self._free, self._free), self._last
+        step, change = (x - there)[self._free], (before.score - score)[self._free]
+        block = before.information[cells]
+        expected = block @ step
+        if cholesky(block) is None or not step @ change > 0.02 * (step @ expected):
+            return None
+        information = np.zeros((x.size, x.size))
+        information[cells] = block + np.outer(change, change) / (step @ change)
+        information[cells] -= np.outer(expected, expected) / (step @ expected)
+        return information

@@ -1,0 +1,51 @@
+"""The conditional modes as a table."""
+
+from collections.abc import Sequence
+from numbers import Real
+
+import pandas as pd
+from scipy.special import ndtri
+
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.model.layout import Field, Layout
+from ppmle.wording import suggestion
+
+
+def latent_summary(
+    fit: Fit, var_names: str | Sequence[str] | None = None, *, ci_prob: float = 0.95
+) -> pd.DataFrame:
+    """The conditional modes of what was integrated out, with standard errors and intervals.
+
+    A standard error is that of the mode as a prediction of the effect. It includes the
+    uncertainty of the parameters.
+
+    Args:
+        fit: A fit with random effects.
+        var_names: Names or labels, of latents or of the group effects made from them.
+        ci_prob: The probability of each interval, which is symmetric about the mode.
+
+    Returns:
+        A row for each element, with the columns ``mode``, ``se``, ``lower`` and ``upper``.
+    """
+    if not fit.latent.data_vars:
+        raise ModelError("Nothing was integrated out of this fit, so it has no conditional modes.")
+    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+        raise ModelError(f"ci_prob must be between 0 and 1, not {ci_prob!r}.")
+    layout = Layout(
+        tuple(
+            Field(str(name), tuple(map(str, array.dims)), tuple(map(array.get_index, array.dims)))
+            for name, array in fit.latent.data_vars.items()
+        )
+    )
+    mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
+    reach = ndtri(0.5 + ci_prob / 2) * se
+    columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
+    table = pd.DataFrame(columns, layout.labels)
+    if var_names is None:
+        return table
+    keys = [var_names] if isinstance(var_names, str) else [getattr(k, "name", k) for k in var_names]
+    for key in keys:
+        if not any(key == name or str(key).startswith(f"{name}[") for name in layout.names):
+            raise ModelError(f"var_names: {key!r} is no latent. {suggestion(key, layout.names)}")
+    return table.iloc[[row for key in keys for row in layout.locate(key)]]

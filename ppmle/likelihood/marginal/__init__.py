@@ -1,0 +1,1 @@
+"""The likelihood with latent variables integrated out."""

@@ -1,0 +1,264 @@
+"""Factors sparse symmetric matrices of one pattern, and inverts them on that pattern.
+
+Sets of latents that do not touch each other are eliminated at once, so each step is a few array
+operations. What is left falls into blocks, which LAPACK factors.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import connected_components
+
+from ppmle.arrays import Array, Indices, Mask, Vector
+from ppmle.likelihood.affine import Sparse
+from ppmle.likelihood.marginal.limits import LARGEST_DENSE, refuse_block, require_entries
+
+SMALL_BLOCK = 16
+# The cost of a step, and of a dense flop, where updating one sparse entry costs 1.
+_STEP_COST, _FLOP_COST = 4_000, 0.012
+
+
+@dataclass(frozen=True)
+class _Level:
+    """Pivots, the entries in their columns, and the pairs of those entries that share a pivot."""
+
+    pivots: Indices
+    rows: Indices
+    owners: Indices
+    slots: slice
+    first: Indices
+    second: Indices
+    targets: Indices
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Dense blocks of one size: ``members`` has a row of latents for each."""
+
+    members: Indices
+    slots: slice
+
+    def view(self, values: Vector) -> Array:
+        return values[self.slots].reshape(*self.members.shape, -1)
+
+
+class Elimination:
+    """A matrix is a vector of slots, one for each pair i ≥ j. The last slot is a spare."""
+
+    def __init__(self, pattern: Sparse) -> None:
+        self.order = pattern.shape[0]
+        steps, left, labels = _plan(pattern)
+        self.stacks: list[Stack] = []
+        blocks = list(_equal_blocks(left, labels))
+        sequence = np.concatenate([*(step[0] for step in steps), *(b.ravel() for b in blocks)])
+        self._rank = np.argsort(sequence)
+        keys = [np.empty(0, dtype=np.intp)]
+        for pivots, rows, owners in steps:
+            keys.append(self._rank[pivots[owners]] * self.order + self._rank[rows])
+        self._sorter = np.argsort(everything := np.concatenate(keys))
+        self._keys = everything[self._sorter]
+        self._n_pivots = self.order - left.size
+        # The pivots' own slots come first, then the entries below them, then the blocks.
+        self._base, self._place, self._block = np.full((3, self.order), -1)
+        start = self._n_pivots + self._keys.size
+        for members in blocks:
+            count, size = members.shape
+            self._base[members] = start + size * np.arange(members.size).reshape(count, size)
+            self._place[members], self._block[members] = np.arange(size), members[:, :1]
+            self.stacks.append(Stack(members, slice(start, start := start + count * size**2)))
+        self.size = start + 1
+        require_entries(self.size)
+        self.diagonal = self.slots(np.arange(self.order), np.arange(self.order))
+        self.levels = list(self._levels(steps))
+
+    def slots(self, i: Indices, j: Indices) -> Indices:
+        """Where these entries lie. Those outside the pattern, or with index -1, get the spare."""
+        is_lower = self._rank[i] >= self._rank[j]
+        late, early = np.where(is_lower, i, j), np.where(is_lower, j, i)
+        in_block = self._block[early] == self._block[late]
+        found = np.where(in_block, self._base[late] + self._place[early], self.size - 1)
+        if (is_pivot := self._block[early] < 0).any():
+            early, late = self._rank[early[is_pivot]], self._rank[late[is_pivot]]
+            keys = early * self.order + late
+            at = np.searchsorted(self._keys, keys).clip(max=self._keys.size - 1)
+            below = np.where(
+                self._keys[at] == keys, self._n_pivots + self._sorter[at], self.size - 1
+            )
+            found[is_pivot] = np.where(early == late, early, below)
+        return np.where((i < 0) | (j < 0), self.size - 1, found)
+
+    def factor(self, values: Vector) -> "Factor | None":
+        """None unless the matrix is positive definite."""
+        values = values.copy()
+        if not np.isfinite(values[:-1].sum()):
+            return None
+        for level in self.levels:
+            pivots, entries = values[self.diagonal[level.pivots]], values[level.slots]
+            if not (pivots > 0).all():
+                return None
+            ratios = entries / pivots[level.owners]
+            np.subtract.at(values, level.targets, ratios[level.first] * entries[level.second])
+            values[level.slots] = ratios
+        roots = [_cholesky(stack.view(values)) for stack in self.stacks]
+        sound = [root for root in roots if root is not None]
+        return Factor(self, values, sound) if len(sound) == len(roots) else None
+
+    def by_slot(self, values: Array) -> Array:
+        """For each slot, the larger of the values of its two latents."""
+        result = np.zeros(self.size, dtype=values.dtype)
+        result[self.diagonal] = values
+        for level in self.levels:
+            result[level.slots] = np.maximum(values[level.rows], values[level.pivots[level.owners]])
+        for stack in self.stacks:
+            own = values[stack.members]
+            stack.view(result)[:] = np.maximum(own[:, :, None], own[:, None, :])
+        return result
+
+    def _levels(self, steps: list[tuple[Indices, Indices, Indices]]) -> Iterator[_Level]:
+        start = self._n_pivots
+        for pivots, rows, owners in steps:
+            first, second = pairs_within(owners)
+            own = slice(start, start := start + rows.size)
+            targets = self.slots(rows[first], rows[second])
+            yield _Level(pivots, rows, owners, own, first, second, targets)
+
+
+class Factor:
+    """``L D Lᵀ`` for the levels, and Cholesky factors for the stacks."""
+
+    def __init__(self, plan: Elimination, values: Vector, roots: list[Array]) -> None:
+        self._plan, self._values, self.roots = plan, values, roots
+
+    @cached_property
+    def log_pivots(self) -> Vector:
+        """Each latent's share of the log determinant."""
+        pivots = self._values[self._plan.diagonal]
+        for stack, root in zip(self._plan.stacks, self.roots, strict=True):
+            pivots[stack.members] = np.einsum("bii->bi", root) ** 2
+        return np.log(pivots)
+
+    def solve(self, right: Vector) -> Vector:
+        plan, values, x = self._plan, self._values, right.copy()
+        for level in plan.levels:
+            np.subtract.at(x, level.rows, values[level.slots] * x[level.pivots][level.owners])
+        for stack, root in zip(plan.stacks, self.roots, strict=True):
+            x[stack.members] = _solved(root, x[stack.members])
+        for level in reversed(plan.levels):
+            later = np.bincount(
+                level.owners, values[level.slots] * x[level.rows], level.pivots.size
+            )
+            x[level.pivots] = x[level.pivots] / values[plan.diagonal[level.pivots]] - later
+        return x
+
+    @cached_property
+    def inverse(self) -> Vector:
+        """The entries of the inverse that have slots (Takahashi's recurrence)."""
+        plan, inverse = self._plan, np.zeros(self._plan.size)
+        for stack, root in zip(plan.stacks, self.roots, strict=True):
+            stack.view(inverse)[:] = _inverted(root)
+        for level in reversed(plan.levels):
+            ratios, known = self._values[level.slots], inverse[level.targets]
+            column = inverse[plan.diagonal[level.rows]] * ratios
+            column -= np.bincount(level.first, known * ratios[level.second], ratios.size)
+            column -= np.bincount(level.second, known * ratios[level.first], ratios.size)
+            inverse[level.slots], own = column, plan.diagonal[level.pivots]
+            inverse[own] = 1 / self._values[own] - np.bincount(
+                level.owners, ratios * column, own.size
+            )
+        return inverse
+
+
+def pairs_within(owners: Indices) -> tuple[Indices, Indices]:
+    """All pairs of positions a ≥ b that have the same owner. The owners must be sorted."""
+    starts = np.searchsorted(owners, owners)
+    counts = np.arange(owners.size) - starts + 1
+    first = np.repeat(np.arange(owners.size), counts)
+    return first, np.arange(first.size) - np.repeat(np.cumsum(counts) - counts - starts, counts)
+
+
+def _plan(pattern: Sparse) -> tuple[list[tuple[Indices, Indices, Indices]], Indices, Indices]:
+    """The levels, then the latents that are left and the block of each."""
+    left = np.arange(pattern.shape[0])
+    graph = sparse.csr_array(pattern + sparse.eye_array(left.size, dtype=bool), dtype=bool)
+    steps, total = [], 0.0
+    while True:
+        labels = connected_components(graph, directed=False)[1]
+        sizes, degrees = np.bincount(labels)[labels], np.diff(graph.indptr) - 1
+        saving = _FLOP_COST * sizes**2.0 + sizes - degrees**2.0 / 2
+        is_worth = (sizes > SMALL_BLOCK) & (saving > 0) & (degrees < sizes - 1)
+        chosen = _independent(graph, degrees, is_worth)
+        if saving[chosen].sum() < _STEP_COST:
+            break
+        require_entries(3 * (total := total + (degrees[chosen] ** 2.0).sum() / 2))
+        rest = graph[:, ~chosen]
+        links = rest[chosen]
+        owners = np.repeat(np.arange(links.shape[0]), np.diff(links.indptr))
+        steps.append((left[chosen], left[~chosen][links.indices], owners))
+        graph, left = sparse.csr_array(rest[~chosen] + links.T @ links), left[~chosen]
+    if sizes.max() > LARGEST_DENSE:
+        refuse_block(int(sizes.max()))
+    return steps, left, labels
+
+
+def _independent(graph: Sparse, degrees: Indices, eligible: Mask) -> Mask:
+    """Latents of lower degree than their neighbours, no two of which are linked."""
+    chosen = np.zeros(degrees.size, dtype=bool)
+    if not eligible.any():
+        return chosen
+    priority = degrees + np.random.default_rng(0).permutation(degrees.size) / degrees.size
+    # Ranking by the neighbours' degrees too keeps the whole of a large crossed factor together.
+    rivals = np.add.reduceat(degrees[graph.indices], graph.indptr[:-1]) / (degrees + 1)
+    open_ = eligible & (degrees <= rivals + 1)
+    for _ in range(8):
+        bids = np.where(open_, priority, np.inf)
+        winners = open_ & (np.minimum.reduceat(bids[graph.indices], graph.indptr[:-1]) == bids)
+        chosen |= winners
+        if not (open_ := open_ & ~(graph @ winners)).any():
+            break
+    return chosen
+
+
+def _equal_blocks(latents: Indices, labels: Indices) -> Iterator[Indices]:
+    sizes = np.bincount(labels)[labels]
+    order = np.argsort(labels, kind="stable")
+    for size in np.unique(sizes):
+        yield latents[order[sizes[order] == size]].reshape(-1, size)
+
+
+def _cholesky(blocks: Array) -> Array | None:
+    if blocks.shape[-1] == 1:
+        return np.sqrt(blocks) if (blocks > 0).all() else None
+    if blocks.shape[-1] > SMALL_BLOCK:
+        # The transpose is the same memory in the order that LAPACK wants.
+        results = [lapack.dpotrf(block.T, overwrite_a=True) for block in blocks]
+        return None if any(failed for _, failed in results) else blocks
+    try:
+        return np.linalg.cholesky(blocks)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _solved(roots: Array, right: Array) -> Array:
+    size = roots.shape[-1]
+    if size > SMALL_BLOCK:
+        return np.array([lapack.dpotrs(r.T, b)[0] for r, b in zip(roots, right, strict=True)])
+    for k in range(size):
+        right[:, k] = (right[:, k] - (roots[:, k, :k] * right[:, :k]).sum(1)) / roots[:, k, k]
+    for k in reversed(range(size)):
+        later = (roots[:, k + 1 :, k] * right[:, k + 1 :]).sum(1)
+        right[:, k] = (right[:, k] - later) / roots[:, k, k]
+    return right
+
+
+def _inverted(roots: Array) -> Array:
+    """Only the lower triangles can be relied on."""
+    if roots.shape[-1] == 1:
+        return roots**-2.0
+    if roots.shape[-1] > SMALL_BLOCK:
+        return np.array([lapack.dpotri(root.T)[0].T for root in roots])
+    inverses = np.linalg.inv(roots)
+    return inverses.mT @ inverses

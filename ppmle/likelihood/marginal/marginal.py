@@ -1,0 +1,256 @@
+"""The marginal likelihood, as one more implementation of the protocol."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood import differences, protocol
+from ppmle.likelihood.function import NoDerivative
+from ppmle.likelihood.marginal.curvature import Differences, central
+from ppmle.likelihood.marginal.floors import Floors
+from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
+from ppmle.likelihood.marginal.joint import Joint, Mode
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.model.graph.program import Values
+from ppmle.wording import listing
+
+# Within this many standard errors, the information is the same to all the digits that it has.
+_SAME_PLACE = 3e-6
+_WELL_CONDITIONED = 1e-4
+_REMEMBERED = 2
+
+
+class MarginalLikelihood(Likelihood):
+    """Its rows are the independent clusters of observations.
+
+    With ``restricted``, the parameters so marked join the latents in the determinant (REML).
+    """
+
+    def __init__(
+        self,
+        joint: Joint,
+        points: int = 1,
+        restricted: Mask | None = None,
+        weights: Vector | None = None,
+    ) -> None:
+        self.joint, self.points, self.size = joint, points, joint.size
+        self.restricted = np.zeros(self.size, dtype=bool) if restricted is None else restricted
+        self._weights = weights
+        self._held = joint.is_given.copy()
+        self._held[joint.is_given] = ~self.restricted[joint.given]
+        graph, space = joint.hierarchy.graph, joint.hierarchy.parameters
+        self._differences = Differences(*space.box)
+        start = space.coordinates(graph.initial[: space.layout.size])
+        units = np.where(space.box[0] == 0, np.where(start > 0, start, 1.0), 0.0)
+        self._floors = Floors(np.where(space.discrete, 0.0, units), self._is_regular)
+        # These only save work: each result is the same, to rounding, without them.
+        self._recent: dict[bytes, Laplace | None] = {}
+        self._guess: Vector | None = None
+        self._expanded: tuple[Vector, Matrix, Matrix] | None = None
+
+    def with_points(self, points: int) -> "MarginalLikelihood":
+        changed = MarginalLikelihood(self.joint, points, self.restricted, self._weights)
+        changed._guess = self._guess
+        return changed
+
+    def with_data(self, changes: Values) -> "MarginalLikelihood":
+        joint = self.joint.with_data(changes)
+        return MarginalLikelihood(joint, self.points, self.restricted, self._weights)
+
+    def mode(self, x: Vector, first: int = 0) -> Mode | None:
+        """The conditional mode, taken at the floor of any scale that is below one."""
+        with np.errstate(all="ignore"):
+            if line := self._floors.line(x, self._value, first):
+                return self.mode(line.low, line.coordinate + 1)
+            return None if (integral := self._integral(x)) is None else integral.mode
+
+    def mode_slopes(self, x: Vector) -> Matrix:
+        """How the mode moves with each coordinate: a by-product of the information."""
+        self._information(x, self.score(x))
+        assert self._expanded
+        return self._expanded[2]
+
+    def value(self, x: Vector) -> float:
+        with np.errstate(all="ignore"):
+            return self._value(x, 0)
+
+    def score(self, x: Vector) -> Vector:
+        if not self._has_gradient(x):
+            return super().score(x)
+        with np.errstate(all="ignore"):
+            return self._score(x, 0)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        if not self._has_gradient(x):
+            return super().expand(x, basis)
+        value, score = self.value(x), self.score(x)
+        information = self._information(x, score)
+        if basis is None:
+            return Expansion(value, score, information)
+        used = basis.any(axis=1)
+        block, directions = information[np.ix_(used, used)], basis[used]
+        projected = directions.T @ block @ directions
+        gross = np.abs(block.diagonal()) @ directions**2
+        if not (projected.diagonal() > _WELL_CONDITIONED * gross).all():
+            projected = self._along(x, basis, gross, np.abs(projected.diagonal()))
+        return Expansion(value, score[used] @ directions, projected)
+
+    def _along(self, x: Vector, basis: Matrix, gross: Vector, net: Vector) -> Matrix:
+        """The information in a basis whose directions nearly cancel, measured afresh."""
+        used = basis.any(axis=1)
+        with np.errstate(all="ignore"):
+            farthest = 1 / np.max(np.abs(basis) / (np.abs(x)[:, None] + 1), axis=0)
+            lengths = np.fmin(np.maximum(net, 1e-4 * gross) ** -0.5, 10 * farthest)
+            information = -central(lambda y: self.score(y)[used] @ basis[used], x, basis, lengths)
+        information = (information + information.T) / 2
+        # Less than this is the rounding of the score, and must not pass for curvature.
+        is_flat = np.abs(information.diagonal()) < 1e-12 * gross
+        return np.where(is_flat | is_flat[:, None], 0.0, information)
+
+    def _information(self, x: Vector, score: Vector) -> Matrix:
+        if self._expanded:
+            moves = np.abs(x - self._expanded[0])
+            is_near = moves <= _SAME_PLACE * self._differences.units
+            if ((moves == 0) | (is_near & (moves <= 1e-4 * (np.abs(x) + 1e-3)))).all():
+                return self._expanded[1].copy()
+        mode, order = self.mode(x), self.joint.plan.order
+
+        def score_and_mode(point: Vector) -> Vector:
+            self._guess = mode.u if mode else None
+            slope, there = self.score(point), self.mode(point)
+            return np.append(slope, there.u if there else np.full(order, np.nan))
+
+        slopes = np.full((x.size + order, x.size), np.nan)
+        if mode:
+            with np.errstate(all="ignore"):
+                slopes = self._differences.jacobian(score_and_mode, x, np.append(score, mode.u))
+        # A column taken on an edge may be undefined where its mirror image is not.
+        hessian = np.where(np.isfinite(slopes[: x.size]), slopes[: x.size], slopes[: x.size].T)
+        self._expanded = x.copy(), -(hessian + hessian.T) / 2, slopes[x.size :]
+        return self._expanded[1].copy()
+
+    @property
+    def derivatives(self) -> str:
+        is_exact = self.joint.has_gradient is not False
+        return protocol.DIFFERENCED_GRADIENT if is_exact else protocol.DIFFERENCED_VALUE
+
+    def _has_gradient(self, x: Vector) -> bool:
+        """Whether PyTensor has every third derivative that the score needs."""
+        if self.joint.has_gradient is None and np.isfinite(self.value(x)):
+            self.joint.has_gradient = True
+            try:
+                self.score(x)
+            except NoDerivative:
+                self.joint.has_gradient = False
+        return self.joint.has_gradient is not False
+
+    def _integral(self, x: Vector) -> Laplace | None:
+        key = x.tobytes()
+        if key not in self._recent:
+            while len(self._recent) >= _REMEMBERED:
+                del self._recent[next(iter(self._recent))]
+            self._recent[key] = self._integrated(x)
+        if integral := self._recent[key]:
+            self._guess = integral.mode.u
+        return integral
+
+    def _integrated(self, x: Vector) -> Laplace | None:
+        if not np.isfinite(x).all() or (mode := self.joint.mode(x, self._guess)) is None:
+            return None
+        weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
+        integral = (
+            Laplace(self.joint, mode, self._held, weights)
+            if self.points == 1
+            else Quadrature(self.joint, mode, self.points, weights)
+        )
+        return integral if np.isfinite(integral.value) else None
+
+    def _is_regular(self, x: Vector) -> bool:
+        try:
+            return bool((integral := self._integral(x)) and np.isfinite(integral.score).all())
+        except NoDerivative:
+            return self._integral(x) is not None
+
+    def _blended(
+        self, read: Callable[[Laplace], Vector], x: Vector, first: int, size: int
+    ) -> Vector:
+        if line := self._floors.line(x, self._value, first):
+            low, high = (self._blended(read, y, line.coordinate + 1, size) for y in line[1:3])
+            return low + line.share * (high - low)
+        return np.full(size, np.nan) if (integral := self._integral(x)) is None else read(integral)
+
+    def _value(self, x: Vector, first: int) -> float:
+        [value] = self._blended(lambda integral: np.array([integral.value]), x, first, 1)
+        return -np.inf if np.isnan(value) else float(value)
+
+    def _score(self, x: Vector, first: int) -> Vector:
+        if line := self._floors.line(x, self._value, first):
+            later = line.coordinate + 1
+            ends = [(self._value(y, later), self._score(y, later)) for y in (line.low, line.high)]
+            score = ends[0][1] + line.share * (ends[1][1] - ends[0][1])
+            score[line.coordinate] = line.slope * (ends[1][0] - ends[0][0])
+            return score
+        integral = self._integral(x)
+        return np.full(x.size, np.nan) if integral is None else integral.score.copy()
+
+    @cached_property
+    def _observed(self) -> Indices:
+        return np.concatenate(self.joint.cluster_of_row[: self.joint.hierarchy.n_data_terms])
+
+    @cached_property
+    def _rows(self) -> Indices:
+        """Each cluster's row, in the order of the data; -1 for one with no observation."""
+        clusters, first = np.unique(self._observed, return_index=True)
+        rows = np.full(self.joint.n_clusters, -1)
+        rows[clusters[np.argsort(first)]] = np.arange(clusters.size)
+        return rows
+
+    @property
+    def row_of_observation(self) -> Indices:
+        return self._rows[self._observed]
+
+    @property
+    def weights(self) -> Vector | None:
+        return self._weights
+
+    def weighted(self, weights: Vector | None) -> "MarginalLikelihood":
+        self._require_clusters()
+        changed = MarginalLikelihood(self.joint, self.points, self.restricted, weights)
+        changed._guess = self._guess
+        return changed
+
+    def pointwise(self, x: Vector) -> Vector:
+        self._require_clusters()
+        with np.errstate(all="ignore"):
+            clusters = self._blended(lambda i: i.clusters, x, 0, self.joint.n_clusters)
+        return np.bincount(self._rows + 1, clusters)[1:]
+
+    def scores(self, x: Vector) -> Matrix:
+        self._require_clusters()
+        if not self._has_gradient(x):
+            return differences.jacobian(self.pointwise, self.value, x)
+        return self.slopes(self.pointwise, x, np.eye(x.size))
+
+    def slopes(self, function: Callable[[Vector], Vector], x: Vector, directions: Matrix) -> Matrix:
+        """Derivatives of a function that needs the mode, with steps that suit the likelihood."""
+        with np.errstate(all="ignore"):
+            bends = np.abs(np.nan_to_num(self.expand(x).information.diagonal()))
+            farthest = 1 / np.max(np.abs(directions) / (np.abs(x)[:, None] + 1), axis=0, initial=0)
+            lengths = np.fmin((bends @ directions**2) ** -0.5, farthest)
+            return central(function, x, directions, lengths)
+
+    def _require_clusters(self) -> None:
+        if self.restricted.any():
+            raise ModelError(
+                "REML ties all the observations together through the fixed effects, so its "
+                "likelihood has no independent terms. Fit with reml=False for this."
+            )
+        if self._rows.max() < 1:
+            raise ModelError(
+                f"Integrating out {listing(self.joint.hierarchy.latents)} ties all the "
+                "observations together, as crossed effects or a time series do, so the likelihood "
+                "has no independent terms. A parametric bootstrap needs none."
+            )

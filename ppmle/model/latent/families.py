@@ -1,0 +1,141 @@
+"""Distributions as a location plus a scaled standard variable.
+
+In that form a scale of zero is an ordinary point, where the density itself would be singular.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
+
+from ppmle.arrays import Indices, Matrix
+from ppmle.model.graph.reading import is_padding, number, operands
+from ppmle.model.latent.linearity import core_op
+from ppmle.model.latent.scaled import LOCATION_AND_SCALE
+
+type Map = Callable[[Variable], Variable]
+
+LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+# Lets a covariance with a variance of exactly zero be factored.
+_TRACE_OF_VARIANCE = 1e-100
+
+
+class Standard(NamedTuple):
+    """The variable is ``location + scale(z)``, where z has the log density ``density(z)``."""
+
+    location: Variable
+    scale: Map
+    density: Map
+
+    def value(self, z: Variable) -> Variable:
+        return self.scale(z) if number(self.location) == 0 else self.location + self.scale(z)
+
+
+def standard_normal(z: Variable) -> Variable:
+    return -0.5 * pt.sqr(z) - LOG_ROOT_TWO_PI
+
+
+def family(distribution: Variable) -> str:
+    return str(getattr(distribution.owner.op, "name", ""))
+
+
+def arguments(distribution: Variable) -> list[Variable]:
+    return list(distribution.owner.op.dist_params(distribution.owner))
+
+
+def as_standard(distribution: Variable) -> Standard | None:
+    """The standard form, in which ``scale`` is linear, or None if the family has none."""
+    name = family(distribution)
+    if name == "multivariate_normal":
+        mean, cov = arguments(distribution)
+        return Standard(mean, _by_factor_of(cov), standard_normal)
+    if name == "multivariate_studentt":
+        nu, mean, cov = arguments(distribution)
+        return Standard(mean, _by_factor_of(cov), lambda z: _standard_multivariate_t(z, nu))
+    if name not in LOCATION_AND_SCALE or name == "laplace":
+        return None
+    given, (first, second) = arguments(distribution), LOCATION_AND_SCALE[name]
+    location, scale = given[first], given[second]
+    if name == "normal":
+        return Standard(location, times(scale), standard_normal)
+    given[first], given[second] = pt.constant(0.0, dtype=float), pt.constant(1.0, dtype=float)
+    node = distribution.owner
+    unit = node.op.make_node(node.op.rng_param(node), None, *given).default_output()
+    return Standard(location, times(scale), lambda z: pm.logp(unit, z, warn_rvs=False))
+
+
+def from_normal(distribution: Variable, z: Variable) -> Variable | None:
+    """The variable as a curved function of a standard normal one, for the families that need it."""
+    if family(distribution) == "lognormal":
+        location, scale = arguments(distribution)
+        return pt.exp(location + times(scale)(z))
+    if family(distribution) == "laplace":
+        # Its own density has a kink at the mode and no curvature elsewhere.
+        location, scale = arguments(distribution)
+        sign = pt.switch(z < 0, -1.0, 1.0)
+        quantile = sign * (pt.sqr(z) / 2 - pt.log(pt.erfcx(sign * z / np.sqrt(2))))
+        return location + times(scale)(quantile)
+    return None
+
+
+def times(scale: Variable) -> Map:
+    if number(scale) == 1:
+        return lambda z: z
+    return lambda z: pt.switch(scale < 0, np.nan, scale) * z
+
+
+def zero_sum(z: Variable, axis: int, length: int) -> Variable:
+    """An orthonormal map onto ``length`` values that sum to zero, with few terms in each."""
+    columns, weights = _haar_basis(length)
+    return pt.moveaxis((pt.moveaxis(z, axis, -1)[..., columns] * weights).sum(-1), -1, axis)
+
+
+def _haar_basis(length: int) -> tuple[Indices, Matrix]:
+    """For each element, the contrasts between halves that involve it, and its weights in them."""
+    depth = max(int(np.ceil(np.log2(length))), 1)
+    columns, weights = np.zeros((length, depth), dtype=np.intp), np.zeros((length, depth))
+    spans = [(0, length, 0)]
+    for column, (start, stop, level) in enumerate(spans):
+        middle = (start + stop) // 2
+        left, right = middle - start, stop - middle
+        columns[start:stop, level:] = column
+        weights[start:middle, level] = np.sqrt(right / (left * (left + right)))
+        weights[middle:stop, level] = -np.sqrt(left / (right * (left + right)))
+        spans += [(a, b, level + 1) for a, b in ((start, middle), (middle, stop)) if b - a > 1]
+    return columns, weights
+
+
+def _by_factor_of(cov: Variable) -> Map:
+    factor = _factor(_unpadded(cov))
+    if factor.ndim == 2:
+        return lambda z: pt.dot(z, factor.T)
+    return lambda z: (factor * z[..., None, :]).sum(-1)
+
+
+def _factor(cov: Variable) -> Variable:
+    """A square root of a covariance: the Cholesky factor that it was made from, if any."""
+    if cov.owner and isinstance(core_op(cov.owner), Dot):
+        left, right = cov.owner.inputs
+        is_square = left.type.shape[-1] == left.type.shape[-2]
+        is_square &= bool(left.type.shape[-1] or getattr(left.tag, "lower_triangular", False))
+        is_gram = operands(right, DimShuffle) == [left] and right.owner.op == left.mT.owner.op
+        if is_gram and is_square:
+            return left
+    return pt.linalg.cholesky(cov + _TRACE_OF_VARIANCE * pt.eye(cov.shape[-1]))
+
+
+def _unpadded(variable: Variable) -> Variable:
+    while is_padding(variable) and variable.owner.inputs[0].ndim >= 2:
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _standard_multivariate_t(z: Variable, nu: Variable) -> Variable:
+    half = z.shape[-1] / 2
+    constant = pt.gammaln(nu / 2 + half) - pt.gammaln(nu / 2) - half * pt.log(nu * np.pi)
+    return constant - (nu / 2 + half) * pt.log1p(pt.sqr(z).sum(-1) / nu)

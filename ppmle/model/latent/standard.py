@@ -1,0 +1,252 @@
+"""Gives each latent variable unbounded coordinates, non-centred wherever its family allows.
+
+The Laplace approximation is the same in any coordinates that are linearly related, so the centred
+and non-centred spellings of a model get one fit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.timeseries import RandomWalkRV
+from pytensor.graph.basic import Variable
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.linalg import splu
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.model import charts
+from ppmle.model.graph.program import Values, evaluate
+from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.latent import families
+from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
+from ppmle.model.reader import ModelGraph, _typed_as
+from ppmle.model.space import Parameter, Space
+from ppmle.model.terms import Term, as_tensors, without_randomness
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """``graph.space`` holds the parameters, then the latents in their standard coordinates."""
+
+    graph: ModelGraph
+    latents: tuple[str, ...]
+    # The data's terms come first, then the densities of the latents' coordinates.
+    terms: tuple[Term, ...]
+    n_data_terms: int
+    start: Vector
+
+    @property
+    def parameters(self) -> Space:
+        space = self.graph.space
+        return Space(space.parameters[: len(space.parameters) - len(self.latents)], space.data)
+
+    def with_data(self, changes: Values) -> "Hierarchy":
+        space = replace(self.graph.space, data={**self.graph.data, **changes})
+        return replace(self, graph=replace(self.graph, space=space))
+
+
+class _Form(NamedTuple):
+    coordinates: Variable
+    value: Variable
+    densities: list[Variable]
+    start: Array | float = 0.0
+
+
+def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
+    """The same joint model, in the coordinates in which the latents are integrated."""
+    old = graph.space
+    kept = [p for p in old.parameters if p.field.name not in latents]
+    hidden = [p for p in old.parameters if p.field.name in latents]
+    _require_free_of_latents(kept, hidden)
+    initial = old.layout.split(graph.initial)
+    substitutes, known = dict(graph.substitutes), old.values(graph.anchor)
+    parameters, densities, starts = list(kept), [], []
+    for parameter in hidden:
+        name = parameter.field.name
+        rv = graph.model[name]
+        form = _Latent(graph, parameter, substitutes, known, initial[name]).form()
+        shape = form.coordinates.type.shape
+        substitutes[rv] = _typed_as(rv, form.value)
+        known[form.coordinates] = np.broadcast_to(form.start, shape)
+        chart = charts.Interval(np.full(shape, -np.inf), np.full(shape, np.inf))
+        [value] = as_tensors([form.value])
+        parameters.append(Parameter(parameter.field, chart, form.coordinates, value))
+        densities += [(name, logp) for logp in form.densities]
+        starts.append(known[form.coordinates].ravel())
+
+    space = Space(tuple(parameters), old.data)
+    joint = replace(graph, space=space, substitutes=substitutes, initial=space.layout.join(initial))
+    terms = [joint.term(variable) for variable in graph.roles.terms if variable.name not in latents]
+    priors = []
+    for name, density in densities:
+        logp = without_randomness(name, stabilise(as_tensors([density]))[0])
+        with np.errstate(all="ignore"):
+            priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
+    priors = [term for term in priors if term.n_rows]
+    start = np.concatenate([np.empty(0), *starts])
+    names = tuple(p.field.name for p in hidden)
+    return Hierarchy(joint, names, (*terms, *priors), len(terms), start)
+
+
+def _require_free_of_latents(kept: list[Parameter], hidden: list[Parameter]) -> None:
+    for parameter in kept:
+        if parameter.natural in dependents([parameter.natural], [p.coordinates for p in hidden]):
+            raise ModelError(
+                f"The range of {parameter.field.name} is set by a variable that is integrated "
+                "out. Add it to latent=, or give it a fixed range with bounds=."
+            )
+
+
+class _Latent:
+    """One latent variable, with its distribution as a graph of the earlier coordinates."""
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        parameter: Parameter,
+        substitutes: dict[Variable, Variable],
+        known: Values,
+        initial: Array,
+    ) -> None:
+        self._name, self._shape = parameter.field.name, parameter.field.shape
+        self._chart, self._known, self._initial = parameter.chart, known, initial
+        self._rv = graph.model[self._name]
+        self._transform = graph.model.rvs_to_transforms[self._rv]
+        node = self._rv.owner
+        inputs = rebuild(node.inputs, replace=substitutes)
+        self._declared = node.clone_with_new_inputs(inputs, strict=False).outputs[self._rv.index]
+        self._is_partial = type(node.op).__name__ == "PartialObservedRV"
+        self._graph, self._substitutes = graph, substitutes
+
+    def form(self) -> _Form:
+        if self._is_partial:
+            return self._imputed()
+        is_named = hasattr(self._declared.type, "dims")
+        distribution = as_tensors([self._declared])[0] if is_named else self._declared
+        name, z = families.family(distribution), self._symbol(self._shape)
+        if name == "ZeroSumNormal" and isinstance(self._chart, charts.ZeroSum):
+            return self._zero_sum(distribution, self._chart.axes)
+        if name == "icar":
+            return self._intrinsic(distribution)
+        if not isinstance(self._chart, charts.Interval):
+            return self._transformed()
+        lower, upper = self._chart.box
+        is_unbounded = np.isinf(lower).all() and np.isinf(upper).all()
+        if (is_unbounded or name == "lognormal") and (
+            value := families.from_normal(distribution, z)
+        ) is not None:
+            return _Form(z, value, [standard_normal(z)])
+        if not is_unbounded:
+            return self._bounded(z, lower, upper)
+        if standard := families.as_standard(distribution):
+            return _Form(z, standard.value(z), [standard.density(z)])
+        if isinstance(distribution.owner.op, RandomWalkRV) and (
+            step := families.as_standard(distribution.owner.inputs[1])
+        ):
+            return self._walk(distribution, step, z)
+        return _Form(z, z, [self._logp(z) + self._missing_constant(distribution)], self._initial)
+
+    def _symbol(self, shape: Sequence[int]) -> Variable:
+        return pt.tensor(self._name, dtype="float64", shape=tuple(shape))
+
+    def _logp(self, value: Variable) -> Variable:
+        try:
+            logp = pm.logp(self._declared, _typed_as(self._rv, value), warn_rvs=False)
+        except NotImplementedError as error:
+            raise ModelError(f"PyMC has no log density for {self._name}: {error}") from None
+        return as_tensors([logp])[0]
+
+    def _imputed(self) -> _Form:
+        """The missing part of a variable that PyMC could not split."""
+        z = self._symbol(self._shape)
+        substitutes = {**self._substitutes, self._rv: _typed_as(self._rv, z)}
+        data = {**self._graph.data, **self._known, z: self._initial}
+        own = replace(self._graph.space, data=data)
+        term = replace(self._graph, space=own, substitutes=substitutes).term(self._rv)
+        return _Form(z, z, [term.logp], self._initial)
+
+    def _zero_sum(self, distribution: Variable, axes: Sequence[int]) -> _Form:
+        z = value = self._symbol(self._chart.box[0].shape)
+        for axis in axes:
+            value = families.zero_sum(value, axis, self._shape[axis])
+        return _Form(z, families.times(arguments(distribution)[0])(value), [standard_normal(z)])
+
+    def _walk(self, distribution: Variable, step: Standard, z: Variable) -> _Form:
+        """Only the scale comes out: summing standard steps would make the structure dense."""
+        origin = distribution.owner.inputs[0]
+        axis = -distribution.owner.op.ndim_supp
+        by_time = pt.moveaxis(z, axis, 0)
+        if standard := families.as_standard(origin):
+            first, density = standard.value(by_time[0]), standard.density(by_time[0])
+        else:
+            first, density = by_time[0], pm.logp(origin, by_time[0], warn_rvs=False)
+        path = pt.concatenate([np.zeros((1, *by_time.type.shape[1:])), by_time[1:]])
+        times = np.arange(float(self._shape[axis])).reshape(-1, *[1] * (z.ndim - 1))
+        value = pt.moveaxis(first + times * step.location + step.scale(path), 0, axis)
+        return _Form(z, value, [density, step.density(path[1:] - path[:-1])])
+
+    def _intrinsic(self, distribution: Variable) -> _Form:
+        """PyMC's ICAR density lacks the power of its scale, without which it has no MLE."""
+        adjacency, scale, spread = arguments(distribution)
+        [links] = evaluate([adjacency], self._known)
+        size = self._shape[-1]
+        links = sparse.csr_array(np.reshape(links, (size, size)) == 1, dtype=float)
+        if (count := connected_components(links)[0]) > 1:
+            raise ModelError(
+                f"The map of {self._name} falls into {count} unconnected parts, so its ICAR "
+                "density is improper. Give each part an ICAR of its own."
+            )
+        pivots = splu(sparse.csc_array(laplacian(links))[1:, 1:]).U.diagonal()
+        log_det = np.log(size) + np.log(np.abs(pivots)).sum()
+        first, second = sparse.tril(links, -1).nonzero()
+        z = self._symbol(self._shape)
+        field = families.zero_sum(z[..., :-1], -1, size)
+        constant = (log_det / 2 - (size - 1) * LOG_ROOT_TWO_PI) / first.size
+        pairs = constant - 0.5 * pt.sqr(field[..., first] - field[..., second])
+        value = families.times(scale[..., None])(field) + spread[..., None] * z[..., -1:]
+        return _Form(z, value, [pairs, standard_normal(z[..., -1])])
+
+    def _missing_constant(self, distribution: Variable) -> float:
+        """What PyMC leaves out of a density because a sampler has no need of it."""
+        if families.family(distribution) != "car":
+            return 0.0
+        [links] = evaluate([arguments(distribution)[1]], self._known)
+        return float(np.sum(np.log(links.sum(axis=-1)) / 2 - LOG_ROOT_TWO_PI))
+
+    def _bounded(self, z: Variable, lower: Array, upper: Array) -> _Form:
+        if np.isfinite(lower).all() and np.isfinite(upper).all():
+            value = lower + (upper - lower) * pt.sigmoid(z)
+            value = pt.sigmoid(z) if (lower == 0).all() and (upper == 1).all() else value
+            jacobian = np.log(upper - lower) - pt.softplus(z) - pt.softplus(-z)
+            start = np.log(self._initial - lower) - np.log(upper - self._initial)
+        elif np.isfinite(lower).all() and np.isinf(upper).all():
+            value = lower + pt.exp(z) if lower.any() else pt.exp(z)
+            jacobian, start = z, np.log(self._initial - lower)
+        elif np.isinf(lower).all() and np.isfinite(upper).all():
+            value, jacobian, start = upper - pt.exp(z), z, np.log(upper - self._initial)
+        else:
+            return self._transformed()
+        return _Form(z, value, [self._logp(value), jacobian], _finite(start))
+
+    def _transformed(self) -> _Form:
+        inputs = self._declared.owner.inputs
+        transform = self._transform or transforms._default_transform(self._rv.owner.op, self._rv)
+        initial = _typed_as(self._rv, pt.as_tensor(self._initial))
+        [start] = evaluate(as_tensors([transform.forward(initial, *inputs)]), self._known)
+        z = self._symbol(np.shape(start))
+        free = _typed_as(self._rv, z) if hasattr(self._rv.type, "dims") else z
+        value, jacobian = as_tensors(
+            [transform.backward(free, *inputs), transform.log_jac_det(free, *inputs)]
+        )
+        return _Form(z, value, [self._logp(value), jacobian], _finite(start))
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
