@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pymc as pm
+import xarray as xr
 
 from ppmle.errors import ModelError
 from ppmle.fitting.hierarchy.posing import marginal_problem, with_reml
@@ -51,7 +54,7 @@ def pose(
         "penalty": penalty,
         "backend": None if backend == "auto" else backend,
     }
-    options = {name: value for name, value in given.items() if value is not None}
+    options = {name: _kept(value) for name, value in given.items() if value is not None}
     graph, latents = read_with_latents(current_model(model), latent, likelihood, bounds)
     validation.check_data(graph)
     if latents or reml:
@@ -62,6 +65,15 @@ def pose(
     problem = with_weights(problem, weights)
     problem = with_restrictions(problem, fixed, constraints)
     return with_penalty(problem, penalty)
+
+
+def _kept(value: Any) -> Any:
+    """A copy of containers and arrays, which the caller may go on to change."""
+    if isinstance(value, Mapping):
+        return {key: _kept(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_kept(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray | pd.Series | xr.DataArray) else value
 
 
 def _check_choices(quadrature: Any, reml: Any, backend: Any) -> None:

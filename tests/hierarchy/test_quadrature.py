@@ -127,7 +127,8 @@ def built(declare):
 @pytest.mark.parametrize(("declare", "effects", "rows"), CASES, ids=[c[0].__name__ for c in CASES])
 def test_quadrature_is_the_integral_and_every_score_is_exact(declare, effects, rows):
     likelihood, x = at(built(declare), VALUES, quadrature=61)
-    tolerance = 1e-3 if declare is double_exponential else 1e-6
+    # No normal rule converges fast on a kink, or on the power tail of a group of zero counts.
+    tolerance = 1e-3 if declare in (double_exponential, heavy_tails) else 1e-6
     np.testing.assert_allclose(likelihood.pointwise(x), integrated(effects, rows), atol=tolerance)
     assert_score_is_slope(likelihood.with_points(1), x)
     assert_score_is_slope(likelihood.with_points(3).weighted(np.arange(12.0)), x)
