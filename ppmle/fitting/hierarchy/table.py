@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppmle.errors import ModelError
+from ppmle.fitting.hierarchy.modes import latent_datasets
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Field, Layout
 from ppmle.wording import suggestion
@@ -38,7 +39,8 @@ def latent_summary(
             for name, array in fit.latent.data_vars.items()
         )
     )
-    mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
+    _, errors = latent_datasets(*fit.engine("latent_summary"))
+    mode, se = layout.join(fit.latent), layout.join(errors)
     reach = ndtri(0.5 + ci_prob / 2) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)
