@@ -19,7 +19,9 @@ PATTERNS = {
     "chain": lambda rng: chain(700),
     "grid": lambda rng: sparse.kronsum(chain(28), chain(28)),
     "crossed": crossed,
-    "blocks": lambda rng: sparse.block_diag([sparse.csr_array(np.ones((n, n))) for n in (1, 3, 3, 2, 20, 20, 1)]),
+    "blocks": lambda rng: sparse.block_diag(
+        [sparse.csr_array(np.ones((n, n))) for n in (1, 3, 3, 2, 20, 20, 1)]
+    ),
 }
 
 
