@@ -111,8 +111,13 @@ def _qq(picture: Picture, ax: "Axes") -> None:
 
 def _survival(picture: Picture, ax: "Axes") -> None:
     low, high = picture.span
-    x = np.unique(np.r_[low, picture.steps.at.clip(low, high), high])
-    ax.step(np.r_[low, x], np.r_[1, 1 - picture.below(x)], where="post", color=canvas.GUIDE)
+    if picture.sample.has_intervals:
+        # Within an interval, the data do not say where the curve falls.
+        x = picture.steps.at[picture.steps.at <= high]
+        ax.plot(x, 1 - picture.below(x), "o", color=canvas.GUIDE, markersize=4)
+    else:
+        x = np.unique(np.r_[low, picture.steps.at.clip(low, high), high])
+        ax.step(np.r_[low, x], np.r_[1, 1 - picture.below(x)], where="post", color=canvas.GUIDE)
     drawstyle = "steps-post" if picture.is_discrete else "default"
     for k, (name, curves) in enumerate(picture.curves.items()):
         above = 1 - curves.below(picture.grid)
