@@ -48,7 +48,7 @@ def summary(
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     value = np.concatenate([part.estimates.value for part in chosen])
     se = np.concatenate([part.estimates.se for part in chosen])
-    has_zero = np.concatenate([(part.lower < 0) & (part.upper > 0) for part in chosen])
+    has_zero = np.concatenate([(p.lower < 0) & (p.upper > 0) & (not p.is_random) for p in chosen])
     limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
     with np.errstate(all="ignore"):
         z = np.where(has_zero & (se > 0), value / se, np.nan)

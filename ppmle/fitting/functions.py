@@ -32,6 +32,8 @@ class Named:
     function: Function
     lower: Vector
     upper: Vector
+    # For a Deterministic of random effects, the variance that they add at a point.
+    conditional_variance: Callable[[Vector], Vector] | None = None
 
 
 class Names:
@@ -68,13 +70,15 @@ class Names:
 
     def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:
         """The variable that a name or label belongs to, and the position that a label picks."""
-        if key in self.known:
-            return key, None
-        owners = [name for name in self.known if str(key).startswith(f"{name}[")]
+        owners = [name for name in self.known if key == name or str(key).startswith(f"{name}[")]
         if not owners:
             hint = suggestion(key, self.known)
             raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
         owner = max(owners, key=len)
+        if owner not in self.problem.space.slices and self.variable(owner).conditional_variance:
+            raise random_quantity(owner)
+        if key == owner:
+            return key, None
         return owner, Layout((self.variable(owner).field,)).locate(key, argument)
 
     def quantity(self, given: Any, name: str, argument: str) -> Named:
@@ -103,7 +107,15 @@ class Names:
             return Named(space.layout[name], natural_variable(space, name), lower, upper)
         field, quantity = deterministic(self.problem, name)
         lower, upper = (np.full(field.size, end) for end in self.problem.graph.range_of(name))
-        return Named(field, smooth(quantity, field.shape, self.unit), lower, upper)
+        variance = getattr(quantity, "conditional_variance", None)
+        return Named(field, smooth(quantity, field.shape, self.unit), lower, upper, variance)
+
+
+def random_quantity(name: str) -> ModelError:
+    return ModelError(
+        f"{name} depends on random effects, so it is no function of the parameters, and has no "
+        "profile, test, constraint or function. See ppmle.summary or ppmle.latent_summary."
+    )
 
 
 def units_of(solution: Solution) -> Vector:
@@ -120,7 +132,9 @@ class _Values(Mapping[str, Any]):
         self._owner, self._fetch = owner, fetch
 
     def __getitem__(self, key: Any) -> Any:
-        name, at = self._owner.located(getattr(key, "name", key))
+        if not isinstance(key := getattr(key, "name", key), str):
+            raise TypeError(f"the mapping of parameters is indexed by name, not by {key!r}")
+        name, at = self._owner.located(key)
         return self._fetch(name) if at is None else self._fetch(name).ravel()[int(at[0])]
 
     def __iter__(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ from ppmle.arrays import Mask, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.findings import Finding
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import NaturalValues
+from ppmle.fitting.quantities import NaturalValues, Quantity
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
 from ppmle.fitting.solve import solve
 from ppmle.optimize.conditions import projected
@@ -78,10 +78,10 @@ def diagnosed(
     return replace(solution, path=(*earlier, *solution.path))
 
 
-def held_elements(problem: Problem, solution: Solution) -> Mask:
-    """The natural elements that the equalities, with what is fixed, leave no way to move."""
-    space, conditions = problem.space, problem.conditions
-    held = np.zeros(space.layout.size, dtype=bool)
+def held_elements(problem: Problem, solution: Solution, quantity: Quantity | None = None) -> Mask:
+    """The elements, by default the parameters', that equalities and fixed values hold still."""
+    conditions, quantity = problem.conditions, quantity or NaturalValues(problem.space)
+    held = np.zeros(quantity.value(solution.point).size, dtype=bool)
     if not conditions.is_equality.any():
         return held
     x, free = solution.point, problem.box.free
@@ -96,7 +96,7 @@ def held_elements(problem: Problem, solution: Solution) -> Mask:
     for point in (x, view.lifted(nudged)):
         if point is not None:
             tangents = _without_rounding(view, point, axes(x.size, others))
-            slopes = NaturalValues(space).jacobian(point)
+            slopes = quantity.jacobian(point)
             held &= (np.abs(slopes @ tangents) <= 1e-9 * np.abs(slopes) @ np.abs(tangents)).all(1)
     return held
 
@@ -115,7 +115,7 @@ def _best_ascent(problem: Problem, start: Vector, is_thorough: bool) -> tuple[Re
         weights = np.cos(1 + 2.4 * np.arange(len(problem.conditions)))
         if found and not is_thorough:
             break
-        if found and count >= (8 if problem.conditions.function.hessian(x, weights).any() else 2):
+        if found and count >= (6 if problem.conditions.function.hessian(x, weights).any() else 2):
             break
     if not found:
         raise ModelError(_why_infeasible(problem, start))
@@ -172,9 +172,11 @@ def _lifted(problem: Problem, view: Reduced, solution: Solution) -> Solution:
         kind: _troubled(kind, which, exchange, x, limit)
         for kind, which in solution.troubles.items()
     }
-    is_binding = np.isin(pivots, solution.troubles.get(Trouble.BOUND, ()))
-    pressed = exchange.directions(x, axes(x.size, pivots[is_binding])).any(axis=1)
-    # What a binding inequality alone holds in place has no error of zero, but none.
+    on_bound = solution.troubles.get(Trouble.BOUND, pivots[:0])
+    is_binding = np.isin(pivots, on_bound)
+    pressed = np.isin(np.arange(x.size), pivots)
+    pressed &= exchange.directions(x, axes(x.size, on_bound)).any(axis=1)
+    # What only a bound or a binding inequality holds in place has no error of zero, but none.
     rough = np.hstack([rough, axes(x.size, np.flatnonzero(pressed & ~root.any(axis=1)))])
     return replace(
         solution,

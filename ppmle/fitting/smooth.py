@@ -79,9 +79,10 @@ class Differenced(Function):
 
     def hessian(self, x: Vector, weights: Vector) -> Matrix:
         units = axes(x.size, self._columns).T
-        steps = [self._slope(x, j)[1] for j in self._columns]
+        slopes = [self._slope(x, j) for j in self._columns]
+        steps = [step / 8 for _, step in slopes]
         size = np.abs(weights) @ np.abs(self._value(x))
-        size += sum(abs(weights @ self._slope(x, j)[0] * x[j]) for j in self._columns)
+        size += np.abs([weights @ slope for slope, _ in slopes] * x[self._columns]).sum()
 
         def total(point: Vector) -> float:
             return float(weights @ self._value(point))
@@ -118,10 +119,12 @@ class Differenced(Function):
                 error = (np.abs(coarse - fine) * step + EPSILON * np.abs(centre)) / size
                 error = np.where(size == 0, np.where(np.isinf(least), 0.0, np.inf), error)
                 error = np.where(is_local | (size == 0), error, 1 + error)
-            if (better := np.isfinite(fine) & (error < least)).any():
+                # A long step can also land, by chance, where a wavy function looks smooth.
+                agrees = np.abs(fine - best) <= 1e-3 * np.abs(best)
+            if (better := np.isfinite(fine) & ((error < least) | (~agrees & (error < 1e-4)))).any():
                 best, least = np.where(better, fine, best), np.where(better, error, least)
                 chosen = step
-            if (least < 1e-9).all() or (not better.any() and (least < 1e-3).all()):
+            if (least < 1e-9).all() or (not better.any() and agrees.all()):
                 break
             step /= 8
         return best, chosen

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.fitting.functions import random_quantity
 from ppmle.fitting.printing import rounded
 from ppmle.fitting.result import Fit
 from ppmle.inference.selection import VarNames, as_dataset, layout_of, select
@@ -47,6 +48,8 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
         The estimates, their standard errors and their covariance.
     """
     chosen = select(fit, functions)
+    if random := [part.field.name for part in chosen if part.is_random]:
+        raise random_quantity(random[0])
     labels = layout_of(chosen).labels
     value = np.concatenate([part.estimates.value for part in chosen])
     se = np.concatenate([part.estimates.se for part in chosen])

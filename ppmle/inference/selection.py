@@ -14,8 +14,9 @@ from ppmle.errors import ModelError
 from ppmle.fitting.functions import Named, Names
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, estimates
+from ppmle.fitting.restricted import held_elements
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution
+from ppmle.fitting.solution import Solution, Trouble
 from ppmle.model.layout import Field, Layout
 from ppmle.optimize.conditions import Function
 from ppmle.wording import listing, suggestion
@@ -36,6 +37,8 @@ class Selected:
     is_parameter: bool
     # The whole variable as a function of the coordinates, unless it is a parameter.
     function: Function | None = None
+    # Whether it depends on random effects. Then only the standard errors mean anything.
+    is_random: bool = False
 
 
 def select(
@@ -156,19 +159,28 @@ def _whole(fit: Fit, name: str) -> Selected:
 
 def _derived(fit: Fit, named: Named) -> Selected:
     found = derived_estimates(named.function, *fit.engine(named.field.name))
-    everything = np.arange(named.field.size)
-    return Selected(named.field, everything, found, named.lower, named.upper, False, named.function)
+    whole = Selected(
+        named.field, np.arange(named.field.size), found, named.lower, named.upper, False
+    )
+    if named.conditional_variance is None:
+        return replace(whole, function=named.function)
+    spread = named.conditional_variance(fit.engine(named.field.name)[1].point)
+    se = np.sqrt(found.se**2 + np.ravel(spread))
+    return replace(whole, estimates=replace(found, root=se[:, None]), is_random=True)
 
 
 def derived_estimates(function: Function, problem: Problem, solution: Solution) -> Estimates:
     """The delta method, with an error of exactly zero for what the constraints hold."""
     found = estimates(function, problem, solution)
-    root = found.root
-    if problem.conditions:
-        gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
-        is_held = np.linalg.norm(root, axis=1) < 1e-8 * np.linalg.norm(gross, axis=1)
-        root = np.where(is_held[:, None], 0.0, root)
-    return Estimates(found.value, root, found.is_undefined | ~np.isfinite(root).all(axis=1))
+    root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
+    if not problem.conditions:
+        return Estimates(found.value, root, undefined)
+    gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
+    is_still = np.linalg.norm(root, axis=1) < 1e-8 * np.linalg.norm(gross, axis=1)
+    if Trouble.BOUND in solution.troubles:
+        undefined |= is_still & ~held_elements(problem, solution, function)
+    root = np.where(undefined[:, None], np.nan, np.where(is_still[:, None], 0.0, root))
+    return Estimates(found.value, root, undefined)
 
 
 def _label_coords(field: Field, labels: list[str]) -> dict[str, list]:
@@ -203,4 +215,5 @@ def _narrowed(whole: Selected, coords: Mapping[str, Any]) -> Selected:
         whole.upper[kept],
         whole.is_parameter,
         whole.function,
+        whole.is_random,
     )

@@ -19,7 +19,8 @@ from ppmle.optimize.certificate import is_maximum
 from ppmle.optimize.conditions import MET, Conditions
 from ppmle.optimize.search import Ascent, Settings, maximize
 
-_ROUNDS, _STEPS_PER_ROUND = 40, 20
+_ROUNDS, _STEPS_PER_ROUND = 60, 12
+_SHORT_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,9 @@ class Exchange:
         x, gap = placed(self.anchor[pivots] + moves @ (y - origin))
         if not np.isfinite(gap).all() or (x != self.outer_box.clip(x))[pivots].any():
             x, gap = placed(self.anchor[pivots])
-        for _ in range(60):
+        # Past a fold there is no solution, and ever shorter steps are the sign of it.
+        patience = _SHORT_STEPS
+        for _ in range(40):
             unit = np.minimum(self.unit, 1 + np.abs(x))[pivots]
             noise = 4 * EPSILON * (np.abs(x[pivots]) + np.abs(inverse) @ np.abs(y[pivots]))
             if (np.abs(inverse @ gap) <= noise + 1e-14 * unit).all():
@@ -110,13 +113,15 @@ class Exchange:
             distance = np.linalg.norm(step / unit)
             if not np.isfinite(distance):
                 return None
-            for share in 0.25 ** np.arange(1 if distance < 1e-7 else 10):
+            for share in 0.25 ** np.arange(1 if distance < 1e-7 else 5):
                 trial, left = placed(x[pivots] - share * step)
                 if np.linalg.norm(inverse @ left / unit) < (1 - share / 4) * distance:
                     break
             else:
                 return x if distance < 1e-7 else None
-            x, gap = trial, left
+            x, gap, patience = trial, left, patience - (share < 1)
+            if patience < 0:
+                break
         return None
 
 
@@ -214,10 +219,8 @@ class Reduced(Likelihood):
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         point = self.lifted_or_anchor(x)
-        weights = np.cos(1 + 2.4 * np.arange(len(self.exchange.conditions)))
-        is_curved = bool(self.exchange.conditions.function.hessian(point, weights).any())
         unbounded = unbounded & ~self.exchange.outer_box.bounded
-        return is_curved or self._inner.may_have_several_maxima(point, unbounded)
+        return self._inner.may_have_several_maxima(point, unbounded)
 
     def over(self, inner: Likelihood) -> "Reduced":
         changed = copy.copy(self)

@@ -47,7 +47,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
     if _components(problem) > _components(inner):
         cause = "The larger fit has more components in a mixture"
         return Reference(df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
-    edges = [(j, end) for j in extra for end in _ends(problem, j)]
+    edges = [(j, end) for j in extra for end in _ends(problem, solution.point, j)]
     near = [
         (j, end)
         for j, end in edges[:_MOST_EDGES]
@@ -103,10 +103,16 @@ def _components(problem: Problem) -> int:
     return problem.space.size * any(term.is_mixture for term in problem.graph.terms)
 
 
-def _ends(problem: Problem, j: int) -> list[float]:
-    lower, upper = problem.box.lower[j], problem.box.upper[j]
-    ends = [lower, FAR if np.isfinite(lower) and upper == np.inf else upper]
-    return [end for end in ends if np.isfinite(end)]
+def _ends(problem: Problem, x: Vector, j: int) -> list[float]:
+    """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
+    ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
+    if ends == [problem.box.lower[j]]:
+        near, far = (
+            problem.likelihood.value(np.where(np.arange(x.size) == j, t, x))
+            for t in (FAR / 10, FAR)
+        )
+        ends += [FAR] * (abs(far - near) < 0.1)
+    return ends
 
 
 def _placements(
@@ -128,7 +134,7 @@ def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> H
         for j in values
     ]
     with np.errstate(all="ignore"):
-        return Profile(problem, solution, targets).at(np.array(list(values.values())))
+        return Profile(problem, solution, targets).roughly_at(np.array(list(values.values())))
 
 
 def _reference_at(

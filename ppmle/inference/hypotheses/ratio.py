@@ -1,6 +1,6 @@
 """The likelihood ratio test, of a restriction or between two fits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,8 @@ from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
 from ppmle.inference.profiling.targets import handing_over
 from ppmle.inference.remarks import warn
+from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.resampling.refit import refit
 from ppmle.model.response.declared import data_terms
 from ppmle.wording import counted
 
@@ -153,8 +155,6 @@ def _bootstrapped(
     shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (pair.large, pair.small)]
     if shapes[0] != shapes[1]:
         raise ModelError("bootstrap needs both models to declare their observed variables alike.")
-    from ppmle.inference.resampling.mapping import map_replicates
-
     task = partial(_replicate, pair, Replicator(pair.small))
     found = np.array(map_replicates(task, draws, random_seed, progressbar=progressbar))
     usable, notes = found[~np.isnan(found)], []
@@ -170,11 +170,13 @@ def _bootstrapped(
 
 def _replicate(pair: _Pair, replicator: Replicator, rng: np.random.Generator) -> float:
     """The statistic of one data set drawn under the hypothesis; NaN if a fit fails."""
-    from ppmle.inference.resampling.refit import refit
-
     draws = replicator.data(pair.restricted.point, rng)
     responses = [draws.get(term.observed) for term in data_terms(pair.small.graph)]
-    small, large = (_refitted(problem, responses) for problem in (pair.small, pair.large))
+    small = _refitted(pair.small, responses)
+    if pair.large.likelihood is pair.small.likelihood:
+        large = replace(small, box=pair.large.box, conditions=pair.large.conditions)
+    else:
+        large = _refitted(pair.large, responses)
     restricted = refit(small, pair.restricted)
     if restricted is None:
         return np.nan

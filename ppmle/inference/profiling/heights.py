@@ -19,12 +19,16 @@ from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.fitting.solve import solve
 from ppmle.fitting.starts import repaired
 from ppmle.optimize.certificate import is_maximum, noise_at
-from ppmle.optimize.conditions import Conditions, Function, Stacked
+from ppmle.optimize.conditions import Conditions, Function, Stacked, projected
 from ppmle.optimize.reduced import Reduced, ascend
 from ppmle.optimize.search import Ascent, Settings, maximize
 
 # The gain that is left is added to the value, so its error is of the order of the cube of this.
 _SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
+_GLANCE = Settings(tolerance=1e-3, max_iterations=40)
+_SOFTENED = Settings(tolerance=1e-6, max_iterations=200)
+_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
+_NEARLY = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +73,12 @@ class Profile:
         nowhere = Height(values, self.origin.point, -np.inf)
         if (problem := self._held(values)) is None:
             return nowhere
-        climbs = [self._climb(problem, guesses) for guesses in self._starts(values, start)]
-        if not (found := [climb for climb in climbs if climb is not None]):
-            return nowhere
-        height = self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+        starts = list(self._starts(values, start))
+        if (height := self._over_kinks(problem, values, starts[0])) is None:
+            climbs = [self._climb(problem, guesses, _SETTINGS) for guesses in starts]
+            if not (found := [climb for climb in climbs if climb is not None]):
+                return nowhere
+            height = self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
         if (gain := height.loglik - self._solution.loglik) > 1e-4:
             noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
             if gain > 20 * noise + (0 if self._solution.is_regular else 1e-3) or gain == np.inf:
@@ -81,12 +87,23 @@ class Profile:
             self._visited.append(height)
         return height
 
+    def roughly_at(self, values: Vector) -> Height:
+        """A lower bound from plain searches, for when no diagnosis is worth its cost."""
+        problem, best = self._held(values), Height(values, self.origin.point, -np.inf)
+        for guesses in self._starts(values, None) if problem else ():
+            assert problem is not None
+            if (climb := self._climb(problem, guesses, _GLANCE)) and climb[1].value > best.loglik:
+                view, ascent = climb
+                x = ascent.point if view is None else view.lifted_or_anchor(ascent.point)
+                best = Height(values, x, ascent.value, is_certain=False)
+        return best
+
     def _origin(self) -> Height:
         """The maximum; or, if that is far out on a plateau, a point nearly as good but nearer."""
         solution = self._solution
         x, value = solution.point, solution.loglik
         if (solution.limit != x)[~np.isnan(solution.limit)].any():
-            x, value = next((step for step in solution.path if step[1] > value - 1e-2), (x, value))
+            x, value = _off_plateau(self._problem, solution)
         return Height(self._function.value(x), x, value)
 
     def _held(self, values: Vector) -> Problem | None:
@@ -147,7 +164,7 @@ class Profile:
         return [np.where(np.isfinite(guess), guess, near.point)] if abs(ahead) > 1 else []
 
     def _climb(
-        self, problem: Problem, guesses: list[Vector]
+        self, problem: Problem, guesses: list[Vector], settings: Settings
     ) -> tuple[Reduced | None, Ascent] | None:
         likelihood, box = problem.likelihood, problem.box
         points = [box.clip(guess) for guess in guesses]
@@ -159,14 +176,35 @@ class Profile:
             if not exchanges:
                 return None
             best = max(exchanges, key=lambda exchange: likelihood.value(exchange.anchor))
-            return ascend(likelihood, best, _SETTINGS)
+            return ascend(likelihood, best, settings)
         values = [likelihood.value(x) for x in points]
         x = (
             points[np.argmax(values)]
             if max(values) > -np.inf
             else repaired_start(problem, points[-1])
         )
-        return None if x is None else (None, maximize(likelihood, x, box, _SETTINGS))
+        return None if x is None else (None, maximize(likelihood, x, box, settings))
+
+    def _over_kinks(self, problem: Problem, values: Vector, guesses: list[Vector]) -> Height | None:
+        """Follow the maximum of ever less rounded kinks, which is far quicker than a diagnosis."""
+        likelihood, edges = problem.likelihood, problem.likelihood.edges
+        if edges is None or self._solution.troubles.keys() != {Trouble.KINK} or self._choices:
+            return None
+        x = max((problem.box.clip(guess) for guess in guesses), key=likelihood.value)
+        if likelihood.value(x) == -np.inf:
+            return None
+        for width in _WIDTHS:
+            soft = replace(problem, likelihood=edges.softened(x, width))
+            if (climb := self._climb(soft, [x], _SOFTENED)) is None:
+                return None
+            view, ascent = climb
+            if ascent.frame is None or ascent.ran_out or ascent.frame.decrement > 1e-3:
+                return None
+            x = ascent.point if view is None else view.lifted_or_anchor(ascent.point)
+            if abs((value := likelihood.value(x)) - ascent.value) < 1e-5 or width == _WIDTHS[-1]:
+                break
+        is_near = abs(value - ascent.value) < 1e-3
+        return Height(values, x, value, self._slope(view, ascent)) if is_near else None
 
     def _settled(
         self, problem: Problem, values: Vector, view: Reduced | None, ascent: Ascent
@@ -216,7 +254,11 @@ class Profile:
     @cached_property
     def _is_rough(self) -> bool:
         is_edged = self._solution.troubles.keys() & {Trouble.WALL, Trouble.KINK}
-        return bool(is_edged or choices_of(self._problem, self._solution))
+        return bool(is_edged or self._choices)
+
+    @cached_property
+    def _choices(self) -> dict[int, Choices]:
+        return choices_of(self._problem, self._solution)
 
 
 def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
@@ -224,6 +266,23 @@ def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
     space = problem.space
     owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
     return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
+
+
+def _off_plateau(problem: Problem, solution: Solution) -> tuple[Vector, float]:
+    """The point on the search's way at which the likelihood was all but at its top."""
+    floor, box = solution.loglik - _NEARLY, problem.box
+    steps = [*solution.path, (solution.point, solution.loglik)]
+    first = next(k for k, (_, value) in enumerate(steps) if value > floor)
+    (x, value), low = steps[first], steps[max(first - 1, 0)][0]
+    for _ in range(40 if first else 0):
+        middle = projected(problem.conditions, (low + x) / 2, box, units_of(solution))
+        if middle is None or value < solution.loglik - _NEARLY / 10:
+            break
+        if (height := problem.likelihood.value(middle)) > floor:
+            x, value = middle, height
+        else:
+            low = middle
+    return x, value
 
 
 def repaired_start(problem: Problem, x: Vector) -> Vector | None:

@@ -238,7 +238,8 @@ class _Walk:
         return inner.value + share * gap
 
     def _has_closed(self, inner: _Visit, outer: _Visit) -> bool:
-        relative = 1e-8 * abs(outer.value - self._start) + 8 * EPSILON * abs(outer.value)
+        size = max(abs(inner.value), abs(outer.value))
+        relative = 1e-8 * min(abs(outer.value - self._start), size) + 8 * EPSILON * size
         return abs(outer.value - inner.value) <= relative + 1e-13 * self._scale
 
     def _has_levelled(self, before: _Visit, inner: _Visit) -> bool:

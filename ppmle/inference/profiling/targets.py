@@ -9,6 +9,7 @@ from ppmle.arrays import Vector
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.diagnosis.exploring import HigherPoint
+from ppmle.fitting.functions import random_quantity
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import natural_variable
@@ -32,6 +33,8 @@ def targets_of(fit: Fit, chosen: Sequence[Selected]) -> tuple[list[Target], Vect
     problem, solution = fit.engine("A profile likelihood")
     targets, inflation = [], []
     for part in chosen:
+        if part.is_random:
+            raise random_quantity(part.field.name)
         function = part.function or natural_variable(problem.space, part.field.name)
         se = own = part.estimates.se
         if fit.cov_kind != "observed":
