@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ _MARKS = {
     "@": Kind.ANGLE,
     "*": Kind.SIMPLEX,
     "#": Kind.WHOLE,
-    "?": Kind.KNOWN,
+    "?": Kind.OPTIONAL,
 }
 _NORMAL = "mu sigma+ | mu tau+"
 _GAMMA = "alpha+ beta+ | mu+ sigma+"
@@ -87,7 +88,7 @@ _FAMILIES: dict[str, tuple[Support, str, Callable[[Moments], Start]]] = {
     "SkewStudentT": (REALS, "a+ b+ mu sigma+ | a+ b+ mu lam+", of.student),
     "StudentT": (REALS, "nu+ mu sigma+ | nu+ mu lam+", of.student),
     "Triangular": (REALS, "lower c upper", of.triangular),
-    "TruncatedNormal": (REALS, "mu sigma+ lower? upper?", of.normal),
+    "TruncatedNormal": (REALS, "mu sigma+ lower? upper?", lambda m: of.normal(m) | of.uniform(m)),
     "Uniform": (REALS, "lower upper", of.uniform),
     "VonMises": (_ANGLES, "mu@ kappa+", of.von_mises),
     "Wald": (_POSITIVE, "mu+ lam+ alpha? | mu+ phi+ alpha? | lam+ phi+ alpha?", of.wald),
@@ -172,6 +173,8 @@ def family_of(distribution: Any, parameters: Sequence[str] | None = None) -> Fam
             f"{name} is no univariate family with numbers for parameters. Write a pm.Model with "
             "it, and pass that to ppmle.fit."
         )
+    if name == "PolyaGamma" and find_spec("polyagamma") is None:
+        raise ModelError("PyMC's PolyaGamma needs the package polyagamma, which is not installed.")
     support, forms, start = _FAMILIES[name]
     return Family(
         name, distribution, support, [_form(f) for f in forms.split("|")], start, _LOGCDFS.get(name)

@@ -9,7 +9,7 @@ import numpy as np
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import fit
 from ppmle.fitting.result import Fit
-from ppmle.frontdoors.catalogue import family_of
+from ppmle.frontdoors.catalogue import REALS, family_of
 from ppmle.frontdoors.density import Density, family_of_density
 from ppmle.frontdoors.family import Family, Form, Kind
 from ppmle.frontdoors.modelling import build_model
@@ -91,7 +91,12 @@ def fit_family(
     fixed, initvals, bounds = _dictionaries(fixed, options)
     bounds = {**family.bounds, **bounds}
     named = [parameters] if isinstance(parameters, str) else parameters or ()
-    form = family.form({str(key).split("[")[0] for key in (*named, *fixed, *initvals, *bounds)})
+    names = {str(key).split("[")[0] for key in (*named, *fixed, *initvals, *bounds)}
+    form = family.form(names)
+    if optional := {name for name in names if form[name] is Kind.OPTIONAL}:
+        # These shift or cut the support.
+        family = replace(family, support=REALS)
+        form = {**form, **dict.fromkeys(sorted(optional - set(fixed)), Kind.REAL)}
     family.check(sample)
     known = _known(family, form, fixed, sample)
     model = build_model(family, form, sample, known, bounds)
@@ -120,7 +125,7 @@ def _known(family: Family, form: Form, fixed: Mapping[str, Any], sample: Sample)
     """The fixed values that are constants of the model. They may differ from row to row."""
     known = {}
     for name, kind in form.items():
-        if name in fixed and kind in (Kind.WHOLE, Kind.KNOWN):
+        if name in fixed and kind in (Kind.WHOLE, Kind.OPTIONAL):
             is_single = np.ndim(fixed[name]) == 0
             argument = f"fixed[{name!r}]"
             size = None if is_single else sample.n_given

@@ -24,7 +24,7 @@ class Kind(Enum):
     ANGLE = auto()
     SIMPLEX = auto()
     WHOLE = auto()  # Estimated only between given bounds.
-    KNOWN = auto()  # Never estimated, and left out unless it is given.
+    OPTIONAL = auto()  # Left out unless it is named.
 
 
 type Form = Mapping[str, Kind]

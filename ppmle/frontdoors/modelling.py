@@ -29,7 +29,7 @@ def build_model(
         parameters = {
             name: _parameter(family, name, kind, start.get(name), bounds.get(name))
             for name, kind in form.items()
-            if name not in known and kind is not Kind.KNOWN
+            if name not in known and kind is not Kind.OPTIONAL
         }
         name = "data" if sample.name in form or "/" in sample.name else sample.name
         _observe(name, family, {**parameters, **known}, sample)

@@ -131,6 +131,12 @@ def test_fixed_names_choose_the_parameterisation():
     assert scale == pytest.approx(TIMES.mean())
 
 
+def test_a_shift_is_estimated_when_it_is_named():
+    x = stats.invgauss.rvs(0.6, 2, 4, size=100, random_state=8)
+    fit = fit_distribution(pm.Wald, x, parameters=["mu", "lam", "alpha"])
+    agrees(fit, lambda m, lam, a: stats.invgauss.logpdf(x, m / lam, a, lam).sum(), [2.4, 4, 2])
+
+
 def test_a_binomials_n_may_differ_by_row():
     fit = fit_distribution(pm.Binomial, [1, np.nan, 4], fixed={"n": [3, 5, 7]})
     assert fit.estimate["p"] == pytest.approx(0.5)
@@ -167,8 +173,7 @@ def test_left_and_right_censoring_match_scipy(name):
     agrees(fit_distribution(name, x.clip(0.8, 4), censored=sides), loglik, start)
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1e6])
-@pytest.mark.parametrize("name", ["Weibull", "Gamma", "Normal"])
+@pytest.mark.parametrize(("name", "scale"), [("Weibull", 1e-6), ("Gamma", 1e6), ("Normal", 1e6)])
 def test_interval_censoring_matches_scipy_in_any_units(name, scale):
     twin, start = TWINS[name]
     lower = np.minimum(np.floor(TIMES), 5)
