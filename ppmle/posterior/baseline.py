@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -101,7 +100,7 @@ def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
     graph = original.graph
     options = {name: v for name, v in original.options.items() if name not in _UNSAMPLED}
     options["likelihood"] = [t.name for t in graph.terms if t.name not in graph.space.slices]
-    if model is not graph.model and "latent" in signature(pose).parameters:
+    if model is not graph.model:
         options["latent"] = [name for name in graph.space.slices if name not in fit.layout.slices]
     try:
         problem = replace(pose(model, **options), settings=original.settings)

@@ -15,6 +15,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.selection import Filter, Selected, VarNames, select
 from ppmle.inference.wald import critical_z
+from ppmle.model.bambi import is_bambi_model
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
 from ppmle.posterior.analysis import Posterior, analyse
@@ -214,15 +215,19 @@ def _is_several(idata: Any) -> bool:
     return isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree)
 
 
+def _is_model(given: Any) -> bool:
+    return isinstance(given, pm.Model) or is_bambi_model(given)
+
+
 def _is_pair(given: Any) -> bool:
     is_two = isinstance(given, list | tuple) and len(given) == 2
-    return is_two and sum(isinstance(item, pm.Model) for item in given) == 1
+    return is_two and sum(_is_model(item) for item in given) == 1
 
 
 def _source_and_model(given: Any, model: pm.Model | None) -> tuple[Any, pm.Model | None]:
-    if isinstance(given, pm.Model):
-        return None, given
+    if _is_model(given):
+        return None, current_model(given)
     if _is_pair(given):
-        source, model = sorted(given, key=lambda item: isinstance(item, pm.Model))
-        return source, model
+        source, named = sorted(given, key=_is_model)
+        return source, current_model(named)
     return given, None if model is None else current_model(model)

@@ -164,14 +164,20 @@ def _reason(row: pd.Series, causes: Mapping[str, str], multiple: float) -> str:
     if not np.isfinite(pull):
         return ""
     cause = causes.get(row["main_prior"], "the priors together")
-    is_skewed = abs(skew) > max(_SHIFT / 2, multiple * row["shift_mcse"])
-    if is_skewed and abs(skew) > abs(pull):
+    noise = multiple * row["shift_mcse"]
+    is_skewed = abs(skew) > max(_SHIFT / 2, noise)
+    if is_skewed and abs(skew) > abs(pull) + noise:
         return (
             f"That is mostly the skew of the posterior ({skew:+.2f}), which puts its mean away "
             f"from its mode, and not the priors' pull ({pull:+.2f})."
         )
     if is_skewed and skew * pull < 0:
         return f"The pull ({pull:+.2f}) comes mainly from {cause}; skew undoes {abs(skew):.2f}."
+    if abs(skew) > abs(pull) / 2:
+        return (
+            f"Of that, {pull:+.2f} is pull, mainly from {cause}, and {skew:+.2f} ± "
+            f"{row['shift_mcse']:.2f} is skew."
+        )
     return f"The main cause is {cause}."
 
 

@@ -20,6 +20,7 @@ from ppmle.fitting.saving.codec import Encoder, Unstorable
 from ppmle.fitting.smooth import smooth
 from ppmle.fitting.solution import Solution
 from ppmle.fitting.stored import Derived, Stored
+from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.model.fingerprints import fingerprint
 from ppmle.model.restoring import likelihood_data
 
@@ -90,7 +91,10 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
     for name in problem.graph.deterministics:
         # One that depends on an unestimated variable has no estimate to keep.
         with suppress(ModelError):
-            found[name] = deterministic(problem, name)
+            field, quantity = deterministic(problem, name)
+            # One that depends on random effects is no function of the parameters: see Fit.latent.
+            if not isinstance(quantity, AtModes):
+                found[name] = field, quantity
     kept, room = {}, _MOST_CELLS
     for name in sorted(found, key=lambda name: found[name][0].size):
         field, quantity = found[name]
