@@ -55,6 +55,7 @@ class Fit:
     limits: tuple[Vector, Vector]
     is_fixed: Mask
     latent: xr.Dataset = field(default_factory=xr.Dataset)
+    latent_se: xr.Dataset = field(default_factory=xr.Dataset)
     cov_kind: str = "observed"
     cov_options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

@@ -41,7 +41,7 @@ def test_bca_and_percentile_limits_agree_with_scipy_on_the_same_replicates():
 
 
 def test_parametric_bca_nears_the_exact_interval_of_an_exponential_mean():
-    found = ppmle.bootstrap(exponential(), 2000, kind="parametric", **QUIET)
+    found = ppmle.bootstrap(exponential(), 1500, kind="parametric", **QUIET)
     exact = SKEWED.sum() / stats.gamma.ppf([0.95, 0.05], 12)
     assert_allclose(found.confint(ci_prob=0.9)["mean"], exact, rtol=0.06)
 

@@ -5,6 +5,7 @@ import numpy as np
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import Variance
+from ppmle.fitting.hierarchy.modes import is_marginal
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.replication import (
     Replicator,
@@ -36,7 +37,7 @@ def expected_information(
 
 def plain_parts(problem: Problem) -> tuple[TermLikelihood, ...]:
     """The terms of the log-likelihood, without any penalty. Raises ``NotExact`` if marginal."""
-    if latent_names(problem):
+    if is_marginal(problem):
         raise NotExact
     return _unpenalised(problem).parts
 
@@ -57,7 +58,9 @@ def _simulated(
     problem: Problem, x: Vector, basis: Matrix, draws: int, rng: np.random.Generator
 ) -> Variance:
     """The mean of the observed information, which varies far less than the squared score."""
-    likelihood = problem.likelihood if latent_names(problem) else _unpenalised(problem)
+    likelihood = problem.likelihood if is_marginal(problem) else _unpenalised(problem)
+    if is_marginal(problem) and "weights" in problem.options:
+        raise ModelError('Weighted rows with random effects cannot be simulated. Use "observed".')
 
     def batch(size: int) -> Matrix:
         replicates = (likelihood.with_data(replicator.data(x, rng)) for _ in range(size))

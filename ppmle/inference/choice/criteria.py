@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance import score_variance
+from ppmle.fitting.hierarchy import require_comparable
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import require_same_data
 from ppmle.wording import listing, suggestion
@@ -59,6 +60,7 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
             )
         if not np.isfinite(fit.loglik):
             raise ModelError(f"The likelihood of {name} rises without limit, so it has no rank.")
+    require_comparable(fits)
     for (first, one), (second, other) in pairwise(fits.items()):
         try:
             _require_same_data([one, other])

@@ -5,9 +5,11 @@ from scipy.special import ndtr, ndtri_exp
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.replication import generator
 from ppmle.inference.prediction.scenario import Target
-from ppmle.inference.prediction.vantage import Vantage
+from ppmle.inference.prediction.vantage import ConditionalVantage, Vantage
+from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.law import Family, Law, is_univariate
 from ppmle.model.response.means import is_categorical
@@ -18,11 +20,13 @@ _DRAWS, _MOST_CELLS = 4000, 2**27
 _STEP = 1e-3
 
 
-def prediction_limits(target: Target, vantage: Vantage, z: float, random_seed: Seed) -> Matrix:
+def prediction_limits(target: Target, mean: Estimates, vantage: Vantage, z: float, random_seed: Seed) -> Matrix:
     """A row of limits for each element; NaN for a Deterministic or a categorical response."""
     term = target.term
     if term is None or is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
+    if (exact := _normal(target, mean, vantage, z)) is not None:
+        return exact
     if is_univariate(term):
         try:
             family = Family(term, target.graph.space)
@@ -30,6 +34,23 @@ def prediction_limits(target: Target, vantage: Vantage, z: float, random_seed: S
         except NotExact:
             pass
     return _simulated(target, vantage, z, generator(random_seed))
+
+
+def _normal(target: Target, mean: Estimates, vantage: Vantage, z: float) -> Matrix | None:
+    """Closed forms for a normal response: Student's interval wherever least squares has it."""
+    assert target.term is not None
+    if (parts := normal_arguments(target.term)) is None:
+        return None
+    centre, sd = (GraphFunction(part, target.graph.space) for part in parts)
+    noise = np.broadcast_to(sd.array(vantage.point), target.field.shape).ravel()
+    spread = np.hypot(noise, mean.se)
+    if isinstance(vantage, ConditionalVantage):
+        return mean.value[:, None] + np.outer(spread, [-z, z])
+    own = sd.columns[vantage.root[sd.columns].any(axis=1)]
+    n, df = vantage.residual_df or (0, 0)
+    if df < 1 or sd.value(vantage.point).size > 1 or own.size != 1 or own[0] in centre.columns:
+        return None
+    return mean.value[:, None] + np.outer(spread * np.sqrt(n / df), stdtrit(df, ndtr([-z, z])))
 
 
 def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:

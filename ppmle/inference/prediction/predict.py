@@ -28,6 +28,8 @@ def predict(
 ) -> xr.Dataset:
     """The mean of each response with its confidence interval, and an interval for a new value.
 
+    Random effects are at their conditional modes, and their uncertainty is in the intervals.
+
     Args:
         fit: The fit. Its covariance is the one that is used.
         data: New values of ``pm.Data`` by name, as for ``pm.set_data``; the model is not changed.
@@ -54,11 +56,11 @@ def predict(
     targets = [scenario.target(name) for name in scenario.names(var_names)]
     tables = []
     for target in targets:
-        found = scenario.vantage.estimates(target.mean)
+        found = target.estimates(scenario.vantage)
         columns = [found.value, found.se]
         columns.append(wald_limits(found.value, found.se, target.lower, target.upper, ci_prob))
         if z is not None:
-            limits = prediction_limits(target, scenario.vantage, z, random_seed)
+            limits = prediction_limits(target, found, scenario.vantage, z, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
             has_mean = np.isfinite(target.mean.value(scenario.vantage.point))
             columns.append(
@@ -81,7 +83,7 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
     values = [
         t.mean.value(vantage.point)
         if scenario.solution.is_regular
-        else vantage.estimates(t.mean).value
+        else t.estimates(vantage).value
         for t in targets
     ]
     return Layout(tuple(target.field for target in targets)).dataset(np.concatenate(values))

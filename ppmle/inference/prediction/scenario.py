@@ -11,9 +11,9 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities import Quantity
+from ppmle.fitting.quantities import Estimates, Quantity
 from ppmle.fitting.result import Fit
-from ppmle.inference.prediction.vantage import Vantage
+from ppmle.inference.prediction.vantage import Vantage, vantage_of
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.graph.program import evaluate
@@ -43,6 +43,11 @@ class Target:
     upper: Vector
     graph: ModelGraph
     term: Term | None = None
+    formula: Variable | None = None
+
+    def estimates(self, vantage: Vantage) -> Estimates:
+        formula = None if self.formula is None else (self.formula, self.graph.data)
+        return vantage.estimates(self.mean, formula)
 
 
 class Scenario:
@@ -54,16 +59,14 @@ class Scenario:
         coords: Mapping[str, Any] | None = None,
         *,
         censored: bool | None = None,
+        conditional: bool = True,
     ) -> None:
-        self.fit, self._censored = fit, censored
+        self._censored = censored
         self.problem, self.solution = fit.engine(purpose)
-        self.fitted = fitted = self.problem.graph
+        self.vantage = vantage_of(self.problem, self.solution, conditional=conditional)
+        self.fitted = fitted = self.vantage.graph
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
-
-    @cached_property
-    def vantage(self) -> Vantage:
-        return Vantage(self.fit)
 
     def names(self, var_names: Names, *, deterministics: bool = True) -> list[str]:
         """By default, the responses."""
@@ -125,7 +128,7 @@ class Scenario:
         except MISFITS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
         lower, upper = (np.full(field.size, end) for end in value_range(output))
-        return Target(field, function, lower, upper, graph)
+        return Target(field, function, lower, upper, graph, None, output)
 
 
 class IntegratedMean:

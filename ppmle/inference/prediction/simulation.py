@@ -41,7 +41,7 @@ def simulate(
         ModelError: A term is a Potential, or a CustomDist with no way to draw from it.
     """
     draws, rng = checked_draws(draws), generator(random_seed)
-    scenario = Scenario(fit, "Simulation", data, coords, censored=censored)
+    scenario = Scenario(fit, "Simulation", data, coords, censored=censored, conditional=False)
     wanted = scenario.names(var_names, deterministics=False)
     graph, terms = scenario.graph, list[Term]()
     for name in _with_parents(scenario, wanted):

@@ -46,7 +46,7 @@ class Recorder:
             size = sum(part.positions.size for part in self._chosen)
             return Replicate(FAILED, np.full(size, np.nan)), None
         if solution.is_regular and not solution.findings:
-            status, natural = Status.converged, problem.space.natural(solution.point)
+            status, natural = Status.converged, self._problem.space.natural(solution.point)
         else:
             diagnosed = assemble(problem, solution)
             status, natural = diagnosed.status, diagnosed.estimates.value

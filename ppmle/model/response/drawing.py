@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from pymc.distributions.timeseries import AutoRegressiveRV, EulerMaruyamaRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import BernoulliRV, binomial
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
@@ -40,7 +41,7 @@ class Sampler:
         latents = [graph.term(graph.model[name]) for name in redrawn]
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
         self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
-        outputs = [as_tensors([_from_observed_start(graph, term)])[0] for term in self._terms]
+        outputs = [_quickened(as_tensors([_from_observed_start(graph, term)])[0]) for term in self._terms]
         self._generators = [
             v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)
         ]
@@ -76,6 +77,15 @@ def _from_observed_start(graph: ModelGraph, term: Term) -> Variable:
     first = slice(node.op.ar_order) if isinstance(node.op, AutoRegressiveRV) else 0
     seen = pt.specify_shape(term.observed[..., first], start.type.shape)
     return rebuild([term.distribution], replace={start: seen})[0]
+
+
+def _quickened(distribution: Variable) -> Variable:
+    """PyTensor draws a Bernoulli through SciPy, whose checks take longer than the draws."""
+    node = distribution.owner
+    if type(node.op) is not BernoulliRV:
+        return distribution
+    rng, size, p = node.inputs
+    return binomial(1, p, size=size, rng=rng, return_next_rng=True)[1]
 
 
 def _run(name: str, program: Program, arguments: list[Array]) -> Array:
