@@ -12,7 +12,7 @@ from ppmle.arrays import Array, Matrix, Vector
 from ppmle.likelihood import protocol
 from ppmle.likelihood.network import State
 from ppmle.likelihood.responses import has_own_predictors
-from ppmle.likelihood.terms import RowTerm, TermLikelihood
+from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model.graph.program import Program, evaluate
 from ppmle.model.response import anatomy
 from ppmle.model.response.law import Family, is_univariate
@@ -31,11 +31,19 @@ def exact_expectation(part: TermLikelihood) -> Expectation:
     """Raises ``NotExact`` for a term whose rows cannot be summed or integrated."""
     term = part.term
     if is_univariate(term):
+        if not isinstance(part, RowTerm):
+            part = _by_rows(part)
         return ByPredictors(part) if has_own_predictors(part) else ByScores(part)  # type: ignore[arg-type]
     op = term.distribution.owner.op if term.distribution is not None else None
     if isinstance(op, MvNormalRV | MultinomialRV) and term.observed_shape[-1] <= _MOST_DIMENSIONS:
         return ByMoments(part)
     raise NotExact
+
+
+def _by_rows(part: TermLikelihood) -> TermLikelihood:
+    """Rows may not pay for one Hessian, but they do for the hundreds of nodes of an integral."""
+    rows = term_likelihood(part.term, part.space, np.clip(0.5, *part.space.box), by_rows=True)
+    return rows if has_own_predictors(rows) else part
 
 
 @dataclass(frozen=True, eq=False)

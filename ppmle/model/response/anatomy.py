@@ -83,6 +83,10 @@ def centres(distribution: Variable) -> list[Variable]:
         if isinstance(op, AsymmetricLaplaceRV | TriangularRV):
             kink = leaf.owner.inputs[-1 if isinstance(op, AsymmetricLaplaceRV) else -2]
             found.append(pt.broadcast_to(kink, leaf.shape))
+        elif isinstance(op, TruncatedRV):
+            *inputs, lower, upper = leaf.owner.inputs
+            base = op.base_rv_op.make_node(*inputs).default_output()
+            found += [pt.clip(centre, lower, upper) for centre in centres(base)] or [lower, upper]
         elif not is_custom(leaf):
             found.append(support_point(leaf))
     return found

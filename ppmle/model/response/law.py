@@ -29,7 +29,7 @@ def is_univariate(term: Term) -> bool:
     return (
         term.observed is not None
         and term.shape == term.observed_shape
-        and anatomy.is_random(term.distribution)
+        and anatomy.is_random(as_tensors([term.distribution])[0])
     )
 
 
@@ -39,7 +39,7 @@ class Family:
     def __init__(self, term: Term, space: Space) -> None:
         assert term.distribution is not None and term.observed is not None
         self.term, self.space = term, space
-        self.distribution, self.observed = term.distribution, term.observed
+        self.distribution, self.observed = as_tensors([term.distribution])[0], term.observed
         self.is_discrete = anatomy.is_discrete(self.distribution)
         is_partial = isinstance(self.distribution.owner.op, PartialObservedRV)
         self.rows = complete_rows(self.distribution) if is_partial else np.ones(term.shape, bool)

@@ -8,13 +8,15 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import ShapeError
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.model.graph.program import evaluate
-from ppmle.model.graph.reading import operands
+from ppmle.model.graph.reading import operands, rebuild
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.response.declared import declared_name, observed_cells
@@ -42,7 +44,7 @@ def restated(
     try:
         shape = cells.shape if new is fitted else _new_shape(fitted, new, distribution, cells.shape)
         if new is not fitted and anatomy.is_random(distribution):
-            distribution = change_dist_size(distribution, shape[: len(shape) - _ndim(distribution)])
+            distribution = _resized(fitted, distribution, shape)
         values = _stand_ins(fitted.data[term.observed], cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
         symbol = term.observed if is_same else pt.tensor(name, dtype=values.dtype, shape=shape)
@@ -58,8 +60,18 @@ def restated(
     return graph, Term(name, logp, rows, distribution, symbol, shape)
 
 
-def _ndim(distribution: Variable) -> int:
-    return distribution.owner.op.ndim_supp
+def _resized(fitted: ModelGraph, distribution: Variable, shape: tuple[int, ...]) -> Variable:
+    resized = change_dist_size(distribution, shape[: len(shape) - distribution.owner.op.ndim_supp])
+    # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
+    [resized] = frozen(fitted, rebuild([resized], replace=fitted.substitutes))
+    # A mixture counts its components by the shape of the old ones, which the new data break.
+    old = [v for v in ancestors([distribution]) if anatomy.is_random(v)]
+    stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]
+    if not stale:
+        return resized
+    sizes = rewrite_graph(stale, include=("ShapeOpt", "canonicalize"), clone=True)
+    values = evaluate(sizes, fitted.space.values(fitted.anchor))
+    return rebuild([resized], replace=dict(zip(stale, map(pt.constant, values), strict=True)))[0]
 
 
 def _unsplit(distribution: Variable, cells: Array) -> Variable:
