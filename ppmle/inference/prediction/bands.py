@@ -1,7 +1,7 @@
 """Prediction intervals, which allow for the error of the estimates as well as for the noise."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri_exp
+from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
@@ -12,7 +12,7 @@ from ppmle.inference.prediction.vantage import ConditionalVantage, Vantage
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.law import Family, Law, is_univariate
-from ppmle.model.response.means import is_categorical
+from ppmle.model.response.means import is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.box import Box
 
