@@ -1,6 +1,6 @@
 """A seeded study of the intervals' coverage and the tests' size, printed as Markdown.
 
-    python tests/benchmarks/calibration.py [draws]
+python tests/benchmarks/calibration.py [draws]
 """
 
 import sys
@@ -65,11 +65,19 @@ def run(model, truth, name, draws):
         return {"profile": lower <= truth[name] <= upper, **found}
 
     study = ppmle.simulation_study(
-        model, truth, draws, var_names=name, statistics=statistics, random_seed=SEED, progressbar=False
+        model,
+        truth,
+        draws,
+        var_names=name,
+        statistics=statistics,
+        random_seed=SEED,
+        progressbar=False,
     )
     shares = study.statistics.fillna(False).astype(float).mean()
     shares = pd.concat([pd.Series({"Wald interval": study.table["coverage"].item()}), shares])
-    others = [f"{count} {status}" for status, count in study.counts.items() if status != "converged"]
+    others = [
+        f"{count} {status}" for status, count in study.counts.items() if status != "converged"
+    ]
     return [*(f"{100 * share:.1f}" for share in shares), ", ".join(others) or "none"]
 
 

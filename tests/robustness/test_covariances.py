@@ -54,7 +54,9 @@ def test_hac_agrees_with_statsmodels(kernel):
 def test_hac_sums_the_rows_of_one_time_as_driscoll_and_kraay_do():
     options = {"time": FIRM, "maxlags": 2, "use_correction": False}
     peer = OLS.fit(cov_type="hac-groupsum", cov_kwds=options)
-    assert_allclose(beta_cov(fitted("normal").with_cov("hac", lags=2, time=FIRM)), peer.cov_params(), 1e-7)
+    assert_allclose(
+        beta_cov(fitted("normal").with_cov("hac", lags=2, time=FIRM)), peer.cov_params(), 1e-7
+    )
 
 
 def test_groups_may_still_list_the_rows_whose_response_is_missing():

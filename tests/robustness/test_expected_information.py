@@ -48,7 +48,9 @@ def test_cauchy_has_information_one_half():
         y = 1e4 + np.random.default_rng(0).standard_cauchy(N)
         pm.Cauchy("y", pm.Normal("m", 1e4), pm.HalfNormal("s"), observed=y)
         result = fit(starts=1)
-    assert_allclose(information(result), N / 2 / result.estimates.value[1] ** 2 * np.eye(2), atol=1e-6)
+    assert_allclose(
+        information(result), N / 2 / result.estimates.value[1] ** 2 * np.eye(2), atol=1e-6
+    )
 
 
 def test_a_censored_exponential_has_the_information_of_its_expected_events():

@@ -99,7 +99,9 @@ def test_categories_get_probabilities_and_effects_as_in_a_multinomial_logit():
 
 def test_a_censored_mean_is_exact_and_the_latent_one_can_be_had():
     with pm.Model():
-        latent = pm.Normal.dist(pm.Data("X", design()) @ pm.Normal("b", shape=3), pm.HalfNormal("s"))
+        latent = pm.Normal.dist(
+            pm.Data("X", design()) @ pm.Normal("b", shape=3), pm.HalfNormal("s")
+        )
         pm.Censored("y", latent, 0, None, observed=np.maximum(response("normal"), 0))
         result = fit()
     mu, s = NEW @ result.estimate["b"].to_numpy(), float(result.estimate["s"])

@@ -36,21 +36,27 @@ def test_bca_and_percentile_limits_agree_with_scipy_on_the_same_replicates():
     theirs = stats.bootstrap((SKEWED,), np.mean, n_resamples=2, method="percentile")
     theirs.bootstrap_distribution = found.values[:, 0]
     for kind in ("bca", "percentile"):
-        again = stats.bootstrap((SKEWED,), np.mean, n_resamples=0, method=kind, bootstrap_result=theirs)
+        again = stats.bootstrap(
+            (SKEWED,), np.mean, n_resamples=0, method=kind, bootstrap_result=theirs
+        )
         assert_allclose(found.confint(ci_kind=kind)["mean"], again.confidence_interval, rtol=1e-6)
 
 
 def test_parametric_bca_nears_the_exact_interval_of_an_exponential_mean():
-    found = ppmle.bootstrap(exponential(), 1500, kind="parametric", **QUIET)
+    with pm.Model():
+        pm.Exponential("y", pm.math.exp(-pm.Normal("log_mean")), observed=SKEWED)
+        found = ppmle.bootstrap(fit(), 5000, kind="parametric", **QUIET)
     exact = SKEWED.sum() / stats.gamma.ppf([0.95, 0.05], 12)
-    assert_allclose(found.confint(ci_prob=0.9)["mean"], exact, rtol=0.06)
+    assert_allclose(np.exp(found.confint(ci_prob=0.9)["log_mean"]), exact, rtol=0.06)
 
 
 @pytest.mark.parametrize("kind", ["case", "parametric"])
 def test_a_weighted_row_is_resampled_as_that_many_observations(kind):
     result = exponential(weights=np.full(12, 4))
     expected = (SKEWED.std() if kind == "case" else SKEWED.mean()) / np.sqrt(48)
-    assert_allclose(ppmle.bootstrap(result, 300, kind=kind, **QUIET).summary()["se"], expected, 0.12)
+    assert_allclose(
+        ppmle.bootstrap(result, 300, kind=kind, **QUIET).summary()["se"], expected, 0.12
+    )
 
 
 def test_a_clustered_fit_is_resampled_by_its_clusters():
@@ -67,7 +73,9 @@ def test_separated_replicates_are_counted_and_infinite():
     with pm.Model():
         pm.Bernoulli("y", logit_p=pm.Normal("a"), observed=y)
         found = ppmle.bootstrap(fit(), 40, **QUIET)
-    drawn = np.array([y[rng.integers(12, size=12)].mean() for rng in np.random.default_rng(1).spawn(40)])
+    drawn = np.array(
+        [y[rng.integers(12, size=12)].mean() for rng in np.random.default_rng(1).spawn(40)]
+    )
     assert_allclose(found.draws["a"], special.logit(drawn), atol=1e-6)
     assert found.counts == {"converged": (drawn > 0).sum(), "no_maximum": (drawn == 0).sum()}
     assert found.confint(ci_kind="percentile")["a"][0] == -np.inf
@@ -127,8 +135,17 @@ def test_a_study_finds_the_bias_and_the_bound_of_an_exponential_rate():
 def test_a_study_on_a_boundary_lands_there_half_the_time():
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("m"), 1, observed=SKEWED)
-    study = ppmle.simulation_study(model, {"m": 0}, 100, statistics=lambda f: {"n": f.nobs}, **QUIET)
+    study = ppmle.simulation_study(
+        model, {"m": 0}, 100, statistics=lambda f: {"n": f.nobs}, **QUIET
+    )
     assert 35 < study.counts["boundary"] == (study.draws["m"] == 0).sum() < 65
     assert np.isnan(study.table["bound"]).all() and (study.statistics["n"] == 12).all()
     with pytest.raises(ppmle.ModelError, match="truth needs a finite value for m"):
         ppmle.simulation_study(model, {})
+
+
+def test_an_end_of_the_support_has_no_cramer_rao_bound():
+    with pm.Model():
+        pm.Uniform("y", 0, pm.HalfNormal("end", initval=10), observed=SKEWED)
+        study = ppmle.simulation_study(truth={"end": 1}, draws=5, **QUIET)
+    assert study.counts == {"boundary": 5} and np.isnan(study.table["bound"]).all()

@@ -11,7 +11,6 @@ from ppmle.fitting.replication import (
     Replicator,
     checked_draws,
     generator,
-    latent_names,
     require_known_censoring,
 )
 from ppmle.likelihood.expectation import exact_expectation

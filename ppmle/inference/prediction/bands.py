@@ -20,7 +20,9 @@ _DRAWS, _MOST_CELLS = 4000, 2**27
 _STEP = 1e-3
 
 
-def prediction_limits(target: Target, mean: Estimates, vantage: Vantage, z: float, random_seed: Seed) -> Matrix:
+def prediction_limits(
+    target: Target, mean: Estimates, vantage: Vantage, z: float, random_seed: Seed
+) -> Matrix:
     """A row of limits for each element; NaN for a Deterministic or a categorical response."""
     term = target.term
     if term is None or is_categorical(term):

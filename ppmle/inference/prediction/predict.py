@@ -81,9 +81,7 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
     scenario = Scenario(fit, "The fitted means")
     vantage, targets = scenario.vantage, [scenario.target(n) for n in scenario.names(var_names)]
     values = [
-        t.mean.value(vantage.point)
-        if scenario.solution.is_regular
-        else t.estimates(vantage).value
+        t.mean.value(vantage.point) if scenario.solution.is_regular else t.estimates(vantage).value
         for t in targets
     ]
     return Layout(tuple(target.field for target in targets)).dataset(np.concatenate(values))

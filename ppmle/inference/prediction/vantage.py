@@ -42,7 +42,9 @@ class Vantage:
         """What sets the size of a step from the point."""
         return self._problem.likelihood.value(point)
 
-    def estimates(self, quantity: Quantity, formula: tuple[Variable, Values] | None = None) -> Estimates:
+    def estimates(
+        self, quantity: Quantity, formula: tuple[Variable, Values] | None = None
+    ) -> Estimates:
         """``formula`` is the quantity's graph with its data, where it has one."""
         return estimates(quantity, self._problem, self._solution)
 
@@ -57,12 +59,17 @@ class ConditionalVantage(Vantage):
         self._likelihood = marginal(problem)
         hierarchy = self._likelihood.joint.hierarchy
         self._is_latent = ~self._likelihood.joint.is_given
-        self.graph, self.point = replace(hierarchy.graph), joint_point(self._likelihood, solution.point)
+        self.graph, self.point = (
+            replace(hierarchy.graph),
+            joint_point(self._likelihood, solution.point),
+        )
         vars(self.graph)["terms"] = hierarchy.terms[: hierarchy.n_data_terms]
 
     @cached_property
     def root(self) -> Matrix:
-        return np.hstack([self._lifted(self._solution.point, self._solution.root), self._latent_root])
+        return np.hstack(
+            [self._lifted(self._solution.point, self._solution.root), self._latent_root]
+        )
 
     @property
     def residual_df(self) -> None:
@@ -73,12 +80,16 @@ class ConditionalVantage(Vantage):
         away = point[size:] - self.point[size:]
         return super().loglik(point[:size]) - float(away @ away) / 2
 
-    def estimates(self, quantity: Quantity, formula: tuple[Variable, Values] | None = None) -> Estimates:
+    def estimates(
+        self, quantity: Quantity, formula: tuple[Variable, Values] | None = None
+    ) -> Estimates:
         found = super().estimates(_Following(self, quantity))
         if formula is None:
             variance = (quantity.jacobian(self.point, self._latent_root) ** 2).sum(axis=1)
         else:
-            variance = AtModes(self._likelihood, *formula).conditional_variance(self._solution.point)
+            variance = AtModes(self._likelihood, *formula).conditional_variance(
+                self._solution.point
+            )
         # Only the standard errors of this are read, so one column can stand for all the latents.
         return replace(found, root=np.column_stack([found.root, np.sqrt(variance)]))
 

@@ -101,6 +101,7 @@ def simulation_study(
     require_known_censoring(problem, "A simulation study", "Give every row its limit.")
     x = _true_point(problem, fit, {} if truth is None else truth)
     scheme, (ideal, has_bound) = Parametric(problem, x), _ideal(problem, x)
+    has_bound = has_bound and not _support_moves(scheme, ideal)
     true = select(assemble(problem, ideal), var_names)
     record = Recorder(problem, ideal, true)
 
@@ -156,14 +157,21 @@ def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
     for _ in range(2 if size and not latent_names(problem) else min(size, 1)):
         information = score_variance(problem, x, "expected", basis=basis)
         basis = basis @ frame_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).root
-    edges = problem.likelihood.edges
-    has_bound = (
-        basis.shape[1] == size and not (edges and edges.walls) and not problem.space.discrete.any()
-    )
+    has_bound = basis.shape[1] == size and not problem.space.discrete.any()
     solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
     if box.touching(x).any():
         solution = replace(solution, troubles={Trouble.BOUND: np.flatnonzero(box.touching(x))})
     return solution, has_bound
+
+
+def _support_moves(scheme: Parametric, ideal: Solution) -> bool:
+    """Whether data drawn at the truth are mostly impossible half a standard error away."""
+    nearby = [ideal.point + sense * column for column in ideal.root.T for sense in (0.5, -0.5)]
+    drawn = [scheme(rng) for rng in np.random.default_rng(0).spawn(5)]
+    if not (edges := drawn[0].likelihood.edges) or not edges.walls:
+        return False
+    inside = [x for x in nearby if drawn[0].box.contains(x)]
+    return sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn) > 2
 
 
 def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bool) -> Study:

@@ -41,7 +41,9 @@ class Sampler:
         latents = [graph.term(graph.model[name]) for name in redrawn]
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
         self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
-        outputs = [_quickened(as_tensors([_from_observed_start(graph, term)])[0]) for term in self._terms]
+        outputs = [
+            _quickened(as_tensors([_from_observed_start(graph, term)])[0]) for term in self._terms
+        ]
         self._generators = [
             v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)
         ]
