@@ -107,7 +107,7 @@ def _named_fits(source: Any) -> dict[str, Fit]:
     if not (isinstance(source, Mapping) and source):
         raise ModelError(
             "export_table takes a fit, a dict from names to fits, a comparison or a DataFrame, "
-            f"not {type(source).__name__ if source else repr(source)}."
+            f"not {'an empty dict' if isinstance(source, Mapping) else type(source).__name__}."
         )
     for name, fit in source.items():
         if not isinstance(fit, Fit):

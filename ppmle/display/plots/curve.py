@@ -46,6 +46,14 @@ class Curve:
         finite = np.isfinite(self.deviance)
         return self.values[finite], self.deviance[finite]
 
+    @cached_property
+    def _knots(self) -> tuple[Vector, Vector]:
+        """Rounding would swamp the slope between two points that nearly coincide."""
+        values, deviance = self.known
+        gaps = np.diff(values, prepend=-np.inf)
+        apart = gaps > 1e-2 * np.median(gaps[1:])
+        return values[apart], deviance[apart]
+
     @property
     def is_open(self) -> tuple[bool, bool]:
         """On each side, whether the curve stops while it is high and could go on."""
@@ -56,20 +64,21 @@ class Curve:
 
     def at(self, x: Vector) -> Vector:
         """The deviance between the known points. Its signed root is the straighter to join up."""
-        values, deviance = self.known
+        values, deviance = self._knots
         if self.element.se > 0:
             root = np.sign(values - self.element.mle) * np.sqrt(deviance)
-            found = PchipInterpolator(values, root, extrapolate=False)(x) ** 2
+            found = PchipInterpolator(values, root)(x) ** 2
         else:
-            found = PchipInterpolator(values, deviance, extrapolate=False)(x)
+            found = PchipInterpolator(values, deviance)(x)
         # No line is drawn across a point where the search failed.
-        in_gap = np.interp(x, self.values, ~np.isfinite(self.deviance)) > 0
+        in_gap = np.interp(x, self.values, ~np.isfinite(self.deviance), 1, 1) > 0
         return np.where(in_gap, np.nan, found)
 
     def smooth(self) -> tuple[Vector, Vector]:
         values, deviance = self.known
         if self.is_discrete:
             return values, deviance
+        values = np.union1d(self._knots[0], values[-1])
         steps = np.linspace(0, values.size - 1, 8 * (values.size - 1) + 1)
         x = np.interp(steps, np.arange(values.size), values)
         return x, self.at(x)
@@ -80,12 +89,8 @@ class Curve:
         return x if self.is_discrete else np.union1d(x, np.linspace(x[0], x[-1], 800))
 
     def score(self) -> tuple[Vector, Vector]:
-        values, deviance = self.known
-        # Rounding would swamp the difference across two points that nearly coincide.
-        gaps = np.diff(values, prepend=-np.inf)
-        apart = gaps > 1e-2 * np.median(gaps[1:])
-        order = 2 if apart.sum() > 2 else 1
-        return values[apart], np.gradient(-deviance[apart] / 2, values[apart], edge_order=order)  # type: ignore[call-overload]
+        values, deviance = self._knots
+        return values, np.gradient(-deviance / 2, values, edge_order=2 if values.size > 2 else 1)
 
     def including(self, values: Vector) -> "Curve":
         """The curve with these values too, as far as they are in the element's range."""

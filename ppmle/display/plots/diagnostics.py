@@ -97,7 +97,7 @@ def fitted_panel(response: Response, seed: Seed) -> Panel:
         raise ModelError(
             f"{label} is censored, and the model does not say how other data would be."
         )
-    simulated = response.simulated(int(np.clip(40_000 // response.observed.size, 1, 200)), seed)
+    simulated = response.simulated(int(np.clip(20_000 // response.observed.size, 1, 2000)), seed)
     words = f"A histogram of {label} against its fitted distribution."
     return Panel(partial(_histogram, response=response, simulated=simulated.ravel()), words)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ppmle.display.tables import Table
 from ppmle.errors import PpmleError
+from ppmle.inference.profiling.targets import HigherMaximumError
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,25 @@ class Block:
     omissions: Sequence[str] = ()
 
 
-def attempt[T](make: Callable[[], T], notice: Callable[[Exception], None] | None = None) -> T | str:
-    """The result, or else the reason why there is none: one part must not cost the whole page."""
+def attempt[T](make: Callable[[], T], higher: list[HigherMaximumError] | None = None) -> T | str:
+    """The result, or else the reason why there is none: one part must not cost the whole page.
+
+    A profile that rises above the fit puts all else in doubt, so its error is kept in ``higher``.
+    """
     try:
         return make()
+    except HigherMaximumError as error:
+        if higher is not None:
+            higher.append(error)
+        return "A profile found a higher maximum than the fit's."
     except PpmleError as error:
-        if notice:
-            notice(error)
         return str(error)
     except Exception as error:
         return f"It failed with {type(error).__name__}: {error}"
 
 
-def block_or_reason(title: str, make: Callable[[str], Block]) -> Block:
-    found = attempt(lambda: make(title))
+def block_or_reason(
+    title: str, make: Callable[[str], Block], higher: list[HigherMaximumError] | None = None
+) -> Block:
+    found = attempt(lambda: make(title), higher)
     return Block(title, omissions=[f"Left out. {found}"]) if isinstance(found, str) else found

@@ -27,13 +27,13 @@ _INTERVAL_COST, _CURVE_COST = 25, 70
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """``higher`` collects the word of any profile that rose above the fit."""
+    """``higher`` collects the errors of any profile that rose above the fit."""
 
     sides: Sides
     var_names: VarNames
     seed: int
     clock: Clock
-    higher: list[str] = field(default_factory=list)
+    higher: list[HigherMaximumError] = field(default_factory=list)
 
     @cached_property
     def elements(self) -> list[Element]:
@@ -78,13 +78,13 @@ class Contents:
         clock = replace(self.clock, share=0.5)
         for k in self.ranked[:MOST_INTERVALS]:
             if k not in found:
-                found[k] = attempt(partial(self._interval, self.elements[k], clock), self._noted)
+                found[k] = attempt(partial(self._interval, self.elements[k], clock), self.higher)
         return found
 
     @cached_property
     def curves(self) -> dict[int, Curve | str]:
         positions = [k for k in self.ranked[:MOST_CURVES] if not self.elements[k].is_fixed]
-        found = {k: attempt(partial(self._curve, self.elements[k]), self._noted) for k in positions}
+        found = {k: attempt(partial(self._curve, self.elements[k]), self.higher) for k in positions}
         return dict(sorted(found.items()))
 
     @cached_property
@@ -136,7 +136,3 @@ class Contents:
         fit = self.clock.timed(self.sides.fit, _CURVE_COST, f"profile of {element.label}")
         curve = curve_of(fit, element, 11, self.sides.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
-
-    def _noted(self, error: Exception) -> None:
-        if isinstance(error, HigherMaximumError):
-            self.higher.append(str(error))

@@ -43,7 +43,9 @@ def plot_blocks(contents: Contents) -> list[Block]:
     with images.house_style():
         for title in order:
             contents.clock.advance(title)
-            blocks[title] = block_or_reason(title, partial(wanted[title], contents))
+            blocks[title] = block_or_reason(
+                title, partial(wanted[title], contents), contents.higher
+            )
     return [blocks[title] for title in wanted]
 
 
@@ -87,7 +89,9 @@ def _of_curves(
 ) -> Block:
     contents.sides.fit.engine("A profile likelihood")
     found = {
-        k: curve if isinstance(curve, str) else attempt(partial(make, contents.elements[k], curve))
+        k: curve
+        if isinstance(curve, str)
+        else attempt(partial(make, contents.elements[k], curve), contents.higher)
         for k, curve in contents.curves.items()
     }
     if not found:

@@ -2,7 +2,7 @@
 
 import platform
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -49,6 +49,8 @@ def record(sides: Sides, seed: int) -> dict[str, str]:
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {_version(name)}" for name in _PACKAGES]
     return {
+        "Arguments": ", ".join(_spelled(*item) for item in arguments(fit).items())
+        or "the defaults",
         "Search": fit.method,
         "Derivatives": fit.derivatives,
         "Seed of the fit": "the default" if fit.random_seed is None else str(fit.random_seed),
@@ -57,6 +59,19 @@ def record(sides: Sides, seed: int) -> dict[str, str]:
         "Versions": ", ".join(versions),
         "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
+
+
+def arguments(fit: Fit) -> Mapping[str, Any]:
+    """Those arguments of ``fit`` that changed the problem."""
+    if fit.problem is not None:
+        return fit.problem.options
+    return {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, ...)} if fit.stored else {}
+
+
+def _spelled(name: str, value: Any) -> str:
+    """Functions and data have no short form that would help a reader."""
+    text = "…" if name in ("constraints", "weights") or value is ... else repr(value)
+    return f"{name}={textwrap.shorten(text, 200, placeholder=' …')}"
 
 
 def _declared(variable: Any, named: set[Any]) -> str:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Matrix
+from ppmle.display.report.provenance import arguments
 from ppmle.display.sources import Element, Sides
 from ppmle.display.tables import interval, measured, number, percent
+from ppmle.errors import ConvergenceError
 from ppmle.fitting.findings import Status
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
@@ -29,13 +31,18 @@ def subtitle(fit: Fit) -> str:
     return " · ".join([f"Status: {fit.status}", *sizes, loglik])
 
 
-def alarms(sides: Sides, higher: Sequence[str]) -> list[Alarm]:
+def alarms(sides: Sides, higher: Sequence[ConvergenceError]) -> list[Alarm]:
     """What must be read before the verdict."""
     fit, found = sides.fit, []
     if sides.compared is not None and sides.compared.warnings:
         found.append(Alarm("The posterior draws may not be reliable.", sides.compared.warnings))
     if higher:
-        found.append(Alarm("This fit is not the highest maximum.", higher[:1]))
+        best = max(error.loglik for error in higher)
+        advice = (
+            f"A profile reached a log-likelihood of {best:.6g}, against this fit's "
+            f"{fit.loglik:.6g}. Fit again with more starts= before you use these numbers."
+        )
+        found.append(Alarm("This fit is only a local maximum.", [advice]))
     if fit.status is not Status.converged:
         heading = f"The fit's status is {fit.status}: {MEANINGS[fit.status]}."
         found.append(Alarm(heading, _cut(map(str, fit.findings), 3)))
@@ -47,15 +54,14 @@ def verdict(sides: Sides, elements: Sequence[Element], limits: Matrix) -> list[s
     remarks = _cut(map(str, fit.findings), 3) if fit.status is Status.converged else []
     if sides.compared is not None:
         return [*filter(None, sides.compared.verdict.splitlines()), *remarks]
-    opening = (
-        "The search converged to a strict maximum of the likelihood."
-        if fit.status is Status.converged
-        else "Only the estimates that have a standard error can be read in the usual way."
-    )
     estimates = _estimates(elements, limits, percent(sides.ci_prob))
     robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
     closing = "No posterior was given, so this report does not say what the priors would do."
-    return [" ".join([opening, *estimates]), *remarks, " ".join([*fit.notes, *robust, closing])]
+    return [
+        " ".join([_opening(fit), *estimates]),
+        *remarks,
+        " ".join([*fit.notes, *robust, closing]),
+    ]
 
 
 def findings(sides: Sides, warned: Iterable[str]) -> dict[str, list[str]]:
@@ -66,6 +72,21 @@ def findings(sides: Sides, warned: Iterable[str]) -> dict[str, list[str]]:
         found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
         found[f"About the comparison with the {name}"] = [*joint, *comparison.notes]
     return {heading: _cut(lines, _MOST_LINES) for heading, lines in found.items() if lines}
+
+
+def _opening(fit: Fit) -> str:
+    if fit.status is not Status.converged:
+        return "Only the estimates that have a standard error can be read in the usual way."
+    if fit.is_fixed.all():
+        return "Every parameter was fixed, so nothing was estimated."
+    given = arguments(fit)
+    likelihood = "penalised likelihood" if "penalty" in given else "likelihood"
+    held = np.compress(fit.is_fixed, fit.layout.labels)
+    terms = [f"with {listing(held, 4)} fixed"] * bool(held.size)
+    terms += ["under the constraints that were given"] * ("constraints" in given)
+    return (
+        ", ".join([f"The search converged to a strict maximum of the {likelihood}", *terms]) + "."
+    )
 
 
 def _estimates(elements: Sequence[Element], limits: Matrix, level: str) -> list[str]:

@@ -1,0 +1,218 @@
+import base64
+import html
+import re
+import time
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+import pytest
+
+import ppmle
+from ppmle.display.report import figures, provenance
+from ppmle.display.report.clock import Clock, OutOfTime
+from tests.display import models
+from tests.posterior.models import normal_model, normal_posterior
+
+
+@pytest.fixture
+def write(tmp_path):
+    def page(*arguments, **options):
+        path = ppmle.report(*arguments, path=tmp_path / "report.html", progressbar=False, **options)
+        text = path.read_text(encoding="utf-8")
+        assert "It failed with" not in text
+        return text
+
+    return page
+
+
+def words(page):
+    body = page[page.index("<body>") :]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def drawings(page):
+    sources = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
+    return [ElementTree.fromstring(base64.b64decode(source)) for source in sources]
+
+
+def in_order(text, *phrases):
+    places = [text.index(phrase) for phrase in phrases]
+    return places == sorted(places)
+
+
+def test_a_report_without_a_posterior_states_the_estimate_and_its_interval(write):
+    page = write(models.poisson_fit(), random_seed=7)
+    sections = re.findall(r"<h2>(.*?)</h2>", page)
+    assert sections == ["Verdict", "Tables", "Plots", "Findings", "Model", "Versions and seed"]
+    ends = re.search(r"rate is 2.000, with 95% interval \((.*?), (.*?)\)", words(page)).groups()
+    np.testing.assert_allclose(models.poisson_deviance(np.array(ends, float)), 3.841, atol=0.01)
+    assert "count likelihood ~ Poisson(rate)" in words(page)
+    assert f"pymc {pm.__version__}" in page
+    assert "Seed of the plots 7" in words(page)
+    assert 'class="omission"' not in page
+
+
+def test_a_posterior_and_a_ready_comparison_give_the_same_page(write):
+    comparison = models.normal_comparison()
+    ready, fresh = write(comparison), write(comparison.fit, normal_posterior())
+    assert comparison.verdict in words(ready)
+    assert "Prior, likelihood and posterior" in ready
+    assert ready.split("Written")[0] == fresh.split("Written")[0]
+
+
+def test_several_posteriors_are_named(write):
+    posteriors = {
+        "<b>": (normal_posterior(0, 0.3), normal_model(0, 0.3)),
+        "own": normal_posterior(),
+    }
+    page = write(models.normal_comparison().fit, posteriors)
+    assert "<b>: mean (SD)" in words(page)
+    assert "<b>" not in page
+
+
+def test_sampler_trouble_comes_before_the_verdict(write):
+    stuck = normal_posterior()
+    stuck["posterior"]["mu"] = stuck["posterior"]["mu"] + np.arange(4)[:, None]
+    comparison = ppmle.compare_posterior(models.normal_comparison().fit, stuck)
+    text = words(write(comparison, max_seconds=0))
+    assert in_order(text, "may not be reliable", "R-hat", comparison.verdict, "Tables")
+
+
+@pytest.mark.parametrize(
+    "make", [models.separated_fit, models.boundary_fit, models.unidentified_fit]
+)
+def test_a_troubled_status_comes_before_the_verdict(write, make):
+    fit = make()
+    page = write(fit)
+    heading, finding = f"status is {fit.status}", fit.findings[0].message
+    assert in_order(words(page), heading, finding, "No posterior was given", "Tables")
+    assert 'Profile log-likelihood</h3>\n<p class="caption">' in page
+
+
+def test_a_higher_maximum_that_a_profile_finds_comes_first(write):
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Flat("centre"), 1, observed=[0, 0.1, -0.1, 5, 5.2])
+    page = write(models.quiet_fit(model, starts=1, initvals={"centre": 5}))
+    assert in_order(words(page), "only a local maximum", "The estimate of centre")
+
+
+def test_labels_stay_text_in_the_page_and_in_its_images(write):
+    page = write(models.awkward_fit(), title="</title><script>")
+    assert "<script" not in page
+    assert f"beta[{models.AWKWARD[1]}]" in words(page)
+    drawn = {text for drawing in drawings(page) for text in drawing.itertext()}
+    assert {f"beta[{name}]" for name in models.AWKWARD[:3]} <= drawn
+
+
+def test_restrictions_and_the_covariance_are_stated(write):
+    model = models.line_model(*models.line_data(p=3), "abc")
+    fit = models.quiet_fit(model, fixed={"beta[a]": 1}, constraints=lambda beta: beta[1] - beta[2])
+    text = words(write(fit.with_cov("sandwich")))
+    assert "with beta[a] fixed, under the constraints" in text
+    assert "The covariance is sandwich." in text
+    assert "No two estimates can vary apart." in text
+
+
+def test_a_potential_has_no_plots_of_data_and_the_page_says_why(write):
+    with pm.Model() as model:
+        pm.Potential("loglik", -((pm.Flat("mu") - 3) ** 2) / 2)
+    text = words(write(models.quiet_fit(model)))
+    assert "95% interval (1.04, 4.96)" in text
+    assert "Residuals Left out. The likelihood is a Potential" in text
+
+
+def test_a_time_series_has_a_report(write):
+    series = np.random.default_rng(0).normal(size=30).cumsum()
+    with pm.Model() as model:
+        start = pm.Normal.dist(0, 10)
+        pm.GaussianRandomWalk("y", 0, pm.HalfFlat("sigma"), init_dist=start, observed=series)
+    text = words(write(models.quiet_fit(model)))
+    assert f"sigma is {np.sqrt(np.mean(np.diff(series) ** 2)):.3f}" in text
+
+
+def test_a_fit_loaded_without_its_model_has_its_tables_and_forest(write, tmp_path):
+    ppmle.save(models.poisson_fit(), tmp_path / "fit.nc")
+    page = write(ppmle.load(tmp_path / "fit.nc"))
+    assert "rate 2.000 0.500" in words(page)
+    assert "load(path, model=model)" in words(page)
+    assert len(drawings(page)) == 1
+
+
+def test_matplotlib_is_left_as_it_was_and_does_not_change_the_page(write):
+    plain = write(models.poisson_fit())
+    with plt.style.context(["dark_background", {"text.usetex": True, "savefig.bbox": "tight"}]):
+        before, open_figures = dict(plt.rcParams), plt.get_fignums()
+        styled = write(models.poisson_fit())
+        assert dict(plt.rcParams) == before
+        assert plt.get_fignums() == open_figures
+    assert styled.split("Written")[0] == plain.split("Written")[0]
+
+
+def test_many_rows_do_not_make_a_large_file(write):
+    page = write(
+        models.quiet_fit(models.line_model(*models.line_data(n=50_000))), var_names="beta[b]"
+    )
+    assert 'Residuals</h3>\n<p class="caption">' in page
+    assert len(page) < 500_000
+
+
+def test_many_parameters_are_cut_and_the_page_says_so(write):
+    with pm.Model() as model:
+        means = pm.Flat("mean", shape=210)
+        y = np.random.default_rng(0).normal(size=420)
+        pm.Normal("y", means[np.arange(420) % 210], pm.HalfFlat("sigma"), observed=y)
+    text = words(write(models.quiet_fit(model), max_seconds=0))
+    assert "Only 200 of 211 rows are shown." in text
+    assert f"sigma {np.sqrt(np.mean((y[:210] - y[210:]) ** 2) / 4):.4f}" in text
+    assert "Left out. There was not time within max_seconds=0." in text
+
+
+def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):
+    timed = Clock(1000, lambda remark: None).timed(models.poisson_fit(), 1, "")
+    later = time.monotonic() + 2000
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    with pytest.raises(OutOfTime):
+        ppmle.confint(timed, progressbar=False)
+
+
+def test_a_plot_that_fails_costs_only_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "forest_of", lambda *arguments: 1 / 0)
+    page = ppmle.report(models.poisson_fit(), path=tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "Left out. It failed with ZeroDivisionError" in page
+    assert drawings(page)
+
+
+def test_an_interrupted_report_leaves_the_old_file(tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(provenance, "record", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ppmle.report(models.poisson_fit(), path=path, max_seconds=0)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(path.name, "old")]
+
+
+def test_the_seed_of_the_fit_is_stated(write):
+    page = write(replace(models.poisson_fit(), random_seed=12), max_seconds=0)
+    assert "Seed of the fit 12" in words(page)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"path": "nowhere/report.html"}, "no folder"),
+        ({"var_names": "rte"}, "Did you mean 'rate'"),
+        ({"max_seconds": -1}, "max_seconds"),
+        ({"random_seed": "1"}, "random_seed"),
+        ({"ci_prob": 95}, "ci_prob"),
+    ],
+)
+def test_bad_arguments_are_named_and_nothing_is_written(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ppmle.ModelError, match=message):
+        ppmle.report(models.poisson_fit(), **{"path": "report.html", **options})
+    assert not list(tmp_path.iterdir())
