@@ -93,6 +93,8 @@ def test_a_doubtful_file_gets_a_message_that_names_the_cause(read, content, caus
         ("x   y\n1   2\n30  4\n", {"delimiter": " "}, [1, 30]),
         ("a,b\nx,y\n1,2\n", {"header_line": 2}, [1]),
         ("x\n1,5\n2,25\n3\n", {}, [1.5, 2.25, 3]),
+        ("x,y\n1.5,2\n-999.0,3\n", {"missing": ["-999"]}, [1.5, np.nan]),
+        ("x\n12345678901234567890\n", {}, ["12345678901234567890"]),
         ("x,y\nTRUE,1\nfalse,2\n", {}, [True, False]),
         ("x,y\nNone,1\nSome,2\n", {}, ["None", "Some"]),
         ("x,y\n1,2\nNA,3\n,4\n", {}, [1, np.nan, np.nan]),

@@ -34,7 +34,9 @@ def typed(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.Da
     }
     mark = dialect.decimal or _decimal_mark(numeric, delimiter)
     columns = {
-        name: _numbers(numeric[name], mark) if name in numeric else _words(cells, dialect)
+        name: _coded(_numbers(numeric[name], mark), dialect)
+        if name in numeric
+        else _words(cells, dialect)
         for name, cells in table.items()
     }
     return pd.DataFrame(columns, table.index).reset_index(drop=True)
@@ -43,6 +45,8 @@ def typed(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.Da
 def _is_numeric(cells: pd.Series) -> bool:
     """Whether it is mostly numbers. Then a word among them is a mistake, not a category."""
     is_date = cells.str.fullmatch(r"\d{1,4}\.\d\d?\.\d{1,4}")
+    if cells.str.fullmatch(r"\d{19,}").any() and cells.str.isdigit().all():
+        return False  # Identifiers, which would merge as floats.
     return 2 * (looks_numeric(cells) & ~is_date).sum() >= len(cells)
 
 
@@ -92,6 +96,12 @@ def _numbers(cells: pd.Series, mark: str) -> pd.Series:
     is_whole = len(plain) > 0 and plain.str.fullmatch(_INTEGER).all()
     kind = "int64" if is_whole else "float64"
     return plain.astype(f"{kind}[pyarrow]").astype(kind)
+
+
+def _coded(numbers: pd.Series, dialect: Dialect) -> pd.Series:
+    """Without the codes for missing values, however they are spelled: -999 is also -999.0."""
+    codes = pd.to_numeric(pd.Series(list(dialect.missing), dtype=object), errors="coerce")
+    return numbers[~numbers.isin(codes.dropna())]
 
 
 def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
