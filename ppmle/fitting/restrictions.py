@@ -30,9 +30,12 @@ def with_restrictions(
         if not hasattr(fixed, "items"):
             raise ModelError(f"fixed takes a dict from names to values, not {fixed!r}.")
         problem = restricted(Names(problem), fixed, "fixed")
-    return (
-        problem if constraints is None else restricted(Names(problem), constraints, "constraints")
-    )
+    if constraints is None:
+        return problem
+    names = Names(problem)
+    stated = as_conditions(names, constraints, "constraints").labels
+    notes = (f"Constraints: {listing(stated)}.",) if stated else ()
+    return replace(restricted(names, constraints, "constraints"), notes=problem.notes + notes)
 
 
 def restricted(names: Names, given: Any, argument: str) -> Problem:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import EPSILON, Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.functions import Named, Names
 from ppmle.fitting.problem import Problem
@@ -141,8 +141,7 @@ def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[
 
 def _stored(fit: Fit) -> Mapping[str, Any]:
     """The Deterministics that a fit loaded without its model has kept."""
-    stored = getattr(fit, "stored", None)
-    return {} if stored is None or fit.problem else stored.deterministics
+    return {} if fit.stored is None or fit.problem else fit.stored.deterministics
 
 
 def _whole(fit: Fit, name: str) -> Selected:
@@ -173,6 +172,8 @@ def derived_estimates(function: Function, problem: Problem, solution: Solution) 
     """The delta method, with an error of exactly zero for what the constraints hold."""
     found = estimates(function, problem, solution)
     root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
+    # An error below the value's own rounding is that of a constant, such as a unit diagonal.
+    root = root * ~(np.linalg.norm(root, axis=1) < 4 * EPSILON * np.abs(found.value))[:, None]
     if not problem.conditions:
         return Estimates(found.value, root, undefined)
     gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)

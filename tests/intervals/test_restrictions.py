@@ -61,6 +61,7 @@ def test_the_better_branch_of_a_hyperbola_is_found():
 def test_an_inequality_that_does_not_bind_changes_nothing():
     fit = ppmle.fit(models.two_means(1, 2), constraints=AtMost(lambda a, b: a + b, 3.5))
     assert fit.status == "converged"
+    assert "Constraints: g1(a, b) <= 3.5." in repr(fit)
     assert_allclose(both(fit.estimate), [1, 2])
     assert_allclose(fit.cov, np.eye(2), atol=1e-9)
 

@@ -22,6 +22,7 @@ from ppmle.inference.hypotheses.calibration import (
 from ppmle.inference.hypotheses.null import FAR, Null
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.profiling.heights import Height, Profile, Target
+from ppmle.model import charts
 from ppmle.optimize.conditions import Conditions
 
 _SAME = 1e-3
@@ -99,8 +100,10 @@ def _extra(large: Fit, small: Fit) -> Indices:
 
 
 def _components(problem: Problem) -> int:
-    """A measure that grows with the number of components, if the model is a mixture at all."""
-    return problem.space.size * any(term.is_mixture for term in problem.graph.terms)
+    """How many components the model mixes, as its weights show."""
+    shares = [p for p in problem.space.parameters if isinstance(p.chart, charts.Simplex)]
+    count = max((p.field.shape[-1] for p in shares), default=2)
+    return count if any(term.is_mixture for term in problem.graph.terms) else 1
 
 
 def _ends(problem: Problem, x: Vector, j: int) -> list[float]:

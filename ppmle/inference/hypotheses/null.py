@@ -13,11 +13,12 @@ from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.constraints import Equal, as_conditions, listed
 from ppmle.fitting.diagnosis.exploring import HigherPoint
 from ppmle.fitting.functions import Names, units_of
+from ppmle.fitting.hierarchy import require_same_fixed_effects
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import restricted, solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import SearchFailed, Solution, axes
-from ppmle.inference.profiling.heights import repaired_start
+from ppmle.inference.profiling.footholds import repaired_start
 from ppmle.optimize.conditions import Conditions, independent_rows, projected
 from ppmle.wording import listing
 
@@ -61,6 +62,7 @@ class Null:
     @cached_property
     def solution(self) -> Solution | None:
         """The maximum under the hypothesis; None if the data are impossible under it."""
+        require_same_fixed_effects(self.alternative, self.problem)
         problem, found, failure = self.problem, [], None
         starts = [self.nearest, problem.box.clip(self.fitted.path[0][0])]
         for start in starts:
@@ -71,7 +73,7 @@ class Null:
                 found.append(solve_restricted(problem, x))
             except SearchFailed as error:
                 failure = error
-            if found and found[-1].is_regular and self.fitted.is_regular:
+            if found and self.fitted.is_regular:
                 break
         if failure is not None and not found:
             raise ConvergenceError(

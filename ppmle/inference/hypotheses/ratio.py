@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
+from ppmle.fitting.hierarchy import require_comparable
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.replication import Replicator, checked_draws, require_known_censoring
 from ppmle.fitting.restrictions import solve_restricted
@@ -127,6 +128,7 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
     for one in (small, large):
         _require_usable(one)
     require_same_data(*problems)
+    require_comparable([small, large])
     if any("penalty" in problem.options for problem in problems):
         raise ModelError(
             "Each penalised fit has a penalty of its own, so their ratio is no test. Give the "

@@ -1,7 +1,6 @@
 """The highest likelihood at given values of some quantities, each search starting warm."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,16 +9,22 @@ import numpy as np
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.diagnosis.exploring import HigherPoint
-from ppmle.fitting.enumeration import Choices, find_choices
+from ppmle.fitting.enumeration import Choices
 from ppmle.fitting.functions import units_of
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restricted import diagnosed, feasible_exchange
 from ppmle.fitting.smooth import Coordinates
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.fitting.solve import solve
-from ppmle.fitting.starts import repaired
+from ppmle.inference.profiling.footholds import (
+    choices_of,
+    off_plateau,
+    repaired_start,
+    within_walls,
+)
+from ppmle.inference.profiling.secant import secant_climb
 from ppmle.optimize.certificate import is_maximum, noise_at
-from ppmle.optimize.conditions import Conditions, Function, Stacked, projected
+from ppmle.optimize.conditions import Conditions, Function, Stacked
 from ppmle.optimize.reduced import Reduced, ascend
 from ppmle.optimize.search import Ascent, Settings, maximize
 
@@ -28,7 +33,6 @@ _SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
 _GLANCE = Settings(tolerance=1e-3, max_iterations=40)
 _SOFTENED = Settings(tolerance=1e-6, max_iterations=200)
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
-_NEARLY = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +78,8 @@ class Profile:
         if (problem := self._held(values)) is None:
             return nowhere
         starts = list(self._starts(values, start))
-        if (height := self._over_kinks(problem, values, starts[0])) is None:
+        height = self._by_secants(problem, values, starts[0])
+        if (height := height or self._over_kinks(problem, values, starts[0])) is None:
             climbs = [self._climb(problem, guesses, _SETTINGS) for guesses in starts]
             if not (found := [climb for climb in climbs if climb is not None]):
                 return nowhere
@@ -103,7 +108,7 @@ class Profile:
         solution = self._solution
         x, value = solution.point, solution.loglik
         if (solution.limit != x)[~np.isnan(solution.limit)].any():
-            x, value = _off_plateau(self._problem, solution)
+            x, value = off_plateau(self._problem, solution)
         return Height(self._function.value(x), x, value)
 
     def _held(self, values: Vector) -> Problem | None:
@@ -174,6 +179,8 @@ class Profile:
                 inside = feasible_exchange(problem, box.interior(points[-1]), self._unit)
                 exchanges = [inside] if inside else []
             if not exchanges:
+                exchanges = within_walls(problem, points[-1], self._unit)
+            if not exchanges:
                 return None
             best = max(exchanges, key=lambda exchange: likelihood.value(exchange.anchor))
             return ascend(likelihood, best, settings)
@@ -184,6 +191,23 @@ class Profile:
             else repaired_start(problem, points[-1])
         )
         return None if x is None else (None, maximize(likelihood, x, box, settings))
+
+    def _by_secants(self, problem: Problem, values: Vector, guesses: list[Vector]) -> Height | None:
+        """Where the information is differenced, as for random effects, make do with the fit's."""
+        likelihood, solution, box = problem.likelihood, self._solution, problem.box
+        is_dear = "differences" in likelihood.derivatives
+        if not (is_dear and solution.is_regular) or problem.conditions or self._choices:
+            return None
+        root = solution.observed_root
+        root = root - self._tangent @ self._function.jacobian(solution.point, root)
+        root[~box.free] = 0.0
+        x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
+        if (top := secant_climb(likelihood, x, box, root @ root.T)) is None:
+            return None
+        # Next to a deviation of zero every slope is small, whether or not that is the top.
+        if (np.minimum(top[0] - box.lower, box.upper - top[0]) < self._unit / 10)[box.free].any():
+            return None
+        return Height(values, top[0], top[1], float(top[2][self._targets[0].coordinate]))
 
     def _over_kinks(self, problem: Problem, values: Vector, guesses: list[Vector]) -> Height | None:
         """Follow the maximum of ever less rounded kinks, which is far quicker than a diagnosis."""
@@ -259,45 +283,3 @@ class Profile:
     @cached_property
     def _choices(self) -> dict[int, Choices]:
         return choices_of(self._problem, self._solution)
-
-
-def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
-    """The coordinates that are found by trying every step."""
-    space = problem.space
-    owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
-    return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
-
-
-def _off_plateau(problem: Problem, solution: Solution) -> tuple[Vector, float]:
-    """The point on the search's way at which the likelihood was all but at its top."""
-    floor, box = solution.loglik - _NEARLY, problem.box
-    steps = [*solution.path, (solution.point, solution.loglik)]
-    first = next(k for k, (_, value) in enumerate(steps) if value > floor)
-    (x, value), low = steps[first], steps[max(first - 1, 0)][0]
-    for _ in range(40 if first else 0):
-        middle = projected(problem.conditions, (low + x) / 2, box, units_of(solution))
-        if middle is None or value < solution.loglik - _NEARLY / 10:
-            break
-        if (height := problem.likelihood.value(middle)) > floor:
-            x, value = middle, height
-        else:
-            low = middle
-    return x, value
-
-
-def repaired_start(problem: Problem, x: Vector) -> Vector | None:
-    """Where a value puts the data outside their support, other parameters may make up for it."""
-    likelihood, edges = problem.likelihood, problem.likelihood.edges
-    if edges is not None and edges.walls is not None:
-        blocked = np.nan_to_num(edges.walls.jacobian(x))[~(edges.walls.value(x) > 0)]
-        if blocked.any() and not blocked[:, problem.box.free].any():
-            return None
-    if (x == problem.space.box[0])[~problem.box.free].any():
-        return None
-
-    def n_impossible(point: Vector) -> int:
-        with suppress(ModelError):
-            return int((~np.isfinite(likelihood.pointwise(point))).sum())
-        return 1
-
-    return repaired(likelihood, x, problem.box, np.zeros(x.size, dtype=bool), n_impossible)

@@ -11,7 +11,8 @@ from ppmle.fitting.enumeration import Range
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.solution import Solution, Trouble
-from ppmle.inference.profiling.heights import Height, Profile, Target, choices_of
+from ppmle.inference.profiling.footholds import choices_of
+from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.optimize.box import Box
 from ppmle.optimize.conditions import independent_rows
 from ppmle.optimize.search import Settings, maximize

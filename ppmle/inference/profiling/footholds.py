@@ -1,0 +1,75 @@
+"""Points from which a search along a profile can set out, where the obvious one will not do."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.enumeration import Choices, find_choices
+from ppmle.fitting.functions import units_of
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.solution import Solution
+from ppmle.fitting.starts import repaired
+from ppmle.optimize.conditions import projected
+from ppmle.optimize.reduced import Exchange, Reduced, exchange_at
+
+_NEARLY = 1e-2
+
+
+def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
+    """The coordinates that are found by trying every step."""
+    space = problem.space
+    owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
+    return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
+
+
+def off_plateau(problem: Problem, solution: Solution) -> tuple[Vector, float]:
+    """The point on the search's way at which the likelihood was all but at its top."""
+    floor, box = solution.loglik - _NEARLY, problem.box
+    steps = [*solution.path, (solution.point, solution.loglik)]
+    first = next(k for k, (_, value) in enumerate(steps) if value > floor)
+    (x, value), low = steps[first], steps[max(first - 1, 0)][0]
+    for _ in range(40 if first else 0):
+        middle = projected(problem.conditions, (low + x) / 2, box, units_of(solution))
+        if middle is None or value < solution.loglik - _NEARLY / 10:
+            break
+        if (height := problem.likelihood.value(middle)) > floor:
+            x, value = middle, height
+        else:
+            low = middle
+    return x, value
+
+
+def repaired_start(problem: Problem, x: Vector) -> Vector | None:
+    """Where a value puts the data outside their support, other parameters may make up for it."""
+    likelihood, edges = problem.likelihood, problem.likelihood.edges
+    if edges is not None and edges.walls is not None:
+        blocked = np.nan_to_num(edges.walls.jacobian(x))[~(edges.walls.value(x) > 0)]
+        if blocked.any() and not blocked[:, problem.box.free].any():
+            return None
+    if (x == problem.space.box[0])[~problem.box.free].any():
+        return None
+
+    def n_impossible(point: Vector) -> int:
+        with suppress(ModelError):
+            return int((~np.isfinite(likelihood.pointwise(point))).sum())
+        return 1
+
+    return repaired(likelihood, x, problem.box, np.zeros(x.size, dtype=bool), n_impossible)
+
+
+def within_walls(problem: Problem, x: Vector, unit: Vector) -> list[Exchange]:
+    """Under conditions, an exchange at a point where the data are possible, if one is found."""
+    edges, conditions = problem.likelihood.edges, problem.conditions
+    if edges is None or edges.walls is None:
+        return []
+    point = projected(conditions, x, problem.box, unit)
+    if point is None or not (edges.walls.value(point) < 0).any():
+        return []
+    if (exchange := exchange_at(conditions, point, problem.box, unit)) is None:
+        return []
+    view = Reduced(problem.likelihood, exchange)
+    y = repaired_start(replace(problem, likelihood=view, box=exchange.box), exchange.lowered(point))
+    return [] if y is None else [replace(exchange, anchor=view.lifted_or_anchor(y))]
