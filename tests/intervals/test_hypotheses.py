@@ -237,15 +237,16 @@ def test_two_restrictions_of_one_model_must_be_nested(logit):
         ppmle.lr_test(large, ppmle.fit(model, fixed=SLOPES))
 
 
-def test_a_parameter_that_vanishes_under_the_null_leaves_no_chi_square():
+@pytest.mark.parametrize("test", TESTS)
+def test_a_parameter_that_vanishes_under_the_null_leaves_no_chi_square(test):
     t = np.linspace(0, 3, 12)
     y = 2 * np.exp(-t) + 0.3 * np.cos(7 * t)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("a") * pm.math.exp(-pm.HalfNormal("rate") * t), 1, observed=y)
     with pytest.warns(ppmle.FitWarning, match="does not depend on rate"):
-        assert np.isnan(ppmle.lr_test(ppmle.fit(model), {"a": 0}).pvalue)
+        assert np.isnan(test(ppmle.fit(model), {"a": 0}).pvalue)
     with pytest.warns(ppmle.FitWarning, match="does not depend on at"):
-        ppmle.lr_test(troubled(models.switchpoint()), lambda early, late: early - late)
+        test(troubled(models.switchpoint()), lambda early, late: early - late)
 
 
 def test_what_the_data_cannot_tell_is_not_tested():

@@ -94,6 +94,14 @@ def test_separation_gives_a_one_sided_interval():
     assert_allclose(limits["odds_ratio"], [np.exp(-0.531629), np.inf], atol=1e-5)
 
 
+def test_a_function_that_is_infinite_on_a_bound_has_the_image_of_the_interval():
+    with pm.Model() as model:
+        pm.Binomial("y", 10, pm.Uniform("p"), observed=10)
+    limits = ppmle.confint(troubled(model), ["p", {"odds": lambda p: p / (1 - p)}])
+    assert_allclose(limits["p"], [np.exp(-CUT / 10), 1], 1e-6)
+    assert_allclose(limits["odds"], [1 / np.expm1(CUT / 10), np.inf], 1e-5)
+
+
 def test_complete_separation_leaves_each_coefficient_one_finite_limit():
     x, y = np.arange(1.0, 9), np.repeat([0, 1], 4)
     fit = troubled(models.regression(np.column_stack([np.ones(8), x]), y, "logit"))

@@ -38,10 +38,26 @@ def reference_under(null: Null, solution: Solution) -> Reference:
             "for it. Test a function that the fit's findings name as determined."
         )
     edge = edge_under(null, solution.point)
-    lost = idle_steps(null.problem, solution)
+    lost = _idle_steps(null.problem, solution, solution.point)
     if df > null.df:
         lost = np.union1d(lost, np.flatnonzero(solution.flat.any(axis=1)))
     return reference_given(edge, df, lost)
+
+
+def reference_near(null: Null, edge: Edge) -> Reference:
+    """The same without a restricted fit, from what has no effect at one point of the hypothesis."""
+    x, likelihood, box = edge.x, null.problem.likelihood, null.problem.box
+    value, informed = likelihood.value(x), null.fitted.observed_root.any(axis=1)
+    if not np.isfinite(value):
+        return edge.reference(null.df)
+    moved = box.clip(np.where(x + null.unit < box.upper, x + null.unit, x - null.unit))
+    lost = [
+        j
+        for j in np.flatnonzero(box.free & informed & (likelihood.score(x) == 0))
+        if likelihood.value(np.where(np.arange(x.size) == j, moved, x)) == value
+    ]
+    steps = _idle_steps(null.problem, null.fitted, x)
+    return reference_given(edge, null.df, np.union1d(lost, steps).astype(np.intp))
 
 
 def reference_given(edge: Edge, df: int, lost: Indices) -> Reference:
@@ -62,14 +78,14 @@ def n_unidentified(solution: Solution) -> int:
     return max(solution.flat.shape[1] - running, 0) if is_ridge else 0
 
 
-def idle_steps(problem: Problem, solution: Solution) -> Indices:
+def _idle_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:
     """Stepped coordinates that change nothing here, as a switchpoint between equal rates."""
-    x, box = solution.point, problem.box
+    box, value = problem.box, problem.likelihood.value(x)
     idle = []
     for j in solution.troubles.get(Trouble.STEP, ()):
         ends = np.nan_to_num([box.lower[j], box.upper[j]], posinf=1e15, neginf=-1e15)
         values = [problem.likelihood.value(np.where(np.arange(x.size) == j, e, x)) for e in ends]
-        idle += [j] * bool(np.allclose(values, solution.loglik, rtol=0, atol=1e-6))
+        idle += [j] * bool(np.allclose(values, value, rtol=0, atol=1e-6))
     return np.array(idle, dtype=np.intp)
 
 

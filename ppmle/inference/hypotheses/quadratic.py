@@ -11,7 +11,7 @@ from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import natural_bend
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.inference.hypotheses.boundary import Edge
-from ppmle.inference.hypotheses.calibration import edge_under, reference_under
+from ppmle.inference.hypotheses.calibration import edge_under, reference_near, reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.inference.profiling.targets import handing_over
@@ -43,7 +43,7 @@ def wald_test(fit: Fit, null: Any) -> HypothesisTest:
         statistic = _wald(hypothesis, fit.cov_kind)
     except Undefined as reason:
         return undefined("Wald", hypothesis.words, hypothesis.df, reason)
-    return concluded("Wald", hypothesis.words, statistic, edge.reference(hypothesis.df))
+    return concluded("Wald", hypothesis.words, statistic, reference_near(hypothesis, edge))
 
 
 def score_test(fit: Fit, null: Any) -> HypothesisTest:

@@ -107,7 +107,8 @@ class Profile:
         """The maximum; or, if that is far out on a plateau, a point nearly as good but nearer."""
         solution = self._solution
         x, value = solution.point, solution.loglik
-        if (solution.limit != x)[~np.isnan(solution.limit)].any():
+        is_endless = not np.isfinite(self._function.value(x)).all()
+        if is_endless or (solution.limit != x)[~np.isnan(solution.limit)].any():
             x, value = off_plateau(self._problem, solution)
         return Height(self._function.value(x), x, value)
 

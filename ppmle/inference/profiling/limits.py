@@ -44,7 +44,8 @@ def profile_limit(pieces: list[Piece], target: Target, sense: int, z: float) -> 
     for piece in pieces:
         if (left := z**2 - 2 * (top - piece.solution.loglik)) > 0:
             own = target if len(pieces) == 1 else replace(target, estimate=np.nan)
-            found += [_Walk(piece, own, sense, np.sqrt(left)).limit()]
+            with np.errstate(all="ignore"):
+                found += [_Walk(piece, own, sense, np.sqrt(left)).limit()]
             found += [target.function.value(x)[0] for x in _plateau_ends(piece)]
     return sense * float(np.max(sense * np.array(found)))
 
@@ -130,10 +131,9 @@ class _Walk:
     def limit(self) -> float:
         if self._end in (self._target.estimate, self._start):
             return self._end
-        if self._scale == 0 or np.isnan(self._start):
-            return self._start
-        with np.errstate(all="ignore"):
-            return self._walk()
+        if self._scale == 0 or not np.isfinite(self._start):
+            return self._start if self._scale == 0 else np.nan
+        return self._walk()
 
     def _walk(self) -> float:
         inner = before = last = self._recorded(self._profile.origin)
@@ -177,7 +177,9 @@ class _Walk:
         spread = np.linalg.norm(target.function.jacobian(solution.point, solution.observed_root))
         travelled = abs(target.function.value(solution.path[0][0])[0] - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
-        return next(float(guess) for guess in guesses if 1e-12 * abs(self._start) < guess < np.inf)
+        return next(
+            (float(guess) for guess in guesses if 1e-12 * abs(self._start) < guess < np.inf), 1.0
+        )
 
     def _is_constant(self) -> bool:
         """Whether what is fixed, with the equalities, leaves the target no way to move."""

@@ -17,7 +17,7 @@ def secant_climb(
     for _ in range(_MOST_STEPS):
         slope = np.where(box.free, score, 0.0)
         step = covariance @ slope
-        if not np.isfinite(gain := slope @ step / 2):
+        if not np.isfinite(gain := float(slope @ step) / 2):
             return None
         if gain < _NEAR**2 / 2:
             return x, value + gain, score
