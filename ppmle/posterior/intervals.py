@@ -25,6 +25,15 @@ _MOST_PROFILES, _MOST_WORK = 100, 5e9
 _INTEGRAL = 500
 _MOST_EXCEPTIONS = 10
 
+_EXCEPTIONS = {
+    "wald": "For {}, with no standard error, the interval is the profile's.",
+    "profile": "For {}, mle is at the random effects' modes, and the interval is Wald's.",
+}
+_LOCAL = (
+    "A profile rose above the fit, so the fit is only a local maximum, and the intervals are "
+    "Wald's. ppmle.confint(fit) raises an error that carries the better fit."
+)
+
 
 class Intervals(NamedTuple):
     limits: Matrix
@@ -40,35 +49,36 @@ def likelihood_intervals(
     reason = None if ci_kind else _why_wald(targets)
     kind = ci_kind or ("wald" if reason else "profile")
     notes = [f"The likelihood's intervals are Wald's, because {reason}."] if reason else []
-    wald = interval_limits(fit, targets.chosen, ci_prob, "wald" if kind == "profile" else kind)
-    # Only a profile can give an interval where there is no standard error.
-    lacking = np.isnan(targets.se) & ~np.isnan(targets.mle) & (fit.problem is not None)
-    has_exceptions = bool(reason) and 0 < lacking.sum() <= _MOST_EXCEPTIONS
-    if kind == "wald" and not has_exceptions:
-        return Intervals(wald, kind, tuple(notes))
+    wald = interval_limits(fit, targets.chosen, ci_prob, "wald")
+    profiled = _to_profile(targets, kind, may_except=bool(reason))
+    if (is_other := profiled != (kind == "profile")).any():
+        names = listing(np.array(targets.layout.labels)[is_other])
+        notes.append(_EXCEPTIONS[kind].format(names))
+    if not profiled.any():
+        return Intervals(wald, "wald", tuple(notes))
     limits = wald.copy()
+    if kind == "wald" and fit.cov_kind != "observed":
+        fit = fit.with_cov("observed")
     try:
         with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
-            if has_exceptions:
-                plain = fit if fit.cov_kind == "observed" else fit.with_cov("observed")
-                parts = _elements(targets, lacking)
-                limits[lacking] = interval_limits(
-                    plain, parts, ci_prob, "profile", progressbar=progressbar
-                )
-                names = listing(np.array(targets.layout.labels)[lacking])
-                notes.append(f"{names}, with no standard error, has a profile interval.")
-            else:
-                limits = interval_limits(
-                    fit, targets.chosen, ci_prob, kind, progressbar=progressbar
-                )
+            parts = targets.chosen if profiled.all() else _elements(targets, profiled)
+            limits[profiled] = interval_limits(
+                fit, parts, ci_prob, "profile", progressbar=progressbar
+            )
     except HigherMaximumError:
-        message = (
-            "A profile rose above the fit, so the fit is only a local maximum, and the intervals "
-            "are Wald's. ppmle.confint(fit) raises an error that carries the better fit."
-        )
-        return Intervals(wald, "wald", doubts=(Doubt(message),))
+        return Intervals(wald, "wald", doubts=(Doubt(_LOCAL),))
     notes += [str(each.message) for each in caught or () if each.category is FitWarning]
     return Intervals(limits, kind, tuple(notes))
+
+
+def _to_profile(targets: Targets, kind: str, may_except: bool) -> Mask:
+    """What depends on random effects has no profile; what has no error has only a profile."""
+    is_random = np.concatenate([np.full(p.field.size, p.is_random) for p in targets.chosen])
+    if kind == "profile":
+        return ~is_random
+    lacking = np.isnan(targets.se) & ~np.isnan(targets.mle) & ~is_random
+    is_possible = targets.fit.problem is not None and lacking.sum() <= _MOST_EXCEPTIONS
+    return lacking & (may_except and is_possible)
 
 
 def _why_wald(targets: Targets) -> str | None:

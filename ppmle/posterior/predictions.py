@@ -8,7 +8,7 @@ import numpy as np
 from ppmle.fitting.functions import units_of
 from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import smooth
-from ppmle.inference.prediction.scenario import Scenario
+from ppmle.inference.prediction.scenario import Scenario, Target
 from ppmle.inference.selection import Selected, derived_estimates
 
 
@@ -16,14 +16,15 @@ def predicted(fit: Fit, data: Mapping[str, Any] | None) -> list[Selected]:
     if data is None:
         return []
     scenario = Scenario(fit, "A prediction", data)
-    problem, solution = scenario.problem, scenario.solution
-    chosen = []
-    for target in map(scenario.target, scenario.names(None)):
-        field = target.field
-        function = smooth(target.mean, field.shape, units_of(solution))
-        found = derived_estimates(function, problem, solution)
-        everything = np.arange(field.size)
-        chosen.append(
-            Selected(field, everything, found, target.lower, target.upper, False, function)
-        )
-    return chosen
+    return [_mean(scenario, scenario.target(name)) for name in scenario.names(None)]
+
+
+def _mean(scenario: Scenario, target: Target) -> Selected:
+    problem, solution, field = scenario.problem, scenario.solution, target.field
+    everything = np.arange(field.size)
+    if problem.space.size != problem.graph.space.size:
+        found = scenario.vantage.estimates(target.mean)
+        return Selected(field, everything, found, target.lower, target.upper, False, is_random=True)
+    function = smooth(target.mean, field.shape, units_of(solution))
+    found = derived_estimates(function, problem, solution)
+    return Selected(field, everything, found, target.lower, target.upper, False, function)

@@ -9,7 +9,8 @@ import xarray as xr
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities import estimates, parameter_estimates
+from ppmle.fitting.deterministics import deterministic
+from ppmle.fitting.quantities import Quantity, estimates, parameter_estimates
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import Solution
 from ppmle.inference.selection import Selected, layout_of, select
@@ -73,12 +74,12 @@ class Targets:
         )
         values = self.of_parameters(unwrapped(self.fit, natural), np.nan)
         for part in self.chosen:
-            if part.function is None:
+            if (function := self._functions.get(part.field.name)) is None:
                 continue
             if problem is own and not solution.is_regular:
-                whole = estimates(part.function, problem, solution).value
+                whole = estimates(function, problem, solution).value
             else:
-                whole = part.function.value(own.space.coordinates(natural))
+                whole = function.value(own.space.coordinates(natural))
             values[self.layout.slices[part.field.name]] = whole[part.positions]
         return values
 
@@ -97,6 +98,18 @@ class Targets:
             if np.isnan(rows[..., (where := self.layout.slices[part.field.name])]).all():
                 rows[..., where] = self._recorded(part, posterior)
         return rows
+
+    @cached_property
+    def _functions(self) -> dict[str, Quantity]:
+        """The derived rows as functions of the coordinates, with any effects at their modes."""
+        problem, _ = self.fit.engine("A comparison")
+        found: dict[str, Quantity] = {}
+        for part in self.chosen:
+            if part.function is not None:
+                found[part.field.name] = part.function
+            elif (name := part.field.name) in problem.graph.deterministics and part.is_random:
+                found[name] = deterministic(problem, name)[1]
+        return found
 
     def _of_whole_graph(self, point: Vector) -> Sequence[Selected]:
         """The rows as functions of any random effects too, whose draws must not be modes."""
