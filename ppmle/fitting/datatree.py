@@ -52,6 +52,8 @@ def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr
         groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)
         groups["observed_data"] = _labelled(graph, observed_data(graph))
         groups["constant_data"] = _labelled(graph, constant_data(graph))
+    if slashed := {str(n) for group in groups.values() for n in group.variables if "/" in str(n)}:
+        raise ModelError(f"A DataTree cannot hold a name with a slash: rename {listing(slashed)}.")
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
 
 

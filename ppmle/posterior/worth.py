@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orth
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
-from ppmle.model.priors import trials
+from ppmle.model.priors import trials, variables_in
 from ppmle.posterior.baseline import Baseline
 from ppmle.posterior.priors import Factor, Priors
 from ppmle.posterior.scales import Unconstrained
@@ -43,7 +44,7 @@ def prior_worth(baseline: Baseline, priors: Priors, points: Matrix) -> pd.DataFr
 
 def _share(priors: Priors, factor: Factor, scale: Unconstrained, u: Matrix) -> float:
     """The prior's part of the fall in log density over one posterior standard deviation."""
-    if len(u) < 2 or not (directions := _directions(u, factor.coordinates)).size:
+    if len(u) < 2 or not (directions := _directions(u, _features(priors, factor, scale, u))).size:
         return np.nan
     owned = factor.coordinates if factor.is_declared else factor.coordinates[:0]
     continuous = ~priors.problem.space.discrete
@@ -65,12 +66,25 @@ def _share(priors: Priors, factor: Factor, scale: Unconstrained, u: Matrix) -> f
     return float(np.round(share, 12)) + 0.0 if np.isfinite(share) else np.nan
 
 
-def _directions(u: Matrix, coordinates: Indices) -> Matrix:
-    """Steps of one standard deviation in these coordinates, with the others following suit."""
-    centred = (u - u.mean(axis=0)) / np.sqrt(len(u) - 1)
-    moving = coordinates[np.ptp(u[:, coordinates], axis=0) > 0]
-    whitened = np.linalg.qr(centred[:, moving]).Q
-    return whitened[:, :: max(1, moving.size // _MOST_DIRECTIONS)].T @ centred
+def _features(priors: Priors, factor: Factor, scale: Unconstrained, u: Matrix) -> Matrix:
+    """What the prior restrains: its own coordinates, or the mixtures that its slopes follow."""
+    term, problem = factor.density.term, priors.problem
+    if factor.is_level or (factor.is_declared and variables_in(term, problem.space) == [term.name]):
+        return u[:, factor.coordinates]
+    slopes = np.array([factor.density.score(scale.backward(row)) for row in u])
+    slopes = slopes[:, factor.coordinates]
+    is_usable = np.isfinite(slopes).all() and np.ptp(slopes, axis=0).any()
+    return slopes if is_usable else u[:, factor.coordinates]
+
+
+def _directions(u: Matrix, features: Matrix) -> Matrix:
+    """Steps of one standard deviation in the features, with all coordinates following suit."""
+    moving = features[:, np.ptp(features, axis=0) > 0]
+    if not moving.size:
+        return np.zeros((0, u.shape[1]))
+    whitened = orth((moving - moving.mean(axis=0)) / moving.std(axis=0), rcond=1e-9)
+    kept = whitened[:, :: max(1, whitened.shape[1] // _MOST_DIRECTIONS)]
+    return kept.T @ (u - u.mean(axis=0)) / np.sqrt(len(u) - 1)
 
 
 def _informative_counts(problem: Problem, priors: Priors, x: Vector) -> Vector:

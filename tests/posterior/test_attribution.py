@@ -220,3 +220,15 @@ def test_the_prior_on_a_discrete_parameter_can_move_it():
     found = ppmle.compare_posterior(ppmle.fit(model), tree({"k": draws}), ci_kind="wald")
     row = found.table.loc["k"]
     assert (row["mle"], row["map"], row["main_prior"]) == (np.argmax(likelihood), 4, "k")
+
+
+def test_a_prior_on_a_combination_is_worth_what_it_says_of_that_combination():
+    with pm.Model() as model:
+        b = pm.Flat("b", shape=2)
+        pm.Potential("sum", -(b.sum() ** 2) / 2)
+        pm.Normal("y", b, SIGMA, observed=np.column_stack([HEIGHTS, -HEIGHTS]))
+    cov = np.linalg.inv(2 * np.eye(2) + 1)
+    draws = np.random.default_rng(0).multivariate_normal([3.375, -3.375], cov, SHAPE)
+    found = ppmle.compare_posterior(ppmle.fit(model, likelihood=["y"]), tree({"b": draws}))
+    # The 16 observations give the sum a precision of 1, and so does the prior.
+    assert found.worth.loc["sum", "observations"] == pytest.approx(16, rel=0.01)
