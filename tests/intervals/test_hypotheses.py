@@ -274,6 +274,17 @@ def test_the_bootstrap_is_seeded_and_recovers_the_t_test():
     assert_allclose(again.replicates, result.replicates[:19])
 
 
+def test_a_bootstrap_between_two_models_is_that_of_the_restriction():
+    fit = ppmle.fit(models.meta_analysis(EFFECTS, ERRORS))
+    pooled = ppmle.fit(models.meta_analysis(EFFECTS, ERRORS, has_spread=False))
+    first, second = (
+        ppmle.lr_test(fit, null, bootstrap=19, random_seed=1).replicates
+        for null in ({"tau": 0}, pooled)
+    )
+    assert_allclose(first, second, atol=1e-6)
+    assert 0 < np.count_nonzero(first > 1e-6) < 19
+
+
 def test_a_test_prints_its_hypothesis_and_its_distribution():
     text = repr(ppmle.lr_test(ppmle.fit(models.two_means(1.5, 2, prior=pm.HalfNormal)), {"a": 0}))
     assert text.startswith("Likelihood ratio test of a = 0\nstatistic 2.25, df 1, p-value 0.06681")

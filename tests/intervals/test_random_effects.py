@@ -58,6 +58,13 @@ def test_a_deterministic_of_random_effects_has_their_variance_and_no_profile(fit
                 call(fit, quantity)
 
 
+def test_a_constraint_on_the_variances_gives_generalised_least_squares():
+    fit = ppmle.fit(one_way(), constraints=lambda tau, sigma: tau - 2 * sigma)
+    residuals = Y - Y.mean()
+    variance = (residuals * np.linalg.solve(np.eye(SIZE) + 4, residuals.T).T).mean()
+    assert_allclose(fit.estimate["tau"], 2 * np.sqrt(variance), 1e-6)
+
+
 def test_reml_tests_variances_but_not_fixed_effects():
     fit = ppmle.fit(one_way(), reml=True)
     assert ppmle.lr_test(fit, {"tau": 0}).mixture == {0: 0.5, 1: 0.5}
