@@ -28,7 +28,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     if (pinned := held_elements(problem, solution)).any():
         is_fixed |= pinned
         estimates = replace(estimates, root=np.where(pinned[:, None], 0.0, estimates.root))
-    latent, _ = latent_datasets(problem, solution)
+    latent, latent_se = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]
     peaks = [[peak.count, peak.loglik, *space.natural(peak.point)] for peak in solution.peaks]
@@ -47,6 +47,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         limits=space.limits,
         is_fixed=is_fixed,
         latent=latent,
+        latent_se=latent_se,
         notes=problem.notes,
         problem=problem,
         solution=solution,

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppmle.errors import ModelError
-from ppmle.fitting.hierarchy.modes import latent_datasets
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Field, Layout
 from ppmle.wording import suggestion
@@ -39,8 +38,7 @@ def latent_summary(
             for name, array in fit.latent.data_vars.items()
         )
     )
-    _, errors = latent_datasets(*fit.engine("latent_summary"))
-    mode, se = layout.join(fit.latent), layout.join(errors)
+    mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
     reach = ndtri(0.5 + ci_prob / 2) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)

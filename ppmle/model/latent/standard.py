@@ -154,7 +154,9 @@ class _Latent:
         return _Form(z, z, [self._logp(z) + self._missing_constant(distribution)], self._initial)
 
     def _symbol(self, shape: Sequence[int]) -> Variable:
-        return pt.tensor(self._name, dtype="float64", shape=tuple(shape))
+        symbol = pt.tensor(dtype="float64", shape=tuple(shape))
+        symbol.name = self._name  # As an argument, PyTensor would try to read it as a dtype.
+        return symbol
 
     def _logp(self, value: Variable) -> Variable:
         try:
