@@ -105,7 +105,7 @@ class _Secant(Likelihood):
         return self._last[1]
 
     def _updated(self, x: Vector, score: Vector) -> Matrix | None:
-        if self._last is None or self._age >= max(6, self.size // 3):
+        if self._last is None or self._age >= max(15, self.size // 3):
             return None
         cells, (there, before) = np.ix_(self._free, self._free), self._last
         step, change = (x - there)[self._free], (before.score - score)[self._free]

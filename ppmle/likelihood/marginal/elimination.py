@@ -19,7 +19,7 @@ from ppmle.likelihood.marginal.limits import LARGEST_DENSE, refuse_block, requir
 
 SMALL_BLOCK = 16
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.
-_STEP_COST, _FLOP_COST = 4_000, 0.012
+_STEP_COST, _FLOP_COST = 4_000, 0.004
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,14 @@ class Stack:
 
 
 class Elimination:
-    """A matrix is a vector of slots, one for each pair i ≥ j. The last slot is a spare."""
+    """A matrix is a vector of slots, one for each pair i ≥ j. The last slot is a spare.
 
-    def __init__(self, pattern: Sparse) -> None:
+    ``hint`` ranks the latents for a second try at each level, such as largest factor first.
+    """
+
+    def __init__(self, pattern: Sparse, hint: Indices | None = None) -> None:
         self.order = pattern.shape[0]
-        steps, left, labels = _plan(pattern)
+        steps, left, labels = _plan(pattern, hint)
         self.stacks: list[Stack] = []
         blocks = list(_equal_blocks(left, labels))
         sequence = np.concatenate([*(step[0] for step in steps), *(b.ravel() for b in blocks)])
@@ -180,7 +183,9 @@ def pairs_within(owners: Indices) -> tuple[Indices, Indices]:
     return first, np.arange(first.size) - np.repeat(np.cumsum(counts) - counts - starts, counts)
 
 
-def _plan(pattern: Sparse) -> tuple[list[tuple[Indices, Indices, Indices]], Indices, Indices]:
+def _plan(
+    pattern: Sparse, hint: Indices | None
+) -> tuple[list[tuple[Indices, Indices, Indices]], Indices, Indices]:
     """The levels, then the latents that are left and the block of each."""
     left = np.arange(pattern.shape[0])
     graph = sparse.csr_array(pattern + sparse.eye_array(left.size, dtype=bool), dtype=bool)
@@ -190,7 +195,12 @@ def _plan(pattern: Sparse) -> tuple[list[tuple[Indices, Indices, Indices]], Indi
         sizes, degrees = np.bincount(labels)[labels], np.diff(graph.indptr) - 1
         saving = _FLOP_COST * sizes**2.0 + sizes - degrees**2.0 / 2
         is_worth = (sizes > SMALL_BLOCK) & (saving > 0) & (degrees < sizes - 1)
-        chosen = _independent(graph, degrees, is_worth)
+        # A latent busier than its neighbours would link them all, so it waits.
+        around = np.add.reduceat(degrees[graph.indices], graph.indptr[:-1]) / (degrees + 1)
+        tries = [_independent(graph, degrees, is_worth & (degrees <= around + 1))]
+        if hint is not None and np.ptp(hint[left]):
+            tries.append(_independent(graph, degrees, is_worth & (hint[left] == hint[left].min())))
+        chosen = max(tries, key=lambda mask: saving[mask].sum())
         if saving[chosen].sum() < _STEP_COST:
             break
         require_entries(3 * (total := total + (degrees[chosen] ** 2.0).sum() / 2))
@@ -210,9 +220,7 @@ def _independent(graph: Sparse, degrees: Indices, eligible: Mask) -> Mask:
     if not eligible.any():
         return chosen
     priority = degrees + np.random.default_rng(0).permutation(degrees.size) / degrees.size
-    # Ranking by the neighbours' degrees too keeps the whole of a large crossed factor together.
-    rivals = np.add.reduceat(degrees[graph.indices], graph.indptr[:-1]) / (degrees + 1)
-    open_ = eligible & (degrees <= rivals + 1)
+    open_ = eligible
     for _ in range(8):
         bids = np.where(open_, priority, np.inf)
         winners = open_ & (np.minimum.reduceat(bids[graph.indices], graph.indptr[:-1]) == bids)

@@ -66,7 +66,8 @@ class Joint:
         ]
         curvature = sum((part.curvature for part in self.parts[1:]), self.parts[0].curvature)
         self._find_clusters(curvature)
-        self.plan = Elimination(self._filled(curvature))
+        sizes = np.array([where.stop - where.start for where in split.columns.values()])
+        self.plan = Elimination(self._filled(curvature), np.repeat(-sizes, sizes))
         for part in self.parts:
             part.prepare(self.plan)
         with np.errstate(all="ignore"):

@@ -113,7 +113,9 @@ class MarginalLikelihood(Likelihood):
     def _information(self, x: Vector, score: Vector) -> Matrix:
         if self._expanded:
             moves = np.abs(x - self._expanded[0])
-            is_near = moves <= _SAME_PLACE * self._differences.units
+            # With more groups the likelihood is nearer to a parabola.
+            reach = _SAME_PLACE * np.clip(self.joint.plan.order**0.5 / 2, 1, 30)
+            is_near = moves <= reach * self._differences.units
             if ((moves == 0) | (is_near & (moves <= 1e-4 * (np.abs(x) + 1e-3)))).all():
                 return self._expanded[1].copy()
         mode, order = self.mode(x), self.joint.plan.order

@@ -135,6 +135,8 @@ class _Latent:
             return self._zero_sum(distribution, self._chart.axes)
         if name == "icar":
             return self._intrinsic(distribution)
+        if name == "car":
+            return self._conditional(distribution, z)
         if not isinstance(self._chart, charts.Interval):
             return self._transformed()
         lower, upper = self._chart.box
@@ -151,7 +153,7 @@ class _Latent:
             step := families.as_standard(distribution.owner.inputs[1])
         ):
             return self._walk(distribution, step, z)
-        return _Form(z, z, [self._logp(z) + self._missing_constant(distribution)], self._initial)
+        return _Form(z, z, [self._logp(z)], self._initial)
 
     def _symbol(self, shape: Sequence[int]) -> Variable:
         symbol = pt.tensor(dtype="float64", shape=tuple(shape))
@@ -197,9 +199,7 @@ class _Latent:
     def _intrinsic(self, distribution: Variable) -> _Form:
         """PyMC's ICAR density lacks the power of its scale, without which it has no MLE."""
         adjacency, scale, spread = arguments(distribution)
-        [links] = evaluate([adjacency], self._known)
-        size = self._shape[-1]
-        links = sparse.csr_array(np.reshape(links, (size, size)) == 1, dtype=float)
+        size, links = self._shape[-1], (self._links(adjacency) == 1).astype(float)
         if (count := connected_components(links)[0]) > 1:
             raise ModelError(
                 f"The map of {self._name} falls into {count} unconnected parts, so its ICAR "
@@ -215,12 +215,21 @@ class _Latent:
         value = families.times(scale[..., None])(field) + spread[..., None] * z[..., -1:]
         return _Form(z, value, [pairs, standard_normal(z[..., -1])])
 
-    def _missing_constant(self, distribution: Variable) -> float:
-        """What PyMC leaves out of a density because a sampler has no need of it."""
-        if families.family(distribution) != "car":
-            return 0.0
-        [links] = evaluate([arguments(distribution)[1]], self._known)
-        return float(np.sum(np.log(links.sum(axis=-1)) / 2 - LOG_ROOT_TWO_PI))
+    def _conditional(self, distribution: Variable, z: Variable) -> _Form:
+        """A CAR density over its sparse links, with the constants that PyMC leaves out."""
+        mean, adjacency, alpha, precision = arguments(distribution)[:4]
+        links = self._links(adjacency)
+        degrees, (first, second) = links.sum(axis=0), sparse.tril(links, -1).nonzero()
+        spectrum = np.linalg.eigvalsh(links.toarray() / np.sqrt(np.outer(degrees, degrees)))
+        alpha, precision = alpha[..., None], precision[..., None]
+        constant = (pt.log1p(-alpha * spectrum) + np.log(degrees)) / 2 - LOG_ROOT_TWO_PI
+        own = constant - (1 - alpha) * degrees * pt.sqr(z) / 2
+        pairs = -alpha * links[first, second] * pt.sqr(z[..., first] - z[..., second]) / 2
+        return _Form(z, mean + z / pt.sqrt(precision), [own, pairs])
+
+    def _links(self, adjacency: Variable) -> sparse.csr_array:
+        [links] = evaluate([adjacency], self._known)
+        return sparse.csr_array(links.reshape((self._shape[-1],) * 2), dtype=float)
 
     def _bounded(self, z: Variable, lower: Array, upper: Array) -> _Form:
         if np.isfinite(lower).all() and np.isfinite(upper).all():
