@@ -96,8 +96,8 @@ def _whole_numbers(box: Box, j: np.intp, names: list[str]) -> Choices:
         )
     if not box.upper[j] - box.lower[j] <= MOST_TRIALS:
         raise ModelError(
-            f"{name} is a whole number, found by trying every value, and its prior allows more "
-            f"than {MOST_TRIALS:,}. Give it a range with bounds={{{name!r}: (lower, upper)}}."
+            f"{name} is a whole number, found by trying every value, and its prior sets no fixed "
+            f"range of at most {MOST_TRIALS:,}. Give one: bounds={{{name!r}: (lower, upper)}}."
         )
     values = np.arange(np.ceil(box.lower[j]), np.floor(box.upper[j]) + 1)
     return Choices([(value, value) for value in values], jumps=True, is_level=True)

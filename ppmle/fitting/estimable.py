@@ -11,37 +11,41 @@ from ppmle.fitting.solution import Solution, Trouble
 _MOST_ELEMENTS = 300
 
 
-def estimable_functions(problem: Problem, solution: Solution, elements: Mask) -> list[str]:
-    """Sums, or failing that products of powers, that are the same all along the ridge."""
+def estimable_functions(
+    problem: Problem, solution: Solution, elements: Mask
+) -> tuple[list[str], bool]:
+    """Products of powers, or sums, that are the same all along the ridge; and whether sums."""
     if not 1 < elements.sum() <= _MOST_ELEMENTS:
-        return []
+        return [], False
     natural = NaturalValues(problem.space)
     labels = np.array(problem.space.layout.labels)[elements]
     here = natural.value(solution.point)[elements]
     flat = natural.jacobian(solution.point, solution.flat)[elements]
     root = natural.jacobian(solution.point, solution.root)[elements]
-    others = [natural.value(point)[elements] for point in solution.trail]
-    is_straight = Trouble.LINE in solution.troubles
-
-    def is_constant(weights: Vector, values: list[Vector], reference: Vector) -> bool:
-        size = np.abs(weights) @ np.abs(reference) + 1e-3
-        return bool(values) and all(abs(weights @ (v - reference)) < 1e-4 * size for v in values)
-
-    found = [
-        _described(_sum(weights, labels), weights @ here, np.linalg.norm(weights @ root))
+    # Beside a runaway, the trail follows that and says nothing of this ridge.
+    trail = () if Trouble.RUNAWAY in solution.troubles else solution.trail
+    others = [natural.value(point)[elements] for point in trail]
+    products = []
+    if others and all(point.all() for point in [here, *others]):
+        logs = np.log(np.abs([here, *others]))
+        for powers in _complement(flat / here[:, None]):
+            whole = np.allclose(powers, np.round(powers), atol=1e-4)
+            if _is_constant(powers, logs) and (whole or (here > 0).all()):
+                value = np.prod(here ** (np.round(powers) if whole else powers))
+                se = abs(value) * np.linalg.norm((powers / here) @ root)
+                products.append(_described(_product(powers, labels), value, se))
+    sums = [
+        _described(_sum(weights, labels), weights @ here, se)
         for weights in _complement(flat)
-        if is_straight or is_constant(weights, others, here)
+        if _is_constant(weights, np.array([here, *others]))
+        and (se := np.linalg.norm(weights @ root)) > 0
     ]
-    if found or not all(point.all() for point in [here, *others]):
-        return found
-    logs = [np.log(np.abs(point)) for point in others]
-    for powers in _complement(flat / here[:, None]):
-        whole = np.allclose(powers, np.round(powers), atol=1e-4)
-        if is_constant(powers, logs, np.log(np.abs(here))) and (whole or (here > 0).all()):
-            value = np.prod(here ** (np.round(powers) if whole else powers))
-            se = abs(value) * np.linalg.norm((powers / here) @ root)
-            found.append(_described(_product(powers, labels), value, se))
-    return found
+    return (products, False) if len(products) >= max(len(sums), 1) else (sums, bool(sums))
+
+
+def _is_constant(weights: Vector, points: Matrix) -> bool:
+    moves = points[1:] - points[0]
+    return bool((np.abs(moves @ weights) <= 1e-4 * np.abs(moves) @ np.abs(weights)).all())
 
 
 def _complement(directions: Matrix) -> Matrix:
@@ -59,7 +63,7 @@ def _complement(directions: Matrix) -> Matrix:
     return echelon / unit * unit[pivots, None]
 
 
-def _described(formula: str, value: float, se: float) -> str:
+def _described(formula: str, value: float, se: float | np.floating) -> str:
     return f"{formula} = {value:.6g} (se {se:.3g})"
 
 

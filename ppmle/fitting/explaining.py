@@ -43,12 +43,14 @@ class Explanation:
     @property
     def status(self) -> Status:
         kinds = {finding.kind for finding in self.findings}
-        if kinds & {"unbounded", "separation", "divergence"}:
+        if kinds & {"separation", "divergence"} or Trouble.UNBOUNDED in self.solution.troubles:
             return Status.no_maximum
         # On a boundary, as with a mixture weight of zero, other parameters lose their meaning.
         if "collinearity" in kinds or ("boundary" not in kinds and kinds & {"flat", "singular"}):
             return Status.unidentified
-        return Status.boundary if "boundary" in kinds else Status.converged
+        if "boundary" in kinds:
+            return Status.boundary
+        return Status.converged if np.isfinite(self.estimates.value).all() else Status.unidentified
 
     def _elements(self, trouble: Trouble) -> Mask:
         """The natural elements that the troubled coordinates move."""
@@ -81,9 +83,9 @@ class Explanation:
         running = self._elements(Trouble.RUNAWAY) & ~np.isfinite(value)
         if not running.any():
             return
-        loose = self._elements(Trouble.RIDGE) & np.isnan(value)
+        loose = self._elements(Trouble.IDLE) & np.isnan(value)
         names, signed = self._labels(running), running & np.isinf(value)
-        how = self._values(signed, "goes to") if signed.any() else "they grow together"
+        how = self._values(signed, "goes to") if signed.any() else "a combination of them grows"
         has = "has no finite estimate" if len(names) == 1 else "have no finite estimates"
         rest = " The other estimates stand." if np.isfinite(self.estimates.se).any() else ""
         if loose.any():
@@ -137,7 +139,6 @@ class Explanation:
                 )
 
     def _unidentified(self) -> Iterator[Finding]:
-        troubles = self.solution.troubles
         if (singular := self._elements(Trouble.SINGULAR)).any():
             yield Finding(
                 "singular",
@@ -148,12 +149,13 @@ class Explanation:
             )
         flat = self._elements(Trouble.LINE) | self._elements(Trouble.RIDGE)
         flat &= np.isnan(self.estimates.value)
-        if not flat.any() or any(self._runaway()):
+        if not any(self._runaway()):
+            flat |= self._elements(Trouble.IDLE) & np.isnan(self.estimates.value)
+        if not flat.any():
             return
         names = self._labels(flat)
-        functions = estimable_functions(self.problem, self.solution, flat)
-        is_collinear = Trouble.LINE in troubles and bool(functions)
-        if functions or len(names) > self.solution.flat.shape[1]:
+        functions, is_collinear = estimable_functions(self.problem, self.solution, flat)
+        if (np.count_nonzero(self.solution.flat, axis=0) > 1).any():
             cause = "a change in one can be made up by the others"
             cause += " (collinearity)" if is_collinear else ""
         else:

@@ -1,6 +1,6 @@
 """Searches from several starts, and keeps the best maximum that is not a spike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -17,7 +17,9 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import is_maximum, noise_at
 from ppmle.optimize.search import Ascent, Settings, maximize
 
-_STEPS_PER_START = 150
+_STRETCHES, _STEPS_PER_STRETCH = 5, 30
+# Some rows fit this much better, in log density, than most of the others.
+_COLLAPSED = 12.0
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
 SPURIOUS = "a narrow spike on a few observations"
@@ -36,6 +38,8 @@ class Multistart:
     box: Box
     settings: Settings
     n_rows: int
+    # More starts from the best point so far, for a model whose structure suggests some.
+    suggest: Callable[[Vector, np.random.Generator], Iterator[Vector]] | None = None
 
     def run(
         self, first: Ascent, outcome: Solution | None, count: int, rng: np.random.Generator
@@ -47,19 +51,31 @@ class Multistart:
         centre = found[0].solution.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
         quick = replace(
-            self.settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_START
+            self.settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_STRETCH
         )
         with np.errstate(all="ignore"):
             distant = self._distant(found[0].solution, quick) if found else iter(())
-            mixed = chain(islice(distant, count // 3), self._starts(start, centre, count, rng))
+            wide = self._starts(start, centre, count, rng)
+            mixed = chain(islice(distant, count // 3), self._alternated(wide, found, rng))
             for x in islice(mixed, count - 1):
-                self._admit(maximize(self.likelihood, x, self.box, quick), found)
+                if (ascent := self._climb(x, quick)) is not None:
+                    self._admit(ascent, found)
             if not found:
                 return outcome
             best = self._best(found)
         found.sort(key=lambda c: (c is not best, -c.solution.loglik))
         peaks = tuple(Peak(c.solution.limit, c.solution.loglik, c.count, c.remark) for c in found)
         return replace(best.solution, peaks=peaks)
+
+    def _alternated(
+        self, starts: Iterator[Vector], found: list[_Candidate], rng: np.random.Generator
+    ) -> Iterator[Vector]:
+        for x in starts:
+            yield x
+            if self.suggest is not None and found:
+                best = max(found, key=lambda candidate: candidate.solution.loglik).solution
+                suggested = islice(self.suggest(best.point, rng), 2)
+                yield from (y for y in suggested if np.isfinite(self.likelihood.value(y)))
 
     def _distant(self, solution: Solution, settings: Settings) -> Iterator[Vector]:
         """The fit to the rows that are explained worst, then points far along vague profiles."""
@@ -70,8 +86,7 @@ class Multistart:
             shares = np.where(rows < np.median(rows), 1.0, 0.02) * (
                 1 if weights is None else weights
             )
-            briefly = replace(settings, max_iterations=25)
-            yield maximize(self.likelihood.weighted(shares), x, box, briefly).point
+            yield maximize(self.likelihood.weighted(shares), x, box, settings).point
         u, se = box.unconstrain(x), np.linalg.norm(solution.root, axis=1) / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
@@ -107,6 +122,20 @@ class Multistart:
                     yield x
                     break
 
+    def _climb(self, x: Vector, settings: Settings) -> Ascent | None:
+        """A search in stretches, given up as soon as it is seen to collapse on a few rows."""
+        path: list[tuple[Vector, float]] = []
+        for _ in range(_STRETCHES):
+            ascent = maximize(self.likelihood, x, self.box, settings)
+            x, path = ascent.point, path + ascent.path
+            with suppress(ModelError):
+                rows = self.likelihood.pointwise(x)
+                if rows.max() > max(np.quantile(rows, 0.4), 0) + _COLLAPSED:
+                    return None
+            if not ascent.ran_out:
+                break
+        return replace(ascent, path=path)
+
     def _admit(self, ascent: Ascent, found: list[_Candidate]) -> None:
         if self._count(ascent.point, ascent.value, found):
             return
@@ -136,7 +165,10 @@ class Multistart:
         return False
 
     def _tie(self, solution: Solution) -> float:
-        return max(1e-6, 10 * noise_at(self.likelihood, solution.point, self.box))
+        return max(
+            1e-4 if solution.flat.size else 1e-6,
+            10 * noise_at(self.likelihood, solution.point, self.box),
+        )
 
     def _best(self, found: list[_Candidate]) -> _Candidate:
         """The highest, but of equals the earliest, which is the one from the user's start."""

@@ -18,6 +18,7 @@ class Trouble(StrEnum):
     UNBOUNDED = "unbounded"  # the likelihood itself tends to infinity
     LINE = "line"  # the likelihood is constant along straight lines
     RIDGE = "ridge"  # it is constant along curves, or over a range
+    IDLE = "idle"  # left without effect once others have run off
     SINGULAR = "singular"  # a single maximum, but with no curvature
     KINK = "kink"
     STEP = "step"  # found by trying every step or whole number

@@ -16,10 +16,9 @@ _TARGET = 1e-4
 def step_along(value: Value, x: Vector, direction: Vector, centre: float) -> float:
     """A step that is long enough to rise above rounding and short enough to be local."""
     target = max(_TARGET, 1e8 * EPSILON * abs(centre))
-    moved = direction != 0
-    if not moved.any():
+    if not direction.any():
         return 1.0
-    own_size = float(np.min(np.where(x == 0, 1, np.abs(x))[moved] / np.abs(direction[moved])))
+    own_size = _own_size(x, direction)
     step, ceiling = 1e-3 * own_size, np.inf
     for _ in range(12):
         ahead, behind = (value(x + sense * step * direction) - centre for sense in (1, -1))
@@ -73,6 +72,15 @@ def jacobian(
     return np.stack(columns, axis=-1)
 
 
+def plain_jacobian(function: Callable[[Vector], Array], x: Vector, basis: Matrix | None) -> Matrix:
+    """The derivatives of a black box with no likelihood to set the steps, which go by ``x``."""
+    columns = [
+        derivative_along(function, x, direction, 1e-4 * _own_size(x, direction))
+        for direction in _directions(x, basis)
+    ]
+    return np.stack(columns, axis=-1) if columns else np.zeros((np.size(function(x)), 0))
+
+
 def gradient(value: Value, x: Vector) -> Vector:
     return jacobian(value, value, x)
 
@@ -107,6 +115,13 @@ def hessian_from_values(value: Value, x: Vector, basis: Matrix | None) -> Matrix
             mixed = 4 * bend((moves[i] + moves[j]) / 2) - hessian[i, i] - hessian[j, j]
             hessian[i, j] = hessian[j, i] = mixed / 2
         return hessian / np.outer(steps, steps)
+
+
+def _own_size(x: Vector, direction: Vector) -> float:
+    """The step at which some coordinate has changed by its whole value."""
+    moved = direction != 0
+    sizes = np.where(x == 0, 1, np.abs(x))[moved] / np.abs(direction[moved])
+    return float(sizes.min()) if sizes.size else 1.0
 
 
 def _directions(x: Vector, basis: Matrix | None) -> Matrix:

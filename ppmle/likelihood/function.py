@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.likelihood import differences
 from ppmle.model.graph.program import Program, Values
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
@@ -112,6 +113,7 @@ class GraphFunction:
     def __init__(self, output: Variable, space: Space) -> None:
         self._space = space
         self._data = space.data
+        self._largest = 0
         self._bound: dict[str, Program] = {}
         self._inputs = {s: where for s, where in space.inputs.items() if _reaches(s, output)}
         self._graphs = _Graphs(output.astype("float64"), list(self._inputs))
@@ -148,6 +150,8 @@ class GraphFunction:
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         """A row for each element and a column for each direction, or each coordinate."""
+        if not self.has_derivative(1):
+            return differences.plain_jacobian(self.value, x, directions)
         cotangent = np.zeros(self.array(x).shape)
         return self._along("pushforward", x, cotangent, directions, cotangent.size)
 
@@ -165,22 +169,27 @@ class GraphFunction:
             moving = np.flatnonzero(directions[moving].any(axis=0))
         if not moving.size:
             return result.T
-        point = dict(zip(self._inputs, self._arguments(x), strict=True))
+        given = [*self._arguments(x), cotangent]
         program = self._program(kind, x)
+        shared = partial(program, *given)
         with np.errstate(all="ignore"):
-            # Binding the point does the work that all directions share, once.
-            shared = program.bind(point | {self._graphs.cotangent: cotangent})
-            largest = max(shared.largest_known, cotangent.size, x.size)
-            for some in np.array_split(
-                moving, min(-(-moving.size * largest // _CELLS), moving.size)
-            ):
+            if not self._largest or moving.size * self._largest > _CELLS:
+                # Binding the point does the work that all directions share, once.
+                inputs = [*self._inputs, self._graphs.cotangent]
+                bound = program.bind(dict(zip(inputs, given, strict=True)))
+                self._largest, shared = (
+                    max(bound.largest_known, x.size, cotangent.size),
+                    partial(bound),
+                )
+            stacks = min(-(-moving.size * self._largest // _CELLS), moving.size)
+            for some in np.array_split(moving, stacks):
                 stack = (
                     np.arange(x.size) == some[:, None] if directions is None else directions.T[some]
                 )
                 tangents = self._arguments(stack.astype(float))
                 parts = shared(*tangents)
                 if not all(np.isfinite(part).all() for part in parts):
-                    parts = program(*point.values(), cotangent, *tangents, absorbing=True)
+                    parts = program(*given, *tangents, absorbing=True)
                 if kind == "curvature":
                     result[some] = self._gathered(parts, (some.size,))
                 else:

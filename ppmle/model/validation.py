@@ -39,8 +39,8 @@ def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:
         f"{name} {x.shape}" for name, x in arrays.items() if isinstance(x, np.ndarray) and x.ndim
     ]
     return (
-        f"The likelihood of {term.name} cannot be computed: {str(error).splitlines()[0]}. Check the "
-        f"shapes and indices of its data{': ' * bool(shapes)}{listing(shapes, 10)}."
+        f"The likelihood of {term.name} cannot be computed: {str(error).splitlines()[0]}. Check "
+        f"the shapes and indices of its data{': ' * bool(shapes)}{listing(shapes, 10)}."
     )
 
 

@@ -44,6 +44,7 @@ def is_parabolic(
     decrement: float,
     box: Box,
     sides: int = 1,
+    noise: float = 0.0,
 ) -> bool:
     """Whether t standard errors along the direction cost t² / 2, both ways, for some small t.
 
@@ -51,12 +52,14 @@ def is_parabolic(
     """
     for reach in _REACHES:
         expected = reach**2 / 2
-        if reach < _BEYOND_DECREMENT * decrement or expected < 5 * rounding(value):
+        if reach < _BEYOND_DECREMENT * decrement or expected < 5 * max(rounding(value), noise):
             continue
         points = [p for p in (x + reach * direction, x - reach * direction) if box.contains(p)]
         slack = 1.5 if reach < 1 else 2.5
         ratios = ((value - likelihood.value(point)) / expected for point in points)
-        if len(points) >= sides and all(1 / slack < ratio < slack for ratio in ratios):
+        if len(points) >= (sides if reach < 0.1 else 2) and all(
+            1 / slack < ratio < slack for ratio in ratios
+        ):
             return True
     return False
 

@@ -31,7 +31,12 @@ def unit_diagonal(matrix: Matrix) -> tuple[Matrix, Vector]:
     """The matrix rescaled to ±1 on its diagonal, and the scale that does it."""
     scale = np.sqrt(np.abs(matrix.diagonal()))
     scale[scale == 0] = 1.0
-    return matrix / scale / scale[:, None], scale
+    return _rescaled(matrix, scale), scale
+
+
+def _rescaled(matrix: Matrix, scale: Vector) -> Matrix:
+    # Beside a vanishing diagonal, an entry can overflow; LAPACK would then fail to converge.
+    return np.clip(matrix / scale / scale[:, None], -1e100, 1e100)
 
 
 def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -67,7 +72,7 @@ class Quadratic:
 
     @cached_property
     def _scaled(self) -> Matrix:
-        return self.curvature / self.scale / self.scale[:, None]
+        return _rescaled(self.curvature, self.scale)
 
     @cached_property
     def _spectrum(self) -> tuple[Vector, Matrix, Vector]:

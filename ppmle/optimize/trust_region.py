@@ -127,8 +127,10 @@ class TrustRegion:
                 return None
             promised = model.gain((trial - x)[free])
             gain = self._likelihood.value(trial) - value
-            is_final = is_whole and abs(promised) < noise and gain > -noise
-            if np.isfinite(gain) and (is_final or (promised > 0 and gain > 1e-4 * promised)):
+            is_final = is_whole and abs(promised) < noise and -noise < gain < 100 * noise
+            # Where all is nearly level, a gain far beyond its promise is rounding error.
+            most = 100 * promised if promised < 1e-4 else np.inf
+            if is_final or (promised > 0 and 1e-4 * promised < gain < most):
                 if is_whole and gain > 1.15 * promised > noise:
                     trial = self._stretched(x, trial - x, value + gain, gain)
                 there = self._likelihood.expand(trial)

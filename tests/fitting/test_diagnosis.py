@@ -261,8 +261,9 @@ def test_a_half_normal_slope_that_wants_to_be_negative_is_zero():
     assert "HalfNormal prior" in finding(result, "boundary").message
 
 
-def test_an_extra_spread_of_zero_is_a_boundary():
-    y, known = np.array([0.2, -0.4, 0.5, 0.1]), np.array([1.0, 2, 1, 1.5])
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_an_extra_spread_of_zero_is_a_boundary(unit):
+    y, known = unit * np.array([0.2, -0.4, 0.5, 0.1]), unit * np.array([1.0, 2, 1, 1.5])
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), pt.sqrt(known**2 + pm.HalfNormal("tau") ** 2), observed=y)
     result = fit(model, "boundary")
@@ -450,3 +451,61 @@ def test_a_step_that_cannot_be_enumerated_is_refused():
         pm.Poisson("y", rate, observed=[1, 2])
     with pytest.raises(ppmle.ModelError, match="u changes the likelihood only in steps"):
         fit(model)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "status", "limit"),
+    [(pt.exp, "no_maximum", np.inf), (lambda t: 1 / t, "boundary", 0)],
+)
+def test_a_limit_is_reached_in_any_parametrisation_of_a_hand_written_density(
+    spelling, status, limit
+):
+    def logp(y, mu, a):
+        choose = pt.gammaln(y + a) - pt.gammaln(a) - pt.gammaln(y + 1)
+        return choose + a * pt.log(a / (a + mu)) + y * pt.log(mu / (a + mu))
+
+    with pm.Model() as model:
+        t = pm.Normal("t") if limit else pm.HalfNormal("t")
+        y = [2.0, 3, 3, 4, 3, 2, 4, 3]
+        pm.CustomDist("y", pm.HalfNormal("mu"), spelling(t), logp=logp, observed=y)
+    result = fit(model, status)
+    agree(result.estimate, mu=3, t=limit)
+    assert result.loglik == pytest.approx(-12.542745, abs=1e-6)
+
+
+def test_a_rate_that_tends_to_zero_has_not_met_a_wall():
+    time, treated = np.array([1.0, 2, 3, 5, 5]), np.array([0, 0, 0, 1, 1])
+    with pm.Model() as model:
+        rate = pt.exp(pm.Normal("a") + pm.Normal("b") * treated)
+        pm.Censored("time", pm.Exponential.dist(rate), upper=5, observed=time)
+    result = fit(model, "no_maximum")
+    agree(result.estimate, a=-np.log(2), b=-np.inf)
+    agree(result.se, a=3**-0.5)
+
+
+def test_an_identity_link_stops_at_a_mean_of_zero():
+    x, y = np.arange(10.0), np.array([0, 0, 0, 1, 0, 3, 4, 6, 5, 9])
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Normal("a", 1) + pm.Normal("b", 1) * x, observed=y)
+    result = fit(model, "boundary")
+    agree(result.estimate, a=0, b=y.sum() / x.sum())
+    agree(result.se, rtol=1e-5, a=np.nan, b=np.sqrt(y.sum()) / x.sum())
+
+
+def test_a_probit_with_a_free_scale_determines_only_ratios():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=80)
+    y = rng.normal(0.5 + x) > 0
+    with pm.Model() as model:
+        eta = (pm.Normal("a") + pm.Normal("b") * x) / pm.HalfNormal("s")
+        pm.Bernoulli("y", pm.math.invprobit(eta), observed=y)
+    slope = sm.Probit(y, sm.add_constant(x)).fit(disp=0).params[1]
+    assert f"b / s = {slope:.6g}" in finding(fit(model, "unidentified"), "flat").message
+
+
+def test_collinearity_and_separation_are_each_reported():
+    x, z = np.array([0.0, 1, 2, 3, 4, 5, 1, 2]), np.array([0, 0, 0, 0, 0, 0, 1, 1])
+    model = binary({"b1": x, "b2": 2 * x, "c": z}, [0, 1, 0, 1, 1, 0, 1, 1])
+    result = fit(model, "no_maximum")
+    assert finding(result, "separation").parameters == ("c",)
+    assert finding(result, "collinearity").parameters == ("b1", "b2")

@@ -139,7 +139,7 @@ def correlated(rho):
 
 RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
 
-# name: (PyMC's arguments from the parameters, the peer from the same, {parameter: (support, truth)})
+# name: (PyMC's arguments, the peer, {parameter: (support, truth)})
 LOCATION_SCALE = {"mu": (REAL, 3), "s": (POSITIVE, 2)}
 SHAPES = {"a": (POSITIVE, 2.5), "b": (POSITIVE, 1.5)}
 SCALE, SHARE = {"s": (POSITIVE, 2)}, {"p": (UNIT, 0.3)}

@@ -12,10 +12,12 @@ from ppmle.fitting.diagnosis.unbounded import is_unbounded, unbounded_solution
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.certificate import is_maximum, pulled_off_bounds
+from ppmle.optimize.certificate import is_maximum, noise_at, pulled_off_bounds
+from ppmle.optimize.quadratic import made_positive, newton_step
 from ppmle.optimize.search import Ascent, Settings, maximize
 
 _MOST_ROUNDS = 12
+_SETTLED = 1e-4
 
 
 def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings) -> Solution:
@@ -47,6 +49,8 @@ def _diagnosis(
     if is_maximum(likelihood, ascent, box, settings.tolerance):
         assert ascent.frame is not None
         return _finished(ascent, box)
+    if (earlier := _before_the_noise(likelihood, ascent, box)) is not None:
+        return Flatness(likelihood, earlier, box, start, slack=_SETTLED).solution()
     if is_unbounded(likelihood, ascent, box):
         return unbounded_solution(likelihood, ascent, box)
     if ascent.ran_out and settings.max_iterations < Settings.max_iterations:
@@ -64,6 +68,26 @@ def _diagnosis(
     if pulled_off_bounds(ascent, box).any():
         raise HigherPoint(box.interior(ascent.point))
     return Flatness(likelihood, ascent, box, start).solution()
+
+
+def _before_the_noise(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent | None:
+    """Where the climb had all but ended, if it went on into values that are only rounding error.
+
+    A density written as a difference of huge terms can seem to rise past its own supremum.
+    """
+    if (final := noise_at(likelihood, ascent.point, box)) < 1e-6:
+        return None
+    for k in reversed(range(len(ascent.path))):
+        x = ascent.path[k][0]
+        if noise_at(likelihood, x, box) < min(final / 100, 1e-6):
+            free = box.free & ~box.touching(x)
+            here = likelihood.expand(x)
+            curvature = made_positive(np.nan_to_num(here.information[np.ix_(free, free)]))[0]
+            step = newton_step(here.score[free], curvature)
+            if step is None or not step @ here.score[free] < 10 * _SETTLED:
+                return None
+            return replace(ascent, point=x, expansion=here, frame=None, path=ascent.path[: k + 1])
+    return None
 
 
 def _finished(ascent: Ascent, box: Box) -> Solution:
@@ -85,10 +109,12 @@ def _off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent
     idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > 1e-9)
     moved = False
     for j in np.flatnonzero(idle)[:50]:
-        trial = np.where(np.arange(x.size) == j, inner, x)
-        gain = likelihood.value(trial) - ascent.value
-        if gain > -1e-10 * (1 + abs(ascent.value)):
-            x, moved = trial, True
+        # With one bound only, the coordinate's units are unknown.
+        stretches = [1.0] if np.isfinite(box.upper[j] - box.lower[j]) else [1.0, 1e8, 1e16]
+        trials = [x + (np.arange(x.size) == j) * (inner - x) * k for k in stretches]
+        floor = ascent.value - 1e-10 * (1 + abs(ascent.value))
+        if all(likelihood.value(trial) > floor for trial in trials):
+            x, moved = trials[0], True
     return replace(ascent, point=x, expansion=likelihood.expand(x), frame=None) if moved else ascent
 
 

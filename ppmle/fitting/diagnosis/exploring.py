@@ -42,6 +42,8 @@ class Explorer:
 
     top: float
     noise: Callable[[Vector], float]
+    slack: float
+    hopeless_noise: float
 
     def side(self, course: Course) -> Side:
         level: list[Vector] = []
@@ -50,6 +52,8 @@ class Explorer:
             point, deficits[distance] = self._visit(course, distance)
             if deficits[distance] == 0:
                 level.append(point)
+                if len(level) == len(deficits) - 1 and self.noise(point) > self.hopeless_noise:
+                    break  # Any further, and the values would mean nothing.
             elif deficits[distance] > 2 * _CLEAR_DROP:
                 break
         if deficits[distance] == 0:
@@ -81,7 +85,7 @@ class Explorer:
         gap = self.top - value
         if abs(gap) < 1e-8 or not np.isfinite(gap):
             return point, 0.0 if np.isfinite(gap) else np.inf
-        if abs(gap) < 20 * self.noise(point):
+        if -self.slack < gap < 0 or abs(gap) < 20 * self.noise(point):
             return point, 0.0
         if gap < 0:
             raise HigherPoint(self._followed(course, distance, point, value))

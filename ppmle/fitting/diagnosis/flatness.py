@@ -1,7 +1,7 @@
 """Finds the directions in which a likelihood does not fall, and tells ridges from runaways."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Flatness:
     ascent: Ascent
     box: Box
     start: Vector
+    # Gains smaller than this are not worth going on for.
+    slack: float = 0.0
 
     def solution(self) -> Solution:
         """Raises ``HigherPoint`` if the search should go on from elsewhere."""
@@ -40,8 +42,8 @@ class Flatness:
             flat=flat,
             limit=np.where(flat.any(axis=1), np.nan, x),
         )
-        if self._is_straight:
-            return replace(open_ended, troubles={Trouble.LINE: self._involved})
+        if level := self._level_line():
+            return replace(open_ended, troubles={Trouble.LINE: self._involved}, trail=level)
         if self._involved.size <= _PROFILED_SINGLY:
             return self._by_profiles(open_ended)
         return self._by_ray(open_ended, name_signs=True)
@@ -97,7 +99,13 @@ class Flatness:
         x, (value, score, _) = self.ascent.point, self.ascent.expansion
         moved = direction != 0
         slope = abs(score[moved] @ direction[moved])
-        return is_parabolic(self.likelihood, x, value, direction, slope, self.box)
+        return is_parabolic(
+            self.likelihood, x, value, direction, slope, self.box, noise=self._noise
+        )
+
+    @cached_property
+    def _noise(self) -> float:
+        return noise_at(self.likelihood, self.ascent.point, self.box)
 
     @cached_property
     def _involved(self) -> Indices:
@@ -113,26 +121,39 @@ class Flatness:
 
     @cached_property
     def _explorer(self) -> Explorer:
-        return Explorer(self.ascent.value, partial(noise_at, self.likelihood, box=self.box))
+        hopeless = max(1e-4, 10 * self._noise_at(self.ascent.point))
+        return Explorer(self.ascent.value, self._noise_at, self.slack, hopeless)
 
-    @cached_property
-    def _is_straight(self) -> bool:
-        """Whether the flat directions are level lines as far as the box lets them go."""
+    def _noise_at(self, x: Vector) -> float:
+        """Rounding error, including any that shows only as a dead coordinate changes."""
+        noise = noise_at(self.likelihood, x, self.box)
+        if self._dead.any():
+            points = [self.box.clip(x + k * 3e-4 * x * self._dead) for k in range(-2, 3)]
+            values = np.array([self.likelihood.value(point) for point in points])
+            # A change larger than this is a cliff, not rounding.
+            if np.ptp(values) < 0.1:
+                noise = max(noise, abs(np.diff(values, 4)[0]) / 4)
+        return noise
+
+    def _level_line(self) -> tuple[Vector, ...]:
+        """Points far along the flat directions, if those are straight and level all the way."""
         x, flat = self.ascent.point, self._split[1]
         # Far out on a log scale, a line back towards the bound is level for most of its length.
         has_run = self._dead | (self.box.bounded & flat.any(axis=1) & (np.abs(self._travel) > 5))
         if (has_run & (self._travel != 0)).any():
-            return False
+            return ()
         reach = self._reach * self._open_box.slopes(x)[0]
         columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
         line = columns @ np.cos(1 + 2.4 * np.arange(flat.shape[1]))
+        points = []
         for move in (8 * line, -8 * line, line / 3):
             room = np.where(move > 0, self.box.upper - x, self.box.lower - x)[move != 0]
             point = x + move * min(1.0, 0.9 * np.min(room / move[move != 0]))
             gap = abs(self.likelihood.value(point) - self.ascent.value)
             if not gap < 1e-8 + 20 * min(self._explorer.noise(point), 1e-4):
-                return False
-        return True
+                return ()
+            points.append(point)
+        return tuple(points)
 
     def _by_profiles(self, open_ended: Solution) -> Solution:
         limit, x = open_ended.limit.copy(), self.ascent.point
@@ -173,10 +194,13 @@ class Flatness:
     def _running(self, solution: Solution, running: Indices, trail: list[Vector]) -> Solution:
         to_bound = np.isfinite(solution.limit[running])
         undetermined = np.setdiff1d(np.flatnonzero(np.isnan(solution.limit)), running)
+        beside = solution.flat[:, solution.flat[running].any(axis=0)].any(axis=1)
+        is_idle = (beside | (self._dead & (self._travel != 0)))[undetermined]
         troubles = {
             Trouble.RUNAWAY: running[~to_bound],
             Trouble.BOUND: running[to_bound],
-            Trouble.RIDGE: undetermined,
+            Trouble.IDLE: undetermined[is_idle],
+            Trouble.RIDGE: undetermined[~is_idle],
         }
         found = {kind: which for kind, which in troubles.items() if which.size}
         rough = axes(solution.point.size, self._unsettled)

@@ -14,6 +14,7 @@ from ppmle.optimize.search import Ascent, Settings, maximize
 from ppmle.optimize.views import OuterProduct
 
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
+_TRIED_SINGLY = 50
 _SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
 
 
@@ -33,6 +34,7 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
         return None
     coarse, fine = stages[-4].point, stages[-1].point
     at_walls, at_kinks = (_vanishing(m, coarse, fine) for m in (edges.walls, edges.kinks))
+    at_walls = _can_be_crossed(edges.walls, at_walls, coarse, box)
     x = _snapped(likelihood, fine, box, [(edges.walls, at_walls), (edges.kinks, at_kinks)])
     value = likelihood.value(x)
     walled = _touched(edges.walls, at_walls, fine) & box.free & ~box.touching(fine)
@@ -61,9 +63,28 @@ def _may_be_at_fault(edges: Edges, ascent: Ascent, box: Box) -> bool:
     for margins in filter(None, (edges.walls, edges.kinks)):
         now, before = (np.abs(margins.value(point)) for point in (x, ascent.path[0][0]))
         close = (now <= 1e-3 * np.where(np.isfinite(before), before, -1)) | (now < 1e-9)
-        if (_touched(margins, close, x) & box.free & ~box.touching(x)).any():
+        if _can_be_crossed(margins, close, x, box).any():
             return True
     return False
+
+
+def _can_be_crossed(margins: Margins | None, which: Mask, x: Vector, box: Box) -> Mask:
+    """Those of these margins that change sign nearby. One like exp(η) only tends to zero."""
+    crossed = np.zeros_like(which)
+    if margins is None or not which.any():
+        return crossed
+    values = margins.value(x)
+    slopes = np.nan_to_num(margins.jacobian(x)) * (box.free & ~box.touching(x))
+    reach = 1e-9 * np.abs(slopes) @ np.abs(x) + 1e-300
+    # The nearest few speak for all that are like them.
+    nearest = np.flatnonzero(which & slopes.any(axis=1))
+    nearest = nearest[np.argsort(np.abs(values[nearest]))]
+    for k in nearest[:_TRIED_SINGLY]:
+        sign, unit = np.copysign(1, values[k]), slopes[k] / np.abs(slopes[k]).max()
+        move = -sign * (2 * abs(values[k]) + reach[k]) * unit / (unit @ slopes[k])
+        crossed[k] = sign * margins.value(box.clip(x + move))[k] < 0
+    crossed[nearest[_TRIED_SINGLY:]] = crossed.any()
+    return crossed
 
 
 def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list[Ascent]:
@@ -130,7 +151,9 @@ def _solution(
     root, flat = frame.root, frame.null_space
     if not (walled | kinked).any() or not _falls_all_round(likelihood, x, box, root, kinked.any()):
         return None
-    if (flat.any(axis=1) & ~walled & ~kinked).any() and not walled.any():
+    # A kink explains no lack of information, save that of collinear predictors.
+    is_collinear = np.count_nonzero(flat[kinked], axis=0) > 1
+    if not is_collinear.all() and not walled.any():
         return None
     marks = {Trouble.WALL: walled, Trouble.KINK: kinked, Trouble.LINE: flat.any(axis=1)}
     troubles = {kind: np.flatnonzero(mask) for kind, mask in marks.items() if mask.any()}

@@ -32,7 +32,7 @@ def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
 
 def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
     """Name what the spike needs, and keep the estimates that have nothing to do with it."""
-    x, information = ascent.point, ascent.expansion.information
+    x, information = ascent.point, np.nan_to_num(ascent.expansion.information)
     pinned = _pinned(likelihood, ascent, box)
     inner = box.interior(x, 1e-300)
     early = box.interior(ascent.path[0][0])
@@ -48,6 +48,7 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
     apart = box.free & ~tied & ~box.touching(x)
     frame = frame_of(information, apart)
     step = frame.root @ (ascent.expansion.score[apart] @ frame.root[apart])
+    pinned = pinned & ~_only_together(likelihood, ascent, pinned)
     limit = np.where((tied & ~pinned) | frame.weak.any(axis=1), np.nan, x + step)
     limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
     flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), frame.weak])
@@ -66,6 +67,15 @@ def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
         values = [likelihood.value(box.clip(x + sense * nudge)) for sense in (1, -1)]
         pinned[j] = max(values) < ascent.value - 0.1
     return pinned
+
+
+def _only_together(likelihood: Likelihood, ascent: Ascent, pinned: Mask) -> Mask:
+    """Pinned coordinates of which the spike needs only some combination."""
+    for point, _ in reversed(ascent.path[::4] if pinned.sum() > 1 else []):
+        information = likelihood.expand(point).information
+        if np.abs(information[np.ix_(pinned, pinned)]).max() < 1e100:
+            return frame_of(information, pinned).null_space.any(axis=1)
+    return np.zeros_like(pinned)
 
 
 def _still_moving(ascent: Ascent, box: Box, travel: np.ndarray) -> Mask:

@@ -40,7 +40,8 @@ def multiply(*factors: Array) -> Array:
 
 
 def second(shape_of: Array, x: Array) -> Array:
-    return np.broadcast_to(x, np.broadcast_shapes(np.shape(shape_of), np.shape(x)))
+    shape = np.broadcast(shape_of, x).shape
+    return x if np.shape(x) == shape else np.broadcast_to(x, shape)
 
 
 def _sigmoid(x: Array) -> Array:

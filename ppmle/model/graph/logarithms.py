@@ -156,7 +156,10 @@ def _log_of_product(atom: Variable) -> Variable | None:
         logs = [_log(x) for x in factors if splits(x)]
         rest = [x for x in factors if not splits(x)]
         return pt.add(*logs, *([pt.log(pt.mul(*rest))] if rest else [])) if logs else None
-    if (pair := operands(atom, ps.TrueDiv)) and any(map(splits, pair)):
+    pair = operands(atom, ps.TrueDiv)
+    if pair and len(terms := operands(pair[1], ps.Add)) == 2 and pair[0] in terms:
+        return -pt.log1p(terms[terms[0] is pair[0]] / pair[0])  # a / (a + b), as a grows
+    if any(map(splits, pair)):
         return _log(pair[0]) - _log(pair[1])
     if (pair := operands(atom, ps.Pow)) and splits(pair[0]):
         return pair[1] * _log(pair[0])

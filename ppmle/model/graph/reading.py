@@ -26,6 +26,8 @@ type LinearForm = tuple[float, dict[Variable, float]]
 # Elementwise operations whose derivative is zero wherever it exists.
 _LEVEL = (Held, ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign)
 
+_BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
+
 _RANGES = {
     ps.Exp: (0, inf),
     ps.Sqr: (0, inf),
@@ -65,7 +67,7 @@ def number(variable: Variable) -> float | None:
     if inputs := operands(variable, DimShuffle):
         return number(inputs[0])
     op = scalar_op(variable)
-    if op is None or not all(variable.type.broadcastable) or isinstance(op, ps.BinaryBitOp):
+    if op is None or not all(variable.type.broadcastable) or isinstance(op, _BITWISE):
         return None
     values = []
     for operand in variable.owner.inputs:

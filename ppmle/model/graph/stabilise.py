@@ -11,12 +11,13 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp, ViewOp
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
+from scipy.special import log_ndtr
 
 from ppmle.model.graph.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.model.graph.program import Program
@@ -29,7 +30,7 @@ from ppmle.model.graph.reading import (
     scalar_op,
     value_range,
 )
-from ppmle.model.graph.special import Held, LogNormalCdf, held, log_rising
+from ppmle.model.graph.special import Held, held, log_normal_cdf, log_rising
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
@@ -102,7 +103,7 @@ def _elementwise(output: Variable) -> Variable | None:
         case ps.TrueDiv():
             return _as_sigmoid(x, rest[0])
         case ps.Switch():
-            return _as_log_normal_cdf(x, rest)
+            return _as_log_normal_cdf(output)
         case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
             return _better_sum(output)
     return None
@@ -125,18 +126,22 @@ def _is_marked_infinite(x: Variable) -> bool:
     return bool(np.isinf(number(x) or 0))
 
 
-def _as_log_normal_cdf(condition: Variable, branches: list[Variable]) -> Variable | None:
-    """PyMC spells log Φ with a formula for each tail; one of them has become the whole function."""
-    whole = [branch for branch in branches if operands(branch, LogNormalCdf)]
-    compared = [x for x in operands(condition, ps.LogicalComparison) if number(x) is None]
-    if len(whole) != 1 or len(compared) != 1:
+def _as_log_normal_cdf(choice: Variable) -> Variable | None:
+    """PyMC spells log Φ with a formula for each tail. Its values give it away."""
+    sides = operands(choice.owner.inputs[0], ps.LogicalComparison)
+    compared = [x for x in sides if number(x) is None]
+    if len(compared) != 1 or not any(operands(x, ps.Log1p) for x in choice.owner.inputs):
         return None
-    if any(x not in compared and number(x) is None for x in graph_inputs(branches, compared)):
+    inside = [x for x in ancestors([choice], compared) if x not in compared]
+    if not all(scalar_op(x) or number(x) is not None for x in inside):
         return None
-    trials = np.array([-4.0, -1.5, -0.3, 0.6, 2.0, 4.0])
+    z = np.array([-30.0, -4.0, -1.5, -0.3, 0.6, 2.0, 4.0, 30.0])
     with np.errstate(all="ignore"):
-        first, second = Program(compared, branches, elementwise=True)(trials)
-    return whole[0] if np.allclose(first, second, rtol=1e-6, atol=1e-6) else None
+        values = np.ravel(Program(compared, [choice])(z)[0])
+    for sign, argument in ((1, compared[0]), (-1, -compared[0])):
+        if np.allclose(values, log_ndtr(sign * z), rtol=1e-9, atol=0):
+            return log_normal_cdf(argument)
+    return None
 
 
 def _as_sigmoid(top: Variable | None, bottom: Variable) -> Variable | None:
