@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Matrix
+from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows, series_style
@@ -134,7 +134,7 @@ def effects_of(
 
 def _series(sides: Sides, field: Field) -> dict[str, Matrix]:
     level, modes = percent(sides.ci_prob), sides.fit.latent[field.name].to_numpy().ravel()
-    half = critical_z(sides.ci_prob) * _errors(sides.fit, field)
+    half = critical_z(sides.ci_prob) * errors_of(sides.fit, field.name)
     series = {f"conditional mode, {level}": np.column_stack([modes, modes - half, modes + half])}
     for name, comparison in sides.comparisons.items():
         groups = comparison.groups
@@ -144,8 +144,8 @@ def _series(sides: Sides, field: Field) -> dict[str, Matrix]:
     return series
 
 
-def _errors(fit: Fit, field: Field) -> np.ndarray:
-    return np.full(field.size, np.nan)
+def errors_of(fit: Fit, name: str) -> Vector:
+    return np.ravel(fit.latent_se.get(name, np.nan * fit.latent[name]))
 
 
 def _components(field: Field) -> Iterator[tuple[str, list[str], Indices]]:

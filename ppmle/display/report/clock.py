@@ -43,13 +43,14 @@ class Clock:
         return replace(fit, problem=replace(problem, likelihood=likelihood))
 
 
-@dataclass(frozen=True, eq=False)
 class _Timed:
-    """A likelihood that looks at the clock whenever it is used."""
+    """Stands in for a likelihood, of whatever class, and looks at the clock when it is used."""
 
-    likelihood: Any
-    clock: Clock
+    def __init__(self, likelihood: Any, clock: Clock) -> None:
+        self.__likelihood, self.__clock = likelihood, clock
 
-    def __getattr__(self, name: str) -> Any:
-        self.clock.require()
-        return getattr(self.likelihood, name)
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("_Timed__"):
+            return super().__getattribute__(name)
+        self.__clock.require()
+        return getattr(self.__likelihood, name)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices
 from ppmle.display import tables
+from ppmle.display.plots.shrinkage import errors_of
 from ppmle.display.report.blocks import Block
+from ppmle.display.sources import field_of
 from ppmle.display.tables import Table, number
 from ppmle.fitting.result import Fit
 from ppmle.posterior.result import Comparison, Comparisons
@@ -36,6 +39,23 @@ def statistics_block(fit: Fit) -> Block:
     facts = tables.statistics(fit)
     rows = [(name, tables.cell(value, ".2f")) for name, value in facts.items()]
     return Block("The fit as a whole", table=Table(["Quantity", "Value"], rows))
+
+
+def modes_block(fit: Fit) -> Block:
+    """The first few effects of each variable that was integrated out."""
+    rows, each = [], max(1, _MOST_DETAILS // len(fit.latent))
+    for name, modes in fit.latent.items():
+        found = zip(field_of(modes).labels, np.ravel(modes), errors_of(fit, str(name)), strict=True)
+        for label, mode, se in islice(found, each):
+            rows.append((label, tables.measured(mode, se), tables.measured(se, se)))
+    total = sum(modes.size for modes in fit.latent.values())
+    cut = f"Only {len(rows)} of {total:,} rows are shown: see ppmle.latent_summary."
+    return Block(
+        "Group effects",
+        "Predictions of what was integrated out. Their errors include that of the parameters.",
+        Table(["Effect", "Conditional mode", "SE"], rows),
+        omissions=[cut] * (len(rows) < total),
+    )
 
 
 def maxima_block(fit: Fit) -> Block:

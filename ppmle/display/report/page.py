@@ -96,7 +96,10 @@ def _render(contents: Contents, title: str | None) -> str:
 def _tables(contents: Contents) -> list[Block]:
     fit, compared = contents.sides.fit, contents.sides.compared
     blocks = [] if compared is None else list(numbers.comparison_blocks(compared))
-    blocks += [contents.estimates_block(), numbers.statistics_block(fit)]
+    blocks.append(contents.estimates_block())
+    if fit.latent and not any(each.groups.size for each in contents.sides.comparisons.values()):
+        blocks.append(numbers.modes_block(fit))
+    blocks.append(numbers.statistics_block(fit))
     return blocks + ([numbers.maxima_block(fit)] if len(fit.maxima) > 1 else [])
 
 

@@ -23,9 +23,9 @@ def model_block(title: str, fit: Fit) -> Block:
     variables = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *model.potentials]
     parts = (
         dict.fromkeys((variable.name for variable in variables), "not used")
-        | dict.fromkeys((variable.name for variable in model.deterministics), "derived")
         | dict.fromkeys((variable.name for variable in roles.terms), "likelihood")
         | dict.fromkeys(map(str, fit.latent), "integrated out")
+        | dict.fromkeys((variable.name for variable in model.deterministics), "derived")
         | {
             name: "fixed" if fit.is_fixed[where].all() else "parameter"
             for name, where in fit.layout.slices.items()
