@@ -78,8 +78,9 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _markdown(cell: str) -> str:
-    text = cell if isinstance(cell, Number) else _MARKDOWN.sub(r"\\\g<0>", one_line(cell))
-    return text.translate(_ENTITIES)
+    if isinstance(cell, Number):
+        return cell
+    return _MARKDOWN.sub(r"\\\g<0>", one_line(cell)).translate(_ENTITIES)
 
 
 def _latex(cell: str) -> str:

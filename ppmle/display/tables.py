@@ -142,11 +142,11 @@ def comparison_table(comparison: Comparison, rows: pd.DataFrame) -> Table:
         {
             "Parameter": rows.index,
             "MLE (SE)": map(with_error, rows["mle"], se),
-            f"{level} {kind_name(comparison.ci_kind)} interval": map(
+            f"{level} {kind_name(comparison.ci_kind)}": map(
                 interval, rows["mle_lower"], rows["mle_upper"], se
             ),
             "Posterior mean (SD)": map(with_error, rows["mean"], sd),
-            f"{level} credible interval": map(interval, rows["post_lower"], rows["post_upper"], sd),
+            f"{level} credible": map(interval, rows["post_lower"], rows["post_upper"], sd),
             "Shift in SE": [number(shift, "+.2f") for shift in rows["shift"]],
         }
     )

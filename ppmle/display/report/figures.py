@@ -17,6 +17,7 @@ from ppmle.display.report.blocks import Block, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.display.sources import Element
 from ppmle.errors import ModelError
+from ppmle.fitting.findings import Status
 
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6
@@ -116,6 +117,9 @@ def _contour(contents: Contents, title: str) -> Block:
 def _pair(contents: Contents) -> tuple[list[Element], str]:
     """The two most correlated estimates; with a posterior, one of them is the most shifted."""
     usable = [contents.elements[k] for k in contents.ranked[:MOST_INTERVALS]]
+    free = [element for element in usable if not element.is_fixed]
+    if len(free) == 2 and contents.sides.fit.status is Status.boundary:
+        return free, "the two parameters"
     usable = [element for element in usable if element.se > 0]
     if len(usable) < 2:
         raise ModelError("Fewer than two estimates have a standard error.")
@@ -150,7 +154,10 @@ def _fitted(contents: Contents, title: str) -> Block:
     def panels(response: Response) -> list[canvas.Panel]:
         return [diagnostics.fitted_panel(response, contents.seed)]
 
-    block = Block(title, "If the model fits, the data follow the line.")
+    caption = "If the model fits, the data follow the line."
+    if any(response.hides_values for response in contents.responses):
+        caption += " Censored values are drawn at their limits, so they are not expected to."
+    block = Block(title, caption)
     return _of_responses(contents, block, panels, "plot_fitted")
 
 
@@ -162,6 +169,11 @@ def _residuals(contents: Contents, title: str) -> Block:
         "If the model is right, quantile residuals are standard normal and show no pattern. "
         "Those of discrete or censored data are randomised."
     )
+    if contents.sides.fit.latent:
+        caption += (
+            " These take the group effects at their modes, so with small groups they are a little "
+            "narrow and rise with the fitted mean even if the model is right."
+        )
     return _of_responses(contents, Block(title, caption), panels, "plot_residuals")
 
 

@@ -79,7 +79,12 @@ _FURTHEST = ", those that shift most,"
 def _side_by_side(title: str, comparison: Comparison) -> Block:
     shown = _most_shifted(comparison.table, MOST_ROWS)
     table = tables.comparison_table(comparison, comparison.table.iloc[shown])
-    return Block(title, _SHIFT, table, omissions=_cut(shown, comparison.table, _FURTHEST))
+    return Block(
+        title,
+        f"Each estimate has its interval beside it. {_SHIFT}",
+        table,
+        omissions=_cut(shown, comparison.table, _FURTHEST),
+    )
 
 
 def _details(comparison: Comparison, suffix: str) -> Iterator[Block]:
