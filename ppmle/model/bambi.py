@@ -14,9 +14,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.distribution import support_point
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
+from ppmle.arrays import Array
 from ppmle.model.graph.program import evaluate
 
 
@@ -38,8 +40,6 @@ def as_pymc_model(original: Any) -> pm.Model:
     with ThreadPoolExecutor(1) as elsewhere:
         elsewhere.submit(spec.build).result()
     model = spec.backend.model
-    # Tables open with the intercept, unless its bounds depend on the slopes.
-    model.free_RVs.sort(key=lambda rv: not isinstance(model.rvs_to_transforms[rv], _Centring))
     for component in components:
         for term in component.group_specific_terms.values():
             model[_name(term)].tag.is_group_effect = True
@@ -88,18 +88,24 @@ def _shifted(
     name: str, family: Any, arguments: dict[str, Any], shift: Any, dims: list[str] | None
 ) -> Variable:
     """Declare a variable such that it plus ``shift`` has this prior."""
+    prior = family.dist(**arguments)
+
+    def random(shift: Array, rng: np.random.Generator, size: Any) -> Array:
+        shape = np.shape(shift) if size is None else size
+        return pm.draw(family.dist(**arguments, size=shape), random_seed=rng) - shift
+
+    # Not dist=, whose graph PyMC inlines: the transform would then be given other inputs.
     rv = pm.CustomDist.dist(
         shift,
-        dist=lambda shift, size: family.dist(**arguments, size=size) - shift,
-        size=tuple(shift.shape),
+        logp=lambda value, shift: pm.logp(prior, value + shift),
+        random=random,
+        support_point=lambda rv, size, shift: support_point(prior) - shift,
         class_name=f"Centred{family.__name__}",
     )
-    position = rv.owner.inputs.index(shift)
-    ends = _ends(family.dist(**arguments))
-    transform = _Centring(position)
+    ends, transform = _ends(prior), _Centring()
     if any(end is not None for end in ends):
         transform = transforms.Interval(
-            bounds_fn=lambda *inputs: [None if e is None else e - inputs[position] for e in ends]
+            bounds_fn=lambda *inputs: [None if e is None else e - inputs[-1] for e in ends]
         )
     rv = pm.modelcontext(None).register_rv(rv, name, dims=dims, transform=transform)
     rv.tag.is_fixed_effect = True
@@ -116,19 +122,16 @@ def _ends(rv: Variable) -> list[Any]:
 
 
 class _Centring(Transform):
-    """Lets a sampler work on the centred intercept, as it does in Bambi."""
+    """Lets a sampler work on the centred intercept, as in Bambi. The last input is the shift."""
 
     name = "centred"
     ndim_supp = 0
 
-    def __init__(self, position: int) -> None:
-        self._position = position
-
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return value + inputs[self._position]
+        return value + inputs[-1]
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return value - inputs[self._position]
+        return value - inputs[-1]
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.zeros_like(value)
