@@ -1,6 +1,7 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.responses import has_own_predictors, with_response
+from ppmle.likelihood.responses import ResponseChanger, has_own_predictors
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
 
@@ -21,8 +22,6 @@ class Replicator:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._sampler = Sampler(problem.graph, latent_names(problem))
-        parts = problem.likelihood.parts if isinstance(problem.likelihood, ModelLikelihood) else ()
-        self._keeps_design = len(parts) == 1 and has_own_predictors(parts[0])
 
     def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
         """A draw of each response, in the form that ``with_data`` takes."""
@@ -30,11 +29,18 @@ class Replicator:
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
         problem, changes = self._problem, self.data(x, rng)
-        if not (self._keeps_design and isinstance(problem.likelihood, ModelLikelihood)):
+        if self._changer is None:
             return problem.with_data(changes)
-        likelihood = with_response(problem.likelihood, *changes.values())
+        likelihood = self._changer(*changes.values())
         graph = likelihood.graph
         return replace(problem, graph=graph, space=graph.space, likelihood=likelihood)
+
+    @cached_property
+    def _changer(self) -> ResponseChanger | None:
+        likelihood = self._problem.likelihood
+        if type(likelihood) is not ModelLikelihood or len(likelihood.parts) > 1:
+            return None
+        return ResponseChanger(likelihood) if has_own_predictors(likelihood.parts[0]) else None
 
 
 def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:

@@ -11,7 +11,7 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.likelihood import protocol
 from ppmle.likelihood.network import State
-from ppmle.likelihood.responses import has_own_predictors
+from ppmle.likelihood.responses import has_own_predictors, with_open_response
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model.graph.program import Program, evaluate
 from ppmle.model.response import anatomy
@@ -144,23 +144,11 @@ class ByPredictors:
 
     @cached_property
     def _slopes(self) -> Program:
-        return self._program(self._region.slopes)
+        return with_open_response(self._part, self._region.slopes)
 
     @cached_property
     def _bends(self) -> Program:
-        return self._program([*self._region.slopes, *self._region.bends])
-
-    def _program(self, outputs: list) -> Program:
-        region, part = self._region, self._part
-        others = [v for v in region.data if v is not region.response]
-        values = evaluate(others, part.space.values(np.zeros(part.size)))
-        data = {
-            region.data[v]: part.network.top.flat(a) for v, a in zip(others, values, strict=True)
-        }
-        inputs = [*region.predictors.values(), *region.signals.values()]
-        return Program([*inputs, region.data[region.response]], outputs, elementwise=True).bind(
-            data
-        )
+        return with_open_response(self._part, [*self._region.slopes, *self._region.bends])
 
 
 class ByScores:

@@ -7,6 +7,7 @@ Both sides fit the same replicates, and statsmodels too starts from the estimate
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -15,17 +16,17 @@ from scipy.special import expit
 
 import ppmle
 
-ROWS, COLUMNS, DRAWS, SEED, ROUNDS = 1000, 5, 1000, 1, 3
+ROWS, COLUMNS, DRAWS, SEED, ROUNDS = 1000, 5, 1000, 1, 5
 
 
-def timed(work):
-    """The least CPU time of a few rounds, and the result."""
-    seconds = []
-    for _ in range(ROUNDS):
+def timed(*works):
+    """The least CPU time of each over a few alternating rounds, and their results."""
+    seconds, results = np.zeros((ROUNDS, len(works))), {}
+    for round_, k in np.ndindex(seconds.shape):
         started = time.process_time()
-        result = work()
-        seconds.append(time.process_time() - started)
-    return min(seconds), result
+        results[k] = works[k]()
+        seconds[round_, k] = time.process_time() - started
+    return seconds.min(axis=0), results.values()
 
 
 def main():
@@ -51,8 +52,8 @@ def main():
     passed = True
     for kind, draw in {"case": cases, "parametric": responses}.items():
         options = {"kind": kind, "random_seed": SEED, "progressbar": False}
-        ours, found = timed(lambda options=options: ppmle.bootstrap(fit, DRAWS, **options))
-        theirs, expected = timed(lambda draw=draw: loop(draw))
+        refits = partial(ppmle.bootstrap, fit, DRAWS, **options)
+        (ours, theirs), (found, expected) = timed(refits, partial(loop, draw))
         gap = np.abs(found.draws["beta"].to_numpy() - expected).max()
         print(
             f"{kind:>10}: ppmle {ours:.2f} s, statsmodels {theirs:.2f} s, "

@@ -82,7 +82,7 @@ def run(model, truth, name, draws):
 
 
 def main():
-    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     warnings.simplefilter("ignore", ppmle.FitWarning)
     columns = ["Case", "Wald interval", "Profile", *TESTS, "LR as χ²(1)", "Not converged"]
     for row in (columns, ["---"] * len(columns)):

@@ -54,7 +54,8 @@ class ConditionalVantage(Vantage):
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
         # A variance on its bound counts as known, as it does for the other parameters.
-        troubles = {kind: at for kind, at in solution.troubles.items() if kind is not Trouble.BOUND}
+        troubles = dict(solution.troubles)
+        troubles.pop(Trouble.BOUND, None)
         super().__init__(problem, replace(solution, troubles=troubles))
         self._likelihood = marginal(problem)
         hierarchy = self._likelihood.joint.hierarchy

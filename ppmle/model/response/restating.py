@@ -47,7 +47,7 @@ def restated(
             distribution = _resized(fitted, distribution, shape)
         values = _stand_ins(fitted.data[term.observed], cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
-        symbol = term.observed if is_same else pt.tensor(name, dtype=values.dtype, shape=shape)
+        symbol = term.observed if is_same else pt.TensorType(values.dtype.name, shape)(name)
         logp = log_density(name, distribution, [symbol])
         graph = replace(new, space=replace(new.space, data={**new.data, symbol: values}))
         vars(graph)["terms"] = new.terms
