@@ -37,6 +37,7 @@ def with_weights(problem: Problem, weights: Any) -> Problem:
         likelihood=problem.likelihood.weighted(rows),
         nobs=max(round(float(counts @ points)), 1),
         notes=(*problem.notes, *notes),
+        options={**problem.options, "weights": counts},
     )
 
 

@@ -55,6 +55,16 @@ def test_marginal_effects_agree_with_statsmodels(family):
     assert_allclose(table["se"], expected.margeff_se, rtol=1e-5)
 
 
+def test_effects_average_over_weighted_rows_or_over_new_ones():
+    counts = np.arange(120) % 3.0
+    result = fit(regression("poisson"), weights=counts)
+    beta, X = result.estimate["beta"].to_numpy(), design().repeat(counts.astype(int), axis=0)
+    counts[:] = 1
+    for data, rows in [(None, X), ({"X": NEW}, NEW)]:
+        found = ppmle.marginal_effects(result, "X[age]", data=data)["effect"]
+        assert_allclose(found, beta[1] * np.exp(rows @ beta).mean(), rtol=1e-6)
+
+
 def test_an_effect_goes_through_every_term_that_its_predictor_enters():
     age, y = design()[:, 1] + 40, response("normal")
     with pm.Model():
@@ -175,11 +185,13 @@ def test_rows_with_a_missing_response_get_a_mean_and_no_residual():
         ({"x": np.ones((120, 2))}, "cannot take"),
         ({"x": [np.nan] * 120}, "NaN in row 0"),
         ({"x": ["a"]}, "needs numbers"),
+        ({"unused": [1.0]}, "nothing in the model depends on unused"),
     ],
 )
 def test_new_data_that_do_not_fit_are_named(data, words):
     with pm.Model():
         eta = pm.Normal("b") * pm.Data("x", design()[:, 1]) + pm.Data("w", design()[:, 0])
+        pm.Data("unused", design()[:, 2])
         pm.Normal("y", eta + design()[:, 2], 1, observed=response("normal"))
         with pytest.raises(ppmle.ModelError, match=words):
             ppmle.predict(fit(), data)

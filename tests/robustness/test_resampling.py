@@ -149,3 +149,12 @@ def test_an_end_of_the_support_has_no_cramer_rao_bound():
         pm.Uniform("y", 0, pm.HalfNormal("end", initval=10), observed=SKEWED)
         study = ppmle.simulation_study(truth={"end": 1}, draws=5, **QUIET)
     assert study.counts == {"boundary": 5} and np.isnan(study.table["bound"]).all()
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_an_end_of_the_support_is_resampled_as_the_largest_value():
+    with pm.Model():
+        pm.Uniform("y", 0, pm.HalfNormal("end", initval=10), observed=SKEWED)
+        found = ppmle.bootstrap(fit(), 4, **QUIET)
+    spawned = np.random.default_rng(1).spawn(4)
+    assert_allclose(found.values[:, 0], [SKEWED[r.integers(12, size=12)].max() for r in spawned])

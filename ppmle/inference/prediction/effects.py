@@ -167,7 +167,7 @@ def _changes(
         values = np.asarray(graph.data[container(graph, owner, "")], dtype=float)
         for label, column in columns.items():
             seen = _column(base.fitted.data[container(graph, owner, "")], column)
-            if is_default and np.ptp(seen) == 0:
+            if is_default and not (np.isfinite(seen).all() and np.ptp(seen) > 0):
                 continue
             pairs = _pairs(base, owner, seen) if pair is None else [_checked(label, pair)]
             for a, b in pairs:

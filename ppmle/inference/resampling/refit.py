@@ -1,5 +1,6 @@
 """The maximum for a replicate, from a warm start."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -27,12 +28,13 @@ def refit(problem: Problem, warm: Solution, first: Expansion | None = None) -> S
     """
     if (found := _by_newton(problem, warm, first)) is not None:
         return found
-    try:
-        is_usable = problem.likelihood.value(warm.point) > -np.inf
-        start = warm.point if is_usable else usable_start(problem, None)
-        return solve_restricted(problem, start, starts=1)
-    except (SearchFailed, ModelError):
-        return None
+    if problem.likelihood.value(warm.point) > -np.inf:
+        with suppress(SearchFailed, ModelError):
+            return solve_restricted(problem, warm.point, starts=1)
+    # A warm start on the edge of the support can be the worst one.
+    with suppress(SearchFailed, ModelError):
+        return solve_restricted(problem, usable_start(problem, None), starts=1)
+    return None
 
 
 def lightened(solution: Solution) -> Solution:

@@ -58,6 +58,7 @@ def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None
                 labels[dim] = range(length)
         if dims and isinstance(given, pd.Series | pd.DataFrame) and values.ndim == given.ndim:
             labels[dims[0]] = given.index
+    _require_used(graph, list(changes))
     for dim, given in (coords or {}).items():
         if dim not in labels:
             raise ModelError(f"coords: the model has no dim {dim!r}. {suggestion(dim, labels)}")
@@ -157,6 +158,17 @@ def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
     if is_index(graph, variable) and not (is_whole and values.min() >= min(old.min(), 0)):
         raise ModelError(f"data: {name} picks elements, so it needs whole numbers from 0.")
     return values.astype(np.int64) if old.dtype.kind in "iu" and is_whole else values
+
+
+def _require_used(graph: ModelGraph, variables: Sequence[Variable]) -> None:
+    model = graph.model
+    observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    used = ancestors([*model.basic_RVs, *model.deterministics, *model.potentials, *observed])
+    if variables and set(variables).isdisjoint(used):
+        raise ModelError(
+            f"data: nothing in the model depends on {listing(v.name for v in variables)}. Build "
+            "the model from what pm.Data returns, and not from the array that was passed to it."
+        )
 
 
 def _require_length(graph: ModelGraph, changes: Mapping, dim: str, length: int) -> None:
