@@ -137,7 +137,10 @@ def _function_called(name: str, var_names: VarNames) -> Any:
 def _draws(comparison: Comparison, part: Selected) -> Array:
     """The comparison has all the parameters, and whatever else it was asked to tabulate."""
     name, held = part.field.name, comparison.draws
-    if name in held and not part.is_parameter:
+    # A row of the same name is another quantity if its estimate differs.
+    mle = comparison.table["mle"].groupby(level=0).first().reindex(part.field.labels)
+    is_tabulated = np.allclose(mle, part.estimates.value, 1e-6, 0, equal_nan=True)
+    if name in held and is_tabulated and not part.is_parameter:
         field = field_of(held[name].isel(chain=0, draw=0))
         places = {label: k for k, label in enumerate(field.labels)}
         if set(part.field.labels) <= set(places):

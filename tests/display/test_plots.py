@@ -252,3 +252,38 @@ def test_too_many_panels_are_refused_before_any_work():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ppmle.ModelError, match=message):
         call(models.line_fit())
+
+
+@pytest.mark.parametrize("shape", ["straight", "curved"])
+def test_the_contours_of_a_thin_ridge_lie_at_their_deviance(shape):
+    x = np.linspace(60, 80, 24)
+    y = np.array([9, 6, 7, 4, 8, 5, 3, 6, 4, 2, 5, 3, 1, 4, 2, 2, 3, 0, 1, 2, 1, 0, 1, 1])
+    x = x if shape == "straight" else (x - 55) / 10
+
+    def mean(a, b):
+        return np.exp(a + b * x) if shape == "straight" else a * np.exp(b * x)
+
+    with pm.Model() as model:
+        a = pm.Flat("a") if shape == "straight" else pm.HalfFlat("a")
+        pm.Poisson("y", mean(a, pm.Flat("b")), observed=y)
+    fit = models.quiet_fit(model)
+    [ax] = axes(ppmle.plot_contour(fit, levels=[0.5, 0.95], points=9))
+    for path, level in zip(ax.collections[0].get_paths(), (0.5, 0.95), strict=True):
+        assert len(path.to_polygons()) == 1
+        loglik = stats.poisson.logpmf(y, mean(*path.vertices.T[..., None])).sum(axis=1)
+        np.testing.assert_allclose(2 * (fit.loglik - loglik), stats.chi2.ppf(level, 2), atol=0.15)
+
+
+def test_the_contours_of_a_skewed_likelihood_lie_at_their_deviance():
+    y = HEIGHTS[:4]
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("mu"), pm.HalfFlat("sigma"), observed=y)
+    top = stats.norm.logpdf(y, y.mean(), y.std()).sum()
+    for order in (1, -1):
+        names = ["mu", "sigma"][::order]
+        [ax] = axes(
+            ppmle.plot_contour(models.quiet_fit(model), var_names=names, levels=[0.95], points=9)
+        )
+        mu, sigma = ax.collections[0].get_paths()[0].vertices.T[::order, :, None]
+        deviance = 2 * (top - stats.norm.logpdf(y, mu, sigma).sum(axis=1))
+        np.testing.assert_allclose(deviance, stats.chi2.ppf(0.95, 2), atol=0.3)

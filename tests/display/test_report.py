@@ -216,3 +216,9 @@ def test_bad_arguments_are_named_and_nothing_is_written(tmp_path, monkeypatch, o
     with pytest.raises(ppmle.ModelError, match=message):
         ppmle.report(models.poisson_fit(), **{"path": "report.html", **options})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_deterministic_of_the_comparison_is_plotted_too(write):
+    fit = models.normal_comparison().fit
+    comparison = ppmle.compare_posterior(fit, normal_posterior(), var_names=["mu", "double"])
+    assert 'alt="double: the MLE is 6.75 (1.41); the posterior mean is 4.50' in write(comparison)

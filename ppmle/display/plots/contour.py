@@ -7,19 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 from scipy import stats
-from scipy.interpolate import RectBivariateSpline
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import FigureKwargs, Panel
-from ppmle.display.plots.curve import is_discrete, required_curve
 from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
+from ppmle.display.plots.region import Mesh, region_of
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
-from ppmle.fitting.result import Fit
-from ppmle.inference.profiling.curves import profile_region
 from ppmle.inference.selection import Filter, VarNames
 from ppmle.inference.wald import critical_z
 from ppmle.wording import listing
@@ -40,7 +37,7 @@ def plot_contour(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     levels: Sequence[float] = (0.5, 0.8, 0.95),
-    points: int = 21,
+    points: int = 15,
     figure_kwargs: FigureKwargs = None,
     progressbar: bool = True,
 ) -> "PlotCollection":
@@ -56,15 +53,17 @@ def plot_contour(
         filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
         coords: The coordinates to keep.
         levels: The confidence level of each contour.
-        points: How many values to profile along each side. The work is its square in refits.
+        points: How many slices to take across the region. Each costs about 20 refits.
         figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
         progressbar: Whether long work shows its progress.
 
     Returns:
-        The figure. Its ``data`` is the result of ``profile_region``.
+        The figure. Its ``data`` holds the ``deviance`` on the mesh that is contoured.
     """
     if not len(levels := np.unique(levels).tolist()):
         raise ModelError("levels needs at least one probability, such as 0.95.")
+    if not isinstance(points, int | np.integer) or points < 4:
+        raise ModelError(f"points must be a whole number of at least 4, not {points!r}.")
     for level in levels:
         critical_z(level)
     selection: dict[str, Any] = {
@@ -81,39 +80,32 @@ def plot_contour(
         )
     if isinstance(var_names, list | tuple) and list(var_names) == [e.label for e in pair][::-1]:
         pair.reverse()
-    panel, region = contour_panel(sides, pair, levels, points, progressbar)
+    panel, mesh = contour_panel(sides, pair, levels, points, progressbar)
+    nodes = zip((pair[0].label, pair[1].label, "deviance"), mesh, strict=True)
+    region = xr.Dataset({name: (("across", "up"), values) for name, values in nodes})
     return canvas.collection(canvas.grid([panel], 1, figure_kwargs, INCHES), region)
 
 
 def contour_panel(
     sides: Sides, pair: Sequence[Element], levels: Sequence[float], points: int, progressbar: bool
-) -> tuple[Panel, xr.Dataset]:
+) -> tuple[Panel, Mesh]:
     draws, span = sides.draws(pair), 1 - (1 - max(levels)) / 4
-    values = {}
-    for k, element in enumerate(pair):
-        if np.isnan(element.se):  # Its region may have no end, and must then reach the draws.
-            curve = required_curve(sides.fit, element, 7)
-            low, high = draws_span({name: both[k] for name, both in draws.items()}, curve.values)
-            grid = np.linspace(low, high, points).clip(*element.bounds)
-            values[element.label] = np.unique(np.round(grid) if curve.is_discrete else grid)
-    first, second = (element.query["var_names"] for element in pair)
-    options: dict[str, Any] = {"points": points, "ci_prob": span, "progressbar": progressbar}
-    region = profile_region(sides.fit, first, second, values=values, **options)
+    own = [{name: both[k] for name, both in draws.items()} for k in range(2)]
+    reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in own]
+    mesh = region_of(sides.fit, pair, reach, span, points, progressbar)
     words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
-    draw = partial(_draw, fit=sides.fit, pair=pair, region=region, levels=levels, draws=draws)
-    return Panel(draw, words + (", over the posterior draws." if draws else ".")), region
+    draw = partial(_draw, pair=pair, mesh=mesh, levels=levels, draws=draws)
+    return Panel(draw, words + (", over the posterior draws." if draws else ".")), mesh
 
 
 def _draw(
     ax: "Axes",
-    fit: Fit,
     pair: Sequence[Element],
-    region: xr.Dataset,
+    mesh: Mesh,
     levels: Sequence[float],
     draws: Mapping[str, list[Vector]],
 ) -> None:
-    is_smooth = not any(is_discrete(fit, element) for element in pair)
-    x, y, deviance = _finer(region["deviance"], is_smooth)
+    x, y, deviance = mesh
     cuts = stats.chi2.ppf(levels, 2)
     for k, (name, (across, up)) in enumerate(draws.items()):
         colour, step = canvas.posterior_colour(k), -(-across.size // _MOST_DRAWS)
@@ -124,7 +116,13 @@ def _draw(
         ax.plot([], [], markersize=4, alpha=0.7, label=f"{name} draws", **style)
     widths = np.linspace(2.0, 0.9, cuts.size)[::-1]
     ax.contour(
-        x, y, deviance.T, cuts, colors=canvas.likelihood_colour(), linewidths=widths, zorder=3
+        x,
+        y,
+        np.minimum(deviance, 1e3),
+        cuts,
+        colors=canvas.likelihood_colour(),
+        linewidths=widths,
+        zorder=3,
     )
     ax.plot(
         [],
@@ -142,21 +140,12 @@ def _draw(
             zorder=4,
         )
     for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
-        low, high = draws_span({name: both[k] for name, both in draws.items()}, values)
+        low, high = draws_span({name: both[k] for name, both in draws.items()}, values.ravel())
         ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
     if all(element.se > 0 for element in pair):
         label = f"{QUADRATIC}, {percent(max(levels))}"
         ax.plot(*_ellipse(pair, cuts[-1]), "--", color=canvas.ink(), linewidth=1, label=label)
     canvas.name_axes(ax, *(element.label for element in pair))
-
-
-def _finer(coarse: xr.DataArray, is_smooth: bool) -> tuple[Vector, Vector, Matrix]:
-    """Cubic interpolation is exact for a quadratic, so even a thin ellipse comes out smooth."""
-    (x, y), deviance = (coarse[dim].to_numpy() for dim in coarse.dims), coarse.to_numpy()
-    if not (is_smooth and np.isfinite(deviance).all()) or min(deviance.shape) < 4:
-        return x, y, np.minimum(deviance, 1e3)
-    across, up = (np.linspace(side[0], side[-1], 160) for side in (x, y))
-    return across, up, RectBivariateSpline(x, y, deviance)(across, up)
 
 
 def _ellipse(pair: Sequence[Element], cut: float) -> Matrix:

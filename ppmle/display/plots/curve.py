@@ -141,7 +141,7 @@ def is_discrete(fit: Fit, element: Element) -> bool:
     return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
 
 
-def required_curve(fit: Fit, element: Element, points: int) -> Curve:
-    if isinstance(curve := curve_of(fit, element, points), str):
+def required_curve(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> Curve:
+    if isinstance(curve := curve_of(fit, element, points, ci_prob), str):
         raise ModelError(f"{element.label} cannot be drawn: {curve}.")
     return curve

@@ -16,7 +16,7 @@ from ppmle.display.report.numbers import MOST_ROWS
 from ppmle.display.sources import Element, Sides, choose
 from ppmle.display.summary import summary
 from ppmle.inference.profiling.targets import HigherMaximumError
-from ppmle.inference.selection import VarNames
+from ppmle.inference.selection import VarNames, select
 from ppmle.wording import listing
 
 MOST_INTERVALS = 40
@@ -136,3 +136,18 @@ class Contents:
         fit = self.clock.timed(self.sides.fit, _CURVE_COST, f"profile of {element.label}")
         curve = curve_of(fit, element, 11, self.sides.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
+
+
+def usual_rows(sides: Sides) -> list[str]:
+    """The parameters, and each Deterministic of the fit that every comparison tabulates whole."""
+    fit, rows = sides.fit, [each.table["mle"] for each in sides.comparisons.values()]
+    names = fit.layout.names
+    if not rows or fit.problem is None:
+        return names
+    drawn = next(iter(sides.comparisons.values())).draws
+    for name in (name for name in fit.problem.graph.deterministics if name in drawn):
+        [part] = select(fit, name)
+        compared = (mle[mle.index.isin(part.field.labels)].to_numpy() for mle in rows)
+        if all(np.array_equal(mle, part.estimates.value, equal_nan=True) for mle in compared):
+            names.append(name)
+    return names

@@ -21,7 +21,7 @@ from ppmle.fitting.findings import Status
 
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6
-_CONTOUR_POINTS = 11
+_CONTOUR_POINTS = 9
 
 type Maker = Callable[[Contents, str], Block]
 
@@ -106,7 +106,7 @@ def _of_curves(
 
 def _contour(contents: Contents, title: str) -> Block:
     sides = contents.sides
-    fit = contents.clock.timed(sides.fit, 3 * _CONTOUR_POINTS**2, title)
+    fit = contents.clock.timed(sides.fit, 5 * _CONTOUR_POINTS**2, title)
     pair, which = _pair(contents)
     levels = sorted({0.5, sides.ci_prob})
     panel, _ = contour.contour_panel(replace(sides, fit=fit), pair, levels, _CONTOUR_POINTS, False)
@@ -117,6 +117,9 @@ def _contour(contents: Contents, title: str) -> Block:
 def _pair(contents: Contents) -> tuple[list[Element], str]:
     """The two most correlated estimates; with a posterior, one of them is the most shifted."""
     usable = [contents.elements[k] for k in contents.ranked[:MOST_INTERVALS]]
+    # A function of the parameters costs more to hold, and is often tied to one of them.
+    if sum(element.part.is_parameter for element in usable) > 1:
+        usable = [element for element in usable if element.part.is_parameter]
     free = [element for element in usable if not element.is_fixed]
     if len(free) == 2 and contents.sides.fit.status is Status.boundary:
         return free, "the two parameters"

@@ -13,7 +13,7 @@ from ppmle.display.markup import one_line
 from ppmle.display.report import numbers, provenance, words
 from ppmle.display.report.blocks import Block, block_or_reason
 from ppmle.display.report.clock import Clock
-from ppmle.display.report.contents import Contents
+from ppmle.display.report.contents import Contents, usual_rows
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
 from ppmle.errors import FitWarning, ModelError
@@ -45,7 +45,7 @@ def report(
         path: The file to write. It is replaced only once the new page is complete.
         title: The heading of the page.
         var_names: The parameters, Deterministics or labels to tabulate and plot. By default,
-            all parameters. A comparison that is already made keeps its own rows.
+            all parameters and the comparison's Deterministics. A ready comparison keeps its rows.
         ci_prob: The level of all intervals: 0.95, or that of the comparison.
         random_seed: Seeds the simulations in the plots. By default, the seed of the fit, or 0.
         max_seconds: Profiles and plots that would take the report past this are left out.
@@ -64,7 +64,12 @@ def report(
     sides = sides_of(fit, idata, ci_prob, **options)
     seed = (sides.fit.random_seed or 0) if random_seed is None else random_seed
     with progress("Writing the report", show=progressbar) as advance:
-        contents = Contents(sides, var_names, seed, Clock(max_seconds, advance))
+        contents = Contents(
+            sides,
+            usual_rows(sides) if var_names is None else var_names,
+            seed,
+            Clock(max_seconds, advance),
+        )
         page = _render(contents, title)
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
