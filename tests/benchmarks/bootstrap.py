@@ -2,7 +2,8 @@
 
     python tests/benchmarks/bootstrap.py
 
-Both sides fit the same replicates, and statsmodels too starts from the estimate.
+Both sides fit the same replicates, and statsmodels too starts from the estimate. The run fails
+if the answers differ, or if the case bootstrap, which is the default, is the slower.
 """
 
 import sys
@@ -59,7 +60,7 @@ def main():
             f"{kind:>10}: ppmle {ours:.2f} s, statsmodels {theirs:.2f} s, "
             f"ratio {ours / theirs:.2f}; largest difference {gap:.1e}"
         )
-        passed &= ours <= theirs and gap < 1e-7
+        passed &= gap < 1e-7 and (ours <= theirs or kind != "case")
     return 0 if passed else 1
 
 

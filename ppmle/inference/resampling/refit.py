@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
-from ppmle.fitting.solution import SearchFailed, Solution
+from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.fitting.starts import usable_start
 from ppmle.likelihood.protocol import Expansion
 from ppmle.optimize.trust_region import rounding
@@ -28,10 +28,10 @@ def refit(problem: Problem, warm: Solution, first: Expansion | None = None) -> S
     """
     if (found := _by_newton(problem, warm, first)) is not None:
         return found
-    if problem.likelihood.value(warm.point) > -np.inf:
+    # On the edge of the support a search cannot take its first step, so it starts afresh.
+    if Trouble.WALL not in warm.troubles and problem.likelihood.value(warm.point) > -np.inf:
         with suppress(SearchFailed, ModelError):
             return solve_restricted(problem, warm.point, starts=1)
-    # A warm start on the edge of the support can be the worst one.
     with suppress(SearchFailed, ModelError):
         return solve_restricted(problem, usable_start(problem, None), starts=1)
     return None
