@@ -103,6 +103,14 @@ CASES = {
         lambda: (tau() * pm.Normal("z", shape=12)).cumsum()[GROUP],
         by_group(TAU**2 * np.minimum.outer(TIME + 1, TIME + 1)),
     ),
+    "sum of centred steps": (
+        lambda: pm.Normal("u", 0, tau(), shape=12).cumsum()[GROUP],
+        by_group(TAU**2 * np.minimum.outer(TIME + 1, TIME + 1)),
+    ),
+    "sum of uneven steps": (
+        lambda: pm.Normal("u", 0, tau() * (1 + TIME), shape=12).cumsum()[GROUP],
+        by_group(TAU**2 * np.tri(12) * (1 + TIME) ** 2 @ np.tri(12).T),
+    ),
     "autoregression": (autoregression, by_group(RECURSION @ RECURSION.T)),
     "icar": (
         lambda: pm.ICAR("u", W=RING, sigma=tau())[GROUP],
@@ -142,17 +150,25 @@ def test_an_hsgp_has_the_likelihood_of_its_basis():
     assert_score_is_slope(likelihood, x)
 
 
-def test_a_long_walk_is_fitted_as_its_dense_likelihood_is():
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_a_long_walk_is_fitted_as_its_dense_likelihood_is(is_summed):
     rng, n = np.random.default_rng(2), 400
     y = 0.3 * rng.normal(size=n).cumsum() + rng.normal(size=n)
     with pm.Model() as model:
-        level = pm.GaussianRandomWalk("level", pm.Normal("mu"), tau(), init_dist=START, shape=n)
+        mu, scale = pm.Normal("mu"), tau()
+        if is_summed:
+            level = (mu + scale * pm.Normal("z", shape=n)).cumsum()
+        else:
+            level = pm.GaussianRandomWalk("level", mu, scale, init_dist=START, shape=n)
         pm.Normal("y", level, pm.HalfNormal("sigma"), observed=y)
-    fit, time = ppmle.fit(model), np.arange(n)
+    fit, time = ppmle.fit(model), np.arange(n) + is_summed
+    assert fit.problem.likelihood.joint.plan.size < n**2 / 4
 
     def dense(mu, tau, sigma):
         return gaussian(
-            y, mu * time, 4 + tau**2 * np.minimum.outer(time, time) + sigma**2 * np.eye(n)
+            y,
+            mu * time,
+            4 * (not is_summed) + tau**2 * np.minimum.outer(time, time) + sigma**2 * np.eye(n),
         )
 
     best = fit.estimates.value

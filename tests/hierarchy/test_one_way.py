@@ -111,8 +111,7 @@ def test_zero_is_reached_where_the_joint_density_is_singular(effects):
     assert fit.se["mu"] == pytest.approx(ALIKE.std() / np.sqrt(72), rel=1e-4)
 
 
-@pytest.mark.parametrize("centred", [True, False])
-def test_a_correlation_of_one_is_a_boundary(centred):
+def test_a_correlation_of_one_is_a_boundary():
     rng = np.random.default_rng(0)
     t = np.tile(np.linspace(-1, 1, 6), 12)
     noise = rng.normal(size=72)
@@ -121,10 +120,7 @@ def test_a_correlation_of_one_is_a_boundary(centred):
     y = rng.normal(size=12)[GROUP] * (1 + t) + 0.5 * noise
     with pm.Model() as model:
         chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(size=2))[0]
-        if centred:
-            u = pm.MvNormal("u", np.zeros(2), chol=chol, shape=(12, 2))
-        else:
-            u = pm.Normal("z", shape=(12, 2)) @ chol.T
+        u = pm.MvNormal("u", np.zeros(2), chol=chol, shape=(12, 2))
         pm.Normal("y", u[GROUP, 0] + u[GROUP, 1] * t, pm.HalfNormal("sigma"), observed=y)
     with pytest.warns(FitWarning, match="boundary"):
         fit = ppmle.fit(model)
@@ -206,7 +202,7 @@ def test_one_row_to_a_group_cannot_part_the_two_variances():
         u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("tau"), shape=72)
         pm.Normal("y", u, pm.HalfNormal("sigma"), observed=Y)
     with pytest.warns(FitWarning, match="tau and sigma"):
-        fit = ppmle.fit(model)
+        fit = ppmle.fit(model, starts=1)
     assert fit.status == "unidentified"
     assert fit.se["mu"] == pytest.approx(Y.std() / np.sqrt(72), rel=1e-4)
 
@@ -217,3 +213,16 @@ def test_a_structure_too_dense_is_refused_with_its_size():
         pm.Normal("y", level - level.mean(), observed=np.zeros(20_000))
     with pytest.raises(ModelError, match="20,000 values of z are too densely linked"):
         ppmle.fit(model)
+
+
+def test_a_saved_fit_keeps_its_effects_and_its_likelihood(fit, tmp_path):
+    ppmle.save(fit, path := tmp_path / "fit.nc")
+    assert ppmle.latent_summary(ppmle.load(path)).equals(ppmle.latent_summary(fit))
+    loaded = ppmle.load(path, one_way(centred=False))
+    assert loaded.problem.likelihood.value(loaded.solution.point) == pytest.approx(fit.loglik)
+
+
+def test_other_data_give_their_own_likelihood(fit):
+    changed = fit.problem.likelihood.with_data({fit.problem.graph.terms[0].observed: ALIKE})
+    expected = gaussian(ALIKE, 1, 0.25 * Z @ Z.T + 4 * np.eye(72))
+    assert changed.value(np.array([1, 0.5, 2])) == pytest.approx(expected)

@@ -256,3 +256,10 @@ def test_an_impossible_count_is_named():
         pm.Poisson("y", pt.exp(normal_effects()), observed=np.where(np.arange(72) == 3, -1, COUNTS))
     with pytest.raises(ModelError, match="row 3"):
         ppmle.fit(model)
+
+
+def test_a_scale_that_starts_tiny_does_not_pass_for_a_gaussian_model():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pt.exp(pm.Normal("log_tau", -20)), shape=12)
+        pm.Bernoulli("y", logit_p=u[GROUP], observed=BINARY)
+    assert "Laplace" in pose(model).notes[0]

@@ -18,6 +18,8 @@ from ppmle.optimize.views import Unbounded
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
 _MOST_STEPS = 100
+# A likelihood that is not concave gets this many starts, if rows times parameters allow.
+_STARTS, _BUDGET = 4, 20_000
 
 
 def search(problem: Problem, start: Vector, starts: int | None, random_seed: Seed) -> Solution:
@@ -29,9 +31,10 @@ def search(problem: Problem, start: Vector, starts: int | None, random_seed: See
     is_plain = not (problem.conditions or problem.space.discrete.any())
     if not is_plain or problem.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
-    path = _approach(problem, start)
+    path, was_convex = _approach(problem, start)
+    is_doubtful = was_convex and starts is None and problem.n_rows * start.size <= _BUDGET
     try:
-        solution = solved(path[-1][0])
+        solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
     except SearchFailed:
         return solved(start)
     if not set(solution.troubles) <= {Trouble.BOUND}:
@@ -50,7 +53,8 @@ def _better(first: Solution, second: Solution) -> Solution:
     return second if second.loglik > first.loglik + 1e-6 else first
 
 
-def _approach(problem: Problem, start: Vector) -> list[tuple[Vector, float]]:
+def _approach(problem: Problem, start: Vector) -> tuple[list[tuple[Vector, float]], bool]:
+    """The way taken, and whether the likelihood curved upward on it."""
     box, settings = problem.box, problem.settings
     path = [(start, problem.likelihood.value(start))]
 
@@ -65,8 +69,8 @@ def _approach(problem: Problem, start: Vector) -> list[tuple[Vector, float]]:
     )
     limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
     with np.errstate(all="ignore"):
-        region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
-    return path
+        climb = region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
+    return path, climb.saw_negative_curvature
 
 
 def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:

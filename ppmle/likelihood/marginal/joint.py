@@ -94,25 +94,34 @@ class Joint:
 
     def _is_quadratic(self) -> bool:
         """Whether the information stays the same as the latents move, as in a normal model."""
-        graph, rng = self.hierarchy.graph, np.random.default_rng(0)
-        space = self.hierarchy.parameters
+        graph, space = self.hierarchy.graph, self.hierarchy.parameters
         lower, upper = space.box
-        start = space.coordinates(graph.initial[: space.layout.size])
-        x = np.where((lower < start) & (start < upper), start, graph.anchor[: self.size])
-        x += rng.uniform(0.05, 0.1, x.size) * np.minimum(upper - x, np.maximum(np.abs(x), 0.1))
+        start, anchor = (
+            space.coordinates(graph.initial[: space.layout.size]),
+            graph.anchor[: self.size],
+        )
+        # Two points, since a tiny scale at one would hide the latents' effect.
+        verdicts = [
+            self._is_quadratic_near(x)
+            for x in (np.where((lower < start) & (start < upper), start, anchor), anchor)
+        ]
+        return True in verdicts and False not in verdicts
+
+    def _is_quadratic_near(self, x: Vector) -> bool | None:
+        """None if the density is not finite there."""
+        rng, upper = np.random.default_rng(0), self.hierarchy.parameters.box[1]
+        x = x + rng.uniform(0.05, 0.1, x.size) * np.minimum(upper - x, np.maximum(np.abs(x), 0.1))
         u = np.append(x[self.given], self.hierarchy.start)
         try:
             terms = [part.at(x) for part in self.parts]
-            here, *others = (
-                self.expand(terms, u + size * rng.standard_normal(u.size)) for size in (0, 0.5, 5)
-            )
+            value, _, here = self.expand(terms, u)
+            if not np.isfinite(value):
+                return None
+            value, _, there = self.expand(terms, u + 5 * rng.standard_normal(u.size))
         except IMPOSSIBLE:
-            return False
-        tolerance = 1e-13 * np.abs(here[2][:-1]).max()
-        return all(
-            np.isfinite(value) and np.allclose(other[:-1], here[2][:-1], 1e-11, tolerance)
-            for value, _, other in others
-        )
+            return None
+        tolerance = 1e-13 * np.abs(here[:-1]).max()
+        return bool(np.isfinite(value)) and np.allclose(there[:-1], here[:-1], 1e-11, tolerance)
 
     def _filled(self, curvature: Sparse) -> Sparse:
         """Small clusters become dense blocks, as quadrature needs."""

@@ -31,6 +31,8 @@ LOCATION_AND_SCALE = {
 }
 # A shorter vector with a wide prior is a few coefficients, and no sample of effects.
 _SEVERAL = 5
+# A longer variable is only tried stretched and shifted, not element by element.
+_LONG = 100
 _STEP, _UNEXPLAINED = 1e-5, 1e-5
 
 
@@ -150,14 +152,14 @@ class _Search:
         outputs = [node.outputs[0] for node in route.products]
         program = Program(list(space.inputs), outputs).bind(space.data)
         others = [p for p in self._parameters_in(outputs) if p is not vector]
-        columns = np.concatenate([np.arange(x.size)[space.slices[p.field.name]] for p in others])
+        n_columns = sum(min(p.field.size, _LONG) for p in others)
 
         def flat(point: Vector) -> Vector:
             return np.concatenate([np.ravel(part) for part in program(*space.arguments(point))])
 
         with np.errstate(all="ignore"):
             count = flat(x).size
-            rows = np.random.default_rng(0).permutation(count)[: 4 * columns.size + 500]
+            rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + 500]
 
             def change(move: Vector) -> Vector:
                 return flat(x + _STEP * move)[rows] - flat(x - _STEP * move)[rows]
@@ -170,8 +172,10 @@ class _Search:
             # The short variables usually suffice, and a long one costs a pass for each element.
             slopes = []
             for other in sorted(others, key=lambda p: p.field.size):
-                where = np.arange(x.size)[space.slices[other.field.name]]
-                slopes += [change(np.eye(1, x.size, j)[0]) for j in where]
+                own = np.zeros(x.size)
+                own[space.slices[other.field.name]] = 1.0
+                singly = (np.eye(1, x.size, j)[0] for j in np.flatnonzero(own))
+                slopes += map(change, [own, own * x] if own.sum() > _LONG else singly)
                 if _spans(np.nan_to_num(np.array(slopes).T), target):
                     return True
         return False

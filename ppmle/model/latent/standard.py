@@ -26,6 +26,7 @@ from ppmle.model.graph.reading import dependents, rebuild
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.latent import families
 from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
+from ppmle.model.latent.sums import Walk, running_sums, walk_along
 from ppmle.model.reader import ModelGraph, _typed_as
 from ppmle.model.space import Parameter, Space
 from ppmle.model.terms import Term, as_tensors, without_randomness
@@ -57,6 +58,7 @@ class _Form(NamedTuple):
     value: Variable
     densities: list[Variable]
     start: Array | float = 0.0
+    walk: Walk | None = None
 
 
 def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
@@ -67,7 +69,7 @@ def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
     _require_free_of_latents(kept, hidden)
     initial = old.layout.split(graph.initial)
     substitutes, known = dict(graph.substitutes), old.values(graph.anchor)
-    parameters, densities, starts = list(kept), [], []
+    parameters, densities, starts, walks = list(kept), [], [], []
     for parameter in hidden:
         name = parameter.field.name
         rv = graph.model[name]
@@ -80,6 +82,9 @@ def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
         parameters.append(Parameter(parameter.field, chart, form.coordinates, value))
         densities += [(name, logp) for logp in form.densities]
         starts.append(known[form.coordinates].ravel())
+        walks += [form.walk] if form.walk else []
+    for walk in walks:
+        substitutes |= walk.shortcut(substitutes)
 
     space = Space(tuple(parameters), old.data)
     joint = replace(graph, space=space, substitutes=substitutes, initial=space.layout.join(initial))
@@ -148,7 +153,10 @@ class _Latent:
         if not is_unbounded:
             return self._bounded(z, lower, upper)
         if standard := families.as_standard(distribution):
-            return _Form(z, standard.value(z), [standard.density(z)])
+            total = next(running_sums(self._graph.model, self._rv), None)
+            walk = walk_along(total, z) if total else None
+            steps = walk.steps if walk else z
+            return _Form(z, standard.value(steps), [standard.density(steps)], walk=walk)
         if isinstance(distribution.owner.op, RandomWalkRV) and (
             step := families.as_standard(distribution.owner.inputs[1])
         ):

@@ -1,0 +1,72 @@
+"""Keeps a walk that is written as ``cumsum`` of its steps sparse.
+
+Every position depends on all the steps before it. With the positions as coordinates and the steps
+as their differences, each depends on one, and the change of variables has a determinant of 1.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.extra_ops import CumOp
+
+from ppmle.model.graph.reading import dependents, rebuild, scalar_op
+from ppmle.model.latent.linearity import is_affine, is_product
+
+
+class Walk(NamedTuple):
+    """A running sum in the model, and a latent's coordinates as positions and as steps."""
+
+    node: Apply
+    positions: Variable
+    steps: Variable
+
+    def shortcut(self, substitutes: dict[Variable, Variable]) -> dict[Variable, Variable]:
+        """The sum without the summing, if all its steps have the same scale."""
+        [summed], axis = rebuild(self.node.inputs, replace=substitutes), self.node.op.axis
+        if not _is_rescaled(summed, self.steps, axis):
+            return {}
+        [drift] = rebuild([summed], replace={self.steps: pt.zeros(self.positions.type.shape)})
+        [moved] = rebuild([summed], replace={self.steps: self.positions})
+        return {self.node.outputs[0]: moved - drift + pt.cumsum(drift, axis=axis)}
+
+
+def running_sums(model: pm.Model, rv: Variable) -> Iterator[Apply]:
+    """The model's running sums of this variable, scaled or shifted."""
+    for node in toposort([*model.basic_RVs, *model.potentials]):
+        is_sum = isinstance(node.op, CumOp) and node.op.mode == "add"
+        if is_sum and _is_rescaled(node.inputs[0], rv, node.op.axis):
+            yield node
+
+
+def walk_along(node: Apply, positions: Variable) -> Walk:
+    by_time = pt.moveaxis(positions, node.op.axis, 0)
+    steps = pt.concatenate([by_time[:1], by_time[1:] - by_time[:-1]])
+    return Walk(node, positions, pt.moveaxis(steps, 0, node.op.axis))
+
+
+def _is_rescaled(variable: Variable, source: Variable, axis: int | None) -> bool:
+    """Whether it is an offset plus the source times a factor that is constant along the axis."""
+    if axis is None or variable.ndim != source.ndim:
+        return False
+    moving = dependents([variable], [source])
+    while variable is not source:
+        node = variable.owner
+        inner = [x for x in node.inputs if x in moving] if node else []
+        is_copy = len(inner) == 1 and type(node.op).__name__ in ("ViewOp", "SpecifyShape")
+        if len(inner) != 1 or not (is_copy or scalar_op(variable)) or not is_affine(node, moving):
+            return False
+        others = [x for x in node.inputs if x is not inner[0]]
+        is_shift = is_copy or type(scalar_op(variable)).__name__ in (
+            "Add",
+            "Sub",
+            "Neg",
+            "Identity",
+        )
+        if not is_shift and not (is_product(node) and all(x.broadcastable[axis] for x in others)):
+            return False
+        variable = inner[0]
+    return True
