@@ -1,7 +1,7 @@
 """Estimates and delta-method errors of functions of the parameters, whatever the status."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
@@ -19,13 +19,6 @@ class Quantity(Protocol):
     def value(self, x: Vector) -> Vector: ...
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
-
-
-@runtime_checkable
-class Predicted(Protocol):
-    """A quantity that would be uncertain even if the parameters were known."""
-
-    def conditional_variance(self, x: Vector) -> Vector: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +94,6 @@ def estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estim
     """NaN for what the data leave open, ±inf for what runs off, and the rest as usual."""
     x = solution.point
     value, root = quantity.value(x), quantity.jacobian(x, solution.root)
-    if isinstance(quantity, Predicted):
-        root = np.column_stack([root, np.sqrt(quantity.conditional_variance(x))])
     if solution.is_regular:
         return Estimates(value, root, ~np.isfinite(value))
     adrift = _moves_along(quantity, x, solution.flat)

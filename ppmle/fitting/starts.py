@@ -11,7 +11,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model import validation
 from ppmle.model.space import Space
-from ppmle.optimize.box import Box
+from ppmle.optimize.box import Box, jitters
 from ppmle.wording import listing
 
 _SCANNED_UP_TO = 40
@@ -101,8 +101,7 @@ def repaired(
 
 def unstuck(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
     """The point, or one beside it if it is a special case with no usable derivatives."""
-    rng = np.random.default_rng(0)
-    for nearby in _jitters(x, box, rng, (1e-3, 1e-2, 0.1, 1.0) * 3):
+    for nearby in jitters(x, box, (1e-3, 1e-2, 0.1, 1.0) * 3):
         value, score, information = likelihood.expand(nearby)
         block = information[np.ix_(box.free, box.free)]
         if np.isfinite(value + score[box.free].sum() + block.sum()):
@@ -123,8 +122,8 @@ def _finite_point(
 
     if not box.free.any():
         return None
-    nearby = list(_jitters(x, box, rng, (1e-2,) * 2))
-    best = min([x, *nearby, box.centre, *_jitters(box.centre, box, rng, (1e-2,))], key=rank)
+    nearby = list(jitters(x, box, (1e-2,) * 2, rng))
+    best = min([x, *nearby, box.centre, *jitters(box.centre, box, (1e-2,), rng)], key=rank)
     for _ in range(3):
         if box.free.sum() <= _SCANNED_UP_TO:
             for _ in range(box.free.sum()):
@@ -134,7 +133,7 @@ def _finite_point(
                 if best is before:
                     break
         if rank(best)[0] > 0:
-            best = min([*_jitters(best, box, rng, (0.1, 1.0, 3.0, 10.0) * 10), best], key=rank)
+            best = min([*jitters(best, box, (0.1, 1.0, 3.0, 10.0) * 10, rng), best], key=rank)
     return best if rank(best)[0] == 0 else None
 
 
@@ -146,12 +145,3 @@ def _scans(x: Vector, box: Box) -> Iterator[Vector]:
         targets = u[j] + np.array(_LOG_OFFSETS if box.bounded[j] else _OFFSETS)
         for target in [*targets, 0.0, *([] if box.bounded[j] else small)]:
             yield box.constrain(np.where(np.arange(x.size) == j, target, u))
-
-
-def _jitters(
-    x: Vector, box: Box, rng: np.random.Generator, sizes: tuple[float, ...]
-) -> Iterator[Vector]:
-    u = box.unconstrain(x)
-    unit = np.where(box.bounded | (u == 0), 1.0, np.abs(u))
-    for size in sizes:
-        yield box.constrain(u + size * unit * rng.standard_normal(x.size))

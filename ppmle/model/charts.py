@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
 from ppmle.model.graph.program import Values, evaluate
+from ppmle.model.graph.special import held
 
 type Limits = tuple[Array, Array]
 
@@ -222,6 +223,37 @@ class Covariance:
         if not (np.isfinite(value).all() and np.linalg.eigvalsh(value).min() > 0):
             return np.full_like(self.box[0], np.nan)
         return np.linalg.cholesky(value)[..., *np.tril_indices(self.shape[-1])]
+
+
+@dataclass(frozen=True)
+class CorrelationFactor:
+    """The Cholesky factor of a correlation matrix: each row a unit vector, given by its angles."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def limits(self) -> Limits:
+        return _full(self.shape, np.where(np.eye(self.shape[-1]), 0, -1), 1)
+
+    @property
+    def box(self) -> Limits:
+        return _full((*self.shape[:-2], self._below[0].size), 0, np.pi)
+
+    def natural(self, x: Variable) -> Variable:
+        angles = pt.specify_shape(pt.zeros(self.shape)[..., *self._below].set(x), self.shape)
+        # sin(π) is not quite zero, so take the sine of the nearer end.
+        left = _running_product(pt.sin(pt.switch(held(angles) > np.pi / 2, np.pi - angles, angles)))
+        ones = np.ones((*self.shape[:-1], 1))
+        return pt.cos(angles) * pt.concatenate([ones, left[..., :-1]], axis=-1)
+
+    def coordinates(self, value: Array, known: Values) -> Array:
+        from_here = np.cumsum(value[..., ::-1] ** 2, axis=-1)[..., ::-1]
+        rest = np.sqrt(np.concatenate([from_here[..., 1:], 0 * value[..., :1]], axis=-1))
+        return np.arctan2(rest, value)[..., *self._below]
+
+    @property
+    def _below(self) -> tuple[Array, Array]:
+        return np.tril_indices(self.shape[-1], -1)
 
 
 @dataclass(frozen=True)

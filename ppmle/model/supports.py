@@ -90,7 +90,7 @@ class SupportReader:
         transform = steps[0] if len(steps) == 1 else transforms.Chain(steps)
         inputs = self.express(list(rv.owner.inputs))
         [free] = evaluate([transform.forward(pt.as_tensor(start), *inputs)], self.known)
-        ends = {"simplex": (0, 1), "cholesky_corr": (-1, 1)}.get(steps[0].name, _UNBOUNDED)
+        ends = (0, 1) if steps[0].name == "simplex" else _UNBOUNDED
         box, limits = _broadcast(_UNBOUNDED, np.shape(free)), _broadcast(ends, start.shape)
         return charts.Transformed(transform, inputs, box, limits)
 
@@ -195,6 +195,8 @@ def _structured(rv: Variable, step: Any, shape: tuple[int, ...]) -> charts.Chart
             return charts.ZeroSum(shape, axes)
         case "cholesky-cov-packed":
             return charts.packed_cholesky(shape[:-1], int(np.sqrt(2 * shape[-1])))
+        case "cholesky_corr":
+            return charts.CorrelationFactor(shape)
         case "cholesky-cov":
             return charts.Covariance(shape)
     return None

@@ -1,5 +1,6 @@
 """Bounds on each coordinate, and the log and logit scales that remove them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,3 +96,14 @@ class Box:
     def _kinds(self) -> tuple[Mask, Mask, Mask]:
         below, above = (self.free & np.isfinite(bound) for bound in (self.lower, self.upper))
         return below, above, below & above
+
+
+def jitters(
+    x: Vector, box: Box, sizes: Iterable[float], rng: np.random.Generator | None = None
+) -> Iterator[Vector]:
+    """Random points near ``x``, one at each relative distance. By default, always the same."""
+    rng = rng or np.random.default_rng(0)
+    u = box.unconstrain(x)
+    unit = np.where(box.bounded | (u == 0), 1.0, np.abs(u))
+    for size in sizes:
+        yield box.constrain(u + size * unit * rng.standard_normal(x.size))

@@ -509,3 +509,28 @@ def test_collinearity_and_separation_are_each_reported():
     result = fit(model, "no_maximum")
     assert finding(result, "separation").parameters == ("c",)
     assert finding(result, "collinearity").parameters == ("b1", "b2")
+
+
+def test_a_scale_that_vanishes_against_the_smallest_value_is_a_boundary():
+    y = np.array([1.0, 1.1, 1.3, 1.9, 2.8, 4.5, 9])
+    with pm.Model() as model:
+        mu, sigma, nu = pm.Normal("mu"), pm.HalfNormal("sigma"), pm.HalfNormal("nu")
+        pm.ExGaussian("y", mu=mu, sigma=sigma, nu=nu, observed=y)
+    result = fit(model, "boundary", starts=1)
+    agree(result.estimate, rtol=1e-5, sigma=0, nu=y.mean() - 1)
+    assert np.isnan(result.se["mu"])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_correlation_of_one_is_a_boundary(sign):
+    shared = np.random.default_rng(0).normal(0, 2, (30, 1)) * [1, sign]
+    with pm.Model() as model:
+        factor = pm.LKJCorr("factor", n=2, eta=2)
+        pm.MvNormal("y", np.zeros(2), factor @ factor.T + np.eye(2), observed=shared)
+    agree(fit(model, "boundary").estimate, atol=0, factor=[[1, 0], [sign, 0]])
+
+
+def test_a_start_exactly_on_a_wall_stays_there():
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.HalfNormal("theta"), observed=[1.0, 2, 4])
+    assert fit(model, "boundary", initvals={"theta": 4}, starts=1).estimate["theta"] == 4

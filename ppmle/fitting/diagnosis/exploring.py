@@ -65,7 +65,7 @@ class Explorer:
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
         middle, near = (self._crossing(course, deficits, max(drop * k, 1e-8)) for k in (1e-2, 1e-4))
         fades = middle - near > 0.3 * (far - middle) > 0
-        return Side(Outcome.FADES if fades else Outcome.ENDS, level, near < far / 4)
+        return Side(Outcome.FADES if fades else Outcome.ENDS, level, near < max(far / 4, 1e-6))
 
     def _crossing(self, course: Course, deficits: dict[float, float], target: float) -> float:
         """The least distance with this deficit, by bisection. Visits are added to ``deficits``."""

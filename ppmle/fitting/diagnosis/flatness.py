@@ -162,7 +162,7 @@ class Flatness:
         for j in self._involved:
             down, up = (self._explorer.side(self._profile(j, sense)) for sense in (-1, 1))
             others += down.level_points[:1] + up.level_points[:1]
-            if way := _way_off(down, up):
+            if way := _way_off(down, up) or self._way_taken(j, down, up):
                 limit[j] = self.box.upper[j] if way is up else self.box.lower[j]
                 running.append(j)
                 trail = trail or way.level_points[:5][-3:]
@@ -176,6 +176,13 @@ class Flatness:
             troubles = {Trouble.SINGULAR: self._involved}
             return replace(solution, troubles=troubles, rough=solution.flat, flat=solution.rough)
         return self._by_ray(replace(solution, trail=tuple(others[:3])), name_signs=False)
+
+    def _way_taken(self, coordinate: int, down: Side, up: Side) -> Side | None:
+        """The open side of a scale that the search was still following by factors at its end."""
+        late = self._late_travel[coordinate]
+        way, back = (up, down) if late > 0 else (down, up)
+        is_one_way = way.outcome is Outcome.OPEN and back.outcome is not Outcome.OPEN
+        return way if is_one_way and self.box.bounded[coordinate] and abs(late) > 5 else None
 
     def _by_ray(self, open_ended: Solution, *, name_signs: bool) -> Solution:
         """Follow the last stretch of the search's path, within the flat directions."""
@@ -218,10 +225,15 @@ class Flatness:
         return np.flatnonzero(self._free & (growth > 4))
 
     @cached_property
-    def _ray(self) -> Vector:
+    def _late_travel(self) -> Vector:
+        """The move since the likelihood was last clearly below its top."""
         below = [p for p, value in self.ascent.path if value < self.ascent.value - 0.1]
         earlier = self._open_box.interior(below[-1] if below else self.start)
-        moved = np.where(self._free, self._u - self._open_box.unconstrain(earlier), 0.0)
+        return np.where(self._free, self._u - self._open_box.unconstrain(earlier), 0.0)
+
+    @cached_property
+    def _ray(self) -> Vector:
+        moved = self._late_travel
         ray = np.where(self._dead, moved, 0.0)
         combined = self._split[1][:, self._dead.sum() :]
         if combined.size:

@@ -8,7 +8,7 @@ from ppmle.arrays import EPSILON, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Edges, Likelihood, Margins
-from ppmle.optimize.box import Box
+from ppmle.optimize.box import Box, jitters
 from ppmle.optimize.frame import Frame, frame_of
 from ppmle.optimize.search import Ascent, Settings, maximize
 from ppmle.optimize.views import OuterProduct
@@ -97,7 +97,7 @@ def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list
         if edges.walls is not None and not stages:
             # From right against a wall, a barrier takes many steps to get clear.
             blends = [ascent.point + share * (points[-1] - ascent.point) for share in (1e-2, 1e-5)]
-            candidates = [*blends, *points]
+            candidates = [*blends, *points, *jitters(ascent.point, box, (1e-5, 1e-3) * 10)]
         start = next((x for x in candidates if np.isfinite(soft.value(x))), None)
         if start is None:
             return []
