@@ -170,7 +170,7 @@ class _Search:
             if not np.isfinite(target).all():
                 return False
             # The short variables usually suffice, and a long one costs a pass for each element.
-            slopes = []
+            slopes: list[Vector] = []
             for other in sorted(others, key=lambda p: p.field.size):
                 own = np.zeros(x.size)
                 own[space.slices[other.field.name]] = 1.0
