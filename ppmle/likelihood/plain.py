@@ -18,6 +18,9 @@ from ppmle.model.terms import Term
 from ppmle.model.validation import explain_failure
 from ppmle.wording import listing
 
+_THINNED_FROM = 50_000
+_ROWS_PER_PARAMETER = 100
+
 
 class ModelLikelihood(Total):
     """The sum of a model's terms, or of some other terms in the same coordinates."""
@@ -54,6 +57,15 @@ class ModelLikelihood(Total):
         changed = self._with_parts([part.with_space(graph.space) for part in self.parts])
         changed.graph = graph
         return changed
+
+    def thinned(self, factor: int) -> Total | None:
+        """An estimate from one row in ``factor``, where so few still fix the parameters well."""
+        if self.n_rows < max(_THINNED_FROM, factor * _ROWS_PER_PARAMETER * self.size):
+            return None
+        few = self.n_rows / factor / len(self.parts)
+        parts = [part if part.term.n_rows < few else part.thinned(factor) for part in self.parts]
+        found = [part for part in parts if part is not None]
+        return Total(found) if len(found) == len(parts) else None
 
     def pointwise(self, x: Vector) -> Vector:
         self._require_rows()

@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from ppmle.likelihood.function import differentiating
 from ppmle.likelihood.linear import is_linear
+from ppmle.likelihood.simplifying import simplified
 from ppmle.model.graph.program import Program
 from ppmle.model.graph.reading import dependents, is_padding, number, operands, scalar_op
 
@@ -155,7 +156,8 @@ class Decomposition:
             if is_padding(variable):
                 return convert(variable.owner.inputs[0])
             inputs = self._regrouped(variable)
-            return variable.owner.op(*map(convert, inputs), return_list=True)[variable.index]
+            outputs = variable.owner.op(*map(convert, inputs), return_list=True)
+            return simplified(outputs[variable.index])
 
         row = convert(output)
         for predictor in predictors:

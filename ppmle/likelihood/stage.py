@@ -1,45 +1,44 @@
 """A region bound to data: sums of ``Jᵀ diag(w) J`` over blocks of rows that stay in cache."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from math import prod
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.likelihood.affine import Affine, Sparse, scale_rows
+from ppmle.likelihood.blocks import cut, fold
 from ppmle.likelihood.function import finite_outputs
+from ppmle.likelihood.gram import Design, Gram, block_gram, projected_gram
 from ppmle.likelihood.regions import Region
 from ppmle.model.graph.program import Program, Values
 
-BLOCK_ROWS = 16_384
+BLOCK_ROWS = 32_768
 # Up to this many numbers, copying a predictor's columns side by side costs less than it saves.
 _MERGED_UP_TO = 2**20
 
 
-@dataclass(frozen=True)
-class Design:
-    """A predictor in each row: dense pieces times their features, plus a sparse part."""
+class _Sums(NamedTuple):
+    """What some rows add to the value, the slopes in features and sources, and the Hessian."""
 
-    dense: list[tuple[Matrix, slice]]
-    gathered: Sparse | None
-    offset: Array | float
-    is_scalar: bool
+    total: float
+    by_feature: Vector
+    by_source: Vector
+    gram: Gram | None
 
-    def predict(self, features: Vector, sources: Vector, rows: slice) -> Array:
-        if self.is_scalar:
-            return features[self.dense[0][1].start] + self.offset
-        parts = [dense[rows] @ features[where] for dense, where in self.dense]
-        if self.gathered is not None:
-            parts.append(self.gathered @ sources)
-        if isinstance(self.offset, np.ndarray):
-            parts.append(self.offset[rows])
-        elif self.offset:
-            parts.append(np.asarray(self.offset))
-        return sum(parts[1:], parts[0])
+    def plus(self, other: "_Sums") -> "_Sums":
+        return _Sums(
+            self.total + other.total,
+            self.by_feature + other.by_feature,
+            self.by_source + other.by_source,
+            self.gram and other.gram and self.gram.plus(other.gram),
+        )
 
 
 class Stage:
@@ -51,6 +50,7 @@ class Stage:
     def __init__(self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple):
         self.region, self.shape = region, shape
         self.n_rows = prod(shape)
+        self._kept: Indices | None = None
         self.width = predictors[0].width
         self.predictors = [_compact(affine.broadcast(shape)) for affine in predictors]
         mixings = [mixing for affine in self.predictors for _, mixing in affine.pieces]
@@ -65,33 +65,34 @@ class Stage:
         # SciPy's overhead would dominate a small problem.
         small = prod(self.mixing.shape) <= 10_000
         self._mixing = self.mixing.toarray() if small else self.mixing
-        self._has_gathered = any(design.gathered is not None for design in self.designs)
         self._data = {symbol: self.flat(data[v]) for v, symbol in region.data.items()}
-        self._programs: dict[Program, Program] = {}
+        self._programs: dict[Program, Any] = {}
 
     def flat(self, array: Array) -> Array:
         """An array that broadcasts over the rows, as a vector, or a scalar if it is uniform."""
         array = np.asarray(array)
         if array.size == 1 or (array.size and not any(array.strides)):
             return array.flat[0]
-        return np.broadcast_to(array, self.shape).reshape(-1)
+        whole = np.broadcast_to(array, self.shape).reshape(-1)
+        return whole if self._kept is None else whole[self._kept]
+
+    def keeping(self, rows: Indices) -> "Stage":
+        """The stage of these rows alone."""
+        stage = copy.copy(self)
+        stage.n_rows, stage._kept = rows.size, rows if self._kept is None else self._kept[rows]
+        stage.designs = [design.keeping(rows) for design in self.designs]
+        stage._data = {symbol: x[rows] if x.ndim else x for symbol, x in self._data.items()}
+        stage._programs = {}
+        return stage
 
     def run(
         self, program: Program, s: Vector, signals: Sequence[Array], *, derivative: bool = True
     ) -> Iterator[tuple[slice, list[Array], list[Array]]]:
         """For each block: its rows, its inputs, and the outputs of a program of the region."""
-        bound = self._bound(program)
-        features = self._mixing @ s
-        # Slicing a sparse matrix by rows would cost more than the cache saves.
-        size = self.n_rows if self._has_gathered else BLOCK_ROWS
-        for start in range(0, self.n_rows, max(size, 1)):
-            rows = slice(start, min(start + size, self.n_rows))
-            inputs = [design.predict(features, s, rows) for design in self.designs]
-            inputs += [signal[rows] if signal.ndim else signal for signal in signals]
-            if derivative:
-                yield rows, inputs, finite_outputs(bound, *inputs, rows=rows)
-            else:
-                yield rows, inputs, bound(*inputs, rows=rows)
+        inputs, ready = self._inputs(s, signals), self._ready(program, s, signals, derivative)
+        for rows in self._blocks:
+            given = inputs(rows)
+            yield rows, given, ready(given, rows)
 
     def outputs(
         self, program: Program, s: Vector, signals: Sequence[Array], *, derivative: bool = True
@@ -109,8 +110,9 @@ class Stage:
         return self.outputs(self.region.value_program, s, signals, derivative=False)[0]
 
     def total(self, s: Vector, signals: Sequence[Array], weights: Vector | None) -> float:
-        blocks = self.run(self.region.value_program, s, signals, derivative=False)
-        return sum(_summed(outputs[0], weights, rows) for rows, _, outputs in blocks)
+        inputs = self._inputs(s, signals)
+        value = self._ready(self.region.value_program, s, signals, derivative=False)
+        return fold(lambda r: _summed(value(inputs(r), r)[0], weights, r), add, self._blocks)
 
     @cached_property
     def matrices(self) -> list[Sparse]:
@@ -140,102 +142,82 @@ class Stage:
         """The weighted sum of the rows, its gradient in ``s``, and its Hessian in ``s`` or basis.
 
         ``program`` gives the slopes, and the second derivatives too if a Hessian is wanted.
+        Without those, the sum itself is left at zero.
         """
-        count, value = len(self.designs), self._bound(self.region.value_program)
-        total, gradient = 0.0, np.zeros(self.width)
-        by_feature = np.zeros(self.mixing.shape[0])
-        gram = _Gram(self) if basis is None else _ProjectedGram(self, basis)
-        wanted = False
-        for rows, inputs, outputs in self.run(program, s, signals):
-            total += _summed(value(*inputs, rows=rows)[0], weights, rows)
-            for design, output in zip(self.designs, outputs, strict=False):
-                slope = _weighted(output, weights, rows)
-                for dense, where in design.dense:
-                    by_feature[where] += slope @ dense[rows]
-                if design.gathered is not None:
-                    gradient += slope @ design.gathered
-            if wanted := len(outputs) > count:
-                bends = {
-                    pair: _weighted(bend, weights, rows)
-                    for pair, bend in zip(self.region.pairs, outputs[count:], strict=True)
-                    if np.ndim(bend) or bend != 0
-                }
-                gram.add(bends, rows)
-        return total, gradient + by_feature @ self._mixing, gram.result() if wanted else None
+        count, inputs = len(self.designs), self._inputs(s, signals)
+        derivatives = self._ready(program, s, signals, derivative=True)
+        value = None
+        if program is not self.region.slope_program:
+            value = self._ready(self.region.value_program, s, signals, derivative=False)
+
+        def block(rows: slice) -> _Sums:
+            given = inputs(rows)
+            outputs = derivatives(given, rows)
+            slopes = self._pulled([_weighted(x, weights, rows) for x in outputs[:count]], rows)
+            if value is None:
+                return _Sums(0.0, *slopes, None)
+            bends = {
+                pair: _weighted(bend, weights, rows)
+                for pair, bend in zip(self.region.pairs, outputs[count:], strict=True)
+                if np.ndim(bend) or bend != 0
+            }
+            if basis is None:
+                gram = block_gram(self.designs, bends, rows, self.mixing.shape)
+            else:
+                gram = projected_gram(self._images(basis, rows), bends)
+            return _Sums(_summed(value(given, rows)[0], weights, rows), *slopes, gram)
+
+        total, by_feature, by_source, gram = fold(block, _Sums.plus, self._blocks)
+        gradient = by_source + by_feature @ self._mixing
+        if gram is None:
+            return total, gradient, None
+        hessian = gram.hessian(self._mixing) if basis is None else gram.dense + gram.dense.T
+        return total, gradient, hessian
+
+    def _pulled(self, slopes: list[Vector], rows: slice) -> tuple[Vector, Vector]:
+        by_feature, by_source = np.zeros(self.mixing.shape[0]), np.zeros(self.width)
+        for design, slope in zip(self.designs, slopes, strict=True):
+            for dense, where in design.dense:
+                by_feature[where] = slope @ dense[rows]
+            if design.gathered is not None:
+                by_source += slope @ design.gathered_in(rows)
+        return by_feature, by_source
 
     def _images(self, directions: Matrix, rows: slice) -> list[Matrix]:
         features = self._mixing @ directions
-        images = []
-        for design in self.designs:
-            parts = [dense[rows] @ features[where] for dense, where in design.dense]
-            if design.gathered is not None:
-                parts.append(design.gathered @ directions)
-            images.append(sum(parts[1:], parts[0]))
-        return images
+        return [design.image(features, directions, rows) for design in self.designs]
+
+    @property
+    def _blocks(self) -> list[slice]:
+        # Each block has its own sums over the sources, which must stay small beside its rows.
+        is_wide = self.width > 1000
+        size = max(BLOCK_ROWS, 16 * self.width) if is_wide else BLOCK_ROWS
+        return cut(self.n_rows, size) or [slice(0, 0)]
+
+    def _inputs(self, s: Vector, signals: Sequence[Array]) -> Callable[[slice], list[Array]]:
+        features = self._mixing @ s
+
+        def inputs(rows: slice) -> list[Array]:
+            predictors = [design.predict(features, s, rows) for design in self.designs]
+            return predictors + [signal[rows] if signal.ndim else signal for signal in signals]
+
+        return inputs
+
+    def _ready(
+        self, program: Program, s: Vector, signals: Sequence[Array], derivative: bool
+    ) -> Callable[[list[Array], slice], list[Array]]:
+        """The program as a function of a block's inputs and rows."""
+        bound = self._bound(program)
+        if self.n_rows > BLOCK_ROWS // 2 and isinstance(bound, Program):
+            bound = bound.given_scalars(self._inputs(s, signals)(slice(0, 0)))
+        if derivative:
+            return lambda inputs, rows: finite_outputs(bound, *inputs, rows=rows)
+        return lambda inputs, rows: bound(*inputs, rows=rows)
 
     def _bound(self, program: Program) -> Program:
         if program not in self._programs:
             self._programs[program] = program.bind(self._data)
         return self._programs[program]
-
-
-class _Gram:
-    """Adds up one triangle of predictor pairs; the diagonal pairs count half."""
-
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._dense = np.zeros((stage.mixing.shape[0],) * 2)
-        self._mixed: Matrix | None = None
-        self._sparse: list[Sparse] = []
-
-    def add(self, bends: dict[tuple[int, int], Vector], rows: slice) -> None:
-        for (j, k), bend in bends.items():
-            left, right = self._stage.designs[j], self._stage.designs[k]
-            weight = bend / 2 if j == k else bend
-            for dense, where in right.dense:
-                scaled = dense[rows] * weight[:, None]
-                for other, there in left.dense:
-                    self._dense[there, where] += other[rows].T @ scaled
-                self._add_mixed(left.gathered, scaled, where)
-            if right.gathered is not None:
-                for dense, where in left.dense:
-                    self._add_mixed(right.gathered, dense * weight[:, None], where)
-                if left.gathered is not None:
-                    self._sparse.append(left.gathered.T @ scale_rows(right.gathered, weight))
-
-    def _add_mixed(self, gathered: Sparse | None, scaled: Matrix, where: slice) -> None:
-        if gathered is not None:
-            if self._mixed is None:
-                self._mixed = np.zeros((self._stage.width, len(self._dense)))
-            self._mixed[:, where] += gathered.T @ scaled
-
-    def result(self) -> Matrix | Sparse:
-        mixing = self._stage._mixing
-        if isinstance(mixing, np.ndarray) and self._stage.width <= 200:
-            half = mixing.T @ self._dense @ mixing + sum(part.toarray() for part in self._sparse)
-            half += 0 if self._mixed is None else self._mixed @ mixing
-            return half + half.T
-        mixing = self._stage.mixing
-        half = sum(self._sparse, mixing.T @ sparse.csr_array(self._dense) @ mixing)
-        if self._mixed is not None:
-            half = half + sparse.csr_array(self._mixed) @ mixing
-        return sparse.csr_array(half + half.T)
-
-
-class _ProjectedGram:
-    """The same sum, with every predictor projected on a basis before anything is squared."""
-
-    def __init__(self, stage: Stage, basis: Matrix) -> None:
-        self._stage, self._basis = stage, basis
-        self._half = np.zeros((basis.shape[1],) * 2)
-
-    def add(self, bends: dict[tuple[int, int], Vector], rows: slice) -> None:
-        images = self._stage._images(self._basis, rows)
-        for (j, k), bend in bends.items():
-            self._half += images[j].T @ (images[k] * (bend / 2 if j == k else bend)[:, None])
-
-    def result(self) -> Matrix:
-        return self._half + self._half.T
 
 
 def _compact(affine: Affine) -> Affine:

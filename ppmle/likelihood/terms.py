@@ -60,6 +60,10 @@ class TermLikelihood(Likelihood):
         """The same graphs on the data that this space holds."""
         raise NotImplementedError
 
+    def thinned(self, factor: int) -> Self | None:
+        """An estimate of this term from one row in ``factor``, if its rows can be told apart."""
+        return None
+
     @_quietly
     def value(self, x: Vector) -> float:
         try:
@@ -99,6 +103,19 @@ class RowTerm(TermLikelihood):
         changed = copy.copy(self)
         changed.space = space
         changed.network = Network(self.network.parts, space, self._anchor, self.term.shape)
+        return changed
+
+    def thinned(self, factor: int) -> Self | None:
+        n_rows = self.network.top.n_rows
+        if self.network.heads and self.network.width > n_rows // factor:
+            return None
+        # One row from each run of rows: neither sorted nor periodic data can bias that.
+        starts = np.arange(0, n_rows - factor + 1, factor)
+        rows = starts + np.random.default_rng(0).integers(factor, size=starts.size)
+        weights = np.ones(rows.size) if self._weights is None else self._weights[rows]
+        changed = self.weighted(weights * (n_rows / rows.size))
+        changed.network = copy.copy(self.network)
+        changed.network.top = self.network.top.keeping(rows)
         return changed
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.optimize import borrowed
+from ppmle.optimize import borrowed, head_start
 from ppmle.optimize.box import Box
 from ppmle.optimize.frame import Frame, frame_at
 from ppmle.optimize.trust_region import Observer, TrustRegion, rounding
@@ -18,6 +18,7 @@ METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
 # The decrement at which the search leaves the log scale, on which no bound can be reached.
 _HANDOVER = 1e-3
 _STEPS_NEAR_BOUNDS = 30
+_SAMPLE_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class _Search:
             x = box.interior(x)
         if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
             x = box.constrain(u)
-        if self._settings.method == "newton":
+        if self._settings.method == "newton" and (sample := self._sample()):
+            x = self._from_sample(sample, x)
+        elif self._settings.method == "newton":
             self._path.append((x, self._likelihood.expand(x).value))
         else:
             self._path.append((x, self._likelihood.value(x)))
@@ -96,6 +99,30 @@ class _Search:
                 self._settings.on_step(value)
 
         return observe
+
+    def _sample(self) -> Likelihood | None:
+        has_room = self._remaining > _SAMPLE_STEPS and self._box.free.any()
+        return head_start.sample_of(self._plain) if has_room else None
+
+    def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
+        """A point near the maximum, or the start again if the sample misleads."""
+        box, x, tolerance = self._box, start, self._settings.tolerance
+        self._path.append((start, value := self._likelihood.value(start)))
+        rough = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
+        search = _Search(sample, box, Settings(tolerance=rough, max_iterations=_SAMPLE_STEPS))
+        if not head_start.is_as_good_as_sample(search._likelihood, x, box):
+            search._path.append((x, value))
+            x = search._newton(x)
+            if search._remaining <= 0 or box.touching(x).any():
+                return start
+        information = search._likelihood.expand(x).information
+        *_, x = x, *head_start.steps_by_slope(self._plain, x, information, box, tolerance)
+        there = self._likelihood.expand(x)
+        if not (there.value > value and head_start.is_on_a_hill(there, box)):
+            return start
+        self._saw_negative_curvature |= search._saw_negative_curvature
+        self._observer(np.asarray)(x, there.value)
+        return x
 
     def _approach(self, x: Vector) -> Vector:
         """The other methods bring the point near; Newton's steps then finish the job."""

@@ -1,7 +1,7 @@
 """A vectorised NumPy function for each PyTensor Op. Every float is computed in float64."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,12 @@ from pytensor.tensor.type import TensorType
 from pytensor.tensor.utils import import_func_from_string
 
 from ppmle.arrays import Array
-from ppmle.model.graph.special import VectorisedOp, log_gamma_derivative
+from ppmle.model.graph.special import VectorisedOp, by_table, log_gamma_derivative
 
 type Kernel = Callable[..., Any]
+
+# Below this many elements, the cost of a call is greater than that of its arithmetic.
+_LARGE = 4096
 
 
 def identity(x: Any, *unused: Any) -> Any:
@@ -44,12 +47,28 @@ def second(shape_of: Array, x: Array) -> Array:
     return x if np.shape(x) == shape else np.broadcast_to(x, shape)
 
 
+def choose(condition: Array, a: Array, b: Array) -> Array:
+    """``np.where``, without its mispredicted branch for each element of a large array."""
+    if getattr(condition, "size", 1) < _LARGE:
+        return np.where(condition, a, b)
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.dtype == b.dtype == np.float64:
+        return np.where(condition, a, b)
+    condition = condition.astype(bool, copy=False)
+    if (count := np.count_nonzero(condition)) in (0, condition.size):
+        shape = np.broadcast(condition, a, b).shape
+        chosen = a if count else b
+        return chosen if chosen.shape == shape else np.full(shape, chosen)
+    first, other = a.view(np.int64), b.view(np.int64)
+    return ((first ^ other) * condition ^ other).view(np.float64)
+
+
 def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
 def _log1mexp(x: Array) -> Array:
-    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+    return choose(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 def _multiply_absorbing(*factors: Array) -> Array:
@@ -71,7 +90,7 @@ _SCALAR: dict[type, Kernel] = {
     ps.Second: second,
     ps.Identity: identity,
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-    ps.Switch: np.where,
+    ps.Switch: choose,
     ps.Reciprocal: np.reciprocal,
     ps.RoundHalfAwayFromZero: lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
     ps.AND: np.bitwise_and,
@@ -79,7 +98,8 @@ _SCALAR: dict[type, Kernel] = {
     psm.Softplus: psm.softplus.impl,
     psm.Sigmoid: _sigmoid,
     psm.Log1mexp: _log1mexp,
-    psm.TriGamma: lambda x: log_gamma_derivative(2, x),
+    psm.GammaLn: partial(by_table, partial(log_gamma_derivative, 0)),
+    psm.TriGamma: partial(log_gamma_derivative, 2),
 }
 
 
@@ -105,7 +125,8 @@ def tensor_kernel(node: Apply) -> Kernel:
         case Dot():
             return np.matmul
         case Sum():
-            return lambda x: np.add.reduce(x, axis=op.axis)
+            # PyMC's CAR density sums a scalar over an axis that it does not have.
+            return lambda x: np.add.reduce(x, axis=op.axis) if np.ndim(x) else x
         case All():
             return lambda x: np.all(x, axis=op.axis)
         case Alloc():

@@ -60,6 +60,18 @@ class Program:
         bound._specialise(self._steps, self._known | given)
         return bound
 
+    def given_scalars(self, arguments: Sequence[Any]) -> Self:
+        """The program for calls that share the scalars among these arguments.
+
+        It takes the same arguments, but the branches that those scalars rule out are gone.
+        """
+        pairs = zip(self._inputs.values(), arguments, strict=True)
+        if not (given := {slot: value for slot, value in pairs if np.ndim(value) == 0}):
+            return self
+        bound = copy.copy(self)
+        bound._specialise(self._steps, self._known | given, only_scalars=True)
+        return bound
+
     @property
     def largest_known(self) -> int:
         """The size of the largest array that has been bound or computed in advance."""
@@ -79,7 +91,9 @@ class Program:
                 slots[slot] = None
         return [slots[slot] for slot in self._outputs]
 
-    def _specialise(self, steps: Sequence[Step], known: Mapping[int, Any]) -> None:
+    def _specialise(
+        self, steps: Sequence[Step], known: Mapping[int, Any], *, only_scalars: bool = False
+    ) -> None:
         known = dict(known)
         alias: dict[int, int] = {}
         seen: dict[Hashable, int] = {}
@@ -87,7 +101,9 @@ class Program:
         with np.errstate(all="ignore"):
             for kernel, arguments, result in steps:
                 arguments = tuple([alias.get(slot, slot) for slot in arguments])
-                if all(slot in known for slot in arguments):
+                if all(slot in known for slot in arguments) and not (
+                    only_scalars and any(np.ndim(known[slot]) for slot in arguments)
+                ):
                     value = kernel(*[known[slot] for slot in arguments])
                     known[result] = _collapsed(value) if self._elementwise else value
                     continue
@@ -150,7 +166,7 @@ def _shortcut(
 
     if kernel is kernels.second:
         return kernels.identity, arguments[1:]
-    if kernel is np.where and (scalars[0] is not None or arguments[1] == arguments[2]):
+    if kernel is kernels.choose and (scalars[0] is not None or arguments[1] == arguments[2]):
         return kernels.identity, (arguments[1 if scalars[0] else 2],)
     if kernel is np.divide and scalars[0] == 0:
         return kernels.identity, arguments[:1]

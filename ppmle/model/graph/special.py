@@ -1,5 +1,7 @@
 """Elementwise functions that PyTensor lacks, each with derivatives of every order."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy import special
 
 from ppmle.arrays import Array
 
+_TABLE_FROM = 512
 _STIRLING_FROM = 100.0
 # log Γ(x) = (x - ½) log x - x + ½ log 2π + Σ c / x^k, as pairs (c, k).
 _STIRLING_TERMS = ((1 / 12, 1), (-1 / 360, 3), (1 / 1260, 5))
@@ -81,6 +84,11 @@ class LogRising(VectorisedOp):
         return hash((LogRising, self.order))
 
     def impl(self, a: Array, b: Array) -> Array:
+        if np.size(a) == 1 and np.ndim(a) <= np.ndim(b):
+            return by_table(partial(self._difference, np.ravel(a)[0]), b)
+        return self._difference(a, b)
+
+    def _difference(self, a: Array, b: Array) -> Array:
         large = (a > _STIRLING_FROM) & (a + b > _STIRLING_FROM)
         if large.all():
             return _stirling_difference(self.order, a, b)
@@ -93,6 +101,18 @@ class LogRising(VectorisedOp):
         a, b = inputs
         in_b = polygamma(self.order, a + b) if self.order else psi(a + b)
         return [cotangents[0] * LogRising(self.order + 1)(a, b), cotangents[0] * in_b]
+
+
+def by_table(function: Callable[[Array], Array], x: Array) -> Array:
+    """A costly function of many small counts, computed once for each count."""
+    if (
+        np.size(x) < _TABLE_FROM
+        or x.flat[0] % 1
+        or not 0 <= x.min() <= (top := x.max()) < x.size / 4
+    ):
+        return function(x)
+    counts = x.astype(np.intp)
+    return function(np.arange(top + 1)).take(counts) if (counts == x).all() else function(x)
 
 
 def log_gamma_derivative(order: int, x: Array) -> Array:
