@@ -36,9 +36,10 @@ def main():
         for rows, columns in SIZES:
             fit, fitting = timed(ppmle.fit, logit(rows, columns))
             _, reporting = timed(ppmle.report, fit, path=path, max_seconds=600)
+            size = path.stat().st_size // 1000
             print(
                 f"{rows:>7,} rows, {columns:>2} parameters: fit {fitting:.2f} s, report "
-                f"{reporting:.1f} s ({reporting / fitting:.0f} fits), {path.stat().st_size // 1000} kB"
+                f"{reporting:.1f} s ({reporting / fitting:.0f} fits), {size} kB"
             )
 
 
