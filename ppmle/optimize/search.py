@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Mask, Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize import borrowed, head_start
 from ppmle.optimize.box import Box
@@ -146,6 +146,7 @@ class _Search:
             climb = TrustRegion(self._likelihood, box).climb(x, tolerance, self._remaining, observe)
             self._saw_negative_curvature |= climb.saw_negative_curvature
             return climb.point
+        x = self._scales_first(x)
         for _ in range(6):
             x = self._on_log_scale(self._likelihood, x, self._remaining)
             limit = min(_STEPS_NEAR_BOUNDS, self._remaining)
@@ -155,8 +156,22 @@ class _Search:
                 break
         return x
 
-    def _on_log_scale(self, likelihood: Likelihood, x: Vector, limit: int) -> Vector:
-        box = self._box.fixing(self._box.touching(x), x[self._box.touching(x)])
+    def _scales_first(self, x: Vector) -> Vector:
+        """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
+        locations = self._box.free & ~self._box.bounded
+        if (
+            not locations.any()
+            or self._box.bounded.sum() > 1
+            or self._likelihood.curvature(x) is None
+        ):
+            return x
+        return self._on_log_scale(self._likelihood, x, min(self._remaining, 20), held=locations)
+
+    def _on_log_scale(
+        self, likelihood: Likelihood, x: Vector, limit: int, held: Mask | bool = False
+    ) -> Vector:
+        held = self._box.touching(x) | held
+        box = self._box.fixing(held, x[held])
         open_box = Box.unbounded(x.size).fixing(~box.free, x[~box.free])
         u = box.unconstrain(x)
         climb = TrustRegion(Unbounded(likelihood, box), open_box, box.bounded).climb(

@@ -98,7 +98,7 @@ class TrustRegion:
         model = Quadratic(score, curvature, np.where(current > 0, self._scale[free], 1.0), newton)
         if self._radius is None:
             bold = np.sqrt(abs(value) + 1) if newton is None else model.length(newton)
-            self._radius = (is_nonlinear and model.length(x[free])) or bold
+            self._radius = (is_nonlinear and 0.3 * model.length(x[free])) or bold
         return model
 
     def _decoupled(self, information: Matrix, scales: Mask) -> Matrix:

@@ -56,7 +56,7 @@ class Explorer:
                     break  # Any further, and the values would mean nothing.
             elif deficits[distance] > 2 * _CLEAR_DROP:
                 break
-        if deficits[distance] == 0:
+        if deficits[distance] < 1e-7:
             return Side(Outcome.OPEN, level)
         drop = min(_CLEAR_DROP, deficits[distance] / 2)
         far = self._crossing(course, deficits, drop)
