@@ -32,18 +32,18 @@ moving_average = ppmle.fit(moving_average_model)
 print(moving_average, end="\n\n")
 
 # The local level model. The level is latent, and integrating it out gives the likelihood of the
-# Kalman filter. The first level's prior is part of that likelihood, so it is made very wide.
+# Kalman filter. The first level's prior is part of that likelihood, so it is left flat.
 with pm.Model(coords={"year": year}) as local_level_model:
     drift = pm.HalfNormal("drift", 100)
     noise = pm.HalfNormal("noise", 200)
-    first = pm.Normal.dist(1000, 10_000)
-    level = pm.GaussianRandomWalk("level", sigma=drift, init_dist=first, dims="year")
+    level = pm.GaussianRandomWalk("level", sigma=drift, init_dist=pm.Flat.dist(), dims="year")
     pm.Normal("flow", mu=level, sigma=noise, observed=flow, dims="year")
 
 local_level = ppmle.fit(local_level_model)
 print(local_level, end="\n\n")
 
-# The moving average implies both standard deviations, and the delta method gives their errors.
+# The log-likelihoods are equal. The moving average also implies both standard deviations, and the
+# delta method gives their errors.
 implied = ppmle.summary(
     moving_average,
     {

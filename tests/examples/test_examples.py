@@ -204,12 +204,11 @@ def test_both_models_of_the_nile_agree_with_the_kalman_filter(run):
     average = sm.tsa.SARIMAX(got.change, order=(0, 0, 1))
     assert_is_maximum(got.moving_average, lambda x: average.loglike(x ** [1, 2]), "theta", "sigma")
 
-    level = sm.tsa.UnobservedComponents(got.flow, "local level", loglikelihood_burn=0)
-    level.ssm.initialize_known(np.array([1000.0]), np.array([[10_000.0**2]]))
-    assert_is_maximum(got.local_level, lambda x: level.loglike(x**2), "noise", "drift")
+    level = sm.tsa.UnobservedComponents(got.flow, "local level", use_exact_diffuse=True)
+    assert_is_maximum(got.local_level, lambda x: level.loglikeobs(x**2)[1:].sum(), "noise", "drift")
     deviations = flat(got.local_level.estimate, "noise", "drift")
     assert_allclose(got.smoothed, level.smooth(deviations**2).smoothed_state[0], rtol=1e-6)
-    assert_allclose(got.implied.loc[["noise", "drift"], "mle"], deviations, rtol=1e-3)
+    assert_allclose(got.implied.loc[["noise", "drift"], "mle"], deviations, rtol=1e-5)
 
 
 def test_the_robots_path_is_that_of_weighted_least_squares(run):

@@ -191,6 +191,24 @@ def test_the_poisson_is_on_the_edge_of_the_negative_binomial():
         assert_allclose(ppmle.lr_test(fit, null).pvalue, stats.chi2.sf(statistic, 1) / 2, 1e-4)
 
 
+@pytest.mark.parametrize("mean", [1e4, 1e6, 1e9])
+def test_the_poisson_is_on_that_edge_however_large_the_counts(mean):
+    y = np.round(mean + np.sqrt(1.5 * mean) * stats.norm.ppf(np.arange(0.01, 1, 0.02)))
+    fit, poisson = ppmle.fit(models.counts(y)), ppmle.fit(models.counts(y, "poisson"))
+    # Counts this large are normal, and the test is that of a normal's variance.
+    ratio = y.var() / y.mean()
+    for null in (poisson, {"alpha": np.inf}):
+        result = ppmle.lr_test(fit, null)
+        assert_allclose(result.statistic, y.size * (ratio - 1 - np.log(ratio)), 1e-3)
+        assert result.mixture == {0: 0.5, 1: 0.5}
+    assert result.null == "alpha = inf"
+
+
+def test_a_p_value_that_underflows_is_not_printed_as_zero():
+    result = ppmle.wald_test(ppmle.fit(models.normal()), {"mu": 1e4})
+    assert "p-value < 1e-300" in repr(result)
+
+
 def test_an_inner_value_of_a_positive_parameter_is_no_edge():
     y = np.abs(SAMPLE)
     with pm.Model() as weibull:

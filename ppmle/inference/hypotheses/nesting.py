@@ -19,7 +19,7 @@ from ppmle.inference.hypotheses.calibration import (
     reference_given,
     reference_under,
 )
-from ppmle.inference.hypotheses.null import FAR, Null
+from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.model import charts
@@ -109,12 +109,8 @@ def _components(problem: Problem) -> int:
 def _ends(problem: Problem, x: Vector, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
-    if ends == [problem.box.lower[j]]:
-        near, far = (
-            problem.likelihood.value(np.where(np.arange(x.size) == j, t, x))
-            for t in (FAR / 10, FAR)
-        )
-        ends += [FAR] * (abs(far - near) < 0.1)
+    if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
+        ends.append(far)
     return ends
 
 
@@ -144,7 +140,9 @@ def _reference_at(
     problem: Problem, solution: Solution, x: Vector, which: Indices, df: int
 ) -> Reference:
     likelihood, box = problem.likelihood, problem.box
+    endless = np.isin(np.arange(x.size), which) & (x >= FAR) & box.bounded & (box.upper == np.inf)
     moved = box.constrain(np.nan_to_num(box.unconstrain(x), posinf=0, neginf=0) + 0.5)
+    moved[endless] = box.centre[endless]
     value = likelihood.value(x)
     lost = [
         j
@@ -153,5 +151,5 @@ def _reference_at(
     ]
     tested = axes(x.size, np.setdiff1d(which, lost).astype(np.intp)).T
     x = np.where(np.isin(np.arange(x.size), lost), box.centre, x)
-    edge = edge_at(problem, x, units_of(solution), tested, (x == FAR) & box.bounded)
+    edge = edge_at(problem, x, units_of(solution), tested, endless)
     return reference_given(edge, df, np.array(lost, dtype=np.intp))

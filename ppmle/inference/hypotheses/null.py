@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.constraints import Equal, as_conditions, listed
 from ppmle.fitting.diagnosis.exploring import HigherPoint
@@ -22,8 +22,9 @@ from ppmle.inference.profiling.footholds import repaired_start
 from ppmle.optimize.conditions import Conditions, independent_rows, projected
 from ppmle.wording import listing
 
-# Stands for a shape parameter at infinity: near enough to the limit, and short of its rounding.
+# The least value that stands for a positive parameter at infinity.
 FAR = 1e8
+_DECADES, _LEVEL, _NEARLY_LEVEL = 12, 1e-6, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +108,13 @@ def null_of(fit: Fit, given: Any) -> Null:
             "or bounds=, and test its edge."
         )
     names = Names(problem, solution)
-    given, endless = _made_finite(problem, given)
+    given, stand_ins = _made_finite(problem, solution.point, given)
     stated = as_conditions(names, given, "null")
     if not stated:
         raise ModelError("null is empty: give {name: value}, or a function that is 0 under it.")
-    words = listing(stated.labels)
-    words = words.replace(f"= {FAR:g}", "= inf") if endless.any() else words
+    words, endless = listing(stated.labels), stand_ins > 0
+    for value in stand_ins[endless]:
+        words = words.replace(f"= {value:g}", "= inf")
     null = Null(words, stated, restricted(names, given, "null"), problem, solution, endless)
     if null.df < 1:
         raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
@@ -123,21 +125,36 @@ def dimension(problem: Problem) -> int:
     return int(problem.box.free.sum() - problem.conditions.is_equality.sum())
 
 
+def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> float | None:
+    """A value past which the likelihood no longer changes with these coordinates, if any.
+
+    No one value serves: a negative binomial is a Poisson only once ``alpha`` dwarfs the counts,
+    and a density that was written by hand drowns in rounding soon after.
+    """
+    is_moved = np.isin(np.arange(x.size), which)
+    values = FAR * 10.0 ** np.arange(_DECADES)
+    with np.errstate(all="ignore"):
+        heights = [problem.likelihood.value(np.where(is_moved, value, x)) for value in values]
+        changes = np.nan_to_num(np.abs(np.diff(heights)), nan=np.inf)
+    calmest = np.argmin(np.maximum(changes, _LEVEL))
+    return float(values[calmest]) if changes[calmest] < _NEARLY_LEVEL else None
+
+
 def _equality_slopes(problem: Problem, x: Vector) -> Matrix:
     return problem.conditions.slopes(x)[problem.conditions.is_equality]
 
 
-def _made_finite(problem: Problem, given: Any) -> tuple[Any, Mask]:
+def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
     """A positive parameter may be tested at infinity, as a negative binomial's ``alpha`` is."""
     space, box = problem.space, problem.box
-    endless = np.zeros(space.size, dtype=bool)
+    stand_ins = np.zeros(space.size)
     if not isinstance(given, Mapping):
-        return given, endless
+        return given, stand_ins
     finite = dict(given)
     for key, value in given.items():
         if isinstance(value, float) and value == np.inf:
             with suppress(ModelError):
                 which = space.coordinate_of[space.layout.locate(str(getattr(key, "name", key)))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
-                    finite[key], endless[which] = FAR, True
-    return finite, endless
+                    finite[key] = stand_ins[which] = stand_in_for_infinity(problem, x, which) or FAR
+    return finite, stand_ins

@@ -66,7 +66,9 @@ class HypothesisTest:
             textwrap.fill(note, 88, initial_indent="  * ", subsequent_indent="    ")
             for note in self.notes
         ]
-        numbers = f"statistic {self.statistic:.6g}, df {self.df}, p-value {self.pvalue:.4g}"
+        has_underflowed = self.pvalue == 0 and np.isfinite(self.statistic)
+        pvalue = "< 1e-300" if has_underflowed else f"{self.pvalue:.4g}"
+        numbers = f"statistic {self.statistic:.6g}, df {self.df}, p-value {pvalue}"
         heading = f"{self.kind} test of {self.null}"
         return "\n".join([heading, f"{numbers}; null distribution: {self.distribution}", *notes])
 
