@@ -131,7 +131,7 @@ def read_model(
     def stand_in(rv: Variable, value: Array) -> None:
         symbol = _symbol(rv.name, rv.type.dtype, _static(rv, value.shape))
         data[symbol] = value
-        substitutes[rv] = _typed_as(rv, symbol)
+        substitutes[rv] = typed_as(rv, symbol)
 
     for rv in model.observed_RVs:
         stand_in(rv, np.asarray(evaluate(express([model.rvs_to_values[rv]]), data)[0]))
@@ -155,7 +155,7 @@ def read_model(
         symbol = _symbol(rv.name, "float64", chart.box[0].shape)
         natural = chart.natural(symbol)
         known[symbol] = _inside(*chart.box)
-        substitutes[rv] = _typed_as(rv, natural)
+        substitutes[rv] = typed_as(rv, natural)
         parameters.append(Parameter(field, chart, symbol, natural))
 
     initial = np.concatenate([starts[rv].ravel() for rv in roles.parameters])
@@ -180,7 +180,7 @@ def _static(rv: Variable, shape: tuple[int, ...]) -> tuple[int | None, ...]:
     return tuple(n if n == m else None for n, m in zip(rv.type.shape, shape, strict=True))
 
 
-def _typed_as(rv: Variable, value: Variable) -> Variable:
+def typed_as(rv: Variable, value: Variable) -> Variable:
     if hasattr(rv.type, "dims"):
         # Importing xtensor is slow, and only a model that has loaded it gets here.
         from pytensor.xtensor import as_xtensor

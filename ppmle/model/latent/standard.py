@@ -27,7 +27,7 @@ from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.latent import families
 from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
 from ppmle.model.latent.sums import Walk, running_sums, walk_along
-from ppmle.model.reader import ModelGraph, _typed_as
+from ppmle.model.reader import ModelGraph, typed_as
 from ppmle.model.space import Parameter, Space
 from ppmle.model.terms import Term, as_tensors, without_randomness
 
@@ -75,7 +75,7 @@ def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
         rv = graph.model[name]
         form = _Latent(graph, parameter, substitutes, known, initial[name]).form()
         shape = form.coordinates.type.shape
-        substitutes[rv] = _typed_as(rv, form.value)
+        substitutes[rv] = typed_as(rv, form.value)
         known[form.coordinates] = np.broadcast_to(form.start, shape)
         chart = charts.Interval(np.full(shape, -np.inf), np.full(shape, np.inf))
         [value] = as_tensors([form.value])
@@ -170,7 +170,7 @@ class _Latent:
 
     def _logp(self, value: Variable) -> Variable:
         try:
-            logp = pm.logp(self._declared, _typed_as(self._rv, value), warn_rvs=False)
+            logp = pm.logp(self._declared, typed_as(self._rv, value), warn_rvs=False)
         except NotImplementedError as error:
             raise ModelError(f"PyMC has no log density for {self._name}: {error}") from None
         return as_tensors([logp])[0]
@@ -178,7 +178,7 @@ class _Latent:
     def _imputed(self) -> _Form:
         """The missing part of a variable that PyMC could not split."""
         z = self._symbol(self._shape)
-        substitutes = {**self._substitutes, self._rv: _typed_as(self._rv, z)}
+        substitutes = {**self._substitutes, self._rv: typed_as(self._rv, z)}
         data = {**self._graph.data, **self._known, z: self._initial}
         own = replace(self._graph.space, data=data)
         term = replace(self._graph, space=own, substitutes=substitutes).term(self._rv)
@@ -257,10 +257,10 @@ class _Latent:
     def _transformed(self) -> _Form:
         inputs = self._declared.owner.inputs
         transform = self._transform or transforms._default_transform(self._rv.owner.op, self._rv)
-        initial = _typed_as(self._rv, pt.as_tensor(self._initial))
+        initial = typed_as(self._rv, pt.as_tensor(self._initial))
         [start] = evaluate(as_tensors([transform.forward(initial, *inputs)]), self._known)
         z = self._symbol(np.shape(start))
-        free = _typed_as(self._rv, z) if hasattr(self._rv.type, "dims") else z
+        free = typed_as(self._rv, z) if hasattr(self._rv.type, "dims") else z
         value, jacobian = as_tensors(
             [transform.backward(free, *inputs), transform.log_jac_det(free, *inputs)]
         )
