@@ -15,6 +15,7 @@ from ppmle.fitting.penalty import with_penalty
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import with_restrictions
 from ppmle.fitting.weights import with_weights
+from ppmle.likelihood.limits import require_dense_information
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model import validation
 from ppmle.model.latent.detection import read_with_latents
@@ -61,7 +62,9 @@ def pose(
         problem = marginal_problem(graph, latents, options)
         return with_penalty(with_reml(with_restrictions(problem, fixed, constraints)), penalty)
     box = Box(*graph.space.box)
-    problem = Problem(graph, graph.space, ModelLikelihood(graph), box, graph.nobs, options=options)
+    require_dense_information(graph.space)
+    plain = ModelLikelihood(graph, backend=backend)
+    problem = Problem(graph, graph.space, plain, box, graph.nobs, options=options)
     problem = with_weights(problem, weights)
     problem = with_restrictions(problem, fixed, constraints)
     return with_penalty(problem, penalty)

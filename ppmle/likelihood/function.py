@@ -110,8 +110,8 @@ class _Graphs:
 class GraphFunction:
     """A graph as a flat vector function of the point ``x``."""
 
-    def __init__(self, output: Variable, space: Space) -> None:
-        self._space = space
+    def __init__(self, output: Variable, space: Space, backend: str = "numpy") -> None:
+        self._space, self._backend = space, backend
         self._data = space.data
         self._largest = 0
         self._bound: dict[str, Program] = {}
@@ -201,7 +201,8 @@ class GraphFunction:
             # A parameter that lends only its shape is bound like data.
             values = self._space.values(x)
             idle = {s: values[s] for s in self._space.inputs if s not in self._inputs}
-            self._bound[kind] = getattr(self._graphs, kind).bind({**self._data, **idle})
+            bound = getattr(self._graphs, kind).bind({**self._data, **idle})
+            self._bound[kind] = bound.using(self._backend)
         return self._bound[kind]
 
     def _arguments(self, x: Array) -> list[Array]:

@@ -40,7 +40,9 @@ class Network:
     A head is a ``Stage`` that reads earlier sources, or a ``GraphFunction`` of the point.
     """
 
-    def __init__(self, parts: Decomposition, space: Space, anchor: Vector, shape: tuple) -> None:
+    def __init__(
+        self, parts: Decomposition, space: Space, anchor: Vector, shape: tuple, backend: str
+    ) -> None:
         self.parts, self.space = parts, space
         regions = [region for region in [*parts.heads.values(), parts.top] if region]
         signals = [variable for region in regions for variable in region.signals]
@@ -63,11 +65,11 @@ class Network:
                 known[variable] = collapse(variable.owner, known, self.width)
 
         def staged(region: Region, own_shape: tuple) -> Stage:
-            return Stage(region, [known[p] for p in region.predictors], known, own_shape)
+            return Stage(region, [known[p] for p in region.predictors], known, own_shape, backend)
 
         self.shapes = shapes
         self.heads: dict[Variable, Stage | GraphFunction] = {
-            head: staged(region, shapes[head]) if region else GraphFunction(head, space)
+            head: staged(region, shapes[head]) if region else GraphFunction(head, space, backend)
             for head, region in parts.heads.items()
         }
         self.top = staged(parts.top, shape)

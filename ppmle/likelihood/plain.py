@@ -10,6 +10,7 @@ import numpy as np
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.edges import GraphEdges
+from ppmle.likelihood.limits import require_dense_scores
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.graph.program import IMPOSSIBLE, Values
@@ -28,12 +29,17 @@ class ModelLikelihood(Total):
     parts: tuple[TermLikelihood, ...]
 
     def __init__(
-        self, graph: ModelGraph, terms: Sequence[Term] | None = None, *, by_rows: bool | None = None
+        self,
+        graph: ModelGraph,
+        terms: Sequence[Term] | None = None,
+        *,
+        by_rows: bool | None = None,
+        backend: str = "auto",
     ) -> None:
         self.graph = graph
         self._weights: Vector | None = None
         chosen = graph.terms if terms is None else terms
-        super().__init__([_likelihood_of(term, graph, by_rows) for term in chosen])
+        super().__init__([_likelihood_of(term, graph, by_rows, backend) for term in chosen])
 
     @property
     def n_rows(self) -> int:
@@ -73,6 +79,7 @@ class ModelLikelihood(Total):
 
     def scores(self, x: Vector) -> Matrix:
         self._require_rows()
+        require_dense_scores(self.n_rows, self.size)
         return super().scores(x)
 
     @cached_property
@@ -93,8 +100,10 @@ class ModelLikelihood(Total):
             )
 
 
-def _likelihood_of(term: Term, graph: ModelGraph, by_rows: bool | None) -> TermLikelihood:
+def _likelihood_of(
+    term: Term, graph: ModelGraph, by_rows: bool | None, backend: str
+) -> TermLikelihood:
     try:
-        return term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows)
+        return term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows, backend=backend)
     except IMPOSSIBLE as error:
         raise ModelError(explain_failure(graph, term, error)) from None

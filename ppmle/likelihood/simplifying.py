@@ -41,6 +41,8 @@ def _complement_undone(x: Variable) -> Variable | None:
     """log(1 - exp(x)) is its own inverse, as when a survival function comes from a CDF."""
     if inner := operands(x, psm.Log1mexp):
         return pt.switch(inner[0] <= 0, inner[0], np.nan)
+    if parts := operands(x, ps.Second):
+        return _complement_undone(parts[1])
     if not (parts := operands(x, ps.Switch)):
         return None
     branches = [

@@ -47,8 +47,10 @@ class Stage:
     The dense pieces of all predictors act on *features*, ``mixing @ s``.
     """
 
-    def __init__(self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple):
-        self.region, self.shape = region, shape
+    def __init__(
+        self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple, backend: str
+    ) -> None:
+        self.region, self.shape, self._backend = region, shape, backend
         self.n_rows = prod(shape)
         self._kept: Indices | None = None
         self.width = predictors[0].width
@@ -216,7 +218,7 @@ class Stage:
 
     def _bound(self, program: Program) -> Program:
         if program not in self._programs:
-            self._programs[program] = program.bind(self._data)
+            self._programs[program] = program.bind(self._data).using(self._backend, self.n_rows)
         return self._programs[program]
 
 

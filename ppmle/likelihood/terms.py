@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, wraps
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from scipy import sparse
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood import differences, protocol
+from ppmle.likelihood.columns import by_columns
 from ppmle.likelihood.function import GraphFunction, NoDerivative
 from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
@@ -28,6 +30,8 @@ from ppmle.model.terms import Term
 _FEW_PARAMETERS = 40
 _SMALL_HEADS = 60
 _MOST_PREDICTORS = 16
+# From here, the passes save more than it costs to differentiate a row that has many predictors.
+_MANY_ROWS = 10_000
 
 
 def _quietly[F: Callable[..., Any]](method: F) -> F:
@@ -42,8 +46,8 @@ def _quietly[F: Callable[..., Any]](method: F) -> F:
 class TermLikelihood(Likelihood):
     """What the two paths share. Each falls back on differences where a derivative is missing."""
 
-    def __init__(self, term: Term, space: Space) -> None:
-        self.term, self.space = term, space
+    def __init__(self, term: Term, space: Space, backend: str) -> None:
+        self.term, self.space, self._backend = term, space, backend
         self.size = space.size
         self._weights: Vector | None = None
 
@@ -94,15 +98,19 @@ class TermLikelihood(Likelihood):
 class RowTerm(TermLikelihood):
     """The Hessian as a sum of ``Jᵀ diag(w) J`` over pairs of predictors."""
 
-    def __init__(self, term: Term, space: Space, parts: Decomposition, anchor: Vector) -> None:
-        super().__init__(term, space)
+    def __init__(
+        self, term: Term, space: Space, parts: Decomposition, anchor: Vector, backend: str
+    ) -> None:
+        super().__init__(term, space, backend)
         self._anchor = anchor
-        self.network = Network(parts, space, anchor, term.shape)
+        self.network = Network(parts, space, anchor, term.shape, backend)
 
     def with_space(self, space: Space) -> Self:
         changed = copy.copy(self)
         changed.space = space
-        changed.network = Network(self.network.parts, space, self._anchor, self.term.shape)
+        changed.network = Network(
+            self.network.parts, space, self._anchor, self.term.shape, self._backend
+        )
         return changed
 
     def thinned(self, factor: int) -> Self | None:
@@ -178,11 +186,11 @@ class RowTerm(TermLikelihood):
 class WholeTerm(TermLikelihood):
     """The general path: a Hessian-vector product for each parameter."""
 
-    def __init__(self, term: Term, space: Space, anchor: Vector) -> None:
-        super().__init__(term, space)
+    def __init__(self, term: Term, space: Space, anchor: Vector, backend: str) -> None:
+        super().__init__(term, space, backend)
         self._anchor = anchor
         self._has_scan = any(isinstance(node.op, Scan) for node in toposort([term.logp]))
-        self.function = GraphFunction(_prepared(term.logp), space)
+        self.function = GraphFunction(_prepared(term.logp), space, backend)
 
     def with_space(self, space: Space) -> Self:
         changed = copy.copy(self)
@@ -233,13 +241,18 @@ class WholeTerm(TermLikelihood):
 
 
 def term_likelihood(
-    term: Term, space: Space, anchor: Vector, *, by_rows: bool | None = None
+    term: Term, space: Space, anchor: Vector, *, by_rows: bool | None = None, backend: str = "auto"
 ) -> TermLikelihood:
     """The quicker path for this graph, or the one that ``by_rows`` asks for."""
     parts = None if by_rows is False else decompose(term, space)
     if parts and (by_rows or _rows_pay(parts, space, anchor)):
-        return RowTerm(term, space, parts, anchor)
-    return WholeTerm(term, space, anchor)
+        return RowTerm(term, space, parts, anchor, backend)
+    if parts and term.n_rows >= _MANY_ROWS and len(term.shape) == 1:
+        # Without the response, no column passes for the mean of a nonlinear regression.
+        parts = decompose(replace(term, logp=by_columns(term.logp), observed=None), space)
+        if parts and _rows_pay(parts, space, anchor, most_heads=_SMALL_HEADS):
+            return RowTerm(term, space, parts, anchor, backend)
+    return WholeTerm(term, space, anchor, backend)
 
 
 def decompose(term: Term, space: Space) -> Decomposition | None:
@@ -259,14 +272,14 @@ def decompose(term: Term, space: Space) -> Decomposition | None:
     return parts
 
 
-def _rows_pay(parts: Decomposition, space: Space, anchor: Vector) -> bool:
+def _rows_pay(parts: Decomposition, space: Space, anchor: Vector, most_heads: int = 1) -> bool:
     if len(parts.top.predictors) > _MOST_PREDICTORS and space.size <= _FEW_PARAMETERS:
         return False
     if any(isinstance(node.op, Scan) for node in toposort(list(parts.heads))):
         return False
     sizes = [np.size(value) for value in evaluate(list(parts.heads), space.values(anchor))]
     if space.size <= _FEW_PARAMETERS:
-        return sum(sizes) <= _SMALL_HEADS and len(sizes) <= 1
+        return sum(sizes) <= _SMALL_HEADS and len(sizes) <= most_heads
     whole = [size for size, region in zip(sizes, parts.heads.values(), strict=True) if not region]
     return sum(whole) <= _SMALL_HEADS
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.tools.numdiff import approx_fprime
 
-from ppmle.likelihood import stage
+from ppmle.likelihood import stage, terms
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.terms import RowTerm, WholeTerm
 from ppmle.model.reader import read_model
@@ -128,3 +128,31 @@ def test_other_data_reuse_the_graphs():
     for likelihood in (rows, whole):
         changed = likelihood.with_data({likelihood.graph.terms[0].observed: other})
         assert changed.value(x) == pytest.approx(expected)
+
+
+BY_COLUMNS = {
+    "zero inflation": lambda: pm.ZeroInflatedPoisson(
+        "y", pm.Beta("psi", 1, 1), pt.exp(DESIGN @ vector("b", 3)), observed=COUNTS
+    ),
+    "an ordinal response": lambda: pm.OrderedLogistic(
+        "y", DESIGN @ vector("b", 3), pm.HalfNormal("c", shape=6).cumsum(), observed=GROUP
+    ),
+    "a mixture": MODELS["a mixture"],
+    "softmax": lambda: pm.Categorical(
+        "y", logit_p=DESIGN @ vector("b", (3, 4)), observed=GROUP % 4
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BY_COLUMNS)
+def test_many_rows_of_few_columns_take_the_row_path_with_the_same_derivatives(name, monkeypatch):
+    monkeypatch.setattr(terms, "_MANY_ROWS", N)
+    _, x, _, whole = both_paths(BY_COLUMNS[name])
+    rows = ModelLikelihood(whole.graph)
+    assert isinstance(rows.parts[0], RowTerm)
+    for a, b in zip(rows.expand(x), whole.expand(x), strict=True):
+        assert_allclose(a, b, rtol=1e-8, atol=1e-9)
+    assert_allclose(rows.scores(x), whole.scores(x), atol=1e-10)
+    observed = whole.graph.terms[0].observed
+    other = {observed: whole.graph.data[observed][::-1]}
+    assert_allclose(rows.with_data(other).pointwise(x), whole.with_data(other).pointwise(x))

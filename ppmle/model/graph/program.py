@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.scalar as ps
@@ -16,19 +17,16 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
-from ppmle.model.graph import kernels, loops
-from ppmle.model.graph.kernels import Kernel
+from ppmle.model.graph import fusion, kernels, loops
+from ppmle.model.graph.compiling import Recurrence
+from ppmle.model.graph.kernels import Kernel, Step
 
 type Values = Mapping[Variable, Any]
 
 # What a graph may raise at an impossible point, where compiled code would give NaN.
 IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, IndexError, AssertionError, ArithmeticError)
-
-
-class Step(NamedTuple):
-    kernel: Kernel
-    arguments: tuple[int, ...]
-    result: int
+# Rows times arithmetic steps. From here, what fusion saves in a fit's passes exceeds its compile.
+_FUSED_FROM = 3 * 10**9
 
 
 class Program:
@@ -48,6 +46,7 @@ class Program:
         self._roots = tracer.roots
         self._elementwise = elementwise
         self._size = tracer.size
+        self._is_fused = False
         self._specialise(tracer.steps, tracer.constants)
 
     def bind(self, values: Values) -> Self:
@@ -59,6 +58,24 @@ class Program:
         bound._roots = {v: slot for v, slot in self._roots.items() if v not in values}
         bound._specialise(self._steps, self._known | given)
         return bound
+
+    def using(self, backend: str, n_rows: int = 0) -> Self:
+        """The program with Numba's help: always, never, or under "auto" where that repays."""
+        if backend == "numpy":
+            return self
+        is_large = n_rows * fusion.count_fusable(self._steps) >= _FUSED_FROM
+        steps = [
+            step._replace(kernel=replace(step.kernel, backend=backend))
+            if isinstance(step.kernel, Recurrence)
+            else step
+            for step in self._steps
+        ]
+        if backend == "auto" and not is_large and steps == self._steps:
+            return self
+        changed = copy.copy(self)
+        changed._is_fused = backend == "numba" or is_large
+        changed._plan(steps, self._known)
+        return changed
 
     def given_scalars(self, arguments: Sequence[Any]) -> Self:
         """The program for calls that share the scalars among these arguments.
@@ -85,6 +102,8 @@ class Program:
                 slots[slot] = slots[slot][rows]
         for slot, argument in zip(self._inputs.values(), arguments, strict=True):
             slots[slot] = argument
+        if self._plans[absorbing] is None:
+            self._plans[False] = self._fused_plan(slots[:-1])
         for kernel, needed, result, spent in self._plans[absorbing]:
             slots[result] = kernel(*[slots[slot] for slot in needed])
             for slot in spent:
@@ -119,22 +138,31 @@ class Program:
         self._plan(remaining, known)
 
     def _plan(self, steps: list[Step], known: dict[int, Any]) -> None:
-        """Drop what no output needs, and free each array after its last use."""
-        needed = set(self._outputs)
-        plan = []
-        for kernel, arguments, result in reversed(steps):
-            if result in needed:
-                plan.append((kernel, arguments, result, tuple(set(arguments) - needed)))
-                needed.update(arguments)
-        plan.reverse()
-        self._plans: tuple[list[Any], list[Any]] = (
-            plan,
+        plan, needed = _scheduled(steps, self._outputs)
+        # Fusion must see the arrays' shapes, so its plan waits for the first call.
+        self._plans: list[Any] = [
+            None if self._is_fused else plan,
             [(kernels.ABSORBING.get(k, k), *rest) for k, *rest in plan],
-        )
+        ]
         self._steps = [Step(*entry[:3]) for entry in plan]
         self._known = {slot: value for slot, value in known.items() if slot in needed}
-        self._template: list[Any] = [self._known.get(slot) for slot in range(self._size)]
+        self._template: list[Any] = [self._known.get(slot) for slot in range(self._size + 1)]
         self._vectors = [slot for slot, x in self._known.items() if getattr(x, "ndim", 0) == 1]
+
+    def _fused_plan(self, slots: list[Any]) -> list[Any]:
+        for kernel, needed, result in self._steps:
+            slots[result] = kernel(*[slots[slot] for slot in needed])
+        return _scheduled(fusion.fused(self._steps, self._outputs, slots), self._outputs)[0]
+
+
+def _scheduled(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[list[Any], set[int]]:
+    """The steps that are needed, each with the slots that it frees; and every slot in use."""
+    needed, plan = set(outputs), []
+    for kernel, arguments, result in reversed(steps):
+        if result in needed:
+            plan.append((kernel, arguments, result, tuple(set(arguments) - needed)))
+            needed.update(arguments)
+    return plan[::-1], needed
 
 
 def evaluate(outputs: Sequence[Variable], values: Values) -> list[Any]:
@@ -258,7 +286,7 @@ def _kernel(node: Apply, op: Any) -> Kernel:
         return kernels.tensor_kernel(node)
     body = Program(op.fgraph.inputs, op.fgraph.outputs)
     if isinstance(op, Scan):
-        return loops.scan(node, body)
+        return Recurrence(node, loops.scan(node, body), len(body._steps))
     if isinstance(op, ScalarLoop):
         return loops.scalar_loop(node, body, op.is_while)
     return body if len(node.outputs) > 1 else lambda *inputs: body(*inputs)[0]
