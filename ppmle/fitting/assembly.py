@@ -19,7 +19,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
     estimates = parameter_estimates(problem, solution)
     explanation = Explanation(problem, solution, estimates)
-    lost = solution.flat.shape[1] if explanation.status is Status.unidentified else 0
+    lost = 0 if explanation.status is Status.boundary else solution.n_unidentified
     plain = space.coordinate_of >= 0
     is_fixed = plain & ~box.free[space.coordinate_of]
     if not (plain.all() or box.free.all()):

@@ -16,7 +16,7 @@ from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.model import charts
 from ppmle.wording import counted, listing
 
-_SHOWN_SINGLY = 3
+_SHOWN_SINGLY, _MANY = 3, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +96,9 @@ class Explanation:
             advice += ', or penalty="firth" for a finite estimate'
         else:
             kind, advice = "divergence", f"{advice}, or fit the simpler model that is the limit"
+        layout = self.problem.space.layout
+        if many := [name for name, at in layout.slices.items() if running[at].sum() >= _MANY]:
+            advice += f". If {listing(many)} is a sample of effects, pass latent={many!r}"
         yield Finding(
             kind,
             self._labels(running | loose),
@@ -196,6 +199,11 @@ class Explanation:
         )
         if isinstance(chart, charts.Ordered):
             return f"The order binds at {facts}: the data would rather reverse it. {ending}"
+        if isinstance(chart, charts.CholeskyFactor | charts.CorrelationFactor | charts.Covariance):
+            return (
+                f"The estimate {facts} makes the matrix singular: a standard deviation is 0, or a "
+                f"correlation is ±1. {ending}"
+            )
         if not isinstance(chart, charts.Interval | charts.MovingInterval):
             return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
         if self.problem.rebounded[named].all():
@@ -275,7 +283,7 @@ class Explanation:
             "several_maxima",
             self._labels(differing),
             f"The likelihood has several maxima. This one, at {peaks[0].loglik:.6g}, was reached "
-            f"from {counted(peaks[0].count, 'start')}; there is also {listing(parts)}. See "
+            f"from {counted(peaks[0].count, 'start')}; the other starts found {listing(parts)}. See "
             "fit.maxima, and search more widely with starts=.",
         )
 

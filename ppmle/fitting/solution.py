@@ -75,6 +75,14 @@ class Solution:
         return self.root if self.bread is None else self.bread
 
     @property
+    def n_unidentified(self) -> int:
+        """How many of the flat directions are lines or ridges, rather than ways to infinity."""
+        others = np.ones(self.point.size, dtype=bool)
+        for kind in (Trouble.LINE, Trouble.RIDGE):
+            others[self.troubles.get(kind, [])] = False
+        return int(np.sum(~self.flat[others].any(axis=0)))
+
+    @property
     def is_regular(self) -> bool:
         return not self.troubles
 

@@ -70,6 +70,11 @@ class Integers(Interval):
 
 
 @dataclass(frozen=True)
+class CholeskyFactor(Interval):
+    """The packed factor of a covariance matrix, which is singular on the edge."""
+
+
+@dataclass(frozen=True)
 class Angle(Interval):
     """A free coordinate, wrapped onto (-π, π]."""
 
@@ -275,7 +280,9 @@ class Transformed:
 def packed_cholesky(batch: tuple[int, ...], n: int) -> Interval:
     """The lower triangle of a Cholesky factor, row by row: only the diagonal is bounded."""
     rows, columns = np.tril_indices(n)
-    return Interval(*_full((*batch, rows.size), np.where(rows == columns, 0, -np.inf), np.inf))
+    return CholeskyFactor(
+        *_full((*batch, rows.size), np.where(rows == columns, 0, -np.inf), np.inf)
+    )
 
 
 def _share(part: Array, whole: Array) -> Array:

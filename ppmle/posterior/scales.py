@@ -55,6 +55,7 @@ def independently_charted(problem: Problem) -> Mask:
         is_open = isinstance(p.chart, charts.Ordered) and np.isinf(p.chart.box[1]).all()
         mask[space.slices[p.field.name]] = is_open or type(p.chart) in (
             charts.Interval,
+            charts.CholeskyFactor,
             charts.ZeroSum,
         )
     return mask

@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.optimize import linprog
 
 import ppmle
 from tests.fitting.support import agree, finding, fit, values
@@ -162,8 +163,6 @@ def test_a_regular_parameter_beside_a_wall_keeps_its_error():
 
 
 def test_a_frontier_regression_solves_its_linear_programme():
-    from scipy.optimize import linprog
-
     rng = np.random.default_rng(1)
     design = sm.add_constant(rng.normal(size=(80, 2)))
     y = design @ [1, 2, -1] + rng.exponential(0.5, 80)
@@ -376,8 +375,6 @@ def test_more_coefficients_than_rows_are_unidentified():
 @pytest.mark.parametrize("quantile", [0.5, 0.2, 0.9])
 @pytest.mark.parametrize("n", [25, 400])
 def test_a_kinked_likelihood_gives_the_quantile_regression(n, quantile):
-    from scipy.optimize import linprog
-
     rng = np.random.default_rng(n)
     design = sm.add_constant(rng.normal(50, 10, size=(n, 2)))
     y = design @ [1, 2, -1] + rng.laplace(size=n)
@@ -534,3 +531,36 @@ def test_a_start_exactly_on_a_wall_stays_there():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("theta"), observed=[1.0, 2, 4])
     assert fit(model, "boundary", initvals={"theta": 4}, starts=1).estimate["theta"] == 4
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_exactly_the_coefficients_that_a_linear_programme_can_move_are_not_finite(seed):
+    rng = np.random.default_rng(seed)
+    design = np.column_stack([np.ones(12), np.arange(12) % 4 == 0, rng.normal(50, 1, (12, 2))])
+    y = rng.random(12) < 0.5
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=design @ pm.Normal("b", shape=4), observed=y)
+    harm = -(2 * y - 1)[:, None] * design
+
+    def can_go(sense):
+        moves = [linprog(-sense * e, harm, np.zeros(12), bounds=(-1, 1)).fun for e in np.eye(4)]
+        return np.array(moves) < -1e-7
+
+    up, down = can_go(1), can_go(-1)
+    result = fit(model, "no_maximum" if (up | down).any() else "converged")
+    b = result.estimate["b"].values
+    assert (np.isfinite(b) == ~(up | down)).all()
+    assert (b[up & ~down] == np.inf).all()
+    assert (b[down & ~up] == -np.inf).all()
+
+
+def test_perfect_scores_run_off_while_the_other_abilities_are_only_unidentified():
+    rng = np.random.default_rng(0)
+    answers = rng.logistic(rng.normal(0, 1.5, (80, 1)) - np.linspace(-1, 1, 5)) > 0
+    with pm.Model() as model:
+        eta = pm.Normal("ability", shape=80)[:, None] - pm.Normal("difficulty", shape=5)
+        pm.Bernoulli("y", logit_p=eta, observed=answers)
+    result, totals = fit(model, "no_maximum"), answers.sum(axis=1)
+    agree(result.estimate, ability=np.select([totals == 0, totals == 5], [-np.inf, np.inf], np.nan))
+    assert result.n_params == 84
+    assert "latent=['ability']" in finding(result, "separation").message

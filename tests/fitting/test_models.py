@@ -5,12 +5,13 @@ import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
 import pytensor
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from pymc.distributions import transforms
-from scipy import special, stats
+from scipy import signal, sparse, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import ppmle
@@ -24,6 +25,10 @@ TABLE = RNG.multivariate_normal([1, 2, 3], [[2, 1, 0.3], [1, 3, -1], [0.3, -1, 1
 GROUPS = np.array([[1.0, 3, 2, 6], [2, 5, 4, 7], [0, 1, 6, 9]])
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+
+
+def moving_average_loglik(y, theta, sigma):
+    return stats.norm.logpdf(signal.lfilter([1], [1, theta], y), 0, sigma).sum()
 
 
 @pytest.mark.parametrize(
@@ -247,6 +252,58 @@ def test_a_random_walk_has_the_moments_of_its_steps():
     agree(fit(model).estimate, mu=Y[1:].mean(), sigma=Y[1:].std())
 
 
+def test_a_diffusion_is_a_regression_of_its_steps():
+    y = np.cumsum(Y - 1) * 0.1 + 0.3 * X
+    with pm.Model() as model:
+        parameters = pm.Normal("pull"), pm.HalfNormal("sigma")
+        start = pm.Flat.dist()
+        pm.EulerMaruyama(
+            "y", 0.25, lambda x, a, s: (a * x, s), parameters, init_dist=start, observed=y
+        )
+    peer = sm.OLS(np.diff(y), 0.25 * y[:-1]).fit()
+    agree(fit(model).estimate, pull=peer.params[0], sigma=2 * np.sqrt(peer.ssr / 119))
+
+
+@pytest.mark.parametrize("walk", ["normal", "student", "any"])
+def test_a_multivariate_walk_has_the_likelihood_of_its_steps(walk):
+    with pm.Model() as model:
+        mu, cov = pm.Normal("mu") * np.ones(3), pm.HalfNormal("v") * np.eye(3)
+        first = pm.MvNormal.dist(TABLE[0], np.eye(3) / (2 * np.pi))  # a density of one
+        given = {"init_dist": first, "observed": np.cumsum(TABLE, axis=0)}
+        if walk == "normal":
+            pm.MvGaussianRandomWalk("y", mu=mu, cov=cov, **given)
+        elif walk == "student":
+            pm.MvStudentTRandomWalk("y", nu=5, mu=mu, scale=cov, **given)
+        else:
+            pm.RandomWalk("y", innovation_dist=pm.MvNormal.dist(mu, cov), **given)
+
+    def loglik(mu, v):
+        peer = stats.multivariate_t([mu] * 3, v * np.eye(3), 5 if walk == "student" else np.inf)
+        return peer.logpdf(TABLE[1:]).sum()
+
+    result = fit(model, starts=1)
+    matches_optimum(result, loglik, [2, 2])
+    assert result.nobs == 40
+
+
+def test_a_recursion_unrolled_in_python():
+    y = X[1:31] + 0.6 * X[:30]
+    with pm.Model() as model:
+        theta, shocks = pm.Uniform("theta", -1, 1), [0.0]
+        for now in y[:-1]:
+            shocks.append(now - theta * shocks[-1])
+        pm.Normal("y", theta * pt.stack(shocks), pm.HalfNormal("sigma"), observed=y)
+    matches_optimum(fit(model, starts=1), lambda *x: moving_average_loglik(y, *x), [0.5, 1])
+
+
+def test_a_sparse_design_matrix():
+    design = sparse.csr_matrix(np.eye(4)[np.arange(120) % 4])
+    with pm.Model() as model:
+        mean = pytensor.sparse.dot(design, pm.Normal("b", shape=(4, 1)))[:, 0]
+        pm.Normal("y", mean, 1, observed=Y)
+    agree(fit(model).estimate, b=Y.reshape(30, 4).mean(axis=0)[:, None])
+
+
 def test_garch_runs_its_scan():
     rng, y, variance = np.random.default_rng(3), np.zeros(150), 1.0
     for t in range(150):
@@ -390,12 +447,7 @@ def test_a_moving_average_written_with_scan():
         )
         pm.Normal("y", theta * pt.concatenate([[0.0], shocks[:-1]]), sigma, observed=y)
 
-    def loglik(theta, sigma):
-        from scipy.signal import lfilter
-
-        return stats.norm.logpdf(lfilter([1], [1, theta], y), 0, sigma).sum()
-
-    matches_optimum(fit(model), loglik, [0.5, 1])
+    matches_optimum(fit(model), lambda *x: moving_average_loglik(y, *x), [0.5, 1])
 
 
 def test_the_model_is_left_as_it_was_and_the_fit_keeps_its_data():

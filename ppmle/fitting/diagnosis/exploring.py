@@ -72,9 +72,9 @@ class Explorer:
         outer = min(distance for distance, deficit in deficits.items() if deficit > target)
         inner = max(distance for distance in deficits if distance < outer)
         for _ in range(52):
-            if deficits[outer] < 1.5 * target:
-                break
             middle = (inner + outer) / 2
+            if deficits[outer] < 1.5 * target or middle in deficits:
+                break
             deficits[middle] = self._visit(course, middle)[1]
             inner, outer = (inner, middle) if deficits[middle] > target else (middle, outer)
         return outer

@@ -186,17 +186,23 @@ class Flatness:
 
     def _by_ray(self, open_ended: Solution, *, name_signs: bool) -> Solution:
         """Follow the last stretch of the search's path, within the flat directions."""
-        ray = self._ray
-        if ray.any():
-            back, ahead = (self._explorer.side(self._line(sense * ray)) for sense in (-1, 1))
-            if _way_off(back, ahead) is ahead:
-                moving = np.flatnonzero(ray)
-                limit = open_ended.limit.copy()
-                if name_signs:
-                    limit[moving] = np.where(ray > 0, self.box.upper, self.box.lower)[moving]
-                trail = ahead.level_points[:5][-3:]
-                return self._running(replace(open_ended, limit=limit), moving, trail)
-        return replace(open_ended, troubles={Trouble.RIDGE: self._involved})
+        # Dead coordinates may run off while the others only drift along a ridge, or the reverse.
+        parts = [self._ray * self._dead, self._ray * ~self._dead]
+        running = [part for part in parts if self._trail(part)] if name_signs else []
+        ray = np.sum(running, axis=0) if running else self._ray
+        if not (trail := self._trail(ray)):
+            return replace(open_ended, troubles={Trouble.RIDGE: self._involved})
+        moving, limit = np.flatnonzero(ray), open_ended.limit.copy()
+        if name_signs:
+            limit[moving] = np.where(ray > 0, self.box.upper, self.box.lower)[moving]
+        return self._running(replace(open_ended, limit=limit), moving, trail)
+
+    def _trail(self, ray: Vector) -> list[Vector]:
+        """Points along the ray, if the likelihood only approaches its top that way."""
+        if not ray.any():
+            return []
+        back, ahead = (self._explorer.side(self._line(sense * ray)) for sense in (-1, 1))
+        return ahead.level_points[:5][-3:] if _way_off(back, ahead) is ahead else []
 
     def _running(self, solution: Solution, running: Indices, trail: list[Vector]) -> Solution:
         to_bound = np.isfinite(solution.limit[running])

@@ -14,7 +14,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, AllocEmpty, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
-from pytensor.tensor.type import TensorType
+from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
 from ppmle.arrays import Array
@@ -177,7 +177,7 @@ def _check(op: CheckAndRaise) -> Kernel:
 
 
 def _perform(node: Apply) -> Kernel:
-    tensors = [isinstance(variable.type, TensorType) for variable in node.inputs]
+    tensors = [isinstance(variable.type, DenseTensorType) for variable in node.inputs]
 
     def perform(*inputs: Any) -> Any:
         cells: list[list[Any]] = [[None] for _ in node.outputs]

@@ -60,18 +60,18 @@ def is_padding(variable: Variable) -> bool:
     return bool(operands(variable, DimShuffle)) and variable.owner.op.is_left_expand_dims
 
 
-def number(variable: Variable) -> float | None:
+def number(variable: Variable, depth: int = 12) -> float | None:
     """The value of an expression made of single constants alone."""
     if isinstance(variable, Constant):
         return float(variable.data.item()) if np.size(variable.data) == 1 else None
     if inputs := operands(variable, DimShuffle):
-        return number(inputs[0])
+        return number(inputs[0], depth)
     op = scalar_op(variable)
-    if op is None or not all(variable.type.broadcastable) or isinstance(op, _BITWISE):
+    if op is None or not depth or not all(variable.type.broadcastable) or isinstance(op, _BITWISE):
         return None
     values = []
     for operand in variable.owner.inputs:
-        if (value := number(operand)) is None:
+        if (value := number(operand, depth - 1)) is None:
             return None
         values.append(np.float64(value))
     with np.errstate(all="ignore"):
