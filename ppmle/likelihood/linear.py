@@ -39,6 +39,8 @@ def is_linear(node: Apply, active: set[Variable], varying: set[Variable]) -> boo
             return not moving[0]
         case CumOp():
             return node.op.mode == "add"
+        case AdvancedIncSubtensor() if _adds_to_rows(node):
+            return True
     return bool(_selected_inputs(node))
 
 
@@ -54,6 +56,8 @@ def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affi
             return _sum(inputs[0], node.op.axis)
         case CumOp():
             return _running_sum(inputs[0], node.op.axis)
+        case AdvancedIncSubtensor() if _adds_to_rows(node):
+            return _scatter(_affine(inputs[0], width), _affine(inputs[1], width), inputs[2])
         case DimShuffle() if list(node.op.shuffle) == sorted(node.op.shuffle):
             shape = inputs[0].shape
             return inputs[0].reshaped(tuple(1 if k == "x" else shape[k] for k in node.op.new_order))
@@ -123,6 +127,20 @@ def _sum(x: Affine, axes: tuple[int, ...] | None) -> Affine:
     rows = np.broadcast_to(cells, x.shape).ravel()
     adder = sparse.csr_array((np.ones(x.size), (rows, np.arange(x.size))), (cells.size, x.size))
     return x.mapped(adder, tuple(n for axis, n in enumerate(x.shape) if axis not in summed))
+
+
+def _adds_to_rows(node: Apply) -> bool:
+    """Whether the node is ``x[rows].inc(y)`` with a vector of row numbers."""
+    op, rows = node.op, node.inputs[-1]
+    is_plain = not (op.set_instead_of_inc or op.ignore_duplicates) and op.idx_list == (0,)
+    return is_plain and rows.ndim == 1 and rows.dtype != "bool"
+
+
+def _scatter(base: Affine, added: Affine, rows: Any) -> Affine:
+    cells = np.arange(base.size).reshape(base.shape)[rows]
+    entries = np.ones(cells.size), (cells.ravel(), np.arange(cells.size))
+    adder = sparse.csr_array(entries, (base.size, cells.size))
+    return base + added.broadcast(cells.shape).mapped(adder, base.shape)
 
 
 def _running_sum(x: Affine, axis: int) -> Affine:

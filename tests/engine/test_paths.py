@@ -5,6 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.sparse import dot
+from scipy.sparse import csc_matrix
 from statsmodels.tools.numdiff import approx_fprime
 
 from ppmle.likelihood import stage, terms
@@ -49,6 +51,8 @@ MODELS = {
     "joined and accumulated": lambda: normal(
         pt.concatenate([[0.0], vector("d", 6)]).cumsum()[GROUP]
     ),
+    "added into rows": lambda: normal(pt.zeros(7)[GROUP].inc(X * pm.Normal("b"))[GROUP]),
+    "a sparse matrix": lambda: normal(dot(vector("b", 3), csc_matrix(DESIGN.T.clip(0)))),
     "set into zeros": lambda: normal(pt.zeros(7)[2:].set(vector("d", 5))[GROUP]),
     "chosen by data": lambda: normal(pt.switch(X > 1, pm.Normal("a"), DESIGN @ vector("b", 3))),
     "zero sum": lambda: normal(pm.ZeroSumNormal("a", shape=7)[GROUP] + pm.Normal("m")),

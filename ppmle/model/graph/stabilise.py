@@ -30,6 +30,7 @@ from ppmle.model.graph.reading import (
     scalar_op,
     value_range,
 )
+from ppmle.model.graph.sparse import as_scattered_sum
 from ppmle.model.graph.special import Held, held, log_normal_cdf, log_rising
 
 
@@ -68,7 +69,7 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             return rebuild(op.core_op.make_node(*node.inputs).outputs, _make_accurate, _stop(node))
         case OpFromGraph():
             return _opened(node)
-    return None
+    return as_scattered_sum(node)
 
 
 def _stop(node: Apply) -> dict[Variable, Variable]:
