@@ -34,12 +34,8 @@ def differentiating() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
-    except (NotImplementedError, NullTypeGradError, MethodNotDefined) as error:
-        raise NoDerivative(str(error)) from error
-    except TypeError as error:
-        # Some Ops trip over a missing derivative instead of passing it on.
-        if "NullType" not in str(error):
-            raise
+    # Some Ops trip over a missing derivative with a TypeError, instead of passing it on.
+    except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:
         raise NoDerivative(str(error)) from error
 
 

@@ -10,7 +10,7 @@ from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import ppmle
-from tests.fitting.support import agree, finding, fit, matches_optimum, values
+from tests.fitting.support import agree, finding, fit, independent_optimum, matches_optimum, values
 
 COUNTS = np.array([2, 3, 6, 7, 8, 9, 10, 12, 15, 20])
 MAXIMA = np.array([212.0, 340, 275, 198, 455, 301, 260, 390, 233, 620, 287, 315])
@@ -224,3 +224,19 @@ def test_a_loose_tolerance_takes_fewer_steps():
     loose, tight = fit(model, tolerance=1e-2), fit(model)
     assert len(loose.path) < len(tight.path)
     assert abs(loose.estimate["b"] - tight.estimate["b"]) < 1e-2 * tight.se["b"]
+
+
+def test_a_differential_equation_is_fitted_through_its_sensitivities():
+    times = np.arange(1.0, 7)
+    y = 5 * np.exp(-0.3 * times) + np.random.default_rng(0).normal(0, 0.1, 6)
+    decay = pm.ode.DifferentialEquation(lambda y, t, p: -p[0] * y[0], times, n_states=1, n_theta=1)
+    with pm.Model() as model:
+        pm.Normal("y", decay(y0=[5], theta=[pm.HalfNormal("rate")])[:, 0], 0.1, observed=y)
+
+    def loglik(rate):
+        return stats.norm.logpdf(y, 5 * np.exp(-rate * times), 0.1).sum()
+
+    x, se, _ = independent_optimum(loglik, [0.3])
+    result = fit(model)
+    agree(result.estimate, rate=x[0])
+    agree(result.se, rtol=1e-4, rate=se[0])
