@@ -15,6 +15,7 @@ from ppmle.fitting.constraints import AtLeast, AtMost, Equal
 from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.fit import fit
 from ppmle.fitting.hierarchy.table import latent_summary
+from ppmle.fitting.partitions.fit import fit_partitions
 from ppmle.fitting.result import Fit
 from ppmle.fitting.saving.loading import load
 from ppmle.fitting.saving.storing import save
@@ -80,6 +81,7 @@ __all__ = [
     "export_table",
     "fit",
     "fit_distribution",
+    "fit_partitions",
     "fitted",
     "influence",
     "information",

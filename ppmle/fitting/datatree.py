@@ -18,6 +18,7 @@ from ppmle.fitting.solution import Solution
 from ppmle.model import charts
 from ppmle.model.graph.program import evaluate
 from ppmle.model.layout import Field, Layout
+from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph
 from ppmle.model.restoring import constant_data, observed_data
 from ppmle.model.roles import free_variables_in
@@ -47,7 +48,7 @@ def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr
     rng = np.random.default_rng(random_seed)
     marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": fit.cov_kind}
     groups = {"posterior": _posterior(list(_drawn(fit, chains * draws, rng)), chains, marks)}
-    if fit.problem is not None and fit.solution is not None:
+    if fit.problem and fit.solution and not isinstance(fit.problem.graph, Outline):
         graph = fit.problem.graph
         groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)
         groups["observed_data"] = _labelled(graph, observed_data(graph))

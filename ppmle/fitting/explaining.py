@@ -12,6 +12,7 @@ from ppmle.fitting.estimable import estimable_functions
 from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, NaturalValues, tied
+from ppmle.fitting.responses import observed_spans, perfect_spans
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.model import charts
 from ppmle.wording import counted, listing
@@ -108,35 +109,26 @@ class Explanation:
 
     def _perfect_rows(self) -> str:
         """Which discrete observations the limit predicts with certainty."""
-        graph, likelihood = self.problem.graph, self.problem.likelihood
         try:
-            now, before = map(likelihood.pointwise, (self.solution.point, self.solution.path[0][0]))
+            perfect = perfect_spans(self.problem, self.solution.point, self.solution.path[0][0])
         except ModelError:
             return ""
-        ends = np.cumsum([term.n_rows for term in graph.terms])
-        if now.size != ends[-1]:
-            return ""
-        perfect = np.split((np.abs(now) < 1e-7) & (before != now), ends[:-1])
-        for term, rows in zip(graph.terms, perfect, strict=True):
-            if rows.any() and term.observed is not None and term.observed_shape == term.shape:
-                seen = np.unique(np.ravel(graph.data[term.observed])[rows])
-                count = counted(rows.sum(), "observation")
-                if seen.size == 1:
-                    return f"the {count} concerned all have {term.name} = {seen[0]:g}"
-                return f"{count} of {term.name} can be predicted perfectly"
+        for name, seen in perfect.items():
+            count = counted(seen.size, "observation")
+            if seen.is_constant:
+                return f"the {count} concerned all have {name} = {seen.lowest:g}"
+            return f"{count} of {name} can be predicted perfectly"
         return ""
 
     def _no_variation(self) -> Iterator[Finding]:
         if self.solution.is_regular:
             return
-        graph = self.problem.graph
-        for term in graph.terms:
-            values = None if term.observed is None else np.ravel(graph.data[term.observed])
-            if values is not None and values.size > 1 and (values == values[0]).all():
+        for name, seen in observed_spans(self.problem).items():
+            if seen.size > 1 and seen.is_constant:
                 yield Finding(
                     "no_variation",
                     self._labels(self.estimates.is_undefined),
-                    f"All {values.size:,} observations of {term.name} equal {values[0]:g}. Data "
+                    f"All {seen.size:,} observations of {name} equal {seen.lowest:g}. Data "
                     "with no variation cannot show a spread or an effect; check that the right "
                     "column was given.",
                 )

@@ -24,6 +24,7 @@ from ppmle.fitting.starts import usable_start
 from ppmle.optimize.search import METHODS, Settings
 from ppmle.progress import progress
 from ppmle.wording import listing, suggestion
+from ppmle.workers import Workers, checked_workers
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -47,6 +48,7 @@ def fit(
     tolerance: float = Settings.tolerance,
     max_iterations: int = Settings.max_iterations,
     random_seed: Seed = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> Fit:
     """Fit a PyMC model by maximum likelihood. Its priors lend only their supports.
@@ -74,6 +76,8 @@ def fit(
         tolerance: The distance from the maximum, in standard errors, at which to stop.
         max_iterations: The most steps in one search.
         random_seed: Seeds the extra starts. Without it they are still the same every time.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the extra
+            starts. The result does not depend on it.
         progressbar: Whether a fit that takes more than a moment shows its progress.
 
     Returns:
@@ -83,7 +87,8 @@ def fit(
         ModelError: The model, its data or an argument cannot be used.
         ConvergenceError: The search ended at a point that is no maximum.
     """
-    settings = _settings(method, starts, tolerance, max_iterations)
+    workers = checked_workers(workers)
+    settings = checked_settings(method, starts, tolerance, max_iterations)
     problem = pose(
         model,
         fixed=fixed,
@@ -97,7 +102,19 @@ def fit(
         penalty=penalty,
         backend=backend,
     )
-    problem = replace(problem, settings=settings)
+    problem = replace(problem, settings=settings, workers=workers)
+    return maximised(problem, initvals, starts, random_seed, progressbar)
+
+
+def maximised(
+    problem: Problem,
+    initvals: Mapping[Any, Any] | None,
+    starts: int | None,
+    random_seed: Seed,
+    progressbar: bool,
+) -> Fit:
+    """The fit of a problem that has been posed."""
+    settings = problem.settings
     with progress("Fitting", show=progressbar) as advance:
         watched = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
         try:
@@ -106,7 +123,7 @@ def fit(
             )
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
-    result = assemble(replace(solved, settings=settings), solution)
+    result = assemble(replace(solved, settings=settings, workers=None), solution)
     seed = int(random_seed) if isinstance(random_seed, Integral) else None
     return warned(replace(result, random_seed=seed))
 
@@ -129,7 +146,9 @@ def warned(result: Fit) -> Fit:
     return result
 
 
-def _settings(method: str, starts: int | None, tolerance: float, max_iterations: int) -> Settings:
+def checked_settings(
+    method: str, starts: int | None, tolerance: float, max_iterations: int
+) -> Settings:
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise ModelError(f"There is no method {method!r}. {suggestion('', METHODS)}")
     counts = {"starts": 1 if starts is None else starts, "max_iterations": max_iterations}

@@ -3,21 +3,27 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import partial
+from itertools import batched, chain, islice
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.diagnosis.examine import examine
 from ppmle.fitting.diagnosis.unbounded import is_unbounded
 from ppmle.fitting.solution import Peak, SearchFailed, Solution
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.scattered import each_part, viewed
+from ppmle.likelihood.total import Total
 from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import is_maximum, noise_at
 from ppmle.optimize.search import Ascent, Settings, maximize
+from ppmle.workers import Workers, mapping
 
 _STRETCHES, _STEPS_PER_STRETCH = 5, 30
+# Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
+_ROUNDS, _SMALLEST_ROUND = 6, 3
 # Some rows fit this much better, in log density, than most of the others.
 _COLLAPSED = 12.0
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
@@ -40,6 +46,7 @@ class Multistart:
     n_rows: int
     # More starts from the best point so far, for a model whose structure suggests some.
     suggest: Callable[[Vector, np.random.Generator], Iterator[Vector]] | None = None
+    workers: Workers = None
 
     def run(
         self, first: Ascent, outcome: Solution | None, count: int, rng: np.random.Generator
@@ -53,12 +60,19 @@ class Multistart:
         quick = replace(
             self.settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_STRETCH
         )
-        with np.errstate(all="ignore"):
+        size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
+        # Steps in other processes cannot move the progress bar.
+        sent = quick if self.workers is None else replace(quick, on_step=None)
+        climb = partial(_climb, self.likelihood, self.box, sent)
+        with np.errstate(all="ignore"), mapping(climb, self.workers) as climbs:
             distant = self._distant(found[0].solution, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
-            mixed = chain(islice(distant, count // 3), self._alternated(wide, found, rng))
-            for x in islice(mixed, count - 1):
-                if (ascent := self._climb(x, quick)) is not None:
+            informed = chain(
+                islice(self._by_terms(start, quick), count // 4), islice(distant, count // 3)
+            )
+            mixed = chain(informed, self._alternated(wide, found, rng))
+            for starts in batched(islice(mixed, count - 1), size):
+                for ascent in filter(None, climbs(starts)):
                     self._admit(ascent, found)
             if not found:
                 return outcome
@@ -77,16 +91,21 @@ class Multistart:
                 suggested = islice(self.suggest(best.point, rng), 2)
                 yield from (y for y in suggested if np.isfinite(self.likelihood.value(y)))
 
+    def _by_terms(self, start: Vector, settings: Settings) -> Iterator[Vector]:
+        """The fit to each observed variable alone, since one of them may have a single hill."""
+        terms = self.likelihood.parts if isinstance(self.likelihood, Total) else ()
+        for term in terms if len(terms) > 1 else ():
+            x = self.box.interior(maximize(term, start, self.box, settings).point)
+            if np.isfinite(self.likelihood.value(x)):
+                yield x
+
     def _distant(self, solution: Solution, settings: Settings) -> Iterator[Vector]:
         """The fit to the rows that are explained worst, then points far along vague profiles."""
         box = self.box
         x = box.interior(solution.point)
         with suppress(ModelError):
-            rows, weights = self.likelihood.pointwise(x), self.likelihood.weights
-            shares = np.where(rows < np.median(rows), 1.0, 0.02) * (
-                1 if weights is None else weights
-            )
-            yield maximize(self.likelihood.weighted(shares), x, box, settings).point
+            worst = viewed(self.likelihood, partial(_worst_half, x))
+            yield maximize(worst, x, box, settings).point
         u, se = box.unconstrain(x), np.linalg.norm(solution.root, axis=1) / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
@@ -121,20 +140,6 @@ class Multistart:
                 if np.isfinite(self.likelihood.value(x := box.constrain(origin + move))):
                     yield x
                     break
-
-    def _climb(self, x: Vector, settings: Settings) -> Ascent | None:
-        """A search in stretches, given up as soon as it is seen to collapse on a few rows."""
-        path: list[tuple[Vector, float]] = []
-        for _ in range(_STRETCHES):
-            ascent = maximize(self.likelihood, x, self.box, settings)
-            x, path = ascent.point, path + ascent.path
-            with suppress(ModelError):
-                rows = self.likelihood.pointwise(x)
-                if rows.max() > max(np.quantile(rows, 0.4), 0) + _COLLAPSED:
-                    return None
-            if not ascent.ran_out:
-                break
-        return replace(ascent, path=path)
 
     def _admit(self, ascent: Ascent, found: list[_Candidate]) -> None:
         if self._count(ascent.point, ascent.value, found):
@@ -187,10 +192,10 @@ class Multistart:
         if not shrunk.any() or self._log_mass(high) > self._log_mass(other) + 2:
             return False
         try:
-            scores = np.abs(self.likelihood.scores(high.point)[:, shrunk])
+            sizes, squares = np.sum(each_part(self.likelihood, _score_sums, high.point, shrunk), 0)
         except ModelError:
             return False
-        return bool((scores.sum(axis=0) ** 2 / (scores**2).sum(axis=0) < _FEWEST_ROWS).any())
+        return bool((sizes**2 / squares < _FEWEST_ROWS).any())
 
     def _log_distance(self, solution: Solution) -> Vector:
         return np.log(solution.point - self.box.lower)
@@ -198,3 +203,34 @@ class Multistart:
     def _log_mass(self, solution: Solution) -> float:
         root = solution.root / self.box.slopes(solution.point)[0][:, None]
         return solution.loglik + float(np.linalg.slogdet(root[self.box.free])[1])
+
+
+def _climb(likelihood: Likelihood, box: Box, settings: Settings, x: Vector) -> Ascent | None:
+    """A search in stretches, given up as soon as it is seen to collapse on a few rows."""
+    path: list[tuple[Vector, float]] = []
+    for _ in range(_STRETCHES):
+        ascent = maximize(likelihood, x, box, settings)
+        x, path = ascent.point, path + ascent.path
+        with suppress(ModelError), np.errstate(all="ignore"):
+            highest, typical = np.transpose(each_part(likelihood, _highest_and_typical, x))
+            if highest.max() > max(np.median(typical), 0) + _COLLAPSED:
+                return None
+        if not ascent.ran_out:
+            break
+    return replace(ascent, path=path)
+
+
+def _highest_and_typical(likelihood: Likelihood, x: Vector) -> tuple[float, float]:
+    rows = likelihood.pointwise(x)
+    return rows.max(), np.quantile(rows, 0.4)
+
+
+def _worst_half(x: Vector, likelihood: Likelihood) -> Likelihood:
+    rows, weights = likelihood.pointwise(x), likelihood.weights
+    shares = np.where(rows < np.median(rows), 1.0, 0.02)
+    return likelihood.weighted(shares if weights is None else shares * weights)
+
+
+def _score_sums(likelihood: Likelihood, x: Vector, which: Mask) -> Matrix:
+    scores = np.abs(likelihood.scores(x)[:, which])
+    return np.array([scores.sum(axis=0), (scores**2).sum(axis=0)])

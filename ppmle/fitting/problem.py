@@ -13,6 +13,7 @@ from ppmle.model.space import Space
 from ppmle.optimize.box import Box
 from ppmle.optimize.conditions import Conditions
 from ppmle.optimize.search import Settings
+from ppmle.workers import Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Problem:
     notes: tuple[str, ...] = ()
     # The restrictions that the box cannot hold. Only ``solve_restricted`` honours them.
     conditions: Conditions = field(default_factory=Conditions.none)
+    # Where a multistart climbs. Set only while a fit is under way.
+    workers: Workers = None
 
     def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
         """The same problem for other data of the same shapes, such as a simulated response."""

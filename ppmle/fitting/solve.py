@@ -68,7 +68,7 @@ def _from_starts(
             if _is_mixture(problem) and not problem.conditions
             else None
         )
-        multistart = Multistart(likelihood, box, settings, problem.n_rows, suggest)
+        multistart = Multistart(likelihood, box, settings, problem.n_rows, suggest, problem.workers)
         outcome = multistart.run(first, outcome, count, rng)
     if outcome is None:
         assert failure is not None

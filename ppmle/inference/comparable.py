@@ -5,6 +5,8 @@ import numpy as np
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
+from ppmle.fitting.responses import each_problem
+from ppmle.likelihood.scattered import Scattered
 from ppmle.model.response.declared import data_terms
 from ppmle.wording import listing
 
@@ -12,24 +14,41 @@ from ppmle.wording import listing
 def require_same_data(first: Problem, second: Problem) -> None:
     """Observations may be in another order, or split among variables in another way."""
     names = listing(dict.fromkeys(t.name for p in (first, second) for t in data_terms(p.graph)))
-    (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)
-    if not (np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, rtol=1e-12)):
-        is_weighted = any(p.likelihood.weights is not None for p in (first, second))
+    is_same, has_values = _compared(first, second)
+    if not is_same:
+        is_weighted = any("weights" in p.options for p in (first, second))
         what = "values or weights" if is_weighted else "values"
         sizes = f" ({first.nobs} and {second.nobs} observations)" * (first.nobs != second.nobs)
         raise ModelError(
             f"The two fits are of different data: the {what} of {names} differ{sizes}, so their "
             "likelihoods cannot be compared. Fit both to the same rows, on the same scale."
         )
-    if None not in (first.nobs, second.nobs) and not ours.size and first.nobs != second.nobs:
+    if None not in (first.nobs, second.nobs) and not has_values and first.nobs != second.nobs:
         raise ModelError(
             f"The two fits are of different data: {first.nobs} and {second.nobs} rows."
         )
-    if _kinds(first) != _kinds(second) and ours.size and all(map(_is_observed, (first, second))):
+    ours, theirs = (set().union(*each_problem(p, _kinds)) for p in (first, second))
+    is_observed = all(all(each_problem(p, _is_observed)) for p in (first, second))
+    if ours != theirs and has_values and is_observed:
         raise ModelError(
             f"One fit gives {names} probabilities and the other densities, so their likelihoods "
             "cannot be compared."
         )
+
+
+def _compared(first: Problem, second: Problem) -> tuple[bool, bool]:
+    """Whether the observed values agree, and whether there are any. Partitions give only sums."""
+    if any(isinstance(p.likelihood, Scattered) for p in (first, second)):
+        a, b = (np.sum(each_problem(p, _sums), axis=0) for p in (first, second))
+        return bool((np.abs(a - b) <= 1e-12 * a[[0, 1, 1, 0]]).all()), bool(a[0])
+    (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)
+    is_same = np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, rtol=1e-12)
+    return is_same, bool(ours.size)
+
+
+def _sums(problem: Problem) -> Vector:
+    values, counts = _tally(problem)
+    return np.array([(counts * v).sum() for v in (1.0, np.abs(values), values, np.cos(values))])
 
 
 def _is_observed(problem: Problem) -> bool:

@@ -1,6 +1,7 @@
 """Confidence intervals for parameters, Deterministics and functions of them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ppmle.inference.selection import Filter, Selected, VarNames, as_dataset, se
 from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.progress import progress
 from ppmle.wording import listing
+from ppmle.workers import Workers, mapping
 
 
 def confint(
@@ -28,6 +30,7 @@ def confint(
     ci_kind: str = "profile",
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> xr.Dataset:
     """Confidence intervals, by default from the profile likelihood.
@@ -44,6 +47,8 @@ def confint(
         ci_kind: ``"profile"``, or ``"wald"``, which is formed on the unconstrained scale.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the profiles.
+            The result does not depend on it.
         progressbar: Whether long work shows its progress.
 
     Returns:
@@ -54,7 +59,9 @@ def confint(
         HigherMaximumError: A profile rose above the fit. The error carries the better fit.
     """
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
-    limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
+    limits = interval_limits(
+        fit, chosen, ci_prob, ci_kind, workers=workers, progressbar=progressbar
+    )
     return (
         as_dataset(chosen, limits.T, ["ci_bound"])
         .assign_coords(ci_bound=["lower", "upper"])
@@ -64,18 +71,26 @@ def confint(
 
 
 def interval_limits(
-    fit: Fit, chosen: Sequence[Selected], ci_prob: float, ci_kind: str, *, progressbar: bool = True
+    fit: Fit,
+    chosen: Sequence[Selected],
+    ci_prob: float,
+    ci_kind: str,
+    *,
+    workers: Workers = None,
+    progressbar: bool = True,
 ) -> Matrix:
     """A row of lower and upper limits for each chosen element."""
     if ci_kind == "profile":
-        return _profile_limits(fit, chosen, critical_z(ci_prob), progressbar)
+        return _profile_limits(fit, chosen, critical_z(ci_prob), workers, progressbar)
     if ci_kind != "wald":
         raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
     found = [(p.estimates.value, p.estimates.se, p.lower, p.upper) for p in chosen]
     return np.concatenate([wald_limits(*columns, ci_prob) for columns in found])
 
 
-def _profile_limits(fit: Fit, chosen: Sequence[Selected], z: float, progressbar: bool) -> Matrix:
+def _profile_limits(
+    fit: Fit, chosen: Sequence[Selected], z: float, workers: Workers, progressbar: bool
+) -> Matrix:
     problem, solution = fit.engine("A profile likelihood interval")
     targets, inflation = targets_of(fit, chosen)
     limits = np.full((len(targets), 2), np.nan)
@@ -92,12 +107,20 @@ def _profile_limits(fit: Fit, chosen: Sequence[Selected], z: float, progressbar:
         pieces = pieces_of(problem, solution, z * inflation[usable].max(initial=1.0))
     except SearchFailed:
         pieces = []
-    with progress("Profiling", usable.size, show=progressbar) as advance:
+
+    def limit(job: tuple[int, int]) -> float:
+        k, sense = job
+        return profile_limit(pieces, targets[k], sense, z * inflation[k])
+
+    with (
+        progress("Profiling", usable.size, show=progressbar) as advance,
+        mapping(limit, workers) as run,
+    ):
+        found = run(product(usable.tolist(), (-1, 1)))
         for k in usable if pieces else ():
-            target, reach = targets[k], z * inflation[k]
-            with handing_over(fit, f"The profile of {target.label}"):
-                limits[k] = [profile_limit(pieces, target, sense, reach) for sense in (-1, 1)]
-            advance(target.label)
+            with handing_over(fit, f"The profile of {targets[k].label}"):
+                limits[k] = next(found), next(found)
+            advance(targets[k].label)
     _remark(solution, [targets[k] for k in usable], limits[usable], z)
     return limits
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.scattered import outer_product
 from ppmle.optimize.box import Box
 
 # Past this, squares of a log-scale coordinate overflow.
@@ -98,7 +99,4 @@ class OuterProduct(Likelihood):
         return self._inner.value(x)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        scores, weights = self._inner.scores(x), self._inner.weights
-        scores = scores if basis is None else scores @ basis
-        counted = scores if weights is None else scores * weights[:, None]
-        return Expansion(self.value(x), counted.sum(axis=0), counted.T @ scores)
+        return Expansion(self.value(x), *outer_product(self._inner, x, basis))

@@ -26,7 +26,7 @@ class Variance(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def row_scores(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:
+def scores_along(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:
     """Each row's score along the basis, and how many times the row counts."""
     # A coordinate that is held, or a row that is absent, may have no finite score.
     moving = basis.any(axis=1)
@@ -34,6 +34,12 @@ def row_scores(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vect
     scores = (scores if moving.all() else scores[:, moving]) @ basis[moving]
     counts = row_counts(problem, len(scores))
     scores[counts == 0] = 0.0
+    return scores, counts
+
+
+def row_scores(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:
+    """The same, where there are enough rows to show a spread."""
+    scores, counts = scores_along(problem, x, basis)
     if np.count_nonzero(counts) < 2 and counts.sum() < 2:
         raise ModelError(
             "This likelihood has a single independent term, as when random effects are crossed, "
@@ -62,11 +68,14 @@ def clustered(
             total += (-1) ** (order + 1) * size / (size - 1) * sums.T @ sums
     n = counts.sum()
     factor = (n - 1) / residual_df(n, basis) if correction == "HC1" else 1.0
-    sizes = [_occupied(codes, counts) for codes in ways]
+    return Variance(factor * total, (cluster_note([_occupied(codes, counts) for codes in ways]),))
+
+
+def cluster_note(sizes: list[int]) -> str:
     note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes)} groups."
     if min(sizes) < _FEW_CLUSTERS:
         note += " With so few, the standard errors tend to be too small."
-    return Variance(factor * total, (note,))
+    return note
 
 
 def cluster_codes(problem: Problem, groups: Any, counts: Vector) -> list[Indices]:

@@ -11,9 +11,11 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance import empirical
 from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.covariance.expected import expected_information
+from ppmle.fitting.covariance.partitioned import PARTITIONED
 from ppmle.fitting.covariance.sandwich import independent
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, axes
+from ppmle.likelihood.scattered import Scattered
 from ppmle.wording import listing, suggestion
 
 _CLIPPED = "The estimate was not positive semidefinite, so its negative eigenvalues were set to 0."
@@ -45,7 +47,7 @@ def score_variance(
 
     Without a basis, the rows and columns of fixed coordinates are zero.
     """
-    estimator = _estimator(kind, options)
+    estimator = _estimator(problem, kind, options)
     if basis is not None:
         return estimator(problem, x, basis, **options).matrix
     free = axes(x.size, np.flatnonzero(problem.box.free))
@@ -56,7 +58,7 @@ def covariance_root(
     problem: Problem, solution: Solution, kind: str, options: Mapping[str, Any]
 ) -> tuple[Matrix, tuple[str, ...]]:
     """The factor of this covariance over the regular directions, and lines for the printed fit."""
-    estimator, bread = _estimator(kind, options), solution.observed_root
+    estimator, bread = _estimator(problem, kind, options), solution.observed_root
     if kind == "observed" or not bread.size:
         return bread, ()
     # Along the columns of the bread the observed information is the identity: no digits are lost.
@@ -75,11 +77,11 @@ def covariance_root(
     return bread @ vectors / np.sqrt(values), notes
 
 
-def _estimator(kind: str, options: Mapping[str, Any]) -> Callable[..., Variance]:
+def _estimator(problem: Problem, kind: str, options: Mapping[str, Any]) -> Callable[..., Variance]:
     if not isinstance(kind, str) or kind not in KINDS:
         raise ModelError(f"There is no covariance {kind!r}. {suggestion(kind, KINDS)}")
     known = list(inspect.signature(KINDS[kind]).parameters)[3:]
     if unknown := [name for name in options if name not in known]:
         takes = f"Its options are {listing(known)}." if known else "It has none."
         raise ModelError(f"The {kind!r} covariance has no option {listing(unknown)}. {takes}")
-    return KINDS[kind]
+    return (KINDS | PARTITIONED if isinstance(problem.likelihood, Scattered) else KINDS)[kind]

@@ -6,6 +6,7 @@ from ppmle.arrays import EPSILON, Mask
 from ppmle.errors import ModelError
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.scattered import highest_row
 from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import noise_at
 from ppmle.optimize.frame import frame_of
@@ -22,7 +23,7 @@ def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     if ascent.value <= ascent.path[0][1] and ascent.value < 0:
         return False
     try:
-        highest = float(likelihood.pointwise(ascent.point).max())
+        highest = highest_row(likelihood, ascent.point)
     except ModelError:
         highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
     if highest > _IMPOSSIBLE_LOG_DENSITY:

@@ -22,6 +22,7 @@ from ppmle.fitting.solution import Solution
 from ppmle.fitting.stored import Derived, Stored
 from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.model.fingerprints import fingerprint
+from ppmle.model.outline import Outline
 from ppmle.model.restoring import likelihood_data
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -53,7 +54,9 @@ def _stored(problem: Problem, solution: Solution) -> Stored:
     options = {name: value for name, value in problem.options.items() if _is_data(value)}
     observed, constant = (
         {name: fingerprint(values) for name, values in data.items()}
-        for data in likelihood_data(problem.graph)
+        for data in (
+            ({}, {}) if isinstance(problem.graph, Outline) else likelihood_data(problem.graph)
+        )
     )
     points = _probes(problem, solution)
     return Stored(

@@ -15,6 +15,7 @@ from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.schemes import Parametric
 from ppmle.wording import counted
+from ppmle.workers import Workers
 
 _KIND, _NULL = "Information matrix", "the model as specified"
 _STEP = 1e-3
@@ -26,7 +27,12 @@ _ADVICE = "bootstrap=None gives the chi-square p-value, which is too small unles
 
 
 def information_matrix_test(
-    fit: Fit, *, bootstrap: int | None = 499, random_seed: Seed = None, progressbar: bool = True
+    fit: Fit,
+    *,
+    bootstrap: int | None = 499,
+    random_seed: Seed = None,
+    workers: Workers = None,
+    progressbar: bool = True,
 ) -> HypothesisTest:
     """Test for misspecification of any kind that makes the usual standard errors wrong.
 
@@ -34,6 +40,8 @@ def information_matrix_test(
         fit: A converged fit with a term for each observation.
         bootstrap: How many data sets to simulate for the p-value. None uses the chi-square.
         random_seed: Seeds that simulation.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for its refits.
+            The result does not depend on it.
         progressbar: Whether it shows its progress.
 
     Raises:
@@ -63,7 +71,9 @@ def information_matrix_test(
         found = refit(drawn := scheme(rng), solution)
         return _statistic(drawn, found)[0] if found and found.is_regular else np.nan
 
-    simulated = np.array(map_replicates(replicate, draws, random_seed, progressbar=progressbar))
+    simulated = np.array(
+        map_replicates(replicate, draws, random_seed, workers=workers, progressbar=progressbar)
+    )
     usable = simulated[~np.isnan(simulated)]
     pvalue = (1 + int(np.sum(usable >= statistic))) / (1 + usable.size) if usable.size else np.nan
     lost = f"{counted(draws - usable.size, 'replicate')} had no regular maximum, and were left out."

@@ -14,6 +14,8 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import axes
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.likelihood.differences import step_along
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.scattered import each_part
 from ppmle.optimize.views import OuterProduct
 
 _DRAWS = 40_000
@@ -42,8 +44,7 @@ class Edge:
         _, score, information = likelihood.expand(self.x, inward)
         spread = score**2
         with suppress(ModelError):
-            spread = (np.nan_to_num(likelihood.scores(self.x)) @ inward) ** 2
-            spread = spread.sum(axis=0)
+            spread = np.sum(each_part(likelihood, _squared_scores, self.x, inward), axis=0)
         return not (spread > 1e-8 * np.abs(information.diagonal())).all()
 
     def reference(self, df: int) -> Reference:
@@ -137,3 +138,7 @@ def _orthant(covariance: Matrix) -> float:
 def _rows(matrix: Matrix) -> Matrix:
     size = np.linalg.norm(matrix, axis=1, keepdims=True)
     return matrix / np.where(size > 0, size, 1.0)
+
+
+def _squared_scores(likelihood: Likelihood, x: Vector, directions: Matrix) -> Vector:
+    return ((np.nan_to_num(likelihood.scores(x)) @ directions) ** 2).sum(axis=0)

@@ -26,6 +26,7 @@ from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.refit import refit
 from ppmle.model.response.declared import data_terms
 from ppmle.wording import counted
+from ppmle.workers import Workers
 
 _KIND = "Likelihood ratio"
 
@@ -50,6 +51,7 @@ def lr_test(
     *,
     bootstrap: int | None = None,
     random_seed: Seed = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> HypothesisTest:
     """The likelihood ratio test: twice the log-likelihood that the hypothesis costs.
@@ -65,6 +67,8 @@ def lr_test(
             nested model to the same data.
         bootstrap: How many data sets to simulate under the hypothesis for the p-value.
         random_seed: Seeds that simulation.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for its refits.
+            The result does not depend on it.
         progressbar: Whether it shows its progress.
 
     Returns:
@@ -96,7 +100,7 @@ def lr_test(
         reference = reference_under(hypothesis, solution)
     if draws is None:
         return concluded(_KIND, words, pair.statistic, reference)
-    return _bootstrapped(pair, words, reference.df, draws, random_seed, progressbar)
+    return _bootstrapped(pair, words, reference.df, draws, random_seed, workers, progressbar)
 
 
 def _checked(bootstrap: Any) -> int:
@@ -149,7 +153,13 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
 
 
 def _bootstrapped(
-    pair: _Pair, words: str, df: int, draws: int, random_seed: Seed, progressbar: bool
+    pair: _Pair,
+    words: str,
+    df: int,
+    draws: int,
+    random_seed: Seed,
+    workers: Workers,
+    progressbar: bool,
 ) -> HypothesisTest:
     if any(problem.likelihood.weights is not None for problem in (pair.large, pair.small)):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
@@ -158,7 +168,9 @@ def _bootstrapped(
     if shapes[0] != shapes[1]:
         raise ModelError("bootstrap needs both models to declare their observed variables alike.")
     task = partial(_replicate, pair, Replicator(pair.small))
-    found = np.array(map_replicates(task, draws, random_seed, progressbar=progressbar))
+    found = np.array(
+        map_replicates(task, draws, random_seed, workers=workers, progressbar=progressbar)
+    )
     usable, notes = found[~np.isnan(found)], []
     if usable.size < draws:
         notes.append(f"{counted(draws - usable.size, 'replicate')} failed, and were left out.")

@@ -22,6 +22,7 @@ from ppmle.inference.wald import critical_z
 from ppmle.optimize.conditions import independent_rows
 from ppmle.progress import Advance, progress
 from ppmle.wording import counted, listing, suggestion
+from ppmle.workers import Workers, mapping
 
 
 def profile(
@@ -33,6 +34,7 @@ def profile(
     ci_prob: float = 0.99,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> pd.DataFrame:
     """The profile likelihood of each element: the highest likelihood at each of its values.
@@ -45,6 +47,8 @@ def profile(
         ci_prob: The level of the profile interval that those values span.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the elements.
+            The result does not depend on it.
         progressbar: Whether long work shows its progress.
 
     Returns:
@@ -59,13 +63,23 @@ def profile(
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     targets, inflation = targets_of(fit, chosen)
     given, top, tables = _given_grids(values, targets), _top(fit), []
-    with progress("Profiling", len(targets), show=progressbar) as advance:
-        for target, ratio, grid in zip(targets, inflation, given, strict=True):
+
+    def curve(k: int) -> tuple[Vector, Vector]:
+        target, grid = targets[k], given[k]
+        if grid is None:
+            grid = _spanning(fit, target, critical_z(ci_prob) * inflation[k], points)
+            grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
+        return grid, _heights(fit, [target], grid[:, None], lambda remark: None)
+
+    with (
+        progress("Profiling", len(targets), show=progressbar) as advance,
+        mapping(curve, workers) as run,
+    ):
+        curves = run(range(len(targets)))
+        for target, ratio in zip(targets, inflation, strict=True):
             with handing_over(fit, f"The profile of {target.label}"):
-                if grid is None:
-                    grid = _spanning(fit, target, critical_z(ci_prob) * ratio, points)
-                    grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
-                loglik = _heights(fit, [target], grid[:, None], lambda remark: None)
+                grid, loglik = next(curves)
+            _warn_of_gaps([target], loglik)
             deviance = 2 * np.maximum(top - loglik, 0) / ratio**2
             columns = {
                 "parameter": target.label,
@@ -125,6 +139,7 @@ def profile_region(
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
         with progress("Profiling", cells[..., 0].size, show=progressbar) as advance:
             loglik = _heights(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
+    _warn_of_gaps(targets, loglik)
     deviance = 2 * np.maximum(top - loglik, 0) * _rescaling(fit, targets, cells)
     found = {"loglik": loglik, "deviance": deviance, "level": stats.chi2.cdf(deviance, 2)}
     return xr.Dataset(
@@ -218,11 +233,13 @@ def _heights(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advanc
         with np.errstate(all="ignore"):
             found[k] = walker.at(cells[k])
         advance("")
-    loglik = np.array([h.loglik if h.is_certain else np.nan for _, h in sorted(found.items())])
+    return np.array([h.loglik if h.is_certain else np.nan for _, h in sorted(found.items())])
+
+
+def _warn_of_gaps(targets: Sequence[Target], loglik: Vector) -> None:
     if failed := np.isnan(loglik).sum():
         labels = listing(target.label for target in targets)
         warn(f"The profile of {labels} did not converge at {counted(failed, 'point')}, left NaN.")
-    return loglik
 
 
 def _rescaling(fit: Fit, targets: Sequence[Target], cells: Matrix) -> Matrix | float:

@@ -22,6 +22,7 @@ from ppmle.inference.selection import Filter, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Layout
 from ppmle.wording import suggestion
+from ppmle.workers import Workers
 
 _KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")
 
@@ -97,6 +98,7 @@ def bootstrap(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> Bootstrap:
     """Refit the model to resampled or simulated data.
@@ -112,6 +114,8 @@ def bootstrap(
         filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
         coords: The elements to keep, as in ArviZ.
         random_seed: Makes the replicates repeatable.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
+            The result does not depend on it.
         progressbar: Whether to show progress.
 
     Raises:
@@ -135,7 +139,7 @@ def bootstrap(
         return record(drawn, first)[0], first.score
 
     results = map_replicates(
-        replicate, draws, random_seed, title="Bootstrap", progressbar=progressbar
+        replicate, draws, random_seed, workers=workers, title="Bootstrap", progressbar=progressbar
     )
     if isinstance(scheme, Reweighting):
         scores, counts = scheme.unit_scores()

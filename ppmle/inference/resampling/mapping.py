@@ -7,6 +7,7 @@ import numpy as np
 from ppmle.arrays import Seed
 from ppmle.fitting.replication import generator
 from ppmle.progress import progress
+from ppmle.workers import Workers, mapping
 
 
 def map_replicates[T](
@@ -14,6 +15,7 @@ def map_replicates[T](
     draws: int,
     random_seed: Seed,
     *,
+    workers: Workers = None,
     title: str = "Refitting",
     progressbar: bool = True,
 ) -> list[T]:
@@ -22,8 +24,8 @@ def map_replicates[T](
     Replicate k is therefore the same however many there are, and wherever or whenever it runs.
     """
     results = []
-    with progress(title, draws, show=progressbar) as advance:
-        for rng in generator(random_seed).spawn(draws):
-            results.append(task(rng))
+    with progress(title, draws, show=progressbar) as advance, mapping(task, workers) as run:
+        for result in run(generator(random_seed).spawn(draws)):
+            results.append(result)
             advance("")
     return results

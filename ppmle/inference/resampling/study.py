@@ -30,6 +30,7 @@ from ppmle.inference.selection import Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.optimize.frame import frame_of
 from ppmle.wording import listing
+from ppmle.workers import Workers
 
 type Statistics = Callable[[Fit], Mapping[str, float]]
 
@@ -76,6 +77,7 @@ def simulation_study(
     ci_kind: str = "wald",
     statistics: Statistics | None = None,
     random_seed: Seed = None,
+    workers: Workers = None,
     progressbar: bool = True,
 ) -> Study:
     """Draw data sets at known values, refit each, and see how the estimates behave.
@@ -91,6 +93,8 @@ def simulation_study(
         statistics: A function from each replicate's ``Fit`` to a dict of numbers, such as the
             p-values of tests.
         random_seed: Makes the study repeatable.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
+            The result does not depend on it.
         progressbar: Whether to show progress.
     """
     draws, _ = checked_draws(draws, 2), critical_z(ci_prob)
@@ -122,7 +126,9 @@ def simulation_study(
             se = np.concatenate([part.estimates.se for part in chosen])
             return _Outcome(replicate, se, limits, statistics(refitted) if statistics else {})
 
-    outcomes = map_replicates(outcome, draws, random_seed, title="Study", progressbar=progressbar)
+    outcomes = map_replicates(
+        outcome, draws, random_seed, workers=workers, title="Study", progressbar=progressbar
+    )
     return _study(true, outcomes, has_bound)
 
 

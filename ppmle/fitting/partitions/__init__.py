@@ -1,0 +1,1 @@
+"""Fits of data that lie in the partitions of a Dask DataFrame."""

@@ -1,0 +1,185 @@
+"""Checks that the partitions declare one model, and that it adds over their rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.partitions.part import Part, Recipe, probe
+from ppmle.fitting.problem import Problem
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.fingerprints import fingerprint, is_same
+from ppmle.model.graph.program import IMPOSSIBLE, evaluate
+from ppmle.model.layout import Field
+from ppmle.model.outline import TermOutline
+from ppmle.model.response.declared import declared_name
+from ppmle.model.roles import free_variables_in
+from ppmle.wording import listing
+
+_FEW_ROWS = 50
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """One parameter. ``support`` has its bounds, and its value at a point of its coordinates."""
+
+    field: Field
+    support: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """What the client needs to know of a partition's model."""
+
+    number: int
+    n_rows: int
+    nobs: int
+    parameters: Mapping[str, Declared]
+    terms: tuple[TermOutline, ...]
+    deterministics: Mapping[str, Vector]
+    initial: Vector
+    notes: tuple[str, ...]
+
+
+def describe(part: Part) -> Description:
+    problem, graph = part.problem, part.problem.graph
+    terms = tuple(
+        TermOutline(declared_name(graph, term), term.n_rows, term.nobs, term.is_mixture)
+        for term in graph.terms
+    )
+    return Description(
+        part.number,
+        len(part.frame),
+        problem.nobs or 0,
+        declared_parameters(problem),
+        terms,
+        deterministic_prints(problem),
+        graph.initial,
+        problem.notes,
+    )
+
+
+def declared_parameters(problem: Problem) -> dict[str, Declared]:
+    values = problem.space.named(probe(problem.box, 0.1))
+    return {
+        p.field.name: Declared(p.field, (*p.chart.limits, *p.chart.box, values[p.field.name]))
+        for p in problem.space.parameters
+    }
+
+
+def deterministic_prints(problem: Problem) -> dict[str, Vector]:
+    """A fingerprint of each Deterministic, which differs among partitions if it uses their rows."""
+    graph, found = problem.graph, {}
+    values = graph.space.values(probe(problem.box, 0.1))
+    for name, variable in graph.deterministics.items():
+        if all(rv.name in graph.space.slices for rv in free_variables_in(graph.model, [variable])):
+            try:
+                with np.errstate(all="ignore"):
+                    found[name] = fingerprint(evaluate(graph.express([variable]), values)[0])
+            except IMPOSSIBLE:
+                continue
+    return found
+
+
+def shared_deterministics(prints: Sequence[Mapping[str, Vector]]) -> list[str]:
+    first, *others = prints
+    return [
+        name
+        for name, own in first.items()
+        if all(name in other and is_same(own, other[name]) for other in others)
+    ]
+
+
+def require_agreement(descriptions: Sequence[Description]) -> None:
+    first, *others = descriptions
+    for other in others:
+        if difference := _difference(first.parameters, other.parameters):
+            raise ModelError(
+                f"Partitions {first.number} and {other.number} (counting from 0) disagree: "
+                f"{difference}. Every partition must declare the same parameters, so work out "
+                "levels, shapes and bounds from all the data, outside build."
+            )
+
+
+def _difference(ours: Mapping[str, Declared], theirs: Mapping[str, Declared]) -> str:
+    if lone := sorted(ours.keys() ^ theirs.keys()):
+        return f"the likelihood of only one has {listing(lone)}"
+    if list(ours) != list(theirs):
+        return f"one declares {listing(ours)} in that order, and the other {listing(theirs)}"
+    for name, one in ours.items():
+        other = theirs[name]
+        if (a := one.field.dims) != (b := other.field.dims):
+            return f"{name} has the dims {a} in one and {b} in the other"
+        for dim, a, b in zip(one.field.dims, one.field.coords, other.field.coords, strict=True):
+            if not a.equals(b):
+                return f"along {dim}, {name} has {listing(a)} in one and {listing(b)} in the other"
+        if not all(map(_is_close, one.support, other.support)):
+            ranges = [f"{d.support[0].min():g} to {d.support[1].max():g}" for d in (one, other)]
+            shown = f" ({ranges[0]} and {ranges[1]})" if ranges[0] != ranges[1] else ""
+            return f"{name} has different supports{shown}, which bounds= can replace"
+    return ""
+
+
+def _is_close(a: Array, b: Array) -> bool:
+    return np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-12, 0, equal_nan=True)
+
+
+def _same_model(recipe: Recipe, rows: pd.DataFrame, whole: Problem) -> Problem | None:
+    """The problem of some rows, unless they are too few to declare the same parameters."""
+    try:
+        problem = recipe(rows)
+    except Exception:  # build is the user's, and may fail in any way on rows it was not meant for.
+        return None
+    return None if _difference(*map(declared_parameters, (whole, problem))) else problem
+
+
+def fewest_rows(part: Part) -> pd.DataFrame:
+    """The first few rows, or as many more as it takes to declare the same parameters."""
+    count = _FEW_ROWS
+    while count < len(part.frame):
+        if _same_model(part.recipe, part.frame.iloc[:count], part.problem):
+            break
+        count *= 8
+    return part.frame.iloc[:count].copy()
+
+
+def require_additivity(part: Part, start: Vector, *, by_rows: bool) -> None:
+    """The two halves of a partition, each built alone, must add up to the whole.
+
+    Without ``by_rows``, only a term that ignores the rows is refused.
+    """
+    middle, whole = len(part.frame) // 2, part.problem
+    first, second = (
+        _same_model(part.recipe, rows, whole)
+        for rows in (part.frame.iloc[:middle], part.frame.iloc[middle:])
+    )
+    if first is None or second is None:
+        return
+    for x in (probe(whole.box, size, start) for size in (0.1, 1e-3)):
+        table = pd.DataFrame([_by_term(problem, x) for problem in (whole, first, second)])
+        total, a, b = table.fillna(0.0).to_numpy()
+        is_wrong = np.abs(a + b - total) > _ROUNDING * (np.abs(a) + np.abs(b) + len(part.frame))
+        if (is_repeated := is_wrong & (a == total) & (b == total)).any():
+            raise ModelError(
+                f"{listing(table.columns[is_repeated])} does not depend on the partition's rows, "
+                "so it would count once for each partition. Put its data in the DataFrame, or "
+                "leave it out of likelihood=."
+            )
+        if by_rows and is_wrong.any():
+            raise ModelError(
+                f"The log-likelihood of {listing(table.columns[is_wrong])} does not add over "
+                f"rows: it is {total[is_wrong].sum():.10g} for the partition, but "
+                f"{(a + b)[is_wrong].sum():.10g} for its two halves. build must not centre, "
+                "scale, code or lag by its own partition: do that to the whole DataFrame first. If "
+                "rows belong together and no partition splits them, pass check_rows=False."
+            )
+
+
+def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
+    assert isinstance(problem.likelihood, ModelLikelihood)
+    parts = problem.likelihood.parts
+    return {declared_name(problem.graph, part.term): part.value(x) for part in parts}

@@ -1,0 +1,128 @@
+"""One partition with its model, on the worker that holds it."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arrays import Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.posing import pose
+from ppmle.fitting.problem import Problem
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.wording import listing, suggestion
+
+# PyTensor changes global settings while it builds a graph.
+_BUILDING = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How rows become a problem. ``weights`` names a column; ``options`` go to ``pose``."""
+
+    build: Callable[[pd.DataFrame], Any]
+    weights: Any
+    options: Mapping[str, Any]
+
+    def __call__(self, frame: pd.DataFrame) -> Problem:
+        weights = None if self.weights is None else column(frame, self.weights, "weights")
+        with _BUILDING:
+            # The frame belongs to Dask, and is used again if the model must be rebuilt.
+            if (model := self.build(frame.copy())) is None:
+                raise ModelError("build returned None. End it with `return model`.")
+            problem = pose(model, weights=weights, **self.options)
+            _require_separate_rows(problem)
+            _ = problem.likelihood.derivatives, problem.likelihood.edges
+        return problem
+
+
+class Part:
+    """Only the rows travel, if Dask moves or spills it. The model is then built again."""
+
+    def __init__(self, recipe: Recipe, number: int, frame: pd.DataFrame) -> None:
+        self.recipe, self.number, self.frame = recipe, number, frame
+        self.lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, (self.recipe, self.number, self.frame)
+
+    def __sizeof__(self) -> int:
+        """Tells the scheduler to bring the work to the rows, which the model holds once more."""
+        return 2 * int(self.frame.memory_usage().sum()) + 2**24
+
+    @property
+    def is_empty(self) -> bool:
+        weights = self.recipe.weights
+        if weights is None or not len(self.frame):
+            return not len(self.frame)
+        return bool((column(self.frame, weights, "weights") == 0).to_numpy(na_value=False).all())
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.recipe(self.frame)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.problem.likelihood
+
+    @cached_property
+    def signature(self) -> Vector:
+        """Tells whether a rebuilt part is the one that was lost."""
+        box = self.problem.box
+        values = [self.likelihood.value(probe(box, size)) for size in (0.1, 1e-4)]
+        return np.array([len(self.frame), *values])
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """One job at a time, whose errors say which partition they are about."""
+        where = f"partition {self.number} (counting from 0)"
+        try:
+            with self.lock, np.errstate(all="ignore"):
+                yield
+        except ModelError as error:
+            raise ModelError(f"In {where}: {error}") from None
+        except Exception as error:
+            error.add_note(f"This happened in {where}.")
+            raise
+
+
+def probe(box: Box, size: float, x: Vector | None = None) -> Vector:
+    """A point near ``x`` or the centre, at which no coefficient is zero and no two are equal."""
+    u = box.unconstrain(box.centre if x is None else box.interior(x))
+    return box.constrain(u + size * np.cos(1 + 2.4 * np.arange(u.size)))
+
+
+def column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:
+    if name not in frame.columns:
+        hint = suggestion(name, map(str, frame.columns))
+        raise ModelError(f"{argument}: there is no column {name!r}. {hint}")
+    return frame[name]
+
+
+def _require_separate_rows(problem: Problem) -> None:
+    graph = problem.graph
+    if latents := [name for name in graph.space.slices if name not in problem.space.slices]:
+        raise ModelError(
+            f"{listing(latents)} would be integrated out, and rows that share a random effect do "
+            "not add over partitions. Pass latent=[] to estimate each effect as fixed, or leave "
+            'the effects out and use with_cov("cluster", groups=...).'
+        )
+    for term in graph.terms:
+        if term.is_divisible:
+            continue
+        if term.distribution is None:
+            raise ModelError(
+                f"The Potential {term.name} is one number, so it may not add over partitions. "
+                "Give it an element for each row, without the sum, or leave it out of likelihood=."
+            )
+        raise ModelError(
+            f"PyMC gives one log density for the whole of {term.name}, as for a time series, so "
+            "it does not add over partitions. Put any lagged values in columns beforehand, and "
+            "give each row its conditional density."
+        )
