@@ -121,15 +121,28 @@ def test_a_higher_maximum_found_on_a_worker_is_handed_over(client):
     assert caught.value.fit.estimate["mu"] > 1
 
 
+def test_a_fit_outlives_its_client_but_cannot_compute(client, fit):
+    with distributed.Client(client.cluster, set_as_default=False) as brief:
+        found = ppmle.fit_partitions(poisson, dd.from_pandas(ROWS, npartitions=2), workers=brief)
+    pd.testing.assert_frame_equal(ppmle.summary(found), ppmle.summary(fit), rtol=1e-6)
+    with pytest.raises(ppmle.ModelError, match="has been closed"):
+        ppmle.confint(found)
+
+
+def kill_the_worker_of(client, future):
+    [address, *_] = client.who_has([future])[future.key]
+    pid = client.run(os.getpid, workers=[address])[address]
+    psutil.Process(pid).kill()
+    return pid
+
+
 def test_losing_a_worker_in_the_middle_changes_nothing(client, fit, monkeypatch):
     calls, lost, plain = [], [], Held.map
 
     def map_and_lose(held, function):
         calls.append(function)
         if len(calls) == 12:
-            [address, *_] = client.who_has(held.parts[:1])[held.parts[0].key]
-            lost.append(client.run(os.getpid, workers=[address])[address])
-            psutil.Process(lost[0]).kill()
+            lost.append(kill_the_worker_of(client, held.parts[0]))
         return plain(held, function)
 
     monkeypatch.setattr(Held, "map", map_and_lose)
@@ -137,6 +150,18 @@ def test_losing_a_worker_in_the_middle_changes_nothing(client, fit, monkeypatch)
     assert len(calls) > 12
     assert not psutil.pid_exists(lost[0])
     assert_same_fit(found.with_cov("sandwich"), fit.with_cov("sandwich"))
+
+
+def test_a_partition_that_comes_back_different_is_an_error(client):
+    def shifted_by_process(rows):
+        return normal(rows.assign(y=rows["y"] + np.sin(os.getpid())))
+
+    found = ppmle.fit_partitions(
+        shifted_by_process, dd.from_pandas(ROWS, npartitions=1), workers=client
+    )
+    kill_the_worker_of(client, found.problem.likelihood.partitions.parts[0])
+    with pytest.raises(ppmle.ModelError, match="changed when it was built again"):
+        found.with_cov("sandwich")
 
 
 SCRIPT = """

@@ -207,6 +207,12 @@ def random_effects(rows):
     return pm.Normal("effect", 0, pm.HalfNormal("tau"), shape=35)[rows["year"].to_numpy() - 1990]
 
 
+def scaled_among_own_levels(rows):
+    level = rows.index % 200 // 100
+    codes, levels = pd.factorize(level)
+    return pm.Flat("effect", shape=len(levels))[codes] * (rows["x"] / rows["x"].std()).to_numpy()
+
+
 def with_side_data(rows):
     pm.Normal("side", a := pm.Flat("a"), 1.0, observed=[0.1, 0.2])
     return a
@@ -232,6 +238,7 @@ def series(rows):
         (with_mean(lambda r: pm.Uniform("a", r["y"].min(), 9)), "a has different supports"),
         (with_mean(lambda r: pm.Flat("b") * (r["x"] - r["x"].mean()).to_numpy()), "not centre"),
         (with_mean(lambda r: pm.Flat("b") * r["y"].shift(fill_value=0).to_numpy()), "or lag"),
+        (with_mean(scaled_among_own_levels), "not centre, scale"),
         (with_mean(random_effects), "effect would be integrated out"),
         (with_mean(with_side_data), "side does not depend on the partition's rows"),
         (with_total, "The Potential total is one number"),

@@ -152,15 +152,11 @@ def require_additivity(part: Part, start: Vector, *, by_rows: bool) -> None:
 
     Without ``by_rows``, only a term that ignores the rows is refused.
     """
-    middle, whole = len(part.frame) // 2, part.problem
-    first, second = (
-        _same_model(part.recipe, rows, whole)
-        for rows in (part.frame.iloc[:middle], part.frame.iloc[middle:])
-    )
-    if first is None or second is None:
+    if not (halves := _halves(part)):
         return
+    whole = part.problem
     for x in (probe(whole.box, size, start) for size in (0.1, 1e-3)):
-        table = pd.DataFrame([_by_term(problem, x) for problem in (whole, first, second)])
+        table = pd.DataFrame([_by_term(problem, x) for problem in (whole, *halves)])
         total, a, b = table.fillna(0.0).to_numpy()
         is_wrong = np.abs(a + b - total) > _ROUNDING * (np.abs(a) + np.abs(b) + len(part.frame))
         if (is_repeated := is_wrong & (a == total) & (b == total)).any():
@@ -177,6 +173,16 @@ def require_additivity(part: Part, start: Vector, *, by_rows: bool) -> None:
                 "scale, code or lag by its own partition: do that to the whole DataFrame first. If "
                 "rows belong together and no partition splits them, pass check_rows=False."
             )
+
+
+def _halves(part: Part) -> list[Problem]:
+    """Where sorted rows leave a half without some level, alternate rows usually have them all."""
+    middle = len(part.frame) // 2
+    for cuts in ((slice(middle), slice(middle, None)), (slice(0, None, 2), slice(1, None, 2))):
+        found = [_same_model(part.recipe, part.frame.iloc[cut], part.problem) for cut in cuts]
+        if None not in found:
+            return list(filter(None, found))
+    return []
 
 
 def _by_term(problem: Problem, x: Vector) -> dict[str, float]:

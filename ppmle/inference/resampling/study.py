@@ -40,10 +40,10 @@ class Study:
     """A simulation study.
 
     Attributes:
-        table: For each element: ``truth``, ``bias``, ``sd``, ``rmse``, the mean standard error
-            ``se``, the Cramér-Rao ``bound`` on ``sd``, ``efficiency`` (bound² / rmse²), the
-            ``coverage`` with its Monte Carlo error, and the ``draws`` that gave an estimate. A
-            replicate with no interval counts as one that missed.
+        table: For each element: ``truth``, ``bias`` with its Monte Carlo error, ``sd``,
+            ``rmse``, the mean standard error ``se``, the Cramér-Rao ``bound`` on ``sd``,
+            ``efficiency`` (bound² / rmse²), the ``coverage`` with its Monte Carlo error, and the
+            ``draws`` that gave an estimate. A replicate with no interval counts as one that missed.
         draws: The estimates along ``draw``, with their ``status`` as a coordinate.
         statistics: What ``statistics=`` returned, a row for each replicate.
         counts: How many replicates ended with each status, or ``failed``.
@@ -188,9 +188,11 @@ def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bo
     lower, upper = np.array([outcome.limits for outcome in outcomes]).transpose(2, 0, 1)
     (mean, sd), mse = replicates.moments(values), replicates.moments((values - truth) ** 2)[0]
     coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
+    used = (~np.isnan(values)).sum(axis=0)
     columns = {
         "truth": truth,
         "bias": mean - truth,
+        "mcse_bias": sd / np.sqrt(np.maximum(used, 1)),
         "sd": sd,
         "rmse": np.sqrt(mse),
         "se": replicates.moments(np.array([outcome.se for outcome in outcomes]))[0],
@@ -198,7 +200,7 @@ def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bo
         "efficiency": bound**2 / np.where(mse > 0, mse, np.nan),
         "coverage": coverage,
         "mcse_coverage": np.sqrt(coverage * (1 - coverage) / len(outcomes)),
-        "draws": (~np.isnan(values)).sum(axis=0),
+        "draws": used,
     }
     counts = replicates.tally(status)
     replicates.warn_of_losses(values, layout.labels, counts)
