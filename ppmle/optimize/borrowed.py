@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from ppmle.arrays import Mask, Vector
 from ppmle.likelihood.differences import step_along
@@ -23,7 +23,7 @@ def quasi_newton(
 
     def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
         options = {"maxiter": steps, "ftol": 1e-13, "gtol": 1e-5, "maxcor": 30}
-        return optimize.minimize(
+        return scipy.optimize.minimize(
             loss, np.zeros(size), jac=slope, method="L-BFGS-B", callback=watch, options=options
         )
 
@@ -50,7 +50,7 @@ def simplex(
             "adaptive": size > 2,
             "initial_simplex": np.eye(size + 1, size),
         }
-        return optimize.minimize(
+        return scipy.optimize.minimize(
             loss, np.zeros(size), method="Nelder-Mead", callback=each_sweep, options=options
         )
 

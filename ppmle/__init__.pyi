@@ -1,0 +1,119 @@
+"""Maximum likelihood for PyMC models, set beside the posterior."""
+
+from .display.export import export_table
+from .display.plots.contour import plot_contour
+from .display.plots.diagnostics import plot_fitted, plot_residuals
+from .display.plots.forest import plot_forest
+from .display.plots.hypotheses import plot_tests
+from .display.plots.likelihood import plot_likelihood
+from .display.plots.overlay import plot_overlay
+from .display.plots.shrinkage import plot_shrinkage
+from .display.report.page import report
+from .display.summary import summary
+from .errors import ConvergenceError, FitWarning, ModelError, PpmleError
+from .fitting.constraints import AtLeast, AtMost, Equal
+from .fitting.findings import Finding, Status
+from .fitting.fit import fit
+from .fitting.hierarchy.table import latent_summary
+from .fitting.partitions.fit import fit_partitions
+from .fitting.result import Fit
+from .fitting.saving.loading import load
+from .fitting.saving.storing import save
+from .frontdoors.density import Density
+from .frontdoors.distribution import fit_distribution
+from .frontdoors.ranking import Ranking, rank_distributions
+from .inference.choice.criteria import compare_models
+from .inference.choice.influence import influence
+from .inference.choice.information_matrix import information_matrix_test
+from .inference.choice.vuong import VuongTest, vuong_test
+from .inference.derived import Derived, delta_method
+from .inference.evaluation import (
+    LikelihoodAt,
+    information,
+    likelihood_at,
+    loglik,
+    score,
+    scores,
+)
+from .inference.hypotheses.quadratic import score_test, wald_test
+from .inference.hypotheses.ratio import lr_test
+from .inference.hypotheses.result import HypothesisTest
+from .inference.intervals import confint
+from .inference.prediction.effects import marginal_effects
+from .inference.prediction.predict import fitted, predict
+from .inference.prediction.residuals import residuals
+from .inference.prediction.simulation import simulate
+from .inference.profiling.curves import profile, profile_region
+from .inference.profiling.targets import HigherMaximumError
+from .inference.resampling.bootstrap import Bootstrap, bootstrap
+from .inference.resampling.study import Study, simulation_study
+from .posterior.compare import compare_posterior
+from .posterior.densities import prior_density
+from .posterior.result import Comparison, Comparisons
+
+__all__ = [
+    "AtLeast",
+    "AtMost",
+    "Bootstrap",
+    "Comparison",
+    "Comparisons",
+    "ConvergenceError",
+    "Density",
+    "Derived",
+    "Equal",
+    "Finding",
+    "Fit",
+    "FitWarning",
+    "HigherMaximumError",
+    "HypothesisTest",
+    "LikelihoodAt",
+    "ModelError",
+    "PpmleError",
+    "Ranking",
+    "Status",
+    "Study",
+    "VuongTest",
+    "bootstrap",
+    "compare_models",
+    "compare_posterior",
+    "confint",
+    "delta_method",
+    "export_table",
+    "fit",
+    "fit_distribution",
+    "fit_partitions",
+    "fitted",
+    "influence",
+    "information",
+    "information_matrix_test",
+    "latent_summary",
+    "likelihood_at",
+    "load",
+    "loglik",
+    "lr_test",
+    "marginal_effects",
+    "plot_contour",
+    "plot_fitted",
+    "plot_forest",
+    "plot_likelihood",
+    "plot_overlay",
+    "plot_residuals",
+    "plot_shrinkage",
+    "plot_tests",
+    "predict",
+    "prior_density",
+    "profile",
+    "profile_region",
+    "rank_distributions",
+    "report",
+    "residuals",
+    "save",
+    "score",
+    "score_test",
+    "scores",
+    "simulate",
+    "simulation_study",
+    "summary",
+    "vuong_test",
+    "wald_test",
+]
