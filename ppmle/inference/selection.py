@@ -9,15 +9,14 @@ import numpy as np
 import xarray as xr
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import EPSILON, Array, Indices, Vector
+from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.functions import Named, Names
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Estimates, estimates
-from ppmle.fitting.restricted import held_elements
+from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution, Trouble
 from ppmle.model.layout import Field, Layout
+from ppmle.model.ranges import deterministic_range
 from ppmle.optimize.conditions import Function
 from ppmle.wording import listing, suggestion
 
@@ -149,7 +148,11 @@ def _whole(fit: Fit, name: str) -> Selected:
         everything = np.arange(kept.field.size)
         return Selected(kept.field, everything, kept.estimates, kept.lower, kept.upper, False)
     if name not in fit.layout.slices:
-        return _derived(fit, Names(*fit.engine(f"The Deterministic {name}")).variable(name))
+        names = Names(*fit.engine(f"The Deterministic {name}"))
+        named = names.variable(name)
+        ends = deterministic_range(names.problem.graph, name)
+        lower, upper = (np.full(named.field.size, end) for end in ends)
+        return _derived(fit, replace(named, lower=lower, upper=upper))
     field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates
     found = Estimates(known.value[where], known.root[where], known.is_undefined[where])
     lower, upper = fit.limits[0][where], fit.limits[1][where]
@@ -166,22 +169,6 @@ def _derived(fit: Fit, named: Named) -> Selected:
     spread = named.conditional_variance(fit.engine(named.field.name)[1].point)
     se = np.sqrt(found.se**2 + np.ravel(spread))
     return replace(whole, estimates=replace(found, root=se[:, None]), is_random=True)
-
-
-def derived_estimates(function: Function, problem: Problem, solution: Solution) -> Estimates:
-    """The delta method, with an error of exactly zero for what the constraints hold."""
-    found = estimates(function, problem, solution)
-    root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
-    # An error below the value's own rounding is that of a constant, such as a unit diagonal.
-    root = root * ~(np.linalg.norm(root, axis=1) < 4 * EPSILON * np.abs(found.value))[:, None]
-    if not problem.conditions:
-        return Estimates(found.value, root, undefined)
-    gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
-    is_still = np.linalg.norm(root, axis=1) < 1e-8 * np.linalg.norm(gross, axis=1)
-    if Trouble.BOUND in solution.troubles:
-        undefined |= is_still & ~held_elements(problem, solution, function)
-    root = np.where(undefined[:, None], np.nan, np.where(is_still[:, None], 0.0, root))
-    return Estimates(found.value, root, undefined)
 
 
 def _label_coords(field: Field, labels: list[str]) -> dict[str, list]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.deterministics import deterministic
 from ppmle.fitting.functions import units_of
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import estimates
 from ppmle.fitting.result import Fit
 from ppmle.fitting.saving import container
 from ppmle.fitting.saving.codec import Encoder, Unstorable
@@ -23,6 +23,7 @@ from ppmle.fitting.stored import Derived, Stored
 from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.model.fingerprints import fingerprint
 from ppmle.model.outline import Outline
+from ppmle.model.ranges import deterministic_range
 from ppmle.model.restoring import likelihood_data
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -104,8 +105,10 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
         if (room := room - field.size * problem.space.size) < 0:
             break
         function = smooth(quantity, field.shape, units_of(solution))
-        lower, upper = (np.full(field.size, end) for end in problem.graph.range_of(name))
-        kept[name] = Derived(field, estimates(function, problem, solution), lower, upper)
+        lower, upper = (
+            np.full(field.size, end) for end in deterministic_range(problem.graph, name)
+        )
+        kept[name] = Derived(field, derived_estimates(function, problem, solution), lower, upper)
     return {name: kept[name] for name in found if name in kept}
 
 

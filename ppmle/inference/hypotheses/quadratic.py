@@ -7,6 +7,7 @@ from scipy import optimize
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.covariance import score_variance
+from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import natural_bend
 from ppmle.fitting.solution import Solution, Trouble, axes
@@ -15,7 +16,6 @@ from ppmle.inference.hypotheses.calibration import edge_under, reference_near, r
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.inference.profiling.targets import handing_over
-from ppmle.inference.selection import derived_estimates
 from ppmle.optimize.conditions import independent_rows
 from ppmle.wording import listing
 
