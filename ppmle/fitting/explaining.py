@@ -275,7 +275,7 @@ class Explanation:
             "several_maxima",
             self._labels(differing),
             f"The likelihood has several maxima. This one, at {peaks[0].loglik:.6g}, was reached "
-            f"from {counted(peaks[0].count, 'start')}; the other starts found {listing(parts)}. See "
+            f"from {counted(peaks[0].count, 'start')}; others found {listing(parts)}. See "
             "fit.maxima, and search more widely with starts=.",
         )
 
