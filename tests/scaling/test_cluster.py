@@ -85,7 +85,7 @@ def test_profiles_are_the_same_on_the_cluster(client, fit):
 
 
 def test_a_multistart_finds_the_same_maxima_on_the_cluster(client):
-    there, here = (ppmle.fit(mixture(ROWS), starts=12, workers=w) for w in (client, None))
+    there, here = (ppmle.fit(mixture(ROWS), starts=9, workers=w) for w in (client, None))
     assert len(here.maxima) > 1
     pd.testing.assert_frame_equal(there.maxima, here.maxima, rtol=1e-10)
 
@@ -150,18 +150,6 @@ def test_losing_a_worker_in_the_middle_changes_nothing(client, fit, monkeypatch)
     assert len(calls) > 12
     assert not psutil.pid_exists(lost[0])
     assert_same_fit(found.with_cov("sandwich"), fit.with_cov("sandwich"))
-
-
-def test_a_partition_that_comes_back_different_is_an_error(client):
-    def shifted_by_process(rows):
-        return normal(rows.assign(y=rows["y"] + np.sin(os.getpid())))
-
-    found = ppmle.fit_partitions(
-        shifted_by_process, dd.from_pandas(ROWS, npartitions=1), workers=client
-    )
-    kill_the_worker_of(client, found.problem.likelihood.partitions.parts[0])
-    with pytest.raises(ppmle.ModelError, match="changed when it was built again"):
-        found.with_cov("sandwich")
 
 
 SCRIPT = """

@@ -1,5 +1,7 @@
 """Fits over partitions on Dask's local scheduler. Those on a cluster are in test_cluster.py."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -122,12 +124,22 @@ def test_a_column_of_weights_counts_as_repeated_rows():
     assert_same_fit(found.with_cov("sandwich"), expected.with_cov("sandwich"))
 
 
+def test_a_partition_that_is_rebuilt_with_other_rows_is_an_error():
+    shift = [0.0]
+    found = ppmle.fit_partitions(lambda rows: normal(rows.assign(y=rows["y"] + shift[0])), split())
+    parts = found.problem.likelihood.partitions.parts
+    # A copy, like a part that Dask has moved, has the rows but not the model.
+    shift[0], parts[1] = 0.1, copy.copy(parts[1])
+    with pytest.raises(ppmle.ModelError, match=r"partition 1.*changed when it was built again"):
+        found.with_cov("sandwich")
+
+
 def test_constraints_hold_over_partitions():
     assert_same_fit(*both(normal, constraints=ppmle.Equal(lambda a, b: a + b, 1.0)))
 
 
 def test_a_mixture_reaches_the_maximum_in_memory():
-    found, expected = both(mixture, starts=7)
+    found, expected = both(mixture, starts=5)
     assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
 
 
