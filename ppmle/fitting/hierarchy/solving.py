@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Seed, Vector
 from ppmle.fitting.findings import Finding
-from ppmle.fitting.hierarchy.modes import marginal
+from ppmle.fitting.hierarchy.modes import is_marginal, marginal
 from ppmle.fitting.hierarchy.posing import with_points
 from ppmle.fitting.hierarchy.searching import search
 from ppmle.fitting.hierarchy.starting import marginal_start
@@ -48,6 +48,29 @@ def solve_marginal(
     finer, solution = _climb_ladder(problem, ladder, origin, starts, random_seed)
     remark = _switched(finer, laplace, solution)
     return finer, replace(solution, findings=(*solution.findings, *remark))
+
+
+def points_of(problem: Problem) -> int | None:
+    """The points of quadrature, 1 for Laplace, or None if the likelihood is exact."""
+    if not is_marginal(problem):
+        return None
+    joint = marginal(problem).joint
+    return None if joint.is_quadratic or not joint.hierarchy.latents else marginal(problem).points
+
+
+def most_points(problem: Problem) -> int:
+    """The finest rule that is ever chosen for effects tied together as these are."""
+    joint = marginal(problem).joint
+    return 1 if joint.effects else _LADDERS.get(joint.largest_block, (1,))[-1]
+
+
+def solve_with_points(
+    problem: Problem, solution: Solution, points: int
+) -> tuple[Problem, Solution]:
+    """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
+    other = replace(with_points(problem, points), options={**problem.options, "quadrature": points})
+    start = solution.point if solution.is_regular else marginal_start(other, None)
+    return other, search(other, start, None, None)
 
 
 def _climb_ladder(

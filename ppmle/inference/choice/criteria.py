@@ -9,7 +9,9 @@ import pandas as pd
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance import score_variance
 from ppmle.fitting.hierarchy import require_comparable
+from ppmle.fitting.hierarchy.solving import points_of
 from ppmle.fitting.result import Fit
+from ppmle.inference.alike import approximated_alike
 from ppmle.inference.comparable import require_same_data
 from ppmle.wording import listing, suggestion
 
@@ -27,7 +29,8 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     Returns:
         A row for each fit: ``rank``, ``loglik``, ``n_params``, the four criteria (lower is
         better), ``delta`` from the best, its ``weight``, and the fit's ``status``. A criterion
-        that a fit lacks is NaN.
+        that a fit lacks is NaN. Fits whose random effects were integrated by different rules are
+        first refitted with a common one, which a column ``quadrature`` then shows.
 
     Raises:
         ModelError: The fits are of different data, or their likelihoods cannot be compared.
@@ -37,16 +40,17 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     if not isinstance(ic, str) or ic not in _CRITERIA:
         raise ModelError(f"There is no criterion {ic!r}. {suggestion(ic, _CRITERIA)}")
     require_comparable_fits(fits)
-    table = pd.DataFrame([_criteria(fit) for fit in fits.values()], list(fits))
+    alike, was_refitted = approximated_alike(list(fits.values()))
+    table = pd.DataFrame([_criteria(fit) for fit in alike], list(fits))
     if (lacking := table[ic].isna()).any():
         raise ModelError(
             f"{ic} is undefined for {listing(table.index[lacking])}. Choose another ic=."
         )
     table["delta"] = table[ic] - table[ic].min()
     support = np.exp(-table["delta"] / 2)
-    table = table.assign(
-        weight=support / support.sum(), status=[str(f.status) for f in fits.values()]
-    )
+    table = table.assign(weight=support / support.sum(), status=[str(f.status) for f in alike])
+    if was_refitted:
+        table["quadrature"] = pd.array([points_of(f.engine("")[0]) for f in alike], "Int64")
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table

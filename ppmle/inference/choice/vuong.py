@@ -11,6 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
+from ppmle.inference.alike import approximated_alike
 from ppmle.inference.choice.criteria import require_comparable_fits
 from ppmle.model.response.declared import data_terms
 
@@ -68,6 +69,7 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Vuo
     if correction not in (None, "aic", "bic"):
         raise ModelError(f"correction must be None, 'aic' or 'bic', not {correction!r}.")
     require_comparable_fits({"the first fit": first, "the second fit": second})
+    first, second = approximated_alike([first, second])[0]
     differences, scores, counts = _units(first, second)
     centred = differences - np.average(differences, weights=counts)
     if (spread := float(counts @ centred**2)) < 1e-14 * counts.sum():

@@ -15,6 +15,7 @@ from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.fitting.starts import usable_start
+from ppmle.inference.alike import approximated_alike
 from ppmle.inference.comparable import require_same_data
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
@@ -79,8 +80,10 @@ def lr_test(
         HigherMaximumError: The restricted fit is better than the fit.
     """
     draws = None if bootstrap is None else _checked(bootstrap)
+    notes: tuple[str, ...] = ()
     if isinstance(null, Fit):
-        small, large = _ordered(fit, null)
+        (small, large), notes = approximated_alike(_ordered(fit, null))
+        _require_higher(large, small)
         words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
         pair = _Pair(*large.engine("A test"), *small.engine("A test"))
         with handing_over(large, "The test"):
@@ -99,8 +102,10 @@ def lr_test(
         pair = _Pair(hypothesis.alternative, hypothesis.fitted, hypothesis.problem, solution)
         reference = reference_under(hypothesis, solution)
     if draws is None:
-        return concluded(_KIND, words, pair.statistic, reference)
-    return _bootstrapped(pair, words, reference.df, draws, random_seed, workers, progressbar)
+        test = concluded(_KIND, words, pair.statistic, reference)
+    else:
+        test = _bootstrapped(pair, words, reference.df, draws, random_seed, workers, progressbar)
+    return replace(test, notes=(*test.notes, *notes))
 
 
 def _checked(bootstrap: Any) -> int:
@@ -143,13 +148,16 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
             f"Both fits have {counted(small.n_params, 'free parameter')}, so neither is nested in "
             "the other. Use compare_models or vuong_test."
         )
+    return small, large
+
+
+def _require_higher(large: Fit, small: Fit) -> None:
     if large.loglik < small.loglik - 1e-4:
         raise ModelError(
             f"The larger fit has the lower log-likelihood ({large.loglik:.8g} against "
             f"{small.loglik:.8g}). Either the models are not nested, and compare_models suits "
             "them, or the larger is at a local maximum: fit it with more starts=."
         )
-    return small, large
 
 
 def _bootstrapped(
