@@ -1,5 +1,7 @@
 """Prediction intervals, which allow for the error of the estimates as well as for the noise."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
@@ -7,6 +9,7 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.replication import generator
+from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.scenario import Target
 from ppmle.inference.prediction.vantage import ConditionalVantage, Vantage
 from ppmle.likelihood.function import GraphFunction
@@ -17,6 +20,7 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.box import Box
 
 _DRAWS, _MOST_CELLS = 4000, 2**27
+_MOST_DRAWS, _QUICK_CELLS = 10_000, 2**22
 _STEP = 1e-3
 
 
@@ -27,6 +31,8 @@ def prediction_limits(
     term = target.term
     if term is None or is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
+    if isinstance(target.mean, Averaged):
+        return _for_new_groups(target, target.mean, mean, vantage, z, generator(random_seed))
     if (exact := _normal(target, mean, vantage, z)) is not None:
         return exact
     if is_univariate(term):
@@ -55,6 +61,40 @@ def _normal(target: Target, mean: Estimates, vantage: Vantage, z: float) -> Matr
     return mean.value[:, None] + np.outer(spread * np.sqrt(n / df), stdtrit(df, ndtr([-z, z])))
 
 
+def _for_new_groups(
+    target: Target,
+    averaged: Averaged,
+    mean: Estimates,
+    vantage: Vantage,
+    z: float,
+    rng: np.random.Generator,
+) -> Matrix:
+    """A closed form where the response is still normal over the effects, and otherwise draws."""
+    assert target.term is not None
+    population, space = averaged.population, target.graph.space
+    if (parts := normal_arguments(target.term)) is not None and averaged.is_linear:
+        sd = GraphFunction(parts[1], space)
+        if not population.is_fresh[sd.columns].any():
+            noise = np.broadcast_to(
+                sd.array(population.embedded(vantage.point)), target.field.shape
+            )
+            spread = np.sqrt(noise.ravel() ** 2 + averaged.spread**2 + mean.se**2)
+            return mean.value[:, None] + np.outer(spread, [-z, z])
+    box, root = Box(*space.box), np.nan_to_num(vantage.root)
+    centre = population.embedded(vantage.point)
+
+    def point() -> Vector:
+        drawn = population.embedded(
+            vantage.point + root @ rng.standard_normal(root.shape[1]),
+            rng.standard_normal(np.count_nonzero(population.is_fresh)),
+        )
+        # On a log scale, the draws of a small and uncertain variance would be enormous.
+        return np.clip(drawn, *(centre + 0.999 * (end - centre) for end in (box.lower, box.upper)))
+
+    count = int(np.clip(_QUICK_CELLS // max(target.field.size, space.size), _DRAWS, _MOST_DRAWS))
+    return _quantiles(target, (point() for _ in range(count)), z, rng)
+
+
 def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:
     """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
     x, box = vantage.point, Box(*family.space.box)
@@ -78,18 +118,25 @@ def _normal_score(law: Law, y: Vector) -> Vector:
 
 def _simulated(target: Target, vantage: Vantage, z: float, rng: np.random.Generator) -> Matrix:
     """Responses drawn at parameters that are drawn from the normal approximation."""
+    x, box = vantage.point, Box(*target.graph.space.box)
+    with np.errstate(all="ignore"):
+        root = np.nan_to_num(vantage.root / box.slopes(x)[0][:, None], posinf=0.0, neginf=0.0)
+    points = box.constrain(
+        box.unconstrain(x) + rng.standard_normal((_DRAWS, root.shape[1])) @ root.T
+    )
+    return _quantiles(target, points, z, rng)
+
+
+def _quantiles(
+    target: Target, points: Iterable[Vector], z: float, rng: np.random.Generator
+) -> Matrix:
+    """Those of one response drawn at each point."""
     assert target.term is not None
     if _DRAWS * target.field.size > _MOST_CELLS:
         raise ModelError(
             f"Prediction intervals of {target.field.name} have to be simulated, which is limited "
             f"to {_MOST_CELLS // _DRAWS:,} values at a time. Pass fewer rows, or pi_prob=None."
         )
-    x, box = vantage.point, Box(*target.graph.space.box)
     sampler = Sampler(target.graph, terms=[target.term])
-    with np.errstate(all="ignore"):
-        root = np.nan_to_num(vantage.root / box.slopes(x)[0][:, None], posinf=0.0, neginf=0.0)
-    points = box.constrain(
-        box.unconstrain(x) + rng.standard_normal((_DRAWS, root.shape[1])) @ root.T
-    )
     drawn = np.array([sampler.draw(point, rng)[target.term.observed].ravel() for point in points])
     return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def marginal_effects(
     contrasts: Mapping[str, tuple[float, float]] | None = None,
     of: str | None = None,
     data: Any = None,
+    new_groups: bool | Names = False,
     ci_prob: float = 0.95,
     censored: bool | None = None,
 ) -> pd.DataFrame:
@@ -76,6 +78,7 @@ def marginal_effects(
         contrasts: ``{name: (a, b)}`` for the change when every row goes from a to b.
         of: The observed variable or Deterministic that responds, if there is more than one.
         data: New values of ``pm.Data`` to average over, as for ``predict``.
+        new_groups: True averages over the distribution of the random effects, as for ``predict``.
         ci_prob: The level of the Wald intervals.
         censored: Whether a ``pm.Censored`` response keeps its limits, as for ``predict``.
 
@@ -83,7 +86,8 @@ def marginal_effects(
         A row for each effect, and for each category of a categorical response.
     """
     z = critical_z(ci_prob)
-    base = Scenario(fit, "Marginal effects", data, censored=censored)
+    scenario = partial(Scenario, fit, "Marginal effects", censored=censored, new_groups=new_groups)
+    base = scenario(data)
     name, *others = base.names(of)
     if others:
         raise ModelError("The model has several observed variables: choose one with of=.")
@@ -99,7 +103,7 @@ def marginal_effects(
     tables = []
     for change in _changes(base, name, field, var_names, contrasts):
         ends = [
-            Scenario(fit, "", held | {change.name: values}, censored=censored).target(name)
+            scenario(held | {change.name: values}).target(name)
             for values in (change.before, change.after)
         ]
         found = base.vantage.estimates(

@@ -21,6 +21,7 @@ def predict(
     *,
     coords: Mapping[str, Any] | None = None,
     var_names: Names = None,
+    new_groups: bool | Names = False,
     ci_prob: float = 0.95,
     pi_prob: float | None = 0.95,
     censored: bool | None = None,
@@ -28,7 +29,8 @@ def predict(
 ) -> xr.Dataset:
     """The mean of each response with its confidence interval, and an interval for a new value.
 
-    Random effects are at their conditional modes, and their uncertainty is in the intervals.
+    Random effects are at their conditional modes, and their uncertainty is in the intervals,
+    unless ``new_groups`` averages over them.
 
     Args:
         fit: The fit. Its covariance is the one that is used.
@@ -36,11 +38,14 @@ def predict(
             A single number stands for every fitted row. By default, the fitted data.
         coords: New labels for dims whose length changes.
         var_names: Observed variables and Deterministics. By default, the observed variables.
+        new_groups: True predicts for groups that were not in the data: the mean is the
+            population's, and the prediction interval includes the variance of the random effects.
+            A list names the effects that are new, and leaves the others at their modes.
         ci_prob: The level of the confidence interval for the mean.
         pi_prob: The level of the prediction interval, or None to leave it out.
         censored: False predicts what a ``pm.Censored`` response would be without its limits.
             By default the limits apply, unless only the censored rows have any.
-        random_seed: Seeds the prediction intervals of multivariate responses.
+        random_seed: Seeds the prediction intervals that have to be simulated.
 
     Returns:
         A variable for each name, whose last dimension ``statistic`` holds ``mean``, ``se``,
@@ -52,7 +57,7 @@ def predict(
         z = None if pi_prob is None else critical_z(pi_prob)
     except ModelError as error:
         raise ModelError(str(error).replace("ci_prob", "pi_prob")) from None
-    scenario = Scenario(fit, "Prediction", data, coords, censored=censored)
+    scenario = Scenario(fit, "Prediction", data, coords, censored=censored, new_groups=new_groups)
     targets = [scenario.target(name) for name in scenario.names(var_names)]
     tables = []
     for target in targets:

@@ -1,7 +1,7 @@
 """A fit at some data, and the variables that can be predicted there."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities import Estimates, Quantity
+from ppmle.fitting.replication import latent_names
 from ppmle.fitting.result import Fit
-from ppmle.inference.prediction.vantage import Vantage, vantage_of
+from ppmle.inference.prediction.population import Averaged, Population, fresh_names
+from ppmle.inference.prediction.vantage import Vantage, bounds_known, vantage_of
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.graph.program import evaluate
@@ -34,7 +36,7 @@ type Names = str | Sequence[str] | None
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The mean of a response, or a Deterministic, as a function of the graph's whole point."""
+    """The mean of a response, or a Deterministic, as a function of the vantage's point."""
 
     field: Field
     mean: Quantity
@@ -59,11 +61,20 @@ class Scenario:
         *,
         censored: bool | None = None,
         conditional: bool = True,
+        new_groups: Any = False,
     ) -> None:
         self._censored = censored
         self.problem, self.solution = fit.engine(purpose)
-        self.vantage = vantage_of(self.problem, self.solution, conditional=conditional)
-        self.fitted = fitted = self.vantage.graph
+        fresh = fresh_names(self.problem, new_groups)
+        self._population = None
+        if fresh and fresh == latent_names(self.problem):
+            self.vantage = Vantage(self.problem, bounds_known(self.solution))
+            self._population = Population(self.problem, fresh, self.problem.space)
+        else:
+            self.vantage = vantage_of(self.problem, self.solution, conditional=conditional)
+            if fresh:
+                self._population = Population(self.problem, fresh, self.vantage.graph.space)
+        self.fitted = fitted = (self._population or self.vantage).graph
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
 
@@ -86,7 +97,16 @@ class Scenario:
         return restated(self.fitted, graph or self.graph, term, censored=censored)
 
     def target(self, name: str) -> Target:
-        return self._mean(name) if name in self.terms else self._deterministic(name)
+        target = self._mean(name) if name in self.terms else self._deterministic(name)
+        if self._population is None:
+            return target
+        rows = target.term.logp if target.term else target.formula
+        mean = Averaged(target.mean, self._population, target.graph, rows, self.vantage.point)
+        return replace(target, mean=mean, formula=None)
+
+    def _loglik(self, point: Vector) -> float:
+        population, vantage = self._population, self.vantage
+        return vantage.loglik(population.restored(point, vantage.point) if population else point)
 
     def _mean(self, name: str) -> Target:
         graph, term = self.response(name)
@@ -98,7 +118,7 @@ class Scenario:
                 categories = pd.RangeIndex(function.array(graph.anchor).shape[-1])
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term):
-            mean = IntegratedMean(Family(term, graph.space), self.vantage)
+            mean = IntegratedMean(Family(term, graph.space), self._loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
         below, above = means.mean_limits(term)
@@ -133,8 +153,8 @@ class Scenario:
 class IntegratedMean:
     """The sum or integral of each row's values against their probabilities."""
 
-    def __init__(self, family: Family, vantage: Vantage) -> None:
-        self._family, self._vantage = family, vantage
+    def __init__(self, family: Family, loglik: Callable[[Vector], float]) -> None:
+        self._family, self._loglik = family, loglik
 
     def value(self, x: Vector) -> Vector:
         law = self._family.at(x)
@@ -159,7 +179,7 @@ class IntegratedMean:
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         directions = np.eye(x.size) if directions is None else directions
         columns = np.zeros((directions.shape[1], self._family.term.n_rows))
-        loglik = self._vantage.loglik
+        loglik = self._loglik
         for k, direction in enumerate(directions.T):
             move = (
                 step := differences.step_along(loglik, x, direction, loglik(x)) / 10

@@ -53,10 +53,7 @@ class ConditionalVantage(Vantage):
     """The random effects are at their conditional modes, and are uncertain too."""
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        # A variance on its bound counts as known, as it does for the other parameters.
-        troubles = dict(solution.troubles)
-        troubles.pop(Trouble.BOUND, None)
-        super().__init__(problem, replace(solution, troubles=troubles))
+        super().__init__(problem, bounds_known(solution))
         self._likelihood = marginal(problem)
         hierarchy = self._likelihood.joint.hierarchy
         self._is_latent = ~self._likelihood.joint.is_given
@@ -125,6 +122,13 @@ class _Following:
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         lifted = self._vantage._lifted(x, np.eye(x.size) if directions is None else directions)
         return self._quantity.jacobian(joint_point(self._vantage._likelihood, x), lifted)
+
+
+def bounds_known(solution: Solution) -> Solution:
+    """A variance on its bound counts as known, as it does for the other parameters."""
+    troubles = dict(solution.troubles)
+    troubles.pop(Trouble.BOUND, None)
+    return replace(solution, troubles=troubles)
 
 
 def vantage_of(problem: Problem, solution: Solution, *, conditional: bool = True) -> Vantage:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
@@ -81,6 +82,31 @@ def from_normal(distribution: Variable, z: Variable) -> Variable | None:
         quantile = sign * (pt.sqr(z) / 2 - pt.log(pt.erfcx(sign * z / np.sqrt(2))))
         return location + times(scale)(quantile)
     return None
+
+
+def from_independent_normals(distribution: Variable, z: Variable) -> Variable | None:
+    """A new draw of the variable as a function of standard normals, or None if it has none."""
+    name, op = family(distribution), distribution.owner.op
+    if name in ("normal", "multivariate_normal") and (standard := as_standard(distribution)):
+        return standard.value(z)
+    if name == "ZeroSumNormal":
+        # A new group departs from the mean of the fitted ones, which has a variance too.
+        return times(arguments(distribution)[0])(z) * np.sqrt(1 + 1 / z.type.shape[-1])
+    if isinstance(op, RandomWalkRV) and op.ndim_supp == 1:
+        origin, step = distribution.owner.inputs[:2]
+        first = from_independent_normals(origin, z[..., 0])
+        steps = from_independent_normals(step, z[..., 1:])
+        if first is None or steps is None:
+            return None
+        return pt.concatenate([first[..., None], steps], axis=-1).cumsum(axis=-1)
+    if (value := from_normal(distribution, z)) is not None:
+        return value
+    try:
+        # Further out the probability rounds to one.
+        level = pt.erfc(-pt.clip(z, -8.0, 8.0) / np.sqrt(2)) / 2
+        return pm.icdf(distribution, level, warn_rvs=False)
+    except NotImplementedError:
+        return None
 
 
 def times(scale: Variable) -> Map:

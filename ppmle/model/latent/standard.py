@@ -4,7 +4,7 @@ The Laplace approximation is the same in any coordinates that are linearly relat
 and non-centred spellings of a model get one fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -61,8 +61,13 @@ class _Form(NamedTuple):
     walk: Walk | None = None
 
 
-def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
-    """The same joint model, in the coordinates in which the latents are integrated."""
+def standardised(
+    graph: ModelGraph, latents: Sequence[str], fresh: Collection[str] = ()
+) -> Hierarchy:
+    """The same joint model, in the coordinates in which the latents are integrated.
+
+    The coordinates of those in ``fresh`` are independent standard normals.
+    """
     old = graph.space
     kept = [p for p in old.parameters if p.field.name not in latents]
     hidden = [p for p in old.parameters if p.field.name in latents]
@@ -73,7 +78,8 @@ def standardised(graph: ModelGraph, latents: Sequence[str]) -> Hierarchy:
     for parameter in hidden:
         name = parameter.field.name
         rv = graph.model[name]
-        form = _Latent(graph, parameter, substitutes, known, initial[name]).form()
+        latent = _Latent(graph, parameter, substitutes, known, initial[name])
+        form = latent.fresh_form() if name in fresh else latent.form()
         shape = form.coordinates.type.shape
         substitutes[rv] = typed_as(rv, form.value)
         known[form.coordinates] = np.broadcast_to(form.start, shape)
@@ -162,6 +168,17 @@ class _Latent:
         ):
             return self._walk(distribution, step, z)
         return _Form(z, z, [self._logp(z)], self._initial)
+
+    def fresh_form(self) -> _Form:
+        distribution, z = as_tensors([self._declared])[0], self._symbol(self._shape)
+        if isinstance(self._chart, charts.ZeroSum) and len(self._shape) > 1:
+            return self.form()
+        if (value := families.from_independent_normals(distribution, z)) is None:
+            raise ModelError(
+                f"Predictions cannot be averaged over the distribution of {self._name}. Name only "
+                "the other effects in new_groups=, or draw from it with simulate(fit)."
+            )
+        return _Form(z, value, [standard_normal(z)])
 
     def _symbol(self, shape: Sequence[int]) -> Variable:
         symbol = pt.tensor(dtype="float64", shape=tuple(shape))

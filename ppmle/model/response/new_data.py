@@ -115,7 +115,9 @@ def mismatch(
     """Why these graphs cannot be computed at the new data."""
     if isinstance(error, IndexError):
         return ModelError(
-            f"The new data of {name} hold a code that the fit has no estimate for: {error}."
+            f"The new data of {name} hold a code that the fit has no estimate for: {error}. If it "
+            "is a new group of a random effect, pass new_groups=True to predict. Where groups "
+            "differ by more than that effect, give the code of a fitted group that is like it."
         )
     before = {v: np.shape(a) for v, a in fitted.data.items()}
     resized = {

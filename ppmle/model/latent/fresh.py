@@ -1,0 +1,55 @@
+"""A hierarchical model for groups that it was not fitted to."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
+
+from ppmle.model.graph.program import Values, evaluate
+from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.latent.standard import standardised
+from ppmle.model.reader import ModelGraph
+
+
+def with_fresh_effects(
+    graph: ModelGraph, latents: Sequence[str], fresh: Collection[str]
+) -> ModelGraph:
+    """The data's terms, with independent standard normals as the coordinates of ``fresh``.
+
+    Where all groups have the same distribution, a code past the last is as good as any other.
+    """
+    whole = standardised(graph, latents, fresh).graph
+    model, space, substitutes = whole.model, whole.space, dict(whole.substitutes)
+    # No two parameters or known effects are alike here, and all the fresh ones are.
+    lower, upper = space.box
+    point = whole.anchor + np.minimum(upper - lower, 1) * np.cos(np.arange(space.size) + 1) / 10
+    for name in fresh:
+        point[space.slices[name]] = 0.7
+    outputs = [*model.observed_RVs, *whole.deterministics.values()]
+    random = dependents(outputs, [model[name] for name in fresh])
+    for node in toposort(outputs):
+        if isinstance(node.op, AdvancedSubtensor) and node.inputs[0] in random:
+            inputs = rebuild(node.inputs, replace=substitutes)
+            substitutes[node.outputs[0]] = _open_ended(node, inputs, space.values(point))
+    changed = replace(whole, substitutes=substitutes)
+    terms = (variable for variable in graph.roles.terms if variable.name not in latents)
+    vars(changed)["terms"] = tuple(map(changed.term, terms))
+    return changed
+
+
+def _open_ended(node: Apply, inputs: list[Variable], values: Values) -> Variable:
+    with np.errstate(all="ignore"):
+        [array] = evaluate(inputs[:1], values)
+    indices = indices_from_subtensor(inputs[1:], node.op.idx_list)
+    clipped = {
+        index: pt.minimum(index, array.shape[axis] - 1).astype(index.dtype)
+        for axis, index in enumerate(indices)
+        if isinstance(index, pt.TensorVariable)
+        and "int" in index.dtype
+        and np.allclose(array, array.take([0], axis), rtol=1e-12, atol=0)
+    }
+    return node.clone_with_new_inputs([clipped.get(v, v) for v in inputs], strict=False).outputs[0]
