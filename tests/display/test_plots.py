@@ -36,6 +36,16 @@ def texts(plot):
     return [text.get_text().replace("\n", "") for text in figure.findobj(Text)]
 
 
+@pytest.mark.parametrize(("hits", "n"), [(6, 9), (1, 10), (2, 2000)])
+def test_the_score_is_right_where_it_plunges_beside_a_bound(hits, n):
+    with pm.Model() as model:
+        pm.Binomial("hits", n, pm.Uniform("p"), observed=hits)
+    plot = ppmle.plot_likelihood(ppmle.fit(model), kind="score")
+    p, score = line(axes(plot)[0], "profile likelihood")
+    exact = hits / p - (n - hits) / (1 - p)
+    np.testing.assert_allclose(score, exact, atol=0.02 * np.abs(exact).max())
+
+
 def test_the_three_curves_are_those_of_the_poisson_likelihood():
     plot = ppmle.plot_likelihood(models.poisson_fit())
     rate, likelihood = line(plot.get_viz("plot", "rate", kind="likelihood"), "profile likelihood")

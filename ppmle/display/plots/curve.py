@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -12,6 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.curves import profile
 from ppmle.inference.wald import critical_z
+from ppmle.optimize.box import Box
 
 # The curve runs until the likelihood is under a hundredth of its top.
 _SPAN = 0.998
@@ -90,7 +92,13 @@ class Curve:
 
     def score(self) -> tuple[Vector, Vector]:
         values, deviance = self._knots
-        return values, np.gradient(-deviance / 2, values, edge_order=2 if values.size > 2 else 1)
+        # Beside a bound the log-likelihood plunges, but is nearly straight on the log scale.
+        box = Box(*(np.full(values.size, end) for end in self.element.bounds))
+        if box.touching(values).any():
+            box = Box.unbounded(values.size)
+        order: Literal[1, 2] = 2 if values.size > 2 else 1
+        slope = np.gradient(-deviance / 2, box.unconstrain(values), edge_order=order)
+        return values, slope / box.slopes(values)[0]
 
     def including(self, values: Vector) -> "Curve":
         """The curve with these values too, as far as they are in the element's range."""
