@@ -1,6 +1,7 @@
 """A start for parameters whose meaning is unknown, by trying what they commonly mean."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import product
 from math import prod
 
@@ -9,7 +10,7 @@ import numpy as np
 from ppmle.frontdoors.moments import Moments, Start
 
 _MOST_TRIALS = 3000
-_SWEEPS = 3
+_RANDOM_TRIALS, _CLIMBS, _SWEEPS = 400, 10, 3
 
 
 def best_guess(
@@ -21,17 +22,24 @@ def best_guess(
     """The likeliest of many points. ``choices`` replaces the guesses for some parameters."""
     options = [list(choices.get(name, guesses(moments))) for name in names]
 
-    def height(point: Sequence[float]) -> float:
+    @cache
+    def height(point: tuple[float, ...]) -> float:
         with np.errstate(all="ignore"):
             value = loglik(*point)
         return value if np.isfinite(value) else -np.inf
 
+    def climbed(best: tuple[float, ...]) -> tuple[float, ...]:
+        for j in list(range(len(names))) * _SWEEPS:
+            best = max([best, *((*best[:j], v, *best[j + 1 :]) for v in options[j])], key=height)
+        return best
+
     if prod(map(len, options)) <= _MOST_TRIALS:
         return dict(zip(names, max(product(*options), key=height), strict=True))
     rng = np.random.default_rng(0)
-    best = max(zip(*(rng.choice(o, _MOST_TRIALS) for o in options), strict=True), key=height)
-    for j in list(range(len(names))) * _SWEEPS:
-        best = max([best, *((*best[:j], v, *best[j + 1 :]) for v in options[j])], key=height)
+    tried: list[tuple[float, ...]] = []
+    while len(tried) < _MOST_TRIALS and sum(height(p) > -np.inf for p in tried) < _CLIMBS:
+        tried += zip(*(rng.choice(o, _RANDOM_TRIALS) for o in options), strict=True)
+    best = max(map(climbed, sorted(tried, key=height)[-_CLIMBS:]), key=height)
     return dict(zip(names, best, strict=True))
 
 
