@@ -87,7 +87,7 @@ class Affine:
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
         full, by = self.broadcast(shape), _flat(factor, shape)
         if isinstance(by, np.ndarray):
-            pieces = tuple((dense * by[:, None], mixing) for dense, mixing in full.pieces)
+            pieces = tuple((_scaled_rows(dense, by), mixing) for dense, mixing in full.pieces)
         else:
             pieces = tuple((dense, mixing * by) for dense, mixing in full.pieces)
         gathered = None if full.gathered is None else scale_rows(full.gathered, by)
@@ -107,6 +107,12 @@ class Affine:
 def scale_rows(matrix: Sparse, by: Array | float) -> Sparse:
     factors = np.repeat(by, np.diff(matrix.indptr)) if np.ndim(by) else by
     return sparse.csr_array((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _scaled_rows(dense: Matrix, by: Array) -> Matrix:
+    """A broadcast column of ones, times the data's own column, is that column."""
+    is_ones = dense.shape[1] == 1 and dense.size and not dense.strides[0] and dense[0, 0] == 1
+    return by[:, None] if is_ones else dense * by[:, None]
 
 
 def _flat(value: Array | float, shape: tuple[int, ...]) -> Array | float:

@@ -1,12 +1,30 @@
-"""Identities that shorten a row's graph, and with it every derivative of that graph."""
+"""Identities that shorten a graph, and with it every derivative of that graph."""
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.scalar.math as psm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.math import Sum
 
-from ppmle.model.graph.reading import number, operands, scalar_op
+from ppmle.model.graph.reading import dependents, is_padding, number, operands, rebuild, scalar_op
+
+
+def with_products(graph: Variable, sources: list[Variable]) -> Variable:
+    """``(X * b).sum(axis=1)`` as ``X @ b``, which needs no array of the size of the data."""
+
+    def product(node: Apply) -> Variable | None:
+        if not isinstance(node.op, Sum) or node.op.axis != (1,) or node.inputs[0].ndim != 2:
+            return None
+        factors = sorted(operands(node.inputs[0], ps.Mul), key=is_padding)
+        if len(factors) != 2 or not is_padding(factors[1]) or factors[1].dtype != "float64":
+            return None
+        matrix, row = factors
+        if matrix in dependents([matrix], sources) or 1 in (*matrix.type.shape, row.type.shape[1]):
+            return None
+        return pt.dot(matrix, row.T).squeeze(1)
+
+    return rebuild([graph], product)[0]
 
 
 def simplified(x: Variable) -> Variable:

@@ -21,6 +21,7 @@ from ppmle.likelihood.function import GraphFunction, NoDerivative
 from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.likelihood.regions import Decomposition
+from ppmle.likelihood.simplifying import with_products
 from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
@@ -260,9 +261,10 @@ def decompose(term: Term, space: Space) -> Decomposition | None:
     sources = list(space.inputs)
     if term.logp not in dependents([term.logp], sources, smoothly=True):
         return None
-    parts = Decomposition(term.logp, sources, term.observed)
+    logp = with_products(term.logp, sources) if term.n_rows >= _MANY_ROWS else term.logp
+    parts = Decomposition(logp, sources, term.observed)
     try:
-        for head, region in [*parts.heads.items(), (term.logp, parts.top)]:
+        for head, region in [*parts.heads.items(), (logp, parts.top)]:
             if region:
                 _ = region.slopes
             elif not GraphFunction(head, space).has_derivative(1):

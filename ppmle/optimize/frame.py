@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.optimize.quadratic import LARGE, cholesky, unit_diagonal
+from ppmle.optimize.quadratic import LARGE, large_factor, unit_diagonal
 
 # Eigenvalues of the information on a unit diagonal. Below the first, sums have lost digits
 # and are done again in the new basis. Below the second, even that sees only rounding.
@@ -84,8 +83,8 @@ def _unit(information: Matrix) -> Vector:
 def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
     """Directions of unit curvature, and how much of it each had on a unit diagonal."""
     scaled, scale = unit_diagonal(information if free.all() else information[np.ix_(free, free)])
-    if scale.size > LARGE and (factor := cholesky(scaled)) is not None:
-        vectors = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+    if scale.size > LARGE and (factor := large_factor(scaled)) is not None:
+        vectors = factor.inverse_root()
         values = 1 / np.einsum("ij,ij->j", vectors, vectors)
     else:
         values, vectors = np.linalg.eigh(scaled)

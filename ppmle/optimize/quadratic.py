@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.optimize.arrow import Arrow, unlinked
 
 # Above this size an eigendecomposition costs too much beside a few Cholesky factors.
 LARGE = 400
@@ -22,7 +22,26 @@ def cholesky(matrix: Matrix) -> Matrix | None:
     return factor
 
 
+def large_factor(matrix: Matrix) -> Arrow | None:
+    """Like ``cholesky``, but the work is cubic only in the coordinates that are linked."""
+    lone, diagonal = unlinked(matrix), matrix.diagonal()
+    if not (diagonal > 0).all():
+        return None
+    roots = np.sqrt(diagonal[lone])
+    border = matrix[np.ix_(~lone, lone)] / roots
+    corner = matrix[np.ix_(~lone, ~lone)]
+    if corner.size:
+        corner -= border @ border.T
+        # The transpose is the same memory in the order that LAPACK wants.
+        corner, failed = lapack.dpotrf(corner.T, lower=True, overwrite_a=True)
+        if failed or not (corner.diagonal() ** 2 > 10 * _SMALLEST * diagonal[~lone]).all():
+            return None
+    return Arrow(lone, roots, border, corner)
+
+
 def newton_step(score: Vector, information: Matrix) -> Vector | None:
+    if score.size > LARGE:
+        return None if (arrow := large_factor(information)) is None else arrow.solve(score)
     factor = cholesky(information)
     return None if factor is None else lapack.dpotrs(factor, score, lower=True)[0]
 
@@ -36,15 +55,17 @@ def unit_diagonal(matrix: Matrix) -> tuple[Matrix, Vector]:
 
 def _rescaled(matrix: Matrix, scale: Vector) -> Matrix:
     # Beside a vanishing diagonal, an entry can overflow; LAPACK would then fail to converge.
-    return np.clip(matrix / scale / scale[:, None], -1e100, 1e100)
+    scaled = matrix / scale
+    scaled /= scale[:, None]
+    return np.clip(scaled, -1e100, 1e100, out=scaled)
 
 
 def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
     """The matrix with its eigenvalues' signs dropped, and whether any was truly negative."""
-    if not matrix.size or cholesky(matrix) is not None:
-        return matrix, False
     if len(matrix) > LARGE:
         return matrix, bool((matrix.diagonal() < 0).any())
+    if not matrix.size or cholesky(matrix) is not None:
+        return matrix, False
     scaled, scale = unit_diagonal(matrix)
     values, vectors = np.linalg.eigh(scaled)
     vectors = vectors * scale[:, None]
@@ -104,13 +125,12 @@ class Quadratic:
         for _ in range(16):
             shifted = self._scaled.copy()
             shifted[np.diag_indices(slopes.size)] += shift
-            if (factor := cholesky(shifted)) is None:
+            if (factor := large_factor(shifted)) is None:
                 shift = max(10 * shift, 1e-3)
                 continue
-            step = linalg.cho_solve((factor, True), slopes, check_finite=False)
+            step = factor.solve(slopes)
             length = np.linalg.norm(step)
             if length <= 1.3 * radius:
                 return step
-            image = linalg.solve_triangular(factor, step, lower=True, check_finite=False)
-            shift += (length / radius - 1) * (length / np.linalg.norm(image)) ** 2
+            shift += (length / radius - 1) * length**2 / float(step @ factor.solve(step))
         return step * radius / np.linalg.norm(step)

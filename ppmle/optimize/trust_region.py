@@ -69,7 +69,9 @@ class TrustRegion:
         """The coordinates that are neither pressed against a bound nor without any effect."""
         box, score, free = self._box, here.score, self._box.free
         if not score.all():
-            free = free & ((score != 0) | here.information[:, free].any(axis=1))
+            has_effect = score != 0
+            has_effect[~has_effect] = here.information[np.ix_(~has_effect, free)].any(axis=1)
+            free = free & has_effect
         if not box.bounded.any():
             return free
         pressed = ((x == box.lower) & ~(score >= 0)) | ((x == box.upper) & ~(score <= 0))

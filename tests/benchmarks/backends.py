@@ -1,4 +1,4 @@
-"""Each backend on a long recurrence and on many rows, in new processes with nothing cached.
+"""CPU seconds of each backend on a recurrence and on many rows, with nothing compiled before.
 
 python tests/benchmarks/backends.py
 """
@@ -34,14 +34,14 @@ def weibull(rows):
     return declare("censored Weibull", **simulate("censored Weibull", rows))
 
 
-CASES = (("garch", 200), ("garch", 5_000), ("weibull", 10**6), ("weibull", 10**7))
+CASES = (("garch", 200), ("garch", 5_000), ("weibull", 10**6))
 
 
 def once(name, size, backend):
     model = globals()[name](int(size))
-    started = time.perf_counter()
+    started = time.process_time()
     fit = ppmle.fit(model, backend=backend, progressbar=False)
-    return time.perf_counter() - started, fit.loglik
+    return time.process_time() - started, fit.loglik
 
 
 def in_new_process(*arguments):

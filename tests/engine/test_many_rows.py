@@ -19,6 +19,7 @@ from ppmle.fitting.posing import pose
 from ppmle.likelihood import blocks
 from ppmle.model.graph import compiling, fusion, kernels
 from ppmle.model.graph.special import by_table
+from ppmle.optimize.quadratic import large_factor
 
 RNG = np.random.default_rng(0)
 N = 70_000
@@ -161,3 +162,43 @@ def test_too_many_parameters_are_refused_before_any_matrix_is_made():
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("n_linked", [0, 3, 60])
+def test_a_matrix_with_a_diagonal_block_is_solved_and_inverted_like_any_other(n_linked):
+    rng = np.random.default_rng(n_linked)
+    design = np.arange(300)[:, None] % 60 == np.arange(60 - n_linked)
+    design = rng.permutation(np.hstack([design, rng.normal(size=(300, n_linked))]), axis=1)
+    matrix, right = design.T @ design, rng.normal(size=60)
+    factor = large_factor(matrix)
+    assert factor.lone.sum() == max(60 - n_linked, 1)
+    assert_allclose(factor.solve(right), np.linalg.solve(matrix, right))
+    root = factor.inverse_root()
+    assert_allclose(root @ root.T, np.linalg.inv(matrix), atol=1e-12)
+    repeated = np.hstack([design, design[:, :2].sum(axis=1, keepdims=True)])
+    assert large_factor(repeated.T @ repeated) is None
+
+
+def test_hundreds_of_indexed_effects_have_the_errors_of_their_dummy_columns():
+    group, x, y = np.arange(9000) % 450, X[:9000, 1], COUNTS[:9000]
+    with pm.Model():
+        eta = pm.Normal("b", shape=1) * x + pm.Normal("effect", shape=450)[group]
+        pm.Poisson("y", pm.math.exp(eta), observed=y)
+        fit = ppmle.fit()
+    peer = sm.Poisson(y, np.column_stack([x, np.eye(450)[group]])).fit(disp=False)
+    assert_like(fit, peer)
+    assert_allclose(fit.se["effect"], peer.bse[1:], rtol=1e-7)
+
+
+def test_a_sum_over_columns_is_fitted_without_copies_of_the_design():
+    design = np.random.default_rng(1).normal(size=(N, 64))
+    with pm.Model() as model:
+        eta = (pm.Normal("b", shape=64) * design).sum(axis=-1)
+        pm.Bernoulli("y", logit_p=eta, observed=SUCCESS)
+    tracemalloc.start()
+    try:
+        fit = ppmle.fit(model)
+        assert tracemalloc.get_traced_memory()[1] < design.nbytes
+    finally:
+        tracemalloc.stop()
+    assert_like(fit, sm.Logit(SUCCESS, design).fit(disp=False))

@@ -46,12 +46,13 @@ class Joint:
         weights: Sequence[Vector | None] = (),
         *,
         graphs: Sequence[RowGraphs | WholeGraphs] = (),
+        backend: str = "auto",
     ) -> None:
         self.hierarchy, self.effects, self.weights = hierarchy, tuple(effects), tuple(weights)
         # Whether PyTensor has every derivative that the score needs, once that has been tried.
         self.has_gradient: bool | None = None
         space = hierarchy.graph.space
-        self.split = split = Split(space, (*effects, *hierarchy.latents))
+        self.split = split = Split(space, (*effects, *hierarchy.latents), backend)
         self.size = space.size - hierarchy.start.size
         self.given = split.positions[split.positions < self.size]
         self.is_given = split.positions < self.size
@@ -75,7 +76,8 @@ class Joint:
 
     def with_data(self, changes: Values) -> "Joint":
         changed = self.hierarchy.with_data(changes)
-        return Joint(changed, self.effects, self.weights, graphs=self.graphs)
+        backend = self.split.backend
+        return Joint(changed, self.effects, self.weights, graphs=self.graphs, backend=backend)
 
     def _find_clusters(self, curvature: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""

@@ -21,6 +21,7 @@ class Split:
 
     space: Space
     names: tuple[str, ...]
+    backend: str = "auto"
 
     @cached_property
     def columns(self) -> Mapping[Variable, slice]:

@@ -99,7 +99,8 @@ class RowPart:
             if absent:
                 pairs = zip(self.graphs.multipliers, absent, strict=True)
                 known |= {symbol: np.float64(0) for symbol, is_absent in pairs if is_absent}
-            self._programs[kind, absent] = getattr(self.graphs, kind).bind(known)
+            bound = getattr(self.graphs, kind).bind(known)
+            self._programs[kind, absent] = bound.using(self.split.backend, self.graphs.n_rows)
         return self._programs[kind, absent]
 
     def at(self, x: Vector) -> "_Local":

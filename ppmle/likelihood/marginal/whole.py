@@ -86,7 +86,8 @@ class WholePart:
 
     def program(self, kind: str) -> Program:
         if kind not in self._programs:
-            self._programs[kind] = getattr(self.graphs, kind).bind(self.split.space.data)
+            bound = getattr(self.graphs, kind).bind(self.split.space.data)
+            self._programs[kind] = bound.using(self.split.backend)
         return self._programs[kind]
 
     def at(self, x: Vector) -> "_Local":
