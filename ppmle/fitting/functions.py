@@ -20,6 +20,7 @@ from ppmle.fitting.solution import Solution
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.graph.program import evaluate
 from ppmle.model.layout import Field, Layout
+from ppmle.model.ranges import deterministic_range
 from ppmle.optimize.conditions import Function
 from ppmle.wording import suggestion
 
@@ -106,7 +107,8 @@ class Names:
             lower, upper = (ends[space.layout.slices[name]] for ends in space.limits)
             return Named(space.layout[name], natural_variable(space, name), lower, upper)
         field, quantity = deterministic(self.problem, name)
-        lower, upper = (np.full(field.size, end) for end in self.problem.graph.range_of(name))
+        ends = deterministic_range(self.problem.graph, name)
+        lower, upper = (np.full(field.size, end) for end in ends)
         variance = getattr(quantity, "conditional_variance", None)
         return Named(field, smooth(quantity, field.shape, self.unit), lower, upper, variance)
 

@@ -16,7 +16,6 @@ from ppmle.fitting.functions import Named, Names
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Field, Layout
-from ppmle.model.ranges import deterministic_range
 from ppmle.optimize.conditions import Function
 from ppmle.wording import listing, suggestion
 
@@ -148,11 +147,7 @@ def _whole(fit: Fit, name: str) -> Selected:
         everything = np.arange(kept.field.size)
         return Selected(kept.field, everything, kept.estimates, kept.lower, kept.upper, False)
     if name not in fit.layout.slices:
-        names = Names(*fit.engine(f"The Deterministic {name}"))
-        named = names.variable(name)
-        ends = deterministic_range(names.problem.graph, name)
-        lower, upper = (np.full(named.field.size, end) for end in ends)
-        return _derived(fit, replace(named, lower=lower, upper=upper))
+        return _derived(fit, Names(*fit.engine(f"The Deterministic {name}")).variable(name))
     field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates
     found = Estimates(known.value[where], known.root[where], known.is_undefined[where])
     lower, upper = fit.limits[0][where], fit.limits[1][where]

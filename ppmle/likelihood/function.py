@@ -146,10 +146,11 @@ class GraphFunction:
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         """A row for each element and a column for each direction, or each coordinate."""
-        if not self.has_derivative(1):
-            return differences.plain_jacobian(self.value, x, directions)
         cotangent = np.zeros(self.array(x).shape)
-        return self._along("pushforward", x, cotangent, directions, cotangent.size)
+        try:
+            return self._along("pushforward", x, cotangent, directions, cotangent.size)
+        except NoDerivative:
+            return differences.plain_jacobian(self.value, x, directions)
 
     def curvature(self, x: Vector, cotangent: Array, directions: Matrix | None = None) -> Matrix:
         """The Hessian of Σ cotangent · value, times the directions."""

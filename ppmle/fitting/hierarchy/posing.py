@@ -39,7 +39,9 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str
         ends = np.cumsum([term.n_rows for term in graph.terms[: hierarchy.n_data_terms]])
         weights = np.split(np.asarray(problem.likelihood.weights), ends)[:-1]
     effects = _fixed_effects(hierarchy) if options.get("reml") else []
-    likelihood = MarginalLikelihood(_joint(hierarchy, effects, weights))
+    likelihood = MarginalLikelihood(
+        _joint(hierarchy, effects, weights, options.get("backend", "auto"))
+    )
     space = hierarchy.parameters
     problem = replace(problem, space=space, likelihood=likelihood, box=Box(*space.box))
     return with_points(problem, int(options.get("quadrature", 1)))
@@ -77,7 +79,9 @@ def with_reml(problem: Problem) -> Problem:
     return replace(problem, likelihood=restricted, notes=(*problem.notes, note))
 
 
-def _joint(hierarchy: Hierarchy, effects: list[str], weights: Sequence[Vector]) -> Joint:
+def _joint(
+    hierarchy: Hierarchy, effects: list[str], weights: Sequence[Vector], backend: str
+) -> Joint:
     names = listing([*hierarchy.latents, *effects])
     if rough := rough_terms(hierarchy, effects):
         raise ModelError(
@@ -86,7 +90,7 @@ def _joint(hierarchy: Hierarchy, effects: list[str], weights: Sequence[Vector]) 
             "as StudentT, or sample the posterior."
         )
     try:
-        return Joint(hierarchy, effects, weights)
+        return Joint(hierarchy, effects, weights, backend=backend)
     except TooDense as size:
         raise ModelError(
             f"The {hierarchy.start.size:,} values of {names} are too densely linked to integrate "

@@ -15,7 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All
+from pytensor.tensor.math import All, Prod
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from scipy.special import log_ndtr
 
@@ -69,7 +69,19 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             return rebuild(op.core_op.make_node(*node.inputs).outputs, _make_accurate, _stop(node))
         case OpFromGraph():
             return _opened(node)
+        case Prod():
+            return _like(output, _multiplied_out(node))
     return as_scattered_sum(node)
+
+
+def _multiplied_out(node: Apply) -> Variable | None:
+    """A short product, as in a Matérn spectrum, which PyTensor can differentiate only once."""
+    [x] = node.inputs
+    for axis in sorted(range(x.ndim) if node.op.axis is None else node.op.axis, reverse=True):
+        if not 0 < (length := x.type.shape[axis] or 0) <= 32:
+            return None
+        x = pt.mul(*(x[(slice(None),) * axis + (k,)] for k in range(length)))
+    return x
 
 
 def _stop(node: Apply) -> dict[Variable, Variable]:
