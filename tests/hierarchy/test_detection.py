@@ -142,6 +142,23 @@ def test_a_scale_shared_with_the_noise_is_asked_about(is_centred):
     assert found(model, []) == []
 
 
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_total_variance_and_its_share_make_a_random_effect(is_centred):
+    with pm.Model() as model:
+        total, share = tau(), pm.Beta("share", 2, 2)
+        between = total * pt.sqrt(share)
+        u = pm.Normal("z", 0, between, shape=12) if is_centred else between * z()
+        pm.Normal("y", u[GROUP], total * pt.sqrt(1 - share), observed=Y)
+    assert found(model) == ["z"]
+
+
+def test_the_coefficients_of_proportional_hazards_are_fixed_under_a_standard_prior():
+    with pm.Model() as model:
+        shape = tau()
+        pm.Weibull("y", shape, pt.exp(-(X @ z(shape=6)) / shape), observed=np.exp(Y))
+    assert found(model) == []
+
+
 def test_named_dims_hide_no_effect():
     with pm.Model(coords={"group": range(12), "row": range(72)}) as model:
         effect = pmd.HalfNormal("tau") * pmd.Normal("z", dims="group")

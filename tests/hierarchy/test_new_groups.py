@@ -126,3 +126,15 @@ def test_a_new_code_is_refused_where_groups_have_predictors_of_their_own():
     assert_allclose(ppmle.predict(fit, {"g": [0, 5]}, new_groups=True)["y"][:, 0], [mu, mu + c])
     with pytest.raises(ppmle.ModelError, match="no estimate"):
         ppmle.predict(fit, {"g": [GROUPS]}, new_groups=True)
+
+
+def test_the_modes_of_a_gaussian_process_are_not_moved_to_other_points():
+    times = np.arange(12.0)[:, None]
+    with pm.Model():
+        kernel = pm.HalfNormal("eta") ** 2 * pm.gp.cov.Matern32(1, ls=3.0)
+        f = pm.gp.Latent(cov_func=kernel).prior("f", pm.Data("t", times))
+        pm.Normal("y", f, 0.3, observed=np.sin(times[:, 0] / 2))
+        fit = ppmle.fit()
+    assert_allclose(ppmle.predict(fit, {"t": times})["y"][:, 0], fit.latent["f"])
+    with pytest.raises(ppmle.ModelError, match="Gaussian process"):
+        ppmle.predict(fit, {"t": times + 0.5})

@@ -28,7 +28,7 @@ _LADDERS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7
 _SOBOL_POWERS = (10, 12)
 # Changes from one rule to the next, relative to the mean: one that ends the search, and one that
 # shows that the tails leave no mean.
-_SETTLED, _UNSETTLED = 1e-7, 0.05
+_SETTLED, _UNSETTLED = 1e-8, 0.05
 
 
 def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
@@ -134,17 +134,19 @@ class Averaged:
 
     @cached_property
     def _rule(self) -> tuple[Rule, Vector]:
-        """The first rule that agrees with the one before, and which elements have a mean."""
+        """The first rule that agrees with the next, and which elements have a mean."""
         count = int(self._colours.max()) + 1
         if self.is_linear:
             return (np.zeros((1, count)), np.ones(1)), np.array(True)
-        before = np.array(np.nan)
-        for rule in _rules(count, self.population.names):
+        rules = _rules(count, self.population.names)
+        before = self._sums(self._x, coarser := next(rules))[0]
+        for rule in rules:
             mean, size = self._sums(self._x, rule)
             with np.errstate(invalid="ignore"):
                 change, before = np.abs(mean - before), mean
             if (change <= _SETTLED * size).all():
-                break
+                return coarser, np.isfinite(mean)
+            coarser = rule
         return rule, change <= _UNSETTLED * size
 
     def _sums(self, x: Vector, rule: Rule) -> Matrix:

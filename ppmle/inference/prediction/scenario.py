@@ -19,12 +19,13 @@ from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.graph.program import evaluate
 from ppmle.model.graph.reading import dependents, value_range
+from ppmle.model.latent.fresh import whitened_by
 from ppmle.model.layout import Field
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
 from ppmle.model.response.law import Family, is_univariate
-from ppmle.model.response.new_data import frozen, mismatch, with_new_data
+from ppmle.model.response.new_data import containers, frozen, mismatch, with_new_data
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.restating import MISFITS, restated
 from ppmle.model.roles import free_variables_in
@@ -65,8 +66,8 @@ class Scenario:
     ) -> None:
         self._censored = censored
         self.problem, self.solution = fit.engine(purpose)
-        fresh = fresh_names(self.problem, new_groups)
-        self._population = None
+        self._fresh = fresh = fresh_names(self.problem, new_groups)
+        self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == latent_names(self.problem):
             self.vantage = Vantage(self.problem, bounds_known(self.solution))
             self._population = Population(self.problem, fresh, self.problem.space)
@@ -98,15 +99,34 @@ class Scenario:
 
     def target(self, name: str) -> Target:
         target = self._mean(name) if name in self.terms else self._deterministic(name)
+        rows = target.term.logp if target.term else target.formula
+        self._require_modes_apply(name, rows)
         if self._population is None:
             return target
-        rows = target.term.logp if target.term else target.formula
         mean = Averaged(target.mean, self._population, target.graph, rows, self.vantage.point)
         return replace(target, mean=mean, formula=None)
 
+    def _require_modes_apply(self, name: str, rows: Variable) -> None:
+        known = set(latent_names(self.problem)) - set(self._fresh)
+        effects = [p.coordinates for p in self.fitted.space.parameters if p.field.name in known]
+        before, after = self.fitted.data, self.graph.data
+        moved = [v for v in containers(self.fitted).values() if after[v] is not before[v]]
+        moved = [v for v in moved if not np.array_equal(before[v], after[v])]
+        if effects and moved and whitened_by([rows], effects, moved):
+            raise ModelError(
+                f"The new data move the points of a Gaussian process in {name}, whose fitted "
+                "values belong to the old ones. Use gp.HSGP, which can be evaluated anywhere."
+            )
+
     def _loglik(self, point: Vector) -> float:
         population, vantage = self._population, self.vantage
-        return vantage.loglik(population.restored(point, vantage.point) if population else point)
+        if population is None:
+            return vantage.loglik(point)
+        # Every node of an average asks at the same parameters.
+        x = population.restored(point, vantage.point)
+        if (key := x.tobytes()) not in self._heights:
+            self._heights[key] = vantage.loglik(x)
+        return self._heights[key]
 
     def _mean(self, name: str) -> Target:
         graph, term = self.response(name)

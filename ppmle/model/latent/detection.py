@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from ppmle.errors import ModelError
 from ppmle.model import charts
 from ppmle.model.latent.scaled import Verdict, scaled_vectors
+from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
@@ -112,7 +113,8 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Ve
         if hyper and (not is_one_draw or any(children[parent] > 1 for parent in hyper)):
             yield name, Verdict.LATENT, hyper
         elif names and not hyper and not isinstance(chart, charts.Integers):
-            yield name, Verdict.AMBIGUOUS, names
+            is_free = have_slack(graph, name, names)
+            yield name, Verdict.LATENT if is_free else Verdict.AMBIGUOUS, names
         elif parameter.field.size >= _SEVERAL and len(ends := parents(model, model[name])) > 1:
             yield name, Verdict.AMBIGUOUS, [rv.name for rv in ends]
 

@@ -2,15 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 from ppmle.model.graph.program import Values, evaluate
 from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.latent.linearity import core_op
 from ppmle.model.latent.standard import standardised
 from ppmle.model.reader import ModelGraph
 
@@ -39,6 +43,18 @@ def with_fresh_effects(
     terms = (variable for variable in graph.roles.terms if variable.name not in latents)
     vars(changed)["terms"] = tuple(map(changed.term, terms))
     return changed
+
+
+def whitened_by(
+    outputs: Sequence[Variable], effects: Collection[Variable], data: Collection[Variable]
+) -> bool:
+    """Whether effects are multiplied by the Cholesky factor of a kernel of these data."""
+    nodes, moved = list(toposort(outputs)), dependents(outputs, data)
+    roots = [n.outputs[0] for n in nodes if isinstance(core_op(n), Cholesky)]
+    factors = dependents(outputs, moved.intersection(roots))
+    random = dependents(outputs, effects)
+    products = (node for node in nodes if isinstance(core_op(node), Dot))
+    return any(a in factors and b in random for n in products for a, b in permutations(n.inputs))
 
 
 def _open_ended(node: Apply, inputs: list[Variable], values: Values) -> Variable:

@@ -13,13 +13,15 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.scan.op import Scan
+from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.arrays import Vector
 from ppmle.model import charts
 from ppmle.model.graph.program import Program, evaluate
 from ppmle.model.graph.reading import dependents
-from ppmle.model.latent.linearity import is_affine, is_product, summands
+from ppmle.model.latent.linearity import core_op, is_affine, is_product, summands
+from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.terms import as_tensors
@@ -100,12 +102,24 @@ class _Search:
         if not is_standard:
             return None
         if not own:
-            return Verdict.AMBIGUOUS
+            return self._shared_verdict(vector, route, factors)
         # Its scale is also another vector's: a second effect, or an item's difficulty?
         is_scalar = all(np.size(value) == 1 for value in evaluate(factors, self._values))
         if route.has_offset:
             return Verdict.AMBIGUOUS if is_scalar else None
         return Verdict.LATENT if is_scalar or self._is_compact(route) else None
+
+    def _shared_verdict(
+        self, vector: Parameter, route: _Route, factors: list[Variable]
+    ) -> Verdict | None:
+        """For a vector whose scales all have another role too."""
+        is_design = any(v.owner and isinstance(core_op(v.owner), Dot) for v in route.front)
+        if is_design and not self._is_compact(route):
+            # A whole linear predictor is rescaled, as by the shape of a Weibull regression.
+            return None
+        scales = [p.field.name for p in self._parameters_in(factors)]
+        is_free = not route.has_offset and have_slack(self._graph, vector.field.name, scales)
+        return Verdict.LATENT if is_free else Verdict.AMBIGUOUS
 
     def _route(self, vector: Parameter) -> _Route | None:
         """None unless every path from the vector meets a product while still affine in it."""

@@ -116,8 +116,8 @@ def mismatch(
     if isinstance(error, IndexError):
         return ModelError(
             f"The new data of {name} hold a code that the fit has no estimate for: {error}. If it "
-            "is a new group of a random effect, pass new_groups=True to predict. Where groups "
-            "differ by more than that effect, give the code of a fitted group that is like it."
+            "is a new group of a random effect, predict takes new_groups=True. If that is refused "
+            "too, or in simulate, give the code of a fitted group that is like the new one."
         )
     before = {v: np.shape(a) for v, a in fitted.data.items()}
     resized = {

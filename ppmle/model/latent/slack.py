@@ -1,0 +1,37 @@
+"""Whether scales that the noise shares can still set an effect's size by themselves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppmle.model.graph.program import Program
+from ppmle.model.reader import ModelGraph
+
+_STEP, _FLAT = 1e-5, 1e-6
+
+
+def have_slack(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
+    """Whether some change of the scales is invisible in the data once the effect is zero.
+
+    So it is for a total variance and the share of it that lies between groups.
+    """
+    space = graph.space
+    columns = np.concatenate([np.arange(space.size)[space.slices[name]] for name in scales])
+    if not 1 < columns.size < space.layout[effect].size:
+        return False
+    lower, upper = space.box
+    share = np.random.default_rng(0).uniform(0.1, 0.4, space.size)
+    x = graph.anchor + share * np.minimum((upper - lower) / 2, 1)
+    x[space.slices[effect]] = 0.0
+    program = Program(list(space.inputs), [term.logp for term in graph.terms]).bind(space.data)
+
+    def rows(column: int, step: float) -> np.ndarray:
+        point = x + step * (np.arange(x.size) == column)
+        return np.concatenate([np.ravel(logp) for logp in program(*space.arguments(point))])
+
+    with np.errstate(all="ignore"):
+        slopes = np.column_stack([rows(j, _STEP) - rows(j, -_STEP) for j in columns])
+        slopes /= np.linalg.norm(slopes, axis=0)
+    if len(slopes) <= columns.size or not np.isfinite(slopes).all():
+        return False
+    return bool(np.linalg.svd(slopes, compute_uv=False)[-1] < _FLAT)
