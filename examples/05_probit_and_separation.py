@@ -50,7 +50,7 @@ print(separated, end="\n\n")
 
 # The data still put an upper limit on the effect.
 limits = ppmle.summary(separated, ci_kind="profile")
-print(limits, end="\n\n")
+print(limits.round(3).to_string(), end="\n\n")
 
 # The penalty keeps it finite. With a logit link it would also remove the leading bias.
 firth = ppmle.fit(youngest, penalty="firth")

@@ -56,4 +56,6 @@ errors = pd.DataFrame(
     }
 )
 print("Standard errors:", errors.round(4), sep="\n", end="\n\n")
+
+# The Poisson is the negative binomial at alpha = inf, an edge that the test finds by itself.
 print(ppmle.lr_test(negative_binomial, poisson))

@@ -34,7 +34,8 @@ def best_guess(
         return best
 
     if prod(map(len, options)) <= _MOST_TRIALS:
-        return dict(zip(names, max(product(*options), key=height), strict=True))
+        best = max(product(*options), key=height)
+        return dict(zip(names, best, strict=True))
     rng = np.random.default_rng(0)
     tried: list[tuple[float, ...]] = []
     while len(tried) < _MOST_TRIALS and sum(height(p) > -np.inf for p in tried) < _CLIMBS:
