@@ -124,6 +124,14 @@ class Scattered(Likelihood):
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return any(each_part(self, lambda part: part.may_have_several_maxima(x, unbounded)))
 
+    def thinned(self, factor: int) -> Likelihood | None:
+        """An estimate from a few rows of each partition that is large enough to offer one."""
+        if self.view is not _itself:
+            return None
+        if not any(each_part(self, lambda part: part.thinned(factor) is not None)):
+            return None
+        return viewed(self, lambda part: part.thinned(factor) or part)
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ModelError(ROWS_ELSEWHERE)
 

@@ -134,6 +134,13 @@ def test_a_partition_that_is_rebuilt_with_other_rows_is_an_error():
         found.with_cov("sandwich")
 
 
+def test_large_partitions_start_from_a_sample_and_reach_the_same_fit():
+    rows = table(104_000).drop(columns="firm")
+    found = ppmle.fit_partitions(poisson, split(rows, 2))
+    assert found.problem.likelihood.thinned(16) is not None
+    assert_same_fit(found, ppmle.fit(poisson(rows)))
+
+
 def test_constraints_hold_over_partitions():
     assert_same_fit(*both(normal, constraints=ppmle.Equal(lambda a, b: a + b, 1.0)))
 
