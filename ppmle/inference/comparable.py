@@ -4,6 +4,7 @@ import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.hierarchy.modes import is_marginal
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.responses import each_problem
 from ppmle.likelihood.scattered import Scattered
@@ -63,6 +64,9 @@ def _kinds(problem: Problem) -> set[bool]:
 def _tally(problem: Problem) -> tuple[Array, Vector]:
     """The distinct observed values, and how much each counts."""
     graph, weights = problem.graph, problem.likelihood.weights
+    if is_marginal(problem):
+        # Its own rows are whole groups, and the weights are within them.
+        weights = problem.options.get("weights")
     values, counts, start = [np.empty(0)], [np.empty(0)], 0
     for term in data_terms(graph):
         rows = np.ones(term.n_rows) if weights is None else weights[start : start + term.n_rows]

@@ -2,6 +2,7 @@ from functools import cache
 
 import numpy as np
 import pymc as pm
+import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
@@ -39,3 +40,44 @@ def test_beside_crossed_effects_both_fits_use_laplace():
     test = ppmle.lr_test(fit("item", None), fit("", None))
     assert_allclose(test.statistic, 2 * (fit("item", None).loglik - fit("", 1).loglik), atol=1e-6)
     assert test.mixture == {0: 0.5, 1: 0.5}
+
+
+LEVELS = RNG.normal(size=60)[G] * 0.4 + RNG.normal(size=180)
+SCALES = {"signed": lambda: pm.Normal("t"), "logarithm": lambda: pm.math.exp(pm.Normal("t"))}
+
+
+def linear(scale=None, y=LEVELS, **options):
+    with pm.Model():
+        effect = SCALES[scale]() * pm.Normal("z", shape=60)[G] if scale else 0
+        pm.Normal("y", pm.Normal("mu") + effect, pm.HalfNormal("sigma"), observed=y)
+        return ppmle.fit(**options)
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_no_effect_is_an_edge_even_if_the_scale_has_no_bound(scale):
+    assert ppmle.lr_test(linear(scale), linear()).mixture == {0: 0.5, 1: 0.5}
+
+
+def test_only_the_signed_scale_folds_at_zero():
+    signed = linear("signed", LEVELS - LEVELS.mean())
+    assert ppmle.lr_test(signed, {"t": 0}).mixture == {0: 0.5, 1: 0.5}
+    assert ppmle.lr_test(signed, {"mu": 0}).mixture == {1: 1.0}
+
+
+def test_the_weights_within_groups_are_part_of_the_data():
+    weights = 1 + np.arange(180) % 3
+    weighted, pooled = linear("logarithm", weights=weights), linear(weights=weights)
+    assert_allclose(
+        ppmle.lr_test(weighted, pooled).statistic, 2 * (weighted.loglik - pooled.loglik)
+    )
+    with pytest.raises(ppmle.ModelError, match="different data"):
+        ppmle.lr_test(weighted, linear())
+    with pytest.raises(ppmle.ModelError, match="weighted rows"):
+        ppmle.lr_test(weighted, {"mu": 0}, bootstrap=19)
+
+
+def test_predictions_keep_their_errors_when_a_log_scale_runs_off():
+    y = LEVELS - LEVELS.reshape(60, 3).mean(axis=1)[G] + 1
+    with pytest.warns(ppmle.FitWarning):
+        vanished = linear("logarithm", y)
+    assert_allclose(ppmle.predict(vanished)["y"][:, 1], y.std() / np.sqrt(180), rtol=1e-4)

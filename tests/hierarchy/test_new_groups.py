@@ -138,3 +138,13 @@ def test_the_modes_of_a_gaussian_process_are_not_moved_to_other_points():
     assert_allclose(ppmle.predict(fit, {"t": times})["y"][:, 0], fit.latent["f"])
     with pytest.raises(ppmle.ModelError, match="Gaussian process"):
         ppmle.predict(fit, {"t": times + 0.5})
+
+
+def test_a_matern_hsgp_predicts_a_few_points_as_it_does_all():
+    times = np.arange(30.0)[:, None]
+    with pm.Model():
+        kernel = pm.HalfNormal("eta") ** 2 * pm.gp.cov.Matern52(1, ls=pm.Gamma("ls", 5, 1))
+        f = pm.gp.HSGP(m=[12], c=2, cov_func=kernel).prior("f", pm.Data("t", times))
+        pm.Normal("y", f, 0.3, observed=np.sin(times[:, 0] / 4) + 0.3 * X[:30])
+        fit = ppmle.fit()
+    assert_allclose(ppmle.predict(fit, {"t": times[:3]})["y"], ppmle.predict(fit)["y"][:3])

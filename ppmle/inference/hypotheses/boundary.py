@@ -13,6 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import axes
 from ppmle.inference.hypotheses.result import Reference
+from ppmle.inference.hypotheses.vanishing import is_fold
 from ppmle.likelihood.differences import step_along
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.scattered import each_part
@@ -102,6 +103,8 @@ def edge_at(problem: Problem, x: Vector, unit: Vector, tested: Matrix, endless: 
     """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
     box, conditions = problem.box, problem.conditions
     senses = 1.0 * (x == box.lower) - ((x == box.upper) | endless)
+    for j in np.flatnonzero((x == 0) & tested.any(axis=0)).tolist():
+        senses[j] += is_fold(problem, x, j, unit)
     on_bound = np.flatnonzero(box.free & (senses != 0) & ~problem.space.discrete)
     slopes, value = conditions.slopes(x) * box.free, conditions.function.value(x)
     near = 1e-8 * np.linalg.norm(slopes * unit, axis=1)

@@ -21,6 +21,7 @@ from ppmle.inference.hypotheses.calibration import (
 )
 from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import Reference
+from ppmle.inference.hypotheses.vanishing import far_ends, is_fold
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.model import charts
 from ppmle.optimize.conditions import Conditions
@@ -48,7 +49,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
     if _components(problem) > _components(inner):
         cause = "The larger fit has more components in a mixture"
         return Reference(df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
-    edges = [(j, end) for j in extra for end in _ends(problem, solution.point, j)]
+    edges = [(j, end) for j in extra for end in _ends(problem, solution, j)]
     near = [
         (j, end)
         for j, end in edges[:_MOST_EDGES]
@@ -106,12 +107,15 @@ def _components(problem: Problem) -> int:
     return count if any(term.is_mixture for term in problem.graph.terms) else 1
 
 
-def _ends(problem: Problem, x: Vector, j: int) -> list[float]:
+def _ends(problem: Problem, solution: Solution, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
+    x = solution.point
+    if is_fold(problem, x, j, units_of(solution)):
+        return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
     if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
         ends.append(far)
-    return ends
+    return ends or far_ends(problem, x, j)
 
 
 def _placements(
@@ -141,6 +145,8 @@ def _reference_at(
 ) -> Reference:
     likelihood, box = problem.likelihood, problem.box
     endless = np.isin(np.arange(x.size), which) & (x >= FAR) & box.bounded & (box.upper == np.inf)
+    for j in which:
+        endless[j] |= x[j] in far_ends(problem, solution.point, j)
     moved = box.constrain(np.nan_to_num(box.unconstrain(x), posinf=0, neginf=0) + 0.5)
     moved[endless] = box.centre[endless]
     value = likelihood.value(x)

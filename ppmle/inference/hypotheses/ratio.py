@@ -169,7 +169,9 @@ def _bootstrapped(
     workers: Workers,
     progressbar: bool,
 ) -> HypothesisTest:
-    if any(problem.likelihood.weights is not None for problem in (pair.large, pair.small)):
+    if any(
+        p.likelihood.weights is not None or "weights" in p.options for p in (pair.large, pair.small)
+    ):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
     require_known_censoring(pair.small, "bootstrap", "Give every row its limit.")
     shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (pair.large, pair.small)]

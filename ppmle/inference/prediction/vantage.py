@@ -81,7 +81,8 @@ class ConditionalVantage(Vantage):
     def estimates(
         self, quantity: Quantity, formula: tuple[Variable, Values] | None = None
     ) -> Estimates:
-        found = super().estimates(_Following(self, quantity))
+        following = _Following(self, quantity)
+        found = self._with_settled(super().estimates(following), following)
         if formula is None:
             variance = (quantity.jacobian(self.point, self._latent_root) ** 2).sum(axis=1)
         else:
@@ -90,6 +91,17 @@ class ConditionalVantage(Vantage):
             )
         # Only the standard errors of this are read, so one column can stand for all the latents.
         return replace(found, root=np.column_stack([found.root, np.sqrt(variance)]))
+
+    def _with_settled(self, found: Estimates, quantity: Quantity) -> Estimates:
+        """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
+        solution = self._solution
+        if set(solution.troubles) != {Trouble.RUNAWAY} or len(solution.trail) < 2:
+            return found
+        root = quantity.jacobian(solution.point, solution.root)
+        drift = np.abs(quantity.value(solution.trail[-1]) - quantity.value(solution.trail[0]))
+        is_settled = np.isfinite(found.value) & (drift < 1e-4 * np.linalg.norm(root, axis=1))
+        root = np.where(is_settled[:, None], root, found.root)
+        return Estimates(found.value, root, found.is_undefined & ~is_settled)
 
     def _lifted(self, x: Vector, directions: Matrix) -> Matrix:
         used = directions.any(axis=1)
