@@ -22,11 +22,12 @@ def best_guess(
     """The likeliest of many points. ``choices`` replaces the guesses for some parameters."""
     options = [list(choices.get(name, guesses(moments))) for name in names]
 
-    @cache
-    def height(point: tuple[float, ...]) -> float:
+    def uncached(point: tuple[float, ...]) -> float:
         with np.errstate(all="ignore"):
             value = loglik(*point)
         return value if np.isfinite(value) else -np.inf
+
+    height: Callable[[tuple[float, ...]], float] = cache(uncached)
 
     def climbed(best: tuple[float, ...]) -> tuple[float, ...]:
         for j in list(range(len(names))) * _SWEEPS:

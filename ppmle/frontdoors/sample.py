@@ -58,7 +58,8 @@ class Sample:
         """A finite value in each range: its middle, or its one end."""
         lower = np.where(np.isfinite(self.lower), self.lower, self.upper)
         upper = np.where(np.isfinite(self.upper), self.upper, self.lower)
-        return lower + (upper - lower) / 2
+        with np.errstate(invalid="ignore"):  # An infinite value is refused by name later.
+            return lower + (upper - lower) / 2
 
     def refuse(self, wrong: Mask, complaint: str) -> None:
         if wrong.any():

@@ -62,7 +62,9 @@ def _encoding_advice(cause: str) -> str:
 
 
 def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
-    cells = pd.DataFrame([row or [""] for row in rows.values()], list(rows), dtype=_TEXT)
+    width = max([1, *map(len, rows.values())])
+    padded = [[*(row or [""]), *[None] * (width - max(len(row), 1))] for row in rows.values()]
+    cells = pd.DataFrame(padded, list(rows), dtype=_TEXT)
     return cells.apply(lambda column: column.str.strip())
 
 
