@@ -67,7 +67,8 @@ def test_the_population_mean_of_counts_is_lognormal():
     rates = np.exp(mu + b * AT + np.outer(stats.norm.ppf(np.arange(0.5, 999) / 999), spread))
     assert (stats.poisson.cdf(found[:, 5], rates).mean(axis=0) > 0.968).all()
     assert (stats.poisson.cdf(found[:, 5] - 1, rates).mean(axis=0) < 0.982).all()
-    effect = ppmle.marginal_effects(poisson(), "x", new_groups=True)["effect"]
+    effect = ppmle.marginal_effects(poisson(), new_groups=True)["effect"]
+    assert list(effect.index) == ["x"]
     assert_allclose(effect, b * np.exp(mu + b * X + tau**2 / 2).mean(), rtol=1e-6)
 
 
@@ -148,3 +149,15 @@ def test_a_matern_hsgp_predicts_a_few_points_as_it_does_all():
         pm.Normal("y", f, 0.3, observed=np.sin(times[:, 0] / 4) + 0.3 * X[:30])
         fit = ppmle.fit()
     assert_allclose(ppmle.predict(fit, {"t": times[:3]})["y"], ppmle.predict(fit)["y"][:3])
+
+
+def test_a_new_study_of_a_meta_analysis_has_the_usual_interval():
+    with pm.Model():
+        theta = pm.Normal("theta", pm.Normal("mu"), pm.HalfNormal("tau"), shape=20)
+        pm.Normal("y", theta, pm.Data("se", np.linspace(0.2, 0.6, 20)), observed=X[:20])
+        fit = ppmle.fit()
+    found = ppmle.predict(fit, {"se": 0.3}, new_groups=True)["y"][0]
+    variance = fit.estimate["tau"] ** 2 + fit.se["mu"] ** 2 + 0.3**2
+    assert_allclose(found[5], fit.estimate["mu"] + Z * np.sqrt(variance))
+    with pytest.raises(ppmle.ModelError, match="theta has a value for each fitted row"):
+        ppmle.predict(fit, {"se": [0.3, 0.4]}, new_groups=True)

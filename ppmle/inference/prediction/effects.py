@@ -1,6 +1,7 @@
 """Average marginal effects and contrasts, with delta-method errors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -101,7 +102,8 @@ def marginal_effects(
     }
     cells = Field("", field.dims[1:], field.coords[1:]).labels
     tables = []
-    for change in _changes(base, name, field, var_names, contrasts):
+    idle = _codes_of_new_groups(base, name, scenario, held) if new_groups else set()
+    for change in _changes(base, name, field, var_names, contrasts, idle):
         ends = [
             scenario(held | {change.name: values}).target(name)
             for values in (change.before, change.after)
@@ -122,6 +124,21 @@ def marginal_effects(
     return table[["effect", "se"]].assign(
         **limits, z=ratio, p=2 * ndtr(-ratio.abs()), kind=table["kind"]
     )
+
+
+def _codes_of_new_groups(
+    base: Scenario, name: str, scenario: Callable[[dict], Scenario], held: dict[str, Array]
+) -> set[str]:
+    """The codes that no longer matter once the effects that they pick are averaged over."""
+    x, idle = base.vantage.point, set()
+    mean = base.target(name).mean.value(x)
+    for key, variable in containers(base.fitted).items():
+        if is_index(base.fitted, variable):
+            unseen = base.graph.data[variable] + np.max(base.fitted.data[variable]) + 1
+            with suppress(ModelError):
+                moved = scenario(held | {key: unseen}).target(name).mean.value(x)
+                idle |= {key} if np.allclose(moved, mean, rtol=1e-6, atol=0) else set()
+    return idle
 
 
 def _shares(base: Scenario, name: str, field: Field) -> Vector:
@@ -148,7 +165,12 @@ def _is_resampled(base: Scenario, count: int) -> bool:
 
 
 def _changes(
-    base: Scenario, name: str, field: Field, var_names: Names, contrasts: Mapping | None
+    base: Scenario,
+    name: str,
+    field: Field,
+    var_names: Names,
+    contrasts: Mapping | None,
+    idle: set[str],
 ) -> Iterator[_Change]:
     graph = base.graph
     reaching = predictors_of(base.fitted, base.terms.get(name) or name)
@@ -157,7 +179,8 @@ def _changes(
         keys = [
             k
             for k in reaching
-            if np.shape(graph.data[container(graph, k, "")])[:1] == field.shape[:1]
+            if k not in idle
+            and np.shape(graph.data[container(graph, k, "")])[:1] == field.shape[:1]
         ]
         if not keys:
             raise ModelError(

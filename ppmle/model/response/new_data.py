@@ -134,6 +134,9 @@ def mismatch(
     if baked := [v for v in stale if v not in known]:
         facts.append(f"{baked[0].name or 'a plain array'} of shape {shapes[baked[0]]} is built in")
         advice = "Declare each predictor, offset and limit with pm.Data, and give it new values."
+    elif own := [v for v in used if v in fitted.space.inputs and {*v.type.shape[:1]} & lengths]:
+        facts.append(f"{own[0].name} has a value for each fitted row")
+        advice = "Keep the number of rows (one number sets them all), or index it by a pm.Data."
     return ModelError(f"The data of {name} disagree in length: {listing(facts) or error}. {advice}")
 
 
