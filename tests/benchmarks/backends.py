@@ -34,7 +34,7 @@ def weibull(rows):
     return declare("censored Weibull", **simulate("censored Weibull", rows))
 
 
-CASES = (("garch", 200), ("garch", 5_000), ("weibull", 10**6))
+CASES = (("garch", 200), ("garch", 2_000), ("weibull", 10**6))
 
 
 def once(name, size, backend):

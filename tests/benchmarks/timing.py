@@ -1,16 +1,18 @@
 """How ppmle and its Python peers are timed."""
 
-import statistics
 import time
 
-ROUNDS, PATIENCE = 5, 6.0
+FEWEST_ROUNDS, MOST_ROUNDS, PATIENCE = 2, 5, 12.0
 
 
 def timed(work):
-    """The median wall-clock seconds of a few rounds, fewer if they are long, and the result."""
+    """The least wall-clock seconds of a few rounds, fewer if they are long, and the result.
+
+    A first round can take several times as long, while the system maps fresh memory.
+    """
     seconds = []
-    while len(seconds) < ROUNDS and sum(seconds) < PATIENCE:
+    while len(seconds) < (MOST_ROUNDS if sum(seconds) < PATIENCE else FEWEST_ROUNDS):
         started = time.perf_counter()
         result = work()
         seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds), result
+    return min(seconds), result

@@ -10,9 +10,9 @@ from pytensor.graph.basic import Apply
 
 from ppmle.model.graph.kernels import Kernel
 
-# A fit runs a loop a hundred times or more, at about a microsecond for each NumPy call in it,
+# A fit runs a loop hundreds of times, at a microsecond or two for each NumPy call in it,
 # and compiling takes a few seconds. The choice rests on sizes alone, so that it is repeatable.
-_CALLS_TO_COMPILE = 20_000
+_CALLS_TO_COMPILE = 8_000
 # The bookkeeping of one interpreted step, as a number of NumPy calls.
 _OVERHEAD = 8
 
