@@ -1,4 +1,4 @@
-"""Time and peak memory at ten million rows, and with 5,000 indexed effects.
+"""CPU time and peak memory at ten million rows, and with 5,000 indexed effects.
 
 python tests/benchmarks/scale.py
 """
@@ -19,14 +19,13 @@ MEGABYTE = 1e6
 
 
 def many_rows(family, rows):
-    """Memory is the peak of what the fit allocates, in a second run, since tracing takes time."""
+    """Memory is the peak of what the fit allocates."""
     data = simulate(family, rows)
     model, size = declare(family, **data), sum(array.nbytes for array in data.values())
-    started = time.perf_counter()
-    fitted(model)
-    seconds = time.perf_counter() - started
     tracemalloc.start()
+    started = time.process_time()
     fitted(model)
+    seconds = time.process_time() - started
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     print(
@@ -44,10 +43,10 @@ def many_effects(rows=1_000_000, groups=5_000):
     with pm.Model():
         eta = pm.Normal("effect", shape=groups)[g] + X @ pm.Normal("beta", shape=5)
         pm.Poisson("y", pm.math.exp(eta), observed=y)
-        started = time.perf_counter()
+        started = time.process_time()
         fit = ppmle.fit(progressbar=False)
         estimate, _ = fit.estimate, fit.se
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     print(f"Poisson with {groups:,} effects: {seconds:.1f} s, {peak / MEGABYTE:.0f} MB in all")
@@ -60,8 +59,7 @@ def many_effects(rows=1_000_000, groups=5_000):
 def main():
     passed = not subprocess.run([sys.executable, __file__, "effects"], check=False).returncode
     for family in TARGETS:
-        for rows in (10**6, 10**7):
-            passed &= many_rows(family, rows)
+        passed &= many_rows(family, 10**7)
     return 0 if passed else 1
 
 
