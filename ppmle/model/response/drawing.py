@@ -1,13 +1,15 @@
 """Random draws of a model's responses, run by NumPy."""
 
+import copy
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.timeseries import AutoRegressiveRV, EulerMaruyamaRV
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import BernoulliRV, binomial
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
@@ -55,7 +57,7 @@ class Sampler:
     def draw(self, x: Vector, rng: np.random.Generator) -> dict[Variable, Array]:
         """New values for the ``observed`` input of each response, at a point of the graph."""
         values = self._space.values(x)
-        # PyTensor copies a generator before it draws, so no two variables may share one.
+        # PyTensor may copy a generator before it draws, so no two variables may share one.
         values |= dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
         drawn = {}
         for term, program in zip(self._terms, self._programs, strict=True):
@@ -82,12 +84,18 @@ def _from_observed_start(graph: ModelGraph, term: Term) -> Variable:
 
 
 def _quickened(distribution: Variable) -> Variable:
-    """PyTensor draws a Bernoulli through SciPy, whose checks take longer than the draws."""
+    """The same draws, without the work that takes longer than drawing."""
     node = distribution.owner
-    if type(node.op) is not BernoulliRV:
+    if type(node.op) is BernoulliRV:
+        # PyTensor would go through SciPy and all its checks.
+        rng, size, p = node.inputs
+        node = binomial(1, p, size=size, rng=rng, return_next_rng=True)[1].owner
+    if not isinstance(node.op, RandomVariable):
         return distribution
-    rng, size, p = node.inputs
-    return binomial(1, p, size=size, rng=rng, return_next_rng=True)[1]
+    # Its generator is spawned for each draw, so there is no need to copy it first.
+    op = copy.copy(node.op)
+    op.inplace = True
+    return Apply(op, node.inputs, [output.type() for output in node.outputs]).outputs[1]
 
 
 def _run(name: str, program: Program, arguments: list[Array]) -> Array:
