@@ -38,3 +38,4 @@ class Stored:
     probes: tuple[tuple[Vector, float], ...]
     # The constraints' bounds, and their values at the same points.
     conditions: Matrix
+    angles: tuple[str, ...] = ()

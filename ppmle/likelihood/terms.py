@@ -191,7 +191,7 @@ class WholeTerm(TermLikelihood):
         super().__init__(term, space, backend)
         self._anchor = anchor
         self._has_scan = any(isinstance(node.op, Scan) for node in toposort([term.logp]))
-        self.function = GraphFunction(_prepared(term.logp), space, backend)
+        self.function = GraphFunction(with_pymc_rewrites(term.logp), space, backend)
 
     def with_space(self, space: Space) -> Self:
         changed = copy.copy(self)
@@ -286,7 +286,7 @@ def _rows_pay(parts: Decomposition, space: Space, anchor: Vector, most_heads: in
     return sum(whole) <= _SMALL_HEADS
 
 
-def _prepared(logp: Variable) -> Variable:
+def with_pymc_rewrites(logp: Variable) -> Variable:
     """PyMC's own rewrites, for the graphs that ours do not reach: loops and linear algebra."""
     modules = (type(getattr(n.op, "core_op", n.op)).__module__ for n in toposort([logp]))
     if any(".scan" in module or ".linalg" in module for module in modules):

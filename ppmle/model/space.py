@@ -75,6 +75,11 @@ class Space:
             mask[self.slices[p.field.name]] = isinstance(p.chart, charts.Integers)
         return mask
 
+    @property
+    def angles(self) -> tuple[str, ...]:
+        """The names of the variables that wrap around."""
+        return tuple(p.field.name for p in self.parameters if isinstance(p.chart, charts.Angle))
+
     @cached_property
     def coordinate_of(self) -> Indices:
         """For each natural element, the coordinate that equals it, or -1."""

@@ -15,7 +15,6 @@ from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import Solution
 from ppmle.inference.selection import Selected, layout_of, select
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.model import charts
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -160,9 +159,9 @@ def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:
 
 def unwrapped(fit: Fit, values: Array) -> Array:
     """Angles taken to within π of their MLE, so that draws either side of ±π have a mean."""
-    for parameter in fit.problem.space.parameters if fit.problem else ():
-        if isinstance(parameter.chart, charts.Angle):
-            where, values = fit.layout.slices[parameter.field.name], values.copy()
-            turns = np.nan_to_num((values[..., where] - fit.estimates.value[where]) / (2 * np.pi))
-            values[..., where] -= 2 * np.pi * np.round(turns)
+    source = fit.problem.space if fit.problem else fit.stored
+    for name in source.angles if source else ():
+        where, values = fit.layout.slices[name], values.copy()
+        turns = np.nan_to_num((values[..., where] - fit.estimates.value[where]) / (2 * np.pi))
+        values[..., where] -= 2 * np.pi * np.round(turns)
     return values

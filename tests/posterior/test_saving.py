@@ -271,3 +271,15 @@ def test_other_netcdf_tools_can_read_the_estimates(saved):
     fit, path = saved
     with xr.open_dataset(path, engine="h5netcdf") as file:
         assert file["mle"].sel(parameter="sigma").item() == fit.estimate["sigma"].item()
+
+
+def test_a_loaded_fit_still_averages_angles_across_the_seam(tmp_path):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.VonMises("y", pm.VonMises("mu", 0, 0.01), 4, observed=np.tile([2.9, -2.98], 10))
+    fit = ppmle.fit(model, progressbar=False)
+    around = rng.normal(np.pi - 0.04, 0.11, (4, 1000))
+    draws = xr.Dataset({"mu": (("chain", "draw"), np.angle(np.exp(1j * around)))})
+    ppmle.save(fit, tmp_path / "fit.nc")
+    table = ppmle.compare_posterior(ppmle.load(tmp_path / "fit.nc"), draws).table
+    assert table.loc["mu", "mean"] == pytest.approx(around.mean())

@@ -71,6 +71,7 @@ def _stored(problem: Problem, solution: Solution) -> Stored:
         constant=constant,
         probes=tuple((x, problem.likelihood.value(x)) for x in points),
         conditions=condition_values(problem, points),
+        angles=problem.space.angles,
     )
 
 

@@ -14,7 +14,7 @@ from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.parts import Split, counted
 from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.likelihood.terms import _prepared
+from ppmle.likelihood.terms import with_pymc_rewrites
 from ppmle.model.graph.program import Program, Values
 from ppmle.model.terms import Term
 
@@ -27,7 +27,7 @@ class WholeGraphs:
 
     def __init__(self, term: Term, split: Split) -> None:
         self.shape = term.shape
-        self.logp = _prepared(term.logp).astype("float64")
+        self.logp = with_pymc_rewrites(term.logp).astype("float64")
         self._inner = list(split.columns)
         self._all = [*split.outer, *self._inner]
         self.weights = self.logp.type()
