@@ -28,8 +28,15 @@ def check_data(graph: ModelGraph) -> None:
         for variable in _factors(graph, term):
             values = np.asarray(_value(graph, variable))
             # An infinite predictor can saturate a link and so pass for a perfect observation.
-            if not np.isfinite(np.sum(values)) and np.isinf(values).any():
+            if not _has_finite_norm(values) and np.isinf(values).any():
                 raise _bad_predictor(graph, term, variable, values)
+
+
+def _has_finite_norm(values: Array) -> bool:
+    """The quickest pass over a large array that any infinity spoils."""
+    flat = values.ravel("K")
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(flat @ flat))
 
 
 def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:

@@ -1,7 +1,7 @@
 """Finds a local maximum in a box. Whether it is one is for ``certificate`` to say."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
 # The decrement at which the search leaves the log scale, on which no bound can be reached.
 _HANDOVER = 1e-3
 _STEPS_NEAR_BOUNDS = 30
+# A Newton step this short, in standard errors, is taken without looking at where it lands.
+LAST_STEP = 1e-5
 _SAMPLE_STEPS = 50
 
 
@@ -88,6 +90,16 @@ class _Search:
         here, ran_out = self._likelihood.expand(x), self._remaining <= 0
         return Ascent(x, here, frame, self._path, self._saw_negative_curvature, ran_out)
 
+    def _allow_for_many_rows(self, size: float) -> None:
+        """Stop sooner, and leave the rest to the last Newton step, which needs no pass.
+
+        Over n rows, a step of t standard errors changes the information by only t / √n.
+        """
+        tolerance = self._settings.tolerance
+        if np.isfinite(size):
+            wider = min(tolerance * np.sqrt(abs(size)), LAST_STEP / 2)
+            self._settings = replace(self._settings, tolerance=max(tolerance, wider))
+
     @property
     def _remaining(self) -> int:
         return self._settings.max_iterations + 1 - len(self._path)
@@ -106,8 +118,9 @@ class _Search:
 
     def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
         """A point near the maximum, or the start again if the sample misleads."""
-        box, x, tolerance = self._box, start, self._settings.tolerance
         self._path.append((start, value := self._likelihood.value(start)))
+        self._allow_for_many_rows(value)
+        box, x, tolerance = self._box, start, self._settings.tolerance
         rough = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
         search = _Search(sample, box, Settings(tolerance=rough, max_iterations=_SAMPLE_STEPS))
         if not head_start.is_as_good_as_sample(search._likelihood, x, box):

@@ -3,7 +3,7 @@
     python tests/benchmarks/bootstrap.py
 
 Both sides fit the same replicates, and statsmodels too starts from the estimate. The run fails
-if the answers differ, or if the case bootstrap, which is the default, is the slower.
+if the answers differ, or if ppmle is the slower.
 """
 
 import sys
@@ -60,7 +60,7 @@ def main():
             f"{kind:>10}: ppmle {ours:.2f} s, statsmodels {theirs:.2f} s, "
             f"ratio {ours / theirs:.2f}; largest difference {gap:.1e}"
         )
-        passed &= gap < 1e-7 and (ours <= theirs or kind != "case")
+        passed &= gap < 1e-7 and ours <= theirs
     return 0 if passed else 1
 
 

@@ -14,7 +14,7 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import is_maximum, noise_at, pulled_off_bounds
 from ppmle.optimize.quadratic import made_positive, newton_step
-from ppmle.optimize.search import Ascent, Settings, maximize
+from ppmle.optimize.search import LAST_STEP, Ascent, Settings, maximize
 
 _MOST_ROUNDS = 12
 _SETTLED = 1e-4
@@ -96,7 +96,7 @@ def _finished(ascent: Ascent, box: Box) -> Solution:
     frame = ascent.frame
     point = ascent.point + frame.root @ frame.score
     if (
-        frame.decrement < 1e-5
+        frame.decrement < LAST_STEP
         and (box.touching(box.clip(point)) == box.touching(ascent.point)).all()
     ):
         return Solution.regular(point, ascent.value + frame.decrement**2 / 2, frame.root)
