@@ -1,4 +1,4 @@
-"""Names for the kinds of array that the package passes around."""
+"""Names for the kinds of array that the package passes around, and one fixed vector."""
 
 from typing import Any
 
@@ -13,3 +13,11 @@ type Indices = NDArray[np.intp]
 type Seed = int | np.random.Generator | None
 
 EPSILON = float(np.finfo(float).eps)
+
+
+def irregular(size: int) -> Vector:
+    """Fixed numbers in (-1, 1) with no symmetry, for a direction that is special to no model.
+
+    Saved fits hold fingerprints made from them, so they must never change.
+    """
+    return np.cos(1 + 2.4 * np.arange(size))

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Mask, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
@@ -106,7 +106,7 @@ def _whole_numbers(box: Box, j: np.intp, names: list[str]) -> Choices:
 def _generic_point(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
     """Near the start but free of its symmetries: between two equal rates a step is invisible."""
     u = box.unconstrain(x)
-    wobble = np.cos(1 + 2.4 * np.arange(x.size)) * np.where(box.bounded | (u == 0), 1, np.abs(u))
+    wobble = irregular(x.size) * np.where(box.bounded | (u == 0), 1, np.abs(u))
     return box.constrain(u + 0.1 * wobble) if likelihood.edges and likelihood.edges.kinks else x
 
 

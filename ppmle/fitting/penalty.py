@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.starts import usable_start
@@ -51,7 +51,7 @@ def with_penalty(problem: Problem, penalty: Any) -> Problem:
 def _trial_points(problem: Problem) -> list[Vector]:
     """The default start and points beside it, since a start is often a point of symmetry."""
     start, box = usable_start(problem, None), problem.box
-    shift = np.cos(1 + 2.4 * np.arange(start.size))
+    shift = irregular(start.size)
     nearby = (box.constrain(box.unconstrain(start) + size * shift) for size in (1e-5, 1e-3, 0.1))
     floor = 2 * min(problem.likelihood.value(start), 0) - 100
     return [start, *(x for x in nearby if problem.likelihood.value(x) > floor)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Seed, Vector
+from ppmle.arrays import Mask, Matrix, Seed, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.findings import Finding
 from ppmle.fitting.problem import Problem
@@ -91,7 +91,7 @@ def held_elements(problem: Problem, solution: Solution, quantity: Quantity | Non
     others = np.setdiff1d(np.flatnonzero(free), view.pivots)
     # A second point, since an element may stand still at one, as on the top of a circle.
     y = view.lowered(x)
-    nudged = view.box.interior(y + 1e-4 * np.abs(y) * np.cos(1 + 2.4 * np.arange(x.size)), 1e-4)
+    nudged = view.box.interior(y + 1e-4 * np.abs(y) * irregular(x.size), 1e-4)
     held = ~held
     for point in (x, view.lifted(nudged)):
         if point is not None:
@@ -112,7 +112,7 @@ def _best_ascent(problem: Problem, start: Vector, is_thorough: bool) -> tuple[Re
     for count, (x, unit) in enumerate(_origins(problem, start), 1):
         if (exchange := feasible_exchange(problem, x, unit)) is not None:
             found.append(ascend(problem.likelihood, exchange, problem.settings))
-        weights = np.cos(1 + 2.4 * np.arange(len(problem.conditions)))
+        weights = irregular(len(problem.conditions))
         if found and not is_thorough:
             break
         if found and count >= (6 if problem.conditions.function.hessian(x, weights).any() else 2):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Vector, irregular
 
 # Loose enough for data that were standardised on another machine.
 _TOLERANCE = 1e-10
@@ -12,7 +12,7 @@ def fingerprint(values: Array) -> Vector:
     """The size, three sums that ignore the order, and one that does not."""
     flat = np.asarray(values, dtype=float).ravel()
     finite = np.where(np.isfinite(flat), flat, 0.0)
-    waves = np.cos(1 + 2.4 * np.arange(flat.size))
+    waves = irregular(flat.size)
     spread = np.abs(finite - finite.mean()).sum() if flat.size else 0.0
     return np.array([flat.size, np.abs(finite).sum(), finite.sum(), spread, finite @ waves])
 

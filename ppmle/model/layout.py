@@ -1,6 +1,6 @@
 """Names, dims, coords and labels of the elements of a flat vector."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, product
@@ -140,9 +140,6 @@ class Layout:
         coords = {d: index for f in self.fields for d, index in zip(f.dims, f.coords, strict=True)}
         variables = {f.name: ((*leading, *f.dims), arrays[f.name]) for f in self.fields}
         return xr.Dataset(variables, {d: (d, index.to_numpy()) for d, index in coords.items()})
-
-    def subset(self, names: Iterable[str]) -> "Layout":
-        return Layout(tuple(self[name] for name in names))
 
 
 def _numbers(value: Any, field: Field, argument: str) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, Vector
+from ppmle.arrays import EPSILON, Mask, Vector, irregular
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.search import Ascent
@@ -25,7 +25,7 @@ def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: floa
     if ascent.ran_out and frame.decrement > max(tolerance, 1e-5):
         return False
     # The worst-known direction is tried alone, since a mixture of many could hide it.
-    mixed = np.cos(1 + 2.4 * np.arange(count))
+    mixed = irregular(count)
     directions = [frame.root @ mixed / np.linalg.norm(mixed)]
     if frame.is_ill_conditioned:
         directions.append(frame.root[:, -1])
@@ -77,6 +77,6 @@ def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:
     value = likelihood.value(x)
     if not np.isfinite(value):
         return np.inf
-    ulps = 4 * EPSILON * np.abs(x) * np.sign(np.cos(1 + 2.4 * np.arange(x.size)))
+    ulps = 4 * EPSILON * np.abs(x) * np.sign(irregular(x.size))
     changes = [abs(likelihood.value(box.clip(x + k * ulps)) - value) for k in (1, -1, 2, -2)]
     return max([rounding(value), *(change for change in changes if np.isfinite(change))])

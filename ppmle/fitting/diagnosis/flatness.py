@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Vector, irregular
 from ppmle.fitting.diagnosis.exploring import Course, Explorer, Outcome, Side
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
 from ppmle.likelihood.protocol import Likelihood
@@ -144,7 +144,7 @@ class Flatness:
             return ()
         reach = self._reach * self._open_box.slopes(x)[0]
         columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
-        line = columns @ np.cos(1 + 2.4 * np.arange(flat.shape[1]))
+        line = columns @ irregular(flat.shape[1])
         points = []
         for move in (8 * line, -8 * line, line / 3):
             room = np.where(move > 0, self.box.upper - x, self.box.lower - x)[move != 0]

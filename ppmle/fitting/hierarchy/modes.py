@@ -10,7 +10,7 @@ from ppmle.arrays import Vector
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import estimates
 from ppmle.fitting.solution import Solution, Trouble
-from ppmle.likelihood.marginal.conditional import AtModes, joint_point
+from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.likelihood.marginal.limits import TooDense
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.graph.program import Values
@@ -31,18 +31,6 @@ def at_modes(problem: Problem, variable: Variable, data: Values | None = None) -
     """An expression of the model's variables, on the fit's data or with these changes to them."""
     likelihood = marginal(problem)
     return AtModes(likelihood, likelihood.joint.hierarchy.graph.express([variable])[0], data)
-
-
-def full_point(problem: Problem, x: Vector) -> Vector:
-    """The point of ``problem.graph.space`` that has these parameters and the latents' modes."""
-    if not is_marginal(problem):
-        return x
-    space, likelihood = problem.graph.space, marginal(problem)
-    values = likelihood.joint.hierarchy.graph.space.named(joint_point(likelihood, x))
-    point = space.coordinates(space.layout.join(values))
-    for name, where in problem.space.slices.items():
-        point[space.slices[name]] = x[where]
-    return point
 
 
 def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, xr.Dataset]:

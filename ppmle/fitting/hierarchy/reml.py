@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix
+from ppmle.arrays import Mask, Matrix, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.likelihood.function import GraphFunction, joined
@@ -33,7 +33,7 @@ def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
     effects = restricted_coordinates(problem)
     touched = problem.box.free & ~null.box.free
     if effects.any() and len(null.conditions) > len(problem.conditions):
-        x = problem.box.interior(problem.box.centre + np.cos(1 + 2.4 * np.arange(effects.size)))
+        x = problem.box.interior(problem.box.centre + irregular(effects.size))
         touched = touched | (null.conditions.slopes(x)[len(problem.conditions) :] != 0).any(axis=0)
     if names := [n for n, at in problem.space.slices.items() if (effects & touched)[at].any()]:
         raise ModelError(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.posing import pose
 from ppmle.fitting.problem import Problem
@@ -95,7 +95,7 @@ class Part:
 def probe(box: Box, size: float, x: Vector | None = None) -> Vector:
     """A point near ``x`` or the centre, at which no coefficient is zero and no two are equal."""
     u = box.unconstrain(box.centre if x is None else box.interior(x))
-    return box.constrain(u + size * np.cos(1 + 2.4 * np.arange(u.size)))
+    return box.constrain(u + size * irregular(u.size))
 
 
 def column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.deterministics import deterministic
@@ -85,7 +85,7 @@ def condition_values(problem: Problem, points: Sequence[Vector]) -> Matrix:
 def _probes(problem: Problem, solution: Solution) -> list[Vector]:
     """The estimate and a point beside it, since a coefficient of zero hides its predictor."""
     box, x = problem.box, solution.point
-    wobble = np.cos(1 + 2.4 * np.arange(x.size)) * units_of(solution) / np.sqrt(x.size)
+    wobble = irregular(x.size) * units_of(solution) / np.sqrt(x.size)
     beside = box.interior(x + np.where(problem.space.discrete, 0, wobble))
     # On an unbounded spike, the last digits of the data decide the value.
     return [x, beside] if np.isfinite(solution.loglik) else [box.interior(solution.path[0][0])]
