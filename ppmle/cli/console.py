@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum
@@ -12,7 +11,8 @@ from enum import IntEnum
 import typer
 
 from ppmle.cli.script import ScriptError
-from ppmle.errors import ConvergenceError, FitWarning, PpmleError
+from ppmle.errors import ConvergenceError, PpmleError
+from ppmle.remarks import collected_warnings
 
 _STDOUT, _STDERR = 1, 2
 _FLAGS = "likelihood|latent|quadrature|fixed|initvals|bounds|weights|method|starts"
@@ -36,9 +36,8 @@ def remark(text: str) -> None:
 def working() -> Iterator[None]:
     """Keep standard output for the result, and end with a message at any expected error."""
     try:
-        with _stdout_to_stderr(), warnings.catch_warnings():
-            # Every result opens with its status, which is what this warning would say.
-            warnings.simplefilter("ignore", FitWarning)
+        # Every result opens with its status, which is what a warning would say.
+        with _stdout_to_stderr(), collected_warnings():
             yield
     except PpmleError as error:
         remark(f"Error: {error if isinstance(error, ScriptError) else _with_flags(str(error))}")

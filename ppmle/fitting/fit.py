@@ -1,16 +1,14 @@
 """The maximum likelihood fit of a PyMC model."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import pymc as pm
 
 from ppmle.arrays import Seed
-from ppmle.errors import ConvergenceError, FitWarning, ModelError
+from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.findings import Status
 from ppmle.fitting.hierarchy.modes import is_marginal
@@ -23,10 +21,9 @@ from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.fitting.starts import usable_start
 from ppmle.optimize.search import METHODS, Settings
 from ppmle.progress import progress
+from ppmle.remarks import warn
 from ppmle.wording import listing, suggestion
 from ppmle.workers import Workers, checked_workers
-
-_PACKAGE = str(Path(__file__).parents[1])
 
 
 def fit(
@@ -142,7 +139,7 @@ def warned(result: Fit) -> Fit:
     """Warn once, at the user's line, if the status is not ``converged``."""
     if result.status is not Status.converged:
         message = " ".join(finding.message for finding in result.findings[:3])
-        warnings.warn(f"{result.status}: {message}", FitWarning, skip_file_prefixes=(_PACKAGE,))
+        warn(f"{result.status}: {message}")
     return result
 
 

@@ -1,7 +1,6 @@
 """What a user may name as a quantity: a parameter, a Deterministic, or a function of them."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -265,8 +264,7 @@ class _UserFunction:
             return natural[name] if is_natural else graph.express([graph.deterministics[name]])[0]
 
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with np.errstate(all="ignore"):
                 result = self._called(fetch)
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
             parts = parts if isinstance(parts, list | tuple) else [parts]

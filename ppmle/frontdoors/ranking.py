@@ -1,6 +1,5 @@
 """Fits several distributions to one sample, and ranks them."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ppmle.errors import FitWarning, ModelError, PpmleError
+from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.findings import Status
 from ppmle.fitting.result import Fit
 from ppmle.frontdoors import plots
@@ -20,6 +19,7 @@ from ppmle.frontdoors.empirical import Steps, empirical
 from ppmle.frontdoors.family import Family
 from ppmle.frontdoors.sample import Sample, read_sample
 from ppmle.progress import progress
+from ppmle.remarks import collected_warnings
 from ppmle.wording import listing, suggestion
 
 if TYPE_CHECKING:
@@ -173,8 +173,7 @@ def _common_kind(families: Mapping[str, Family], sample: Sample) -> bool:
 
 
 def _finite_fit(family: Family, sample: Sample, fixed: Any, options: Mapping[str, Any]) -> Fitted:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # The ranking shows every status.
+    with collected_warnings():  # The ranking shows every status.
         fitted = fit_family(family, sample, fixed, None, {**options, "progressbar": False})
     if not np.isfinite(fitted.fit.loglik):
         raise ModelError(" ".join(finding.message for finding in fitted.fit.findings))

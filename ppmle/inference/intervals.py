@@ -14,10 +14,10 @@ from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.inference.profiling.heights import Target
 from ppmle.inference.profiling.limits import pieces_of, profile_limit
 from ppmle.inference.profiling.targets import handing_over, targets_of
-from ppmle.inference.remarks import warn
 from ppmle.inference.selection import Filter, Selected, VarNames, as_dataset, select
 from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.progress import progress
+from ppmle.remarks import warn
 from ppmle.wording import listing
 from ppmle.workers import Workers, mapping
 

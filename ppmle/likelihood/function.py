@@ -1,7 +1,6 @@
 """Any graph of the coordinates, with derivatives by PyTensor's reverse and forward modes."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -31,8 +30,7 @@ class NoDerivative(Exception):
 @contextmanager
 def differentiating() -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             yield
     # Some Ops trip over a missing derivative with a TypeError, instead of passing it on.
     except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:

@@ -14,7 +14,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.errors import ModelError
 from ppmle.model.bambi import as_pymc_model, is_bambi_model
-from ppmle.model.missing import complete_rows
+from ppmle.model.missing import complete_rows, split_variables
 from ppmle.wording import listing, suggestion
 
 
@@ -73,11 +73,11 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
     keys = [likelihood] if isinstance(likelihood, str | Variable) else list(likelihood)
     if not keys:
         raise ModelError(f"likelihood= is empty. {suggestion('', available)}")
-    chosen = set()
+    split, chosen = split_variables(model), set()
     for key in keys:
         name = getattr(key, "name", key)
         # PyMC renames a response that has missing values.
-        if (match := available.get(name, available.get(f"{name}_observed"))) is None:
+        if (match := split[name].observed if name in split else available.get(name)) is None:
             raise ModelError(
                 f"likelihood: {name!r} is no observed variable or Potential of the model. "
                 + suggestion(name, available)

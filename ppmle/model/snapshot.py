@@ -1,11 +1,11 @@
 """The model's data and starting values as they stand when it is read."""
 
-import warnings
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import support_point
 from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
@@ -51,11 +51,12 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
     strategies = {
         rv: value for rv, value in model.rvs_to_initial_values.items() if not isinstance(value, str)
     }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        graphs = make_initial_point_expression(
-            free_rvs=model.free_RVs, rvs_to_transforms={}, initval_strategies=strategies
-        )
+    drawn = {rv: "prior" for rv in model.free_RVs if not _has_support_point(rv)}
+    graphs = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms={},
+        initval_strategies=drawn | {rv: x for rv, x in strategies.items() if x is not None},
+    )
     given = [rv.shape for rv in model.free_RVs if _needs_shape(rv, strategies)]
     graphs = as_tensors([*graphs, *given])
     if _generators(graphs):
@@ -73,6 +74,15 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
         shape = tuple(next(shapes)) if _needs_shape(rv, strategies) else np.shape(value)
         starts[rv] = np.broadcast_to(value, shape).astype(float)
     return starts
+
+
+def _has_support_point(rv: Variable) -> bool:
+    """Without one PyMC draws from the prior anyway, but warns about tuning a sampler."""
+    try:
+        support_point(as_tensors([rv])[0])
+    except NotImplementedError:
+        return False
+    return True
 
 
 def _needs_shape(rv: Variable, strategies: dict[Variable, Any]) -> bool:

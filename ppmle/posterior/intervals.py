@@ -1,6 +1,5 @@
 """The interval on the likelihood's side: the profile, unless that is out of reach or of place."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix
-from ppmle.errors import FitWarning
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals import interval_limits
@@ -17,6 +15,7 @@ from ppmle.inference.selection import Selected
 from ppmle.model.layout import Field
 from ppmle.posterior.health import Doubt
 from ppmle.posterior.targets import Targets
+from ppmle.remarks import collected_warnings
 from ppmle.wording import listing
 
 # Each profile costs some twenty refits. The work is rows × parameters² × observations.
@@ -60,14 +59,14 @@ def likelihood_intervals(
     if kind == "wald" and fit.cov_kind != "observed":
         fit = fit.with_cov("observed")
     try:
-        with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+        with collected_warnings() as warned:
             parts = targets.chosen if profiled.all() else _elements(targets, profiled)
             limits[profiled] = interval_limits(
                 fit, parts, ci_prob, "profile", progressbar=progressbar
             )
     except HigherMaximumError:
         return Intervals(wald, "wald", doubts=(Doubt(_LOCAL),))
-    notes += [str(each.message) for each in caught or () if each.category is FitWarning]
+    notes += warned
     return Intervals(limits, kind, tuple(notes))
 
 

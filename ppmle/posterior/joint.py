@@ -1,6 +1,5 @@
 """Checks of all the parameters at once: the draws' deviance, and ArviZ's power-scaling."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -18,7 +17,8 @@ from ppmle.posterior.result import JointCheck
 
 CONFLICT = "potential prior-data conflict"
 STRONG_PRIOR = "potential strong prior / weak likelihood"
-# ArviZ's own threshold.
+# ArviZ's own powers and threshold.
+_POWERS = (0.99, 1.01)
 _SENSITIVE = 0.05
 # A mean deviance matters when it is off by this many standard deviations of its reference.
 _MATERIAL = 0.25
@@ -63,7 +63,7 @@ def power_scaling(
 
 
 def _sensitivity(draws: Array, log_density: Matrix) -> Vector:
-    from arviz_stats import psense
+    from arviz_stats.base import dataarray_stats
 
     result = np.full(draws.shape[-1], np.nan)
     with np.errstate(invalid="ignore"):
@@ -71,13 +71,12 @@ def _sensitivity(draws: Array, log_density: Matrix) -> Vector:
     if np.ptp(log_density) <= 1e-9 or not varies.any():
         return np.where(varies, 0.0, np.nan)
     # Power-scaling weights each draw by a power of one density, whichever it is called.
-    tree = xr.DataTree.from_dict(
-        {
-            "posterior": xr.Dataset({"x": ((*SAMPLE_DIMS, "element"), draws[..., varies])}),
-            "log_prior": xr.Dataset({"total": (SAMPLE_DIMS, log_density - log_density.mean())}),
-        }
-    )
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-        # ArviZ refuses to smooth the tails of a density that takes only a few values.
-        result[varies] = psense(tree, group="prior", sample_dims=list(SAMPLE_DIMS))["x"].to_numpy()
+    density = xr.DataArray(log_density - log_density.mean(), dims=SAMPLE_DIMS)
+    elements = xr.DataArray(draws[..., varies], dims=(*SAMPLE_DIMS, "element"))
+    dims = list(SAMPLE_DIMS)
+    # ArviZ refuses to smooth the tails of a density that takes only a few values.
+    with np.errstate(all="ignore"), suppress(ValueError):
+        weights = [np.exp(dataarray_stats.power_scale_lw(density, p, dims)) for p in _POWERS]
+        shares = [weight / weight.sum() for weight in weights]
+        result[varies] = dataarray_stats.power_scale_sense(elements, *shares, *_POWERS, dims)
     return result

@@ -1,6 +1,5 @@
 """Monte Carlo errors and convergence diagnostics of draws with axes (chain, draw, element)."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ def _statistic(name: str, draws: Array, **options: Any) -> Vector:
     if usable.any():
         # ArviZ takes a range under 1e-15 for a constant, whatever the units.
         unit = spread[spread > 0]
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             found = getattr(array_stats, name)(
                 np.moveaxis(draws[..., usable] / unit, -1, 0), **options
             )

@@ -1,6 +1,5 @@
 """Writes a fit, and any comparison with a posterior, as one HTML file."""
 
-import warnings
 from functools import cache
 from numbers import Integral, Real
 from os import PathLike
@@ -16,10 +15,11 @@ from ppmle.display.report.clock import Clock
 from ppmle.display.report.contents import Contents, usual_rows
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
-from ppmle.errors import FitWarning, ModelError
+from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
 from ppmle.inference.selection import VarNames
 from ppmle.progress import progress
+from ppmle.remarks import collected_warnings
 
 
 def report(
@@ -79,11 +79,9 @@ def report(
 def _render(contents: Contents, title: str | None) -> str:
     sides, fit = contents.sides, contents.sides.fit
     # The reader of the page needs these warnings more than whoever writes it.
-    with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore"):
-        warnings.simplefilter("always", FitWarning)
+    with collected_warnings() as warned, np.errstate(all="ignore"):
         plots = plot_blocks(contents)
         tables = _tables(contents)
-    warned = [str(each.message) for each in caught if each.category is FitWarning]
     usual = "Maximum likelihood " + ("fit" if sides.compared is None else "and the posterior")
     return _template().render(
         title=usual if title is None else one_line(title),

@@ -22,10 +22,10 @@ from ppmle.inference.hypotheses.nesting import reference_between
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
 from ppmle.inference.profiling.targets import handing_over
-from ppmle.inference.remarks import warn
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.refit import refit
 from ppmle.model.response.declared import data_terms
+from ppmle.remarks import warn
 from ppmle.wording import counted
 from ppmle.workers import Workers
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import stats
 
-from ppmle.inference.remarks import warn
+from ppmle.remarks import warn
 
 # A statistic below this is zero, which matters where the null distribution has an atom there.
 ZERO = 1e-7

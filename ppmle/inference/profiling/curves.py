@@ -16,11 +16,11 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.inference.profiling.limits import pieces_of, profile_limit
 from ppmle.inference.profiling.targets import handing_over, targets_of
-from ppmle.inference.remarks import warn
 from ppmle.inference.selection import Filter, VarNames, select
 from ppmle.inference.wald import critical_z
 from ppmle.optimize.conditions import independent_rows
 from ppmle.progress import Advance, progress
+from ppmle.remarks import warn
 from ppmle.wording import counted, listing, suggestion
 from ppmle.workers import Workers, mapping
 

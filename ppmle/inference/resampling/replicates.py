@@ -1,6 +1,5 @@
 """One refit as a record, and what a collection of them says about chosen variables."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from ppmle.fitting.findings import Status
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import estimates
 from ppmle.fitting.solution import Solution
-from ppmle.inference.remarks import warn
 from ppmle.inference.resampling.refit import lightened, refit
 from ppmle.inference.selection import Selected
 from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
+from ppmle.remarks import warn
 from ppmle.wording import listing
 
 FAILED = "failed"
@@ -87,7 +86,9 @@ def warn_of_losses(values: Matrix, labels: Sequence[str], counts: dict[str, int]
 
 def moments(values: Matrix) -> tuple[Vector, Vector]:
     """The mean and standard deviation of each column, without NaN. One infinity makes both so."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
-        mean, sd = np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1)
+    known = ~np.isnan(values)
+    count = known.sum(axis=0)
+    with np.errstate(all="ignore"):
+        mean = np.sum(values, axis=0, where=known) / count
+        sd = np.sqrt(np.sum((values - mean) ** 2, axis=0, where=known) / np.maximum(count - 1, 0))
     return mean, np.where(np.isinf(values).any(axis=0), np.inf, sd)

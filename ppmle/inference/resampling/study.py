@@ -1,6 +1,5 @@
 """How the estimates, intervals and tests of a model behave at known true values."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ import xarray as xr
 from scipy.linalg import null_space
 
 from ppmle.arrays import Matrix, Seed, Vector
-from ppmle.errors import FitWarning, ModelError, PpmleError
+from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance import score_variance
 from ppmle.fitting.posing import pose
@@ -29,6 +28,7 @@ from ppmle.inference.resampling.schemes import Parametric
 from ppmle.inference.selection import Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.optimize.frame import frame_of
+from ppmle.remarks import collected_warnings
 from ppmle.wording import listing
 from ppmle.workers import Workers
 
@@ -114,8 +114,7 @@ def simulation_study(
         nothing = np.full((replicate.values.size, 2), np.nan)
         if solution is None:
             return _Outcome(replicate, nothing[:, 0], nothing, {})
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FitWarning)
+        with collected_warnings():
             refitted = assemble(drawn, solution)
             try:
                 refitted = refitted.with_cov(fit.cov_kind, **fit.cov_options) if fit else refitted

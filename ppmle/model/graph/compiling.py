@@ -1,6 +1,5 @@
 """Hands a ``Scan`` to PyTensor's Numba backend, when the steps ahead repay the compile."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,14 +55,12 @@ class Recurrence:
 def _compile(node: Apply) -> Kernel:
     symbols = [variable.type() for variable in node.inputs]
     outputs = node.op.make_node(*symbols).outputs
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        function = pytensor.function(
-            symbols,
-            outputs if len(outputs) > 1 else outputs[0],
-            mode=pytensor.compile.mode.get_mode("NUMBA").excluding("scan"),
-            on_unused_input="ignore",
-        )
+    function = pytensor.function(
+        symbols,
+        outputs if len(outputs) > 1 else outputs[0],
+        mode=pytensor.compile.mode.get_mode("NUMBA").excluding("scan"),
+        on_unused_input="ignore",
+    )
     dtypes = [symbol.type.dtype for symbol in symbols]
 
     def run(*inputs: Any) -> Any:

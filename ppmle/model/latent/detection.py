@@ -12,6 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.model import charts
 from ppmle.model.latent.scaled import Verdict, scaled_vectors
 from ppmle.model.latent.slack import have_slack
+from ppmle.model.missing import missing_names, split_variables
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
@@ -46,10 +47,10 @@ def _named(model: pm.Model, latent: Any) -> list[str]:
         raise ModelError(f"latent takes a list of the names of free variables, not {latent!r}.")
     keys = [latent] if isinstance(latent, str | Variable) else list(latent)
     free = [rv.name for rv in model.free_RVs]
-    chosen = set()
+    split, chosen = split_variables(model), set()
     for key in keys:
         name = getattr(key, "name", key)
-        name = f"{name}_unobserved" if f"{name}_unobserved" in free else name
+        name = split[name].missing.name if name in split else name
         if name not in free:
             behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
             hint = f"It is made from {listing(rv.name for rv in behind)}." if behind else ""
@@ -83,7 +84,8 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     # A front end may mark a variable whose prior only looks like that of an effect.
     marked = [rv.name for rv in graph.model.free_RVs if getattr(rv.tag, "is_fixed_effect", False)]
     free = [p for p in graph.space.parameters if p.field.name not in [*known, *marked]]
-    imputed = [p.field.name for p in free if p.field.name.endswith("_unobserved")]
+    missing = missing_names(graph.model)
+    imputed = [p.field.name for p in free if p.field.name in missing]
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
         return sure
