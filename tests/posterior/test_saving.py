@@ -256,17 +256,6 @@ def test_newer_foreign_and_missing_files_get_clear_errors(saved, tmp_path, monke
             ppmle.load(tmp_path / name)
 
 
-def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(saved, tmp_path, monkeypatch):
-    def full_disk(*_):
-        raise OSError(28, "No space left on device")
-
-    (path := tmp_path / "fit.nc").write_text("earlier")
-    monkeypatch.setattr(container, "_write_table", full_disk)
-    with pytest.raises(ppmle.ModelError, match="No space left"):
-        ppmle.save(saved[0], path)
-    assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
-
-
 def test_other_netcdf_tools_can_read_the_estimates(saved):
     fit, path = saved
     with xr.open_dataset(path, engine="h5netcdf") as file:

@@ -1,5 +1,6 @@
 """The netCDF file itself: written whole or not at all, and checked when it is read."""
 
+import io
 import json
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,12 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def write(fit: Fit, path: str | PathLike[str]) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(_contents(fit))
+
+
+def _contents(fit: Fit) -> bytes:
+    """Made in memory, because HDF5 can crash the process once a write to a disk has failed."""
     import h5netcdf
 
     encoder = Encoder()
@@ -32,7 +39,8 @@ def write(fit: Fit, path: str | PathLike[str]) -> None:
         "floats": np.concatenate([*encoder.floats, [0.0]]),
         "integers": np.concatenate([*encoder.integers, np.zeros(1, np.int64)]),
     }
-    with replacing(path) as draft, h5netcdf.File(draft, "w") as file:
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
         file.attrs.update({_MARK: FORMAT, "title": "A maximum likelihood fit by ppmle"})
         for name, values in arrays.items():
             file.dimensions[f"{name}_index"] = values.size
@@ -45,6 +53,7 @@ def write(fit: Fit, path: str | PathLike[str]) -> None:
                 compression_opts=1,
             )
         _write_table(file, fit)
+    return buffer.getvalue()
 
 
 def read(path: str | PathLike[str]) -> Fit:
