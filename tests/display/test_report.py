@@ -222,3 +222,11 @@ def test_a_deterministic_of_the_comparison_is_plotted_too(write):
     fit = models.normal_comparison().fit
     comparison = ppmle.compare_posterior(fit, normal_posterior(), var_names=["mu", "double"])
     assert 'alt="double: the MLE is 6.75 (1.41); the posterior mean is 4.50' in write(comparison)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_labels_in_any_script_are_left_to_the_browsers_fonts(write):
+    with pm.Model(coords={"item": ["価格", "मूल्य"]}) as model:
+        pm.Poisson("y", pm.HalfFlat("rate", dims="item"), observed=[[3, 5], [4, 9]])
+    drawn = "".join(ElementTree.tostring(d, "unicode") for d in drawings(write(ppmle.fit(model))))
+    assert "価格" in drawn and "मूल्य" in drawn and "Last Resort" not in drawn

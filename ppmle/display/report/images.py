@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,11 +13,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PIXELS_PER_INCH = 88
+# Matplotlib's stand-in for every glyph. It warns of each use, unless it is asked for by name.
+_MEASURING_FONT = "Last Resort High-Efficiency"
 _STYLE = {
     "axes.edgecolor": "0.4",
     "text.color": "0.1",
     # The browser sets the text, so that labels in any script find a font.
     "svg.fonttype": "none",
+    "font.family": ["sans-serif", _MEASURING_FONT],
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "svg.hashsalt": "ppmle",
 }
@@ -29,8 +31,7 @@ def house_style() -> Iterator[None]:
     """The report looks the same whatever style the user has set, and that style comes back."""
     import matplotlib.style
 
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with matplotlib.style.context(["default", _STYLE]):
         yield
 
 
@@ -45,7 +46,8 @@ def picture(figure: "Figure", description: str, **options: Any) -> Picture:
     silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(buffer, format="svg", dpi=150, metadata=silent, **options)
     width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
-    source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    svg = buffer.getvalue().replace(f", '{_MEASURING_FONT}'".encode(), b"")
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
     return Picture(source, width, height, description)
 
 
