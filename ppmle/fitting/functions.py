@@ -18,7 +18,7 @@ from ppmle.fitting.smooth import Differenced, natural_variable, smooth
 from ppmle.fitting.solution import Solution
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.graph.program import evaluate
-from ppmle.model.layout import Field, Layout
+from ppmle.model.layout import Field, Layout, owner_of
 from ppmle.model.ranges import deterministic_range
 from ppmle.optimize.conditions import Function
 from ppmle.wording import suggestion
@@ -70,11 +70,9 @@ class Names:
 
     def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:
         """The variable that a name or label belongs to, and the position that a label picks."""
-        owners = [name for name in self.known if key == name or str(key).startswith(f"{name}[")]
-        if not owners:
+        if (owner := owner_of(key, self.known)) is None:
             hint = suggestion(key, self.known)
             raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
-        owner = max(owners, key=len)
         if owner not in self.problem.space.slices and self.variable(owner).conditional_variance:
             raise random_quantity(owner)
         if key == owner:

@@ -9,7 +9,7 @@ import xarray as xr
 from ppmle.fitting.functions import random_quantity
 from ppmle.fitting.printing import rounded
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import VarNames, as_dataset, layout_of, select
+from ppmle.inference.selection import VarNames, layout_of, select
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,15 +50,16 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
     chosen = select(fit, functions)
     if random := [part.field.name for part in chosen if part.is_random]:
         raise random_quantity(random[0])
-    labels = layout_of(chosen).labels
+    layout = layout_of(chosen)
+    labels = layout.labels
     value = np.concatenate([part.estimates.value for part in chosen])
     se = np.concatenate([part.estimates.se for part in chosen])
     root = np.concatenate([part.estimates.root for part in chosen])
     cov = np.where(np.isnan(se + se[:, None]), np.nan, root @ root.T)
     cells = [(rounded(v, error), rounded(error, error)) for v, error in zip(value, se, strict=True)]
     return Derived(
-        as_dataset(chosen, value),
-        as_dataset(chosen, se),
+        layout.dataset(value),
+        layout.dataset(se),
         pd.DataFrame(cov, labels, labels),
         pd.DataFrame(cells, labels, ["mle", "se"]),
     )

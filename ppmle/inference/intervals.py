@@ -14,7 +14,7 @@ from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.inference.profiling.heights import Target
 from ppmle.inference.profiling.limits import pieces_of, profile_limit
 from ppmle.inference.profiling.targets import handing_over, targets_of
-from ppmle.inference.selection import Filter, Selected, VarNames, as_dataset, select
+from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.progress import progress
 from ppmle.remarks import warn
@@ -63,7 +63,8 @@ def confint(
         fit, chosen, ci_prob, ci_kind, workers=workers, progressbar=progressbar
     )
     return (
-        as_dataset(chosen, limits.T, ["ci_bound"])
+        layout_of(chosen)
+        .dataset(limits.T, ["ci_bound"])
         .assign_coords(ci_bound=["lower", "upper"])
         .transpose(..., "ci_bound")
         .assign_attrs(ci_prob=ci_prob, ci_kind=ci_kind, cov_kind=fit.cov_kind)

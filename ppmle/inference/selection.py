@@ -1,26 +1,26 @@
 """The parameters, Deterministics and functions that ``var_names`` and ``coords`` pick out."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
-import xarray as xr
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.functions import Named, Names
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
+from ppmle.model.labels import Filter as Filter
+from ppmle.model.labels import UnknownName, chosen_elements, within_coords
 from ppmle.model.layout import Field, Layout
 from ppmle.optimize.conditions import Function
-from ppmle.wording import listing, suggestion
+from ppmle.wording import listing
 
 type VarNames = str | Callable[..., Any] | Mapping[str, Any] | Sequence[Any] | None
-type Filter = Literal["like", "regex"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,20 @@ class Selected:
     # Whether it depends on random effects. Then only the standard errors mean anything.
     is_random: bool = False
 
+    def take(self, kept: Indices) -> "Selected":
+        """Those at these places among its own."""
+        if (field := self.field.take(kept)) is self.field:
+            return self
+        found = self.estimates
+        return replace(
+            self,
+            field=field,
+            positions=self.positions[kept],
+            estimates=Estimates(found.value[kept], found.root[kept], found.is_undefined[kept]),
+            lower=self.lower[kept],
+            upper=self.upper[kept],
+        )
+
 
 def select(
     fit: Fit,
@@ -46,42 +60,36 @@ def select(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
 ) -> list[Selected]:
-    """As in ArviZ: ``~name`` leaves one out. A label such as ``beta[age]`` picks one element.
+    """As in ArviZ: ``~`` leaves out what follows. A label such as ``beta[age]`` is one element.
 
     A function of the parameters, or a dict from new names to such functions, adds quantities.
     """
     if not isinstance(fit, Fit):
         raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
     keys, functions = _split(var_names)
-    chosen = []
-    for name, cells in (_resolved(fit, keys, filter_vars) if keys or not functions else {}).items():
-        whole = _whole(fit, name)
-        wanted = {**(coords or {}), **_label_coords(whole.field, cells)}
-        chosen.append(_narrowed(whole, wanted))
+    found = _variables(fit, keys, filter_vars) if keys or not functions else {}
     for name, function in functions.items():
-        if name in layout_of(chosen).slices:
+        if name in found:
             raise ModelError(f"var_names: {name!r} names both a variable and a function.")
         names = Names(*fit.engine("A function of the parameters"))
         named = names.quantity(function, name, f"var_names ({name})")
-        chosen.append(_derived(fit, replace(named, field=replace(named.field, name=name))))
-    if not chosen:
-        raise ModelError("var_names leaves no variable.")
-    if unknown := set(coords or {}) - {dim for part in chosen for dim in part.field.dims}:
+        whole = _derived(fit, replace(named, field=replace(named.field, name=name)))
+        found[name] = whole, whole.positions
+    dims = {dim for whole, _ in found.values() for dim in whole.field.dims}
+    if found and (unknown := set(coords or {}) - dims):
         raise ModelError(f"coords: none of these variables has the dimension {listing(unknown)}.")
+    chosen = [
+        whole.take(kept)
+        for whole, positions in found.values()
+        if (kept := within_coords(whole.field, positions, coords or {})).size or not positions.size
+    ]
+    if not chosen:
+        raise ModelError(f"var_names {'and coords leave' if coords else 'leaves'} no variable.")
     return chosen
 
 
 def layout_of(chosen: Sequence[Selected]) -> Layout:
     return Layout(tuple(part.field for part in chosen))
-
-
-def as_dataset(
-    chosen: Sequence[Selected], values: Array, leading: Sequence[str] = ()
-) -> xr.Dataset:
-    """The last axis with its labels. Variables narrowed differently along a dim are padded."""
-    slices = layout_of(chosen).slices
-    parts = [Layout((p.field,)).dataset(values[..., slices[p.field.name]], leading) for p in chosen]
-    return xr.merge(parts, join="outer", compat="no_conflicts")
 
 
 def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
@@ -105,36 +113,20 @@ def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
     return keys, functions
 
 
-def _resolved(fit: Fit, keys: list[str], filter_vars: Filter) -> dict[str, list[str]]:
-    """Each chosen variable, with the labels asked for, or none if all of it was."""
-    parameters = fit.layout.names
+def _variables(
+    fit: Fit, keys: list[str], filter_vars: Filter
+) -> dict[str, tuple[Selected, Indices]]:
+    """Each chosen variable as a whole, and the positions asked for."""
+    parameters, whole = fit.layout.names, cache(partial(_whole, fit))
     known = parameters + list(fit.problem.graph.deterministics if fit.problem else _stored(fit))
-    if filter_vars not in (None, "like", "regex"):
-        raise ModelError(f"filter_vars must be None, 'like' or 'regex', not {filter_vars!r}.")
-
-    def matches(key: str) -> list[str]:
-        if filter_vars:
-            pattern = re.escape(key) if filter_vars == "like" else key
-            try:
-                found = [name for name in known if re.search(pattern, name)]
-            except re.error as error:
-                raise ModelError(f"var_names: {key!r} is no regular expression: {error}.") from None
-        else:
-            found = [key] if key in known else [n for n in known if key.startswith(f"{n}[")][-1:]
-        if not found:
-            hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
-            raise ModelError(f"var_names: the fit has no {key!r}. {suggestion(key, known)}{hint}")
-        return found
-
-    negated = [key for key in keys if key.startswith("~") and key not in known]
-    dropped = {name for key in negated for name in matches(key[1:])}
-    chosen: dict[str, list[str]] = {}
-    if not (wanted := [key for key in keys if key not in negated]):
-        chosen = {name: [name] for name in parameters}
-    for key in wanted:
-        for name in matches(key):
-            chosen.setdefault(name, []).append(name if filter_vars else key)
-    return {n: [] if n in cells else cells for n, cells in chosen.items() if n not in dropped}
+    try:
+        found = chosen_elements(
+            keys, known, lambda name: whole(name).field, default=parameters, filter_vars=filter_vars
+        )
+    except UnknownName as error:
+        hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
+        raise ModelError(f"{error}{hint}") from None
+    return {name: (whole(name), positions) for name, positions in found.items()}
 
 
 def _stored(fit: Fit) -> Mapping[str, Any]:
@@ -164,39 +156,3 @@ def _derived(fit: Fit, named: Named) -> Selected:
     spread = named.conditional_variance(fit.engine(named.field.name)[1].point)
     se = np.sqrt(found.se**2 + np.ravel(spread))
     return replace(whole, estimates=replace(found, root=se[:, None]), is_random=True)
-
-
-def _label_coords(field: Field, labels: list[str]) -> dict[str, list]:
-    """The smallest block of the variable that holds these elements."""
-    if not labels:
-        return {}
-    layout = Layout((field,))
-    cells = np.unravel_index(np.concatenate([layout.locate(x) for x in labels]), field.shape)
-    axes = zip(field.dims, field.coords, cells, strict=True)
-    return {dim: list(dict.fromkeys(index[cell])) for dim, index, cell in axes}
-
-
-def _narrowed(whole: Selected, coords: Mapping[str, Any]) -> Selected:
-    field = whole.field
-    if not set(coords) & set(field.dims):
-        return whole
-    picks = []
-    for dim, index in zip(field.dims, field.coords, strict=True):
-        wanted = coords.get(dim, index)
-        wanted = list(wanted) if np.ndim(wanted) else [wanted]
-        if missing := [value for value in wanted if value not in index]:
-            raise ModelError(f"coords: {field.name} has no {listing(missing)} along {dim}.")
-        picks.append(index.get_indexer_for(wanted) if dim in coords else np.arange(len(index)))
-    kept = whole.positions.reshape(field.shape)[np.ix_(*picks)].ravel()
-    indexes = tuple(index[pick] for index, pick in zip(field.coords, picks, strict=True))
-    found = whole.estimates
-    return Selected(
-        Field(field.name, field.dims, indexes),
-        kept,
-        Estimates(found.value[kept], found.root[kept], found.is_undefined[kept]),
-        whole.lower[kept],
-        whole.upper[kept],
-        whole.is_parameter,
-        whole.function,
-        whole.is_random,
-    )

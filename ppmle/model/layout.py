@@ -1,6 +1,7 @@
 """Names, dims, coords and labels of the elements of a flat vector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, product
@@ -59,8 +60,58 @@ class Field:
     def labels(self) -> list[str]:
         if not self.dims:
             return [self.name]
-        cells = product(*([f"{value}" for value in index.to_numpy()] for index in self.coords))
-        return [f"{self.name}[{', '.join(cell)}]" for cell in cells]
+        return [f"{self.name}[{cell}]" for cell in self._cells]
+
+    @property
+    def _cells(self) -> list[str]:
+        texts = ([f"{value}" for value in index.to_numpy()] for index in self.coords)
+        return [", ".join(cell) for cell in product(*texts)]
+
+    def find(self, key: str) -> list[int]:
+        """The positions that its name or a label picks. Spaces beside commas do not matter."""
+        if key == self.name:
+            return list(range(self.size))
+        labels, wanted = self.labels, _unspaced(str(key))
+        exact = [k for k, label in enumerate(labels) if label == key]
+        return exact or [k for k, label in enumerate(labels) if _unspaced(label) == wanted]
+
+    def take(self, positions: Indices) -> "Field":
+        """The elements at these flat positions, in this order and with the same labels."""
+        if np.array_equal(positions, np.arange(self.size)):
+            return self
+        picks = [pd.unique(axis) for axis in np.unravel_index(positions, self.shape)]
+        indexes = tuple(index[pick] for index, pick in zip(self.coords, picks, strict=True))
+        block = Field(self.name, self.dims, indexes)
+        held = np.arange(self.size).reshape(self.shape)[np.ix_(*picks)].ravel()
+        if np.array_equal(held, positions):
+            return block
+        places = pd.Index(held).get_indexer(positions)
+        cells = pd.Index(block._cells)[places]
+        return Cells(self.name, (f"{self.name}_element",), (cells,), block, places)
+
+    def labelled(self, values: Array, leading: Sequence[str] = ()) -> xr.DataArray:
+        """Values in the field's shape, after any leading axes, with its dims and coords."""
+        coords = {d: (d, index.to_numpy()) for d, index in zip(self.dims, self.coords, strict=True)}
+        return xr.DataArray(values, coords, (*leading, *self.dims), self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Field):
+    """Elements that do not fill a block of their variable, in a row, and their places in it."""
+
+    block: Field
+    places: Indices
+
+    def labelled(self, values: Array, leading: Sequence[str] = ()) -> xr.DataArray:
+        padded = np.full((*values.shape[:-1], self.block.size), np.nan)
+        padded[..., self.places] = values
+        return self.block.labelled(padded.reshape(values.shape[:-1] + self.block.shape), leading)
+
+
+def owner_of(key: Any, names: Iterable[str]) -> str | None:
+    """The variable that a name or a label belongs to. Names may hold brackets themselves."""
+    owners = [name for name in names if key == name or str(key).startswith(f"{name}[")]
+    return max(owners, key=len, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +144,14 @@ class Layout:
         """The positions of a variable's elements, or of the one element with this label."""
         if key in self.slices:
             return np.arange(self.size)[self.slices[key]]
-        wanted = str(key).replace(", ", ",")
-        found = [k for k, label in enumerate(self.labels) if label.replace(", ", ",") == wanted]
+        owner = owner_of(key, self.names)
+        found = [] if owner is None else self[owner].find(key)
         if len(found) > 1:
             raise ModelError(f"{argument}: {key!r} is ambiguous, because its coords repeat.")
-        if not found:
-            owner = next((f for f in self.fields if wanted.startswith(f"{f.name}[")), None)
-            hint = suggestion(key, owner.labels if owner else self.names)
+        if owner is None or not found:
+            hint = suggestion(key, self.names if owner is None else self[owner].labels)
             raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
-        return np.array(found, dtype=np.intp)
+        return self.slices[owner].start + np.array(found, dtype=np.intp)
 
     def assignments(
         self, values: Mapping[Any, Any], argument: str
@@ -135,11 +185,31 @@ class Layout:
         return np.concatenate([np.empty(0), *parts])
 
     def dataset(self, vector: Array, leading: Sequence[str] = ()) -> xr.Dataset:
-        """The vector with its labels. ``leading`` names any axes before the last."""
+        """The vector with its labels. ``leading`` names any axes before the last.
+
+        Variables that hold different parts of one dim are padded with NaN.
+        """
         arrays = self.split(np.array(vector))
-        coords = {d: index for f in self.fields for d, index in zip(f.dims, f.coords, strict=True)}
+        coords: dict[str, pd.Index] = {}
+        is_plain = all(
+            not isinstance(f, Cells) and coords.setdefault(dim, index).equals(index)
+            for f in self.fields
+            for dim, index in zip(f.dims, f.coords, strict=True)
+        )
+        if not is_plain:
+            parts = [f.labelled(arrays[f.name], leading) for f in self.fields]
+            return xr.merge(parts, join="outer", compat="no_conflicts")
         variables = {f.name: ((*leading, *f.dims), arrays[f.name]) for f in self.fields}
         return xr.Dataset(variables, {d: (d, index.to_numpy()) for d, index in coords.items()})
+
+
+def is_count(index: pd.Index) -> bool:
+    """Whether it is 0, 1, 2 and so on, as pandas and ArviZ label what has no labels."""
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def _unspaced(label: str) -> str:
+    return re.sub(r"\s*([][,])\s*", r"\1", label)
 
 
 def _numbers(value: Any, field: Field, argument: str) -> Array:
@@ -161,11 +231,12 @@ def _numbers(value: Any, field: Field, argument: str) -> Array:
 def _aligned(value: Any, field: Field, argument: str) -> Any:
     """Labelled input goes by its labels, not by its order."""
     if isinstance(value, Mapping):
-        value = pd.Series(value)
-    if isinstance(value, pd.Series) and len(field.dims) == 1:
-        if isinstance(value.index, pd.RangeIndex):
-            return value
-        value = xr.DataArray(value.to_numpy(), {field.dims[0]: value.index.to_numpy()}, field.dims)
+        keys = pd.Index(list(value), tupleize_cols=False)
+        value = pd.Series(list(value.values()), keys)
+    if isinstance(value, pd.Series | pd.DataFrame) and value.ndim == len(field.dims):
+        axes = zip(field.dims, value.axes, strict=True)
+        coords = {dim: index.to_numpy() for dim, index in axes if not _is_unlabelled(index)}
+        value = xr.DataArray(value.to_numpy(), coords, field.dims)
     if not isinstance(value, xr.DataArray) or set(value.dims) != set(field.dims):
         return value
     for dim, index in zip(field.dims, field.coords, strict=True):
@@ -174,3 +245,7 @@ def _aligned(value: Any, field: Field, argument: str) -> Any:
                 raise ModelError(f"{argument}: {field.name} lacks {listing(missing)} along {dim}.")
             value = value.sel({dim: index.to_numpy()})
     return value.transpose(*field.dims)
+
+
+def _is_unlabelled(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and is_count(index)

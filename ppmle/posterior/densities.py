@@ -11,6 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model import charts
+from ppmle.model.layout import owner_of
 from ppmle.model.priors import is_improper, prior_draws, prior_terms, variables_in
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import parents
@@ -69,7 +70,8 @@ def _graph_of(source: Fit | Comparison) -> ModelGraph | None:
 
 def _is_derived(source: Fit | Comparison, graph: ModelGraph, label: str) -> bool:
     rows = () if isinstance(source, Fit) else source.table.index
-    is_known = label in rows or any(label.split("[")[0] == n for n in graph.deterministics)
+    owner = owner_of(label, [*graph.space.layout.names, *graph.deterministics])
+    is_known = label in rows or owner in graph.deterministics
     return is_known and label not in graph.space.layout.labels
 
 

@@ -1,18 +1,15 @@
 """The interval on the likelihood's side: the profile, unless that is out of reach or of place."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix
-from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals import interval_limits
 from ppmle.inference.profiling.targets import HigherMaximumError
 from ppmle.inference.selection import Selected
-from ppmle.model.layout import Field
 from ppmle.posterior.health import Doubt
 from ppmle.posterior.targets import Targets
 from ppmle.remarks import collected_warnings
@@ -94,21 +91,7 @@ def _why_wald(targets: Targets) -> str | None:
 
 
 def _elements(targets: Targets, wanted: Mask) -> Sequence[Selected]:
-    """Each of these rows as a selection of its own."""
-    picked = []
-    for part in targets.chosen:
-        known = part.estimates
-        for k in np.flatnonzero(wanted[targets.layout.slices[part.field.name]]):
-            cell = np.unravel_index(k, part.field.shape)
-            coords = tuple(index[[j]] for index, j in zip(part.field.coords, cell, strict=True))
-            picked.append(
-                replace(
-                    part,
-                    field=Field(part.field.name, part.field.dims, coords),
-                    positions=part.positions[[k]],
-                    estimates=Estimates(known.value[[k]], known.root[[k]], known.is_undefined[[k]]),
-                    lower=part.lower[[k]],
-                    upper=part.upper[[k]],
-                )
-            )
-    return picked
+    """These rows alone."""
+    slices = targets.layout.slices
+    masks = [(part, wanted[slices[part.field.name]]) for part in targets.chosen]
+    return [part.take(np.flatnonzero(mask)) for part, mask in masks if mask.any()]

@@ -16,7 +16,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.inference.profiling.limits import pieces_of, profile_limit
 from ppmle.inference.profiling.targets import handing_over, targets_of
-from ppmle.inference.selection import Filter, VarNames, select
+from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.optimize.conditions import independent_rows
 from ppmle.progress import Advance, progress
@@ -62,7 +62,7 @@ def profile(
     """
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     targets, inflation = targets_of(fit, chosen)
-    given, top, tables = _given_grids(values, targets), _top(fit), []
+    given, top, tables = _given_grids(values, chosen), _top(fit), []
 
     def curve(k: int) -> tuple[Vector, Vector]:
         target, grid = targets[k], given[k]
@@ -122,7 +122,7 @@ def profile_region(
     Raises:
         HigherMaximumError: The profile rose above the fit. The error carries the better fit.
     """
-    targets, inflation = _pair(fit, first, second)
+    chosen, targets, inflation = _pair(fit, first, second)
     if values is not None and not isinstance(values, Mapping):
         if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
             raise ModelError("values takes a pair of arrays, or a dict of them by label.")
@@ -133,7 +133,7 @@ def profile_region(
         sides = [
             _spanning(fit, target, z * ratio, points) if grid is None else grid
             for target, ratio, grid in zip(
-                targets, inflation, _given_grids(values, targets), strict=True
+                targets, inflation, _given_grids(values, chosen), strict=True
             )
         ]
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
@@ -156,7 +156,7 @@ def _top(fit: Fit) -> float:
     return top
 
 
-def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Target], Vector]:
+def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Selected], list[Target], Vector]:
     named = [
         {f"g{k}": item} if getattr(item, "__name__", "") == "<lambda>" else item
         for k, item in enumerate((first, second), 1)
@@ -171,7 +171,7 @@ def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Target], Vector]:
     for x in (problem.box.interior(solution.point), solution.path[0][0]):
         slopes = np.vstack([equalities.slopes(x), *(t.function.jacobian(x) for t in targets)])
         if independent_rows(np.nan_to_num(slopes)[:, problem.box.free])[-2:].all():
-            return targets, inflation
+            return chosen, targets, inflation
     if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
         raise ModelError(f"{listing(t.label for t in targets)} cannot vary independently.")
     raise ModelError(
@@ -179,15 +179,20 @@ def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Target], Vector]:
     )
 
 
-def _given_grids(values: Any, targets: Sequence[Target]) -> list[Vector | None]:
+def _given_grids(values: Any, chosen: Sequence[Selected]) -> list[Vector | None]:
     if values is None or not isinstance(values, Mapping):
-        return [None if values is None else _grid(values, "values")] * len(targets)
-    keys = [(target.label, target.label.rpartition("[")[0]) for target in targets]
-    for key in values:
-        if not any(key in pair for pair in keys):
-            hint = suggestion(key, (target.label for target in targets))
+        return [None if values is None else _grid(values, "values")] * layout_of(chosen).size
+    grids: list[dict[int, Vector]] = [{} for _ in chosen]
+    names = {part.field.name for part in chosen}
+    # A label's own grid replaces that of its variable.
+    for key in sorted(values, key=lambda key: key not in names):
+        if not any(places := [part.field.find(key) for part in chosen]):
+            hint = suggestion(key, layout_of(chosen).labels)
             raise ModelError(f"values: {key!r} is not among what is profiled. {hint}")
-    return [next((_grid(values[k], k) for k in pair if k in values), None) for pair in keys]
+        for own, found in zip(grids, places, strict=True):
+            own |= dict.fromkeys(found, _grid(values[key], key))
+    pairs = zip(grids, chosen, strict=True)
+    return [own.get(k) for own, part in pairs for k in range(part.field.size)]
 
 
 def _grid(values: Any, name: str) -> Vector:

@@ -1,0 +1,24 @@
+"""The quantities whose spread the rows' scores cannot show, and which so have no robust error."""
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix
+
+# Leaving out this share of a variance understates the standard error by half a percent.
+_TOLERABLE_SHARE = 0.01
+# A quantity with less than this share of its variance elsewhere has an error of zero, rounded.
+_ROUNDING_SHARE = 1e-10
+
+# Two sets of orthonormal directions in which the scores do not vary, as mixes of the bread's
+# columns. The first spans them all. Most come only from there being few clusters, and do no harm to
+# a quantity that has other parts. The second has those that rest on one row or cluster, whose score
+# is zero whatever the data, so that their part of any variance is lost.
+type Degeneracy = tuple[Matrix, Matrix]
+
+
+def lacks_robust_error(slopes: Matrix, degeneracy: Degeneracy) -> Mask:
+    """``slopes`` has a row for each quantity, along the columns of the bread."""
+    with np.errstate(all="ignore"):
+        whole = (slopes**2).sum(axis=1)
+        null, lost = (((slopes @ directions) ** 2).sum(axis=1) for directions in degeneracy)
+        return (lost > _TOLERABLE_SHARE * whole) | (null > (1 - _ROUNDING_SHARE) * whole)
