@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppmle.arrays import Array, Indices, Mask, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.indexes import in_data_order
 from ppmle.fitting.problem import Problem
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
@@ -18,17 +19,18 @@ def per_observation(graph: ModelGraph, given: Any, argument: str, default: Any =
     """One value for each row of each observed variable, one variable after another.
 
     ``given`` is an array that all variables share, their arrays end to end, or a dict by name.
+    What has a pandas index is aligned with the data, or refused.
     """
     masks = _masks(graph)
     if isinstance(given, Mapping):
         return _by_variable(graph, masks, given, argument, default)
-    values = _as_array(given)
-    shared = [_aligned(values, mask) for mask in masks.values()]
+    arrays = [_as_array(in_data_order(graph, *pair, given, argument)) for pair in masks.items()]
+    shared = list(map(_aligned, arrays, masks.values()))
     if all(part is not None for part in shared):
         return np.concatenate(shared)  # type: ignore[arg-type]
     everything = np.concatenate([mask.ravel() for mask in masks.values()])
-    if (joined := _aligned(values, everything)) is None:
-        raise _mismatch(argument, values, masks)
+    if (joined := _aligned(arrays[0], everything)) is None:
+        raise _mismatch(argument, arrays[0], masks)
     return joined
 
 
@@ -80,7 +82,8 @@ def _by_variable(
     for name, mask in masks.items():
         if name not in named and default is None:
             raise ModelError(f"{argument} has no entry for {name}.")
-        values = _as_array(named[name]) if name in named else np.full(mask.shape, default)
+        values = named[name] if name in named else np.full(mask.shape, default)
+        values = _as_array(in_data_order(graph, name, mask, values, argument))
         if (part := _aligned(values, mask)) is None:
             raise _mismatch(argument, values, {name: mask})
         parts.append(part)

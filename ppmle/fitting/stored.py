@@ -13,12 +13,13 @@ from ppmle.optimize.search import Settings
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """A Deterministic's estimates, and the range of each of its elements."""
+    """A Deterministic's estimates, with each element's range and the value that it is tested at."""
 
     field: Field
     estimates: Estimates
     lower: Vector
     upper: Vector
+    null: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)

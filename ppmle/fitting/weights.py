@@ -48,8 +48,9 @@ def observation_weights(graph: ModelGraph, weights: Any) -> Vector:
             f"weights: PyMC gives one log density for the whole of {whole[0]}, so there is no "
             "term for each observation to weight."
         )
+    given = per_observation(graph, weights, "weights", default=1.0)
     try:
-        counts = per_observation(graph, weights, "weights", default=1.0).astype(float)
+        counts = given.astype(float)
     except (TypeError, ValueError):
         raise ModelError("weights must be numbers, one for each observation.") from None
     if (bad := ~np.isfinite(counts) | (counts < 0)).any():

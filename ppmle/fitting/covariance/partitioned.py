@@ -18,6 +18,7 @@ from ppmle.fitting.covariance.empirical import (
     scores_along,
 )
 from ppmle.fitting.covariance.expected import expected_information
+from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.responses import each_problem
 from ppmle.fitting.rows import group_codes, per_observation
@@ -110,8 +111,9 @@ def _labels(part: Any, name: Hashable) -> np.ndarray:
     if name not in part.frame.columns:
         hint = suggestion(name, map(str, part.frame.columns))
         raise ModelError(f"groups: there is no column {name!r}. {hint}")
-    group_codes(part.problem, part.frame[name])  # Refuses missing labels.
-    return per_observation(part.problem.graph, part.frame[name], "groups")
+    require_rows_in_order(part.problem.graph, part.frame, "groups")
+    group_codes(part.problem, labels := part.frame[name].to_numpy())  # Refuses missing labels.
+    return per_observation(part.problem.graph, labels, "groups")
 
 
 def _joined_sums(pieces: list[pd.DataFrame]) -> tuple[Matrix, int, float]:

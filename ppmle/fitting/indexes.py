@@ -1,0 +1,111 @@
+"""Puts values that carry a pandas index in the order of the data, or refuses them.
+
+PyMC keeps the numbers of a column and drops its index, so the data's order is known only from the
+response's coords, or from the frame of a Bambi model.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppmle.arrays import Array, Mask
+from ppmle.errors import ModelError
+from ppmle.model.layout import is_count
+from ppmle.model.reader import ModelGraph
+
+
+def in_data_order(graph: ModelGraph, name: str, observed: Mask, given: Any, argument: str) -> Any:
+    """``given`` with its labelled axes in the order of those of the observed variable."""
+    if not isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
+        return given
+    field = graph.field(name, observed.shape)
+    if isinstance(given, xr.DataArray):
+        if set(given.dims) == set(dims := field.dims[: given.ndim]):
+            given = given.transpose(*dims)
+        indexes = [given.get_index(dim) for dim in given.dims]
+    else:
+        indexes = given.axes
+    values = given.to_numpy()
+    frame_index = getattr(graph.model[name].tag, "row_index", None)
+    for axis, (index, labels) in enumerate(zip(indexes, field.coords, strict=False)):
+        is_certain = axis == 0 and frame_index is not None and len(frame_index) == len(labels)
+        labels = pd.Index(frame_index) if is_certain and frame_index is not None else labels
+        if index.equals(labels):
+            continue
+        needed = np.moveaxis(observed, axis, 0).reshape(len(labels), -1).any(axis=1)
+        if (is_certain or not is_count(labels)) and _holds(index, labels, needed):
+            aligned = values.take(index.get_indexer(labels), axis)
+            # Coords that only shuffle 0, 1, 2 may be the frame's index, or a column of ids.
+            if not is_certain and is_count(index) and not _is_same(aligned, values, argument):
+                raise _unknown_order(argument, name)
+            values = aligned
+        elif axis == 0 and not _is_in_order(graph, index, values, argument):
+            raise _unknown_order(argument, name)
+    return values
+
+
+def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str) -> None:
+    """Refuses a model that was built from the frame's rows in another order, as far as it shows."""
+    columns = [
+        column.to_numpy(float, na_value=np.nan)
+        for _, column in frame.select_dtypes(["number", "bool"]).items()
+    ]
+
+    def is_column(array: Array) -> bool:
+        return any(np.array_equal(array, column, equal_nan=True) for column in columns)
+
+    responses = (graph.data[term.observed] for term in graph.terms if term.observed is not None)
+    if any(map(is_column, responses)):
+        return
+    others = [array for array in _columns(graph, len(frame)) if not is_column(array)]
+    ordered = [np.sort(column) for column in columns] if others else []
+    if any(np.array_equal(a, b, equal_nan=True) for a in map(np.sort, others) for b in ordered):
+        raise ModelError(
+            f"{argument}: the model has the rows of the data in another order, so a column of the "
+            "data no longer lines up with them. Sort the data beforehand, not as the model is built."
+        )
+
+
+def _holds(index: pd.Index, labels: pd.Index, needed: Mask) -> bool:
+    is_usable = index.is_unique and labels.is_unique and len(index) <= len(labels)
+    return is_usable and bool((index.get_indexer(labels)[needed] >= 0).all())
+
+
+def _is_in_order(graph: ModelGraph, index: pd.Index, values: Array, argument: str) -> bool:
+    """Whether nothing suggests that the rows were moved, or the model shows that it has them so."""
+    if index.is_monotonic_increasing or _is_concatenated(index):
+        return True
+    if _is_same(values[index.factorize(sort=True)[0].argsort(kind="stable")], values, argument):
+        return True
+    return any(_is_same(array, values, argument) for array in _columns(graph, len(values)))
+
+
+def _is_concatenated(index: pd.Index) -> bool:
+    """Whether it counts from zero again and again, as ``pd.concat`` leaves it."""
+    return index.dtype.kind in "iu" and bool(((np.diff(index) == 1) | (index[1:] == 0)).all())
+
+
+def _is_same(first: Array, second: Array, argument: str) -> bool:
+    """Groups are the same if they join the same rows, whatever their labels."""
+    if first.shape != second.shape:
+        return False
+    if argument == "groups":
+        return np.array_equal(pd.factorize(first.ravel())[0], pd.factorize(second.ravel())[0])
+    return pd.Index(first.ravel()).equals(pd.Index(second.ravel()))
+
+
+def _columns(graph: ModelGraph, length: int) -> Iterator[Array]:
+    """The model's arrays of data that have one number for each row."""
+    return (a for a in graph.data.values() if isinstance(a, np.ndarray) and a.shape == (length,))
+
+
+def _unknown_order(argument: str, name: str) -> ModelError:
+    return ModelError(
+        f"{argument} has a pandas index that may be in another order than the rows of {name}, and "
+        "PyMC does not keep the index of the data. If it is a column of the very frame that the "
+        f"model was built from, pass {argument}=column.to_numpy(). If not, pass "
+        "column.loc[frame.index].to_numpy()."
+    )
