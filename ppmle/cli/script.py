@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from ppmle.errors import PpmleError
+from ppmle.model.exact_data import exact_data
 from ppmle.wording import listing, suggestion
 
 
@@ -19,6 +20,7 @@ class ScriptError(PpmleError):
     """The script failed, or does not define a model."""
 
 
+@exact_data()
 def model_of(script: Path, data: pd.DataFrame | None) -> Any:
     """``build(data)`` if there are data; otherwise ``model``, or else ``build()``."""
     names = runpy.run_path(str(script), run_name="__ppmle__")

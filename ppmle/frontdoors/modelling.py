@@ -13,6 +13,7 @@ from ppmle.frontdoors.density import PlainDistribution
 from ppmle.frontdoors.family import Family, Form, Kind
 from ppmle.frontdoors.moments import Moments
 from ppmle.frontdoors.sample import Sample
+from ppmle.model.exact_data import exact_data
 from ppmle.model.graph.special import held
 
 # How far either side of its start a whole-number parameter is sought, unless bounds= says.
@@ -25,7 +26,7 @@ def build_model(
     """``known`` are the arguments of the distribution that are constants, not parameters."""
     with np.errstate(all="ignore"):
         start = family.start(Moments(sample.values, sample.counts))
-    with pm.Model(model=None) as model:
+    with exact_data(), pm.Model(model=None) as model:
         parameters = {
             name: _parameter(family, name, kind, start.get(name), bounds.get(name))
             for name, kind in form.items()

@@ -7,6 +7,7 @@ likelihood, the prior and the posterior are all Bambi's.
 
 import copy
 import sys
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,6 +20,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
+from ppmle.model.exact_data import exact_data
 from ppmle.model.graph.program import evaluate
 
 
@@ -32,13 +34,18 @@ def as_pymc_model(original: Any) -> pm.Model:
     """Build a copy of a Bambi model, which itself is left as it is, built or not."""
     spec = _private_copy(original)
     components = spec.conditional_parameters.values()
-    for component in components:
-        if spec.center_predictors and component.intercept_term and component.common_terms:
-            _move_intercept_prior(spec, component)
+    centred = {
+        _name(component.intercept_term): component
+        for component in components
+        if spec.center_predictors and component.intercept_term and component.common_terms
+    }
+    for component in centred.values():
+        _move_intercept_prior(spec, component)
+    spec.potentials = [_on_centred(centred, *potential) for potential in spec.potentials or ()]
     spec.center_predictors = False
     # PyMC keeps its `with` blocks by thread, and in this one the build would join an open block.
     with ThreadPoolExecutor(1) as elsewhere:
-        elsewhere.submit(spec.build).result()
+        elsewhere.submit(exact_data()(spec.build)).result()
     model = spec.backend.model
     for component in components:
         for term in component.group_specific_terms.values():
@@ -61,6 +68,29 @@ def _name(term: Any) -> str:
     return term.alias or term.name
 
 
+def _shift(component: Any) -> Variable:
+    """The centred intercept less the reported one, in the model that is being built."""
+    model, shift = pm.modelcontext(None), 0.0
+    for term in component.common_terms.values():
+        means = np.reshape(term.data, (len(term.data), -1)).mean(axis=0)
+        slopes = model[_name(term)]
+        shift += pt.dot(means, slopes if term.coords else slopes[None])
+    return shift
+
+
+def _on_centred(
+    centred: Mapping[str, Any], names: Any, potential: Callable[..., Variable]
+) -> tuple[Any, Callable[..., Variable]]:
+    """Bambi gives a potential the centred intercept."""
+
+    def moved(*variables: Variable) -> Variable:
+        return potential(
+            *(v + _shift(centred[v.name]) if v.name in centred else v for v in variables)
+        )
+
+    return names, moved
+
+
 def _move_intercept_prior(spec: Any, component: Any) -> None:
     """Have Bambi declare the slopes first, and then an intercept whose prior follows them."""
     from bambi import Prior
@@ -72,14 +102,14 @@ def _move_intercept_prior(spec: Any, component: Any) -> None:
         return
 
     def declare(name: str, dims: list[str] | None = None) -> Variable:
-        model, shift = pm.modelcontext(None), 0.0
+        model = pm.modelcontext(None)
         for term in component.common_terms.values():
             builder = CommonTerm(term)
             model.add_coords(builder.coords)
-            means = np.reshape(term.data, (len(term.data), -1)).mean(axis=0)
-            shift += pt.dot(means, builder.build(spec))
+            builder.build(spec)
             term.prior = Prior("Declared", dist=lambda label, **_: model[label])
-        return _shifted(name, get_distribution_from_prior(prior), prior.args, shift, dims)
+        family = get_distribution_from_prior(prior)
+        return _shifted(name, family, prior.args, _shift(component), dims)
 
     component.intercept_term.prior = Prior(prior.name, dist=declare)
 

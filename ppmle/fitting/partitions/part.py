@@ -15,6 +15,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.posing import pose
 from ppmle.fitting.problem import Problem
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.model.exact_data import exact_data
 from ppmle.optimize.box import Box
 from ppmle.wording import listing, suggestion
 
@@ -34,7 +35,9 @@ class Recipe:
         weights = None if self.weights is None else column(frame, self.weights, "weights")
         with _BUILDING:
             # The frame belongs to Dask, and is used again if the model must be rebuilt.
-            if (model := self.build(frame.copy())) is None:
+            with exact_data():
+                model = self.build(frame.copy())
+            if model is None:
                 raise ModelError("build returned None. End it with `return model`.")
             problem = pose(model, weights=weights, **self.options)
             _require_separate_rows(problem)

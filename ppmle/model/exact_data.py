@@ -1,0 +1,73 @@
+"""Keeps PyMC from changing the data of a model that is built on the user's behalf.
+
+As a model is declared, PyMC casts integers to 32 bits and cuts the fractions off a discrete
+response. The model keeps no trace of either and there is no setting for them, so the two
+functions that do it are wrapped while such a model is built. Other threads see no difference.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc import pytensorf
+from pytensor.graph.basic import Variable
+
+from ppmle.errors import ModelError
+from ppmle.wording import listing
+
+# Relative. Counts that were worked out, as a rate times an exposure, miss by rounding errors.
+_ROUNDING = 1e-12
+_INT_X, _MAKE_OBS_VAR = pytensorf.intX, pm.Model.make_obs_var
+_IS_EXACT = ContextVar("is_exact", default=False)
+_LOCK = threading.Lock()
+_open_blocks = 0
+
+
+@contextmanager
+def exact_data() -> Iterator[None]:
+    """Inside the block, integers keep 64 bits, and fractions in a discrete response are refused."""
+    token = _IS_EXACT.set(True)
+    _count_blocks(+1)
+    try:
+        yield
+    finally:
+        _count_blocks(-1)
+        _IS_EXACT.reset(token)
+
+
+def _count_blocks(change: int) -> None:
+    global _open_blocks
+    with _LOCK:
+        _open_blocks += change
+        pytensorf.intX = _int_x if _open_blocks else _INT_X
+        pm.Model.make_obs_var = _make_obs_var if _open_blocks else _MAKE_OBS_VAR
+
+
+def _int_x(integers: Any) -> Any:
+    return integers.astype("int64") if _IS_EXACT.get() else _INT_X(integers)
+
+
+def _make_obs_var(model: pm.Model, rv: Variable, data: Any, *rest: Any, **named: Any) -> Variable:
+    if _IS_EXACT.get() and "int" in rv.dtype:
+        data = pytensorf.convert_observed_data(data)
+        if isinstance(data, np.ndarray) and data.dtype.kind in "fO":
+            data = _whole_numbers(rv.name, data.astype(float))
+    return _MAKE_OBS_VAR(model, rv, data, *rest, **named)
+
+
+def _whole_numbers(name: str, data: Any) -> Any:
+    values = np.ma.filled(data, 0.0)
+    rounded = np.round(values)
+    is_whole = np.isclose(values, rounded, _ROUNDING, _ROUNDING) & (np.abs(values) < 2.0**63)
+    if not is_whole.all():
+        rows = np.unique(np.nonzero(np.atleast_1d(~is_whole))[0])
+        raise ModelError(
+            f"{name} takes whole numbers, but its data are {listing(values[~is_whole][:3])} in "
+            f"row{'s' * (rows.size > 1)} {listing(rows)} (counting from 0). PyMC would drop the "
+            "fractions; round first if that is meant."
+        )
+    return np.ma.array(rounded, mask=data.mask) if np.ma.is_masked(data) else rounded
