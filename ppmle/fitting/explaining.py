@@ -15,6 +15,7 @@ from ppmle.fitting.quantities import Estimates, NaturalValues, tied
 from ppmle.fitting.responses import observed_spans, perfect_spans
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.model import charts
+from ppmle.model.missing import missing_names
 from ppmle.wording import counted, listing
 
 _SHOWN_SINGLY, _MANY = 3, 10
@@ -280,8 +281,9 @@ class Explanation:
         )
 
     def _uninformed(self) -> Iterator[Finding]:
-        uninformed = self.problem.graph.roles.uninformed
-        if names := tuple(rv.name for rv in uninformed if not rv.name.endswith("_unobserved")):
+        graph = self.problem.graph
+        missing = missing_names(graph.model)
+        if names := tuple(rv.name for rv in graph.roles.uninformed if rv.name not in missing):
             yield Finding(
                 "unused",
                 names,

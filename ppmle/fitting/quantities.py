@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.fitting.degeneracy import lacks_robust_error
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.function import GraphFunction
@@ -92,6 +93,15 @@ def tied(space: Space, value: Vector) -> Mask:
 
 def estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:
     """NaN for what the data leave open, ±inf for what runs off, and the rest as usual."""
+    found = _estimates(quantity, problem, solution)
+    if solution.degeneracy is None:
+        return found
+    slopes = quantity.jacobian(solution.point, solution.observed_root)
+    undefined = found.is_undefined | lacks_robust_error(slopes, solution.degeneracy)
+    return Estimates(found.value, np.where(undefined[:, None], np.nan, found.root), undefined)
+
+
+def _estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:
     x = solution.point
     value, root = quantity.value(x), quantity.jacobian(x, solution.root)
     if solution.is_regular:

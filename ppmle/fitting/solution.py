@@ -6,6 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.fitting.degeneracy import Degeneracy
 from ppmle.fitting.findings import Finding
 
 
@@ -63,6 +64,8 @@ class Solution:
     n_restrictions: int = 0
     # When ``root`` has been replaced by that of another covariance, the one that it replaced.
     bread: Matrix | None = None
+    # The directions in which that covariance is zero, if it has any.
+    degeneracy: Degeneracy | None = None
 
     @classmethod
     def regular(cls, point: Vector, loglik: float, root: Matrix) -> "Solution":
