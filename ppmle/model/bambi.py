@@ -16,10 +16,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.model.bambi_checks import check_bambi_model
 from ppmle.model.exact_data import exact_data
 from ppmle.model.graph.program import evaluate
 
@@ -32,6 +35,7 @@ def is_bambi_model(model: Any) -> bool:
 
 def as_pymc_model(original: Any) -> pm.Model:
     """Build a copy of a Bambi model, which itself is left as it is, built or not."""
+    check_bambi_model(original)
     spec = _private_copy(original)
     components = spec.conditional_parameters.values()
     centred = {
@@ -45,12 +49,22 @@ def as_pymc_model(original: Any) -> pm.Model:
     spec.center_predictors = False
     # PyMC keeps its `with` blocks by thread, and in this one the build would join an open block.
     with ThreadPoolExecutor(1) as elsewhere:
-        elsewhere.submit(exact_data()(spec.build)).result()
-    model = spec.backend.model
+        model = elsewhere.submit(_built, spec).result()
     for component in components:
         for term in component.group_specific_terms.values():
             model[_name(term)].tag.is_group_effect = True
+    if (response := spec.response_term).is_weighted:
+        model[_name(response)].tag.total_weight = max(round(response.data[:, 1].sum()), 1)
     return model
+
+
+def _built(spec: Any) -> pm.Model:
+    try:
+        with exact_data():
+            spec.build()
+    except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise ModelError(f"Bambi cannot build this model: {error!r}") from error
+    return spec.backend.model
 
 
 def _private_copy(original: Any) -> Any:
@@ -95,7 +109,6 @@ def _move_intercept_prior(spec: Any, component: Any) -> None:
     """Have Bambi declare the slopes first, and then an intercept whose prior follows them."""
     from bambi import Prior
     from bambi.backend.terms import CommonTerm
-    from bambi.backend.utils import get_distribution_from_prior
 
     prior = component.intercept_term.prior
     if prior.name == "Flat":
@@ -108,29 +121,36 @@ def _move_intercept_prior(spec: Any, component: Any) -> None:
             model.add_coords(builder.coords)
             builder.build(spec)
             term.prior = Prior("Declared", dist=lambda label, **_: model[label])
-        family = get_distribution_from_prior(prior)
-        return _shifted(name, family, prior.args, _shift(component), dims)
+        return _shifted(name, prior, _shift(component), dims)
 
     component.intercept_term.prior = Prior(prior.name, dist=declare)
 
 
-def _shifted(
-    name: str, family: Any, arguments: dict[str, Any], shift: Any, dims: list[str] | None
-) -> Variable:
-    """Declare a variable such that it plus ``shift`` has this prior."""
-    prior = family.dist(**arguments)
+def _shifted(name: str, given: Any, shift: Variable, dims: list[str] | None) -> Variable:
+    """Declare a variable such that it plus ``shift`` has the given prior."""
+    from bambi.backend.utils import get_distribution_from_prior
+
+    with pm.Model(model=None) as alone:
+        prior = get_distribution_from_prior(given)(name, **given.args)
+    if alone.free_RVs != [prior]:
+        raise ModelError(
+            f"The prior of {name} is made of several variables, so it cannot be moved from the "
+            "centred intercept. Give it one distribution, or pass center_predictors=False to Bambi."
+        )
+    centre = alone.rvs_to_initial_values[prior]
+    centre = support_point(prior) if centre is None or isinstance(centre, str) else centre
 
     def random(shift: Array, rng: np.random.Generator, size: Any) -> Array:
         shape = np.shape(shift) if size is None else size
-        return pm.draw(family.dist(**arguments, size=shape), random_seed=rng) - shift
+        return pm.draw(change_dist_size(prior, shape), random_seed=rng) - shift
 
     # Not dist=, whose graph PyMC inlines: the transform would then be given other inputs.
     rv = pm.CustomDist.dist(
         shift,
         logp=lambda value, shift: pm.logp(prior, value + shift),
         random=random,
-        support_point=lambda rv, size, shift: support_point(prior) - shift,
-        class_name=f"Centred{family.__name__}",
+        support_point=lambda rv, size, shift: centre - shift,
+        class_name=f"Centred{given.name}",
     )
     ends, transform = _ends(prior), _Centring()
     if any(end is not None for end in ends):

@@ -124,3 +124,78 @@ def test_bambis_posterior_and_our_own_both_line_up_with_the_fit(data):
 def test_importing_ppmle_does_not_import_bambi():
     check = "import sys, ppmle; sys.exit('bambi' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+@pytest.fixture(scope="module")
+def varied(data):
+    rng = np.random.default_rng(2)
+    return data.assign(
+        k=rng.poisson(3, 180),
+        w=rng.integers(1, 4, 180),
+        time=rng.gamma(3, size=180),
+        side=rng.choice(["none", "right"], 180),
+        grade=pd.Categorical(data["g"], ordered=True),
+    )
+
+
+def pulled(a, *others):
+    return -((a + sum(others) - 1) ** 2).sum()
+
+
+def own_prior(name, **arguments):
+    return pm.Normal(name, 3, 2, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("k ~ z + offset(np.log(w))", {"family": "poisson"}),
+        ("censored(time, side) ~ z * g", {"family": "weibull"}),
+        ("weighted(y, w) ~ poly(x, 2) + w:k + I(k**2)", {}),
+        ("grade ~ z", {"family": "cumulative"}),
+        ("y ~ x", {"priors": {"Intercept": bmb.Prior("Own", dist=own_prior)}}),
+        ("y ~ x", {"priors": {"Intercept": bmb.Prior("Normal", mu=0, sigma=9, initval=15.0)}}),
+        (
+            "y ~ x",
+            {"priors": {"Intercept": bmb.Prior("Flat")}, "potentials": [("Intercept", pulled)]},
+        ),
+        ("g ~ x + z", {"family": "categorical", "potentials": [("Intercept", pulled)]}),
+        (
+            bmb.Formula("y ~ x", "sigma ~ g"),
+            {"potentials": [(("Intercept", "sigma_Intercept", "x"), pulled)]},
+        ),
+    ],
+)
+def test_the_likelihood_is_that_of_bambis_own_model(varied, formula, options):
+    spec = bmb.Model(formula, varied, **options)
+    spec.build()
+    built = spec.backend.model
+    terms = [term.name for term in (*built.observed_RVs, *built.potentials)]
+    ours, theirs = (ppmle.fit(model, likelihood=terms) for model in (spec, built))
+    assert ours.loglik == pytest.approx(theirs.loglik, abs=1e-7)
+
+
+LEVELS = pd.Categorical(list("acd") * 60, list("abcd"), ordered=True)
+LARGE = np.arange(180) + 4 * 10**9
+GAPS = {"x": [np.nan, *range(179)], "z": [*range(179), np.nan]}
+
+
+@pytest.mark.parametrize(
+    ("formula", "columns", "options", "message"),
+    [
+        ("v ~ x", {"v": LEVELS}, {"family": "cumulative"}, "No row of v is 'b'"),
+        ("v ~ x", {"v": LEVELS}, {"family": "sratio"}, "remove_unused_categories"),
+        ("time ~ z", {}, {"family": "poisson"}, "time takes whole numbers"),
+        ("y ~ a:b", {"a": LARGE, "b": LARGE}, {}, "a:b overflows"),
+        ("y ~ I(a**2)", {"a": np.arange(180, dtype="int32") + 50_000}, {}, "overflows"),
+        ("censored(y, top, side) ~ x", {"top": 99, "side": "interval"}, {}, "for exact values"),
+        ("weighted(time, w) ~ z", {}, {"family": "gamma"}, "pass weights="),
+        ("weighted(y, w) ~ z", {}, {"family": "t"}, "Bambi cannot build"),
+        (bmb.Formula("y ~ x", "sigma ~ z"), GAPS, {"dropna": True}, "drops other rows"),
+        ("y ~ x", {}, {"priors": {"Intercept": bmb.Prior("Horseshoe")}}, "several variables"),
+    ],
+)
+def test_a_model_that_bambi_would_get_wrong_is_refused(varied, formula, columns, options, message):
+    spec = bmb.Model(formula, varied.assign(**columns), **options)
+    with pytest.raises(ppmle.ModelError, match=message):
+        ppmle.fit(spec)
