@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from ppmle.errors import ModelError
 from ppmle.frontdoors import moments as of
+from ppmle.frontdoors.ex_gaussian import ExactExGaussian
 from ppmle.frontdoors.family import Family, Form, Kind, Support
 from ppmle.frontdoors.guessing import best_guess
 from ppmle.frontdoors.moments import Moments, Start
@@ -176,6 +177,7 @@ def family_of(distribution: Any, parameters: Sequence[str] | None = None) -> Fam
     if name == "PolyaGamma" and find_spec("polyagamma") is None:
         raise ModelError("PyMC's PolyaGamma needs the package polyagamma, which is not installed.")
     support, forms, start = _FAMILIES[name]
+    distribution = ExactExGaussian if name == "ExGaussian" else distribution
     return Family(
         name, distribution, support, [_form(f) for f in forms.split("|")], start, _LOGCDFS.get(name)
     )

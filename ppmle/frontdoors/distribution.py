@@ -13,7 +13,7 @@ from ppmle.frontdoors.catalogue import REALS, family_of
 from ppmle.frontdoors.density import Density, family_of_density
 from ppmle.frontdoors.family import Family, Form, Kind
 from ppmle.frontdoors.modelling import build_model
-from ppmle.frontdoors.sample import Sample, numbers, read_sample
+from ppmle.frontdoors.sample import Sample, aligned, numbers, read_sample
 from ppmle.wording import counted, listing
 
 
@@ -129,7 +129,8 @@ def _known(family: Family, form: Form, fixed: Mapping[str, Any], sample: Sample)
             is_single = np.ndim(fixed[name]) == 0
             argument = f"fixed[{name!r}]"
             size = None if is_single else sample.n_given
-            values = numbers([fixed[name]] if is_single else fixed[name], argument, size)
+            given = [fixed[name]] if is_single else aligned(fixed[name], sample.index, argument)
+            values = numbers(given, argument, size)
             value = values[0] if is_single else values[sample.rows]
             if kind is Kind.WHOLE and np.any(value != np.round(value)):
                 raise ModelError(f"{argument} of {family.name} must be a whole number.")

@@ -78,6 +78,7 @@ class Family:
         if support.is_discrete:
             ends = np.array([sample.lower, sample.upper, sample.floor, sample.ceiling])
             outside |= (ends != np.round(ends)).any(axis=0)
+            sample.refuse(np.abs(sample.values) > 2**53, "Counts past 2⁵³ cannot be held exactly")
         sample.refuse(outside, f"{self.name} takes {support.words}")
 
     def log_density(self, values: Any, parameters: Mapping[str, Any]) -> Any:

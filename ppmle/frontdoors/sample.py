@@ -21,6 +21,7 @@ class Sample:
     """Observation i lies in [lower, upper], and could be seen only in [floor, ceiling].
 
     ``rows`` are the positions in the user's data, which may also have held missing values.
+    ``index`` is that of the user's data, if they came from pandas.
     """
 
     lower: Vector
@@ -32,6 +33,7 @@ class Sample:
     n_given: int
     n_missing: int
     name: str
+    index: pd.Index | None
 
     @cached_property
     def is_exact(self) -> Mask:
@@ -72,8 +74,12 @@ def read_sample(
 ) -> Sample:
     values = numbers(data, "data")
     size = values.size
-    low, high = _ranges(values, censored, upper)
-    floor, ceiling = _window(truncation, size)
+    index = data.index if isinstance(data, pd.Series | pd.DataFrame) else None
+    low, high = _ranges(
+        values, aligned(censored, index, "censored"), aligned(upper, index, "upper")
+    )
+    floor, ceiling = _window(truncation, size, index)
+    weights = aligned(weights, index, "weights")
     counts = np.ones(size) if weights is None else numbers(weights, "weights", size)
     if (wrong := ~(np.isfinite(counts) & (counts >= 0))).any():
         raise ModelError(f"weights must be finite and at least 0: see {_where(wrong)}.")
@@ -92,12 +98,31 @@ def read_sample(
         n_given=size,
         n_missing=int(is_missing.sum()),
         name=name if isinstance(name, str) and name else "value",
+        index=index,
     )
     sample.refuse(~np.isfinite(sample.values), "data must be finite")
     sample.refuse(sample.lower > sample.upper, "upper must not be below data")
     outside = (sample.upper < sample.floor) | (sample.lower > sample.ceiling)
     sample.refuse(outside, "No observation can lie outside the truncation")
     return sample
+
+
+def aligned(column: Any, index: pd.Index | None, argument: str) -> Any:
+    """A pandas column in the order of the data's index, if it has the same labels in another."""
+    if index is None or not isinstance(column, pd.Series | pd.DataFrame):
+        return column
+    if (
+        column.index.equals(index)
+        or len(column) != len(index)
+        or not index.isin(column.index).all()
+    ):
+        return column
+    if not index.is_unique:
+        raise ModelError(
+            f"The index of {argument} is in another order than that of data, and its labels "
+            "repeat. Take both from one frame."
+        )
+    return column.loc[index]
 
 
 def numbers(column: Any, argument: str, size: int | None = None) -> Vector:
@@ -152,14 +177,14 @@ def _ranges(values: Vector, censored: Any, upper: Any) -> tuple[Vector, Vector]:
     return np.where(sides < 0, -np.inf, values), np.where(sides > 0, np.inf, values)
 
 
-def _window(truncation: Any, size: int) -> tuple[Vector, Vector]:
+def _window(truncation: Any, size: int, index: pd.Index | None) -> tuple[Vector, Vector]:
     if truncation is None:
         truncation = (None, None)
     if not isinstance(truncation, tuple | list) or len(truncation) != 2:
         raise ModelError("truncation takes a pair (lower, upper), with None for an open end.")
 
     def end(given: Any, absent: float) -> Vector:
-        given = absent if given is None else given
+        given = absent if given is None else aligned(given, index, "truncation")
         return numbers(np.full(size, given) if np.isscalar(given) else given, "truncation", size)
 
     floor, ceiling = end(truncation[0], -np.inf), end(truncation[1], np.inf)

@@ -291,3 +291,42 @@ def test_the_result_is_an_ordinary_fit_with_profile_intervals():
 def test_bad_input_names_its_cause(distribution, data, options, cause):
     with pytest.raises(ModelError, match=cause):
         fit_distribution(distribution, data, **options)
+
+
+@irregular
+def test_an_ex_gaussian_for_data_without_right_skew_is_the_normal_on_its_edge():
+    x = stats.skewnorm.rvs(-1.5, size=150, random_state=4)
+    fit = fit_distribution("ExGaussian", x)
+    assert fit.status == "boundary"
+    np.testing.assert_allclose(estimates(fit), [x.mean(), x.std(), 0], atol=1e-8)
+    assert fit.loglik == pytest.approx(stats.norm.logpdf(x, x.mean(), x.std()).sum(), abs=1e-9)
+
+
+@pytest.mark.parametrize("nu", [0.01, 0.04, 0.3, 5.0])
+def test_the_ex_gaussian_is_scipys_for_small_and_large_nu(nu):
+    x, is_open = np.linspace(-4, 6, 21), np.arange(21) % 3 == 1
+    fit = fit_distribution("ExGaussian", x, censored=is_open, fixed={"nu": nu, "sigma": 1.0})
+    twin = stats.exponnorm(nu, float(fit.estimate["mu"]))
+    assert fit.loglik == pytest.approx(np.where(is_open, twin.logsf(x), twin.logpdf(x)).sum(), 1e-9)
+
+
+def test_pandas_columns_in_another_order_are_matched_to_the_data():
+    rows = pd.DataFrame(
+        {"t": [1.0, 2, 4, 9], "open": [0, 0, 0, 1], "w": [5, 1, 2, 1]}, list("abcd")
+    )
+    rows["entry"], rows["n"] = rows["t"] / 2, [2, 3, 5, 20]
+    other = rows[::-1]
+    fit = fit_distribution(
+        "Exponential",
+        rows["t"],
+        censored=other["open"],
+        weights=other["w"],
+        truncation=(other["entry"], None),
+    )
+    assert fit.estimate["lam"] == pytest.approx(8 / 12)
+    fit = fit_distribution("Binomial", rows["t"], fixed={"n": other["n"]})
+    assert fit.estimate["p"] == pytest.approx(16 / 30)
+    with pytest.raises(ModelError, match="labels repeat"):
+        fit_distribution(
+            "Normal", rows["t"].set_axis([0, 0, 1, 1]), weights=rows.w.set_axis([0, 1] * 2)
+        )
