@@ -62,6 +62,8 @@ def is_padding(variable: Variable) -> bool:
 
 def number(variable: Variable, depth: int = 12) -> float | None:
     """The value of an expression made of single constants alone."""
+    if getattr(variable.type, "dtype", "").startswith("complex"):
+        return None
     if isinstance(variable, Constant):
         return float(variable.data.item()) if np.size(variable.data) == 1 else None
     if inputs := operands(variable, DimShuffle):
