@@ -18,6 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
+from ppmle.model.graph.reading import number
+
 
 def components(distribution: Variable) -> list[Variable]:
     """The distributions that this one censors, mixes or masks."""
@@ -55,7 +57,24 @@ def arguments(distribution: Variable) -> list[Variable]:
 
 
 def is_discrete(distribution: Variable) -> bool:
-    return not any(leaf.dtype.startswith("float") for leaf in leaves(distribution))
+    """Whether it was declared on the whole numbers, whatever dtype PyMC gave to its draws."""
+    return all(
+        is_discrete(untruncated(leaf))
+        if isinstance(leaf.owner.op, TruncatedRV)
+        else _is_whole_point(leaf) or not leaf.dtype.startswith("float")
+        for leaf in leaves(distribution)
+    )
+
+
+def untruncated(truncated: Variable) -> Variable:
+    """The distribution that a ``TruncatedRV`` cuts off at its last two inputs."""
+    node = truncated.owner
+    return node.op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+
+
+def _is_whole_point(leaf: Variable) -> bool:
+    point = number(leaf.owner.inputs[-1]) if isinstance(leaf.owner.op, DiracDeltaRV) else None
+    return point is not None and point.is_integer()
 
 
 def censoring_limits(distribution: Variable) -> list[Variable]:
@@ -84,8 +103,7 @@ def centres(distribution: Variable) -> list[Variable]:
             kink = leaf.owner.inputs[-1 if isinstance(op, AsymmetricLaplaceRV) else -2]
             found.append(pt.broadcast_to(kink, leaf.shape))
         elif isinstance(op, TruncatedRV):
-            *inputs, lower, upper = leaf.owner.inputs
-            base = op.base_rv_op.make_node(*inputs).default_output()
+            base, (lower, upper) = untruncated(leaf), leaf.owner.inputs[-2:]
             found += [pt.clip(centre, lower, upper) for centre in centres(base)] or [lower, upper]
         elif not is_custom(leaf):
             found.append(support_point(leaf))
@@ -93,4 +111,5 @@ def centres(distribution: Variable) -> list[Variable]:
 
 
 def is_custom(distribution: Variable) -> bool:
-    return isinstance(distribution.owner.op, CustomDistRV | CustomSymbolicDistRV)
+    op = distribution.owner.op
+    return isinstance(getattr(op, "base_rv_op", op), CustomDistRV | CustomSymbolicDistRV)

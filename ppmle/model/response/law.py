@@ -1,6 +1,7 @@
 """The distribution of each row of a univariate response: probabilities, expectations, quantiles."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,10 @@ from ppmle.model.space import Space
 from ppmle.model.terms import Term, as_tensors, without_randomness
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(4)
+# How many counts from the centre to look for all the mass, when asking if a density has it there.
+_SHORT_REACH, _LONG_REACH = 2**9, 2**14
+# A coordinate at which most models are defined, and have a mean near 1.
+_SMALL = 0.5
 
 
 def is_univariate(term: Term) -> bool:
@@ -40,12 +45,40 @@ class Family:
         assert term.distribution is not None and term.observed is not None
         self.term, self.space = term, space
         self.distribution, self.observed = as_tensors([term.distribution])[0], term.observed
-        self.is_discrete = anatomy.is_discrete(self.distribution)
         is_partial = isinstance(self.distribution.owner.op, PartialObservedRV)
         self.rows = complete_rows(self.distribution) if is_partial else np.ones(term.shape, bool)
 
     def at(self, x: Vector) -> "Law":
-        return Law(self, x)
+        is_discrete = self.is_discrete or (self.may_be_counts and self.only_sums_to_one(x))
+        return Law(self, x, is_discrete=is_discrete)
+
+    @cached_property
+    def may_be_counts(self) -> bool:
+        """Whether the data are whole, and the density is the user's own, which need not say so."""
+        seen = self.space.data[self.observed]
+        is_custom = any(map(anatomy.is_custom, anatomy.leaves(self.distribution)))
+        return is_custom and bool(np.all(seen == np.round(seen)))
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        """As declared, or as a small mean shows: at a large one, a sum is like an integral."""
+        if anatomy.is_discrete(self.distribution):
+            return True
+        return self.may_be_counts and self.only_sums_to_one(
+            np.clip(_SMALL, *self.space.box), _SHORT_REACH
+        )
+
+    def only_sums_to_one(self, x: Vector, reach: int = _LONG_REACH) -> bool:
+        """Whether the density sums to one over the whole numbers, but has another integral."""
+        continuous, discrete = Law(self, x, is_discrete=False), Law(self, x, is_discrete=True)
+        with np.errstate(all="ignore"):
+            with suppress(NotExact):
+                continuous.expect(_nothing)
+                return False
+            with suppress(NotExact):
+                quadrature.summed(discrete.logp, discrete.centre, _nothing, reach)
+                return True
+        return False
 
     @cached_property
     def logp(self) -> Program:
@@ -98,10 +131,10 @@ class Family:
 class Law:
     """A family at one point. Vectors run over the rows, and matrices are nodes by rows."""
 
-    def __init__(self, family: Family, x: Vector) -> None:
+    def __init__(self, family: Family, x: Vector, *, is_discrete: bool) -> None:
         self._family, self._shape = family, family.term.shape
         self._point = dict(zip(family.space.inputs, family.space.arguments(x), strict=True))
-        self.is_discrete = family.is_discrete
+        self.is_discrete = is_discrete
 
     def logp(self, y: Matrix) -> Matrix:
         with np.errstate(all="ignore"):
@@ -234,3 +267,7 @@ class Law:
     def _log_tails(self) -> Program | None:
         program = self._family.log_tails
         return None if program is None else program.bind(self._point)
+
+
+def _nothing(nodes: Matrix, weights: Matrix) -> Array:
+    return np.zeros(())

@@ -28,11 +28,11 @@ def blocks(count: int, n_rows: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def summed(logp: LogDensity, centre: Vector, summand: Summand) -> Array:
+def summed(logp: LogDensity, centre: Vector, summand: Summand, reach: int = _MOST_COUNTS) -> Array:
     """Walk outward over the whole numbers until all the mass is found and the tails are nothing."""
     total, mass = _weigh(logp, summand, centre[None], 1.0)
     near, far = 1, 4
-    while far <= _MOST_COUNTS and far * centre.size <= _MOST_COUNT_CELLS:
+    while far <= reach and far * centre.size <= _MOST_COUNT_CELLS:
         offsets, last = np.arange(near, far), np.zeros(centre.size)
         for block in blocks(offsets.size, 2 * centre.size):
             nodes = centre + np.concatenate([offsets[block], -offsets[block]])[:, None]
