@@ -1,8 +1,9 @@
 """Pickles anything that holds graphs, however deep they are."""
 
 import io
+import pickle
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 from pytensor.graph.basic import Variable
@@ -15,6 +16,25 @@ def pickled(value: Any) -> bytes:
         return file.getvalue()
 
 
+class HoldsGraphs:
+    """Lets ``copy`` and ``pickle`` take an immutable record that holds a model and its graphs.
+
+    A deep copy of a PyMC model has new variables, which the graphs would no longer know. Plain
+    pickle cannot take the functions that the graphs become.
+    """
+
+    def __copy__(self) -> Self:
+        record = object.__new__(type(self))
+        vars(record).update(vars(self))
+        return record
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickled(self),)
+
+
 class _LeavesFirst(cloudpickle.Pickler):
     """Writes a variable's ancestors before it, since plain pickle recurses once for each."""
 
@@ -23,6 +43,9 @@ class _LeavesFirst(cloudpickle.Pickler):
         self._listed: set[Variable] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, HoldsGraphs):
+            # Here it must share its variables with whatever else is being pickled.
+            return object.__new__, (type(value),), vars(value)
         if not isinstance(value, Variable) or value.owner is None or value in self._listed:
             return super().reducer_override(value)
         nodes = toposort([value], blockers=self._listed)
