@@ -22,10 +22,10 @@ def predicted(fit: Fit, data: Mapping[str, Any] | None) -> list[Selected]:
 
 def _mean(scenario: Scenario, target: Target) -> Selected:
     problem, solution, field = scenario.problem, scenario.solution, target.field
-    everything = np.arange(field.size)
+    everything, (lower, upper) = np.arange(field.size), scenario.limits(target)
     if problem.space.size != problem.graph.space.size:
-        found = scenario.vantage.estimates(target.mean)
-        return Selected(field, everything, found, target.lower, target.upper, False, is_random=True)
+        found = scenario.vantage.estimates(target.summand)
+        return Selected(field, everything, found, lower, upper, False, is_random=True)
     function = smooth(target.mean, field.shape, units_of(solution))
     found = derived_estimates(function, problem, solution)
-    return Selected(field, everything, found, target.lower, target.upper, False, function)
+    return Selected(field, everything, found, lower, upper, False, function)

@@ -61,7 +61,7 @@ def test_predictions_are_shrunk_means_with_their_conditional_variance():
 def test_the_effect_of_a_predictor_in_a_poisson_model_is_its_slope_times_the_mean():
     result = fit(model(pm.Poisson), quadrature=1)
     means = ppmle.predict(result)["y"]
-    effect = ppmle.marginal_effects(result, "x")["effect"]
+    effect = ppmle.marginal_effects(result, "x", new_groups=False)["effect"]
     assert_allclose(effect, result.estimate["b"] * means[:, 0].mean(), rtol=1e-6)
     assert (means[:, 4] <= means[:, 0]).all() and (means[:, 0] <= means[:, 5]).all()
 

@@ -11,11 +11,11 @@ from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.replication import generator
 from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.scenario import Target
-from ppmle.inference.prediction.vantage import ConditionalVantage, Vantage
+from ppmle.inference.prediction.vantage import ConditionalVantage, Summand, Vantage
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
-from ppmle.model.response.law import Family, Law, is_univariate
-from ppmle.model.response.means import is_categorical, normal_arguments
+from ppmle.model.response.law import Family, is_univariate
+from ppmle.model.response.means import has_one_value, is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.box import Box
 
@@ -56,7 +56,7 @@ def _normal(target: Target, mean: Estimates, vantage: Vantage, z: float) -> Matr
         return mean.value[:, None] + np.outer(spread, [-z, z])
     own = sd.columns[vantage.root[sd.columns].any(axis=1)]
     n, df = vantage.residual_df or (0, 0)
-    if df < 1 or sd.value(vantage.point).size > 1 or own.size != 1 or own[0] in centre.columns:
+    if df < 1 or not has_one_value(parts[1]) or own.size != 1 or own[0] in centre.columns:
         return None
     return mean.value[:, None] + np.outer(spread * np.sqrt(n / df), stdtrit(df, ndtr([-z, z])))
 
@@ -97,23 +97,34 @@ def _for_new_groups(
 
 def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:
     """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
-    x, box = vantage.point, Box(*family.space.box)
-    law = family.at(x)
+    law = family.at(vantage.point)
     plug_in = law.quantile(np.full(family.term.n_rows, ndtr(z)))
     # A lower limit is missed by what lies below it.
-    edge = np.nan_to_num(plug_in) - (law.is_discrete and z < 0)
-    here, variance = _normal_score(law, edge), np.zeros(edge.size)
-    for direction in vantage.root.T:
-        sense = 1 if box.contains(x + _STEP * direction) else -1
-        with np.errstate(invalid="ignore"):
-            slope = (_normal_score(family.at(x + sense * _STEP * direction), edge) - here) / _STEP
-        variance += np.where(np.isfinite(slope), slope, 0.0) ** 2
+    score = _NormalScore(family, np.nan_to_num(plug_in) - (law.is_discrete and z < 0))
+    variance = vantage.variance(Summand(score, family.term.logp, family.space))
     return law.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), -37, 8)))
 
 
-def _normal_score(law: Law, y: Vector) -> Vector:
-    below, above = law.log_tails(y)
-    return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+class _NormalScore:
+    """Φ⁻¹(F(y)) in each row, as a function of the parameters."""
+
+    def __init__(self, family: Family, y: Vector) -> None:
+        self._family, self._y = family, y
+
+    def value(self, x: Vector) -> Vector:
+        below, above = self._family.at(x).log_tails(self._y)
+        return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        """The directions are about one standard error long."""
+        assert directions is not None
+        here, box = self.value(x), Box(*self._family.space.box)
+        slopes = np.zeros((here.size, directions.shape[1]))
+        for k, direction in enumerate(directions.T):
+            step = _STEP if box.contains(x + _STEP * direction) else -_STEP
+            with np.errstate(invalid="ignore"):
+                slopes[:, k] = (self.value(x + step * direction) - here) / step
+        return np.where(np.isfinite(slopes), slopes, 0.0)
 
 
 def _simulated(target: Target, vantage: Vantage, z: float, rng: np.random.Generator) -> Matrix:

@@ -1,11 +1,15 @@
 """Averages over the distribution of the random effects, which is what holds for a new group."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, reduce
+from math import prod
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import sparse
 from scipy.special import ndtri, roots_hermitenorm
 
@@ -15,8 +19,13 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Quantity
 from ppmle.fitting.replication import latent_names
 from ppmle.likelihood.marginal.structure import Structure, colouring
+from ppmle.model.graph.reading import dependents
 from ppmle.model.latent.fresh import with_fresh_effects
+from ppmle.model.latent.standard import standardised
+from ppmle.model.missing import missing_names
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response.declared import data_terms
+from ppmle.model.response.new_data import containers
 from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.wording import listing, suggestion
@@ -31,12 +40,18 @@ _SOBOL_POWERS = (10, 12)
 _SETTLED, _UNSETTLED = 1e-8, 0.05
 
 
+def effect_names(problem: Problem) -> list[str]:
+    """What the fit integrated out, other than missing values."""
+    missing = missing_names(problem.graph.model)
+    return [name for name in latent_names(problem) if name not in missing]
+
+
 def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
     """The random effects that ``new_groups=`` asks to draw afresh."""
     if new_groups is False or new_groups is None:
         return []
     model = problem.graph.model
-    known = [name for name in latent_names(problem) if not name.endswith("_unobserved")]
+    known = effect_names(problem)
     if not known:
         raise ModelError("new_groups needs random effects, and this fit integrated out none.")
     if new_groups is True:
@@ -51,6 +66,36 @@ def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
             )
         chosen |= found
     return [name for name in known if name in chosen]
+
+
+def group_effects(problem: Problem) -> list[str]:
+    """The random effects of groups that could be others, and that can be averaged over.
+
+    The coefficients of a smooth are not among them: averaging would take the curve away.
+    """
+    graph, latents, found = problem.graph, latent_names(problem), []
+    for name in effect_names(problem):
+        if not _is_shared(graph, name):
+            with suppress(ModelError):
+                standardised(graph, latents, [name])
+                found.append(name)
+    return found
+
+
+def _is_shared(graph: ModelGraph, name: str) -> bool:
+    """Whether a row holds most of an effect's values, instead of picking those of its group."""
+    [parameter] = (p for p in graph.space.parameters if p.field.name == name)
+    symbol, rows = parameter.coordinates, [term.logp for term in data_terms(graph)]
+    random = dependents(rows, [symbol])
+    picks = (node for node in toposort(rows) if isinstance(node.op, AdvancedSubtensor))
+    if any(node.inputs[0] in random and node.inputs[1].dtype != "bool" for node in picks):
+        return False
+    # A basis is zero in places that depend on its predictor, and an indicator matrix is not.
+    predictors = [v for v in containers(graph).values() if v.type.ndim == 1]
+    others = [*(other for other in graph.space.inputs if other is not symbol), *predictors]
+    size = prod(symbol.type.shape)
+    structure = Structure(rows, {symbol: slice(0, size)}, others, graph.space.values(graph.anchor))
+    return any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in structure.patterns)
 
 
 class Population:

@@ -25,6 +25,7 @@ def predict(
     ci_prob: float = 0.95,
     pi_prob: float | None = 0.95,
     censored: bool | None = None,
+    series: bool = False,
     random_seed: Seed = 0,
 ) -> xr.Dataset:
     """The mean of each response with its confidence interval, and an interval for a new value.
@@ -45,6 +46,8 @@ def predict(
         pi_prob: The level of the prediction interval, or None to leave it out.
         censored: False predicts what a ``pm.Censored`` response would be without its limits.
             By default the limits apply, unless only the censored rows have any.
+        series: True says that the new rows are one whole series, from which the model's lags and
+            running sums are computed afresh. Otherwise such a model is refused new data.
         random_seed: Seeds the prediction intervals that have to be simulated.
 
     Returns:
@@ -57,13 +60,15 @@ def predict(
         z = None if pi_prob is None else critical_z(pi_prob)
     except ModelError as error:
         raise ModelError(str(error).replace("ci_prob", "pi_prob")) from None
-    scenario = Scenario(fit, "Prediction", data, coords, censored=censored, new_groups=new_groups)
+    scenario = Scenario(
+        fit, "Prediction", data, coords, censored=censored, new_groups=new_groups, series=series
+    )
     targets = [scenario.target(name) for name in scenario.names(var_names)]
     tables = []
     for target in targets:
-        found = target.estimates(scenario.vantage)
+        found = scenario.vantage.estimates(target.summand)
         columns = [found.value, found.se]
-        columns.append(wald_limits(found.value, found.se, target.lower, target.upper, ci_prob))
+        columns.append(wald_limits(found.value, found.se, *scenario.limits(target), ci_prob))
         if z is not None:
             limits = prediction_limits(target, found, scenario.vantage, z, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
@@ -75,7 +80,8 @@ def predict(
     table = np.concatenate(tables).T
     statistics = ["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"][: len(table)]
     predicted = Layout(tuple(target.field for target in targets)).dataset(table, ["statistic"])
-    return predicted.assign_coords(statistic=statistics).transpose(..., "statistic")
+    predicted = predicted.assign_coords(statistic=statistics).transpose(..., "statistic")
+    return scenario.as_declared(predicted)
 
 
 def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
@@ -86,7 +92,10 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
     scenario = Scenario(fit, "The fitted means")
     vantage, targets = scenario.vantage, [scenario.target(n) for n in scenario.names(var_names)]
     values = [
-        t.mean.value(vantage.point) if scenario.solution.is_regular else t.estimates(vantage).value
+        t.mean.value(vantage.point)
+        if scenario.solution.is_regular
+        else vantage.estimates(t.summand).value
         for t in targets
     ]
-    return Layout(tuple(target.field for target in targets)).dataset(np.concatenate(values))
+    layout = Layout(tuple(target.field for target in targets))
+    return scenario.as_declared(layout.dataset(np.concatenate(values)))

@@ -42,9 +42,9 @@ def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr
                 "to one. Give its CustomDist a logcdf=."
             ) from None
         is_seen = observed_cells(scenario.fitted, scenario.terms[name]).ravel()
-        fields.append(graph.field(name, term.observed_shape))
+        fields.append(scenario.field(graph, term))
         values.append(np.where(is_seen, found, np.nan))
-    return Layout(tuple(fields)).dataset(np.concatenate(values))
+    return scenario.as_declared(Layout(tuple(fields)).dataset(np.concatenate(values)))
 
 
 def _normal_quantiles(law: Law, y: Vector, rng: np.random.Generator) -> Vector:

@@ -1,55 +1,71 @@
 """A fit at some data, and the variables that can be predicted there."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities import Estimates, Quantity
-from ppmle.fitting.replication import latent_names
+from ppmle.fitting.quantities import Quantity
+from ppmle.fitting.replication import embedded, latent_names
 from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
-from ppmle.inference.prediction.vantage import Vantage, bounds_known, vantage_of
-from ppmle.likelihood import differences
+from ppmle.inference.prediction.vantage import Summand, Vantage, bounds_known, vantage_of
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.graph.program import evaluate
-from ppmle.model.graph.reading import dependents, value_range
+from ppmle.model.graph.reading import dependents
+from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.latent.fresh import whitened_by
 from ppmle.model.layout import Field
+from ppmle.model.ranges import deterministic_range
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
+from ppmle.model.response.independence import for_new_data
 from ppmle.model.response.law import Family, is_univariate
-from ppmle.model.response.new_data import containers, frozen, mismatch, with_new_data
-from ppmle.model.response.quadrature import NotExact
-from ppmle.model.response.restating import MISFITS, restated
+from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.response.new_data import mismatch, with_new_data
+from ppmle.model.response.restating import MISFITS, declared_distribution, restated
+from ppmle.model.response.summaries import DataChange
 from ppmle.model.roles import free_variables_in
 from ppmle.model.terms import Term
 from ppmle.wording import listing, suggestion
 
 type Names = str | Sequence[str] | None
 
+# Any value of a new group's standardised effect at which the effect does not vanish.
+_SOME_EFFECT = 0.7
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The mean of a response, or a Deterministic, as a function of the vantage's point."""
+    """The mean of a response, or a Deterministic, as a function of the vantage's point.
+
+    ``given`` is the same given all random effects, and ``formula`` is its graph if it has one.
+    """
 
     field: Field
     mean: Quantity
-    lower: Vector
-    upper: Vector
+    given: GraphFunction | IntegratedMean
     graph: ModelGraph
-    term: Term | None = None
-    formula: Variable | None = None
+    term: Term | None
+    formula: Variable | None
 
-    def estimates(self, vantage: Vantage) -> Estimates:
-        formula = None if self.formula is None else (self.formula, self.graph.data)
-        return vantage.estimates(self.mean, formula)
+    @property
+    def rows(self) -> Variable:
+        """A graph whose elements depend on what those of the mean do."""
+        return self.term.logp if self.term and self.formula is None else self.formula
+
+    @property
+    def summand(self) -> Summand:
+        return Summand(self.mean, self.rows, self.graph.space)
 
 
 class Scenario:
@@ -63,10 +79,11 @@ class Scenario:
         censored: bool | None = None,
         conditional: bool = True,
         new_groups: Any = False,
+        series: bool = False,
     ) -> None:
-        self._censored = censored
+        self._censored, self._is_series, self._is_conditional = censored, series, conditional
         self.problem, self.solution = fit.engine(purpose)
-        self._fresh = fresh = fresh_names(self.problem, new_groups)
+        self.fresh = fresh = fresh_names(self.problem, new_groups)
         self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == latent_names(self.problem):
             self.vantage = Vantage(self.problem, bounds_known(self.solution))
@@ -79,44 +96,100 @@ class Scenario:
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
 
+    def with_data(self, changes: Mapping[Variable, Any]) -> Self:
+        """The same with these data, unchecked. Any other array counts as new."""
+        changed = copy.copy(self)
+        changed.graph = self.graph.with_data(changes)
+        return changed
+
     def names(self, var_names: Names, *, deterministics: bool = True) -> list[str]:
         """By default, the responses."""
-        if var_names is None:
-            return list(self.terms)
-        known = [*self.terms, *(self.fitted.deterministics if deterministics else ())]
-        given = [var_names] if isinstance(var_names, str | Variable) else list(var_names)
-        names = [getattr(name, "name", name) for name in given]
-        for name in (name for name in names or [""] if name not in known):
-            kinds = "observed variable or Deterministic" if deterministics else "observed variable"
-            raise ModelError(f"The model has no {kinds} {name!r}. {suggestion(name, known)}")
-        return list(dict.fromkeys(names))
+        known = list(
+            dict.fromkeys([*self.terms, *(self.fitted.deterministics if deterministics else ())])
+        )
+        keys = keys_of(var_names)
+        for key in keys if keys or var_names is None else [""]:
+            if key not in known and key.removeprefix("~") not in known:
+                kinds = "observed variable" + " or Deterministic" * deterministics
+                raise ModelError(f"The model has no {kinds} {key!r}. {suggestion(key, known)}")
+        chosen = chosen_elements(keys, known, lambda n: Field(n, (), ()), default=list(self.terms))
+        if not chosen:
+            raise ModelError(f"var_names: {listing(keys)} leaves nothing.")
+        return list(chosen)
 
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
-        term, censored = self.terms[name], self._censored
-        if censored is None:
-            censored = not has_censoring_by_outcome(self.fitted, term)
-        return restated(self.fitted, graph or self.graph, term, censored=censored)
+        term, change = self.terms[name], self._change(graph)
+        is_series = self._is_whole(name, term.logp, change)
+        return restated(change, term, censored=self._is_censored(term), is_series=is_series)
+
+    def field(self, graph: ModelGraph, term: Term) -> Field:
+        """The labels of what ``response`` returned, whose axes ``pymc.dims`` may have reordered."""
+        _, axes = plain_distribution(self.terms[term.name].distribution)
+        whole = graph.field(term.name, [term.observed_shape[k] for k in np.argsort(axes)])
+        dims, coords = (tuple(part[k] for k in axes) for part in (whole.dims, whole.coords))
+        return Field(term.name, dims, coords)
+
+    def as_declared(self, results: xr.Dataset) -> xr.Dataset:
+        """Each variable with its own dims in the model's order."""
+        for name, array in list(results.items()):
+            own = [d for d in self.fitted.model.named_vars_to_dims.get(name, ()) if d in array.dims]
+            ordered = iter(dict.fromkeys(own))
+            results[name] = array.transpose(*(next(ordered) if d in own else d for d in array.dims))
+        return results
 
     def target(self, name: str) -> Target:
         target = self._mean(name) if name in self.terms else self._deterministic(name)
-        rows = target.term.logp if target.term else target.formula
-        self._require_modes_apply(name, rows)
-        if self._population is None:
-            return target
-        mean = Averaged(target.mean, self._population, target.graph, rows, self.vantage.point)
-        return replace(target, mean=mean, formula=None)
+        return replace(target, mean=self.averaged(target.given, target.graph, target.rows))
 
-    def _require_modes_apply(self, name: str, rows: Variable) -> None:
-        known = set(latent_names(self.problem)) - set(self._fresh)
-        effects = [p.coordinates for p in self.fitted.space.parameters if p.field.name in known]
-        before, after = self.fitted.data, self.graph.data
-        moved = [v for v in containers(self.fitted).values() if after[v] is not before[v]]
-        moved = [v for v in moved if not np.array_equal(before[v], after[v])]
-        if effects and moved and whitened_by([rows], effects, moved):
+    def averaged(self, given: Quantity, graph: ModelGraph, rows: Variable) -> Quantity:
+        """A function of the graph's point as one of the vantage's, over any new groups."""
+        if self._population is None:
+            return given
+        return Averaged(given, self._population, graph, rows, self.vantage.point)
+
+    def limits(self, target: Target) -> tuple[Vector, Vector]:
+        """The range of each element. It is read from the model, and not from other rows."""
+        name, field = target.field.name, target.field
+        if target.term is None:
+            low, high = deterministic_range(self.problem.graph, name)
+            return np.full(field.size, low), np.full(field.size, high)
+        term = self.terms[name]
+        declared = declared_distribution(self.fitted, term, censored=self._is_censored(term))
+        low, high = means.mean_range(self.fitted, declared)
+        below, above = means.mean_limits(target.term)
+        return (
+            _tightest(target.graph, below, field.shape, np.maximum, low),
+            _tightest(target.graph, above, field.shape, np.minimum, high),
+        )
+
+    def _is_censored(self, term: Term) -> bool:
+        if self._censored is None:
+            return not has_censoring_by_outcome(self.fitted, term)
+        return self._censored
+
+    def _change(self, graph: ModelGraph | None = None) -> DataChange:
+        point = self.vantage.point
+        if self._population is not None:
+            point = self._population.embedded(point, _SOME_EFFECT)
+        elif point.size < self.fitted.space.size:
+            point = embedded(self.problem, point)
+        return DataChange(self.fitted, graph or self.graph, point)
+
+    def _is_whole(self, name: str, rows: Variable, change: DataChange) -> bool:
+        """Whether the rows may depend on each other, as a Gaussian process drawn afresh does."""
+        latents = set(latent_names(self.problem))
+        known = latents - set(self.fresh) if self._is_conditional else set()
+
+        def are_whitened(names: set[str]) -> bool:
+            effects = [p.coordinates for p in self.fitted.space.parameters if p.field.name in names]
+            return bool(effects and change.moved) and whitened_by([rows], effects, change.moved)
+
+        if are_whitened(known):
             raise ModelError(
                 f"The new data move the points of a Gaussian process in {name}, whose fitted "
                 "values belong to the old ones. Use gp.HSGP, which can be evaluated anywhere."
             )
+        return self._is_series or are_whitened(latents - known)
 
     def _loglik(self, point: Vector) -> float:
         population, vantage = self._population, self.vantage
@@ -130,27 +203,18 @@ class Scenario:
 
     def _mean(self, name: str) -> Target:
         graph, term = self.response(name)
-        field = graph.field(name, term.observed_shape)
-        mean: Quantity
+        field = self.field(graph, term)
+        mean: GraphFunction | IntegratedMean
         if (formula := means.mean_graph(term)) is not None:
-            mean = function = GraphFunction(formula, graph.space)
+            mean = GraphFunction(formula, graph.space)
             if means.is_categorical(term):
-                categories = pd.RangeIndex(function.array(graph.anchor).shape[-1])
+                categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term):
             mean = IntegratedMean(Family(term, graph.space), self._loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
-        below, above = means.mean_limits(term)
-        lower = _tightest(graph, below, field.shape, np.maximum, -np.inf)
-        return Target(
-            field,
-            mean,
-            lower,
-            _tightest(graph, above, field.shape, np.minimum, np.inf),
-            graph,
-            term,
-        )
+        return Target(field, mean, mean, graph, term, formula)
 
     def _deterministic(self, name: str) -> Target:
         fitted, graph = self.fitted, self.graph
@@ -160,55 +224,19 @@ class Scenario:
             raise ModelError(
                 f"{name} depends on {listing(unknown)}, of which the fit has no estimate."
             )
-        [output] = frozen(fitted, fitted.express([variable]))
+        [output], change = fitted.express([variable]), self._change()
+        if change.moved:
+            shape, is_series = (
+                np.shape(*change.as_fitted([output])),
+                self._is_whole(name, output, change),
+            )
+            output = for_new_data(change, name, output, shape, is_series=is_series)
         function = GraphFunction(output, graph.space)
         try:
             field = graph.field(name, function.array(graph.anchor).shape)
         except MISFITS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
-        lower, upper = (np.full(field.size, end) for end in value_range(output))
-        return Target(field, function, lower, upper, graph, None, output)
-
-
-class IntegratedMean:
-    """The sum or integral of each row's values against their probabilities."""
-
-    def __init__(self, family: Family, loglik: Callable[[Vector], float]) -> None:
-        self._family, self._loglik = family, loglik
-
-    def value(self, x: Vector) -> Vector:
-        law = self._family.at(x)
-        far = 1e15 * (1 + np.abs(law.centre))
-
-        def sums(nodes: Matrix, weights: Matrix) -> Matrix:
-            terms = np.where(weights > 0, nodes * weights, 0.0)
-            return np.stack([terms, np.abs(terms), np.abs(terms) * (np.abs(nodes) > far)]).sum(
-                axis=1
-            )
-
-        try:
-            mean, size, tail = law.expect(sums)
-        except NotExact:
-            raise ModelError(
-                f"The mean of {self._family.term.name} has no formula, and its probabilities could "
-                "not be added up to one. Use simulate(fit)."
-            ) from None
-        # Tails so heavy that they still count out there leave the mean undefined.
-        return np.where(tail <= 1e-6 * size, mean, np.nan)
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        directions = np.eye(x.size) if directions is None else directions
-        columns = np.zeros((directions.shape[1], self._family.term.n_rows))
-        loglik = self._loglik
-        for k, direction in enumerate(directions.T):
-            move = (
-                step := differences.step_along(loglik, x, direction, loglik(x)) / 10
-            ) * direction
-            ahead, behind = (x + move, x - move) if np.isfinite(loglik(x - move)) else (x + move, x)
-            ahead = ahead if np.isfinite(loglik(ahead)) else x
-            span = step * max((ahead is not x) + (behind is not x), 1)
-            columns[k] = (self.value(ahead) - self.value(behind)) / span
-        return columns.T
+        return Target(field, function, function, graph, None, output)
 
 
 def _tightest(

@@ -24,6 +24,7 @@ def simulate(
     coords: Mapping[str, Any] | None = None,
     var_names: Names = None,
     censored: bool = True,
+    series: bool = False,
     random_seed: Seed = None,
 ) -> xr.Dataset:
     """Draw each observed variable from the model at its estimates. Random effects are redrawn.
@@ -35,13 +36,16 @@ def simulate(
         coords: New labels for dims whose length changes.
         var_names: The observed variables to return. By default, all.
         censored: False draws a ``pm.Censored`` response without its limits.
+        series: Whether the new rows are one whole series, as for ``predict``.
         random_seed: Makes the draws repeatable.
 
     Raises:
         ModelError: A term is a Potential, or a CustomDist with no way to draw from it.
     """
     draws, rng = checked_draws(draws), generator(random_seed)
-    scenario = Scenario(fit, "Simulation", data, coords, censored=censored, conditional=False)
+    scenario = Scenario(
+        fit, "Simulation", data, coords, censored=censored, conditional=False, series=series
+    )
     wanted = scenario.names(var_names, deterministics=False)
     graph, terms = scenario.graph, list[Term]()
     for name in _with_parents(scenario, wanted):
@@ -52,7 +56,7 @@ def simulate(
     drawn = [sampler.draw(x, rng) for _ in range(draws)]
     variables = {}
     for term in (term for term in terms if term.name in wanted):
-        field = graph.field(term.name, term.observed_shape)
+        field = scenario.field(graph, term)
         values = np.array([one[term.observed] for one in drawn])
         if values.shape[1:] != field.shape:
             raise ModelError(
@@ -60,7 +64,7 @@ def simulate(
             )
         labels = {d: index.to_numpy() for d, index in zip(field.dims, field.coords, strict=True)}
         variables[term.name] = xr.DataArray(values, labels, ("draw", *field.dims))
-    return xr.Dataset(variables, {"draw": np.arange(draws)})
+    return scenario.as_declared(xr.Dataset(variables, {"draw": np.arange(draws)}))
 
 
 def _with_parents(scenario: Scenario, wanted: list[str]) -> list[str]:

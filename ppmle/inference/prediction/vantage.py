@@ -1,10 +1,14 @@
 """A fit as a point of its whole graph, with the uncertainty of that point."""
 
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from scipy import sparse
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
@@ -12,10 +16,40 @@ from ppmle.fitting.hierarchy.modes import is_marginal, marginal
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, Quantity, estimates
 from ppmle.fitting.solution import Solution, Trouble
-from ppmle.likelihood.marginal.conditional import AtModes, joint_point
-from ppmle.model.graph.program import Values
+from ppmle.likelihood.affine import Sparse
+from ppmle.likelihood.marginal.conditional import joint_point, latent_variance
+from ppmle.likelihood.marginal.structure import Structure, colouring
+from ppmle.model.space import Space
 
-_MOST_LATENTS = 3000
+# Drawing the effects takes a dense factor of their covariance.
+_MOST_DRAWN = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Summand:
+    """A function of the vantage's point, or the sums of it that the rows of ``weights`` give.
+
+    Each element depends on the same random effects as that of ``rows``, a graph in ``space``.
+    """
+
+    function: Quantity
+    rows: Variable
+    space: Space
+    weights: Sparse | None = None
+
+    def weighted(self, array: Any) -> Any:
+        return array if self.weights is None else self.weights @ array
+
+
+class _Sum:
+    def __init__(self, summands: Sequence[Summand]) -> None:
+        self._summands = summands
+
+    def value(self, x: Vector) -> Vector:
+        return reduce(add, (s.weighted(s.function.value(x)) for s in self._summands))
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        return reduce(add, (s.weighted(s.function.jacobian(x, directions)) for s in self._summands))
 
 
 class Vantage:
@@ -42,11 +76,13 @@ class Vantage:
         """What sets the size of a step from the point."""
         return self._problem.likelihood.value(point)
 
-    def estimates(
-        self, quantity: Quantity, formula: tuple[Variable, Values] | None = None
-    ) -> Estimates:
-        """``formula`` is the quantity's graph with its data, where it has one."""
-        return estimates(quantity, self._problem, self._solution)
+    def estimates(self, *summands: Summand) -> Estimates:
+        """Those of their sum."""
+        return estimates(_Sum(summands), self._problem, self._solution)
+
+    def variance(self, summand: Summand) -> Vector:
+        """That of the delta method, without asking what the data leave open."""
+        return (summand.function.jacobian(self.point, self.root) ** 2).sum(axis=1)
 
 
 class ConditionalVantage(Vantage):
@@ -78,19 +114,55 @@ class ConditionalVantage(Vantage):
         away = point[size:] - self.point[size:]
         return super().loglik(point[:size]) - float(away @ away) / 2
 
-    def estimates(
-        self, quantity: Quantity, formula: tuple[Variable, Values] | None = None
-    ) -> Estimates:
-        following = _Following(self, quantity)
-        found = self._with_settled(super().estimates(following), following)
-        if formula is None:
-            variance = (quantity.jacobian(self.point, self._latent_root) ** 2).sum(axis=1)
-        else:
-            variance = AtModes(self._likelihood, *formula).conditional_variance(
-                self._solution.point
-            )
+    def estimates(self, *summands: Summand) -> Estimates:
+        following = _Following(self, _Sum(summands))
+        found = estimates(following, self._problem, self._solution)
+        found = self._with_settled(found, following)
+        variance = self._latent_variance(reduce(add, map(self._latent_slopes, summands)))
         # Only the standard errors of this are read, so one column can stand for all the latents.
         return replace(found, root=np.column_stack([found.root, np.sqrt(variance)]))
+
+    def variance(self, summand: Summand) -> Vector:
+        directions = self._lifted(self._solution.point, self._solution.root)
+        known = (summand.function.jacobian(self.point, directions) ** 2).sum(axis=1)
+        return known + self._latent_variance(self._latent_slopes(summand))
+
+    def _latent_slopes(self, summand: Summand) -> Sparse:
+        """The Jacobian in the latents. Those that never meet in one element move together."""
+        size, space = self._solution.point.size, summand.space
+        known = {p.field.name for p in self.graph.space.parameters} - set(
+            self._problem.space.slices
+        )
+        columns = {
+            p.coordinates: self.graph.space.slices[p.field.name]
+            for p in space.parameters
+            if p.field.name in known
+        }
+        others = [symbol for symbol in space.inputs if symbol not in columns]
+        values = space.values(np.clip(0.5, *space.box))
+        [pattern] = Structure([summand.rows], columns, others, values).patterns
+        pattern = sparse.csr_array(pattern[:, size:])
+        colours = colouring(pattern)
+        used = np.flatnonzero(colours >= 0)
+        # A function that is differenced needs steps in units of the uncertainty.
+        seeds = np.zeros((self.point.size, max(colours.max() + 1, 1)))
+        seeds[size + used, colours[used]] = self._latent_se[used]
+        rows, latents = pattern.nonzero()
+        entries = summand.function.jacobian(self.point, seeds)[rows, colours[latents]]
+        slopes = (entries / self._latent_se[latents], (rows, latents))
+        return summand.weighted(sparse.csr_array(slopes, shape=pattern.shape))
+
+    def _latent_variance(self, slopes: Sparse) -> Vector:
+        if (mode := self._likelihood.mode(self._solution.point)) is None:
+            return np.full(slopes.shape[0], np.nan)
+        among_all = sparse.eye_array(self._is_latent.size, format="csr")[self._is_latent]
+        return latent_variance(self._likelihood.joint, mode, sparse.csr_array(slopes @ among_all))
+
+    @cached_property
+    def _latent_se(self) -> Vector:
+        units = sparse.eye_array(int(self._is_latent.sum()), format="csr")
+        variance = self._latent_variance(units)
+        return np.sqrt(np.where(variance > 0, variance, 1.0))
 
     def _with_settled(self, found: Estimates, quantity: Quantity) -> Estimates:
         """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
@@ -111,10 +183,10 @@ class ConditionalVantage(Vantage):
     @cached_property
     def _latent_root(self) -> Matrix:
         count, mode = int(self._is_latent.sum()), self._likelihood.mode(self._solution.point)
-        if count > _MOST_LATENTS or mode is None:
+        if count > _MOST_DRAWN or mode is None:
             raise ModelError(
-                f"With {count:,} random effects (the limit is {_MOST_LATENTS:,}), predict gives "
-                "only means that have a formula, with pi_prob=None unless the response is normal."
+                f"This prediction interval has to be simulated, which is limited to "
+                f"{_MOST_DRAWN:,} random effects, and the fit has {count:,}. Pass pi_prob=None."
             )
         units = np.eye(self._is_latent.size)[self._is_latent]
         inverse = np.array([mode.factor.solve(unit)[self._is_latent] for unit in units])

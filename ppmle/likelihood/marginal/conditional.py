@@ -11,7 +11,7 @@ from ppmle.arrays import Array, Matrix, Vector
 from ppmle.likelihood.affine import Sparse
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal.elimination import pairs_within
-from ppmle.likelihood.marginal.joint import Mode
+from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.likelihood.marginal.structure import Structure, colouring
 from ppmle.model.graph.program import Values
@@ -52,24 +52,7 @@ class AtModes:
         """diag(J H⁻¹ Jᵀ): the variance that is left when the parameters are known."""
         if (mode := self._likelihood.mode(x)) is None:
             return np.full(self.value(x).size, np.nan)
-        slopes, plan = self._slopes(joint_point(self._likelihood, x)), self._joint.plan
-        counts = np.diff(slopes.indptr)
-        is_solved = counts > _MOST_LOOKED_UP
-        owners = np.repeat(np.arange(counts.size), counts)
-        kept = ~is_solved[owners]
-        owners, latents, entries = owners[kept], slopes.indices[kept], slopes.data[kept]
-        first, second = pairs_within(owners)
-        slots = plan.slots(latents[first], latents[second])
-        products = entries[first] * entries[second] * mode.factor.inverse[slots]
-        products *= np.where(first == second, 1, 2)
-        variance = np.bincount(owners[first], products, counts.size).astype(float)
-        # Latents of different clusters have no slot because they are independent.
-        clusters = self._joint.cluster_of_latent[latents]
-        is_unknown = (slots == plan.size - 1) & (clusters[first] == clusters[second])
-        is_solved[owners[first[is_unknown]]] = True
-        for row in np.flatnonzero(is_solved).tolist():
-            variance[row] = _solved_variance(slopes, row, mode)
-        return np.maximum(variance, 0.0)
+        return latent_variance(self._joint, mode, self._slopes(joint_point(self._likelihood, x)))
 
     def _slopes(self, point: Vector) -> Sparse:
         """The Jacobian in the latents, from one pass for each colour."""
@@ -82,6 +65,27 @@ class AtModes:
         rows, columns = pattern.nonzero()
         entries = self._function.jacobian(point, seeds)[rows, colours[columns]]
         return sparse.csr_array((entries, (rows, columns)), shape=pattern.shape)
+
+
+def latent_variance(joint: Joint, mode: Mode, slopes: Sparse) -> Vector:
+    """diag(J H⁻¹ Jᵀ), for a Jacobian J in the latents."""
+    counts = np.diff(slopes.indptr)
+    is_solved = counts > _MOST_LOOKED_UP
+    owners = np.repeat(np.arange(counts.size), counts)
+    kept = ~is_solved[owners]
+    owners, latents, entries = owners[kept], slopes.indices[kept], slopes.data[kept]
+    first, second = pairs_within(owners)
+    slots = joint.plan.slots(latents[first], latents[second])
+    products = entries[first] * entries[second] * mode.factor.inverse[slots]
+    products *= np.where(first == second, 1, 2)
+    variance = np.bincount(owners[first], products, counts.size).astype(float)
+    # Latents of different clusters have no slot because they are independent.
+    clusters = joint.cluster_of_latent[latents]
+    is_unknown = (slots == joint.plan.size - 1) & (clusters[first] == clusters[second])
+    is_solved[owners[first[is_unknown]]] = True
+    for row in np.flatnonzero(is_solved).tolist():
+        variance[row] = _solved_variance(slopes, row, mode)
+    return np.maximum(variance, 0.0)
 
 
 def joint_point(likelihood: MarginalLikelihood, x: Vector) -> Vector:

@@ -4,8 +4,10 @@ import numpy as np
 
 from ppmle.arrays import Mask
 from ppmle.model.graph.program import evaluate
+from ppmle.model.missing import split_variables
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
+from ppmle.model.response.lowering import plain_distribution
 from ppmle.model.terms import Term
 
 # So many rows, all censored, are no accident.
@@ -18,9 +20,8 @@ def data_terms(graph: ModelGraph) -> list[Term]:
 
 
 def declared_name(graph: ModelGraph, term: Term) -> str:
-    stem = term.name.removesuffix("_observed")
-    was_split = stem in graph.deterministics and f"{stem}_unobserved" in graph.model.named_vars
-    return stem if was_split else term.name
+    split = split_variables(graph.model).items()
+    return next((name for name, parts in split if parts.observed.name == term.name), term.name)
 
 
 def observed_cells(graph: ModelGraph, term: Term) -> Mask:
@@ -52,11 +53,13 @@ def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
 
     That gives the right likelihood, but it does not say how other data would be censored.
     """
-    if term.observed is None or not anatomy.is_random(term.distribution):
+    if term.observed is None or term.distribution is None:
         return False
+    distribution, axes = plain_distribution(term.distribution)
     seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
-    limits = evaluate(anatomy.censoring_limits(term.distribution), graph.space.values(graph.anchor))
-    for limit in limits:
+    limits = evaluate(anatomy.censoring_limits(distribution), graph.space.values(graph.anchor))
+    for given in limits:
+        limit = np.transpose(given, np.argsort(axes)) if np.ndim(given) == len(axes) else given
         if np.shape(limit) == rows.shape and rows.sum() == seen.size:
             is_set, is_met = np.isfinite(limit[rows]), limit[rows] == seen.ravel()
             if _TELLING_COUNT <= is_set.sum() < seen.size and is_met[is_set].all():

@@ -1,6 +1,7 @@
 """The mean of a response as a graph, and the range that it must lie in."""
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.censored import CensoredRV
@@ -16,8 +17,11 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
-from ppmle.model.graph.reading import value_range
+from ppmle.model.graph.ranges import Range, hull, overlap, value_range
+from ppmle.model.graph.reading import REARRANGING, operands
 from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.ranges import quantity_range
+from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.terms import Term, as_tensors, without_randomness
 
@@ -29,6 +33,13 @@ def is_categorical(term: Term) -> bool:
     return term.distribution is not None and isinstance(
         term.distribution.owner.op, basic.CategoricalRV
     )
+
+
+def has_one_value(argument: Variable) -> bool:
+    """Whether an argument is the same in all rows by its form, however many rows there are."""
+    while inner := operands(argument, REARRANGING) or operands(argument, ps.Second)[1:]:
+        argument = inner[0]
+    return all(argument.type.broadcastable)
 
 
 def normal_arguments(term: Term) -> list[Variable] | None:
@@ -53,21 +64,22 @@ def mean_graph(term: Term) -> Variable | None:
         return None
 
 
+def mean_range(graph: ModelGraph, distribution: Variable) -> Range:
+    """What the support and the form of the mean leave for it, whatever the data."""
+    support = hull(*(_support(leaf) for leaf in anatomy.leaves(distribution)))
+    try:
+        return overlap(support, quantity_range(graph, _formula(distribution, ())))
+    except (UndefinedMomentException, NotImplementedError):
+        return support
+
+
 def mean_limits(term: Term) -> tuple[list[Variable], list[Variable]]:
-    """Graphs that the mean cannot fall below, and graphs that it cannot exceed."""
+    """The arguments that the mean cannot fall below, and those that it cannot exceed."""
     assert term.distribution is not None
-    distribution = term.distribution
-    supports = [_support(leaf) for leaf in anatomy.leaves(distribution)]
-    lower, upper = [min(low for low, _ in supports)], [max(high for _, high in supports)]
-    op, arguments = distribution.owner.op, anatomy.arguments(distribution)
+    op, arguments = term.distribution.owner.op, anatomy.arguments(term.distribution)
     if isinstance(op, CensoredRV | TruncatedRV | TruncatedNormalRV):
-        lower, upper = [*lower, arguments[-2]], [*upper, arguments[-1]]
-    elif isinstance(op, _OUT_OF_N):
-        upper.append(pt.shape_padright(arguments[0], op.ndim_supp))
-    elif isinstance(op, basic.NormalRV | basic.StudentTRV):
-        low, high = value_range(arguments[isinstance(op, basic.StudentTRV)])
-        lower, upper = [low], [high]
-    return [pt.as_tensor(end) for end in lower], [pt.as_tensor(end) for end in upper]
+        return [arguments[-2]], [arguments[-1]]
+    return [], [pt.shape_padright(arguments[0], op.ndim_supp)] if isinstance(op, _OUT_OF_N) else []
 
 
 def _formula(distribution: Variable, shape: tuple[int, ...]) -> Variable:
@@ -105,6 +117,8 @@ def _support(leaf: Variable) -> tuple[float, float]:
         return 0.0, 1.0
     if anatomy.is_custom(leaf) or isinstance(op, DiscreteUniformRV):
         return -np.inf, np.inf
+    if isinstance(op, TruncatedRV):
+        return _support(anatomy.untruncated(leaf))
     transform = transforms._default_transform(op, leaf)
     if isinstance(transform, LogOddsTransform):
         return 0.0, 1.0

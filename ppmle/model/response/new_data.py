@@ -6,20 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.model.graph.program import evaluate
-from ppmle.model.graph.reading import dependents, rebuild
 from ppmle.model.reader import ModelGraph
-from ppmle.model.terms import Term
+from ppmle.model.response.predictors import is_index, require_codes
 from ppmle.wording import listing, suggestion
 
 
@@ -67,46 +61,10 @@ def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None
     for dim, length in graph.model.dim_lengths.items():
         if length in graph.data and labels.get(dim) is not None:
             changes[length] = np.int64(len(labels[dim]))
+    changes = {v: a for v, a in changes.items() if not np.array_equal(a, graph.data[v])}
     changed = replace(graph.with_data(changes), coords=labels)
     vars(changed)["terms"] = graph.terms
     return changed
-
-
-def frozen(graph: ModelGraph, outputs: Sequence[Variable]) -> list[Variable]:
-    """The graphs with summaries of the fitted data, such as ``x.mean()``, held at their values."""
-    varying = dependents(outputs, graph.space.inputs)
-    from_data = dependents(outputs, containers(graph).values())
-    summaries: set[Variable] = set()
-    for node in toposort(outputs):
-        moving = [v for v in node.inputs if v in from_data]
-        if (
-            not moving
-            or not varying.isdisjoint(node.inputs)
-            or isinstance(node.op, Shape | Shape_i)
-        ):
-            continue
-        over_rows = isinstance(node.op, CAReduce) and 0 in (node.op.axis or (0,))
-        # A mean divides such a sum by a length, which must be the fitted one too.
-        carries_on = isinstance(node.op, Elemwise | DimShuffle) and all(
-            v in summaries or (v not in from_data and all(v.type.broadcastable))
-            for v in node.inputs
-        )
-        if over_rows or carries_on:
-            summaries.update(node.outputs)
-    held = [v for v in summaries if v.dtype.startswith("float")]
-    values = evaluate(held, graph.space.values(graph.anchor))
-    constants = {v: pt.constant(a, dtype=v.dtype) for v, a in zip(held, values, strict=True)}
-    return rebuild(outputs, replace=constants) if held else list(outputs)
-
-
-def is_index(graph: ModelGraph, variable: Variable) -> bool:
-    """Whether the data are codes that pick elements, as in ``effect[group]``."""
-    if np.asarray(graph.data[variable]).dtype.kind not in "iu":
-        return False
-    graphs = [term.logp for term in graph.terms]
-    derived = dependents(graphs, [variable])
-    picks = (node for node in toposort(graphs) if isinstance(node.op, AdvancedSubtensor))
-    return any(not derived.isdisjoint(node.inputs[1:]) for node in picks)
 
 
 def mismatch(
@@ -159,10 +117,12 @@ def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
     if (bad := np.isnan(values)).any() and not np.isnan(old).any():
         row = np.argwhere(np.atleast_1d(bad))[0, 0]
         raise ModelError(f"data: {name} is NaN in row {row} (counting from 0).")
-    is_whole = np.isfinite(values).all() and (values == np.round(values)).all()
-    if is_index(graph, variable) and not (is_whole and values.min() >= min(old.min(), 0)):
-        raise ModelError(f"data: {name} picks elements, so it needs whole numbers from 0.")
-    return values.astype(np.int64) if old.dtype.kind in "iu" and is_whole else values
+    require_codes(graph, variable, values, "data")
+    if old.dtype.kind not in "iu" or not np.all(values % 1 == 0):
+        return values
+    limits = np.iinfo(old.dtype)
+    fits = limits.min <= values.min() and values.max() <= limits.max
+    return values.astype(np.int64) if fits or is_index(graph, variable) else values
 
 
 def _require_used(graph: ModelGraph, variables: Sequence[Variable]) -> None:
@@ -184,16 +144,3 @@ def _require_length(graph: ModelGraph, changes: Mapping, dim: str, length: int) 
                 f"coords has {length} labels along {dim}, but {variable.name} has shape "
                 f"{values.shape}."
             )
-
-
-def predictors_of(graph: ModelGraph, target: Term | str) -> list[str]:
-    """The ``pm.Data`` whose values enter a response's distribution, or a Deterministic."""
-    if isinstance(target, str):
-        outputs = graph.express([graph.deterministics[target]])
-    else:
-        outputs = [target.logp]
-    return [
-        name
-        for name, variable in containers(graph).items()
-        if not dependents(outputs, [variable]).isdisjoint(outputs)
-    ]

@@ -1,6 +1,8 @@
 """A response stated afresh: with its missing rows, at new data, or without its censoring."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -20,50 +22,74 @@ from ppmle.model.graph.reading import operands, rebuild
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.response.declared import declared_name, observed_cells
-from ppmle.model.response.new_data import frozen, mismatch
+from ppmle.model.response.independence import for_new_data
+from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.response.new_data import mismatch
+from ppmle.model.response.summaries import DataChange
 from ppmle.model.terms import Term, as_tensors, log_density
 
 MISFITS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
 
 
+def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = True) -> Variable:
+    """That of all the rows, missing or not, with its axes in the order in which PyMC draws it."""
+    if term.distribution is None or term.observed is None:
+        raise ModelError(f"{term.name} is a Potential, so the model gives it no distribution.")
+    distribution, _ = plain_distribution(term.distribution)
+    if declared_name(fitted, term) != term.name:
+        distribution = _unsplit(distribution, observed_cells(fitted, term))
+    return distribution if censored else anatomy.uncensored(distribution)
+
+
 def restated(
-    fitted: ModelGraph, new: ModelGraph, term: Term, *, censored: bool = True
+    change: DataChange, term: Term, *, censored: bool = True, is_series: bool = False
 ) -> tuple[ModelGraph, Term]:
     """The term under its declared name, with a row for each row of the new data.
 
     The graph that comes with it holds its observed values, or stand-ins where there are none.
+    Its axes are those of ``declared_distribution``.
     """
-    if term.distribution is None or term.observed is None:
-        raise ModelError(f"{term.name} is a Potential, so the model gives it no distribution.")
-    name, cells = declared_name(fitted, term), observed_cells(fitted, term)
-    distribution = as_tensors([term.distribution])[0]
-    if name != term.name:
-        distribution = _unsplit(distribution, cells)
-    distribution = distribution if censored else anatomy.uncensored(distribution)
-    [distribution] = frozen(fitted, [distribution])
+    fitted, new = change.fitted, change.new
+    distribution = declared_distribution(fitted, term, censored=censored)
+    assert term.distribution is not None and term.observed is not None
+    name, axes = declared_name(fitted, term), plain_distribution(term.distribution)[1]
+    seen, cells = np.asarray(fitted.data[term.observed]), observed_cells(fitted, term)
+    if is_transposed := list(axes) != sorted(axes):
+        seen, cells = seen.transpose(axes), cells.transpose(axes)
+    adapted = partial(for_new_data, change, name, shape=cells.shape, is_series=is_series)
+    distribution, shape = adapted(distribution), cells.shape
     try:
-        shape = cells.shape if new is fitted else _new_shape(fitted, new, distribution, cells.shape)
-        if new is not fitted and anatomy.is_random(distribution):
-            distribution = _resized(fitted, distribution, shape)
-        values = _stand_ins(fitted.data[term.observed], cells, shape, distribution.dtype)
+        if change.moved:
+            shape = _new_shape(fitted, new, distribution, cells.shape)
+        if change.moved and anatomy.is_random(distribution):
+            distribution = _resized(fitted, distribution, shape, adapted)
+        values = _stand_ins(seen, cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
+        is_same &= not is_transposed
         symbol = term.observed if is_same else pt.TensorType(values.dtype.name, shape)(name)
         logp = log_density(name, distribution, [symbol])
         graph = replace(new, space=replace(new.space, data={**new.data, symbol: values}))
         vars(graph)["terms"] = new.terms
         with np.errstate(all="ignore"):
             rows = np.shape(evaluate([logp], graph.space.values(graph.anchor))[0])
-        if rows != shape[: len(rows)]:
+        follows_data = term.shape == term.observed_shape[: len(term.shape)] or name != term.name
+        if change.moved and follows_data and rows != shape[: len(rows)]:
             raise ValueError(f"{name} would have shape {rows}")
     except MISFITS as error:
         raise mismatch(fitted, new, name, anatomy.arguments(distribution), error) from None
     return graph, Term(name, logp, rows, distribution, symbol, shape)
 
 
-def _resized(fitted: ModelGraph, distribution: Variable, shape: tuple[int, ...]) -> Variable:
+def _resized(
+    fitted: ModelGraph,
+    distribution: Variable,
+    shape: tuple[int, ...],
+    adapted: Callable[[Variable], Variable],
+) -> Variable:
     resized = change_dist_size(distribution, shape[: len(shape) - distribution.owner.op.ndim_supp])
-    # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
-    [resized] = frozen(fitted, rebuild([resized], replace=fitted.substitutes))
+    if any(map(anatomy.is_custom, anatomy.leaves(distribution))):
+        # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
+        resized = adapted(rebuild([resized], replace=fitted.substitutes)[0])
     # A mixture counts its components by the shape of the old ones, which the new data break.
     old = [v for v in ancestors([distribution]) if anatomy.is_random(v)]
     stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]

@@ -1,0 +1,250 @@
+"""The changes of the predictors whose effects are asked for."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.inference.prediction.design import Design, Factor
+from ppmle.inference.prediction.population import effect_names
+from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.model.labels import chosen_elements, keys_of
+from ppmle.model.layout import Field, owner_of
+from ppmle.model.response import predictors
+from ppmle.model.response.new_data import container, containers
+
+type Data = dict[Variable, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    label: str
+    kind: str
+    before: Data
+    after: Data
+
+
+@dataclass(frozen=True, eq=False)
+class Slope:
+    """``rates`` says how fast the data change with the predictor, whose spread is ``unit``."""
+
+    label: str
+    rates: Data
+    unit: float
+    kind: str = "slope"
+
+
+class Table:
+    """The columns of the ``pm.Data`` that have the same rows, side by side."""
+
+    def __init__(
+        self, scenario: Scenario, axes: Mapping[Variable, int], codes: set[Variable]
+    ) -> None:
+        self._graph, self._axes, self.fields, self._slices = scenario.graph, axes, {}, {}
+        self.labels, self.owners = list[str](), list[Variable]()
+        for variable, axis in axes.items():
+            whole = scenario.fitted.field(variable.name, np.shape(scenario.fitted.data[variable]))
+            dims, coords = (
+                (*part[:axis], *part[axis + 1 :]) for part in (whole.dims, whole.coords)
+            )
+            self.fields[variable] = field = Field(variable.name, dims, coords)
+            self._slices[variable] = slice(len(self.labels), len(self.labels) + field.size)
+            self.labels += field.labels
+            self.owners += [variable] * field.size
+        self.seen, self.values = self._joined(scenario.fitted.data), self._joined(self._graph.data)
+        self.varies = np.isfinite(self.seen).all(axis=0) & (self.seen != self.seen[0]).any(axis=0)
+        self.design = Design(self.seen, self.varies & [owner not in codes for owner in self.owners])
+
+    def start(self, variable: Variable) -> int:
+        return self._slices[variable].start
+
+    def factor_of(self, column: int) -> Factor | None:
+        return next((f for f in self.design.factors if column in f.columns), None)
+
+    def at(self, columns: list[int], values: Any) -> Data:
+        """The data when every row has these values in these columns."""
+        pairs = zip(columns, values, strict=True)
+        new = {column: np.full(len(self.values), value, float) for column, value in pairs}
+        return self._data(self.design.completed(new, self.values), self.values)
+
+    def rates(self, column: int) -> Data:
+        return self._data(self.design.tangents(column, self.values), np.zeros(self.values.shape))
+
+    def _joined(self, data: Mapping[Variable, Array]) -> Matrix:
+        arrays = [np.moveaxis(np.atleast_1d(data[v]), axis, 0) for v, axis in self._axes.items()]
+        return np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=float)
+
+    def _data(self, columns: Mapping[int, Vector], rest: Matrix) -> Data:
+        data = {}
+        for variable in dict.fromkeys(self.owners[column] for column in columns):
+            own, axis = self._slices[variable], self._axes[variable]
+            block = np.column_stack(
+                [columns.get(k, rest[:, k]) for k in range(own.start, own.stop)]
+            )
+            block = np.moveaxis(block.reshape(-1, *self.fields[variable].shape), 0, axis)
+            data[variable] = block.reshape(np.shape(self._graph.data[variable]))
+        return data
+
+
+class Changes:
+    """Those of the predictors of one variable, which has ``n_rows`` rows at the fitted data."""
+
+    def __init__(self, scenario: Scenario, name: str, n_rows: int) -> None:
+        self._scenario, self._name, self._n_rows = scenario, name, n_rows
+        fitted = scenario.fitted
+        term = scenario.terms.get(name)
+        [self._output] = [term.logp] if term else fitted.express([fitted.deterministics[name]])
+        self._reaching = predictors.reaching(fitted, self._output)
+        self._codes = {
+            v for v in self._reaching if predictors.is_categorical(fitted, v, self._output)
+        }
+        shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
+        self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
+        self._tables = {
+            v: Table(scenario, {v: 0}, self._codes) for v in shapes.keys() - self._with_rows
+        }
+        if self._with_rows:
+            self._tables |= dict.fromkeys(
+                self._with_rows, Table(scenario, self._with_rows, self._codes)
+            )
+
+    def asked(self, var_names: Names, contrasts: Mapping | None) -> list[Contrast | Slope]:
+        keys, found = keys_of(var_names), list[Contrast | Slope]()
+        if keys or not contrasts:
+            for variable, column in self._columns(keys):
+                is_named = self._tables[variable].labels[column] in keys
+                found += self._usual(
+                    variable, column, is_named=is_named, is_asked=variable.name in keys
+                )
+        for key, pair in (contrasts or {}).items():
+            for variable, column in self._columns(keys_of(key)):
+                found.append(self._given(variable, column, pair, is_alone=not keys))
+        if not found:
+            raise ModelError(
+                f"No pm.Data that varies has a value for each row of {self._name}, other than the "
+                "codes of its random groups. A predictor that was given as a plain array cannot be "
+                "changed: declare it with pm.Data."
+            )
+        return found
+
+    def _columns(self, keys: list[str]) -> Iterator[tuple[Variable, int]]:
+        fitted = self._scenario.fitted
+        known = containers(fitted)
+        for key in keys:
+            owner = owner_of(key, known) or owner_of(key.removeprefix("~"), known) or key
+            if container(fitted, owner, "var_names") not in self._reaching:
+                raise ModelError(f"{self._name} does not depend on the pm.Data {owner}.")
+        try:
+            chosen = chosen_elements(
+                keys,
+                [v.name for v in self._reaching],
+                lambda name: self._tables[known[name]].fields[known[name]],
+                default=[v.name for v in self._with_rows],
+            )
+        except ModelError as error:
+            raise ModelError(str(error).replace("parameter", "predictor")) from None
+        for name, positions in chosen.items():
+            start = self._tables[known[name]].start(known[name])
+            yield from ((known[name], start + position) for position in positions.tolist())
+
+    def _usual(
+        self, variable: Variable, column: int, *, is_named: bool, is_asked: bool
+    ) -> Iterator[Contrast | Slope]:
+        """What suits a column that was named, or whose ``pm.Data`` was asked for, or neither."""
+        table = self._tables[variable]
+        label, factor = table.labels[column], table.factor_of(column)
+        if not is_named and (
+            column in table.design.products or not (is_asked or table.varies[column])
+        ):
+            return
+        if not (is_named or is_asked) and self._groups_of(variable, factor):
+            return
+        self._require_free(variable, column)
+        levels = np.unique(table.seen[:, column])
+        if factor and (is_named or column != factor.reference_column):
+            yield _of_level(table, factor, column)
+        elif factor:
+            return
+        elif variable in self._codes or np.array_equal(levels, [0, 1]):
+            for level in levels[1:] if levels.size > 1 else levels:
+                yield self._contrast(table, column, levels[0], level, is_alone=levels.size <= 2)
+        else:
+            seen = table.seen[:, column]
+            unit = float(np.nanstd(seen) or np.nanmax(np.abs(seen)) or 1.0)
+            yield Slope(label, table.rates(column), unit)
+
+    def _given(self, variable: Variable, column: int, pair: Any, *, is_alone: bool) -> Contrast:
+        table = self._tables[variable]
+        label = table.labels[column]
+        try:
+            a, b = map(float, pair)
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"contrasts: {label} needs two numbers, from and to, not {pair!r}."
+            ) from None
+        self._require_free(variable, column)
+        if variable in self._codes:
+            predictors.require_codes(self._scenario.fitted, variable, np.array([a, b]), "contrasts")
+        if (factor := table.factor_of(column)) is None:
+            return self._contrast(table, column, a, b, is_alone=is_alone)
+        usual, own = _of_level(table, factor, column), factor.columns.index(column)
+        ends = {factor.reference[own]: usual.before, factor.levels[column][own]: usual.after}
+        if not {a, b} <= ends.keys():
+            raise ModelError(
+                f"contrasts: {label} is a dummy column of a factor, so it goes only between "
+                f"{' and '.join(f'{end:g}' for end in ends)}."
+            )
+        kind = f"{b:g} - {a:g}"
+        return Contrast(label if is_alone else f"{label}: {kind}", kind, ends[a], ends[b])
+
+    def _contrast(
+        self, table: Table, column: int, a: float, b: float, *, is_alone: bool
+    ) -> Contrast:
+        label, kind = table.labels[column], f"{b:g} - {a:g}"
+        ends = [table.at([column], [value]) for value in (a, b)]
+        old = np.asarray(self._scenario.fitted.data[owner := table.owners[column]])
+        if owner in self._codes and old.dtype.kind in "iu" and a % 1 == b % 1 == 0:
+            ends = [{owner: end[owner].astype(np.int64)} for end in ends]
+        return Contrast(label if is_alone else f"{label}: {kind}", kind, *ends)
+
+    def _groups_of(self, variable: Variable, factor: Factor | None) -> set[str]:
+        """The random effects whose groups these data name."""
+        graph, effects = self._scenario.problem.graph, effect_names(self._scenario.problem)
+        if not effects or not (variable in self._codes or factor):
+            return set()
+        return predictors.effects_picked(graph, variable, effects)
+
+    def _require_free(self, variable: Variable, column: int) -> None:
+        table = self._tables[variable]
+        label = table.labels[column]
+        if product := table.design.products.get(column):
+            a, b = (table.labels[k] for k in product.of)
+            raise ModelError(
+                f"{label} is the product of {a} and {b}, so it cannot change alone. Their effects "
+                "go through it."
+            )
+        if not self._groups_of(variable, table.factor_of(column)).isdisjoint(self._scenario.fresh):
+            raise ModelError(
+                f"{label} names the groups of a random effect, which are averaged over. Pass "
+                "new_groups=False to compare the fitted groups."
+            )
+
+
+def _of_level(table: Table, factor: Factor, column: int) -> Contrast:
+    """The level that a column marks, against the reference."""
+    label, level = table.labels[column], factor.levels[column]
+    if column == factor.reference_column:
+        raise ModelError(
+            f"{label} marks the level that the others of its factor are compared with."
+        )
+    if factor.reference_column is not None:
+        kind = f"{label} - {table.labels[factor.reference_column]}"
+    else:
+        kind = f"{label} - reference" if factor.reference.any() else f"{level.max():g} - 0"
+    return Contrast(
+        label, kind, *(table.at(factor.columns, end) for end in (factor.reference, level))
+    )

@@ -1,0 +1,59 @@
+"""The mean of a response for which there is no formula."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood import differences
+from ppmle.model.graph.program import Values
+from ppmle.model.response.law import Family
+from ppmle.model.response.quadrature import NotExact
+
+
+class IntegratedMean:
+    """The sum or integral of each row's values against their probabilities."""
+
+    def __init__(self, family: Family, loglik: Callable[[Vector], float]) -> None:
+        self._family, self._loglik = family, loglik
+
+    def with_data(self, data: Values) -> Self:
+        family = self._family
+        return type(self)(Family(family.term, replace(family.space, data=data)), self._loglik)
+
+    def value(self, x: Vector) -> Vector:
+        law = self._family.at(x)
+        far = 1e15 * (1 + np.abs(law.centre))
+
+        def sums(nodes: Matrix, weights: Matrix) -> Matrix:
+            terms = np.where(weights > 0, nodes * weights, 0.0)
+            return np.stack([terms, np.abs(terms), np.abs(terms) * (np.abs(nodes) > far)]).sum(
+                axis=1
+            )
+
+        try:
+            mean, size, tail = law.expect(sums)
+        except NotExact:
+            raise ModelError(
+                f"The mean of {self._family.term.name} has no formula, and its probabilities could "
+                "not be added up to one. Use simulate(fit)."
+            ) from None
+        # Tails so heavy that they still count out there leave the mean undefined.
+        return np.where(tail <= 1e-6 * size, mean, np.nan)
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        directions = np.eye(x.size) if directions is None else directions
+        columns = np.zeros((directions.shape[1], self._family.term.n_rows))
+        loglik = self._loglik
+        for k, direction in enumerate(directions.T):
+            move = (
+                step := differences.step_along(loglik, x, direction, loglik(x)) / 10
+            ) * direction
+            ahead, behind = (x + move, x - move) if np.isfinite(loglik(x - move)) else (x + move, x)
+            ahead = ahead if np.isfinite(loglik(ahead)) else x
+            span = step * max((ahead is not x) + (behind is not x), 1)
+            columns[k] = (self.value(ahead) - self.value(behind)) / span
+        return columns.T

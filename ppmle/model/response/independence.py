@@ -1,0 +1,118 @@
+"""A graph for new data, in which each row's value does not depend on which others come with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Variable
+
+from ppmle.arrays import Array, Indices
+from ppmle.errors import ModelError
+from ppmle.model.graph.program import IMPOSSIBLE
+from ppmle.model.graph.reading import rebuild
+from ppmle.model.response import anatomy
+from ppmle.model.response.summaries import DataChange, inputs_of, with_summaries_held
+from ppmle.model.response.widening import widened
+from ppmle.wording import listing
+
+# Values that differ by this share of the largest are the same but for the order of their sums.
+_ROUNDING = 1e-11
+# Two rows fall in different halves in one of this many random splits, or else some other two do.
+_SPLITS = 2
+
+# Changes to the data, then the rows to compare: among the fitted ones, and among the changed ones.
+type Trial = tuple[dict[Variable, Array], Indices, Indices]
+
+
+def for_new_data(
+    change: DataChange, name: str, output: Variable, shape: tuple[int, ...], *, is_series: bool
+) -> Variable:
+    """A distribution or an expression that has this shape at the fitted data, for the new ones.
+
+    Raises:
+        ModelError: Its rows depend on each other, and the new data are not said to be a series.
+    """
+    if not change.moved:
+        return output
+    held = with_summaries_held(change, output, shape)
+    if not is_series and _mixed_data(change, held, shape):
+        [opened] = rebuild([output], _opened)
+        held = with_summaries_held(change, opened, shape, selections=True)
+        if mixed := _mixed_data(change, held, shape):
+            raise ModelError(
+                f"A row of {name} depends on its position or on other rows of "
+                f"{listing(v.name for v in mixed)}, as with a lag, a running sum or a rank, so it "
+                "has no prediction of its own. Compute that predictor outside the model and "
+                "declare it with pm.Data, or pass series=True if the data are one whole series "
+                "from which it is to be computed afresh."
+            )
+    data = change.new.data
+    return widened(held, [v for v in change.moved if np.asarray(data[v]).dtype.kind == "f"])
+
+
+def _opened(node: Apply) -> list[Variable] | None:
+    """An Op with a graph inside may hide a summary, as a softmax over the rows does."""
+    if not isinstance(node.op, OpFromGraph) or any(map(anatomy.is_random, node.outputs)):
+        return None
+    inner = node.op.fgraph.unfreeze()
+    return rebuild(inner.outputs, _opened, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
+def _mixed_data(change: DataChange, output: Variable, shape: tuple[int, ...]) -> list[Variable]:
+    """The data in whose company some fitted row would lose its fitted value."""
+    graphs = inputs_of(output)
+    before = change.as_fitted(graphs)
+    for length in set(shape):
+        data = [v for v in change.row_axes if change.n_rows(v) == length]
+        is_resized = any(change.new.data[v].shape != change.fitted.data[v].shape for v in data)
+        trials = (_subsets if is_resized else _replacements)(change, data, length) if data else ()
+        for changes, old_rows, new_rows in trials:
+            try:
+                after = change.as_fitted(graphs, changes)
+            except IMPOSSIBLE:
+                # Data that do not fit together get a message of their own.
+                continue
+            count = len(new_rows) if is_resized else length
+            pairs = (
+                pair for pair in zip(before, after, strict=True) if length in np.shape(pair[0])
+            )
+            if any(_differ(a, b, length, count, old_rows, new_rows) for a, b in pairs):
+                return data
+    return []
+
+
+def _subsets(change: DataChange, data: list[Variable], length: int) -> Iterator[Trial]:
+    """Some of the fitted rows, in another order."""
+    rows = np.resize(np.random.default_rng(0).permutation(length), length // 2 + 2)
+    fitted = change.fitted.data
+    changes = {v: fitted[v].take(rows, change.row_axes[v]) for v in data}
+    dims = set(change.fitted.model.dim_lengths.values()).intersection(change.moved)
+    changes |= {dim: np.int64(rows.size) for dim in dims if fitted[dim] == length}
+    yield changes, rows, np.arange(rows.size)
+
+
+def _replacements(change: DataChange, data: list[Variable], length: int) -> Iterator[Trial]:
+    """Half of the rows get other values. This works where the model fixes the number of rows."""
+    rng = np.random.default_rng(0)
+    for _ in range(_SPLITS):
+        halves = np.array_split(rng.permutation(length), 2)
+        for replaced, kept in (halves, halves[::-1]):
+            rows = np.arange(length)
+            rows[replaced] = rng.integers(2 * length, size=replaced.size)
+            both = {v: [change.fitted.data[v], change.new.data[v]] for v in data}
+            axes = change.row_axes
+            changes = {v: np.concatenate(both[v], axes[v]).take(rows, axes[v]) for v in data}
+            dtypes = {v: change.fitted.data[v].dtype for v in data}
+            yield {v: changes[v].astype(dtypes[v], copy=False) for v in data}, kept, kept
+
+
+def _differ(
+    before: Array, after: Array, length: int, count: int, old_rows: Indices, new_rows: Indices
+) -> bool:
+    for axis, (n, m) in enumerate(zip(np.shape(before), np.shape(after), strict=True)):
+        if (n, m) == (length, count):
+            before, after = before.take(old_rows, axis), after.take(new_rows, axis)
+    if before.shape != after.shape:
+        return True
+    size = np.abs(before[np.isfinite(before)], dtype=float).max(initial=0)
+    return not np.allclose(before, after, rtol=0, atol=_ROUNDING * size, equal_nan=True)

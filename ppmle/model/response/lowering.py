@@ -1,0 +1,43 @@
+"""A ``pymc.dims`` variable as one of PyMC's ordinary distributions."""
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import DimShuffle
+
+from ppmle.model.graph.reading import operands
+from ppmle.model.terms import as_tensors
+
+
+def plain_distribution(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:
+    """The distribution without any transposition, and the declared axis of each of its axes."""
+    declared = getattr(distribution.type, "dims", None)
+    if declared is None:
+        return _untransposed(as_tensors([distribution])[0])
+    plain, dims = _lowered(distribution)
+    return plain, tuple(map(declared.index, dims))
+
+
+def _lowered(distribution: Variable) -> tuple[Variable, list[str]]:
+    # Importing these is slow, and only a model that has loaded them gets here.
+    from pymc.dims.distributions.censored import DimCensoredRV
+    from pytensor.xtensor.shape import Transpose
+
+    if inner := operands(distribution, Transpose):
+        return _lowered(inner[0])
+    if not (inputs := operands(distribution, DimCensoredRV)):
+        plain, axes = _untransposed(as_tensors([distribution])[0])
+        return plain, [distribution.type.dims[axis] for axis in axes]
+    base, dims = _lowered(inputs[0])
+    dims = [*(dim for dim in distribution.type.dims if dim not in dims), *dims]
+    limits = [
+        limit.values.dimshuffle([limit.dims.index(d) if d in limit.dims else "x" for d in dims])
+        for limit in inputs[1:3]
+    ]
+    return pm.Censored.dist(base, *as_tensors(limits)), dims
+
+
+def _untransposed(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:
+    axes = range(distribution.type.ndim)
+    if (inner := operands(distribution, DimShuffle)) and distribution.owner.op.is_transpose:
+        return inner[0], tuple(map(distribution.owner.op.new_order.index, axes))
+    return distribution, tuple(axes)

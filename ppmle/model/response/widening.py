@@ -1,0 +1,44 @@
+"""Lets data that were integers take fractions, which a typed graph would cut off."""
+
+from collections.abc import Iterable, Mapping
+
+import pytensor.scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+
+from ppmle.model.graph.reading import scalar_op
+from ppmle.model.terms import as_tensors
+
+
+def widened(output: Variable, data: Iterable[Variable]) -> Variable:
+    """The graph with these data read as floats."""
+    return with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
+
+
+def with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
+    """The graph with floats in the place of some variables, in every Op that can take them."""
+    if not floats:
+        return output
+    new = dict(floats)
+    for node in toposort([output], blockers=list(new)):
+        inputs = [new.get(v, v) for v in node.inputs]
+        if inputs == node.inputs:
+            continue
+        result = node.outputs[0]
+        # PyTensor adds casts between integers itself, as when it joins those of two sizes.
+        is_recast = isinstance(scalar_op(result), ps.Cast) and not _is_float(node.inputs[0])
+        if is_recast and _is_float(inputs[0]) and result.dtype != "bool":
+            new[result] = inputs[0]
+            continue
+        try:
+            fresh = node.clone_with_new_inputs(inputs, strict=False)
+        except (TypeError, IndexError, NotImplementedError):
+            pairs = zip(node.inputs, inputs, strict=True)
+            typed = [b if getattr(a, "dtype", 0) == getattr(b, "dtype", 0) else a for a, b in pairs]
+            fresh = node.clone_with_new_inputs(typed, strict=False)
+        new.update(zip(node.outputs, fresh.outputs, strict=True))
+    return as_tensors([new.get(output, output)])[0]
+
+
+def _is_float(variable: Variable) -> bool:
+    return variable.type.dtype.startswith("float")
