@@ -1,6 +1,7 @@
 """Turns a model and the arguments of ``fit`` into a problem, without searching."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,7 @@ from ppmle.likelihood.limits import require_dense_information
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model import validation
 from ppmle.model.latent.detection import read_with_latents
+from ppmle.model.latent.variances import summed_variances
 from ppmle.model.roles import current_model
 from ppmle.optimize.box import Box
 from ppmle.wording import suggestion
@@ -65,6 +67,7 @@ def pose(
     require_dense_information(graph.space)
     plain = ModelLikelihood(graph, backend=backend)
     problem = Problem(graph, graph.space, plain, box, graph.nobs, options=options)
+    problem = replace(problem, variances=summed_variances(graph.space, graph.terms))
     problem = with_weights(problem, weights)
     problem = with_restrictions(problem, fixed, constraints)
     return with_penalty(problem, penalty)

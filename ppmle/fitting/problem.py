@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Mask
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.model.latent.variances import Variance
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -37,6 +38,8 @@ class Problem:
     conditions: Conditions = field(default_factory=Conditions.none)
     # Where a multistart climbs. Set only while a fit is under way.
     workers: Workers = None
+    # The parameters along which a second maximum is looked for, at zero or away from it.
+    variances: tuple[Variance, ...] = ()
 
     def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
         """The same problem for other data of the same shapes, such as a simulated response."""
@@ -50,6 +53,10 @@ class Problem:
     def n_rows(self) -> int:
         """The size of the data, as a measure of work."""
         return max(self.graph.nobs or 0, sum(term.n_rows for term in self.graph.terms))
+
+    @property
+    def is_mixture(self) -> bool:
+        return any(term.is_mixture for term in self.graph.terms)
 
     @property
     def rebounded(self) -> Mask:

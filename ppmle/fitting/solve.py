@@ -1,26 +1,26 @@
 """From a start to a diagnosed maximum: enumeration, the search, and more starts if need be."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from ppmle.arrays import Seed, Vector
-from ppmle.fitting.diagnosis.examine import examine
 from ppmle.fitting.enumeration import best_choice, find_choices
-from ppmle.fitting.mixtures import mixture_starts
-from ppmle.fitting.multistart import Multistart
+from ppmle.fitting.maxima import Maxima
 from ppmle.fitting.problem import Problem
+from ppmle.fitting.scouting import examined, first_ascent, try_starts, usable
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
-from ppmle.fitting.starts import unstuck
+from ppmle.fitting.sweeping import sweep
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
+from ppmle.optimize.certificate import is_maximum
 from ppmle.optimize.quadratic import made_positive
-from ppmle.optimize.search import Ascent, maximize
+from ppmle.optimize.search import Ascent
 
-# Default counts of starts. Past the budget, in rows times parameters, there are fewer.
+# Default counts of starts. They do not depend on the number of rows.
 _FEWEST_STARTS, _STARTS, _MIXTURE_STARTS = 4, 9, 21
-_BUDGET = 2_000_000
+_MANY_ROWS = 10_000
 
 
 def solve(
@@ -31,12 +31,12 @@ def solve(
     owners = [name for name, where in space.slices.items() for _ in range(where.stop - where.start)]
     choices = find_choices(likelihood, start, box, space.discrete, owners)
     if not choices:
-        return _from_starts(problem, start, box, starts, random_seed)
+        return _from_starts(problem, start, starts, random_seed)
     if (best := best_choice(likelihood, start, box, choices, problem.settings)) is None:
         raise SearchFailed("the likelihood is zero at every step", start, -np.inf)
     x, ranges = best
     held = np.array([j for j, found in choices.items() if found.jumps], dtype=np.intp)
-    solution = _from_starts(problem, x, box.fixing(held, x[held]), starts, random_seed)
+    solution = _from_starts(replace(problem, box=box.fixing(held, x[held])), x, starts, random_seed)
     if not held.size:
         return solution
     return replace(
@@ -47,58 +47,52 @@ def solve(
     )
 
 
-def _from_starts(
-    problem: Problem, start: Vector, box: Box, starts: int | None, random_seed: Seed
-) -> Solution:
-    likelihood, settings = problem.likelihood, problem.settings
-    first = maximize(likelihood, start, box, settings)
-    if first.frame is None and len(first.path) == 1:
-        first = maximize(likelihood, unstuck(likelihood, start, box), box, settings)
-    outcome, failure = None, None
-    try:
-        outcome = examine(likelihood, first, box, settings)
-    except SearchFailed as error:
-        failure = error
-    count = _default_starts(problem, first, outcome, box) if starts is None else starts
-    if count > 1 and box.free.any():
+def _from_starts(problem: Problem, start: Vector, starts: int | None, seed: Seed) -> Solution:
+    likelihood, box = problem.likelihood, problem.box
+    first = first_ascent(problem, start)
+    outcome = cache(partial(examined, problem, first))
+    # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
+    is_deferred = (
+        starts != 1
+        and problem.n_rows > _MANY_ROWS
+        and likelihood.may_have_several_maxima(first.point, box.free & ~box.bounded)
+        and not is_maximum(likelihood, first, box)
+    )
+    solution = None if is_deferred else usable(outcome())
+    count = _default_starts(problem, first, solution) if starts is None else starts
+    found = Maxima(likelihood, box, problem.settings, solution)
+    if is_multistart := count > 1 and box.free.any():
         # Without a seed the starts are still always the same, so that a fit can be repeated.
-        rng = np.random.default_rng(0 if random_seed is None else random_seed)
-        suggest = (
-            partial(mixture_starts, replace(problem, box=box))
-            if _is_mixture(problem) and not problem.conditions
-            else None
-        )
-        multistart = Multistart(likelihood, box, settings, problem.n_rows, suggest, problem.workers)
-        outcome = multistart.run(first, outcome, count, rng)
-    if outcome is None:
-        assert failure is not None
-        raise failure
-    return outcome
+        try_starts(problem, first, found, count, np.random.default_rng(0 if seed is None else seed))
+    if is_deferred:
+        found.admit(first)
+    if starts != 1:
+        sweep(problem, found)
+    if found:
+        return found.listed() if is_multistart or len(found) > 1 else found.best
+    if isinstance(last := outcome(), SearchFailed):
+        raise last
+    return last
 
 
-def _default_starts(problem: Problem, first: Ascent, outcome: Solution | None, box: Box) -> int:
+def _default_starts(problem: Problem, first: Ascent, outcome: Solution | None) -> int:
+    box = problem.box
     if outcome is None and first.ran_out and len(first.path) <= _STARTS:
         return 1
-    is_mixture = _is_mixture(problem)
-    affordable = _BUDGET // (problem.n_rows * max(int(box.free.sum()), 1))
-    if outcome is None or is_mixture:
-        return int(np.clip(affordable, _FEWEST_STARTS, _MIXTURE_STARTS if is_mixture else _STARTS))
-    if affordable < 2:
-        return 1
+    if problem.is_mixture:
+        return _MIXTURE_STARTS
+    if outcome is None:
+        return _STARTS
     if Trouble.UNBOUNDED in outcome.troubles:
-        return min(affordable, _FEWEST_STARTS)
+        return _FEWEST_STARTS
     has_reason = (
         first.saw_negative_curvature
         or Trouble.SINGULAR in outcome.troubles
         or (Trouble.BOUND in outcome.troubles and _is_indefinite(first, box))
-        or _dips_on_the_way(problem.likelihood, first)
         or problem.likelihood.may_have_several_maxima(outcome.point, box.free & ~box.bounded)
+        or _dips_on_the_way(problem.likelihood, first)
     )
-    return min(affordable, _STARTS) if has_reason else 1
-
-
-def _is_mixture(problem: Problem) -> bool:
-    return any(term.is_mixture for term in problem.graph.terms)
+    return _STARTS if has_reason else 1
 
 
 def _is_indefinite(ascent: Ascent, box: Box) -> bool:

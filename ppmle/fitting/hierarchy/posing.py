@@ -20,6 +20,7 @@ from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.smoothness import rough_terms
 from ppmle.model.latent.standard import Hierarchy, standardised
+from ppmle.model.latent.variances import latent_variances
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.wording import counted, listing
@@ -44,6 +45,7 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str
     )
     space = hierarchy.parameters
     problem = replace(problem, space=space, likelihood=likelihood, box=Box(*space.box))
+    problem = replace(problem, variances=latent_variances(hierarchy))
     return with_points(problem, int(options.get("quadrature", 1)))
 
 

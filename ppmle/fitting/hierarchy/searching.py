@@ -11,15 +11,15 @@ from ppmle.fitting.restricted import solve_restricted
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.quadratic import cholesky
+from ppmle.optimize.quadratic import cholesky, made_positive
 from ppmle.optimize.trust_region import TrustRegion
 from ppmle.optimize.views import Unbounded
 
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
 _MOST_STEPS = 100
-# A likelihood that is not concave gets this many starts, if rows times parameters allow.
-_STARTS, _BUDGET = 4, 20_000
+# A likelihood that is not concave in the coefficients gets this many starts.
+_STARTS = 4
 
 
 def search(problem: Problem, start: Vector, starts: int | None, random_seed: Seed) -> Solution:
@@ -29,10 +29,11 @@ def search(problem: Problem, start: Vector, starts: int | None, random_seed: See
         return solve_restricted(problem, x, starts=count, random_seed=random_seed)
 
     is_plain = not (problem.conditions or problem.space.discrete.any())
+    is_plain = is_plain and not problem.likelihood.may_have_several_maxima(start, problem.box.free)
     if not is_plain or problem.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
     path, was_convex = _approach(problem, start)
-    is_doubtful = was_convex and starts is None and problem.n_rows * start.size <= _BUDGET
+    is_doubtful = was_convex and starts is None
     try:
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
     except SearchFailed:
@@ -54,7 +55,7 @@ def _better(first: Solution, second: Solution) -> Solution:
 
 
 def _approach(problem: Problem, start: Vector) -> tuple[list[tuple[Vector, float]], bool]:
-    """The way taken, and whether the likelihood curved upward on it."""
+    """The way taken, and whether the likelihood curved upward on it in the coefficients."""
     box, settings = problem.box, problem.settings
     path = [(start, problem.likelihood.value(start))]
 
@@ -64,13 +65,16 @@ def _approach(problem: Problem, start: Vector) -> tuple[list[tuple[Vector, float
             settings.on_step(value)
 
     open_box = Box.unbounded(start.size).fixing(~box.free, start[~box.free])
-    region = TrustRegion(
-        _Secant(Unbounded(problem.likelihood, box), box.free), open_box, box.bounded
-    )
+    coefficients = box.free & ~box.bounded
+    for variance in problem.variances:
+        where = problem.space.slices[variance.name]
+        coefficients[where] &= not (variance.is_log or box.bounded[where].any())
+    view = _Secant(Unbounded(problem.likelihood, box), box.free, coefficients)
+    region = TrustRegion(view, open_box, box.bounded)
     limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
     with np.errstate(all="ignore"):
-        climb = region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
-    return path, climb.saw_negative_curvature
+        region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
+    return path, view.was_convex
 
 
 def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
@@ -88,10 +92,15 @@ def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
                 yield problem.box.clip(np.where(np.isin(np.arange(x.size), below), -x, x))
 
 
+def _is_indefinite(information: Matrix) -> bool:
+    return bool(np.isfinite(information).all() and made_positive(information)[1])
+
+
 class _Secant(Likelihood):
     """Updates the information from the change in the score (BFGS), and measures it when stale."""
 
-    def __init__(self, inner: Likelihood, free: Mask) -> None:
+    def __init__(self, inner: Likelihood, free: Mask, watched: Mask) -> None:
+        self._watched, self.was_convex = np.ix_(watched, watched), False
         self._inner, self._free, self.size = inner, free, inner.size
         self._last: tuple[Vector, Expansion] | None = None
         self._age = 0
@@ -105,6 +114,7 @@ class _Secant(Likelihood):
         self._age = 0 if information is None else self._age + 1
         if information is None:
             information = self._inner.expand(x).information
+            self.was_convex |= _is_indefinite(information[self._watched])
         self._last = x, Expansion(self._inner.value(x), score, information)
         return self._last[1]
 

@@ -15,6 +15,7 @@ from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.model.graph.program import Values
+from ppmle.model.latent.variances import has_nonlinear_mean
 from ppmle.wording import listing
 
 # Within this many standard errors, the information is the same to all the digits that it has.
@@ -138,6 +139,9 @@ class MarginalLikelihood(Likelihood):
     def derivatives(self) -> str:
         is_exact = self.joint.has_gradient is not False
         return protocol.DIFFERENCED_GRADIENT if is_exact else protocol.DIFFERENCED_VALUE
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        return has_nonlinear_mean(self.joint.hierarchy)
 
     def _has_gradient(self, x: Vector) -> bool:
         """Whether PyTensor has every third derivative that the score needs."""

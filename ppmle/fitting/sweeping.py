@@ -1,0 +1,214 @@
+"""Follows the profile of each variance component to both its ends, in search of other maxima.
+
+Groups that differ in precision can give a variance one maximum at zero and others away from it.
+No slope or curvature at one of them shows the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.fitting.maxima import Maxima
+from ppmle.fitting.problem import Problem
+from ppmle.fitting.solution import Solution, Trouble
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.model import charts
+from ppmle.optimize.box import Box
+from ppmle.optimize.search import maximize
+from ppmle.optimize.secant import rough_climb
+from ppmle.optimize.views import Unbounded
+
+# A longer vector of scales holds loadings, which are not components of a variance.
+_MOST_ELEMENTS = 10
+# Stands in for the number of observations where a Potential hides it.
+_UNCOUNTED_ROWS = 50
+# Strides on the log scale. Two maxima of a variance lie at least a few units apart.
+_FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
+# On the log scale, a profile rises by at most one for each effect and unit. A fall that would take
+# this many units to undo at the steepest possible slope, or at the present one, is final.
+_FINAL_AT_STEEPEST, _FINAL_AT_PRESENT = 2.0, 8.0
+# A change in log-likelihood for each effect below which a variance counts as zero.
+_LEVEL = 2e-4
+# How far on the log scale a variance can lie from 1, whatever its units.
+_FARTHEST = 128.0
+# A maximum this many times nearer to a bound than its standard error is as good as on it.
+_ON_BOUND = 30.0
+# A lower maximum this near in log-likelihood can belong to a confidence set, so it is listed.
+_RIVAL = 10.0
+_SWEPT_TROUBLES = frozenset(Trouble) - {Trouble.UNBOUNDED, Trouble.WALL, Trouble.KINK}
+
+
+def sweep(problem: Problem, maxima: Maxima) -> None:
+    """Add the maxima that lie along the variances from the best one, and from any better one."""
+    swept = None
+    with np.errstate(all="ignore"):
+        while maxima and (solution := maxima.best) is not swept:
+            swept = solution
+            if not _SWEPT_TROUBLES.issuperset(solution.troubles):
+                return
+            for x in other_summits(replace(problem, box=maxima.box), solution):
+                ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
+                # The diagnosis reads a runaway from the way that the search came.
+                way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
+                maxima.admit(replace(ascent, path=way), within=_RIVAL)
+
+
+def past_variances(problem: Problem, solution: Solution) -> Solution:
+    """The solution of a search from one start, or a higher one along a variance."""
+    if not problem.variances or not np.isfinite(solution.loglik):
+        return solution
+    maxima = Maxima(problem.likelihood, problem.box, problem.settings, solution)
+    sweep(problem, maxima)
+    return maxima.best
+
+
+def other_summits(problem: Problem, solution: Solution) -> Iterator[Vector]:
+    """A point near each other local maximum of each variance's profile."""
+    is_log, n_effects = variance_coordinates(problem)
+    for j in np.flatnonzero(n_effects).tolist():
+        yield from _Profile(problem.likelihood, problem.box, solution, is_log, j, n_effects[j]).tops
+
+
+def variance_coordinates(problem: Problem) -> tuple[Mask, Vector]:
+    """Which coordinates are logarithms, and how many effects each free variance spreads, else 0."""
+    space, box = problem.space, problem.box
+    is_log, n_effects = np.zeros(space.size, dtype=bool), np.zeros(space.size)
+    chart_of = {parameter.field.name: parameter.chart for parameter in space.parameters}
+    for variance in problem.variances:
+        where = space.slices[variance.name]
+        size = where.stop - where.start
+        is_matrix = isinstance(chart_of[variance.name], charts.CholeskyFactor | charts.Covariance)
+        if is_matrix or size <= _MOST_ELEMENTS:
+            is_log[where] = variance.is_log
+            is_swept = box.bounded[where] | variance.is_log | (size == 1)
+            n_effects[where] = is_swept * (variance.n_latents or problem.nobs or _UNCOUNTED_ROWS)
+    return is_log, np.where(box.free & ~space.discrete, n_effects, 0.0)
+
+
+class _Rung(NamedTuple):
+    """A point of the profile on the log scale. ``slope`` is in the direction of the walk."""
+
+    u: Vector
+    value: float
+    slope: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    likelihood: Likelihood
+    box: Box
+    solution: Solution
+    is_log: Mask
+    coordinate: int
+    n_effects: float
+
+    @property
+    def tops(self) -> Iterator[Vector]:
+        origin = _Rung(self._u, self.solution.loglik, 0.0)
+        if not (inward := self._inward):
+            for sense in (-1, 1):
+                yield from self._tops(self._walk(origin, sense), sense)
+        elif (edge := self._edge_of_level(inward)) is not None:
+            yield from self._tops(self._walk(origin._replace(u=edge), inward), inward)
+
+    @cached_property
+    def _ruler(self) -> Box:
+        """The box whose log scale is walked. What is on a bound stays there."""
+        box, j, x = self.box, self.coordinate, self.solution.point
+        held = box.touching(x) & (np.arange(x.size) != j)
+        if not (box.bounded[j] or self.is_log[j]):
+            box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
+        return box.fixing(held, x[held])
+
+    @cached_property
+    def _view(self) -> Likelihood:
+        return Unbounded(self.likelihood, self._ruler)
+
+    @cached_property
+    def _u(self) -> Vector:
+        return self._ruler.unconstrain(self.solution.point)
+
+    @cached_property
+    def _inward(self) -> int:
+        """The way off the bound or the limit at which the variance lies, or 0 if it is inside."""
+        j, ruler, solution = self.coordinate, self._ruler, self.solution
+        se = np.linalg.norm(solution.root[j]) / ruler.slopes(solution.point)[0][j]
+        if solution.limit[j] in (ruler.lower[j], ruler.upper[j]):
+            return 1 if solution.limit[j] == ruler.lower[j] else -1
+        if ruler.bounded[j] and se > _ON_BOUND:
+            above, below = ruler.upper[j] - solution.point[j], solution.point[j] - ruler.lower[j]
+            return 1 if below < above else -1
+        return 0
+
+    @cached_property
+    def _covariance(self) -> Matrix:
+        """That of the other coordinates on their log scales, with this one held."""
+        root, j = self.solution.root, self.coordinate
+        if root[j].any():
+            root = root - np.outer(root @ root[j], root[j]) / (root[j] @ root[j])
+        moving = self._ruler.free & (np.arange(len(root)) != j)
+        root = np.where(moving[:, None], root, 0.0)
+        root[moving] /= self._ruler.slopes(self.solution.point)[0][moving, None]
+        return root @ root.T
+
+    def _moved(self, u: Vector, position: float) -> Vector:
+        return np.where(np.arange(u.size) == self.coordinate, position, u)
+
+    def _edge_of_level(self, inward: int) -> Vector | None:
+        """The last point at which the variance is as good as zero, which depends on its units."""
+
+        def is_level(distance: float) -> bool:
+            value = self._view.value(self._moved(self._u, inward * distance))
+            return abs(value - self.solution.loglik) < _LEVEL * self.n_effects
+
+        starts_level, near, far = is_level(0.0), 0.0, 2.0
+        sense = 1 if starts_level else -1
+        while is_level(sense * far) == starts_level:
+            if far >= _FARTHEST:
+                return None
+            near, far = far, 2 * far
+        level, other = (near, far) if starts_level else (-far, -near)
+        while other - level > 1:
+            middle = (level + other) / 2
+            level, other = (middle, other) if is_level(middle) else (level, middle)
+        return self._moved(self._u, inward * level)
+
+    def _walk(self, origin: _Rung, sense: int) -> list[_Rung]:
+        """Points of the profile, until it has levelled off or fallen for good."""
+        rungs, j, covariance = [origin], self.coordinate, self._covariance
+        is_logarithmic, top = self._ruler.bounded | self.is_log, self.solution.loglik
+        for count in range(_MOST_STRIDES):
+            last, stride = rungs[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
+            start = self._moved(last.u, last.u[j] + sense * stride)
+            if (found := rough_climb(self._view, start, covariance, is_logarithmic, top)) is None:
+                break
+            u, value, score, covariance = found
+            rungs.append(_Rung(u, value, sense * score[j]))
+            steepness = max(abs(value - last.value) / stride, abs(score[j]))
+            is_falling = value < last.value and rungs[-1].slope <= 0
+            final = min(_FINAL_AT_STEEPEST * self.n_effects, _FINAL_AT_PRESENT * steepness)
+            is_level = count > 0 and steepness < min(_LEVEL * self.n_effects, abs(last.slope))
+            if is_level or (is_falling and top - value > final):
+                break
+        return rungs
+
+    def _tops(self, rungs: list[_Rung], sense: int) -> Iterator[Vector]:
+        """Where the cubic through two neighbours has a maximum, and an end that still rises."""
+        shares = np.linspace(0, 1, 21)
+        for near, far in pairwise(rungs):
+            stride = abs(far.u[self.coordinate] - near.u[self.coordinate])
+            chord = (far.value - near.value) / stride
+            bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
+            slopes = near.slope + shares * (far.slope - near.slope) + bulge
+            is_rising = slopes > _LEVEL * self.n_effects
+            if is_rising.any() and (falls := np.flatnonzero(slopes[is_rising.argmax() :] < 0)).size:
+                share = shares[is_rising.argmax() + falls[0]]
+                yield self._ruler.constrain(near.u + share * (far.u - near.u))
+        lowest = min(rung.value for rung in rungs)
+        if rungs[-1].slope >= 0 and rungs[-1].value > lowest + _LEVEL * self.n_effects:
+            yield self._ruler.constrain(rungs[-1].u)

@@ -1,0 +1,148 @@
+"""Finds the variance components: parameters of a spread that can vanish while the data vary.
+
+They may be declared as a standard deviation, a variance, a precision, a share or a logarithm.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scan.op import Scan
+
+from ppmle.model import charts
+from ppmle.model.graph.reading import dependents, operands, scalar_op
+from ppmle.model.latent.fixed_effects import fixed_effects, linear_predictors
+from ppmle.model.latent.linearity import affine_front, core_op, is_product
+from ppmle.model.latent.standard import Hierarchy
+from ppmle.model.space import Parameter, Space
+from ppmle.model.terms import Term, as_tensors
+
+_ALGEBRAIC = (
+    *(ps.Add, ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Pow, ps.Sqr, ps.Sqrt, ps.Abs),
+    *(ps.Cast, ps.Identity, ps.Second, ps.Switch),
+)
+_DETERMINANTS = ("Cholesky", "Det", "SLogDet")
+
+
+class Variance(NamedTuple):
+    """``is_log`` if the model exponentiates it."""
+
+    name: str
+    is_log: bool
+    # How many latent values it spreads, or 0 if it spreads the observations themselves.
+    n_latents: int = 0
+
+
+def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[Variance, ...]:
+    """The parameters that add a variance to another, as in ``sqrt(se**2 + tau**2)``."""
+    found: dict[str, Variance] = {}
+    for term in terms:
+        if term.distribution is not None and not term.distribution.type.dtype.startswith("float"):
+            continue
+        sums = list(_variance_sums(term))
+        for parameter in _reaching(space, sums):
+            is_log = _is_exponentiated(parameter, sums)
+            if is_log or _is_bounded(parameter) or _is_squared(parameter, sums):
+                found[parameter.field.name] = Variance(parameter.field.name, is_log)
+    return tuple(found.values())
+
+
+def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
+    """The parameters that scale or shape the latents, and the noise if they can take its place."""
+    space, data = hierarchy.parameters, hierarchy.terms[: hierarchy.n_data_terms]
+    linear = set(fixed_effects(hierarchy))
+    found = {v.name: v for v in summed_variances(space, data) if v.name not in linear}
+    for latent in hierarchy.graph.space.parameters[len(space.parameters) :]:
+        factors = list(_factors(data, latent.coordinates))
+        densities = [t.logp for t in hierarchy.terms[len(data) :] if t.name == latent.field.name]
+        scaling = _reaching(space, factors)
+        for parameter in _reaching(space, [*factors, *densities]):
+            name, is_log = parameter.field.name, _is_exponentiated(parameter, factors + densities)
+            is_signed = parameter in scaling and parameter.field.size == 1
+            if name not in linear and (is_log or is_signed or _is_bounded(parameter)):
+                earlier = found[name].n_latents if name in found else 0
+                found[name] = Variance(name, is_log, earlier + latent.field.size)
+    if hierarchy.start.size >= sum(term.n_rows for term in data):
+        spreads = [term.logp for term in data]
+        in_means = _reaching(space, linear_predictors(hierarchy))
+        for parameter in _reaching(space, spreads):
+            name, is_log = parameter.field.name, _is_exponentiated(parameter, spreads)
+            if parameter not in in_means and (is_log or _is_bounded(parameter)):
+                found.setdefault(name, Variance(name, is_log))
+    return tuple(found.values())
+
+
+def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
+    """Whether a linear predictor holds a parameter that is neither a coefficient nor a scale."""
+    space, data = hierarchy.parameters, hierarchy.terms[: hierarchy.n_data_terms]
+    latents = hierarchy.graph.space.parameters[len(space.parameters) :]
+    factors = [factor for latent in latents for factor in _factors(data, latent.coordinates)]
+    scaling, linear = _reaching(space, factors), fixed_effects(hierarchy)
+    return any(
+        type(parameter.chart) is charts.Interval
+        and parameter not in scaling
+        and parameter.field.name not in linear
+        for parameter in _reaching(space, linear_predictors(hierarchy))
+    )
+
+
+def _factors(terms: Sequence[Term], latent: Variable) -> Iterator[Variable]:
+    """What multiplies or divides the latent on its way to a linear predictor."""
+    outputs = as_tensors([t.logp if t.distribution is None else t.distribution for t in terms])
+    front = affine_front(outputs, [latent])
+    for node in toposort(outputs):
+        if node.outputs[0] in front and is_product(node):
+            yield from (variable for variable in node.inputs if variable not in front)
+
+
+def _variance_sums(term: Term) -> Iterator[Variable]:
+    """The sums whose root, logarithm or determinant the density takes, apart from the response."""
+    nodes = list(toposort([term.logp]))
+    response = dependents([term.logp], [] if term.observed is None else [term.observed])
+    is_own = term.distribution is None or "Custom" in type(term.distribution.owner.op).__name__
+    spreads: set[Variable] = set()
+    for node in reversed(nodes):
+        op, output = core_op(node), node.outputs[0]
+        if isinstance(op, Scan) and is_own:
+            # A filter written as a loop adds its variances inside.
+            yield from node.inputs
+        elif isinstance(op, ps.Log | ps.Sqrt) or type(op).__name__ in _DETERMINANTS:
+            spreads.update(variable for variable in node.inputs if variable not in response)
+        elif output in spreads and (scalar_op(output) is None or isinstance(op, _ALGEBRAIC)):
+            spreads.update(node.inputs)
+            if isinstance(op, ps.Add):
+                yield output
+
+
+def _reaching(space: Space, outputs: Sequence[Variable]) -> list[Parameter]:
+    sources = set(ancestors(outputs))
+    return [
+        parameter
+        for parameter in space.parameters
+        if parameter.coordinates in sources
+        and not dependents(outputs, [parameter.coordinates]).isdisjoint(outputs)
+    ]
+
+
+def _is_bounded(parameter: Parameter) -> bool:
+    return bool(np.isfinite(parameter.chart.box).any())
+
+
+def _is_exponentiated(parameter: Parameter, outputs: Sequence[Variable]) -> bool:
+    kinds = (ps.Exp, ps.Exp2, ps.Softplus, ps.Sigmoid)
+    powers = {x for v in ancestors(outputs) for x in operands(v, kinds) + operands(v, ps.Pow)[1:]}
+    return not _is_bounded(parameter) and _enters(parameter, outputs, powers)
+
+
+def _is_squared(parameter: Parameter, outputs: Sequence[Variable]) -> bool:
+    bases = {x for v in ancestors(outputs) for x in operands(v, (ps.Sqr, ps.Pow, ps.Abs))[:1]}
+    return parameter.field.size == 1 and _enters(parameter, outputs, bases)
+
+
+def _enters(
+    parameter: Parameter, outputs: Sequence[Variable], inputs: Collection[Variable]
+) -> bool:
+    return not affine_front(outputs, [parameter.coordinates]).isdisjoint(inputs)
