@@ -9,6 +9,7 @@ import numpy as np
 from ppmle.arrays import Mask
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.latent.variances import Variance
+from ppmle.model.pickling import HoldsGraphs
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -18,7 +19,7 @@ from ppmle.workers import Workers
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(HoldsGraphs):
     """``likelihood`` takes the coordinates of ``space``; ``box`` also holds what is fixed.
 
     ``space`` is the graph's own, less any variables that are integrated out.
