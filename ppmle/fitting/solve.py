@@ -66,8 +66,7 @@ def _from_starts(problem: Problem, start: Vector, starts: int | None, seed: Seed
         try_starts(problem, first, found, count, np.random.default_rng(0 if seed is None else seed))
     if is_deferred:
         found.admit(first)
-    if starts != 1:
-        sweep(problem, found)
+    sweep(problem, found)
     if found:
         return found.listed() if is_multistart or len(found) > 1 else found.best
     if isinstance(last := outcome(), SearchFailed):

@@ -45,6 +45,8 @@ _SWEPT_TROUBLES = frozenset(Trouble) - {Trouble.UNBOUNDED, Trouble.WALL, Trouble
 
 def sweep(problem: Problem, maxima: Maxima) -> None:
     """Add the maxima that lie along the variances from the best one, and from any better one."""
+    if not problem.variances:
+        return
     swept = None
     with np.errstate(all="ignore"):
         while maxima and (solution := maxima.best) is not swept:
@@ -56,15 +58,6 @@ def sweep(problem: Problem, maxima: Maxima) -> None:
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
                 maxima.admit(replace(ascent, path=way), within=_RIVAL)
-
-
-def past_variances(problem: Problem, solution: Solution) -> Solution:
-    """The solution of a search from one start, or a higher one along a variance."""
-    if not problem.variances or not np.isfinite(solution.loglik):
-        return solution
-    maxima = Maxima(problem.likelihood, problem.box, problem.settings, solution)
-    sweep(problem, maxima)
-    return maxima.best
 
 
 def other_summits(problem: Problem, solution: Solution) -> Iterator[Vector]:

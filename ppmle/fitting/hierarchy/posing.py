@@ -21,6 +21,7 @@ from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.smoothness import rough_terms
 from ppmle.model.latent.standard import Hierarchy, standardised
 from ppmle.model.latent.variances import latent_variances
+from ppmle.model.layout import owner_of
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.wording import counted, listing
@@ -120,10 +121,10 @@ def _require_not_named(latents: list[str], options: Mapping[str, Any]) -> None:
         given = options.get(argument)
         for key in given if isinstance(given, Mapping) else ():
             name = str(getattr(key, "name", key))
-            if owners := [n for n in latents if name == n or name.startswith(f"{n}[")]:
-                others = [other for other in latents if other != owners[0]]
+            if owner := owner_of(name, latents):
+                others = [other for other in latents if other != owner]
                 raise ModelError(
-                    f"{argument}: {owners[0]} is integrated out, so it is no parameter. To "
+                    f"{argument}: {owner} is integrated out, so it is no parameter. To "
                     f"estimate it as a fixed effect, pass latent={others!r}."
                 )
 

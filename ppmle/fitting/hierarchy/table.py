@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.model.labels import UnknownName, chosen_elements, keys_of
 from ppmle.model.layout import Field, Layout
-from ppmle.wording import suggestion
 
 
 def latent_summary(
@@ -42,10 +42,8 @@ def latent_summary(
     reach = ndtri(0.5 + ci_prob / 2) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)
-    if var_names is None:
-        return table
-    keys = [var_names] if isinstance(var_names, str) else [getattr(k, "name", k) for k in var_names]
-    for key in keys:
-        if not any(key == name or str(key).startswith(f"{name}[") for name in layout.names):
-            raise ModelError(f"var_names: {key!r} is no latent. {suggestion(key, layout.names)}")
-    return table.iloc[[row for key in keys for row in layout.locate(key)]]
+    try:
+        chosen = chosen_elements(keys_of(var_names), layout.names, layout.__getitem__)
+    except UnknownName as error:
+        raise ModelError(str(error).replace("the fit has no", "there is no latent")) from None
+    return table.iloc[[layout.slices[name].start + k for name in chosen for k in chosen[name]]]
