@@ -65,7 +65,7 @@ def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str)
     if any(np.array_equal(a, b, equal_nan=True) for a in map(np.sort, others) for b in ordered):
         raise ModelError(
             f"{argument}: the model has the rows of the data in another order, so a column of the "
-            "data no longer lines up with them. Sort the data beforehand, not as the model is built."
+            "data no longer lines up with them. Sort the data before the model is built."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from math import log
 from typing import Any
 
@@ -13,13 +14,14 @@ import xarray as xr
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting import datatree, printing
-from ppmle.fitting.covariance import covariance_root
+from ppmle.fitting.covariance import covariance_of, why_no_error
 from ppmle.fitting.findings import Finding, Status
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import Estimates, parameter_estimates
 from ppmle.fitting.solution import Solution
 from ppmle.fitting.stored import Stored
 from ppmle.model.layout import Layout
+from ppmle.remarks import warn
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,18 +108,28 @@ class Fit:
                 two such columns. For ``"hac"``, ``lags``, ``kernel`` and ``time``. The last two
                 kinds also take ``correction="HC1"``.
 
+        Returns:
+            The fit. What rests on a single row or cluster has a NaN error, with a ``FitWarning``.
+
         Raises:
             ModelError: The model has no term for each observation, or an option is unusable.
         """
         problem, solution = self.engine("Another covariance")
         options = deepcopy(options)
-        root, notes = covariance_root(problem, solution, kind, options)
+        root, degeneracy, notes = covariance_of(problem, solution, kind, options)
         bread = None if kind == "observed" else solution.observed_root
-        solution = replace(solution, root=root, bread=bread)
+        solution = replace(solution, root=root, bread=bread, degeneracy=degeneracy)
+        estimates = parameter_estimates(problem, solution)
+        if degeneracy is not None:
+            plain = replace(solution, root=solution.observed_root, bread=None, degeneracy=None)
+            lost = estimates.is_undefined & ~parameter_estimates(problem, plain).is_undefined
+            if (lost := lost & ~self.is_fixed).any():
+                notes += (why_no_error(kind, compress(self.layout.labels, lost)),)
+                warn(notes[-1])
         return replace(
             self,
             solution=solution,
-            estimates=parameter_estimates(problem, solution),
+            estimates=estimates,
             cov_kind=kind,
             cov_options=options,
             notes=(*(note for note in self.notes if note not in self.cov_notes), *notes),

@@ -83,7 +83,7 @@ def test_separated_replicates_are_counted_and_infinite():
 
 
 def test_a_replicate_that_loses_a_column_has_no_estimate_of_it():
-    X = design()[:30] * [1, 1, 0] + np.outer(np.arange(30) == 0, [0, 0, 1])
+    X = design()[:30] * [1, 1, 0] + np.outer(np.arange(30) < 2, [0, 0, 1])
     with pytest.warns(ppmle.FitWarning, match=r"no estimate of beta\[treated\]"):
         found = ppmle.bootstrap(fit(regression("normal", X, response("normal")[:30])), 20, **QUIET)
     assert_array_equal(np.isnan(found.values[:, 2]), np.array(found.status) == "unidentified")

@@ -1,16 +1,20 @@
 """The variance of the total score, estimated from the rows' scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.covariance.unreplicated import Units, reweighted_information
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.rows import first_axis_positions, group_codes, row_counts
 from ppmle.model.response.declared import data_terms
@@ -24,6 +28,12 @@ class Variance(NamedTuple):
 
     matrix: Matrix
     notes: tuple[str, ...] = ()
+    # For the meat of a sandwich, the units that it sums over: one set for each way of clustering.
+    units: tuple[Units, ...] = ()
+
+
+def units_of(problem: Problem, x: Vector, basis: Matrix, outer: Matrix, codes: Indices) -> Units:
+    return Units(outer, partial(reweighted_information, problem, x, basis, codes))
 
 
 def scores_along(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:
@@ -60,15 +70,18 @@ def clustered(
     correction = checked_correction(correction, ("HC0", "HC1"))
     scores, counts = row_scores(problem, x, basis)
     ways = cluster_codes(problem, groups, counts)
-    total = np.zeros((basis.shape[1],) * 2)
+    total, units = np.zeros((basis.shape[1],) * 2), []
     for order in range(1, len(ways) + 1):
         for chosen in combinations(ways, order):
             cells = np.unique(np.column_stack(chosen), axis=0, return_inverse=True)[1].ravel()
             sums, size = cluster_sums(scores, counts, cells), _occupied(cells, counts)
-            total += (-1) ** (order + 1) * size / (size - 1) * sums.T @ sums
+            outer = size / (size - 1) * sums.T @ sums
+            total += (-1) ** (order + 1) * outer
+            units += [units_of(problem, x, basis, outer, cells)] if order == 1 else []
     n = counts.sum()
     factor = (n - 1) / residual_df(n, basis) if correction == "HC1" else 1.0
-    return Variance(factor * total, (cluster_note([_occupied(codes, counts) for codes in ways]),))
+    note = cluster_note([_occupied(codes, counts) for codes in ways])
+    return Variance(factor * total, (note,), tuple(units))
 
 
 def cluster_note(sizes: list[int]) -> str:
@@ -126,7 +139,7 @@ def autocorrelated(
     if not isinstance(kernel, str) or kernel not in _KERNELS:
         raise ModelError(f"There is no kernel {kernel!r}. {suggestion(kernel, _KERNELS)}")
     scores, counts = row_scores(problem, x, basis)
-    series = cluster_sums(scores, counts, _periods(problem, time, counts))
+    series = cluster_sums(scores, counts, periods := _periods(problem, time, counts))
     if (length := len(series)) < 2:
         raise ModelError("HAC needs at least two distinct times.")
     lags = min(int(4 * (length / 100) ** (2 / 9)), length - 2) if lags is None else lags
@@ -138,15 +151,38 @@ def autocorrelated(
     n = counts.sum()
     factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
     note = f"HAC with the {kernel} kernel and {counted(lags, 'lag')}."
-    return Variance(factor * (total + total.T) / 2, (note,))
+    units = units_of(problem, x, basis, series.T @ series, periods)
+    return Variance(factor * (total + total.T) / 2, (note,), (units,))
 
 
 def _periods(problem: Problem, time: Any, counts: Vector) -> Indices:
     if time is not None:
-        return group_codes(problem, time, "time")
+        return group_codes(problem, _sortable(time), "time")
     if problem.likelihood.row_of_observation is not None or not np.isin(counts, (0, 1)).all():
         raise ModelError("With weights or random effects the rows have no order: give HAC time=.")
     return first_axis_positions(problem.graph)
+
+
+def _sortable(time: Any) -> Any:
+    """Times whose sorted order is their order in time, which that of text need not be."""
+    if isinstance(time, Mapping):
+        return {name: _sortable(own) for name, own in time.items()}
+    if np.ndim(time) != 1 or np.ma.is_masked(time):
+        return time
+    column = time.to_series() if isinstance(time, xr.DataArray) else pd.Series(time)
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        return column.cat.codes.where(column.notna())
+    if pd.api.types.infer_dtype(text := column.astype(object)) != "string":
+        return time
+    for parse in (pd.to_numeric, partial(pd.to_datetime, format="ISO8601", utc=True)):
+        with suppress(ValueError):
+            return parse(text)
+    if not text.dropna().drop_duplicates().is_monotonic_increasing:
+        raise ModelError(
+            "time is text whose alphabetical order may not be its order in time. Give numbers, "
+            "dates or an ordered Categorical."
+        )
+    return time
 
 
 def _ways(problem: Problem, groups: Any) -> list[Any]:

@@ -1,10 +1,11 @@
 """Turns each estimate of the score's variance into a covariance."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
@@ -13,14 +14,14 @@ from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.covariance.expected import expected_information
 from ppmle.fitting.covariance.partitioned import PARTITIONED
 from ppmle.fitting.covariance.sandwich import independent
+from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE, rounding_of, unreplicated
+from ppmle.fitting.degeneracy import Degeneracy
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, axes
 from ppmle.likelihood.scattered import Scattered
 from ppmle.wording import listing, suggestion
 
 _CLIPPED = "The estimate was not positive semidefinite, so its negative eigenvalues were set to 0."
-# In units of the observed information, less than this is rounding.
-_NEGLIGIBLE = 1e-10
 
 
 def _observed(problem: Problem, x: Vector, basis: Matrix) -> Variance:
@@ -54,27 +55,48 @@ def score_variance(
     return free @ estimator(problem, x, free, **options).matrix @ free.T
 
 
-def covariance_root(
+class Covariance(NamedTuple):
+    """A factor over the regular directions, where it fails, and lines for the printed fit."""
+
+    root: Matrix
+    degeneracy: Degeneracy | None = None
+    notes: tuple[str, ...] = ()
+
+
+def covariance_of(
     problem: Problem, solution: Solution, kind: str, options: Mapping[str, Any]
-) -> tuple[Matrix, tuple[str, ...]]:
-    """The factor of this covariance over the regular directions, and lines for the printed fit."""
+) -> Covariance:
     estimator, bread = _estimator(problem, kind, options), solution.observed_root
     if kind == "observed" or not bread.size:
-        return bread, ()
+        return Covariance(bread)
     # Along the columns of the bread the observed information is the identity: no digits are lost.
-    variance, notes = estimator(problem, solution.point, bread, **options)
+    variance, notes, units = estimator(problem, solution.point, bread, **options)
     if not np.isfinite(variance).all():
         raise ModelError(f"Some observation has no finite score, so {kind!r} cannot be computed.")
     values, vectors = np.linalg.eigh(variance)
-    if kind not in _INFORMATIONS:
-        notes += (_CLIPPED,) if values[0] < -_NEGLIGIBLE * max(values[-1], 1) else ()
-        return bread @ vectors * np.sqrt(np.maximum(values, 0)), notes
-    if values[0] < _NEGLIGIBLE:
-        raise ModelError(
-            f"The {kind!r} information is singular: the scores do not vary in every direction, as "
-            'when a parameter rests on one observation. Use "observed".'
-        )
-    return bread @ vectors / np.sqrt(values), notes
+    is_null = values <= rounding_of(values)
+    if kind == "expected" and is_null.any():
+        raise ModelError('The expected information is singular. Use "observed".')
+    notes += (_CLIPPED,) if values[0] < -rounding_of(values) else ()
+    scales = np.zeros(values.size)
+    scales[~is_null] = values[~is_null] ** (-0.5 if kind in _INFORMATIONS else 0.5)
+    null = lost = vectors[:, is_null]
+    if units:
+        found = [unreplicated(problem, solution.point, bread, some) for some in units]
+        lost = np.hstack(found)
+        lost = linalg.orth(lost, np.sqrt(NEGLIGIBLE)) if lost.size else lost
+    degeneracy = (null, lost) if null.size or lost.size else None
+    return Covariance(bread @ vectors * scales, degeneracy, notes)
+
+
+def why_no_error(kind: str, labels: Iterable[str]) -> str:
+    """The reason why a covariance leaves these without a standard error."""
+    unit = {"cluster": "cluster", "hac": "time"}.get(kind, "observation")
+    return (
+        f"There is no {kind} standard error of {listing(labels)}: the scores do not vary in a "
+        f"direction that it rests on, as when one {unit} alone determines a parameter. "
+        'with_cov("observed") gives the error that the model implies.'
+    )
 
 
 def _estimator(problem: Problem, kind: str, options: Mapping[str, Any]) -> Callable[..., Variance]:

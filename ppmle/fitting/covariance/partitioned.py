@@ -18,6 +18,7 @@ from ppmle.fitting.covariance.empirical import (
     scores_along,
 )
 from ppmle.fitting.covariance.expected import expected_information
+from ppmle.fitting.covariance.unreplicated import Units, reweighted_information
 from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.responses import each_problem
@@ -37,9 +38,10 @@ def _independent(
 ) -> Variance:
     correction = checked_correction(correction, _CORRECTIONS)
     total, n = _outer_total(problem, x, basis)
+    units = (Units(total, partial(_reweighted, problem, x, basis, None)),)
     if correction == "HC0":
-        return Variance(total)
-    return Variance(n / residual_df(n, basis) * total, ("Small-sample correction HC1.",))
+        return Variance(total, (), units)
+    return Variance(n / residual_df(n, basis) * total, ("Small-sample correction HC1.",), units)
 
 
 def _outer_total(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, float]:
@@ -56,7 +58,7 @@ def _expected(
     problem: Problem, x: Vector, basis: Matrix, *, draws: int = 400, random_seed: Seed = 0
 ) -> Variance:
     own = partial(expected_information, draws=draws, random_seed=random_seed)
-    matrices, notes = zip(*each_problem(problem, own, x, basis), strict=True)
+    matrices, notes, _ = zip(*each_problem(problem, own, x, basis), strict=True)
     return Variance(np.sum(matrices, axis=0), max(notes))
 
 
@@ -66,7 +68,7 @@ def _clustered(
     """A cluster may span partitions, so the workers exchange their sums by label."""
     assert isinstance(problem.likelihood, Scattered)
     correction, ways = checked_correction(correction, _CORRECTIONS), _columns(groups)
-    total, sizes = np.zeros((basis.shape[1],) * 2), []
+    total, sizes, units = np.zeros((basis.shape[1],) * 2), [], []
     for order in range(1, len(ways) + 1):
         for chosen in combinations(ways, order):
             split = partial(_dealt_sums, chosen, x, basis)
@@ -77,9 +79,11 @@ def _clustered(
                     "groups puts every observation in one cluster. At least two are needed."
                 )
             total += (-1) ** (order + 1) * size / (size - 1) * outer
-            sizes.append(size)
+            if order == 1:
+                sizes.append(size)
+                units.append(Units(outer, partial(_reweighted, problem, x, basis, chosen[0])))
     factor = (n - 1) / residual_df(n, basis) if correction == "HC1" else 1.0
-    return Variance(factor * total, (cluster_note(sizes[: len(ways)]),))
+    return Variance(factor * total, (cluster_note(sizes),), tuple(units))
 
 
 def _columns(groups: Any) -> list[Hashable]:
@@ -100,11 +104,30 @@ def _dealt_sums(
     labels = [_labels(part, name)[counts > 0] for name in names]
     rows = pd.DataFrame(np.column_stack([counts, scores * counts[:, None]])[counts > 0])
     sums = rows.groupby(labels, sort=False).sum(skipna=False)
-    first = sums.index.get_level_values(0).infer_objects()
-    # The same label may be an integer in one partition and a float in another.
-    keys = first.astype(float) + 0.0 if pd.api.types.is_numeric_dtype(first) else first.astype(str)
-    piece = pd.util.hash_array(keys.to_numpy()) % count
+    piece = pd.util.hash_array(_keys(sums.index.get_level_values(0))) % count
     return [sums[piece == k] for k in range(count)]
+
+
+def _keys(labels: pd.Index) -> np.ndarray:
+    """The same label may be an integer in one partition and a float in another."""
+    labels = labels.infer_objects()
+    is_numeric = pd.api.types.is_numeric_dtype(labels)
+    return (labels.astype(float) + 0.0 if is_numeric else labels.astype(str)).to_numpy()
+
+
+def _reweighted(problem: Problem, x: Vector, basis: Matrix, name: Hashable) -> Matrix:
+    """The information with a weight for each label of this column, or else for each row."""
+    assert isinstance(problem.likelihood, Scattered)
+    own = partial(_own_reweighted, x, basis, name)
+    return np.sum(problem.likelihood.partitions.map(own), axis=0)
+
+
+def _own_reweighted(x: Vector, basis: Matrix, name: Hashable, part: Any) -> Matrix:
+    if name is not None:
+        labels = _keys(pd.Index(_labels(part, name)))
+    else:
+        labels = (part.number << 32) + np.arange(part.problem.likelihood.pointwise(x).size)
+    return reweighted_information(part.problem, x, basis, labels)
 
 
 def _labels(part: Any, name: Hashable) -> np.ndarray:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.fitting.covariance import score_variance
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.fitting.covariance import score_variance, why_no_error
+from ppmle.fitting.degeneracy import lacks_robust_error
 from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import natural_bend
@@ -16,7 +17,7 @@ from ppmle.inference.hypotheses.calibration import edge_under, reference_near, r
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.inference.profiling.targets import handing_over
-from ppmle.optimize.conditions import independent_rows
+from ppmle.optimize.conditions import Conditions, independent_rows
 from ppmle.wording import listing
 
 _USE_LR = "Use lr_test."
@@ -40,6 +41,7 @@ def wald_test(fit: Fit, null: Any) -> HypothesisTest:
     try:
         edge = edge_under(hypothesis, hypothesis.nearest)
         _require_regular_edge(hypothesis, edge)
+        _require_robust_error(hypothesis, fit.cov_kind)
         statistic = _wald(hypothesis, fit.cov_kind)
     except Undefined as reason:
         return undefined("Wald", hypothesis.words, hypothesis.df, reason)
@@ -73,6 +75,7 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
         if not reference.mixture:
             raise Undefined(" ".join(reference.notes))
         _require_regular_edge(hypothesis, edge)
+        _require_robust_error(hypothesis, fit.cov_kind)
         if solution.troubles.keys() & {Trouble.KINK, Trouble.WALL} or reference.df != hypothesis.df:
             raise Undefined(
                 f"The likelihood has no curvature at the restricted estimate. {_USE_LR}"
@@ -93,6 +96,18 @@ def _require_regular_edge(null: Null, edge: Edge) -> None:
         )
 
 
+def _require_robust_error(null: Null, cov_kind: str) -> None:
+    if (degeneracy := null.fitted.degeneracy) is None:
+        return
+    slopes = null.stated.function.jacobian(null.fitted.point, null.fitted.observed_root)
+    if (lacking := lacks_robust_error(slopes, degeneracy)).any():
+        raise Undefined(why_no_error(cov_kind, _tested(null.stated, lacking)))
+
+
+def _tested(stated: Conditions, which: Mask) -> list[str]:
+    return [label.rpartition(" = ")[0] for label in stated.keeping(which).labels]
+
+
 def _wald(null: Null, cov_kind: str) -> float:
     problem, solution, stated = null.alternative, null.fitted, null.stated
     own, x = null.normals(solution.point)[0], solution.point
@@ -105,7 +120,7 @@ def _wald(null: Null, cov_kind: str) -> float:
     # An estimate that sits on the very edge being tested adds nothing.
     counted = ~(found.is_undefined & (gap == 0) & (Trouble.BOUND in solution.troubles))
     if (lacking := found.is_undefined & counted).any():
-        labels = listing(label.rpartition(" = ")[0] for label in stated.keeping(lacking).labels)
+        labels = listing(_tested(stated, lacking))
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {_USE_LR}")
     root = found.root[counted]
     singular = f"The {cov_kind} covariance of what is tested is singular, as with too few clusters."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.degeneracy import lacks_robust_error
 from ppmle.fitting.findings import Status
 from ppmle.fitting.replication import checked_draws, require_known_censoring
 from ppmle.fitting.result import Fit
@@ -21,7 +23,8 @@ from ppmle.inference.resampling.schemes import Parametric, Reweighting
 from ppmle.inference.selection import Filter, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Layout
-from ppmle.wording import suggestion
+from ppmle.remarks import warn
+from ppmle.wording import listing, suggestion
 from ppmle.workers import Workers
 
 _KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")
@@ -147,15 +150,26 @@ def bootstrap(
         scores, counts = np.array([score for _, score in results]), np.full(draws, 1 / draws)
         scores -= scores.mean(axis=0)
     slopes = np.concatenate([part.estimates.root for part in chosen])
+    values = np.array([result.values for result, _ in results])
+    lacking = np.zeros(len(slopes), dtype=bool)
+    if isinstance(scheme, Reweighting) and (degeneracy := scheme.degeneracy(solution)):
+        lacking = lacks_robust_error(slopes, degeneracy)
+    values[:, lacking] = np.nan
     found = Bootstrap(
         kind,
         tuple(result.status for result, _ in results),
         layout_of(chosen),
         np.concatenate([part.estimates.value for part in chosen]),
-        np.array([result.values for result, _ in results]),
+        values,
         np.array([_acceleration(scores @ slope, counts) for slope in slopes]),
     )
-    known = ~np.isnan(found.mle)
+    if lacking.any():
+        warn(
+            f"The {kind} bootstrap of {listing(compress(found.layout.labels, lacking))} is NaN: "
+            f"it rests on a single {'observation' if kind == 'case' else 'cluster'}, which every "
+            'replicate either has as it is or lacks. kind="parametric" draws it anew.'
+        )
+    known = ~np.isnan(found.mle) & ~lacking
     replicates.warn_of_losses(
         found.values[:, known], np.array(found.layout.labels)[known].tolist(), found.counts
     )

@@ -7,10 +7,13 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.covariance import covariance_of
 from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
+from ppmle.fitting.degeneracy import Degeneracy
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.replication import Replicator, latent_names
 from ppmle.fitting.rows import row_counts
+from ppmle.fitting.solution import Solution
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.total import Total
 
@@ -45,7 +48,7 @@ class Reweighting:
     """Rows, or clusters of them, drawn with replacement. The data stay; only the weights change."""
 
     def __init__(self, problem: Problem, x: Vector, basis: Matrix, groups: Any = None) -> None:
-        self._problem = problem
+        self._problem, self._groups = problem, groups
         self._scores, self._counts = row_scores(problem, x, basis)
         self._codes: Indices | None = None
         self._units = self._counts
@@ -63,6 +66,16 @@ class Reweighting:
             drawn = rng.multinomial(round(units.sum()), units / units.sum())
         weights = drawn.astype(float) if self._codes is None else drawn[self._codes] * self._counts
         return replace(self._problem, likelihood=self._problem.likelihood.weighted(weights))
+
+    def degeneracy(self, solution: Solution) -> Degeneracy | None:
+        """The directions in which no drawing of these units can move the estimate."""
+        if not np.isfinite(self._scores).all():
+            return None
+        if self._groups is None:
+            return covariance_of(self._problem, solution, "sandwich", {}).degeneracy
+        return covariance_of(
+            self._problem, solution, "cluster", {"groups": self._groups}
+        ).degeneracy
 
     def unit_scores(self) -> tuple[Matrix, Vector]:
         """The centred score of each unit that is drawn, and how many such units there are."""
