@@ -12,13 +12,15 @@ import xarray as xr
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
 from ppmle.fitting.datatree import APPROXIMATION, SAMPLE_DIMS
-from ppmle.model.layout import Field, Layout
+from ppmle.model.layout import Field, Layout, is_count
 from ppmle.wording import listing
 
 type Source = xr.DataTree | xr.Dataset | str | PathLike[str]
 
 
 _FEWEST_DRAWS = 8
+# These label their draws with the model's own coords.
+_LABELLING_SAMPLERS = ("pymc", "nutpie")
 
 
 def read_posterior(source: Source) -> xr.DataTree:
@@ -91,28 +93,43 @@ def aligned(group: xr.Dataset, field: Field, leading: tuple[str, ...] = ()) -> A
         raise ModelError(
             f"{field.name} has shape {shape} in the posterior, but {field.shape} in the fit."
         )
-    for k, (axis, wanted) in enumerate(zip(own, field.coords, strict=True)):
-        if (order := _order(group, dims[axis], wanted, field.name)) is not None:
+    for k, axis in enumerate(own):
+        if (order := _order(group, dims[axis], field, k)) is not None:
             values = np.take(values, order, axis=len(leading) + k)
     return values
 
 
-def _order(group: xr.Dataset, dim: Hashable, wanted: pd.Index, name: str) -> Indices | None:
+def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices | None:
     """Where each of the fit's labels is along the dim, or None if it is where it should be."""
+    name, wanted, is_same_dim = field.name, field.coords[axis], dim == field.dims[axis]
     if dim not in group.indexes or (index := group.indexes[dim]).equals(wanted):
         return None
     # A file keeps a label's text, but not always its type.
     given, ours = _as_text(index), _as_text(wanted)
     if given.equals(ours):
         return None
+    # ArviZ and xarray number what has no labels, and such numbers say nothing about the order.
+    is_numbered = _is_numbering(index)
+    if not is_same_dim and (is_numbered or isinstance(wanted, pd.RangeIndex)):
+        return None
     if given.is_unique and ours.is_unique and (order := given.get_indexer(ours)).min() >= 0:
+        if is_numbered and group.attrs.get("inference_library") not in _LABELLING_SAMPLERS:
+            raise ModelError(
+                f"The posterior's {name} is numbered {listing(index, 4)} along {dim}, and the "
+                f"fit's labels are {listing(wanted, 4)}, so those may be positions or labels. "
+                f"Give the draws the fit's order, and its labels with assign_coords({dim}=...)."
+            )
         return order
-    counting = _as_text(pd.RangeIndex(len(ours)))
-    if given.equals(counting) or isinstance(wanted, pd.RangeIndex):
+    if is_count(index) or isinstance(wanted, pd.RangeIndex):
         return None
     missing = ours.difference(given)
     cause = f"lacks {listing(missing)}" if len(missing) else "repeats labels in another order"
     raise ModelError(f"The posterior's {name} {cause} along {dim}, so it cannot be aligned.")
+
+
+def _is_numbering(index: pd.Index) -> bool:
+    """From 0, or from 1 as Stan and R count."""
+    return index.dtype.kind in "iu" and (is_count(index) or is_count(index - 1))
 
 
 def _as_text(index: pd.Index) -> pd.Index:
