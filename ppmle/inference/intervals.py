@@ -1,7 +1,6 @@
 """Confidence intervals for parameters, Deterministics and functions of them."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ import xarray as xr
 from ppmle.arrays import Matrix
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.inference.profiling.heights import Target
-from ppmle.inference.profiling.limits import pieces_of, profile_limit
-from ppmle.inference.profiling.targets import handing_over, targets_of
+from ppmle.inference.profiling.sets import Extent, pieces_of, profile_extent
+from ppmle.inference.profiling.targets import edged_coordinates, handing_over, targets_of
 from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.progress import progress
@@ -35,8 +34,9 @@ def confint(
 ) -> xr.Dataset:
     """Confidence intervals, by default from the profile likelihood.
 
-    A profile limit can be a bound of the parameter or infinite. If the fit has another
-    covariance (``Fit.with_cov``), the profile is rescaled to agree with it at the maximum.
+    A profile limit can be a bound of the parameter or infinite. A confidence set in several pieces
+    is covered whole, with a ``FitWarning``. If the fit has another covariance (``Fit.with_cov``),
+    the profile is rescaled to agree with it at the maximum.
 
     Args:
         fit: The fit.
@@ -109,46 +109,40 @@ def _profile_limits(
     except SearchFailed:
         pieces = []
 
-    def limit(job: tuple[int, int]) -> float:
-        k, sense = job
-        return profile_limit(pieces, targets[k], sense, z * inflation[k])
+    def extent(k: int) -> Extent:
+        return profile_extent(pieces, targets[k], z * inflation[k])
 
+    gapped = []
     with (
         progress("Profiling", usable.size, show=progressbar) as advance,
-        mapping(limit, workers) as run,
+        mapping(extent, workers) as run,
     ):
-        found = run(product(usable.tolist(), (-1, 1)))
+        found = run(usable.tolist())
         for k in usable if pieces else ():
             with handing_over(fit, f"The profile of {targets[k].label}"):
-                limits[k] = next(found), next(found)
+                limits[k, 0], limits[k, 1], has_gap = next(found)
+            gapped += [targets[k].label] * has_gap
             advance(targets[k].label)
-    _remark(solution, [targets[k] for k in usable], limits[usable], z)
+    if gapped:
+        warn(
+            f"The confidence set of {listing(gapped)} has a gap, as with a ratio whose denominator "
+            "may be zero, or a second maximum. The interval covers all of its pieces, and "
+            "ppmle.profile shows which values between them are rejected."
+        )
+    _remark(solution, [targets[k] for k in usable], limits[usable])
     return limits
 
 
-def _remark(solution: Solution, targets: Sequence[Target], limits: Matrix, z: float) -> None:
+def _remark(solution: Solution, targets: Sequence[Target], limits: Matrix) -> None:
     pairs = list(zip(targets, limits, strict=True))
     if lost := [target.label for target, ends in pairs if np.isnan(ends).any()]:
         warn(
             f"The search along the profile of {listing(lost)} did not converge, so a limit is NaN. "
             "ppmle.profile shows how far it is known."
         )
-    edged = [*solution.troubles.get(Trouble.WALL, ()), *solution.troubles.get(Trouble.STEP, ())]
+    edged = edged_coordinates(solution)
     if rough := [target.label for target in targets if target.coordinate in edged]:
         warn(
             f"The likelihood jumps with {listing(rough)}, so its ratio is not chi-squared: the "
             "interval holds the values above the usual cut-off, but covers less often than ci_prob."
         )
-    # A maximum just as high is a relabelling, which the user has already been told of.
-    rivals = [p for p in solution.peaks if 1e-5 < solution.loglik - p.loglik < z**2 / 2]
-    points = [peak.point for peak in rivals if not peak.remark]
-    if split := [t.label for t, ends in pairs if any(_is_outside(t, x, ends) for x in points)]:
-        warn(
-            f"Another maximum (see fit.maxima) is within the cut-off, so the confidence set of "
-            f"{listing(split)} is more than the interval around the estimate."
-        )
-
-
-def _is_outside(target: Target, x: np.ndarray, ends: np.ndarray) -> bool:
-    value = target.function.value(x)[0]
-    return bool(value < ends[0] or value > ends[1])

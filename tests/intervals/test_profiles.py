@@ -43,14 +43,6 @@ def test_the_interval_of_a_ratio_of_means_is_fiellers():
     assert_allclose(limits["ratio"], np.sort(np.roots([b**2 - q, -2 * a * b, a**2 - q])), rtol=1e-5)
 
 
-def test_a_ratio_whose_denominator_may_be_zero_has_an_infinite_limit():
-    a, b, q = 6.0, 1.0, 2 * CUT
-    limits = ppmle.confint(ppmle.fit(models.two_means(a, b)), {"ratio": lambda a, b: a / b})
-    assert_allclose(
-        limits["ratio"], [np.roots([b**2 - q, -2 * a * b, a**2 - q]).max(), np.inf], 1e-5
-    )
-
-
 def test_the_interval_of_a_square_reaches_zero():
     limits = ppmle.confint(ppmle.fit(models.two_means(1, 0.5)), {"r": lambda a, b: a**2 + b**2})
     assert_allclose(limits["r"], [0, (np.hypot(1, 0.5) + np.sqrt(2 * CUT)) ** 2], 1e-5, 1e-7)

@@ -18,7 +18,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import restricted, solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import SearchFailed, Solution, axes
-from ppmle.inference.profiling.footholds import repaired_start
+from ppmle.inference.profiling.footholds import repaired_start, rival_maxima
 from ppmle.optimize.conditions import Conditions, independent_rows, projected
 from ppmle.wording import listing
 
@@ -76,6 +76,12 @@ class Null:
                 failure = error
             if found and self.fitted.is_regular:
                 break
+        for peak in rival_maxima(self.alternative, self.fitted):
+            x = problem.box.clip(peak.point)
+            is_usable = problem.conditions or problem.likelihood.value(x) > -np.inf
+            if is_usable and all(peak.loglik > solution.loglik for solution in found):
+                with suppress(SearchFailed, ModelError):
+                    found.append(solve_restricted(problem, x, starts=1))
         if failure is not None and not found:
             raise ConvergenceError(
                 f"The search found no maximum under {self.words}: {failure}.",

@@ -14,7 +14,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.heights import Height, Profile, Target
-from ppmle.inference.profiling.limits import pieces_of, profile_limit
+from ppmle.inference.profiling.sets import pieces_of, profile_extent
 from ppmle.inference.profiling.targets import handing_over, targets_of
 from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.inference.wald import critical_z
@@ -212,11 +212,11 @@ def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
     problem, solution = fit.engine("A profile likelihood")
     z = z if z > 0 else critical_z(0.99)
     pieces = pieces_of(problem, solution, z)
-    low, high = (profile_limit(pieces, target, sense, z) for sense in (-1, 1))
+    low, high, _ = profile_extent(pieces, target, z)
     if not np.isfinite(low + high):
         middle = target.estimate
         if np.isinf(middle):
-            middle = profile_limit(pieces, target, -int(np.sign(middle)), 0.5)
+            middle = profile_extent(pieces, target, 0.5)[int(middle < 0)]
         if not np.isfinite(middle):
             middle = target.function.value(solution.path[0][0])[0]
         known = [abs(end - middle) for end in (low, high) if np.isfinite(end)]

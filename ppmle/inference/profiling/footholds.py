@@ -10,12 +10,16 @@ from ppmle.errors import ModelError
 from ppmle.fitting.enumeration import Choices, find_choices
 from ppmle.fitting.functions import units_of
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.solution import Solution
+from ppmle.fitting.solution import Peak, Solution
 from ppmle.fitting.starts import repaired
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.scattered import each_part
 from ppmle.optimize.conditions import projected
 from ppmle.optimize.reduced import Exchange, Reduced, exchange_at
 
 _NEARLY = 1e-2
+# In log-likelihood: maxima this close are equally high, and one this far down is in no interval.
+_TIED, _IRRELEVANT = 1e-4, 50.0
 
 
 def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
@@ -23,6 +27,34 @@ def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
     space = problem.space
     owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
     return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
+
+
+def rival_maxima(problem: Problem, solution: Solution) -> list[Peak]:
+    """The other maxima, each at a finite point, but for spikes and relabellings of the estimate."""
+    rivals = []
+    for peak in solution.peaks[1:]:
+        if peak.remark or not peak.loglik > solution.loglik - _IRRELEVANT:
+            continue
+        x = np.where(np.isnan(peak.point), solution.point, peak.point)
+        if np.isinf(x).any():
+            size = np.maximum(np.abs(solution.point), units_of(solution)) * np.sign(x)
+            stand_ins = (np.where(np.isinf(x), times * size, x) for times in (1e1, 1e2, 1e4, 1e8))
+            x = max(stand_ins, key=problem.likelihood.value)
+        if peak.loglik < solution.loglik - _TIED or not _is_relabelling(problem, solution.point, x):
+            rivals.append(replace(peak, point=x))
+    return rivals
+
+
+def _is_relabelling(problem: Problem, x: Vector, other: Vector) -> bool:
+    """Whether two points give every observation the same likelihood."""
+
+    def is_alike(part: Likelihood) -> bool:
+        return np.allclose(part.pointwise(x), part.pointwise(other), 0, _NEARLY)
+
+    try:
+        return all(each_part(problem.likelihood, is_alike))
+    except ModelError:
+        return True
 
 
 def off_plateau(problem: Problem, solution: Solution) -> tuple[Vector, float]:

@@ -14,12 +14,13 @@ from ppmle.fitting.functions import units_of
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restricted import diagnosed, feasible_exchange
 from ppmle.fitting.smooth import Coordinates
-from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.fitting.solution import Peak, SearchFailed, Solution, Trouble
 from ppmle.fitting.solve import solve
 from ppmle.inference.profiling.footholds import (
     choices_of,
     off_plateau,
     repaired_start,
+    rival_maxima,
     within_walls,
 )
 from ppmle.inference.profiling.secant import secant_climb
@@ -32,6 +33,8 @@ from ppmle.optimize.search import Ascent, Settings, maximize
 _SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
 _GLANCE = Settings(tolerance=1e-3, max_iterations=40)
 _SOFTENED = Settings(tolerance=1e-6, max_iterations=200)
+# A point this close to the fit's log-likelihood is a maximum, with no need of a diagnosis.
+_AS_HIGH = 1e-4
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
 
@@ -60,30 +63,41 @@ class Height:
     loglik: float
     slope: float = np.nan
     is_certain: bool = True
+    # Whether these values leave some other parameter with no effect.
+    loses_parameter: bool = False
 
 
 class Profile:
     """Remembers where it has been. Raises ``HigherPoint`` if it gets above the solution."""
 
-    def __init__(self, problem: Problem, solution: Solution, targets: Sequence[Target]) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        solution: Solution,
+        targets: Sequence[Target],
+        origin: Height | None = None,
+    ) -> None:
         self._problem, self._solution = replace(problem, settings=_SETTINGS), solution
         self._targets, self._unit = targets, units_of(solution)
         self._function = Stacked([target.function for target in targets])
-        self.origin = self._origin()
+        self.origin = origin or self._origin()
         self._visited = [self.origin]
 
     def at(self, values: Vector, start: Height | None = None) -> Height:
         """The maximum with the targets at these values, sought from the nearest one known."""
-        nowhere = Height(values, self.origin.point, -np.inf)
         if (problem := self._held(values)) is None:
-            return nowhere
+            return Height(values, self.origin.point, -np.inf)
         starts = list(self._starts(values, start))
-        height = self._by_secants(problem, values, starts[0])
-        if (height := height or self._over_kinks(problem, values, starts[0])) is None:
-            climbs = [self._climb(problem, guesses, _SETTINGS) for guesses in starts]
-            if not (found := [climb for climb in climbs if climb is not None]):
-                return nowhere
-            height = self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+        height = (
+            self._by_secants(problem, values, starts[0])
+            or self._over_kinks(problem, values, starts[0])
+            or self._from(problem, values, starts)
+            or self._from(problem, values, self._across())
+            or Height(values, self.origin.point, -np.inf)
+        )
+        for peak in self._rivals:
+            if peak.loglik > height.loglik:
+                height = self._from(problem, values, [[peak.point]], height.loglik) or height
         if (gain := height.loglik - self._solution.loglik) > 1e-4:
             noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
             if gain > 20 * noise + (0 if self._solution.is_regular else 1e-3) or gain == np.inf:
@@ -102,6 +116,23 @@ class Profile:
                 x = ascent.point if view is None else view.lifted_or_anchor(ascent.point)
                 best = Height(values, x, ascent.value, is_certain=False)
         return best
+
+    def _from(
+        self, problem: Problem, values: Vector, starts: list[list[Vector]], floor: float = -np.inf
+    ) -> Height | None:
+        """The best end of a search from each set of guesses, if any gets above the floor."""
+        climbs = (self._climb(problem, guesses, _SETTINGS) for guesses in starts)
+        found = [climb for climb in climbs if climb is not None and not climb[1].value < floor]
+        if not found:
+            return None
+        return self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+
+    def _across(self) -> list[list[Vector]]:
+        """Far points on both sides: no small step takes a function such as 1/b past its pole."""
+        if all(target.coordinate is not None for target in self._targets):
+            return []
+        step = self._tangent @ np.nan_to_num([target.se for target in self._targets])
+        return [[self._solution.point + size * step for size in (-30, -3, 3, 30)]]
 
     def _origin(self) -> Height:
         """The maximum; or, if that is far out on a plateau, a point nearly as good but nearer."""
@@ -240,6 +271,8 @@ class Profile:
             assert ascent.frame is not None
             gain = ascent.frame.decrement**2 / 2
             return Height(values, x, ascent.value + gain, self._slope(view, ascent))
+        if abs(ascent.value - self._solution.loglik) < _AS_HIGH and self._solution.flat.size:
+            return Height(values, x, ascent.value)
         thorough = replace(problem, settings=Settings(tolerance=1e-6))
         try:
             with np.errstate(all="ignore"):
@@ -249,7 +282,9 @@ class Profile:
                     solution = diagnosed(thorough, view, ascent, starts=1)
         except (SearchFailed, ModelError):
             return Height(values, x, ascent.value, is_certain=False)
-        return Height(values, solution.point, max(solution.loglik, ascent.value))
+        is_losing = self._solution.is_regular and solution.n_unidentified > 0
+        loglik = max(solution.loglik, ascent.value)
+        return Height(values, solution.point, loglik, loses_parameter=is_losing)
 
     def _is_top(self, problem: Problem, view: Reduced | None, ascent: Ascent) -> bool:
         box = problem.box if view is None else view.exchange.box
@@ -275,6 +310,10 @@ class Profile:
         (_, score, information), frame = ascent.expansion, ascent.frame
         moving = frame.root.any(axis=1)
         return float(score[j] - information[j, moving] @ (frame.root @ frame.score)[moving])
+
+    @cached_property
+    def _rivals(self) -> list[Peak]:
+        return rival_maxima(self._problem, self._solution)
 
     @cached_property
     def _is_rough(self) -> bool:

@@ -1,106 +1,19 @@
 """One limit of a profile likelihood interval, by finding where the signed root reaches z."""
 
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import dataclass
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Vector
-from ppmle.errors import ModelError
-from ppmle.fitting.enumeration import Range
+from ppmle.arrays import EPSILON
 from ppmle.fitting.problem import Problem
-from ppmle.fitting.restrictions import solve_restricted
-from ppmle.fitting.solution import Solution, Trouble
-from ppmle.inference.profiling.footholds import choices_of
+from ppmle.fitting.solution import Solution
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.optimize.box import Box
 from ppmle.optimize.conditions import independent_rows
-from ppmle.optimize.search import Settings, maximize
 
 _MOST_VISITS = 150
 # How many times its first step a search goes along a level profile before it calls it endless.
 _HORIZON = 1e7
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """A part of the parameter space with no step in it, and the maximum there.
-
-    ``plateaus`` has the range over which each stepped coordinate changes nothing.
-    """
-
-    problem: Problem
-    solution: Solution
-    plateaus: dict[int, Range]
-
-
-def profile_limit(pieces: list[Piece], target: Target, sense: int, z: float) -> float:
-    """The furthest value, down (-1) or up (1), within z²/2 of the top; NaN if a search failed.
-
-    Raises ``HigherPoint`` if the profile rises above the maximum.
-    """
-    top = max(piece.solution.loglik for piece in pieces)
-    found = []
-    for piece in pieces:
-        if (left := z**2 - 2 * (top - piece.solution.loglik)) > 0:
-            own = target if len(pieces) == 1 else replace(target, estimate=np.nan)
-            with np.errstate(all="ignore"):
-                found += [_Walk(piece, own, sense, np.sqrt(left)).limit()]
-            found += [target.function.value(x)[0] for x in _plateau_ends(piece)]
-    return sense * float(np.max(sense * np.array(found)))
-
-
-def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Piece]:
-    """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
-    if Trouble.STEP not in solution.troubles:
-        return [Piece(problem, solution, {})]
-    choices = {j: found for j, found in choices_of(problem, solution).items() if found.jumps}
-    which, box = np.array(list(choices)), problem.box
-    level = np.array([found.is_level for found in choices.values()])
-    pieces, floor = [], solution.loglik - z**2 / 2
-    for ranges in product(*(found.ranges for found in choices.values())):
-        low, high = np.array(ranges).T
-        margin = np.where(level, 0.5, 1e-9) * (high - low)
-        inner = low + margin
-        cell = replace(
-            problem, box=box.narrowed(which, inner, np.where(level, inner, high - margin))
-        )
-        start = solution.point.copy()
-        start[which] = (low + high) / 2
-        if (best := _cell_maximum(cell, start, floor)) is not None:
-            plateaus = {
-                j: (
-                    box.lower[j] if ends is found.ranges[0] else ends[0],
-                    box.upper[j] if ends is found.ranges[-1] else ends[1],
-                )
-                for (j, found), ends in zip(choices.items(), ranges, strict=True)
-                if found.is_level and ends[0] < ends[1]
-            }
-            pieces.append(Piece(cell, best, plateaus))
-    return pieces
-
-
-def _cell_maximum(cell: Problem, start: Vector, floor: float) -> Solution | None:
-    likelihood = cell.likelihood
-    if not np.isfinite(likelihood.value(start)):
-        return None
-    # Leaving out the conditions can only raise the maximum, so this screen loses nothing.
-    if maximize(likelihood, start, cell.box, Settings(tolerance=1e-3)).value < floor - 1e-3:
-        return None
-    try:
-        best = solve_restricted(cell, start, starts=1)
-    except ModelError:  # The constraints exclude this step.
-        return None
-    return best if best.loglik > floor else None
-
-
-def _plateau_ends(piece: Piece) -> list[Vector]:
-    x = piece.solution.point
-    return [
-        np.where(np.arange(x.size) == j, end, x)
-        for j, ends in piece.plateaus.items()
-        for end in ends
-    ]
 
 
 @dataclass(frozen=True)
@@ -113,22 +26,39 @@ class _Visit:
     height: Height
 
 
-class _Walk:
-    """Newton's method on the root, which is nearly linear, inside a bracket once there is one."""
+class Walk:
+    """Newton's method on the root, which is nearly linear, inside a bracket once there is one.
 
-    def __init__(self, piece: Piece, target: Target, sense: int, z: float) -> None:
-        self._problem, self._solution = piece.problem, piece.solution
+    It goes down (-1) or up (1), from the maximum or from a ``seed`` in another piece of the set.
+    ``inside`` collects the points on its way that are within the cut-off.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        solution: Solution,
+        target: Target,
+        sense: int,
+        z: float,
+        seed: Height | None = None,
+    ) -> None:
+        self._problem, self._solution = problem, solution
         self._target, self._sense, self._z = target, sense, z
-        self._profile = Profile(piece.problem, piece.solution, [target])
+        self._profile = Profile(problem, solution, [target], seed)
+        self.inside = [self._profile.origin]
         lower, upper = target.lower, target.upper
         if (j := target.coordinate) is not None:
-            lower, upper = piece.problem.box.lower[j], piece.problem.box.upper[j]
+            lower, upper = problem.box.lower[j], problem.box.upper[j]
         self._range = Box(np.array([lower]), np.array([upper]))
         self._end = float(upper if sense > 0 else lower)
         self._start = float(self._profile.origin.values[0])
         self._scale = self._first_scale()
+        if seed is not None:
+            travelled = abs(self._start - target.function.value(solution.point)[0])
+            self._scale = max(self._scale, travelled / 100)
 
     def limit(self) -> float:
+        """The first value at which the profile falls to the cut-off; NaN if a search failed."""
         if self._end in (self._target.estimate, self._start):
             return self._end
         if self._scale == 0 or not np.isfinite(self._start):
@@ -195,7 +125,10 @@ class _Walk:
         return bool(equalities) or function.value(nearby)[0] == self._start
 
     def _visit(self, value: float, start: Height | None = None) -> _Visit:
-        return self._recorded(self._profile.at(np.array([value]), start))
+        visit = self._recorded(self._profile.at(np.array([value]), start))
+        if visit.root <= self._z:
+            self.inside.append(visit.height)
+        return visit
 
     def _recorded(self, height: Height) -> _Visit:
         root = float(np.sqrt(2 * max(self._solution.loglik - height.loglik, 0.0)))
