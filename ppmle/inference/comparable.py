@@ -8,7 +8,10 @@ from ppmle.fitting.hierarchy.modes import is_marginal
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.responses import each_problem
 from ppmle.likelihood.scattered import Scattered
+from ppmle.model.response import anatomy
 from ppmle.model.response.declared import data_terms
+from ppmle.model.response.law import Family, is_univariate
+from ppmle.model.response.lowering import plain_distribution
 from ppmle.wording import listing
 
 
@@ -57,8 +60,15 @@ def _is_observed(problem: Problem) -> bool:
 
 
 def _kinds(problem: Problem) -> set[bool]:
-    distributions = (term.distribution for term in data_terms(problem.graph))
-    return {d.type.dtype.startswith("float") for d in distributions if d is not None}
+    """Whether each observed variable is discrete, which its dtype does not tell."""
+    graph = problem.graph
+    return {
+        Family(term, graph.space).is_discrete
+        if is_univariate(term)
+        else anatomy.is_discrete(plain_distribution(term.distribution)[0])
+        for term in data_terms(graph)
+        if term.distribution is not None
+    }
 
 
 def _tally(problem: Problem) -> tuple[Array, Vector]:
