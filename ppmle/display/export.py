@@ -14,6 +14,7 @@ from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
 from ppmle.fitting.result import Fit
 from ppmle.inference.selection import Filter, VarNames
+from ppmle.inference.significance import NullValues
 from ppmle.posterior.result import Comparison, Comparisons
 
 type Format = Literal["markdown", "latex", "csv"]
@@ -31,6 +32,7 @@ def export_table(
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     ci_kind: str = "wald",
+    null: NullValues = None,
 ) -> str:
     """A table as Markdown, LaTeX or CSV.
 
@@ -49,6 +51,7 @@ def export_table(
         coords: The coordinates to keep.
         ci_prob: The level of a single fit's intervals.
         ci_kind: ``"wald"`` or ``"profile"``, for a single fit's intervals.
+        null: The values that a single fit's rows are tested at, as in ``summary``.
 
     Returns:
         The text of the table.
@@ -57,7 +60,7 @@ def export_table(
     chosen = _format(format, target)
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     if isinstance(source, Fit):
-        frame, table = _of_fit(source, selection, ci_prob, ci_kind)
+        frame, table = _of_fit(source, selection | {"null": null}, ci_prob, ci_kind)
     elif isinstance(source, Comparison | Comparisons | pd.DataFrame):
         if var_names is not None or coords is not None:
             raise ModelError("var_names and coords choose among a fit's rows, not a table's.")

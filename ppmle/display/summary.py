@@ -12,6 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals import interval_limits
 from ppmle.inference.selection import Filter, VarNames, layout_of, select
+from ppmle.inference.significance import NullValues, null_values, z_statistics
 
 
 def summary(
@@ -22,10 +23,11 @@ def summary(
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     ci_kind: str = "wald",
+    null: NullValues = None,
     round_to: int | str | None = None,
     progressbar: bool = True,
 ) -> pd.DataFrame:
-    """A row for each element: estimate, standard error, interval, and a test of zero.
+    """A row for each element: estimate, standard error, interval, and a test of one value.
 
     Args:
         fit: The fit.
@@ -36,25 +38,27 @@ def summary(
         coords: The coordinates to keep along some dims.
         ci_prob: The confidence level.
         ci_kind: ``"wald"`` or ``"profile"``, as in ``confint``.
+        null: The value to test, for all rows or by name or label. By default it is 0, or 1 for an
+            exponential or a ratio of positives. What cannot cross its null has no test.
         round_to: A number of decimals, or of significant digits as in ``"3g"``. By default
             nothing is rounded.
         progressbar: Whether long profiles show their progress.
 
     Returns:
-        The columns ``mle``, ``se``, the two limits (``wald95_lb``, ``wald95_ub``), and the Wald
-        test's ``z`` and ``p``. These two are NaN unless zero is inside the element's range.
+        The columns ``mle``, ``se``, the two limits (``wald95_lb``, ``wald95_ub``), and the ``z``
+        and ``p`` of a test of the value ``null``. The test is of the same kind as the interval.
     """
     rounding = _rounding(round_to)
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     value = np.concatenate([part.estimates.value for part in chosen])
     se = np.concatenate([part.estimates.se for part in chosen])
-    has_zero = np.concatenate([(p.lower < 0) & (p.upper > 0) & (not p.is_random) for p in chosen])
+    nulls = null_values(fit, chosen, null)
     limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
-    with np.errstate(all="ignore"):
-        z = np.where(has_zero & (se > 0), value / se, np.nan)
+    z = z_statistics(fit, chosen, nulls, ci_kind)
     name = f"{ci_kind}{100 * ci_prob:g}"
     columns = {"mle": value, "se": se, f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
-    table = pd.DataFrame(columns | {"z": z, "p": 2 * ndtr(-np.abs(z))}, layout_of(chosen).labels)
+    columns |= {"z": z, "p": 2 * ndtr(-np.abs(z)), "null": nulls}
+    table = pd.DataFrame(columns, layout_of(chosen).labels)
     if isinstance(rounding, str):
         return table.map(lambda number: float(format(number, rounding)))
     return table if rounding is None else table.round(rounding)

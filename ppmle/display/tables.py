@@ -85,12 +85,14 @@ def kind_name(ci_kind: str) -> str:
 def estimates_table(summary: pd.DataFrame, ci_prob: float, ci_kind: str) -> Table:
     """The rows of ``ppmle.summary``."""
     se, lower, upper = summary["se"], summary.iloc[:, 2], summary.iloc[:, 3]
+    tests = zip(summary["null"], summary["p"], strict=True)
     return Table.of(
         {
             "Parameter": summary.index,
             "MLE": map(measured, summary["mle"], se),
             "SE": ["fixed" if error == 0 else measured(error, error) for error in se],
             f"{percent(ci_prob)} {kind_name(ci_kind)} interval": map(interval, lower, upper, se),
+            "Null": ["" if np.isnan(p) else number(null, ".6g") for null, p in tests],
             "z": ["" if np.isnan(z) else number(z, ".2f") for z in summary["z"]],
             "p": map(p_value, summary["p"]),
         }

@@ -19,7 +19,7 @@ from ppmle.fitting.solution import Solution
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.graph.program import evaluate
 from ppmle.model.layout import Field, Layout, owner_of
-from ppmle.model.ranges import deterministic_range
+from ppmle.model.ranges import deterministic_range, quantity_range
 from ppmle.optimize.conditions import Function
 from ppmle.wording import suggestion
 
@@ -34,6 +34,8 @@ class Named:
     upper: Vector
     # For a Deterministic of random effects, the variance that they add at a point.
     conditional_variance: Callable[[Vector], Vector] | None = None
+    # Whether it has no graph, and so no formula to show its range.
+    is_black_box: bool = False
 
 
 class Names:
@@ -171,10 +173,11 @@ class _UserFunction:
         field = Field.of(name, self._shape)
         if not field.size:
             raise ModelError(f"{self._argument}: the function returns no value.")
-        function = self._traced() or Differenced(
-            self._value, field.size, self._columns(), self._names.unit
-        )
-        return Named(field, function, np.full(field.size, -np.inf), np.full(field.size, np.inf))
+        if (traced := self._traced()) is not None:
+            return Named(field, *traced)
+        function = Differenced(self._value, field.size, self._columns(), self._names.unit)
+        endless = np.full(field.size, np.inf)
+        return Named(field, function, -endless, endless, is_black_box=True)
 
     def _called(self, fetch: Callable[[str], Any]) -> Any:
         values = _Values(self, fetch)
@@ -253,7 +256,8 @@ class _UserFunction:
             raise ModelError(f"{self._argument}: the function must return numbers, not {result}.")
         return result
 
-    def _traced(self) -> Function | None:
+    def _traced(self) -> tuple[Function, Vector, Vector] | None:
+        """The function as a graph, and the range of each of its elements."""
         graph, space = self._names.problem.graph, self._names.problem.space
         natural = {p.field.name: p.natural for p in space.parameters}
 
@@ -265,16 +269,21 @@ class _UserFunction:
             with np.errstate(all="ignore"):
                 result = self._called(fetch)
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
-            parts = parts if isinstance(parts, list | tuple) else [parts]
-            [flat] = graph.express([joined([pt.as_tensor(part) for part in parts])])
+            parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
+            [flat] = graph.express([joined(parts)])
             traced = GraphFunction(flat, space)
             for x in self._names.probes[:4]:
                 got, wanted = traced.value(x), self._value(x)
                 if got.shape != wanted.shape or not np.allclose(got, wanted, 1e-9, 0, True):
                     return None
-            return smooth(traced, wanted.shape, self._names.unit)
+            function = smooth(traced, wanted.shape, self._names.unit)
         except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
             return None
+        with np.errstate(all="ignore"):
+            values = evaluate(graph.express(parts), space.values(self._names.probes[0]))
+        ranges = [quantity_range(graph, part) for part in parts]
+        lower, upper = np.repeat(ranges, list(map(np.size, values)), axis=0).T
+        return function, lower, upper
 
     def _columns(self) -> Indices:
         """The coordinates that can move the function, on any branch that the probes reach."""

@@ -12,6 +12,7 @@ from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.functions import Named, Names
+from ppmle.fitting.nulls import apparent_range
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.result import Fit
 from ppmle.model.labels import Filter as Filter
@@ -73,6 +74,9 @@ def select(
             raise ModelError(f"var_names: {name!r} names both a variable and a function.")
         names = Names(*fit.engine("A function of the parameters"))
         named = names.quantity(function, name, f"var_names ({name})")
+        if named.is_black_box:
+            lower, upper = apparent_range(named.function, *fit.engine(name))
+            named = replace(named, lower=lower, upper=upper)
         whole = _derived(fit, replace(named, field=replace(named.field, name=name)))
         found[name] = whole, whole.positions
     dims = {dim for whole, _ in found.values() for dim in whole.field.dims}

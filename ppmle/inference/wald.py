@@ -23,3 +23,11 @@ def wald_limits(value: Vector, se: Vector, lower: Vector, upper: Vector, ci_prob
         half_width = critical_z(ci_prob) * se / box.slopes(value)[0]
         limits = box.constrain(box.unconstrain(value) + np.outer([-1, 1], half_width))
     return np.where(se == 0, value, limits).T
+
+
+def wald_z(value: Vector, se: Vector, lower: Vector, upper: Vector, null: Vector) -> Vector:
+    """The distance from the null in standard errors, on the scale of ``wald_limits``."""
+    box = Box(lower, upper)
+    with np.errstate(all="ignore"):
+        z = (box.unconstrain(value) - box.unconstrain(null)) * box.slopes(value)[0] / se
+    return np.where(se > 0, z, np.nan)

@@ -20,15 +20,15 @@ def fit():
 def test_the_table_of_a_logit_matches_statsmodels():
     table = ppmle.summary(ppmle.fit(models.regression(X, Y > 1, "logit")), ci_prob=0.9)
     want = sm.Logit(Y > 1, X).fit(disp=0)
-    assert list(table) == ["mle", "se", "wald90_lb", "wald90_ub", "z", "p"]
-    columns = [want.params, want.bse, want.conf_int(0.1), want.tvalues, want.pvalues]
+    assert list(table) == ["mle", "se", "wald90_lb", "wald90_ub", "z", "p", "null"]
+    columns = [want.params, want.bse, want.conf_int(0.1), want.tvalues, want.pvalues, np.zeros(3)]
     assert_allclose(table, np.column_stack(columns), 1e-6)
 
 
 def test_a_scale_has_a_log_scale_interval_and_no_test_of_zero(fit):
     row = ppmle.summary(fit).loc["sigma"]
     expected = row["mle"] * np.exp(stats.norm.interval(0.95, 0, (2 * Y.size) ** -0.5))
-    assert_allclose(row.iloc[2:], [*expected, np.nan, np.nan])
+    assert_allclose(row.iloc[2:], [*expected, np.nan, np.nan, np.nan])
 
 
 @pytest.mark.parametrize(
