@@ -310,3 +310,96 @@ def test_bad_data_are_traced_to_their_partition_and_row(column, value, message):
 def test_unusable_arguments_are_named(frame, options, message):
     with pytest.raises(ppmle.ModelError, match=message):
         ppmle.fit_partitions(normal, frame, **options)
+
+
+def groups_in_partitions(*levels, size=30):
+    """Partitions in which these levels first appear in this order. Each level has its own mean."""
+    rng = np.random.default_rng(0)
+    pieces = [pd.DataFrame({"g": np.resize(list(own), size)}) for own in levels]
+    return [p.assign(y=p["g"].map(ord) - 97 + rng.normal(size=size)) for p in pieces]
+
+
+def joined(pieces):
+    return dd.from_map(pieces.__getitem__, range(len(pieces)), meta=pieces[0][:0])
+
+
+@pytest.mark.parametrize("order", [sorted, list])
+def test_partitions_with_categories_of_their_own_get_common_ones(order):
+    def own_categories(rows):
+        pm.modelcontext(None).add_coord("g", list(rows["g"].cat.categories))
+        return pm.Flat("m", dims="g")[rows["g"].cat.codes.to_numpy()]
+
+    pieces = groups_in_partitions("cb", "bac", "db", "cab")
+    coded = [p.astype({"g": pd.CategoricalDtype(order(p["g"].unique()))}) for p in pieces]
+    found = ppmle.fit_partitions(with_mean(own_categories), joined(coded)).estimate["m"].to_series()
+    means = pd.concat(pieces).groupby("g")["y"].mean()
+    np.testing.assert_allclose(found if order is sorted else found[means.index], means)
+
+
+def test_ordered_categories_whose_whole_order_is_not_known_are_refused():
+    pieces = groups_in_partitions("ab", "ac")
+    coded = [p.assign(g=pd.Categorical(p["g"], ordered=True)) for p in pieces]
+    with pytest.raises(ppmle.ModelError, match="different ordered categories for g"):
+        ppmle.fit_partitions(normal, joined(coded))
+
+
+def by_appearance(rows):
+    return pm.Flat("m", shape=4)[pd.factorize(rows["g"])[0]]
+
+
+def by_rank(rows):
+    return pm.Flat("m", shape=4)[np.unique(rows["g"], return_inverse=True)[1]]
+
+
+def by_dummies(rows):
+    dummies = pd.get_dummies(rows["g"]).to_numpy(float)
+    return dummies @ pm.Flat("m", shape=dummies.shape[1])
+
+
+@pytest.mark.parametrize(
+    ("mean", "levels"),
+    [
+        (by_appearance, ["abcd", "abcd", "abcd", "abdc"]),
+        (by_rank, ["abcd", "abcd", "abcd", "bcd"]),
+        (by_rank, ["ab", "abc", "abd"]),
+        (by_dummies, ["ab", "bc"]),
+        (lambda rows: pm.Flat("m") * (rows["g"] != rows["g"].min()).to_numpy(), ["ab", "bc"]),
+    ],
+)
+def test_levels_that_each_partition_numbers_for_itself_are_refused(mean, levels):
+    with pytest.raises(ppmle.ModelError, match="code or lag by its own partition"):
+        ppmle.fit_partitions(with_mean(mean), joined(groups_in_partitions(*levels)))
+
+
+@pytest.mark.parametrize("mean", [by_rank, by_dummies])
+def test_a_coding_that_is_the_same_in_every_partition_is_accepted(mean):
+    pieces = groups_in_partitions("abcd", "dcba", "bdac")
+    found = ppmle.fit_partitions(with_mean(mean), joined(pieces))
+    np.testing.assert_allclose(found.estimate["m"], pd.concat(pieces).groupby("g")["y"].mean())
+
+
+def test_one_rare_level_in_a_large_partition_is_noticed():
+    pieces = groups_in_partitions("ab", "ab", size=5000)
+    pieces[0].loc[1234, "g"], pieces[1].loc[4321, "g"] = "c", "d"
+    with pytest.raises(ppmle.ModelError, match="does not add over rows"):
+        ppmle.fit_partitions(with_mean(by_rank), joined(pieces))
+
+
+def complete_cases(rows):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("a"), 1.0, observed=pm.Data("seen", rows["y"].dropna()))
+    return model
+
+
+def two_responses(rows):
+    with pm.Model() as model:
+        pm.Normal("y", a := pm.Flat("a"), 1.0, observed=rows["y"])
+        pm.Normal("z", a, 1.0, observed=rows["z"])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("build", [normal, complete_cases, two_responses])
+def test_a_partition_whose_responses_are_all_missing_adds_nothing(build):
+    found, expected = both(build, ROWS.assign(y=ROWS["y"].mask(ROWS.index < 200)))
+    assert_same_fit(found, expected)

@@ -1,4 +1,4 @@
-"""Checks that the partitions declare one model, and that it adds over their rows."""
+"""Checks that the partitions declare one model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.part import Part, Recipe, probe
 from ppmle.fitting.problem import Problem
-from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.fingerprints import fingerprint, is_same
 from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.layout import Field
@@ -20,7 +19,6 @@ from ppmle.model.roles import free_variables_in
 from ppmle.wording import listing
 
 _FEW_ROWS = 50
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +95,17 @@ def shared_deterministics(prints: Sequence[Mapping[str, Vector]]) -> list[str]:
 def require_agreement(descriptions: Sequence[Description]) -> None:
     first, *others = descriptions
     for other in others:
-        if difference := _difference(first.parameters, other.parameters):
+        if found := _difference(first.parameters, other.parameters):
             raise ModelError(
                 f"Partitions {first.number} and {other.number} (counting from 0) disagree: "
-                f"{difference}. Every partition must declare the same parameters, so work out "
+                f"{found}. Every partition must declare the same parameters, so work out "
                 "levels, shapes and bounds from all the data, outside build."
             )
+
+
+def difference(one: Problem, other: Problem) -> str:
+    """How the parameters of two problems differ, if they do."""
+    return _difference(declared_parameters(one), declared_parameters(other))
 
 
 def _difference(ours: Mapping[str, Declared], theirs: Mapping[str, Declared]) -> str:
@@ -128,64 +131,20 @@ def _is_close(a: Array, b: Array) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-12, 0, equal_nan=True)
 
 
-def _same_model(recipe: Recipe, rows: pd.DataFrame, whole: Problem) -> Problem | None:
-    """The problem of some rows, unless they are too few to declare the same parameters."""
+def _is_same_model(recipe: Recipe, rows: pd.DataFrame, whole: Problem) -> bool:
+    """Whether these rows are enough to declare the same parameters."""
     try:
         problem = recipe(rows)
     except Exception:  # build is the user's, and may fail in any way on rows it was not meant for.
-        return None
-    return None if _difference(*map(declared_parameters, (whole, problem))) else problem
+        return False
+    return not difference(whole, problem)
 
 
 def fewest_rows(part: Part) -> pd.DataFrame:
     """The first few rows, or as many more as it takes to declare the same parameters."""
     count = _FEW_ROWS
     while count < len(part.frame):
-        if _same_model(part.recipe, part.frame.iloc[:count], part.problem):
+        if _is_same_model(part.recipe, part.frame.iloc[:count], part.problem):
             break
         count *= 8
     return part.frame.iloc[:count].copy()
-
-
-def require_additivity(part: Part, start: Vector, *, by_rows: bool) -> None:
-    """The two halves of a partition, each built alone, must add up to the whole.
-
-    Without ``by_rows``, only a term that ignores the rows is refused.
-    """
-    if not (halves := _halves(part)):
-        return
-    whole = part.problem
-    for x in (probe(whole.box, size, start) for size in (0.1, 1e-3)):
-        table = pd.DataFrame([_by_term(problem, x) for problem in (whole, *halves)])
-        total, a, b = table.fillna(0.0).to_numpy()
-        is_wrong = np.abs(a + b - total) > _ROUNDING * (np.abs(a) + np.abs(b) + len(part.frame))
-        if (is_repeated := is_wrong & (a == total) & (b == total)).any():
-            raise ModelError(
-                f"{listing(table.columns[is_repeated])} does not depend on the partition's rows, "
-                "so it would count once for each partition. Put its data in the DataFrame, or "
-                "leave it out of likelihood=."
-            )
-        if by_rows and is_wrong.any():
-            raise ModelError(
-                f"The log-likelihood of {listing(table.columns[is_wrong])} does not add over "
-                f"rows: it is {total[is_wrong].sum():.10g} for the partition, but "
-                f"{(a + b)[is_wrong].sum():.10g} for its two halves. build must not centre, "
-                "scale, code or lag by its own partition: do that to the whole DataFrame first. If "
-                "rows belong together and no partition splits them, pass check_rows=False."
-            )
-
-
-def _halves(part: Part) -> list[Problem]:
-    """Where sorted rows leave a half without some level, alternate rows usually have them all."""
-    middle = len(part.frame) // 2
-    for cuts in ((slice(middle), slice(middle, None)), (slice(0, None, 2), slice(1, None, 2))):
-        found = [_same_model(part.recipe, part.frame.iloc[cut], part.problem) for cut in cuts]
-        if None not in found:
-            return list(filter(None, found))
-    return []
-
-
-def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
-    assert isinstance(problem.likelihood, ModelLikelihood)
-    parts = problem.likelihood.parts
-    return {declared_name(problem.graph, part.term): part.value(x) for part in parts}

@@ -14,6 +14,7 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import checked_settings, fit, maximised
 from ppmle.fitting.partitions import agreement
+from ppmle.fitting.partitions.additivity import require_additivity
 from ppmle.fitting.partitions.agreement import Description
 from ppmle.fitting.partitions.holding import Held, client_in_use
 from ppmle.fitting.partitions.part import Part, Recipe
@@ -28,7 +29,6 @@ from ppmle.wording import counted, listing, suggestion
 
 _FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "backend")
 _NOT_ADDITIVE = ("quadrature", "reml", "penalty")
-_CHECKED_PARTITIONS = 3
 
 
 def fit_partitions(
@@ -46,8 +46,9 @@ def fit_partitions(
         build: Takes one partition, as a pandas DataFrame, and returns its PyMC model. It must
             declare the same parameters every time, and must not centre, scale or code a column
             by the partition's own rows.
-        dask_dataframe: The data. Empty partitions are skipped.
-        check_rows: Whether to check that the two halves of a partition add up to the whole. Turn
+        dask_dataframe: The data. Partitions without observations are skipped, and a categorical
+            column gets the same categories in all.
+        check_rows: Whether to check that a row's likelihood is the same in any partition. Turn
             it off only if several rows make one observation, and no partition splits them.
         **fit_options: Those of ``fit``, except ``penalty``, ``reml`` and ``quadrature``.
             ``weights`` names a column. ``workers`` is a ``dask.distributed.Client``: by default
@@ -71,13 +72,11 @@ def fit_partitions(
     descriptions = held.map(agreement.describe)
     agreement.require_agreement(descriptions)
 
-    largest = np.argsort([-found.n_rows for found in descriptions], kind="stable").tolist()
-    sample = recipe(held.only(largest[:1]).map(agreement.fewest_rows)[0])
+    largest = int(np.argmax([found.n_rows for found in descriptions]))
+    sample = recipe(held.only([largest]).map(agreement.fewest_rows)[0])
     problem = _summed(sample, held, descriptions, options)
-    start = _usable_start(problem, held, descriptions[largest[0]].initial, options["initvals"])
-    held.only(largest[:_CHECKED_PARTITIONS]).map(
-        partial(agreement.require_additivity, start=start, by_rows=check_rows)
-    )
+    start = _usable_start(problem, held, descriptions[largest].initial, options["initvals"])
+    require_additivity(held, start, by_rows=check_rows)
     problem.graph.initial[:] = problem.space.natural(start)
     return maximised(
         replace(problem, settings=settings),

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.partitions.categories import categorical_dtypes, common_dtypes
 from ppmle.fitting.partitions.part import Part, Recipe
 from ppmle.workers import is_client
 
@@ -33,7 +34,7 @@ class Held:
 
     @classmethod
     def of(cls, recipe: Recipe, frame: Any, client: Any) -> "Held":
-        """The partitions that have rows, each with its model built."""
+        """The partitions that have observations, each with its model built."""
         import dask
 
         made = [
@@ -41,11 +42,11 @@ class Held:
             for number, rows in enumerate(frame.to_delayed())
         ]
         parts = dask.compute(*made) if client is None else client.compute(made)
-        everything = cls(client, parts, [None] * len(parts))
+        everything = cls(client, parts, [None] * len(parts))._with_common_categories()
         found = everything.map(lambda part: None if part.is_empty else part.signature)
         kept = [k for k, signature in enumerate(found) if signature is not None]
         if not kept:
-            raise ModelError("The DataFrame has no rows, or none with any weight.")
+            raise ModelError("The DataFrame has no rows, or none with a response and any weight.")
         return replace(everything, signatures=found).only(kept)
 
     def __len__(self) -> int:
@@ -78,6 +79,13 @@ class Held:
         wholes = list(map(self._submitted, jobs, self.parts))
         pieces = [[self._submitted(itemgetter(k), whole) for whole in wholes] for k in range(count)]
         return self._gathered([self._submitted(combine, some) for some in pieces])
+
+    def _with_common_categories(self) -> "Held":
+        if not (dtypes := common_dtypes(self.map(lambda part: categorical_dtypes(part.frame)))):
+            return self
+        run = call if self.client is None else self._submitted
+        recode = partial(Part.with_categories, dtypes=dtypes)
+        return replace(self, parts=[run(recode, part) for part in self.parts])
 
     def _submitted(self, function: Callable[[Any], Any], argument: Any) -> Any:
         if self.client.status in ("closing", "closed"):

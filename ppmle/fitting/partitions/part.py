@@ -9,18 +9,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
+from ppmle.fitting.indexes import require_rows_in_order
+from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.fitting.posing import pose
 from ppmle.fitting.problem import Problem
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.exact_data import exact_data
+from ppmle.model.graph.program import evaluate
+from ppmle.model.roles import current_model, likelihood_terms
+from ppmle.model.terms import as_tensors
 from ppmle.optimize.box import Box
 from ppmle.wording import listing, suggestion
 
 # PyTensor changes global settings while it builds a graph.
 _BUILDING = threading.RLock()
+
+
+class _NoObservations(ModelError):
+    """Every response is missing in these rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +45,23 @@ class Recipe:
     options: Mapping[str, Any]
 
     def __call__(self, frame: pd.DataFrame) -> Problem:
-        weights = None if self.weights is None else column(frame, self.weights, "weights")
+        weights = (
+            None if self.weights is None else column(frame, self.weights, "weights").to_numpy()
+        )
         with _BUILDING:
             # The frame belongs to Dask, and is used again if the model must be rebuilt.
             with exact_data():
                 model = self.build(frame.copy())
             if model is None:
                 raise ModelError("build returned None. End it with `return model`.")
-            problem = pose(model, weights=weights, **self.options)
+            model = current_model(model)
+            terms = likelihood_terms(model, self.options["likelihood"])
+            if not (observed := [term.name for term in terms if _has_data(model, term)]):
+                raise _NoObservations("Every response is missing.")
+            narrowed = {"likelihood": observed} if len(observed) < len(terms) else {}
+            problem = pose(model, weights=weights, **{**self.options, **narrowed})
+            if weights is not None:
+                require_rows_in_order(problem.graph, frame, "weights")
             _require_separate_rows(problem)
             _ = problem.likelihood.derivatives, problem.likelihood.edges
         return problem
@@ -59,12 +81,23 @@ class Part:
         """Tells the scheduler to bring the work to the rows, which the model holds once more."""
         return 2 * int(self.frame.memory_usage().sum()) + 2**24
 
+    def with_categories(self, dtypes: Dtypes) -> "Part":
+        return Part(self.recipe, self.number, recoded(self.frame, dtypes))
+
     @property
     def is_empty(self) -> bool:
-        weights = self.recipe.weights
-        if weights is None or not len(self.frame):
-            return not len(self.frame)
-        return bool((column(self.frame, weights, "weights") == 0).to_numpy(na_value=False).all())
+        """Whether it has no rows, no weight or no response."""
+        if not len(self.frame):
+            return True
+        if (name := self.recipe.weights) is not None and (
+            (column(self.frame, name, "weights") == 0).to_numpy(na_value=False).all()
+        ):
+            return True
+        try:
+            _ = self.problem
+        except _NoObservations:
+            return True
+        return False
 
     @cached_property
     def problem(self) -> Problem:
@@ -106,6 +139,17 @@ def column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:
         hint = suggestion(name, map(str, frame.columns))
         raise ModelError(f"{argument}: there is no column {name!r}. {hint}")
     return frame[name]
+
+
+def _has_data(model: pm.Model, term: Variable) -> bool:
+    """A Potential is taken to have some."""
+    if term not in model.observed_RVs:
+        return True
+    value = as_tensors([model.rvs_to_values[term]])
+    shared = {
+        v: v.get_value(borrow=True) for v in ancestors(value) if isinstance(v, SharedVariable)
+    }
+    return np.size(evaluate(value, shared)[0]) > 0
 
 
 def _require_separate_rows(problem: Problem) -> None:

@@ -1,0 +1,118 @@
+"""Checks that a row's likelihood does not depend on the partition that holds it.
+
+A few rows from all over the data are added to each partition. If ``build`` treats each row by
+itself, they add the same amount to every partition's log-likelihood. If it centres, scales, lags
+or numbers levels by the rows that it is given, they do not.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arrays import Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.partitions.agreement import difference
+from ppmle.fitting.partitions.holding import Held
+from ppmle.fitting.partitions.part import Part, probe
+from ppmle.fitting.problem import Problem
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.response.declared import declared_name
+from ppmle.wording import listing
+
+# Rows spread evenly over all the partitions, for levels that build derives from a column.
+_SPREAD_ROWS = 2000
+# With more levels than this, two codings differ in nearly every row, so any rows show it.
+_MOST_LEVELS = 1000
+# Relative to the log-likelihood: far above the rounding of a sum, far below one miscoded row.
+_ROUNDING = 1e-10
+# The nearer point serves where a step of the larger size overflows.
+_PROBE_SIZES = (0.1, 1e-3)
+_ADVICE = (
+    "build must not centre, scale, code or lag by its own partition, as pd.factorize and "
+    "pd.get_dummies do: do that to the whole DataFrame first. If rows belong together and no "
+    "partition splits them, pass check_rows=False."
+)
+
+
+def require_additivity(held: Held, start: Vector, *, by_rows: bool) -> None:
+    """Without ``by_rows``, only a term that ignores the rows is refused."""
+    if len(held) == 1:
+        return
+    held = held if by_rows else held.only([0, 1])
+    spread = -(-_SPREAD_ROWS // len(held))
+    added = pd.concat(held.map(lambda part: _varied_rows(part.frame, spread)))
+    added = _varied_rows(added, _SPREAD_ROWS)
+    found = held.map(partial(_alone_and_joined, added, start, by_rows))
+    if any(table is None for table in found):
+        return
+    table = pd.concat(found).fillna(0.0)
+    # By partition, point and term.
+    alone, joined = table.to_numpy().reshape(len(held), 2, -1, table.shape[1]).swapaxes(0, 1)
+    if (is_repeated := (np.array([alone, joined]) == alone[0]).all(axis=(0, 1, 2))).any():
+        raise ModelError(
+            f"{listing(table.columns[is_repeated])} does not depend on the partition's rows, so "
+            "it would count once for each partition. Put its data in the DataFrame, or leave it "
+            "out of likelihood=."
+        )
+    with np.errstate(invalid="ignore"):
+        gain, size = joined - alone, np.abs(joined) + np.abs(alone) + len(added)
+        is_wrong = np.abs(gain - gain[0]) > _ROUNDING * (size + size[0])
+    if by_rows and is_wrong.any():
+        k, point, term = np.argwhere(is_wrong)[0]
+        first, other = held.only([0, k]).map(lambda part: part.number)
+        raise ModelError(
+            f"The log-likelihood of {table.columns[term]} does not add over rows: the same rows "
+            f"add {gain[0, point, term]:.10g} to partition {first} (counting from 0), but "
+            f"{gain[k, point, term]:.10g} to partition {other}. {_ADVICE}"
+        )
+
+
+def _varied_rows(frame: pd.DataFrame, spread: int) -> pd.DataFrame:
+    """Evenly spread rows, and one for each level of each column, in the frame's order."""
+    chosen = np.zeros(len(frame), dtype=bool)
+    chosen[np.linspace(0, len(frame) - 1, spread).astype(int)] = True
+    # build may drop incomplete rows, so each level also needs a complete one.
+    is_complete = frame.notna().all(axis=1).to_numpy()
+    for _, column in frame.items():
+        with suppress(TypeError, NotImplementedError):  # Cells such as lists are no levels.
+            if column.iloc[: 2 * _MOST_LEVELS].nunique() > _MOST_LEVELS:
+                continue
+            codes, levels = pd.factorize(column)
+            if len(levels) <= _MOST_LEVELS:
+                chosen |= ~pd.Index(2 * codes + is_complete).duplicated()
+    return frame[chosen]
+
+
+def _alone_and_joined(
+    added: pd.DataFrame, start: Vector, is_required: bool, part: Part
+) -> pd.DataFrame | None:
+    """Each term's value at a few points: first for the partition, and then with the added rows."""
+    try:
+        joined = _built(part, pd.concat([added, part.frame]))
+        if found := difference(part.problem, joined):
+            raise ModelError(found)
+    except Exception as error:  # build is the user's, and may fail in any way.
+        if not is_required:
+            return None
+        raise ModelError(
+            f"with rows of other partitions added, build fails or declares other parameters "
+            f"({error}). {_ADVICE}"
+        ) from error
+    points = [probe(part.problem.box, size, start) for size in _PROBE_SIZES]
+    return pd.DataFrame([_by_term(p, x) for p in (part.problem, joined) for x in points])
+
+
+def _built(part: Part, rows: pd.DataFrame) -> Problem:
+    """The index is kept if it can be, as it may be data, but its labels now repeat."""
+    try:
+        return part.recipe(rows)
+    except (ValueError, pd.errors.InvalidIndexError):
+        return part.recipe(rows.reset_index(drop=True))
+
+
+def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
+    assert isinstance(problem.likelihood, ModelLikelihood)
+    parts = problem.likelihood.parts
+    return {declared_name(problem.graph, part.term): part.value(x) for part in parts}
