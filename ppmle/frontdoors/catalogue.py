@@ -17,6 +17,7 @@ from ppmle.frontdoors.guessing import best_guess
 from ppmle.frontdoors.moments import Moments, Start
 from ppmle.model.graph.program import Program
 from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.response.anatomy import is_discrete
 from ppmle.wording import suggestion
 
 REALS = Support("any number")
@@ -219,5 +220,5 @@ def _unlisted(distribution: Any, parameters: Sequence[str] | None) -> Family:
 
         return best_guess(loglik, names, m, {})
 
-    support = REALS if variable.dtype.startswith("float") else INTEGERS
+    support = INTEGERS if is_discrete(variable) else REALS
     return Family(distribution.__name__, distribution, support, [_form(" ".join(names))], start)
