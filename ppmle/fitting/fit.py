@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
 from ppmle.arrays import Seed
@@ -19,6 +20,7 @@ from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.fitting.starts import usable_start
+from ppmle.model.validation import check_estimate
 from ppmle.optimize.search import METHODS, Settings
 from ppmle.progress import progress
 from ppmle.remarks import warn
@@ -121,6 +123,9 @@ def maximised(
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
     result = assemble(replace(solved, settings=settings, workers=None), solution)
+    check_estimate(
+        solved.space, solution.point, result.is_fixed | ~np.isfinite(result.estimates.value)
+    )
     seed = int(random_seed) if isinstance(random_seed, Integral) else None
     return warned(replace(result, random_seed=seed))
 

@@ -51,11 +51,26 @@ class Design:
             self.is_scalar,
         )
 
+    def finite(self) -> "Design":
+        """The design with zeros for NaN and infinity, as the logarithm of a zero dose gives."""
+        gathered = self.gathered
+        if gathered is not None and (entries := _finite(gathered.data)) is not gathered.data:
+            gathered = sparse.csr_array(
+                (entries, gathered.indices, gathered.indptr), gathered.shape
+            )
+        dense = [(_finite(piece), where) for piece, where in self.dense]
+        return Design(dense, gathered, self.offset, self.is_scalar)
+
     def gathered_in(self, rows: slice) -> Any:
         if self.gathered is None:
             return None
         start, stop, _ = rows.indices(self.gathered.shape[0])
         return self.gathered if stop - start == self.gathered.shape[0] else self.gathered[rows]
+
+
+def _finite(values: Array) -> Array:
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0.0)
 
 
 class Gram(NamedTuple):

@@ -85,6 +85,7 @@ class Stage:
         stage.designs = [design.keeping(rows) for design in self.designs]
         stage._data = {symbol: x[rows] if x.ndim else x for symbol, x in self._data.items()}
         stage._programs = {}
+        vars(stage).pop("_finite_designs", None)
         return stage
 
     def run(
@@ -118,7 +119,15 @@ class Stage:
 
     @cached_property
     def matrices(self) -> list[Sparse]:
-        return [affine.matrix() for affine in self.predictors]
+        matrices = [affine.matrix().copy() for affine in self.predictors]
+        for matrix in matrices:
+            matrix.data[~np.isfinite(matrix.data)] = 0
+        return matrices
+
+    @cached_property
+    def _finite_designs(self) -> list[Design]:
+        """A row whose predictor is not finite has a slope of zero, or else no finite density."""
+        return [design.finite() for design in self.designs]
 
     def jacobian(self, s: Vector, signals: Sequence[Array]) -> Sparse:
         slopes = self.outputs(self.region.slope_program, s, signals)
@@ -129,7 +138,8 @@ class Stage:
         """Each row's derivative along each column of ``directions``."""
         result = np.zeros((self.n_rows, directions.shape[1]))
         for rows, _, slopes in self.run(self.region.slope_program, s, signals):
-            for image, slope in zip(self._images(directions, rows), slopes, strict=True):
+            images = self._images(self._finite_designs, directions, rows)
+            for image, slope in zip(images, slopes, strict=True):
                 result[rows] += image * _weighted(slope, None, rows)[:, None]
         return result
 
@@ -155,7 +165,10 @@ class Stage:
         def block(rows: slice) -> _Sums:
             given = inputs(rows)
             outputs = derivatives(given, rows)
-            slopes = self._pulled([_weighted(x, weights, rows) for x in outputs[:count]], rows)
+            by_row = [_weighted(x, weights, rows) for x in outputs[:count]]
+            slopes = self._pulled(designs := self.designs, by_row, rows)
+            if not np.isfinite(slopes[0].sum() + slopes[1].sum()):
+                slopes = self._pulled(designs := self._finite_designs, by_row, rows)
             if value is None:
                 return _Sums(0.0, *slopes, None)
             bends = {
@@ -164,9 +177,9 @@ class Stage:
                 if np.ndim(bend) or bend != 0
             }
             if basis is None:
-                gram = block_gram(self.designs, bends, rows, self.mixing.shape)
+                gram = block_gram(designs, bends, rows, self.mixing.shape)
             else:
-                gram = projected_gram(self._images(basis, rows), bends)
+                gram = projected_gram(self._images(designs, basis, rows), bends)
             return _Sums(_summed(value(given, rows)[0], weights, rows), *slopes, gram)
 
         total, by_feature, by_source, gram = fold(block, _Sums.plus, self._blocks)
@@ -176,18 +189,20 @@ class Stage:
         hessian = gram.hessian(self._mixing) if basis is None else gram.dense + gram.dense.T
         return total, gradient, hessian
 
-    def _pulled(self, slopes: list[Vector], rows: slice) -> tuple[Vector, Vector]:
+    def _pulled(
+        self, designs: list[Design], slopes: list[Vector], rows: slice
+    ) -> tuple[Vector, Vector]:
         by_feature, by_source = np.zeros(self.mixing.shape[0]), np.zeros(self.width)
-        for design, slope in zip(self.designs, slopes, strict=True):
+        for design, slope in zip(designs, slopes, strict=True):
             for dense, where in design.dense:
                 by_feature[where] = slope @ dense[rows]
             if design.gathered is not None:
                 by_source += slope @ design.gathered_in(rows)
         return by_feature, by_source
 
-    def _images(self, directions: Matrix, rows: slice) -> list[Matrix]:
+    def _images(self, designs: list[Design], directions: Matrix, rows: slice) -> list[Matrix]:
         features = self._mixing @ directions
-        return [design.image(features, directions, rows) for design in self.designs]
+        return [design.image(features, directions, rows) for design in designs]
 
     @property
     def _blocks(self) -> list[slice]:

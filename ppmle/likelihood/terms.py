@@ -14,7 +14,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from scipy import sparse
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.likelihood import differences, protocol
 from ppmle.likelihood.columns import by_columns
 from ppmle.likelihood.function import GraphFunction, NoDerivative
@@ -122,7 +122,11 @@ class RowTerm(TermLikelihood):
         starts = np.arange(0, n_rows - factor + 1, factor)
         rows = starts + np.random.default_rng(0).integers(factor, size=starts.size)
         weights = np.ones(rows.size) if self._weights is None else self._weights[rows]
-        changed = self.weighted(weights * (n_rows / rows.size))
+        return self.keeping(rows).weighted(weights * (n_rows / rows.size))
+
+    def keeping(self, rows: Indices) -> Self:
+        """The term of these rows alone, without weights."""
+        changed = self.weighted(None)
         changed.network = copy.copy(self.network)
         changed.network.top = self.network.top.keeping(rows)
         return changed

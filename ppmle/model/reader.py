@@ -12,16 +12,28 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
 from ppmle.model import snapshot
 from ppmle.model.bounds import BoundsArgument
-from ppmle.model.graph.program import Values, evaluate
+from ppmle.model.custom import written_densities
+from ppmle.model.graph.program import IMPOSSIBLE, Values, evaluate
 from ppmle.model.graph.reading import rebuild, value_range
+from ppmle.model.graph.shapes import shape_of
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.layout import Field
-from ppmle.model.roles import Roles, assign_roles
+from ppmle.model.prior_bounds import may_exceed_support
+from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
+from ppmle.model.starting_values import initial_values
 from ppmle.model.supports import SupportReader
-from ppmle.model.terms import Term, as_tensors, log_density, without_randomness
+from ppmle.model.terms import (
+    Term,
+    as_tensors,
+    log_density,
+    row_shape,
+    typed_as,
+    without_randomness,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +49,7 @@ class ModelGraph:
     substitutes: Mapping[Variable, Variable]
     coords: Mapping[str, Any]
     deterministics: Mapping[str, Variable]
+    shared_arrays: tuple[snapshot.SharedArray, ...] = ()
 
     @property
     def data(self) -> Values:
@@ -49,8 +62,24 @@ class ModelGraph:
 
     @property
     def nobs(self) -> int | None:
-        counts = [term.nobs for term in self.terms if term.name not in self.space.slices]
+        # A front end that weights the rows inside the density says how many they stand for.
+        counts = [
+            getattr(self.model[term.name].tag, "total_weight", term.nobs)
+            for term in self.terms
+            if term.name not in self.space.slices
+        ]
         return None if None in counts else sum(count or 0 for count in counts)
+
+    def require_unchanged(self, purpose: str) -> None:
+        """Refuse to go on if the user has edited an array that could not be copied."""
+        for array in self.shared_arrays:
+            if not array.is_intact:
+                raise ModelError(
+                    f"{purpose or 'This'} needs the data that were fitted, but "
+                    f"{array.name or 'an array'} of shape {array.values.shape} has been changed "
+                    "in place since. Fit again, or give the model a copy of an array that you "
+                    "mean to change."
+                )
 
     def express(self, variables: Sequence[Variable]) -> list[Variable]:
         """Expressions of the model's variables as graphs of the coordinates and the data."""
@@ -75,19 +104,18 @@ class ModelGraph:
         if variable not in self.model.rvs_to_values:
             logp = without_randomness(name, self.express([variable])[0])
             return Term(name, logp, self._shape(logp), None)
-        node = variable.owner
-        inputs = rebuild(node.inputs, replace=self.substitutes)
-        distribution = node.clone_with_new_inputs(inputs, strict=False).outputs[variable.index]
-        valued = node.outputs if isinstance(node.op, PartialObservedRV) else [variable]
-        logp = log_density(name, distribution, [self.substitutes[rv] for rv in valued])
-        if name in self.space.slices or isinstance(node.op, PartialObservedRV):
-            shape = self._shape(logp)
-        else:
-            shape = np.shape(self.data[self._input(variable)])[: logp.ndim]
+        distribution, logp = _density(variable, self.substitutes)
         if variable not in self.model.observed_RVs:
-            return Term(name, logp, shape, distribution)
+            return Term(name, logp, self._shape(logp), distribution)
         observed = self._input(variable)
-        return Term(name, logp, shape, distribution, observed, np.shape(self.data[observed]))
+        observed_shape = np.shape(self.data[observed])
+        try:
+            shape = self._shape(logp)
+        except IMPOSSIBLE:  # The search may yet find a point at which it can be computed.
+            shape = observed_shape[: logp.ndim]
+        rows = row_shape(distribution, shape, observed_shape)
+        logp = logp if rows == shape else logp.reshape(rows)
+        return Term(name, logp, rows, distribution, observed, observed_shape)
 
     def with_data(self, changes: Values) -> "ModelGraph":
         """The same graphs on other data of the same shapes, such as a simulated response."""
@@ -100,6 +128,12 @@ class ModelGraph:
         """Some point in the box, for working out shapes."""
         return _inside(*self.space.box)
 
+    @cached_property
+    def some_point(self) -> Vector:
+        """PyMC's initial point if it is in the box, which makes it likelier to be possible."""
+        point, (lower, upper) = self.space.coordinates(self.initial), self.space.box
+        return np.where((lower < point) & (point < upper), point, self.anchor)
+
     def _input(self, rv: Variable) -> Variable:
         substitute = self.substitutes[rv]
         return substitute.owner.inputs[0] if substitute.owner else substitute
@@ -107,7 +141,7 @@ class ModelGraph:
     def _shape(self, graph: Variable) -> tuple[int, ...]:
         if None not in graph.type.shape:
             return graph.type.shape
-        return np.shape(evaluate([graph], self.space.values(self.anchor))[0])
+        return shape_of(graph, self.space.values(self.anchor))
 
 
 def read_model(
@@ -122,8 +156,9 @@ def read_model(
     ``priors`` names free variables whose densities join the terms, as those of random effects do.
     """
     roles = assign_roles(model, likelihood, priors)
-    data, substitutes = snapshot.take_data(model)
-    starts = snapshot.initial_values(model, data)
+    declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
+    data, substitutes, shared = snapshot.take_data(declared, written_densities(model))
+    starts = initial_values(model, data)
 
     def express(variables: list[Variable]) -> list[Variable]:
         return as_tensors(rebuild(variables, replace=substitutes))
@@ -148,20 +183,39 @@ def read_model(
     parameters: list[Parameter] = []
     known = dict(data)
     for rv, field in zip(roles.parameters, fields, strict=True):
-        reader = SupportReader(express, known, [p.coordinates for p in parameters])
+        reader = SupportReader(substitutes, known, [p.coordinates for p in parameters], starts)
         with np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])
-        chart = requested.apply(field, chart)
+        chart = requested.apply(field, own := chart)
         symbol = _symbol(rv.name, "float64", chart.box[0].shape)
         natural = chart.natural(symbol)
         known[symbol] = _inside(*chart.box)
         substitutes[rv] = typed_as(rv, natural)
-        parameters.append(Parameter(field, chart, symbol, natural))
+        is_whole_prior = set(parents(model, rv)).isdisjoint(roles.uninformed)
+        is_doubtful = chart is own and is_whole_prior and may_exceed_support(rv)
+        prior = _prior_density(rv, substitutes) if is_doubtful else None
+        parameters.append(Parameter(field, chart, symbol, natural, prior))
 
     initial = np.concatenate([starts[rv].ravel() for rv in roles.parameters])
     deterministics = {variable.name: variable for variable in model.deterministics}
     space = Space(tuple(parameters), data)
-    return ModelGraph(model, roles, space, initial, substitutes, coords, deterministics)
+    return ModelGraph(model, roles, space, initial, substitutes, coords, deterministics, shared)
+
+
+def _density(rv: Variable, substitutes: Mapping[Variable, Variable]) -> tuple[Variable, Variable]:
+    """Its distribution and its log density, as graphs of the coordinates and the data."""
+    node = rv.owner
+    inputs = rebuild(node.inputs, replace=substitutes)
+    distribution = node.clone_with_new_inputs(inputs, strict=False).outputs[rv.index]
+    valued = node.outputs if isinstance(node.op, PartialObservedRV) else [rv]
+    return distribution, log_density(rv.name, distribution, [substitutes[v] for v in valued])
+
+
+def _prior_density(rv: Variable, substitutes: Mapping[Variable, Variable]) -> Variable | None:
+    try:
+        return _density(rv, substitutes)[1]
+    except ModelError:  # A prior that can only be drawn from says nothing of its support.
+        return None
 
 
 def _symbol(name: str, dtype: str, shape: tuple[int | None, ...]) -> Variable:
@@ -178,12 +232,3 @@ def _inside(lower: Array, upper: Array) -> Array:
 def _static(rv: Variable, shape: tuple[int, ...]) -> tuple[int | None, ...]:
     """Data keep the lengths that the model knows, so that the same graph can take new data."""
     return tuple(n if n == m else None for n, m in zip(rv.type.shape, shape, strict=True))
-
-
-def typed_as(rv: Variable, value: Variable) -> Variable:
-    if hasattr(rv.type, "dims"):
-        # Importing xtensor is slow, and only a model that has loaded it gets here.
-        from pytensor.xtensor import as_xtensor
-
-        return as_xtensor(value, dims=rv.type.dims)
-    return value if rv.type.is_super(value.type) else pt.specify_shape(value, rv.type.shape)

@@ -6,36 +6,69 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from scipy import sparse
 
 from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.model.custom import has_user_defined_part
 from ppmle.model.graph.program import evaluate
 from ppmle.model.reader import ModelGraph
 
 
 @contextmanager
 def as_read(graph: ModelGraph) -> Iterator[None]:
-    """Undo any later ``pm.set_data`` inside the block, and redo it on the way out."""
+    """Undo any later ``pm.set_data`` or edit to an array inside the block, and then redo it."""
+    graph.require_unchanged("Using the model again")
     model = graph.model
-    values = {
-        shared: shared.get_value(borrow=True)
-        for shared, kept in graph.data.items()
-        if isinstance(shared, SharedVariable) and _differs(shared.get_value(borrow=True), kept)
+    kept = {v: x for v, x in graph.data.items() if isinstance(v, SharedVariable)} | {
+        v: new.data if isinstance(new, Constant) else graph.data[new]
+        for v, new in graph.substitutes.items()
+        if isinstance(v, Constant)
     }
+    values = {v: _held_by(v) for v in kept if _differs(_held_by(v), kept[v])}
     coords = {
         dim: labels
         for dim, labels in model.coords.items()
         if labels is not graph.coords.get(dim, labels)
     }
     try:
-        for shared in values:
-            shared.set_value(np.asarray(graph.data[shared], dtype=shared.type.dtype))
+        for variable in values:
+            _put(variable, kept[variable].astype(variable.type.dtype))
         model.coords.update({dim: graph.coords[dim] for dim in coords})
+        require_same_densities(graph)
         yield
     finally:
-        for shared, value in values.items():
-            shared.set_value(value, borrow=True)
+        for variable, value in values.items():
+            _put(variable, value)
         model.coords.update(coords)
+
+
+def require_same_densities(graph: ModelGraph) -> None:
+    """Refuse to run the user's own ``logp`` again if it now reads other values than it did."""
+    values = graph.space.values(graph.some_point)
+    for term in graph.terms:
+        if term.distribution is not None and has_user_defined_part(term.distribution):
+            again = graph.term(graph.model[term.name])
+            with np.errstate(all="ignore"):
+                before, now = evaluate([term.logp, again.logp], values)
+            if not np.array_equal(before, now, equal_nan=True):
+                raise ModelError(
+                    f"The log density of {term.name} has changed since the fit, because an array "
+                    "or a variable that its function reads has. Fit again."
+                )
+
+
+def _held_by(variable: Variable) -> Any:
+    return variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
+
+
+def _put(variable: Variable, value: Any) -> None:
+    if isinstance(variable, Constant):
+        variable.data = value
+    else:
+        variable.set_value(value, borrow=True)
 
 
 def observed_data(graph: ModelGraph) -> dict[str, Array]:
@@ -67,5 +100,7 @@ def likelihood_data(graph: ModelGraph) -> tuple[dict[str, Array], dict[str, Arra
 
 
 def _differs(now: Any, kept: Any) -> bool:
+    if sparse.issparse(kept):
+        return now.shape != kept.shape or (now != kept).nnz > 0
     is_array = isinstance(kept, np.ndarray) and kept.dtype.kind in "biuf"
     return is_array and now is not kept and not np.array_equal(now, kept, equal_nan=True)

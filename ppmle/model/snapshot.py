@@ -1,44 +1,97 @@
-"""The model's data and starting values as they stand when it is read."""
+"""The model's data as they stand when it is read, safe from later edits to the user's arrays."""
 
-from copy import deepcopy
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
-from pymc.distributions.distribution import support_point
-from pymc.initial_point import make_initial_point_expression
+import xxhash
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorConstant
+from scipy import sparse
 
 from ppmle.arrays import Array
-from ppmle.model.graph.program import evaluate
-from ppmle.model.terms import as_tensors
+from ppmle.model.graph.reading import rebuild
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
 _LIFTED_FROM = 32
+# In bytes. A larger array is shared with the user, so that a fit does not double the memory.
 _COPIED_UP_TO = 2**25
+_HASHED_AT_ONCE = 2**16
 
 
-def take_data(model: pm.Model) -> tuple[dict[Variable, Any], dict[Variable, Variable]]:
-    """The values of the graph's inputs, and the inputs that stand in for large constants."""
-    data: dict[Variable, Any] = {}
-    stand_ins = {}
-    graphs = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
-    for variable in ancestors(graphs):
-        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType):
-            data[variable] = kept(variable.get_value(borrow=True))
-        elif isinstance(variable, TensorConstant) and _is_lifted(variable.data):
-            stand_ins[variable] = variable.type(name=variable.name)
-            data[stand_ins[variable]] = kept(variable.data)
-    return data, stand_ins
+@dataclass(frozen=True, eq=False)
+class SharedArray:
+    """An array that the user can still change, with a hash of what it held."""
+
+    name: str | None
+    values: Array
+    digest: int | None
+
+    @classmethod
+    def of(cls, name: str | None, values: Array, is_intact: bool = True) -> "SharedArray":
+        return cls(name, values, _digest(values) if is_intact else None)
+
+    @property
+    def is_intact(self) -> bool:
+        return _digest(self.values) == self.digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy may be stored in another order, which changes the hash.
+        return SharedArray.of, (self.name, self.values, self.is_intact)
 
 
-def kept(value: Any) -> Any:
-    """An array that no later change to the user's reaches, unless it is too large to copy."""
+class Snapshot(NamedTuple):
+    """The value of each graph input, what stands in for each constant, and what is no copy."""
+
+    data: dict[Variable, Any]
+    stand_ins: dict[Variable, Variable]
+    shared: tuple[SharedArray, ...]
+
+
+def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Snapshot:
+    """``densities`` are those that the user wrote, which can read what the model never names."""
+    everything, constants = [*declared, *densities], _arrays(declared)
+    stand_ins = _copies(v for v in constants if not _is_lifted(v))
+    stand_ins |= {v: v.type(name=v.name) for v in constants if _is_lifted(v)}
+    given = {stand_ins[v]: v.data for v in constants if _is_lifted(v)} | {
+        v: v.get_value(borrow=True)
+        for v in ancestors(everything)
+        if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+    }
+    data = {symbol: _kept(value) for symbol, value in given.items()}
+    shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
+    shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
+    return Snapshot(data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared))
+
+
+def with_own_constants(graph: Variable) -> Variable:
+    """The graph with copies of its arrays, such as those that a custom density closes over."""
+    copies = _copies(_arrays([graph]))
+    return rebuild([graph], replace=copies)[0] if copies else graph
+
+
+def _arrays(graphs: Sequence[Variable]) -> list[Variable]:
+    constants = (v for v in ancestors(graphs) if isinstance(v, Constant))
+    return [v for v in constants if getattr(v.data, "ndim", 0)]
+
+
+def _in_loops(graphs: Sequence[Variable]) -> Iterator[Variable]:
+    """The arrays in the body of a loop, where no copy can take their place."""
+    for op in {v.owner.op for v in ancestors(graphs) if v.owner}:
+        if isinstance(op, HasInnerGraph):
+            yield from _arrays(op.inner_outputs) if isinstance(op, Scan) else ()
+            yield from _in_loops(op.inner_outputs)
+
+
+def _kept(value: Any) -> Any:
+    if sparse.issparse(value):
+        return value.copy()
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype.kind == "f" and value.dtype != np.float64:
@@ -46,54 +99,25 @@ def kept(value: Any) -> Any:
     return np.array(value) if value.nbytes <= _COPIED_UP_TO else value
 
 
-def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable, Array]:
-    """PyMC's initial point on the natural scale, without compiling anything."""
-    strategies = {
-        rv: value for rv, value in model.rvs_to_initial_values.items() if not isinstance(value, str)
-    }
-    drawn = {rv: "prior" for rv in model.free_RVs if not _has_support_point(rv)}
-    graphs = make_initial_point_expression(
-        free_rvs=model.free_RVs,
-        rvs_to_transforms={},
-        initval_strategies=drawn | {rv: x for rv, x in strategies.items() if x is not None},
-    )
-    given = [rv.shape for rv in model.free_RVs if _needs_shape(rv, strategies)]
-    graphs = as_tensors([*graphs, *given])
-    if _generators(graphs):
-        graphs = rewrite_graph(graphs, include=("ShapeOpt", "canonicalize"), clone=True)
-    seeds = {rng: np.random.default_rng(0) for rng in _generators(graphs)}
-    missing = {
-        v: deepcopy(v.get_value())
-        for v in ancestors(graphs)
-        if isinstance(v, SharedVariable) and v not in data
-    }
-    values = evaluate(graphs, missing | data | seeds)
-    shapes = iter(values[len(model.free_RVs) :])
-    starts = {}
-    for rv, value in zip(model.free_RVs, values, strict=False):
-        shape = tuple(next(shapes)) if _needs_shape(rv, strategies) else np.shape(value)
-        starts[rv] = np.broadcast_to(value, shape).astype(float)
-    return starts
+def _copies(constants: Iterable[Variable]) -> dict[Variable, Variable]:
+    return {v: type(v)(v.type, v.data.copy(), name=v.name) for v in constants}
 
 
-def _has_support_point(rv: Variable) -> bool:
-    """Without one PyMC draws from the prior anyway, but warns about tuning a sampler."""
-    try:
-        support_point(as_tensors([rv])[0])
-    except NotImplementedError:
-        return False
-    return True
-
-
-def _needs_shape(rv: Variable, strategies: dict[Variable, Any]) -> bool:
-    """An ``initval`` may be one number for a whole vector."""
-    return rv.type.ndim > 0 and strategies.get(rv) is not None
-
-
-def _generators(graphs: list[Variable]) -> list[Variable]:
-    return [v for v in ancestors(graphs) if v.owner is None and isinstance(v.type, RandomType)]
-
-
-def _is_lifted(array: Array) -> bool:
+def _is_lifted(constant: Variable) -> bool:
     # Masks stay constant, because PyMC derives shapes from them.
-    return array.size >= _LIFTED_FROM and array.dtype != bool
+    is_dense = isinstance(constant, TensorConstant)
+    return is_dense and constant.data.size >= _LIFTED_FROM and constant.dtype != "bool"
+
+
+def _digest(values: Array) -> int:
+    hashed = xxhash.xxh3_64()
+    pieces = np.nditer(
+        values,
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly", "contig"]],
+        order="K",
+        buffersize=_HASHED_AT_ONCE,
+    )
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.intdigest()

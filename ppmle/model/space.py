@@ -22,6 +22,8 @@ class Parameter:
     chart: charts.Chart
     coordinates: Variable
     natural: Variable
+    # The prior's log density, where the chart may hold more than its support.
+    prior: Variable | None = None
 
     @property
     def is_plain(self) -> bool:

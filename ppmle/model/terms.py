@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions import timeseries
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
@@ -17,7 +18,8 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
 from ppmle.model.graph.stabilise import stabilise
-from ppmle.model.missing import complete_case_logp, complete_rows
+from ppmle.model.missing import complete_rows, missing_cells, rows_logp
+from ppmle.model.snapshot import with_own_constants
 
 _SERIES = (
     timeseries.AutoRegressiveRV,
@@ -49,17 +51,30 @@ class Term:
         """Whether the rows are separate observations, rather than one density for them all."""
         if self.distribution is None:
             return self.shape != ()
-        is_counts = not self.distribution.type.dtype.startswith("float")
-        return self.shape != () or is_counts or prod(self.observed_shape) == 1
+        return self.shape != () or prod(self.observed_shape) == 1 or self._is_one_tally
 
     @property
     def nobs(self) -> int | None:
-        """Rows, or points of a series. Unknown for a Potential that is one number."""
+        """Rows, or points of a series. Unknown for a total whose data do not show their rows."""
         if self.distribution is None:
             return self.n_rows if self.is_divisible else None
-        if not self.is_divisible or isinstance(self.distribution.owner.op, _SERIES):
-            return prod(self.observed_shape[: len(self.shape) + 1])
-        return self.n_rows
+        whole, seen = self.distribution, None
+        if self.observed is not None and isinstance(whole.owner.op, PartialObservedRV):
+            whole, seen = whole.owner.inputs[0], ~missing_cells(whole)
+        shape = self.observed_shape if seen is None else seen.shape
+        is_series = not self.is_divisible or isinstance(whole.owner.op, _SERIES)
+        if not self.is_divisible and _core_ndim(whole) == 0 and sum(n > 1 for n in shape) > 1:
+            return None
+        if seen is None:
+            return prod(shape[: len(self.shape) + 1]) if is_series else self.n_rows
+        row_ndim = seen.ndim - _core_ndim(whole) + is_series
+        return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum())
+
+    @property
+    def _is_one_tally(self) -> bool:
+        """Whether it is one vector of counts, such as a multinomial draw."""
+        rv = self.distribution
+        return rv is not None and _core_ndim(rv) > 0 and not rv.type.dtype.startswith("float")
 
     @property
     def is_mixture(self) -> bool:
@@ -78,6 +93,28 @@ class Term:
         )
 
 
+def row_shape(
+    distribution: Variable, shape: tuple[int, ...], observed_shape: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The shape of the rows of a log density that PyMC gives in this shape.
+
+    PyMC pads a custom density's parameters to the data's dimensions, and flattens the density
+    of a variable with gaps. The axes of length 1 that either leaves are no rows.
+    """
+    if isinstance(distribution.owner.op, PartialObservedRV):
+        is_one_draw = missing_cells(distribution).ndim == _core_ndim(distribution)
+        return () if is_one_draw and shape == (1,) else shape
+    if shape == observed_shape[: len(observed_shape) - _core_ndim(distribution)]:
+        return shape
+    return tuple(n for n in shape if n != 1)
+
+
+def _core_ndim(distribution: Variable) -> int:
+    """How many axes one draw has."""
+    op = distribution.owner.op
+    return len(op.core_dims) if hasattr(op, "core_dims") else getattr(op, "ndim_supp", None) or 0
+
+
 def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -> Variable:
     """The stabilised log density of a variable, given a value for each output of its node."""
     try:
@@ -85,7 +122,7 @@ def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -
     except (NotImplementedError, RuntimeError) as error:
         raise ModelError(f"PyMC has no log density for {name}: {error}") from None
     [logp] = stabilise(as_tensors([logp]))
-    return without_randomness(name, logp)
+    return with_own_constants(without_randomness(name, logp))
 
 
 def without_randomness(name: str, logp: Variable) -> Variable:
@@ -109,11 +146,22 @@ def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
     return rewrite_pregrad(lowered)
 
 
+def typed_as(rv: Variable, value: Variable) -> Variable:
+    """A tensor that can stand in for this variable, whether or not that has named dims."""
+    if hasattr(rv.type, "dims"):
+        # Importing xtensor is slow, and only a model that has loaded it gets here.
+        from pytensor.xtensor import as_xtensor
+
+        return as_xtensor(value, dims=rv.type.dims)
+    return value if rv.type.is_super(value.type) else pt.specify_shape(value, rv.type.shape)
+
+
 def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:
     node = distribution.owner
     if isinstance(node.op, PartialObservedRV):
         if (rows := complete_rows(distribution)) is not None:
-            return complete_case_logp(distribution, values[0], rows)
+            own = ~rows if distribution.index else rows
+            return rows_logp(distribution, values[distribution.index], own)
         return conditional_logp(dict(zip(node.outputs, values, strict=True)))[
             values[distribution.index]
         ]

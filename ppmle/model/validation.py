@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
@@ -11,13 +12,15 @@ from pytensor.tensor.math import Dot
 
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
-from ppmle.model.graph.program import IMPOSSIBLE, Program, evaluate
-from ppmle.model.graph.reading import dependents, operands
+from ppmle.model.graph.program import IMPOSSIBLE, Program, Values, evaluate
+from ppmle.model.graph.reading import dependents, operands, rebuild
 from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.wording import listing
 
 _WHOLE_TO = 1e-9
+_GROWING = (ps.Add, ps.Sub, ps.Mul, ps.Pow, ps.Sqr, ps.Neg, Dot)
 
 
 def check_data(graph: ModelGraph) -> None:
@@ -28,8 +31,95 @@ def check_data(graph: ModelGraph) -> None:
         for variable in _factors(graph, term):
             values = np.asarray(_value(graph, variable))
             # An infinite predictor can saturate a link and so pass for a perfect observation.
-            if not _has_finite_norm(values) and np.isinf(values).any():
+            is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
+            if is_infinite and not _is_guarded(graph, term, variable):
                 raise _bad_predictor(graph, term, variable, values)
+        _check_integer_arithmetic(graph, term)
+        _check_real(graph, term)
+
+
+def _is_guarded(graph: ModelGraph, term: Term, factor: Variable) -> bool:
+    """Whether the density discards the products of its infinite values, as a ``switch`` can."""
+    varying = dependents([term.logp], graph.space.inputs)
+    products = [v for v in varying if factor in map(_bare, operands(v, (ps.Mul, Dot)))]
+    found = []
+    for stand_in in (0.0, np.nan):
+        values = np.nan_to_num(_value(graph, factor), nan=np.nan, posinf=stand_in, neginf=stand_in)
+        changed = {factor: pt.specify_shape(values, factor.type.shape)}
+        replaced = {
+            product: product.owner.op(
+                *(rebuild([x], replace=changed)[0] if _bare(x) is factor else x for x in inputs)
+            )
+            for product in products
+            if (inputs := product.owner.inputs)
+        }
+        logp = rebuild([term.logp], replace=replaced)
+        found += evaluate(logp, graph.space.values(graph.some_point))
+    return np.isfinite(found[0]).any() and np.array_equal(*found, equal_nan=True)
+
+
+def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
+    """PyMC keeps integer data in 32 bits, where the square of an income wraps around."""
+    varying = dependents([term.logp], graph.space.inputs)
+    results = [
+        v
+        for v in ancestors([term.logp])
+        if operands(v, _GROWING) and v.dtype.startswith(("int", "uint")) and v not in varying
+    ]
+    exact = [v.owner.op(*(x.astype("float64") for x in v.owner.inputs)) for v in results]
+    try:
+        values = evaluate(exact, graph.space.values(graph.anchor))
+    except IMPOSSIBLE:  # The likelihood fails in the same way, and then says why.
+        return
+    for result, value in zip(results, values, strict=True):
+        limits = np.iinfo(result.dtype)
+        if np.size(value) and not limits.min <= np.min(value) <= np.max(value) <= limits.max:
+            names = listing(v.name for v in ancestors([result]) if v.name and not v.owner)
+            raise ModelError(
+                f"The likelihood of {term.name} does arithmetic on whole numbers"
+                f"{f' ({names})' * bool(names)} whose result reaches "
+                f"{max(np.min(value), np.max(value), key=abs):.4g}, which wraps around in the "
+                f"{result.dtype} that PyMC computes it in. Give those data as floats, with "
+                ".astype(float)."
+            )
+
+
+def _check_real(graph: ModelGraph, term: Term) -> None:
+    varying = dependents([term.logp], graph.space.inputs)
+    if any(getattr(v.type, "dtype", "").startswith("complex") for v in varying):
+        raise ModelError(
+            f"The likelihood of {term.name} passes its parameters through complex numbers, which "
+            "PyTensor cannot differentiate. Write out the real and the imaginary parts."
+        )
+
+
+def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
+    """Refuse an estimate in a gap of its prior's support, which the search's box cannot show.
+
+    ``is_given`` marks the natural elements that are fixed, or have no finite estimate.
+    """
+    values, natural = space.values(x), space.natural(x)
+    # A density may be zero at the very end of its support.
+    is_exempt = space.layout.split(is_given | np.equal(natural, space.limits).any(axis=0))
+    for p in space.parameters:
+        if p.prior is None or any(
+            not v.owner and not _is_known(v, values) for v in ancestors([p.prior])
+        ):
+            continue
+        name, exempt = p.field.name, is_exempt[p.field.name].astype(bool)
+        with np.errstate(all="ignore"):
+            is_outside = ~(evaluate([p.prior], values)[0] > -np.inf)
+        if (is_outside & ~(exempt if exempt.shape == is_outside.shape else exempt.any())).any():
+            found = listing(f"{value:.4g}" for value in np.ravel(space.named(x)[name]))
+            raise ModelError(
+                f"The likelihood is highest at {name} = {found}, which the prior of {name} rules "
+                "out, and that prior's support is no simple interval. Say where to search: "
+                f"bounds={{{name!r}: (lower, upper)}}, with None for no bound."
+            )
+
+
+def _is_known(root: Variable, values: Values) -> bool:
+    return isinstance(root, Constant) or root in values
 
 
 def _has_finite_norm(values: Array) -> bool:
@@ -76,12 +166,15 @@ def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
     found = set()
     for node in toposort([term.logp]):
         if node.outputs[0] in varying:
-            for factor in operands(node.outputs[0], (ps.Mul, Dot)):
-                while inner := operands(factor, (DimShuffle, ps.Cast)):
-                    factor = inner[0]
-                if _is_array(graph, factor):
-                    found.add(factor)
+            factors = map(_bare, operands(node.outputs[0], (ps.Mul, Dot)))
+            found.update(factor for factor in factors if _is_array(graph, factor))
     return found
+
+
+def _bare(factor: Variable) -> Variable:
+    while inner := operands(factor, (DimShuffle, ps.Cast)):
+        factor = inner[0]
+    return factor
 
 
 def _is_array(graph: ModelGraph, variable: Variable) -> bool:

@@ -87,9 +87,22 @@ def _divide_absorbing(top: Array, bottom: Array) -> Array:
     return np.where(top == 0, 0.0, top / bottom)
 
 
+def _matmul_absorbing(left: Array, right: Array) -> Array:
+    finite = [np.isfinite(x) for x in (left, right)]
+    if finite[0].all() and finite[1].all():
+        return left @ right
+    spoiled = as_float(~finite[0]) @ (right != 0) + as_float(left != 0) @ ~finite[1]
+    clean = np.where(finite[0], left, 0.0) @ np.where(finite[1], right, 0.0)
+    return np.where(spoiled > 0, left @ right, clean)
+
+
 # In a derivative, zero times anything is zero: a branch not taken has a zero cotangent, and
 # must not spoil the result with its NaN.
-ABSORBING: dict[Kernel, Kernel] = {multiply: _multiply_absorbing, np.divide: _divide_absorbing}
+ABSORBING: dict[Kernel, Kernel] = {
+    multiply: _multiply_absorbing,
+    np.divide: _divide_absorbing,
+    np.matmul: _matmul_absorbing,
+}
 
 _SCALAR: dict[type, Kernel] = {
     ps.Add: add,

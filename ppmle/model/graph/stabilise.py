@@ -108,7 +108,7 @@ def _elementwise(output: Variable) -> Variable | None:
         case psm.Log1mexp():
             return exact_log((operands(x, ps.Log) or [pt.exp(x)])[0], shift=1.0, scale=-1.0)
         case ps.Pow() if number(rest[0]) == 2:
-            return pt.sqr(x)
+            return pt.sqr(x.astype(output.dtype))
         case ps.Pow() if number(rest[0]) == -1:
             return _as_sigmoid(None, x)
         case ps.Reciprocal():
@@ -182,7 +182,8 @@ def _better_sum(output: Variable) -> Variable | None:
         (top, bottom)
         for top in gammas
         for bottom in gammas
-        if atoms[top] > 0 and atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
+        if atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
+        if atoms[top] > 0 or _differ_by_counts(top, bottom)
     ]
     if not pairs:
         return None
@@ -200,6 +201,14 @@ def _is_rising(top: Variable, bottom: Variable) -> bool:
     upper, lower = (linear_form(x.owner.inputs[0])[1] for x in (top, bottom))
     real = any(atom.dtype.startswith("float") for atom in lower)
     return real and all(upper.get(atom) == factor for atom, factor in lower.items())
+
+
+def _differ_by_counts(top: Variable, bottom: Variable) -> bool:
+    """Whether the first argument is the second plus whole numbers, as in a compound count."""
+    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
+    constant, atoms = combine([(1, upper), (-1, lower)])
+    is_whole = float(constant).is_integer() and not any(x.dtype.startswith("float") for x in atoms)
+    return is_whole and (constant > 0 or bool(atoms))
 
 
 def _expression(constant: float, atoms: dict[Variable, float]) -> Variable:

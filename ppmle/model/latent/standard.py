@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Variable
 from scipy import sparse
@@ -27,9 +28,9 @@ from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.latent import families
 from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
 from ppmle.model.latent.sums import Walk, running_sums, walk_along
-from ppmle.model.reader import ModelGraph, typed_as
+from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter, Space
-from ppmle.model.terms import Term, as_tensors, without_randomness
+from ppmle.model.terms import Term, as_tensors, log_density, typed_as, without_randomness
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ class _Latent:
         node = self._rv.owner
         inputs = rebuild(node.inputs, replace=substitutes)
         self._declared = node.clone_with_new_inputs(inputs, strict=False).outputs[self._rv.index]
-        self._is_partial = type(node.op).__name__ == "PartialObservedRV"
+        self._is_partial = isinstance(node.op, PartialObservedRV)
         self._graph, self._substitutes = graph, substitutes
 
     def form(self) -> _Form:
@@ -186,6 +187,9 @@ class _Latent:
         return symbol
 
     def _logp(self, value: Variable) -> Variable:
+        if self._is_partial:
+            observed = self._substitutes[self._rv.owner.outputs[0]]
+            return log_density(self._name, self._declared, [observed, value])
         try:
             logp = pm.logp(self._declared, typed_as(self._rv, value), warn_rvs=False)
         except NotImplementedError as error:
@@ -195,11 +199,9 @@ class _Latent:
     def _imputed(self) -> _Form:
         """The missing part of a variable that PyMC could not split."""
         z = self._symbol(self._shape)
-        substitutes = {**self._substitutes, self._rv: typed_as(self._rv, z)}
-        data = {**self._graph.data, **self._known, z: self._initial}
-        own = replace(self._graph.space, data=data)
-        term = replace(self._graph, space=own, substitutes=substitutes).term(self._rv)
-        return _Form(z, z, [term.logp], self._initial)
+        if isinstance(self._chart, charts.Interval) and np.isfinite(self._chart.box).any():
+            return self._bounded(z, *self._chart.box)
+        return _Form(z, z, [self._logp(z)], self._initial)
 
     def _zero_sum(self, distribution: Variable, axes: Sequence[int]) -> _Form:
         z = value = self._symbol(self._chart.box[0].shape)

@@ -1,0 +1,36 @@
+"""Distributions whose log density is the user's own code, and so can be anything."""
+
+from contextlib import suppress
+
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+
+def is_user_defined(op: Op) -> bool:
+    """Whether the density of this distribution is not PyMC's own work."""
+    op = op.base_rv_op if isinstance(op, TruncatedRV) else op
+    is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+    is_random = isinstance(op, RandomVariable | SymbolicRandomVariable)
+    return isinstance(op, CustomDistRV | CustomSymbolicDistRV) or (is_random and not is_library)
+
+
+def has_user_defined_part(distribution: Variable) -> bool:
+    return any(v.owner and is_user_defined(v.owner.op) for v in ancestors([distribution]))
+
+
+def written_densities(model: pm.Model) -> list[Variable]:
+    """The log densities that run the user's own code, as graphs."""
+    found = []
+    for rv in model.basic_RVs:
+        rv = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+        if has_user_defined_part(rv):
+            # A variable with no density is refused later, if the fit turns out to need one.
+            with suppress(NotImplementedError, RuntimeError):
+                found.append(pm.logp(rv, rv.type(), warn_rvs=False))
+    return found

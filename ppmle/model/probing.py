@@ -1,0 +1,129 @@
+"""Finds where a density is positive by evaluating it, for priors whose form does not say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+
+from ppmle.arrays import Array, Mask
+from ppmle.model.graph.program import IMPOSSIBLE, Program, Values
+from ppmle.model.graph.reading import number, operands, rebuild
+
+type Test = Callable[[Array], Mask]
+
+# Below this a density is zero in floating point, though its support may go on.
+_UNDERFLOW = np.log(np.finfo(float).tiny)
+# Its square is still finite, and whole numbers up to the second are all floats.
+_FARTHEST, _FARTHEST_WHOLE = 1e150, 2.0**52
+# Small enough to leave a hyperparameter valid, and far above rounding.
+_NUDGE = 1e-3
+_MAGNITUDES = np.geomspace(1e-12, 1e12, 24 * 16 + 1)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An elementwise log density of ``value``, with its hyperparameters at ``parents``."""
+
+    logp: Variable
+    value: Variable
+    data: Values
+    parents: Values
+    is_whole: bool
+
+    def ends(self, start: Array) -> tuple[Array, Array]:
+        """The ends of each element's support. One that a hyperparameter moves is infinite."""
+        with np.errstate(all="ignore"):
+            inside = self._inside(start)
+            return self._end(inside, -1), self._end(inside, 1)
+
+    @cached_property
+    def _programs(self) -> list[Program]:
+        """The density, and a copy that is NaN where it is zero by decree and not by underflow."""
+        inputs, marked = [self.value, *self.parents], rebuild([self.logp], _marked)
+        return [Program(inputs, graphs).bind(self.data) for graphs in ([self.logp], marked)]
+
+    def _at(self, x: Array, changes: Values | None = None, *, marked: bool = False) -> Array:
+        parents = {**self.parents, **(changes or {})}.values()
+        try:
+            return self._programs[marked](x.astype(self.value.dtype), *parents)[0]
+        except IMPOSSIBLE:
+            return np.full(x.shape, np.nan)
+
+    def _inside(self, start: Array) -> Array:
+        """A point of positive density for each element, where one can be found."""
+        inside = np.broadcast_to(start, np.broadcast_shapes(start.shape, self._at(start).shape))
+        candidates = np.concatenate([[0], _MAGNITUDES, -_MAGNITUDES])
+        for candidate in np.unique(candidates.round()) if self.is_whole else candidates:
+            if (found := self._at(inside) > _UNDERFLOW).all():
+                break
+            inside = np.where(found, inside, candidate)
+        return np.where(self._at(inside) > _UNDERFLOW, inside, start)
+
+    def _end(self, inside: Array, sense: int) -> Array:
+        far = np.full(inside.shape, sense * (_FARTHEST_WHOLE if self.is_whole else _FARTHEST))
+        last, first = self._bisected(lambda x: self._at(x) > -np.inf, inside, far)
+        # A density that fades away may have underflowed long before it ends.
+        has_faded = (self._at(last) < _UNDERFLOW) & (np.abs(first) > 1 / _FARTHEST)
+        if has_faded.any():
+            further = self._bisected(lambda x: ~np.isnan(self._at(x, marked=True)), last, far)
+            last, first = np.where(has_faded, further, (last, first))
+            # Only overflow makes NaN of a tail that was still falling.
+            first = np.where(
+                has_faded & (self._at(last) == -np.inf) & _is_untidy(first), far, first
+            )
+        is_open = (first == far) | ~(self._at(inside) > -np.inf) | self._moves(inside, last, first)
+        end = last if self.is_whole else np.vectorize(_tidier, otypes=[float])(last, first)
+        return np.where(is_open, sense * np.inf, end)
+
+    def _bisected(self, holds: Test, inside: Array, outside: Array) -> tuple[Array, Array]:
+        """The neighbouring numbers between which the test first fails, at any scale."""
+        ranked, unranked = (np.int64, np.float64) if self.is_whole else (_rank, _of_rank)
+        low, high = ranked(inside), ranked(outside)
+        low = np.where(holds(outside), high, low)
+        while ((middle := low // 2 + high // 2 + (low & high & 1)) != np.minimum(low, high)).any():
+            passes = holds(np.asarray(unranked(middle)))
+            low, high = np.where(passes, middle, low), np.where(passes, high, middle)
+        return np.asarray(unranked(low)), np.asarray(unranked(high))
+
+    def _moves(self, inside: Array, last: Array, first: Array) -> Mask:
+        moves = np.zeros(inside.shape, dtype=bool)
+        before = [np.isnan(self._at(x, marked=True)) for x in (last, first)]
+        for parent, value in self.parents.items():
+            is_real = parent.dtype.startswith("float")
+            changes = {parent: value * (1 - _NUDGE) + _NUDGE**2 if is_real else value + 1}
+            after = [np.isnan(self._at(x, changes, marked=True)) for x in (last, first)]
+            is_valid = self._at(inside, changes) > -np.inf
+            moves |= is_valid & np.not_equal(before, after).any(axis=0)
+        return moves
+
+
+def _marked(node: Apply) -> Variable | None:
+    condition, *branches = operands(node.outputs[0], ps.Switch) or [None]
+    if not any(number(branch) == -np.inf for branch in branches):
+        return None
+    return pt.switch(condition, *(x * 0 if number(x) == -np.inf else x for x in branches))
+
+
+def _rank(x: Array) -> Array:
+    """Each float's place among all floats."""
+    bits = np.array(x, dtype=np.float64).view(np.int64)
+    return np.where(bits < 0, -(bits & np.iinfo(np.int64).max), bits)
+
+
+def _of_rank(rank: Array) -> Array:
+    return np.copysign(np.array(np.abs(rank), dtype=np.int64).view(np.float64), rank)
+
+
+def _tidier(last: float, first: float) -> float:
+    """The end as it was written, which rounding in the density can miss by a few digits."""
+    if abs(first) < 1 / _FARTHEST:
+        return 0.0
+    return rounded if np.isclose(rounded := float(f"{last:.12g}"), last, 1e-14, 0) else last
+
+
+def _is_untidy(x: Array) -> Mask:
+    return np.vectorize(lambda end: _tidier(end, end) != float(f"{end:.12g}"), otypes=[bool])(x)
