@@ -138,8 +138,7 @@ class Stage:
         """Each row's derivative along each column of ``directions``."""
         result = np.zeros((self.n_rows, directions.shape[1]))
         for rows, _, slopes in self.run(self.region.slope_program, s, signals):
-            images = self._images(self._finite_designs, directions, rows)
-            for image, slope in zip(images, slopes, strict=True):
+            for image, slope in zip(self._images(directions, rows), slopes, strict=True):
                 result[rows] += image * _weighted(slope, None, rows)[:, None]
         return result
 
@@ -179,7 +178,7 @@ class Stage:
             if basis is None:
                 gram = block_gram(designs, bends, rows, self.mixing.shape)
             else:
-                gram = projected_gram(self._images(designs, basis, rows), bends)
+                gram = projected_gram(self._images(basis, rows, designs), bends)
             return _Sums(_summed(value(given, rows)[0], weights, rows), *slopes, gram)
 
         total, by_feature, by_source, gram = fold(block, _Sums.plus, self._blocks)
@@ -200,9 +199,13 @@ class Stage:
                 by_source += slope @ design.gathered_in(rows)
         return by_feature, by_source
 
-    def _images(self, designs: list[Design], directions: Matrix, rows: slice) -> list[Matrix]:
+    def _images(
+        self, directions: Matrix, rows: slice, designs: list[Design] | None = None
+    ) -> list[Matrix]:
         features = self._mixing @ directions
-        return [design.image(features, directions, rows) for design in designs]
+        return [
+            design.image(features, directions, rows) for design in designs or self._finite_designs
+        ]
 
     @property
     def _blocks(self) -> list[slice]:

@@ -18,12 +18,12 @@ from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import DimShuffle
 
 from ppmle.arrays import Array
 from ppmle.model.custom import is_user_defined
 from ppmle.model.graph.program import Values, evaluate
-from ppmle.model.graph.reading import dependents, linear_form, operands, rebuild
+from ppmle.model.graph.ranges import value_range
+from ppmle.model.graph.reading import dependents, rebuild
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.missing import missing_cells, mixes_elements
 from ppmle.model.probing import Probe
@@ -127,20 +127,17 @@ class BoundsReader:
 
     def _farthest(self, bound: Variable, side: int) -> Array:
         """How far the supports of the free variables in a bound let it go."""
-        constant, atoms = linear_form(bound)
-        total = np.array(constant)
-        for atom, factor in atoms.items():
-            rv = (operands(atom, DimShuffle) or [atom])[0]
-            if rv not in self.starts:
-                return UNBOUNDED[side]
-            end = self.bounds(rv, self.starts[rv])[side if factor > 0 else 1 - side]
-            if isinstance(end, Variable):
-                return UNBOUNDED[side]
-            total = total + (np.max if side else np.min)(factor * end)
-        return total
+        ranges = {}
+        for rv in self._free_in([bound]):
+            lower, upper = fixed(self.bounds(rv, self.starts[rv]))
+            ranges[rv] = np.min(lower), np.max(upper)
+        return np.array(value_range(bound, ranges)[side])
+
+    def _free_in(self, graphs: list[Variable]) -> list[Variable]:
+        return [v for v in ancestors(graphs, blockers=self.starts) if v in self.starts]
 
     def _probed(self, rv: Variable, start: Array) -> Bounds:
-        free = [v for v in ancestors(rv.owner.inputs, blockers=self.starts) if v in self.starts]
+        free = self._free_in(rv.owner.inputs)
         symbols = {v: pt.tensor(dtype=v.type.dtype, shape=self.starts[v].shape) for v in free}
         parents = {symbols[v]: self.starts[v].astype(v.type.dtype) for v in free}
         replaced = {**self.substitutes, **{v: typed_as(v, symbols[v]) for v in free}}
@@ -191,6 +188,15 @@ def kinds(steps: list[Any]) -> list[str]:
 def is_elementwise(step: Any) -> bool:
     named = step.name in (*_NAMED_BOUNDS, "interval", "circular")
     return named or getattr(step, "ndim_supp", None) == 0
+
+
+def fixed(bounds: Bounds) -> Bounds:
+    """The bounds that no parameter moves."""
+    lower, upper = (
+        end if isinstance(bound, Variable) else bound
+        for bound, end in zip(bounds, UNBOUNDED, strict=True)
+    )
+    return lower, upper
 
 
 def intersection(first: Bounds, second: Bounds) -> Bounds:

@@ -91,11 +91,14 @@ class Probe:
 
     def _moves(self, inside: Array, last: Array, first: Array) -> Mask:
         moves = np.zeros(inside.shape, dtype=bool)
-        before = [np.isnan(self._at(x, marked=True)) for x in (last, first)]
+        # On the end itself, a density can be zero, infinite or NaN as its shape decides.
+        margin = 0 if self.is_whole else _NUDGE**3 * (first - inside)
+        around = last - margin, first + margin
+        before = [np.isnan(self._at(x, marked=True)) for x in around]
         for parent, value in self.parents.items():
             is_real = parent.dtype.startswith("float")
-            changes = {parent: value * (1 - _NUDGE) + _NUDGE**2 if is_real else value + 1}
-            after = [np.isnan(self._at(x, changes, marked=True)) for x in (last, first)]
+            changes = {parent: value + (_NUDGE * ((value == 0) - value) if is_real else 1)}
+            after = [np.isnan(self._at(x, changes, marked=True)) for x in around]
             is_valid = self._at(inside, changes) > -np.inf
             moves |= is_valid & np.not_equal(before, after).any(axis=0)
         return moves

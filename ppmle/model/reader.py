@@ -17,7 +17,7 @@ from ppmle.model import snapshot
 from ppmle.model.bounds import BoundsArgument
 from ppmle.model.custom import written_densities
 from ppmle.model.graph.program import IMPOSSIBLE, Values, evaluate
-from ppmle.model.graph.reading import rebuild, value_range
+from ppmle.model.graph.reading import rebuild
 from ppmle.model.graph.shapes import shape_of
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.layout import Field
@@ -88,10 +88,6 @@ class ModelGraph:
     def field(self, name: str, shape: Sequence[int]) -> Field:
         """The labels of an array that has the dims of this variable of the model."""
         return Field.of(name, shape, self.model.named_vars_to_dims.get(name, ()), self.coords)
-
-    def range_of(self, name: str) -> tuple[float, float]:
-        """Bounds that a Deterministic keeps whatever the parameters are, as its form shows."""
-        return value_range(self.express([self.deterministics[name]])[0])
 
     def prior_name(self, name: str) -> str:
         """The family of a free variable's prior, as PyMC prints it."""

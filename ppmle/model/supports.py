@@ -17,6 +17,7 @@ from ppmle.model.prior_bounds import (
     Bounds,
     BoundsReader,
     default_steps,
+    fixed,
     intersection,
     is_elementwise,
     kinds,
@@ -33,7 +34,7 @@ class SupportReader(BoundsReader):
         """The chart of a free variable that the model declares with this transform."""
         shape = start.shape
         if is_discrete(rv):
-            return charts.Integers(*_broadcast(_fixed(self.bounds(rv, start)), shape))
+            return charts.Integers(*_broadcast(fixed(self.bounds(rv, start)), shape))
         steps = steps_of(transform)
         default = default_steps(rv)
         # Only the distribution decides its support: default_transform=None lifts nothing.
@@ -53,7 +54,7 @@ class SupportReader(BoundsReader):
         lower, upper = self._narrowed(rv, extra, start)
         if not isinstance(lower, Variable) and not isinstance(upper, Variable):
             return charts.Interval(*_broadcast((lower, upper), start.shape))
-        limits = _broadcast(_fixed((lower, upper)), start.shape)
+        limits = _broadcast(fixed((lower, upper)), start.shape)
         graphs = [
             bound if isinstance(bound, Variable) or np.isfinite(bound).all() else None
             for bound in (lower, upper)
@@ -96,15 +97,6 @@ def _structured(rv: Variable, step: Any, shape: tuple[int, ...]) -> charts.Chart
         case "cholesky-cov":
             return charts.Covariance(shape)
     return None
-
-
-def _fixed(bounds: Bounds) -> Bounds:
-    """The bounds that no parameter moves."""
-    lower, upper = (
-        end if isinstance(bound, Variable) else bound
-        for bound, end in zip(bounds, UNBOUNDED, strict=True)
-    )
-    return lower, upper
 
 
 def _broadcast(bounds: tuple[Any, Any], shape: tuple[int, ...]) -> charts.Limits:

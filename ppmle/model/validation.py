@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
@@ -32,30 +32,32 @@ def check_data(graph: ModelGraph) -> None:
             values = np.asarray(_value(graph, variable))
             # An infinite predictor can saturate a link and so pass for a perfect observation.
             is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
-            if is_infinite and not _is_guarded(graph, term, variable):
+            if is_infinite and not _is_guarded(graph, term, variable, values):
                 raise _bad_predictor(graph, term, variable, values)
         _check_integer_arithmetic(graph, term)
         _check_real(graph, term)
 
 
-def _is_guarded(graph: ModelGraph, term: Term, factor: Variable) -> bool:
+def _is_guarded(graph: ModelGraph, term: Term, factor: Variable, values: Array) -> bool:
     """Whether the density discards the products of its infinite values, as a ``switch`` can."""
-    varying = dependents([term.logp], graph.space.inputs)
-    products = [v for v in varying if factor in map(_bare, operands(v, (ps.Mul, Dot)))]
-    found = []
-    for stand_in in (0.0, np.nan):
-        values = np.nan_to_num(_value(graph, factor), nan=np.nan, posinf=stand_in, neginf=stand_in)
-        changed = {factor: pt.specify_shape(values, factor.type.shape)}
-        replaced = {
-            product: product.owner.op(
-                *(rebuild([x], replace=changed)[0] if _bare(x) is factor else x for x in inputs)
-            )
-            for product in products
-            if (inputs := product.owner.inputs)
-        }
-        logp = rebuild([term.logp], replace=replaced)
-        found += evaluate(logp, graph.space.values(graph.some_point))
-    return np.isfinite(found[0]).any() and np.array_equal(*found, equal_nan=True)
+
+    def rows(stand_in: float) -> Array:
+        changed = {factor: pt.constant(np.where(np.isinf(values), stand_in, values))}
+
+        def in_products(node: Apply) -> Variable | None:
+            if factor not in map(_bare, operands(node.outputs[0], (ps.Mul, Dot))):
+                return None
+            given = [
+                rebuild([x], replace=changed)[0] if _bare(x) is factor else x for x in node.inputs
+            ]
+            return node.op(*given)
+
+        with np.errstate(all="ignore"):
+            return evaluate(
+                rebuild([term.logp], in_products), graph.space.values(graph.some_point)
+            )[0]
+
+    return np.isfinite(harmless := rows(0.0)).any() and np.array_equal(harmless, rows(np.nan), True)
 
 
 def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
@@ -163,7 +165,7 @@ def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
 def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
     """The data arrays that multiply a parameter."""
     varying = dependents([term.logp], graph.space.inputs)
-    found = set()
+    found: set[Variable] = set()
     for node in toposort([term.logp]):
         if node.outputs[0] in varying:
             factors = map(_bare, operands(node.outputs[0], (ps.Mul, Dot)))

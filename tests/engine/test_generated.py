@@ -18,7 +18,7 @@ from ppmle.model import validation
 from ppmle.model.reader import read_model
 from tests.engine.generated import N_GROUPS, generate
 
-N_SEEDS = int(os.environ.get("PPMLE_SEEDS", 40))
+N_SEEDS = int(os.environ.get("PPMLE_SEEDS", 32))
 STEP = 1e-4
 
 

@@ -13,9 +13,7 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.graph.replace import graph_replace
 
-import ppmle
 from ppmle.model.reader import read_model
-from tests.fitting.support import agree, fit
 
 N_SEEDS = int(os.environ.get("PPMLE_SEEDS", 40))
 

@@ -12,12 +12,12 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import Subtensor
 
+from ppmle.model.graph.ranges import value_range
 from ppmle.model.graph.reading import (
     REARRANGING,
     linear_form,
     operands,
     scalar_op,
-    value_range,
 )
 from ppmle.model.graph.special import LogNormalCdf, held, log_normal_cdf
 

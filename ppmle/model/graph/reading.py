@@ -1,17 +1,15 @@
-"""Questions about a graph: what a node is, what it depends on, which values it can take."""
+"""Questions about a graph: what a node is and what it depends on."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import inf
 
 import numpy as np
 import pytensor.scalar as ps
-import pytensor.scalar.math as psm
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
-from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.model.graph.kernels import scalar_kernel
@@ -27,18 +25,6 @@ type LinearForm = tuple[float, dict[Variable, float]]
 _LEVEL = (Held, ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign)
 
 _BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
-
-_RANGES = {
-    ps.Exp: (0, inf),
-    ps.Sqr: (0, inf),
-    ps.Abs: (0, inf),
-    ps.Expm1: (-1, inf),
-    ps.Tanh: (-1, 1),
-    psm.Erf: (-1, 1),
-    psm.Erfc: (0, 2),
-    psm.Sigmoid: (0, 1),
-    psm.Softplus: (0, inf),
-}
 
 
 def scalar_op(variable: Variable) -> ps.ScalarOp | None:
@@ -120,35 +106,6 @@ def _weighted_parts(variable: Variable) -> list[tuple[float, Variable]]:
                 scale = float(np.prod([v for v in values if v is not None]))
                 return [(scale, inputs[values.index(None)])]
     return []
-
-
-def value_range(variable: Variable, depth: int = 8) -> tuple[float, float]:
-    """Bounds that hold whatever the inputs are."""
-    constant, atoms = linear_form(variable)
-    low = high = constant
-    for atom, factor in atoms.items():
-        ends = sorted(factor * end for end in _atom_range(atom, depth - 1))
-        low, high = low + ends[0], high + ends[1]
-    return low, high
-
-
-def _atom_range(atom: Variable, depth: int) -> tuple[float, float]:
-    op = scalar_op(atom)
-    if depth <= 0 or atom.owner is None:
-        return -inf, inf
-    if isinstance(op, ps.Exp | ps.Expm1) and value_range(atom.owner.inputs[0], depth)[1] <= 0:
-        return (0, 1) if isinstance(op, ps.Exp) else (-1, 0)
-    if type(op) in _RANGES:
-        return _RANGES[type(op)]
-    if inputs := operands(atom, REARRANGING):
-        return value_range(inputs[0], depth)
-    if isinstance(atom.owner.op, Softmax):
-        return 0, 1
-    if isinstance(op, ps.Mul | ps.TrueDiv):
-        ranges = [value_range(factor, depth) for factor in atom.owner.inputs]
-        if all(low >= 0 for low, _ in ranges):
-            return 0, 1 if isinstance(op, ps.Mul) and all(high <= 1 for _, high in ranges) else inf
-    return -inf, inf
 
 
 def dependents(

@@ -21,6 +21,7 @@ from scipy.special import log_ndtr
 
 from ppmle.model.graph.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.model.graph.program import Program
+from ppmle.model.graph.ranges import value_range
 from ppmle.model.graph.reading import (
     combine,
     linear_form,
@@ -28,7 +29,6 @@ from ppmle.model.graph.reading import (
     operands,
     rebuild,
     scalar_op,
-    value_range,
 )
 from ppmle.model.graph.sparse import as_scattered_sum
 from ppmle.model.graph.special import Held, held, log_normal_cdf, log_rising
