@@ -14,6 +14,7 @@ from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.responses import ResponseChanger, has_own_predictors
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
+from ppmle.model.terms import Term
 
 
 class Replicator:
@@ -21,7 +22,7 @@ class Replicator:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._sampler = Sampler(problem.graph, latent_names(problem))
+        self._sampler = Sampler(problem.graph, latent_terms(problem))
 
     def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
         """A draw of each response, in the form that ``with_data`` takes."""
@@ -54,6 +55,10 @@ def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None
 
 def latent_names(problem: Problem) -> list[str]:
     return [name for name in problem.graph.space.slices if name not in problem.space.slices]
+
+
+def latent_terms(problem: Problem) -> list[Term]:
+    return [problem.graph.term(problem.graph.model[name]) for name in latent_names(problem)]
 
 
 def embedded(problem: Problem, x: Vector) -> Vector:

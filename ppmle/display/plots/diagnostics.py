@@ -106,8 +106,8 @@ def residual_panels(response: Response, values: Vector) -> list[Panel]:
     mean, rows = response.mean, np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
     draws: dict[str, Callable[..., None]] = {}
     if mean is not None and mean.ndim == 1 and _varies(mean):
-        draws["the fitted mean"] = partial(_against, x=mean, name="fitted mean")
-    draws["the row"] = partial(_against, x=rows, name="row")
+        draws["the fitted mean"] = partial(_against, x=mean[response.copies], name="fitted mean")
+    draws["the row"] = partial(_against, x=rows[response.copies], name="row")
     draws["normal quantiles"] = _normal_quantiles
     words = f"The quantile residuals of {response.label} against"
     return [
@@ -146,7 +146,7 @@ def _calibration(ax: "Axes", response: Response, chances: Matrix) -> None:
 
 
 def _against(ax: "Axes", response: Response, values: Vector, x: Vector, name: str) -> None:
-    _cloud(ax, x, values, response.weights)
+    _cloud(ax, x, values, np.ones(x.size))
     ax.axhline(0, color=GUIDE, linewidth=1, zorder=2)
     if lost := int(np.isinf(values).sum()):
         canvas.corner_note(ax, f"{lost:,} infinite, not shown", "right")

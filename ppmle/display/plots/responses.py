@@ -6,17 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Array, Mask, Seed, Vector
+from ppmle.arrays import Array, Indices, Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.predict import fitted
-from ppmle.inference.prediction.residuals import residuals
+from ppmle.inference.prediction.residuals import repeated_residuals, residuals
 from ppmle.inference.prediction.simulation import simulate
+from ppmle.model.labels import keys_of
 from ppmle.model.response import declared
 from ppmle.wording import suggestion
 
 _MOST_COMPONENTS = 6
+# More residuals than this would not change their picture.
+_MOST_COPIES = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +46,22 @@ class Response:
             return None
         return means[self.cells] if means.shape[: self.cells.ndim] == self.cells.shape else None
 
+    @cached_property
+    def copies(self) -> Indices:
+        """Each observation as often as its weight says, or in proportion to it if that is large."""
+        total = self.weights.sum()
+        count = max(min(round(total), _MOST_COPIES), self.weights.size)
+        spaced = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) * total / count)
+        return np.sort(np.concatenate([spaced, np.setdiff1d(np.arange(self.weights.size), spaced)]))
+
     def residuals(self, seed: Seed) -> Vector:
-        return residuals(self.fit, self.name, random_seed=seed)[self.name].to_numpy()[self.cells]
+        """One for each of the ``copies``."""
+        if (self.weights == 1).all():
+            found = residuals(self.fit, self.name, random_seed=seed)
+            return found[self.name].to_numpy()[self.cells]
+        return repeated_residuals(
+            self.fit, self.name, np.flatnonzero(self.cells)[self.copies], seed
+        )
 
     def simulated(self, draws: int, seed: Seed) -> Array:
         return simulate(self.fit, draws, random_seed=seed)[self.name].to_numpy()[:, self.cells]
@@ -54,12 +71,14 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Respon
     found = list(_responses(fit))
     if not found:
         raise ModelError("The likelihood is a Potential, so there are no observations to plot.")
-    names = [var_names] if isinstance(var_names, str) else var_names
+    names = keys_of(var_names)
     known = dict.fromkeys(key for response in found for key in (response.name, response.label))
-    for name in names or ():
-        if name not in known:
-            raise ModelError(f"var_names: {name!r} is not observed. {suggestion(name, known)}")
-    return [each for each in found if not names or {each.name, each.label} & set(names)]
+    dropped = {name[1:] for name in names if name.startswith("~") and name not in known}
+    wanted = {name for name in names if name in known or name[1:] not in dropped}
+    for name in sorted((wanted | dropped) - known.keys()):
+        raise ModelError(f"var_names: {name!r} is not observed. {suggestion(name, known)}")
+    found = [each for each in found if dropped.isdisjoint({each.name, each.label})]
+    return [each for each in found if not wanted or {each.name, each.label} & wanted]
 
 
 def _responses(fit: Fit) -> Iterator[Response]:

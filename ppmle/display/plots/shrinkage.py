@@ -15,6 +15,7 @@ from ppmle.display.tables import percent
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.wald import critical_z
+from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field
 from ppmle.wording import suggestion
 
@@ -118,11 +119,11 @@ def effects_of(
     latent = sides.fit.latent
     if not latent:
         raise ModelError("This fit integrated nothing out, so it has no group effects.")
-    names = [var_names] if isinstance(var_names, str) else var_names or list(map(str, latent))
-    for name in names:
-        if name not in latent:
-            hint = suggestion(name, map(str, latent))
-            raise ModelError(f"var_names: {name!r} was not integrated out. {hint}")
+    known, keys = list(map(str, latent)), keys_of(var_names)
+    for key in keys:
+        if key not in known and key.removeprefix("~") not in known:
+            raise ModelError(f"var_names: {key!r} was not integrated out. {suggestion(key, known)}")
+    names = chosen_elements(keys, known, lambda name: field_of(latent[name]))
     found = []
     for name in names:
         field = field_of(latent[name])

@@ -97,11 +97,13 @@ class Changes:
         self._scenario, self._name, self._n_rows = scenario, name, n_rows
         fitted = scenario.fitted
         term = scenario.terms.get(name)
-        [self._output] = [term.logp] if term else fitted.express([fitted.deterministics[name]])
-        self._reaching = predictors.reaching(fitted, self._output)
-        self._codes = {
-            v for v in self._reaching if predictors.is_categorical(fitted, v, self._output)
-        }
+        outputs = (
+            predictors.carriers(term) if term else fitted.express([fitted.deterministics[name]])
+        )
+        self._reaching = [
+            v for v in containers(fitted).values() if predictors.reaches(outputs, [v])
+        ]
+        self._codes = {v for v in self._reaching if predictors.is_categorical(fitted, v, outputs)}
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
         self._tables = {
@@ -138,12 +140,13 @@ class Changes:
             owner = owner_of(key, known) or owner_of(key.removeprefix("~"), known) or key
             if container(fitted, owner, "var_names") not in self._reaching:
                 raise ModelError(f"{self._name} does not depend on the pm.Data {owner}.")
+        responses = [fitted.model.rvs_to_values[rv] for rv in fitted.model.observed_RVs]
         try:
             chosen = chosen_elements(
                 keys,
                 [v.name for v in self._reaching],
                 lambda name: self._tables[known[name]].fields[known[name]],
-                default=[v.name for v in self._with_rows],
+                default=[v.name for v in self._with_rows if v not in responses],
             )
         except ModelError as error:
             raise ModelError(str(error).replace("parameter", "predictor")) from None

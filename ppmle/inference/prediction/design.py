@@ -84,7 +84,7 @@ class Design:
         return rates
 
     def _exclusive(self, columns: list[int]) -> list[list[int]]:
-        """Groups of columns of which no two are at their greatest in one row. Neighbours go first."""
+        """Groups of columns of which no two are greatest in one row. Neighbours go first."""
         is_top = 1.0 * (self._values[:, columns] == self._values[:, columns].max(axis=0))
         together, groups = is_top.T @ is_top, list[list[int]]()
         for k in range(len(columns)):

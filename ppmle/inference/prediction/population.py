@@ -7,8 +7,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import sparse
 from scipy.special import ndtri, roots_hermitenorm
@@ -71,7 +73,7 @@ def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
 def group_effects(problem: Problem) -> list[str]:
     """The random effects of groups that could be others, and that can be averaged over.
 
-    The coefficients of a smooth are not among them: averaging would take the curve away.
+    A smooth or a trend is not among them: averaging would take its curve away.
     """
     graph, latents, found = problem.graph, latent_names(problem), []
     for name in effect_names(problem):
@@ -83,10 +85,15 @@ def group_effects(problem: Problem) -> list[str]:
 
 
 def _is_shared(graph: ModelGraph, name: str) -> bool:
-    """Whether a row holds most of an effect's values, instead of picking those of its group."""
+    """Whether the effect is a walk, or a row holds most of its values instead of its group's."""
     [parameter] = (p for p in graph.space.parameters if p.field.name == name)
     symbol, rows = parameter.coordinates, [term.logp for term in data_terms(graph)]
     random = dependents(rows, [symbol])
+    sums = (node for node in toposort(rows) if isinstance(node.op, CumOp))
+    if isinstance(graph.model[name].owner.op, RandomWalkRV) or any(
+        node.inputs[0] in random and not node.op.axis for node in sums
+    ):
+        return True
     picks = (node for node in toposort(rows) if isinstance(node.op, AdvancedSubtensor))
     if any(node.inputs[0] in random and node.inputs[1].dtype != "bool" for node in picks):
         return False

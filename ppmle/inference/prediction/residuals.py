@@ -4,14 +4,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri_exp
 
-from ppmle.arrays import Seed, Vector
+from ppmle.arrays import Array, Indices, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.replication import generator
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Layout
 from ppmle.model.response.declared import observed_cells
-from ppmle.model.response.law import Family, Law, is_univariate
+from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.quadrature import NotExact
 
 
@@ -26,16 +26,29 @@ def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr
         ModelError: A response is multivariate, a time series or a Potential.
     """
     scenario, rng = Scenario(fit, "Residuals", censored=True), generator(random_seed)
+    steps = _steps(scenario, scenario.names(var_names, deterministics=False))
+    return steps.map(lambda step: step[0].copy(data=_normal_quantiles(step.to_numpy(), rng)))
+
+
+def repeated_residuals(fit: Fit, name: str, elements: Indices, random_seed: Seed) -> Vector:
+    """Those of these elements of a response. Each repeat of one is randomised afresh."""
+    steps = _steps(Scenario(fit, "Residuals", censored=True), [name])[name].to_numpy()
+    return _normal_quantiles(steps.reshape(3, -1)[:, elements], generator(random_seed))
+
+
+def _steps(scenario: Scenario, names: list[str]) -> xr.Dataset:
+    """The logarithms of P(Y ≤ y), P(Y > y) and P(Y = y), along a first axis."""
     fields, values = [], []
-    for name in scenario.names(var_names, deterministics=False):
+    for name in names:
         graph, term = scenario.response(name)
         if not is_univariate(term):
             raise ModelError(
                 f"{name} has a joint density for several values, so it has no quantile residuals."
             )
         law = Family(term, graph.space).at(scenario.vantage.point)
+        y = np.ravel(graph.data[term.observed])
         try:
-            found = _normal_quantiles(law, np.ravel(graph.data[term.observed]), rng)
+            found = np.stack([*law.log_tails(y), law.log_mass(y)])
         except NotExact:
             raise ModelError(
                 f"{name} has no distribution function, and its density could not be integrated "
@@ -44,14 +57,14 @@ def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr
         is_seen = observed_cells(scenario.fitted, scenario.terms[name]).ravel()
         fields.append(scenario.field(graph, term))
         values.append(np.where(is_seen, found, np.nan))
-    return scenario.as_declared(Layout(tuple(fields)).dataset(np.concatenate(values)))
+    return scenario.as_declared(Layout(tuple(fields)).dataset(np.hstack(values), ["probability"]))
 
 
-def _normal_quantiles(law: Law, y: Vector, rng: np.random.Generator) -> Vector:
+def _normal_quantiles(steps: Array, rng: np.random.Generator) -> Array:
     """Each tail is worked in its own logarithm, so that outliers keep their digits."""
-    below, above = law.log_tails(y)
+    below, above, mass = steps
     with np.errstate(all="ignore"):
-        given_back = law.log_mass(y) + np.log(rng.random(y.size))
+        given_back = mass + np.log(rng.random(mass.shape))
         below = below + np.log1p(-np.exp(np.fmin(given_back - below, 0)) * (given_back > -np.inf))
         above = np.logaddexp(above, given_back)
     return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))

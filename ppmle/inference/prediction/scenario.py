@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities import Quantity
-from ppmle.fitting.replication import embedded, latent_names
+from ppmle.fitting.replication import embedded, latent_names, latent_terms
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
@@ -35,7 +35,7 @@ from ppmle.model.response.new_data import mismatch, with_new_data
 from ppmle.model.response.restating import MISFITS, declared_distribution, restated
 from ppmle.model.response.summaries import DataChange
 from ppmle.model.roles import free_variables_in
-from ppmle.model.terms import Term
+from ppmle.model.terms import Term, as_tensors
 from ppmle.wording import listing, suggestion
 
 type Names = str | Sequence[str] | None
@@ -52,20 +52,15 @@ class Target:
     """
 
     field: Field
-    mean: Quantity
+    summand: Summand
     given: GraphFunction | IntegratedMean
     graph: ModelGraph
     term: Term | None
     formula: Variable | None
 
     @property
-    def rows(self) -> Variable:
-        """A graph whose elements depend on what those of the mean do."""
-        return self.term.logp if self.term and self.formula is None else self.formula
-
-    @property
-    def summand(self) -> Summand:
-        return Summand(self.mean, self.rows, self.graph.space)
+    def mean(self) -> Quantity:
+        return self.summand.function
 
 
 class Scenario:
@@ -122,6 +117,18 @@ class Scenario:
         is_series = self._is_whole(name, term.logp, change)
         return restated(change, term, censored=self._is_censored(term), is_series=is_series)
 
+    def latents(self) -> list[Term]:
+        """The distributions of the random effects, which may have predictors of their own."""
+        change, found = self._change(), []
+        for term in latent_terms(self.problem):
+            [plain], shape = (
+                as_tensors([term.distribution]),
+                self.fitted.space.layout[term.name].shape,
+            )
+            adapted = for_new_data(change, term.name, plain, shape, is_series=self._is_series)
+            found.append(replace(term, distribution=adapted))
+        return found
+
     def field(self, graph: ModelGraph, term: Term) -> Field:
         """The labels of what ``response`` returned, whose axes ``pymc.dims`` may have reordered."""
         _, axes = plain_distribution(self.terms[term.name].distribution)
@@ -138,14 +145,13 @@ class Scenario:
         return results
 
     def target(self, name: str) -> Target:
-        target = self._mean(name) if name in self.terms else self._deterministic(name)
-        return replace(target, mean=self.averaged(target.given, target.graph, target.rows))
+        return self._mean(name) if name in self.terms else self._deterministic(name)
 
-    def averaged(self, given: Quantity, graph: ModelGraph, rows: Variable) -> Quantity:
+    def summand(self, given: Quantity, graph: ModelGraph, rows: Variable) -> Summand:
         """A function of the graph's point as one of the vantage's, over any new groups."""
-        if self._population is None:
-            return given
-        return Averaged(given, self._population, graph, rows, self.vantage.point)
+        if self._population is not None:
+            given = Averaged(given, self._population, graph, rows, self.vantage.point)
+        return Summand(given, rows, graph.space, self.fresh)
 
     def limits(self, target: Target) -> tuple[Vector, Vector]:
         """The range of each element. It is read from the model, and not from other rows."""
@@ -214,7 +220,8 @@ class Scenario:
             mean = IntegratedMean(Family(term, graph.space), self._loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
-        return Target(field, mean, mean, graph, term, formula)
+        summand = self.summand(mean, graph, term.logp if formula is None else formula)
+        return Target(field, summand, mean, graph, term, formula)
 
     def _deterministic(self, name: str) -> Target:
         fitted, graph = self.fitted, self.graph
@@ -236,7 +243,7 @@ class Scenario:
             field = graph.field(name, function.array(graph.anchor).shape)
         except MISFITS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
-        return Target(field, function, function, graph, None, output)
+        return Target(field, self.summand(function, graph, output), function, graph, None, output)
 
 
 def _tightest(

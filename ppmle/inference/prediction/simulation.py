@@ -8,7 +8,7 @@ import xarray as xr
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.replication import checked_draws, embedded, generator, latent_names
+from ppmle.fitting.replication import checked_draws, embedded, generator
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.graph.reading import dependents
@@ -51,7 +51,7 @@ def simulate(
     for name in _with_parents(scenario, wanted):
         graph, term = scenario.response(name, graph)
         terms.append(term)
-    sampler = Sampler(graph, latent_names(scenario.problem), terms)
+    sampler = Sampler(graph, scenario.latents(), terms)
     x = embedded(scenario.problem, scenario.solution.point)
     drawn = [sampler.draw(x, rng) for _ in range(draws)]
     variables = {}

@@ -18,10 +18,10 @@ from ppmle.inference.prediction.vantage import Summand
 from ppmle.likelihood.affine import Sparse
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
 from ppmle.model.graph.program import IMPOSSIBLE
-from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.model.graph.reading import rebuild
 from ppmle.model.graph.stabilise import stabilise
-from ppmle.model.reader import typed_as
-from ppmle.model.response.widening import with_floats
+from ppmle.model.response.predictors import carriers, is_only_cut, reaches
+from ppmle.model.response.widening import float_symbols, with_symbols
 
 # The steps of a difference, as shares of the predictor's spread. Each row takes the first that
 # agrees this well with the one before, so a row near a pole does not shorten those of the rest.
@@ -40,36 +40,28 @@ class Response:
         return [self._at(contrast.after, weights), self._at(contrast.before, -weights)]
 
     @cached_property
-    def is_smooth(self) -> bool:
-        """False if the data enter only through cuts, as in ``age > 65``."""
-        output, moving = self._target.rows, self._moving
-        casts = {v: v.astype("float64") for v in moving}
-        output = with_floats(output, casts)
-        return output in dependents([output], casts.values(), smoothly=True)
+    def is_only_cut(self) -> bool:
+        term, formula = self._target.term, self._target.formula
+        return is_only_cut(carriers(term) if term and formula is None else [formula], self._moving)
 
     def slope(self, slope: Slope, weights: Sparse) -> list[Summand]:
         if self._derivative is None:
             return self._by_differences(slope, weights)
-        function, rows, symbols = self._derivative
+        function, rows, values, rates = self._derivative
         data = dict(self._target.graph.data)
-        for variable, (value, rate) in symbols.items():
+        for variable, value, rate in zip(self._moving, values, rates, strict=True):
             data[value], data[rate] = data[variable], slope.rates[variable]
         return [self._summand(function, rows, data, weights)]
 
     @cached_property
-    def _derivative(self) -> tuple[GraphFunction, Variable, dict[Variable, tuple]] | None:
+    def _derivative(self) -> tuple[GraphFunction, Variable, list, list] | None:
         """The graph of the slopes, and its inputs for the data and for their rates of change."""
         if (formula := self._target.formula) is None:
             return None
-        types = {v: pt.TensorType("float64", v.type.shape) for v in self._moving}
-        symbols = {v: (kind(), kind()) for v, kind in types.items()}
-        values, rates = zip(*symbols.values(), strict=True)
-        floats = {
-            v: typed_as(v, value) if hasattr(v.type, "dims") else value
-            for v, value in zip(symbols, values, strict=True)
-        }
-        [mean] = stabilise([with_floats(formula, floats).astype("float64")])
-        if mean in dependents([mean], self._moving):
+        symbols = float_symbols(self._moving)
+        values, rates = list(symbols.values()), [symbol.type() for symbol in symbols.values()]
+        [mean] = stabilise([with_symbols(formula, symbols).astype("float64")])
+        if reaches([mean], self._moving):
             # Some Op would not take floats.
             return None
         cotangent = mean.type()
@@ -80,7 +72,7 @@ class Response:
         [slopes] = rebuild([slopes], replace={cotangent: pt.zeros_like(mean)})
         # A mean that does not exist has no slope.
         slopes = pt.switch(pt.isnan(mean), np.nan, slopes)
-        return _Derivative(slopes, self._target.graph.space), slopes, symbols
+        return _Derivative(slopes, self._target.graph.space), slopes, values, rates
 
     def _by_differences(self, slope: Slope, weights: Sparse) -> list[Summand]:
         data, x = self._target.graph.data, self._scenario.vantage.point
@@ -112,14 +104,17 @@ class Response:
 
     def _at(self, changes: Data, weights: Sparse) -> Summand:
         target = self._target
-        return self._summand(target.given, target.rows, {**target.graph.data, **changes}, weights)
+        return self._summand(
+            target.given, target.summand.rows, {**target.graph.data, **changes}, weights
+        )
 
     def _summand(
         self, function: GraphFunction | IntegratedMean, rows: Variable, data: Data, weights: Sparse
     ) -> Summand:
         graph = self._target.graph.with_data(data)
-        averaged = self._scenario.averaged(function.with_data(data), graph, rows)
-        return Summand(averaged, rows, graph.space, weights)
+        return replace(
+            self._scenario.summand(function.with_data(data), graph, rows), weights=weights
+        )
 
 
 class _Derivative(GraphFunction):

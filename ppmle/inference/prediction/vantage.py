@@ -1,6 +1,6 @@
 """A fit as a point of its whole graph, with the uncertainty of that point."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
@@ -35,6 +35,8 @@ class Summand:
     function: Quantity
     rows: Variable
     space: Space
+    # The effects that the function averages over.
+    fresh: Collection[str] = ()
     weights: Sparse | None = None
 
     def weighted(self, array: Any) -> Any:
@@ -130,9 +132,7 @@ class ConditionalVantage(Vantage):
     def _latent_slopes(self, summand: Summand) -> Sparse:
         """The Jacobian in the latents. Those that never meet in one element move together."""
         size, space = self._solution.point.size, summand.space
-        known = {p.field.name for p in self.graph.space.parameters} - set(
-            self._problem.space.slices
-        )
+        known = self.graph.space.slices.keys() - {*self._problem.space.slices, *summand.fresh}
         columns = {
             p.coordinates: self.graph.space.slices[p.field.name]
             for p in space.parameters

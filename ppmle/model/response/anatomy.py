@@ -3,7 +3,7 @@
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import AsymmetricLaplaceRV
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import (
     DiracDeltaRV,
     PartialObservedRV,
@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
+from ppmle.model.custom import is_user_defined
 from ppmle.model.graph.reading import number
 
 
@@ -105,11 +106,6 @@ def centres(distribution: Variable) -> list[Variable]:
         elif isinstance(op, TruncatedRV):
             base, (lower, upper) = untruncated(leaf), leaf.owner.inputs[-2:]
             found += [pt.clip(centre, lower, upper) for centre in centres(base)] or [lower, upper]
-        elif not is_custom(leaf):
+        elif not is_user_defined(op):
             found.append(support_point(leaf))
     return found
-
-
-def is_custom(distribution: Variable) -> bool:
-    op = distribution.owner.op
-    return isinstance(getattr(op, "base_rv_op", op), CustomDistRV | CustomSymbolicDistRV)

@@ -1,7 +1,7 @@
 """Random draws of a model's responses, run by NumPy."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -23,12 +23,12 @@ from ppmle.model.terms import Term, as_tensors
 
 
 class Sampler:
-    """Draws the ``redrawn`` free variables and then the responses, each given those before it."""
+    """Draws the ``latents`` and then the responses, each given those before it."""
 
     def __init__(
         self,
         graph: ModelGraph,
-        redrawn: Collection[str] = (),
+        latents: Sequence[Term] = (),
         terms: Sequence[Term] | None = None,
     ) -> None:
         self._space = graph.space
@@ -40,7 +40,7 @@ class Sampler:
                     "Declare it as a pm.CustomDist with logp= and random=, or with dist=."
                 )
         order = list(graph.model.named_vars)
-        latents = [graph.term(graph.model[name]) for name in redrawn]
+        redrawn = {term.name for term in latents}
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
         self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
         outputs = [

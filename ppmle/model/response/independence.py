@@ -1,6 +1,7 @@
 """A graph for new data, in which each row's value does not depend on which others come with it."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
@@ -11,14 +12,12 @@ from ppmle.errors import ModelError
 from ppmle.model.graph.program import IMPOSSIBLE
 from ppmle.model.graph.reading import rebuild
 from ppmle.model.response import anatomy
-from ppmle.model.response.summaries import DataChange, inputs_of, with_summaries_held
+from ppmle.model.response.summaries import DataChange, has_summaries, inputs_of, with_summaries_held
 from ppmle.model.response.widening import widened
 from ppmle.wording import listing
 
 # Values that differ by this share of the largest are the same but for the order of their sums.
 _ROUNDING = 1e-11
-# Two rows fall in different halves in one of this many random splits, or else some other two do.
-_SPLITS = 2
 
 # Changes to the data, then the rows to compare: among the fitted ones, and among the changed ones.
 type Trial = tuple[dict[Variable, Array], Indices, Indices]
@@ -50,6 +49,17 @@ def for_new_data(
     return widened(held, [v for v in change.moved if np.asarray(data[v]).dtype.kind == "f"])
 
 
+def require_plain_density(
+    change: DataChange, name: str, logp: Variable, shape: tuple[int, ...], *, is_series: bool
+) -> None:
+    """A CustomDist's own functions are called again at new data, where nothing can be held."""
+    if has_summaries(change, logp, shape) or (not is_series and _mixed_data(change, logp, shape)):
+        raise ModelError(
+            f"The CustomDist {name} computes something from several rows of its data, which would "
+            "lose its fitted value. Compute that before the CustomDist, and pass it as an argument."
+        )
+
+
 def _opened(node: Apply) -> list[Variable] | None:
     """An Op with a graph inside may hide a summary, as a softmax over the rows does."""
     if not isinstance(node.op, OpFromGraph) or any(map(anatomy.is_random, node.outputs)):
@@ -64,18 +74,19 @@ def _mixed_data(change: DataChange, output: Variable, shape: tuple[int, ...]) ->
     before = change.as_fitted(graphs)
     for length in set(shape):
         data = [v for v in change.row_axes if change.n_rows(v) == length]
-        is_resized = any(change.new.data[v].shape != change.fitted.data[v].shape for v in data)
-        trials = (_subsets if is_resized else _replacements)(change, data, length) if data else ()
-        for changes, old_rows, new_rows in trials:
+        if not data:
+            continue
+        trials = [_replacements(change, data, length)]
+        if any(change.new.data[v].shape != change.fitted.data[v].shape for v in data):
+            trials.append(_subsets(change, data, length))
+        for changes, old_rows, new_rows in chain(*trials):
             try:
                 after = change.as_fitted(graphs, changes)
             except IMPOSSIBLE:
                 # Data that do not fit together get a message of their own.
                 continue
-            count = len(new_rows) if is_resized else length
-            pairs = (
-                pair for pair in zip(before, after, strict=True) if length in np.shape(pair[0])
-            )
+            count = changes[data[0]].shape[change.row_axes[data[0]]]
+            pairs = (p for p in zip(before, after, strict=True) if length in np.shape(p[0]))
             if any(_differ(a, b, length, count, old_rows, new_rows) for a, b in pairs):
                 return data
     return []
@@ -83,7 +94,7 @@ def _mixed_data(change: DataChange, output: Variable, shape: tuple[int, ...]) ->
 
 def _subsets(change: DataChange, data: list[Variable], length: int) -> Iterator[Trial]:
     """Some of the fitted rows, in another order."""
-    rows = np.resize(np.random.default_rng(0).permutation(length), length // 2 + 2)
+    rows = np.random.default_rng(0).permutation(length)[: length // 2 + 1][::-1]
     fitted = change.fitted.data
     changes = {v: fitted[v].take(rows, change.row_axes[v]) for v in data}
     dims = set(change.fitted.model.dim_lengths.values()).intersection(change.moved)
@@ -92,18 +103,22 @@ def _subsets(change: DataChange, data: list[Variable], length: int) -> Iterator[
 
 
 def _replacements(change: DataChange, data: list[Variable], length: int) -> Iterator[Trial]:
-    """Half of the rows get other values. This works where the model fixes the number of rows."""
-    rng = np.random.default_rng(0)
-    for _ in range(_SPLITS):
-        halves = np.array_split(rng.permutation(length), 2)
-        for replaced, kept in (halves, halves[::-1]):
-            rows = np.arange(length)
-            rows[replaced] = rng.integers(2 * length, size=replaced.size)
-            both = {v: [change.fitted.data[v], change.new.data[v]] for v in data}
-            axes = change.row_axes
-            changes = {v: np.concatenate(both[v], axes[v]).take(rows, axes[v]) for v in data}
-            dtypes = {v: change.fitted.data[v].dtype for v in data}
-            yield {v: changes[v].astype(dtypes[v], copy=False) for v in data}, kept, kept
+    """Each half of the rows gets other values: at random, then extreme ones, which move quantiles.
+
+    This works even where the model fixes the number of rows.
+    """
+    rng, fitted, axes = np.random.default_rng(0), change.fitted.data, change.row_axes
+    halves = [np.array_split(rng.permutation(length), 2) for _ in range(2)]
+    splits = [halves[0], halves[0][::-1], halves[1], halves[1][::-1]]
+    for (replaced, kept), extreme in zip(splits, (None, None, np.min, np.max), strict=True):
+        changes = {}
+        for v in data:
+            old, new = (np.moveaxis(values[v], axes[v], 0) for values in (fitted, change.new.data))
+            donors = np.concatenate([old, new]) if old.shape[1:] == new.shape[1:] else old
+            rows = old.copy()
+            rows[replaced] = extreme(donors, 0) if extreme else rng.choice(donors, replaced.size)
+            changes[v] = np.moveaxis(rows, 0, axes[v])
+        yield changes, kept, kept
 
 
 def _differ(

@@ -14,6 +14,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.model.custom import has_user_defined_part
 from ppmle.model.graph.program import Program, evaluate
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.missing import complete_rows
@@ -56,7 +57,7 @@ class Family:
     def may_be_counts(self) -> bool:
         """Whether the data are whole, and the density is the user's own, which need not say so."""
         seen = self.space.data[self.observed]
-        is_custom = any(map(anatomy.is_custom, anatomy.leaves(self.distribution)))
+        is_custom = has_user_defined_part(self.distribution)
         return is_custom and bool(np.all(seen == np.round(seen)))
 
     @cached_property
@@ -228,7 +229,7 @@ class Law:
         """A likely value of each row."""
         family = self._family
         candidates = [self._per_row(family.centres), self.atoms]
-        if any(map(anatomy.is_custom, anatomy.leaves(family.distribution))):
+        if has_user_defined_part(family.distribution):
             ladder = np.concatenate([[0.0], quadrature.LADDER[12:], -quadrature.LADDER[12:]])
             seen = np.reshape(family.space.data[family.observed], (1, -1))
             candidates += [self._per_row(family.arguments), seen, ladder[:, None] + 0 * seen]

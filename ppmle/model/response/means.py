@@ -17,6 +17,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
+from ppmle.model.custom import is_user_defined
 from ppmle.model.graph.ranges import Range, hull, overlap, value_range
 from ppmle.model.graph.reading import REARRANGING, operands
 from ppmle.model.graph.stabilise import stabilise
@@ -115,7 +116,7 @@ def _support(leaf: Variable) -> tuple[float, float]:
         return value_range(leaf.owner.inputs[-1])
     if isinstance(op, _SHARES):
         return 0.0, 1.0
-    if anatomy.is_custom(leaf) or isinstance(op, DiscreteUniformRV):
+    if is_user_defined(op) or isinstance(op, DiscreteUniformRV):
         return -np.inf, np.inf
     if isinstance(op, TruncatedRV):
         return _support(anatomy.untruncated(leaf))

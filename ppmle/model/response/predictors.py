@@ -12,20 +12,40 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.model.custom import has_user_defined_part
 from ppmle.model.graph.program import evaluate
 from ppmle.model.graph.reading import REARRANGING, dependents, operands
 from ppmle.model.latent.linearity import core_op
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response import anatomy
+from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.response.widening import float_symbols, with_symbols
+from ppmle.model.terms import Term
 
 _COPYING = (*REARRANGING, TypeCastingOp, ps.Cast)
 # A cut such as ``x > 0`` can pick elements too, but that does not make codes of x.
 _KEEPING_CODES = (*_COPYING, ps.Add, ps.Sub, ps.Mul, ps.Minimum)
 
 
-def reaching(graph: ModelGraph, output: Variable) -> list[Variable]:
-    """The ``pm.Data`` whose values enter a graph."""
-    data = (variable for variable in graph.model.data_vars if variable in graph.data)
-    return [variable for variable in data if output in dependents([output], [variable])]
+def carriers(term: Term) -> list[Variable]:
+    """The graphs through which data shape a response's distribution."""
+    distribution, _ = plain_distribution(term.distribution)
+    is_own = has_user_defined_part(distribution)
+    return [term.logp] if is_own else anatomy.arguments(distribution)
+
+
+def reaches(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
+    return not dependents(outputs, data).isdisjoint(outputs)
+
+
+def is_only_cut(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
+    """Whether the data enter, but only through steps such as ``age > 65``, which have no slope."""
+    symbols = float_symbols(data)
+    graphs = [with_symbols(output, symbols) for output in outputs]
+    # What could not take floats is not known to be a step.
+    if reaches(graphs, data) or not reaches(graphs, symbols.values()):
+        return False
+    return dependents(graphs, symbols.values(), smoothly=True).isdisjoint(graphs)
 
 
 def is_index(graph: ModelGraph, variable: Variable) -> bool:
@@ -33,14 +53,13 @@ def is_index(graph: ModelGraph, variable: Variable) -> bool:
     return _is_whole(graph.data[variable]) and bool(_lookups(_densities(graph), variable))
 
 
-def is_categorical(graph: ModelGraph, variable: Variable, output: Variable) -> bool:
-    """Whether the data are codes, or the graph only ever asks which value they equal."""
-    copies = _made_by([output], variable, _COPYING)
-    results = [n.outputs[0] for n in toposort([output]) if not copies.isdisjoint(n.inputs)]
-    uses = dependents([output], [variable]).intersection(results) - copies
-    return is_index(graph, variable) or (
-        bool(uses) and all(operands(v, (ps.EQ, ps.NEQ)) for v in uses)
-    )
+def is_categorical(graph: ModelGraph, variable: Variable, outputs: Sequence[Variable]) -> bool:
+    """Whether the data are codes, or whole numbers of which the graphs ask only what they equal."""
+    copies = _made_by(outputs, variable, _COPYING)
+    compared = (operands(node.outputs[0], (ps.EQ, ps.NEQ)) for node in toposort(outputs))
+    if any(not copies.isdisjoint(pair) for pair in compared) and is_only_cut(outputs, [variable]):
+        return _is_whole(graph.data[variable])
+    return is_index(graph, variable)
 
 
 def require_codes(graph: ModelGraph, variable: Variable, values: Array, argument: str) -> None:

@@ -13,6 +13,8 @@ type Summand = Callable[[Matrix, Matrix], Array]
 
 _CELLS = 2**17
 _MOST_COUNTS, _MOST_COUNT_CELLS = 2**21, 2**31
+# A row with no mass within this many counts of its centre has impossible parameters.
+_NEAR = 64
 _STEPS = (1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
 _REACH = 5.0
 _EXACT, _TOLERABLE, _NOTHING = 1e-10, 1e-7, 1e-40
@@ -41,7 +43,7 @@ def summed(logp: LogDensity, centre: Vector, summand: Summand, reach: int = _MOS
         mass = mass + last
         if (np.abs(mass - 1) < _TOLERABLE).all() and (last < 1e-13).all():
             return total
-        if not (mass < 1 + _TOLERABLE).all():
+        if not (mass < 1 + _TOLERABLE).all() or (far > _NEAR and not mass.all()):
             break
         near, far = far, far + (far + 1) // 2
     raise NotExact

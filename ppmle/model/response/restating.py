@@ -17,16 +17,17 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.model.custom import has_user_defined_part
 from ppmle.model.graph.program import evaluate
 from ppmle.model.graph.reading import operands, rebuild
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.response.declared import declared_name, observed_cells
-from ppmle.model.response.independence import for_new_data
+from ppmle.model.response.independence import for_new_data, require_plain_density
 from ppmle.model.response.lowering import plain_distribution
 from ppmle.model.response.new_data import mismatch
 from ppmle.model.response.summaries import DataChange
-from ppmle.model.terms import Term, as_tensors, log_density
+from ppmle.model.terms import Term, as_tensors, log_density, row_shape
 
 MISFITS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
 
@@ -58,9 +59,13 @@ def restated(
         seen, cells = seen.transpose(axes), cells.transpose(axes)
     adapted = partial(for_new_data, change, name, shape=cells.shape, is_series=is_series)
     distribution, shape = adapted(distribution), cells.shape
+    if change.moved and term.shape and has_user_defined_part(distribution):
+        filled = pt.constant(_stand_ins(seen, cells, shape, distribution.dtype))
+        logp = log_density(name, distribution, [filled])
+        require_plain_density(change, name, logp, shape, is_series=is_series)
     try:
         if change.moved:
-            shape = _new_shape(fitted, new, distribution, cells.shape)
+            shape = _new_shape(change, distribution, cells.shape)
         if change.moved and anatomy.is_random(distribution):
             distribution = _resized(fitted, distribution, shape, adapted)
         values = _stand_ins(seen, cells, shape, distribution.dtype)
@@ -71,7 +76,9 @@ def restated(
         graph = replace(new, space=replace(new.space, data={**new.data, symbol: values}))
         vars(graph)["terms"] = new.terms
         with np.errstate(all="ignore"):
-            rows = np.shape(evaluate([logp], graph.space.values(graph.anchor))[0])
+            given = np.shape(evaluate([logp], graph.space.values(change.point))[0])
+        rows = row_shape(distribution, given, shape)
+        logp = logp if rows == given else logp.reshape(rows)
         follows_data = term.shape == term.observed_shape[: len(term.shape)] or name != term.name
         if change.moved and follows_data and rows != shape[: len(rows)]:
             raise ValueError(f"{name} would have shape {rows}")
@@ -87,7 +94,7 @@ def _resized(
     adapted: Callable[[Variable], Variable],
 ) -> Variable:
     resized = change_dist_size(distribution, shape[: len(shape) - distribution.owner.op.ndim_supp])
-    if any(map(anatomy.is_custom, anatomy.leaves(distribution))):
+    if has_user_defined_part(distribution):
         # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
         resized = adapted(rebuild([resized], replace=fitted.substitutes)[0])
     # A mixture counts its components by the shape of the old ones, which the new data break.
@@ -117,13 +124,13 @@ def _unsplit(distribution: Variable, cells: Array) -> Variable:
 
 
 def _new_shape(
-    fitted: ModelGraph, new: ModelGraph, distribution: Variable, shape: tuple[int, ...]
+    change: DataChange, distribution: Variable, shape: tuple[int, ...]
 ) -> tuple[int, ...]:
     """Each axis follows the arguments and data that had its length."""
     arguments = as_tensors(anatomy.arguments(distribution))
-    arrays = [*arguments, *(v for v in ancestors([distribution]) if v in fitted.data)]
+    arrays = [*arguments, *(v for v in ancestors([distribution]) if v in change.fitted.data)]
     with np.errstate(all="ignore"):
-        before, after = (evaluate(arrays, g.space.values(fitted.anchor)) for g in (fitted, new))
+        before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)
     lengths: dict[int, int] = {}
     for old, current in zip(before, after, strict=True):
         for n, m in zip(np.shape(old), np.shape(current), strict=True):

@@ -15,6 +15,7 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
@@ -22,11 +23,11 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from ppmle.arrays import Array, Vector
 from ppmle.model.graph.program import IMPOSSIBLE, Program, evaluate
 from ppmle.model.graph.reading import dependents, operands, rebuild, scalar_op
-from ppmle.model.reader import ModelGraph, typed_as
+from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.response.declared import data_terms, observed_cells
 from ppmle.model.response.new_data import containers
-from ppmle.model.terms import as_tensors
+from ppmle.model.terms import as_tensors, typed_as
 
 _KEEPING_ROWS = (Elemwise, DimShuffle, TypeCastingOp)
 _SELECTING = (Subtensor, AdvancedSubtensor)
@@ -85,7 +86,7 @@ def with_summaries_held(
 ) -> Variable:
     """``shape`` is that of the output at the fitted data.
 
-    Several picked rows, as in ``x[index]``, count as a summary only with ``selections``.
+    A few picked rows, as in ``x[index]``, count as a summary only with ``selections``.
     """
     output = _with_linear_factors(change, output)
     flow = _RowFlow(change, inputs_of(output), shape, selections)
@@ -102,6 +103,12 @@ def with_summaries_held(
             fresh = node.clone_with_new_inputs(inputs, strict=False)
             held = dict(zip(node.outputs, fresh.outputs, strict=True)) | held
     return held.get(output, output)
+
+
+def has_summaries(change: DataChange, output: Variable, shape: tuple[int, ...]) -> bool:
+    """Whether it takes any number from the rows as a whole. A check that all are valid is none."""
+    flow = _RowFlow(change, [output], shape, selections=False)
+    return any(summary.dtype != "bool" for summary in flow.held) or bool(flow.uses_of_counts())
 
 
 class _RowFlow:
@@ -159,15 +166,24 @@ class _RowFlow:
         is_selection = isinstance(node.op, _SELECTING)
         for length in lengths:
             for count in [2 * length] if is_selection else [2 * length, length - 1]:
-                others = _shapes_with(node, self._values, length, count)
+                is_told = not is_selection and self._is_told(node, length)
+                others = None if is_told else _shapes_with(node, self._values, length, count)
                 for own, shape, other in zip(found, shapes, others or shapes, strict=True):
                     own.update(n for n, m in zip(shape, other, strict=True) if n != m)
                     own.update([max(shape)] if shape and others is None else [])
-        if is_selection and not self._selections and not found[0]:
-            long = [n for n in shapes[0] if n > 1]
-            if len(long) >= np.squeeze(self._values[node.inputs[0]]).ndim:
-                found[0].update(long[:1])
+        if is_selection and not found[0]:
+            source = np.shape(self._values[node.inputs[0]])
+            picked = [n for n in shapes[0] if n > 1 and (n in lengths or n not in source)]
+            # Most of the rows are no summary of them, but the rows again, as in a lag.
+            if picked and not (self._selections and 2 * max(picked) <= max(source)):
+                found[0].add(max(picked))
         return found
+
+    def _is_told(self, node: Apply, length: int) -> bool:
+        """Whether an Op is given its length as a number, so that other inputs would not show it."""
+        given = (np.asarray(self._values[v]) for v in node.inputs if v not in self._rows)
+        sizes = (value for value in given if value.dtype.kind in "iu" and value.size < length)
+        return isinstance(node.op, Scan) or any(length in size for size in sizes)
 
     def _is_held(self, summary: Variable) -> bool:
         """The others are what the data are for: a setting, a total, or an average prediction."""

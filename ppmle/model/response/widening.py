@@ -3,19 +3,30 @@
 from collections.abc import Iterable, Mapping
 
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.model.graph.reading import scalar_op
-from ppmle.model.terms import as_tensors
+from ppmle.model.terms import as_tensors, typed_as
 
 
 def widened(output: Variable, data: Iterable[Variable]) -> Variable:
     """The graph with these data read as floats."""
-    return with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
+    return _with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
 
 
-def with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
+def float_symbols(data: Iterable[Variable]) -> dict[Variable, Variable]:
+    return {variable: pt.TensorType("float64", variable.type.shape)() for variable in data}
+
+
+def with_symbols(output: Variable, symbols: Mapping[Variable, Variable]) -> Variable:
+    """The graph as a function of these ``float_symbols``, in which it can be differentiated."""
+    floats = {v: typed_as(v, s) if hasattr(v.type, "dims") else s for v, s in symbols.items()}
+    return _with_floats(output, floats)
+
+
+def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
     """The graph with floats in the place of some variables, in every Op that can take them."""
     if not floats:
         return output
