@@ -14,6 +14,7 @@ from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.responses import ResponseChanger, has_own_predictors
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
+from ppmle.model.restoring import require_same_densities
 from ppmle.model.terms import Term
 
 
@@ -21,6 +22,7 @@ class Replicator:
     """Random effects are drawn afresh for each replicate."""
 
     def __init__(self, problem: Problem) -> None:
+        require_same_densities(problem.graph)
         self._problem = problem
         self._sampler = Sampler(problem.graph, latent_terms(problem))
 

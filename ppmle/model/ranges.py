@@ -30,12 +30,12 @@ def quantity_range(graph: ModelGraph, variable: Variable) -> Range:
         known[parameter.natural] = known[graph.model[name]] = _between(*parameter.chart.limits)
     # Each form can show what the other hides: only the stable one knows 1 / (1 + exp(-x)).
     forms = [variable, *graph.express([variable])]
-    lifted = {new for old, new in graph.substitutes.items() if isinstance(old, Constant)}
+    copies = {new for old, new in graph.substitutes.items() if isinstance(old, Constant)}
     for leaf in ancestors(forms, blockers=list(known)):
-        if leaf not in lifted and not isinstance(leaf, Constant):
+        if leaf not in copies and not isinstance(leaf, Constant):
             continue
-        symbol = graph.substitutes.get(leaf, leaf)
-        values = graph.data[symbol] if symbol in lifted else leaf.data
+        own = graph.substitutes.get(leaf, leaf)
+        values = own.data if isinstance(own, Constant) else graph.data[own]
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.size:
             known[leaf] = _between(values, values)
     return overlap(*(value_range(form, known) for form in forms))

@@ -34,6 +34,7 @@ from ppmle.model.response.lowering import plain_distribution
 from ppmle.model.response.new_data import mismatch, with_new_data
 from ppmle.model.response.restating import MISFITS, declared_distribution, restated
 from ppmle.model.response.summaries import DataChange
+from ppmle.model.restoring import require_same_densities
 from ppmle.model.roles import free_variables_in
 from ppmle.model.terms import Term, as_tensors
 from ppmle.wording import listing, suggestion
@@ -78,6 +79,7 @@ class Scenario:
     ) -> None:
         self._censored, self._is_series, self._is_conditional = censored, series, conditional
         self.problem, self.solution = fit.engine(purpose)
+        require_same_densities(self.problem.graph)
         self.fresh = fresh = fresh_names(self.problem, new_groups)
         self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == latent_names(self.problem):
