@@ -16,6 +16,7 @@ from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -71,7 +72,9 @@ class BoundsReader:
             case CustomSymbolicDistRV() if (inner := _only_wrapped(rv)) is not None:
                 return self.bounds(inner, start)
         steps = [step for step in default_steps(rv) if is_elementwise(step)]
-        if is_user_defined(op) or is_discrete(rv) or (not steps and _has_random_input(rv)):
+        # With named dims, a distribution that wraps another does not show it.
+        is_opaque = hasattr(rv.type, "dims") and isinstance(op, OpFromGraph) and not steps
+        if is_opaque or is_user_defined(op) or is_discrete(rv):
             return self._probed(rv, start)
         return reduce(intersection, [self.of_transform(step, rv) for step in steps], UNBOUNDED)
 
@@ -217,13 +220,6 @@ def _only_wrapped(rv: Variable) -> Variable | None:
         return None
     given = dict(zip(inner.inputs, node.inputs, strict=True))
     return rebuild([inner.outputs[rv.index]], replace=given)[0]
-
-
-def _has_random_input(rv: Variable) -> bool:
-    """Whether it is a distribution with named dims that wraps another, as ``Censored`` does."""
-    return hasattr(rv.type, "dims") and any(
-        x.name is None and x.owner and hasattr(x.owner.op, "core_dims") for x in rv.owner.inputs
-    )
 
 
 def _aligned(bound: Variable, rv: Variable) -> Variable:

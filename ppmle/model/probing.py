@@ -38,7 +38,14 @@ class Probe:
         """The ends of each element's support. One that a hyperparameter moves is infinite."""
         with np.errstate(all="ignore"):
             inside = self._inside(start)
-            return self._end(inside, -1), self._end(inside, 1)
+            below, above = (self._crossing(inside, sense) for sense in (-1, 1))
+            # The start may lie on an end, where the least change of that end would leave it out.
+            reach = np.maximum(np.abs(inside), 1)
+            interior = (
+                np.maximum(below[0], inside - reach) + np.minimum(above[0], inside + reach)
+            ) / 2
+            interior = interior.round() if self.is_whole else interior
+            return self._end(interior, *below, -np.inf), self._end(interior, *above, np.inf)
 
     @cached_property
     def _programs(self) -> list[Program]:
@@ -63,7 +70,8 @@ class Probe:
             inside = np.where(found, inside, candidate)
         return np.where(self._at(inside) > _UNDERFLOW, inside, start)
 
-    def _end(self, inside: Array, sense: int) -> Array:
+    def _crossing(self, inside: Array, sense: int) -> tuple[Array, Array]:
+        """The last point of the support in one direction, and the next, which may be infinite."""
         far = np.full(inside.shape, sense * (_FARTHEST_WHOLE if self.is_whole else _FARTHEST))
         last, first = self._bisected(lambda x: self._at(x) > -np.inf, inside, far)
         # A density that fades away may have underflowed long before it ends.
@@ -71,13 +79,15 @@ class Probe:
         if has_faded.any():
             further = self._bisected(lambda x: ~np.isnan(self._at(x, marked=True)), last, far)
             last, first = np.where(has_faded, further, (last, first))
-            # Only overflow makes NaN of a tail that was still falling.
-            first = np.where(
-                has_faded & (self._at(last) == -np.inf) & _is_untidy(first), far, first
-            )
-        is_open = (first == far) | ~(self._at(inside) > -np.inf) | self._moves(inside, last, first)
-        end = last if self.is_whole else np.vectorize(_tidier, otypes=[float])(last, first)
-        return np.where(is_open, sense * np.inf, end)
+        # A tail that is still falling can overflow into NaN, but hardly at a round number.
+        has_overflowed = has_faded & (self._at(last) == -np.inf) & ~_is_round(first)
+        is_open = (first == far) | has_overflowed | ~(self._at(inside) > -np.inf)
+        return last, np.where(is_open, sense * np.inf, first)
+
+    def _end(self, interior: Array, last: Array, first: Array, absent: float) -> Array:
+        is_open = np.isinf(first) | self._moves(interior, last, first)
+        end = last if self.is_whole else np.where(_is_round(last), _rounded(last), last)
+        return np.where(is_open, absent, end)
 
     def _bisected(self, holds: Test, inside: Array, outside: Array) -> tuple[Array, Array]:
         """The neighbouring numbers between which the test first fails, at any scale."""
@@ -89,19 +99,32 @@ class Probe:
             low, high = np.where(passes, middle, low), np.where(passes, high, middle)
         return np.asarray(unranked(low)), np.asarray(unranked(high))
 
-    def _moves(self, inside: Array, last: Array, first: Array) -> Mask:
-        moves = np.zeros(inside.shape, dtype=bool)
+    def _moves(self, interior: Array, last: Array, first: Array) -> Mask:
+        moves = np.zeros(interior.shape, dtype=bool)
         # On the end itself, a density can be zero, infinite or NaN as its shape decides.
-        margin = 0 if self.is_whole else _NUDGE**3 * (first - inside)
+        margin = 0 if self.is_whole else _NUDGE**3 * (last - interior)
         around = last - margin, first + margin
         before = [np.isnan(self._at(x, marked=True)) for x in around]
         for parent, value in self.parents.items():
             is_real = parent.dtype.startswith("float")
             changes = {parent: value + (_NUDGE * ((value == 0) - value) if is_real else 1)}
             after = [np.isnan(self._at(x, changes, marked=True)) for x in around]
-            is_valid = self._at(inside, changes) > -np.inf
+            is_valid = ~np.isnan(self._at(interior, changes, marked=True))
             moves |= is_valid & np.not_equal(before, after).any(axis=0)
         return moves
+
+
+def is_ruled_out(logp: Variable, values: Values) -> Mask:
+    """Where the density is zero, and not merely too small for floating point."""
+    troubles: list[str] = []
+    with np.errstate(
+        all="ignore", over="call", under="call", call=lambda *e: troubles.append(e[0])
+    ):
+        plain, marked = (
+            Program(list(values), graphs)(*values.values())[0]
+            for graphs in ([logp], rebuild([logp], _marked))
+        )
+    return ~(plain > -np.inf) & (np.isnan(marked) | (not troubles))
 
 
 def _marked(node: Apply) -> Variable | None:
@@ -121,12 +144,11 @@ def _of_rank(rank: Array) -> Array:
     return np.copysign(np.array(np.abs(rank), dtype=np.int64).view(np.float64), rank)
 
 
-def _tidier(last: float, first: float) -> float:
-    """The end as it was written, which rounding in the density can miss by a few digits."""
-    if abs(first) < 1 / _FARTHEST:
-        return 0.0
-    return rounded if np.isclose(rounded := float(f"{last:.12g}"), last, 1e-14, 0) else last
+def _rounded(x: Array) -> Array:
+    digits = np.vectorize(lambda value: float(f"{value:.12g}"), otypes=[float])(x)
+    return np.where(np.abs(x) < 1 / _FARTHEST, 0.0, digits)
 
 
-def _is_untidy(x: Array) -> Mask:
-    return np.vectorize(lambda end: _tidier(end, end) != float(f"{end:.12g}"), otypes=[bool])(x)
+def _is_round(x: Array) -> Mask:
+    """Whether it is a number as people write them, which rounding can miss by the last digit."""
+    return np.isclose(_rounded(x), x, rtol=1e-14, atol=1 / _FARTHEST)

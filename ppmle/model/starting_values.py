@@ -51,10 +51,10 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
 def _has_support_point(rv: Variable) -> bool:
     """Without one PyMC draws from the prior anyway, but warns about tuning a sampler."""
     try:
-        support_point(as_tensors([rv])[0])
+        support_point(rv)
     # PyMC trips over itself where a CustomDist wraps a mixture.
     except (NotImplementedError, AttributeError):
-        return False
+        return hasattr(rv.type, "dims")  # Those get theirs once PyMC has taken the dims off.
     return True
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.logprob.transforms import IntervalTransform
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
@@ -36,6 +38,9 @@ class SupportReader(BoundsReader):
         if is_discrete(rv):
             return charts.Integers(*_broadcast(fixed(self.bounds(rv, start)), shape))
         steps = steps_of(transform)
+        if isinstance(rv.owner.op, _BaseMixtureRV):
+            # PyMC's own interval for a mixture is that of its first component.
+            steps = [step for step in steps if type(step) is not IntervalTransform]
         default = default_steps(rv)
         # Only the distribution decides its support: default_transform=None lifts nothing.
         extra = steps[len(default) :] if kinds(steps[: len(default)]) == kinds(default) else steps

@@ -14,7 +14,9 @@ from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.graph.program import IMPOSSIBLE, Program, Values, evaluate
 from ppmle.model.graph.reading import dependents, operands, rebuild
+from ppmle.model.probing import is_ruled_out
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response.anatomy import censoring_limits, is_discrete
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.wording import listing
@@ -109,8 +111,7 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
         ):
             continue
         name, exempt = p.field.name, is_exempt[p.field.name].astype(bool)
-        with np.errstate(all="ignore"):
-            is_outside = ~(evaluate([p.prior], values)[0] > -np.inf)
+        is_outside = is_ruled_out(p.prior, values)
         if (is_outside & ~(exempt if exempt.shape == is_outside.shape else exempt.any())).any():
             found = listing(f"{value:.4g}" for value in np.ravel(space.named(x)[name]))
             raise ModelError(
@@ -151,15 +152,21 @@ def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
             f"The data of {term.name} are NaN or infinite in {_rows(~np.isfinite(values))}. Drop "
             "those rows, or pass missing values as NaN in a NumPy array or pandas column."
         )
-    given = graph.model.rvs_to_values[graph.model[term.name]]
+    rv, given = term.distribution, graph.model.rvs_to_values[graph.model[term.name]]
+    # PyMC keeps some counts as floats. A censored one may also equal its limit, whole or not.
+    if values.dtype.kind == "f" and is_discrete(rv) and not censoring_limits(rv):
+        _check_whole(term, values, np.round(values))
     while values.dtype.kind != "f" and (inner := operands(given, ps.Cast)):
         given = inner[0]
-        [raw] = evaluate(graph.express([given]), graph.data)
-        if (broken := ~(np.abs(raw - np.round(raw)) < _WHOLE_TO) | (np.round(raw) != values)).any():
-            raise ModelError(
-                f"{term.name} takes whole numbers, but its data are {listing(raw[broken][:3])} in "
-                f"{_rows(broken)}. PyMC would drop the fractions; round first if that is meant."
-            )
+        _check_whole(term, evaluate(graph.express([given]), graph.data)[0], values)
+
+
+def _check_whole(term: Term, given: Array, used: Array) -> None:
+    if (broken := ~(np.abs(given - used) < _WHOLE_TO)).any():
+        raise ModelError(
+            f"{term.name} takes whole numbers, but its data are {listing(given[broken][:3])} in "
+            f"{_rows(broken)}. PyMC would misread the fractions; round first if that is meant."
+        )
 
 
 def _factors(graph: ModelGraph, term: Term) -> set[Variable]:

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.exceptions import ImputationWarning
+from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import graph_replace
 
 N_GROUPS = 3
@@ -221,6 +222,9 @@ class _Builder:
                 "halved": lambda: p() * ((column() + 3) // 2) / 2,
                 "remainder": lambda: p() * ((column() + 1) % 2),
                 "compared": lambda: p() * (column() > 0.5),
+                "conditions counted": lambda: p() * sum(column() > c for c in (0.2, 0.7)) / 2,
+                "conditions added": lambda: p() * (1 * (column() > 0) + 1 * (column() > 0)) / 2,
+                "gradient stopped": lambda: (lambda b: b * disconnected_grad(b))(p()),
                 "standardised": lambda: (lambda x: p() * (x - x.mean()))(column() * np.float64(1)),
                 "chosen": lambda: pt.switch(column() > 0, p(), p() * column()),
                 "guarded log": lambda: (

@@ -1,7 +1,7 @@
 """A vectorised NumPy function for each PyTensor Op. Every float is computed in float64."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,12 @@ def identity(x: Any, *unused: Any) -> Any:
 
 def as_float(x: Any) -> Array:
     return np.asarray(x, dtype=np.float64)
+
+
+@cache
+def cast_to(dtype: str) -> Kernel:
+    """One kernel for each dtype, so that a repeated cast is seen to be the same."""
+    return partial(np.asarray, dtype=dtype)
 
 
 def add(*terms: Array) -> Array:
@@ -127,7 +133,7 @@ _SCALAR: dict[type, Kernel] = {
 def scalar_kernel(op: ps.ScalarOp, dtypes: list[str]) -> Kernel:
     """The whole-array form of a scalar Op whose outputs have these dtypes."""
     if isinstance(op, ps.Cast):
-        return identity if dtypes[0].startswith("float") else lambda x: np.asarray(x, dtypes[0])
+        return identity if dtypes[0].startswith("float") else cast_to(dtypes[0])
     if type(op) in _SCALAR:
         return _SCALAR[type(op)]
     if isinstance(op, VectorisedOp):

@@ -264,17 +264,24 @@ class _Tracer:
             return self.trace(op.fgraph.outputs, inner)
         if isinstance(op, ps.ScalarOp) and not isinstance(op, ScalarLoop | ps.Composite):
             dtypes = [variable.type.dtype for variable in node.outputs]
-            if dtypes[0].startswith("float"):
+            if dtypes[0] != "bool" and not dtypes[0].startswith("complex"):
                 arguments = self._promoted(node, arguments, skip=isinstance(op, ps.Switch))
             return self._emit(kernels.scalar_kernel(op, dtypes), arguments, len(dtypes))
         return self._emit(_kernel(node, op), arguments, len(node.outputs))
 
     def _promoted(self, node: Apply, arguments: tuple[int, ...], skip: int) -> tuple[int, ...]:
-        """NumPy would take the logarithm of an int8 in half precision."""
+        """The arguments in the result's dtype.
+
+        NumPy would take the logarithm of an int8 in half precision, and add two truth values
+        that ``1 *`` had made numbers as truth values, once that idle factor is dropped.
+        """
+        dtype = node.outputs[0].type.dtype
+        is_real = dtype.startswith("float")
+        kept = ("float", "complex") if is_real else ("float", dtype)
         return tuple(
             slot
-            if k < skip or variable.type.dtype.startswith(("float", "complex"))
-            else self._emit(kernels.as_float, (slot,))[0]
+            if k < skip or variable.type.dtype.startswith(kept)
+            else self._emit(kernels.as_float if is_real else kernels.cast_to(dtype), (slot,))[0]
             for k, (variable, slot) in enumerate(zip(node.inputs, arguments, strict=True))
         )
 

@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp, ViewOp
-from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
@@ -24,6 +23,7 @@ from ppmle.model.graph.program import Program
 from ppmle.model.graph.ranges import value_range
 from ppmle.model.graph.reading import (
     combine,
+    is_padding,
     linear_form,
     number,
     operands,
@@ -36,7 +36,7 @@ from ppmle.model.graph.special import Held, held, log_normal_cdf, log_rising
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """The same functions, exact in the tails, and -inf where a parameter check fails."""
-    accurate = rebuild(outputs, _make_accurate)
+    accurate = rebuild(rebuild(outputs, _padded_inside), _make_accurate)
     # Softmax is opened last, so that a logarithm above it has had the chance to see it.
     return rebuild(accurate, _open_softmax)
 
@@ -48,6 +48,12 @@ def conditions(condition: Variable) -> list[Variable]:
     return [condition]
 
 
+def _padded_inside(node: Apply) -> Variable | None:
+    """log Γ(a) with a's axes added first, so that it can be paired with a log Γ(a + y)."""
+    inner = operands(node.inputs[0], psm.GammaLn) if is_padding(node.outputs[0]) else []
+    return pt.gammaln(node.op(inner[0])) if inner else None
+
+
 def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
     op, output = node.op, node.outputs[0]
     if scalar_op(output):
@@ -55,9 +61,7 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
     match op:
         case CheckParameterValue():
             return _checked(node)
-        case DisconnectedGrad() | ZeroGrad():
-            return held(node.inputs[0])
-        case ViewOp() if type(op) is ViewOp:
+        case ViewOp():  # Those that stop or clip a gradient too: we need the true one.
             return node.inputs[0]
         case TypeCastingOp() if inner := operands(node.inputs[0], TypeCastingOp):
             # Named dims that were put on a tensor and taken off again.

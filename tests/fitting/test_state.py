@@ -1,0 +1,135 @@
+"""A fit is its own: later edits to the user's arrays, and other threads, do not reach it."""
+
+import copy
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from pytensor.sparse import dot
+from scipy import sparse
+
+import ppmle
+from ppmle.model import snapshot
+from ppmle.model.restoring import as_read
+from tests.fitting.support import fit
+
+
+def arrays(n):
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=n)
+    return x, x + rng.normal(size=n)
+
+
+def plain(x, y):
+    pm.Normal("y", pm.Normal("b") * x, 1, observed=y)
+    return [x, y]
+
+
+def masked(x, y):
+    is_treated = x > 0
+    pm.Normal("y", pm.Normal("b") * is_treated, 1, observed=y)
+    return [is_treated]
+
+
+def closed_over(x, y):
+    pm.CustomDist("y", pm.Normal("b"), logp=lambda v, b: -((v - b * x) ** 2) / 2, observed=y)
+    return [x]
+
+
+def sparse_design(x, y):
+    design = sparse.csr_matrix(x[:, None])
+    pm.Normal("y", dot(design, pm.Normal("b")[None]), 1, observed=y)
+    return [design.data]
+
+
+def in_a_potential(x, y):
+    pm.Potential("y", -((y - pm.Normal("b") * x) ** 2) / 2)
+    return [x, y]
+
+
+@pytest.mark.parametrize("n", [6, 60])
+@pytest.mark.parametrize("declare", [plain, masked, closed_over, sparse_design, in_a_potential])
+def test_edits_to_small_arrays_change_nothing(declare, n):
+    with pm.Model() as model:
+        given = declare(*arrays(n))
+    expected, result = ppmle.lr_test(fit(model), {"b": 0.2}).statistic, fit(model)
+    for array in given:
+        array[:] = ~array if array.dtype == bool else array[::-1] * 3
+    assert ppmle.lr_test(result, {"b": 0.2}).statistic == expected
+
+
+def test_pymc_is_lent_the_data_that_were_fitted():
+    x, y = arrays(6)
+    with pm.Model() as model:
+        plain(x, y)
+    graph = fit(model).problem.graph
+
+    def logp():
+        return model.datalogp.eval({model.rvs_to_values[model["b"]]: 1.0}, mode="FAST_COMPILE")
+
+    before = logp()
+    x *= 2
+    with as_read(graph):
+        assert logp() == before
+    assert logp() != before
+
+
+def test_a_density_whose_closure_has_changed_is_not_run_again():
+    with pm.Model() as model:
+        [x] = closed_over(*arrays(6))
+    result = fit(model, initvals={"b": 1})
+    x *= 2
+    with pytest.raises(ppmle.ModelError, match="has changed since the fit"):
+        ppmle.compare_posterior(result, progressbar=False)
+    with pytest.raises(ppmle.ModelError, match="has changed since the fit"):
+        ppmle.residuals(result)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda x: x[::-1]])
+def test_an_edit_to_an_array_too_large_to_copy_is_noticed(layout, monkeypatch):
+    monkeypatch.setattr(snapshot, "_COPIED_UP_TO", 800)
+    x, y = arrays(100)
+    design = layout(np.c_[x, x**2])
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Normal("b", shape=2), 1, observed=y)
+    result = fit(model)
+    copied, expected = pickle.loads(pickle.dumps(result)), ppmle.confint(result)
+    design[[3, 4]] = design[[4, 3]]
+    for changed in (result, copy.deepcopy(result), pickle.loads(pickle.dumps(result))):
+        with pytest.raises(ppmle.ModelError, match=r"shape \(100, 2\) has been changed in place"):
+            ppmle.confint(changed)
+    assert np.allclose(ppmle.confint(copied)["b"], expected["b"])
+    assert len(ppmle.summary(result)) == 2
+
+
+def test_an_edit_to_an_array_inside_a_loop_is_noticed():
+    x, y = arrays(6)
+    with pm.Model() as model:
+        b = pm.Normal("b")
+        means = pytensor.scan(
+            lambda k, b: (b * x)[k], np.arange(6), non_sequences=[b], return_updates=False
+        )
+        pm.Normal("y", means, 1, observed=y)
+    expected, result = ppmle.lr_test(fit(model), {"b": 0.2}).statistic, fit(model)
+    x *= 2
+    try:
+        assert ppmle.lr_test(result, {"b": 0.2}).statistic == expected
+    except ppmle.ModelError as error:
+        assert "changed in place" in str(error)
+
+
+def test_a_fit_never_touches_the_warning_filters_so_threads_cannot_tangle_them():
+    models = []
+    for n in range(20, 28):
+        with pm.Model() as model:
+            plain(*arrays(n))
+        models.append(model)
+    fit(models[0])
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda model: ppmle.confint(fit(model)), models))
+    assert warnings.filters == before
