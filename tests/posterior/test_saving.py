@@ -272,3 +272,12 @@ def test_a_loaded_fit_still_averages_angles_across_the_seam(tmp_path):
     ppmle.save(fit, tmp_path / "fit.nc")
     table = ppmle.compare_posterior(ppmle.load(tmp_path / "fit.nc"), draws).table
     assert table.loc["mu", "mean"] == pytest.approx(around.mean())
+
+
+def test_a_loaded_fit_still_tests_a_ratio_against_one(tmp_path):
+    with pm.Model() as model:
+        pm.Deterministic("odds_ratio", pm.math.exp(b := pm.Normal("b")))
+        pm.Binomial("y", 100, logit_p=pm.Normal("a") + b * np.array([0, 1]), observed=[20, 20])
+    ppmle.save(ppmle.fit(model), tmp_path / "fit.nc")
+    table = ppmle.summary(ppmle.load(tmp_path / "fit.nc"), "odds_ratio")
+    assert table.loc["odds_ratio", "p"] == pytest.approx(1)

@@ -13,6 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.delta import derived_estimates
 from ppmle.fitting.deterministics import deterministic
 from ppmle.fitting.functions import units_of
+from ppmle.fitting.nulls import default_nulls
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
 from ppmle.fitting.saving import container
@@ -109,7 +110,9 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
         lower, upper = (
             np.full(field.size, end) for end in deterministic_range(problem.graph, name)
         )
-        kept[name] = Derived(field, derived_estimates(function, problem, solution), lower, upper)
+        nulls = default_nulls(function, lower, upper, problem, solution)
+        estimates = derived_estimates(function, problem, solution)
+        kept[name] = Derived(field, estimates, lower, upper, nulls)
     return {name: kept[name] for name in found if name in kept}
 
 
