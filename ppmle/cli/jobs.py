@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 
 from ppmle.cli.console import remark, working
-from ppmle.cli.datafile import describe, read_data
+from ppmle.cli.datafile import composed, describe, read_data
 from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
 from ppmle.cli.script import model_of, running
 from ppmle.errors import ModelError
@@ -81,6 +81,6 @@ def _column(data: pd.DataFrame | None, name: str | None, flag: str) -> pd.Series
         return None
     if data is None:
         raise ModelError(f"{flag} names a column, so it needs --data.")
-    if name not in data:
+    if (name := composed(name)) not in data:
         raise ModelError(f"{flag}: there is no column {name!r}. {suggestion(name, data.columns)}")
     return data[name]

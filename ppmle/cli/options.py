@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ppmle.cli.datafile import Dialect
+from ppmle.cli.datafile import Dialect, composed
 
 
 def _panel(title: str) -> Callable[..., Any]:
@@ -39,6 +39,9 @@ class DataOptions:
     encoding: Annotated[str, _data("The encoding of a text file.")] = Dialect.encoding
     delimiter: Annotated[str | None, _data("One character, or tab.")] = None
     decimal: Annotated[Literal[".", ","] | None, _data("The decimal mark.")] = None
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, _data("The order of day, month and year.")
+    ] = None
     header_line: Annotated[int | None, _data("The line that names the columns.", min=1)] = None
     missing: Annotated[list[str] | None, _data("A mark for missing values. Repeatable.")] = None
     text: Annotated[list[str] | None, _data("A column to keep as words. Repeatable.")] = None
@@ -54,8 +57,9 @@ class DataOptions:
             self.decimal,
             self.header_line,
             self.sheet,
-            self.missing or (),
-            self.text or (),
+            [composed(mark) for mark in self.missing or ()],
+            [composed(name) for name in self.text or ()],
+            self.date_order,
         )
 
 

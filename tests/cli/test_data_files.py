@@ -1,3 +1,4 @@
+from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -70,6 +71,21 @@ REFUSED = {
     "g,y\na,1\nb,2\nTotal,3\n": "line 4 .* total",
     "g,y\na,1\nb,2\nSource: the lab,\n": "line 4 .* note",
     "g,h\na,b\ng,h\na,c\n": "line 3 repeats the header",
+    "x,y\n1,5 mg\n2,n/a\n3,7.5 mg\n": r"'5 mg' \(column y, line 2\) is a number with a unit",
+    "x;y\n1;3,5°C\n2;-1 °C\n": "with a unit",
+    "y\n500g\n2kg\n": "with a unit",
+    "y\n5 µg/m³\n12 µg/m³\n4\n": "with a unit",
+    "y\nUSD 10\nUSD 12.50\n": "with a unit",
+    "y\n01/02/2024\n03/04/2024\n": r"'01/02/2024' \(column y, line 2\).* --date-order",
+    "y\n24-01-15\n24-02-15\n": "--date-order dmy or mdy or ymd",
+    "y\n13/01/2024\n14/01/2024\n01/15/2024\n": "'01/15/2024' .* no date like the others",
+    "y\n2024-01-31\n2024-02-30\n": "'2024-02-30' .* no date",
+    "y\n2024-01-31\n2024-02-03\nsoon\n": "'soon' .* no date",
+    "y\n2024-01-31 10:00Z\n2024-01-31 11:00\n": "line 3.* no date like",
+    f"y\n1/31/{(date.today().year + 20) % 100}\n": "century",
+    "y\n\n1\n\n2\n\n3\n": "every other line is empty",
+    "g,y\nEU,1\nNA,2\nAPAC,3\n": "or an abbreviation",
+    "x,y\n1,2.5\n2,-999.0\n": r"-999 \(column y, line 3\) looks like a code",
     "g,y\nmale,1\nMale,2\n": "another spelling of 'male'",
     "g,y\ncafé,1\n".encode("cp1252"): "--encoding",
     CLEAN.encode("utf-16"): "--encoding",
@@ -98,7 +114,21 @@ def test_a_doubtful_file_gets_a_message_that_names_the_cause(read, content, caus
         ("x,y\nTRUE,1\nfalse,2\n", {}, [True, False]),
         ("x,y\nNone,1\nSome,2\n", {}, ["None", "Some"]),
         ("x,y\n1,2\nNA,3\n,4\n", {}, [1, np.nan, np.nan]),
-        ("x;y\n01.02.2024;1,5\n", {}, ["01.02.2024"]),
+        ("x;y\n01.02.2024;1,5\n", {"text": ["x"]}, ["01.02.2024"]),
+        ("x\n\n1.5\n\n\n2.5\n\n", {}, [np.nan, 1.5, np.nan, np.nan, 2.5]),
+        ('Trial 7\n\nx\na\n""\nb\n', {"header_line": 3}, ["a", np.nan, "b"]),
+        ("x\ncaf\u00e9\ncafe\u0301\n", {}, ["café", "café"]),
+        ("x\nplacebo\n5 mg\n10 mg\n", {}, ["placebo", "5 mg", "10 mg"]),
+        ("x\n5 mg\n10 mg\n", {"text": ["x"]}, ["5 mg", "10 mg"]),
+        ("x\n1st\n2nd\n", {}, ["1st", "2nd"]),
+        ("x\n3a\n3b\n", {}, ["3a", "3b"]),
+        ("x\n18-24\n25-34\n", {}, ["18-24", "25-34"]),
+        ("x\n40-47-84\n60-16-13\n", {}, ["40-47-84", "60-16-13"]),
+        ("x\nEU\nNA\n", {"text": ["x"]}, ["EU", "NA"]),
+        ("x\nEU\nNA\n", {"missing": ["NA"]}, ["EU", np.nan]),
+        ("x\nmale\nNA\n", {}, ["male", np.nan]),
+        ("x\n3\n999\n", {"missing": ["NA"]}, [3, 999]),
+        ("x\n850\n999\n", {}, [850, 999]),
         (",x\n0,7\n1,8\n", {}, [7, 8]),
         ("x\n0.1234567890123456789\n1e-300\n-inf\n", {}, [0.12345678901234568, 1e-300, -np.inf]),
     ],
@@ -145,3 +175,57 @@ def test_a_file_that_is_not_what_its_suffix_says_is_refused(read, name):
 
 def test_the_description_counts_rows_and_missing_values(read):
     assert describe(read("x,y\n1,2\n,3\n")) == "2 rows of x and y; values missing: 1 in x"
+
+
+DAYS = pd.to_datetime(["2024-02-01", None, "2023-12-25"])
+SPELLINGS = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y"),
+    *("%m/%d/%y", "%d.%m.%y", "%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %d %B %Y"),
+    *("%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%a %d/%m/%Y"),
+]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dates_arrive_as_dates(read, spelling):
+    content = pd.DataFrame({"day": DAYS, "y": 1.5}).to_csv(index=False, date_format=spelling)
+    assert read(content)["day"].tolist() == DAYS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "dialect", "expected"),
+    [
+        ("x\n01/02/2024\n", {"date_order": "dmy"}, ["2024-02-01"]),
+        ("x\n1/2/2024\n", {"date_order": "mdy"}, ["2024-01-02"]),
+        ("x\n24-01-15\n", {"date_order": "ymd"}, ["2024-01-15"]),
+        ("x\n2024-01-02\n", {"date_order": "dmy"}, ["2024-01-02"]),
+        ("x,y\n01/02/2024,25/02/2024\n", {}, ["2024-02-01"]),
+        ("x\n01/01/2024\n02/02/2024\n", {}, ["2024-01-01", "2024-02-02"]),
+        (
+            "x\n2024-03-01T23:00+01:00\n2024-04-01T23:00+02:00\n",
+            {},
+            ["2024-03-01 22:00Z", "2024-04-01 21:00Z"],
+        ),
+    ],
+)
+def test_an_option_or_another_date_settles_a_date(read, content, dialect, expected):
+    assert read(content, **dialect)["x"].tolist() == [pd.Timestamp(each) for each in expected]
+
+
+def test_a_workbook_keeps_its_dates_its_gaps_and_its_numbers_that_are_names(tmp_path):
+    times = [datetime(2024, 2, 1), datetime(2024, 2, 1, 9, 30), datetime(2024, 3, 4)]
+    table = pd.DataFrame({"arm": ["none", 0.1, "high"], 0.25: [1e22, 2e22, 3e22], "when": times})
+    table.to_excel(path := tmp_path / "data.xlsx", index=False)
+    expected = {"arm": ["none", "0.1", "high"], "0.25": [1e22, 2e22, 3e22], "when": times}
+    assert read_data(path).to_dict("list") == expected
+    pd.DataFrame({"x": [0.1, None, 2.5]}).to_excel(path, index=False)
+    np.testing.assert_array_equal(read_data(path)["x"], [0.1, np.nan, 2.5])
+    assert read_data(path, Dialect(text=["x"]))["x"].dropna().tolist() == ["0.1", "2.5"]
+
+
+def test_parquet_has_the_same_dates_and_accents_as_text(tmp_path):
+    towns = ["Li\u00e8ge", "Lie\u0300ge"]
+    stored = {"day": [date(2024, 2, 1)] * 2, "a": towns, "e\u0301": pd.Categorical(towns)}
+    pd.DataFrame(stored).to_parquet(tmp_path / "data.parquet")
+    found = read_data(tmp_path / "data.parquet")
+    assert found["day"].dt.month.tolist() == [2, 2]
+    assert {*found["a"], *found["\u00e9"], *found["\u00e9"].cat.categories} == {"Li\u00e8ge"}

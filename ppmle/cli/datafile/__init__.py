@@ -1,17 +1,16 @@
 """Reads a table as people save it, or says what is wrong with it. It never guesses."""
 
-from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 
 from ppmle.cli.datafile import cells
 from ppmle.cli.datafile.columns import typed
-from ppmle.cli.datafile.dialect import DataFileError, Dialect
+from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
 from ppmle.cli.datafile.table import find_table
 from ppmle.wording import counted, listing
 
-__all__ = ["DataFileError", "Dialect", "describe", "read_data"]
+__all__ = ["DataFileError", "Dialect", "composed", "describe", "read_data"]
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -46,5 +45,22 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise DataFileError(f"this is no Parquet file, or a damaged one ({error})") from None
     names = [name for name in data.index.names if name is not None and name not in data]
     data = (data.reset_index(names) if names else data).reset_index(drop=True)
-    exact = [name for name in data if isinstance(next(iter(data[name].dropna()), None), Decimal)]
-    return data.astype(dict.fromkeys(exact, float))
+    data = data.rename(columns=lambda name: composed(name) if isinstance(name, str) else name)
+    return pd.DataFrame({name: _plain(column) for name, column in data.items()})
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """With the type and spelling that it would have from any other file."""
+    match pd.api.types.infer_dtype(column):
+        case "decimal":
+            return column.astype(float)
+        case "date":
+            return pd.to_datetime(column)
+        case "string":
+            return column.str.normalize("NFC")
+        case "categorical" if column.cat.categories.inferred_type == "string":
+            levels = column.cat.categories.map(composed).unique()
+            return column.str.normalize("NFC").astype(
+                pd.CategoricalDtype(levels, column.cat.ordered)
+            )
+    return column

@@ -11,13 +11,15 @@ from pathlib import Path
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from ppmle.cli.datafile.dialect import DataFileError, Dialect
+from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
 from ppmle.wording import listing, suggestion
 
 # In order of preference, because commas also occur inside numbers and names.
 _DELIMITERS = "\t;|,"
 _SAMPLED_LINES = 200
 _ROWS_AT_ONCE = 20_000
+# How a number that a workbook stores is written, so that no mark in it can be misread.
+STORED = r"-?\d\.\d{17}e[-+]\d+"
 _TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
@@ -31,7 +33,7 @@ class Grid:
 
 def of_text(path: Path, dialect: Dialect) -> Grid:
     try:
-        text = path.read_text(dialect.encoding)
+        text = composed(path.read_text(dialect.encoding))
     except LookupError:
         raise DataFileError(f"there is no encoding {dialect.encoding!r}.") from None
     except UnicodeError as error:
@@ -52,6 +54,12 @@ def of_workbook(path: Path, dialect: Dialect) -> Grid:
     except CalamineError as error:
         raise DataFileError(f"this is no workbook, or a damaged one ({error}).") from None
     return Grid(_frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)}))
+
+
+def as_shown(cells: pd.Series) -> pd.Series:
+    """With a workbook's numbers as it shows them, to 15 digits, for where they are names."""
+    stored = cells[cells.str.fullmatch(STORED)]
+    return cells.mask(cells.index.isin(stored.index), stored.map(lambda s: f"{float(s):.15g}"))
 
 
 def _encoding_advice(cause: str) -> str:
@@ -102,9 +110,10 @@ def _has_letters(line: str) -> bool:
 
 def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
     if wanted is not None:
-        if wanted not in book.sheet_names:
-            raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', book.sheet_names)}")
-        return wanted
+        names = {composed(name): name for name in book.sheet_names}
+        if composed(wanted) not in names:
+            raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', names)}")
+        return names[composed(wanted)]
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     filled = [name for name in visible if book.get_sheet_by_name(name).height]
     if len(filled) > 1:
@@ -115,7 +124,6 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
 
 
 def _as_text(cell: object) -> str:
-    """A number in a cell is written so that it cannot be taken for one with a thousands mark."""
     if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else f"{cell:.17e}"
-    return str(cell)
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 / 10 else f"{cell:.17e}"
+    return composed(str(cell))

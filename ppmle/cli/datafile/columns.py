@@ -1,8 +1,12 @@
-"""Turns columns of text into numbers, truth values or words."""
+"""Turns columns of text into numbers, dates, truth values or words."""
+
+import re
 
 import pandas as pd
 
-from ppmle.cli.datafile.dialect import DataFileError, Dialect
+from ppmle.cli.datafile.cells import STORED, as_shown
+from ppmle.cli.datafile.dates import dates, looks_dated
+from ppmle.cli.datafile.dialect import DataFileError, Dialect, cite
 from ppmle.wording import suggestion
 
 _MOST_CATEGORIES = 200
@@ -11,10 +15,14 @@ _MARKS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
 # A number, perhaps dressed as money, a percentage, a limit or an accountant's negative.
 _DRESSED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{_SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{_SPACES}]*"
+_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}\p{Sc})"
+_UNIT = r"(?:[°º] ?)?[\pL\p{Sc}°‰%′″]+[.²³23]?(?:(?:[/·]| per )\d*\pL+[²³23]?)*"
+_WITH_UNIT = rf"(?:{_DRESSED}(?:{_UNIT})?|{_CURRENCY}[{_SPACES}]?{_DRESSED})"
+# Ranks, and labels such as 3a and 3b.
+_RANK, _LETTERED = r"\d+(?:st|nd|rd|th)", r"\d+([A-Za-z])"
+_NINES = r"(?:-99+|999+)(?:\.9+)?"
 _INFINITY = r"[-+−]?(?i:inf|infinity)"
 _INTEGER = r"-?\d{1,18}"
-# How the cells module writes a number that a workbook stores, whatever the user's locale.
-_STORED = r"-?\d\.\d{17}e[-+]\d+"
 
 
 def looks_numeric(cells: pd.Series) -> pd.Series:
@@ -22,38 +30,47 @@ def looks_numeric(cells: pd.Series) -> pd.Series:
 
 
 def typed(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.DataFrame:
-    """The table with the types that ``pandas.read_csv`` gives to a clean file."""
+    """The table with dates, and otherwise the types that ``pandas.read_csv`` would give."""
     for name in dialect.text:
         if name not in table:
             raise DataFileError(f"--text: there is no column {name!r}. {suggestion(name, table)}")
     present = {name: cells[~cells.isin(dialect.missing_numbers)] for name, cells in table.items()}
-    numeric = {
-        name: cells
-        for name, cells in present.items()
-        if name not in dialect.text and _is_numeric(cells)
-    }
+    present = {name: cells for name, cells in present.items() if name not in dialect.text}
+    dated = dates({n: c for n, c in present.items() if looks_dated(c)}, dialect.date_order)
+    numeric = {n: c for n, c in present.items() if n not in dated and _is_numeric(c)}
     mark = dialect.decimal or _decimal_mark(numeric, delimiter)
-    columns = {
-        name: _coded(_numbers(numeric[name], mark), dialect)
-        if name in numeric
-        else _words(cells, dialect)
-        for name, cells in table.items()
-    }
+    read = dated | {name: _coded(_numbers(c, mark), dialect) for name, c in numeric.items()}
+    columns = {n: read[n] if n in read else _words(as_shown(c), dialect) for n, c in table.items()}
     return pd.DataFrame(columns, table.index).reset_index(drop=True)
 
 
 def _is_numeric(cells: pd.Series) -> bool:
     """Whether it is mostly numbers. Then a word among them is a mistake, not a category."""
-    is_date = cells.str.fullmatch(r"\d{1,4}\.\d\d?\.\d{1,4}")
+    is_version = cells.str.fullmatch(r"\d{1,4}\.\d\d?\.\d{1,4}")
     if cells.str.fullmatch(r"\d{19,}").any() and cells.str.isdigit().all():
         return False  # Identifiers, which would merge as floats.
-    return 2 * (looks_numeric(cells) & ~is_date).sum() >= len(cells)
+    return 2 * (looks_numeric(cells) & ~is_version).sum() >= len(cells)
+
+
+def _require_no_units(words: pd.Series) -> None:
+    """Numbers that all carry a unit would otherwise become categories."""
+    words = words.drop_duplicates()
+    if not words.str.fullmatch(_WITH_UNIT).all():
+        return
+    with_unit = words[~looks_numeric(words)]
+    letters = with_unit.str.extract(f"^{_LETTERED}$")[0]
+    is_label = letters.notna().all() and letters.nunique() > 1
+    if not (is_label or with_unit.str.fullmatch(_RANK).all()):
+        raise DataFileError(
+            f"{cite(with_unit)} is a number with a unit. Move the unit to the column's name, or "
+            f"pass --text {words.name!r} to keep the column as words."
+        )
 
 
 def _is_number(cells: pd.Series, mark: str) -> pd.Series:
     grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACES}]\d{{3}})+"
     digits = rf"(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+−]?\d+)?"
-    return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{_STORED})")
+    return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{STORED})")
 
 
 def _decimal_mark(columns: dict[str, pd.Series], delimiter: str | None) -> str:
@@ -66,18 +83,18 @@ def _decimal_mark(columns: dict[str, pd.Series], delimiter: str | None) -> str:
             if not (only := cells[valid[mark] & ~valid[other]]).empty:
                 shown.setdefault(mark, only)
             either = cells[valid[mark] & valid[other] & cells.str.contains(mark, regex=False)]
-            if not (either := either[~either.str.fullmatch(_STORED)]).empty:
+            if not (either := either[~either.str.fullmatch(STORED)]).empty:
                 doubtful.setdefault(mark, either)
     if len(shown) == 2:
         raise DataFileError(
-            f"{_cite(shown['.'])} has a decimal point, but {_cite(shown[','])} has a decimal "
+            f"{cite(shown['.'])} has a decimal point, but {cite(shown[','])} has a decimal "
             "comma. Use one of them throughout, or keep a column as words with --text."
         )
     # Files with semicolons come from places where a point marks thousands.
     open_to_doubt = doubtful.get(",", doubtful.get(".") if delimiter == ";" else None)
     if not shown and open_to_doubt is not None:
         raise DataFileError(
-            f"{_cite(open_to_doubt)} could have a decimal mark or a thousands mark. Say which is "
+            f"{cite(open_to_doubt)} could have a decimal mark or a thousands mark. Say which is "
             "the decimal mark, with --decimal . or --decimal ,"
         )
     return next(iter(shown), ".")
@@ -86,13 +103,13 @@ def _decimal_mark(columns: dict[str, pd.Series], delimiter: str | None) -> str:
 def _numbers(cells: pd.Series, mark: str) -> pd.Series:
     if not (wrong := cells[~_is_number(cells, mark)]).empty:
         raise DataFileError(
-            f"{_cite(wrong)} is no plain number with a decimal {_MARKS[mark]}, in a column of "
+            f"{cite(wrong)} is no plain number with a decimal {_MARKS[mark]}, in a column of "
             f"numbers. Mend it, or pass --missing {wrong.iloc[0]!r} if it marks a missing value, "
             f"or --text {cells.name!r} to keep the column as words."
         )
     plain = cells.str.replace(f"[{_OTHER[mark]}{_SPACES}]|^[+]", "", regex=True)
     plain = plain.str.replace(mark, ".").str.replace("−", "-")
-    plain = plain.mask(cells.str.fullmatch(_STORED), cells)
+    plain = plain.mask(cells.str.fullmatch(STORED), cells)
     is_whole = len(plain) > 0 and plain.str.fullmatch(_INTEGER).all()
     kind = "int64" if is_whole else "float64"
     return plain.astype(f"{kind}[pyarrow]").astype(kind)
@@ -100,8 +117,22 @@ def _numbers(cells: pd.Series, mark: str) -> pd.Series:
 
 def _coded(numbers: pd.Series, dialect: Dialect) -> pd.Series:
     """Without the codes for missing values, however they are spelled: -999 is also -999.0."""
+    if not dialect.missing:
+        _require_no_code(numbers)
     codes = pd.to_numeric(pd.Series(list(dialect.missing), dtype=object), errors="coerce")
     return numbers[~numbers.isin(codes.dropna())]
+
+
+def _require_no_code(numbers: pd.Series) -> None:
+    """A run of nines that is twice as far out as any other value seldom is a measurement."""
+    for end in numbers.agg(["min", "max"]):
+        others = numbers[numbers != end]
+        if re.fullmatch(_NINES, code := f"{end:.15g}") and (others / end).max() < 0.5:
+            raise DataFileError(
+                f"{code} (column {numbers.name}, line {numbers.eq(end).idxmax()}) looks like a "
+                f"code for a missing value. Pass --missing {code} if it is one, or --missing NA to "
+                "say that the file has no such codes."
+            )
 
 
 def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
@@ -110,8 +141,20 @@ def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
     words = cells[~cells.isin(dialect.missing_words)]
     if words.str.lower().isin(["true", "false"]).all():
         return words.str.lower().eq("true").astype(bool)
+    _require_no_units(words[~words.isin(dialect.missing_numbers)])
+    if "NA" not in dialect.missing:
+        _require_no_abbreviation(cells[cells == "NA"], words)
     _require_one_spelling(words.drop_duplicates())
     return words
+
+
+def _require_no_abbreviation(marks: pd.Series, words: pd.Series) -> None:
+    """Among EU and APAC, NA is North America, and among ZA and KE it is Namibia."""
+    if len(marks) and words.str.fullmatch("[A-Z]{2,5}").all() and not words.eq("YES").any():
+        raise DataFileError(
+            f"{cite(marks)} could be a missing value, or an abbreviation like {words.iloc[0]!r}. "
+            f"Pass --missing NA if it is missing, or --text {words.name!r} if it is not."
+        )
 
 
 def _require_one_spelling(levels: pd.Series) -> None:
@@ -122,10 +165,6 @@ def _require_one_spelling(levels: pd.Series) -> None:
     if (is_repeat := plain.duplicated()).any():
         first, second = levels[plain == plain[is_repeat].iloc[0]], levels[is_repeat]
         raise DataFileError(
-            f"{_cite(second)} looks like another spelling of {first.iloc[0]!r}. Spell them alike, "
+            f"{cite(second)} looks like another spelling of {first.iloc[0]!r}. Spell them alike, "
             f"or pass --text {levels.name!r} if they do differ."
         )
-
-
-def _cite(cells: pd.Series) -> str:
-    return f"{cells.iloc[0]!r} (column {cells.name}, line {cells.index[0]})"

@@ -1,7 +1,10 @@
 """What the user can say about a data file, where the file does not show it."""
 
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
+
+import pandas as pd
 
 from ppmle.errors import PpmleError
 
@@ -12,6 +15,16 @@ _MISSING_NUMBERS = ("N/A", "n/a", "na", "nan", "NAN", "null", "None", ".", "\\N"
 
 class DataFileError(PpmleError):
     """A data file cannot be read, or can be read in more than one way."""
+
+
+def cite(cells: pd.Series) -> str:
+    """The first of these cells, and where it is."""
+    return f"{cells.iloc[0]!r} (column {cells.name}, line {cells.index[0]})"
+
+
+def composed(text: str) -> str:
+    """An accented letter as one character. Some systems store the letter and then its accent."""
+    return unicodedata.normalize("NFC", text)
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class Dialect:
     sheet: str | None = None
     missing: Collection[str] = ()
     text: Collection[str] = ()
+    date_order: str | None = None
 
     @property
     def missing_words(self) -> list[str]:

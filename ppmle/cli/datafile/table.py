@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ppmle.cli.datafile.cells import Grid
+from ppmle.cli.datafile.cells import Grid, as_shown
 from ppmle.cli.datafile.columns import looks_numeric
 from ppmle.cli.datafile.dialect import DataFileError, Dialect
 from ppmle.wording import counted, listing
@@ -13,7 +13,7 @@ _OTHER_HEADER = "If the header is on another line, name that with --header-line.
 
 
 def find_table(grid: Grid, dialect: Dialect) -> pd.DataFrame:
-    """The cells under the header, with its names, without empty rows and columns."""
+    """The cells under the header, with its names, without the rows and columns of spacing."""
     cells = grid.cells[grid.cells.fillna("").ne("").any(axis=1)]
     if cells.empty:
         raise DataFileError("the file is empty.")
@@ -26,9 +26,22 @@ def find_table(grid: Grid, dialect: Dialect) -> pd.DataFrame:
     _require_equal_widths(header, body)
     header, body = header.fillna(""), body.fillna("")
     used = header.ne("") | body.ne("").any()
-    table = body.loc[:, used].set_axis(_names(header[used], line), axis=1)
+    table = body.loc[:, used].set_axis(_names(as_shown(header[used]), line), axis=1)
     _require_observations(table)
-    return table
+    return _with_gaps(table, grid.cells.index[grid.cells.index > line])
+
+
+def _with_gaps(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
+    """In a table of one column, an empty line before the last value is an empty cell."""
+    if table.shape[1] > 1:
+        return table
+    lines = lines[lines <= table.index[-1]]
+    if len(table) > 2 and table.index.equals(lines[1::2]):
+        raise DataFileError(
+            f"every other line is empty, from line {lines[0]} on. Remove the empty lines, or "
+            "write NA in them if they are missing values."
+        )
+    return table.reindex(lines, fill_value="")
 
 
 def _header_line(cells: pd.DataFrame, dialect: Dialect) -> int:
