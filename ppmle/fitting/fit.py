@@ -123,9 +123,9 @@ def maximised(
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
     result = assemble(replace(solved, settings=settings, workers=None), solution)
-    check_estimate(
-        solved.space, solution.point, result.is_fixed | ~np.isfinite(result.estimates.value)
-    )
+    if not problem.options.get("constraints"):
+        is_given = result.is_fixed | ~np.isfinite(result.estimates.value)
+        check_estimate(solved.space, solution.point, is_given)
     seed = int(random_seed) if isinstance(random_seed, Integral) else None
     return warned(replace(result, random_seed=seed))
 

@@ -15,6 +15,7 @@ from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.likelihood import differences
+from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.program import Program, Values
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
@@ -30,7 +31,7 @@ class NoDerivative(Exception):
 @contextmanager
 def differentiating() -> Iterator[None]:
     try:
-        with np.errstate(all="ignore"):
+        with BUILDING, np.errstate(all="ignore"):
             yield
     # Some Ops trip over a missing derivative with a TypeError, instead of passing it on.
     except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:

@@ -22,6 +22,7 @@ from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.likelihood.regions import Decomposition
 from ppmle.likelihood.simplifying import with_products
+from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
@@ -294,7 +295,8 @@ def with_pymc_rewrites(logp: Variable) -> Variable:
     """PyMC's own rewrites, for the graphs that ours do not reach: loops and linear algebra."""
     modules = (type(getattr(n.op, "core_op", n.op)).__module__ for n in toposort([logp]))
     if any(".scan" in module or ".linalg" in module for module in modules):
-        return rewrite_pregrad(clone_replace(logp))
+        with BUILDING:
+            return rewrite_pregrad(clone_replace(logp))
     return logp
 
 

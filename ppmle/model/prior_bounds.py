@@ -14,6 +14,7 @@ from pymc.distributions.continuous import InterpolatedRV, WaldRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
@@ -67,6 +68,8 @@ class BoundsReader:
                 return self._of_mixture(rv, start)
             case DiracDeltaRV():
                 return self._read(inputs[-1], inputs[-1])
+            case InterpolatedRV():  # Its density may be zero well inside its grid.
+                return self._probed(rv, start)
             case WaldRV():  # PyMC's transform forgets the shift.
                 return self._read(inputs[-1], None)
             case CustomSymbolicDistRV() if (inner := _only_wrapped(rv)) is not None:
@@ -77,6 +80,17 @@ class BoundsReader:
         if is_opaque or is_user_defined(op) or is_discrete(rv):
             return self._probed(rv, start)
         return reduce(intersection, [self.of_transform(step, rv) for step in steps], UNBOUNDED)
+
+    def may_exceed_support(self, rv: Variable) -> bool:
+        """Whether the box of its chart can hold points of no density: gaps, or curved edges."""
+        op = rv.owner.op
+        if isinstance(op, TruncatedRV):
+            return self.may_exceed_support(untruncated(rv))
+        if isinstance(op, _LKJCholeskyCovRV):
+            lower, upper = fixed(self.bounds(rv.owner.inputs[-1], np.ones(1)))
+            return bool(np.any(lower > 0) or np.any(upper < np.inf))
+        irregular = (_BaseMixtureRV, CensoredRV, InterpolatedRV, RandomWalkRV)
+        return isinstance(op, irregular) or is_user_defined(op) or is_discrete(rv)
 
     def of_transform(self, step: Any, rv: Variable) -> Bounds:
         if step.name in _NAMED_BOUNDS:
@@ -154,15 +168,6 @@ class BoundsReader:
         if start.size > 1 and mixes_elements(logp, value):
             return UNBOUNDED
         return Probe(logp, value, self.known, parents, is_discrete(rv)).ends(start)
-
-
-def may_exceed_support(rv: Variable) -> bool:
-    """Whether the box of its bounds can hold points of no density: gaps, or curved edges."""
-    op = rv.owner.op
-    if isinstance(op, TruncatedRV):
-        return may_exceed_support(untruncated(rv))
-    irregular = (_BaseMixtureRV, CensoredRV, InterpolatedRV, RandomWalkRV)
-    return isinstance(op, irregular) or is_user_defined(op) or is_discrete(rv)
 
 
 def steps_of(transform: Any) -> list[Any]:

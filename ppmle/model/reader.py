@@ -16,12 +16,12 @@ from ppmle.errors import ModelError
 from ppmle.model import snapshot
 from ppmle.model.bounds import BoundsArgument
 from ppmle.model.custom import written_densities
+from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.program import IMPOSSIBLE, Values, evaluate
 from ppmle.model.graph.reading import rebuild
 from ppmle.model.graph.shapes import shape_of
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.layout import Field
-from ppmle.model.prior_bounds import may_exceed_support
 from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
@@ -83,7 +83,8 @@ class ModelGraph:
 
     def express(self, variables: Sequence[Variable]) -> list[Variable]:
         """Expressions of the model's variables as graphs of the coordinates and the data."""
-        return stabilise(as_tensors(rebuild(variables, replace=self.substitutes)))
+        graphs = stabilise(as_tensors(rebuild(variables, replace=self.substitutes)))
+        return snapshot.with_own_constants(graphs)
 
     def field(self, name: str, shape: Sequence[int]) -> Field:
         """The labels of an array that has the dims of this variable of the model."""
@@ -153,8 +154,9 @@ def read_model(
     """
     roles = assign_roles(model, likelihood, priors)
     declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
-    data, substitutes, shared = snapshot.take_data(declared, written_densities(model))
-    starts = initial_values(model, data)
+    with BUILDING:
+        data, substitutes, shared = snapshot.take_data(declared, written_densities(model))
+        starts = initial_values(model, data)
 
     def express(variables: list[Variable]) -> list[Variable]:
         return as_tensors(rebuild(variables, replace=substitutes))
@@ -180,7 +182,7 @@ def read_model(
     known = dict(data)
     for rv, field in zip(roles.parameters, fields, strict=True):
         reader = SupportReader(substitutes, known, [p.coordinates for p in parameters], starts)
-        with np.errstate(all="ignore"):
+        with BUILDING, np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])
         chart = requested.apply(field, own := chart)
         symbol = _symbol(rv.name, "float64", chart.box[0].shape)
@@ -188,7 +190,7 @@ def read_model(
         known[symbol] = _inside(*chart.box)
         substitutes[rv] = typed_as(rv, natural)
         is_whole_prior = set(parents(model, rv)).isdisjoint(roles.uninformed)
-        is_doubtful = chart is own and is_whole_prior and may_exceed_support(rv)
+        is_doubtful = chart is own and is_whole_prior and reader.may_exceed_support(rv)
         prior = _prior_density(rv, substitutes) if is_doubtful else None
         parameters.append(Parameter(field, chart, symbol, natural, prior))
 

@@ -70,10 +70,10 @@ def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Sn
     return Snapshot(data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared))
 
 
-def with_own_constants(graph: Variable) -> Variable:
-    """The graph with copies of its arrays, such as those that a custom density closes over."""
-    copies = _copies(_arrays([graph]))
-    return rebuild([graph], replace=copies)[0] if copies else graph
+def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:
+    """The graphs with copies of their arrays, such as those that a user's function closes over."""
+    copies = _copies(_arrays(graphs))
+    return rebuild(graphs, replace=copies) if copies else list(graphs)
 
 
 def _arrays(graphs: Sequence[Variable]) -> list[Variable]:

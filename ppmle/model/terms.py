@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
+from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.missing import complete_rows, missing_cells, rows_logp
 from ppmle.model.snapshot import with_own_constants
@@ -118,17 +119,19 @@ def _core_ndim(distribution: Variable) -> int:
 def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -> Variable:
     """The stabilised log density of a variable, given a value for each output of its node."""
     try:
-        logp = _derived(distribution, values)
-    except (NotImplementedError, RuntimeError) as error:
+        with BUILDING:
+            logp = _derived(distribution, values)
+    except (NotImplementedError, RuntimeError, IndexError) as error:
         raise ModelError(f"PyMC has no log density for {name}: {error}") from None
     [logp] = stabilise(as_tensors([logp]))
-    return with_own_constants(without_randomness(name, logp))
+    return with_own_constants([without_randomness(name, logp)])[0]
 
 
 def without_randomness(name: str, logp: Variable) -> Variable:
     if _is_random(logp):
         # Some densities mention a random variable only for its shape.
-        logp = rewrite_graph(logp, include=("ShapeOpt", "canonicalize"), clone=True)
+        with BUILDING:
+            logp = rewrite_graph(logp, include=("ShapeOpt", "canonicalize"), clone=True)
     if _is_random(logp):
         raise ModelError(
             f"The log density of {name} is random: it involves a simulator, a variable made with "
@@ -142,8 +145,8 @@ def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
     if not any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
         return list(graphs)
     plain = [graph.values if hasattr(graph.type, "dims") else graph for graph in graphs]
-    lowered = rewrite_graph(plain, include=("lower_xtensor",), clone=True)
-    return rewrite_pregrad(lowered)
+    with BUILDING:
+        return rewrite_pregrad(rewrite_graph(plain, include=("lower_xtensor",), clone=True))
 
 
 def typed_as(rv: Variable, value: Variable) -> Variable:

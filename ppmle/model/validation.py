@@ -116,8 +116,8 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
             found = listing(f"{value:.4g}" for value in np.ravel(space.named(x)[name]))
             raise ModelError(
                 f"The likelihood is highest at {name} = {found}, which the prior of {name} rules "
-                "out, and that prior's support is no simple interval. Say where to search: "
-                f"bounds={{{name!r}: (lower, upper)}}, with None for no bound."
+                "out, and that prior's support is no simple interval. Widen the prior, or say "
+                f"where to search with bounds={{{name!r}: (lower, upper)}} or constraints=."
             )
 
 

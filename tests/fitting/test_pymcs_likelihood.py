@@ -82,6 +82,15 @@ def test_a_positive_covariate_of_a_symbolic_distribution_is_integrated_over_its_
     agree(result.estimate, rtol=1e-4, scale=point[0], b=point[1])
 
 
+def test_a_missing_covariate_with_a_point_mass_is_refused():
+    x = np.where(np.arange(40) > 3, np.maximum(X, 0), np.nan)
+    with pm.Model() as model:
+        filled = pm.Censored("x", pm.Normal.dist(pm.Normal("m")), 0, None, observed=x)
+        pm.Normal("y", pm.Normal("b") * filled, 1, observed=Y)
+    with pytest.raises(ppmle.ModelError, match="x_unobserved is censored or has a point mass"):
+        fit(model)
+
+
 def test_gaps_in_a_series_written_as_a_custom_distribution_are_integrated_out():
     def walk(drift, size):
         return pm.Normal.dist(drift, 1, size=size).cumsum()
@@ -232,6 +241,10 @@ SUPPORTS = {
         lambda: pm.Mixture("m", [0.5, 0.5], pm.Uniform.dist([0, 1], [2, 3])),
         *(5, 3),
     ),
+    "a grid that starts with zeros": (
+        lambda: pm.Interpolated("m", np.arange(6.0), np.array([0, 0, 0, 1, 1, 0.0])),
+        *(1, 2),
+    ),
     "whole numbers that PyMC keeps as floats": (
         lambda: pm.Truncated("m", pm.Geometric.dist(0.2), upper=8),
         *(3.4, 3),
@@ -267,3 +280,11 @@ def test_an_estimate_in_a_gap_of_its_prior_is_refused():
     with pytest.raises(ppmle.ModelError, match=r"m = 1\.4, which the prior of m rules out"):
         fit(declared(1.4))
     agree(fit(declared(1.4), "boundary", bounds={"m": (0, 1)}).estimate, m=1)
+
+
+def test_standard_deviations_beyond_their_prior_are_refused():
+    with pm.Model() as model:
+        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.Uniform.dist(0, 1.2))
+        pm.MvNormal("y", np.zeros(2), chol=chol, observed=np.c_[X, Y])
+    with pytest.raises(ppmle.ModelError, match="which the prior of L rules out"):
+        fit(model)

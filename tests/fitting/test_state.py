@@ -62,6 +62,21 @@ def test_edits_to_small_arrays_change_nothing(declare, n):
     assert ppmle.lr_test(result, {"b": 0.2}).statistic == expected
 
 
+def test_edits_to_the_arrays_of_restrictions_change_nothing():
+    x, y = arrays(20)
+    contrast, total, top = np.array([1.0, 1.0, 0.0]), np.array(0.5), np.full(3, 9.0)
+    with pm.Model() as model:
+        pm.Normal("y", np.c_[x, x**2, x**3] @ pm.Normal("b", shape=3), 1, observed=y)
+    options = {
+        "constraints": ppmle.Equal(lambda b: contrast @ b, total),
+        "bounds": {"b": (-9, top)},
+    }
+    expected, result = ppmle.confint(fit(model, **options)), fit(model, **options)
+    for array in (contrast, total, top):
+        array.flat[0] = 0.01
+    assert np.allclose(ppmle.confint(result)["b"], expected["b"])
+
+
 def test_pymc_is_lent_the_data_that_were_fitted():
     x, y = arrays(6)
     with pm.Model() as model:

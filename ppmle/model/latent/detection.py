@@ -14,6 +14,7 @@ from ppmle.model.latent.scaled import Verdict, scaled_vectors
 from ppmle.model.latent.slack import have_slack
 from ppmle.model.missing import missing_names, split_variables
 from ppmle.model.reader import ModelGraph, read_model
+from ppmle.model.response.anatomy import atoms
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
 from ppmle.wording import listing, suggestion
@@ -70,6 +71,11 @@ def _checked(graph: ModelGraph, names: list[str]) -> ModelGraph:
                 f"{name} is a discrete latent variable, which can be neither integrated out nor "
                 "maximised over. Sum it out in the model: pm.Mixture does that for the labels of "
                 "components, and for the values that a missing category may take."
+            )
+        if name in names and atoms(graph.model[name]):
+            raise ModelError(
+                f"{name} is censored or has a point mass, so it cannot be integrated out. For a "
+                "predictor with missing values, drop those rows or impute the uncensored value."
             )
     if names and len(names) == len(graph.space.parameters):
         raise ModelError(
