@@ -149,18 +149,14 @@ def test_copies_of_a_mixed_fit_answer_as_it_does():
         pm.Poisson("y", pm.math.exp(eta), observed=RNG.poisson(np.exp(np.sin(g))))
         result = fit(quadrature=1)
 
-    def answers(one):
-        return [
-            ppmle.simulate(one, 2, random_seed=1)["y"],
-            ppmle.predict(one, {"x": 1.0})["y"],
-            ppmle.marginal_effects(one)["se"],
-            ppmle.lr_test(one, {"b": 0}).pvalue,
-        ]
-
-    expected = answers(result)
-    for other in (copy.deepcopy(result), pickle.loads(pickle.dumps(result))):
-        for found, wanted in zip(answers(other), expected, strict=True):
-            assert_allclose(found, wanted, rtol=1e-8)
+    copies = copy.deepcopy(result), pickle.loads(pickle.dumps(result))
+    for answer in (
+        lambda one: ppmle.simulate(one, 2, random_seed=1)["y"],
+        lambda one: ppmle.predict(one, {"x": 1.0})["y"],
+        lambda one: ppmle.marginal_effects(one)["se"],
+        lambda one: ppmle.lr_test(one, {"b": 0}).pvalue,
+    ):
+        assert_allclose([answer(one) for one in copies], [answer(result)] * 2, rtol=1e-8)
 
 
 def test_weighted_counts_are_plotted_with_a_residual_for_each_observation():

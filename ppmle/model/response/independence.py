@@ -114,7 +114,8 @@ def _replacements(change: DataChange, data: list[Variable], length: int) -> Iter
         changes = {}
         for v in data:
             old, new = (np.moveaxis(values[v], axes[v], 0) for values in (fitted, change.new.data))
-            donors = np.concatenate([old, new]) if old.shape[1:] == new.shape[1:] else old
+            is_alike = (old.shape[1:], old.dtype.kind) == (new.shape[1:], new.dtype.kind)
+            donors = np.concatenate([old, new]) if is_alike else old
             rows = old.copy()
             rows[replaced] = extreme(donors, 0) if extreme else rng.choice(donors, replaced.size)
             changes[v] = np.moveaxis(rows, 0, axes[v])

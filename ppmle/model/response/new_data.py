@@ -118,7 +118,7 @@ def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
         row = np.argwhere(np.atleast_1d(bad))[0, 0]
         raise ModelError(f"data: {name} is NaN in row {row} (counting from 0).")
     require_codes(graph, variable, values, "data")
-    if old.dtype.kind not in "iu" or not np.all(values % 1 == 0):
+    if old.dtype.kind not in "iu" or not np.array_equal(values, np.round(values)):
         return values
     limits = np.iinfo(old.dtype)
     fits = limits.min <= values.min() and values.max() <= limits.max
