@@ -126,6 +126,21 @@ def test_a_quantity_has_one_interval_as_a_deterministic_and_as_a_mean():
     found = ppmle.predict(result, var_names=["odds", "y"]).sel(statistic=["ci_lower", "ci_upper"])
     wald = ppmle.confint(result, "odds", ci_kind="wald")["odds"]
     assert_allclose([found["odds"], found["y"][0], wald], [expected] * 3, rtol=1e-6)
+    assert_allclose(ppmle.predict(result, var_names="odds")["odds"][4:], expected, rtol=1e-6)
+
+
+def test_a_deterministic_varies_between_new_groups():
+    g = np.arange(90) % 30
+    with pm.Model():
+        u = pm.Normal("u", pm.Normal("m"), pm.HalfNormal("tau"), shape=30)
+        pm.Deterministic("ratio", pm.math.exp(pm.Deterministic("level", u[g])))
+        pm.Normal("y", u[g], 0.2, observed=np.sin(g) + RNG.normal(0, 0.2, 90))
+        result = fit()
+    found = ppmle.predict(result, var_names=["level", "ratio"], new_groups=True)
+    spread = np.hypot(result.estimate["tau"], result.se["m"]).item()
+    expected = stats.norm.interval(0.95, result.estimate["m"].item(), spread)
+    assert_allclose(found["level"][0, 4:], expected, rtol=1e-6)
+    assert_allclose(np.log(found["ratio"][0, 4:]), expected, atol=0.15 * spread)
 
 
 def test_a_count_among_thousands_of_groups_has_its_intervals():

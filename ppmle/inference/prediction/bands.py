@@ -10,8 +10,9 @@ from ppmle.errors import ModelError
 from ppmle.fitting.quantities import Estimates
 from ppmle.fitting.replication import generator
 from ppmle.inference.prediction.population import Averaged
-from ppmle.inference.prediction.scenario import Target
+from ppmle.inference.prediction.scenario import Scenario, Target
 from ppmle.inference.prediction.vantage import ConditionalVantage, Summand, Vantage
+from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.law import Family, is_univariate
@@ -25,14 +26,21 @@ _STEP = 1e-3
 
 
 def prediction_limits(
-    target: Target, mean: Estimates, vantage: Vantage, z: float, random_seed: Seed
+    scenario: Scenario, target: Target, mean: Estimates, prob: float, random_seed: Seed
 ) -> Matrix:
-    """A row of limits for each element; NaN for a Deterministic or a categorical response."""
-    term = target.term
-    if term is None or is_categorical(term):
+    """A row of limits for each element; NaN for a categorical response."""
+    term, vantage, z = target.term, scenario.vantage, critical_z(prob)
+    if term is None:
+        # A Deterministic has no noise of its own, but it varies between new groups.
+        averaged = target.mean if isinstance(target.mean, Averaged) else None
+        if averaged is None or averaged.is_linear:
+            spread = np.hypot(mean.se, averaged.spread if averaged else 0.0)
+            return wald_limits(mean.value, spread, *scenario.limits(target), prob)
+    elif is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
     if isinstance(target.mean, Averaged):
         return _for_new_groups(target, target.mean, mean, vantage, z, generator(random_seed))
+    assert term is not None
     if (exact := _normal(target, mean, vantage, z)) is not None:
         return exact
     if is_univariate(term):
@@ -70,9 +78,8 @@ def _for_new_groups(
     rng: np.random.Generator,
 ) -> Matrix:
     """A closed form where the response is still normal over the effects, and otherwise draws."""
-    assert target.term is not None
     population, space = averaged.population, target.graph.space
-    if (parts := normal_arguments(target.term)) is not None and averaged.is_linear:
+    if (parts := target.term and normal_arguments(target.term)) and averaged.is_linear:
         sd = GraphFunction(parts[1], space)
         if not population.is_fresh[sd.columns].any():
             noise = np.broadcast_to(
@@ -141,13 +148,15 @@ def _simulated(target: Target, vantage: Vantage, z: float, rng: np.random.Genera
 def _quantiles(
     target: Target, points: Iterable[Vector], z: float, rng: np.random.Generator
 ) -> Matrix:
-    """Those of one response drawn at each point."""
-    assert target.term is not None
+    """Those of one response drawn at each point, or of a Deterministic's values there."""
     if _DRAWS * target.field.size > _MOST_CELLS:
         raise ModelError(
             f"Prediction intervals of {target.field.name} have to be simulated, which is limited "
             f"to {_MOST_CELLS // _DRAWS:,} values at a time. Pass fewer rows, or pi_prob=None."
         )
-    sampler = Sampler(target.graph, terms=[target.term])
-    drawn = np.array([sampler.draw(point, rng)[target.term.observed].ravel() for point in points])
+    if (term := target.term) is None:
+        drawn = [target.given.value(point) for point in points]
+    else:
+        sampler = Sampler(target.graph, terms=[term])
+        drawn = [sampler.draw(point, rng)[term.observed].ravel() for point in points]
     return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T

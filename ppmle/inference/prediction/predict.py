@@ -57,7 +57,7 @@ def predict(
     """
     critical_z(ci_prob)
     try:
-        z = None if pi_prob is None else critical_z(pi_prob)
+        critical_z(ci_prob if pi_prob is None else pi_prob)
     except ModelError as error:
         raise ModelError(str(error).replace("ci_prob", "pi_prob")) from None
     scenario = Scenario(
@@ -69,8 +69,8 @@ def predict(
         found = scenario.vantage.estimates(target.summand)
         columns = [found.value, found.se]
         columns.append(wald_limits(found.value, found.se, *scenario.limits(target), ci_prob))
-        if z is not None:
-            limits = prediction_limits(target, found, scenario.vantage, z, random_seed)
+        if pi_prob is not None:
+            limits = prediction_limits(scenario, target, found, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
             has_mean = np.isfinite(target.mean.value(scenario.vantage.point))
             columns.append(

@@ -142,10 +142,11 @@ class ConditionalVantage(Vantage):
         values = space.values(np.clip(0.5, *space.box))
         [pattern] = Structure([summand.rows], columns, others, values).patterns
         pattern = sparse.csr_array(pattern[:, size:])
+        pattern.resize(pattern.shape[0], self.point.size - size)
         colours = colouring(pattern)
         used = np.flatnonzero(colours >= 0)
         # A function that is differenced needs steps in units of the uncertainty.
-        seeds = np.zeros((self.point.size, max(colours.max() + 1, 1)))
+        seeds = np.zeros((self.point.size, int(colours.max(initial=0)) + 1))
         seeds[size + used, colours[used]] = self._latent_se[used]
         rows, latents = pattern.nonzero()
         entries = summand.function.jacobian(self.point, seeds)[rows, colours[latents]]
