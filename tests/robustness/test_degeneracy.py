@@ -91,6 +91,17 @@ def test_fewer_clusters_than_parameters_leave_each_its_error():
     assert np.isnan(ppmle.delta_method(found, {"f": lambda b: b @ null}).se["f"])
 
 
+def test_a_lone_baseline_is_found_when_the_other_levels_multiply_it():
+    level = np.r_[0, 1 + np.arange(47) % 2]
+    with pm.Model():
+        ratios = pm.math.concatenate([[1.0], pm.Normal("ratio", shape=2, initval=np.ones(2))])
+        mean = pm.Normal("base", initval=1) * ratios[level] + pm.Normal("b") * SLOPE
+        pm.Normal("y", mean, 1, observed=Y + 8)
+        se = robust(fit(), "sandwich").se
+    expected = sm.OLS(Y, np.column_stack([SLOPE, np.eye(3)[level]])).fit(cov_type="HC0").bse[0]
+    assert_allclose([se["b"], se["base"], *se["ratio"]], [expected, *[np.nan] * 3], 1e-6)
+
+
 def test_scores_that_are_collinear_by_chance_leave_the_errors():
     y = 1.0 * (Y > 0.5)
     found = fit(linear(np.ones((48, 1)), y)).with_cov("sandwich")

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.unreplicated import Units, reweighted_information
+from ppmle.fitting.covariance.unreplicated import Units, units_of
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.rows import first_axis_positions, group_codes, row_counts
 from ppmle.model.response.declared import data_terms
@@ -30,10 +30,6 @@ class Variance(NamedTuple):
     notes: tuple[str, ...] = ()
     # For the meat of a sandwich, the units that it sums over: one set for each way of clustering.
     units: tuple[Units, ...] = ()
-
-
-def units_of(problem: Problem, x: Vector, basis: Matrix, outer: Matrix, codes: Indices) -> Units:
-    return Units(outer, partial(reweighted_information, problem, x, basis, codes))
 
 
 def scores_along(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:
@@ -75,9 +71,9 @@ def clustered(
         for chosen in combinations(ways, order):
             cells = np.unique(np.column_stack(chosen), axis=0, return_inverse=True)[1].ravel()
             sums, size = cluster_sums(scores, counts, cells), _occupied(cells, counts)
-            outer = size / (size - 1) * sums.T @ sums
-            total += (-1) ** (order + 1) * outer
-            units += [units_of(problem, x, basis, outer, cells)] if order == 1 else []
+            own = units_of(problem, x, basis, sums, cells)
+            total += (-1) ** (order + 1) * size / (size - 1) * own.outer
+            units += [own] if order == 1 else []
     n = counts.sum()
     factor = (n - 1) / residual_df(n, basis) if correction == "HC1" else 1.0
     note = cluster_note([_occupied(codes, counts) for codes in ways])
@@ -151,7 +147,7 @@ def autocorrelated(
     n = counts.sum()
     factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
     note = f"HAC with the {kernel} kernel and {counted(lags, 'lag')}."
-    units = units_of(problem, x, basis, series.T @ series, periods)
+    units = units_of(problem, x, basis, series, periods)
     return Variance(factor * (total + total.T) / 2, (note,), (units,))
 
 

@@ -18,7 +18,7 @@ from ppmle.fitting.covariance.empirical import (
     scores_along,
 )
 from ppmle.fitting.covariance.expected import expected_information
-from ppmle.fitting.covariance.unreplicated import Units, reweighted_information
+from ppmle.fitting.covariance.unreplicated import Units, label_weights, reweighted_information
 from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.responses import each_problem
@@ -73,7 +73,8 @@ def _clustered(
         for chosen in combinations(ways, order):
             split = partial(_dealt_sums, chosen, x, basis)
             found = problem.likelihood.partitions.exchange(split, _joined_sums)
-            outer, size, n = map(sum, zip(*found, strict=True))
+            outers, counts, totals = zip(*found, strict=True)
+            outer, size, n = np.sum(outers, axis=0), sum(counts), sum(totals)
             if size < 2:
                 raise ModelError(
                     "groups puts every observation in one cluster. At least two are needed."
@@ -127,7 +128,7 @@ def _own_reweighted(x: Vector, basis: Matrix, name: Hashable, part: Any) -> Matr
         labels = _keys(pd.Index(_labels(part, name)))
     else:
         labels = (part.number << 32) + np.arange(part.problem.likelihood.pointwise(x).size)
-    return reweighted_information(part.problem, x, basis, labels)
+    return reweighted_information(part.problem, x, basis, label_weights(labels))
 
 
 def _labels(part: Any, name: Hashable) -> np.ndarray:

@@ -27,9 +27,8 @@ def independent(problem: Problem, x: Vector, basis: Matrix, *, correction: str =
     n = counts.sum()
     factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
     notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
-    outer = scores.T @ (scores * counts[:, None])
-    units = units_of(problem, x, basis, outer, np.arange(counts.size))
-    return Variance(factor * outer, notes, (units,))
+    units = units_of(problem, x, basis, scores * counts[:, None], np.arange(counts.size))
+    return Variance(factor * scores.T @ (scores * counts[:, None]), notes, (units,))
 
 
 def levered_scores(

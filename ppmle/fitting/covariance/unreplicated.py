@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.rows import row_counts
 from ppmle.likelihood.firth import FirthLikelihood
@@ -30,12 +30,38 @@ class Units(NamedTuple):
     reweighted: Callable[[], Matrix]
 
 
-def reweighted_information(problem: Problem, x: Vector, basis: Matrix, labels: Array) -> Matrix:
-    """The observed information, with each row given an arbitrary weight that its label decides."""
+def units_of(problem: Problem, x: Vector, basis: Matrix, sums: Matrix, codes: Indices) -> Units:
+    """The units that have these total scores, given the unit of each row."""
+
+    def reweighted() -> Matrix:
+        return reweighted_information(problem, x, basis, _balanced_weights(sums)[codes])
+
+    return Units(sums.T @ sums, reweighted)
+
+
+def reweighted_information(problem: Problem, x: Vector, basis: Matrix, weights: Vector) -> Matrix:
+    """The observed information, with each row counted this many times as often."""
+    counts = weights * row_counts(problem, weights.size)
+    return _unpenalised(problem).weighted(counts).expand(x, basis).information
+
+
+def label_weights(labels: Array) -> Vector:
+    """An arbitrary weight for each label, the same wherever it is worked out."""
     spread = pd.util.hash_array(labels) / 2.0**64 - 0.5
     # No weight is near the mean, which is the eigenvalue of a direction that many units share.
-    weights = (1 + spread + np.copysign(0.25, spread)) * row_counts(problem, labels.size)
-    return _unpenalised(problem).weighted(weights).expand(x, basis).information
+    return 1 + spread + np.copysign(0.25, spread)
+
+
+def _balanced_weights(sums: Matrix) -> Vector:
+    """Weights that leave the total score at zero, if there are enough units to have a choice.
+
+    The information then does not depend on how the model is parametrised.
+    """
+    spread = label_weights(np.arange(len(sums))) - 1
+    slopes, _, rank, _ = np.linalg.lstsq(sums, spread, np.sqrt(NEGLIGIBLE))
+    if np.count_nonzero(sums.any(axis=1)) > rank + 2:
+        spread = spread - sums @ slopes
+    return 1 + 0.75 * spread / np.abs(spread).max()
 
 
 def rounding_of(values: Vector) -> float:
