@@ -85,3 +85,12 @@ def test_the_distance_of_a_logit_is_cooks():
     peer = sm.GLM(response("logit"), design(), sm.families.Binomial()).fit(tol=1e-14)
     expected = peer.get_influence().cooks_distance[0]
     assert_allclose(ppmle.influence(fitted("logit"))["distance"], expected, rtol=1e-6)
+
+
+def test_influence_on_a_multivariate_response_allows_for_a_row_of_high_leverage():
+    x = np.r_[8.0, np.linspace(-1, 1, 199)]
+    y = np.outer(x, [1, 2]) + np.random.default_rng(4).normal(size=(200, 2))
+    with pm.Model() as model:
+        pm.MvNormal("y", x[:, None] * pm.Normal("b", shape=2), np.eye(2), observed=y)
+    expected = [sm.OLS(column, x).fit().get_influence().dfbeta[:, 0] for column in y.T]
+    assert_allclose(ppmle.influence(ppmle.fit(model))["dfbeta"].T, expected, 0.02, 1e-12)

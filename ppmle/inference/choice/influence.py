@@ -1,15 +1,14 @@
 """How far each observation moves the estimates."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.fitting.covariance.empirical import row_scores
+from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.fitting.covariance.empirical import row_scores, scores_along
 from ppmle.fitting.covariance.sandwich import levered_scores
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
@@ -19,6 +18,11 @@ from ppmle.inference.selection import Filter, VarNames, layout_of, select
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
 from ppmle.model.response.quadrature import NotExact
 from ppmle.progress import progress
+
+# A Newton step that ignores a row's leverage errs by about that share.
+_SLIGHT_LEVERAGE = 0.02
+# In standard errors.
+_STEP = 1e-3
 
 
 def influence(
@@ -35,7 +39,8 @@ def influence(
     Args:
         fit: The fit.
         var_names: Parameters, Deterministics or functions. By default, all the parameters.
-        exact: Whether to refit without each observation, instead of taking one Newton step.
+        exact: Whether to refit without each observation, instead of taking one Newton step
+            where that is enough.
         filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
         coords: The elements to keep, as in ArviZ.
         progressbar: Whether refits show their progress.
@@ -49,19 +54,22 @@ def influence(
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
     x, basis = solution.point, solution.observed_root
     steps, counts = row_scores(problem, x, basis)
-    if exact:
-        mle = np.concatenate([part.estimates.value for part in chosen])
-        left_out, displacement = _refitted(
-            problem, solution, Recorder(problem, solution, chosen), counts, progressbar
+    is_refitted = np.full(counts.size, exact)
+    if not exact:
+        try:
+            steps = levered_scores(problem, x, basis, 1.0)
+        except NotExact:
+            is_refitted = ~(_leverages(problem, x, basis, steps) < _SLIGHT_LEVERAGE) & (counts > 0)
+    steps = steps * np.minimum(counts, 1)[:, None]
+    change = steps @ np.concatenate([part.estimates.root for part in chosen]).T
+    displacement = (steps**2).sum(axis=1)
+    if (rows := np.flatnonzero(is_refitted)).size:
+        record = Recorder(problem, solution, chosen)
+        left_out, displacement[rows] = _refitted(
+            problem, solution, record, counts, rows, progressbar
         )
         with np.errstate(invalid="ignore"):
-            change = mle - left_out
-    else:
-        with suppress(NotExact):
-            steps = levered_scores(problem, x, basis, 1.0)
-        steps = steps * np.minimum(counts, 1)[:, None]
-        change = steps @ np.concatenate([part.estimates.root for part in chosen]).T
-        displacement = (steps**2).sum(axis=1)
+            change[rows] = np.concatenate([part.estimates.value for part in chosen]) - left_out
     se = np.concatenate([part.estimates.se for part in chosen])
     table = ("observation", "parameter")
     variables = {
@@ -76,13 +84,28 @@ def influence(
     )
 
 
+def _leverages(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Vector:
+    """The size of each row's share of the observed information, from differences of its score."""
+    squares = np.zeros(len(scores))
+    with np.errstate(all="ignore"):
+        for direction in basis.T:
+            moved = scores_along(problem, problem.box.clip(x + _STEP * direction), basis)[0]
+            squares += ((moved - scores) ** 2).sum(axis=1)
+    return np.sqrt(squares) / _STEP
+
+
 def _refitted(
-    problem: Problem, solution: Solution, record: Recorder, counts: Vector, progressbar: bool
+    problem: Problem,
+    solution: Solution,
+    record: Recorder,
+    counts: Vector,
+    rows: Indices,
+    progressbar: bool,
 ) -> tuple[Matrix, Vector]:
-    """The estimates without each row, and twice the log-likelihood that they cost all the data."""
+    """The estimates without each row in turn, and twice the log-likelihood that they lose."""
     values, displacement = [], np.full(counts.size, np.nan)
-    with progress("Leaving out", counts.size, show=progressbar) as advance:
-        for row in range(counts.size):
+    with progress("Leaving out", rows.size, show=progressbar) as advance:
+        for row in rows:
             fewer = counts.copy()
             fewer[row] = max(fewer[row] - 1, 0)
             replicate, found = record(
@@ -94,7 +117,7 @@ def _refitted(
                     2 * (solution.loglik - problem.likelihood.value(found.point)), 0
                 )
             advance("")
-    return np.array(values), displacement
+    return np.array(values), displacement[rows]
 
 
 def _labels(problem: Problem, count: int) -> list[str]:
