@@ -12,7 +12,12 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals import interval_limits
 from ppmle.inference.selection import Filter, VarNames, layout_of, select
-from ppmle.inference.significance import NullValues, null_values, z_statistics
+from ppmle.inference.significance import (
+    NullValues,
+    null_values,
+    without_contradictions,
+    z_statistics,
+)
 
 
 def summary(
@@ -54,11 +59,12 @@ def summary(
     se = np.concatenate([part.estimates.se for part in chosen])
     nulls = null_values(fit, chosen, null)
     limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
-    z = z_statistics(fit, chosen, nulls, ci_kind)
+    labels, z = layout_of(chosen).labels, z_statistics(fit, chosen, nulls, ci_kind)
+    z = without_contradictions(z, nulls, limits, ci_prob, labels)
     name = f"{ci_kind}{100 * ci_prob:g}"
     columns = {"mle": value, "se": se, f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
     columns |= {"z": z, "p": 2 * ndtr(-np.abs(z)), "null": nulls}
-    table = pd.DataFrame(columns, layout_of(chosen).labels)
+    table = pd.DataFrame(columns, labels)
     if isinstance(rounding, str):
         return table.map(lambda number: float(format(number, rounding)))
     return table if rounding is None else table.round(rounding)

@@ -53,7 +53,7 @@ def crosses(
     x, box = solution.point, problem.box
     with np.errstate(all="ignore"):
         gap = function.value(x) - values
-        margin = _ROUNDING * np.nan_to_num(np.abs(gap), posinf=0) + 4 * EPSILON * np.abs(values)
+        margin = _ROUNDING * np.fmin(np.abs(gap), 1) + 4 * EPSILON * np.abs(values)
 
         def points() -> Iterator[Vector]:
             yield from _far_points(problem, x)

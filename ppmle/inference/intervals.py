@@ -9,12 +9,12 @@ import xarray as xr
 from ppmle.arrays import Matrix
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed, Solution
-from ppmle.inference.profiling.heights import Target
+from ppmle.fitting.solution import SearchFailed
+from ppmle.inference.profiling.cutoffs import critical_root
 from ppmle.inference.profiling.sets import Extent, pieces_of, profile_extent
-from ppmle.inference.profiling.targets import edged_coordinates, handing_over, targets_of
+from ppmle.inference.profiling.targets import handing_over, targets_of
 from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
-from ppmle.inference.wald import critical_z, wald_limits
+from ppmle.inference.wald import wald_limits
 from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.wording import listing
@@ -82,7 +82,7 @@ def interval_limits(
 ) -> Matrix:
     """A row of lower and upper limits for each chosen element."""
     if ci_kind == "profile":
-        return _profile_limits(fit, chosen, critical_z(ci_prob), workers, progressbar)
+        return _profile_limits(fit, chosen, ci_prob, workers, progressbar)
     if ci_kind != "wald":
         raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
     found = [(p.estimates.value, p.estimates.se, p.lower, p.upper) for p in chosen]
@@ -90,10 +90,11 @@ def interval_limits(
 
 
 def _profile_limits(
-    fit: Fit, chosen: Sequence[Selected], z: float, workers: Workers, progressbar: bool
+    fit: Fit, chosen: Sequence[Selected], ci_prob: float, workers: Workers, progressbar: bool
 ) -> Matrix:
     problem, solution = fit.engine("A profile likelihood interval")
     targets, inflation = targets_of(fit, chosen)
+    z = inflation * [critical_root(problem, solution, t.function, ci_prob) for t in targets]
     limits = np.full((len(targets), 2), np.nan)
     if not np.isfinite(solution.loglik):
         warn("The likelihood rises without limit, so no profile interval exists.")
@@ -105,12 +106,12 @@ def _profile_limits(
         )
     usable = np.flatnonzero(inflation > 0)
     try:
-        pieces = pieces_of(problem, solution, z * inflation[usable].max(initial=1.0))
+        pieces = pieces_of(problem, solution, z[usable].max(initial=1.0))
     except SearchFailed:
         pieces = []
 
     def extent(k: int) -> Extent:
-        return profile_extent(pieces, targets[k], z * inflation[k])
+        return profile_extent(pieces, targets[k], z[k])
 
     gapped = []
     with (
@@ -129,20 +130,9 @@ def _profile_limits(
             "may be zero, or a second maximum. The interval covers all of its pieces, and "
             "ppmle.profile shows which values between them are rejected."
         )
-    _remark(solution, [targets[k] for k in usable], limits[usable])
-    return limits
-
-
-def _remark(solution: Solution, targets: Sequence[Target], limits: Matrix) -> None:
-    pairs = list(zip(targets, limits, strict=True))
-    if lost := [target.label for target, ends in pairs if np.isnan(ends).any()]:
+    if lost := [targets[k].label for k in usable if np.isnan(limits[k]).any()]:
         warn(
             f"The search along the profile of {listing(lost)} did not converge, so a limit is NaN. "
             "ppmle.profile shows how far it is known."
         )
-    edged = edged_coordinates(solution)
-    if rough := [target.label for target in targets if target.coordinate in edged]:
-        warn(
-            f"The likelihood jumps with {listing(rough)}, so its ratio is not chi-squared: the "
-            "interval holds the values above the usual cut-off, but covers less often than ci_prob."
-        )
+    return limits

@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.nulls import crosses, default_nulls
 from ppmle.fitting.result import Fit
+from ppmle.inference.profiling.cutoffs import has_normal_root
 from ppmle.inference.profiling.heights import Profile
-from ppmle.inference.profiling.targets import edged_coordinates, handing_over, targets_of
+from ppmle.inference.profiling.targets import handing_over, targets_of
 from ppmle.inference.selection import Selected, layout_of
-from ppmle.inference.wald import wald_z
+from ppmle.inference.wald import critical_z, wald_z
 from ppmle.model.layout import owner_of
 from ppmle.remarks import warn
 from ppmle.wording import listing, suggestion
 
 type NullValues = Mapping[Any, Any] | float | None
+
+# How far z can be from the critical value at a profile limit.
+_ACCURACY = 0.01
 
 
 def null_values(fit: Fit, chosen: Sequence[Selected], null: NullValues) -> Vector:
@@ -52,6 +56,19 @@ def z_statistics(fit: Fit, chosen: Sequence[Selected], nulls: Vector, ci_kind: s
     columns = [(p.estimates.value, p.estimates.se, p.lower, p.upper) for p in chosen]
     value, se, lower, upper = np.hstack(columns)
     return wald_z(value, se, lower, upper, nulls)
+
+
+def without_contradictions(
+    z: Vector, nulls: Vector, limits: Matrix, ci_prob: float, labels: Sequence[str]
+) -> Vector:
+    """NaN where a null outside the interval fits well, as it can if a mixture's labels swap."""
+    is_outside = (nulls < limits[:, 0]) | (nulls > limits[:, 1])
+    if (is_lost := is_outside & (np.abs(z) < critical_z(ci_prob) - _ACCURACY)).any():
+        warn(
+            f"There is no p-value for {listing(compress(labels, is_lost))}: the null value is "
+            "outside the interval, but fits well near another maximum or with the labels swapped."
+        )
+    return np.where(is_lost, np.nan, z)
 
 
 def _given(chosen: Sequence[Selected], null: NullValues) -> Vector:
@@ -87,7 +104,7 @@ def _signed_roots(fit: Fit, chosen: Sequence[Selected], nulls: Vector) -> Vector
     z = np.full(nulls.size, np.nan)
     for k in np.flatnonzero(np.isfinite(nulls + solution.loglik) & (inflation > 0)):
         target = targets[k]
-        if target.coordinate in edged_coordinates(solution):
+        if not has_normal_root(problem, solution, target.function):
             continue
         with handing_over(fit, f"The profile of {target.label}"), np.errstate(all="ignore"):
             profile = Profile(problem, solution, [target])

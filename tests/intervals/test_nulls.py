@@ -82,6 +82,15 @@ def test_the_p_value_beside_a_profile_interval_is_the_likelihood_ratios(fit):
     assert_allclose(ppmle.summary(fit, ["b", "OR"], ci_kind="profile")["p"], expected, 1e-5)
 
 
+def test_an_infinite_odds_ratio_is_still_tested_at_one():
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pm.Normal("b") * np.arange(2)
+        pm.Binomial("ill", 12, logit_p=eta, observed=[0, 5])
+    table = ppmle.summary(models.troubled(model), {"OR": lambda b: np.exp(b)}, ci_kind="profile")
+    gain = stats.binom.logpmf([0, 5], 12, [[0, 5 / 12], [5 / 24] * 2]).sum(axis=1) @ [2, -2]
+    assert_allclose(table.loc["OR", ["p", "null"]], [stats.chi2.sf(gain, 1), 1], 1e-4)
+
+
 def test_a_null_that_leaves_another_parameter_meaningless_has_no_likelihood_ratio():
     x = np.linspace(-1, 1, 8)
     with pm.Model() as model:

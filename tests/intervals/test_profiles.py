@@ -151,12 +151,32 @@ def test_the_factors_of_an_identified_product_span_their_support():
     assert_allclose(ppmle.confint(troubled(model), "a")["a"], [0, np.inf])
 
 
-def test_a_support_that_the_data_set_is_a_limit_and_comes_with_a_warning():
+def test_the_end_of_a_uniform_has_its_exact_interval():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("theta", 10), observed=[1, 2, 3, 7])
-    fit = troubled(model)
-    with pytest.warns(ppmle.FitWarning, match="jumps with theta"):
-        assert_allclose(ppmle.confint(fit)["theta"], [7, 7 * np.exp(CUT / 4)], 1e-6)
+    limits = ppmle.confint(troubled(model), ["theta", {"mean": lambda theta: theta / 2}])
+    expected = 7 / stats.beta.ppf([1, 0.05], 4, 1)
+    assert_allclose([limits["theta"], 2 * limits["mean"]], [expected, expected], 1e-6)
+
+
+def test_each_end_of_a_uniform_counts_once_and_its_width_twice():
+    with pm.Model() as model:
+        pm.Uniform(
+            "y", pm.Normal("a", initval=-1), pm.Normal("b", initval=9), observed=[1, 2, 3, 7]
+        )
+    limits = ppmle.confint(troubled(model), ["b", {"width": lambda a, b: b - a}])
+    widths = 6 * np.exp(stats.gamma.ppf(0.95, [1, 2]) / 4)
+    assert_allclose([limits["b"][1] - 1, limits["width"][1]], widths, 1e-4)
+
+
+def test_a_whole_number_that_is_no_switchpoint_has_the_usual_cut_off():
+    y, sizes = np.array([9, 12, 11, 14]), np.arange(14, 61)
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 1, 60), 0.4, observed=y)
+    heights = stats.binom.logpmf(y[:, None], sizes, 0.4).sum(axis=0)
+    assert_allclose(
+        ppmle.confint(troubled(model))["n"], sizes[heights > heights.max() - CUT][[0, -1]]
+    )
 
 
 def test_a_parameter_beside_a_wall_has_its_ordinary_profile():
@@ -196,9 +216,8 @@ def test_a_switchpoint_and_its_rates_take_every_step_into_account(is_whole):
 
     steps = np.arange(1, y.size)
     heights = np.array([loglik(at) for at in steps])
-    inside = steps[heights > heights.max() - CUT]
-    with pytest.warns(ppmle.FitWarning, match="jumps with at"):
-        limits = ppmle.confint(troubled(models.switchpoint(is_whole=is_whole)))
+    inside = steps[heights > heights.max() - 7.35 / 2]
+    limits = ppmle.confint(troubled(models.switchpoint(is_whole=is_whole)))
     assert_allclose(limits["at"], [inside[0] - (not is_whole), inside[-1]], atol=1e-6)
     upper = crossing(lambda early: max(loglik(at, early) for at in steps), heights.max(), 5, 20)
     assert_allclose(limits["early"][1], upper, 1e-5)

@@ -85,3 +85,13 @@ def test_counts_that_are_all_zero_rule_out_no_coefficient_of_a_negative_binomial
         mu = pm.math.exp(pm.Normal("a") + pm.Normal("b") * x)
         pm.NegativeBinomial("y", mu=mu, alpha=pm.HalfNormal("alpha"), observed=np.zeros(5, int))
     assert_allclose(ppmle.confint(troubled(model), ["a", "b"]).to_dataarray(), [[-INF, INF]] * 2)
+
+
+def test_a_mixture_keeps_its_labels_and_has_no_p_value_from_swapping_them():
+    y = np.r_[stats.norm.ppf(np.arange(1, 13) / 13), 6 + stats.norm.ppf(np.arange(1, 13) / 13)]
+    with pm.Model() as model:
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("m", shape=2, initval=[1, 5]), 1, observed=y)
+    with pytest.warns(ppmle.FitWarning, match="labels swapped"):
+        row = ppmle.summary(troubled(model), "m[1]", ci_kind="profile").iloc[0]
+    assert_allclose(row.iloc[2:4], stats.norm.interval(0.95, 6, 12**-0.5), 1e-3)
+    assert np.isnan(row["p"])

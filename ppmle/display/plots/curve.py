@@ -12,6 +12,8 @@ from ppmle.display.sources import Element
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.profiling.curves import profile
+from ppmle.inference.profiling.cutoffs import critical_root
+from ppmle.inference.profiling.targets import targets_of
 from ppmle.inference.wald import critical_z
 from ppmle.optimize.box import Box
 
@@ -37,6 +39,11 @@ class Curve:
         problem, _ = self.fit.engine("A profile likelihood")
         kind = "penalised profile" if problem.options.get("penalty") else "profile likelihood"
         return kind if self.fit.cov_kind == "observed" else f"{kind} ({self.fit.cov_kind})"
+
+    def cutoff(self, ci_prob: float) -> float:
+        """The deviance at the limits of its interval."""
+        [target], _ = targets_of(self.fit, [self.element.part.take(np.array([self.element.index]))])
+        return critical_root(*self.fit.engine("A profile"), target.function, ci_prob) ** 2
 
     @property
     def is_discrete(self) -> bool:

@@ -14,7 +14,6 @@ from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
 from ppmle.display.tables import percent, with_error
 from ppmle.errors import ModelError
 from ppmle.inference.selection import Filter, VarNames
-from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Field, Layout
 from ppmle.progress import progress
 
@@ -108,7 +107,7 @@ def mark_fate(ax: "Axes", element: Element) -> None:
 
 
 def _draw(ax: "Axes", curve: Curve, kind: Kind, ci_prob: float) -> None:
-    element, cut = curve.element, critical_z(ci_prob) ** 2
+    element, cut = curve.element, curve.cutoff(ci_prob)
     x, deviance = curve.smooth()
     gap = (x - element.mle) / element.se
     if kind == "score":

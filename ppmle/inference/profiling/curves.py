@@ -13,6 +13,7 @@ from scipy import stats
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.inference.profiling.cutoffs import critical_root
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.inference.profiling.sets import pieces_of, profile_extent
 from ppmle.inference.profiling.targets import handing_over, targets_of
@@ -67,7 +68,8 @@ def profile(
     def curve(k: int) -> tuple[Vector, Vector]:
         target, grid = targets[k], given[k]
         if grid is None:
-            grid = _spanning(fit, target, critical_z(ci_prob) * inflation[k], points)
+            z = critical_root(*fit.engine("A profile likelihood"), target.function, ci_prob)
+            grid = _spanning(fit, target, z * inflation[k], points)
             grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
         return grid, _heights(fit, [target], grid[:, None], lambda remark: None)
 

@@ -30,19 +30,28 @@ def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
 
 
 def rival_maxima(problem: Problem, solution: Solution) -> list[Peak]:
-    """The other maxima, each at a finite point, but for spikes and relabellings of the estimate."""
-    rivals = []
-    for peak in solution.peaks[1:]:
-        if peak.remark or not peak.loglik > solution.loglik - _IRRELEVANT:
-            continue
-        x = np.where(np.isnan(peak.point), solution.point, peak.point)
-        if np.isinf(x).any():
-            size = np.maximum(np.abs(solution.point), units_of(solution)) * np.sign(x)
-            stand_ins = (np.where(np.isinf(x), times * size, x) for times in (1e1, 1e2, 1e4, 1e8))
-            x = max(stand_ins, key=problem.likelihood.value)
-        if peak.loglik < solution.loglik - _TIED or not _is_relabelling(problem, solution.point, x):
-            rivals.append(replace(peak, point=x))
-    return rivals
+    """The other maxima but for spikes, each in the labelling that is nearest to the estimate."""
+    peaks = [
+        replace(peak, point=_finite_point(problem, solution, peak.point))
+        for peak in solution.peaks[1:]
+        if not peak.remark and peak.loglik > solution.loglik - _IRRELEVANT
+    ]
+    peaks.sort(key=lambda peak: np.linalg.norm((peak.point - solution.point) / units_of(solution)))
+    kept = [Peak(solution.point, solution.loglik, 1)]
+    for peak in peaks:
+        tied = (other.point for other in kept if abs(other.loglik - peak.loglik) < _TIED)
+        if not any(_is_relabelling(problem, x, peak.point) for x in tied):
+            kept.append(peak)
+    return kept[1:]
+
+
+def _finite_point(problem: Problem, solution: Solution, limit: Vector) -> Vector:
+    x = np.where(np.isnan(limit), solution.point, limit)
+    if np.isfinite(x).all():
+        return x
+    size = np.maximum(np.abs(solution.point), units_of(solution)) * np.sign(x)
+    stand_ins = (np.where(np.isinf(x), times * size, x) for times in (1e1, 1e2, 1e4, 1e8))
+    return max(stand_ins, key=problem.likelihood.value)
 
 
 def _is_relabelling(problem: Problem, x: Vector, other: Vector) -> bool:

@@ -83,8 +83,11 @@ class Profile:
         self.origin = origin or self._origin()
         self._visited = [self.origin]
 
-    def at(self, values: Vector, start: Height | None = None) -> Height:
-        """The maximum with the targets at these values, sought from the nearest one known."""
+    def at(self, values: Vector, start: Height | None = None, floor: float = -np.inf) -> Height:
+        """The maximum with the targets at these values, sought from the nearest one known.
+
+        It is also sought from the fit's other maxima, unless they are below ``floor``.
+        """
         if (problem := self._held(values)) is None:
             return Height(values, self.origin.point, -np.inf)
         starts = list(self._starts(values, start))
@@ -96,7 +99,7 @@ class Profile:
             or Height(values, self.origin.point, -np.inf)
         )
         for peak in self._rivals:
-            if peak.loglik > height.loglik:
+            if peak.loglik > max(height.loglik, floor):
                 height = self._from(problem, values, [[peak.point]], height.loglik) or height
         if (gain := height.loglik - self._solution.loglik) > 1e-4:
             noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
@@ -125,7 +128,11 @@ class Profile:
         found = [climb for climb in climbs if climb is not None and not climb[1].value < floor]
         if not found:
             return None
-        return self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+        height = self._settled(problem, values, *max(found, key=lambda climb: climb[1].value))
+        if height.loglik == np.inf and any(term.is_mixture for term in problem.graph.terms):
+            # Such a mixture has spikes everywhere, which the fit has passed over as well.
+            return None if floor > -np.inf else replace(height, loglik=-np.inf, is_certain=False)
+        return height
 
     def _across(self) -> list[list[Vector]]:
         """Far points on both sides: no small step takes a function such as 1/b past its pole."""

@@ -125,7 +125,8 @@ class Walk:
         return bool(equalities) or function.value(nearby)[0] == self._start
 
     def _visit(self, value: float, start: Height | None = None) -> _Visit:
-        visit = self._recorded(self._profile.at(np.array([value]), start))
+        floor = self._solution.loglik - self._z**2 / 2
+        visit = self._recorded(self._profile.at(np.array([value]), start, floor))
         if visit.root <= self._z:
             self.inside.append(visit.height)
         return visit
@@ -171,7 +172,8 @@ class Walk:
             share = (self._z - inner.root) / (outer.root - inner.root)
         else:
             share = 0.5
-        return inner.value + share * gap
+        trial = inner.value + share * gap
+        return inner.value + gap / 2 if trial == inner.value else trial
 
     def _has_closed(self, inner: _Visit, outer: _Visit) -> bool:
         size = max(abs(inner.value), abs(outer.value))

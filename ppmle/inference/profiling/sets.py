@@ -15,7 +15,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.solution import Solution, Trouble
 from ppmle.inference.profiling.footholds import choices_of, rival_maxima
-from ppmle.inference.profiling.heights import Height, Target
+from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.inference.profiling.limits import Walk
 from ppmle.optimize.conditions import projected
 from ppmle.optimize.search import Settings, maximize
@@ -24,6 +24,8 @@ from ppmle.optimize.search import Settings, maximize
 _CLEARLY_ABOVE = 1e-3
 # Steps past the end of a walk, as shares of its length, one of which may be just past a pole.
 _OVERSHOOTS = np.geomspace(1, 1e-6, 13)
+# How many values between two maxima are tried for a gap.
+_STOPS = 5
 
 
 class Extent(NamedTuple):
@@ -69,7 +71,8 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
     walks = [Walk(problem, solution, target, sense, z) for sense in (-1, 1)]
     ends, has_gap = [walk.limit() for walk in walks], False
     floor = solution.loglik - z**2 / 2 + _CLEARLY_ABOVE
-    seeds = [peak.point for peak in rival_maxima(problem, solution) if peak.loglik > floor]
+    rivals = [peak.point for peak in rival_maxima(problem, solution) if peak.loglik > floor]
+    seeds = list(rivals)
     for walk, end in zip(walks, ends, strict=True):
         seeds += _past_a_pole(problem, solution, target, walk, end)
     for x in seeds:
@@ -79,7 +82,17 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
             sense, has_gap = (1 if value[0] > ends[1] else -1), True
             walk = Walk(problem, solution, target, sense, z, Height(value, x, loglik))
             ends[sense > 0] = walk.limit()
+    # A long stride of a walk can land in another piece, and so miss the gap before it.
+    has_gap = has_gap or any(_dips_before(problem, solution, target, x, z) for x in rivals)
     return Extent(ends[0], ends[1], has_gap)
+
+
+def _dips_before(problem: Problem, solution: Solution, target: Target, x: Vector, z: float) -> bool:
+    """Whether the profile is below the cut-off somewhere on the way to this point."""
+    profile = Profile(problem, solution, [target])
+    between = np.linspace(profile.origin.values, target.function.value(x), _STOPS + 2)[1:-1]
+    floor, between = solution.loglik - z**2 / 2, between[np.isfinite(between[:, 0])]
+    return any(profile.at(values, floor=floor).loglik < floor for values in between)
 
 
 def _past_a_pole(
@@ -100,8 +113,8 @@ def _past_a_pole(
     for guess in guesses:
         x = problem.box.clip(guess)
         if (target.function.value(x) - first.values) * (last.values - first.values) < 0:
-            x = projected(problem.conditions, x, problem.box, units_of(solution))
-            yield from [] if x is None else [x]
+            met = projected(problem.conditions, x, problem.box, units_of(solution))
+            yield from [] if met is None else [met]
 
 
 def _through_infinity(first: Height, before: Height, last: Height) -> Vector:

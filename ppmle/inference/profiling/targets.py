@@ -13,7 +13,7 @@ from ppmle.fitting.functions import random_quantity
 from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
 from ppmle.fitting.smooth import natural_variable
-from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.fitting.solution import SearchFailed
 from ppmle.inference.profiling.heights import Target
 from ppmle.inference.selection import Selected
 
@@ -46,13 +46,6 @@ def targets_of(fit: Fit, chosen: Sequence[Selected]) -> tuple[list[Target], Vect
             element, value = function.picked(part.positions[[k]]), part.estimates.value[k]
             targets.append(Target(label, element, value, own[k], part.lower[k], part.upper[k]))
     return targets, np.concatenate(inflation)
-
-
-def edged_coordinates(solution: Solution) -> list[int]:
-    """Those with which the likelihood jumps, so that its ratio is not chi-squared."""
-    return [
-        int(j) for kind in (Trouble.WALL, Trouble.STEP) for j in solution.troubles.get(kind, ())
-    ]
 
 
 @contextmanager
