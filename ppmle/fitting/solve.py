@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Seed, Vector
 from ppmle.fitting.enumeration import best_choice, find_choices
+from ppmle.fitting.hierarchy.separation import infinite_variance
 from ppmle.fitting.maxima import Maxima
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.scouting import examined, first_ascent, try_starts, usable
@@ -48,6 +49,8 @@ def solve(
 
 
 def _from_starts(problem: Problem, start: Vector, starts: int | None, seed: Seed) -> Solution:
+    if (limit := infinite_variance(problem, start)) is not None:
+        return limit
     likelihood, box = problem.likelihood, problem.box
     first = first_ascent(problem, start)
     outcome = cache(partial(examined, problem, first))

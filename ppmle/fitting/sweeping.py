@@ -83,6 +83,14 @@ def variance_coordinates(problem: Problem) -> tuple[Mask, Vector]:
     return is_log, np.where(box.free & ~space.discrete, n_effects, 0.0)
 
 
+def log_ruler(box: Box, x: Vector, j: int, is_log: Mask) -> Box:
+    """A box that gives variance ``j`` a log scale, and holds the others that are on a bound."""
+    held = box.touching(x) & (np.arange(x.size) != j)
+    if not (box.bounded[j] or is_log[j]):
+        box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
+    return box.fixing(held, x[held])
+
+
 class _Rung(NamedTuple):
     """A point of the profile on the log scale. ``slope`` is in the direction of the walk."""
 
@@ -111,12 +119,7 @@ class _Profile:
 
     @cached_property
     def _ruler(self) -> Box:
-        """The box whose log scale is walked. What is on a bound stays there."""
-        box, j, x = self.box, self.coordinate, self.solution.point
-        held = box.touching(x) & (np.arange(x.size) != j)
-        if not (box.bounded[j] or self.is_log[j]):
-            box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
-        return box.fixing(held, x[held])
+        return log_ruler(self.box, self.solution.point, self.coordinate, self.is_log)
 
     @cached_property
     def _view(self) -> Likelihood:

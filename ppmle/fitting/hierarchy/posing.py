@@ -12,6 +12,7 @@ from ppmle.fitting.hierarchy import reml
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.weights import with_weights
 from ppmle.likelihood.function import NoDerivative
+from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.limits import TooDense
@@ -60,6 +61,8 @@ def with_points(problem: Problem, points: int) -> Problem:
     method = "the Laplace approximation"
     if joint.is_quadratic:
         method, points = "an exact formula, since the model is Gaussian in them", 1
+    elif points == panels.POINTS and joint.largest_block == 1 and not joint.effects:
+        method = f"adaptive Gauss-Legendre quadrature with {points} points"
     elif points > 1:
         _require_small_blocks(joint, points)
         method = f"adaptive Gauss-Hermite quadrature with {points} points"

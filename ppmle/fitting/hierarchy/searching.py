@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,20 @@ _MOST_STEPS = 100
 _STARTS = 4
 
 
-def search(problem: Problem, start: Vector, starts: int | None, random_seed: Seed) -> Solution:
+class Approach(NamedTuple):
+    """The way taken, and whether the likelihood curved upward on it in the coefficients."""
+
+    path: list[tuple[Vector, float]]
+    was_convex: bool
+
+
+def search(
+    problem: Problem,
+    start: Vector,
+    starts: int | None,
+    random_seed: Seed,
+    approached: Approach | None = None,
+) -> Solution:
     """Approach by quasi-Newton steps, then let the usual search finish and diagnose."""
 
     def solved(x: Vector, count: int | None = starts) -> Solution:
@@ -32,7 +46,7 @@ def search(problem: Problem, start: Vector, starts: int | None, random_seed: See
     is_plain = is_plain and not problem.likelihood.may_have_several_maxima(start, problem.box.free)
     if not is_plain or problem.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
-    path, was_convex = _approach(problem, start)
+    path, was_convex = approached or approach(problem, start)
     is_doubtful = was_convex and starts is None
     try:
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
@@ -54,8 +68,7 @@ def _better(first: Solution, second: Solution) -> Solution:
     return second if second.loglik > first.loglik + 1e-6 else first
 
 
-def _approach(problem: Problem, start: Vector) -> tuple[list[tuple[Vector, float]], bool]:
-    """The way taken, and whether the likelihood curved upward on it in the coefficients."""
+def approach(problem: Problem, start: Vector) -> Approach:
     box, settings = problem.box, problem.settings
     path = [(start, problem.likelihood.value(start))]
 
@@ -74,7 +87,7 @@ def _approach(problem: Problem, start: Vector) -> tuple[list[tuple[Vector, float
     limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
     with np.errstate(all="ignore"):
         region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
-    return path, view.was_convex
+    return Approach(path, view.was_convex)
 
 
 def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:

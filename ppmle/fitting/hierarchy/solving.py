@@ -10,10 +10,12 @@ from ppmle.arrays import Seed, Vector
 from ppmle.fitting.findings import Finding
 from ppmle.fitting.hierarchy.modes import is_marginal, marginal
 from ppmle.fitting.hierarchy.posing import with_points
-from ppmle.fitting.hierarchy.searching import search
+from ppmle.fitting.hierarchy.searching import Approach, approach, search
+from ppmle.fitting.hierarchy.separation import can_follow, infinite_variance, separating
 from ppmle.fitting.hierarchy.starting import marginal_start
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.likelihood.marginal import panels
 from ppmle.wording import listing
 
 # For each size of block, the rules that are tried in turn: each checks the one before.
@@ -28,14 +30,53 @@ def solve_marginal(
 ) -> tuple[Problem, Solution]:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
     start, joint = marginal_start(problem, initvals), marginal(problem).joint
-    ladder = () if joint.effects else _LADDERS.get(joint.largest_block, ())
-    if "quadrature" in problem.options or joint.is_quadratic or not joint.hierarchy.latents:
+    if joint.is_quadratic or not joint.hierarchy.latents:
         return problem, search(problem, start, starts, random_seed)
+    if separated := _if_separated(problem, start, starts, random_seed):
+        return separated
+    # Effects that separate the data only along with the coefficients show once those have grown.
+    approached = None if problem.space.discrete.any() else approach(problem, start)
+    near = approached.path[-1][0] if approached and not problem.conditions else None
+    if near is not None and (separated := _if_separated(problem, near, starts, random_seed)):
+        return separated
+    solved, solution = _approximated(problem, start, starts, random_seed, approached)
+    if marginal(solved).points == 1:
+        return solved, solution
+    return _if_separated(problem, solution.point, starts, random_seed) or (solved, solution)
+
+
+def _if_separated(
+    problem: Problem, x: Vector, starts: int | None, random_seed: Seed
+) -> tuple[Problem, Solution] | None:
+    """Where the effects separate the data, the usual approximations cannot be trusted."""
+    if not separating(problem, x, with_coefficients=can_follow(problem)):
+        return None
+    accurate = _with_rule(problem, panels.POINTS) if can_follow(problem) else problem
+    if (limit := infinite_variance(accurate, x)) is not None:
+        return accurate, limit
+    if accurate is problem or "quadrature" in problem.options:
+        return None
+    # The variance is finite or bounded, but may still be too large for Gauss-Hermite nodes.
+    solution = search(replace(accurate, variances=()), x, starts, random_seed)
+    return accurate, solution
+
+
+def _with_rule(problem: Problem, points: int) -> Problem:
+    return replace(with_points(problem, points), options={**problem.options, "quadrature": points})
+
+
+def _approximated(
+    problem: Problem, start: Vector, starts: int | None, random_seed: Seed, way: Approach | None
+) -> tuple[Problem, Solution]:
+    joint = marginal(problem).joint
+    ladder = () if joint.effects else _LADDERS.get(joint.largest_block, ())
+    if "quadrature" in problem.options:
+        return problem, search(problem, start, starts, random_seed, way)
     if not ladder:
         problem = replace(problem, notes=(problem.notes[0], _UNCHECKED, *problem.notes[1:]))
-        return problem, search(problem, start, starts, random_seed)
+        return problem, search(problem, start, starts, random_seed, way)
     try:
-        laplace = search(problem, start, starts, random_seed)
+        laplace = search(problem, start, starts, random_seed, way)
     except SearchFailed:
         return _climb_ladder(problem, ladder, start, starts, random_seed)
     shift, gap = _error(with_points(problem, ladder[0]), laplace)
@@ -45,7 +86,11 @@ def solve_marginal(
         return replace(problem, notes=(problem.notes[0], note, *problem.notes[1:])), laplace
     is_inside = is_ordinary and not laplace.troubles
     origin = laplace.point if is_inside else start
-    finer, solution = _climb_ladder(problem, ladder, origin, starts, random_seed)
+    # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
+    variances = () if is_inside and len(laplace.peaks) < 2 else problem.variances
+    swept = replace(problem, variances=variances)
+    finer, solution = _climb_ladder(swept, ladder, origin, starts, random_seed)
+    finer = replace(finer, variances=problem.variances)
     remark = _switched(finer, laplace, solution)
     return finer, replace(solution, findings=(*solution.findings, *remark))
 
@@ -68,7 +113,7 @@ def solve_with_points(
     problem: Problem, solution: Solution, points: int
 ) -> tuple[Problem, Solution]:
     """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
-    other = replace(with_points(problem, points), options={**problem.options, "quadrature": points})
+    other = _with_rule(problem, points)
     start = solution.point if solution.is_regular else marginal_start(other, None)
     return other, search(other, start, None, None)
 
@@ -78,8 +123,7 @@ def _climb_ladder(
 ) -> tuple[Problem, Solution]:
     """Add points until still more would change nothing."""
     for points, more in zip(ladder, [*ladder[1:], ladder[-1] + 2], strict=True):
-        finer = with_points(problem, points)
-        finer = replace(finer, options={**problem.options, "quadrature": points})
+        finer = _with_rule(problem, points)
         solution = search(finer, start, starts, random_seed)
         shift, gap = _error(with_points(problem, more), solution)
         if shift < _NEGLIGIBLE and gap < 0.05:

@@ -8,8 +8,9 @@ from scipy.special import ndtri
 
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.model.labels import UnknownName, chosen_elements, keys_of
-from ppmle.model.layout import Field, Layout
+from ppmle.model.labels import chosen_elements, keys_of
+from ppmle.model.layout import Field, Layout, owner_of
+from ppmle.wording import suggestion
 
 
 def latent_summary(
@@ -42,8 +43,9 @@ def latent_summary(
     reach = ndtri(0.5 + ci_prob / 2) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)
-    try:
-        chosen = chosen_elements(keys_of(var_names), layout.names, layout.__getitem__)
-    except UnknownName as error:
-        raise ModelError(str(error).replace("the fit has no", "there is no latent")) from None
+    keys = keys_of(var_names)
+    if unknown := [key for key in keys if owner_of(key.removeprefix("~"), layout.names) is None]:
+        advice = suggestion(unknown[0], layout.names)
+        raise ModelError(f"var_names: {unknown[0]!r} is no latent. {advice}")
+    chosen = chosen_elements(keys, layout.names, layout.__getitem__)
     return table.iloc[[layout.slices[name].start + k for name in chosen for k in chosen[name]]]

@@ -9,6 +9,7 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import differences, protocol
 from ppmle.likelihood.function import NoDerivative
+from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.curvature import Differences, central
 from ppmle.likelihood.marginal.floors import Floors
 from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
@@ -164,14 +165,19 @@ class MarginalLikelihood(Likelihood):
         return integral
 
     def _integrated(self, x: Vector) -> Laplace | None:
-        if not np.isfinite(x).all() or (mode := self.joint.mode(x, self._guess)) is None:
+        if not np.isfinite(x).all():
+            return None
+        by_panels = self.points == panels.POINTS and self.joint.largest_block == 1
+        mode = self.joint.mode(x, self._guess)
+        if (mode := mode or (panels.mode_from_grid(self.joint, x) if by_panels else None)) is None:
             return None
         weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
-        integral = (
-            Laplace(self.joint, mode, self._held, weights)
-            if self.points == 1
-            else Quadrature(self.joint, mode, self.points, weights)
-        )
+        if self.points == 1:
+            integral = Laplace(self.joint, mode, self._held, weights)
+        elif by_panels:
+            integral = panels.Panels(self.joint, mode, weights)
+        else:
+            integral = Quadrature(self.joint, mode, self.points, weights)
         return integral if np.isfinite(integral.value) else None
 
     def _is_regular(self, x: Vector) -> bool:

@@ -146,6 +146,9 @@ class _Local:
         if not (self._expanded and self._expanded[0] is u):
             inputs = self.inputs(u)
             outputs = finite_outputs(self.part.program("derivatives"), *inputs)
+            if np.isnan(np.sum(outputs[-1])):
+                # A row that has become certain is level, even where its link overflows.
+                outputs = [np.where(np.isnan(d) & (outputs[0] == 0), 0.0, d) for d in outputs]
             self._expanded = u, inputs, [counted(output, self.part.weights) for output in outputs]
         return self._expanded[2]
 
