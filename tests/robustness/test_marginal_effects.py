@@ -76,6 +76,21 @@ def test_a_factor_has_the_same_contrasts_however_it_is_declared(spelling):
     assert_allclose(table[["effect", "se"]], against_the_first_level(), rtol=1e-5)
 
 
+def test_a_slope_is_taken_at_the_data_whatever_column_comes_before_it():
+    X = np.column_stack([SEX, AGE])
+    expected = sm.Logit(HITS, sm.add_constant(X)).fit(disp=False, tol=1e-12).get_margeff(dummy=True)
+    assert_allclose(ppmle.marginal_effects(logit(X))["effect"], expected.margeff, rtol=1e-6)
+
+
+def test_a_contrast_with_an_unknown_code_is_refused():
+    with pm.Model():
+        pm.Bernoulli("y", pm.Beta("p", 1, 1, shape=4)[pm.Data("level", LEVEL)], observed=HITS)
+        result = fit()
+    for code, words in [(4, "no estimate for"), (-1, "whole numbers from 0")]:
+        with pytest.raises(ppmle.ModelError, match=words):
+            ppmle.marginal_effects(result, contrasts={"level": (0, code)})
+
+
 def test_a_named_dummy_goes_only_between_its_level_and_the_reference():
     result = logit(np.column_stack([AGE, SEX, DUMMIES[:, 1:]]))
     table = ppmle.marginal_effects(result, contrasts={"X[3]": (1, 0)})
@@ -102,6 +117,13 @@ def test_columns_that_are_products_move_with_their_factors(scaled):
     assert_allclose(table, np.vstack([slope, averaged(design, [{"sex": 0}, {"sex": 1}])]), 1e-5)
     with pytest.raises(ppmle.ModelError, match=r"product of X\[0\] and X\[1\]"):
         ppmle.marginal_effects(result, "X[3]")
+
+
+def test_levels_that_each_have_their_own_slope_column_are_refused():
+    result = logit(np.column_stack([SEX, AGE * SEX, AGE * (1 - SEX)]))
+    with pytest.raises(ppmle.ModelError, match="each level has a column of its own"):
+        ppmle.marginal_effects(result)
+    assert len(ppmle.marginal_effects(result, "~X[0]")) == 2
 
 
 DOSE = np.r_[1e-9, RNG.lognormal(1, 1, 39)]

@@ -16,6 +16,7 @@ from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field, owner_of
 from ppmle.model.response import predictors
 from ppmle.model.response.new_data import container, containers
+from ppmle.wording import listing
 
 type Data = dict[Variable, Array]
 
@@ -230,7 +231,15 @@ class Changes:
                 f"{label} is the product of {a} and {b}, so it cannot change alone. Their effects "
                 "go through it."
             )
-        if not self._groups_of(variable, table.factor_of(column)).isdisjoint(self._scenario.fresh):
+        factor = table.factor_of(column)
+        is_dummy = factor or np.array_equal(np.unique(table.seen[:, column]), [0, 1])
+        if is_dummy and (nested := table.design.nested_in(factor.columns if factor else [column])):
+            raise ModelError(
+                f"{label} cannot change alone, as each level has a column of its own: "
+                f"{listing(table.labels[k] for k in nested)}. Give their predictor as one column, "
+                "with its products with the dummies, or choose other effects with var_names."
+            )
+        if not self._groups_of(variable, factor).isdisjoint(self._scenario.fresh):
             raise ModelError(
                 f"{label} names the groups of a random effect, which are averaged over. Pass "
                 "new_groups=False to compare the fitted groups."

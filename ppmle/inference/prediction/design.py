@@ -64,6 +64,21 @@ class Design:
             found += [whole, *map(self._factor, parts)]
         return [factor for factor in found if factor is not None]
 
+    def nested_in(self, columns: list[int]) -> list[int]:
+        """Columns that split one predictor among all the levels of these, and are 0 in the rest."""
+        if not self._partial:
+            return []
+        level = np.unique(self._values[:, columns], axis=0, return_inverse=True)[1].ravel()
+        levels = {k: set(level[self._values[:, k] != 0]) for k in self._partial}
+        own = {k: found.pop() for k, found in levels.items() if len(found) == 1}
+        return list(own) if len(set(own.values())) == level.max() + 1 else []
+
+    @cached_property
+    def _partial(self) -> list[int]:
+        """The columns of numbers that are 0 in some rows, and are no known product."""
+        columns = (k for k in self._free if k not in self.products and not self._values[:, k].all())
+        return [k for k in columns if np.unique(self._values[:, k]).size > _MOST_CODES]
+
     def completed(self, columns: dict[int, Vector], at: Matrix) -> dict[int, Vector]:
         """These new values of some columns, and those of the products that they enter."""
         new = dict(columns)

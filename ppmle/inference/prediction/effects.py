@@ -73,12 +73,9 @@ def marginal_effects(
     n_rows = as_fitted.shape[axis] if field.shape else _n_rows(base)
     responses, tables = dict[tuple, Response](), []
     for change in Changes(base, name, n_rows).asked(var_names, contrasts):
-        if isinstance(change, Contrast):
-            moved = change.after
-        else:
-            moved = {v: np.array(base.graph.data[v], dtype=float) for v in change.rates}
-        if (key := tuple((v, values.dtype) for v, values in moved.items())) not in responses:
-            responses[key] = Response(base, name, moved)
+        moving = change.after if isinstance(change, Contrast) else change.rates
+        if (key := tuple((v, values.dtype) for v, values in moving.items())) not in responses:
+            responses[key] = Response(base, name, dict(key))
         response, index = responses[key], [change.label + cell for cell in cells]
         if isinstance(change, Contrast):
             found = base.vantage.estimates(*response.difference(change, weights))

@@ -1,5 +1,6 @@
 """Each row's change in the mean, as some of the data change."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from ppmle.inference.prediction.scenario import Scenario
 from ppmle.inference.prediction.vantage import Summand
 from ppmle.likelihood.affine import Sparse
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
-from ppmle.model.graph.program import IMPOSSIBLE
+from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.graph.reading import rebuild
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.response.predictors import carriers, is_only_cut, reaches
@@ -32,12 +33,22 @@ _AGREEMENT = 1e-5
 class Response:
     """One variable as a function of some of the data, whose graphs serve all their columns."""
 
-    def __init__(self, scenario: Scenario, name: str, data: Data) -> None:
+    def __init__(self, scenario: Scenario, name: str, dtypes: Mapping[Variable, np.dtype]) -> None:
+        data = {v: np.array(scenario.graph.data[v], dtype) for v, dtype in dtypes.items()}
         self._scenario = scenario.with_data(data)
         self._target, self._moving = self._scenario.target(name), list(data)
 
     def difference(self, contrast: Contrast, weights: Sparse) -> list[Summand]:
-        return [self._at(contrast.after, weights), self._at(contrast.before, -weights)]
+        ends = [self._at(contrast.after, weights), self._at(contrast.before, -weights)]
+        for end in ends:
+            try:
+                evaluate([end.rows], end.space.values(self._target.graph.some_point))
+            except IndexError as error:
+                raise ModelError(
+                    f"contrasts: {contrast.label} has a code that the fit has no estimate for: "
+                    f"{error}."
+                ) from None
+        return ends
 
     @cached_property
     def is_only_cut(self) -> bool:
