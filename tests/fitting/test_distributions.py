@@ -115,7 +115,10 @@ def sticks(alpha):
 
 
 def zero_sum(sigma):
-    return rows(stats.multivariate_normal(np.zeros(3), sigma**2 * (np.eye(3) - 1 / 3), True))
+    # SciPy's own draws can miss a sum of zero by more than PyMC allows.
+    centring = np.eye(3) - 1 / 3
+    base = stats.multivariate_normal(np.zeros(3), sigma**2 * centring, True)
+    return Peer(base.logpdf, lambda rng, n: base.rvs(n, rng) @ centring)
 
 
 def wishart(nu, scale):
