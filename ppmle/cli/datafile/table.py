@@ -55,12 +55,21 @@ def _header_line(cells: pd.DataFrame, dialect: Dialect) -> int:
     # An index that was saved with the table has no name.
     fullness = filled.sum(axis=1) + (~filled[0] & filled[0].any())
     line = (fullness >= filled.sum(axis=1)[words.sum(axis=1).idxmax()]).idxmax()
+    if filled.any().sum() == 1:
+        line = _below_titles(candidates.loc[line:, filled.any().idxmax()], dialect)
     if not words.loc[line].any():
         raise DataFileError(
             f"line {line} holds numbers where the columns' names belong. Add a header, or name "
             "the line that holds it with --header-line."
         )
     return int(line)
+
+
+def _below_titles(column: pd.Series, dialect: Dialect) -> int:
+    """Over a lone column of numbers, a title is as full as the header, but set apart from it."""
+    is_value = looks_numeric(column) | column.isin(dialect.missing_numbers)
+    above = column.index[: is_value.argmax() if 2 * is_value.sum() >= len(column) else 0]
+    return next((line for line in above[::-1] if line - 1 not in above), column.index[0])
 
 
 def _require_equal_widths(header: pd.Series, body: pd.DataFrame) -> None:
