@@ -12,6 +12,8 @@ from ppmle.optimize.trust_region import rounding
 _REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
 # On an exponential tail the Newton step is the decrement, so thirty of them leave any parabola.
 _BEYOND_DECREMENT = 30
+# A standard error this many times the distance to a bound is rare at a true maximum.
+_VAGUE_LOG_ERROR = 30
 
 
 def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: float = 1e-8) -> bool:
@@ -34,6 +36,22 @@ def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: floa
         is_parabolic(likelihood, x, value, direction, frame.decrement, box, sides=2)
         for direction in directions
     )
+
+
+def is_vague(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
+    """Whether a point that passes for a maximum may instead lie on a curved, rising ridge.
+
+    Any straight step leaves such a ridge, and so shows a parabola, but only if the step is short.
+    """
+    assert ascent.frame is not None
+    x, root = ascent.point, ascent.frame.root
+    if not root.size:
+        return False
+    log_errors = (np.linalg.norm(root, axis=1) / box.slopes(x)[0])[box.bounded]
+    if not (ascent.frame.is_ill_conditioned or (log_errors > _VAGUE_LOG_ERROR).any()):
+        return False
+    losses = (ascent.value - likelihood.value(box.clip(x + t * root[:, -1])) for t in (1, -1))
+    return not all(1 / 4 < loss < 1 for loss in losses)
 
 
 def is_parabolic(

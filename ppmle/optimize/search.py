@@ -21,6 +21,8 @@ _STEPS_NEAR_BOUNDS = 30
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
 _SAMPLE_STEPS = 50
+# A step off a bound that costs more log-likelihood than this may have crossed a valley.
+_SMALL_LOSS, _MOST_RESCALINGS = 1e-2, 6
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class _Search:
 
     def run(self, start: Vector) -> Ascent:
         box, x = self._box, self._box.clip(start)
-        if box.touching(x).any() and np.isfinite(self._likelihood.value(box.interior(x))):
-            x = box.interior(x)
+        if box.touching(x).any():
+            x = self._off_bounds(x)
         if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
             x = box.constrain(u)
         if self._settings.method == "newton" and (sample := self._sample()):
@@ -89,6 +91,21 @@ class _Search:
             x, frame = better
         here, ran_out = self._likelihood.expand(x), self._remaining <= 0
         return Ascent(x, here, frame, self._path, self._saw_negative_curvature, ran_out)
+
+    def _off_bounds(self, x: Vector) -> Vector:
+        """A point just inside the box, at a distance that the likelihood sets and not the units."""
+        box, value, share = self._box, self._likelihood.value(x), 1e-3
+        is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
+        loss = value - self._likelihood.value(box.interior(x, share))
+        for _ in range(_MOST_RESCALINGS):
+            if not (_SMALL_LOSS < loss < np.inf or (abs(loss) < rounding(value) and is_half_line)):
+                break
+            factor = 1e-2 if loss > _SMALL_LOSS else 1e2
+            share *= factor
+            loss = value - self._likelihood.value(box.interior(x, share))
+        if abs(loss) < rounding(value):
+            share = 1e-3
+        return box.interior(x, share) if loss < np.inf else x
 
     def _allow_for_many_rows(self, size: float) -> None:
         """Stop sooner, and leave the rest to the last Newton step, which needs no pass.

@@ -1,23 +1,25 @@
 """Climbs from one start, and goes on until the end point is explained."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ppmle.arrays import Vector
+from ppmle.fitting.diagnosis.asymptote import asymptote
+from ppmle.fitting.diagnosis.bounds import inside_of_ridge, off_idle_bounds, with_bounds
 from ppmle.fitting.diagnosis.exploring import HigherPoint
 from ppmle.fitting.diagnosis.flatness import Flatness
+from ppmle.fitting.diagnosis.noise import SETTLED, before_the_noise, has_settled
 from ppmle.fitting.diagnosis.rough import rough_solution
 from ppmle.fitting.diagnosis.unbounded import is_unbounded, unbounded_solution
-from ppmle.fitting.solution import SearchFailed, Solution, Trouble
+from ppmle.fitting.solution import SearchFailed, Solution
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.certificate import is_maximum, noise_at, pulled_off_bounds
-from ppmle.optimize.quadratic import made_positive, newton_step
+from ppmle.optimize.certificate import is_maximum, is_vague, pulled_off_bounds
 from ppmle.optimize.search import LAST_STEP, Ascent, Settings, maximize
 
 _MOST_ROUNDS = 12
-_SETTLED = 1e-4
 
 
 def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings) -> Solution:
@@ -32,14 +34,21 @@ def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings
     )
     with np.errstate(all="ignore"):
         for round_ in range(_MOST_ROUNDS):
-            ascent = _off_idle_bounds(likelihood, ascent, box)
+            ascent = off_idle_bounds(likelihood, ascent, box)
             try:
                 solution = _diagnosis(likelihood, ascent, box, start, settings, round_)
+                solution = with_bounds(replace(solution, path=tuple(ascent.path)), box)
+                if (
+                    not round_
+                    and (inside := inside_of_ridge(likelihood, solution, box)) is not None
+                ):
+                    start = inside
+                    raise HigherPoint(inside)
             except HigherPoint as higher:
                 further = maximize(likelihood, higher.point, box, precise)
                 ascent = replace(further, path=ascent.path + further.path)
             else:
-                return _with_bounds(replace(solution, path=tuple(ascent.path)), box)
+                return solution
     raise SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
 
 
@@ -47,10 +56,14 @@ def _diagnosis(
     likelihood: Likelihood, ascent: Ascent, box: Box, start: Vector, settings: Settings, round_: int
 ) -> Solution:
     if is_maximum(likelihood, ascent, box, settings.tolerance):
-        assert ascent.frame is not None
-        return _finished(ascent, box)
-    if (earlier := _before_the_noise(likelihood, ascent, box)) is not None:
-        return Flatness(likelihood, earlier, box, start, slack=_SETTLED).solution()
+        limit = asymptote(likelihood, ascent, box) if is_vague(likelihood, ascent, box) else None
+        return limit or _finished(ascent, box)
+    if (earlier := before_the_noise(likelihood, ascent, box)) is not None:
+        with suppress(HigherPoint):
+            if limit := asymptote(likelihood, earlier, box):
+                return limit
+        if has_settled(earlier, box):
+            return Flatness(likelihood, earlier, box, start, slack=SETTLED).solution()
     if is_unbounded(likelihood, ascent, box):
         return unbounded_solution(likelihood, ascent, box)
     if ascent.ran_out and settings.max_iterations < Settings.max_iterations:
@@ -60,6 +73,10 @@ def _diagnosis(
         raise HigherPoint(ascent.point)
     if round_ < 4 and (rough := rough_solution(likelihood, ascent, box)) is not None:
         if not isinstance(rough, Solution):
+            there = likelihood.expand(rough)
+            further = Ascent(rough, there, None, [*ascent.path, (rough, there.value)])
+            if limit := asymptote(likelihood, further, box):
+                return limit
             raise HigherPoint(rough)
         last = replace(ascent, point=rough.point, expansion=likelihood.expand(rough.point))
         if is_unbounded(likelihood, last, box):
@@ -68,26 +85,6 @@ def _diagnosis(
     if pulled_off_bounds(ascent, box).any():
         raise HigherPoint(box.interior(ascent.point))
     return Flatness(likelihood, ascent, box, start).solution()
-
-
-def _before_the_noise(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent | None:
-    """Where the climb had all but ended, if it went on into values that are only rounding error.
-
-    A density written as a difference of huge terms can seem to rise past its own supremum.
-    """
-    if (final := noise_at(likelihood, ascent.point, box)) < 1e-6:
-        return None
-    for k in reversed(range(len(ascent.path))):
-        x = ascent.path[k][0]
-        if noise_at(likelihood, x, box) < min(final / 100, 1e-6):
-            free = box.free & ~box.touching(x)
-            here = likelihood.expand(x)
-            curvature = made_positive(np.nan_to_num(here.information[np.ix_(free, free)]))[0]
-            step = newton_step(here.score[free], curvature)
-            if step is None or not step @ here.score[free] < 10 * _SETTLED:
-                return None
-            return replace(ascent, point=x, expansion=here, frame=None, path=ascent.path[: k + 1])
-    return None
 
 
 def _finished(ascent: Ascent, box: Box) -> Solution:
@@ -101,28 +98,3 @@ def _finished(ascent: Ascent, box: Box) -> Solution:
     ):
         return Solution.regular(point, ascent.value + frame.decrement**2 / 2, frame.root)
     return Solution.regular(ascent.point, ascent.value, frame.root)
-
-
-def _off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent:
-    """A coordinate that has no effect is not on a boundary, wherever the search left it."""
-    x, inner = ascent.point, box.interior(ascent.point, 0.5)
-    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > 1e-9)
-    moved = False
-    for j in np.flatnonzero(idle)[:50]:
-        # With one bound only, the coordinate's units are unknown.
-        stretches = [1.0] if np.isfinite(box.upper[j] - box.lower[j]) else [1.0, 1e8, 1e16]
-        trials = [x + (np.arange(x.size) == j) * (inner - x) * k for k in stretches]
-        floor = ascent.value - 1e-10 * (1 + abs(ascent.value))
-        if all(likelihood.value(trial) > floor for trial in trials):
-            x, moved = trials[0], True
-    return replace(ascent, point=x, expansion=likelihood.expand(x), frame=None) if moved else ascent
-
-
-def _with_bounds(solution: Solution, box: Box) -> Solution:
-    if Trouble.UNBOUNDED in solution.troubles:
-        return solution
-    tending = solution.troubles.get(Trouble.BOUND, np.zeros(0, dtype=np.intp))
-    held = np.union1d(np.flatnonzero(box.touching(solution.point)), tending)
-    if not held.size:
-        return solution
-    return replace(solution, troubles=solution.troubles | {Trouble.BOUND: held})

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector, irregular
-from ppmle.fitting.diagnosis.exploring import Course, Explorer, Outcome, Side
+from ppmle.fitting.diagnosis.asymptote import asymptote
+from ppmle.fitting.diagnosis.exploring import Course, Explorer, HigherPoint, Outcome, Side
+from ppmle.fitting.diagnosis.recession import RecessionCone, linked_groups
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
@@ -15,7 +17,12 @@ from ppmle.optimize.frame import frame_at
 from ppmle.optimize.search import Ascent, Settings, maximize
 
 # Up to these counts, each coordinate or direction is tried on its own.
-_CHECKED_SINGLY, _PROFILED_SINGLY = 60, 12
+_CHECKED_SINGLY, _SCANNED_SINGLY = 60, 12
+# A profile costs many searches. Past this many linked coordinates, their fates are not known.
+_MOST_PROFILED = 30
+# Logarithms of the factors by which a coordinate's units may be off.
+_FACTORS = np.arange(1.0, 36)
+_CLEAR_FALL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +40,78 @@ class Flatness:
         """Raises ``HigherPoint`` if the search should go on from elsewhere."""
         x = self.ascent.point
         root, flat = self._split
-        if not flat.size:
-            if self.ascent.frame is None or self.ascent.frame.decrement > 1e-3:
-                raise SearchFailed("the likelihood still has a slope there", x, self.ascent.value)
-            return Solution.regular(x, self.ascent.value, root)
         open_ended = replace(
             Solution.regular(x, self.ascent.value, root),
             flat=flat,
             limit=np.where(flat.any(axis=1), np.nan, x),
         )
-        if level := self._level_line():
+        if flat.size and (level := self._level_line()):
             return replace(open_ended, troubles={Trouble.LINE: self._involved}, trail=level)
-        if self._involved.size <= _PROFILED_SINGLY:
+        if self._involved.size > 1 and (separated := self._by_cone(open_ended)):
+            return separated
+        if self._involved.size != 1 and (
+            found := asymptote(self.likelihood, self.ascent, self.box)
+        ):
+            return found
+        if flat.size:
             return self._by_profiles(open_ended)
-        return self._by_ray(open_ended, name_signs=True)
+        if self.ascent.frame is None or self.ascent.frame.decrement > 1e-3:
+            raise SearchFailed("the likelihood still has a slope there", x, self.ascent.value)
+        return open_ended
+
+    @cached_property
+    def _plateaus(self) -> Vector:
+        """How far each coordinate that seems to have no effect must go to have one, or 0.
+
+        In the wrong units, a start can be many factors of e from where anything changes.
+        Raises ``HigherPoint`` if the change is for the better.
+        """
+        widths, top = np.zeros(self._u.size), self.ascent.value
+        unclear = 1e-6 + 20 * self._noise
+        dead = np.flatnonzero(self._dead)[:_SCANNED_SINGLY]
+        for j, alone in zip(dead, axes(widths.size, dead).T, strict=True):
+            line, usual = self._line(alone), self._usual_reach[j]
+            if not all(abs(line(move)[1] - top) < unclear for move in (usual, -usual)):
+                continue
+            for distance in _FACTORS if self.box.bounded[j] else usual * np.exp(_FACTORS):
+                ends = [line(distance), line(-distance)]
+                if not self.box.bounded[j]:
+                    ends.append(line(self._u[j] * (usual / distance - 1)))
+                point, value = max(ends, key=lambda end: end[1])
+                if top + unclear < value < np.inf:
+                    raise HigherPoint(point)
+                if any(-np.inf < value < top - _CLEAR_FALL for _, value in ends):
+                    widths[j] = distance
+                    break
+        return widths
+
+    def _by_cone(self, open_ended: Solution) -> Solution | None:
+        """Separation: the ways to infinity are straight, and make up a convex cone."""
+        x = self.ascent.point
+        cone = RecessionCone(self.likelihood, x, self._open_box, open_ended.flat)
+        if (direction := cone.direction) is None:
+            return None
+
+        def course(distance: float) -> tuple[Vector, float]:
+            point = self.box.clip(x + distance * direction)
+            return point, self.likelihood.value(point)
+
+        back, ahead = self._explorer.side(lambda t: course(-t)), self._explorer.side(course)
+        if _way_off(back, ahead) is not ahead:
+            return None
+        involved, limit = self._involved, open_ended.limit.copy()
+        signs = cone.signs(axes(x.size, involved).T)
+        limit[involved] = np.where(signs == 0, np.nan, signs * np.inf)
+        on_line = cone.level.any(axis=1) & np.isnan(limit)
+        running = np.isinf(limit) if signs.any() else direction != 0
+        marks = {
+            Trouble.RUNAWAY: running,
+            Trouble.IDLE: np.isnan(limit) & ~running & ~on_line,
+            Trouble.RIDGE: on_line & ~running,
+        }
+        troubles = {kind: np.flatnonzero(mask) for kind, mask in marks.items() if mask.any()}
+        trail = tuple(ahead.level_points[:5][-3:])
+        return replace(open_ended, limit=limit, troubles=troubles, trail=trail)
 
     @cached_property
     def _free(self) -> Mask:
@@ -112,8 +177,20 @@ class Flatness:
         return np.flatnonzero(self._split[1].any(axis=1))
 
     @cached_property
+    def _groups(self) -> Indices:
+        """The same label for involved coordinates that can make up for one another."""
+        links = self.ascent.expansion.information != 0
+        links |= self.likelihood.expand(self.start).information != 0
+        is_involved = self._split[1].any(axis=1)
+        return linked_groups(links & np.outer(is_involved, is_involved))
+
+    @cached_property
     def _reach(self) -> Vector:
-        """For each coordinate, a move on the unconstrained scale that would usually matter."""
+        """For each coordinate, a move on the unconstrained scale that matters, if any does."""
+        return np.maximum(self._usual_reach, self._plateaus)
+
+    @cached_property
+    def _usual_reach(self) -> Vector:
         se = np.where(self._dead, 0, np.abs(self.ascent.expansion.information.diagonal()) ** -0.5)
         plain = np.maximum(np.maximum(np.abs(self._travel), np.abs(self._u)), se)
         scales = np.maximum(np.abs(self._travel), np.maximum(np.abs(self._u), 2.0))
@@ -140,7 +217,7 @@ class Flatness:
         x, flat = self.ascent.point, self._split[1]
         # Far out on a log scale, a line back towards the bound is level for most of its length.
         has_run = self._dead | (self.box.bounded & flat.any(axis=1) & (np.abs(self._travel) > 5))
-        if (has_run & (self._travel != 0)).any():
+        if self._plateaus.any() or (has_run & (self._travel != 0)).any():
             return ()
         reach = self._reach * self._open_box.slopes(x)[0]
         columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
@@ -160,6 +237,8 @@ class Flatness:
         running, pinned, others = [], [], []
         trail: list[Vector] = []
         for j in self._involved:
+            if np.sum(self._groups == self._groups[j]) > _MOST_PROFILED:
+                continue
             down, up = (self._explorer.side(self._profile(j, sense)) for sense in (-1, 1))
             others += down.level_points[:1] + up.level_points[:1]
             if way := _way_off(down, up) or self._way_taken(j, down, up):
@@ -175,7 +254,7 @@ class Flatness:
         if len(pinned) == self._involved.size:
             troubles = {Trouble.SINGULAR: self._involved}
             return replace(solution, troubles=troubles, rough=solution.flat, flat=solution.rough)
-        return self._by_ray(replace(solution, trail=tuple(others[:3])), name_signs=False)
+        return self._by_ray(replace(solution, trail=tuple(others[:3])))
 
     def _way_taken(self, coordinate: int, down: Side, up: Side) -> Side | None:
         """The open side of a scale that the search was still following by factors at its end."""
@@ -184,18 +263,13 @@ class Flatness:
         is_one_way = way.outcome is Outcome.OPEN and back.outcome is not Outcome.OPEN
         return way if is_one_way and self.box.bounded[coordinate] and abs(late) > 5 else None
 
-    def _by_ray(self, open_ended: Solution, *, name_signs: bool) -> Solution:
-        """Follow the last stretch of the search's path, within the flat directions."""
+    def _by_ray(self, open_ended: Solution) -> Solution:
+        """No coordinate need run off, but the search's last stretch shows if some must together."""
         # Dead coordinates may run off while the others only drift along a ridge, or the reverse.
-        parts = [self._ray * self._dead, self._ray * ~self._dead]
-        running = [part for part in parts if self._trail(part)] if name_signs else []
-        ray = np.sum(running, axis=0) if running else self._ray
-        if not (trail := self._trail(ray)):
-            return replace(open_ended, troubles={Trouble.RIDGE: self._involved})
-        moving, limit = np.flatnonzero(ray), open_ended.limit.copy()
-        if name_signs:
-            limit[moving] = np.where(ray > 0, self.box.upper, self.box.lower)[moving]
-        return self._running(replace(open_ended, limit=limit), moving, trail)
+        for ray in (self._ray, self._ray * self._dead, self._ray * ~self._dead):
+            if trail := self._trail(ray):
+                return self._running(open_ended, np.flatnonzero(ray), trail)
+        return replace(open_ended, troubles={Trouble.RIDGE: self._involved})
 
     def _trail(self, ray: Vector) -> list[Vector]:
         """Points along the ray, if the likelihood only approaches its top that way."""
@@ -262,8 +336,7 @@ class Flatness:
 
     def _profile(self, coordinate: int, sense: int) -> Course:
         """Move one coordinate, and let the others that are involved make up for it."""
-        held = np.ones(self._u.size, dtype=bool)
-        held[self._involved] = False
+        held = self._groups != self._groups[coordinate]
         box = self._open_box.fixing(held, self.ascent.point[held])
         visited = {0.0: self._u}
         flat = self._split[1] / self._open_box.slopes(self.ascent.point)[0][:, None]
@@ -281,7 +354,7 @@ class Flatness:
             point, value = guesses[np.argmax(values)], float(values.max())
             if value < -1e307:
                 return point, -np.inf
-            if self._involved.size > 1 and abs(value - self.ascent.value) > 1e-9:
+            if np.sum(~held) > 1 and abs(value - self.ascent.value) > 1e-9:
                 narrow = box.fixing(coordinate, point[coordinate])
                 found = maximize(self.likelihood, point, narrow, Settings(max_iterations=100))
                 point, value = found.point, found.value

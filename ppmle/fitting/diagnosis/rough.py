@@ -1,10 +1,11 @@
 """Maxima on a wall or at a kink, reached through ever less softened likelihoods."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, Matrix, Vector
+from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Edges, Likelihood, Margins
@@ -15,16 +16,20 @@ from ppmle.optimize.views import OuterProduct
 
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
 _TRIED_SINGLY = 50
+# A kink that costs more log-likelihood than this to reach has not stopped the search.
+_WITHIN_REACH = 1.0
+# In standard errors. Repeating the rows shrinks those, but not a level piece between two kinks.
+_ACROSS_KINKS = (2.0, 20.0, 200.0, 2e3, 2e4)
 _SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
 
 
 def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | Vector | None:
     """The maximum on an edge; or a better point that is on none; or None if edges are no help."""
     edges = likelihood.edges
-    if edges is None or not _may_be_at_fault(edges, ascent, box):
+    if edges is None or not _may_be_at_fault(likelihood, edges, ascent, box):
         return None
     # A wide softening can carry the search to a lower maximum, which a narrow one does not.
-    for widths in (_WIDTHS, _WIDTHS[3:]):
+    for widths in (_WIDTHS, _WIDTHS[3:], _WIDTHS[5:]):
         stages = _continuation(edges, ascent, box, widths)
         if stages and likelihood.value(stages[-1].point) > ascent.value - 1e-5 * (
             1 + box.free.sum()
@@ -35,6 +40,7 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
     coarse, fine = stages[-4].point, stages[-1].point
     at_walls, at_kinks = (_vanishing(m, coarse, fine) for m in (edges.walls, edges.kinks))
     at_walls = _can_be_crossed(edges.walls, at_walls, coarse, box)
+    at_kinks = _can_be_crossed(edges.kinks, at_kinks, coarse, box)
     x = _snapped(likelihood, fine, box, [(edges.walls, at_walls), (edges.kinks, at_kinks)])
     value = likelihood.value(x)
     walled = _touched(edges.walls, at_walls, fine) & box.free & ~box.touching(fine)
@@ -48,18 +54,23 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
     if kinked.any():
         frozen = edges.softened(stages[-2].point, _WIDTHS[-1], frozen=True)
         information = _information_at_kinks(likelihood, frozen, fine, kinked)
-        frame = frame_of(information, box.free & ~box.touching(x) & ~walled)
+        free = box.free & ~box.touching(x) & ~walled
+        is_known = np.isfinite(information[np.ix_(free, free)]).all()
+        frame = frame_of(information, free) if is_known else None
     solution = None if frame is None else _solution(likelihood, frame, x, box, walled, kinked)
     if solution is not None:
         return replace(solution, loglik=value)
     return x if value > ascent.value + 1e-6 else None
 
 
-def _may_be_at_fault(edges: Edges, ascent: Ascent, box: Box) -> bool:
-    """Kinks in the rows always may. Other edges can only if the search has run up against them."""
+def _may_be_at_fault(likelihood: Likelihood, edges: Edges, ascent: Ascent, box: Box) -> bool:
+    """Whether a kink is within easy reach, or the search has run up against some edge."""
     x = ascent.point
     if edges.kinks is not None and edges.kinks.value(x).size > 1:
-        return True
+        everywhere = np.isfinite(edges.kinks.value(x))
+        for _, move in _crossings(edges.kinks, everywhere, x, box):
+            if ascent.value - _WITHIN_REACH < likelihood.value(box.clip(x + move / 2)) < np.inf:
+                return True
     for margins in filter(None, (edges.walls, edges.kinks)):
         now, before = (np.abs(margins.value(point)) for point in (x, ascent.path[0][0]))
         close = (now <= 1e-3 * np.where(np.isfinite(before), before, -1)) | (now < 1e-9)
@@ -73,18 +84,33 @@ def _can_be_crossed(margins: Margins | None, which: Mask, x: Vector, box: Box) -
     crossed = np.zeros_like(which)
     if margins is None or not which.any():
         return crossed
+    crossed[[k for k, _ in _crossings(margins, which, x, box)]] = True
+    # The nearest few speak for all that are like them.
+    crossed[_nearest_first(margins, which, x, box)[0][_TRIED_SINGLY:]] = crossed.any()
+    return crossed
+
+
+def _crossings(margins: Margins, which: Mask, x: Vector, box: Box) -> Iterator[tuple[int, Vector]]:
+    """For the nearest margins that can change sign, a move twice as long as it takes."""
+    nearest, values, slopes = _nearest_first(margins, which, x, box)
+    for k in nearest[:_TRIED_SINGLY]:
+        # Each coordinate moves in proportion to its size, so that units do not matter.
+        sizes = np.where(x == 0, 1.0, np.abs(x)) if (slopes[k] * x).any() else np.ones(x.size)
+        shares = slopes[k] * sizes / np.abs(slopes[k] * sizes).max() * sizes
+        sign, reach = np.copysign(1, values[k]), 1e-9 * np.abs(slopes[k]) @ np.abs(x) + 1e-300
+        move = -sign * (2 * abs(values[k]) + reach) * shares / (shares @ slopes[k])
+        if sign * margins.value(box.clip(x + move))[k] < 0:
+            yield int(k), move
+
+
+def _nearest_first(
+    margins: Margins, which: Mask, x: Vector, box: Box
+) -> tuple[Indices, Vector, Matrix]:
+    """Those of these margins that can move, with the values and slopes of all."""
     values = margins.value(x)
     slopes = np.nan_to_num(margins.jacobian(x)) * (box.free & ~box.touching(x))
-    reach = 1e-9 * np.abs(slopes) @ np.abs(x) + 1e-300
-    # The nearest few speak for all that are like them.
-    nearest = np.flatnonzero(which & slopes.any(axis=1))
-    nearest = nearest[np.argsort(np.abs(values[nearest]))]
-    for k in nearest[:_TRIED_SINGLY]:
-        sign, unit = np.copysign(1, values[k]), slopes[k] / np.abs(slopes[k]).max()
-        move = -sign * (2 * abs(values[k]) + reach[k]) * unit / (unit @ slopes[k])
-        crossed[k] = sign * margins.value(box.clip(x + move))[k] < 0
-    crossed[nearest[_TRIED_SINGLY:]] = crossed.any()
-    return crossed
+    movable = np.flatnonzero(which & slopes.any(axis=1))
+    return movable[np.argsort(np.abs(values[movable]))], values, slopes
 
 
 def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list[Ascent]:
@@ -177,17 +203,22 @@ def _information_at_kinks(
     scale = np.sqrt(np.abs(information.diagonal()))
     free = np.isfinite(scale) & (scale > 0)
     scaled = (information / np.outer(scale, scale))[np.ix_(free, free)]
-    return information if np.linalg.eigvalsh(scaled)[0] > -1e-9 else outer
+    is_positive = np.isfinite(scaled).all() and (np.linalg.eigvalsh(scaled) > -1e-9).all()
+    return information if is_positive else outer
 
 
 def _falls_all_round(
     likelihood: Likelihood, x: Vector, box: Box, root: Matrix, at_kinks: np.bool
 ) -> bool:
-    """Whether a step of a standard error or two, in each direction, loses likelihood."""
+    """Whether the likelihood falls in each direction, at once or after a level piece."""
     value = likelihood.value(x)
-    step = 2.0 if at_kinks else 0.5
-    for direction in root.T[-20:]:
-        for point in (x + step * direction, x - step * direction):
-            if box.contains(point) and likelihood.value(point) > value - 1e-10:
-                return False
-    return True
+
+    def falls(move: Vector) -> bool:
+        for point in (x + step * move for step in (_ACROSS_KINKS if at_kinks else (0.5,))):
+            if not box.contains(point) or (change := likelihood.value(point) - value) < -1e-8:
+                return True
+            if change > 1e-8:
+                break
+        return False
+
+    return all(falls(sense * direction) for direction in root.T[-20:] for sense in (1, -1))

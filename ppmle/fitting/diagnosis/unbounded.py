@@ -61,10 +61,13 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
 def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
     """Coordinates whose eighth digit matters."""
     x = ascent.point
+    # One that is closing in on zero has its size from half way through the climb.
+    halfway = ascent.path[len(ascent.path) // 2][0]
+    se = np.abs(likelihood.expand(halfway).information.diagonal()) ** -0.5
+    sizes = np.fmax(np.abs(x), np.where(box.bounded | np.isinf(se), 0.0, se))
     pinned = np.zeros(x.size, dtype=bool)
     for j in np.flatnonzero(box.free):
-        nudge = np.sqrt(EPSILON) * axes(x.size, np.array([j]))[:, 0]
-        nudge *= abs(x[j]) if box.bounded[j] else max(abs(x[j]), 1e-3)
+        nudge = np.sqrt(EPSILON) * sizes[j] * axes(x.size, np.array([j]))[:, 0]
         values = [likelihood.value(box.clip(x + sense * nudge)) for sense in (1, -1)]
         pinned[j] = max(values) < ascent.value - 0.1
     return pinned
@@ -74,7 +77,8 @@ def _only_together(likelihood: Likelihood, ascent: Ascent, pinned: Mask) -> Mask
     """Pinned coordinates of which the spike needs only some combination."""
     for point, _ in reversed(ascent.path[::4] if pinned.sum() > 1 else []):
         information = likelihood.expand(point).information
-        if np.abs(information[np.ix_(pinned, pinned)]).max() < 1e100:
+        own = information.diagonal()[pinned]
+        if ((own > 0) & (own < 1e100)).all():
             return frame_of(information, pinned).null_space.any(axis=1)
     return np.zeros_like(pinned)
 
@@ -84,4 +88,5 @@ def _still_moving(ascent: Ascent, box: Box, travel: np.ndarray) -> Mask:
     earlier = [point for point, value in ascent.path if value < ascent.value - 10]
     before = box.interior(earlier[-1] if earlier else ascent.path[0][0], 1e-300)
     recent = box.unconstrain(box.interior(ascent.point, 1e-300)) - box.unconstrain(before)
-    return np.nan_to_num(recent) * np.sign(travel) > 1e-3
+    per_error = np.sqrt(np.abs(np.nan_to_num(ascent.expansion.information.diagonal())))
+    return np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error)) * np.sign(travel) > 1e-3

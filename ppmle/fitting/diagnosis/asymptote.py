@@ -1,0 +1,260 @@
+"""Follows a rising ridge to the limit that several parameters reach together.
+
+Far out, such a ridge is too narrow to walk along and its values are mostly rounding error. So one
+coordinate is profiled in equal ratios from where the arithmetic is sound, until the gains have
+shrunk to nothing or have settled into a geometric series, whose sum gives the supremum.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector
+from ppmle.fitting.diagnosis.exploring import HigherPoint
+from ppmle.fitting.diagnosis.rough import rough_solution
+from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.certificate import is_maximum, noise_at
+from ppmle.optimize.frame import frame_of
+from ppmle.optimize.search import Ascent, Settings, maximize
+
+# Each step multiplies the leading coordinate's distance by four.
+_STEP, _MOST_STEPS = np.log(4), 30
+# In log-likelihood: near enough to the top to be on the ridge; the largest gain that can be the
+# last of a tail, rather than the end of a level stretch; and a gain not worth a step.
+_NEAR_TOP, _TAIL, _NEGLIGIBLE = 1e-2, 1e-3, 1e-10
+# A series whose terms keep this share of their size does not converge.
+_UNDIMINISHED = 0.8
+# Ratios of gains this close are those of a geometric series. One this far off is rounding error.
+_SAME_RATIO, _BROKEN_RATIO = 0.03, 0.1
+# In standard errors: a move that the searches' own tolerance does not explain.
+_REAL_MOVE = 1e-2
+_SETTINGS = Settings(tolerance=1e-7, max_iterations=60)
+
+
+def asymptote(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
+    """The limit of the ridge that the search was on, or None if it was on none.
+
+    Raises ``HigherPoint`` if the ridge has a top that the search did not reach.
+    """
+    origin, before = _foot_of_ridge(ascent)
+    for lead, senses in _leaders(ascent, box, origin):
+        profile = _Profile(likelihood, box, lead, origin, before)
+        if solution := next(filter(None, map(profile.limit, senses)), None):
+            # A higher value further out than the profile could be computed is rounding error.
+            at = solution.point[lead]
+            is_further_out = (ascent.point[lead] - at) * (at - solution.trail[0][lead]) > 0
+            if is_further_out or solution.loglik > ascent.value - _TAIL:
+                return solution
+        best = max(profile.visited.values(), key=lambda found: found.loglik, default=None)
+        if best and best.loglik > ascent.value + _TAIL + 20 * noise_at(likelihood, best.point, box):
+            raise HigherPoint(best.point)
+    return None
+
+
+def _foot_of_ridge(ascent: Ascent) -> tuple[Vector, Vector]:
+    """The first point of the path that is near the top, and the one before it.
+
+    The top may include rounding error, so a pause in the climb shortly before it counts too.
+    """
+    points, values = zip(*ascent.path, strict=True)
+    gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
+    near = int(np.argmax((gains < _NEAR_TOP) & (losses < 1) | (losses < _NEAR_TOP)))
+    return points[near], points[max(near - 1, 0)]
+
+
+def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """The two coordinates likeliest to be running off, with the ways in which they may be."""
+    x = ascent.point
+    movable = box.free & ~box.touching(origin)
+    travel = box.unconstrain(x) - box.unconstrain(origin)
+    drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
+    drift = np.where(movable, np.nan_to_num(drift, posinf=0.0), 0.0)
+    if not (has_drifted := drift.max() > _STEP / 4):
+        # The search began far out, so only the curvature shows the way.
+        frame = ascent.frame or frame_of(np.nan_to_num(ascent.expansion.information), movable)
+        weakest = np.hstack([0 * x[:, None], frame.root, frame.weak])[:, -1]
+        drift = np.abs(weakest) / np.where(box.bounded, box.slopes(x)[0], np.abs(x))
+        drift = np.where(movable & np.isfinite(drift), drift, 0.0)
+        travel = box.unconstrain(x)
+    found = np.flatnonzero(drift > drift.max() / 10)
+    # One with a bound has a log scale, on which any power law is a geometric series.
+    for j in found[np.lexsort((-drift[found], ~box.bounded[found]))][:2]:
+        sense = -1 if box.bounded[j] and travel[j] < 0 else 1
+        yield int(j), (sense, -sense) if box.bounded[j] and not has_drifted else (sense,)
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    """The maximum over the other coordinates, at whole numbers of steps of the leading one."""
+
+    likelihood: Likelihood
+    box: Box
+    lead: int
+    origin: Vector
+    before: Vector
+
+    @cached_property
+    def visited(self) -> dict[int, Solution]:
+        return {}
+
+    @cached_property
+    def _tried(self) -> set[int]:
+        return set()
+
+    def limit(self, sense: int) -> Solution | None:
+        """The limit in this direction, from far enough back for the first gains to be clear."""
+        if not self._visit(0, sense):
+            return None
+        first, gain = 0, 0.0
+        while abs(first) < _MOST_STEPS and gain < _NEAR_TOP and self._visit(first - sense, -sense):
+            earlier = self._gain(first - sense, first)
+            if earlier < -_TAIL or (gain > _TAIL and earlier < gain):
+                break
+            first, gain = first - sense, earlier
+        return self._summed(first, sense)
+
+    def _summed(self, first: int, sense: int) -> Solution | None:
+        """Go on while the gains shrink, and add up those that are left."""
+        last, gains, settled = first, list[float](), np.nan
+        while len(gains) < _MOST_STEPS:
+            gain = self._gain(last, last + sense) if self._visit(last + sense, sense) else np.nan
+            if settled > 0 and not abs(gain / gains[-1] / settled - 1) < _BROKEN_RATIO:
+                break
+            if np.isnan(gain) or (gain > 1 and sense * last > 0):
+                return None
+            noise = noise_at(self.likelihood, self.visited[last + sense].point, self.box)
+            if abs(gain) < max(_NEGLIGIBLE, 20 * noise):
+                break
+            if gain < 0:
+                return None
+            last, gains = last + sense, [*gains, gain]
+            ratios = [b / a for a, b in pairwise(gains[-3:])]
+            is_geometric = len(ratios) == 2 and abs(ratios[1] / ratios[0] - 1) < _SAME_RATIO
+            if is_geometric and ratios[1] < _UNDIMINISHED and gain < _NEAR_TOP:
+                settled = ratios[1]
+        else:
+            return None
+        if len(gains) < 2 or gains[-1] > _UNDIMINISHED * gains[-2]:
+            return None
+        if gains[-1] > _TAIL and np.isnan(settled):
+            return None
+        ratio = settled if settled > 0 else gains[-1] / gains[-2]
+        steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
+        top = steps[-1].loglik + gains[-1] * ratio / (1 - ratio)
+        return replace(_extrapolated(self.likelihood, steps, self.box, self.lead), loglik=top)
+
+    def _gain(self, start: int, end: int) -> float:
+        return self.visited[end].loglik - self.visited[start].loglik
+
+    def _visit(self, step: int, sense: int) -> bool:
+        """Find the maximum at this step from those behind it, and say if there is one."""
+        if step in self._tried or (step and step - sense not in self.visited):
+            return step in self.visited
+        self._tried.add(step)
+        likelihood, lead = self.likelihood, self.lead
+        guesses = self._guesses(step, sense) if step else [self.origin]
+        x = max(guesses, key=likelihood.value)
+        if not np.isfinite(likelihood.value(x)) or self.box.touching(x)[lead]:
+            return False
+        box = self.box.fixing(lead, x[lead])
+        ascent = maximize(likelihood, x, box, _SETTINGS)
+        found: Solution | Vector | None
+        if ascent.frame and is_maximum(likelihood, ascent, box):
+            found = Solution.regular(ascent.point, ascent.value, ascent.frame.root)
+        else:
+            found = rough_solution(likelihood, ascent, box)
+        if isinstance(found, Solution):
+            self.visited[step] = _with_edges_known(likelihood, found, box)
+        return step in self.visited
+
+    def _guesses(self, step: int, sense: int) -> list[Vector]:
+        box, lead = self.box, self.lead
+        behind = [step - k * sense for k in (3, 2, 1)]
+        known = [self._open(self.visited[k].point) for k in behind if k in self.visited]
+        nearest, u = self.visited[step - sense], known[-1]
+        target = self._position(step)
+        if len(known) == 3:
+            early, late = np.diff(known, axis=0)
+            moves = [late * np.clip(np.nan_to_num(late / early), 0, 100)]
+        else:
+            column = np.nan_to_num(self.likelihood.expand(nearest.point).information[:, lead])
+            slopes = box.slopes(nearest.point)[0]
+            tangent = -nearest.root @ (column @ nearest.root) * slopes[lead] / slopes
+            moves = [np.nan_to_num(tangent) * (target - u[lead])]
+            # A power law is straight in the logarithms of the coordinates that have no bound.
+            logs = moves[0] if box.bounded[lead] else tangent * sense * _STEP * self._offset(u)
+            moves.append(np.where(box.bounded, logs, u * np.expm1(logs / u)))
+        is_lead = np.arange(u.size) == lead
+        return [
+            box.constrain(np.where(is_lead, target, u + np.nan_to_num(move)))
+            for move in (*moves, 0 * u)
+        ]
+
+    def _position(self, step: int) -> float:
+        u = self._open(self.origin)
+        if self.box.bounded[self.lead]:
+            return u[self.lead] + step * _STEP
+        return u[self.lead] + self._offset(u) * np.expm1(step * _STEP)
+
+    def _offset(self, u: Vector) -> float:
+        """With no bound to measure from, distances are from the last point below the ridge."""
+        before = self.before[self.lead]
+        return u[self.lead] - (0.0 if before == self.origin[self.lead] else before)
+
+    def _open(self, x: Vector) -> Vector:
+        return self.box.unconstrain(self.box.interior(x, 1e-12))
+
+
+def _with_edges_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
+    """In the limit a kink is as sharp as a wall, so the other errors treat it as known."""
+    if not found.rough.size:
+        return found
+    smooth = box.free & ~box.touching(found.point) & ~found.rough.any(axis=1)
+    information = np.nan_to_num(likelihood.expand(found.point).information)
+    return replace(found, root=frame_of(information, smooth).root)
+
+
+def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead: int) -> Solution:
+    """Each coordinate's fate, from its moves and its errors at three successive steps."""
+    last, x = steps[-1], steps[-1].point
+    inside = box.free & ~box.touching(x) & np.isfinite(last.limit)
+    early, late = np.diff([box.unconstrain(step.point) for step in steps], axis=0)
+    slopes, growth = box.slopes(x)[0], late / early
+    before, se = (np.linalg.norm(step.root, axis=1) for step in steps[1:])
+    running = inside & (growth > _UNDIMINISHED) & (np.abs(late) * slopes > _REAL_MOVE * se)
+    running &= ~last.rough.any(axis=1) | (np.abs(late) > 1e-6 * np.abs(x))
+    running[lead] = True
+    # An error that grows without limit leaves its estimate open; one that vanishes is no error.
+    idle = inside & ~running & (before < _UNDIMINISHED * se)
+    pinned = inside & ~running & (se < _UNDIMINISHED * before)
+    # The ordinary estimates are a geometric series short of their limits too.
+    short = inside & ~(running | idle | pinned) & (growth > 0) & (growth < _UNDIMINISHED)
+    ahead = np.where(short, x + late * slopes * growth / (1 - growth), x)
+    if box.contains(ahead) and likelihood.value(ahead) > last.loglik - _NEGLIGIBLE * 1e4:
+        x = ahead
+    limit = np.where(idle | np.isnan(last.limit), np.nan, x)
+    limit[running] = np.where(late > 0, box.upper, box.lower)[running]
+    limit[pinned & ~box.bounded & (np.abs(x) <= 3 * np.abs(late))] = 0.0
+    # The slope at the end of a geometric progression is steeper than its last chord.
+    steeper = np.where(np.abs(growth - 1) > 1e-6, np.log(growth) / (1 - 1 / growth), 1.0)
+    vanishing = pinned & (limit != x)
+    tangent = np.where(running | vanishing, late * np.nan_to_num(steeper, nan=1.0) * slopes, 0.0)
+    marks: dict[Trouble, Mask] = {
+        Trouble.RUNAWAY: running & np.isinf(limit),
+        Trouble.BOUND: running & np.isfinite(limit),
+        Trouble.IDLE: idle,
+    }
+    return replace(
+        last,
+        point=x,
+        limit=limit,
+        flat=np.hstack([last.flat, tangent[:, None], axes(x.size, np.flatnonzero(idle))]),
+        rough=np.hstack([last.rough, axes(x.size, np.flatnonzero(pinned))]),
+        troubles=last.troubles | {k: np.flatnonzero(at) for k, at in marks.items() if at.any()},
+        trail=tuple(step.point for step in steps),
+    )
