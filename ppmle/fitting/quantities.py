@@ -1,17 +1,22 @@
 """Estimates and delta-method errors of functions of the parameters, whatever the status."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, irregular
 from ppmle.fitting.degeneracy import lacks_robust_error
+from ppmle.fitting.diagnosis.recession import RecessionCone
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model import charts
 from ppmle.model.space import Space
+
+# Distances along a way to infinity, in multiples of the search's own.
+_FAR = (100.0, 200.0, 400.0)
 
 
 class Quantity(Protocol):
@@ -116,7 +121,9 @@ def _estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Esti
         ).any(1)
     if Trouble.STEP in solution.troubles:
         undefined |= _changes_with(quantity, x, solution.troubles[Trouble.STEP])
-    value = np.where(adrift, _limits(quantity, solution), value)
+    if adrift.any():
+        limits = _separated_limits(quantity, problem, solution, adrift)
+        value = np.where(adrift, _limits(quantity, solution) if limits is None else limits, value)
     undefined |= ~np.isfinite(value)
     return Estimates(value, np.where(undefined[:, None], np.nan, root), undefined)
 
@@ -146,14 +153,48 @@ def _limits(quantity: Quantity, solution: Solution) -> Vector:
         is_running = Trouble.RUNAWAY in solution.troubles or (limit != x)[np.isfinite(limit)].any()
         if not is_running or len(solution.trail) < 3:
             return np.full(open_.size, np.nan)
-        first, second, third = (quantity.value(point) for point in solution.trail)
-        early, late = np.abs(second - first), np.abs(third - second)
-        diverges = np.isinf(third) | ((late > 0.7 * early) & (late > 1e-6 * np.abs(third)))
-        heading = np.where(np.isinf(third), third, np.sign(third - second) * np.inf)
-        settled = np.where(np.abs(third) <= 3 * late, 0.0, third)
-        has_saturated = late <= 1e-9 * (1 + np.abs(third))
-        was_moved = third != quantity.value(solution.path[0][0])
-        certain = ~open_ | (
-            ~diverges & has_saturated & was_moved & np.isin(np.round(third, 9), (0, 1))
+        heading = _heading(quantity, solution.trail)
+        first, last = (quantity.value(point) for point in solution.trail[1:3])
+        has_saturated = np.abs(last - first) <= 1e-9 * (1 + np.abs(last))
+        was_moved = last != quantity.value(solution.path[0][0])
+        certain = ~open_ | (has_saturated & was_moved & np.isin(np.round(heading, 9), (0, 1)))
+        return np.where(certain, heading, np.nan)
+
+
+def _separated_limits(
+    quantity: Quantity, problem: Problem, solution: Solution, wanted: Mask
+) -> Vector | None:
+    """The limits that are the same on every way to infinity, where there are many ways."""
+    x, flat = solution.point, solution.flat
+    if not solution.is_separated or flat.shape[1] < 2:
+        return None
+    cone = RecessionCone(problem.likelihood, x, problem.box, flat)
+    if cone.direction is None:
+        return None
+    with np.errstate(all="ignore"):
+        heading, other = (
+            _heading(quantity, [x + distance * move for distance in _FAR])
+            for move in (cone.direction, cone.other_direction)
         )
-        return np.where(certain, np.where(diverges, heading, settled), np.nan)
+        # A function of one linear combination has the same contours everywhere.
+        moving = np.flatnonzero(flat.any(axis=1))
+        beside = cone.reference + (x - cone.reference) * (2 + irregular(x.size)) / 100
+        here, there = (quantity.jacobian(y, axes(x.size, moving)) for y in (cone.reference, beside))
+        ratios = np.where((here == 0) & (there == 0), np.nan, there / here)
+        least, most = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
+        is_linear = wanted & (least > 0) & (most < least * (1 + 1e-6))
+    slopes = np.zeros((is_linear.sum(), x.size))
+    slopes[:, moving] = here[is_linear]
+    is_open = _moves_along(quantity, x, axes(x.size, np.flatnonzero(np.isnan(solution.limit))))
+    certain = np.isclose(heading, other, rtol=1e-6, atol=0) & ~is_open
+    certain[is_linear] = cone.signs(slopes) != 0
+    return np.where(certain, heading, np.nan)
+
+
+def _heading(quantity: Quantity, trail: Sequence[Vector]) -> Vector:
+    """The limit of each element, from its values at three points ever further out."""
+    first, second, third = (quantity.value(point) for point in trail)
+    early, late = np.abs(second - first), np.abs(third - second)
+    diverges = np.isinf(third) | ((late > 0.7 * early) & (late > 1e-6 * np.abs(third)))
+    infinite = np.where(np.isinf(third), third, np.sign(third - second) * np.inf)
+    return np.where(diverges, infinite, np.where(np.abs(third) <= 3 * late, 0.0, third))

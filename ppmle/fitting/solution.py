@@ -66,6 +66,8 @@ class Solution:
     bread: Matrix | None = None
     # The directions in which that covariance is zero, if it has any.
     degeneracy: Degeneracy | None = None
+    # Whether the ways to infinity are straight, and make up a convex cone within ``flat``.
+    is_separated: bool = False
 
     @classmethod
     def regular(cls, point: Vector, loglik: float, root: Matrix) -> "Solution":

@@ -263,7 +263,9 @@ def lomax_to_exponential(t):
     def logp(y, shape, scale):
         return pt.log(shape / scale) - (shape + 1) * pt.log1p(y / scale)
 
-    pm.CustomDist("y", pm.HalfNormal("shape"), pm.HalfNormal("scale"), logp=logp, observed=t.y(EVEN))
+    pm.CustomDist(
+        "y", pm.HalfNormal("shape"), pm.HalfNormal("scale"), logp=logp, observed=t.y(EVEN)
+    )
 
 
 @case("no_maximum", "divergence", "y_unit", shape=INF, scale=INF)

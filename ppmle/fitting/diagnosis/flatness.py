@@ -111,7 +111,7 @@ class Flatness:
         }
         troubles = {kind: np.flatnonzero(mask) for kind, mask in marks.items() if mask.any()}
         trail = tuple(ahead.level_points[:5][-3:])
-        return replace(open_ended, limit=limit, troubles=troubles, trail=trail)
+        return replace(open_ended, limit=limit, troubles=troubles, trail=trail, is_separated=True)
 
     @cached_property
     def _free(self) -> Mask:

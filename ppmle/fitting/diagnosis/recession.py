@@ -32,6 +32,8 @@ _LENGTHS = (1.0, 10.0, 100.0, 1e3, 1e4)
 _CLEAR_LOSS = 1e-3
 # Inequalities taken at a time, beyond a few for each dimension; and how often, for one question.
 _BATCH, _MOST_ROUNDS = 200, 60
+# How many of the next questions may share the answer to one.
+_SHARING = 2000
 # Past this many rows times parameters, the total score stands in for the rows' scores.
 _MOST_SCORES = 50_000_000
 
@@ -62,6 +64,16 @@ class RecessionCone:
         return None if self._inside is None else self._basis @ self._inside * self._length
 
     @property
+    def other_direction(self) -> Vector:
+        """A second move inside the cone, so that what depends on the way out can be told."""
+        assert self._inside is not None
+        aside = irregular(self._inside.size)
+        aside *= np.min((self._cuts @ self._inside)[self._cuts.any(axis=1)]) / np.linalg.norm(aside)
+        moves = (self._inside + share * aside for share in (0.5, 0.05, 0.005))
+        move = next((move for move in moves if self._first_fall(move) is None), self._inside)
+        return self._basis @ move * self._length
+
+    @property
     def level(self) -> Matrix:
         """The directions in which the likelihood is constant everywhere (collinearity)."""
         return self._axes.level
@@ -82,7 +94,7 @@ class RecessionCone:
         signs, undecided = heading * is_plain, undecided & ~is_plain
         for k in np.flatnonzero(undecided):
             if undecided[k]:
-                rest = np.flatnonzero(undecided)
+                rest = k + np.flatnonzero(undecided[k : k + _SHARING])
                 forced, settled = self._decide(targets[k], targets[rest])
                 signs[rest[settled]] = forced * heading[rest[settled]]
                 undecided[rest[settled]] = undecided[k] = False
@@ -112,17 +124,17 @@ class RecessionCone:
         return False, np.zeros(len(others), dtype=bool)
 
     @cached_property
-    def _reference(self) -> Vector:
+    def reference(self) -> Vector:
         """A point at which no row is near certain, so that every row shows its predictors."""
         return np.where(self._box.touching(self._x), self._x, self._box.centre)
 
     @cached_property
     def _information(self) -> Matrix:
-        return np.nan_to_num(self._likelihood.expand(self._reference).information)
+        return np.nan_to_num(self._likelihood.expand(self.reference).information)
 
     @cached_property
     def _axes(self) -> "_Axes":
-        within = self._likelihood.expand(self._reference, self._flat).information
+        within = self._likelihood.expand(self.reference, self._flat).information
         gross = np.abs(self._information.diagonal()) @ self._flat**2
         informed = np.abs(within.diagonal()) > _CANCELLED**2 * gross
         return _axes(self._flat, np.where(np.outer(informed, informed), np.nan_to_num(within), 0))
@@ -138,18 +150,18 @@ class RecessionCone:
     @cached_property
     def _length(self) -> float:
         """How far the search has come from the reference, in that point's standard errors."""
-        moved = self._x - self._reference
+        moved = self._x - self.reference
         return float(np.sqrt(abs(moved @ self._information @ moved))) + 1
 
     @cached_property
     def _inside(self) -> Vector | None:
         """The unit direction that is furthest from the cone's faces, if the likelihood agrees."""
-        if not np.isfinite(self._likelihood.value(self._reference)) or not self._basis.size:
+        if not np.isfinite(self._likelihood.value(self.reference)) or not self._basis.size:
             return None
         line = self.level @ irregular(self.level.shape[1])
         if line.any() and not self._is_level(line):
             return None
-        self._cuts = np.vstack([self._normals(x, None) for x in (self._reference, self._x)])
+        self._cuts = self._normals(self.reference, None)
         # A coordinate cannot run off towards a bound.
         moves = self._basis.any(axis=1) & ~self.level.any(axis=1)
         for sense, bound in ((1, self._box.lower), (-1, self._box.upper)):
@@ -169,9 +181,9 @@ class RecessionCone:
         return None
 
     def _is_level(self, line: Vector) -> bool:
-        size = np.maximum(np.abs(self._x), np.abs(self._reference))[line != 0]
+        size = np.maximum(np.abs(self._x), np.abs(self.reference))[line != 0]
         move = line / np.max(np.abs(line[line != 0]) / np.where(size > 0, size, 1.0)) / 2
-        values = [self._likelihood.value(self._reference + t * move) for t in (-1, 0, 1)]
+        values = [self._likelihood.value(self.reference + t * move) for t in (-1, 0, 1)]
         return bool(np.ptp(values) < _CANCELLED * (1 + abs(values[1] - self._top)))
 
     def _cuts_in(self, block: Mask) -> Matrix:
@@ -247,10 +259,13 @@ def _whitened(information: Matrix, kept: Mask) -> tuple[Matrix, Indices, Matrix]
 
 def _row_normals(part: Likelihood, x: Vector, basis: Matrix, direction: Vector | None) -> Matrix:
     """The distinct scores of rows, in the basis; of many, those most against the direction."""
-    if part.pointwise(x).size * x.size > _MOST_SCORES:
+    if (rows := part.pointwise(x)).size * x.size > _MOST_SCORES:
         return _product(part.score(x)[None], basis)
-    scores = part.scores(x) if part.weights is None else part.scores(x)[part.weights > 0]
-    normals = _unit_rows(_product(scores, basis))
+    # The score of a row that is all but certain can be rounding error, as 1 - p is.
+    is_sound = np.abs(rows) > _CANCELLED
+    if part.weights is not None:
+        is_sound &= part.weights > 0
+    normals = _unit_rows(_product(part.scores(x)[is_sound], basis))
     normals = normals[normals.any(axis=1)]
     keys = np.round(normals @ irregular(basis.shape[1]) / _CANCELLED**1.5)
     normals = normals[np.unique(keys, return_index=True)[1]]
@@ -281,7 +296,7 @@ def _product(left: Matrix, right: Matrix) -> Matrix:
 
 
 def _unit_rows(matrix: Matrix) -> Matrix:
-    # Two steps, since the squares of a nearly certain row's scores underflow.
+    # Two steps, since the squares of extreme scores underflow or overflow.
     largest = np.abs(matrix).max(axis=1, keepdims=True, initial=0)
     matrix = matrix / np.where(largest > 0, largest, 1.0)
     return matrix / np.linalg.norm(matrix, axis=1, keepdims=True).clip(1)
