@@ -7,7 +7,10 @@ import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.fitting.problem import Problem
+from ppmle.likelihood.marginal.conditional import joint_point
+from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.likelihood.scattered import Scattered
+from ppmle.model.graph.program import evaluate
 
 
 class Span(NamedTuple):
@@ -47,7 +50,7 @@ def _observed(problem: Problem) -> dict[str, Span]:
 
 
 def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
-    graph, (now, before) = problem.graph, map(problem.likelihood.pointwise, (x, start))
+    graph, now, before = problem.graph, _rows(problem, x), _rows(problem, start)
     ends = np.cumsum([term.n_rows for term in graph.terms])
     if now.size != ends[-1]:
         return {}
@@ -57,6 +60,17 @@ def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
         for term, rows in zip(graph.terms, perfect, strict=True)
         if rows.any() and term.observed is not None and term.observed_shape == term.shape
     }
+
+
+def _rows(problem: Problem, x: Vector) -> Vector:
+    """Each observation's log density, given any random effects at their modes."""
+    if not isinstance(likelihood := problem.likelihood, MarginalLikelihood):
+        return likelihood.pointwise(x)
+    hierarchy = likelihood.joint.hierarchy
+    densities = [term.logp for term in hierarchy.terms[: hierarchy.n_data_terms]]
+    with np.errstate(all="ignore"):
+        found = evaluate(densities, hierarchy.graph.space.values(joint_point(likelihood, x)))
+    return np.concatenate([np.ravel(rows) for rows in found])
 
 
 def _span(values: Array) -> Span:

@@ -36,10 +36,10 @@ _REAL_MOVE = 1e-2
 _SETTINGS = Settings(tolerance=1e-7, max_iterations=60)
 
 
-def asymptote(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
+def asymptote(likelihood: Likelihood, ascent: Ascent, box: Box, to_beat: float = -np.inf) -> Solution | None:
     """The limit of the ridge that the search was on, or None if it was on none.
 
-    Raises ``HigherPoint`` if the ridge has a top that the search did not reach.
+    Raises ``HigherPoint`` if it comes upon a point that beats both the search and ``to_beat``.
     """
     origin, before = _foot_of_ridge(ascent)
     for lead, senses in _leaders(ascent, box, origin):
@@ -51,7 +51,8 @@ def asymptote(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | No
             if is_further_out or solution.loglik > ascent.value - _TAIL:
                 return solution
         best = max(profile.visited.values(), key=lambda found: found.loglik, default=None)
-        if best and best.loglik > ascent.value + _TAIL + 20 * noise_at(likelihood, best.point, box):
+        floor = max(ascent.value, to_beat) + _TAIL
+        if best and best.loglik > floor and noise_at(likelihood, best.point, box) < _TAIL / 20:
             raise HigherPoint(best.point)
     return None
 
@@ -120,33 +121,31 @@ class _Profile:
 
     def _summed(self, first: int, sense: int) -> Solution | None:
         """Go on while the gains shrink, and add up those that are left."""
-        last, gains, settled = first, list[float](), np.nan
-        while len(gains) < _MOST_STEPS:
-            gain = self._gain(last, last + sense) if self._visit(last + sense, sense) else np.nan
-            if settled > 0 and not abs(gain / gains[-1] / settled - 1) < _BROKEN_RATIO:
+        last, gains, expected = first, list[float](), np.nan
+        for _ in range(2 * _MOST_STEPS):
+            if not self._visit(last + sense, sense):
+                if np.isnan(expected):
+                    return None
                 break
-            if np.isnan(gain) or (gain > 1 and sense * last > 0):
-                return None
-            noise = noise_at(self.likelihood, self.visited[last + sense].point, self.box)
-            if abs(gain) < max(_NEGLIGIBLE, 20 * noise):
+            gain = self._gain(last, last + sense)
+            noise = 20 * noise_at(self.likelihood, self.visited[last + sense].point, self.box)
+            if abs(gain) < max(_NEGLIGIBLE, noise):
                 break
-            if gain < 0:
+            if _BROKEN_RATIO * expected < abs(gain - expected) < max(_TAIL, noise):
+                break
+            if gain < 0 or (sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)):
                 return None
             last, gains = last + sense, [*gains, gain]
-            ratios = [b / a for a, b in pairwise(gains[-3:])]
-            is_geometric = len(ratios) == 2 and abs(ratios[1] / ratios[0] - 1) < _SAME_RATIO
-            if is_geometric and ratios[1] < _UNDIMINISHED and gain < _NEAR_TOP:
-                settled = ratios[1]
+            expected = _next_term(gains, is_settled=expected > 0)
         else:
             return None
         if len(gains) < 2 or gains[-1] > _UNDIMINISHED * gains[-2]:
             return None
-        if gains[-1] > _TAIL and np.isnan(settled):
+        if gains[-1] > _TAIL and np.isnan(expected):
             return None
-        ratio = settled if settled > 0 else gains[-1] / gains[-2]
         steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
-        top = steps[-1].loglik + gains[-1] * ratio / (1 - ratio)
-        return replace(_extrapolated(self.likelihood, steps, self.box, self.lead), loglik=top)
+        found = _extrapolated(self.likelihood, steps, self.box, self.lead)
+        return replace(found, loglik=steps[-1].loglik + _remainder(np.array(gains)))
 
     def _gain(self, start: int, end: int) -> float:
         return self.visited[end].loglik - self.visited[start].loglik
@@ -208,6 +207,23 @@ class _Profile:
 
     def _open(self, x: Vector) -> Vector:
         return self.box.unconstrain(self.box.interior(x, 1e-12))
+
+
+def _next_term(gains: list[float], is_settled: bool) -> float:
+    """The next term of a series that has become geometric, and otherwise NaN."""
+    ratios = [b / a for a, b in pairwise(gains[-3:])]
+    slack = _BROKEN_RATIO if is_settled else _SAME_RATIO
+    is_geometric = len(ratios) == 2 and abs(ratios[1] / ratios[0] - 1) < slack
+    return gains[-1] * ratios[1] if is_geometric and ratios[1] < _UNDIMINISHED else np.nan
+
+
+def _remainder(gains: Vector) -> float:
+    """The sum of the terms to come, by Aitken's method; applied twice if the sum still drifts."""
+    rests = gains[1:] ** 2 / (gains[:-1] - gains[1:])
+    drifts = np.diff(np.cumsum(gains)[1:] + rests)[-2:]
+    if drifts.size == 2 and 0 < (ratio := drifts[1] / drifts[0]) < gains[-1] / gains[-2]:
+        return float(rests[-1] + drifts[1] * ratio / (1 - ratio))
+    return float(rests[-1])
 
 
 def _with_edges_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:

@@ -1,6 +1,5 @@
 """Climbs from one start, and goes on until the end point is explained."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -59,9 +58,8 @@ def _diagnosis(
         limit = asymptote(likelihood, ascent, box) if is_vague(likelihood, ascent, box) else None
         return limit or _finished(ascent, box)
     if (earlier := before_the_noise(likelihood, ascent, box)) is not None:
-        with suppress(HigherPoint):
-            if limit := asymptote(likelihood, earlier, box):
-                return limit
+        if limit := asymptote(likelihood, earlier, box, to_beat=ascent.value):
+            return limit
         if has_settled(earlier, box):
             return Flatness(likelihood, earlier, box, start, slack=SETTLED).solution()
     if is_unbounded(likelihood, ascent, box):

@@ -4,6 +4,7 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask
 from ppmle.errors import ModelError
+from ppmle.fitting.diagnosis.noise import before_the_noise
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.scattered import highest_row
@@ -16,19 +17,33 @@ from ppmle.optimize.search import Ascent
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 # On a log scale, a factor of three million.
 _FAR = 15.0
+# In log-likelihood.
+_CLEAR_CHANGE = 0.02
 
 
 def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     """Whether the search climbed until the last digits of the point decided the value."""
-    if ascent.value <= ascent.path[0][1] and ascent.value < 0:
-        return False
     try:
         highest = highest_row(likelihood, ascent.point)
     except ModelError:
         highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
-    if highest > _IMPOSSIBLE_LOG_DENSITY:
+    # A row of many measurements, such as a group's, can be that high merely through its units.
+    if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent, box):
         return True
-    return highest > 0 and noise_at(likelihood, ascent.point, box) > 0.02
+    if not noise_at(likelihood, ascent.point, box) > _CLEAR_CHANGE:
+        return False
+    # In large units even a spike has a density below 1, but it has risen since the noise began.
+    earlier = before_the_noise(likelihood, ascent, box)
+    return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
+
+
+def _is_still_rising(ascent: Ascent, box: Box) -> bool:
+    """Whether some coordinate gains clearly over a standard error, or over its own size."""
+    x, (_, score, information) = ascent.point, ascent.expansion
+    size = np.where(box.bounded, box.slopes(x)[0], np.abs(x))
+    gains = np.abs(score) * np.minimum(np.abs(information.diagonal()) ** -0.5, size)
+    has_overflowed = ~np.isfinite(information.diagonal())
+    return bool((box.free & ~box.touching(x) & (has_overflowed | ~(gains < _CLEAR_CHANGE))).any())
 
 
 def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
