@@ -36,7 +36,9 @@ _REAL_MOVE = 1e-2
 _SETTINGS = Settings(tolerance=1e-7, max_iterations=60)
 
 
-def asymptote(likelihood: Likelihood, ascent: Ascent, box: Box, to_beat: float = -np.inf) -> Solution | None:
+def asymptote(
+    likelihood: Likelihood, ascent: Ascent, box: Box, to_beat: float = -np.inf
+) -> Solution | None:
     """The limit of the ridge that the search was on, or None if it was on none.
 
     Raises ``HigherPoint`` if it comes upon a point that beats both the search and ``to_beat``.
@@ -133,7 +135,9 @@ class _Profile:
                 break
             if _BROKEN_RATIO * expected < abs(gain - expected) < max(_TAIL, noise):
                 break
-            if gain < 0 or (sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)):
+            if gain < 0 or (
+                sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)
+            ):
                 return None
             last, gains = last + sense, [*gains, gain]
             expected = _next_term(gains, is_settled=expected > 0)
