@@ -17,6 +17,7 @@ from ppmle.cli.options import (
     PosteriorOptions,
     Script,
     Seed,
+    null_values,
     with_records,
 )
 from ppmle.display.report.page import report as write_report
@@ -65,11 +66,22 @@ def fit(
         Literal["wald", "profile"],
         typer.Option(help="The kind of interval.", rich_help_panel="Output"),
     ] = "wald",
+    null: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The value that p tests. Repeatable.",
+            metavar="NAME=VALUE",
+            rich_help_panel="Output",
+        ),
+    ] = None,
     seed: Seed = None,
 ) -> None:
     """Fit a script's model by maximum likelihood."""
+    nulls = null_values(null)
     with fitted(script, source, how, seed) as result:
-        table = summary(result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind)
+        table = summary(
+            result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind, null=nulls
+        )
     if output.as_json:
         typer.echo(records.as_json(records.of_fit(result, table)))
     else:

@@ -9,12 +9,14 @@ from typing import Any
 import pandas as pd
 import typer
 
+from ppmle.arrays import Array
 from ppmle.cli.console import remark, working
 from ppmle.cli.datafile import composed, describe, read_data
 from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
 from ppmle.cli.script import model_of, running
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import fit
+from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.result import Fit
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.result import Comparison, Comparisons
@@ -36,6 +38,9 @@ def fitted(script: Path, source: DataOptions, how: FitOptions, seed: int | None)
         groups = _column(data, how.cluster, "--cluster")
         with running(script, data):
             result = fit(model_of(script, data), **arguments, weights=weights, random_seed=seed)
+            if data is not None and (how.weights or how.cluster):
+                flag = "--weights" if how.weights else "--cluster"
+                require_rows_in_order(result.engine(flag)[0].graph, data, flag)
             if how.cluster:
                 result = result.with_cov("cluster", groups=groups)
             elif how.cov:
@@ -76,11 +81,11 @@ def require_writable(path: Path, inputs: Iterable[Path | None]) -> None:
         raise typer.BadParameter(f"there is no writable folder {path.parent}.", param_hint="-o")
 
 
-def _column(data: pd.DataFrame | None, name: str | None, flag: str) -> pd.Series | None:
+def _column(data: pd.DataFrame | None, name: str | None, flag: str) -> Array | None:
     if name is None:
         return None
     if data is None:
         raise ModelError(f"{flag} names a column, so it needs --data.")
     if (name := composed(name)) not in data:
         raise ModelError(f"{flag}: there is no column {name!r}. {suggestion(name, data.columns)}")
-    return data[name]
+    return data[name].to_numpy()

@@ -173,6 +173,10 @@ def _assignments(
     return values or None
 
 
+def null_values(texts: list[str] | None) -> dict[str, Any] | None:
+    return _assignments(texts, "--null", _numbers)
+
+
 def _numbers(text: str) -> float | list[float]:
     values = [float(word) for word in text.split(",")]
     return values if len(values) > 1 else values[0]

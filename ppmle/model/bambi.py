@@ -53,8 +53,11 @@ def as_pymc_model(original: Any) -> pm.Model:
     for component in components:
         for term in component.group_specific_terms.values():
             model[_name(term)].tag.is_group_effect = True
-    if (response := spec.response_term).is_weighted:
-        model[_name(response)].tag.total_weight = max(round(response.data[:, 1].sum()), 1)
+    response = spec.response_term
+    tag = model[_name(response)].tag
+    tag.row_index = spec.conditional_parameters[spec.family.likelihood.parent].design.data.index
+    if response.is_weighted:
+        tag.total_weight = max(round(response.data[:, 1].sum()), 1)
     return model
 
 

@@ -195,3 +195,15 @@ def test_the_demo_samples_compares_and_writes_the_report(run):
     assert result.exit_code == 0
     assert all(text in result.stdout for text in ("NASA", "15.04", "shift", "risk_at_53F"))
     assert demo.TITLE in Path("ppmle-demo.html").read_text()
+
+
+def test_null_sets_the_value_that_is_tested(run):
+    result = run("fit", BUILD, "--data", "data.csv", "--null", "mu=3", "--json")
+    assert json.loads(result.stdout)["parameters"]["mu"]["z"] == pytest.approx(2 * (Y.mean() - 3))
+
+
+@pytest.mark.parametrize("option", [("--weights", "n"), ("--cluster", "site")])
+def test_a_column_is_not_applied_to_rows_that_the_script_has_moved(run, option):
+    script = BUILD.replace('data["y"]', 'data["y"].sort_values(ascending=False)')
+    result = run("fit", script, "--data", "data.csv", *option)
+    assert result.exit_code == 1 and "in another order" in result.stderr

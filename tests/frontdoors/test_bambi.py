@@ -199,3 +199,16 @@ def test_a_model_that_bambi_would_get_wrong_is_refused(varied, formula, columns,
     spec = bmb.Model(formula, varied.assign(**columns), **options)
     with pytest.raises(ppmle.ModelError, match=message):
         ppmle.fit(spec)
+
+
+def test_weighted_rows_count_as_repeated_ones(varied):
+    fit = ppmle.fit(bmb.Model("weighted(k, w) ~ z", varied, family="poisson"))
+    oracle = smf.poisson("k ~ z", varied.loc[varied.index.repeat(varied["w"])]).fit(disp=False)
+    same_coefficients(fit, oracle.params, oracle.bse)
+    assert (fit.nobs, fit.bic) == pytest.approx((oracle.nobs, oracle.bic))
+
+
+def test_a_column_is_matched_to_the_rows_of_a_sorted_frame(varied):
+    fit = ppmle.fit(bmb.Model("y ~ z", varied.sort_values("x")), weights=varied["w"])
+    oracle = smf.wls("y ~ z", varied, weights=varied["w"]).fit()
+    assert fit.estimate["z"] == pytest.approx(oracle.params["z"])

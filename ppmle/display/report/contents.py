@@ -101,7 +101,7 @@ class Contents:
     def estimates_block(self) -> Block:
         shown, level = self.leading(MOST_ROWS), self.sides.ci_prob
         table = tables.estimates_table(self.wald.iloc[shown], level, "wald")
-        caption = "z and p are the Wald test of zero."
+        caption = "z and p are the Wald test of the null value."
         if any(map(self.is_profiled, shown)):
             cells = [
                 tables.interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
