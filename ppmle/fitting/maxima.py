@@ -18,6 +18,8 @@ from ppmle.optimize.search import Ascent, Settings, maximize
 
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
+# Far out on the way to a limit, a smaller gain is rounding error.
+_ROUNDING = 1e-3
 SPURIOUS = "a narrow spike on a few observations"
 
 
@@ -62,7 +64,7 @@ class Maxima:
         peaks = tuple(Peak(c.solution.limit, c.solution.loglik, c.count, c.remark) for c in found)
         return replace(best.solution, peaks=peaks)
 
-    def admit(self, ascent: Ascent, count: int = 1, within: float = -1e-6) -> None:
+    def admit(self, ascent: Ascent, count: int = 1, within: float = -_ROUNDING) -> None:
         """Finish and record a search, which stands for ``count`` starts.
 
         An irregular end point is worth its long diagnosis only ``within`` this of the best.

@@ -25,7 +25,7 @@ def past_variances(problem: Problem, solution: Solution) -> Solution:
     return maxima.best if maxima else solution
 
 
-class Rivals:
+class Lookout:
     """Looks along the variances at intervals of a profile, and at every point once one has two."""
 
     def __init__(self, fitted: Solution) -> None:

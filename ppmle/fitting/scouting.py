@@ -48,15 +48,17 @@ def try_starts(
 ) -> None:
     """Add the maxima from ``count`` starts, of which the first has been tried."""
     start, nobs = first.path[0][0], problem.nobs or problem.n_rows
-    if (sample := _sample(problem, start, found)) is None:
-        _multistart(problem, nobs).run(start, found, count, rng)
-        return
     likelihood, settings = problem.likelihood, quickened(problem.settings)
     with np.errstate(all="ignore"):
-        points = _scouted(problem, sample, start, found, count, rng)
-        for x, reached in sorted(points, key=lambda pair: -likelihood.value(pair[0])):
-            is_possible = np.isfinite(likelihood.value(x))
-            if is_possible and (ascent := guarded_climb(likelihood, problem.box, settings, x)):
+        if sample := _sample(problem, start, found):
+            points = _scouted(problem, sample, start, found, count, rng)
+            values = np.array([likelihood.value(x) for x, _ in points])
+        # A sample misleads if the other rows lie outside the support that it suggests.
+        if not sample or not np.isfinite(values).all():
+            _multistart(problem, nobs).run(start, found, count, rng)
+            return
+        for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
+            if ascent := guarded_climb(likelihood, problem.box, settings, x):
                 found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
 
 
@@ -71,6 +73,8 @@ def _multistart(problem: Problem, nobs: float) -> Multistart:
 def _sample(problem: Problem, start: Vector, found: Maxima) -> Sample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
     box, nobs = problem.box, problem.nobs or problem.n_rows
+    if found and Trouble.WALL in found.highest.troubles:
+        return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
         moved = best.point + best.root @ irregular(best.root.shape[1])
         if box.contains(moved):

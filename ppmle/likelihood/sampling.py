@@ -4,14 +4,15 @@ Rows that are alike are merged first, which loses nothing. The rest are drawn in
 fit, so the order of the data does not matter, and rare or badly fitted rows are the likeliest.
 """
 
-import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Indices, Vector, irregular
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.scattered import Scattered, viewed
@@ -75,7 +76,7 @@ class _Rows(Total):
         cls, parts: Sequence[TermLikelihood], chosen: Sequence[_Chosen], scale: float
     ) -> "_Rows":
         kept = [
-            _keeping(part, rows) if rows is not None and isinstance(part, RowTerm) else part
+            part.keeping(rows) if rows is not None and isinstance(part, RowTerm) else part
             for part, (rows, _, _) in zip(parts, chosen, strict=True)
         ]
         return cls([p.weighted(c.weights / scale) for p, c in zip(kept, chosen, strict=True)])
@@ -90,13 +91,6 @@ class _Rows(Total):
         return _Rows([part.weighted(w) for part, w in zip(self.parts, shares, strict=True)])
 
 
-def _keeping(part: RowTerm, rows: Indices) -> RowTerm:
-    changed = part.weighted(None)
-    changed.network = copy.copy(part.network)
-    changed.network.top = part.network.top.keeping(rows)
-    return changed
-
-
 def _of_partition(x: Vector, moved: Vector, size: int, scale: float, own: ModelLikelihood) -> _Rows:
     return _Rows.of(own.parts, [_chosen(part, x, moved, size) for part in own.parts], scale)
 
@@ -107,10 +101,10 @@ def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chose
         here, there = part.pointwise(x), part.pointwise(moved)
     if not part.term.is_divisible or not np.isfinite((here + there)[weights > 0]).all():
         return _Chosen(None, weights)
-    order = np.flatnonzero(weights > 0)
-    order = order[np.argsort(there[order])]
+    order, content = np.flatnonzero(weights > 0), _content(part)
+    order = order[np.argsort(content[order])]
     is_new = np.ones(order.size, dtype=bool)
-    is_new[1:] = _differ(there[order]) | _differ(here[order])
+    is_new[1:] = _differ(content[order]) | _differ(there[order]) | _differ(here[order])
     rows, counts = order[is_new], np.add.reduceat(weights[order], np.flatnonzero(is_new))
     if not isinstance(part, RowTerm):
         merged = np.zeros(weights.size)
@@ -118,10 +112,24 @@ def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chose
         return _Chosen(None, merged)
     if rows.size <= _WORTHWHILE * size:
         return _Chosen(rows, counts)
+    by_fit = np.argsort(there[rows])
+    rows, counts = rows[by_fit], counts[by_fit]
     chances = _chances(counts, here[rows], there[rows], size)
     # One row from each unit of the running sum: a systematic sample with these chances.
     is_drawn = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
     return _Chosen(rows[is_drawn], (counts / chances)[is_drawn], is_exact=False)
+
+
+def _content(part: TermLikelihood) -> Vector:
+    """A number for each row that only equal data share. Other rows can fit alike at two points."""
+    shape, content = part.term.shape, np.zeros(part.term.n_rows)
+    for variable in graph_inputs([part.term.logp]):
+        given = variable.data if isinstance(variable, Constant) else part.space.data.get(variable)
+        if isinstance(given, np.ndarray) and given.size and given.shape[: len(shape)] == shape:
+            columns = np.nan_to_num(given.reshape(content.size, -1), posinf=1e3, neginf=-1e3)
+            sizes = np.abs(columns[:: max(content.size // 1000, 1)]).max(axis=0)
+            content = 0.7 * content + columns @ (irregular(sizes.size) / np.where(sizes, sizes, 1))
+    return content
 
 
 def _differ(values: Vector) -> np.ndarray:

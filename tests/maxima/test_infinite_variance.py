@@ -1,0 +1,71 @@
+"""If every group is all ones or all zeros, the limit is a probit model of the groups."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import integrate, special, stats
+
+import ppmle
+
+pytestmark = pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+
+TRIALS, TREATED = np.resize([3, 7, 2], 16), np.repeat([0, 1], 8)
+ALL_HIT = np.isin(np.arange(16), [0, 1, 2, 3, 4, 5, 8, 9])
+SUPREMUM = 2 * (6 * np.log(0.75) + 2 * np.log(0.25))
+
+
+def plots(hits=TRIALS * ALL_HIT, trials=TRIALS, link=pm.math.sigmoid, tau=None, nested=False):
+    with pm.Model() as model:
+        effect = pm.Normal("effect", 0, tau() if tau else pm.HalfNormal("tau"), shape=16)
+        eta = pm.Normal("a") + pm.Normal("b") * TREATED + effect
+        if nested:
+            eta += pm.Normal("farm", 0, pm.HalfNormal("between"), shape=4)[np.arange(16) % 4]
+        pm.Binomial("hits", n=trials, p=link(eta), observed=hits)
+    return model
+
+
+def cloglog(eta):
+    return 1 - pm.math.exp(-pm.math.exp(eta))
+
+
+def from_log():
+    return pm.math.exp(pm.Normal("log_tau"))
+
+
+@pytest.mark.parametrize(
+    ("link", "tau", "quadrature"), [(pm.math.sigmoid, None, 1), (cloglog, from_log, None)]
+)
+def test_the_fit_is_the_limit(link, tau, quadrature):
+    fit = ppmle.fit(plots(link=link, tau=tau), quadrature=quadrature)
+    assert fit.status == "no_maximum"
+    assert fit.loglik == pytest.approx(SUPREMUM, abs=1e-5)
+    assert [float(value) for value in fit.estimate[["a", "b"]].values()] == [np.inf, -np.inf]
+    assert fit.estimate["log_tau" if tau else "tau"] == np.inf
+    assert np.isnan(fit.se.to_dataarray()).all()
+
+
+def test_with_nested_effects_only_the_variance_is_known():
+    fit = ppmle.fit(plots(nested=True))
+    assert (fit.status, float(fit.estimate["tau"])) == ("no_maximum", np.inf)
+    assert np.isnan([fit.loglik, fit.estimate["a"], fit.estimate["between"]]).all()
+
+
+def test_single_trials_do_not_determine_the_variance():
+    fit = ppmle.fit(plots(1 * ALL_HIT, trials=1))
+    assert fit.status == "unidentified"
+    assert fit.loglik == pytest.approx(SUPREMUM, abs=1e-5)
+
+
+def test_a_bounded_variance_has_the_true_integral_on_its_bound():
+    fit = ppmle.fit(plots(tau=lambda: pm.Uniform("tau", 0, 40)))
+    assert (fit.status, float(fit.estimate["tau"])) == ("boundary", 40)
+
+    def probability(eta, trials, sign):
+        def density(z):
+            return special.expit(sign * (eta + 40 * z)) ** trials * stats.norm.pdf(z)
+
+        return integrate.quad(density, -9, 9, points=[-eta / 40])[0]
+
+    eta = float(fit.estimate["a"]) + float(fit.estimate["b"]) * TREATED
+    expected = np.log(list(map(probability, eta, TRIALS, 2 * ALL_HIT - 1))).sum()
+    assert fit.loglik == pytest.approx(expected, abs=1e-6)
