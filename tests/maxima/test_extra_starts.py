@@ -50,7 +50,7 @@ def test_a_mixed_model_with_a_nonlinear_mean_gets_the_higher_peak():
     (x, y), group = two_peaks(6000), np.arange(6000) % 12
     with pm.Model() as model:
         bump = pm.Normal("height", 1) * pm.math.exp(-((x - pm.Normal("centre", 2)) ** 2))
-        level = pm.Normal("level", 0, pm.HalfNormal("tau"), shape=12)
+        level = pm.Normal("level", pm.Normal("mu"), pm.HalfNormal("tau"), shape=12)
         pm.Normal("y", bump + level[group], pm.HalfNormal("sigma"), observed=y + group % 3 / 5)
     assert float(ppmle.fit(model).estimate["centre"]) == pytest.approx(5.5, abs=0.1)
 

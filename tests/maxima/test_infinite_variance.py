@@ -42,6 +42,7 @@ def test_the_fit_is_the_limit(link, tau, quadrature):
     assert [float(value) for value in fit.estimate[["a", "b"]].values()] == [np.inf, -np.inf]
     assert fit.estimate["log_tau" if tau else "tau"] == np.inf
     assert np.isnan(fit.se.to_dataarray()).all()
+    assert np.isnan(fit.latent["effect"]).all()
 
 
 def test_with_nested_effects_only_the_variance_is_known():

@@ -10,6 +10,7 @@ from ppmle.arrays import Vector
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import estimates
 from ppmle.fitting.solution import Solution, Trouble
+from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.likelihood.marginal.limits import TooDense
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
@@ -40,11 +41,20 @@ def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, x
     fields, modes, errors = [], [], []
     for name, quantity in _reported(problem).items():
         mode, se = _estimated(quantity, problem, solution)
+        if _has_no_scale(problem, solution):
+            mode = se = np.full(mode.size, np.nan)
         fields.append(problem.graph.field(name, quantity.shape))
         modes.append(mode)
         errors.append(se)
     layout = Layout(tuple(fields))
     return layout.dataset(np.concatenate(modes)), layout.dataset(np.concatenate(errors))
+
+
+def _has_no_scale(problem: Problem, solution: Solution) -> bool:
+    """Whether effects that separate the data have a variance that is infinite or left open."""
+    moved = solution.limit != solution.point
+    is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
+    return is_lost and marginal(problem).points == panels.POINTS
 
 
 def _reported(problem: Problem) -> dict[str, AtModes]:

@@ -94,6 +94,9 @@ def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
         return None
     is_followed = can_follow(problem) and marginal(problem).points == panels.POINTS
     growths = separating(problem, x, with_coefficients=is_followed)
+    if is_followed and not growths:
+        # A warm start may be so near the limit that nothing is left to gain.
+        growths = separating(problem, _moderate(problem, x, []), with_coefficients=True)
     if not (growths := [growth for growth in growths if _is_open(problem, x, growth)]):
         return None
     with np.errstate(all="ignore"):
@@ -178,8 +181,9 @@ def _moderate(problem: Problem, x: Vector, growths: list[Growth]) -> Vector:
     """The model's initial point, since a warm start may already be at the limit."""
     graph, space = problem.graph, problem.space
     initial = space.coordinates(space.layout.join(graph.space.layout.split(graph.initial)))
+    initial = problem.box.interior(initial)
     for growth in growths:
-        initial = _ruler(problem, x, growth).interior(problem.box.interior(initial))
+        initial = _ruler(problem, x, growth).interior(initial)
     return initial if np.isfinite(problem.likelihood.value(initial)) else x
 
 

@@ -17,6 +17,7 @@ from ppmle.likelihood.marginal.rowwise import RowPart
 from ppmle.likelihood.marginal.whole import WholeGraphs, WholePart
 from ppmle.likelihood.terms import IMPOSSIBLE
 from ppmle.model.graph.program import Values
+from ppmle.model.graph.reading import dependents
 from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.terms import Term
 
@@ -150,6 +151,12 @@ class Joint:
     @cached_property
     def cold_start(self) -> Vector:
         return np.append(np.zeros(self.given.size), self.hierarchy.start)
+
+    @cached_property
+    def has_parameters(self) -> list[bool]:
+        """Whether each term changes with the outer coordinates."""
+        outer = list(self.split.outer)
+        return [term.logp in dependents([term.logp], outer) for term in self.hierarchy.terms]
 
     def mode(self, x: Vector, guess: Vector | None = None) -> Mode | None:
         """The maximum over the latents, or None if they have no strict one."""

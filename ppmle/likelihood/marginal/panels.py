@@ -5,6 +5,7 @@ edges. Gauss-Hermite nodes miss those. Here each edge is found, and the nodes cr
 """
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -100,14 +101,13 @@ class Panels(Laplace):
         """The mean of the joint score. The rule is too accurate for its nodes' moves to matter."""
         joint, mode = self.joint, self.mode
         shares = counted(np.exp(self._logs - self.clusters), self._weights)
-        tapes, score = [term.tape() for term in mode.terms], np.zeros(joint.size)
-        for u, share in zip(self._rule[0], shares, strict=True):
-            # A node of no weight may lie where the density has no slope.
-            u = np.where(share[joint.cluster_of_latent] > 0, u, mode.u)
-            for tape, labels in (
-                zip(tapes, joint.cluster_of_row, strict=True) if share.any() else ()
-            ):
+        terms = compress(zip(mode.terms, joint.cluster_of_row, strict=True), joint.has_parameters)
+        score, is_used = np.zeros(joint.size), shares.any(axis=1)
+        # A node of no weight may lie where the density has no slope.
+        nodes = np.where(shares[:, joint.cluster_of_latent] > 0, self._rule[0], mode.u)
+        for term, labels in terms:
+            tape = term.tape()
+            for u, share in zip(nodes[is_used], shares[is_used], strict=True):
                 tape.add(u, share[labels])
-        for tape in tapes:
             tape.finish(score)
         return score
