@@ -15,8 +15,10 @@ _MARKS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
 # A number, perhaps dressed as money, a percentage, a limit or an accountant's negative.
 _DRESSED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{_SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{_SPACES}]*"
-_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}\p{Sc})"
-_UNIT = r"(?:[°º] ?)?[\pL\p{Sc}°‰%′″]+[.²³23]?(?:(?:[/·]| per )\d*\pL+[²³23]?)*"
+_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}[$€£¥₹₩₽₺₪])"
+# A letter of any script, or a sign such as ° or ‰.
+_SYMBOL = rf"[^\s!-@\[-`{{-~–—{_SPACES}]"
+_UNIT = rf"(?:° )?(?:{_SYMBOL}|[$%])+[.23]?(?:(?:/| per )\d*{_SYMBOL}+[23]?)*"
 _WITH_UNIT = rf"(?:{_DRESSED}(?:{_UNIT})?|{_CURRENCY}[{_SPACES}]?{_DRESSED})"
 # Ranks, and labels such as 3a and 3b.
 _RANK, _LETTERED = r"\d+(?:st|nd|rd|th)", r"\d+([A-Za-z])"
