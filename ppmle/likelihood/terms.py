@@ -7,9 +7,7 @@ from functools import cached_property, wraps
 from typing import Any, Self
 
 import numpy as np
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from scipy import sparse
@@ -22,7 +20,7 @@ from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.likelihood.regions import Decomposition
 from ppmle.likelihood.simplifying import with_products
-from ppmle.model.graph.locking import BUILDING
+from ppmle.model.graph.library_rewrites import before_differentiating
 from ppmle.model.graph.program import IMPOSSIBLE, evaluate
 from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
@@ -295,8 +293,7 @@ def with_pymc_rewrites(logp: Variable) -> Variable:
     """PyMC's own rewrites, for the graphs that ours do not reach: loops and linear algebra."""
     modules = (type(getattr(n.op, "core_op", n.op)).__module__ for n in toposort([logp]))
     if any(".scan" in module or ".linalg" in module for module in modules):
-        with BUILDING:
-            return rewrite_pregrad(clone_replace(logp))
+        return before_differentiating([logp])[0]
     return logp
 
 

@@ -47,17 +47,19 @@ def as_read(graph: ModelGraph) -> Iterator[None]:
 
 def require_same_densities(graph: ModelGraph) -> None:
     """Refuse to run the user's own ``logp`` again if it now reads other values than it did."""
-    values = graph.space.values(graph.some_point)
     for term in graph.terms:
         if term.distribution is not None and has_user_defined_part(term.distribution):
             again = graph.term(graph.model[term.name])
-            with np.errstate(all="ignore"):
-                before, now = evaluate([term.logp, again.logp], values)
-            if not np.array_equal(before, now, equal_nan=True):
+            before, now = _constants(term.logp), _constants(again.logp)
+            if len(before) != len(now) or any(map(_differs, now, before)):
                 raise ModelError(
                     f"The log density of {term.name} has changed since the fit, because an array "
                     "or a variable that its function reads has. Fit again."
                 )
+
+
+def _constants(graph: Variable) -> list[Any]:
+    return [variable.data for variable in ancestors([graph]) if isinstance(variable, Constant)]
 
 
 def _held_by(variable: Variable) -> Any:

@@ -9,11 +9,11 @@ from pymc.distributions.distribution import support_point
 from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array
+from ppmle.model.graph.library_rewrites import with_shapes_inferred
 from ppmle.model.graph.program import evaluate
 from ppmle.model.terms import as_tensors
 
@@ -32,7 +32,7 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
     given = [rv.shape for rv in model.free_RVs if _needs_shape(rv, strategies)]
     graphs = as_tensors([*graphs, *given])
     if _generators(graphs):
-        graphs = rewrite_graph(graphs, include=("ShapeOpt", "canonicalize"), clone=True)
+        graphs = with_shapes_inferred(graphs)
     seeds = {rng: np.random.default_rng(0) for rng in _generators(graphs)}
     missing = {
         v: deepcopy(v.get_value())

@@ -10,13 +10,12 @@ from pymc.distributions import timeseries
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import conditional_logp
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
+from ppmle.model.graph.library_rewrites import with_shapes_inferred, without_named_dims
 from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.stabilise import stabilise
 from ppmle.model.missing import complete_rows, missing_cells, rows_logp
@@ -130,8 +129,7 @@ def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -
 def without_randomness(name: str, logp: Variable) -> Variable:
     if _is_random(logp):
         # Some densities mention a random variable only for its shape.
-        with BUILDING:
-            logp = rewrite_graph(logp, include=("ShapeOpt", "canonicalize"), clone=True)
+        [logp] = with_shapes_inferred([logp])
     if _is_random(logp):
         raise ModelError(
             f"The log density of {name} is random: it involves a simulator, a variable made with "
@@ -145,8 +143,7 @@ def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
     if not any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
         return list(graphs)
     plain = [graph.values if hasattr(graph.type, "dims") else graph for graph in graphs]
-    with BUILDING:
-        return rewrite_pregrad(rewrite_graph(plain, include=("lower_xtensor",), clone=True))
+    return without_named_dims(plain)
 
 
 def typed_as(rv: Variable, value: Variable) -> Variable:

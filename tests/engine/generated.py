@@ -112,7 +112,8 @@ class Generated:
         self._logp = pytensor.function(
             list(self._inputs.values()),
             pm.logp(given, model.rvs_to_values[rv], warn_rvs=False),
-            mode="FAST_COMPILE",
+            # That rewrite turns 0 + True + True into True.
+            mode=pytensor.compile.mode.get_mode("FAST_COMPILE").excluding("local_add_canonizer"),
             on_unused_input="ignore",
         )
 

@@ -156,10 +156,15 @@ def test_fractions_are_refused_in_counts_that_pymc_keeps_as_floats():
         fit(model)
 
 
-def test_conditions_that_are_added_up_count_as_numbers():
+@pytest.mark.parametrize("is_joint", [False, True])
+def test_conditions_that_are_added_up_count_as_numbers(is_joint):
     with pm.Model() as model:
         x = pm.Data("x", X)
-        pm.Normal("y", pm.Normal("b") * sum([x > -0.5, x > 0.5]), 1, observed=Y)
+        mean = pm.Normal("b") * sum([x > -0.5, x > 0.5])
+        if is_joint:
+            pm.MvNormal("y", mean, np.eye(40) * pm.HalfNormal("v"), observed=Y)
+        else:
+            pm.Normal("y", mean, 1, observed=Y)
     level = np.digitize(X, [-0.5, 0.5])
     agree(fit(model).estimate, b=level @ Y / (level @ level))
 

@@ -96,7 +96,7 @@ def test_pymc_is_lent_the_data_that_were_fitted():
 def test_a_density_whose_closure_has_changed_is_not_run_again():
     with pm.Model() as model:
         [x] = closed_over(*arrays(6))
-    result = fit(model, initvals={"b": 1})
+    result = fit(model)
     x *= 2
     with pytest.raises(ppmle.ModelError, match="has changed since the fit"):
         ppmle.compare_posterior(result, progressbar=False)

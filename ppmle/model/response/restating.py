@@ -10,7 +10,6 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import ShapeError
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -18,6 +17,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.model.custom import has_user_defined_part
+from ppmle.model.graph.library_rewrites import with_shapes_inferred
 from ppmle.model.graph.program import evaluate
 from ppmle.model.graph.reading import operands, rebuild
 from ppmle.model.reader import ModelGraph
@@ -102,7 +102,7 @@ def _resized(
     stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]
     if not stale:
         return resized
-    sizes = rewrite_graph(stale, include=("ShapeOpt", "canonicalize"), clone=True)
+    sizes = with_shapes_inferred(stale)
     values = evaluate(sizes, fitted.space.values(fitted.anchor))
     return rebuild([resized], replace=dict(zip(stale, map(pt.constant, values), strict=True)))[0]
 
