@@ -1,6 +1,7 @@
 """Tables for papers and spreadsheets."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ from ppmle.display.summary import summary
 from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Filter, VarNames
+from ppmle.inference.selection import Filter, NothingLeft, VarNames, select
 from ppmle.inference.significance import NullValues
 from ppmle.posterior.result import Comparison, Comparisons
 
@@ -145,7 +146,8 @@ def _summaries(
         errors = []
         for name, fit in fits.items():
             try:
-                summary(fit, filter_vars=filter_vars, **{argument: value})
+                with suppress(NothingLeft):
+                    select(fit, filter_vars=filter_vars, **{argument: value})
                 usable[name].append((argument, value))
             except ModelError as error:
                 errors.append(error)
@@ -154,10 +156,11 @@ def _summaries(
 
     def rows(fit: Fit, own: list[tuple[str, Any]]) -> pd.DataFrame:
         names = [value for argument, value in own if argument == "var_names"]
-        if _includes(keys) and not _includes(names):
-            return summary(fit).iloc[:0]
         dims = {d: v for argument, value in own if argument == "coords" for d, v in value.items()}
-        return summary(fit, names or None, filter_vars=filter_vars, coords=dims or None)
+        if _includes(names) or not _includes(keys):
+            with suppress(NothingLeft):
+                return summary(fit, names or None, filter_vars=filter_vars, coords=dims or None)
+        return summary(fit).iloc[:0]
 
     return {name: rows(fit, usable[name]) for name, fit in fits.items()}
 

@@ -24,6 +24,10 @@ from ppmle.wording import listing
 type VarNames = str | Callable[..., Any] | Mapping[str, Any] | Sequence[Any] | None
 
 
+class NothingLeft(ModelError):
+    """All that was asked for exists, and was then left out."""
+
+
 @dataclass(frozen=True, eq=False)
 class Selected:
     """Some elements of one variable. ``positions`` are their places in the whole variable."""
@@ -88,7 +92,7 @@ def select(
         if (kept := within_coords(whole.field, positions, coords or {})).size or not positions.size
     ]
     if not chosen:
-        raise ModelError(f"var_names {'and coords leave' if coords else 'leaves'} no variable.")
+        raise NothingLeft(f"var_names {'and coords leave' if coords else 'leaves'} no variable.")
     return chosen
 
 

@@ -65,3 +65,10 @@ def test_a_dict_of_values_goes_by_its_keys_even_if_they_count():
         pm.Normal("y", pm.Normal("m", dims="site"), pm.HalfNormal("s"), observed=Y)
     found = ppmle.fit(model, fixed={"m": {0: 10.0, 1: 20.0}}).estimate["m"]
     assert list(found.sel(site=[0, 1])) == [10, 20]
+
+
+def test_fits_side_by_side_leave_a_variable_out_even_if_one_has_no_other(fit):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), 1, observed=Y)
+    text = ppmle.export_table({"few": ppmle.fit(model), "all": fit}, var_names="~m", format="csv")
+    assert [line[0] for line in text.splitlines()[1:5]] == ["c"] * 4
