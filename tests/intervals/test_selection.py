@@ -71,4 +71,4 @@ def test_fits_side_by_side_leave_a_variable_out_even_if_one_has_no_other(fit):
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("m"), 1, observed=Y)
     text = ppmle.export_table({"few": ppmle.fit(model), "all": fit}, var_names="~m", format="csv")
-    assert [line[0] for line in text.splitlines()[1:5]] == ["c"] * 4
+    assert [line[1] for line in text.splitlines()[1:5]] == ["c"] * 4

@@ -95,3 +95,12 @@ def test_a_mixture_keeps_its_labels_and_has_no_p_value_from_swapping_them():
         row = ppmle.summary(troubled(model), "m[1]", ci_kind="profile").iloc[0]
     assert_allclose(row.iloc[2:4], stats.norm.interval(0.95, 6, 12**-0.5), 1e-3)
     assert np.isnan(row["p"])
+
+
+def test_a_profile_under_separation_does_not_depend_on_where_the_search_began():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(pm.Normal("b")), observed=np.zeros(5, int))
+        pm.Normal("z", pm.Normal("m"), 1, observed=1.0)
+    fit = troubled(model, initvals={"b": -60, "m": 1})
+    limits = ppmle.confint(fit, {"f": lambda b: [b, np.exp(b), np.exp(-b)]})["f"]
+    assert_allclose(limits, [[-INF, np.log(CUT / 5)], [0, CUT / 5], [5 / CUT, INF]], 1e-4)

@@ -66,13 +66,22 @@ def _is_relabelling(problem: Problem, x: Vector, other: Vector) -> bool:
         return True
 
 
+def search_start(problem: Problem, solution: Solution) -> Vector:
+    """Where the search began; or, if that was already out on a plateau, a point further in."""
+    x, value = solution.path[0]
+    if value < solution.loglik - _NEARLY:
+        return x
+    return np.where(solution.limit == solution.point, x, problem.box.centre)
+
+
 def off_plateau(problem: Problem, solution: Solution) -> tuple[Vector, float]:
     """The point on the search's way at which the likelihood was all but at its top."""
     floor, box = solution.loglik - _NEARLY, problem.box
-    steps = [*solution.path, (solution.point, solution.loglik)]
+    start = search_start(problem, solution)
+    steps = [(start, -np.inf), *solution.path, (solution.point, solution.loglik)]
     first = next(k for k, (_, value) in enumerate(steps) if value > floor)
-    (x, value), low = steps[first], steps[max(first - 1, 0)][0]
-    for _ in range(40 if first else 0):
+    (x, value), low = steps[first], steps[first - 1][0]
+    for _ in range(40):
         middle = projected(problem.conditions, (low + x) / 2, box, units_of(solution))
         if middle is None or value < solution.loglik - _NEARLY / 10:
             break

@@ -21,6 +21,7 @@ from ppmle.inference.profiling.footholds import (
     off_plateau,
     repaired_start,
     rival_maxima,
+    search_start,
     within_walls,
 )
 from ppmle.inference.profiling.secant import secant_climb
@@ -181,7 +182,7 @@ class Profile:
         yield [*guesses, near.point]
         # From a plateau or a bound no slope shows that the maximum has come back inside.
         if self._solution.troubles.keys() & {Trouble.RUNAWAY, Trouble.BOUND, Trouble.RIDGE}:
-            yield [self._solution.path[0][0]]
+            yield [search_start(self._problem, self._solution)]
 
     @cached_property
     def _tangent(self) -> Matrix:

@@ -7,6 +7,7 @@ import numpy as np
 from ppmle.arrays import EPSILON
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution
+from ppmle.inference.profiling.footholds import search_start
 from ppmle.inference.profiling.heights import Height, Profile, Target
 from ppmle.optimize.box import Box
 from ppmle.optimize.conditions import independent_rows
@@ -105,7 +106,8 @@ class Walk:
         if 0 < target.se < np.inf:
             return target.se
         spread = np.linalg.norm(target.function.jacobian(solution.point, solution.observed_root))
-        travelled = abs(target.function.value(solution.path[0][0])[0] - self._start)
+        began = target.function.value(search_start(self._problem, solution))[0]
+        travelled = abs(began - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
         return next(
             (float(guess) for guess in guesses if 1e-12 * abs(self._start) < guess < np.inf), 1.0
