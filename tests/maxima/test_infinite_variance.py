@@ -70,3 +70,10 @@ def test_a_bounded_variance_has_the_true_integral_on_its_bound():
     eta = float(fit.estimate["a"]) + float(fit.estimate["b"]) * TREATED
     expected = np.log(list(map(probability, eta, TRIALS, 2 * ALL_HIT - 1))).sum()
     assert fit.loglik == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_evenly_split_groups_keep_the_variance_finite(nested):
+    fit = ppmle.fit(plots(np.resize([0, 1, 1, 2, 2, 0, 1], 16), trials=2, nested=nested))
+    assert np.isfinite(fit.estimate["tau"])
+    assert "Gauss-Legendre" not in fit.notes[0]

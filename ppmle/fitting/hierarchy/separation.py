@@ -28,6 +28,10 @@ from ppmle.optimize.search import Ascent, Settings, maximize
 
 # On the log scale: a move that takes any link into its tails, and a stride of the way there.
 _FAR, _STRIDE, _MOST_STRIDES = 14.0, 3.0, 16
+# Standardised effects that are zero but for rounding, and what is put in their place.
+_ZERO, _OFF_ZERO = 1e-12, 0.01
+# A log probability that counts as certainty after that move.
+_CERTAIN = -0.1
 # A gain for each effect, over one stride, that shows the likelihood to be at its limit.
 _LEVEL = 2e-5
 # Below this, a difference in log-likelihood is the error of the searches.
@@ -47,6 +51,8 @@ class Growth(NamedTuple):
 
     coordinate: int
     sense: int
+    # Whether it makes every row that has an effect certain.
+    is_complete: bool
 
 
 def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[Growth]:
@@ -58,10 +64,13 @@ def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[
     if not n_effects.any() or (mode := likelihood.mode(x)) is None:
         return []
     joint, box = likelihood.joint, problem.box
+    parts = joint.parts[: joint.hierarchy.n_data_terms]
+    has_effect = np.concatenate([np.diff(part.dependence.indptr) > 0 for part in parts])
+    # A group of mixed outcomes can have its mode at zero, where no variance would move it.
+    effects = np.where(np.abs(mode.u) < _ZERO, _OFF_ZERO, mode.u)[joint.given.size :]
 
     def rows(point: Vector) -> Vector:
-        u = np.append(point[joint.given], mode.u[joint.given.size :])
-        parts = joint.parts[: joint.hierarchy.n_data_terms]
+        u = np.append(point[joint.given], effects)
         try:
             return np.concatenate([part.at(point).rows(u) for part in parts])
         except IMPOSSIBLE:
@@ -73,12 +82,12 @@ def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[
         before = rows(x)
         for j, sense in product(np.flatnonzero(n_effects).tolist(), (1, -1)):
             far = _grown(log_ruler(box, x, j, is_log), x, j, sense * _FAR)
-            factors = _factors(_FAR) if with_coefficients else [1.0]
-            gains = (
-                rows(box.clip(np.where(is_coefficient, k * far, far))) - before for k in factors
-            )
-            if any(gain.min() > -_NOISE and gain.max() > _NOISE for gain in gains):
-                found.append(Growth(j, sense))
+            for factor in _factors(_FAR) if with_coefficients else [1.0]:
+                gains = rows(box.clip(np.where(is_coefficient, factor * far, far))) - before
+                if gains.min() > -_NOISE and gains.max() > _NOISE:
+                    is_complete = bool((before + gains)[has_effect].min() > _CERTAIN)
+                    found.append(Growth(j, sense, is_complete))
+                    break
     return found
 
 
@@ -246,7 +255,9 @@ def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution 
         [own] = [at for at in space.slices.values() if at.start <= j < at.stop]
         return n_trials >= _REPLICATED * n_effects[j] / np.count_nonzero(n_effects[own])
 
-    growths = [growth for growth in growths if is_replicated(growth.coordinate)]
+    growths = [
+        growth for growth in growths if growth.is_complete and is_replicated(growth.coordinate)
+    ]
     for growth in growths:
         limit[growth.coordinate] = _end(problem, x, growth)
     if not (moving := problem.box.free & ~np.isnan(limit)).any():
