@@ -13,6 +13,7 @@ from ppmle.fitting.enumeration import Choices
 from ppmle.fitting.functions import units_of
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restricted import diagnosed, feasible_exchange
+from ppmle.fitting.rivals import Lookout
 from ppmle.fitting.smooth import Coordinates
 from ppmle.fitting.solution import Peak, SearchFailed, Solution, Trouble
 from ppmle.fitting.solve import solve
@@ -82,7 +83,7 @@ class Profile:
         self._targets, self._unit = targets, units_of(solution)
         self._function = Stacked([target.function for target in targets])
         self.origin = origin or self._origin()
-        self._visited = [self.origin]
+        self._visited, self._lookout = [self.origin], Lookout(solution)
 
     def at(self, values: Vector, start: Height | None = None, floor: float = -np.inf) -> Height:
         """The maximum with the targets at these values, sought from the nearest one known.
@@ -102,6 +103,8 @@ class Profile:
         for peak in self._rivals:
             if peak.loglik > max(height.loglik, floor):
                 height = self._from(problem, values, [[peak.point]], height.loglik) or height
+        if better := self._lookout.higher(problem, height.point, height.loglik, self._held_root):
+            height = Height(values, better.point, better.loglik)
         if (gain := height.loglik - self._solution.loglik) > 1e-4:
             noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
             if gain > 20 * noise + (0 if self._solution.is_regular else 1e-3) or gain == np.inf:
@@ -193,6 +196,12 @@ class Profile:
         slopes = self._function.jacobian(solution.point, directions)
         return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
 
+    @cached_property
+    def _held_root(self) -> Matrix:
+        """A factor of the fit's covariance, given the targets."""
+        root = self._solution.observed_root
+        return root - self._tangent @ self._function.jacobian(self._solution.point, root)
+
     def _moved(self, x: Vector, move: Vector) -> list[Vector]:
         box = self._problem.box
         if box.contains(x + 2 * move):
@@ -238,9 +247,7 @@ class Profile:
         is_dear = "differences" in likelihood.derivatives
         if not (is_dear and solution.is_regular) or problem.conditions or self._choices:
             return None
-        root = solution.observed_root
-        root = root - self._tangent @ self._function.jacobian(solution.point, root)
-        root[~box.free] = 0.0
+        root = np.where(box.free[:, None], self._held_root, 0.0)
         x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
         if (top := secant_climb(likelihood, x, box, root @ root.T)) is None:
             return None

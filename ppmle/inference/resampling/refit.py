@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 from ppmle.errors import ModelError
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import solve_restricted
+from ppmle.fitting.rivals import past_variances
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.fitting.starts import usable_start
 from ppmle.likelihood.protocol import Expansion
@@ -27,7 +28,7 @@ def refit(problem: Problem, warm: Solution, first: Expansion | None = None) -> S
     ``first`` is the expansion at ``warm`` along its observed root, if that is already known.
     """
     if (found := _by_newton(problem, warm, first)) is not None:
-        return found
+        return past_variances(problem, found)
     # On the edge of the support a search cannot take its first step, so it starts afresh.
     if Trouble.WALL not in warm.troubles and problem.likelihood.value(warm.point) > -np.inf:
         with suppress(SearchFailed, ModelError):
