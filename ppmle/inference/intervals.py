@@ -97,7 +97,7 @@ def _profile_limits(
     z = inflation * [critical_root(problem, solution, t.function, ci_prob) for t in targets]
     limits = np.full((len(targets), 2), np.nan)
     if not np.isfinite(solution.loglik):
-        warn("The likelihood rises without limit, so no profile interval exists.")
+        warn("The likelihood has no finite maximum, so no profile interval exists.")
         return limits
     if lacking := [t.label for t, ratio in zip(targets, inflation, strict=True) if not ratio > 0]:
         warn(

@@ -63,7 +63,7 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
                 f"{name} should be the result of ppmle.fit, not a {type(fit).__name__}."
             )
         if not np.isfinite(fit.loglik):
-            raise ModelError(f"The likelihood of {name} rises without limit, so it has no rank.")
+            raise ModelError(f"The likelihood of {name} has no finite maximum, so it has no rank.")
     require_comparable(fits)
     for (first, one), (second, other) in pairwise(fits.items()):
         try:

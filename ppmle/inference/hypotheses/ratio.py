@@ -125,7 +125,7 @@ def _require_usable(fit: Fit) -> None:
             'allow for it, or test fit.with_cov("observed") to assume the model.'
         )
     if not np.isfinite(fit.loglik):
-        raise ModelError("The likelihood rises without limit, so it has no likelihood ratio.")
+        raise ModelError("The likelihood has no finite maximum, so it has no likelihood ratio.")
 
 
 def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:

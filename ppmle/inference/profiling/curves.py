@@ -154,7 +154,7 @@ def profile_region(
 def _top(fit: Fit) -> float:
     top = fit.engine("A profile likelihood")[1].loglik
     if not np.isfinite(top):
-        raise ModelError("The likelihood rises without limit, so it has no profile.")
+        raise ModelError("The likelihood has no finite maximum, so it has no profile.")
     return top
 
 

@@ -180,7 +180,7 @@ class Walk:
     def _has_closed(self, inner: _Visit, outer: _Visit) -> bool:
         size = max(abs(inner.value), abs(outer.value))
         relative = 1e-8 * min(abs(outer.value - self._start), size) + 8 * EPSILON * size
-        return abs(outer.value - inner.value) <= relative + 1e-13 * self._scale
+        return abs(outer.value - inner.value) <= relative + 1e-13 * min(self._scale, 1.0)
 
     def _has_levelled(self, before: _Visit, inner: _Visit) -> bool:
         """Whether a long stride toward infinity cost next to nothing."""
