@@ -403,3 +403,11 @@ def two_responses(rows):
 def test_a_partition_whose_responses_are_all_missing_adds_nothing(build):
     found, expected = both(build, ROWS.assign(y=ROWS["y"].mask(ROWS.index < 200)))
     assert_same_fit(found, expected)
+
+
+@pytest.mark.parametrize(
+    "prepared",
+    [lambda rows: rows[["x"]].join(rows["y"]), lambda rows: rows.assign(x=rows.index / 600)],
+)
+def test_build_may_join_on_the_index_or_use_it_as_data(prepared):
+    assert_same_fit(*both(lambda rows: normal(prepared(rows))))

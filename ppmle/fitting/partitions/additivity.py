@@ -44,7 +44,17 @@ def require_additivity(held: Held, start: Vector, *, by_rows: bool) -> None:
     spread = -(-_SPREAD_ROWS // len(held))
     added = pd.concat(held.map(lambda part: _varied_rows(part.frame, spread)))
     added = _varied_rows(added, _SPREAD_ROWS)
-    found = held.map(partial(_alone_and_joined, added, start, by_rows))
+    values = partial(_alone_and_joined, added, start, by_rows)
+    # The index cannot both keep its labels and stay unique. build may need either.
+    try:
+        _require_equal_gains(held, held.map(partial(values, ignore_index=True)), by_rows)
+        return
+    except ModelError:
+        found = held.map(partial(values, ignore_index=False))
+    _require_equal_gains(held, found, by_rows)
+
+
+def _require_equal_gains(held: Held, found: list[pd.DataFrame | None], by_rows: bool) -> None:
     if any(table is None for table in found):
         return
     table = pd.concat(found).fillna(0.0)
@@ -57,7 +67,7 @@ def require_additivity(held: Held, start: Vector, *, by_rows: bool) -> None:
             "out of likelihood=."
         )
     with np.errstate(invalid="ignore"):
-        gain, size = joined - alone, np.abs(joined) + np.abs(alone) + len(added)
+        gain, size = joined - alone, np.abs(joined) + np.abs(alone) + _SPREAD_ROWS
         is_wrong = np.abs(gain - gain[0]) > _ROUNDING * (size + size[0])
     if by_rows and is_wrong.any():
         k, point, term = np.argwhere(is_wrong)[0]
@@ -86,11 +96,11 @@ def _varied_rows(frame: pd.DataFrame, spread: int) -> pd.DataFrame:
 
 
 def _alone_and_joined(
-    added: pd.DataFrame, start: Vector, is_required: bool, part: Part
+    added: pd.DataFrame, start: Vector, is_required: bool, part: Part, *, ignore_index: bool
 ) -> pd.DataFrame | None:
     """Each term's value at a few points: first for the partition, and then with the added rows."""
     try:
-        joined = _built(part, pd.concat([added, part.frame]))
+        joined = part.recipe(pd.concat([added, part.frame], ignore_index=ignore_index))
         if found := difference(part.problem, joined):
             raise ModelError(found)
     except Exception as error:  # build is the user's, and may fail in any way.
@@ -102,14 +112,6 @@ def _alone_and_joined(
         ) from error
     points = [probe(part.problem.box, size, start) for size in _PROBE_SIZES]
     return pd.DataFrame([_by_term(p, x) for p in (part.problem, joined) for x in points])
-
-
-def _built(part: Part, rows: pd.DataFrame) -> Problem:
-    """The index is kept if it can be, as it may be data, but its labels now repeat."""
-    try:
-        return part.recipe(rows)
-    except (ValueError, pd.errors.InvalidIndexError):
-        return part.recipe(rows.reset_index(drop=True))
 
 
 def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
