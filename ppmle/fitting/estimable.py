@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, irregular
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.quantities import NaturalValues
 from ppmle.fitting.solution import Solution, Trouble
@@ -26,7 +26,8 @@ def estimable_functions(
     trail = () if Trouble.RUNAWAY in solution.troubles else solution.trail
     others = [natural.value(point)[elements] for point in trail]
     products = []
-    if others and all(point.all() for point in [here, *others]):
+    is_scaling = others and all(point.all() for point in [here, *others])
+    if is_scaling and not _is_parallel(problem, solution):
         logs = np.log(np.abs([here, *others]))
         for powers in _complement(flat / here[:, None]):
             whole = np.allclose(powers, np.round(powers), atol=1e-4)
@@ -41,6 +42,14 @@ def estimable_functions(
         and (se := np.linalg.norm(weights @ root)) > 0
     ]
     return (products, False) if len(products) >= max(len(sums), 1) else (sums, bool(sums))
+
+
+def _is_parallel(problem: Problem, solution: Solution) -> bool:
+    """Whether the same move is level beside the ridge too, as it is for sums and not for ratios."""
+    x, value = solution.point, problem.likelihood.value
+    aside = solution.root @ irregular(solution.root.shape[1])
+    change = value(solution.trail[-1] + aside) - value(x + aside)
+    return Trouble.LINE in solution.troubles and abs(change) < 1e-5 * (value(x) - value(x + aside))
 
 
 def _is_constant(weights: Vector, points: Matrix) -> bool:

@@ -201,6 +201,11 @@ class Explanation:
             return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
         if self.problem.rebounded[named].all():
             return f"The estimate {facts} is on a bound given in bounds=. {ending}"
+        if together := self._arriving_with(named):
+            return (
+                f"The estimate {facts} is a limit that is reached together with "
+                f"{listing(together)}, so the best model is a limit of yours. {ending}"
+            )
         if not self._rises_past(named):
             return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
         layout = self.problem.space.layout
@@ -211,6 +216,13 @@ class Explanation:
             f'likelihood is higher beyond it. To lift the bound, use bounds={{"{owner}": (None, '
             f"None)}}. {ending}"
         )
+
+    def _arriving_with(self, named: Mask) -> tuple[str, ...]:
+        """The other elements that must move if these are to reach their bound."""
+        coordinate, flat = self.problem.space.coordinate_of, self.solution.flat
+        ridges = flat[:, flat[coordinate[named & (coordinate >= 0)]].any(axis=0)]
+        running = self._elements(Trouble.BOUND) | self._elements(Trouble.RUNAWAY)
+        return self._labels(running & ~named & (coordinate >= 0) & ridges[coordinate].any(axis=1))
 
     def _rises_past(self, named: Mask) -> bool:
         """Whether the likelihood exists, and is higher, just outside the box."""

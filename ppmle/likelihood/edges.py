@@ -134,12 +134,14 @@ class GraphEdges:
         self, upper: Variable, first: Variable, second: Variable, scale: Variable
     ) -> Variable:
         """``first if upper else second``, rounded where the two cross."""
-        gap = first - second
-        takes_larger = pt.eq(upper, held(gap) > 0)
-        rounded = pt.sqrt(gap**2 + (self._width * scale) ** 2)
-        rounded = pt.switch(self._frozen, held(gap / rounded) * gap, rounded)
-        blend = (first + second + pt.switch(takes_larger, rounded, -rounded)) / 2
-        return pt.switch(pt.isfinite(held(gap)), blend, pt.switch(upper, first, second))
+        gap, chosen = first - second, pt.switch(upper, first, second)
+        sense = pt.switch(pt.eq(upper, held(gap) > 0), 1.0, -1.0)
+        size, softness = sense * pt.switch(upper, gap, -gap), (self._width * scale) ** 2
+        rounded = pt.sqrt(gap**2 + softness)
+        # Not as a mean of the two branches, since the other one may be huge.
+        excess = softness / (rounded + size)
+        excess = pt.switch(self._frozen, held(gap / rounded) * gap - size, excess)
+        return pt.switch(pt.isfinite(held(gap)), chosen + sense * excess / 2, chosen)
 
     def _size(self, symbol: Variable) -> int:
         where = self._space.inputs[symbol]

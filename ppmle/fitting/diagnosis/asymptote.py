@@ -43,9 +43,8 @@ def asymptote(
 
     Raises ``HigherPoint`` if it comes upon a point that beats both the search and ``to_beat``.
     """
-    origin, before = _foot_of_ridge(ascent)
-    for lead, senses in _leaders(ascent, box, origin):
-        profile = _Profile(likelihood, box, lead, origin, before)
+    for profile, senses in _profiles(likelihood, ascent, box):
+        lead = profile.lead
         if solution := next(filter(None, map(profile.limit, senses)), None):
             # A higher value further out than the profile could be computed is rounding error.
             at = solution.point[lead]
@@ -59,24 +58,35 @@ def asymptote(
     return None
 
 
-def _foot_of_ridge(ascent: Ascent) -> tuple[Vector, Vector]:
-    """The first point of the path that is near the top, and the one before it.
+def _profiles(
+    likelihood: Likelihood, ascent: Ascent, box: Box
+) -> Iterator[tuple["_Profile", tuple[int, ...]]]:
+    """Profiles from the first point near the top; or, if that is too far out, from the one before.
 
     The top may include rounding error, so a pause in the climb shortly before it counts too.
     """
     points, values = zip(*ascent.path, strict=True)
     gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
     near = int(np.argmax((gains < _NEAR_TOP) & (losses < 1) | (losses < _NEAR_TOP)))
-    return points[near], points[max(near - 1, 0)]
+    for k in range(near, max(near - 2, -1), -1):
+        has_begun = False
+        for lead, senses in _leaders(ascent, box, points[k]):
+            yield (
+                (profile := _Profile(likelihood, box, lead, points[k], points[max(k - 1, 0)])),
+                senses,
+            )
+            has_begun |= bool(profile.visited)
+        if has_begun:
+            return
 
 
 def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
     """The two coordinates likeliest to be running off, with the ways in which they may be."""
     x = ascent.point
     movable = box.free & ~box.touching(origin)
-    travel = box.unconstrain(x) - box.unconstrain(origin)
+    travel = box.unconstrain(box.interior(x, 1e-300)) - box.unconstrain(origin)
     drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
-    drift = np.where(movable, np.nan_to_num(drift, posinf=0.0), 0.0)
+    drift = np.where(movable & np.isfinite(drift), drift, 0.0)
     if not (has_drifted := drift.max() > _STEP / 4):
         # The search began far out, so only the curvature shows the way.
         frame = ascent.frame or frame_of(np.nan_to_num(ascent.expansion.information), movable)

@@ -18,6 +18,8 @@ _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
 _TRIED_SINGLY = 50
 # A kink that costs more log-likelihood than this to reach has not stopped the search.
 _WITHIN_REACH = 1.0
+# The square of a slope, in standard errors, that the softening does not explain.
+_STILL_RISING = 1e-3
 # In standard errors. Repeating the rows shrinks those, but not a level piece between two kinks.
 _ACROSS_KINKS = (2.0, 20.0, 200.0, 2e3, 2e4)
 _SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
@@ -31,6 +33,8 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
     # A wide softening can carry the search to a lower maximum, which a narrow one does not.
     for widths in (_WIDTHS, _WIDTHS[3:], _WIDTHS[5:]):
         stages = _continuation(edges, ascent, box, widths)
+        if _runs_away(stages, box):
+            return stages[-2].point if likelihood.value(stages[-2].point) > ascent.value else None
         if stages and likelihood.value(stages[-1].point) > ascent.value - 1e-5 * (
             1 + box.free.sum()
         ):
@@ -128,7 +132,19 @@ def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list
         if start is None:
             return []
         stages.append(maximize(soft, start, box, _SETTINGS))
+        if _runs_away(stages, box):
+            break
     return stages
+
+
+def _runs_away(stages: list[Ascent], box: Box) -> bool:
+    """Whether each narrowing sends a scale further than the last, so that none will settle it."""
+    if len(stages) < 3:
+        return False
+    early, late = np.abs(np.diff([box.unconstrain(s.point) for s in stages[-3:]], axis=0))
+    # One that only falls onto its bound changes nothing by going further.
+    is_growing = (early > 2) & (late > 1.5 * early) & np.isinf(box.upper)
+    return bool((box.bounded & is_growing & (stages[-1].point > stages[-2].point)).any())
 
 
 def _vanishing(margins: Margins | None, coarse: Vector, fine: Vector) -> Mask:
@@ -176,6 +192,10 @@ def _solution(
 ) -> Solution | None:
     root, flat = frame.root, frame.null_space
     if not (walled | kinked).any() or not _falls_all_round(likelihood, x, box, root, kinked.any()):
+        return None
+    _, score, information = likelihood.expand(x)
+    smooth = box.free & ~box.touching(x) & ~walled & ~kinked
+    if (score**2 > _STILL_RISING * np.abs(information.diagonal()))[smooth].any():
         return None
     # A kink explains no lack of information, save that of collinear predictors.
     is_collinear = np.count_nonzero(flat[kinked], axis=0) > 1
