@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector, irregular
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.fitting.degeneracy import lacks_robust_error
 from ppmle.fitting.diagnosis.recession import RecessionCone
 from ppmle.fitting.problem import Problem
@@ -178,8 +178,8 @@ def _separated_limits(
         )
         # A function of one linear combination has the same contours everywhere.
         moving = np.flatnonzero(flat.any(axis=1))
-        beside = cone.reference + (x - cone.reference) * (2 + irregular(x.size)) / 100
-        here, there = (quantity.jacobian(y, axes(x.size, moving)) for y in (cone.reference, beside))
+        points = (cone.reference, cone.beside_reference)
+        here, there = (quantity.jacobian(point, axes(x.size, moving)) for point in points)
         ratios = np.where((here == 0) & (there == 0), np.nan, there / here)
         least, most = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
         is_linear = wanted & (least > 0) & (most < least * (1 + 1e-6))

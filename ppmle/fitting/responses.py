@@ -67,7 +67,7 @@ def _rows(problem: Problem, x: Vector) -> Vector:
     if not isinstance(likelihood := problem.likelihood, MarginalLikelihood):
         return likelihood.pointwise(x)
     hierarchy = likelihood.joint.hierarchy
-    densities = [term.logp for term in hierarchy.terms[: hierarchy.n_data_terms]]
+    densities = [term.logp for term in problem.graph.terms]
     with np.errstate(all="ignore"):
         found = evaluate(densities, hierarchy.graph.space.values(joint_point(likelihood, x)))
     return np.concatenate([np.ravel(rows) for rows in found])

@@ -28,7 +28,10 @@ CHANGES = [
 ]
 # These take seconds each, and others of the same diagnosis do not.
 SLOW = {
+    "asymmetric_laplace",
+    "asymmetric_laplace_to_exponential",
     "collinear_mixed_counts",
+    "hurdle_to_logarithmic",
     "counts_whose_groups_do_not_differ",
     "decay_to_a_line",
     "gamma_to_normal",
@@ -67,7 +70,7 @@ def diagnosed(name, change):
 @pytest.mark.parametrize(("name", "change"), grid())
 def test_a_diagnosis_survives_a_change_of_the_data(name, change):
     plain, changed = diagnosed(name, Change()), diagnosed(name, change)
-    jacobian = plain.problem.n_rows * np.log(change.y_unit)
+    jacobian = (plain.nobs or plain.problem.n_rows) * np.log(change.y_unit)
     assert changed.loglik / change.copies + jacobian == pytest.approx(plain.loglik, abs=2e-5)
     if not change.x_origin:
         assert_array_equal(np.isnan(changed.estimates.se), np.isnan(plain.estimates.se))

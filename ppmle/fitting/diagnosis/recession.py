@@ -74,6 +74,11 @@ class RecessionCone:
         return self._basis @ move * self._length
 
     @property
+    def beside_reference(self) -> Vector:
+        """A point within a standard error of the reference, in no special direction."""
+        return self.reference + self._basis @ irregular(self._blocks.size) / self._blocks.size
+
+    @property
     def level(self) -> Matrix:
         """The directions in which the likelihood is constant everywhere (collinearity)."""
         return self._axes.level
