@@ -22,6 +22,8 @@ from ppmle.workers import Workers, mapping
 _STRETCHES, _STEPS_PER_STRETCH = 5, 30
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
 _ROUNDS, _SMALLEST_ROUND = 6, 3
+# With few locations, each is moved alone by these multiples of its size.
+_MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 # Some rows fit this much better, in log density, than most of the others.
 _COLLAPSED = 12.0
 
@@ -48,8 +50,12 @@ class Multistart:
         with np.errstate(all="ignore"), mapping(climb, self.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
+            origins = (centre, start) if self.suggest is None and found else ()
+            scanned = (x for origin in origins for x in self._scanned(origin, start))
             informed = chain(
-                islice(self._by_terms(start, quick), count // 4), islice(distant, count // 3)
+                islice(scanned, count // 4),
+                islice(self._by_terms(start, quick), count // 4),
+                islice(distant, count // 3),
             )
             mixed = chain(informed, self._alternated(wide, found, rng))
             for starts in batched(islice(mixed, count - 1), size):
@@ -89,6 +95,18 @@ class Multistart:
             far = box.constrain(np.where(np.arange(x.size) == j, u + outward, u))
             if vagueness[j] > 0.3 and np.isfinite(self.likelihood.value(far)):
                 yield maximize(self.likelihood, far, box.fixing(j, far[j]), settings).point
+
+    def _scanned(self, origin: Vector, start: Vector) -> list[Vector]:
+        """The top of the highest other hill along the locations' axes, such as a frequency's."""
+        locations = np.flatnonzero(self.box.free & ~self.box.bounded)
+        tops: list[tuple[float, Vector]] = []
+        for j in locations if locations.size <= _MOST_SCANNED else ():
+            points = np.tile(origin, (_SCAN.size, 1))
+            points[:, j] += _SCAN * max(abs(origin[j]), abs(start[j]))
+            values = np.array([self.likelihood.value(point) for point in points])
+            is_top = (values[1:-1] > values[:-2]) & (values[1:-1] > values[2:])
+            tops += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
+        return [max(tops, key=lambda top: top[0])[1]] if tops else []
 
     def _starts(
         self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
