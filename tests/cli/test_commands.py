@@ -207,3 +207,10 @@ def test_a_column_is_not_applied_to_rows_that_the_script_has_moved(run, option):
     script = BUILD.replace('data["y"]', 'data["y"].sort_values(ascending=False)')
     result = run("fit", script, "--data", "data.csv", *option)
     assert result.exit_code == 1 and "in another order" in result.stderr
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    (script := tmp_path / "model.py").write_text(MODEL.replace('"mu"', '"μ"'), encoding="utf-8")
+    command = [sys.executable, "-m", "ppmle", "fit", script]
+    assert rb"\u03bc" in subprocess.run(command, capture_output=True, check=True).stdout
