@@ -1,8 +1,8 @@
 """Keeps PyMC from changing the data of a model that is built on the user's behalf.
 
-As a model is declared, PyMC casts integers to 32 bits and cuts the fractions off a discrete
-response. The model keeps no trace of either and there is no setting for them, so the two
-functions that do it are wrapped while such a model is built. Other threads see no difference.
+As a model is declared, PyMC casts integers to 32 bits and cuts the fractions off counts. The
+model keeps no trace of either and there is no setting for them, so the functions that do it are
+wrapped while such a model is built. Other threads see no difference.
 """
 
 import threading
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc import pytensorf
 from pytensor.graph.basic import Variable
 
@@ -21,7 +22,7 @@ from ppmle.wording import listing
 
 # Relative. Counts that were worked out, as a rate times an exposure, miss by rounding errors.
 _ROUNDING = 1e-12
-_INT_X, _MAKE_OBS_VAR = pytensorf.intX, pm.Model.make_obs_var
+_INT_X, _MAKE_OBS_VAR, _AS_TENSOR = pytensorf.intX, pm.Model.make_obs_var, pt.as_tensor_variable
 _IS_EXACT = ContextVar("is_exact", default=False)
 _LOCK = threading.Lock()
 _open_blocks = 0
@@ -29,7 +30,7 @@ _open_blocks = 0
 
 @contextmanager
 def exact_data() -> Iterator[None]:
-    """Inside the block, integers keep 64 bits, and fractions in a discrete response are refused."""
+    """Inside the block, integers keep 64 bits, and fractions in counts are refused."""
     token = _IS_EXACT.set(True)
     _count_blocks(+1)
     try:
@@ -45,6 +46,7 @@ def _count_blocks(change: int) -> None:
         _open_blocks += change
         pytensorf.intX = _int_x if _open_blocks else _INT_X
         pm.Model.make_obs_var = _make_obs_var if _open_blocks else _MAKE_OBS_VAR
+        pt.as_tensor_variable = _as_tensor if _open_blocks else _AS_TENSOR
 
 
 def _int_x(integers: Any) -> Any:
@@ -57,6 +59,15 @@ def _make_obs_var(model: pm.Model, rv: Variable, data: Any, *rest: Any, **named:
         if isinstance(data, np.ndarray) and data.dtype.kind in "fO":
             data = _whole_numbers(rv.name, data.astype(float))
     return _MAKE_OBS_VAR(model, rv, data, *rest, **named)
+
+
+def _as_tensor(value: Any, *rest: Any, **named: Any) -> Variable:
+    """PyMC passes ``dtype=int`` for a number of trials."""
+    is_array = hasattr(value, "__array__") and not isinstance(value, Variable)
+    if _IS_EXACT.get() and named.get("dtype") is int and is_array:
+        value = np.asarray(value)
+        value = _whole_numbers("The number of trials", value) if value.dtype.kind == "f" else value
+    return _AS_TENSOR(value, *rest, **named)
 
 
 def _whole_numbers(name: str, data: Any) -> Any:

@@ -78,6 +78,12 @@ def test_counts_that_miss_by_rounding_are_rounded_and_gaps_stay_gaps():
     assert ppmle.fit(model).estimate["mu"] == pytest.approx(43)
 
 
+@pytest.mark.parametrize("trials", [[10, 10.9], [10, np.nan]])
+def test_a_fraction_or_a_gap_in_the_number_of_trials_is_refused(trials):
+    with pytest.raises(ppmle.ModelError, match=r"trials takes whole .* row 1"), exact_data():
+        pm.Binomial.dist(n=pd.Series(trials), p=0.5)
+
+
 def test_counts_too_large_to_hold_are_refused():
     with pytest.raises(ppmle.ModelError, match="cannot be held exactly"):
         ppmle.fit_distribution("Geometric", [1e19, 2e19])
