@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.fitting.degeneracy import lacks_robust_error
-from ppmle.fitting.diagnosis.recession import RecessionCone
+from ppmle.fitting.diagnosis.recession import RecessionCone, reference_point
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.function import GraphFunction
@@ -112,6 +112,9 @@ def _estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Esti
     if solution.is_regular:
         return Estimates(value, root, ~np.isfinite(value))
     adrift = _moves_along(quantity, x, solution.flat)
+    if solution.is_separated and (is_still := ~root.any(axis=1)).any():
+        # A probability that has rounded to 1 has no slope left to show that it ran off.
+        adrift |= is_still & _moves_along(quantity, reference_point(x, problem.box), solution.flat)
     undefined = adrift | _moves_along(quantity, x, solution.rough)
     if (held := solution.troubles.get(Trouble.BOUND)) is not None:
         slopes = quantity.jacobian(x, axes(x.size, held))

@@ -1,6 +1,6 @@
 """What a diagnosis says about the observed values, wherever they lie."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from ppmle.likelihood.marginal.conditional import joint_point
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.likelihood.scattered import Scattered
 from ppmle.model.graph.program import evaluate
+from ppmle.model.terms import Term
 
 
 class Span(NamedTuple):
@@ -50,26 +51,29 @@ def _observed(problem: Problem) -> dict[str, Span]:
 
 
 def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
-    graph, now, before = problem.graph, _rows(problem, x), _rows(problem, start)
-    ends = np.cumsum([term.n_rows for term in graph.terms])
+    graph, likelihood = problem.graph, problem.likelihood
+    if isinstance(likelihood, MarginalLikelihood):
+        hierarchy = likelihood.joint.hierarchy
+        graph, terms = hierarchy.graph, hierarchy.terms[: hierarchy.n_data_terms]
+        now, before = (_given_modes(likelihood, terms, point) for point in (x, start))
+    else:
+        terms, now, before = graph.terms, likelihood.pointwise(x), likelihood.pointwise(start)
+    ends = np.cumsum([term.n_rows for term in terms])
     if now.size != ends[-1]:
         return {}
     perfect = np.split((np.abs(now) < 1e-7) & (before != now), ends[:-1])
     return {
         term.name: _span(np.ravel(graph.data[term.observed])[rows])
-        for term, rows in zip(graph.terms, perfect, strict=True)
+        for term, rows in zip(terms, perfect, strict=True)
         if rows.any() and term.observed is not None and term.observed_shape == term.shape
     }
 
 
-def _rows(problem: Problem, x: Vector) -> Vector:
-    """Each observation's log density, given any random effects at their modes."""
-    if not isinstance(likelihood := problem.likelihood, MarginalLikelihood):
-        return likelihood.pointwise(x)
-    hierarchy = likelihood.joint.hierarchy
-    densities = [term.logp for term in problem.graph.terms]
+def _given_modes(likelihood: MarginalLikelihood, terms: Sequence[Term], x: Vector) -> Vector:
+    """Each observation's log density, with the random effects at their modes."""
+    values = likelihood.joint.hierarchy.graph.space.values(joint_point(likelihood, x))
     with np.errstate(all="ignore"):
-        found = evaluate(densities, hierarchy.graph.space.values(joint_point(likelihood, x)))
+        found = evaluate([term.logp for term in terms], values)
     return np.concatenate([np.ravel(rows) for rows in found])
 
 

@@ -1,5 +1,7 @@
 """Checks that a point is a strict maximum. A small gradient alone proves nothing."""
 
+from itertools import chain
+
 import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, irregular
@@ -32,10 +34,16 @@ def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: floa
     if frame.is_ill_conditioned:
         directions.append(frame.root[:, -1])
     x, value = ascent.point, ascent.value
-    return all(
-        is_parabolic(likelihood, x, value, direction, frame.decrement, box, sides=2)
-        for direction in directions
-    )
+
+    def falls(direction: Vector, reaches: tuple[float, ...] = _REACHES) -> bool:
+        return is_parabolic(likelihood, x, value, direction, frame.decrement, box, 2, 0.0, reaches)
+
+    if falls(directions[0], _REACHES[:1]):
+        return all(map(falls, directions[1:]))
+    # At any other distance, the rest of a mixed direction can hide a coordinate that has run off.
+    free = np.flatnonzero(frame.root.any(axis=1))
+    alone = (np.where(np.arange(x.size) == j, 1 / frame.unit, 0.0) for j in free)
+    return all(map(falls, chain(directions, alone)))
 
 
 def is_vague(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
@@ -63,12 +71,13 @@ def is_parabolic(
     box: Box,
     sides: int = 1,
     noise: float = 0.0,
+    reaches: tuple[float, ...] = _REACHES,
 ) -> bool:
     """Whether t standard errors along the direction cost t² / 2, both ways, for some small t.
 
     At least ``sides`` of the two ways must be inside the box.
     """
-    for reach in _REACHES:
+    for reach in reaches:
         expected = reach**2 / 2
         if reach < _BEYOND_DECREMENT * decrement or expected < 5 * max(rounding(value), noise):
             continue

@@ -109,6 +109,12 @@ def saturation(t):
     noisy(t, mean, 5 * DOSE / (2 + DOSE) + 0.1 * NOISE[:8])
 
 
+@case("converged", None, "y_unit", top=FINITE, half=FINITE)
+def saturation_past_infinity(t):
+    x = t.x(DOSE)
+    noisy(t, pm.Normal("top", 5) * x / (pm.Normal("half", 2) + x), CONVEX)
+
+
 @case("converged", None, ALL, b=FINITE, nu=FINITE)
 def heavy_tails(t):
     y = X + stats.t.ppf(stats.norm.cdf(NOISE), 2)
@@ -206,6 +212,13 @@ def complete_separation(t):
 def group_with_no_events(t):
     y = np.round(np.exp(1 + 0.5 * NOISE)) * (GROUP > 0)
     pm.Poisson("y", pt.exp(line(t, GROUP == 0) + pm.Normal("c") * t.x(Z)), observed=t.rows(y))
+
+
+@case("no_maximum", "separation", "x_unit", b=-INF, psi=FINITE)
+def group_with_only_zeros_among_extra_zeros(t):
+    y = np.round(np.exp(1 + 0.5 * NOISE)) * (GROUP > 0) * (Z < 1)
+    mean = pt.exp(line(t, GROUP == 0) + pm.Normal("c") * t.x(X))
+    pm.ZeroInflatedPoisson("y", pm.Uniform("psi"), mean, observed=t.rows(y))
 
 
 @case("no_maximum", "separation", OF_X, b=INF, c=FINITE)

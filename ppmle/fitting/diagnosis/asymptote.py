@@ -8,7 +8,7 @@ shrunk to nothing or have settled into a geometric series, whose sum gives the s
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -22,8 +22,8 @@ from ppmle.optimize.certificate import is_maximum, noise_at
 from ppmle.optimize.frame import frame_of
 from ppmle.optimize.search import Ascent, Settings, maximize
 
-# Each step multiplies the leading coordinate's distance by four.
-_STEP, _MOST_STEPS = np.log(4), 30
+# Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
+_STRIDES, _MOST_STEPS = np.log([4, 2]), 30
 # In log-likelihood: near enough to the top to be on the ridge; the largest gain that can be the
 # last of a tail, rather than the end of a level stretch; and a gain not worth a step.
 _NEAR_TOP, _TAIL, _NEGLIGIBLE = 1e-2, 1e-3, 1e-10
@@ -33,7 +33,9 @@ _UNDIMINISHED = 0.8
 _SAME_RATIO, _BROKEN_RATIO = 0.03, 0.1
 # In standard errors: a move that the searches' own tolerance does not explain.
 _REAL_MOVE = 1e-2
-_SETTINGS = Settings(tolerance=1e-7, max_iterations=60)
+# In standard errors with all else known: a move that only a straight ridge survives.
+_LONG_LINE = 1e3
+_SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
 
 
 def asymptote(
@@ -69,34 +71,32 @@ def _profiles(
     gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
     near = int(np.argmax((gains < _NEAR_TOP) & (losses < 1) | (losses < _NEAR_TOP)))
     for k in range(near, max(near - 2, -1), -1):
-        has_begun = False
-        for lead, senses in _leaders(ascent, box, points[k]):
-            yield (
-                (profile := _Profile(likelihood, box, lead, points[k], points[max(k - 1, 0)])),
-                senses,
-            )
+        has_begun, leaders = False, list(_leaders(ascent, box, points[k]))
+        for stride, (lead, senses) in product(_STRIDES[: 1 + ascent.ran_out], leaders):
+            profile = _Profile(likelihood, box, lead, points[k], points[max(k - 1, 0)], stride)
+            yield profile, senses
             has_begun |= bool(profile.visited)
         if has_begun:
             return
 
 
 def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """The two coordinates likeliest to be running off, with the ways in which they may be."""
+    """The coordinates likeliest to be running off, with the ways in which they may be."""
     x = ascent.point
     movable = box.free & ~box.touching(origin)
     travel = box.unconstrain(box.interior(x, 1e-300)) - box.unconstrain(origin)
     drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
     drift = np.where(movable & np.isfinite(drift), drift, 0.0)
-    if not (has_drifted := drift.max() > _STEP / 4):
+    if not (has_drifted := drift.max() > _STRIDES[0] / 4):
         # The search began far out, so only the curvature shows the way.
         frame = ascent.frame or frame_of(np.nan_to_num(ascent.expansion.information), movable)
         weakest = np.hstack([0 * x[:, None], frame.root, frame.weak])[:, -1]
         drift = np.abs(weakest) / np.where(box.bounded, box.slopes(x)[0], np.abs(x))
         drift = np.where(movable & np.isfinite(drift), drift, 0.0)
         travel = box.unconstrain(x)
-    found = np.flatnonzero(drift > drift.max() / 10)
+    found = np.flatnonzero(drift > min(drift.max() / 10, 0.1 if has_drifted else np.inf))
     # One with a bound has a log scale, on which any power law is a geometric series.
-    for j in found[np.lexsort((-drift[found], ~box.bounded[found]))][:2]:
+    for j in found[np.lexsort((-drift[found], ~box.bounded[found]))][:3]:
         sense = -1 if box.bounded[j] and travel[j] < 0 else 1
         yield int(j), (sense, -sense) if box.bounded[j] and not has_drifted else (sense,)
 
@@ -110,6 +110,8 @@ class _Profile:
     lead: int
     origin: Vector
     before: Vector
+    # The logarithm of the factor by which a step multiplies the leading coordinate's distance.
+    stride: float
 
     @cached_property
     def visited(self) -> dict[int, Solution]:
@@ -149,6 +151,8 @@ class _Profile:
                 sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)
             ):
                 return None
+            if len(gains) > 4 and sense * last > 0 and gain > _UNDIMINISHED**3 * gains[-3]:
+                return None
             last, gains = last + sense, [*gains, gain]
             expected = _next_term(gains, is_settled=expected > 0)
         else:
@@ -176,11 +180,7 @@ class _Profile:
             return False
         box = self.box.fixing(lead, x[lead])
         ascent = maximize(likelihood, x, box, _SETTINGS)
-        found: Solution | Vector | None
-        if ascent.frame and is_maximum(likelihood, ascent, box):
-            found = Solution.regular(ascent.point, ascent.value, ascent.frame.root)
-        else:
-            found = rough_solution(likelihood, ascent, box)
+        found = _smooth_maximum(likelihood, ascent, box) or rough_solution(likelihood, ascent, box)
         if isinstance(found, Solution):
             self.visited[step] = _with_edges_known(likelihood, found, box)
         return step in self.visited
@@ -200,7 +200,9 @@ class _Profile:
             tangent = -nearest.root @ (column @ nearest.root) * slopes[lead] / slopes
             moves = [np.nan_to_num(tangent) * (target - u[lead])]
             # A power law is straight in the logarithms of the coordinates that have no bound.
-            logs = moves[0] if box.bounded[lead] else tangent * sense * _STEP * self._offset(u)
+            logs = (
+                moves[0] if box.bounded[lead] else tangent * sense * self.stride * self._offset(u)
+            )
             moves.append(np.where(box.bounded, logs, u * np.expm1(logs / u)))
         is_lead = np.arange(u.size) == lead
         return [
@@ -211,8 +213,8 @@ class _Profile:
     def _position(self, step: int) -> float:
         u = self._open(self.origin)
         if self.box.bounded[self.lead]:
-            return u[self.lead] + step * _STEP
-        return u[self.lead] + self._offset(u) * np.expm1(step * _STEP)
+            return u[self.lead] + step * self.stride
+        return u[self.lead] + self._offset(u) * np.expm1(step * self.stride)
 
     def _offset(self, u: Vector) -> float:
         """With no bound to measure from, distances are from the last point below the ridge."""
@@ -240,6 +242,25 @@ def _remainder(gains: Vector) -> float:
     return float(rests[-1])
 
 
+def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
+    """The end point, if it is an ordinary maximum but for any collinear predictors."""
+    if (frame := ascent.frame) is None:
+        return None
+    x, lines = ascent.point, frame.null_space
+    regular = replace(ascent, frame=replace(frame, weak=lines[:, :0]))
+    if not is_maximum(likelihood, regular, box):
+        return None
+    found = Solution.regular(x, ascent.value, frame.root)
+    if not lines.size:
+        return found
+    ends = (likelihood.value(x + t * lines.sum(axis=1)) for t in (_LONG_LINE, -_LONG_LINE))
+    if not all(abs(value - ascent.value) < 1e-6 for value in ends):
+        return None
+    is_open = lines.any(axis=1)
+    troubles = {Trouble.LINE: np.flatnonzero(is_open)}
+    return replace(found, flat=lines, limit=np.where(is_open, np.nan, x), troubles=troubles)
+
+
 def _with_edges_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
     """In the limit a kink is as sharp as a wall, so the other errors treat it as known."""
     if not found.rough.size:
@@ -265,14 +286,15 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     # The ordinary estimates are a geometric series short of their limits too.
     short = inside & ~(running | idle | pinned) & (growth > 0) & (growth < _UNDIMINISHED)
     ahead = np.where(short, x + late * slopes * growth / (1 - growth), x)
-    if box.contains(ahead) and likelihood.value(ahead) > last.loglik - _NEGLIGIBLE * 1e4:
+    ahead = np.where(box.contains(ahead), ahead, x)
+    if likelihood.value(ahead) > steps[-2].loglik:
         x = ahead
-    limit = np.where(idle | np.isnan(last.limit), np.nan, x)
+    limit = np.where(idle | np.isnan(last.limit), np.nan, ahead)
     limit[running] = np.where(late > 0, box.upper, box.lower)[running]
     limit[pinned & ~box.bounded & (np.abs(x) <= 3 * np.abs(late))] = 0.0
     # The slope at the end of a geometric progression is steeper than its last chord.
     steeper = np.where(np.abs(growth - 1) > 1e-6, np.log(growth) / (1 - 1 / growth), 1.0)
-    vanishing = pinned & (limit != x)
+    vanishing = pinned & (limit == 0)
     tangent = np.where(running | vanishing, late * np.nan_to_num(steeper, nan=1.0) * slopes, 0.0)
     marks: dict[Trouble, Mask] = {
         Trouble.RUNAWAY: running & np.isinf(limit),

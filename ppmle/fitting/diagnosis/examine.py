@@ -37,6 +37,7 @@ def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings
             try:
                 solution = _diagnosis(likelihood, ascent, box, start, settings, round_)
                 solution = with_bounds(replace(solution, path=tuple(ascent.path)), box)
+                _look_past_infinity(likelihood, solution, box)
                 if (
                     not round_
                     and (inside := inside_of_ridge(likelihood, solution, box)) is not None
@@ -83,6 +84,16 @@ def _diagnosis(
     if pulled_off_bounds(ascent, box).any():
         raise HigherPoint(box.interior(ascent.point))
     return Flatness(likelihood, ascent, box, start).solution()
+
+
+def _look_past_infinity(likelihood: Likelihood, solution: Solution, box: Box) -> None:
+    """A ridge that nears its limit as 1 / x rises further at -x, where the priors allow that."""
+    running, top = np.isinf(solution.limit), solution.loglik
+    below = [x for x, value in solution.path if value < top - SETTLED]
+    for x in [*solution.trail[:1], *below[-1:]] if running.any() else ():
+        mirrored = np.where(running, -x, x)
+        if box.contains(mirrored) and top + SETTLED / 2 < likelihood.value(mirrored) < np.inf:
+            raise HigherPoint(mirrored)
 
 
 def _finished(ascent: Ascent, box: Box) -> Solution:

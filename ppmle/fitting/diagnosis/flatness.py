@@ -223,7 +223,9 @@ class Flatness:
         columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
         line = columns @ irregular(flat.shape[1])
         points = []
-        for move in (8 * line, -8 * line, line / 3):
+        # Far out, a rising ridge is level too, but not back where the search came from.
+        back = -self._ray * self._open_box.slopes(x)[0]
+        for move in [back] * bool(back.any()) + [8 * line, -8 * line, line / 3]:
             room = np.where(move > 0, self.box.upper - x, self.box.lower - x)[move != 0]
             point = x + move * min(1.0, 0.9 * np.min(room / move[move != 0]))
             gap = abs(self.likelihood.value(point) - self.ascent.value)
@@ -235,7 +237,7 @@ class Flatness:
             if not gap < 1e-8 + 20 * min(self._explorer.noise(point), 1e-4):
                 return ()
             points.append(point)
-        return tuple(points)
+        return tuple(points[-3:])
 
     def _by_profiles(self, open_ended: Solution) -> Solution:
         limit, x = open_ended.limit.copy(), self.ascent.point

@@ -130,8 +130,7 @@ class RecessionCone:
 
     @cached_property
     def reference(self) -> Vector:
-        """A point at which no row is near certain, so that every row shows its predictors."""
-        return np.where(self._box.touching(self._x), self._x, self._box.centre)
+        return reference_point(self._x, self._box)
 
     @cached_property
     def _information(self) -> Matrix:
@@ -227,6 +226,11 @@ class RecessionCone:
     def _by_group(self, normals: Matrix) -> Iterator[Matrix]:
         for block in (self._blocks == label for label in np.unique(self._blocks)):
             yield _unit_rows(normals[normals[:, block].any(axis=1)] * block)
+
+
+def reference_point(x: Vector, box: Box) -> Vector:
+    """A point at which no row is near certain, so that every row shows its predictors."""
+    return np.where(box.touching(x), x, box.centre)
 
 
 def linked_groups(information: Matrix) -> Indices:
