@@ -15,6 +15,7 @@ import numpy as np
 from ppmle.arrays import Mask, Vector
 from ppmle.fitting.diagnosis.exploring import HigherPoint
 from ppmle.fitting.diagnosis.rough import rough_solution
+from ppmle.fitting.findings import Finding
 from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
@@ -163,7 +164,8 @@ class _Profile:
             return None
         steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
         found = _extrapolated(self.likelihood, steps, self.box, self.lead)
-        return replace(found, loglik=steps[-1].loglik + _remainder(np.array(gains)))
+        rest = _remainder(np.array(gains))
+        return replace(found, loglik=steps[-1].loglik + rest, findings=_caution(rest))
 
     def _gain(self, start: int, end: int) -> float:
         return self.visited[end].loglik - self.visited[start].loglik
@@ -240,6 +242,14 @@ def _remainder(gains: Vector) -> float:
     if drifts.size == 2 and 0 < (ratio := drifts[1] / drifts[0]) < gains[-1] / gains[-2]:
         return float(rests[-1] + drifts[1] * ratio / (1 - ratio))
     return float(rests[-1])
+
+
+def _caution(remainder: float) -> tuple[Finding, ...]:
+    message = (
+        f"The likelihood cannot be computed all the way to its limit, so the last {remainder:.2g} "
+        "of the log-likelihood is extrapolated. Fit the limiting model for an exact value."
+    )
+    return (Finding("approximation", (), message),) if remainder > _NEAR_TOP else ()
 
 
 def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
