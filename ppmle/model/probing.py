@@ -92,7 +92,7 @@ class Probe:
     def _bisected(self, holds: Test, inside: Array, outside: Array) -> tuple[Array, Array]:
         """The neighbouring numbers between which the test first fails, at any scale."""
         ranked, unranked = (np.int64, np.float64) if self.is_whole else (_rank, _of_rank)
-        low, high = ranked(inside), ranked(outside)
+        low, high = np.asarray(ranked(inside)), np.asarray(ranked(outside))
         low = np.where(holds(outside), high, low)
         while ((middle := low // 2 + high // 2 + (low & high & 1)) != np.minimum(low, high)).any():
             passes = holds(np.asarray(unranked(middle)))

@@ -113,8 +113,8 @@ def _digest(values: Array) -> int:
     hashed = xxhash.xxh3_64()
     pieces = np.nditer(
         values,
-        ["external_loop", "buffered", "zerosize_ok"],
-        [["readonly", "contig"]],
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_flags=["readonly", "contig"],
         order="K",
         buffersize=_HASHED_AT_ONCE,
     )

@@ -59,7 +59,10 @@ def _is_guarded(graph: ModelGraph, term: Term, factor: Variable, values: Array) 
                 rebuild([term.logp], in_products), graph.space.values(graph.some_point)
             )[0]
 
-    return np.isfinite(harmless := rows(0.0)).any() and np.array_equal(harmless, rows(np.nan), True)
+    harmless = rows(0.0)
+    return np.array_equal(harmless, rows(np.nan), equal_nan=True) and bool(
+        np.isfinite(harmless).any()
+    )
 
 
 def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:

@@ -169,6 +169,17 @@ def test_conditions_that_are_added_up_count_as_numbers(is_joint):
     agree(fit(model).estimate, b=level @ Y / (level @ level))
 
 
+def test_counts_that_are_truncated_in_only_some_rows_have_derivatives():
+    top = np.where(np.arange(40) % 2, COUNTS + 1, np.inf)
+    with pm.Model() as model:
+        pm.Truncated("y", pm.Poisson.dist(pm.HalfNormal("mu")), upper=top, observed=COUNTS)
+
+    def loglik(mu):
+        return (stats.poisson.logpmf(COUNTS, mu) - stats.poisson.logcdf(top, mu)).sum()
+
+    matches_optimum(fit(model), loglik, [4])
+
+
 DOSE = np.tile([0, 0.5, 1, 4], 10)
 with np.errstate(divide="ignore"):
     LOG_DOSE = np.log(DOSE)

@@ -119,11 +119,28 @@ def _elementwise(output: Variable) -> Variable | None:
             return _as_sigmoid(None, x)
         case ps.TrueDiv():
             return _as_sigmoid(x, rest[0])
+        case psm.GammaInc() | psm.GammaIncC() | psm.BetaInc():
+            return _level_at_infinity(output)
         case ps.Switch():
             return _as_log_normal_cdf(output)
         case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
             return _better_sum(output)
     return None
+
+
+def _level_at_infinity(incomplete: Variable) -> Variable:
+    """At an absent bound a distribution function is level, but PyTensor's derivatives are NaN.
+
+    An incomplete gamma or beta function is 0 if its first argument is infinite, and 1 if its
+    second is.
+    """
+    first, second, *rest = incomplete.owner.inputs
+    absent = [pt.eq(x, np.inf) for x in (first, second)]
+    inner = incomplete.owner.op(
+        pt.switch(absent[0], 1.0, first), pt.switch(absent[1], 1.0, second), *rest
+    )
+    is_upper = isinstance(scalar_op(incomplete), psm.GammaIncC)
+    return pt.switch(absent[0] | absent[1], absent[0 if is_upper else 1], inner)
 
 
 def _is_infinite(x: Variable) -> bool:
