@@ -9,12 +9,12 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.diagnosis.examine import examine
 from ppmle.fitting.diagnosis.unbounded import is_unbounded
+from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import Peak, SearchFailed, Solution
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.scattered import each_part
-from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import is_maximum, noise_at
-from ppmle.optimize.search import Ascent, Settings, maximize
+from ppmle.optimize.search import Ascent, maximize
 
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
@@ -33,10 +33,12 @@ class _Candidate:
 class Maxima:
     """Begins with the outcome of the first search, unless that failed or has no finite height."""
 
-    def __init__(
-        self, likelihood: Likelihood, box: Box, settings: Settings, first: Solution | None
-    ) -> None:
-        self.likelihood, self.box, self.settings = likelihood, box, settings
+    def __init__(self, problem: Problem, first: Solution | None) -> None:
+        self.likelihood, self.box, self.settings = problem.likelihood, problem.box, problem.settings
+        # A variance component leaves other variation as it shrinks, so it makes no spike.
+        self._can_collapse = self.box.bounded.copy()
+        for variance in problem.variances:
+            self._can_collapse[problem.space.slices[variance.name]] = False
         is_usable = first is not None and np.isfinite(first.loglik)
         self._found = [_Candidate(first)] if first is not None and is_usable else []
         # End points that could have won, but that no diagnosis explains.
@@ -124,7 +126,7 @@ class Maxima:
         """Whether a higher maximum holds less likelihood than another, and rests on few rows."""
         if high.loglik <= other.loglik + 1e-6 or not (high.is_regular and other.is_regular):
             return False
-        shrunk = self.box.bounded & (self._log_distance(other) - self._log_distance(high) > 1)
+        shrunk = self._can_collapse & (self._log_distance(other) - self._log_distance(high) > 1)
         if not shrunk.any() or self._log_mass(high) > self._log_mass(other) + 2:
             return False
         try:

@@ -20,7 +20,7 @@ def past_variances(problem: Problem, solution: Solution) -> Solution:
     """A local maximum of a problem without conditions, or a higher one along a variance."""
     if not problem.variances:
         return solution
-    maxima = Maxima(problem.likelihood, problem.box, problem.settings, solution)
+    maxima = Maxima(problem, solution)
     sweep(problem, maxima)
     return maxima.best if maxima else solution
 

@@ -94,7 +94,7 @@ def _scouted(
     box, quiet = problem.box, replace(problem.settings, on_step=None)
     small = replace(problem, likelihood=sample.likelihood, settings=quiet)
     first = usable(examined(small, first_ascent(small, start)))
-    scouted = Maxima(small.likelihood, box, quiet, first)
+    scouted = Maxima(small, first)
     # A drawn sample shows the hills less truly, and more starts on it cost little.
     count *= 1 if sample.is_exact else 2
     _multistart(small, sample.size).run(start, scouted, count, rng)

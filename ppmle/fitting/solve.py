@@ -63,7 +63,7 @@ def _from_starts(problem: Problem, start: Vector, starts: int | None, seed: Seed
     )
     solution = None if is_deferred else usable(outcome())
     count = _default_starts(problem, first, solution) if starts is None else starts
-    found = Maxima(likelihood, box, problem.settings, solution)
+    found = Maxima(problem, solution)
     if is_multistart := count > 1 and box.free.any():
         # Without a seed the starts are still always the same, so that a fit can be repeated.
         try_starts(problem, first, found, count, np.random.default_rng(0 if seed is None else seed))

@@ -53,7 +53,7 @@ def sweep(problem: Problem, maxima: Maxima) -> None:
             swept = solution
             if not _SWEPT_TROUBLES.issuperset(solution.troubles):
                 return
-            for x in other_summits(replace(problem, box=maxima.box), solution):
+            for x in other_summits(problem, solution):
                 ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]

@@ -89,3 +89,9 @@ def test_tests_and_intervals_follow_the_higher_maximum():
     upper = optimize.brentq(lambda mu: deviance(mu) - stats.chi2.ppf(0.99, 1), 0.5, 3)
     limits = ppmle.confint(fit, ["mu"], ci_prob=0.99)["mu"]
     assert float(limits[1]) == pytest.approx(upper, abs=1e-3)
+
+
+def test_a_narrow_maximum_of_a_variance_is_not_taken_for_a_spike():
+    y, se = np.array([-0.22, -1.6, 14.6]), np.array([0.08, 2.6, 4.7])
+    fit = ppmle.fit(studies(y, se), fixed={"mu": 0.05})
+    assert fit.loglik == pytest.approx(profile(y, se, mu=0.05).max(), abs=1e-4)

@@ -91,7 +91,7 @@ def approach(problem: Problem, start: Vector) -> Approach:
 
 
 def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
-    """A column of a Cholesky factor whose diagonal is zero can change sign, and may then rise."""
+    """A singular covariance often has another maximum with its correlations reversed."""
     touching = problem.box.touching(x)
     for name, where in problem.space.slices.items():
         if "LKJCholeskyCov" not in problem.graph.prior_name(name):
@@ -99,7 +99,7 @@ def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
         rows, columns = np.tril_indices(int(np.sqrt(2 * (where.stop - where.start))))
         if rows.size != where.stop - where.start:
             continue
-        for column in columns[(rows == columns) & touching[where]]:
+        for column in np.unique(columns) if touching[where].any() else ():
             below = where.start + np.flatnonzero((columns == column) & (rows > column))
             if x[below].any():
                 yield problem.box.clip(np.where(np.isin(np.arange(x.size), below), -x, x))
