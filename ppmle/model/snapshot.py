@@ -111,13 +111,8 @@ def _is_lifted(constant: Variable) -> bool:
 
 def _digest(values: Array) -> int:
     hashed = xxhash.xxh3_64()
-    pieces = np.nditer(
-        values,
-        flags=["external_loop", "buffered", "zerosize_ok"],
-        op_flags=["readonly", "contig"],
-        order="K",
-        buffersize=_HASHED_AT_ONCE,
-    )
-    for piece in pieces:
-        hashed.update(piece)
+    for piece in np.nditer(
+        values, ["external_loop", "buffered", "zerosize_ok"], buffersize=_HASHED_AT_ONCE
+    ):
+        hashed.update(np.ascontiguousarray(piece).data)
     return hashed.intdigest()
