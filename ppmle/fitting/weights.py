@@ -41,6 +41,16 @@ def with_weights(problem: Problem, weights: Any) -> Problem:
     )
 
 
+def require_unweighted_density(graph: ModelGraph, purpose: str) -> None:
+    """Weights inside a density would be squared along with its score."""
+    for term in data_terms(graph):
+        if hasattr(graph.model[term.name].tag, "total_weight"):
+            raise ModelError(
+                f"{purpose} cannot count the weights inside the density of {term.name}. Leave "
+                "weighted() out of the formula, and pass weights= to ppmle.fit."
+            )
+
+
 def observation_weights(graph: ModelGraph, weights: Any) -> Vector:
     """The checked weight of each observation, one observed variable after another."""
     if whole := [term.name for term in data_terms(graph) if not term.is_divisible]:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
@@ -122,3 +123,12 @@ def test_firth_says_why_it_cannot_be_used():
         fit(series().problem.graph.model, penalty="firth")
     with pytest.raises(ppmle.ModelError, match="no penalty 'ridge'"):
         fit(table_model(), penalty="ridge")
+
+
+def test_weights_inside_a_bambi_density_are_not_squared():
+    bmb = pytest.importorskip("bambi")
+    rows = pd.DataFrame({"k": [0, 1, 2, 3, 5], "w": [4, 7, 5, 3, 1]})
+    result = fit(bmb.Model("weighted(k, w) ~ 1", rows, family="poisson"))
+    for use in (lambda: result.with_cov("opg"), lambda: ppmle.information_matrix_test(result)):
+        with pytest.raises(ppmle.ModelError, match="pass weights="):
+            use()

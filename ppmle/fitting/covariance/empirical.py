@@ -17,6 +17,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance.unreplicated import Units, units_of
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.rows import first_axis_positions, group_codes, row_counts
+from ppmle.fitting.weights import require_unweighted_density
 from ppmle.model.response.declared import data_terms
 from ppmle.wording import counted, listing, suggestion
 
@@ -55,6 +56,7 @@ def row_scores(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vect
 
 
 def outer_product(problem: Problem, x: Vector, basis: Matrix) -> Variance:
+    require_unweighted_density(problem.graph, "The outer product of the scores")
     scores, counts = row_scores(problem, x, basis)
     return Variance(scores.T @ (scores * counts[:, None]))
 

@@ -10,6 +10,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.replication import checked_draws, require_known_censoring
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import Solution
+from ppmle.fitting.weights import require_unweighted_density
 from ppmle.inference.hypotheses.result import HypothesisTest
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.refit import refit
@@ -52,6 +53,7 @@ def information_matrix_test(
         raise ModelError(
             "The information matrix test needs a converged fit with no constraints= or penalty=."
         )
+    require_unweighted_density(problem.graph, "The information matrix test")
     statistic, df = _statistic(problem, solution)
     if not df:
         raise ModelError("The model fits every moment that the test compares, so there is no test.")
