@@ -6,10 +6,9 @@ from ppmle.arrays import EPSILON, Mask
 from ppmle.errors import ModelError
 from ppmle.fitting.diagnosis.noise import before_the_noise
 from ppmle.fitting.solution import Solution, Trouble, axes
-from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.discrete import is_probability
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.scattered import each_part, highest_row
-from ppmle.model.response.anatomy import is_discrete
 from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import noise_at
 from ppmle.optimize.frame import frame_of
@@ -25,7 +24,7 @@ _CLEAR_CHANGE = 0.02
 
 def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     """Whether the search climbed until the last digits of the point decided the value."""
-    if all(each_part(likelihood, _is_probability)):
+    if all(each_part(likelihood, is_probability)):
         return False
     try:
         highest = highest_row(likelihood, ascent.point)
@@ -39,14 +38,6 @@ def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     # In large units even a spike has a density below 1, but it has risen since the noise began.
     earlier = before_the_noise(likelihood, ascent, box)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
-
-
-def _is_probability(likelihood: Likelihood) -> bool:
-    """Whether all the data are discrete, so that any value above 1 is rounding error."""
-    return isinstance(likelihood, ModelLikelihood) and all(
-        (distribution := part.term.distribution) is not None and is_discrete(distribution)
-        for part in likelihood.parts
-    )
 
 
 def _is_still_rising(ascent: Ascent, box: Box) -> bool:
