@@ -49,13 +49,17 @@ class Flatness:
             return replace(open_ended, troubles={Trouble.LINE: self._involved}, trail=level)
         if self._involved.size > 1 and (separated := self._by_cone(open_ended)):
             return separated
-        if self._involved.size != 1 and (
-            found := asymptote(self.likelihood, self.ascent, self.box)
-        ):
+        frame = self.ascent.frame
+        is_stationary = frame is not None and frame.decrement <= 1e-3
+        # A maximum that rounding keeps just off a bound fails its certificate, but is on no ridge.
+        if not flat.size and is_stationary and frame and not frame.is_ill_conditioned:
+            return open_ended
+        is_joint = self._involved.size != 1
+        if is_joint and (found := asymptote(self.likelihood, self.ascent, self.box)):
             return found
         if flat.size:
             return self._by_profiles(open_ended)
-        if self.ascent.frame is None or self.ascent.frame.decrement > 1e-3:
+        if not is_stationary:
             raise SearchFailed("the likelihood still has a slope there", x, self.ascent.value)
         return open_ended
 
@@ -77,13 +81,19 @@ class Flatness:
                 ends = [line(distance), line(-distance)]
                 if not self.box.bounded[j]:
                     ends.append(line(self._u[j] * (usual / distance - 1)))
-                point, value = max(ends, key=lambda end: end[1])
+                # So far out, terms that cancel exactly can leave only their rounding error.
+                ends = [end for end in ends if not self._is_rounding(*end)]
+                point, value = max(ends, key=lambda end: end[1], default=(self._u, top))
                 if top + unclear < value < np.inf:
                     raise HigherPoint(point)
                 if any(-np.inf < value < top - _CLEAR_FALL for _, value in ends):
                     widths[j] = distance
                     break
         return widths
+
+    def _is_rounding(self, x: Vector, value: float) -> bool:
+        change = abs(value - self.ascent.value)
+        return 1e-6 < change < 20 * noise_at(self.likelihood, x, self.box)
 
     def _by_cone(self, open_ended: Solution) -> Solution | None:
         """Separation: the ways to infinity are straight, and make up a convex cone."""
