@@ -11,6 +11,7 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.restricted import solve_restricted
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.model import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.quadratic import cholesky, made_positive
 from ppmle.optimize.trust_region import TrustRegion
@@ -21,6 +22,8 @@ _NEAR = 3e-7
 _MOST_STEPS = 100
 # A likelihood that is not concave in the coefficients gets this many starts.
 _STARTS = 4
+# In standard errors.
+_CLEAR_OF_ZERO = 3.0
 
 
 class Approach(NamedTuple):
@@ -56,7 +59,7 @@ def search(
         # The diagnosis reads a runaway from the way that its own search came.
         return _better(solved(start), solution)
     solution = replace(solution, path=(*path[:-1], *solution.path))
-    for mirrored in _mirror_images(problem, solution.point):
+    for mirrored in _mirror_images(problem, solution):
         try:
             solution = _better(solution, solved(mirrored, 1))
         except SearchFailed:
@@ -90,19 +93,25 @@ def approach(problem: Problem, start: Vector) -> Approach:
     return Approach(path, view.was_convex)
 
 
-def _mirror_images(problem: Problem, x: Vector) -> Iterator[Vector]:
+def _mirror_images(problem: Problem, solution: Solution) -> Iterator[Vector]:
     """A singular covariance often has another maximum with its correlations reversed."""
-    touching = problem.box.touching(x)
-    for name, where in problem.space.slices.items():
-        if "LKJCholeskyCov" not in problem.graph.prior_name(name):
+    x, se = solution.point, np.linalg.norm(solution.root, axis=1)
+    touching = np.isin(np.arange(x.size), solution.troubles.get(Trouble.BOUND, []))
+    for parameter in problem.space.parameters:
+        if not isinstance(parameter.chart, charts.CholeskyFactor | charts.Covariance):
             continue
+        where = problem.space.slices[parameter.field.name]
         rows, columns = np.tril_indices(int(np.sqrt(2 * (where.stop - where.start))))
         if rows.size != where.stop - where.start:
             continue
         for column in np.unique(columns) if touching[where].any() else ():
             below = where.start + np.flatnonzero((columns == column) & (rows > column))
             if x[below].any():
-                yield problem.box.clip(np.where(np.isin(np.arange(x.size), below), -x, x))
+                image = np.where(np.isin(np.arange(x.size), below), -x, x)
+                # Near zero, the diagonal would only lead back to the maximum that is known.
+                diagonal = where.start + np.flatnonzero((columns == column) & (rows == column))
+                image[diagonal] = np.maximum(x, _CLEAR_OF_ZERO * se)[diagonal]
+                yield problem.box.clip(image)
 
 
 def _is_indefinite(information: Matrix) -> bool:
