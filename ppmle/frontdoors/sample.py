@@ -65,7 +65,7 @@ class Sample:
 
     def refuse(self, wrong: Mask, complaint: str) -> None:
         if wrong.any():
-            shown = listing(f"{value:g}" for value in self.values[wrong])
+            shown = listing(str(value).removesuffix(".0") for value in self.values[wrong])
             raise ModelError(f"{complaint}: see {_rows(self.rows[wrong])}, with {shown}.")
 
 

@@ -7,28 +7,20 @@ import pandas as pd
 from ppmle.cli.datafile.cells import STORED, as_shown
 from ppmle.cli.datafile.dates import dates, looks_dated
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, cite
+from ppmle.cli.datafile.units import DRESSED, SPACES, require_no_units
 from ppmle.wording import suggestion
 
 _MOST_CATEGORIES = 200
-_SPACES = " '’\u00a0\u202f"
 _MARKS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
-# A number, perhaps dressed as money, a percentage, a limit or an accountant's negative.
-_DRESSED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{_SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{_SPACES}]*"
-_CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}[$€£¥₹₩₽₺₪])"
-# A letter of any script, or a sign such as ° or ‰.
-_SYMBOL = rf"[^\s!-@\[-`{{-~–—{_SPACES}]"
-_UNIT = rf"(?:° )?(?:{_SYMBOL}|[$%])+[.23]?(?:(?:/| per )\d*{_SYMBOL}+[23]?)*"
-_WITH_UNIT = rf"(?:{_DRESSED}(?:{_UNIT})?|{_CURRENCY}[{_SPACES}]?{_DRESSED})"
-# Ranks, and labels such as 3a and 3b.
-_RANK, _LETTERED = r"\d+(?:st|nd|rd|th)", r"\d+([A-Za-z])"
+_REGIONS = ("EU", "EMEA", "APAC", "LATAM", "ROW")
 _NINES = r"(?:-99+|999+)(?:\.9+)?"
 _INFINITY = r"[-+−]?(?i:inf|infinity)"
 _INTEGER = r"-?\d{1,18}"
 
 
 def looks_numeric(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(f"(?:{_DRESSED}|{_INFINITY})")
+    return cells.str.fullmatch(f"(?:{DRESSED}|{_INFINITY})")
 
 
 def typed(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.DataFrame:
@@ -54,23 +46,8 @@ def _is_numeric(cells: pd.Series) -> bool:
     return 2 * (looks_numeric(cells) & ~is_version).sum() >= len(cells)
 
 
-def _require_no_units(words: pd.Series) -> None:
-    """Numbers that all carry a unit would otherwise become categories."""
-    words = words.drop_duplicates()
-    if not words.str.fullmatch(_WITH_UNIT).all():
-        return
-    with_unit = words[~looks_numeric(words)]
-    letters = with_unit.str.extract(f"^{_LETTERED}$")[0]
-    is_label = letters.notna().all() and letters.nunique() > 1
-    if not (is_label or with_unit.str.fullmatch(_RANK).all()):
-        raise DataFileError(
-            f"{cite(with_unit)} is a number with a unit. Move the unit to the column's name, or "
-            f"pass --text {words.name!r} to keep the column as words."
-        )
-
-
 def _is_number(cells: pd.Series, mark: str) -> pd.Series:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACES}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{SPACES}]\d{{3}})+"
     digits = rf"(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+−]?\d+)?"
     return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{STORED})")
 
@@ -109,7 +86,7 @@ def _numbers(cells: pd.Series, mark: str) -> pd.Series:
             f"numbers. Mend it, or pass --missing {wrong.iloc[0]!r} if it marks a missing value, "
             f"or --text {cells.name!r} to keep the column as words."
         )
-    plain = cells.str.replace(f"[{_OTHER[mark]}{_SPACES}]|^[+]", "", regex=True)
+    plain = cells.str.replace(f"[{_OTHER[mark]}{SPACES}]|^[+]", "", regex=True)
     plain = plain.str.replace(mark, ".").str.replace("−", "-")
     plain = plain.mask(cells.str.fullmatch(STORED), cells)
     is_whole = len(plain) > 0 and plain.str.fullmatch(_INTEGER).all()
@@ -143,7 +120,7 @@ def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
     words = cells[~cells.isin(dialect.missing_words)]
     if words.str.lower().isin(["true", "false"]).all():
         return words.str.lower().eq("true").astype(bool)
-    _require_no_units(words[~words.isin(dialect.missing_numbers)])
+    require_no_units(words[~words.isin(dialect.missing_numbers)])
     if "NA" not in dialect.missing:
         _require_no_abbreviation(cells[cells == "NA"], words)
     _require_one_spelling(words.drop_duplicates())
@@ -152,7 +129,11 @@ def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
 
 def _require_no_abbreviation(marks: pd.Series, words: pd.Series) -> None:
     """Among EU and APAC, NA is North America, and among ZA and KE it is Namibia."""
-    if len(marks) and words.str.fullmatch("[A-Z]{2,5}").all() and not words.eq("YES").any():
+    if marks.empty:
+        return
+    are_genotypes = words.str.fullmatch("[ACGT]{2}|[AB]{2}").all()
+    are_countries = words.str.fullmatch("[A-Z]{2}").all() and not are_genotypes
+    if are_countries or words.isin(_REGIONS).any():
         raise DataFileError(
             f"{cite(marks)} could be a missing value, or an abbreviation like {words.iloc[0]!r}. "
             f"Pass --missing NA if it is missing, or --text {words.name!r} if it is not."

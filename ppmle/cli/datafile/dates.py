@@ -9,15 +9,19 @@ from ppmle.cli.datafile.dialect import DataFileError, cite
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
 _IN_DIGITS = r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
+# Identifiers such as 1001-01-02 are no dates. Databases write the year 9999 for "no end".
+_YEAR_FIRST = r"(1[5-9]\d\d|2\d{3}|9999)[-/.](\d\d?)[-/.](\d\d?)"
 _ZONE = r"z|utc|[-+]\d\d(?::?\d\d)?"
-_TIME = rf"(?:t|,? +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:{_ZONE})?"
+_TIME = rf"(?:[t:]|,? +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:{_ZONE})?"
 _DATE = (
-    rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_IN_DIGITS}"
+    rf"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{_YEAR_FIRST}|{_IN_DIGITS}"
     rf"|{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}|{_MONTH}[- ]{_DAY},?[- ]{_YEAR}"
     rf"|\d{{4}}[- ]{_MONTH}[- ]{_DAY})(?:{_TIME})?"
 )
-# Each order of three numbers, rewritten in the one that pandas reads.
-_AS_MONTH_DAY_YEAR = {"dmy": r"\2/\1/\3", "mdy": r"\1/\2/\3", "ymd": r"\2/\3/\1"}
+# Each order of three numbers, rewritten in the one that pandas reads quickly.
+_AS_YEAR_MONTH_DAY = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"}
+# As in POSIX, the years 69 to 99 are those of the twentieth century.
+_FIRST_OF_LAST_CENTURY = 69
 
 
 def looks_dated(cells: pd.Series) -> bool:
@@ -26,7 +30,7 @@ def looks_dated(cells: pd.Series) -> bool:
     if 2 * is_date.sum() < max(len(cells), 1):
         return False
     first = cells[is_date].head(100)
-    return any(2 * _parsed(first, order).count() >= len(first) for order in _AS_MONTH_DAY_YEAR)
+    return any(2 * _parsed(first, order).count() >= len(first) for order in _AS_YEAR_MONTH_DAY)
 
 
 def dates(columns: Mapping[str, pd.Series], order: str | None) -> dict[str, pd.Series]:
@@ -49,8 +53,7 @@ def dates(columns: Mapping[str, pd.Series], order: str | None) -> dict[str, pd.S
                     f"and no other date settles it. Pass --date-order {' or '.join(orders)}, or "
                     f"--text {name!r} to keep the column as words."
                 )
-        _require_century(cells, best[name])
-    return best
+    return {name: _in_its_century(cells, best[name]) for name, cells in columns.items()}
 
 
 def _count(reading: Mapping[str, pd.Series]) -> int:
@@ -66,20 +69,27 @@ def _possible_orders(columns: Mapping[str, pd.Series]) -> list[str]:
 def _parsed(cells: pd.Series, order: str) -> pd.Series:
     """NaT for what is no date in this order."""
     text = cells.where(cells.str.fullmatch(_DATE))
-    text = text.str.replace(rf"\b{_IN_DIGITS}\b", _AS_MONTH_DAY_YEAR[order], regex=True)
-    # pandas would quietly take a month above 12 for the day.
-    text = text.mask(text.str.contains(r"(?:^| )(?:1[3-9]|[2-9]\d)/\d+/", na=False))
+    text = text.str.replace(rf"\b{_IN_DIGITS}\b", _AS_YEAR_MONTH_DAY[order], regex=True)
+    text = text.str.replace(r"(^| )(\d\d-\d+-\d+)", r"\g<1>20\2", regex=True)
+    text = text.str.replace(r"^([^:]*[A-Za-z]{3}-?\d+):(\d\d:)", r"\1 \2", regex=True)  # SAS
+    # pandas would quietly take a month above 12 for the day, or a lone digit for the year.
+    no_date = r"(?:^| )(?:\d{4}[-/.](?:1[3-9]|[2-9]\d)[-/.]|\d-\d+-|\d+-\d+-\d{4})"
+    text = text.mask(text.str.contains(no_date, na=False))
     zones = text.dropna().str.extract(rf"(?i):\d\d.*?({_ZONE})$")[0]
     if zones.notna().any():
         text = text.mask(zones.isna().reindex(text.index, fill_value=True))
     return pd.to_datetime(text, errors="coerce", format="mixed", utc=zones.nunique() > 1)
 
 
-def _require_century(cells: pd.Series, read: pd.Series) -> None:
-    """A year of two digits is taken for the nearest. If that is still to come, it may be wrong."""
+def _in_its_century(cells: pd.Series, read: pd.Series) -> pd.Series:
+    """Years of two digits are open to doubt if they are still to come."""
     is_open = ~cells.str.contains(r"\d{4}") & (read.dt.year > pd.Timestamp.now().year)
+    is_past = is_open & (read.dt.year % 100 >= _FIRST_OF_LAST_CENTURY)
+    read[is_past] -= pd.DateOffset(years=100)
+    is_open &= ~is_past
     if is_open.any():
         raise DataFileError(
             f"{cite(cells[is_open])} does not show its century. Write years with four digits, or "
             f"pass --text {cells.name!r} to keep the column as words."
         )
+    return read
