@@ -16,6 +16,9 @@ from ppmle.errors import ModelError
 from ppmle.model.layout import is_count
 from ppmle.model.reader import ModelGraph
 
+# A column shows the order of the groups if it would fit them by chance less often than this.
+_BY_CHANCE = 1e-6
+
 
 def in_data_order(graph: ModelGraph, name: str, observed: Mask, given: Any, argument: str) -> Any:
     """``given`` with its labelled axes in the order of those of the observed variable."""
@@ -60,7 +63,9 @@ def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str)
     responses = (graph.data[term.observed] for term in graph.terms if term.observed is not None)
     if any(map(is_column, responses)):
         return
-    others = [array for array in _columns(graph, len(frame)) if not is_column(array)]
+    # Not the columns of a design: a dummy may have as many ones as some other column has.
+    vectors = (array for array in _with_rows(graph, len(frame)) if array.ndim == 1)
+    others = [array for array in vectors if not is_column(array)]
     ordered = [np.sort(column) for column in columns] if others else []
     if any(np.array_equal(a, b, equal_nan=True) for a in map(np.sort, others) for b in ordered):
         raise ModelError(
@@ -78,9 +83,29 @@ def _is_in_order(graph: ModelGraph, index: pd.Index, values: Array, argument: st
     """Whether nothing suggests that the rows were moved, or the model shows that it has them so."""
     if index.is_monotonic_increasing or _is_concatenated(index):
         return True
-    if _is_same(values[index.factorize(sort=True)[0].argsort(kind="stable")], values, argument):
+    unmoved = values[index.factorize(sort=True)[0].argsort(kind="stable")]
+    if _is_same(unmoved, values, argument):
         return True
-    return any(_is_same(array, values, argument) for array in _columns(graph, len(values)))
+
+    def shows_order(column: Array) -> bool:
+        if _is_same(column, values, argument):
+            return True
+        is_grouping = argument == "groups" and values.ndim == 1
+        return is_grouping and _is_group_level(column, values) > _is_group_level(column, unmoved)
+
+    tables = (array.reshape(len(array), -1) for array in _with_rows(graph, len(values)))
+    return any(shows_order(column) for table in tables for column in table.T)
+
+
+def _is_group_level(column: Array, groups: Array) -> bool:
+    """Whether it has one value in each group, beyond chance, as a group's treatment has."""
+    codes, labels = pd.factorize(groups, use_na_sentinel=False)
+    of_group = np.empty(len(labels), column.dtype)
+    of_group[codes] = column
+    if not np.array_equal(of_group[codes], column):
+        return False
+    shares = np.unique(column, return_counts=True)[1] / column.size
+    return bool((shares @ shares) ** (column.size - len(labels)) < _BY_CHANCE)
 
 
 def _is_concatenated(index: pd.Index) -> bool:
@@ -97,9 +122,10 @@ def _is_same(first: Array, second: Array, argument: str) -> bool:
     return pd.Index(first.ravel()).equals(pd.Index(second.ravel()))
 
 
-def _columns(graph: ModelGraph, length: int) -> Iterator[Array]:
-    """The model's arrays of data that have one number for each row."""
-    return (a for a in graph.data.values() if isinstance(a, np.ndarray) and a.shape == (length,))
+def _with_rows(graph: ModelGraph, length: int) -> Iterator[Array]:
+    """The model's vectors and matrices of data that have this many rows."""
+    arrays = (array for array in graph.data.values() if isinstance(array, np.ndarray))
+    return (array for array in arrays if array.ndim in (1, 2) and len(array) == length)
 
 
 def _unknown_order(argument: str, name: str) -> ModelError:

@@ -103,3 +103,26 @@ def test_partitions_whose_model_sorts_the_rows_are_refused():
     )
     with pytest.raises(ppmle.ModelError, match="in another order"):
         result.with_cov("cluster", groups="g")
+
+
+def regression(design, y):
+    with pm.Model() as built:
+        pm.Normal("y", design @ pm.Normal("b", shape=design.shape[1]), 1, observed=y)
+    return built
+
+
+def test_a_predictor_of_the_groups_shows_that_a_sorted_frames_groups_are_in_order():
+    rows = ROWS.sort_values("y")
+    design = np.column_stack([np.ones(40), rows.g % 2])
+    result = fit(regression(design, rows.y))
+    expected = result.with_cov("cluster", groups=rows.g.to_numpy()).se
+    assert result.with_cov("cluster", groups=rows.g).se.equals(expected)
+    with pytest.raises(ppmle.ModelError, match="may be in another order"):
+        result.with_cov("cluster", groups=shuffled(rows).g)
+
+
+def test_a_predictor_that_fits_the_groups_in_both_orders_shows_nothing():
+    rows = ROWS.assign(g=np.arange(40) % 4 + 4 * (np.arange(40) >= 20))
+    result = fit(regression(np.column_stack([np.ones(40), rows.g >= 4]), rows.y))
+    with pytest.raises(ppmle.ModelError, match="may be in another order"):
+        result.with_cov("cluster", groups=rows.g.sort_values())
