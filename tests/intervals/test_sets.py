@@ -104,3 +104,8 @@ def test_a_profile_under_separation_does_not_depend_on_where_the_search_began():
     fit = troubled(model, initvals={"b": -60, "m": 1})
     limits = ppmle.confint(fit, {"f": lambda b: [b, np.exp(b), np.exp(-b)]})["f"]
     assert_allclose(limits, [[-INF, np.log(CUT / 5)], [0, CUT / 5], [5 / CUT, INF]], 1e-4)
+
+
+@pytest.mark.parametrize("function", [lambda a, b: a / b, lambda b: 1 / b])
+def test_a_gap_far_narrower_than_the_standard_error_is_noticed(function):
+    assert_allclose(gapped(ppmle.fit(models.two_means(6.0, 0.05)), {"f": function}), [-INF, INF])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.enumeration import Range
 from ppmle.fitting.functions import units_of
@@ -26,6 +26,8 @@ _CLEARLY_ABOVE = 1e-3
 _OVERSHOOTS = np.geomspace(1, 1e-6, 13)
 # How many values between two maxima are tried for a gap.
 _STOPS = 5
+# Where a gap in an endless set is sought, in half-widths of the Wald interval.
+_STRIDES = (2, -2, 8, -8)
 
 
 class Extent(NamedTuple):
@@ -84,15 +86,35 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
             ends[sense > 0] = walk.limit()
     # A long stride of a walk can land in another piece, and so miss the gap before it.
     has_gap = has_gap or any(_dips_before(problem, solution, target, x, z) for x in rivals)
+    if not has_gap and ends == [-np.inf, np.inf]:
+        has_gap = _dips_nearby(problem, solution, target, z)
     return Extent(ends[0], ends[1], has_gap)
+
+
+def _dips_nearby(problem: Problem, solution: Solution, target: Target, z: float) -> bool:
+    """Whether the profile rejects the value at some point a few standard errors away.
+
+    A ratio's gap can be far narrower than its standard error, and so than a walk's first stride.
+    """
+    root = solution.observed_root
+    [slope] = target.function.jacobian(solution.point, root)
+    step = z * root @ slope / np.linalg.norm(slope)
+    if not (0 < target.se < np.inf and np.isfinite(step).all()):
+        return False
+    points = (problem.box.clip(solution.point + stride * step) for stride in _STRIDES)
+    return _dips(problem, solution, target, np.array(list(map(target.function.value, points))), z)
 
 
 def _dips_before(problem: Problem, solution: Solution, target: Target, x: Vector, z: float) -> bool:
     """Whether the profile is below the cut-off somewhere on the way to this point."""
-    profile = Profile(problem, solution, [target])
-    between = np.linspace(profile.origin.values, target.function.value(x), _STOPS + 2)[1:-1]
-    floor, between = solution.loglik - z**2 / 2, between[np.isfinite(between[:, 0])]
-    return any(profile.at(values, floor=floor).loglik < floor for values in between)
+    start = Profile(problem, solution, [target]).origin.values
+    between = np.linspace(start, target.function.value(x), _STOPS + 2)[1:-1]
+    return _dips(problem, solution, target, between, z)
+
+
+def _dips(problem: Problem, solution: Solution, target: Target, values: Matrix, z: float) -> bool:
+    profile, floor = Profile(problem, solution, [target]), solution.loglik - z**2 / 2
+    return any(profile.at(at, floor=floor).loglik < floor for at in values if np.isfinite(at[0]))
 
 
 def _past_a_pole(
