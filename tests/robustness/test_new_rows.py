@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import ppmle
@@ -217,3 +218,29 @@ def test_effects_are_drawn_around_the_fitted_centre_of_their_predictor():
         result = fit()
     drawn = ppmle.simulate(result, data={"w": size + 10}, random_seed=0)["y"][0]
     assert_allclose(drawn, result.estimate["b"].item() * (size + 6.5), atol=0.4)
+
+
+def test_one_number_sets_every_new_row():
+    with pm.Model():
+        b = pm.Normal("b", shape=2)
+        pm.Normal("y", b[0] * pm.Data("u", X[:, 0]) + b[1] * pm.Data("v", X[:, 1]), 1, observed=Y)
+        found = means(fit(), {"u": 2, "v": [0, 1, 5]})
+    assert_allclose(found, np.array([[2, 0], [2, 1], [2, 5]]) @ np.linalg.lstsq(X, Y)[0])
+
+
+def test_a_labelled_array_goes_by_its_dims_and_columns():
+    with pm.Model(coords={"term": ["u", "v"]}):
+        mean = pm.Data("X", X, dims=("row", "term")) @ pm.Normal("b", dims="term")
+        pm.Normal("y", mean, 1, observed=Y)
+        result = fit()
+    new = xr.DataArray(X[:2], {"term": ["u", "v"]}, ("row", "term"))
+    for given in (new.T, new[:, ::-1], new[:, ::-1].T):
+        assert_allclose(means(result, {"X": given}), X[:2] @ np.linalg.lstsq(X, Y)[0])
+
+
+def test_a_square_response_grows_along_the_axis_of_its_predictor():
+    y, x = Y[:9].reshape(3, 3), np.array([-1.0, 0.0, 1.0])
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", shape=(3, 1)) + pm.Normal("b") * pm.Data("x", x), observed=y)
+        found = means(fit(), {"x": [0, 2]})
+    assert_allclose(found, y.mean(axis=1)[:, None] + [0, (y @ x).mean()])

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.model.layout import Field
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.predictors import is_index, require_codes
 from ppmle.wording import listing, suggestion
@@ -41,11 +43,12 @@ def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None
         data = {name: data[name] for name in containers(graph) if name in data}
     if data is not None and not hasattr(data, "items"):
         raise ModelError(f"data takes a dict from names of pm.Data to values, not {data!r}.")
-    changes: dict[Variable, Any] = {}
+    items = () if data is None else data.items()
+    raw = {container(graph, getattr(key, "name", key), "data"): given for key, given in items}
+    changes: dict[Variable, Any] = _with_numbers_spread(graph, raw)
     labels = dict(graph.coords)
-    for key, given in () if data is None else data.items():
-        variable = container(graph, getattr(key, "name", key), "data")
-        changes[variable] = values = _converted(graph, variable, given)
+    for variable, values in changes.items():
+        given = raw[variable]
         dims = graph.model.named_vars_to_dims.get(variable.name, ())
         for axis, (dim, length) in enumerate(zip(dims, values.shape, strict=False)):
             if length != np.shape(graph.data[variable])[axis]:
@@ -98,14 +101,21 @@ def mismatch(
     return ModelError(f"The data of {name} disagree in length: {listing(facts) or error}. {advice}")
 
 
+def _with_numbers_spread(graph: ModelGraph, raw: Mapping[Variable, Any]) -> dict[Variable, Array]:
+    """The new values as arrays. One number sets every row, however many the other data now have."""
+    arrays = {v: _converted(graph, v, given) for v, given in raw.items()}
+    new_length = {
+        len(graph.data[v]): len(array) for v, array in arrays.items() if np.ndim(raw[v]) > 0
+    }
+    for v, array in arrays.items():
+        if array.ndim and np.ndim(raw[v]) == 0:
+            arrays[v] = array[:1].repeat(new_length.get(len(array), len(array)), axis=0)
+    return arrays
+
+
 def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
     name, old = variable.name, np.asarray(graph.data[variable])
-    if isinstance(given, pd.DataFrame) and old.ndim == 2:
-        columns = graph.field(name, old.shape).coords[1]
-        if not isinstance(columns, pd.RangeIndex) and not isinstance(given.columns, pd.RangeIndex):
-            if missing := [column for column in columns if column not in given]:
-                raise ModelError(f"data: {name} lacks the column {listing(missing)}.")
-            given = given[list(columns)]
+    given = _in_fitted_order(graph.field(name, old.shape), given)
     try:
         values = np.array(given, dtype=float)
     except (TypeError, ValueError):
@@ -123,6 +133,23 @@ def _converted(graph: ModelGraph, variable: Variable, given: Any) -> Array:
     limits = np.iinfo(old.dtype)
     fits = limits.min <= values.min() and values.max() <= limits.max
     return values.astype(np.int64) if fits or is_index(graph, variable) else values
+
+
+def _in_fitted_order(field: Field, given: Any) -> Any:
+    """A labelled table, with its axes and its columns in the order that the fit had them in."""
+    if isinstance(given, xr.DataArray) and set(given.dims) == set(field.dims):
+        given = given.transpose(*field.dims)
+        # The last axis may be that of new rows, as in a table of sites by days.
+        if given.ndim == 2 and set(given.get_index(field.dims[1])) >= set(field.coords[1]):
+            given = given.to_pandas()
+    if not isinstance(given, pd.DataFrame) or len(field.dims) != 2:
+        return given
+    columns = field.coords[1]
+    if isinstance(columns, pd.RangeIndex) or isinstance(given.columns, pd.RangeIndex):
+        return given
+    if missing := [column for column in columns if column not in given]:
+        raise ModelError(f"data: {field.name} lacks the column {listing(missing)}.")
+    return given[list(columns)]
 
 
 def _require_used(graph: ModelGraph, variables: Sequence[Variable]) -> None:

@@ -126,17 +126,28 @@ def _unsplit(distribution: Variable, cells: Array) -> Variable:
 def _new_shape(
     change: DataChange, distribution: Variable, shape: tuple[int, ...]
 ) -> tuple[int, ...]:
-    """Each axis follows the arguments and data that had its length."""
+    """Each axis follows the arguments that span it, or else the data that had its length."""
     arguments = as_tensors(anatomy.arguments(distribution))
     arrays = [*arguments, *(v for v in ancestors([distribution]) if v in change.fitted.data)]
     with np.errstate(all="ignore"):
         before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)
+    pairs = [(np.shape(old), np.shape(new)) for old, new in zip(before, after, strict=True)]
     lengths: dict[int, int] = {}
-    for old, current in zip(before, after, strict=True):
-        for n, m in zip(np.shape(old), np.shape(current), strict=True):
+    for old, new in pairs:
+        for n, m in zip(old, new, strict=True):
             if n != m and lengths.setdefault(n, m) != m:
                 raise ValueError("their lengths differ")
-    return tuple(lengths.pop(n, n) for n in shape)
+    # Where two axes are equally long, only the arguments' own axes tell which one has changed.
+    resized = {
+        axis
+        for old, new in pairs[: len(arguments)]
+        if len(old) == len(shape)
+        for axis, n in enumerate(shape)
+        if n == old[axis] != new[axis]
+    }
+    order = sorted(range(len(shape)), key=lambda axis: axis not in resized)
+    found = {axis: lengths.pop(shape[axis], shape[axis]) for axis in order}
+    return tuple(found[axis] for axis in range(len(shape)))
 
 
 def _stand_ins(seen: Array, cells: Array, shape: tuple[int, ...], dtype: str) -> Array:
