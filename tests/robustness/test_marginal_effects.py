@@ -207,3 +207,51 @@ def test_a_predictor_of_the_spread_alone_has_no_effect_on_the_mean():
         sd = pm.math.exp(pm.Normal("c") * pm.Data("age", AGE[:60]))
         pm.Normal("y", pm.Normal("m"), sd, observed=SCORE)
         assert ppmle.marginal_effects(fit())["effect"].item() == 0
+
+
+def test_a_rare_level_stays_with_its_factor_though_it_misses_another_dummy():
+    level = np.where((LEVEL == 1) & (np.arange(N) > 40), 0, LEVEL)
+    smokes = (np.arange(N) % 5 == 0) & (level != 1)
+
+    def design(level=level):
+        return np.column_stack([AGE, smokes, np.eye(4)[level + 0 * LEVEL]])
+
+    table = ppmle.marginal_effects(logit(np.delete(design(), 2, axis=1)))
+    expected = averaged(design, [{"level": k} for k in range(4)])
+    assert_allclose(table[["effect", "se"]][2:], expected, rtol=1e-5)
+
+
+def test_a_trend_has_its_slope_beside_the_effects_of_weekdays():
+    day = np.arange(N)
+    with pm.Model():
+        t = pm.Data("t", day)
+        pm.Normal("y", pm.Normal("b") * t + pm.Normal("weekday", shape=7)[t % 7], 1, observed=AGE)
+        table = ppmle.marginal_effects(fit())
+    expected = np.linalg.lstsq(np.column_stack([day, np.eye(7)[day % 7]]), AGE)[0][0]
+    assert_allclose(table["effect"], expected)
+
+
+@pytest.mark.parametrize(
+    "mean", [lambda b, age: b[age // 40], lambda b, age: b.sum() * (age // 40)]
+)
+def test_a_floor_division_is_a_step(mean):
+    age = np.round(10 * AGE).astype(int).clip(0, 79)
+    with pm.Model():
+        b = pm.Normal("b", shape=2)
+        pm.Normal("y", mean(b, pm.Data("age", age)), 1, observed=HITS)
+        result = fit(fixed={"b[0]": 0})
+    table = ppmle.marginal_effects(result, "age", contrasts={"age": (30, 50.5)})
+    assert_allclose(table["effect"], [np.nan, HITS[age >= 40].mean()])
+
+
+def test_a_square_table_is_averaged_along_the_dim_of_its_predictor():
+    counts, day = 1 + np.arange(9).reshape(3, 3) ** 2, np.arange(3.0)
+    weights = np.tile([1, 2, 5], (3, 1))
+    with pm.Model(coords={"site": list("abc"), "day": day}):
+        trend = pm.Normal("b") * pm.Data("t", day, dims="day")
+        mean = pt.exp(pm.Normal("a", dims="site")[:, None] + trend)
+        pm.Poisson("y", mean, observed=counts, dims=("site", "day"))
+        result = fit(weights=weights)
+    # The score equations make each site's fitted mean its observed one.
+    expected = result.estimate["b"].item() * np.average(counts, axis=1, weights=weights)
+    assert_allclose(ppmle.marginal_effects(result)["effect"], expected, rtol=1e-6)

@@ -107,7 +107,15 @@ class Design:
             if group is None:
                 groups.append(group := [])
             group.append(k)
-        return [[columns[k] for k in group] for group in groups if len(group) > 1]
+        # A rare level may miss another factor's rows by chance, and the fewer they are, the more
+        # easily. So it belongs to the group that it misses in the most rows.
+        counts = is_top.sum(axis=0)
+        for k in np.argsort(counts, kind="stable").tolist():
+            own = next(group for group in groups if k in group)
+            own.remove(k)
+            missed = (group for group in [own, *groups] if not together[k, group].any())
+            max(missed, key=lambda group: counts[group].sum()).append(k)
+        return [[columns[k] for k in sorted(group)] for group in groups if len(group) > 1]
 
     def _candidate_pairs(self) -> list[tuple[int, int]]:
         """The pairs whose product may be a linear function of the columns.

@@ -19,7 +19,7 @@ from ppmle.inference.prediction.slopes import Response
 from ppmle.inference.wald import critical_z
 from ppmle.likelihood.affine import Sparse
 from ppmle.model.layout import Field
-from ppmle.model.response.declared import observed_rows
+from ppmle.model.response.declared import declared_name, observed_rows
 from ppmle.model.response.new_data import containers
 
 
@@ -102,16 +102,16 @@ def _with_tests(table: pd.DataFrame, z: float, level: str) -> pd.DataFrame:
 
 
 def _row_axis(base: Scenario, field: Field) -> int:
-    """The first declared axis that is as long as the first of some ``pm.Data``."""
-    declared = list(base.fitted.model.named_vars_to_dims.get(field.name, ()))
-    lengths = {np.shape(base.fitted.data[v])[:1] for v in containers(base.fitted).values()}
+    """The first declared axis that is the first of some ``pm.Data``, or else is as long as it."""
+    graph = base.fitted
+    declared = list(graph.model.named_vars_to_dims.get(field.name, ()))
+    data = [graph.field(name, np.shape(graph.data[v])) for name, v in containers(graph).items()]
+    dims, lengths = {own.dims[:1] for own in data}, {own.shape[:1] for own in data}
 
-    def rank(axis: int) -> tuple[bool, int]:
+    def rank(axis: int) -> tuple[bool, bool, int]:
         dim = field.dims[axis]
-        is_category = dim == f"{field.name}_category"
-        return is_category or (field.shape[axis],) not in lengths, declared.index(
-            dim
-        ) if dim in declared else axis
+        has_rows = dim != f"{field.name}_category" and (field.shape[axis],) in lengths
+        return not has_rows, (dim,) not in dims, declared.index(dim) if dim in declared else axis
 
     return min(range(len(field.shape)), key=rank, default=0)
 
@@ -145,7 +145,10 @@ def _shares(base: Scenario, field: Field, axis: int) -> Vector:
     if (weights := base.problem.options.get("weights")) is not None:
         start = sum(term.n_rows for term in everything[: everything.index(terms[0])])
         counts[rows] = observation_weights(graph, weights)[start : start + terms[0].n_rows]
-    counts = np.moveaxis(counts, rows.shape.index(count), 0)
+    dims = graph.field(declared_name(graph, terms[0]), rows.shape).dims
+    is_named = count > 1 and (field.dims[axis], count) in zip(dims, rows.shape, strict=True)
+    own = dims.index(field.dims[axis]) if is_named else rows.shape.index(count)
+    counts = np.moveaxis(counts, own, 0)
     return counts.reshape(count, -1).sum(axis=1) / counts.sum()
 
 

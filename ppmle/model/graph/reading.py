@@ -22,7 +22,8 @@ type Rule = Callable[[Apply], Sequence[Variable] | Variable | None]
 type LinearForm = tuple[float, dict[Variable, float]]
 
 # Elementwise operations whose derivative is zero wherever it exists.
-_LEVEL = (Held, ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Sign)
+_ROUNDINGS = (ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.IntDiv)
+_LEVEL = (Held, ps.Sign, *_ROUNDINGS)
 
 _BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
 

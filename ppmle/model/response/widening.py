@@ -6,6 +6,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.model.graph.reading import scalar_op
 from ppmle.model.terms import as_tensors, typed_as
@@ -41,6 +42,8 @@ def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Varia
         if is_recast and _is_float(inputs[0]) and result.dtype != "bool":
             new[result] = inputs[0]
             continue
+        if isinstance(node.op, AdvancedSubtensor):
+            inputs[1:] = map(_as_index, inputs[1:])
         try:
             fresh = node.clone_with_new_inputs(inputs, strict=False)
         except (TypeError, IndexError, NotImplementedError):
@@ -49,6 +52,11 @@ def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Varia
             fresh = node.clone_with_new_inputs(typed, strict=False)
         new.update(zip(node.outputs, fresh.outputs, strict=True))
     return as_tensors([new.get(output, output)])[0]
+
+
+def _as_index(variable: Variable) -> Variable:
+    """Whole numbers that pick elements, as in ``effect[day % 7]``, must stay whole."""
+    return pt.floor(variable).astype("int64") if _is_float(variable) else variable
 
 
 def _is_float(variable: Variable) -> bool:
