@@ -40,3 +40,5 @@ class Stored:
     # The constraints' bounds, and their values at the same points.
     conditions: Matrix
     angles: tuple[str, ...] = ()
+    # False in early files, whose ranges can be too wide where a prior is truncated or composed.
+    has_exact_ranges: bool = False

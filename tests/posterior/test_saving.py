@@ -281,3 +281,14 @@ def test_a_loaded_fit_still_tests_a_ratio_against_one(tmp_path):
     ppmle.save(ppmle.fit(model), tmp_path / "fit.nc")
     table = ppmle.summary(ppmle.load(tmp_path / "fit.nc"), "odds_ratio")
     assert table.loc["odds_ratio", "p"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("upper", [1e3, 1e-3])
+def test_an_early_file_takes_a_narrower_range_only_if_it_holds_the_estimate(upper):
+    model = regression(scale_prior=lambda name, _: pm.Uniform(name, 0, upper))
+    spread = np.std(HEIGHTS - np.polyval(np.polyfit(X, HEIGHTS, 1), X))
+    if spread < upper:
+        assert ppmle.load(FIXTURE, model).estimate["sigma"].item() == pytest.approx(spread)
+    else:
+        with pytest.raises(ppmle.ModelError, match="the range of sigma"):
+            ppmle.load(FIXTURE, model)

@@ -84,6 +84,10 @@ def _require_same_parameters(fit: Fit, stored: Stored, problem: Problem) -> None
     if box.shape != np.shape(stored.box):
         _refuse("its parameters have other supports")
     differs = ~np.isclose(box, stored.box, rtol=_RELATIVE, atol=0).all(axis=0)
+    if not stored.has_exact_ranges:
+        # An estimate is still the maximum in a narrower range that holds it.
+        (lower, upper), x = stored.box, stored.solution.point
+        differs &= ~((lower <= box[0]) & (box[0] < x) & (x < box[1]) & (box[1] <= upper))
     if names := [name for name, where in space.slices.items() if differs[where].any()]:
         _refuse(f"the range of {listing(names)} is not the same")
 

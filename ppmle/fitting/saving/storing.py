@@ -73,6 +73,7 @@ def _stored(problem: Problem, solution: Solution) -> Stored:
         probes=tuple((x, problem.likelihood.value(x)) for x in points),
         conditions=condition_values(problem, points),
         angles=problem.space.angles,
+        has_exact_ranges=True,
     )
 
 
