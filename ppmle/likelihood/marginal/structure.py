@@ -220,7 +220,7 @@ def colouring(pattern: Sparse) -> Indices:
 def _inlined(node: Apply) -> list[Variable] | None:
     if not isinstance(node.op, OpFromGraph):
         return None
-    inner = node.op.fgraph
+    inner = node.op.fgraph.unfreeze()
     return rebuild(inner.outputs, _inlined, dict(zip(inner.inputs, node.inputs, strict=True)))
 
 
