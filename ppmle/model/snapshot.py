@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
+from pymc.distributions.continuous import InterpolatedRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
@@ -16,6 +17,7 @@ from pytensor.tensor.variable import TensorConstant
 from scipy import sparse
 
 from ppmle.arrays import Array
+from ppmle.model.graph.program import evaluate
 from ppmle.model.graph.reading import rebuild
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
@@ -67,6 +69,7 @@ def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Sn
     data = {symbol: _kept(value) for symbol, value in given.items()}
     shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
     shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
+    stand_ins |= _interpolation_grids(declared)
     return Snapshot(data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared))
 
 
@@ -79,6 +82,13 @@ def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:
 def _arrays(graphs: Sequence[Variable]) -> list[Variable]:
     constants = (v for v in ancestors(graphs) if isinstance(v, Constant))
     return [v for v in constants if getattr(v.data, "ndim", 0)]
+
+
+def _interpolation_grids(graphs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """As constants, because the density of ``pm.Interpolated`` can be built from nothing else."""
+    nodes = (v.owner for v in ancestors(graphs) if v.owner)
+    grids = [v for n in nodes if isinstance(n.op, InterpolatedRV) for v in n.op.dist_params(n)]
+    return {v: TensorConstant(v.type, np.array(evaluate([v], {})[0])) for v in grids}
 
 
 def _in_loops(graphs: Sequence[Variable]) -> Iterator[Variable]:

@@ -304,3 +304,21 @@ def test_standard_deviations_beyond_their_prior_are_refused():
         pm.MvNormal("y", np.zeros(2), chol=chol, observed=np.c_[X, Y])
     with pytest.raises(ppmle.ModelError, match="which the prior of L rules out"):
         fit(model)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_prior_interpolated_on_a_long_grid_lends_its_range(shape):
+    grid = np.linspace(-5, 5, 100)
+    with pm.Model() as model:
+        mu = pm.Interpolated("mu", grid, stats.norm.pdf(grid), shape=shape)
+        pm.Normal("y", mu, 1, observed=Y)
+    assert fit(model).estimate["mu"].item() == pytest.approx(Y.mean())
+
+
+def test_partly_missing_rows_take_a_diagonal_covariance():
+    rows = np.column_stack([X, Y])
+    rows[0, 0] = np.nan
+    with pm.Model() as model:
+        cov = pt.diag(pm.HalfNormal("variance", shape=2))
+        pm.MvNormal("y", pm.Normal("mu", shape=2), cov, observed=rows)
+    agree(fit(model).estimate, mu=np.nanmean(rows, axis=0), variance=np.nanvar(rows, axis=0))
