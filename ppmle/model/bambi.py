@@ -114,7 +114,9 @@ def _move_intercept_prior(spec: Any, component: Any) -> None:
     from bambi.backend.terms import CommonTerm
 
     prior = component.intercept_term.prior
-    if prior.name == "Flat":
+    # Bambi scales the default prior by the limits of a truncated response too, which gives NaN.
+    is_undefined = any(np.isnan(x).any() for x in prior.args.values() if isinstance(x, np.ndarray))
+    if prior.name == "Flat" or is_undefined:
         return
 
     def declare(name: str, dims: list[str] | None = None) -> Variable:

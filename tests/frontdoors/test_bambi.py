@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 
 import ppmle
 from ppmle.model.roles import current_model
@@ -212,3 +213,15 @@ def test_a_column_is_matched_to_the_rows_of_a_sorted_frame(varied):
     fit = ppmle.fit(bmb.Model("y ~ z", varied.sort_values("x")), weights=varied["w"])
     oracle = smf.wls("y ~ z", varied, weights=varied["w"]).fit()
     assert fit.estimate["z"] == pytest.approx(oracle.params["z"])
+
+
+def test_a_truncated_response_is_fitted_though_bambi_scales_its_priors_to_nan(data):
+    frame = data[data["y"] > 15]
+    with np.errstate(invalid="ignore"):
+        fit = ppmle.fit(bmb.Model("truncated(y, 15) ~ x", frame))
+    intercept, slope, sigma = (fit.estimate[name].item() for name in ("Intercept", "x", "sigma"))
+    untruncated = stats.norm(intercept + slope * frame["x"], sigma)
+    assert fit.status == "converged"
+    assert fit.loglik == pytest.approx(
+        (untruncated.logpdf(frame["y"]) - untruncated.logsf(15)).sum()
+    )
