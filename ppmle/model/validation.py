@@ -81,11 +81,12 @@ def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
     for result, value in zip(results, values, strict=True):
         limits = np.iinfo(result.dtype)
         if np.size(value) and not limits.min <= np.min(value) <= np.max(value) <= limits.max:
+            reached = np.min(value) if np.min(value) < limits.min else np.max(value)
             names = listing(v.name for v in ancestors([result]) if v.name and not v.owner)
             raise ModelError(
                 f"The likelihood of {term.name} does arithmetic on whole numbers"
                 f"{f' ({names})' * bool(names)} whose result reaches "
-                f"{max(np.min(value), np.max(value), key=abs):.4g}, which wraps around in the "
+                f"{reached:.4g}, which wraps around in the "
                 f"{result.dtype} that PyMC computes it in. Give those data as floats, with "
                 ".astype(float)."
             )

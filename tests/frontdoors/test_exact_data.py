@@ -78,10 +78,10 @@ def test_counts_that_miss_by_rounding_are_rounded_and_gaps_stay_gaps():
     assert ppmle.fit(model).estimate["mu"] == pytest.approx(43)
 
 
-@pytest.mark.parametrize("trials", [[10, 10.9], [10, np.nan]])
+@pytest.mark.parametrize("trials", [[10, 10.9], pd.Series([10, 10.9]), pd.Series([10, np.nan])])
 def test_a_fraction_or_a_gap_in_the_number_of_trials_is_refused(trials):
     with pytest.raises(ppmle.ModelError, match=r"trials takes whole .* row 1"), exact_data():
-        pm.Binomial.dist(n=pd.Series(trials), p=0.5)
+        pm.Binomial.dist(n=trials, p=0.5)
 
 
 def test_counts_too_large_to_hold_are_refused():
