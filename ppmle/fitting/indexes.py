@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Mask
 from ppmle.errors import ModelError
@@ -39,7 +41,8 @@ def in_data_order(graph: ModelGraph, name: str, observed: Mask, given: Any, argu
         if index.equals(labels):
             continue
         needed = np.moveaxis(observed, axis, 0).reshape(len(labels), -1).any(axis=1)
-        if (is_certain or not is_count(labels)) and _holds(index, labels, needed):
+        is_comparable = is_certain or (not is_count(labels) and len(index) <= len(labels))
+        if is_comparable and _holds(index, labels, needed):
             aligned = values.take(index.get_indexer(labels), axis)
             # Coords that only shuffle 0, 1, 2 may be the frame's index, or a column of ids.
             if not is_certain and is_count(index) and not _is_same(aligned, values, argument):
@@ -75,7 +78,7 @@ def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str)
 
 
 def _holds(index: pd.Index, labels: pd.Index, needed: Mask) -> bool:
-    is_usable = index.is_unique and labels.is_unique and len(index) <= len(labels)
+    is_usable = index.is_unique and labels.is_unique
     return is_usable and bool((index.get_indexer(labels)[needed] >= 0).all())
 
 
@@ -94,7 +97,16 @@ def _is_in_order(graph: ModelGraph, index: pd.Index, values: Array, argument: st
         return is_grouping and _is_group_level(column, values) > _is_group_level(column, unmoved)
 
     tables = (array.reshape(len(array), -1) for array in _with_rows(graph, len(values)))
-    return any(shows_order(column) for table in tables for column in table.T)
+    columns = [column for table in tables for column in table.T]
+    return any(map(shows_order, columns)) or _is_made_of(index, columns)
+
+
+def _is_made_of(index: pd.Index, columns: list[Array]) -> bool:
+    """Whether the model's data are the index itself, as with the counts of ``value_counts``."""
+    levels = (index.get_level_values(k).to_numpy() for k in range(index.nlevels))
+    return index.is_unique and all(
+        any(pd.Index(level).equals(pd.Index(column)) for column in columns) for level in levels
+    )
 
 
 def _is_group_level(column: Array, groups: Array) -> bool:
@@ -124,7 +136,10 @@ def _is_same(first: Array, second: Array, argument: str) -> bool:
 
 def _with_rows(graph: ModelGraph, length: int) -> Iterator[Array]:
     """The model's vectors and matrices of data that have this many rows."""
-    arrays = (array for array in graph.data.values() if isinstance(array, np.ndarray))
+    # Small arrays and masks stay in the graphs, as constants.
+    leaves = ancestors([term.logp for term in graph.terms])
+    values = [*graph.data.values(), *(v.data for v in leaves if isinstance(v, Constant))]
+    arrays = (array for array in values if isinstance(array, np.ndarray))
     return (array for array in arrays if array.ndim in (1, 2) and len(array) == length)
 
 

@@ -126,3 +126,22 @@ def test_a_predictor_that_fits_the_groups_in_both_orders_shows_nothing():
     result = fit(regression(np.column_stack([np.ones(40), rows.g >= 4]), rows.y))
     with pytest.raises(ppmle.ModelError, match="may be in another order"):
         result.with_cov("cluster", groups=rows.g.sort_values())
+
+
+@pytest.mark.parametrize("keys", ["w", ["w", "g"]])
+def test_value_counts_are_weights_of_their_own_index(keys):
+    counts = ROWS.value_counts(keys)
+    table = counts.index.to_frame()
+    design = table[["g"]].to_numpy() if "g" in table else np.ones((len(table), 1))
+    x = ROWS.g if "g" in table else np.ones(40)
+    result = fit(regression(design, table.w), weights=counts)
+    assert_allclose(result.estimate["b"], x @ ROWS.w / (x @ x))
+    with pytest.raises(ppmle.ModelError, match="may be in another order"):
+        fit(regression(design[::-1], table.w[::-1]), weights=counts)
+
+
+def test_a_whole_column_is_aligned_with_the_rows_that_bambi_kept():
+    bmb = pytest.importorskip("bambi")
+    rows = shuffled(ROWS.assign(y=ROWS.y.where(ROWS.y > -1)))
+    result, kept = ppmle.fit(bmb.Model("y ~ 1", rows, dropna=True), weights=ROWS.w), rows.dropna()
+    assert_allclose(result.estimate["Intercept"], np.average(kept.y, weights=kept.w))
