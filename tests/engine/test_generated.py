@@ -90,9 +90,9 @@ def test_the_likelihood_and_its_derivatives_are_those_of_pymc(seed, monkeypatch)
 @pytest.mark.parametrize("seed", range(N_SEEDS // 4))
 def test_the_marginal_likelihood_is_the_integral_of_pymcs_density(seed):
     case, rng = generate(seed, with_effects=True), np.random.default_rng(seed)
-    if "Laplace" in case.choices or "ExGaussian" in case.choices:
-        pytest.skip("A density with a kink in the effects is refused.")
-    problem = pose(case.model, quadrature=21)
+    if {"Laplace", "ExGaussian", "VonMises"} & set(case.choices):
+        pytest.skip("A density without second derivatives in the effects is refused.")
+    problem = pose(case.model, quadrature=61)
     space, likelihood = problem.space, problem.likelihood
     x, direction = a_point(rng, space), rng.normal(size=space.size)
     x[space.slices["tau"]] = 0.1

@@ -180,6 +180,18 @@ def test_counts_that_are_truncated_in_only_some_rows_have_derivatives():
     matches_optimum(fit(model), loglik, [4])
 
 
+@pytest.mark.parametrize("far", [1e3, np.inf])
+def test_a_truncation_far_in_the_tail_leaves_a_mixed_model_as_it_was(far):
+    group, found = np.arange(40) // 8, []
+    for limits in ({}, {"lower": -60, "upper": np.where(X > 0, far, 60)}):
+        with pm.Model() as model:
+            mean = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("tau"), shape=5)[group]
+            pm.TruncatedNormal("y", mean, pm.HalfNormal("sigma"), **limits, observed=X + group)
+        found.append(fit(model))
+    assert found[1].loglik == pytest.approx(found[0].loglik)
+    agree(found[1].se, rtol=1e-4, **found[0].se)
+
+
 DOSE = np.tile([0, 0.5, 1, 4], 10)
 with np.errstate(divide="ignore"):
     LOG_DOSE = np.log(DOSE)

@@ -18,7 +18,7 @@ from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
 from ppmle.arrays import Array
-from ppmle.model.graph.special import VectorisedOp, by_table, log_gamma_derivative
+from ppmle.model.graph.special import LogComplement, VectorisedOp, by_table, log_gamma_derivative
 
 type Kernel = Callable[..., Any]
 
@@ -125,6 +125,7 @@ _SCALAR: dict[type, Kernel] = {
     psm.Softplus: psm.softplus.impl,
     psm.Sigmoid: _sigmoid,
     psm.Log1mexp: _log1mexp,
+    LogComplement: _log1mexp,
     psm.GammaLn: partial(by_table, partial(log_gamma_derivative, 0)),
     psm.TriGamma: partial(log_gamma_derivative, 2),
 }

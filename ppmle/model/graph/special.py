@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.scalar.math import polygamma, psi
+from pytensor.scalar.math import Log1mexp, polygamma, psi
 from pytensor.tensor.elemwise import Elemwise
 from scipy import special
 
@@ -62,6 +62,25 @@ class InverseMills(VectorisedOp):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
         return [-cotangents[0] * outputs[0] * (inputs[0] + outputs[0])]
+
+
+class LogComplement(Log1mexp):
+    """log(1 - exp(x)), whose higher derivatives in PyTensor's form overflow as x falls."""
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [-cotangents[0] * Odds()(inputs[0])]
+
+
+class Odds(VectorisedOp):
+    """p / (1 - p), as a function of log p."""
+
+    nin = 1
+
+    def impl(self, x: Array) -> Array:
+        return 1 / np.abs(np.expm1(-x))
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [cotangents[0] * outputs[0] * (1 + outputs[0])]
 
 
 class LogRising(VectorisedOp):
@@ -139,5 +158,6 @@ def _stirling_difference(order: int, a: Array, b: Array) -> Array:
 
 
 held = Elemwise(Held())
+log_complement = Elemwise(LogComplement())
 log_normal_cdf = Elemwise(LogNormalCdf())
 log_rising = Elemwise(LogRising())

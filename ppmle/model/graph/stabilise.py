@@ -31,14 +31,14 @@ from ppmle.model.graph.reading import (
     scalar_op,
 )
 from ppmle.model.graph.sparse import as_scattered_sum
-from ppmle.model.graph.special import Held, held, log_normal_cdf, log_rising
+from ppmle.model.graph.special import Held, held, log_complement, log_normal_cdf, log_rising
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """The same functions, exact in the tails, and -inf where a parameter check fails."""
     accurate = rebuild(rebuild(outputs, _padded_inside), _make_accurate)
-    # Softmax is opened last, so that a logarithm above it has had the chance to see it.
-    return rebuild(accurate, _open_softmax)
+    # These go last, so that a logarithm above one has had the chance to see it.
+    return rebuild(accurate, _finished)
 
 
 def conditions(condition: Variable) -> list[Variable]:
@@ -290,7 +290,9 @@ def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
     return x, None
 
 
-def _open_softmax(node: Apply) -> Variable | None:
+def _finished(node: Apply) -> Variable | None:
+    if type(scalar_op(node.outputs[0])) is psm.Log1mexp:
+        return log_complement(node.inputs[0])
     if not isinstance(node.op, Softmax):
         return None
     return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis, None))
