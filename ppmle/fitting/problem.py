@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ppmle.arrays import Mask
+from ppmle.errors import ModelError
+from ppmle.fitting.solution import Solution
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.latent.variances import Variance
 from ppmle.model.pickling import HoldsGraphs
@@ -16,6 +18,9 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.conditions import Conditions
 from ppmle.optimize.search import Settings
 from ppmle.workers import Workers
+
+# Too little to move a test or an interval, and above the noise of a solver inside a black box.
+_NEGLIGIBLE_LOGLIK_CHANGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,20 @@ class Problem(HoldsGraphs):
     workers: Workers = None
     # The parameters along which a second maximum is looked for, at zero or away from it.
     variances: tuple[Variance, ...] = ()
+
+    def require_unchanged(self, solution: Solution, purpose: str) -> None:
+        """Refuse to go on if the user has edited data that the fit could not copy."""
+        self.graph.require_unchanged(purpose)
+        # Elsewhere the log-likelihood may be a limit, which no point attains.
+        if not (solution.is_regular and self.graph.has_black_box):
+            return
+        value = self.likelihood.value(solution.point)
+        if not np.isclose(value, solution.loglik, rtol=0, atol=_NEGLIGIBLE_LOGLIK_CHANGE):
+            raise ModelError(
+                f"{purpose or 'This'} needs the likelihood that was fitted, but at the estimate "
+                f"its logarithm is now {value:.10g}, not {solution.loglik:.10g}. Something that "
+                "the model's own Python function reads has changed since. Fit again."
+            )
 
     def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
         """The same problem for other data of the same shapes, such as a simulated response."""

@@ -148,7 +148,7 @@ class Fit:
             raise ModelError(
                 f"{purpose} needs the model: load the fit with load(path, model=model)."
             )
-        self.problem.graph.require_unchanged(purpose)
+        self.problem.require_unchanged(self.solution, purpose)
         return self.problem, self.solution
 
     def __repr__(self) -> str:

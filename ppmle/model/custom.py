@@ -6,10 +6,13 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+
+from ppmle.model.blackbox import BlackBox
 
 
 def is_user_defined(op: Op) -> bool:
@@ -22,6 +25,12 @@ def is_user_defined(op: Op) -> bool:
 
 def has_user_defined_part(distribution: Variable) -> bool:
     return any(v.owner and is_user_defined(v.owner.op) for v in ancestors([distribution]))
+
+
+def is_black_box(op: Op) -> bool:
+    """Whether it runs the user's own Python, which can read arrays that no graph shows."""
+    package = type(op).__module__.partition(".")[0]
+    return isinstance(op, FromFunctionOp | BlackBox) or package not in ("pymc", "pytensor", "ppmle")
 
 
 def written_densities(model: pm.Model) -> list[Variable]:

@@ -32,6 +32,8 @@ class TermOutline:
 class Outline(ModelGraph):
     """Read from a few rows, which it withholds so that nothing can take them for all the data."""
 
+    has_black_box = False
+
     @classmethod
     def of(
         cls, sample: ModelGraph, terms: Sequence[TermOutline], deterministics: Collection[str]

@@ -10,12 +10,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.model import snapshot
 from ppmle.model.bounds import BoundsArgument
-from ppmle.model.custom import written_densities
+from ppmle.model.custom import is_black_box, written_densities
 from ppmle.model.graph.locking import BUILDING
 from ppmle.model.graph.program import IMPOSSIBLE, Values, evaluate
 from ppmle.model.graph.reading import rebuild
@@ -69,6 +70,11 @@ class ModelGraph:
             if term.name not in self.space.slices
         ]
         return None if None in counts else sum(count or 0 for count in counts)
+
+    @cached_property
+    def has_black_box(self) -> bool:
+        variables = ancestors(term.logp for term in self.terms)
+        return any(v.owner and is_black_box(v.owner.op) for v in variables)
 
     def require_unchanged(self, purpose: str) -> None:
         """Refuse to go on if the user has edited an array that could not be copied."""

@@ -148,3 +148,35 @@ def test_a_fit_never_touches_the_warning_filters_so_threads_cannot_tangle_them()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda model: ppmle.confint(fit(model)), models))
     assert warnings.filters == before
+
+
+class ReadsItsOwnData(pytensor.graph.Op):
+    def __init__(self, data):
+        self.data = data
+
+    def make_node(self, mean):
+        return pytensor.graph.Apply(self, [mean], [mean.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.asarray(-np.sum((self.data - inputs[0]) ** 2) / 2)
+
+
+def of_an_op(y):
+    with pm.Model() as model:
+        pm.Potential("y", ReadsItsOwnData(y)(pm.Normal("mean")))
+    return fit(model)
+
+
+def of_a_density(y):
+    density = ppmle.Density(logpdf=lambda x, mean: -((x + y - mean) ** 2).mean() / 2 + 0 * x)
+    return ppmle.fit_distribution(density, np.zeros(y.size), initvals={"mean": 0})
+
+
+@pytest.mark.parametrize("fitted", [of_an_op, of_a_density])
+def test_an_edit_to_what_a_black_box_reads_is_refused(fitted):
+    y = arrays(30)[1]
+    result = fitted(y)
+    assert ppmle.lr_test(result, {"mean": 0}).statistic == pytest.approx(30 * y.mean() ** 2)
+    y += 1
+    with pytest.raises(ppmle.ModelError, match="has changed since"):
+        ppmle.lr_test(result, {"mean": 0})
