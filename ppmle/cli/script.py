@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from ppmle.cli.datafile import composed
 from ppmle.errors import PpmleError
 from ppmle.model.exact_data import exact_data
 from ppmle.wording import listing, suggestion
@@ -83,7 +84,10 @@ def _account(error: BaseException, script: Path, data: pd.DataFrame | None) -> s
         account += f"\nThe data's columns are {listing(map(repr, data.columns), 30)}."
         if isinstance(error, KeyError) and error.args and error.args[0] not in list(data):
             hint = suggestion(error.args[0], data.columns)
-            account += f" {hint}" if hint.endswith("?") else ""
+            if composed(str(error.args[0])) in list(data):
+                account += " The script has a letter and its accent as two characters: retype them."
+            elif hint.endswith("?"):
+                account += f" {hint}"
     return account
 
 

@@ -68,12 +68,12 @@ class Field:
         return [", ".join(cell) for cell in product(*texts)]
 
     def find(self, key: str) -> list[int]:
-        """The positions that its name or a label picks. Spaces beside commas do not matter."""
+        """The positions that its name or a label picks, however loosely the label is typed."""
         if key == self.name:
             return list(range(self.size))
-        labels, wanted = self.labels, _unspaced(str(key))
+        labels, wanted = self.labels, _loosely(str(key))
         exact = [k for k, label in enumerate(labels) if label == key]
-        return exact or [k for k, label in enumerate(labels) if _unspaced(label) == wanted]
+        return exact or [k for k, label in enumerate(labels) if _loosely(label) == wanted]
 
     def take(self, positions: Indices) -> "Field":
         """The elements at these flat positions, in this order and with the same labels."""
@@ -208,7 +208,9 @@ def is_count(index: pd.Index) -> bool:
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
-def _unspaced(label: str) -> str:
+def _loosely(label: str) -> str:
+    """Without spaces beside commas, and without the midnight that NumPy writes after a date."""
+    label = re.sub(r"T00:00:00(\.0+)?(?=[,\]])", "", label)
     return re.sub(r"\s*([][,])\s*", r"\1", label)
 
 

@@ -214,3 +214,19 @@ def test_a_name_that_the_outputs_encoding_lacks_is_escaped(tmp_path, monkeypatch
     (script := tmp_path / "model.py").write_text(MODEL.replace('"mu"', '"μ"'), encoding="utf-8")
     command = [sys.executable, "-m", "ppmle", "fit", script]
     assert rb"\u03bc" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def test_a_date_from_the_file_names_its_parameter_as_it_is_written(run):
+    Path("days.csv").write_text("day,y\n2024-01-13,1.5\n2024-01-14,2.5\n")
+    script = BUILD.replace("pm.Model()", 'pm.Model(coords={"day": data["day"]})')
+    script = script.replace('"mu", 0, 1', '"mu", dims="day"')
+    done = run("fit", script, "--data", "days.csv", "--fixed", "mu[2024-01-13]=0", "--json")
+    estimates = [row["mle"] for row in strict(done.stdout)["parameters"].values()]
+    assert estimates == pytest.approx([0, 2.5])
+
+
+def test_a_script_that_decomposes_an_accent_is_told_so(run):
+    Path("ages.csv").write_text("a\u0302ge\n1.5\n2.5\n", encoding="utf-8")
+    done = run("fit", BUILD.replace('data["y"]', r'data["a\u0302ge"]'), "--data", "ages.csv")
+    assert done.exit_code == 1
+    assert "two characters" in done.stderr
