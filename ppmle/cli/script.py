@@ -88,6 +88,9 @@ def _account(error: BaseException, script: Path, data: pd.DataFrame | None) -> s
                 account += " The script has a letter and its accent as two characters: retype them."
             elif hint.endswith("?"):
                 account += f" {hint}"
+    if data is not None and isinstance(error, AttributeError | TypeError | ValueError):
+        dated = data.select_dtypes(["datetime", "datetimetz"]).columns
+        account += f"\nRead as dates: {listing(dated)}. For text, pass --text." * bool(len(dated))
     return account
 
 

@@ -230,3 +230,9 @@ def test_a_script_that_decomposes_an_accent_is_told_so(run):
     done = run("fit", BUILD.replace('data["y"]', r'data["a\u0302ge"]'), "--data", "ages.csv")
     assert done.exit_code == 1
     assert "two characters" in done.stderr
+
+
+def test_a_script_that_takes_dates_for_text_is_told_how_to_get_text(run):
+    Path("days.csv").write_text("day,y\n2024-01-13,1.5\n2024-01-14,2.5\n")
+    done = run("fit", "def build(data):\n    data['day'].str[:4]\n", "--data", "days.csv")
+    assert "Read as dates: day. For text, pass --text." in done.stderr
