@@ -7,7 +7,7 @@ No slope or curvature at one of them shows the others.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,15 +20,18 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.model import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.search import maximize
-from ppmle.optimize.secant import rough_climb
+from ppmle.optimize.secant import Reached, secant_climb
 from ppmle.optimize.views import Unbounded
 
-# A longer vector of scales holds loadings, which are not components of a variance.
-_MOST_ELEMENTS = 10
+# Each element costs a profile, so a longer vector of variances is not followed.
+_MOST_ELEMENTS = 50
 # Stands in for the number of observations where a Potential hides it.
 _UNCOUNTED_ROWS = 50
 # Strides on the log scale. Two maxima of a variance lie at least a few units apart.
 _FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
+# A standard error on the log scale so small that a rival must be far off. The first stride is then
+# longer, and the climbs may leave a larger share of the gap.
+_SHARP, _SHARP_STRIDE, _SHARP_SHARE = 0.1, 3.0, 0.1
 # On the log scale, a profile rises by at most one for each effect and unit. A fall that would take
 # this many units to undo at the steepest possible slope, or at the present one, is final.
 _FINAL_AT_STEEPEST, _FINAL_AT_PRESENT = 2.0, 8.0
@@ -40,20 +43,24 @@ _FARTHEST = 128.0
 _ON_BOUND = 30.0
 # A lower maximum this near in log-likelihood can belong to a confidence set, so it is listed.
 _RIVAL = 10.0
+# A climb ends when the gain that is left is this share of the gap to the top, or negligible.
+_SHARE_OF_GAP, _NEGLIGIBLE_GAIN = 0.02, 1e-4
+# A quadratic in a logarithm holds over no more than this.
+_LONGEST_LOG_STEP = 1.5
 _SWEPT_TROUBLES = frozenset(Trouble) - {Trouble.UNBOUNDED, Trouble.WALL, Trouble.KINK}
 
 
 def sweep(problem: Problem, maxima: Maxima) -> None:
     """Add the maxima that lie along the variances from the best one, and from any better one."""
-    if not problem.variances:
-        return
-    swept = None
+    coordinates = np.flatnonzero(variance_coordinates(problem)[1]).tolist()
+    swept_from: dict[int, Solution] = {}
     with np.errstate(all="ignore"):
-        while maxima and (solution := maxima.best) is not swept:
-            swept = solution
-            if not _SWEPT_TROUBLES.issuperset(solution.troubles):
+        for j in cycle(coordinates if maxima else ()):
+            solution = maxima.best
+            if swept_from.get(j) is solution or not _SWEPT_TROUBLES.issuperset(solution.troubles):
                 return
-            for x in other_summits(problem, solution):
+            swept_from[j] = solution
+            for x in _summits_along(problem, solution, j):
                 ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
@@ -62,9 +69,15 @@ def sweep(problem: Problem, maxima: Maxima) -> None:
 
 def other_summits(problem: Problem, solution: Solution) -> Iterator[Vector]:
     """A point near each other local maximum of each variance's profile."""
+    for j in np.flatnonzero(variance_coordinates(problem)[1]).tolist():
+        yield from _summits_along(problem, solution, j)
+
+
+def _summits_along(problem: Problem, solution: Solution, j: int) -> Iterator[Vector]:
     is_log, n_effects = variance_coordinates(problem)
-    for j in np.flatnonzero(n_effects).tolist():
-        yield from _Profile(problem.likelihood, problem.box, solution, is_log, j, n_effects[j]).tops
+    # Several variances may share the effects between them.
+    level = _LEVEL * n_effects[j] / np.count_nonzero(n_effects)
+    return _Profile(problem.likelihood, problem.box, solution, is_log, j, n_effects[j], level).tops
 
 
 def variance_coordinates(problem: Problem) -> tuple[Mask, Vector]:
@@ -107,6 +120,8 @@ class _Profile:
     is_log: Mask
     coordinate: int
     n_effects: float
+    # The change in log-likelihood below which the variance counts as zero.
+    level: float
 
     @property
     def tops(self) -> Iterator[Vector]:
@@ -130,13 +145,22 @@ class _Profile:
         return self._ruler.unconstrain(self.solution.point)
 
     @cached_property
+    def _se(self) -> float:
+        """The variance's standard error on the log scale, or 0 if it has none."""
+        j, solution = self.coordinate, self.solution
+        return np.linalg.norm(solution.root[j]) / self._ruler.slopes(solution.point)[0][j]
+
+    @property
+    def _is_sharp(self) -> bool:
+        return 0 < self._se < _SHARP
+
+    @cached_property
     def _inward(self) -> int:
         """The way off the bound or the limit at which the variance lies, or 0 if it is inside."""
         j, ruler, solution = self.coordinate, self._ruler, self.solution
-        se = np.linalg.norm(solution.root[j]) / ruler.slopes(solution.point)[0][j]
         if solution.limit[j] in (ruler.lower[j], ruler.upper[j]):
             return 1 if solution.limit[j] == ruler.lower[j] else -1
-        if ruler.bounded[j] and se > _ON_BOUND:
+        if ruler.bounded[j] and self._se > _ON_BOUND:
             above, below = ruler.upper[j] - solution.point[j], solution.point[j] - ruler.lower[j]
             return 1 if below < above else -1
         return 0
@@ -160,7 +184,7 @@ class _Profile:
 
         def is_level(distance: float) -> bool:
             value = self._view.value(self._moved(self._u, inward * distance))
-            return abs(value - self.solution.loglik) < _LEVEL * self.n_effects
+            return abs(value - self.solution.loglik) < self.level
 
         starts_level, near, far = is_level(0.0), 0.0, 2.0
         sense = 1 if starts_level else -1
@@ -174,37 +198,56 @@ class _Profile:
             level, other = (middle, other) if is_level(middle) else (level, middle)
         return self._moved(self._u, inward * level)
 
+    def _climb(self, start: Vector, covariance: Matrix) -> Reached | None:
+        """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
+        is_log, top = self._ruler.bounded | self.is_log, self.solution.loglik
+        share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
+        return secant_climb(
+            self._view,
+            start,
+            covariance,
+            lambda value: max(share * abs(top - value), _NEGLIGIBLE_GAIN),
+            lambda _, step: step / np.max(np.abs(step[is_log]) / _LONGEST_LOG_STEP, initial=1),
+        )
+
     def _walk(self, origin: _Rung, sense: int) -> list[_Rung]:
         """Points of the profile, until it has levelled off or fallen for good."""
         rungs, j, covariance = [origin], self.coordinate, self._covariance
-        is_logarithmic, top = self._ruler.bounded | self.is_log, self.solution.loglik
+        top = self.solution.loglik
         for count in range(_MOST_STRIDES):
             last, stride = rungs[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
+            stride = _SHARP_STRIDE if not count and self._is_sharp else stride
             start = self._moved(last.u, last.u[j] + sense * stride)
-            if (found := rough_climb(self._view, start, covariance, is_logarithmic, top)) is None:
+            if (found := self._climb(start, covariance)) is None:
                 break
-            u, value, score, covariance = found
+            u, value, score, covariance, _ = found
             rungs.append(_Rung(u, value, sense * score[j]))
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and rungs[-1].slope <= 0
             final = min(_FINAL_AT_STEEPEST * self.n_effects, _FINAL_AT_PRESENT * steepness)
-            is_level = count > 0 and steepness < min(_LEVEL * self.n_effects, abs(last.slope))
+            is_level = count > 0 and steepness < min(self.level, abs(last.slope))
             if is_level or (is_falling and top - value > final):
                 break
         return rungs
 
     def _tops(self, rungs: list[_Rung], sense: int) -> Iterator[Vector]:
-        """Where the cubic through two neighbours has a maximum, and an end that still rises."""
-        shares = np.linspace(0, 1, 21)
+        """Where the cubic through two neighbours has a maximum, and an end that still rises.
+
+        One that is no rival even if it rises at its steepest all the way is not worth a search.
+        """
+        shares, floor = np.linspace(0, 1, 21), self.solution.loglik - _RIVAL
         for near, far in pairwise(rungs):
             stride = abs(far.u[self.coordinate] - near.u[self.coordinate])
             chord = (far.value - near.value) / stride
             bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
             slopes = near.slope + shares * (far.slope - near.slope) + bulge
-            is_rising = slopes > _LEVEL * self.n_effects
+            if max(near.value, far.value) + stride * slopes.max() < floor:
+                continue
+            is_rising = slopes > self.level
             if is_rising.any() and (falls := np.flatnonzero(slopes[is_rising.argmax() :] < 0)).size:
                 share = shares[is_rising.argmax() + falls[0]]
                 yield self._ruler.constrain(near.u + share * (far.u - near.u))
-        lowest = min(rung.value for rung in rungs)
-        if rungs[-1].slope >= 0 and rungs[-1].value > lowest + _LEVEL * self.n_effects:
-            yield self._ruler.constrain(rungs[-1].u)
+        end, lowest = rungs[-1], min(rung.value for rung in rungs)
+        is_rival = end.value + _FINAL_AT_PRESENT * end.slope > floor
+        if is_rival and end.slope >= 0 and end.value > lowest + self.level:
+            yield self._ruler.constrain(end.u)

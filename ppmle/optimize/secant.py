@@ -1,32 +1,37 @@
-"""A rough climb with gradients alone, for telling whether a likelihood can reach some height."""
+"""A climb with gradients alone, for a likelihood whose Hessian costs many of them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.protocol import Likelihood
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
-# The climb ends when the gain that is left is this share of the gap to the height, or negligible.
-_SHARE_OF_GAP, _NEGLIGIBLE_GAIN = 0.02, 1e-4
-# A quadratic in a logarithm holds over no more than this.
-_LONGEST_LOG_STEP = 1.5
 
 
 class Reached(NamedTuple):
-    """``value`` includes the gain that is expected to be left."""
+    """If ``is_top``, then ``value`` includes the gain that is expected to be left."""
 
     point: Vector
     value: float
     score: Vector
     covariance: Matrix
+    is_top: bool
 
 
-def rough_climb(
-    likelihood: Likelihood, x: Vector, covariance: Matrix, is_log: Mask, height: float
+def secant_climb(
+    likelihood: Likelihood,
+    x: Vector,
+    covariance: Matrix,
+    negligible_gain: Callable[[float], float],
+    allowed_step: Callable[[Vector, Vector], Vector],
 ) -> Reached | None:
-    """BFGS within the span of a covariance. None if the start has no finite value and slope."""
+    """BFGS within the span of a covariance. None if it meets a value or slope that is not finite.
+
+    ``negligible_gain`` is given the present value, and ``allowed_step`` the point and a step.
+    """
     moving = covariance.diagonal() > 0
     if not np.isfinite(value := likelihood.value(x)):
         return None
@@ -36,9 +41,9 @@ def rough_climb(
         step = covariance @ slope
         if not np.isfinite(gain := float(slope @ step) / 2):
             return None
-        if gain < max(_SHARE_OF_GAP * abs(height - value), _NEGLIGIBLE_GAIN):
-            return Reached(x, value + gain, score, covariance)
-        step /= max(np.abs(step[is_log]).max(initial=0) / _LONGEST_LOG_STEP, 1)
+        if gain < negligible_gain(value):
+            return Reached(x, value + gain, score, covariance, is_top=True)
+        step = allowed_step(x, step)
         if (higher := _backtracked(likelihood, x, value, step, float(slope @ step))) is None:
             break
         move, value = higher
@@ -47,7 +52,7 @@ def rough_climb(
         if (bend := move @ change) > 0:
             shear = np.eye(x.size) - np.outer(move, change) / bend
             covariance = shear @ covariance @ shear.T + np.outer(move, move) / bend
-    return Reached(x, value, score, covariance)
+    return Reached(x, value, score, covariance, is_top=False)
 
 
 def _backtracked(

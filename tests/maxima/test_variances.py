@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import ppmle
+from ppmle.fitting.posing import pose
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
 
@@ -95,3 +96,22 @@ def test_a_narrow_maximum_of_a_variance_is_not_taken_for_a_spike():
     y, se = np.array([-0.22, -1.6, 14.6]), np.array([0.08, 2.6, 4.7])
     fit = ppmle.fit(studies(y, se), fixed={"mu": 0.05})
     assert fit.loglik == pytest.approx(profile(y, se, mu=0.05).max(), abs=1e-4)
+
+
+def test_each_of_a_dozen_variances_gets_its_higher_maximum():
+    y, se = np.tile(np.stack([AT_ZERO, INSIDE], axis=1), (6, 1))
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", shape=(12, 1)), pm.HalfNormal("tau", shape=(12, 1))
+        pm.Normal("y", mu, pm.math.sqrt(se**2 + tau**2), observed=y)
+    expected = 6 * (profile(*AT_ZERO).max() + profile(*INSIDE).max())
+    assert ppmle.fit(model).loglik == pytest.approx(expected, abs=1e-3)
+
+
+def test_loadings_are_not_taken_for_variances():
+    rng, kind = np.random.default_rng(0), np.arange(40)[:, None] % 2
+    with pm.Model() as model:
+        ability = pm.LogNormal("loading", shape=5) * pm.Normal("ability", shape=(40, 1))
+        other = pm.HalfNormal("sd", shape=2)[kind] * pm.Normal("z", shape=(40, 1))
+        pm.Bernoulli("y", logit_p=ability + other, observed=rng.integers(2, size=(40, 5)))
+        pm.Normal("score", pm.Normal("slope") * other, 1, observed=rng.normal(size=(40, 1)))
+    assert [variance.name for variance in pose(model).variances] == ["sd"]

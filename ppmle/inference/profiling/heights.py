@@ -25,11 +25,11 @@ from ppmle.inference.profiling.footholds import (
     search_start,
     within_walls,
 )
-from ppmle.inference.profiling.secant import secant_climb
 from ppmle.optimize.certificate import is_maximum, noise_at
 from ppmle.optimize.conditions import Conditions, Function, Stacked
 from ppmle.optimize.reduced import Reduced, ascend
 from ppmle.optimize.search import Ascent, Settings, maximize
+from ppmle.optimize.secant import secant_climb
 
 # The gain that is left is added to the value, so its error is of the order of the cube of this.
 _SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
@@ -37,6 +37,8 @@ _GLANCE = Settings(tolerance=1e-3, max_iterations=40)
 _SOFTENED = Settings(tolerance=1e-6, max_iterations=200)
 # A point this close to the fit's log-likelihood is a maximum, with no need of a diagnosis.
 _AS_HIGH = 1e-4
+# A climb by secants ends 3e-4 standard errors from the top, where this gain is left.
+_SECANT_GAIN = 3e-4**2 / 2
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
 
@@ -249,12 +251,20 @@ class Profile:
             return None
         root = np.where(box.free[:, None], self._held_root, 0.0)
         x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
-        if (top := secant_climb(likelihood, x, box, root @ root.T)) is None:
+        top = secant_climb(
+            likelihood,
+            x,
+            root @ root.T,
+            lambda _: _SECANT_GAIN,
+            lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
+        )
+        if top is None or not top.is_top:
             return None
         # Next to a deviation of zero every slope is small, whether or not that is the top.
-        if (np.minimum(top[0] - box.lower, box.upper - top[0]) < self._unit / 10)[box.free].any():
+        room = np.minimum(top.point - box.lower, box.upper - top.point)
+        if (room < self._unit / 10)[box.free].any():
             return None
-        return Height(values, top[0], top[1], float(top[2][self._targets[0].coordinate]))
+        return Height(values, top.point, top.value, float(top.score[self._targets[0].coordinate]))
 
     def _over_kinks(self, problem: Problem, values: Vector, guesses: list[Vector]) -> Height | None:
         """Follow the maximum of ever less rounded kinks, which is far quicker than a diagnosis."""

@@ -15,10 +15,11 @@ from pytensor.scan.op import Scan
 from ppmle.model import charts
 from ppmle.model.graph.reading import dependents, operands, scalar_op
 from ppmle.model.latent.fixed_effects import fixed_effects, linear_predictors
-from ppmle.model.latent.linearity import affine_front, core_op, is_product
+from ppmle.model.latent.linearity import affine_front, core_op
+from ppmle.model.latent.multipliers import Multipliers
 from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.space import Parameter, Space
-from ppmle.model.terms import Term, as_tensors
+from ppmle.model.terms import Term
 
 _ALGEBRAIC = (
     *(ps.Add, ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Pow, ps.Sqr, ps.Sqrt, ps.Abs),
@@ -56,13 +57,15 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
     linear = set(fixed_effects(hierarchy))
     found = {v.name: v for v in summed_variances(space, data) if v.name not in linear}
     for latent in hierarchy.graph.space.parameters[len(space.parameters) :]:
-        factors = list(_factors(data, latent.coordinates))
+        multipliers = Multipliers(hierarchy, latent.coordinates)
+        factors = multipliers.factors
         densities = [t.logp for t in hierarchy.terms[len(data) :] if t.name == latent.field.name]
         scaling = _reaching(space, factors)
         for parameter in _reaching(space, [*factors, *densities]):
             name, is_log = parameter.field.name, _is_exponentiated(parameter, factors + densities)
             is_signed = parameter in scaling and parameter.field.size == 1
-            if name not in linear and (is_log or is_signed or _is_bounded(parameter)):
+            is_scale = name not in linear and (is_log or is_signed or _is_bounded(parameter))
+            if is_scale and not multipliers.are_loadings(parameter):
                 earlier = found[name].n_latents if name in found else 0
                 found[name] = Variance(name, is_log, earlier + latent.field.size)
     if hierarchy.start.size >= sum(term.n_rows for term in data):
@@ -77,9 +80,9 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
 
 def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
     """Whether a linear predictor holds a parameter that is neither a coefficient nor a scale."""
-    space, data = hierarchy.parameters, hierarchy.terms[: hierarchy.n_data_terms]
+    space = hierarchy.parameters
     latents = hierarchy.graph.space.parameters[len(space.parameters) :]
-    factors = [factor for latent in latents for factor in _factors(data, latent.coordinates)]
+    factors = [f for latent in latents for f in Multipliers(hierarchy, latent.coordinates).factors]
     scaling, linear = _reaching(space, factors), fixed_effects(hierarchy)
     return any(
         type(parameter.chart) is charts.Interval
@@ -87,15 +90,6 @@ def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
         and parameter.field.name not in linear
         for parameter in _reaching(space, linear_predictors(hierarchy))
     )
-
-
-def _factors(terms: Sequence[Term], latent: Variable) -> Iterator[Variable]:
-    """What multiplies or divides the latent on its way to a linear predictor."""
-    outputs = as_tensors([t.logp if t.distribution is None else t.distribution for t in terms])
-    front = affine_front(outputs, [latent])
-    for node in toposort(outputs):
-        if node.outputs[0] in front and is_product(node):
-            yield from (variable for variable in node.inputs if variable not in front)
 
 
 def _variance_sums(term: Term) -> Iterator[Variable]:
