@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -37,7 +37,7 @@ def fit(
     constraints: Any = None,
     likelihood: Sequence[Any] | str | None = None,
     latent: Sequence[Any] | str | None = None,
-    quadrature: int | None = None,
+    quadrature: int | Literal["legendre"] | None = None,
     reml: bool = False,
     weights: Any = None,
     penalty: str | None = None,
@@ -64,6 +64,7 @@ def fit(
             ``[]`` treats every variable as fixed.
         quadrature: Points of adaptive Gauss-Hermite quadrature for each effect; 1 is the Laplace
             approximation. By default Laplace, unless quadrature shows that it is too coarse.
+            ``"legendre"`` is a slower rule for single effects, which holds at any variance.
         reml: Whether to integrate out the fixed effects too, for less biased variances.
         weights: Frequency weights: how many times each observation counts.
         penalty: ``"firth"`` for Firth's bias reduction, which is finite under separation.

@@ -17,6 +17,8 @@ from ppmle.fitting.problem import Problem
 from ppmle.fitting.restrictions import with_restrictions
 from ppmle.fitting.weights import with_weights
 from ppmle.likelihood.limits import require_dense_information
+from ppmle.likelihood.marginal.marginal import Rule
+from ppmle.likelihood.marginal.panels import LEGENDRE
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model import validation
 from ppmle.model.latent.detection import read_with_latents
@@ -37,7 +39,7 @@ def pose(
     constraints: Any = None,
     likelihood: Sequence[Any] | str | None = None,
     latent: Sequence[Any] | str | None = None,
-    quadrature: int | None = None,
+    quadrature: Rule | None = None,
     reml: bool = False,
     weights: Any = None,
     penalty: str | None = None,
@@ -84,10 +86,10 @@ def _kept(value: Any) -> Any:
 
 def _check_choices(quadrature: Any, reml: Any, backend: Any) -> None:
     is_count = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
-    if quadrature is not None and not (is_count and 1 <= quadrature <= _MOST_POINTS):
+    if quadrature not in (None, LEGENDRE) and not (is_count and 1 <= quadrature <= _MOST_POINTS):
         raise ModelError(
             f"quadrature must be a whole number of points from 1 to {_MOST_POINTS}, "
-            f"not {quadrature!r}."
+            f"or {LEGENDRE!r}, not {quadrature!r}."
         )
     if reml not in (True, False):
         raise ModelError(f"reml must be True or False, not {reml!r}.")

@@ -7,6 +7,7 @@ from ppmle.fitting.assembly import assemble
 from ppmle.fitting.hierarchy.solving import most_points, points_of, solve_with_points
 from ppmle.fitting.result import Fit
 from ppmle.fitting.solution import SearchFailed
+from ppmle.likelihood.marginal.marginal import Rule, n_points
 
 
 def approximated_alike(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
@@ -19,16 +20,19 @@ def approximated_alike(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]
     if len(rules := set(used) - {None}) < 2:
         return list(fits), ()
     most = [most_points(p) if points else None for p, points in zip(problems, used, strict=True)]
-    common = 1 if 1 in most else max(filter(None, rules))
+    common = 1 if 1 in most else max(filter(None, rules), key=n_points)
     alike = [
-        _refitted(fit, min(common, max(limit, points))) if points and limit else fit
+        _refitted(fit, min(common, max(limit, points, key=n_points), key=n_points))
+        if points and limit
+        else fit
         for fit, points, limit in zip(fits, used, most, strict=True)
     ]
-    method = "the Laplace approximation" if common == 1 else f"quadrature of up to {common} points"
+    finest = n_points(common)
+    method = "the Laplace approximation" if finest == 1 else f"quadrature of up to {finest} points"
     return alike, (f"The fits' integrals were approximated differently, so all now use {method}.",)
 
 
-def _refitted(fit: Fit, points: int) -> Fit:
+def _refitted(fit: Fit, points: Rule) -> Fit:
     problem, solution = fit.engine("Comparing likelihoods")
     if points == points_of(problem):
         return fit
@@ -37,6 +41,6 @@ def _refitted(fit: Fit, points: int) -> Fit:
     except SearchFailed as failure:
         raise ModelError(
             f"The fits' integrals were approximated differently, and one has no maximum with "
-            f"quadrature={points} ({failure}). Fit them all with the same quadrature=."
+            f"quadrature={points!r} ({failure}). Fit them all with the same quadrature=."
         ) from None
     return again if fit.cov_kind == "observed" else again.with_cov(fit.cov_kind, **fit.cov_options)

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import ppmle
 
@@ -49,6 +49,8 @@ def test_with_nested_effects_only_the_variance_is_known():
     fit = ppmle.fit(plots(nested=True))
     assert (fit.status, float(fit.estimate["tau"])) == ("no_maximum", np.inf)
     assert np.isnan([fit.loglik, fit.estimate["a"], fit.estimate["between"]]).all()
+    with pytest.raises(ppmle.ModelError, match="log-likelihood of this fit is unknown"):
+        ppmle.lr_test(fit, {"b": 0})
 
 
 def test_single_trials_do_not_determine_the_variance():
@@ -77,3 +79,30 @@ def test_evenly_split_groups_keep_the_variance_finite(nested):
     fit = ppmle.fit(plots(np.resize([0, 1, 1, 2, 2, 0, 1], 16), trials=2, nested=nested))
     assert np.isfinite(fit.estimate["tau"])
     assert "Gauss-Legendre" not in fit.notes[0]
+
+
+def test_one_mixed_group_gives_a_large_variance_and_its_true_likelihood():
+    hits = np.array([2] + 3 * [3] + 8 * [0])
+    with pm.Model() as model:
+        effect = pm.Normal("effect", pm.Normal("a"), pm.HalfNormal("tau"), shape=12)
+        pm.Binomial("hits", n=3, logit_p=effect, observed=hits)
+    z, step = np.linspace(-8, 8, 4001, retstep=True)
+
+    def loss(point):
+        chances = stats.binom.pmf(hits[:, None], 3, special.expit(point[0] + point[1] * z))
+        return -np.log(chances @ stats.norm.pdf(z) * step).sum()
+
+    best, fit = optimize.minimize(loss, [-5, 15], method="Nelder-Mead"), ppmle.fit(model)
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5)
+    assert float(fit.estimate["tau"]) == pytest.approx(best.x[1], rel=1e-3)
+
+
+def test_the_rule_of_a_limit_is_saved_with_it(tmp_path):
+    ppmle.save(ppmle.fit(plots()), tmp_path / "fit.nc")
+    problem, solution = ppmle.load(tmp_path / "fit.nc", model=plots()).engine("")
+    assert problem.likelihood.value(solution.point) == pytest.approx(SUPREMUM, abs=1e-3)
+
+
+def test_a_number_of_points_always_means_gauss_hermite():
+    model = plots(np.resize([0, 1, 1, 2, 2, 0, 1], 16), trials=2)
+    assert "Gauss-Hermite quadrature with 160" in ppmle.fit(model, quadrature=160).notes[0]

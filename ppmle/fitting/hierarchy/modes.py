@@ -54,7 +54,7 @@ def _has_no_scale(problem: Problem, solution: Solution) -> bool:
     """Whether effects that separate the data have a variance that is infinite or left open."""
     moved = solution.limit != solution.point
     is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
-    return is_lost and marginal(problem).points == panels.POINTS
+    return is_lost and marginal(problem).points == panels.LEGENDRE
 
 
 def _reported(problem: Problem) -> dict[str, AtModes]:

@@ -16,7 +16,7 @@ from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.limits import TooDense
-from ppmle.likelihood.marginal.marginal import MarginalLikelihood
+from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.smoothness import rough_terms
@@ -48,10 +48,10 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str
     space = hierarchy.parameters
     problem = replace(problem, space=space, likelihood=likelihood, box=Box(*space.box))
     problem = replace(problem, variances=latent_variances(hierarchy))
-    return with_points(problem, int(options.get("quadrature", 1)))
+    return with_points(problem, options.get("quadrature", 1))
 
 
-def with_points(problem: Problem, points: int) -> Problem:
+def with_points(problem: Problem, points: Rule) -> Problem:
     """The problem with this many points of quadrature, and a note that says so."""
     likelihood = problem.likelihood
     assert isinstance(likelihood, MarginalLikelihood)
@@ -61,9 +61,13 @@ def with_points(problem: Problem, points: int) -> Problem:
     method = "the Laplace approximation"
     if joint.is_quadratic:
         method, points = "an exact formula, since the model is Gaussian in them", 1
-    elif points == panels.POINTS and joint.largest_block == 1 and not joint.effects:
-        method = f"adaptive Gauss-Legendre quadrature with {points} points"
-    elif points > 1:
+    elif points == panels.LEGENDRE:
+        if joint.largest_block > 1 or joint.effects:
+            raise ModelError(
+                f"quadrature={points!r} needs a single effect in each group, and reml=False."
+            )
+        method = f"adaptive Gauss-Legendre quadrature with {panels.POINTS} points"
+    elif (points := int(points)) > 1:
         _require_small_blocks(joint, points)
         method = f"adaptive Gauss-Hermite quadrature with {points} points"
     sizes = (f"{name} ({counted(layout[name].size, 'value')})" for name in joint.hierarchy.latents)

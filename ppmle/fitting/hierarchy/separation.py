@@ -101,7 +101,7 @@ def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
     """The limit, if the likelihood is highest as some variance goes to infinity."""
     if not is_marginal(problem):
         return None
-    is_followed = can_follow(problem) and marginal(problem).points == panels.POINTS
+    is_followed = can_follow(problem) and marginal(problem).points == panels.LEGENDRE
     growths = separating(problem, x, with_coefficients=is_followed)
     if is_followed and not growths:
         # A warm start may be so near the limit that nothing is left to gain.
@@ -110,7 +110,7 @@ def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
         return None
     with np.errstate(all="ignore"):
         if can_follow(problem) and not problem.conditions:
-            accurate = replace(problem, likelihood=marginal(problem).with_points(panels.POINTS))
+            accurate = replace(problem, likelihood=marginal(problem).with_points(panels.LEGENDRE))
             return _followed(accurate, x, growths)
         return _unfollowed(problem, x, growths)
 

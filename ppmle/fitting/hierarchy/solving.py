@@ -16,6 +16,7 @@ from ppmle.fitting.hierarchy.starting import marginal_start
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
 from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.wording import listing
 
 # For each size of block, the rules that are tried in turn: each checks the one before.
@@ -51,7 +52,7 @@ def _if_separated(
     """Where the effects separate the data, the usual approximations cannot be trusted."""
     if not separating(problem, x, with_coefficients=can_follow(problem)):
         return None
-    accurate = _with_rule(problem, panels.POINTS) if can_follow(problem) else problem
+    accurate = _with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
     if accurate is problem or "quadrature" in problem.options:
@@ -61,7 +62,7 @@ def _if_separated(
     return accurate, solution
 
 
-def _with_rule(problem: Problem, points: int) -> Problem:
+def _with_rule(problem: Problem, points: Rule) -> Problem:
     return replace(with_points(problem, points), options={**problem.options, "quadrature": points})
 
 
@@ -69,12 +70,15 @@ def _approximated(
     problem: Problem, start: Vector, starts: int | None, random_seed: Seed, way: Approach | None
 ) -> tuple[Problem, Solution]:
     joint = marginal(problem).joint
-    ladder = () if joint.effects else _LADDERS.get(joint.largest_block, ())
+    ladder: tuple[Rule, ...] = () if joint.effects else _LADDERS.get(joint.largest_block, ())
     if "quadrature" in problem.options:
         return problem, search(problem, start, starts, random_seed, way)
     if not ladder:
         problem = replace(problem, notes=(problem.notes[0], _UNCHECKED, *problem.notes[1:]))
         return problem, search(problem, start, starts, random_seed, way)
+    if can_follow(problem) and panels.has_normal_effects(joint, start):
+        # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
+        ladder = (*ladder[:-1], panels.LEGENDRE)
     try:
         laplace = search(problem, start, starts, random_seed, way)
     except SearchFailed:
@@ -95,7 +99,7 @@ def _approximated(
     return finer, replace(solution, findings=(*solution.findings, *remark))
 
 
-def points_of(problem: Problem) -> int | None:
+def points_of(problem: Problem) -> Rule | None:
     """The points of quadrature, 1 for Laplace, or None if the likelihood is exact."""
     if not is_marginal(problem):
         return None
@@ -110,7 +114,7 @@ def most_points(problem: Problem) -> int:
 
 
 def solve_with_points(
-    problem: Problem, solution: Solution, points: int
+    problem: Problem, solution: Solution, points: Rule
 ) -> tuple[Problem, Solution]:
     """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
     other = _with_rule(problem, points)
@@ -119,13 +123,14 @@ def solve_with_points(
 
 
 def _climb_ladder(
-    problem: Problem, ladder: tuple[int, ...], start: Vector, starts: int | None, random_seed: Seed
+    problem: Problem, ladder: tuple[Rule, ...], start: Vector, starts: int | None, random_seed: Seed
 ) -> tuple[Problem, Solution]:
     """Add points until still more would change nothing."""
-    for points, more in zip(ladder, [*ladder[1:], ladder[-1] + 2], strict=True):
+    beyond = last if (last := ladder[-1]) == panels.LEGENDRE else last + 2
+    for points, more in zip(ladder, [*ladder[1:], beyond], strict=True):
         finer = _with_rule(problem, points)
         solution = search(finer, start, starts, random_seed)
-        shift, gap = _error(with_points(problem, more), solution)
+        shift, gap = (0, 0) if more == points else _error(with_points(problem, more), solution)
         if shift < _NEGLIGIBLE and gap < 0.05:
             return finer, solution
         start = solution.point if solution.is_regular else start
@@ -150,7 +155,7 @@ def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
 
 
 def _switched(problem: Problem, laplace: Solution, accurate: Solution) -> list[Finding]:
-    space, points = problem.space, problem.options["quadrature"]
+    space, points = problem.space, n_points(problem.options["quadrature"])
     if not set(accurate.troubles) <= {Trouble.BOUND}:
         return []
     se = np.linalg.norm(accurate.root, axis=1)

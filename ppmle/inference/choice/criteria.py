@@ -13,6 +13,7 @@ from ppmle.fitting.hierarchy.solving import points_of
 from ppmle.fitting.result import Fit
 from ppmle.inference.alike import approximated_alike
 from ppmle.inference.comparable import require_same_data
+from ppmle.likelihood.marginal.marginal import n_points
 from ppmle.wording import listing, suggestion
 
 _CRITERIA = ("aic", "aicc", "bic", "tic")
@@ -50,7 +51,8 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     support = np.exp(-table["delta"] / 2)
     table = table.assign(weight=support / support.sum(), status=[str(f.status) for f in alike])
     if was_refitted:
-        table["quadrature"] = pd.array([points_of(f.engine("")[0]) for f in alike], "Int64")
+        rules = [points_of(f.engine("")[0]) for f in alike]
+        table["quadrature"] = pd.array([rule and n_points(rule) for rule in rules], "Int64")
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
@@ -62,6 +64,8 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
             raise ModelError(
                 f"{name} should be the result of ppmle.fit, not a {type(fit).__name__}."
             )
+        if np.isnan(fit.loglik):
+            raise ModelError(f"The log-likelihood of {name} is unknown, as its findings explain.")
         if not np.isfinite(fit.loglik):
             raise ModelError(f"The likelihood of {name} has no finite maximum, so it has no rank.")
     require_comparable(fits)

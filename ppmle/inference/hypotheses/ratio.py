@@ -124,6 +124,8 @@ def _require_usable(fit: Fit) -> None:
             "it is chi-squared only if the model is right. Use wald_test or score_test, which "
             'allow for it, or test fit.with_cov("observed") to assume the model.'
         )
+    if np.isnan(fit.loglik):
+        raise ModelError("The log-likelihood of this fit is unknown, as its findings explain.")
     if not np.isfinite(fit.loglik):
         raise ModelError("The likelihood has no finite maximum, so it has no likelihood ratio.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +25,13 @@ _SAME_PLACE = 3e-6
 _WELL_CONDITIONED = 1e-4
 _REMEMBERED = 2
 
+# A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or the rule of `panels`.
+type Rule = int | Literal["legendre"]
+
+
+def n_points(rule: Rule) -> int:
+    return panels.POINTS if rule == panels.LEGENDRE else rule
+
 
 class MarginalLikelihood(Likelihood):
     """Its rows are the independent clusters of observations.
@@ -34,7 +42,7 @@ class MarginalLikelihood(Likelihood):
     def __init__(
         self,
         joint: Joint,
-        points: int = 1,
+        points: Rule = 1,
         restricted: Mask | None = None,
         weights: Vector | None = None,
     ) -> None:
@@ -53,7 +61,7 @@ class MarginalLikelihood(Likelihood):
         self._guess: Vector | None = None
         self._expanded: tuple[Vector, Matrix, Matrix] | None = None
 
-    def with_points(self, points: int) -> "MarginalLikelihood":
+    def with_points(self, points: Rule) -> "MarginalLikelihood":
         changed = MarginalLikelihood(self.joint, points, self.restricted, self._weights)
         changed._guess = self._guess
         return changed
@@ -167,14 +175,14 @@ class MarginalLikelihood(Likelihood):
     def _integrated(self, x: Vector) -> Laplace | None:
         if not np.isfinite(x).all():
             return None
-        by_panels = self.points == panels.POINTS and self.joint.largest_block == 1
+        by_panels = self.points == panels.LEGENDRE
         mode = self.joint.mode(x, self._guess)
         if (mode := mode or (panels.mode_from_grid(self.joint, x) if by_panels else None)) is None:
             return None
         weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
         if self.points == 1:
             integral = Laplace(self.joint, mode, self._held, weights)
-        elif by_panels:
+        elif self.points == panels.LEGENDRE:
             integral = panels.Panels(self.joint, mode, weights)
         else:
             integral = Quadrature(self.joint, mode, self.points, weights)

@@ -6,6 +6,7 @@ edges. Gauss-Hermite nodes miss those. Here each edge is found, and the nodes cr
 
 from functools import cached_property
 from itertools import compress
+from typing import Final
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -17,6 +18,8 @@ from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.parts import counted
 from ppmle.model.graph.program import IMPOSSIBLE
 
+# The value of ``quadrature=`` that names this rule.
+LEGENDRE: Final = "legendre"
 # There are four panels: one on each side of each edge.
 POINTS = 160
 _NODES, _WEIGHTS = leggauss(POINTS // 4)
@@ -36,6 +39,14 @@ def mode_from_grid(joint: Joint, x: Vector) -> Mode | None:
         return None
     best = _GRID[np.fmax(heights, -np.inf).argmax(axis=0)]
     return joint.mode(x, joint.cold_start + best[joint.cluster_of_latent])
+
+
+@np.errstate(all="ignore")
+def has_normal_effects(joint: Joint, x: Vector) -> bool:
+    """Heavier tails would stretch the panels too far. A normal's third differences vanish."""
+    terms = [part.at(x) for part in joint.parts[joint.hierarchy.n_data_terms :]]
+    rows = [np.concatenate([t.rows(joint.cold_start + z) for t in terms]) for z in range(4)]
+    return bool(np.allclose(np.diff(rows, 3, axis=0), 0))
 
 
 class Panels(Laplace):
