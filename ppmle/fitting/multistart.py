@@ -24,6 +24,8 @@ _STRETCHES, _STEPS_PER_STRETCH = 5, 30
 _ROUNDS, _SMALLEST_ROUND = 6, 3
 # With few locations, each is moved alone by these multiples of its size.
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
+# In standard errors of one row: under a normal's tail, the worst rows are never so far.
+_OUTLYING = 10.0
 # Some rows fit this much better, in log density, than most of the others.
 _COLLAPSED = 12.0
 
@@ -51,7 +53,14 @@ class Multistart:
             distant = self._distant(found.highest, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
             origins = (centre, start) if self.suggest is None and found else ()
-            scanned = (x for origin in origins for x in self._scanned(origin, start))
+            scanned = chain(
+                self._among_outliers(found.highest) if origins else (),
+                (
+                    x
+                    for at in origins
+                    for x in self._scanned(at, np.maximum(abs(at), abs(start)))[:1]
+                ),
+            )
             informed = chain(
                 islice(scanned, count // 4),
                 islice(self._by_terms(start, quick), count // 4),
@@ -96,17 +105,29 @@ class Multistart:
             if vagueness[j] > 0.3 and np.isfinite(self.likelihood.value(far)):
                 yield maximize(self.likelihood, far, box.fixing(j, far[j]), settings).point
 
-    def _scanned(self, origin: Vector, start: Vector) -> list[Vector]:
-        """The top of the highest other hill along the locations' axes, such as a frequency's."""
+    def _among_outliers(self, solution: Solution) -> Iterator[Vector]:
+        """Under a heavy tail, the hills of the rows that the fit has given up.
+
+        The score of such a row is about two over its distance, in any units and from any origin.
+        """
+        x = solution.point
+        with suppress(ModelError):
+            distance = 2 / np.median(each_part(self.likelihood, _pull_of_worst_half, x), axis=0)
+            by_row = np.linalg.norm(solution.root, axis=1) * np.sqrt(self.nobs)
+            is_far = np.isfinite(distance) & (distance > _OUTLYING * by_row)
+            yield from self._scanned(x, np.where(is_far, distance, 0.0))[:2]
+
+    def _scanned(self, origin: Vector, sizes: Vector) -> list[Vector]:
+        """The tops of other hills along the locations' axes, such as a frequency's, best first."""
         locations = np.flatnonzero(self.box.free & ~self.box.bounded)
         tops: list[tuple[float, Vector]] = []
-        for j in locations if locations.size <= _MOST_SCANNED else ():
+        for j in locations[sizes[locations] > 0] if locations.size <= _MOST_SCANNED else ():
             points = np.tile(origin, (_SCAN.size, 1))
-            points[:, j] += _SCAN * max(abs(origin[j]), abs(start[j]))
+            points[:, j] += _SCAN * sizes[j]
             values = np.array([self.likelihood.value(point) for point in points])
             is_top = (values[1:-1] > values[:-2]) & (values[1:-1] > values[2:])
             tops += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
-        return [max(tops, key=lambda top: top[0])[1]] if tops else []
+        return [point for _, point in sorted(tops, key=lambda top: -top[0])]
 
     def _starts(
         self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
@@ -158,6 +179,11 @@ def guarded_climb(likelihood: Likelihood, box: Box, settings: Settings, x: Vecto
 def _highest_and_typical(likelihood: Likelihood, x: Vector) -> tuple[float, float]:
     rows = likelihood.pointwise(x)
     return rows.max(), np.quantile(rows, 0.4)
+
+
+def _pull_of_worst_half(likelihood: Likelihood, x: Vector) -> Vector:
+    rows = likelihood.pointwise(x)
+    return np.median(np.abs(likelihood.scores(x)[rows <= np.median(rows)]), axis=0)
 
 
 def _worst_half(x: Vector, likelihood: Likelihood) -> Likelihood:

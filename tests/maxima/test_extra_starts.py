@@ -46,6 +46,16 @@ def test_a_heavy_tail_settles_on_the_larger_cluster_of_many_rows():
     assert float(ppmle.fit(model).estimate["centre"]) == pytest.approx(9, abs=0.1)
 
 
+@pytest.mark.parametrize("size", [1, 500])
+def test_a_heavy_tail_finds_a_cluster_far_from_the_median(size):
+    y = np.random.default_rng(0).normal(
+        np.repeat([-7, 0.5, 12], size * np.array([40, 40, 52])), 0.1
+    )
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("centre"), 0.1, observed=y)
+    assert float(ppmle.fit(model).estimate["centre"]) == pytest.approx(12, abs=0.1)
+
+
 def test_a_mixed_model_with_a_nonlinear_mean_gets_the_higher_peak():
     (x, y), group = two_peaks(6000), np.arange(6000) % 12
     with pm.Model() as model:
