@@ -14,6 +14,8 @@ from ppmle.optimize.trust_region import rounding
 _REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
 # On an exponential tail the Newton step is the decrement, so thirty of them leave any parabola.
 _BEYOND_DECREMENT = 30
+# Doubling a step multiplies the loss by 4 on a parabola, and by 16 on a quartic.
+_QUARTIC = 8
 # A standard error this many times the distance to a bound is rare at a true maximum.
 _VAGUE_LOG_ERROR = 30
 
@@ -84,11 +86,23 @@ def is_parabolic(
         points = [p for p in (x + reach * direction, x - reach * direction) if box.contains(p)]
         slack = 1.5 if reach < 1 else 2.5
         ratios = ((value - likelihood.value(point)) / expected for point in points)
-        if len(points) >= (sides if reach < 0.1 else 2) and all(
-            1 / slack < ratio < slack for ratio in ratios
+        if (
+            len(points) >= (sides if reach < 0.1 else 2)
+            and all(1 / slack < ratio < slack for ratio in ratios)
+            and not _is_quartic(likelihood, x, value, points[0] - x, expected, box)
         ):
             return True
     return False
+
+
+def _is_quartic(
+    likelihood: Likelihood, x: Vector, value: float, step: Vector, loss: float, box: Box
+) -> bool:
+    """A tangent to a curved ridge falls as t⁴, and so meets any parabola at one distance."""
+    if value - likelihood.value(x + step / 2) > loss / _QUARTIC:
+        return False
+    # Rounding can spoil the shorter step, but not the longer one too.
+    return value - likelihood.value(box.clip(x + 2 * step)) > loss * _QUARTIC
 
 
 def pulled_off_bounds(ascent: Ascent, box: Box) -> Mask:

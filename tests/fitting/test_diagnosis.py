@@ -10,6 +10,8 @@ from scipy import stats
 from scipy.optimize import linprog
 
 import ppmle
+from ppmle.fitting.posing import pose
+from ppmle.optimize.certificate import is_parabolic
 from tests.fitting.support import agree, finding, fit, values
 
 LINKS = {
@@ -564,3 +566,11 @@ def test_perfect_scores_run_off_while_the_other_abilities_are_only_unidentified(
     agree(result.estimate, ability=np.select([totals == 0, totals == 5], [-np.inf, np.inf], np.nan))
     assert result.n_params == 84
     assert "latent=['ability']" in finding(result, "separation").message
+
+
+@pytest.mark.parametrize("steepness", [2e4, 2e6, 2e8])
+def test_a_quartic_never_passes_for_the_parabola_that_it_crosses(steepness):
+    with pm.Model() as model:
+        pm.Potential("quartic", -steepness / 4 * pm.Normal("t") ** 4)
+    problem, zero = pose(model), np.zeros(1)
+    assert not is_parabolic(problem.likelihood, zero, 0.0, np.ones(1), 0.0, problem.box)
