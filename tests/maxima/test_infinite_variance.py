@@ -106,3 +106,24 @@ def test_the_rule_of_a_limit_is_saved_with_it(tmp_path):
 def test_a_number_of_points_always_means_gauss_hermite():
     model = plots(np.resize([0, 1, 1, 2, 2, 0, 1], 16), trials=2)
     assert "Gauss-Hermite quadrature with 160" in ppmle.fit(model, quadrature=160).notes[0]
+
+
+def test_a_beta_for_each_group_has_no_maximum_unless_its_concentration_is_held():
+    dead = 5 * (np.arange(12) % 3 == 0)
+
+    def litters(concentration):
+        with pm.Model() as model:
+            mean, total = pm.Uniform("mean"), concentration()
+            risk = pm.Beta("risk", mean * total, (1 - mean) * total, shape=12)
+            pm.Binomial("dead", 5, risk, observed=dead)
+        return model
+
+    result = ppmle.fit(litters(lambda: pm.HalfNormal("total")))
+    assert result.status == "boundary"
+    assert result.estimate["total"] == 0
+    assert np.isnan(result.loglik)
+    assert np.isnan(ppmle.confint(result)["mean"]).all()
+    held = ppmle.fit(litters(lambda: 4))
+    mean = held.estimate["mean"].item()
+    exact = stats.betabinom.logpmf(dead, 5, 4 * mean, 4 * (1 - mean)).sum()
+    assert held.loglik == pytest.approx(exact, abs=0.05)

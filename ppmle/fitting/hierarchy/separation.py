@@ -6,13 +6,14 @@ away there instead, and so show a maximum that does not exist.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Array, Mask, Vector
 from ppmle.fitting.findings import Finding
 from ppmle.fitting.hierarchy.modes import is_marginal, marginal
 from ppmle.fitting.problem import Problem
@@ -44,6 +45,8 @@ _RUNNING, _STAYING = 2.0, 1.1
 _SIGNLESS = 2e-3
 # With this many trials for each effect, groups that are all alike are no accident of their size.
 _REPLICATED = 1.5
+# Every combination of moves is tried, for up to this many parameters of an effect's shape.
+_MOST_SHAPES = 4
 
 
 class Growth(NamedTuple):
@@ -89,6 +92,38 @@ def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[
                     found.append(Growth(j, sense, is_complete))
                     break
     return found
+
+
+def infinite_spread(problem: Problem, x: Vector) -> Solution | None:
+    """The limit of effects with no scale to grow, such as a Beta's, whose shapes part them instead.
+
+    Each group must be certain at one end of its effect's range, and some move of the shapes must
+    send the effects to both ends.
+    """
+    joint, shapes = marginal(problem).joint, np.flatnonzero(variance_coordinates(problem)[1])
+    if not can_follow(problem) or not 0 < shapes.size <= _MOST_SHAPES:
+        return None
+    n_data = joint.hierarchy.n_data_terms
+
+    def at_ends(point: Vector, terms: slice) -> Array:
+        """The log density of these terms in each cluster that has an effect, at either end."""
+        pairs = list(zip(joint.parts, joint.cluster_of_row, strict=True))[terms]
+        ends = np.zeros((2, joint.n_clusters))
+        for (part, labels), (k, end) in product(pairs, enumerate((-_FAR, _FAR))):
+            rows = part.at(point).rows(joint.cold_start + end)
+            ends[k] += np.bincount(labels, rows, joint.n_clusters)
+        return np.fmax(ends[:, joint.cluster_of_latent], -np.inf)
+
+    with np.errstate(all="ignore"), suppress(*IMPOSSIBLE):
+        if at_ends(x, slice(n_data)).max(axis=0).min() < _CERTAIN:
+            return None
+        before = at_ends(x, slice(n_data, None))
+        for senses in sorted(product((0, -1, 1), repeat=shapes.size), key=np.count_nonzero):
+            growths = [Growth(int(j), s, True) for j, s in zip(shapes, senses, strict=True) if s]
+            after = at_ends(_all_grown(problem, x, growths, _STRIDE), slice(n_data, None))
+            if (after > before).all() and all(_is_open(problem, x, g) for g in growths):
+                return _unfollowed(problem, x, growths)
+    return None
 
 
 def can_follow(problem: Problem) -> bool:

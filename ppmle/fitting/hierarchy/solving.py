@@ -11,7 +11,12 @@ from ppmle.fitting.findings import Finding
 from ppmle.fitting.hierarchy.modes import is_marginal, marginal
 from ppmle.fitting.hierarchy.posing import with_points
 from ppmle.fitting.hierarchy.searching import Approach, approach, search
-from ppmle.fitting.hierarchy.separation import can_follow, infinite_variance, separating
+from ppmle.fitting.hierarchy.separation import (
+    can_follow,
+    infinite_spread,
+    infinite_variance,
+    separating,
+)
 from ppmle.fitting.hierarchy.starting import marginal_start
 from ppmle.fitting.problem import Problem
 from ppmle.fitting.solution import SearchFailed, Solution, Trouble
@@ -51,7 +56,7 @@ def _if_separated(
 ) -> tuple[Problem, Solution] | None:
     """Where the effects separate the data, the usual approximations cannot be trusted."""
     if not separating(problem, x, with_coefficients=can_follow(problem)):
-        return None
+        return None if (limit := infinite_spread(problem, x)) is None else (problem, limit)
     accurate = _with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
