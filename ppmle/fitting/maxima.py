@@ -119,7 +119,10 @@ class Maxima:
                 candidate.remark = SPURIOUS
         sound = [candidate for candidate in found if not candidate.remark] or found
         top = max(candidate.solution.loglik for candidate in sound)
-        return next(c for c in sound if c.solution.loglik > top - self._tie(c.solution))
+        # Measuring the noise takes passes over the rows, which the highest itself does not need.
+        return next(
+            c for c in sound if not (gap := top - c.solution.loglik) or gap < self._tie(c.solution)
+        )
 
     @np.errstate(all="ignore")
     def _is_spike(self, high: Solution, other: Solution) -> bool:

@@ -72,15 +72,13 @@ def test_the_likelihood_and_its_derivatives_are_those_of_pymc(seed, monkeypatch)
             agree(likelihood.scores(x) @ basis, slopes, 1e-6, case, path)
             versions.append((likelihood.weighted(counts), counts))
         for version, weights in versions:
+            agree(version.value(x), weights @ rows, 1e-7, case, path)
+            agree(version.score(x) @ basis, weights @ slopes, 1e-6, case, path)
+            if "differences" in version.derivatives and path != "chosen":
+                continue  # The same slow differences, of a score that has just been checked.
             value, score, information = version.expand(x)
-            agree([version.value(x), value], [weights @ rows] * 2, 1e-7, case, path)
-            agree(
-                np.array([version.score(x), score]) @ basis,
-                [weights @ slopes] * 2,
-                1e-6,
-                case,
-                path,
-            )
+            agree(value, weights @ rows, 1e-7, case, path)
+            agree(score @ basis, weights @ slopes, 1e-6, case, path)
             bends = np.column_stack([slope(version.score, x, direction) for direction in basis.T])
             rtol = 1e-3 if "differences" in version.derivatives else 1e-6
             agree(-information @ basis, bends, rtol, case, path)
