@@ -16,6 +16,7 @@ from ppmle.fitting.sweeping import sweep
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.certificate import is_maximum
+from ppmle.optimize.head_start import sample_of
 from ppmle.optimize.quadratic import made_positive
 from ppmle.optimize.search import Ascent
 
@@ -106,5 +107,13 @@ def _is_indefinite(ascent: Ascent, box: Box) -> bool:
 def _dips_on_the_way(likelihood: Likelihood, ascent: Ascent) -> bool:
     """A single hill rises all along the straight line from the start to its top."""
     start, low = ascent.path[0]
-    values = [likelihood.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]
-    return bool((np.diff([low, *values, ascent.value]) < -1e-3).any())
+
+    def dips(seen: Likelihood, first: float, last: float) -> bool:
+        values = [seen.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]
+        return bool((np.diff([first, *values, last]) < -1e-3).any())
+
+    # A sample of many rows is quick, but its own top lies elsewhere, so all must confirm a dip.
+    sample = sample_of(likelihood)
+    if sample is not None and not dips(sample, sample.value(start), sample.value(ascent.point)):
+        return False
+    return dips(likelihood, low, ascent.value)
