@@ -10,18 +10,14 @@ from .display.plots.overlay import plot_overlay
 from .display.plots.shrinkage import plot_shrinkage
 from .display.report.page import report
 from .display.summary import summary
+from .distributions.density import Density
+from .distributions.distribution import fit_distribution
+from .distributions.ranking import Ranking, rank_distributions
 from .errors import ConvergenceError, FitWarning, ModelError, PpmleError
-from .fitting.constraints import AtLeast, AtMost, Equal
-from .fitting.findings import Finding, Status
 from .fitting.fit import fit
-from .fitting.hierarchy.table import latent_summary
 from .fitting.partitions.fit import fit_partitions
+from .fitting.quantities.latent_summary import latent_summary
 from .fitting.result import Fit
-from .fitting.saving.loading import load
-from .fitting.saving.storing import save
-from .frontdoors.density import Density
-from .frontdoors.distribution import fit_distribution
-from .frontdoors.ranking import Ranking, rank_distributions
 from .inference.choice.criteria import compare_models
 from .inference.choice.influence import influence
 from .inference.choice.information_matrix import information_matrix_test
@@ -38,18 +34,22 @@ from .inference.evaluation import (
 from .inference.hypotheses.quadratic import score_test, wald_test
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest
-from .inference.intervals import confint
+from .inference.intervals.confint import confint
+from .inference.intervals.curves import profile, profile_region
+from .inference.intervals.targets import HigherMaximumError
 from .inference.prediction.effects import marginal_effects
 from .inference.prediction.predict import fitted, predict
 from .inference.prediction.residuals import residuals
 from .inference.prediction.simulation import simulate
-from .inference.profiling.curves import profile, profile_region
-from .inference.profiling.targets import HigherMaximumError
 from .inference.resampling.bootstrap import Bootstrap, bootstrap
 from .inference.resampling.study import Study, simulation_study
+from .io.loading import load
+from .io.saving import save
+from .optimize.findings import Finding, Status
 from .posterior.compare import compare_posterior
-from .posterior.densities import prior_density
+from .posterior.priors.densities import prior_density
 from .posterior.result import Comparison, Comparisons
+from .problem.constraints import AtLeast, AtMost, Equal
 
 __all__ = [
     "AtLeast",

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ppmle.errors import ModelError
-from ppmle.model.pickling import pickled
+from ppmle.graph.pickling import pickled
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -22,8 +22,8 @@ from ppmle.cli.options import (
 )
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
-from ppmle.fitting.findings import Status
 from ppmle.fitting.result import Fit
+from ppmle.optimize.findings import Status
 
 app = typer.Typer(
     add_completion=False,

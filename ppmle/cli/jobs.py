@@ -16,11 +16,11 @@ from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorO
 from ppmle.cli.script import model_of, running
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import fit
-from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.result import Fit
+from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.wording import suggestion
+from ppmle.text.wording import suggestion
 
 
 @contextmanager

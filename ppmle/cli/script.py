@@ -13,8 +13,8 @@ import pandas as pd
 
 from ppmle.cli.datafile import composed
 from ppmle.errors import PpmleError
-from ppmle.model.exact_data import exact_data
-from ppmle.wording import listing, suggestion
+from ppmle.model.data.exact_data import exact_data
+from ppmle.text.wording import listing, suggestion
 
 
 class ScriptError(PpmleError):

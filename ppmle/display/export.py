@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from ppmle.display import markup, tables
+from ppmle.display import tables
 from ppmle.display.summary import summary
 from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
+from ppmle.fitting.quantities.selection import Filter, NothingLeft, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Filter, NothingLeft, VarNames, select
-from ppmle.inference.significance import NullValues
+from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.posterior.result import Comparison, Comparisons
+from ppmle.text import markup
 
 type Format = Literal["markdown", "latex", "csv"]
 

@@ -10,12 +10,12 @@ import xarray as xr
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Filter, Selected, VarNames, layout_of, select
-from ppmle.inference.wald import critical_z
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.layout import Field, Layout
 from ppmle.posterior.compare import compare_posterior
-from ppmle.posterior.draws import draws_of, sample_dataset
+from ppmle.posterior.draws.reading import draws_of, sample_dataset
 from ppmle.posterior.result import Comparison, Comparisons
 
 type Source = Fit | Comparison | Comparisons

@@ -9,15 +9,15 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals import interval_limits
-from ppmle.inference.selection import Filter, VarNames, layout_of, select
-from ppmle.inference.significance import (
+from ppmle.inference.hypotheses.significance import (
     NullValues,
     null_values,
     without_contradictions,
     z_statistics,
 )
+from ppmle.inference.intervals.confint import interval_limits
 
 
 def summary(

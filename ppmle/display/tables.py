@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.fitting.findings import Status
 from ppmle.fitting.printing import MEANINGS, rounded
 from ppmle.fitting.result import Fit
+from ppmle.optimize.findings import Status
 from ppmle.posterior.result import Comparison, Comparisons
 
 UNDEFINED = "n/a"

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ppmle.fitting.explaining import Explanation
-from ppmle.fitting.findings import Status
-from ppmle.fitting.hierarchy.modes import latent_datasets
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import NaturalValues, parameter_estimates
-from ppmle.fitting.restricted import held_elements
+from ppmle.fitting.quantities.estimates import NaturalValues, parameter_estimates
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution, axes
+from ppmle.optimize.constrained.search import held_elements
+from ppmle.optimize.findings import Status
+from ppmle.optimize.solution import Solution, axes
+from ppmle.problem.latent.modes import latent_datasets
+from ppmle.problem.problem import Problem
 
 
 def assemble(problem: Problem, solution: Solution) -> Fit:

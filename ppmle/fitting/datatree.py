@@ -10,21 +10,21 @@ import xarray as xr
 
 from ppmle.arrays import Array, Mask, Matrix, Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.deterministics import deterministic
-from ppmle.fitting.functions import units_of
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import estimates
-from ppmle.fitting.solution import Solution
-from ppmle.model import charts
-from ppmle.model.graph.program import evaluate
+from ppmle.fitting.quantities.estimates import estimates
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.data.restoring import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
 from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph
-from ppmle.model.restoring import constant_data, observed_data
 from ppmle.model.roles import free_variables_in
+from ppmle.model.support import charts
 from ppmle.optimize.box import Box
-from ppmle.optimize.conditions import projected
-from ppmle.wording import listing
+from ppmle.optimize.constrained.conditions import projected
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.deterministics import deterministic
+from ppmle.problem.functions.lookup import units_of
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
 if TYPE_CHECKING:
     from ppmle.fitting.result import Fit

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector, irregular
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import NaturalValues
-from ppmle.fitting.solution import Solution, Trouble
+from ppmle.fitting.quantities.estimates import NaturalValues
+from ppmle.optimize.solution import Solution, Trouble
+from ppmle.problem.problem import Problem
 
 _MOST_ELEMENTS = 300
 

@@ -9,14 +9,14 @@ import numpy as np
 from ppmle.arrays import Indices, Mask
 from ppmle.errors import ModelError
 from ppmle.fitting.estimable import estimable_functions
-from ppmle.fitting.findings import Finding, Status
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Estimates, NaturalValues, tied
-from ppmle.fitting.responses import observed_spans, perfect_spans
-from ppmle.fitting.solution import Solution, Trouble, axes
-from ppmle.model import charts
-from ppmle.model.missing import missing_names
-from ppmle.wording import counted, listing
+from ppmle.fitting.observed_values import observed_spans, perfect_spans
+from ppmle.fitting.quantities.estimates import Estimates, NaturalValues, tied
+from ppmle.model.data.missing import missing_names
+from ppmle.model.support import charts
+from ppmle.optimize.findings import Finding, Status
+from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import counted, listing
 
 _SHOWN_SINGLY, _MANY = 3, 10
 

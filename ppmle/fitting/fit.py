@@ -11,20 +11,20 @@ import pymc as pm
 from ppmle.arrays import Seed
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.assembly import assemble
-from ppmle.fitting.findings import Status
-from ppmle.fitting.hierarchy.modes import is_marginal
-from ppmle.fitting.hierarchy.solving import solve_marginal
-from ppmle.fitting.posing import pose
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed, Solution
-from ppmle.fitting.starts import usable_start
-from ppmle.model.validation import check_estimate
-from ppmle.optimize.search import METHODS, Settings
+from ppmle.model.data.validation import check_estimate
+from ppmle.optimize.findings import Status
+from ppmle.optimize.local.search import METHODS, Settings
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.problem.build import build_problem
+from ppmle.problem.latent.modes import is_marginal
+from ppmle.problem.latent.refinement import solve_marginal
+from ppmle.problem.problem import Problem
+from ppmle.problem.restrictions import solve_restricted
+from ppmle.problem.starts import usable_start
 from ppmle.progress import progress
 from ppmle.remarks import warn
-from ppmle.wording import listing, suggestion
+from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers, checked_workers
 
 
@@ -89,7 +89,7 @@ def fit(
     """
     workers = checked_workers(workers)
     settings = checked_settings(method, starts, tolerance, max_iterations)
-    problem = pose(
+    problem = build_problem(
         model,
         fixed=fixed,
         bounds=bounds,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppmle.fitting.findings import Status
-from ppmle.wording import counted
+from ppmle.optimize.findings import Status
+from ppmle.text.wording import counted
 
 if TYPE_CHECKING:
     from ppmle.fitting.result import Fit

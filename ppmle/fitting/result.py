@@ -14,13 +14,13 @@ import xarray as xr
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting import datatree, printing
-from ppmle.fitting.covariance import covariance_of, why_no_error
-from ppmle.fitting.findings import Finding, Status
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Estimates, parameter_estimates
-from ppmle.fitting.solution import Solution
+from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
+from ppmle.fitting.quantities.estimates import Estimates, parameter_estimates
 from ppmle.fitting.stored import Stored
 from ppmle.model.layout import Layout
+from ppmle.optimize.findings import Finding, Status
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.fitting.quantities import Estimates
-from ppmle.fitting.solution import Solution
+from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.model.layout import Field
-from ppmle.optimize.search import Settings
+from ppmle.optimize.local.search import Settings
+from ppmle.optimize.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Stored:
     """Enough to tabulate Deterministics, to recognise the model, and to take up where it was."""
 
     deterministics: Mapping[str, Derived]
-    # The arguments of ``pose``, and the names of those that are functions and so were left out.
+    # The options of the fit, and the names of those that are functions and so were left out.
     options: Mapping[str, Any]
     omitted: tuple[str, ...]
     settings: Settings

@@ -4,15 +4,15 @@ import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.hierarchy.modes import is_marginal
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.responses import each_problem
-from ppmle.likelihood.scattered import Scattered
+from ppmle.fitting.observed_values import each_problem
+from ppmle.likelihood.partitioned import PartitionedLikelihood
 from ppmle.model.response import anatomy
 from ppmle.model.response.declared import data_terms
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.lowering import plain_distribution
-from ppmle.wording import listing
+from ppmle.problem.latent.modes import is_marginal
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
 
 def require_same_data(first: Problem, second: Problem) -> None:
@@ -42,7 +42,7 @@ def require_same_data(first: Problem, second: Problem) -> None:
 
 def _compared(first: Problem, second: Problem) -> tuple[bool, bool]:
     """Whether the observed values agree, and whether there are any. Partitions give only sums."""
-    if any(isinstance(p.likelihood, Scattered) for p in (first, second)):
+    if any(isinstance(p.likelihood, PartitionedLikelihood) for p in (first, second)):
         a, b = (np.sum(each_problem(p, _sums), axis=0) for p in (first, second))
         return bool((np.abs(a - b) <= 1e-12 * a[[0, 1, 1, 0]]).all()), bool(a[0])
     (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)

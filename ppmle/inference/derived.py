@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.fitting.functions import random_quantity
 from ppmle.fitting.printing import rounded
+from ppmle.fitting.quantities.selection import VarNames, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import VarNames, layout_of, select
+from ppmle.problem.functions.lookup import random_quantity
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,14 +11,14 @@ import pymc as pm
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.posing import pose
-from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
-from ppmle.fitting.smooth import natural_bend, natural_variable
-from ppmle.fitting.starts import require_in_support
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model import charts
-from ppmle.wording import listing, suggestion
+from ppmle.model.support import charts
+from ppmle.problem.build import build_problem
+from ppmle.problem.functions.derivatives import natural_bend, natural_variable
+from ppmle.problem.problem import Problem
+from ppmle.problem.starts import require_in_support
+from ppmle.text.wording import listing, suggestion
 
 type Source = Fit | pm.Model | None
 type Values = Mapping[Any, Any] | None
@@ -150,10 +150,10 @@ def _posed(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Vector]
             raise ModelError(f"{listing(options)}: a fit already has its likelihood. Pass a model.")
         problem, solution = source.engine("Evaluating the likelihood")
         return problem, problem.space.natural(solution.point)
-    known = inspect.signature(pose).parameters
+    known = inspect.signature(build_problem).parameters
     for name in options.keys() - known.keys():
         raise ModelError(f"There is no argument {name!r}. {suggestion(name, known)}")
-    problem = pose(source, **options)
+    problem = build_problem(source, **options)
     layout = problem.space.layout
     return problem, layout.fill(np.full(layout.size, np.nan), options.get("fixed") or {}, "fixed")
 

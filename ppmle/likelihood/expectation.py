@@ -9,11 +9,11 @@ import numpy as np
 from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 
 from ppmle.arrays import Array, Matrix, Vector
+from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.likelihood import protocol
-from ppmle.likelihood.network import State
-from ppmle.likelihood.responses import has_own_predictors, with_open_response
+from ppmle.likelihood.new_response import has_own_predictors, with_open_response
+from ppmle.likelihood.rowwise.chain_rule import State
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
-from ppmle.model.graph.program import Program, evaluate
 from ppmle.model.response import anatomy
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.quadrature import NotExact

@@ -14,10 +14,10 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import Program, Values
+from ppmle.graph.locking import BUILDING
 from ppmle.likelihood import differences
-from ppmle.model.graph.locking import BUILDING
-from ppmle.model.graph.program import Program, Values
-from ppmle.model.graph.reading import dependents
 from ppmle.model.space import Space
 
 # Directions go through a graph together, as long as its arrays stay within this many numbers.

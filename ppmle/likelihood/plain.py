@@ -9,15 +9,15 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.edges import GraphEdges
-from ppmle.likelihood.limits import require_dense_scores
+from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
+from ppmle.likelihood.dense_limits import require_dense_scores
+from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
-from ppmle.model.graph.program import IMPOSSIBLE, Values
+from ppmle.model.data.validation import explain_failure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
-from ppmle.model.validation import explain_failure
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 
 _THINNED_FROM = 50_000
 _ROWS_PER_PARAMETER = 100

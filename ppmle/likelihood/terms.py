@@ -13,16 +13,16 @@ from pytensor.scan.op import Scan
 from scipy import sparse
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
+from ppmle.graph.rewrites.columns import by_columns
+from ppmle.graph.rewrites.library import before_differentiating
+from ppmle.graph.rewrites.simplify import with_products
 from ppmle.likelihood import differences, protocol
-from ppmle.likelihood.columns import by_columns
 from ppmle.likelihood.function import GraphFunction, NoDerivative
-from ppmle.likelihood.network import BENDS, GAUSS_NEWTON, SLOPES, Network
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.likelihood.regions import Decomposition
-from ppmle.likelihood.simplifying import with_products
-from ppmle.model.graph.library_rewrites import before_differentiating
-from ppmle.model.graph.program import IMPOSSIBLE, evaluate
-from ppmle.model.graph.reading import dependents
+from ppmle.likelihood.rowwise.chain_rule import BENDS, GAUSS_NEWTON, SLOPES, ChainRule
+from ppmle.likelihood.rowwise.regions import Decomposition
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 
@@ -103,12 +103,12 @@ class RowTerm(TermLikelihood):
     ) -> None:
         super().__init__(term, space, backend)
         self._anchor = anchor
-        self.network = Network(parts, space, anchor, term.shape, backend)
+        self.network = ChainRule(parts, space, anchor, term.shape, backend)
 
     def with_space(self, space: Space) -> Self:
         changed = copy.copy(self)
         changed.space = space
-        changed.network = Network(
+        changed.network = ChainRule(
             self.network.parts, space, self._anchor, self.term.shape, self._backend
         )
         return changed

@@ -10,7 +10,7 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.errors import ModelError
 from ppmle.model.layout import Field, Layout, owner_of
-from ppmle.wording import listing, suggestion
+from ppmle.text.wording import listing, suggestion
 
 type Filter = Literal["like", "regex"] | None
 

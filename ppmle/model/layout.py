@@ -14,7 +14,7 @@ import xarray as xr
 
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.wording import listing, suggestion
+from ppmle.text.wording import listing, suggestion
 
 
 @dataclass(frozen=True, eq=False)

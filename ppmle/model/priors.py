@@ -10,8 +10,8 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.model.graph.program import Program, evaluate
-from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term, as_tensors

@@ -14,19 +14,19 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.model import snapshot
-from ppmle.model.bounds import BoundsArgument
+from ppmle.graph.analysis.nodes import rebuild
+from ppmle.graph.analysis.shapes import shape_of
+from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
+from ppmle.graph.locking import BUILDING
+from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.custom import is_black_box, written_densities
-from ppmle.model.graph.locking import BUILDING
-from ppmle.model.graph.program import IMPOSSIBLE, Values, evaluate
-from ppmle.model.graph.reading import rebuild
-from ppmle.model.graph.shapes import shape_of
-from ppmle.model.graph.stabilise import stabilise
+from ppmle.model.data import snapshot
 from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
-from ppmle.model.supports import SupportReader
+from ppmle.model.support.bounds import BoundsArgument
+from ppmle.model.support.supports import SupportReader
 from ppmle.model.terms import (
     Term,
     as_tensors,

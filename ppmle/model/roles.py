@@ -13,9 +13,9 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.errors import ModelError
-from ppmle.model.bambi import as_pymc_model, is_bambi_model
-from ppmle.model.missing import complete_rows, split_variables
-from ppmle.wording import listing, suggestion
+from ppmle.model.bambi.adapter import as_pymc_model, is_bambi_model
+from ppmle.model.data.missing import complete_rows, split_variables
+from ppmle.text.wording import listing, suggestion
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Vector
-from ppmle.model import charts
-from ppmle.model.graph.program import Program, Values
+from ppmle.graph.evaluation.program import Program, Values
 from ppmle.model.layout import Field, Layout
+from ppmle.model.support import charts
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array
-from ppmle.model.graph.library_rewrites import with_shapes_inferred
-from ppmle.model.graph.program import evaluate
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.model.terms import as_tensors
 
 

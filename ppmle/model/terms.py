@@ -15,11 +15,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
-from ppmle.model.graph.library_rewrites import with_shapes_inferred, without_named_dims
-from ppmle.model.graph.locking import BUILDING
-from ppmle.model.graph.stabilise import stabilise
-from ppmle.model.missing import complete_rows, missing_cells, rows_logp
-from ppmle.model.snapshot import with_own_constants
+from ppmle.graph.locking import BUILDING
+from ppmle.graph.rewrites.library import with_shapes_inferred, without_named_dims
+from ppmle.graph.rewrites.stabilise import stabilise
+from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
+from ppmle.model.data.snapshot import with_own_constants
 
 _SERIES = (
     timeseries.AutoRegressiveRV,

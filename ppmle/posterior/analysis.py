@@ -9,20 +9,20 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arrays import Array, Mask, Matrix
-from ppmle.posterior import montecarlo
-from ppmle.posterior.agreement import contradicted
-from ppmle.posterior.attribution import Attribution, attribute
-from ppmle.posterior.baseline import Baseline, Unavailable, other_baseline
-from ppmle.posterior.health import Doubt
+from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.agreement import contradicted
+from ppmle.posterior.draws.health import Doubt
+from ppmle.posterior.draws.provenance import prior_settings
+from ppmle.posterior.draws.switching import mirrored
 from ppmle.posterior.joint import joint_check, power_scaling
-from ppmle.posterior.modes import coordinate_names
-from ppmle.posterior.priors import Priors
-from ppmle.posterior.provenance import prior_settings
+from ppmle.posterior.priors.attribution import Attribution, attribute
+from ppmle.posterior.priors.baseline import Baseline, Unavailable, other_baseline
+from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.priors.modes import coordinate_names
+from ppmle.posterior.priors.worth import prior_worth
 from ppmle.posterior.result import JointCheck
-from ppmle.posterior.switching import mirrored
 from ppmle.posterior.targets import Targets
-from ppmle.posterior.worth import prior_worth
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 
 # The likelihood is evaluated at this many draws, or at fewer where rows times draws is too much.
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_WORK = 4000, 400, 4e7

@@ -12,26 +12,26 @@ import xarray as xr
 
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.selection import Filter, Selected, VarNames, select
-from ppmle.inference.wald import critical_z
-from ppmle.model.bambi import is_bambi_model
+from ppmle.inference.intervals.wald import critical_z
+from ppmle.model.bambi.adapter import is_bambi_model
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
 from ppmle.posterior.analysis import Posterior, analyse
-from ppmle.posterior.baseline import Baseline, Unavailable, own_baseline
-from ppmle.posterior.conclusions import changed_conclusions
-from ppmle.posterior.draws import SAMPLE_DIMS, Source, read_posterior, sample_dataset
+from ppmle.posterior.draws.health import sampler_doubts
+from ppmle.posterior.draws.provenance import require_same_data
+from ppmle.posterior.draws.reading import SAMPLE_DIMS, Source, read_posterior, sample_dataset
+from ppmle.posterior.draws.sampling import repeatable, sample
 from ppmle.posterior.groups import group_table
-from ppmle.posterior.health import sampler_doubts
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.predictions import predicted
-from ppmle.posterior.provenance import require_same_data
+from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.sampling import repeatable, sample
 from ppmle.posterior.table import main_table, posterior_side
 from ppmle.posterior.targets import Targets, parameter_draws
-from ppmle.posterior.verdict import verdict, verdict_of_several
+from ppmle.posterior.verdict.conclusions import changed_conclusions
+from ppmle.posterior.verdict.sentences import verdict, verdict_of_several
 
 _MAP = "map is the mode of the {} on the natural scale, with no Jacobian."
 _BY_LABEL = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.fitting.hierarchy.table import latent_summary
+from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Field, Layout
-from ppmle.posterior.draws import draws_of
+from ppmle.posterior.draws.reading import draws_of
 from ppmle.posterior.table import posterior_side
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix
+from ppmle.fitting.quantities.selection import Selected
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals import interval_limits
-from ppmle.inference.profiling.targets import HigherMaximumError
-from ppmle.inference.selection import Selected
-from ppmle.posterior.health import Doubt
+from ppmle.inference.intervals.confint import interval_limits
+from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.posterior.draws.health import Doubt
 from ppmle.posterior.targets import Targets
 from ppmle.remarks import collected_warnings
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 
 # Each profile costs some twenty refits. The work is rows × parameters² × observations.
 _MOST_PROFILES, _MOST_WORK = 100, 5e9

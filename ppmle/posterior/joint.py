@@ -9,10 +9,10 @@ import xarray as xr
 from scipy.special import chdtri
 
 from ppmle.arrays import Array, Matrix, Vector
-from ppmle.fitting.solution import Trouble
-from ppmle.posterior import montecarlo
-from ppmle.posterior.baseline import Baseline
-from ppmle.posterior.draws import SAMPLE_DIMS
+from ppmle.optimize.solution import Trouble
+from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.reading import SAMPLE_DIMS
+from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.result import JointCheck
 
 CONFLICT = "potential prior-data conflict"

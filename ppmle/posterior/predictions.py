@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.fitting.delta import derived_estimates
-from ppmle.fitting.functions import units_of
+from ppmle.fitting.quantities.delta import derived_estimates
+from ppmle.fitting.quantities.selection import Selected
 from ppmle.fitting.result import Fit
-from ppmle.fitting.smooth import smooth
 from ppmle.inference.prediction.scenario import Scenario, Target
-from ppmle.inference.selection import Selected
+from ppmle.problem.functions.derivatives import smooth
+from ppmle.problem.functions.lookup import units_of
 
 
 def predicted(fit: Fit, data: Mapping[str, Any] | None) -> list[Selected]:

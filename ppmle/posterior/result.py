@@ -8,8 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.fitting.result import Fit
-from ppmle.posterior import printing
-from ppmle.posterior.priors import Priors
+from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.verdict import printing
 
 
 @dataclass(frozen=True)

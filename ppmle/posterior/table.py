@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Array, Matrix, Vector
-from ppmle.posterior import montecarlo
+from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.targets import Targets
 
 

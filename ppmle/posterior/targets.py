@@ -9,18 +9,18 @@ import xarray as xr
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.deterministics import deterministic
-from ppmle.fitting.quantities import Quantity, estimates, parameter_estimates
+from ppmle.fitting.quantities.estimates import Quantity, estimates, parameter_estimates
+from ppmle.fitting.quantities.selection import Selected, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution
-from ppmle.inference.selection import Selected, layout_of, select
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
-from ppmle.optimize.conditions import Conditions
-from ppmle.posterior.baseline import Baseline, coordinates_of
-from ppmle.posterior.draws import draws_of
+from ppmle.optimize.constrained.conditions import Conditions
+from ppmle.optimize.solution import Solution
+from ppmle.posterior.draws.reading import draws_of
+from ppmle.posterior.priors.baseline import Baseline, coordinates_of
+from ppmle.problem.functions.deterministics import deterministic
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ import pymc as pm
 from timing import timed
 
 import ppmle
-from ppmle.likelihood import stage
+from ppmle.likelihood.rowwise import row_kernel
 
 ROWS, COEFFICIENTS = 1_000_000, 20
 # The least acceptable ratio of each peer's time to ours.
@@ -79,7 +79,7 @@ def by_peer(peer, family, data):
 
 
 def print_floor(model, X, seconds):
-    with mock.patch.object(stage, "fold", wraps=stage.fold) as fold:
+    with mock.patch.object(row_kernel, "fold", wraps=row_kernel.fold) as fold:
         fitted(model)
     passes = sum(call.args[2][-1].stop for call in fold.call_args_list) / len(X)
     weighted = X * np.linspace(0.1, 0.25, len(X))[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 
 import ppmle
-from tests.posterior.models import logit_model, normal_model, normal_posterior, separated_data
+from tests.models.priors import logit_model, normal_model, normal_posterior, separated_data
 
 COUNTS = np.array([2, 0, 3, 1, 4, 2, 1, 3])
 AWKWARD = [r"$a$ \frac{", "<script>alert(1)</script>", "_x_|*y* & [z](w)", "=SUM(A1)\n100% β"]

@@ -11,7 +11,7 @@ import pytest
 
 import ppmle
 from tests.display import models
-from tests.posterior.models import logit_model, logit_posterior, spector_data
+from tests.models.priors import logit_model, logit_posterior, spector_data
 
 # The narrowest phone, the text width of an A4 page, and a desktop.
 WIDTHS = (320, 688, 1280)

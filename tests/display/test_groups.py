@@ -6,7 +6,7 @@ from scipy import stats
 
 import ppmle
 from tests.display import models
-from tests.posterior.models import exact, tree
+from tests.models.priors import exact, tree
 
 MEANS = np.array([1.0, -3.0, 4.0, 0.5, -2.0])
 SCHOOLS = ["a", "$b$", "c", "d", "e"]

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import ppmle
 from ppmle.display.plots.canvas import wrapped
 from tests.display import models
-from tests.posterior.models import HEIGHTS, SIGMA, normal_law, normal_model, normal_posterior
+from tests.models.priors import HEIGHTS, SIGMA, normal_law, normal_model, normal_posterior
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import ppmle
 from ppmle.display.report import figures, provenance
 from ppmle.display.report.clock import Clock, OutOfTime
 from tests.display import models
-from tests.posterior.models import normal_model, normal_posterior
+from tests.models.priors import normal_model, normal_posterior
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import ppmle
-from tests.fitting.support import agree, fit
+from tests.support import agree, fit
 
 X = np.linspace(-1, 1, 40)
 

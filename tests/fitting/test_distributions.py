@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from tests.fitting.support import fit, independent_optimum, values
+from tests.support import fit, independent_optimum, values
 
 N = 300
 REAL, POSITIVE, UNIT = pm.Flat, pm.HalfFlat, lambda name: pm.Uniform(name, 0, 1)

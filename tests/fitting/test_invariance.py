@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
-from tests.fitting import irregular_models as data
-from tests.fitting.irregular_models import CASES, Change
-from tests.fitting.support import finding, fit
+from tests.models import irregular as data
+from tests.models.irregular import CASES, Change
+from tests.support import finding, fit
 
 IS_WIDE = bool(os.environ.get("PPMLE_WIDE_GRID"))
 CHANGES = [

@@ -15,7 +15,7 @@ from scipy import signal, sparse, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import ppmle
-from tests.fitting.support import agree, finding, fit, matches_optimum
+from tests.support import agree, finding, fit, matches_optimum
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=120)

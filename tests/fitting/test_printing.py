@@ -9,7 +9,7 @@ import pytest
 import ppmle
 from ppmle import progress
 from ppmle.fitting.printing import rounded
-from tests.fitting.support import fit
+from tests.support import fit
 
 
 def basketball(shots, **coords):

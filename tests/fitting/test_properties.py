@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from tests.fitting.support import fit
+from tests.support import fit
 
 quick = settings(max_examples=10, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 1000)

@@ -13,9 +13,9 @@ from pytensor.sparse import dot
 from scipy import sparse
 
 import ppmle
-from ppmle.model import snapshot
-from ppmle.model.restoring import as_read
-from tests.fitting.support import fit
+from ppmle.model.data import snapshot
+from ppmle.model.data.restoring import as_read
+from tests.support import fit
 
 
 def arrays(n):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ppmle
-from tests.fitting.support import agree, fit
+from tests.support import agree, fit
 
 
 def test_two_baskets_in_three_shots_give_two_thirds():

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from scipy.special import log_expit
 
 import ppmle
-from tests.posterior.models import (
+from tests.models.priors import (
     HEIGHTS,
     SHAPE,
     SIGMA,

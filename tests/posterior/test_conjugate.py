@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import ppmle
-from tests.posterior.models import (
+from tests.models.priors import (
     HEIGHTS,
     SHAPE,
     SIGMA,

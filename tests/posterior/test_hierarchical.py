@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import ppmle
-from tests.posterior.models import SHAPE, tree
+from tests.models.priors import SHAPE, tree
 
 Y = np.array([-3.1, 0.4, 2.9, 5.2, 1.1, -1.6, 3.8, 7.0])
 COORDS = {"school": list("ABCDEFGH")}

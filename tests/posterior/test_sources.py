@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import ppmle
-from tests.posterior.models import (
+from tests.models.priors import (
     HEIGHTS,
     SHAPE,
     SIGMA,

@@ -8,7 +8,7 @@ from ppmle.cli.datafile import cells
 from ppmle.cli.datafile.columns import typed
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
 from ppmle.cli.datafile.table import find_table
-from ppmle.wording import counted, listing
+from ppmle.text.wording import counted, listing
 
 __all__ = ["DataFileError", "Dialect", "composed", "describe", "read_data"]
 

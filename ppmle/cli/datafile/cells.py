@@ -12,7 +12,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
-from ppmle.wording import listing, suggestion
+from ppmle.text.wording import listing, suggestion
 
 # In order of preference, because commas also occur inside numbers and names.
 _DELIMITERS = "\t;|,"

@@ -8,7 +8,7 @@ from ppmle.cli.datafile.cells import STORED, as_shown
 from ppmle.cli.datafile.dates import dates, looks_dated
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, cite
 from ppmle.cli.datafile.units import DRESSED, SPACES, require_no_units
-from ppmle.wording import suggestion
+from ppmle.text.wording import suggestion
 
 _MOST_CATEGORIES = 200
 _MARKS = {".": "point", ",": "comma"}

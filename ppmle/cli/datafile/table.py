@@ -5,7 +5,7 @@ import pandas as pd
 from ppmle.cli.datafile.cells import Grid, as_shown
 from ppmle.cli.datafile.columns import looks_numeric
 from ppmle.cli.datafile.dialect import DataFileError, Dialect
-from ppmle.wording import counted, listing
+from ppmle.text.wording import counted, listing
 
 _HEADER_WITHIN = 50
 _TOTAL = r"(?i)(?:grand |sub-?)?(?:totals?|sum|mean|average|gesamt|summe):?"

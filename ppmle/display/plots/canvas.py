@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Indices, Mask, Vector
-from ppmle.display.markup import one_line
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
+from ppmle.text.markup import one_line
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -17,9 +17,9 @@ from ppmle.display.plots.region import Mesh, region_of
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
-from ppmle.inference.selection import Filter, VarNames
-from ppmle.inference.wald import critical_z
-from ppmle.wording import listing
+from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.inference.intervals.wald import critical_z
+from ppmle.text.wording import listing
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -11,10 +11,10 @@ from ppmle.arrays import Vector
 from ppmle.display.sources import Element
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.profiling.curves import profile
-from ppmle.inference.profiling.cutoffs import critical_root
-from ppmle.inference.profiling.targets import targets_of
-from ppmle.inference.wald import critical_z
+from ppmle.inference.intervals.curves import profile
+from ppmle.inference.intervals.cutoffs import critical_root
+from ppmle.inference.intervals.targets import targets_of
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.optimize.box import Box
 
 # The curve runs until the likelihood is under a hundredth of its top.

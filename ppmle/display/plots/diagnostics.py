@@ -11,7 +11,7 @@ from scipy import stats
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
-from ppmle.display.plots.responses import Response, responses
+from ppmle.display.plots.observations import Response, responses
 from ppmle.display.sources import Source, sides_of
 from ppmle.errors import ModelError
 

@@ -14,7 +14,7 @@ from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.summary import summary
 from ppmle.display.tables import kind_name, percent
 from ppmle.errors import ModelError
-from ppmle.inference.selection import Filter, VarNames
+from ppmle.fitting.quantities.selection import Filter, VarNames
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -13,7 +13,7 @@ from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
 from ppmle.display.tables import percent, with_error
 from ppmle.errors import ModelError
-from ppmle.inference.selection import Filter, VarNames
+from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.model.layout import Field, Layout
 from ppmle.progress import progress
 

@@ -13,9 +13,9 @@ from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.plots.likelihood import curve_style, mark_fate
 from ppmle.display.sources import Element, Sides, Source, choose, layout_for, sides_of
 from ppmle.display.tables import with_error
-from ppmle.inference.selection import Filter, VarNames
-from ppmle.inference.wald import critical_z
-from ppmle.posterior.densities import prior_density
+from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.inference.intervals.wald import critical_z
+from ppmle.posterior.priors.densities import prior_density
 from ppmle.progress import progress
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.display.plots.curve import Curve, is_discrete, required_curve
 from ppmle.display.sources import Element
 from ppmle.fitting.result import Fit
-from ppmle.inference.profiling.curves import profile_region
+from ppmle.inference.intervals.curves import profile_region
 from ppmle.progress import progress
 
 # The first element, the second and the deviance at each node.

@@ -14,10 +14,10 @@ from ppmle.display.sources import Sides, Source, field_of, sides_of
 from ppmle.display.tables import percent
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.wald import critical_z
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field
-from ppmle.wording import suggestion
+from ppmle.text.wording import suggestion
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ppmle.display.tables import Table
 from ppmle.errors import PpmleError
-from ppmle.inference.profiling.targets import HigherMaximumError
+from ppmle.inference.intervals.targets import HigherMaximumError
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import pandas as pd
 from ppmle.arrays import Matrix, Vector
 from ppmle.display import tables
 from ppmle.display.plots.curve import Curve, curve_of
-from ppmle.display.plots.responses import Response, responses
+from ppmle.display.plots.observations import Response, responses
 from ppmle.display.report.blocks import Block, attempt
 from ppmle.display.report.clock import Clock
 from ppmle.display.report.numbers import MOST_ROWS
 from ppmle.display.sources import Element, Sides, choose
 from ppmle.display.summary import summary
-from ppmle.inference.profiling.targets import HigherMaximumError
-from ppmle.inference.selection import VarNames, select
-from ppmle.wording import listing
+from ppmle.fitting.quantities.selection import VarNames, select
+from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.text.wording import listing
 
 MOST_INTERVALS = 40
 MOST_CURVES = 12

@@ -10,14 +10,14 @@ from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
 from ppmle.display.plots.curve import Curve
 from ppmle.display.plots.forest import forest_of
 from ppmle.display.plots.likelihood import likelihood_panel
+from ppmle.display.plots.observations import Response
 from ppmle.display.plots.overlay import overlay_panel
-from ppmle.display.plots.responses import Response
 from ppmle.display.report import images
 from ppmle.display.report.blocks import Block, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.display.sources import Element
 from ppmle.errors import ModelError
-from ppmle.fitting.findings import Status
+from ppmle.optimize.findings import Status
 
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6

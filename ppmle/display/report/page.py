@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.display.markup import one_line
 from ppmle.display.report import numbers, provenance, words
 from ppmle.display.report.blocks import Block, block_or_reason
 from ppmle.display.report.clock import Clock
@@ -17,9 +16,10 @@ from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
 from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
-from ppmle.inference.selection import VarNames
+from ppmle.fitting.quantities.selection import VarNames
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
+from ppmle.text.markup import one_line
 
 
 def report(

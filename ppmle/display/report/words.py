@@ -10,10 +10,10 @@ from ppmle.display.report.provenance import arguments
 from ppmle.display.sources import Element, Sides
 from ppmle.display.tables import interval, measured, number, percent
 from ppmle.errors import ConvergenceError
-from ppmle.fitting.findings import Status
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
-from ppmle.wording import counted, listing
+from ppmle.optimize.findings import Status
+from ppmle.text.wording import counted, listing
 
 _MOST_LINES = 30
 _MOST_ESTIMATES = 3

@@ -15,11 +15,11 @@ from scipy import sparse
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.unreplicated import Units, units_of
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.rows import first_axis_positions, group_codes, row_counts
-from ppmle.fitting.weights import require_unweighted_density
 from ppmle.model.response.declared import data_terms
-from ppmle.wording import counted, listing, suggestion
+from ppmle.problem.problem import Problem
+from ppmle.problem.rows import first_axis_positions, group_codes, row_counts
+from ppmle.problem.weights import require_unweighted_density
+from ppmle.text.wording import counted, listing, suggestion
 
 _FEW_CLUSTERS = 30
 

@@ -5,18 +5,13 @@ import numpy as np
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import Variance
-from ppmle.fitting.hierarchy.modes import is_marginal
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import (
-    Replicator,
-    checked_draws,
-    generator,
-    require_known_censoring,
-)
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.terms import TermLikelihood
 from ppmle.model.response.quadrature import NotExact
+from ppmle.problem.latent.modes import is_marginal
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
 
 _BATCHES = 20
 

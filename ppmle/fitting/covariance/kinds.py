@@ -10,16 +10,16 @@ from scipy import linalg
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance import empirical
+from ppmle.fitting.covariance.degeneracy import Degeneracy
 from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.covariance.expected import expected_information
 from ppmle.fitting.covariance.partitioned import PARTITIONED
 from ppmle.fitting.covariance.sandwich import independent
 from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE, rounding_of, unreplicated
-from ppmle.fitting.degeneracy import Degeneracy
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.solution import Solution, axes
-from ppmle.likelihood.scattered import Scattered
-from ppmle.wording import listing, suggestion
+from ppmle.likelihood.partitioned import PartitionedLikelihood
+from ppmle.optimize.solution import Solution, axes
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing, suggestion
 
 _CLIPPED = "The estimate was not positive semidefinite, so its negative eigenvalues were set to 0."
 
@@ -106,4 +106,6 @@ def _estimator(problem: Problem, kind: str, options: Mapping[str, Any]) -> Calla
     if unknown := [name for name in options if name not in known]:
         takes = f"Its options are {listing(known)}." if known else "It has none."
         raise ModelError(f"The {kind!r} covariance has no option {listing(unknown)}. {takes}")
-    return (KINDS | PARTITIONED if isinstance(problem.likelihood, Scattered) else KINDS)[kind]
+    return (
+        KINDS | PARTITIONED if isinstance(problem.likelihood, PartitionedLikelihood) else KINDS
+    )[kind]

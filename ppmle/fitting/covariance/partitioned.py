@@ -19,12 +19,12 @@ from ppmle.fitting.covariance.empirical import (
 )
 from ppmle.fitting.covariance.expected import expected_information
 from ppmle.fitting.covariance.unreplicated import Units, label_weights, reweighted_information
-from ppmle.fitting.indexes import require_rows_in_order
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.responses import each_problem
-from ppmle.fitting.rows import group_codes, per_observation
-from ppmle.likelihood.scattered import Scattered
-from ppmle.wording import suggestion
+from ppmle.fitting.observed_values import each_problem
+from ppmle.likelihood.partitioned import PartitionedLikelihood
+from ppmle.model.data.indexes import require_rows_in_order
+from ppmle.problem.problem import Problem
+from ppmle.problem.rows import group_codes, per_observation
+from ppmle.text.wording import suggestion
 
 _CORRECTIONS = ("HC0", "HC1")
 
@@ -66,7 +66,7 @@ def _clustered(
     problem: Problem, x: Vector, basis: Matrix, *, groups: Any = None, correction: str = "HC0"
 ) -> Variance:
     """A cluster may span partitions, so the workers exchange their sums by label."""
-    assert isinstance(problem.likelihood, Scattered)
+    assert isinstance(problem.likelihood, PartitionedLikelihood)
     correction, ways = checked_correction(correction, _CORRECTIONS), _columns(groups)
     total, sizes, units = np.zeros((basis.shape[1],) * 2), [], []
     for order in range(1, len(ways) + 1):
@@ -118,7 +118,7 @@ def _keys(labels: pd.Index) -> np.ndarray:
 
 def _reweighted(problem: Problem, x: Vector, basis: Matrix, name: Hashable) -> Matrix:
     """The information with a weight for each label of this column, or else for each row."""
-    assert isinstance(problem.likelihood, Scattered)
+    assert isinstance(problem.likelihood, PartitionedLikelihood)
     own = partial(_own_reweighted, x, basis, name)
     return np.sum(problem.likelihood.partitions.map(own), axis=0)
 

@@ -12,9 +12,9 @@ from ppmle.fitting.covariance.empirical import (
     units_of,
 )
 from ppmle.fitting.covariance.expected import counts_of, plain_parts
-from ppmle.fitting.problem import Problem
 from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
 from ppmle.model.response.quadrature import NotExact
+from ppmle.problem.problem import Problem
 
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
 

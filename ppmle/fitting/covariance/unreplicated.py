@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.rows import row_counts
 from ppmle.likelihood.firth import FirthLikelihood
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.problem.problem import Problem
+from ppmle.problem.rows import row_counts
 
 # Below this share of the largest variance, an eigenvalue is rounding.
 NEGLIGIBLE = 1e-10

@@ -16,10 +16,10 @@ from ppmle.errors import ModelError
 from ppmle.fitting.partitions.agreement import difference
 from ppmle.fitting.partitions.holding import Held
 from ppmle.fitting.partitions.part import Part, probe
-from ppmle.fitting.problem import Problem
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.response.declared import declared_name
-from ppmle.wording import listing
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
 # Rows spread evenly over all the partitions, for levels that build derives from a column.
 _SPREAD_ROWS = 2000

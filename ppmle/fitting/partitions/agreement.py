@@ -9,14 +9,14 @@ import pandas as pd
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.part import Part, Recipe, probe
-from ppmle.fitting.problem import Problem
-from ppmle.model.fingerprints import fingerprint, is_same
-from ppmle.model.graph.program import IMPOSSIBLE, evaluate
+from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
+from ppmle.model.data.fingerprints import fingerprint, is_same
 from ppmle.model.layout import Field
 from ppmle.model.outline import TermOutline
 from ppmle.model.response.declared import declared_name
 from ppmle.model.roles import free_variables_in
-from ppmle.wording import listing
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
 _FEW_ROWS = 50
 

@@ -18,14 +18,14 @@ from ppmle.fitting.partitions.additivity import require_additivity
 from ppmle.fitting.partitions.agreement import Description
 from ppmle.fitting.partitions.holding import Held, client_in_use
 from ppmle.fitting.partitions.part import Part, Recipe
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.restrictions import with_restrictions
 from ppmle.fitting.result import Fit
-from ppmle.fitting.starts import first_point, repaired
-from ppmle.likelihood.scattered import Scattered
+from ppmle.likelihood.partitioned import PartitionedLikelihood
+from ppmle.model.data.validation import Rows
 from ppmle.model.outline import Outline, TermOutline
-from ppmle.model.validation import Rows
-from ppmle.wording import counted, listing, suggestion
+from ppmle.problem.problem import Problem
+from ppmle.problem.restrictions import with_restrictions
+from ppmle.problem.starts import first_point, repaired
+from ppmle.text.wording import counted, listing, suggestion
 
 _FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "backend")
 _NOT_ADDITIVE = ("quadrature", "reml", "penalty")
@@ -129,7 +129,7 @@ def _summed(
     problem = replace(
         sample,
         graph=graph,
-        likelihood=Scattered(held, sample.space.size),
+        likelihood=PartitionedLikelihood(held, sample.space.size),
         nobs=sum(found.nobs for found in descriptions),
         options={**sample.options, **given},
         notes=tuple(notes),

@@ -16,17 +16,17 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
-from ppmle.fitting.indexes import require_rows_in_order
 from ppmle.fitting.partitions.categories import Dtypes, recoded
-from ppmle.fitting.posing import pose
-from ppmle.fitting.problem import Problem
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model.exact_data import exact_data
-from ppmle.model.graph.program import evaluate
+from ppmle.model.data.exact_data import exact_data
+from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.roles import current_model, likelihood_terms
 from ppmle.model.terms import as_tensors
 from ppmle.optimize.box import Box
-from ppmle.wording import listing, suggestion
+from ppmle.problem.build import build_problem
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing, suggestion
 
 # PyTensor changes global settings while it builds a graph.
 _BUILDING = threading.RLock()
@@ -38,7 +38,7 @@ class _NoObservations(ModelError):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How rows become a problem. ``weights`` names a column; ``options`` go to ``pose``."""
+    """How rows become a problem. ``weights`` names a column."""
 
     build: Callable[[pd.DataFrame], Any]
     weights: Any
@@ -59,7 +59,7 @@ class Recipe:
             if not (observed := [term.name for term in terms if _has_data(model, term)]):
                 raise _NoObservations("Every response is missing.")
             narrowed = {"likelihood": observed} if len(observed) < len(terms) else {}
-            problem = pose(model, weights=weights, **{**self.options, **narrowed})
+            problem = build_problem(model, weights=weights, **{**self.options, **narrowed})
             if weights is not None:
                 require_rows_in_order(problem.graph, frame, "weights")
             _require_separate_rows(problem)

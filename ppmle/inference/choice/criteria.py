@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance import score_variance
-from ppmle.fitting.hierarchy import require_comparable
-from ppmle.fitting.hierarchy.solving import points_of
+from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.result import Fit
-from ppmle.inference.alike import approximated_alike
+from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.inference.comparable import require_same_data
 from ppmle.likelihood.marginal.marginal import n_points
-from ppmle.wording import listing, suggestion
+from ppmle.problem.latent.refinement import points_of
+from ppmle.problem.latent.reml import require_comparable
+from ppmle.text.wording import listing, suggestion
 
 _CRITERIA = ("aic", "aicc", "bic", "tic")
 

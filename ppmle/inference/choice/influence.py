@@ -10,13 +10,13 @@ import xarray as xr
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.fitting.covariance.empirical import row_scores, scores_along
 from ppmle.fitting.covariance.sandwich import levered_scores
-from ppmle.fitting.problem import Problem
+from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution
 from ppmle.inference.resampling.replicates import Recorder
-from ppmle.inference.selection import Filter, VarNames, layout_of, select
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
 from ppmle.model.response.quadrature import NotExact
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
 from ppmle.progress import progress
 
 # A Newton step that ignores a row's leverage errs by about that share.

@@ -6,16 +6,16 @@ from scipy.special import chdtrc
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import row_scores
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import checked_draws, require_known_censoring
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution
-from ppmle.fitting.weights import require_unweighted_density
 from ppmle.inference.hypotheses.result import HypothesisTest
 from ppmle.inference.resampling.mapping import map_replicates
-from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.schemes import Parametric
-from ppmle.wording import counted
+from ppmle.optimize.refit import refit
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import checked_draws, require_known_censoring
+from ppmle.problem.weights import require_unweighted_density
+from ppmle.text.wording import counted
 from ppmle.workers import Workers
 
 _KIND, _NULL = "Information matrix", "the model as specified"

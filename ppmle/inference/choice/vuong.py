@@ -9,11 +9,11 @@ from scipy.special import chdtrc, ndtr
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
-from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
-from ppmle.inference.alike import approximated_alike
 from ppmle.inference.choice.criteria import require_comparable_fits
+from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.model.response.declared import data_terms
+from ppmle.problem.problem import Problem
 
 _LEVEL = 0.05
 

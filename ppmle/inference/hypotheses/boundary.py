@@ -10,14 +10,14 @@ from scipy import linalg, optimize
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.solution import axes
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import is_fold
 from ppmle.likelihood.differences import step_along
+from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.likelihood.scattered import each_part
-from ppmle.optimize.views import OuterProduct
+from ppmle.optimize.reparametrisations import OuterProduct
+from ppmle.optimize.solution import axes
+from ppmle.problem.problem import Problem
 
 _DRAWS = 40_000
 _ON_EDGE = "The hypothesis is on the edge of the parameter space"

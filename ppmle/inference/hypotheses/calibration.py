@@ -4,13 +4,13 @@ import numpy as np
 
 from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import NaturalValues
-from ppmle.fitting.solution import Solution, Trouble, axes
+from ppmle.fitting.quantities.estimates import NaturalValues
 from ppmle.inference.hypotheses.boundary import Edge, edge_at
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Reference
-from ppmle.wording import listing
+from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
 SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
 

@@ -7,11 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.functions import units_of
-from ppmle.fitting.problem import Problem
 from ppmle.fitting.result import Fit
-from ppmle.fitting.smooth import Coordinates
-from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.inference.hypotheses.boundary import edge_at
 from ppmle.inference.hypotheses.calibration import (
     SIMULATE,
@@ -22,9 +18,13 @@ from ppmle.inference.hypotheses.calibration import (
 from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import far_ends, is_fold
-from ppmle.inference.profiling.heights import Height, Profile, Target
-from ppmle.model import charts
-from ppmle.optimize.conditions import Conditions
+from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
+from ppmle.model.support import charts
+from ppmle.optimize.constrained.conditions import Conditions
+from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.problem.functions.derivatives import Coordinates
+from ppmle.problem.functions.lookup import units_of
+from ppmle.problem.problem import Problem
 
 _SAME = 1e-3
 _MOST_EDGES, _MOST_TRIALS = 24, 40
@@ -130,7 +130,7 @@ def _placements(
                 yield on_edge | {j: centre[j] for j in rest}
 
 
-def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> Height:
+def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> ProfilePoint:
     se = np.linalg.norm(solution.observed_root, axis=1)
     targets = [
         Target("", Coordinates(np.array([j])), solution.limit[j], se[j], -np.inf, np.inf)

@@ -10,17 +10,17 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ConvergenceError, ModelError
-from ppmle.fitting.constraints import Equal, as_conditions, listed
-from ppmle.fitting.diagnosis.exploring import HigherPoint
-from ppmle.fitting.functions import Names, units_of
-from ppmle.fitting.hierarchy import require_same_fixed_effects
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.restrictions import restricted, solve_restricted
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed, Solution, axes
-from ppmle.inference.profiling.footholds import repaired_start, rival_maxima
-from ppmle.optimize.conditions import Conditions, independent_rows, projected
-from ppmle.wording import listing
+from ppmle.inference.intervals.feasible_starts import repaired_start, rival_maxima
+from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
+from ppmle.optimize.diagnosis.exploring import HigherPoint
+from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.problem.constraints import Equal, as_conditions, listed
+from ppmle.problem.functions.lookup import Names, units_of
+from ppmle.problem.latent.reml import require_same_fixed_effects
+from ppmle.problem.problem import Problem
+from ppmle.problem.restrictions import restricted, solve_restricted
+from ppmle.text.wording import listing
 
 # The least value that stands for a positive parameter at infinity.
 FAR = 1e8

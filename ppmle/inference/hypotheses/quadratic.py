@@ -6,19 +6,19 @@ import numpy as np
 from scipy import optimize
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.fitting.covariance import score_variance, why_no_error
-from ppmle.fitting.degeneracy import lacks_robust_error
-from ppmle.fitting.delta import derived_estimates
+from ppmle.fitting.covariance.degeneracy import lacks_robust_error
+from ppmle.fitting.covariance.kinds import score_variance, why_no_error
+from ppmle.fitting.quantities.delta import derived_estimates
 from ppmle.fitting.result import Fit
-from ppmle.fitting.smooth import natural_bend
-from ppmle.fitting.solution import Solution, Trouble, axes
 from ppmle.inference.hypotheses.boundary import Edge
 from ppmle.inference.hypotheses.calibration import edge_under, reference_near, reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
-from ppmle.inference.profiling.targets import handing_over
-from ppmle.optimize.conditions import Conditions, independent_rows
-from ppmle.wording import listing
+from ppmle.inference.intervals.targets import handing_over
+from ppmle.optimize.constrained.conditions import Conditions, independent_rows
+from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.problem.functions.derivatives import natural_bend
+from ppmle.text.wording import listing
 
 _USE_LR = "Use lr_test."
 

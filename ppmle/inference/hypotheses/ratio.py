@@ -8,25 +8,25 @@ import numpy as np
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.hierarchy import require_comparable
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import Replicator, checked_draws, require_known_censoring
-from ppmle.fitting.restrictions import solve_restricted
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import SearchFailed, Solution
-from ppmle.fitting.starts import usable_start
-from ppmle.inference.alike import approximated_alike
+from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.inference.comparable import require_same_data
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
-from ppmle.inference.profiling.targets import handing_over
+from ppmle.inference.intervals.targets import handing_over
 from ppmle.inference.resampling.mapping import map_replicates
-from ppmle.inference.resampling.refit import refit
 from ppmle.model.response.declared import data_terms
+from ppmle.optimize.refit import refit
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.problem.latent.reml import require_comparable
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import Replicator, checked_draws, require_known_censoring
+from ppmle.problem.restrictions import solve_restricted
+from ppmle.problem.starts import usable_start
 from ppmle.remarks import warn
-from ppmle.wording import counted
+from ppmle.text.wording import counted
 from ppmle.workers import Workers
 
 _KIND = "Likelihood ratio"

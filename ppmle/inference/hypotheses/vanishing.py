@@ -3,9 +3,9 @@
 import numpy as np
 
 from ppmle.arrays import Vector
-from ppmle.fitting.hierarchy.modes import is_marginal, marginal
-from ppmle.fitting.problem import Problem
 from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.problem.latent.modes import is_marginal, marginal
+from ppmle.problem.problem import Problem
 
 _FAR, _LEVEL = 50.0, 1e-7
 

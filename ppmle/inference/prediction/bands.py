@@ -7,18 +7,18 @@ from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities import Estimates
-from ppmle.fitting.replication import generator
+from ppmle.fitting.quantities.estimates import Estimates
+from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.population import Averaged
+from ppmle.inference.prediction.predictive_state import ConditionalState, PredictiveState, Summand
 from ppmle.inference.prediction.scenario import Scenario, Target
-from ppmle.inference.prediction.vantage import ConditionalVantage, Summand, Vantage
-from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.means import has_one_value, is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.box import Box
+from ppmle.problem.replication import generator
 
 _DRAWS, _MOST_CELLS = 4000, 2**27
 _MOST_DRAWS, _QUICK_CELLS = 10_000, 2**22
@@ -52,7 +52,7 @@ def prediction_limits(
     return _simulated(target, vantage, z, generator(random_seed))
 
 
-def _normal(target: Target, mean: Estimates, vantage: Vantage, z: float) -> Matrix | None:
+def _normal(target: Target, mean: Estimates, vantage: PredictiveState, z: float) -> Matrix | None:
     """Closed forms for a normal response: Student's interval wherever least squares has it."""
     assert target.term is not None
     if (parts := normal_arguments(target.term)) is None:
@@ -60,7 +60,7 @@ def _normal(target: Target, mean: Estimates, vantage: Vantage, z: float) -> Matr
     centre, sd = (GraphFunction(part, target.graph.space) for part in parts)
     noise = np.broadcast_to(sd.array(vantage.point), target.field.shape).ravel()
     spread = np.hypot(noise, mean.se)
-    if isinstance(vantage, ConditionalVantage):
+    if isinstance(vantage, ConditionalState):
         return mean.value[:, None] + np.outer(spread, [-z, z])
     own = sd.columns[vantage.root[sd.columns].any(axis=1)]
     n, df = vantage.residual_df or (0, 0)
@@ -73,7 +73,7 @@ def _for_new_groups(
     target: Target,
     averaged: Averaged,
     mean: Estimates,
-    vantage: Vantage,
+    vantage: PredictiveState,
     z: float,
     rng: np.random.Generator,
 ) -> Matrix:
@@ -102,7 +102,7 @@ def _for_new_groups(
     return _quantiles(target, (point() for _ in range(count)), z, rng)
 
 
-def _calibrated(family: Family, vantage: Vantage, z: float) -> Vector:
+def _calibrated(family: Family, vantage: PredictiveState, z: float) -> Vector:
     """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
     law = family.at(vantage.point)
     plug_in = law.quantile(np.full(family.term.n_rows, ndtr(z)))
@@ -134,7 +134,9 @@ class _NormalScore:
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
 
-def _simulated(target: Target, vantage: Vantage, z: float, rng: np.random.Generator) -> Matrix:
+def _simulated(
+    target: Target, vantage: PredictiveState, z: float, rng: np.random.Generator
+) -> Matrix:
     """Responses drawn at parameters that are drawn from the normal approximation."""
     x, box = vantage.point, Box(*target.graph.space.box)
     with np.errstate(all="ignore"):

@@ -14,9 +14,9 @@ from ppmle.inference.prediction.population import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field, owner_of
-from ppmle.model.response import predictors
-from ppmle.model.response.new_data import container, containers
-from ppmle.wording import listing
+from ppmle.model.new_data import predictors
+from ppmle.model.new_data.substitution import container, containers
+from ppmle.text.wording import listing
 
 type Data = dict[Variable, Array]
 

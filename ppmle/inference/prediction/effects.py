@@ -11,16 +11,16 @@ from scipy.special import ndtr
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.fitting.weights import observation_weights
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.prediction.changes import Changes, Contrast
 from ppmle.inference.prediction.population import group_effects
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.inference.prediction.slopes import Response
-from ppmle.inference.wald import critical_z
-from ppmle.likelihood.affine import Sparse
+from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.layout import Field
+from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
-from ppmle.model.response.new_data import containers
+from ppmle.problem.weights import observation_weights
 
 
 def marginal_effects(

@@ -8,8 +8,8 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
-from ppmle.model.graph.program import Values
 from ppmle.model.response.law import Family
 from ppmle.model.response.quadrature import NotExact
 

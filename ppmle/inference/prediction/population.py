@@ -17,20 +17,20 @@ from scipy.special import ndtri, roots_hermitenorm
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import Quantity
-from ppmle.fitting.replication import latent_names
+from ppmle.fitting.quantities.estimates import Quantity
+from ppmle.graph.analysis.nodes import dependents
 from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.model.graph.reading import dependents
+from ppmle.model.data.missing import missing_names
 from ppmle.model.latent.fresh import with_fresh_effects
 from ppmle.model.latent.standard import standardised
-from ppmle.model.missing import missing_names
+from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
-from ppmle.model.response.new_data import containers
 from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
-from ppmle.wording import listing, suggestion
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import latent_names
+from ppmle.text.wording import listing, suggestion
 
 type Rule = tuple[Matrix, Vector]
 

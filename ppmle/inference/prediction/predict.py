@@ -9,9 +9,9 @@ import xarray as xr
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.bands import prediction_limits
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.inference.wald import critical_z, wald_limits
 from ppmle.model.layout import Layout
 
 

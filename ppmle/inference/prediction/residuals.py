@@ -6,13 +6,13 @@ from scipy.special import ndtri_exp
 
 from ppmle.arrays import Array, Indices, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.replication import generator
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Layout
 from ppmle.model.response.declared import observed_cells
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.quadrature import NotExact
+from ppmle.problem.replication import generator
 
 
 def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr.Dataset:

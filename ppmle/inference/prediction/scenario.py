@@ -12,32 +12,37 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities import Quantity
-from ppmle.fitting.replication import embedded, latent_names, latent_terms
+from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.fitting.result import Fit
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
-from ppmle.inference.prediction.vantage import Summand, Vantage, bounds_known, vantage_of
+from ppmle.inference.prediction.predictive_state import (
+    PredictiveState,
+    Summand,
+    bounds_known,
+    predictive_state,
+)
 from ppmle.likelihood.function import GraphFunction
-from ppmle.model.graph.program import evaluate
-from ppmle.model.graph.reading import dependents
+from ppmle.model.data.restoring import require_same_densities
 from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.latent.fresh import whitened_by
 from ppmle.model.layout import Field
-from ppmle.model.ranges import deterministic_range
+from ppmle.model.new_data.independence import for_new_data
+from ppmle.model.new_data.restating import MISFITS, declared_distribution, restated
+from ppmle.model.new_data.substitution import mismatch, with_new_data
+from ppmle.model.new_data.summaries import DataChange
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
-from ppmle.model.response.independence import for_new_data
 from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.lowering import plain_distribution
-from ppmle.model.response.new_data import mismatch, with_new_data
-from ppmle.model.response.restating import MISFITS, declared_distribution, restated
-from ppmle.model.response.summaries import DataChange
-from ppmle.model.restoring import require_same_densities
 from ppmle.model.roles import free_variables_in
+from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term, as_tensors
-from ppmle.wording import listing, suggestion
+from ppmle.problem.replication import embedded, latent_names, latent_terms
+from ppmle.text.wording import listing, suggestion
 
 type Names = str | Sequence[str] | None
 
@@ -83,10 +88,10 @@ class Scenario:
         self.fresh = fresh = fresh_names(self.problem, new_groups)
         self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == latent_names(self.problem):
-            self.vantage = Vantage(self.problem, bounds_known(self.solution))
+            self.vantage = PredictiveState(self.problem, bounds_known(self.solution))
             self._population = Population(self.problem, fresh, self.problem.space)
         else:
-            self.vantage = vantage_of(self.problem, self.solution, conditional=conditional)
+            self.vantage = predictive_state(self.problem, self.solution, conditional=conditional)
             if fresh:
                 self._population = Population(self.problem, fresh, self.vantage.graph.space)
         self.fitted = fitted = (self._population or self.vantage).graph

@@ -8,12 +8,12 @@ import xarray as xr
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.replication import checked_draws, embedded, generator
 from ppmle.fitting.result import Fit
+from ppmle.graph.analysis.nodes import dependents
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.model.graph.reading import dependents
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.terms import Term
+from ppmle.problem.replication import checked_draws, embedded, generator
 
 
 def simulate(

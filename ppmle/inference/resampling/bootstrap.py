@@ -12,19 +12,19 @@ from scipy.special import ndtr, ndtri
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.degeneracy import lacks_robust_error
-from ppmle.fitting.findings import Status
-from ppmle.fitting.replication import checked_draws, require_known_censoring
+from ppmle.fitting.covariance.degeneracy import lacks_robust_error
+from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric, Reweighting
-from ppmle.inference.selection import Filter, VarNames, layout_of, select
-from ppmle.inference.wald import critical_z
 from ppmle.model.layout import Layout
+from ppmle.optimize.findings import Status
+from ppmle.problem.replication import checked_draws, require_known_censoring
 from ppmle.remarks import warn
-from ppmle.wording import listing, suggestion
+from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers
 
 _KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")

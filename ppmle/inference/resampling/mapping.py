@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ppmle.arrays import Seed
-from ppmle.fitting.replication import generator
+from ppmle.problem.replication import generator
 from ppmle.progress import progress
 from ppmle.workers import Workers, mapping
 

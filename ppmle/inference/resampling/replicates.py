@@ -9,16 +9,16 @@ import xarray as xr
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.assembly import assemble
-from ppmle.fitting.findings import Status
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.quantities import estimates
-from ppmle.fitting.solution import Solution
-from ppmle.inference.resampling.refit import lightened, refit
-from ppmle.inference.selection import Selected
+from ppmle.fitting.quantities.estimates import estimates
+from ppmle.fitting.quantities.selection import Selected
 from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
+from ppmle.optimize.findings import Status
+from ppmle.optimize.refit import lightened, refit
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 
 FAILED = "failed"
 _TOO_MANY_LOST = 0.05

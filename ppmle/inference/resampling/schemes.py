@@ -7,15 +7,15 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance import covariance_of
+from ppmle.fitting.covariance.degeneracy import Degeneracy
 from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
-from ppmle.fitting.degeneracy import Degeneracy
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import Replicator, latent_names
-from ppmle.fitting.rows import row_counts
-from ppmle.fitting.solution import Solution
+from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.total import Total
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import Replicator, latent_names
+from ppmle.problem.rows import row_counts
 
 _MOST_COPIES = 200
 

@@ -13,23 +13,23 @@ from scipy.linalg import null_space
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
-from ppmle.fitting.covariance import score_variance
-from ppmle.fitting.posing import pose
-from ppmle.fitting.problem import Problem
-from ppmle.fitting.replication import checked_draws, latent_names, require_known_censoring
+from ppmle.fitting.covariance.kinds import score_variance
+from ppmle.fitting.quantities.selection import Selected, VarNames, layout_of, select
 from ppmle.fitting.result import Fit
-from ppmle.fitting.solution import Solution, Trouble, axes
-from ppmle.fitting.starts import require_in_support
-from ppmle.inference.intervals import interval_limits
+from ppmle.inference.intervals.confint import interval_limits
+from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric
-from ppmle.inference.selection import Selected, VarNames, layout_of, select
-from ppmle.inference.wald import critical_z
-from ppmle.optimize.frame import frame_of
+from ppmle.optimize.local.whitening import frame_of
+from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.problem.build import build_problem
+from ppmle.problem.problem import Problem
+from ppmle.problem.replication import checked_draws, latent_names, require_known_censoring
+from ppmle.problem.starts import require_in_support
 from ppmle.remarks import collected_warnings
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 from ppmle.workers import Workers
 
 type Statistics = Callable[[Fit], Mapping[str, float]]
@@ -101,7 +101,7 @@ def simulation_study(
     if ci_kind not in ("wald", "profile"):
         raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
     fit = model if isinstance(model, Fit) else None
-    problem = fit.engine("A simulation study")[0] if fit else pose(model)
+    problem = fit.engine("A simulation study")[0] if fit else build_problem(model)
     require_known_censoring(problem, "A simulation study", "Give every row its limit.")
     x = _true_point(problem, fit, {} if truth is None else truth)
     scheme, (ideal, has_bound) = Parametric(problem, x), _ideal(problem, x)

@@ -8,13 +8,13 @@ from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from ppmle.arrays import Array, Matrix, Vector
-from ppmle.likelihood.affine import Sparse
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal.elimination import pairs_within
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.model.graph.program import Values
+from ppmle.likelihood.rowwise.affine import Sparse
 
 # An element that holds more latents than this is quicker to solve for than to look up in pairs.
 _MOST_LOOKED_UP = 40

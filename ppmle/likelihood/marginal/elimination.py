@@ -14,8 +14,8 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Array, Indices, Mask, Vector
-from ppmle.likelihood.affine import Sparse
-from ppmle.likelihood.marginal.limits import LARGEST_DENSE, refuse_block, require_entries
+from ppmle.likelihood.marginal.size_limits import LARGEST_DENSE, refuse_block, require_entries
+from ppmle.likelihood.rowwise.affine import Sparse
 
 SMALL_BLOCK = 16
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.

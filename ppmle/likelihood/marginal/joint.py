@@ -9,15 +9,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Indices, Mask, Vector
-from ppmle.likelihood.affine import Sparse
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, Factor
+from ppmle.likelihood.marginal.hessian_products import WholeGraphs, WholePart
 from ppmle.likelihood.marginal.parts import Local, Part, Split
 from ppmle.likelihood.marginal.predictors import NotByRows, RowGraphs
 from ppmle.likelihood.marginal.rowwise import RowPart
-from ppmle.likelihood.marginal.whole import WholeGraphs, WholePart
+from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.likelihood.terms import IMPOSSIBLE
-from ppmle.model.graph.program import Values
-from ppmle.model.graph.reading import dependents
 from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.terms import Term
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences, protocol
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import panels
@@ -16,9 +17,8 @@ from ppmle.likelihood.marginal.floors import Floors
 from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.model.graph.program import Values
 from ppmle.model.latent.variances import has_nonlinear_mean
-from ppmle.wording import listing
+from ppmle.text.wording import listing
 
 # Within this many standard errors, the information is the same to all the digits that it has.
 _SAME_PLACE = 3e-6

@@ -13,10 +13,10 @@ from numpy.polynomial.legendre import leggauss
 from scipy.special import logsumexp
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal.integrals import Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.parts import counted
-from ppmle.model.graph.program import IMPOSSIBLE
 
 # The value of ``quadrature=`` that names this rule.
 LEGENDRE: Final = "legendre"

@@ -10,8 +10,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Indices, Vector
-from ppmle.likelihood.affine import Sparse
 from ppmle.likelihood.marginal.elimination import Elimination
+from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.space import Space
 
 

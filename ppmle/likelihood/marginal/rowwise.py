@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.limits import require_entries
 from ppmle.likelihood.marginal.parts import Split, counted
 from ppmle.likelihood.marginal.predictors import RowGraphs
+from ppmle.likelihood.marginal.size_limits import require_entries
 from ppmle.likelihood.marginal.structure import Structure, colouring, linked
-from ppmle.model.graph.program import Program, Values, evaluate
 
 # From this many colours of a single latent each, their products go to BLAS.
 _DENSE_FROM = 5

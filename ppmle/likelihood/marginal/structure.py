@@ -19,11 +19,11 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices
-from ppmle.likelihood.affine import Sparse
-from ppmle.likelihood.marginal.limits import LARGEST_DENSE, refuse_block, require_entries
-from ppmle.model.graph.program import Program, Values, evaluate
-from ppmle.model.graph.reading import dependents, rebuild
-from ppmle.model.latent.linearity import SELECTING, WRITING, core_op, is_affine, smooth_dependents
+from ppmle.graph.analysis.linearity import SELECTING, WRITING, core_op, is_affine, smooth_dependents
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.evaluation.program import Program, Values, evaluate
+from ppmle.likelihood.marginal.size_limits import LARGEST_DENSE, refuse_block, require_entries
+from ppmle.likelihood.rowwise.affine import Sparse
 
 
 class Structure:

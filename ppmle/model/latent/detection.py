@@ -9,15 +9,15 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 
 from ppmle.errors import ModelError
-from ppmle.model import charts
+from ppmle.model.data.missing import missing_names, split_variables
 from ppmle.model.latent.scaled import Verdict, scaled_vectors
 from ppmle.model.latent.slack import have_slack
-from ppmle.model.missing import missing_names, split_variables
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.response.anatomy import atoms
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
-from ppmle.wording import listing, suggestion
+from ppmle.model.support import charts
+from ppmle.text.wording import listing, suggestion
 
 _ENDING_IN_BOUNDS = ("uniform", "discrete_uniform", "truncated_normal")
 _SEVERAL = 5

@@ -15,8 +15,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
 from ppmle.arrays import Indices, Matrix
-from ppmle.model.graph.reading import is_padding, number, operands
-from ppmle.model.latent.linearity import core_op
+from ppmle.graph.analysis.linearity import core_op
+from ppmle.graph.analysis.nodes import is_padding, number, operands
 from ppmle.model.latent.scaled import LOCATION_AND_SCALE
 
 type Map = Callable[[Variable], Variable]

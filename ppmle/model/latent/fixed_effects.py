@@ -5,11 +5,11 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
-from ppmle.model import charts
-from ppmle.model.graph.reading import dependents
+from ppmle.graph.analysis.linearity import affine_front
+from ppmle.graph.analysis.nodes import dependents
 from ppmle.model.latent.families import arguments, family
-from ppmle.model.latent.linearity import affine_front
 from ppmle.model.latent.standard import Hierarchy
+from ppmle.model.support import charts
 from ppmle.model.terms import as_tensors
 
 _POSITION_OF_MEAN = {

@@ -12,9 +12,9 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
-from ppmle.model.graph.program import Values, evaluate
-from ppmle.model.graph.reading import dependents, rebuild
-from ppmle.model.latent.linearity import core_op
+from ppmle.graph.analysis.linearity import core_op
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.model.latent.standard import standardised
 from ppmle.model.reader import ModelGraph
 

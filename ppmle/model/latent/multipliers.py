@@ -5,11 +5,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from ppmle.model import charts
-from ppmle.model.graph.program import Program
-from ppmle.model.latent.linearity import affine_front, is_product
+from ppmle.graph.analysis.linearity import affine_front, is_product
+from ppmle.graph.evaluation.program import Program
 from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.space import Parameter
+from ppmle.model.support import charts
 from ppmle.model.terms import as_tensors
 
 

@@ -17,13 +17,13 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.arrays import Vector
-from ppmle.model import charts
-from ppmle.model.graph.program import Program, evaluate
-from ppmle.model.graph.reading import dependents
-from ppmle.model.latent.linearity import core_op, is_affine, is_product, summands
+from ppmle.graph.analysis.linearity import core_op, is_affine, is_product, summands
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
+from ppmle.model.support import charts
 from ppmle.model.terms import as_tensors
 
 # Where each family keeps its location and scale among its parameters.

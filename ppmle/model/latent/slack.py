@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.model.graph.program import Program
+from ppmle.graph.evaluation.program import Program
 from ppmle.model.reader import ModelGraph
 
 _STEP, _FLAT = 1e-5, 1e-6

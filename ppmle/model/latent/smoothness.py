@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytensor.graph.traversal import ancestors
 
-from ppmle.model.graph.reading import dependents
+from ppmle.graph.analysis.nodes import dependents
 from ppmle.model.latent.families import arguments, family
 from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.terms import as_tensors

@@ -21,15 +21,15 @@ from scipy.sparse.linalg import splu
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.model import charts
-from ppmle.model.graph.program import Values, evaluate
-from ppmle.model.graph.reading import dependents, rebuild
-from ppmle.model.graph.stabilise import stabilise
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.evaluation.program import Values, evaluate
+from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.latent import families
 from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
 from ppmle.model.latent.sums import Walk, running_sums, walk_along
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter, Space
+from ppmle.model.support import charts
 from ppmle.model.terms import Term, as_tensors, log_density, typed_as, without_randomness
 
 

@@ -13,8 +13,8 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.extra_ops import CumOp
 
-from ppmle.model.graph.reading import dependents, rebuild, scalar_op
-from ppmle.model.latent.linearity import is_affine, is_product
+from ppmle.graph.analysis.linearity import is_affine, is_product
+from ppmle.graph.analysis.nodes import dependents, rebuild, scalar_op
 
 
 class Walk(NamedTuple):

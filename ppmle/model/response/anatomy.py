@@ -18,8 +18,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
+from ppmle.graph.analysis.nodes import number
 from ppmle.model.custom import is_user_defined
-from ppmle.model.graph.reading import number
 
 
 def components(distribution: Variable) -> list[Variable]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ppmle.arrays import Mask
-from ppmle.model.graph.program import evaluate
-from ppmle.model.missing import split_variables
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.data.missing import split_variables
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
 from ppmle.model.response.lowering import plain_distribution

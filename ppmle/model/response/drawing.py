@@ -14,8 +14,8 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.model.graph.program import Program
-from ppmle.model.graph.reading import dependents, rebuild
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.evaluation.program import Program
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.anatomy import is_random
 from ppmle.model.response.declared import data_terms

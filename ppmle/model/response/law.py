@@ -14,10 +14,10 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.custom import has_user_defined_part
-from ppmle.model.graph.program import Program, evaluate
-from ppmle.model.graph.stabilise import stabilise
-from ppmle.model.missing import complete_rows
+from ppmle.model.data.missing import complete_rows
 from ppmle.model.response import anatomy, quadrature
 from ppmle.model.response.quadrature import NotExact, Summand
 from ppmle.model.space import Space

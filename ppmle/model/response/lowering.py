@@ -4,7 +4,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 
-from ppmle.model.graph.reading import operands
+from ppmle.graph.analysis.nodes import operands
 from ppmle.model.terms import as_tensors
 
 

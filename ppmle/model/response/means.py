@@ -17,13 +17,13 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.nodes import REARRANGING, operands
+from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
+from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.custom import is_user_defined
-from ppmle.model.graph.ranges import Range, hull, overlap, value_range
-from ppmle.model.graph.reading import REARRANGING, operands
-from ppmle.model.graph.stabilise import stabilise
-from ppmle.model.ranges import quantity_range
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import anatomy
+from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.model.terms import Term, as_tensors, without_randomness
 
 _SHARES = (basic.BernoulliRV, basic.CategoricalRV, basic.DirichletRV)

@@ -1,0 +1,114 @@
+"""The observations of a fit, each with its fitted mean and its residual."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Array, Indices, Mask, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.predict import fitted
+from ppmle.inference.prediction.residuals import repeated_residuals, residuals
+from ppmle.inference.prediction.simulation import simulate
+from ppmle.model.labels import keys_of
+from ppmle.model.response import declared
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import suggestion
+
+_MOST_COMPONENTS = 6
+# More residuals than this would not change their picture.
+_MOST_COPIES = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """An observed variable, or one column of it, at the ``cells`` that count in the fit.
+
+    ``hides_values`` is true if some are censored at limits that only those rows have.
+    """
+
+    fit: Fit
+    label: str
+    name: str
+    cells: Mask
+    observed: Vector
+    weights: Vector
+    hides_values: bool
+
+    @cached_property
+    def mean(self) -> Array | None:
+        """For categories, a row of probabilities for each cell. None if there is no mean."""
+        try:
+            means = fitted(self.fit, self.name)[self.name].to_numpy()
+        except ModelError:
+            return None
+        return means[self.cells] if means.shape[: self.cells.ndim] == self.cells.shape else None
+
+    @cached_property
+    def copies(self) -> Indices:
+        """Each observation as often as its weight says, or in proportion to it if that is large."""
+        total = self.weights.sum()
+        count = max(min(round(total), _MOST_COPIES), self.weights.size)
+        spaced = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) * total / count)
+        return np.sort(np.concatenate([spaced, np.setdiff1d(np.arange(self.weights.size), spaced)]))
+
+    def residuals(self, seed: Seed) -> Vector:
+        """One for each of the ``copies``."""
+        if (self.weights == 1).all():
+            found = residuals(self.fit, self.name, random_seed=seed)
+            return found[self.name].to_numpy()[self.cells]
+        return repeated_residuals(
+            self.fit, self.name, np.flatnonzero(self.cells)[self.copies], seed
+        )
+
+    def simulated(self, draws: int, seed: Seed) -> Array:
+        return simulate(self.fit, draws, random_seed=seed)[self.name].to_numpy()[:, self.cells]
+
+
+def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Response]:
+    found = list(_responses(fit))
+    if not found:
+        raise ModelError("The likelihood is a Potential, so there are no observations to plot.")
+    names = keys_of(var_names)
+    known = dict.fromkeys(key for response in found for key in (response.name, response.label))
+    dropped = {name[1:] for name in names if name.startswith("~") and name not in known}
+    wanted = {name for name in names if name in known or name[1:] not in dropped}
+    for name in sorted((wanted | dropped) - known.keys()):
+        raise ModelError(f"var_names: {name!r} is not observed. {suggestion(name, known)}")
+    found = [each for each in found if dropped.isdisjoint({each.name, each.label})]
+    return [each for each in found if not wanted or {each.name, each.label} & wanted]
+
+
+def _responses(fit: Fit) -> Iterator[Response]:
+    problem, _ = fit.engine("A plot of the data")
+    graph = problem.graph
+    for term, weights in zip(declared.data_terms(graph), _weights(problem), strict=True):
+        if term.observed is None:
+            continue
+        name, cells = declared.declared_name(graph, term), declared.observed_cells(graph, term)
+        observed, times = np.full(cells.shape, np.nan), np.zeros(cells.shape)
+        observed[cells] = np.ravel(graph.data[term.observed])
+        times[cells] = np.resize(weights.repeat(cells.sum() // weights.size), cells.sum())
+        parts = {name: (times > 0) & np.isfinite(observed)}
+        if cells.ndim == 2 and cells.shape[1] <= _MOST_COMPONENTS < cells.shape[0]:
+            columns = zip(
+                graph.field(name, cells.shape).coords[1], np.eye(cells.shape[1]) > 0, strict=True
+            )
+            parts = {f"{name}[{key}]": parts[name] & column for key, column in columns}
+        is_hidden = declared.has_censoring_by_outcome(graph, term)
+        for label, kept in parts.items():
+            if kept.any():
+                yield Response(fit, label, name, kept, observed[kept], times[kept], is_hidden)
+
+
+def _weights(problem: Problem) -> list[Vector]:
+    """How many times each row of each term counts."""
+    ends = np.cumsum([term.n_rows for term in declared.data_terms(problem.graph)])
+    weights = problem.likelihood.weights
+    if weights is not None and (clusters := problem.likelihood.row_of_observation) is not None:
+        weights = weights[clusters]
+    if weights is None or weights.size != ends[-1]:
+        weights = np.ones(ends[-1])
+    return np.split(weights, ends[:-1])

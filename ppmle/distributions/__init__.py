@@ -1,0 +1,1 @@
+"""Fits a distribution to one column of data, and ranks several."""

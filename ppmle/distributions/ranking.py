@@ -1,0 +1,201 @@
+"""Fits several distributions to one sample, and ranks them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from ppmle.distributions import plots
+from ppmle.distributions.curves import Curves
+from ppmle.distributions.density import Density, name_of
+from ppmle.distributions.distribution import Fitted, choose_family, fit_family
+from ppmle.distributions.empirical import Steps, empirical
+from ppmle.distributions.family import Family
+from ppmle.distributions.sample import Sample, read_sample
+from ppmle.errors import ModelError, PpmleError
+from ppmle.fitting.result import Fit
+from ppmle.optimize.findings import Status
+from ppmle.progress import progress
+from ppmle.remarks import collected_warnings
+from ppmle.text.wording import listing, suggestion
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+_CRITERIA = ("aic", "aicc", "bic")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking:
+    """Distributions fitted to one sample, best first.
+
+    Attributes:
+        table: For each, ``status``, ``loglik``, ``n_params``, the criteria, ``delta`` and Akaike's
+            ``weight`` by the criterion that ranks, and ``ks``: the greatest distance between
+            the fitted and the empirical distribution function.
+        fits: The fits, by name.
+        failures: Why each of the other candidates has no rank.
+    """
+
+    table: pd.DataFrame
+    fits: Mapping[str, Fit]
+    failures: Mapping[str, str]
+    picture: plots.Picture
+
+    @property
+    def best(self) -> Fit:
+        return self.fits[self.table.index[0]]
+
+    def plot(
+        self,
+        kind: str | Sequence[str] = plots.KINDS,
+        *,
+        top: int = 4,
+        figure_kwargs: Mapping[str, Any] | None = None,
+    ) -> "PlotCollection":
+        """Draw the ``top`` few against the data: ``"density"``, ``"qq"`` or ``"survival"``."""
+        whole = self.picture
+        curves = {name: whole.curves[name] for name in self.table.index[:top]}
+        picture = plots.Picture(whole.sample, whole.steps, curves, whole.is_discrete)
+        return plots.plot(picture, [kind] if isinstance(kind, str) else kind, figure_kwargs)
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(float_format="{:.3f}".format)
+        return "\n".join([table, *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        from markupsafe import escape
+
+        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
+        return self.table.to_html(float_format="{:.3f}".format) + remarks
+
+    def _remarks(self) -> list[str]:
+        irregular = {n: fit for n, fit in self.fits.items() if fit.status is not Status.converged}
+        return [
+            *(f"{name}: {fit.findings[0]}" for name, fit in irregular.items() if fit.findings),
+            *(f"{name} is not ranked: {cause}" for name, cause in self.failures.items()),
+        ]
+
+
+def rank_distributions(
+    candidates: Sequence[Any] | Mapping[str, Any],
+    data: Any,
+    *,
+    criterion: str = "aic",
+    censored: Any = None,
+    upper: Any = None,
+    truncation: tuple[Any, Any] | None = None,
+    weights: Any = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> Ranking:
+    """Fit several distributions to a sample, and rank them by an information criterion.
+
+    Args:
+        candidates: A list of what ``fit_distribution`` takes, or a dict that names them. A pair
+            such as ``(pm.StudentT, {"nu": 4})`` fixes parameters.
+        data: The sample, as in ``fit_distribution``.
+        criterion: ``"aic"``, ``"aicc"`` or ``"bic"``.
+        censored: As in ``fit_distribution``.
+        upper: As in ``fit_distribution``.
+        truncation: As in ``fit_distribution``.
+        weights: As in ``fit_distribution``.
+        progressbar: Whether work that takes more than a moment shows its progress.
+        **options: Passed to ``fit`` for every candidate.
+
+    Raises:
+        ModelError: No candidate can be fitted, or some are discrete and others continuous.
+    """
+    if criterion not in _CRITERIA:
+        raise ModelError(f"There is no criterion {criterion!r}. {suggestion('', _CRITERIA)}")
+    if "fixed" in options:
+        raise ModelError('Fix parameters with each candidate, as in (pm.StudentT, {"nu": 4}).')
+    sample = read_sample(data, censored, upper, truncation, weights)
+    pairs = _named(candidates)
+    families = {n: choose_family(d, fixed, None, options) for n, (d, fixed) in pairs.items()}
+    is_discrete = _common_kind(families, sample)
+    fitted, failures = {}, {}
+    with progress("Fitting", len(families), show=progressbar) as advance:
+        for name, family in families.items():
+            try:
+                fitted[name] = _finite_fit(family, sample, pairs[name][1], options)
+            except PpmleError as error:
+                failures[name] = str(error)
+            advance(name)
+    if not fitted:
+        causes = "".join(f"\n{name}: {cause}" for name, cause in failures.items())
+        raise ModelError(f"No candidate can be fitted.{causes}")
+    curves = {name: Curves(each, sample) for name, each in fitted.items()}
+    steps = empirical(sample, is_discrete)
+    table = _table({name: each.fit for name, each in fitted.items()}, criterion)
+    table["ks"] = [_distance(curves[name], steps, sample) for name in table.index]
+    fits = {name: fitted[name].fit for name in table.index}
+    return Ranking(table, fits, failures, plots.Picture(sample, steps, curves, is_discrete))
+
+
+def _named(candidates: Any) -> dict[str, tuple[Any, Any]]:
+    def pair(candidate: Any) -> tuple[Any, Any]:
+        is_pair = isinstance(candidate, tuple) and len(candidate) == 2
+        return candidate if is_pair else (candidate, None)
+
+    if isinstance(candidates, Mapping):
+        return {str(name): pair(candidate) for name, candidate in candidates.items()}
+    listed = candidates if isinstance(candidates, list | tuple) else [candidates]
+    named = {_name(*pair(candidate)): pair(candidate) for candidate in listed}
+    if len(named) < len(listed):
+        raise ModelError("Two candidates have one name. Pass a dict from names to candidates.")
+    return named
+
+
+def _name(distribution: Any, fixed: Any) -> str:
+    is_own = isinstance(distribution, Density)
+    name = name_of(distribution) if is_own else choose_family(distribution, fixed, None, {}).name
+    held = [f"{key}={value}" for key, value in (fixed or {}).items() if np.ndim(value) == 0]
+    return f"{name}({', '.join(held)})" if held else name
+
+
+def _common_kind(families: Mapping[str, Family], sample: Sample) -> bool:
+    """Whether all are discrete. A probability cannot be ranked against a density."""
+    has_zeros = (sample.is_exact & (sample.lower == 0)).any()
+    discrete = [name for name, family in families.items() if family.support.is_discrete]
+    hurdles = [name for name, f in families.items() if f.support.has_mass_at_zero and has_zeros]
+    for masses in (discrete, hurdles):
+        if 0 < len(masses) < len(families):
+            others = [name for name in families if name not in masses]
+            raise ModelError(
+                f"Probabilities ({listing(masses)}) cannot be ranked against densities "
+                f"({listing(others)}), which depend on the data's units."
+            )
+    return bool(discrete)
+
+
+def _finite_fit(family: Family, sample: Sample, fixed: Any, options: Mapping[str, Any]) -> Fitted:
+    with collected_warnings():  # The ranking shows every status.
+        fitted = fit_family(family, sample, fixed, None, {**options, "progressbar": False})
+    if not np.isfinite(fitted.fit.loglik):
+        raise ModelError(" ".join(finding.message for finding in fitted.fit.findings))
+    return fitted
+
+
+def _table(fits: Mapping[str, Fit], criterion: str) -> pd.DataFrame:
+    columns = ("status", "loglik", "n_params", "aic", "bic", "nobs")
+    table = pd.DataFrame(
+        [[getattr(f, c) for c in columns] for f in fits.values()], list(fits), columns
+    )
+    k, spare = table["n_params"], table.pop("nobs") - table["n_params"] - 1
+    table.insert(4, "aicc", (table["aic"] + 2 * k * (k + 1) / spare).where(spare > 0))
+    table["delta"] = table[criterion] - table[criterion].min()
+    table["weight"] = softmax(-table["delta"].fillna(np.inf) / 2)
+    return table.sort_values(criterion, kind="stable")
+
+
+def _distance(curves: Curves, steps: Steps, sample: Sample) -> float:
+    if not steps.at.size:
+        return np.nan
+    after = np.abs(curves.below(steps.at) - steps.below)
+    before = np.abs(curves.below(np.nextafter(steps.at, -np.inf)) - np.r_[0, steps.below[:-1]])
+    is_jump = np.isin(steps.at, sample.lower[sample.is_exact])
+    return float(np.r_[after, before[is_jump]].max())

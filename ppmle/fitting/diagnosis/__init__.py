@@ -1,1 +1,0 @@
-"""Says what kind of point a search has reached, for any likelihood, on plain arrays."""

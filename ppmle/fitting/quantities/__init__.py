@@ -1,0 +1,1 @@
+"""Estimates and standard errors of the quantities that a user selects."""

@@ -1,1 +1,0 @@
-"""One-line ways in, each of which builds a PyMC model and fits it."""

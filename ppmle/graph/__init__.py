@@ -1,0 +1,1 @@
+"""Analyses, rewrites and evaluates PyTensor graphs. Nothing here knows of a model."""

@@ -1,0 +1,1 @@
+"""Questions about a graph: dependence, shapes, ranges and linearity."""

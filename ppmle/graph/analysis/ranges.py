@@ -1,0 +1,163 @@
+"""The values that a graph can take, by interval arithmetic."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from math import inf
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.scalar.math as psm
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Variable, equal_computations
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.math import Max, Min, Sum
+from pytensor.tensor.special import Softmax
+from scipy import special
+
+from ppmle.graph.analysis.nodes import REARRANGING, linear_form, operands, scalar_op
+
+type Range = tuple[float, float]
+
+ANY = (-inf, inf)
+# Rewrites ask about many nodes of one graph, so they look no deeper than this.
+_DEPTH = 8
+_COPYING = (*REARRANGING, TypeCastingOp, CheckAndRaise, Max, Min, ps.Identity)
+# Monotone functions, each with the least value at which it is defined.
+_MONOTONE: dict[type, tuple[Callable, float]] = {
+    ps.Exp: (np.exp, -inf),
+    ps.Expm1: (np.expm1, -inf),
+    ps.Sqrt: (np.sqrt, 0.0),
+    ps.Log: (np.log, 0.0),
+    ps.Log1p: (np.log1p, -1.0),
+    ps.Tanh: (np.tanh, -inf),
+    ps.ArcTan: (np.arctan, -inf),
+    psm.Erf: (special.erf, -inf),
+    psm.Erfc: (special.erfc, -inf),
+    psm.Sigmoid: (special.expit, -inf),
+    psm.Softplus: (special.softplus, -inf),
+}
+
+
+def value_range(variable: Variable, known: Mapping[Variable, Range] | None = None) -> Range:
+    """Bounds that all its elements keep: ``p / (1 - p)`` is positive if ``p`` is in (0, 1).
+
+    Without ``known`` they hold whatever the inputs are, as a rewrite needs. With it, they hold
+    wherever those variables keep their ranges and the graph is defined.
+    """
+    with np.errstate(all="ignore"):
+        if known is None:
+            return _Arithmetic({}, is_defined=False).of(variable, _DEPTH)
+        arithmetic = _Arithmetic(known, is_defined=True)
+        for node in toposort([variable], blockers=list(known)):
+            arithmetic.of(node.outputs[0], _DEPTH)
+        return arithmetic.of(variable, _DEPTH)
+
+
+def overlap(*ranges: Range) -> Range:
+    return max(low for low, _ in ranges), min(high for _, high in ranges)
+
+
+def hull(*ranges: Range) -> Range:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+class _Arithmetic:
+    def __init__(self, known: Mapping[Variable, Range], *, is_defined: bool) -> None:
+        self._found, self._is_defined = dict(known), is_defined
+
+    def of(self, variable: Variable, depth: int) -> Range:
+        if variable in self._found:
+            return self._found[variable]
+        if depth <= 0 or not hasattr(variable.type, "broadcastable"):
+            return ANY
+        low, atoms = linear_form(variable)
+        high = low
+        for atom, factor in atoms.items():
+            own = self._of_atom(atom, depth - 1) if atom is variable else self.of(atom, depth)
+            ends = sorted(factor * end for end in own)
+            low, high = low + ends[0], high + ends[1]
+        self._found[variable] = found = float(np.fmax(low, -inf)), float(np.fmin(high, inf))
+        return found
+
+    def _of_atom(self, atom: Variable, depth: int) -> Range:
+        if atom.owner is None:
+            return ANY
+        op, inputs = scalar_op(atom) or atom.owner.op, atom.owner.inputs
+
+        def given(k: int) -> Range:
+            return self.of(inputs[k], depth)
+
+        everything = map(given, range(len(inputs)))
+        match op:
+            case _ if isinstance(op, _COPYING):
+                return given(0)
+            case ps.Second():
+                return given(1)
+            case ps.Switch():
+                return hull(given(1), given(2))
+            case Join() | MakeVector():
+                return hull(*everything)
+            case Softmax() | ps.LogicalComparison():
+                return 0.0, 1.0
+            case Sum():
+                return 0.0 if given(0)[0] >= 0 else -inf, 0.0 if given(0)[1] <= 0 else inf
+            case ps.Maximum() | ps.Minimum():
+                pick = max if isinstance(op, ps.Maximum) else min
+                return pick(given(0)[0], given(1)[0]), pick(given(0)[1], given(1)[1])
+            case ps.Clip():
+                return min(given(1)[0], given(2)[0]), max(given(1)[1], given(2)[1])
+            case ps.Abs():
+                return _absolute(given(0))
+            case ps.Sqr():
+                return _power(_absolute(given(0)), (2, 2))
+            case ps.Pow():
+                return _power(*everything)
+            case ps.Mul():
+                return reduce(_product, everything)
+            case ps.Reciprocal():
+                return _reciprocal(given(0))
+            case ps.TrueDiv():
+                quotient = _product(given(0), _reciprocal(given(1)))
+                return overlap(quotient, (0.0, 1.0)) if self._is_share(atom, depth) else quotient
+        if type(op) not in _MONOTONE:
+            return ANY
+        (function, least), (low, high) = _MONOTONE[type(op)], given(0)
+        if low < least and not self._is_defined:
+            return ANY
+        ends = function(np.array([max(low, least), high]))
+        return ends.min(), ends.max()
+
+    def _is_share(self, quotient: Variable, depth: int) -> bool:
+        """Whether it is a / (a + b), where the ranges show that neither is negative."""
+        part, whole = quotient.owner.inputs
+        terms = operands(whole, ps.Add)
+        return all(self.of(term, depth)[0] >= 0 for term in terms) and any(
+            equal_computations([part], [term]) for term in terms
+        )
+
+
+def _absolute(a: Range) -> Range:
+    return max(a[0], -a[1], 0.0), max(-a[0], a[1])
+
+
+def _product(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0.0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _reciprocal(a: Range) -> Range:
+    low, high = a
+    if low < 0 < high or low == high == 0:
+        return ANY
+    return 1 / high if high else -inf, 1 / low if low else inf
+
+
+def _power(base: Range, exponent: Range) -> Range:
+    if exponent[0] == exponent[1] and exponent[0] % 2 == 0:
+        base = _absolute(base)
+    if base[0] < 0:
+        return ANY
+    corners = np.power.outer(np.abs(base, dtype=float), exponent)
+    return corners.min(), corners.max()

@@ -1,0 +1,1 @@
+"""Evaluates graphs with NumPy, so that nothing is compiled."""

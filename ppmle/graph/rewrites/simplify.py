@@ -1,0 +1,70 @@
+"""Identities that shorten a graph, and with it every derivative of that graph."""
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.scalar.math as psm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.math import Sum
+
+from ppmle.graph.analysis.nodes import dependents, is_padding, number, operands, rebuild, scalar_op
+
+
+def with_products(graph: Variable, sources: list[Variable]) -> Variable:
+    """``(X * b).sum(axis=1)`` as ``X @ b``, which needs no array of the size of the data."""
+
+    def product(node: Apply) -> Variable | None:
+        if not isinstance(node.op, Sum) or node.op.axis != (1,) or node.inputs[0].ndim != 2:
+            return None
+        factors = sorted(operands(node.inputs[0], ps.Mul), key=is_padding)
+        if len(factors) != 2 or not is_padding(factors[1]) or factors[1].dtype != "float64":
+            return None
+        matrix, row = factors
+        if matrix in dependents([matrix], sources) or 1 in (*matrix.type.shape, row.type.shape[1]):
+            return None
+        return pt.dot(matrix, row.T).squeeze(1)
+
+    return rebuild([graph], product)[0]
+
+
+def simplified(x: Variable) -> Variable:
+    """A scalar of the same value. Its operands are taken to be simplified already."""
+    if x.dtype != "float64":
+        return x
+    if parts := operands(x, ps.Switch):
+        shorter = _shared_by_branches(*parts)
+    elif parts := operands(x, psm.Log1mexp):
+        shorter = _complement_undone(parts[0])
+    else:
+        return x
+    return x if shorter is None else shorter
+
+
+def _shared_by_branches(condition: Variable, a: Variable, b: Variable) -> Variable | None:
+    """A choice between f(u) and f(v) is f of a choice, and one between -u and u is a sign."""
+    if not a.dtype == b.dtype == "float64":
+        return None
+    if operands(a, ps.Neg) == [b]:
+        return b * pt.switch(condition, np.float64(-1), np.float64(1))
+    if operands(b, ps.Neg) == [a]:
+        return a * pt.switch(condition, np.float64(1), np.float64(-1))
+    if scalar_op(a) is None or scalar_op(a) != scalar_op(b):
+        return None
+    if not len(a.owner.inputs) == len(b.owner.inputs) == len(a.owner.outputs) == 1:
+        return None
+    return a.owner.op(simplified(pt.switch(condition, *a.owner.inputs, *b.owner.inputs)))
+
+
+def _complement_undone(x: Variable) -> Variable | None:
+    """log(1 - exp(x)) is its own inverse, as when a survival function comes from a CDF."""
+    if inner := operands(x, psm.Log1mexp):
+        return pt.switch(inner[0] <= 0, inner[0], np.nan)
+    if parts := operands(x, ps.Second):
+        return _complement_undone(parts[1])
+    if not (parts := operands(x, ps.Switch)):
+        return None
+    branches = [
+        pt.log1mexp(branch) if number(branch) is not None else _complement_undone(branch)
+        for branch in parts[1:]
+    ]
+    return None if any(branch is None for branch in branches) else pt.switch(parts[0], *branches)

@@ -1,0 +1,298 @@
+"""Rewrites a log density into plain operations whose values and derivatives are accurate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.scalar.math as psm
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp, ViewOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import All, Prod
+from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
+from scipy.special import log_ndtr
+
+from ppmle.graph.analysis.nodes import (
+    combine,
+    is_padding,
+    linear_form,
+    number,
+    operands,
+    rebuild,
+    scalar_op,
+)
+from ppmle.graph.analysis.ranges import value_range
+from ppmle.graph.evaluation.program import Program
+from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
+from ppmle.graph.rewrites.sparse import as_scattered_sum
+from ppmle.graph.special import Held, held, log_complement, log_normal_cdf, log_rising
+
+
+def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
+    """The same functions, exact in the tails, and -inf where a parameter check fails."""
+    accurate = rebuild(rebuild(outputs, _padded_inside), _make_accurate)
+    # These go last, so that a logarithm above one has had the chance to see it.
+    return rebuild(accurate, _finished)
+
+
+def conditions(condition: Variable) -> list[Variable]:
+    """The elementwise conditions that PyMC's nested ``all`` requires."""
+    if parts := operands(condition, (ScalarFromTensor, MakeVector, All)):
+        return [inner for part in parts for inner in conditions(part)]
+    return [condition]
+
+
+def _padded_inside(node: Apply) -> Variable | None:
+    """log Γ(a) with a's axes added first, so that it can be paired with a log Γ(a + y)."""
+    inner = operands(node.inputs[0], psm.GammaLn) if is_padding(node.outputs[0]) else []
+    return pt.gammaln(node.op(inner[0])) if inner else None
+
+
+def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
+    op, output = node.op, node.outputs[0]
+    if scalar_op(output):
+        return _like(output, _elementwise(output))
+    match op:
+        case CheckParameterValue():
+            return _checked(node)
+        case ViewOp():  # Those that stop or clip a gradient too: we need the true one.
+            return node.inputs[0]
+        case TypeCastingOp() if inner := operands(node.inputs[0], TypeCastingOp):
+            # Named dims that were put on a tensor and taken off again.
+            return inner[0] if output.type.is_super(inner[0].type) else None
+        case Alloc() if number(node.inputs[0]) is None:
+            # As an elementwise broadcast, it no longer hides the rows beneath it.
+            return _like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
+        case Blockwise() if op.batch_ndim(node) == 0:
+            return rebuild(op.core_op.make_node(*node.inputs).outputs, _make_accurate, _stop(node))
+        case OpFromGraph():
+            return _opened(node)
+        case Prod():
+            return _like(output, _multiplied_out(node))
+    return as_scattered_sum(node)
+
+
+def _multiplied_out(node: Apply) -> Variable | None:
+    """A short product, as in a Matérn spectrum, which PyTensor can differentiate only once."""
+    [x] = node.inputs
+    for axis in sorted(range(x.ndim) if node.op.axis is None else node.op.axis, reverse=True):
+        if not 0 < (length := x.type.shape[axis] or 0) <= 32:
+            return None
+        x = pt.mul(*(x[(slice(None),) * axis + (k,)] for k in range(length)))
+    return x
+
+
+def _stop(node: Apply) -> dict[Variable, Variable]:
+    return {variable: variable for variable in node.inputs}
+
+
+def _like(old: Variable, new: Variable | None) -> Variable | None:
+    """The replacement with the original's type, or None if it would broadcast differently."""
+    if new is None:
+        return None
+    new = pt.atleast_Nd(new, n=old.ndim)
+    return new.astype(old.dtype) if new.type.broadcastable == old.type.broadcastable else None
+
+
+def _elementwise(output: Variable) -> Variable | None:
+    x, *rest = output.owner.inputs
+    if _is_infinite(output) and number(output) is None:
+        return held(output)  # An absent truncation bound; its derivatives would be NaN.
+    match scalar_op(output):
+        case ps.Log():
+            return exact_log(x)
+        case ps.Log1p():
+            return exact_log(x, shift=1.0)
+        case psm.Log1mexp():
+            return exact_log((operands(x, ps.Log) or [pt.exp(x)])[0], shift=1.0, scale=-1.0)
+        case ps.Pow() if number(rest[0]) == 2:
+            return pt.sqr(x.astype(output.dtype))
+        case ps.Pow() if number(rest[0]) == -1:
+            return _as_sigmoid(None, x)
+        case ps.Reciprocal():
+            return _as_sigmoid(None, x)
+        case ps.TrueDiv():
+            return _as_sigmoid(x, rest[0])
+        case psm.GammaInc() | psm.GammaIncC() | psm.BetaInc():
+            return _level_at_infinity(output)
+        case ps.Switch():
+            return _as_log_normal_cdf(output)
+        case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
+            return _better_sum(output)
+    return None
+
+
+def _level_at_infinity(incomplete: Variable) -> Variable:
+    """At an absent bound a distribution function is level, but PyTensor's derivatives are NaN.
+
+    An incomplete gamma or beta function is 0 if its first argument is infinite, and 1 if its
+    second is.
+    """
+    first, second, *rest = incomplete.owner.inputs
+    absent = [pt.eq(x, np.inf) for x in (first, second)]
+    inner = incomplete.owner.op(
+        pt.switch(absent[0], 1.0, first), pt.switch(absent[1], 1.0, second), *rest
+    )
+    is_upper = isinstance(scalar_op(incomplete), psm.GammaIncC)
+    return pt.switch(absent[0] | absent[1], absent[0 if is_upper else 1], inner)
+
+
+def _is_infinite(x: Variable) -> bool:
+    if (value := number(x)) is not None:
+        return bool(np.isinf(value))
+    passing = operands(x, (ps.Add, ps.Sub, ps.Neg, ps.Mul, ps.TrueDiv))
+    if isinstance(scalar_op(x), ps.TrueDiv):
+        passing = passing[:1]
+    return any(_is_marked_infinite(operand) for operand in passing)
+
+
+def _is_marked_infinite(x: Variable) -> bool:
+    if inner := operands(x, DimShuffle):
+        return _is_marked_infinite(inner[0])
+    if inner := operands(x, Held):
+        return _is_infinite(inner[0])
+    return bool(np.isinf(number(x) or 0))
+
+
+def _as_log_normal_cdf(choice: Variable) -> Variable | None:
+    """PyMC spells log Φ with a formula for each tail. Its values give it away."""
+    sides = operands(choice.owner.inputs[0], ps.LogicalComparison)
+    compared = [x for x in sides if number(x) is None]
+    if len(compared) != 1 or not any(operands(x, ps.Log1p) for x in choice.owner.inputs):
+        return None
+    inside = [x for x in ancestors([choice], compared) if x not in compared]
+    if not all(scalar_op(x) or number(x) is not None for x in inside):
+        return None
+    z = np.array([-30.0, -4.0, -1.5, -0.3, 0.6, 2.0, 4.0, 30.0])
+    with np.errstate(all="ignore"):
+        values = np.ravel(Program(compared, [choice])(z)[0])
+    for sign, argument in ((1, compared[0]), (-1, -compared[0])):
+        if np.allclose(values, log_ndtr(sign * z), rtol=1e-9, atol=0):
+            return log_normal_cdf(argument)
+    return None
+
+
+def _as_sigmoid(top: Variable | None, bottom: Variable) -> Variable | None:
+    """top / (1 + exp(t)), without the overflow."""
+    constant, atoms = linear_form(bottom)
+    if constant != 1 or list(atoms.values()) != [1]:
+        return None
+    [exponential] = atoms
+    if not (exponent := operands(exponential, ps.Exp)):
+        return None
+    if top is exponential:
+        return pt.sigmoid(exponent[0])
+    share = pt.sigmoid(-exponent[0])
+    return share if top is None or number(top) == 1 else top * share
+
+
+def _better_sum(output: Variable) -> Variable | None:
+    constant, atoms = linear_form(output)
+    if len(atoms) == 1:
+        [(atom, factor)] = atoms.items()
+        if constant == -factor and (exponent := operands(atom, ps.Exp)):
+            return factor * pt.expm1(exponent[0])
+    gammas = [atom for atom in atoms if operands(atom, psm.GammaLn)]
+    pairs = [
+        (top, bottom)
+        for top in gammas
+        for bottom in gammas
+        if atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
+        if atoms[top] > 0 or _differ_by_counts(top, bottom)
+    ]
+    if not pairs:
+        return None
+    top, bottom = pairs[0]
+    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
+    ratio = log_rising(_expression(*lower), _expression(*combine([(1, upper), (-1, lower)])))
+    rest = {atom: factor for atom, factor in atoms.items() if atom not in (top, bottom)}
+    merged = _expression(constant, {ratio: atoms[top], **rest})
+    again = _better_sum(merged)
+    return merged if again is None else again
+
+
+def _is_rising(top: Variable, bottom: Variable) -> bool:
+    """Whether these are log Γ(a + b) and log Γ(a), where a is real and b is not just a's twin."""
+    upper, lower = (linear_form(x.owner.inputs[0])[1] for x in (top, bottom))
+    real = any(atom.dtype.startswith("float") for atom in lower)
+    return real and all(upper.get(atom) == factor for atom, factor in lower.items())
+
+
+def _differ_by_counts(top: Variable, bottom: Variable) -> bool:
+    """Whether the first argument is the second plus whole numbers, as in a compound count."""
+    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
+    constant, atoms = combine([(1, upper), (-1, lower)])
+    is_whole = float(constant).is_integer() and not any(x.dtype.startswith("float") for x in atoms)
+    return is_whole and (constant > 0 or bool(atoms))
+
+
+def _expression(constant: float, atoms: dict[Variable, float]) -> Variable:
+    terms = [atom if factor == 1 else np.float64(factor) * atom for atom, factor in atoms.items()]
+    if constant or not terms:
+        terms.append(pt.constant(constant, dtype="float64"))
+    return terms[0] if len(terms) == 1 else pt.add(*terms)
+
+
+def _checked(node: Apply) -> Variable:
+    logp, *required = node.inputs
+    open_ones = [c for part in required for c in conditions(part) if not _always_holds(c)]
+    for condition in open_ones:
+        logp = pt.switch(pt.all(condition) if condition.ndim else condition, logp, -np.inf)
+    return logp
+
+
+def _always_holds(condition: Variable) -> bool:
+    if number(condition):
+        return True
+    # exp(x) > 0 counts as certain: where it underflows, the density itself says so.
+    pair = operands(condition, (ps.GE, ps.GT)) or operands(condition, (ps.LE, ps.LT))[::-1]
+    if not pair or (number(pair[0]) is not None and number(pair[1]) is not None):
+        return False
+    return value_range(pair[0])[0] >= value_range(pair[1])[1]
+
+
+def _opened(node: Apply) -> Sequence[Variable] | Variable | None:
+    op, (x, *rest) = node.op, node.inputs
+    match op:
+        case Softmax():
+            return None
+        case LogSoftmax():
+            return x - log_sum_exp(x, op.axis, None)
+        case LogSumExp():
+            exponent, weights = _without_weights(x)
+            return log_sum_exp(exponent, op.axis, weights).squeeze(op.axis)
+        case LogAddExp():
+            return log_add_exp(*node.inputs)
+        case XLogY() | XLog1PY():
+            logarithm = pt.log(rest[0]) if isinstance(op, XLogY) else pt.log1p(rest[0])
+            [logarithm] = rebuild([logarithm], _make_accurate, _stop(node))
+            return pt.switch(pt.eq(x, 0) & pt.isinf(logarithm), 0.0, x * logarithm)
+    if op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback:
+        return None
+    inner = op.fgraph.unfreeze()
+    return rebuild(inner.outputs, _make_accurate, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
+def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
+    """Split log(w) + a, the terms of a mixture, into a and w."""
+    terms = operands(x, ps.Add)
+    for k, term in enumerate(terms):
+        shuffled = operands(term, DimShuffle)
+        if inner := operands((shuffled or [term])[0], ps.Log):
+            weights = term.owner.op(inner[0]) if shuffled else inner[0]
+            return pt.add(*terms[:k], *terms[k + 1 :]), weights
+    return x, None
+
+
+def _finished(node: Apply) -> Variable | None:
+    if type(scalar_op(node.outputs[0])) is psm.Log1mexp:
+        return log_complement(node.inputs[0])
+    if not isinstance(node.op, Softmax):
+        return None
+    return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis, None))

@@ -1,0 +1,1 @@
+"""Wald and profile likelihood intervals, and profile curves and regions."""

@@ -1,0 +1,266 @@
+"""Profile likelihood curves and two-parameter regions, as data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, layout_of, select
+from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
+from ppmle.inference.intervals.cutoffs import critical_root
+from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
+from ppmle.inference.intervals.targets import handing_over, targets_of
+from ppmle.inference.intervals.wald import critical_z
+from ppmle.optimize.constrained.conditions import independent_rows
+from ppmle.progress import Advance, progress
+from ppmle.remarks import warn
+from ppmle.text.wording import counted, listing, suggestion
+from ppmle.workers import Workers, mapping
+
+
+def profile(
+    fit: Fit,
+    var_names: VarNames = None,
+    *,
+    values: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    points: int = 25,
+    ci_prob: float = 0.99,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+    workers: Workers = None,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """The profile likelihood of each element: the highest likelihood at each of its values.
+
+    Args:
+        fit: The fit.
+        var_names: Parameters, Deterministics, labels or functions, as in ``confint``.
+        values: The values to try: one array for all, or a dict of them by label or name.
+        points: How many values to try where ``values`` gives none. The estimate is added.
+        ci_prob: The level of the profile interval that those values span.
+        filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
+        coords: The coordinates to keep along some dims.
+        workers: A number of local processes, or a ``dask.distributed.Client``, for the elements.
+            The result does not depend on it.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        A row for each value of each element, with the columns ``parameter`` (its label),
+        ``value``, ``loglik`` (-inf at an impossible value; with any penalty), ``deviance``
+        (twice the fall from the maximum, rescaled if the fit has another covariance),
+        ``signed_root`` and ``converged``. Where a search failed the numbers are NaN.
+
+    Raises:
+        HigherMaximumError: A profile rose above the fit. The error carries the better fit.
+    """
+    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
+    targets, inflation = targets_of(fit, chosen)
+    given, top, tables = _given_grids(values, chosen), _top(fit), []
+
+    def curve(k: int) -> tuple[Vector, Vector]:
+        target, grid = targets[k], given[k]
+        if grid is None:
+            z = critical_root(*fit.engine("A profile likelihood"), target.function, ci_prob)
+            grid = _spanning(fit, target, z * inflation[k], points)
+            grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
+        return grid, _heights(fit, [target], grid[:, None], lambda remark: None)
+
+    with (
+        progress("Profiling", len(targets), show=progressbar) as advance,
+        mapping(curve, workers) as run,
+    ):
+        curves = run(range(len(targets)))
+        for target, ratio in zip(targets, inflation, strict=True):
+            with handing_over(fit, f"The profile of {target.label}"):
+                grid, loglik = next(curves)
+            _warn_of_gaps([target], loglik)
+            deviance = 2 * np.maximum(top - loglik, 0) / ratio**2
+            columns = {
+                "parameter": target.label,
+                "value": grid,
+                "loglik": loglik,
+                "deviance": deviance,
+                "signed_root": np.sign(grid - target.estimate) * np.sqrt(deviance),
+                "converged": ~np.isnan(loglik),
+            }
+            tables.append(pd.DataFrame(columns))
+            advance(target.label)
+    return pd.concat(tables, ignore_index=True)
+
+
+def profile_region(
+    fit: Fit,
+    first: str | Mapping[str, Any] | Callable[..., Any],
+    second: str | Mapping[str, Any] | Callable[..., Any],
+    *,
+    values: Mapping[str, ArrayLike] | Sequence[ArrayLike | None] | None = None,
+    points: int = 21,
+    ci_prob: float = 0.99,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """The profile likelihood of two quantities together, on a grid.
+
+    Args:
+        fit: The fit.
+        first: The name or label of one element, or a function, as in ``confint``.
+        second: Another.
+        values: The values along each side: a pair of arrays, or a dict of them by label.
+        points: How many values to try along a side where ``values`` gives none.
+        ci_prob: The level of the joint region that those values span.
+        progressbar: Whether long work shows its progress.
+
+    Returns:
+        ``loglik``, ``deviance`` and ``level`` over two dims named by the labels. The 95% region
+        is where ``level <= 0.95``. Where a search failed they are NaN.
+
+    Raises:
+        HigherMaximumError: The profile rose above the fit. The error carries the better fit.
+    """
+    chosen, targets, inflation = _pair(fit, first, second)
+    if values is not None and not isinstance(values, Mapping):
+        if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
+            raise ModelError("values takes a pair of arrays, or a dict of them by label.")
+        values = {t.label: v for t, v in zip(targets, values, strict=True) if v is not None}
+    critical_z(ci_prob)
+    z, top, labels = np.sqrt(stats.chi2.ppf(ci_prob, 2)), _top(fit), [t.label for t in targets]
+    with handing_over(fit, f"The profile of {listing(labels)}"):
+        sides = [
+            _spanning(fit, target, z * ratio, points) if grid is None else grid
+            for target, ratio, grid in zip(
+                targets, inflation, _given_grids(values, chosen), strict=True
+            )
+        ]
+        cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
+        with progress("Profiling", cells[..., 0].size, show=progressbar) as advance:
+            loglik = _heights(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
+    _warn_of_gaps(targets, loglik)
+    deviance = 2 * np.maximum(top - loglik, 0) * _rescaling(fit, targets, cells)
+    found = {"loglik": loglik, "deviance": deviance, "level": stats.chi2.cdf(deviance, 2)}
+    return xr.Dataset(
+        {name: (labels, array) for name, array in found.items()},
+        dict(zip(labels, sides, strict=True)),
+        {"cov_kind": fit.cov_kind},
+    )
+
+
+def _top(fit: Fit) -> float:
+    top = fit.engine("A profile likelihood")[1].loglik
+    if not np.isfinite(top):
+        raise ModelError("The likelihood has no finite maximum, so it has no profile.")
+    return top
+
+
+def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Selected], list[Target], Vector]:
+    named = [
+        {f"g{k}": item} if getattr(item, "__name__", "") == "<lambda>" else item
+        for k, item in enumerate((first, second), 1)
+    ]
+    chosen = [part for item in named for part in select(fit, [item])]
+    targets, inflation = targets_of(fit, chosen)
+    if len(targets) != 2:
+        labels = listing(target.label for target in targets)
+        raise ModelError(f"A region takes two single elements, not {labels}.")
+    problem, solution = fit.engine("A region")
+    equalities = problem.conditions.keeping(problem.conditions.is_equality)
+    for x in (problem.box.interior(solution.point), solution.path[0][0]):
+        slopes = np.vstack([equalities.slopes(x), *(t.function.jacobian(x) for t in targets)])
+        if independent_rows(np.nan_to_num(slopes)[:, problem.box.free])[-2:].all():
+            return chosen, targets, inflation
+    if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
+        raise ModelError(f"{listing(t.label for t in targets)} cannot vary independently.")
+    raise ModelError(
+        f"One of {listing(t.label for t in targets)} is fixed, so they have no region."
+    )
+
+
+def _given_grids(values: Any, chosen: Sequence[Selected]) -> list[Vector | None]:
+    if values is None or not isinstance(values, Mapping):
+        return [None if values is None else _grid(values, "values")] * layout_of(chosen).size
+    grids: list[dict[int, Vector]] = [{} for _ in chosen]
+    names = {part.field.name for part in chosen}
+    # A label's own grid replaces that of its variable.
+    for key in sorted(values, key=lambda key: key not in names):
+        if not any(places := [part.field.find(key) for part in chosen]):
+            hint = suggestion(key, layout_of(chosen).labels)
+            raise ModelError(f"values: {key!r} is not among what is profiled. {hint}")
+        for own, found in zip(grids, places, strict=True):
+            own |= dict.fromkeys(found, _grid(values[key], key))
+    pairs = zip(grids, chosen, strict=True)
+    return [own.get(k) for own, part in pairs for k in range(part.field.size)]
+
+
+def _grid(values: Any, name: str) -> Vector:
+    try:
+        grid = np.atleast_1d(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        grid = np.array([np.nan])
+    if grid.ndim != 1 or not grid.size or not np.isfinite(grid).all():
+        raise ModelError(f"The grid for {name} must be a list of finite numbers.")
+    return grid
+
+
+def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
+    """Values across the profile interval. An endless side is drawn twice as long as the other."""
+    if not isinstance(points, Integral) or points < 2:
+        raise ModelError(f"points must be a whole number of at least 2, not {points!r}.")
+    problem, solution = fit.engine("A profile likelihood")
+    z = z if z > 0 else critical_z(0.99)
+    pieces = pieces_of(problem, solution, z)
+    low, high, _ = profile_extent(pieces, target, z)
+    if not np.isfinite(low + high):
+        middle = target.estimate
+        if np.isinf(middle):
+            middle = profile_extent(pieces, target, 0.5)[int(middle < 0)]
+        if not np.isfinite(middle):
+            middle = target.function.value(solution.path[0][0])[0]
+        known = [abs(end - middle) for end in (low, high) if np.isfinite(end)]
+        width = 2 * (max(known, default=0.0) or max(abs(middle), 1.0))
+        low = low if np.isfinite(low) else max(middle - width, target.lower)
+        high = high if np.isfinite(high) else min(middle + width, target.upper)
+    grid = np.linspace(low, high, points)
+    is_whole = target.coordinate is not None and problem.space.discrete[target.coordinate]
+    return np.unique(np.round(grid) if is_whole else grid)
+
+
+def _heights(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advance) -> Vector:
+    """Work outward from the maximum, so that each search starts beside a finished one."""
+    walker = Profile(*fit.engine("A profile likelihood"), targets)
+    spread = np.ptp(cells, axis=0)
+    distance = np.linalg.norm((cells - walker.origin.values) / np.where(spread, spread, 1), axis=1)
+    found: dict[int, ProfilePoint] = {}
+    for k in np.argsort(distance):
+        with np.errstate(all="ignore"):
+            found[k] = walker.at(cells[k])
+        advance("")
+    return np.array([h.loglik if h.is_certain else np.nan for _, h in sorted(found.items())])
+
+
+def _warn_of_gaps(targets: Sequence[Target], loglik: Vector) -> None:
+    if failed := np.isnan(loglik).sum():
+        labels = listing(target.label for target in targets)
+        warn(f"The profile of {labels} did not converge at {counted(failed, 'point')}, left NaN.")
+
+
+def _rescaling(fit: Fit, targets: Sequence[Target], cells: Matrix) -> Matrix | float:
+    """In each direction, the fit's Wald statistic over the plain one (Chandler and Bate 2007)."""
+    if fit.cov_kind == "observed":
+        return 1.0
+    solution = fit.engine("A region")[1]
+    if not all(target.se > 0 for target in targets):
+        raise ModelError(f"A region needs {fit.cov_kind} standard errors by which to rescale it.")
+    gaps = cells - [target.estimate for target in targets]
+
+    def wald(root: Matrix) -> Matrix:
+        factor = np.vstack([target.function.jacobian(solution.point, root) for target in targets])
+        return np.einsum("...i,ij,...j", gaps, np.linalg.inv(factor @ factor.T), gaps)
+
+    plain = wald(solution.observed_root)
+    return np.divide(wald(solution.root), plain, out=np.ones_like(plain), where=plain > 0)

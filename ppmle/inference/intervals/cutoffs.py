@@ -1,0 +1,77 @@
+"""How far the profile may fall within an interval, which is further if the likelihood jumps."""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy import stats
+
+from ppmle.arrays import Indices, Vector
+from ppmle.errors import ModelError
+from ppmle.inference.intervals.wald import critical_z
+from ppmle.likelihood.partitioned import each_part
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.constrained.conditions import Function
+from ppmle.optimize.solution import Solution, Trouble
+from ppmle.problem.problem import Problem
+
+
+def critical_root(problem: Problem, solution: Solution, element: Function, ci_prob: float) -> float:
+    """The root of the deviance at the limits of this element's interval."""
+    usual = critical_z(ci_prob)
+    walls, switches = _jumps(problem, solution, element)
+    if switches.size:
+        # The deviance is the greater of two exponential maxima, one each side (Siegmund 1988).
+        return float(np.sqrt(-2 * np.log1p(-np.sqrt(ci_prob))))
+    # The gap between an end of the support and the nearest observation is exponential.
+    return float(np.sqrt(stats.chi2.ppf(ci_prob, 2 * walls.size))) if walls.size else usual
+
+
+def has_normal_root(problem: Problem, solution: Solution, element: Function) -> bool:
+    return not any(which.size for which in _jumps(problem, solution, element))
+
+
+def _jumps(problem: Problem, solution: Solution, element: Function) -> tuple[Indices, Indices]:
+    """The ends of a support and the switchpoints that the element is a function of.
+
+    They converge faster than other parameters, so they do not count beside any of those.
+    """
+    x, none = solution.point, np.zeros(0, dtype=np.intp)
+    walls, steps = (solution.troubles.get(kind, none) for kind in (Trouble.WALL, Trouble.STEP))
+    if not walls.size + steps.size:
+        return none, none
+    spread = np.linalg.norm(element.jacobian(x, solution.observed_root))
+    switches = [j for j in steps if not spread and _follows_switch(element, problem, x, j)]
+    if walls.size:
+        slopes = element.jacobian(x)[0, walls]
+        own, slopes = walls[slopes != 0], slopes[slopes != 0]
+        with np.errstate(all="ignore"):
+            # How far the element moves as the log-likelihood falls by one from each end.
+            reach = np.abs(slopes / problem.likelihood.score(x)[own]).sum()
+        walls = none if spread > reach else np.intersect1d(walls, _sharing(problem, x, own))
+    return walls, np.array(switches, dtype=np.intp)
+
+
+def _sharing(problem: Problem, x: Vector, own: Indices) -> Indices:
+    """These coordinates, and any that set the same ends, as a slope does with an intercept."""
+    if (edges := problem.likelihood.edges) is None or edges.walls is None:
+        return own
+    margins, slopes = edges.walls.value(x), np.nan_to_num(edges.walls.jacobian(x))
+    with np.errstate(all="ignore"):
+        distances = np.nan_to_num(np.abs(margins[:, None] / slopes[:, own]), nan=np.inf)
+    return np.union1d(own, np.nonzero(slopes[distances.argmin(axis=0)])[1])
+
+
+def _follows_switch(element: Function, problem: Problem, x: Vector, j: int) -> bool:
+    """Each step of a switchpoint moves other rows. One of a binomial's ``n`` moves the same."""
+    lowest = max(min(x[j] - 1, problem.box.upper[j] - 2), problem.box.lower[j])
+    points = [problem.box.clip(np.where(np.arange(x.size) == j, lowest + k, x)) for k in range(3)]
+    if element.value(points[0]) == element.value(points[2]):
+        return False
+
+    def moves_other_rows(part: Likelihood) -> bool:
+        first, second, third = map(part.pointwise, points)
+        return not np.array_equal(first != second, second != third)
+
+    with suppress(ModelError):
+        return not problem.space.discrete[j] or any(each_part(problem.likelihood, moves_other_rows))
+    return True

@@ -1,0 +1,1 @@
+"""Fits as netCDF files, which hold nothing that runs."""

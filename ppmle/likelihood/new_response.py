@@ -1,0 +1,67 @@
+"""A term's likelihood for other values of its response, with the rest of its work kept."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array
+from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.evaluation.program import Program
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.protocol import EXACT_BY_ROWS
+from ppmle.likelihood.terms import RowTerm, TermLikelihood
+
+
+def has_own_predictors(part: TermLikelihood) -> bool:
+    """Whether the response enters only its own row's function, and chooses no predictor."""
+    if not isinstance(part, RowTerm):
+        return False
+    region = part.network.top.region
+    inputs = (*region.predictors, *region.signals, *region.data)
+    others = [variable for variable in inputs if variable is not region.response]
+    moved = dependents(others, [region.response])
+    return region.response in region.data and moved.isdisjoint(others)
+
+
+def with_open_response(part: RowTerm, outputs: Sequence[Variable]) -> Program:
+    """A program of the row's graphs that takes predictors, signals, and then the response."""
+    top, region = part.network.top, part.network.top.region
+    response = region.data[part.term.observed]
+    inputs = [*region.predictors.values(), *region.signals.values(), response]
+    others = {symbol: values for symbol, values in top._data.items() if symbol is not response}
+    return Program(inputs, outputs, elementwise=True).bind(others)
+
+
+class ResponseChanger:
+    """Like ``with_data``, for one term that ``has_own_predictors``, but nothing is built again."""
+
+    def __init__(self, likelihood: ModelLikelihood) -> None:
+        [part] = likelihood.parts
+        assert isinstance(part, RowTerm)
+        self._likelihood, self._part, region = likelihood, part, part.network.top.region
+        outputs = {region.value_program: [region.row]}
+        if part.derivatives == EXACT_BY_ROWS:
+            outputs[region.bend_program] = [*region.slopes, *region.bends]
+        self._opened = {key: with_open_response(part, graphs) for key, graphs in outputs.items()}
+
+    def __call__(self, y: Array) -> ModelLikelihood:
+        part = copy.copy(self._part)
+        part.network = network = copy.copy(part.network)
+        network.top = top = copy.copy(network.top)
+        graph = self._likelihood.graph.with_data({part.term.observed: y})
+        part.space = network.space = graph.space
+        flat = np.ravel(y)
+        top._data = top._data | {top.region.data[part.term.observed]: top.flat(y)}
+        given: dict[Any, Any] = {key: partial(_given, p, flat) for key, p in self._opened.items()}
+        top._programs = given
+        changed = self._likelihood._with_parts([part])
+        changed.graph = graph
+        return changed
+
+
+def _given(program: Program, y: Array, *inputs: Array, rows: slice, absorbing: bool = False) -> Any:
+    return program(*inputs, y[rows], rows=rows, absorbing=absorbing)

@@ -1,0 +1,1 @@
+"""Likelihoods that have kinks, steps or support boundaries."""

@@ -1,0 +1,1 @@
+"""Derivatives of a log density through its rows' linear predictors."""

@@ -1,0 +1,153 @@
+"""Recognises the linear operations of a graph, and collapses them into ``Affine`` arrays."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.basic import ExtractDiag, Join, MakeVector
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
+from scipy import sparse
+
+from ppmle.graph.analysis.nodes import REARRANGING, scalar_op
+from ppmle.graph.evaluation.kernels import tensor_kernel
+from ppmle.likelihood.rowwise.affine import Affine
+
+_SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims)
+
+
+def is_linear(node: Apply, active: set[Variable], varying: set[Variable]) -> bool:
+    """Whether the node is affine in its active inputs, with coefficients that are data."""
+    moving = [variable in active for variable in node.inputs]
+    if any(variable in varying and variable not in active for variable in node.inputs):
+        return False
+    match scalar_op(node.outputs[0]) or node.op:
+        case ps.Add() | ps.Sub() | ps.Neg() | ps.Cast() | ps.Identity() | Sum():
+            return True
+        case ps.Mul() | Dot():
+            return sum(moving) == 1
+        case ps.TrueDiv():
+            return not moving[1]
+        case ps.Second() | ps.Switch():
+            return not moving[0]
+        case CumOp():
+            return node.op.mode == "add"
+        case AdvancedIncSubtensor() if _adds_to_rows(node):
+            return True
+    return bool(_selected_inputs(node))
+
+
+def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affine:
+    """The output of a linear node, given an ``Affine`` or an array for each input."""
+    inputs = [arguments[variable] for variable in node.inputs]
+    if op := scalar_op(node.outputs[0]):
+        return _elementwise(op, inputs, width)
+    match node.op:
+        case Dot():
+            return _product(*inputs)
+        case Sum():
+            return _sum(inputs[0], node.op.axis)
+        case CumOp():
+            return _running_sum(inputs[0], node.op.axis)
+        case AdvancedIncSubtensor() if _adds_to_rows(node):
+            return _scatter(_affine(inputs[0], width), _affine(inputs[1], width), inputs[2])
+        case DimShuffle() if list(node.op.shuffle) == sorted(node.op.shuffle):
+            shape = inputs[0].shape
+            return inputs[0].reshaped(tuple(1 if k == "x" else shape[k] for k in node.op.new_order))
+    return _selection(node, inputs, width)
+
+
+def _selected_inputs(node: Apply) -> range:
+    """For an Op that only copies elements, the inputs that it copies from."""
+    if isinstance(node.op, _SELECTING):
+        return range(1)
+    if isinstance(node.op, Join | MakeVector):
+        return range(len(node.inputs))
+    is_setting = isinstance(node.op, IncSubtensor | AdvancedIncSubtensor)
+    return range(2 if is_setting and node.op.set_instead_of_inc else 0)
+
+
+def _selection(node: Apply, inputs: list[Any], width: int) -> Affine:
+    """Run the Op on the positions of the elements, and see where each ends up."""
+    parts = [_affine(inputs[k], width) for k in _selected_inputs(node)]
+    start = 0
+    for k, part in enumerate(parts):
+        inputs[k] = np.arange(start, start + part.size, dtype=float).reshape(part.shape)
+        start += part.size
+    index = np.asarray(tensor_kernel(node)(*inputs)).astype(np.intp)
+    return (parts[0] if len(parts) == 1 else Affine.stack(parts)).take(index)
+
+
+def _elementwise(op: ps.ScalarOp, inputs: list[Any], width: int) -> Affine:
+    match op:
+        case ps.Add():
+            return reduce(add, (_affine(x, width) for x in inputs))
+        case ps.Sub():
+            return _affine(inputs[0], width) + _affine(inputs[1], width).scaled(-1.0)
+        case ps.Neg():
+            return inputs[0].scaled(-1.0)
+        case ps.Mul():
+            [moving] = (x for x in inputs if isinstance(x, Affine))
+            return reduce(Affine.scaled, (x for x in inputs if x is not moving), moving)
+        case ps.TrueDiv():
+            return inputs[0].scaled(1 / np.asarray(inputs[1], dtype=float))
+        case ps.Second():
+            return inputs[1].broadcast(np.broadcast_shapes(np.shape(inputs[0]), inputs[1].shape))
+        case ps.Switch():
+            branches = [_affine(x, width) for x in inputs[1:]]
+            first, second = (np.arange(b.size).reshape(b.shape) for b in branches)
+            return Affine.stack(branches).take(np.where(inputs[0], first, first.size + second))
+    return inputs[0]
+
+
+def _product(left: Any, right: Any) -> Affine:
+    shape = (left.shape[0], right.shape[1])
+    if isinstance(right, Affine):
+        matrix = np.asarray(left, dtype=float)
+        if shape[1] == 1:
+            return right.mapped(matrix, shape)
+        return right.mapped(sparse.kron(matrix, sparse.eye_array(shape[1]), format="csr"), shape)
+    matrix = np.asarray(right, dtype=float).T
+    if shape[0] == 1:
+        return left.mapped(matrix, shape)
+    return left.mapped(sparse.kron(sparse.eye_array(shape[0]), matrix, format="csr"), shape)
+
+
+def _sum(x: Affine, axes: tuple[int, ...] | None) -> Affine:
+    summed = range(len(x.shape)) if axes is None else axes
+    kept = tuple(1 if axis in summed else n for axis, n in enumerate(x.shape))
+    cells = np.arange(np.prod(kept, dtype=int)).reshape(kept)
+    rows = np.broadcast_to(cells, x.shape).ravel()
+    adder = sparse.csr_array((np.ones(x.size), (rows, np.arange(x.size))), (cells.size, x.size))
+    return x.mapped(adder, tuple(n for axis, n in enumerate(x.shape) if axis not in summed))
+
+
+def _adds_to_rows(node: Apply) -> bool:
+    """Whether the node is ``x[rows].inc(y)`` with a vector of row numbers."""
+    op, rows = node.op, node.inputs[-1]
+    is_plain = not (op.set_instead_of_inc or op.ignore_duplicates) and op.idx_list == (0,)
+    return is_plain and rows.ndim == 1 and rows.dtype != "bool"
+
+
+def _scatter(base: Affine, added: Affine, rows: Any) -> Affine:
+    cells = np.arange(base.size).reshape(base.shape)[rows]
+    entries = np.ones(cells.size), (cells.ravel(), np.arange(cells.size))
+    adder = sparse.csr_array(entries, (base.size, cells.size))
+    return base + added.broadcast(cells.shape).mapped(adder, base.shape)
+
+
+def _running_sum(x: Affine, axis: int) -> Affine:
+    before, after = (int(np.prod(part)) for part in (x.shape[:axis], x.shape[axis + 1 :]))
+    triangle = sparse.kron(sparse.eye_array(before), np.tri(x.shape[axis]))
+    return x.mapped(sparse.kron(triangle, sparse.eye_array(after), format="csr"), x.shape)
+
+
+def _affine(x: Any, width: int) -> Affine:
+    return x if isinstance(x, Affine) else Affine.constant(x, width)

@@ -1,0 +1,196 @@
+"""A Bambi model as the PyMC model of the posterior that Bambi reports.
+
+Bambi samples an intercept for centred predictors, and shifts the draws afterwards. Here the
+shifted intercept is the free variable, and its prior moves with the slopes, so that the
+likelihood, the prior and the posterior are all Bambi's.
+"""
+
+import copy
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.transforms import Transform
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.bambi.checks import check_bambi_model
+from ppmle.model.data.exact_data import exact_data
+
+
+def is_bambi_model(model: Any) -> bool:
+    """Nobody can hold one without having imported Bambi, so it is not imported for this."""
+    bambi = sys.modules.get("bambi")
+    return bambi is not None and isinstance(model, bambi.Model)
+
+
+def as_pymc_model(original: Any) -> pm.Model:
+    """Build a copy of a Bambi model, which itself is left as it is, built or not."""
+    check_bambi_model(original)
+    spec = _private_copy(original)
+    components = spec.conditional_parameters.values()
+    centred = {
+        _name(component.intercept_term): component
+        for component in components
+        if spec.center_predictors and component.intercept_term and component.common_terms
+    }
+    for component in centred.values():
+        _move_intercept_prior(spec, component)
+    spec.potentials = [_on_centred(centred, *potential) for potential in spec.potentials or ()]
+    spec.center_predictors = False
+    # PyMC keeps its `with` blocks by thread, and in this one the build would join an open block.
+    with ThreadPoolExecutor(1) as elsewhere:
+        model = elsewhere.submit(_built, spec).result()
+    for component in components:
+        for term in component.group_specific_terms.values():
+            model[_name(term)].tag.is_group_effect = True
+    response = spec.response_term
+    tag = model[_name(response)].tag
+    tag.row_index = spec.conditional_parameters[spec.family.likelihood.parent].design.data.index
+    if response.is_weighted:
+        tag.total_weight = max(round(response.data[:, 1].sum()), 1)
+    return model
+
+
+def _built(spec: Any) -> pm.Model:
+    try:
+        with exact_data():
+            spec.build()
+    except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+        raise ModelError(f"Bambi cannot build this model: {error!r}") from error
+    return spec.backend.model
+
+
+def _private_copy(original: Any) -> Any:
+    """Building a model writes to its terms and their priors. The rest is only read."""
+    spec = copy.copy(original)
+    spec._components = {name: copy.copy(part) for name, part in original._components.items()}
+    for component in spec.conditional_parameters.values():
+        component.terms = {name: copy.copy(term) for name, term in component.terms.items()}
+        for term in component.common_terms.values():
+            term.prior = copy.deepcopy(term.prior)
+    return spec
+
+
+def _name(term: Any) -> str:
+    return term.alias or term.name
+
+
+def _shift(component: Any) -> Variable:
+    """The centred intercept less the reported one, in the model that is being built."""
+    model, shift = pm.modelcontext(None), 0.0
+    for term in component.common_terms.values():
+        means = np.reshape(term.data, (len(term.data), -1)).mean(axis=0)
+        slopes = model[_name(term)]
+        shift += pt.dot(means, slopes if term.coords else slopes[None])
+    return shift
+
+
+def _on_centred(
+    centred: Mapping[str, Any], names: Any, potential: Callable[..., Variable]
+) -> tuple[Any, Callable[..., Variable]]:
+    """Bambi gives a potential the centred intercept."""
+
+    def moved(*variables: Variable) -> Variable:
+        return potential(
+            *(v + _shift(centred[v.name]) if v.name in centred else v for v in variables)
+        )
+
+    return names, moved
+
+
+def _move_intercept_prior(spec: Any, component: Any) -> None:
+    """Have Bambi declare the slopes first, and then an intercept whose prior follows them."""
+    from bambi import Prior
+    from bambi.backend.terms import CommonTerm
+
+    prior = component.intercept_term.prior
+    # Bambi scales the default prior by the limits of a truncated response too, which gives NaN.
+    is_undefined = any(np.isnan(x).any() for x in prior.args.values() if isinstance(x, np.ndarray))
+    if prior.name == "Flat" or is_undefined:
+        return
+
+    def declare(name: str, dims: list[str] | None = None) -> Variable:
+        model = pm.modelcontext(None)
+        for term in component.common_terms.values():
+            builder = CommonTerm(term)
+            model.add_coords(builder.coords)
+            builder.build(spec)
+            term.prior = Prior("Declared", dist=lambda label, **_: model[label])
+        return _shifted(name, prior, _shift(component), dims)
+
+    component.intercept_term.prior = Prior(prior.name, dist=declare)
+
+
+def _shifted(name: str, given: Any, shift: Variable, dims: list[str] | None) -> Variable:
+    """Declare a variable such that it plus ``shift`` has the given prior."""
+    from bambi.backend.utils import get_distribution_from_prior
+
+    with pm.Model(model=None) as alone:
+        prior = get_distribution_from_prior(given)(name, **given.args)
+    if alone.free_RVs != [prior]:
+        raise ModelError(
+            f"The prior of {name} is made of several variables, so it cannot be moved from the "
+            "centred intercept. Give it one distribution, or pass center_predictors=False to Bambi."
+        )
+    centre = alone.rvs_to_initial_values[prior]
+    centre = support_point(prior) if centre is None or isinstance(centre, str) else centre
+
+    def random(shift: Array, rng: np.random.Generator, size: Any) -> Array:
+        shape = np.shape(shift) if size is None else size
+        return pm.draw(change_dist_size(prior, shape), random_seed=rng) - shift
+
+    # Not dist=, whose graph PyMC inlines: the transform would then be given other inputs.
+    rv = pm.CustomDist.dist(
+        shift,
+        logp=lambda value, shift: pm.logp(prior, value + shift),
+        random=random,
+        support_point=lambda rv, size, shift: centre - shift,
+        class_name=f"Centred{given.name}",
+    )
+    ends, transform = _ends(prior), _Centring()
+    if any(end is not None for end in ends):
+        transform = transforms.Interval(
+            bounds_fn=lambda *inputs: [None if e is None else e - inputs[-1] for e in ends]
+        )
+    rv = pm.modelcontext(None).register_rv(rv, name, dims=dims, transform=transform)
+    rv.tag.is_fixed_effect = True
+    return rv
+
+
+def _ends(rv: Variable) -> list[Any]:
+    """The ends of a prior's support, with None for an open one."""
+    transform = transforms._default_transform(rv.owner.op, rv)
+    if transform is None:
+        return [None, None]
+    graphs = [transform.backward(pt.constant(end), *rv.owner.inputs) for end in (-np.inf, np.inf)]
+    return [end if np.isfinite(end).all() else None for end in evaluate(graphs, {})]
+
+
+class _Centring(Transform):
+    """Lets a sampler work on the centred intercept, as in Bambi. The last input is the shift."""
+
+    name = "centred"
+    ndim_supp = 0
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value + inputs[-1]
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value - inputs[-1]
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.zeros_like(value)
+
+    def args_fn(self, *inputs: Variable) -> tuple[None, None]:
+        """Its bounds, as PyMC's interval transform would give them."""
+        return None, None

@@ -1,0 +1,1 @@
+"""A model's data: copied, checked, and recognised again."""

@@ -1,0 +1,98 @@
+"""Variables with missing values, which PyMC splits into an observed and a free part."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Variable
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import AllocEmpty
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
+
+from ppmle.arrays import Mask
+from ppmle.graph.analysis.nodes import dependents, operands
+from ppmle.graph.evaluation.program import evaluate
+
+
+class Parts(NamedTuple):
+    observed: Variable
+    missing: Variable
+
+
+def split_variables(model: pm.Model) -> dict[str, Parts]:
+    """The parts of each variable with missing values, by the name that the user gave it.
+
+    They are known by the Deterministic that PyMC joins them in, as any variable may have a name
+    like theirs.
+    """
+    found = {}
+    for joined in model.deterministics:
+        outer = operands(_bare(joined), AdvancedIncSubtensor)
+        inner = operands(_bare(outer[0]), AdvancedIncSubtensor) if outer else []
+        if inner and operands(_bare(inner[0]), AllocEmpty):
+            parts = Parts(_bare(outer[1]), _bare(inner[1]))
+            if parts.observed in model.observed_RVs and parts.missing in model.free_RVs:
+                found[joined.name] = parts
+    return found
+
+
+def missing_names(model: pm.Model) -> set[str]:
+    """The free variables that stand for missing values."""
+    return {parts.missing.name for parts in split_variables(model).values()}
+
+
+def complete_rows(partial: Variable) -> Mask | None:
+    """Which independent rows were observed, or None if the missing values enter their density."""
+    missing = missing_cells(partial)
+    within_row = tuple(range(missing.ndim - partial.owner.op.ndim_supp, missing.ndim))
+    whole = missing.all(axis=within_row)
+    is_whole = np.array_equal(whole, missing.any(axis=within_row))
+    return ~whole if is_whole and not _ties_rows(partial.owner.inputs[0]) else None
+
+
+def rows_logp(partial: Variable, values: Variable, rows: Mask) -> Variable:
+    """The log density of these rows, which hold these values. The first stands in for the rest."""
+    distribution = partial.owner.inputs[0]
+    row_shape = missing_cells(partial).shape[rows.ndim :]
+    source = np.where(rows, np.cumsum(rows).reshape(rows.shape) - 1, 0)
+    filled = values.reshape((int(rows.sum()), *row_shape))[source]
+    return pm.logp(distribution, filled, warn_rvs=False)[np.nonzero(rows)]
+
+
+def missing_cells(partial: Variable) -> Mask:
+    return np.asarray(evaluate([partial.owner.inputs[1]], {})[0])
+
+
+def mixes_elements(logp: Variable, value: Variable) -> bool:
+    """Whether the density of one element of the value can depend on another element."""
+    reached = dependents([logp], [value])
+    mixing = (Subtensor, AdvancedSubtensor, CumOp, Scan, Dot, Blockwise)
+    return logp.ndim != value.ndim or any(
+        not reached.isdisjoint(inputs[:1] if operands(v, AdvancedSubtensor) else inputs)
+        for v in reached
+        if (inputs := operands(v, mixing))
+    )
+
+
+def _ties_rows(distribution: Variable) -> bool:
+    """A ``CustomDist`` passes for univariate even when it is a series."""
+    op = distribution.owner.op
+    if not isinstance(op, CustomSymbolicDistRV) or op.ndim_supp:
+        return False
+    value = distribution.type()
+    try:
+        return mixes_elements(pm.logp(distribution, value, warn_rvs=False), value)
+    except (NotImplementedError, RuntimeError):
+        return False
+
+
+def _bare(variable: Variable) -> Variable:
+    while inner := operands(variable, (ViewOp, SpecifyShape)):
+        variable = inner[0]
+    return variable

@@ -1,0 +1,108 @@
+"""Lends a model the data that it had when it was read, for work that PyMC must do itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from scipy import sparse
+
+from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.custom import has_user_defined_part
+from ppmle.model.reader import ModelGraph
+
+
+@contextmanager
+def as_read(graph: ModelGraph) -> Iterator[None]:
+    """Undo any later ``pm.set_data`` or edit to an array inside the block, and then redo it."""
+    graph.require_unchanged("Using the model again")
+    model = graph.model
+    kept = {v: x for v, x in graph.data.items() if isinstance(v, SharedVariable)} | {
+        v: new.data if isinstance(new, Constant) else graph.data[new]
+        for v, new in graph.substitutes.items()
+        if isinstance(v, Constant)
+    }
+    values = {v: _held_by(v) for v in kept if _differs(_held_by(v), kept[v])}
+    coords = {
+        dim: labels
+        for dim, labels in model.coords.items()
+        if labels is not graph.coords.get(dim, labels)
+    }
+    try:
+        for variable in values:
+            _put(variable, kept[variable].astype(variable.type.dtype))
+        model.coords.update({dim: graph.coords[dim] for dim in coords})
+        require_same_densities(graph)
+        yield
+    finally:
+        for variable, value in values.items():
+            _put(variable, value)
+        model.coords.update(coords)
+
+
+def require_same_densities(graph: ModelGraph) -> None:
+    """Refuse to run the user's own ``logp`` again if it now reads other values than it did."""
+    for term in graph.terms:
+        if term.distribution is not None and has_user_defined_part(term.distribution):
+            again = graph.term(graph.model[term.name])
+            before, now = _constants(term.logp), _constants(again.logp)
+            if len(before) != len(now) or any(map(_differs, now, before)):
+                raise ModelError(
+                    f"The log density of {term.name} has changed since the fit, because an array "
+                    "or a variable that its function reads has. Fit again."
+                )
+
+
+def _constants(graph: Variable) -> list[Any]:
+    return [variable.data for variable in ancestors([graph]) if isinstance(variable, Constant)]
+
+
+def _held_by(variable: Variable) -> Any:
+    return variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
+
+
+def _put(variable: Variable, value: Any) -> None:
+    if isinstance(variable, Constant):
+        variable.data = value
+    else:
+        variable.set_value(value, borrow=True)
+
+
+def observed_data(graph: ModelGraph) -> dict[str, Array]:
+    """The value of each observed variable, as it was read."""
+    variables = [rv for rv in graph.model.observed_RVs if rv in graph.substitutes]
+    values = evaluate(graph.express(variables), graph.data)
+    return {rv.name: np.asarray(value) for rv, value in zip(variables, values, strict=True)}
+
+
+def constant_data(graph: ModelGraph) -> dict[str, Array]:
+    """The value of each ``pm.Data`` that is no response, as it was read."""
+    model = graph.model
+    responses = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+    return {
+        variable.name: np.asarray(graph.data[variable])
+        for variable in model.data_vars
+        if variable in graph.data and variable not in responses
+    }
+
+
+def likelihood_data(graph: ModelGraph) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The observed variables and the ``pm.Data`` that the likelihood reads."""
+    used = set(ancestors([term.logp for term in graph.terms]))
+    terms = {term.name for term in graph.terms}
+    return (
+        {name: value for name, value in observed_data(graph).items() if name in terms},
+        {name: value for name, value in constant_data(graph).items() if graph.model[name] in used},
+    )
+
+
+def _differs(now: Any, kept: Any) -> bool:
+    if sparse.issparse(kept):
+        return now.shape != kept.shape or (now != kept).nnz > 0
+    is_array = isinstance(kept, np.ndarray) and kept.dtype.kind in "biuf"
+    return is_array and now is not kept and not np.array_equal(now, kept, equal_nan=True)

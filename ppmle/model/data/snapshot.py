@@ -1,0 +1,128 @@
+"""The model's data as they stand when it is read, safe from later edits to the user's arrays."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from pymc.distributions.continuous import InterpolatedRV
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorConstant
+from scipy import sparse
+
+from ppmle.arrays import Array
+from ppmle.graph.analysis.nodes import rebuild
+from ppmle.graph.evaluation.program import evaluate
+
+# PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
+_LIFTED_FROM = 32
+# In bytes. A larger array is shared with the user, so that a fit does not double the memory.
+_COPIED_UP_TO = 2**25
+_HASHED_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class SharedArray:
+    """An array that the user can still change, with a hash of what it held."""
+
+    name: str | None
+    values: Array
+    digest: int | None
+
+    @classmethod
+    def of(cls, name: str | None, values: Array, is_intact: bool = True) -> "SharedArray":
+        return cls(name, values, _digest(values) if is_intact else None)
+
+    @property
+    def is_intact(self) -> bool:
+        return _digest(self.values) == self.digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy may be stored in another order, which changes the hash.
+        return SharedArray.of, (self.name, self.values, self.is_intact)
+
+
+class Snapshot(NamedTuple):
+    """The value of each graph input, what stands in for each constant, and what is no copy."""
+
+    data: dict[Variable, Any]
+    stand_ins: dict[Variable, Variable]
+    shared: tuple[SharedArray, ...]
+
+
+def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Snapshot:
+    """``densities`` are those that the user wrote, which can read what the model never names."""
+    everything, constants = [*declared, *densities], _arrays(declared)
+    stand_ins = _copies(v for v in constants if not _is_lifted(v))
+    stand_ins |= {v: v.type(name=v.name) for v in constants if _is_lifted(v)}
+    given = {stand_ins[v]: v.data for v in constants if _is_lifted(v)} | {
+        v: v.get_value(borrow=True)
+        for v in ancestors(everything)
+        if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+    }
+    data = {symbol: _kept(value) for symbol, value in given.items()}
+    shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
+    shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
+    stand_ins |= _interpolation_grids(declared)
+    return Snapshot(data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared))
+
+
+def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:
+    """The graphs with copies of their arrays, such as those that a user's function closes over."""
+    copies = _copies(_arrays(graphs))
+    return rebuild(graphs, replace=copies) if copies else list(graphs)
+
+
+def _arrays(graphs: Sequence[Variable]) -> list[Variable]:
+    constants = (v for v in ancestors(graphs) if isinstance(v, Constant))
+    return [v for v in constants if getattr(v.data, "ndim", 0)]
+
+
+def _interpolation_grids(graphs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """As constants, because the density of ``pm.Interpolated`` can be built from nothing else."""
+    nodes = (v.owner for v in ancestors(graphs) if v.owner)
+    grids = [v for n in nodes if isinstance(n.op, InterpolatedRV) for v in n.op.dist_params(n)]
+    return {v: TensorConstant(v.type, np.array(evaluate([v], {})[0])) for v in grids}
+
+
+def _in_loops(graphs: Sequence[Variable]) -> Iterator[Variable]:
+    """The arrays in the body of a loop, where no copy can take their place."""
+    for op in {v.owner.op for v in ancestors(graphs) if v.owner}:
+        if isinstance(op, HasInnerGraph):
+            yield from _arrays(op.inner_outputs) if isinstance(op, Scan) else ()
+            yield from _in_loops(op.inner_outputs)
+
+
+def _kept(value: Any) -> Any:
+    if sparse.issparse(value):
+        return value.copy()
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "f" and value.dtype != np.float64:
+        return value.astype(np.float64)
+    return np.array(value) if value.nbytes <= _COPIED_UP_TO else value
+
+
+def _copies(constants: Iterable[Variable]) -> dict[Variable, Variable]:
+    return {v: type(v)(v.type, v.data.copy(), name=v.name) for v in constants}
+
+
+def _is_lifted(constant: Variable) -> bool:
+    # Masks stay constant, because PyMC derives shapes from them.
+    is_dense = isinstance(constant, TensorConstant)
+    return is_dense and constant.data.size >= _LIFTED_FROM and constant.dtype != "bool"
+
+
+def _digest(values: Array) -> int:
+    hashed = xxhash.xxh3_64()
+    for piece in np.nditer(
+        values, ["external_loop", "buffered", "zerosize_ok"], buffersize=_HASHED_AT_ONCE
+    ):
+        hashed.update(np.ascontiguousarray(piece).data)
+    return hashed.intdigest()

@@ -1,1 +1,0 @@
-"""Rewrites PyTensor graphs for accuracy, and evaluates them with NumPy."""

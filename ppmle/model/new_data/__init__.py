@@ -1,0 +1,1 @@
+"""A model's graphs at new values of its data."""

@@ -1,0 +1,119 @@
+"""How a ``pm.Data`` enters a model: as numbers, as categories, or as the codes of random groups."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.math import Dot
+from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
+
+from ppmle.arrays import Array
+from ppmle.errors import ModelError
+from ppmle.graph.analysis.linearity import core_op
+from ppmle.graph.analysis.nodes import REARRANGING, dependents, operands
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.custom import has_user_defined_part
+from ppmle.model.new_data.widening import float_symbols, with_symbols
+from ppmle.model.reader import ModelGraph
+from ppmle.model.response import anatomy
+from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.terms import Term
+
+_COPYING = (*REARRANGING, TypeCastingOp, ps.Cast)
+# A cut such as ``x > 0`` can pick elements too, but that does not make codes of x.
+_KEEPING_CODES = (*_COPYING, ps.Add, ps.Sub, ps.Mul, ps.Minimum)
+
+
+def carriers(term: Term) -> list[Variable]:
+    """The graphs through which data shape a response's distribution."""
+    distribution, _ = plain_distribution(term.distribution)
+    is_own = has_user_defined_part(distribution)
+    return [term.logp] if is_own else anatomy.arguments(distribution)
+
+
+def reaches(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
+    return not dependents(outputs, data).isdisjoint(outputs)
+
+
+def is_only_cut(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
+    """Whether the data enter, but only through steps such as ``age > 65``, which have no slope."""
+    symbols = float_symbols(data)
+    graphs = [with_symbols(output, symbols) for output in outputs]
+    # What could not take floats is not known to be a step.
+    if reaches(graphs, data) or not reaches(graphs, symbols.values()):
+        return False
+    return dependents(graphs, symbols.values(), smoothly=True).isdisjoint(graphs)
+
+
+def is_index(graph: ModelGraph, variable: Variable) -> bool:
+    """Whether the data are codes that pick elements, as in ``effect[group]``."""
+    return _is_whole(graph.data[variable]) and bool(_lookups(_densities(graph), variable))
+
+
+def is_categorical(graph: ModelGraph, variable: Variable, outputs: Sequence[Variable]) -> bool:
+    """Whether the data are codes, or whole numbers of which the graphs ask only what they equal."""
+    copies = _made_by(outputs, variable, _COPYING)
+    compared = (operands(node.outputs[0], (ps.EQ, ps.NEQ)) for node in toposort(outputs))
+    if any(not copies.isdisjoint(pair) for pair in compared) and is_only_cut(outputs, [variable]):
+        return _is_whole(graph.data[variable])
+    return is_index(graph, variable)
+
+
+def require_codes(graph: ModelGraph, variable: Variable, values: Array, argument: str) -> None:
+    least = min(np.min(graph.data[variable]), 0)
+    if not (_is_whole(values) and values.min() >= least) and is_index(graph, variable):
+        raise ModelError(
+            f"{argument}: {variable.name} picks elements, so it needs whole numbers from 0."
+        )
+
+
+def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[str]) -> set[str]:
+    """The random effects whose groups the data name, by codes or by a matrix of dummies."""
+    outputs = _densities(graph)
+    lookups = _lookups(outputs, variable)
+    shapes = evaluate([array.shape for array, _ in lookups], graph.space.values(graph.anchor))
+    # In u[subject, condition], the groups lie along the longer axis.
+    picked = {a for (a, axis), s in zip(lookups, shapes, strict=True) if axis == np.argmax(s)}
+    copies = _made_by(outputs, variable, _COPYING)
+    for node in toposort(outputs):
+        if isinstance(core_op(node), Dot) and not copies.isdisjoint(node.inputs):
+            picked.update(node.inputs)
+    return {
+        p.field.name
+        for p in graph.space.parameters
+        if p.field.name in effects and not picked.isdisjoint(dependents(outputs, [p.coordinates]))
+    }
+
+
+def _densities(graph: ModelGraph) -> list[Variable]:
+    return [term.logp for term in graph.terms]
+
+
+def _lookups(outputs: Sequence[Variable], variable: Variable) -> list[tuple[Variable, int]]:
+    """Each array that the data pick from, with the axis."""
+    codes, found = _made_by(outputs, variable, _KEEPING_CODES), []
+    for node in toposort(outputs):
+        if isinstance(node.op, AdvancedSubtensor) and not codes.isdisjoint(node.inputs[1:]):
+            indices = indices_from_subtensor(node.inputs[1:], node.op.idx_list)
+            own = (isinstance(index, Variable) and index in codes for index in indices)
+            found += [(node.inputs[0], axis) for axis, is_own in enumerate(own) if is_own]
+    return found
+
+
+def _made_by(
+    outputs: Sequence[Variable], variable: Variable, ops: tuple[type, ...]
+) -> set[Variable]:
+    """The variable, and all that these Ops alone make of it."""
+    found = {variable}
+    for node in toposort(outputs):
+        inputs = operands(node.outputs[0], ops)
+        if not found.isdisjoint(inputs[:1] if isinstance(node.op, REARRANGING) else inputs):
+            found.update(node.outputs)
+    return found
+
+
+def _is_whole(values: Array) -> bool:
+    return bool(np.isfinite(values).all() and np.all(values == np.round(values)))

@@ -1,0 +1,63 @@
+"""Lets data that were integers take fractions, which a typed graph would cut off."""
+
+from collections.abc import Iterable, Mapping
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from ppmle.graph.analysis.nodes import scalar_op
+from ppmle.model.terms import as_tensors, typed_as
+
+
+def widened(output: Variable, data: Iterable[Variable]) -> Variable:
+    """The graph with these data read as floats."""
+    return _with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
+
+
+def float_symbols(data: Iterable[Variable]) -> dict[Variable, Variable]:
+    return {variable: pt.TensorType("float64", variable.type.shape)() for variable in data}
+
+
+def with_symbols(output: Variable, symbols: Mapping[Variable, Variable]) -> Variable:
+    """The graph as a function of these ``float_symbols``, in which it can be differentiated."""
+    floats = {v: typed_as(v, s) if hasattr(v.type, "dims") else s for v, s in symbols.items()}
+    return _with_floats(output, floats)
+
+
+def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
+    """The graph with floats in the place of some variables, in every Op that can take them."""
+    if not floats:
+        return output
+    new = dict(floats)
+    for node in toposort([output], blockers=list(new)):
+        inputs = [new.get(v, v) for v in node.inputs]
+        if inputs == node.inputs:
+            continue
+        result = node.outputs[0]
+        # PyTensor adds casts between integers itself, as when it joins those of two sizes.
+        is_recast = isinstance(scalar_op(result), ps.Cast) and not _is_float(node.inputs[0])
+        if is_recast and _is_float(inputs[0]) and result.dtype != "bool":
+            new[result] = inputs[0]
+            continue
+        if isinstance(node.op, AdvancedSubtensor):
+            inputs[1:] = map(_as_index, inputs[1:])
+        try:
+            fresh = node.clone_with_new_inputs(inputs, strict=False)
+        except (TypeError, IndexError, NotImplementedError):
+            pairs = zip(node.inputs, inputs, strict=True)
+            typed = [b if getattr(a, "dtype", 0) == getattr(b, "dtype", 0) else a for a, b in pairs]
+            fresh = node.clone_with_new_inputs(typed, strict=False)
+        new.update(zip(node.outputs, fresh.outputs, strict=True))
+    return as_tensors([new.get(output, output)])[0]
+
+
+def _as_index(variable: Variable) -> Variable:
+    """Whole numbers that pick elements, as in ``effect[day % 7]``, must stay whole."""
+    return pt.floor(variable).astype("int64") if _is_float(variable) else variable
+
+
+def _is_float(variable: Variable) -> bool:
+    return variable.type.dtype.startswith("float")

@@ -1,0 +1,233 @@
+"""The least and greatest value that a prior allows each element."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import InterpolatedRV, WaldRV
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from ppmle.arrays import Array
+from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.ranges import value_range
+from ppmle.graph.evaluation.program import Values, evaluate
+from ppmle.graph.rewrites.stabilise import stabilise
+from ppmle.model.custom import is_user_defined
+from ppmle.model.data.missing import missing_cells, mixes_elements
+from ppmle.model.response.anatomy import components, is_discrete, is_random, untruncated
+from ppmle.model.support.probing import Probe
+from ppmle.model.terms import as_tensors, typed_as
+
+# A bound is numbers, or a graph when other parameters move it.
+type Bound = Array | Variable
+type Bounds = tuple[Bound, Bound]
+
+UNBOUNDED = (np.array(-np.inf), np.array(np.inf))
+_NAMED_BOUNDS = {"log": (0, np.inf), "log_exp_m1": (0, np.inf), "logodds": (0, 1)}
+
+
+@dataclass(frozen=True)
+class BoundsReader:
+    """``substitutes`` turn the model's variables into graphs, and ``known`` those into numbers.
+
+    ``moving`` are the coordinates of the parameters, and ``starts`` has every free variable.
+    """
+
+    substitutes: Mapping[Variable, Variable]
+    known: Values
+    moving: list[Variable]
+    starts: Mapping[Variable, Array]
+
+    def express(self, variables: list[Variable]) -> list[Variable]:
+        return as_tensors(rebuild(variables, replace=self.substitutes))
+
+    def bounds(self, rv: Variable, start: Array) -> Bounds:
+        op, inputs = rv.owner.op, rv.owner.inputs
+        match op:
+            case PartialObservedRV():
+                return self._of_missing(rv, start)
+            case CensoredRV():
+                return intersection(self.bounds(inputs[0], start), self._read(*inputs[1:]))
+            case TruncatedRV():
+                return intersection(self.bounds(untruncated(rv), start), self._read(*inputs[-2:]))
+            case _BaseMixtureRV():
+                return self._of_mixture(rv, start)
+            case DiracDeltaRV():
+                return self._read(inputs[-1], inputs[-1])
+            case InterpolatedRV():  # Its density may be zero well inside its grid.
+                return self._probed(rv, start)
+            case WaldRV():  # PyMC's transform forgets the shift.
+                return self._read(inputs[-1], None)
+            case CustomSymbolicDistRV() if (inner := _only_wrapped(rv)) is not None:
+                return self.bounds(inner, start)
+        steps = [step for step in default_steps(rv) if is_elementwise(step)]
+        # With named dims, a distribution that wraps another does not show it.
+        is_opaque = hasattr(rv.type, "dims") and isinstance(op, OpFromGraph) and not steps
+        if is_opaque or is_user_defined(op) or is_discrete(rv):
+            return self._probed(rv, start)
+        return reduce(intersection, [self.of_transform(step, rv) for step in steps], UNBOUNDED)
+
+    def may_exceed_support(self, rv: Variable) -> bool:
+        """Whether the box of its chart can hold points of no density: gaps, or curved edges."""
+        op = rv.owner.op
+        if isinstance(op, TruncatedRV):
+            return self.may_exceed_support(untruncated(rv))
+        if isinstance(op, _LKJCholeskyCovRV):
+            lower, upper = fixed(self.bounds(rv.owner.inputs[-1], np.ones(1)))
+            return bool(np.any(lower > 0) or np.any(upper < np.inf))
+        irregular = (_BaseMixtureRV, CensoredRV, InterpolatedRV, RandomWalkRV)
+        return isinstance(op, irregular) or is_user_defined(op) or is_discrete(rv)
+
+    def of_transform(self, step: Any, rv: Variable) -> Bounds:
+        if step.name in _NAMED_BOUNDS:
+            return self._read(*_NAMED_BOUNDS[step.name])
+        if step.name == "circular":
+            return self._read(-np.pi, np.pi)
+        if hasattr(step, "args_fn"):
+            return self._read(*step.args_fn(*rv.owner.inputs))
+        if step.name == "interval":
+            return self._read(*(_aligned(bound, rv) for bound in (step.lower, step.upper)))
+        ends = [step.backward(pt.constant(end), *rv.owner.inputs) for end in UNBOUNDED]
+        return self._read(pt.minimum(*ends), pt.maximum(*ends))
+
+    def _of_missing(self, rv: Variable, start: Array) -> Bounds:
+        cells = missing_cells(rv)
+        whole = self.bounds(rv.owner.inputs[0], np.resize(start, cells.shape))
+        lower, upper = (
+            (pt if isinstance(bound, Variable) else np).broadcast_to(bound, cells.shape)[cells]
+            for bound in whole
+        )
+        return lower, upper
+
+    def _of_mixture(self, rv: Variable, start: Array) -> Bounds:
+        """The smallest interval that holds every component's."""
+        parts = components(rv)
+        # One variable can hold all the components, along an axis of their own.
+        axes = (-1 - rv.owner.op.ndim_supp,) if len(parts) == 1 else ()
+        start = np.expand_dims(start, axes)
+        lowers, uppers = zip(*(self.bounds(part, start) for part in parts), strict=True)
+
+        def hull(bounds: tuple[Bound, ...], extreme: str) -> Bound:
+            library = pt if any(isinstance(bound, Variable) for bound in bounds) else np
+            widest = reduce(getattr(library, f"{extreme}imum"), bounds) + np.zeros(start.shape)
+            return getattr(library, extreme)(widest, axis=axes)
+
+        return hull(lowers, "min"), hull(uppers, "max")
+
+    def _read(self, lower: Any, upper: Any) -> Bounds:
+        return self._bound(lower, 0), self._bound(upper, 1)
+
+    def _bound(self, bound: Any, side: int) -> Bound:
+        if not isinstance(bound, Variable):
+            return np.array(UNBOUNDED[side] if bound is None else bound, dtype=float)
+        [graph] = self.express([bound])
+        if graph in dependents([graph], self.moving):
+            return graph
+        value = np.asarray(evaluate([graph], self.known)[0], dtype=float)
+        # NaN marks a variable that no data inform.
+        is_open = np.isnan(value)
+        return np.where(is_open, self._farthest(bound, side), value) if is_open.any() else value
+
+    def _farthest(self, bound: Variable, side: int) -> Array:
+        """How far the supports of the free variables in a bound let it go."""
+        ranges = {}
+        for rv in self._free_in([bound]):
+            lower, upper = fixed(self.bounds(rv, self.starts[rv]))
+            ranges[rv] = np.min(lower), np.max(upper)
+        return np.array(value_range(bound, ranges)[side])
+
+    def _free_in(self, graphs: list[Variable]) -> list[Variable]:
+        return [v for v in ancestors(graphs, blockers=self.starts) if v in self.starts]
+
+    def _probed(self, rv: Variable, start: Array) -> Bounds:
+        free = self._free_in(rv.owner.inputs)
+        symbols = {v: pt.tensor(dtype=v.type.dtype, shape=self.starts[v].shape) for v in free}
+        parents = {symbols[v]: self.starts[v].astype(v.type.dtype) for v in free}
+        replaced = {**self.substitutes, **{v: typed_as(v, symbols[v]) for v in free}}
+        node = rv.owner.clone_with_new_inputs(rebuild(rv.owner.inputs, replace=replaced), False)
+        value = pt.tensor(dtype=rv.type.dtype, shape=rv.type.shape)
+        try:
+            logp = pm.logp(node.outputs[rv.index], typed_as(rv, value), warn_rvs=False)
+        except (NotImplementedError, RuntimeError):
+            return UNBOUNDED
+        [logp] = stabilise(as_tensors([logp]))
+        if start.size > 1 and mixes_elements(logp, value):
+            return UNBOUNDED
+        return Probe(logp, value, self.known, parents, is_discrete(rv)).ends(start)
+
+
+def steps_of(transform: Any) -> list[Any]:
+    if hasattr(transform, "transform_list"):
+        return [step for part in transform.transform_list for step in steps_of(part)]
+    return [] if transform is None else [transform]
+
+
+def default_steps(rv: Variable) -> list[Any]:
+    """The transforms that PyMC would sample it under."""
+    if not isinstance(rv.owner.op, _BaseMixtureRV):
+        return steps_of(transforms._default_transform(rv.owner.op, rv))
+    # PyMC warns if the components disagree. Their bounds are read one by one anyway.
+    first, *rest = ([s for s in default_steps(part) if _is_shared(s)] for part in components(rv))
+    return first if all(kinds(steps) == kinds(first) for steps in rest) else []
+
+
+def _is_shared(step: Any) -> bool:
+    return step.name == "circular" or not is_elementwise(step)
+
+
+def kinds(steps: list[Any]) -> list[str]:
+    return [step.name for step in steps]
+
+
+def is_elementwise(step: Any) -> bool:
+    named = step.name in (*_NAMED_BOUNDS, "interval", "circular")
+    return named or getattr(step, "ndim_supp", None) == 0
+
+
+def fixed(bounds: Bounds) -> Bounds:
+    """The bounds that no parameter moves."""
+    lower, upper = (
+        end if isinstance(bound, Variable) else bound
+        for bound, end in zip(bounds, UNBOUNDED, strict=True)
+    )
+    return lower, upper
+
+
+def intersection(first: Bounds, second: Bounds) -> Bounds:
+    def tighter(a: Bound, b: Bound, name: str) -> Bound:
+        graphs = [x for x in (a, b) if isinstance(x, Variable)]
+        if len(graphs) == 1 and np.isinf(b if graphs[0] is a else a).all():
+            return graphs[0]
+        return getattr(pt if graphs else np, name)(a, b)
+
+    return tighter(first[0], second[0], "maximum"), tighter(first[1], second[1], "minimum")
+
+
+def _only_wrapped(rv: Variable) -> Variable | None:
+    """The distribution that a ``CustomDist`` is another name for, whose bounds can be graphs."""
+    node = rv.owner
+    inner = node.op.fgraph.unfreeze()
+    if not node.op.inline_logprob or not is_random(inner.outputs[rv.index]):
+        return None
+    given = dict(zip(inner.inputs, node.inputs, strict=True))
+    return rebuild([inner.outputs[rv.index]], replace=given)[0]
+
+
+def _aligned(bound: Variable, rv: Variable) -> Variable:
+    """A bound with named dims as a tensor that broadcasts against the variable."""
+    own = bound.type.dims
+    return bound.values.dimshuffle([own.index(d) if d in own else "x" for d in rv.type.dims])

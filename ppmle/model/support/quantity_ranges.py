@@ -1,0 +1,46 @@
+"""The range of a quantity of a model, given the supports of its parameters."""
+
+from math import inf
+
+import numpy as np
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+
+from ppmle.arrays import Array
+from ppmle.graph.analysis.ranges import Range, overlap, value_range
+from ppmle.model.reader import ModelGraph
+
+
+def deterministic_range(graph: ModelGraph, name: str) -> Range:
+    owner = name.removesuffix("_corr")
+    if owner in graph.space.slices and "lkjcholesky" in graph.prior_name(owner).lower():
+        return -1.0, 1.0
+    return quantity_range(graph, graph.deterministics[name])
+
+
+def quantity_range(graph: ModelGraph, variable: Variable) -> Range:
+    """Bounds for an expression of the model's variables, or of the graph's inputs.
+
+    Only constants count among the data, as a ``pm.Data`` can be given any value.
+    """
+    space, known = graph.space, dict[Variable, Range]()
+    for parameter in space.parameters:
+        known[parameter.coordinates] = _between(*parameter.chart.box)
+        name = parameter.field.name
+        known[parameter.natural] = known[graph.model[name]] = _between(*parameter.chart.limits)
+    # Each form can show what the other hides: only the stable one knows 1 / (1 + exp(-x)).
+    forms = [variable, *graph.express([variable])]
+    copies = {new for old, new in graph.substitutes.items() if isinstance(old, Constant)}
+    for leaf in ancestors(forms, blockers=list(known)):
+        if leaf not in copies and not isinstance(leaf, Constant):
+            continue
+        own = graph.substitutes.get(leaf, leaf)
+        values = own.data if isinstance(own, Constant) else graph.data[own]
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.size:
+            known[leaf] = _between(values, values)
+    return overlap(*(value_range(form, known) for form in forms))
+
+
+def _between(lower: Array, upper: Array) -> Range:
+    ends = np.asarray(lower, float).min(initial=inf), np.asarray(upper, float).max(initial=-inf)
+    return float(np.fmax(ends[0], -inf)), float(np.fmin(ends[1], inf))

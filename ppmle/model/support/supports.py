@@ -1,0 +1,108 @@
+"""Reads the support of a prior, which is all that a prior contributes to a fit."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.logprob.transforms import IntervalTransform
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.response.anatomy import is_discrete
+from ppmle.model.support import charts
+from ppmle.model.support.prior_bounds import (
+    UNBOUNDED,
+    Bounds,
+    BoundsReader,
+    default_steps,
+    fixed,
+    intersection,
+    is_elementwise,
+    kinds,
+    steps_of,
+)
+
+
+@dataclass(frozen=True)
+class SupportReader(BoundsReader):
+    """Finds the chart whose box is a variable's support."""
+
+    def chart(self, rv: Variable, transform: Any, start: Array) -> charts.Chart:
+        """The chart of a free variable that the model declares with this transform."""
+        shape = start.shape
+        if is_discrete(rv):
+            return charts.Integers(*_broadcast(fixed(self.bounds(rv, start)), shape))
+        steps = steps_of(transform)
+        if isinstance(rv.owner.op, _BaseMixtureRV):
+            # PyMC's own interval for a mixture is that of its first component.
+            steps = [step for step in steps if type(step) is not IntervalTransform]
+        default = default_steps(rv)
+        # Only the distribution decides its support: default_transform=None lifts nothing.
+        extra = steps[len(default) :] if kinds(steps[: len(default)]) == kinds(default) else steps
+        structural = [step for step in [*default, *extra] if not is_elementwise(step)]
+        if not structural:
+            return self._elementwise(rv, default, extra, start)
+        if len(structural) == 1 and isinstance(structural[0], transforms.Ordered):
+            chart = self._ordered(rv, structural[0], extra, start)
+        else:
+            chart = _structured(rv, structural[0], shape) if len(default + extra) == 1 else None
+        return chart or self._transformed(rv, [*default, *extra], start)
+
+    def _elementwise(self, rv: Variable, default: list, extra: list, start: Array) -> charts.Chart:
+        if kinds([*default, *extra]) == ["circular"]:
+            return charts.Angle(*_broadcast(UNBOUNDED, start.shape))
+        lower, upper = self._narrowed(rv, extra, start)
+        if not isinstance(lower, Variable) and not isinstance(upper, Variable):
+            return charts.Interval(*_broadcast((lower, upper), start.shape))
+        limits = _broadcast(fixed((lower, upper)), start.shape)
+        graphs = [
+            bound if isinstance(bound, Variable) or np.isfinite(bound).all() else None
+            for bound in (lower, upper)
+        ]
+        lower, upper = (None if bound is None else pt.as_tensor(bound) for bound in graphs)
+        return charts.MovingInterval(start.shape, lower, upper, limits)
+
+    def _narrowed(self, rv: Variable, extra: list, start: Array) -> Bounds:
+        own = [self.of_transform(step, rv) for step in extra if is_elementwise(step)]
+        return reduce(intersection, own, self.bounds(rv, start))
+
+    def _ordered(self, rv: Variable, order: Any, extra: list, start: Array) -> charts.Chart | None:
+        lower, upper = self._narrowed(rv, extra, start)
+        if any(isinstance(x, Variable) or np.unique(x).size > 1 for x in (lower, upper)):
+            return None
+        floor = max(float(np.min(lower)), 0.0 if order.positive else -np.inf)
+        return charts.Ordered(start.shape, floor, float(np.max(upper)), order.ascending)
+
+    def _transformed(self, rv: Variable, steps: list, start: Array) -> charts.Chart:
+        transform = steps[0] if len(steps) == 1 else transforms.Chain(steps)
+        inputs = self.express(list(rv.owner.inputs))
+        [free] = evaluate([transform.forward(pt.as_tensor(start), *inputs)], self.known)
+        ends = (0, 1) if steps[0].name == "simplex" else UNBOUNDED
+        box, limits = _broadcast(UNBOUNDED, np.shape(free)), _broadcast(ends, start.shape)
+        return charts.Transformed(transform, inputs, box, limits)
+
+
+def _structured(rv: Variable, step: Any, shape: tuple[int, ...]) -> charts.Chart | None:
+    dims = getattr(rv.type, "dims", None)
+    match step.name:
+        case "simplex" | "sumto1":
+            return charts.Simplex(shape, dims.index(step.core_dim) if dims else -1)
+        case "zerosum":
+            axes = tuple(dims.index(dim) for dim in step.dims) if dims else step.zerosum_axes
+            return charts.ZeroSum(shape, axes)
+        case "cholesky-cov-packed":
+            return charts.packed_cholesky(shape[:-1], int(np.sqrt(2 * shape[-1])))
+        case "cholesky_corr":
+            return charts.CorrelationFactor(shape)
+        case "cholesky-cov":
+            return charts.Covariance(shape)
+    return None
+
+
+def _broadcast(bounds: tuple[Any, Any], shape: tuple[int, ...]) -> charts.Limits:
+    return np.full(shape, bounds[0], dtype=float), np.full(shape, bounds[1], dtype=float)

@@ -1,0 +1,1 @@
+"""Searches under equality and inequality constraints."""

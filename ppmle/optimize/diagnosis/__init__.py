@@ -1,0 +1,1 @@
+"""Says what kind of point a search has reached, for any likelihood."""

@@ -1,0 +1,322 @@
+"""Follows a rising ridge to the limit that several parameters reach together.
+
+Far out, such a ridge is too narrow to walk along and its values are mostly rounding error. So one
+coordinate is profiled in equal ratios from where the arithmetic is sound, until the gains have
+shrunk to nothing or have settled into a geometric series, whose sum gives the supremum.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise, product
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.diagnosis.exploring import HigherPoint
+from ppmle.optimize.diagnosis.nonsmooth import rough_solution
+from ppmle.optimize.findings import Finding
+from ppmle.optimize.local.certificate import is_maximum, noise_at
+from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.whitening import frame_of
+from ppmle.optimize.solution import Solution, Trouble, axes
+
+# Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
+_STRIDES, _MOST_STEPS = np.log([4, 2]), 30
+# In log-likelihood: near enough to the top to be on the ridge; the largest gain that can be the
+# last of a tail, rather than the end of a level stretch; and a gain not worth a step.
+_NEAR_TOP, _TAIL, _NEGLIGIBLE = 1e-2, 1e-3, 1e-10
+# A series whose terms keep this share of their size does not converge.
+_UNDIMINISHED = 0.8
+# Ratios of gains this close are those of a geometric series. One this far off is rounding error.
+_SAME_RATIO, _BROKEN_RATIO = 0.03, 0.1
+# In standard errors: a move that the searches' own tolerance does not explain.
+_REAL_MOVE = 1e-2
+# In standard errors with all else known: a move that only a straight ridge survives.
+_LONG_LINE = 1e3
+_SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
+
+
+def asymptote(
+    likelihood: Likelihood, ascent: Ascent, box: Box, to_beat: float = -np.inf
+) -> Solution | None:
+    """The limit of the ridge that the search was on, or None if it was on none.
+
+    Raises ``HigherPoint`` if it comes upon a point that beats both the search and ``to_beat``.
+    """
+    for profile, senses in _profiles(likelihood, ascent, box):
+        lead = profile.lead
+        if solution := next(filter(None, map(profile.limit, senses)), None):
+            # A higher value further out than the profile could be computed is rounding error.
+            at = solution.point[lead]
+            is_further_out = (ascent.point[lead] - at) * (at - solution.trail[0][lead]) > 0
+            if is_further_out or solution.loglik > ascent.value - _TAIL:
+                return solution
+        best = max(profile.visited.values(), key=lambda found: found.loglik, default=None)
+        floor = max(ascent.value, to_beat) + _TAIL
+        if best and best.loglik > floor and noise_at(likelihood, best.point, box) < _TAIL / 20:
+            raise HigherPoint(best.point)
+    return None
+
+
+def _profiles(
+    likelihood: Likelihood, ascent: Ascent, box: Box
+) -> Iterator[tuple["_Profile", tuple[int, ...]]]:
+    """Profiles from the first point near the top; or, if that is too far out, from the one before.
+
+    The top may include rounding error, so a pause in the climb shortly before it counts too.
+    """
+    points, values = zip(*ascent.path, strict=True)
+    gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
+    near = int(np.argmax((gains < _NEAR_TOP) & (losses < 1) | (losses < _NEAR_TOP)))
+    for k in range(near, max(near - 2, -1), -1):
+        has_begun, leaders = False, list(_leaders(ascent, box, points[k]))
+        for stride, (lead, senses) in product(_STRIDES[: 1 + ascent.ran_out], leaders):
+            profile = _Profile(likelihood, box, lead, points[k], points[max(k - 1, 0)], stride)
+            yield profile, senses
+            has_begun |= bool(profile.visited)
+        if has_begun:
+            return
+
+
+def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """The coordinates likeliest to be running off, with the ways in which they may be."""
+    x = ascent.point
+    movable = box.free & ~box.touching(origin)
+    travel = box.unconstrain(box.interior(x, 1e-300)) - box.unconstrain(origin)
+    drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
+    drift = np.where(movable & np.isfinite(drift), drift, 0.0)
+    if not (has_drifted := drift.max() > _STRIDES[0] / 4):
+        # The search began far out, so only the curvature shows the way.
+        frame = ascent.frame or frame_of(np.nan_to_num(ascent.expansion.information), movable)
+        weakest = np.hstack([0 * x[:, None], frame.root, frame.weak])[:, -1]
+        drift = np.abs(weakest) / np.where(box.bounded, box.slopes(x)[0], np.abs(x))
+        drift = np.where(movable & np.isfinite(drift), drift, 0.0)
+        travel = box.unconstrain(x)
+    found = np.flatnonzero(drift > min(drift.max() / 10, 0.1 if has_drifted else np.inf))
+    # One with a bound has a log scale, on which any power law is a geometric series.
+    for j in found[np.lexsort((-drift[found], ~box.bounded[found]))][:3]:
+        sense = -1 if box.bounded[j] and travel[j] < 0 else 1
+        yield int(j), (sense, -sense) if box.bounded[j] and not has_drifted else (sense,)
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    """The maximum over the other coordinates, at whole numbers of steps of the leading one."""
+
+    likelihood: Likelihood
+    box: Box
+    lead: int
+    origin: Vector
+    before: Vector
+    # The logarithm of the factor by which a step multiplies the leading coordinate's distance.
+    stride: float
+
+    @cached_property
+    def visited(self) -> dict[int, Solution]:
+        return {}
+
+    @cached_property
+    def _tried(self) -> set[int]:
+        return set()
+
+    def limit(self, sense: int) -> Solution | None:
+        """The limit in this direction, from far enough back for the first gains to be clear."""
+        if not self._visit(0, sense):
+            return None
+        first, gain = 0, 0.0
+        while abs(first) < _MOST_STEPS and gain < _NEAR_TOP and self._visit(first - sense, -sense):
+            earlier = self._gain(first - sense, first)
+            if earlier < -_TAIL or (gain > _TAIL and earlier < gain):
+                break
+            first, gain = first - sense, earlier
+        return self._summed(first, sense)
+
+    def _summed(self, first: int, sense: int) -> Solution | None:
+        """Go on while the gains shrink, and add up those that are left."""
+        last, gains, expected = first, list[float](), np.nan
+        for _ in range(2 * _MOST_STEPS):
+            if not self._visit(last + sense, sense):
+                if np.isnan(expected):
+                    return None
+                break
+            gain = self._gain(last, last + sense)
+            noise = 20 * noise_at(self.likelihood, self.visited[last + sense].point, self.box)
+            if abs(gain) < max(_NEGLIGIBLE, noise):
+                break
+            if _BROKEN_RATIO * expected < abs(gain - expected) < max(_TAIL, noise):
+                break
+            if gain < 0 or (
+                sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)
+            ):
+                return None
+            if len(gains) > 4 and sense * last > 0 and gain > _UNDIMINISHED**3 * gains[-3]:
+                return None
+            last, gains = last + sense, [*gains, gain]
+            expected = _next_term(gains, is_settled=expected > 0)
+        else:
+            return None
+        if len(gains) < 2 or gains[-1] > _UNDIMINISHED * gains[-2]:
+            return None
+        if gains[-1] > _TAIL and np.isnan(expected):
+            return None
+        steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
+        found = _extrapolated(self.likelihood, steps, self.box, self.lead)
+        rest = _remainder(np.array(gains))
+        return replace(found, loglik=steps[-1].loglik + rest, findings=_caution(rest))
+
+    def _gain(self, start: int, end: int) -> float:
+        return self.visited[end].loglik - self.visited[start].loglik
+
+    def _visit(self, step: int, sense: int) -> bool:
+        """Find the maximum at this step from those behind it, and say if there is one."""
+        if step in self._tried or (step and step - sense not in self.visited):
+            return step in self.visited
+        self._tried.add(step)
+        likelihood, lead = self.likelihood, self.lead
+        guesses = self._guesses(step, sense) if step else [self.origin]
+        x = max(guesses, key=likelihood.value)
+        if not np.isfinite(likelihood.value(x)) or self.box.touching(x)[lead]:
+            return False
+        box = self.box.fixing(lead, x[lead])
+        ascent = maximize(likelihood, x, box, _SETTINGS)
+        found = _smooth_maximum(likelihood, ascent, box) or rough_solution(likelihood, ascent, box)
+        if isinstance(found, Solution):
+            self.visited[step] = _with_edges_known(likelihood, found, box)
+        return step in self.visited
+
+    def _guesses(self, step: int, sense: int) -> list[Vector]:
+        box, lead = self.box, self.lead
+        behind = [step - k * sense for k in (3, 2, 1)]
+        known = [self._open(self.visited[k].point) for k in behind if k in self.visited]
+        nearest, u = self.visited[step - sense], known[-1]
+        target = self._position(step)
+        if len(known) == 3:
+            early, late = np.diff(known, axis=0)
+            moves = [late * np.clip(np.nan_to_num(late / early), 0, 100)]
+        else:
+            column = np.nan_to_num(self.likelihood.expand(nearest.point).information[:, lead])
+            slopes = box.slopes(nearest.point)[0]
+            tangent = -nearest.root @ (column @ nearest.root) * slopes[lead] / slopes
+            moves = [np.nan_to_num(tangent) * (target - u[lead])]
+            # A power law is straight in the logarithms of the coordinates that have no bound.
+            logs = (
+                moves[0] if box.bounded[lead] else tangent * sense * self.stride * self._offset(u)
+            )
+            moves.append(np.where(box.bounded, logs, u * np.expm1(logs / u)))
+        is_lead = np.arange(u.size) == lead
+        return [
+            box.constrain(np.where(is_lead, target, u + np.nan_to_num(move)))
+            for move in (*moves, 0 * u)
+        ]
+
+    def _position(self, step: int) -> float:
+        u = self._open(self.origin)
+        if self.box.bounded[self.lead]:
+            return u[self.lead] + step * self.stride
+        return u[self.lead] + self._offset(u) * np.expm1(step * self.stride)
+
+    def _offset(self, u: Vector) -> float:
+        """With no bound to measure from, distances are from the last point below the ridge."""
+        before = self.before[self.lead]
+        return u[self.lead] - (0.0 if before == self.origin[self.lead] else before)
+
+    def _open(self, x: Vector) -> Vector:
+        return self.box.unconstrain(self.box.interior(x, 1e-12))
+
+
+def _next_term(gains: list[float], is_settled: bool) -> float:
+    """The next term of a series that has become geometric, and otherwise NaN."""
+    ratios = [b / a for a, b in pairwise(gains[-3:])]
+    slack = _BROKEN_RATIO if is_settled else _SAME_RATIO
+    is_geometric = len(ratios) == 2 and abs(ratios[1] / ratios[0] - 1) < slack
+    return gains[-1] * ratios[1] if is_geometric and ratios[1] < _UNDIMINISHED else np.nan
+
+
+def _remainder(gains: Vector) -> float:
+    """The sum of the terms to come, by Aitken's method; applied twice if the sum still drifts."""
+    rests = gains[1:] ** 2 / (gains[:-1] - gains[1:])
+    drifts = np.diff(np.cumsum(gains)[1:] + rests)[-2:]
+    if drifts.size == 2 and 0 < (ratio := drifts[1] / drifts[0]) < gains[-1] / gains[-2]:
+        return float(rests[-1] + drifts[1] * ratio / (1 - ratio))
+    return float(rests[-1])
+
+
+def _caution(remainder: float) -> tuple[Finding, ...]:
+    message = (
+        f"The likelihood cannot be computed all the way to its limit, so the last {remainder:.2g} "
+        "of the log-likelihood is extrapolated. Fit the limiting model for an exact value."
+    )
+    return (Finding("approximation", (), message),) if remainder > _NEAR_TOP else ()
+
+
+def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
+    """The end point, if it is an ordinary maximum but for any collinear predictors."""
+    if (frame := ascent.frame) is None:
+        return None
+    x, lines = ascent.point, frame.null_space
+    regular = replace(ascent, frame=replace(frame, weak=lines[:, :0]))
+    if not is_maximum(likelihood, regular, box):
+        return None
+    found = Solution.regular(x, ascent.value, frame.root)
+    if not lines.size:
+        return found
+    ends = (likelihood.value(x + t * lines.sum(axis=1)) for t in (_LONG_LINE, -_LONG_LINE))
+    if not all(abs(value - ascent.value) < 1e-6 for value in ends):
+        return None
+    is_open = lines.any(axis=1)
+    troubles = {Trouble.LINE: np.flatnonzero(is_open)}
+    return replace(found, flat=lines, limit=np.where(is_open, np.nan, x), troubles=troubles)
+
+
+def _with_edges_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
+    """In the limit a kink is as sharp as a wall, so the other errors treat it as known."""
+    if not found.rough.size:
+        return found
+    smooth = box.free & ~box.touching(found.point) & ~found.rough.any(axis=1)
+    information = np.nan_to_num(likelihood.expand(found.point).information)
+    return replace(found, root=frame_of(information, smooth).root)
+
+
+def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead: int) -> Solution:
+    """Each coordinate's fate, from its moves and its errors at three successive steps."""
+    last, x = steps[-1], steps[-1].point
+    inside = box.free & ~box.touching(x) & np.isfinite(last.limit)
+    early, late = np.diff([box.unconstrain(step.point) for step in steps], axis=0)
+    slopes, growth = box.slopes(x)[0], late / early
+    before, se = (np.linalg.norm(step.root, axis=1) for step in steps[1:])
+    running = inside & (growth > _UNDIMINISHED) & (np.abs(late) * slopes > _REAL_MOVE * se)
+    running &= ~last.rough.any(axis=1) | (np.abs(late) > 1e-6 * np.abs(x))
+    running[lead] = True
+    # An error that grows without limit leaves its estimate open; one that vanishes is no error.
+    idle = inside & ~running & (before < _UNDIMINISHED * se)
+    pinned = inside & ~running & (se < _UNDIMINISHED * before)
+    # The ordinary estimates are a geometric series short of their limits too.
+    short = inside & ~(running | idle | pinned) & (growth > 0) & (growth < _UNDIMINISHED)
+    ahead = np.where(short, x + late * slopes * growth / (1 - growth), x)
+    ahead = np.where(box.contains(ahead), ahead, x)
+    if likelihood.value(ahead) > steps[-2].loglik:
+        x = ahead
+    limit = np.where(idle | np.isnan(last.limit), np.nan, ahead)
+    limit[running] = np.where(late > 0, box.upper, box.lower)[running]
+    limit[pinned & ~box.bounded & (np.abs(x) <= 3 * np.abs(late))] = 0.0
+    # The slope at the end of a geometric progression is steeper than its last chord.
+    steeper = np.where(np.abs(growth - 1) > 1e-6, np.log(growth) / (1 - 1 / growth), 1.0)
+    vanishing = pinned & (limit == 0)
+    tangent = np.where(running | vanishing, late * np.nan_to_num(steeper, nan=1.0) * slopes, 0.0)
+    marks: dict[Trouble, Mask] = {
+        Trouble.RUNAWAY: running & np.isinf(limit),
+        Trouble.BOUND: running & np.isfinite(limit),
+        Trouble.IDLE: idle,
+    }
+    return replace(
+        last,
+        point=x,
+        limit=limit,
+        flat=np.hstack([last.flat, tangent[:, None], axes(x.size, np.flatnonzero(idle))]),
+        rough=np.hstack([last.rough, axes(x.size, np.flatnonzero(pinned))]),
+        troubles=last.troubles | {k: np.flatnonzero(at) for k, at in marks.items() if at.any()},
+        trail=tuple(step.point for step in steps),
+    )

@@ -1,0 +1,74 @@
+"""Tells an estimate that a bound holds from one that the search merely left there."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.solution import Solution, Trouble
+
+_MOST_TRIED = 12
+# With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.
+_LOG_DISTANCES = (-70.0, 70.0)
+# In log-likelihood: a loss that is clear but still nearly quadratic, and one that is no loss.
+_SMALL_LOSS, _NO_LOSS = 0.03, 1e-8
+
+
+def off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent:
+    """A coordinate that has no effect is not on a boundary, wherever the search left it."""
+    x, inner = ascent.point, box.interior(ascent.point, 0.5)
+    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > 1e-9)
+    moved = False
+    for j in np.flatnonzero(idle)[:50]:
+        stretches = [1.0] if np.isfinite(box.upper[j] - box.lower[j]) else [1.0, 1e8, 1e16]
+        trials = [x + (np.arange(x.size) == j) * (inner - x) * k for k in stretches]
+        floor = ascent.value - 1e-10 * (1 + abs(ascent.value))
+        if all(likelihood.value(trial) > floor for trial in trials):
+            x, moved = trials[0], True
+    return replace(ascent, point=x, expansion=likelihood.expand(x), frame=None) if moved else ascent
+
+
+def with_bounds(solution: Solution, box: Box) -> Solution:
+    if Trouble.UNBOUNDED in solution.troubles:
+        return solution
+    tending = solution.troubles.get(Trouble.BOUND, np.zeros(0, dtype=np.intp))
+    held = np.union1d(np.flatnonzero(box.touching(solution.point)), tending)
+    if not held.size:
+        return solution
+    return replace(solution, troubles=solution.troubles | {Trouble.BOUND: held})
+
+
+def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vector | None:
+    """An equally good point away from the edge, if the solution is only the end of a level ridge.
+
+    Of two variances that act as their sum, a search in large units can leave either at zero.
+    """
+    if not solution.troubles or not set(solution.troubles) <= {Trouble.BOUND, Trouble.RUNAWAY}:
+        return None
+    at_edge = np.concatenate(list(solution.troubles.values()))
+    if at_edge.size > _MOST_TRIED or (np.count_nonzero(solution.flat, axis=0) > 1).any():
+        return None
+    used = solution.root.any(axis=1)
+    for j in at_edge[box.bounded[at_edge]] if used.any() else ():
+        x, loss = _moved_in(likelihood, solution, box, j)
+        regained = np.sum((likelihood.score(x)[used] @ solution.root[used]) ** 2) / 2
+        if _NO_LOSS < loss / 2 < regained < 2 * loss:
+            best = maximize(likelihood, x, box.fixing(j, x[j]), Settings(max_iterations=30))
+            if best.value > solution.loglik - _NO_LOSS:
+                return best.point
+    return None
+
+
+def _moved_in(likelihood: Likelihood, solution: Solution, box: Box, j: int) -> tuple[Vector, float]:
+    """The point with one coordinate moved in from its edge at a small loss, by bisection."""
+    x, loss = solution.point.copy(), 0.0
+    near, far = _LOG_DISTANCES[:: 1 if solution.limit[j] == box.lower[j] else -1]
+    while abs(far - near) > 0.1 and not _SMALL_LOSS / 3 < loss < 3 * _SMALL_LOSS:
+        middle = (near + far) / 2
+        x[j] = box.constrain(np.full(x.size, middle))[j]
+        loss = solution.loglik - likelihood.value(x)
+        near, far = (middle, far) if loss < _SMALL_LOSS else (near, middle)
+    return x, loss

@@ -1,0 +1,110 @@
+"""Recognises a likelihood that rises without limit."""
+
+import numpy as np
+
+from ppmle.arrays import EPSILON, Mask
+from ppmle.errors import ModelError
+from ppmle.likelihood.discrete import is_probability
+from ppmle.likelihood.partitioned import each_part, highest_row
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.diagnosis.noise import before_the_noise
+from ppmle.optimize.local.certificate import noise_at
+from ppmle.optimize.local.search import Ascent
+from ppmle.optimize.local.whitening import frame_of
+from ppmle.optimize.solution import Solution, Trouble, axes
+
+# No measurement has a log density this high: it would need some sixty digits.
+_IMPOSSIBLE_LOG_DENSITY = 140.0
+# On a log scale, a factor of three million.
+_FAR = 15.0
+# In log-likelihood.
+_CLEAR_CHANGE = 0.02
+
+
+def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
+    """Whether the search climbed until the last digits of the point decided the value."""
+    if all(each_part(likelihood, is_probability)):
+        return False
+    try:
+        highest = highest_row(likelihood, ascent.point)
+    except ModelError:
+        highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
+    # A row of many measurements, such as a group's, can be that high merely through its units.
+    if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent, box):
+        return True
+    if not noise_at(likelihood, ascent.point, box) > _CLEAR_CHANGE:
+        return False
+    # In large units even a spike has a density below 1, but it has risen since the noise began.
+    earlier = before_the_noise(likelihood, ascent, box)
+    return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
+
+
+def _is_still_rising(ascent: Ascent, box: Box) -> bool:
+    """Whether some coordinate gains clearly over a standard error, or over its own size."""
+    x, (_, score, information) = ascent.point, ascent.expansion
+    size = np.where(box.bounded, box.slopes(x)[0], np.abs(x))
+    gains = np.abs(score) * np.minimum(np.abs(information.diagonal()) ** -0.5, size)
+    has_overflowed = ~np.isfinite(information.diagonal())
+    return bool((box.free & ~box.touching(x) & (has_overflowed | ~(gains < _CLEAR_CHANGE))).any())
+
+
+def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
+    """Name what the spike needs, and keep the estimates that have nothing to do with it."""
+    x, information = ascent.point, np.nan_to_num(ascent.expansion.information)
+    pinned = _pinned(likelihood, ascent, box)
+    inner = box.interior(x, 1e-300)
+    early = box.interior(ascent.path[0][0])
+    travel = np.nan_to_num(box.unconstrain(inner) - box.unconstrain(early))
+    far = np.abs(travel) > _FAR
+    # A coordinate that has collapsed onto a bound needs no exact value, unlike one that is pinned.
+    running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, box, travel)
+    pinned &= ~running
+    culprits = running if running.any() else pinned if pinned.any() else box.free
+    tied = (running | pinned | culprits).copy()
+    while (more := box.free & ~tied & (information[:, tied] != 0).any(axis=1)).any():
+        tied |= more
+    apart = box.free & ~tied & ~box.touching(x)
+    frame = frame_of(information, apart)
+    step = frame.root @ (ascent.expansion.score[apart] @ frame.root[apart])
+    pinned = pinned & ~_only_together(likelihood, ascent, pinned)
+    limit = np.where((tied & ~pinned) | frame.weak.any(axis=1), np.nan, x + step)
+    limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
+    flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), frame.weak])
+    rough = axes(x.size, np.flatnonzero(pinned))
+    troubles = {Trouble.UNBOUNDED: np.flatnonzero(culprits)}
+    return Solution(x + step, np.inf, frame.root, limit, flat, rough, troubles)
+
+
+def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
+    """Coordinates whose eighth digit matters."""
+    x = ascent.point
+    # One that is closing in on zero has its size from half way through the climb.
+    halfway = ascent.path[len(ascent.path) // 2][0]
+    se = np.abs(likelihood.expand(halfway).information.diagonal()) ** -0.5
+    sizes = np.fmax(np.abs(x), np.where(box.bounded | np.isinf(se), 0.0, se))
+    pinned = np.zeros(x.size, dtype=bool)
+    for j in np.flatnonzero(box.free):
+        nudge = np.sqrt(EPSILON) * sizes[j] * axes(x.size, np.array([j]))[:, 0]
+        values = [likelihood.value(box.clip(x + sense * nudge)) for sense in (1, -1)]
+        pinned[j] = max(values) < ascent.value - 0.1
+    return pinned
+
+
+def _only_together(likelihood: Likelihood, ascent: Ascent, pinned: Mask) -> Mask:
+    """Pinned coordinates of which the spike needs only some combination."""
+    for point, _ in reversed(ascent.path[::4] if pinned.sum() > 1 else []):
+        information = likelihood.expand(point).information
+        own = information.diagonal()[pinned]
+        if ((own > 0) & (own < 1e100)).all():
+            return frame_of(information, pinned).null_space.any(axis=1)
+    return np.zeros_like(pinned)
+
+
+def _still_moving(ascent: Ascent, box: Box, travel: np.ndarray) -> Mask:
+    """Whether each coordinate went on its way during the last ten units of the climb."""
+    earlier = [point for point, value in ascent.path if value < ascent.value - 10]
+    before = box.interior(earlier[-1] if earlier else ascent.path[0][0], 1e-300)
+    recent = box.unconstrain(box.interior(ascent.point, 1e-300)) - box.unconstrain(before)
+    per_error = np.sqrt(np.abs(np.nan_to_num(ascent.expansion.information.diagonal())))
+    return np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error)) * np.sign(travel) > 1e-3

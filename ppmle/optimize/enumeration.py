@@ -1,0 +1,135 @@
+"""Parameters that no gradient can move: whole numbers and thresholds, found by trying each."""
+
+from dataclasses import dataclass
+from itertools import pairwise, product
+from math import prod
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector, irregular
+from ppmle.errors import ModelError
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.local.search import Settings, maximize
+from ppmle.text.wording import listing
+
+MOST_TRIALS = 5000
+
+type Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The ranges to try for one coordinate. If ``jumps``, it has no standard error."""
+
+    ranges: list[Range]
+    jumps: bool
+    is_level: bool
+
+
+def find_choices(
+    likelihood: Likelihood, x: Vector, box: Box, discrete: Mask, names: list[str]
+) -> dict[int, Choices]:
+    """What must be enumerated. ``names`` has the variable that each coordinate belongs to."""
+    choices = {int(j): _whole_numbers(box, j, names) for j in np.flatnonzero(discrete & box.free)}
+    if (edges := likelihood.edges) is not None:
+        stepwise = edges.stepwise & box.free & ~discrete
+        generic = _generic_point(likelihood, x, box)
+        for j, breaks in edges.thresholds(generic).items():
+            inside = breaks[(breaks > box.lower[j]) & (breaks < box.upper[j])]
+            if box.free[j] and not discrete[j] and inside.size:
+                found = _between(likelihood, generic, box, j, inside, bool(stepwise[j]))
+                choices |= {j: found} if found else {}
+        if lost := dict.fromkeys(names[j] for j in np.flatnonzero(stepwise) if j not in choices):
+            raise ModelError(
+                f"{listing(lost)} changes the likelihood only in steps, through rounding or a "
+                "comparison that involves other parameters, so no search can follow it. Smooth "
+                "the step (pm.math.sigmoid), declare it as a whole number, or give it in fixed=."
+            )
+    if _count(choices) > MOST_TRIALS:
+        choices = {j: found for j, found in choices.items() if found.jumps}
+    if (trials := _count(choices)) > MOST_TRIALS:
+        raise ModelError(
+            f"{listing(dict.fromkeys(names[j] for j in choices))} can only be estimated by trying "
+            f"every step, and there are {trials:,} (the limit is {MOST_TRIALS:,}). Narrow the "
+            "range with bounds=, or smooth the step."
+        )
+    return choices
+
+
+def best_choice(
+    likelihood: Likelihood, start: Vector, box: Box, choices: dict[int, Choices], settings: Settings
+) -> tuple[Vector, dict[int, Range]] | None:
+    """The highest point over all the ranges, and the ranges that hold it."""
+    best: tuple[float, Vector, dict[int, Range]] | None = None
+    which = np.array(list(choices))
+    level = np.array([found.is_level for found in choices.values()])
+    for ranges in product(*(found.ranges for found in choices.values())):
+        low, high = np.array(ranges).T
+        middle, margin = (low + high) / 2, 1e-9 * (high - low)
+        cell = box.narrowed(
+            which, np.where(level, middle, low + margin), np.where(level, middle, high - margin)
+        )
+        guesses = [start.copy(), *([best[1].copy()] if best else [])]
+        for guess in guesses:
+            guess[which] = middle
+        guess = max(guesses, key=likelihood.value)
+        if np.isfinite(likelihood.value(guess)):
+            ascent = maximize(
+                likelihood, guess, cell, Settings("newton", 1e-4, 60, settings.on_step)
+            )
+            if best is None or ascent.value > best[0] + 1e-9:
+                best = ascent.value, ascent.point, dict(zip(choices, ranges, strict=True))
+    return None if best is None else best[1:]
+
+
+def _count(choices: dict[int, Choices]) -> int:
+    return prod(len(found.ranges) for found in choices.values())
+
+
+def _whole_numbers(box: Box, j: np.intp, names: list[str]) -> Choices:
+    name, count = names[j], names.count(names[j])
+    if count > 1:
+        raise ModelError(
+            f"{name} is a discrete variable with {count} elements, and maximising over a label "
+            "for each row gives biased estimates. Sum the labels out with pm.Mixture."
+        )
+    if not box.upper[j] - box.lower[j] <= MOST_TRIALS:
+        raise ModelError(
+            f"{name} is a whole number, found by trying every value, and its prior sets no fixed "
+            f"range of at most {MOST_TRIALS:,}. Give one: bounds={{{name!r}: (lower, upper)}}."
+        )
+    values = np.arange(np.ceil(box.lower[j]), np.floor(box.upper[j]) + 1)
+    return Choices([(value, value) for value in values], jumps=True, is_level=True)
+
+
+def _generic_point(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
+    """Near the start but free of its symmetries: between two equal rates a step is invisible."""
+    u = box.unconstrain(x)
+    wobble = irregular(x.size) * np.where(box.bounded | (u == 0), 1, np.abs(u))
+    return box.constrain(u + 0.1 * wobble) if likelihood.edges and likelihood.edges.kinks else x
+
+
+def _between(
+    likelihood: Likelihood, x: Vector, box: Box, j: int, breaks: Vector, is_level: bool
+) -> Choices | None:
+    """The pieces between breaks, unless the likelihood is concave across them."""
+    spacing = np.diff(breaks).mean() if breaks.size > 1 else max(abs(breaks[0]), 1.0)
+    first = box.lower[j] if np.isfinite(box.lower[j]) else breaks[0] - spacing
+    last = box.upper[j] if np.isfinite(box.upper[j]) else breaks[-1] + spacing
+    ends = np.concatenate([[first], breaks, [last]])
+    ranges = list(pairwise(ends.tolist()))
+
+    def at(position: float) -> float:
+        return likelihood.value(np.where(np.arange(x.size) == j, position, x))
+
+    jumps, is_concave = is_level, not is_level
+    for k in np.unique(np.linspace(1, breaks.size, 12).astype(int)):
+        gap = min(ends[k] - ends[k - 1], ends[k + 1] - ends[k]) / 2
+        values = np.array([at(ends[k] + t * gap) for t in (-1, -1e-6, 1e-6, 0.5, 1)])
+        if np.isfinite(values).all():
+            noise = 1e-11 * (1 + abs(values[0]))
+            jumps |= abs(values[2] - values[1]) > 1e-3 * np.ptp(values) + noise
+            bends = values[0] + values[4] - values[1] - values[2], np.diff(values[2:], 2)[0]
+            is_concave &= max(bends) <= noise + 1e-5 * np.ptp(values)
+    return None if is_concave and not jumps else Choices(ranges, bool(jumps), is_level)

@@ -1,0 +1,1 @@
+"""Local searches within a box, and the check of a maximum."""

@@ -1,0 +1,107 @@
+"""SciPy's searches, on coordinates rescaled so that their units do not matter."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ppmle.arrays import Mask, Vector
+from ppmle.likelihood.differences import step_along
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.local.trust_region import Observer
+
+# With more coordinates than this, measuring each one's scale costs more than it saves.
+_MEASURED_UP_TO = 200
+_RESTARTS = 6
+
+
+def quasi_newton(
+    likelihood: Likelihood, start: Vector, free: Mask, limit: int, observe: Observer
+) -> Vector:
+    """Limited-memory BFGS: gradients only, and no matrix of the parameters' size."""
+
+    def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
+        options = {"maxiter": steps, "ftol": 1e-13, "gtol": 1e-5, "maxcor": 30}
+        return scipy.optimize.minimize(
+            loss, np.zeros(size), jac=slope, method="L-BFGS-B", callback=watch, options=options
+        )
+
+    return _restarted(minimise, likelihood, start, free, limit, observe)
+
+
+def simplex(
+    likelihood: Likelihood, start: Vector, free: Mask, limit: int, observe: Observer
+) -> Vector:
+    """Nelder-Mead: values only. A sweep over the whole simplex counts as one iteration."""
+
+    def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
+        moves = iter(range(1, 10**9))
+        sweep = 5 * (size + 1)
+
+        def each_sweep(intermediate_result: Any) -> None:
+            if next(moves) % sweep == 0:
+                watch(intermediate_result)
+
+        options = {
+            "maxiter": steps * sweep,
+            "xatol": 1e-4,
+            "fatol": 1e-8,
+            "adaptive": size > 2,
+            "initial_simplex": np.eye(size + 1, size),
+        }
+        return scipy.optimize.minimize(
+            loss, np.zeros(size), method="Nelder-Mead", callback=each_sweep, options=options
+        )
+
+    return _restarted(minimise, likelihood, start, free, limit, observe)
+
+
+def _restarted(
+    minimise: Callable, likelihood: Likelihood, x: Vector, free: Mask, limit: int, observe: Observer
+) -> Vector:
+    """Scales change as the point moves, so measure them anew until a run gains nothing."""
+    value = likelihood.value(x)
+    for _ in range(_RESTARTS if free.any() else 0):
+        view = _Scaled(likelihood, x, free, value, observe)
+        result = minimise(view.loss, view.slope, int(free.sum()), limit, view.watch)
+        gain, limit = -result.fun - value, limit - view.steps
+        if gain > 0:
+            x, value = view.point(result.x), value + gain
+        if not gain > 1e-6 or limit <= 0:
+            break
+    return x
+
+
+class _Scaled:
+    def __init__(
+        self, likelihood: Likelihood, origin: Vector, free: Mask, value: float, observe: Observer
+    ) -> None:
+        self._likelihood, self._origin, self._free = likelihood, origin, free
+        self._worst = -value + 10 * (abs(value) + 1)
+        self._observe = observe
+        self.steps = 0
+        self._units = np.ones(free.sum())
+        if free.sum() <= _MEASURED_UP_TO:
+            axes = np.eye(origin.size)[free]
+            self._units = 100 * np.array(
+                [step_along(likelihood.value, origin, a, value) for a in axes]
+            )
+
+    def point(self, z: Vector) -> Vector:
+        x = self._origin.copy()
+        x[self._free] += self._units * z
+        return x
+
+    def loss(self, z: Vector) -> float:
+        value = self._likelihood.value(self.point(z))
+        # A line search cannot back away from an infinity.
+        return min(-value, self._worst) if np.isfinite(value) else self._worst
+
+    def slope(self, z: Vector) -> Vector:
+        score = self._likelihood.score(self.point(z))[self._free]
+        return -self._units * np.nan_to_num(score, posinf=0, neginf=0)
+
+    def watch(self, intermediate_result: Any) -> None:
+        self.steps += 1
+        self._observe(self.point(intermediate_result.x), -intermediate_result.fun)

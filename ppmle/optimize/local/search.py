@@ -1,0 +1,259 @@
+"""Finds a local maximum in a box. Whether it is one is for ``certificate`` to say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.local import head_start, scipy_methods
+from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
+from ppmle.optimize.local.whitening import Whitening, frame_at
+from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
+
+METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
+
+# The decrement at which the search leaves the log scale, on which no bound can be reached.
+_HANDOVER = 1e-3
+_STEPS_NEAR_BOUNDS = 30
+# A Newton step this short, in standard errors, is taken without looking at where it lands.
+LAST_STEP = 1e-5
+_SAMPLE_STEPS = 50
+# A step off a bound that costs more log-likelihood than this may have crossed a valley.
+_SMALL_LOSS, _MOST_RESCALINGS = 1e-2, 6
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``tolerance`` is the distance from the maximum, in standard errors, that is near enough."""
+
+    method: str = "newton"
+    tolerance: float = 1e-8
+    max_iterations: int = 1000
+    on_step: Callable[[float], None] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ascent:
+    """Where a search ended. ``frame`` is None if the derivatives there are not finite."""
+
+    point: Vector
+    expansion: Expansion
+    frame: Whitening | None
+    path: list[tuple[Vector, float]] = field(repr=False)
+    saw_negative_curvature: bool = False
+    ran_out: bool = False
+
+    @property
+    def value(self) -> float:
+        return self.expansion.value
+
+
+def maximize(
+    likelihood: Likelihood, start: Vector, box: Box, settings: Settings | None = None
+) -> Ascent:
+    """Climb from a start at which the likelihood is finite."""
+    with np.errstate(all="ignore"):
+        return _Search(likelihood, box, settings or Settings()).run(start)
+
+
+class _Search:
+    def __init__(self, likelihood: Likelihood, box: Box, settings: Settings) -> None:
+        self._plain, self._likelihood = likelihood, Remembering(likelihood)
+        self._box, self._settings = box, settings
+        self._path: list[tuple[Vector, float]] = []
+        self._saw_negative_curvature = False
+
+    def run(self, start: Vector) -> Ascent:
+        box, x = self._box, self._box.clip(start)
+        if box.touching(x).any():
+            x = self._off_bounds(x)
+        if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
+            x = box.constrain(u)
+        if self._settings.method == "newton" and (sample := self._sample()):
+            x = self._from_sample(sample, x)
+        elif self._settings.method == "newton":
+            self._path.append((x, self._likelihood.expand(x).value))
+        else:
+            self._path.append((x, self._likelihood.value(x)))
+            x = self._approach(x)
+        x = self._newton(x)
+        frame = self._frame(x)
+        for _ in range(8):
+            if frame is None or self._remaining <= 0 or not frame.root.size:
+                break
+            if frame.decrement <= self._settings.tolerance:
+                break
+            if (better := self._in_frame(x, frame) or self._past_noise(x, frame)) is None:
+                break
+            x, frame = better
+        here, ran_out = self._likelihood.expand(x), self._remaining <= 0
+        return Ascent(x, here, frame, self._path, self._saw_negative_curvature, ran_out)
+
+    def _off_bounds(self, x: Vector) -> Vector:
+        """A point just inside the box, at a distance that the likelihood sets and not the units."""
+        box, value, share = self._box, self._likelihood.value(x), 1e-3
+        is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
+        loss = value - self._likelihood.value(box.interior(x, share))
+        for _ in range(_MOST_RESCALINGS):
+            if not (_SMALL_LOSS < loss < np.inf or (abs(loss) < rounding(value) and is_half_line)):
+                break
+            factor = 1e-2 if loss > _SMALL_LOSS else 1e2
+            share *= factor
+            loss = value - self._likelihood.value(box.interior(x, share))
+        if abs(loss) < rounding(value):
+            share = 1e-3
+        return box.interior(x, share) if loss < np.inf else x
+
+    def _allow_for_many_rows(self, size: float) -> None:
+        """Stop sooner, and leave the rest to the last Newton step, which needs no pass.
+
+        Over n rows, a step of t standard errors changes the information by only t / √n.
+        """
+        tolerance = self._settings.tolerance
+        if np.isfinite(size):
+            wider = min(tolerance * np.sqrt(abs(size)), LAST_STEP / 2)
+            self._settings = replace(self._settings, tolerance=max(tolerance, wider))
+
+    @property
+    def _remaining(self) -> int:
+        return self._settings.max_iterations + 1 - len(self._path)
+
+    def _observer(self, to_point: Callable[[Vector], Vector]) -> Observer:
+        def observe(position: Vector, value: float) -> None:
+            self._path.append((to_point(position), value))
+            if self._settings.on_step:
+                self._settings.on_step(value)
+
+        return observe
+
+    def _sample(self) -> Likelihood | None:
+        has_room = self._remaining > _SAMPLE_STEPS and self._box.free.any()
+        return head_start.sample_of(self._plain) if has_room else None
+
+    def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
+        """A point near the maximum, or the start again if the sample misleads."""
+        self._path.append((start, value := self._likelihood.value(start)))
+        self._allow_for_many_rows(value)
+        box, x, tolerance = self._box, start, self._settings.tolerance
+        rough = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
+        search = _Search(sample, box, Settings(tolerance=rough, max_iterations=_SAMPLE_STEPS))
+        if not head_start.is_as_good_as_sample(search._likelihood, x, box):
+            search._path.append((x, value))
+            x = search._newton(x)
+            if search._remaining <= 0 or box.touching(x).any():
+                return start
+        information = search._likelihood.expand(x).information
+        *_, x = x, *head_start.steps_by_slope(self._plain, x, information, box, tolerance)
+        there = self._likelihood.expand(x)
+        if not (there.value > value and head_start.is_on_a_hill(there, box)):
+            return start
+        self._saw_negative_curvature |= search._saw_negative_curvature
+        self._observer(np.asarray)(x, there.value)
+        return x
+
+    def _approach(self, x: Vector) -> Vector:
+        """The other methods bring the point near; Newton's steps then finish the job."""
+        method, box = self._settings.method, self._box
+        if method == "bhhh":
+            return self._on_log_scale(OuterProduct(self._plain), x, self._remaining // 2)
+        search = scipy_methods.quasi_newton if method == "l-bfgs" else scipy_methods.simplex
+        u = search(
+            Unbounded(self._plain, box),
+            box.unconstrain(x),
+            box.free,
+            self._remaining // 2,
+            self._observer(box.constrain),
+        )
+        return box.constrain(u)
+
+    def _newton(self, x: Vector) -> Vector:
+        box, tolerance = self._box, self._settings.tolerance
+        observe = self._observer(np.asarray)
+        if not box.bounded.any():
+            climb = TrustRegion(self._likelihood, box).climb(x, tolerance, self._remaining, observe)
+            self._saw_negative_curvature |= climb.saw_negative_curvature
+            return climb.point
+        x = self._scales_first(x)
+        for _ in range(6):
+            x = self._on_log_scale(self._likelihood, x, self._remaining)
+            limit = min(_STEPS_NEAR_BOUNDS, self._remaining)
+            climb = TrustRegion(self._likelihood, box).climb(x, tolerance, limit, observe)
+            x = self._onto_bounds(climb.point)
+            if climb.iterations < limit or climb.converged or self._remaining <= 0:
+                break
+        return x
+
+    def _scales_first(self, x: Vector) -> Vector:
+        """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
+        locations = self._box.free & ~self._box.bounded
+        if (
+            not locations.any()
+            or self._box.bounded.sum() > 1
+            or self._likelihood.curvature(x) is None
+        ):
+            return x
+        return self._on_log_scale(self._likelihood, x, min(self._remaining, 20), held=locations)
+
+    def _on_log_scale(
+        self, likelihood: Likelihood, x: Vector, limit: int, held: Mask | bool = False
+    ) -> Vector:
+        held = self._box.touching(x) | held
+        box = self._box.fixing(held, x[held])
+        open_box = Box.unbounded(x.size).fixing(~box.free, x[~box.free])
+        u = box.unconstrain(x)
+        climb = TrustRegion(Unbounded(likelihood, box), open_box, box.bounded).climb(
+            u, max(_HANDOVER, self._settings.tolerance), limit, self._observer(box.constrain)
+        )
+        self._saw_negative_curvature |= climb.saw_negative_curvature
+        return box.constrain(climb.point) if climb.iterations else x
+
+    def _onto_bounds(self, x: Vector) -> Vector:
+        """Close the last gap to a bound at which the slope vanishes, as a variance's does."""
+        box, (value, score, information) = self._box, self._likelihood.expand(x)
+        bound = np.where(score < 0, box.lower, box.upper)
+        gap, bend = np.abs(bound - x), np.abs(information.diagonal())
+        near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * bend < 1e-8)
+        near &= np.abs(score) > gap * information.diagonal() / 4
+        trials = [near, *np.diag(near)[near][:20]] if near.sum() > 1 else [near]
+        for which in trials:
+            trial = np.where(which, bound, x)
+            if (trial != x).any() and self._likelihood.value(trial) >= value - rounding(value):
+                x = trial
+        return x
+
+    def _frame(self, x: Vector) -> Whitening | None:
+        here, free = self._likelihood.expand(x), self._box.free & ~self._box.touching(x)
+        information = here.information if free.all() else here.information[np.ix_(free, free)]
+        if not np.isfinite(here.value + here.score[free].sum() + information.sum()):
+            return None
+        return frame_at(self._likelihood, x, here, free)
+
+    def _in_frame(self, x: Vector, frame: Whitening) -> tuple[Vector, Whitening | None] | None:
+        """Go on in a basis that makes an ill-conditioned problem a round one."""
+        if not frame.is_ill_conditioned or frame.decrement < _HANDOVER:
+            return None
+        view = Subspace(self._likelihood, x, frame.root, self._box)
+        climb = TrustRegion(view, Box.unbounded(view.size)).climb(
+            np.zeros(view.size),
+            self._settings.tolerance,
+            min(self._remaining, 50),
+            self._observer(view.point),
+        )
+        x = view.point(climb.point)
+        return (x, self._frame(x)) if climb.iterations else None
+
+    def _past_noise(self, x: Vector, frame: Whitening) -> tuple[Vector, Whitening | None] | None:
+        """Where rounding hides a gain in the value, a shrinking slope still shows it."""
+        trial = x + frame.root @ frame.score
+        if frame.decrement > 0.1 or not self._box.contains(trial):
+            return None
+        value = self._likelihood.expand(x).value
+        if not self._likelihood.value(trial) > value - 1e-4 - frame.decrement:
+            return None
+        there = self._frame(trial)
+        if there is None or there.weak.size > frame.weak.size:
+            return None
+        return (trial, there) if there.decrement < frame.decrement / 4 else None

@@ -1,0 +1,170 @@
+"""Newton's method in a scaled trust region, inside a box."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.box import Box
+from ppmle.optimize.local.quadratic import Quadratic, made_positive, newton_step
+
+type Observer = Callable[[Vector, float], None]
+
+# How much of a coordinate's scale is remembered from one iteration to the next.
+_MEMORY = 0.8
+# On a log scale: the longest step that is tried unseen, and the longest that is doubled.
+_LONGEST_LOG_STEP, _LONGEST_LOG_STRETCH = 3.0, 12.0
+
+
+def rounding(value: float) -> float:
+    """The least difference in a log-likelihood of this size that can be believed."""
+    return 2e-14 * (abs(value) + 1)
+
+
+@dataclass(frozen=True)
+class Climb:
+    point: Vector
+    converged: bool
+    iterations: int
+    saw_negative_curvature: bool
+
+
+class TrustRegion:
+    """One search. ``scales`` marks coordinates that are the logarithm or logit of a parameter."""
+
+    def __init__(self, likelihood: Likelihood, box: Box, scales: Mask | None = None) -> None:
+        self._likelihood, self._box = likelihood, box
+        self._scales = np.zeros(likelihood.size, dtype=bool) if scales is None else scales
+        self._scale = np.zeros(likelihood.size)
+        self._radius: float | None = None
+        self._saw_negative_curvature = False
+
+    def climb(self, x: Vector, tolerance: float, limit: int, observe: Observer) -> Climb:
+        """Go up until the Newton decrement, the distance left in standard errors, is small."""
+        here = self._likelihood.expand(x)
+        previous, is_quiet = np.inf, False
+        converged, iterations = False, 0
+        while True:
+            free = self._movable(x, here)
+            score, information = _restricted(here, free)
+            if not np.isfinite(score.sum() + information.sum()):
+                break
+            newton = newton_step(score, information) if score.size else score
+            decrement = np.inf if newton is None else float(abs(score @ newton)) ** 0.5
+            converged = bool(decrement <= tolerance)
+            in_the_noise = is_quiet and not decrement < previous / 2
+            if converged or in_the_noise or iterations >= limit:
+                break
+            model = self._model(x, here.value, free, Quadratic(score, information, score, newton))
+            if (moved := self._advance(x, here.value, free, model)) is None:
+                break
+            x, here, is_quiet = moved
+            previous, iterations = decrement, iterations + 1
+            observe(x, here.value)
+        return Climb(x, converged, iterations, self._saw_negative_curvature)
+
+    def _movable(self, x: Vector, here: Expansion) -> Mask:
+        """The coordinates that are neither pressed against a bound nor without any effect."""
+        box, score, free = self._box, here.score, self._box.free
+        if not score.all():
+            has_effect = score != 0
+            has_effect[~has_effect] = here.information[np.ix_(~has_effect, free)].any(axis=1)
+            free = free & has_effect
+        if not box.bounded.any():
+            return free
+        pressed = ((x == box.lower) & ~(score >= 0)) | ((x == box.upper) & ~(score <= 0))
+        return free & ~pressed
+
+    def _model(self, x: Vector, value: float, free: Mask, exact: Quadratic) -> Quadratic:
+        """The exact quadratic near a maximum or a saddle, and a concave one far from both."""
+        score, curvature, newton = exact.score, exact.curvature, exact.newton
+        stand_in = None
+        if newton is None or score @ newton > 1:
+            stand_in = self._likelihood.curvature(x)
+        is_nonlinear = stand_in is not None
+        if stand_in is not None:
+            stand_in = stand_in[np.ix_(free, free)]
+        elif newton is None:
+            stand_in = self._decoupled(curvature, self._scales[free])
+        if stand_in is not None and np.isfinite(stand_in).all():
+            damped = stand_in + np.diag(1e-12 * stand_in.diagonal() + 1e-300)
+            rough_step = newton_step(score, damped)
+            if rough_step is None or score @ rough_step > 1e-4:
+                curvature, newton = stand_in, newton_step(score, stand_in)
+        # Where the likelihood is straight, its slope is the only clue to a coordinate's units.
+        by_slope = np.abs(score) / np.sqrt(20 * (abs(value) + 1))
+        current = np.maximum(np.sqrt(np.abs(curvature.diagonal())), by_slope)
+        self._scale[free] = np.maximum(_MEMORY * self._scale[free], current)
+        model = Quadratic(score, curvature, np.where(current > 0, self._scale[free], 1.0), newton)
+        if self._radius is None:
+            bold = np.sqrt(abs(value) + 1) if newton is None else model.length(newton)
+            self._radius = (is_nonlinear and 0.3 * model.length(x[free])) or bold
+        return model
+
+    def _decoupled(self, information: Matrix, scales: Mask) -> Matrix:
+        """Far from the maximum, it is the terms between locations and scales that mislead."""
+        curvature = np.zeros_like(information)
+        for block in (~scales, scales):
+            cells = np.ix_(block, block)
+            curvature[cells], was_negative = made_positive(information[cells])
+            self._saw_negative_curvature |= was_negative and block is not scales
+        return curvature
+
+    def _advance(
+        self, x: Vector, value: float, free: Mask, model: Quadratic
+    ) -> tuple[Vector, Expansion, bool] | None:
+        """Shrink the region until a step succeeds, and say if it promised less than rounding."""
+        noise = rounding(value)
+        for _ in range(100):
+            assert self._radius is not None
+            step, is_whole = model.step(self._radius)
+            length = model.length(step)
+            if (longest := np.abs(step[self._scales[free]]).max(initial=0)) > _LONGEST_LOG_STEP:
+                self._radius = length * max(0.8 * _LONGEST_LOG_STEP / longest, 1e-3)
+                continue
+            trial = self._moved(x, free, step)
+            if not np.isfinite(length) or (trial == x).all():
+                return None
+            promised = model.gain((trial - x)[free])
+            gain = self._likelihood.value(trial) - value
+            is_final = is_whole and abs(promised) < noise and -noise < gain < 100 * noise
+            # Where all is nearly level, a gain far beyond its promise is rounding error.
+            most = 100 * promised if promised < 1e-4 else np.inf
+            if is_final or (promised > 0 and 1e-4 * promised < gain < most):
+                if is_whole and gain > 1.15 * promised > noise:
+                    trial = self._stretched(x, trial - x, value + gain, gain)
+                there = self._likelihood.expand(trial)
+                if np.isfinite(_restricted(there, self._movable(trial, there))[1].sum()):
+                    if not is_final and gain < promised / 4:
+                        self._radius = length / 3
+                    elif gain > 0.75 * promised:
+                        self._radius = max(self._radius, 3 * length)
+                    return trial, there, promised < noise
+            if abs(promised) < noise:
+                return None
+            self._radius = length / (4 if np.isfinite(gain) else 8)
+        return None
+
+    def _moved(self, x: Vector, free: Mask, step: Vector) -> Vector:
+        trial = x.copy()
+        trial[free] += step
+        return self._box.clip(trial)
+
+    def _stretched(self, x: Vector, step: Vector, value: float, gain: float) -> Vector:
+        """Double a step that beat its promise: on an exponential, Newton's method crawls."""
+        for _ in range(6):
+            if np.abs(step[self._scales]).max(initial=0) > _LONGEST_LOG_STRETCH:
+                break
+            further = self._likelihood.value(self._box.clip(x + 2 * step)) - value
+            if not rounding(value) < further < 3 * gain:
+                break
+            step, value, gain = 2 * step, value + further, further
+        return self._box.clip(x + step)
+
+
+def _restricted(here: Expansion, free: Mask) -> tuple[Vector, Matrix]:
+    if free.all():
+        return here.score, here.information
+    return here.score[free], here.information[np.ix_(free, free)]

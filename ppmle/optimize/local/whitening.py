@@ -1,0 +1,117 @@
+"""A basis in which the information is the identity, as far as there is any."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.local.quadratic import LARGE, large_factor, unit_diagonal
+
+# Eigenvalues of the information on a unit diagonal. Below the first, sums have lost digits
+# and are done again in the new basis. Below the second, even that sees only rounding.
+_ILL_CONDITIONED, _NULL = 1e-6, 1e-25
+_ROUNDING = 1e-15
+_LEAST_LOADING = 1e-5
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """``root @ root.T`` inverts the information; its columns run from best to worst known.
+
+    ``weak`` holds the directions with no positive curvature.
+    """
+
+    root: Matrix
+    weak: Matrix
+    score: Vector
+    is_ill_conditioned: bool
+    # The root of each coordinate's own information, which makes their moves comparable.
+    unit: Vector
+
+    @property
+    def decrement(self) -> float:
+        """How many standard errors away the maximum is."""
+        return float(np.linalg.norm(self.score))
+
+    @property
+    def null_space(self) -> Matrix:
+        """The span of ``weak`` in echelon form, with unrelated coordinates exactly zero."""
+        if not self.weak.size:
+            return self.weak
+        scaled = np.linalg.qr(self.weak * self.unit[:, None])[0]
+        pivots = linalg.qr(scaled.T, pivoting=True, mode="r")[1][: scaled.shape[1]]
+        echelon = scaled @ np.linalg.inv(scaled[pivots])
+        return np.where(np.abs(echelon) > _LEAST_LOADING, echelon, 0.0) / self.unit[:, None]
+
+
+def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> Whitening:
+    """The frame of the free coordinates. Their information must be finite."""
+    basis, values = _eigenbasis(here.information, free)
+    is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
+    unit = _unit(here.information)
+    is_exact = "differences" not in likelihood.derivatives
+    if (is_exact and not is_ill) or values.size > LARGE or not values.size:
+        kept = values > 1e-11
+        root = basis if kept.all() else basis[:, kept]
+        return Whitening(root, basis[:, ~kept], here.score[free] @ root[free], is_ill, unit)
+    floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, 1e-12)
+    again = likelihood.expand(x, basis)
+    change, kept = _orthogonalised(again.information, floor)
+    root, score = basis @ change[:, kept], again.score @ change[:, kept]
+    if kept.any() and np.abs(change[:, kept]).max() > 10:
+        again = likelihood.expand(x, root)
+        polish, sound = _orthogonalised(again.information, np.full(kept.sum(), 1e-3))
+        weak = np.hstack([root @ polish[:, ~sound], basis @ change[:, ~kept]])
+        return Whitening(
+            root @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill, unit
+        )
+    return Whitening(root, basis @ change[:, ~kept], score, is_ill, unit)
+
+
+def frame_of(information: Matrix, free: Mask) -> Whitening:
+    """The frame of a matrix that cannot be computed again."""
+    basis, values = _eigenbasis(information, free)
+    kept = values > 1e-13
+    return Whitening(
+        basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False, _unit(information)
+    )
+
+
+def _unit(information: Matrix) -> Vector:
+    unit = np.sqrt(np.abs(information.diagonal()))
+    return np.where(np.isfinite(unit) & (unit > 0), unit, 1.0)
+
+
+def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
+    """Directions of unit curvature, and how much of it each had on a unit diagonal."""
+    scaled, scale = unit_diagonal(information if free.all() else information[np.ix_(free, free)])
+    if scale.size > LARGE and (factor := large_factor(scaled)) is not None:
+        vectors = factor.inverse_root()
+        values = 1 / np.einsum("ij,ij->j", vectors, vectors)
+    else:
+        values, vectors = np.linalg.eigh(scaled)
+        values, vectors = values[::-1], vectors[:, ::-1]
+        vectors /= np.sqrt(np.maximum(np.abs(values), _ROUNDING))
+    vectors /= scale[:, None]
+    if free.all():
+        return vectors, values
+    basis = np.zeros((free.size, scale.size))
+    basis[free] = vectors
+    return basis, values
+
+
+def _orthogonalised(information: Matrix, floor: Vector) -> tuple[Matrix, Mask]:
+    """Gram-Schmidt in order, passing over each column that adds no more than its floor."""
+    change = np.eye(len(information))
+    kept = np.zeros(len(information), dtype=bool)
+    known = np.isfinite(information.diagonal())
+    information = np.where(np.isfinite(information), information, 0.0)
+    for k, column in enumerate(change.T):
+        column -= change[:, kept] @ (information[k] @ change[:, kept])
+        pivot = column @ information @ column
+        if known[k] and pivot > floor[k]:
+            column /= np.sqrt(pivot)
+            kept[k] = True
+    return change, kept

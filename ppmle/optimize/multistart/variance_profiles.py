@@ -1,0 +1,253 @@
+"""Follows the profile of each variance component to both its ends, in search of other maxima.
+
+Groups that differ in precision can give a variance one maximum at zero and others away from it.
+No slope or curvature at one of them shows the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.model.support import charts
+from ppmle.optimize.box import Box
+from ppmle.optimize.local.search import maximize
+from ppmle.optimize.local.secant import Reached, secant_climb
+from ppmle.optimize.multistart.maxima import Maxima
+from ppmle.optimize.reparametrisations import Unbounded
+from ppmle.optimize.solution import Solution, Trouble
+from ppmle.problem.problem import Problem
+
+# Each element costs a profile, so a longer vector of variances is not followed.
+_MOST_ELEMENTS = 50
+# Stands in for the number of observations where a Potential hides it.
+_UNCOUNTED_ROWS = 50
+# Strides on the log scale. Two maxima of a variance lie at least a few units apart.
+_FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
+# A standard error on the log scale so small that a rival must be far off. The first stride is then
+# longer, and the climbs may leave a larger share of the gap.
+_SHARP, _SHARP_STRIDE, _SHARP_SHARE = 0.1, 3.0, 0.1
+# On the log scale, a profile rises by at most one for each effect and unit. A fall that would take
+# this many units to undo at the steepest possible slope, or at the present one, is final.
+_FINAL_AT_STEEPEST, _FINAL_AT_PRESENT = 2.0, 8.0
+# A change in log-likelihood for each effect below which a variance counts as zero.
+_LEVEL = 2e-4
+# How far on the log scale a variance can lie from 1, whatever its units.
+_FARTHEST = 128.0
+# A maximum this many times nearer to a bound than its standard error is as good as on it.
+_ON_BOUND = 30.0
+# A lower maximum this near in log-likelihood can belong to a confidence set, so it is listed.
+_RIVAL = 10.0
+# A climb ends when the gain that is left is this share of the gap to the top, or negligible.
+_SHARE_OF_GAP, _NEGLIGIBLE_GAIN = 0.02, 1e-4
+# A quadratic in a logarithm holds over no more than this.
+_LONGEST_LOG_STEP = 1.5
+_SWEPT_TROUBLES = frozenset(Trouble) - {Trouble.UNBOUNDED, Trouble.WALL, Trouble.KINK}
+
+
+def sweep(problem: Problem, maxima: Maxima) -> None:
+    """Add the maxima that lie along the variances from the best one, and from any better one."""
+    coordinates = np.flatnonzero(variance_coordinates(problem)[1]).tolist()
+    swept_from: dict[int, Solution] = {}
+    with np.errstate(all="ignore"):
+        for j in cycle(coordinates if maxima else ()):
+            solution = maxima.best
+            if swept_from.get(j) is solution or not _SWEPT_TROUBLES.issuperset(solution.troubles):
+                return
+            swept_from[j] = solution
+            for x in _summits_along(problem, solution, j):
+                ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
+                # The diagnosis reads a runaway from the way that the search came.
+                way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
+                maxima.admit(replace(ascent, path=way), within=_RIVAL)
+
+
+def other_summits(problem: Problem, solution: Solution) -> Iterator[Vector]:
+    """A point near each other local maximum of each variance's profile."""
+    for j in np.flatnonzero(variance_coordinates(problem)[1]).tolist():
+        yield from _summits_along(problem, solution, j)
+
+
+def _summits_along(problem: Problem, solution: Solution, j: int) -> Iterator[Vector]:
+    is_log, n_effects = variance_coordinates(problem)
+    # Several variances may share the effects between them.
+    level = _LEVEL * n_effects[j] / np.count_nonzero(n_effects)
+    return _Profile(problem.likelihood, problem.box, solution, is_log, j, n_effects[j], level).tops
+
+
+def variance_coordinates(problem: Problem) -> tuple[Mask, Vector]:
+    """Which coordinates are logarithms, and how many effects each free variance spreads, else 0."""
+    space, box = problem.space, problem.box
+    is_log, n_effects = np.zeros(space.size, dtype=bool), np.zeros(space.size)
+    chart_of = {parameter.field.name: parameter.chart for parameter in space.parameters}
+    for variance in problem.variances:
+        where = space.slices[variance.name]
+        size = where.stop - where.start
+        is_matrix = isinstance(chart_of[variance.name], charts.CholeskyFactor | charts.Covariance)
+        if is_matrix or size <= _MOST_ELEMENTS:
+            is_log[where] = variance.is_log
+            is_swept = box.bounded[where] | variance.is_log | (size == 1)
+            n_effects[where] = is_swept * (variance.n_latents or problem.nobs or _UNCOUNTED_ROWS)
+    return is_log, np.where(box.free & ~space.discrete, n_effects, 0.0)
+
+
+def log_ruler(box: Box, x: Vector, j: int, is_log: Mask) -> Box:
+    """A box that gives variance ``j`` a log scale, and holds the others that are on a bound."""
+    held = box.touching(x) & (np.arange(x.size) != j)
+    if not (box.bounded[j] or is_log[j]):
+        box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
+    return box.fixing(held, x[held])
+
+
+class _Rung(NamedTuple):
+    """A point of the profile on the log scale. ``slope`` is in the direction of the walk."""
+
+    u: Vector
+    value: float
+    slope: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    likelihood: Likelihood
+    box: Box
+    solution: Solution
+    is_log: Mask
+    coordinate: int
+    n_effects: float
+    # The change in log-likelihood below which the variance counts as zero.
+    level: float
+
+    @property
+    def tops(self) -> Iterator[Vector]:
+        origin = _Rung(self._u, self.solution.loglik, 0.0)
+        if not (inward := self._inward):
+            for sense in (-1, 1):
+                yield from self._tops(self._walk(origin, sense), sense)
+        elif (edge := self._edge_of_level(inward)) is not None:
+            yield from self._tops(self._walk(origin._replace(u=edge), inward), inward)
+
+    @cached_property
+    def _ruler(self) -> Box:
+        return log_ruler(self.box, self.solution.point, self.coordinate, self.is_log)
+
+    @cached_property
+    def _view(self) -> Likelihood:
+        return Unbounded(self.likelihood, self._ruler)
+
+    @cached_property
+    def _u(self) -> Vector:
+        return self._ruler.unconstrain(self.solution.point)
+
+    @cached_property
+    def _se(self) -> float:
+        """The variance's standard error on the log scale, or 0 if it has none."""
+        j, solution = self.coordinate, self.solution
+        return np.linalg.norm(solution.root[j]) / self._ruler.slopes(solution.point)[0][j]
+
+    @property
+    def _is_sharp(self) -> bool:
+        return 0 < self._se < _SHARP
+
+    @cached_property
+    def _inward(self) -> int:
+        """The way off the bound or the limit at which the variance lies, or 0 if it is inside."""
+        j, ruler, solution = self.coordinate, self._ruler, self.solution
+        if solution.limit[j] in (ruler.lower[j], ruler.upper[j]):
+            return 1 if solution.limit[j] == ruler.lower[j] else -1
+        if ruler.bounded[j] and self._se > _ON_BOUND:
+            above, below = ruler.upper[j] - solution.point[j], solution.point[j] - ruler.lower[j]
+            return 1 if below < above else -1
+        return 0
+
+    @cached_property
+    def _covariance(self) -> Matrix:
+        """That of the other coordinates on their log scales, with this one held."""
+        root, j = self.solution.root, self.coordinate
+        if root[j].any():
+            root = root - np.outer(root @ root[j], root[j]) / (root[j] @ root[j])
+        moving = self._ruler.free & (np.arange(len(root)) != j)
+        root = np.where(moving[:, None], root, 0.0)
+        root[moving] /= self._ruler.slopes(self.solution.point)[0][moving, None]
+        return root @ root.T
+
+    def _moved(self, u: Vector, position: float) -> Vector:
+        return np.where(np.arange(u.size) == self.coordinate, position, u)
+
+    def _edge_of_level(self, inward: int) -> Vector | None:
+        """The last point at which the variance is as good as zero, which depends on its units."""
+
+        def is_level(distance: float) -> bool:
+            value = self._view.value(self._moved(self._u, inward * distance))
+            return abs(value - self.solution.loglik) < self.level
+
+        starts_level, near, far = is_level(0.0), 0.0, 2.0
+        sense = 1 if starts_level else -1
+        while is_level(sense * far) == starts_level:
+            if far >= _FARTHEST:
+                return None
+            near, far = far, 2 * far
+        level, other = (near, far) if starts_level else (-far, -near)
+        while other - level > 1:
+            middle = (level + other) / 2
+            level, other = (middle, other) if is_level(middle) else (level, middle)
+        return self._moved(self._u, inward * level)
+
+    def _climb(self, start: Vector, covariance: Matrix) -> Reached | None:
+        """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
+        is_log, top = self._ruler.bounded | self.is_log, self.solution.loglik
+        share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
+        return secant_climb(
+            self._view,
+            start,
+            covariance,
+            lambda value: max(share * abs(top - value), _NEGLIGIBLE_GAIN),
+            lambda _, step: step / np.max(np.abs(step[is_log]) / _LONGEST_LOG_STEP, initial=1),
+        )
+
+    def _walk(self, origin: _Rung, sense: int) -> list[_Rung]:
+        """Points of the profile, until it has levelled off or fallen for good."""
+        rungs, j, covariance = [origin], self.coordinate, self._covariance
+        top = self.solution.loglik
+        for count in range(_MOST_STRIDES):
+            last, stride = rungs[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
+            stride = _SHARP_STRIDE if not count and self._is_sharp else stride
+            start = self._moved(last.u, last.u[j] + sense * stride)
+            if (found := self._climb(start, covariance)) is None:
+                break
+            u, value, score, covariance, _ = found
+            rungs.append(_Rung(u, value, sense * score[j]))
+            steepness = max(abs(value - last.value) / stride, abs(score[j]))
+            is_falling = value < last.value and rungs[-1].slope <= 0
+            final = min(_FINAL_AT_STEEPEST * self.n_effects, _FINAL_AT_PRESENT * steepness)
+            is_level = count > 0 and steepness < min(self.level, abs(last.slope))
+            if is_level or (is_falling and top - value > final):
+                break
+        return rungs
+
+    def _tops(self, rungs: list[_Rung], sense: int) -> Iterator[Vector]:
+        """Where the cubic through two neighbours has a maximum, and an end that still rises.
+
+        One that is no rival even if it rises at its steepest all the way is not worth a search.
+        """
+        shares, floor = np.linspace(0, 1, 21), self.solution.loglik - _RIVAL
+        for near, far in pairwise(rungs):
+            stride = abs(far.u[self.coordinate] - near.u[self.coordinate])
+            chord = (far.value - near.value) / stride
+            bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
+            slopes = near.slope + shares * (far.slope - near.slope) + bulge
+            if max(near.value, far.value) + stride * slopes.max() < floor:
+                continue
+            is_rising = slopes > self.level
+            if is_rising.any() and (falls := np.flatnonzero(slopes[is_rising.argmax() :] < 0)).size:
+                share = shares[is_rising.argmax() + falls[0]]
+                yield self._ruler.constrain(near.u + share * (far.u - near.u))
+        end, lowest = rungs[-1], min(rung.value for rung in rungs)
+        is_rival = end.value + _FINAL_AT_PRESENT * end.slope > floor
+        if is_rival and end.slope >= 0 and end.value > lowest + self.level:
+            yield self._ruler.constrain(end.u)

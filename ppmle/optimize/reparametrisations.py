@@ -1,0 +1,102 @@
+"""A likelihood seen in other coordinates, or with another curvature."""
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.likelihood.partitioned import outer_product
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.box import Box
+
+# Past this, squares of a log-scale coordinate overflow.
+_LARGEST_LOG = 300.0
+
+
+class Remembering(Likelihood):
+    """Keeps the last expansion, since each phase of a search starts where the last ended."""
+
+    def __init__(self, inner: Likelihood) -> None:
+        self._inner, self.size = inner, inner.size
+        self._last: tuple[bytes, Expansion] | None = None
+
+    def value(self, x: Vector) -> float:
+        return self._inner.value(x)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        if basis is not None:
+            return self._inner.expand(x, basis)
+        if self._last is None or self._last[0] != x.tobytes():
+            self._last = x.tobytes(), self._inner.expand(x)
+        return self._last[1]
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        return self._inner.curvature(x)
+
+    @property
+    def derivatives(self) -> str:
+        return self._inner.derivatives
+
+
+class Unbounded(Likelihood):
+    """On the log or logit scale of each bounded coordinate, with no Jacobian term."""
+
+    def __init__(self, inner: Likelihood, box: Box) -> None:
+        self._inner, self._box, self.size = inner, box, inner.size
+
+    def value(self, x: Vector) -> float:
+        if (np.abs(x[self._box.bounded]) > _LARGEST_LOG).any():
+            return -np.inf
+        return self._inner.value(self._box.constrain(x))
+
+    def score(self, x: Vector) -> Vector:
+        point = self._box.constrain(x)
+        return self._inner.score(point) * self._box.slopes(point)[0]
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        point = self._box.constrain(x)
+        value, score, information = self._inner.expand(point)
+        first, second = self._box.slopes(point)
+        information = information * first * first[:, None]
+        information[np.diag_indices(self.size)] -= score * second
+        if basis is None:
+            return Expansion(value, score * first, information)
+        return Expansion(value, (score * first) @ basis, basis.T @ information @ basis)
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        point = self._box.constrain(x)
+        if (curvature := self._inner.curvature(point)) is None:
+            return None
+        first = self._box.slopes(point)[0]
+        return curvature * first * first[:, None]
+
+
+class Subspace(Likelihood):
+    """At ``origin + basis @ z``, and -inf outside the box."""
+
+    def __init__(self, inner: Likelihood, origin: Vector, basis: Matrix, box: Box) -> None:
+        self._inner, self._origin, self._basis, self._box = inner, origin, basis, box
+        self.size = basis.shape[1]
+
+    def point(self, z: Vector) -> Vector:
+        return self._origin + self._basis @ z
+
+    def value(self, x: Vector) -> float:
+        point = self.point(x)
+        return self._inner.value(point) if self._box.contains(point) else -np.inf
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        return self._inner.expand(
+            self.point(x), self._basis if basis is None else self._basis @ basis
+        )
+
+
+class OuterProduct(Likelihood):
+    """With the outer product of the rows' scores as its information (BHHH)."""
+
+    def __init__(self, inner: Likelihood) -> None:
+        self._inner, self.size = inner, inner.size
+
+    def value(self, x: Vector) -> float:
+        return self._inner.value(x)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        return Expansion(self.value(x), *outer_product(self._inner, x, basis))

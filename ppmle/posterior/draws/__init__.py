@@ -1,0 +1,1 @@
+"""Reads a posterior's draws, and checks whether they can be trusted."""

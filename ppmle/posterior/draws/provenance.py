@@ -1,0 +1,92 @@
+"""Refuses a posterior that was sampled on other data than the fit's."""
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.graph.evaluation.program import Values
+from ppmle.model.data.fingerprints import fingerprint, is_same
+from ppmle.model.data.restoring import constant_data, likelihood_data
+from ppmle.model.reader import ModelGraph
+from ppmle.posterior.draws.reading import aligned
+from ppmle.text.wording import counted, listing
+
+_UNCHECKED = "The posterior has no observed_data group, so its data could not be checked."
+
+
+def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
+    """Raises ``ModelError`` if the data differ; returns a note if they cannot be compared."""
+    observed, constant = _group(tree, "observed_data"), _group(tree, "constant_data")
+    if fit.problem is not None:
+        graph = fit.problem.graph
+        responses, predictors = likelihood_data(graph)
+        _require_responses(list(responses), observed)
+        _compare(graph, responses, observed)
+        _compare(graph, predictors, constant)
+        return [_UNCHECKED] if responses and not observed else []
+    if fit.stored is None:
+        return []
+    _require_responses(list(fit.stored.observed), observed)
+    _compare_sums(fit.stored.observed, observed)
+    _compare_sums(fit.stored.constant, constant)
+    return [_UNCHECKED] if fit.stored.observed and not observed else []
+
+
+def prior_settings(graph: ModelGraph, tree: xr.DataTree) -> Values:
+    """The values that the posterior records for ``pm.Data`` which only the priors read."""
+    constant, predictors = _group(tree, "constant_data"), likelihood_data(graph)[1]
+    settings = {}
+    for name, ours in constant_data(graph).items():
+        if name in constant and name not in predictors and constant[name].size == ours.size:
+            theirs = aligned(constant, graph.field(name, ours.shape))
+            settings[graph.model[name]] = theirs.astype(ours.dtype)
+    return settings
+
+
+def _require_responses(names: list[str], observed: xr.Dataset) -> None:
+    if observed and (missing := [name for name in names if name not in observed]):
+        _refuse(f"it observed {listing(observed.data_vars)}, and not {listing(missing)}")
+
+
+def _compare(graph: ModelGraph, ours: Mapping[str, Array], theirs: xr.Dataset) -> None:
+    for name, values in ours.items():
+        if name not in theirs:
+            continue
+        if (size := theirs[name].size) != values.size:
+            _refuse(f"its {name} has {counted(size, 'value')}, and the fit's has {values.size:,}")
+        try:
+            other = aligned(theirs, graph.field(name, values.shape))
+        except ModelError:
+            # The same numbers under other labels are still the same data.
+            other = theirs[name].to_numpy().reshape(values.shape)
+        tolerance = 1e-6 if other.dtype == np.float32 else 1e-10
+        differs = ~np.isclose(other, values, rtol=tolerance, atol=1e-14, equal_nan=True)
+        if differs.any():
+            first = int(differs.argmax())
+            _refuse(
+                f"{name} differs in {differs.sum():,} of {counted(size, 'value')}, first at "
+                f"position {first} ({other.flat[first]:.10g} against the fit's "
+                f"{values.flat[first]:.10g})"
+            )
+
+
+def _compare_sums(ours: Mapping[str, Vector], theirs: xr.Dataset) -> None:
+    for name, sums in ours.items():
+        if name in theirs and not is_same(sums, fingerprint(theirs[name].values), in_order=False):
+            _refuse(f"{name} differs")
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise ModelError(
+        f"The posterior is of other data than the fit: {reason}. Fit and sample the same data, "
+        "or leave idata out to sample those of the fit."
+    )
+
+
+def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
+    return tree[name].to_dataset() if name in tree.children else xr.Dataset()

@@ -1,0 +1,151 @@
+"""Reads a posterior, and puts its draws in the order of the fit's labels."""
+
+from collections.abc import Hashable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppmle.arrays import Array, Indices
+from ppmle.errors import ModelError
+from ppmle.fitting.datatree import APPROXIMATION, SAMPLE_DIMS
+from ppmle.model.layout import Field, Layout, is_count
+from ppmle.text.wording import listing
+
+type Source = xr.DataTree | xr.Dataset | str | PathLike[str]
+
+
+_FEWEST_DRAWS = 8
+# These label their draws with the model's own coords.
+_LABELLING_SAMPLERS = ("pymc", "nutpie")
+
+
+def read_posterior(source: Source) -> xr.DataTree:
+    """A tree with a ``posterior`` group. The caller's own object is never written to."""
+    tree = _opened(source) if isinstance(source, str | PathLike) else source
+    if isinstance(tree, xr.DataTree) and "posterior" not in tree.children and tree.has_data:
+        tree = tree.to_dataset()
+    if isinstance(tree, xr.Dataset):
+        tree = xr.DataTree.from_dict({"posterior": tree})
+    if not isinstance(tree, xr.DataTree):
+        raise ModelError(
+            "idata must be what pm.sample returns, a Dataset of draws or the path of a netCDF "
+            f"file, not {type(source).__name__}."
+        )
+    if "posterior" not in tree.children:
+        groups = listing(tree.children) or "none"
+        raise ModelError(f"idata has no posterior group. Its groups are: {groups}.")
+    posterior = tree["posterior"]
+    if any(APPROXIMATION in part.attrs for part in (posterior, *posterior.data_vars.values())):
+        raise ModelError(
+            "These draws are a fit's own normal approximation, from to_datatree(). They know "
+            "nothing of the priors. Pass the result of pm.sample, or leave idata out."
+        )
+    return tree
+
+
+def sample_dataset(tree: xr.DataTree) -> xr.Dataset:
+    """The posterior group with ``chain`` and ``draw``, however its draws were stacked."""
+    posterior = tree["posterior"].to_dataset()
+    if "sample" in posterior.dims and "draw" not in posterior.dims:
+        stacked = [name for name in ("sample", *SAMPLE_DIMS) if name in posterior.coords]
+        posterior = posterior.drop_vars(stacked).rename(sample="draw")
+    if "draw" not in posterior.dims:
+        raise ModelError("The posterior has no dimension called draw or sample.")
+    if "chain" not in posterior.dims:
+        posterior = posterior.expand_dims("chain")
+    if (count := posterior.sizes["draw"]) < _FEWEST_DRAWS:
+        raise ModelError(f"The posterior has {count} draws in a chain: too few to compare.")
+    return posterior
+
+
+def draws_of(posterior: xr.Dataset, layout: Layout) -> Array:
+    """The draws of these variables, with axes for the chain, the draw and the element."""
+    if missing := [name for name in layout.names if name not in posterior]:
+        raise ModelError(
+            f"The posterior has no draws of {listing(missing)}, so it is not of this model. "
+            f"It has {listing(posterior.data_vars, 12) or 'no variables'}."
+        )
+    parts = []
+    for field in layout.fields:
+        if not set(SAMPLE_DIMS) <= set(posterior[field.name].dims):
+            raise ModelError(f"The posterior's {field.name} has no chain and draw dimensions.")
+        values = aligned(posterior, field, SAMPLE_DIMS).astype(float)
+        parts.append(values.reshape(*values.shape[:2], field.size))
+    return np.concatenate(parts, axis=-1)
+
+
+def aligned(group: xr.Dataset, field: Field, leading: tuple[str, ...] = ()) -> Array:
+    """A variable's values with the field's axes and labels, after the leading dims."""
+    variable = group.variables[field.name]
+    dims = list(variable.dims)
+    own = [axis for axis, dim in enumerate(dims) if dim not in leading]
+    if sorted(str(dims[axis]) for axis in own) == sorted(field.dims):
+        own = [dims.index(dim) for dim in field.dims]
+    values = np.transpose(variable.values, [*map(dims.index, leading), *own])
+    shape = values.shape[len(leading) :]
+    if shape == (1,) and not field.dims:
+        return values[..., 0]
+    if shape != field.shape:
+        raise ModelError(
+            f"{field.name} has shape {shape} in the posterior, but {field.shape} in the fit."
+        )
+    for k, axis in enumerate(own):
+        if (order := _order(group, dims[axis], field, k)) is not None:
+            values = np.take(values, order, axis=len(leading) + k)
+    return values
+
+
+def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices | None:
+    """Where each of the fit's labels is along the dim, or None if it is where it should be."""
+    name, wanted, is_same_dim = field.name, field.coords[axis], dim == field.dims[axis]
+    if dim not in group.indexes or (index := group.indexes[dim]).equals(wanted):
+        return None
+    # A file keeps a label's text, but not always its type.
+    given, ours = _as_text(index), _as_text(wanted)
+    if given.equals(ours):
+        return None
+    # ArviZ and xarray number what has no labels, and such numbers say nothing about the order.
+    is_numbered = _is_numbering(index)
+    if not is_same_dim and (is_numbered or isinstance(wanted, pd.RangeIndex)):
+        return None
+    if given.is_unique and ours.is_unique and (order := given.get_indexer(ours)).min() >= 0:
+        if is_numbered and group.attrs.get("inference_library") not in _LABELLING_SAMPLERS:
+            raise ModelError(
+                f"The posterior's {name} is numbered {listing(index, 4)} along {dim}, and the "
+                f"fit's labels are {listing(wanted, 4)}, so those may be positions or labels. "
+                f"Give the draws the fit's order, and its labels with assign_coords({dim}=...)."
+            )
+        return order
+    if is_count(index) or isinstance(wanted, pd.RangeIndex):
+        return None
+    missing = ours.difference(given)
+    cause = f"lacks {listing(missing)}" if len(missing) else "repeats labels in another order"
+    raise ModelError(f"The posterior's {name} {cause} along {dim}, so it cannot be aligned.")
+
+
+def _is_numbering(index: pd.Index) -> bool:
+    """From 0, or from 1 as Stan and R count."""
+    return index.dtype.kind in "iu" and (is_count(index) or is_count(index - 1))
+
+
+def _as_text(index: pd.Index) -> pd.Index:
+    def text(label: Any) -> str:
+        return str(pd.Timestamp(label) if hasattr(label, "toordinal") else label)
+
+    return pd.Index([text(label) for label in index], dtype=object)
+
+
+def _opened(path: str | PathLike[str]) -> xr.DataTree:
+    if not Path(path).is_file():
+        raise ModelError(f"There is no posterior file {path}.")
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
+            return tree.load()
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"{path} cannot be read as netCDF, as idata.to_netcdf() writes it: {error}"
+        ) from None

@@ -1,0 +1,1 @@
+"""A model's priors, and what each does to the estimates."""

@@ -1,0 +1,103 @@
+"""Which prior moves which estimate, found by refitting with one prior at a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.posterior.priors.baseline import Baseline, unsampled_options
+from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.priors.modes import coordinate_names, mode_with_one, posterior_mode
+from ppmle.posterior.targets import Targets
+from ppmle.progress import progress
+from ppmle.text.wording import listing
+
+# No prior is named for a pull, or a move, of fewer standard errors than this.
+_NEGLIGIBLE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Attribution:
+    """``moves`` and ``refits`` have a row for each element and a column for each cause."""
+
+    mode: Vector
+    main: list[str]
+    moves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    refits: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # Each cause as it reads in a sentence.
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # The parameters whose MAP is infinite.
+    runaway: tuple[str, ...] = ()
+
+    @classmethod
+    def unknown(cls, size: int) -> "Attribution":
+        return cls(np.full(size, np.nan), [""] * size)
+
+
+def attribute(
+    targets: Targets, baseline: Baseline, priors: Priors, typical: Vector, sd: Vector, show: bool
+) -> Attribution:
+    """``typical`` is a point among the draws, and ``sd`` the unit where there is no se."""
+    at = partial(targets.at, baseline)
+    found, notes = posterior_mode(baseline, priors, typical)
+    mode, flat = at(found), at(baseline.solution)
+    refits, failed = {}, []
+    with progress("Refitting with each prior", len(priors.factors), show=show) as advance:
+        for k, factor in enumerate(priors.factors):
+            is_alone = len(priors.factors) == 1
+            alone = found if is_alone else mode_with_one(baseline, priors, factor, typical)
+            refits[k] = at(alone)
+            failed += [factor.label] if alone is None and not is_alone else []
+            advance(factor.label)
+    labels = [factor.label for factor in priors.factors]
+    descriptions = {factor.label: factor.description for factor in priors.factors}
+    values = np.column_stack(list(refits.values()))
+    unit = np.where(targets.se > 0, targets.se, sd)[:, None]
+    moves = _moves(flat[:, None], values, unit)
+    beforehand = _moves(targets.mle[:, None], flat[:, None], unit)
+    if (np.abs(beforehand) > 1e-4).any():
+        label, descriptions[label] = _other_question(targets)
+        labels.append(label)
+        values, moves = np.column_stack([values, flat]), np.hstack([moves, beforehand])
+    pull = _moves(targets.mle, mode, unit[:, 0])
+    main = [
+        "" if (column := _main(*row)) is None else labels[column]
+        for row in zip(moves, values, pull, mode, np.isfinite(targets.mle), strict=True)
+    ]
+    if failed:
+        notes.append(f"There is no mode with only the prior on {listing(failed)}.")
+    if (~(targets.se > 0) & np.isfinite(targets.mle) & (sd > 0)).any():
+        notes.append("Where there is no standard error, attribution is in posterior sds.")
+    if not priors.is_by_element:
+        notes.append("The model is large, so each variable's prior was refitted as a whole.")
+    rows = targets.layout.labels
+    frames = (pd.DataFrame(cells, rows, labels) for cells in (moves, values))
+    running = np.flatnonzero(np.isinf(found.limit) if found else [])
+    runaway = tuple(coordinate_names(baseline.problem, running))
+    return Attribution(mode, main, next(frames), next(frames), descriptions, tuple(notes), runaway)
+
+
+def _moves(start: Matrix, end: Matrix, unit: Matrix) -> Matrix:
+    with np.errstate(all="ignore"):
+        return np.where(end == start, 0.0, (end - start) / unit)
+
+
+def _main(moves: Vector, values: Vector, pull: float, mode: float, has_mle: bool) -> int | None:
+    """The cause that alone takes the estimate furthest in the direction of the MAP."""
+    if not has_mle:
+        # Any prior that gives an estimate at all has moved it infinitely far.
+        gaps = np.abs(values - (mode if np.isfinite(mode) else np.nan))
+        return int(np.nanargmin(gaps)) if np.isfinite(gaps).any() else None
+    along = np.nan_to_num(moves * np.sign(pull), nan=0.0)
+    return int(along.argmax()) if min(abs(pull), along.max()) > _NEGLIGIBLE else None
+
+
+def _other_question(targets: Targets) -> tuple[str, str]:
+    """The column for what separates the fit from the posterior's model with flat priors."""
+    if options := unsampled_options(targets.fit):
+        return ", ".join(options), f"the fit's {listing(options)}, which the posterior ignores"
+    return "(supports)", "the other supports of these priors"

@@ -1,0 +1,122 @@
+"""The maximum that a posterior would have if its priors were flat."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from ppmle.arrays import Array, Indices, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.model.data.restoring import as_read
+from ppmle.model.layout import Layout
+from ppmle.model.space import Space
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solve import solve
+from ppmle.problem.build import build_problem
+from ppmle.problem.problem import Problem
+from ppmle.problem.starts import usable_start
+from ppmle.text.wording import listing
+
+# Arguments of ``fit`` that a sampler knows nothing of.
+_UNSAMPLED = ("fixed", "bounds", "constraints", "weights", "penalty", "reml")
+
+
+class Unavailable(Exception):
+    """The priors cannot be analysed. The message is a sentence that says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The posterior's model without its priors. It is the fit itself unless that had options."""
+
+    problem: Problem
+    solution: Solution
+    # The fit's order of the elements, which another model may declare differently.
+    layout: Layout
+
+    @cached_property
+    def positions(self) -> Indices:
+        """Where each of the fit's elements is among this problem's."""
+        own = {label: k for k, label in enumerate(self.problem.space.layout.labels)}
+        if self.problem.space.layout.labels == self.layout.labels:
+            return np.arange(self.layout.size)
+        return np.array([own[label] for label in self.layout.labels])
+
+    def points(self, natural: Array) -> Array:
+        """The coordinates of natural values that are in the fit's order, along the last axis."""
+        return coordinates_of(self.problem.space, natural[..., np.argsort(self.positions)])
+
+    def natural(self, point: Vector) -> Vector:
+        return self.problem.space.natural(point)[self.positions]
+
+
+def coordinates_of(space: Space, natural: Array) -> Array:
+    """``space.coordinates`` for any number of points, along the last axis."""
+    if all(parameter.is_plain for parameter in space.parameters):
+        return natural
+    return np.apply_along_axis(space.coordinates, -1, natural)
+
+
+def unsampled_options(fit: Fit) -> list[str]:
+    """The arguments through which the fit answers another question than a posterior does."""
+    given = fit.problem.options if fit.problem else {}
+    if fit.stored is not None:
+        given = {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, True)}
+    return [f"{name}=" for name in _UNSAMPLED if _is_used(given.get(name))]
+
+
+def own_baseline(fit: Fit) -> Baseline | Unavailable:
+    """The baseline of the fit's own model, or the reason why it has none."""
+    if fit.problem is None or fit.solution is None:
+        return Unavailable("The fit was loaded without its model: use load(path, model).")
+    if not unsampled_options(fit):
+        return Baseline(fit.problem, fit.solution, fit.layout)
+    try:
+        with as_read(fit.problem.graph):
+            return _posed_again(fit, fit.problem.graph.model)
+    except Unavailable as reason:
+        return reason
+
+
+def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:
+    """The baseline of a model that has the same likelihood, and perhaps other supports."""
+    other = _posed_again(fit, model)
+    there = own.problem.likelihood.value(own.points(other.natural(other.solution.point)))
+    here = other.problem.likelihood.value(other.solution.point)
+    if np.isfinite(there) and not np.isclose(there, here, rtol=1e-6, atol=1e-4):
+        raise ModelError(
+            "The posterior's model has other data or another likelihood than the fit: at the same "
+            f"parameters its log-likelihood is {here:.8g}, and the fit's is {there:.8g}. Only the "
+            "priors may differ."
+        )
+    return other
+
+
+def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
+    original, solution = fit.engine("A comparison")
+    graph = original.graph
+    options = {name: v for name, v in original.options.items() if name not in _UNSAMPLED}
+    options["likelihood"] = [t.name for t in graph.terms if t.name not in graph.space.slices]
+    if model is not graph.model:
+        options["latent"] = [name for name in graph.space.slices if name not in fit.layout.slices]
+    try:
+        problem = replace(build_problem(model, **options), settings=original.settings)
+        if odd := set(problem.space.layout.labels) ^ set(fit.layout.labels):
+            raise ModelError(f"it differs from the fit in {listing(sorted(odd))}.")
+        baseline = Baseline(problem, solution, fit.layout)
+        start = baseline.points(original.space.natural(solution.point))
+        is_usable = problem.box.contains(start) and np.isfinite(problem.likelihood.value(start))
+        start = start if is_usable and solution.is_regular else usable_start(problem, None)
+        return replace(baseline, solution=solve(problem, start))
+    except (ModelError, SearchFailed) as error:
+        raise Unavailable(
+            f"The posterior's model cannot be fitted with flat priors: {str(error).rstrip('.')}."
+        ) from None
+
+
+def _is_used(option: Any) -> bool:
+    is_empty = isinstance(option, dict | list | tuple) and not option
+    return not (option is None or option is False or is_empty)

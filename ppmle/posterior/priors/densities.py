@@ -1,0 +1,112 @@
+"""The marginal prior density of one parameter element, for plots."""
+
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
+from ppmle.likelihood.function import GraphFunction
+from ppmle.model.layout import owner_of
+from ppmle.model.priors import is_improper, prior_draws, prior_terms, variables_in
+from ppmle.model.reader import ModelGraph
+from ppmle.model.roles import parents
+from ppmle.model.space import Parameter
+from ppmle.model.support import charts
+from ppmle.posterior.result import Comparison
+
+_DRAWS = 4000
+_FEWEST_DRAWS = 200
+
+
+def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vector:
+    """The marginal prior density of one parameter element, on the natural scale.
+
+    It is exact for a prior that stands alone, and a kernel estimate from seeded draws for one
+    that is multivariate, ordered or has random parameters.
+
+    Args:
+        source: A fit, for its model's priors, or a comparison, for those of its posterior.
+        label: The element, such as ``"sigma"`` or ``"beta[age]"``.
+        grid: The values at which to evaluate the density.
+
+    Returns:
+        The density at each value. All are NaN for a Deterministic, and for a prior that is
+        improper, unknown, or altered by a Potential.
+    """
+    values = np.asarray(grid, dtype=float)
+    unknown = np.full(values.shape, np.nan)
+    if (graph := _graph_of(source)) is None or _is_derived(source, graph, label):
+        return unknown
+    layout = graph.space.layout
+    if (positions := layout.locate(label, "label")).size != 1:
+        raise ModelError(f"label: {label} has several elements. Name one, as the table does.")
+    name = next(name for name, where in layout.slices.items() if positions[0] < where.stop)
+    parameter = graph.space.parameters[layout.names.index(name)]
+    element = int(positions[0]) - layout.slices[name].start
+    if is_improper(graph, name) or _is_altered(graph, name):
+        return unknown
+    is_elementwise = graph.term(graph.model[name]).shape == parameter.field.shape
+    if parameter.is_plain and is_elementwise and not parents(graph.model, graph.model[name]):
+        return _exact(graph, name, element, values)
+    with suppress(ModelError):
+        draws = _within_chart(parameter, prior_draws(graph, name, _DRAWS))[:, element]
+        if (draws := draws[np.isfinite(draws)]).size >= _FEWEST_DRAWS and np.ptp(draws) > 0:
+            limits = [ends[positions[0]] for ends in graph.space.limits]
+            return _smoothed(draws, values, *limits)
+    return unknown
+
+
+def _graph_of(source: Fit | Comparison) -> ModelGraph | None:
+    if isinstance(source, Fit):
+        return source.problem.graph if source.problem else None
+    if source.priors is None:
+        return None
+    return source.priors.problem.graph.with_data(source.priors.settings)
+
+
+def _is_derived(source: Fit | Comparison, graph: ModelGraph, label: str) -> bool:
+    rows = () if isinstance(source, Fit) else source.table.index
+    owner = owner_of(label, [*graph.space.layout.names, *graph.deterministics])
+    is_known = label in rows or owner in graph.deterministics
+    return is_known and label not in graph.space.layout.labels
+
+
+def _is_altered(graph: ModelGraph, name: str) -> bool:
+    added = [
+        term for term in prior_terms(graph, graph.space) if term.name not in graph.space.slices
+    ]
+    return any(name in variables_in(term, graph.space) for term in added)
+
+
+def _exact(graph: ModelGraph, name: str, element: int, values: Array) -> Vector:
+    logp = GraphFunction(graph.term(graph.model[name]).logp, graph.space)
+    is_moved = np.arange(graph.space.size) == graph.space.slices[name].start + element
+    # The other elements stay where PyMC starts them, since one bad value can spoil them all.
+    start = graph.space.coordinates(graph.initial)
+    points = (np.where(is_moved, value, start) for value in values.ravel())
+    return np.exp([logp.value(point)[element] for point in points]).reshape(values.shape)
+
+
+def _within_chart(parameter: Parameter, draws: Array) -> Array:
+    """Random draws ignore an ordering, which for identical priors is the same as sorting."""
+    if isinstance(chart := parameter.chart, charts.Ordered):
+        sense = 1 if chart.ascending else -1
+        in_order = (sense * np.diff(draws) >= 0).reshape(len(draws), -1).all(axis=1)
+        first, *others = np.moveaxis(draws, -1, 0).reshape(draws.shape[-1], -1)
+        is_alike = all(stats.ks_2samp(first, other).pvalue > 1e-4 for other in others)
+        draws = sense * np.sort(sense * draws) if is_alike else draws[in_order]
+    return draws.reshape(len(draws), parameter.field.size)
+
+
+def _smoothed(draws: Vector, values: Array, lower: float, upper: float) -> Vector:
+    """A kernel estimate that is reflected at the bounds, and not widened by heavy tails."""
+    spread = min(draws.std(), stats.iqr(draws, scale="normal")) or draws.std()
+    kernel = stats.gaussian_kde(draws, 0.9 * spread * draws.size**-0.2 / draws.std())
+    flat = values.ravel()
+    images = [flat, *(2 * end - flat for end in (lower, upper) if np.isfinite(end))]
+    density = np.sum([kernel(image) for image in images], axis=0)
+    return np.where((lower <= flat) & (flat <= upper), density, 0.0).reshape(values.shape)

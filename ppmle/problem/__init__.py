@@ -1,0 +1,1 @@
+"""What is to be maximised: options, restrictions, weights, penalty and latent structure."""

@@ -1,0 +1,1 @@
+"""Functions of a problem's parameters, found by name or given by the user."""

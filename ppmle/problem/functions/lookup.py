@@ -1,0 +1,316 @@
+"""What a user may name as a quantity: a parameter, a Deterministic, or a function of them."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Array, Indices, Vector
+from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.model.layout import Field, Layout, owner_of
+from ppmle.model.support.quantity_ranges import deterministic_range, quantity_range
+from ppmle.optimize.constrained.conditions import Function
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.derivatives import Differenced, natural_variable, smooth
+from ppmle.problem.functions.deterministics import deterministic
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import suggestion
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A labelled function of the coordinates, and the range that each element keeps."""
+
+    field: Field
+    function: Function
+    lower: Vector
+    upper: Vector
+    # For a Deterministic of random effects, the variance that they add at a point.
+    conditional_variance: Callable[[Vector], Vector] | None = None
+    # Whether it has no graph, and so no formula to show its range.
+    is_black_box: bool = False
+
+
+class Names:
+    """Looks up quantities in a problem. A solution lends its point and its standard errors."""
+
+    def __init__(self, problem: Problem, solution: Solution | None = None) -> None:
+        self.problem, self._solution = problem, solution
+        self.known = [*problem.space.layout.names, *problem.graph.deterministics]
+        self._variables: dict[str, Named] = {}
+
+    @cached_property
+    def unit(self) -> Vector:
+        if self._solution is None:
+            return np.ones(self.problem.space.size)
+        return units_of(self._solution)
+
+    @cached_property
+    def probes(self) -> list[Vector]:
+        """Ordinary points of the box, at some of which any sound function is defined."""
+        box, size = self.problem.box, self.problem.space.size
+        wobbles = 0.3 * np.cos(np.outer([2.4, 1.7, 0.9], 1 + np.arange(size)) + 1)
+        ramp = np.linspace(0.2, 0.9, size)
+        moves = [*wobbles, ramp, ramp[::-1], -ramp, 1e-4 * ramp]
+        points = [box.constrain(move) for move in moves]
+        if self._solution is None:
+            return points
+        x = self._solution.point
+        return [x, *(box.clip(box.interior(x) + w * self.unit) for w in wobbles), *points]
+
+    def variable(self, name: str) -> Named:
+        if name not in self._variables:
+            self._variables[name] = self._variable(name)
+        return self._variables[name]
+
+    def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:
+        """The variable that a name or label belongs to, and the position that a label picks."""
+        if (owner := owner_of(key, self.known)) is None:
+            hint = suggestion(key, self.known)
+            raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
+        if owner not in self.problem.space.slices and self.variable(owner).conditional_variance:
+            raise random_quantity(owner)
+        if key == owner:
+            return key, None
+        return owner, Layout((self.variable(owner).field,)).locate(key, argument)
+
+    def quantity(self, given: Any, name: str, argument: str) -> Named:
+        """A name, label, model variable, expression, dict of weights, or Python function."""
+        if isinstance(given, Variable) and given.name in self.known:
+            given = given.name
+        if isinstance(given, str):
+            owner, at = self.locate(given, argument)
+            whole = self.variable(owner)
+            if at is None:
+                return whole
+            field = Field(whole.field.labels[at[0]], (), ())
+            return Named(field, whole.function.picked(at), whole.lower[at], whole.upper[at])
+        if isinstance(given, Variable):
+            given = _constant(given)
+        elif isinstance(given, Mapping):
+            given = _weighted_sum(given)
+        if not callable(given):
+            raise ModelError(f"{argument} takes a name or a function of parameters, not {given!r}.")
+        return _UserFunction(self, given, argument).named(name)
+
+    def _variable(self, name: str) -> Named:
+        space = self.problem.space
+        if name in space.slices:
+            lower, upper = (ends[space.layout.slices[name]] for ends in space.limits)
+            return Named(space.layout[name], natural_variable(space, name), lower, upper)
+        field, quantity = deterministic(self.problem, name)
+        ends = deterministic_range(self.problem.graph, name)
+        lower, upper = (np.full(field.size, end) for end in ends)
+        variance = getattr(quantity, "conditional_variance", None)
+        return Named(field, smooth(quantity, field.shape, self.unit), lower, upper, variance)
+
+
+def random_quantity(name: str) -> ModelError:
+    return ModelError(
+        f"{name} depends on random effects, so it is no function of the parameters, and has no "
+        "profile, test, constraint or function. See ppmle.summary or ppmle.latent_summary."
+    )
+
+
+def units_of(solution: Solution) -> Vector:
+    """Each coordinate's standard error, or its own size where it has none."""
+    se = np.linalg.norm(solution.observed_root, axis=1)
+    size = np.abs(solution.point)
+    return np.where(np.isfinite(se) & (se > 1e-13 * size), se, np.where(size > 1e-9, size, 1.0))
+
+
+class _Values(Mapping[str, Any]):
+    """What a user's function sees: each name or label, computed when it is asked for."""
+
+    def __init__(self, owner: "_UserFunction", fetch: Callable[[str], Any]) -> None:
+        self._owner, self._fetch = owner, fetch
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key := getattr(key, "name", key), str):
+            raise TypeError(f"the mapping of parameters is indexed by name, not by {key!r}")
+        name, at = self._owner.located(key)
+        return self._fetch(name) if at is None else self._fetch(name).ravel()[int(at[0])]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owner.parameters)
+
+    def __len__(self) -> int:
+        return len(self._owner.parameters)
+
+
+class _UserFunction:
+    """Traced into a graph if that gives the same values, and otherwise differenced."""
+
+    def __init__(self, names: Names, function: Callable[..., Any], argument: str) -> None:
+        self._names, self._function, self._argument = names, function, argument
+        self.parameters = names.problem.space.layout.names
+        self._used: dict[str, tuple[str, Indices | None]] = {}
+        self._shape: tuple[int, ...] = ()
+        try:
+            self._slots = list(inspect.signature(function).parameters.values())
+        except ValueError:
+            raise ModelError(
+                f"{argument}: wrap {function!r} in a function whose arguments name parameters."
+            ) from None
+        required = [slot for slot in self._slots if _is_required(slot)]
+        self._may_take_mapping = len(required) == 1
+        self._takes_mapping = self._may_take_mapping and required[0].name not in names.known
+
+    def located(self, key: str) -> tuple[str, Indices | None]:
+        if key not in self._used:
+            self._used[key] = self._names.locate(key, self._argument)
+        return self._used[key]
+
+    def named(self, name: str) -> Named:
+        self._shape = self._first_result().shape
+        field = Field.of(name, self._shape)
+        if not field.size:
+            raise ModelError(f"{self._argument}: the function returns no value.")
+        if (traced := self._traced()) is not None:
+            return Named(field, *traced)
+        function = Differenced(self._value, field.size, self._columns(), self._names.unit)
+        endless = np.full(field.size, np.inf)
+        return Named(field, function, -endless, endless, is_black_box=True)
+
+    def _called(self, fetch: Callable[[str], Any]) -> Any:
+        values = _Values(self, fetch)
+        if self._takes_mapping:
+            return self._function(values)
+        positional: list[Any] = []
+        keywords: dict[str, Any] = {}
+        for slot in self._slots:
+            if slot.kind is slot.VAR_KEYWORD:
+                keywords |= dict(values)
+            elif slot.kind is slot.POSITIONAL_ONLY:
+                positional.append(values[slot.name])
+            elif _is_required(slot):
+                keywords[slot.name] = values[slot.name]
+        return self._function(*positional, **keywords)
+
+    def _result(self, x: Vector) -> Array:
+        def fetch(name: str) -> Any:
+            variable = self._names.variable(name)
+            return variable.function.value(x).reshape(variable.field.shape)[()]
+
+        def numbers(result: Any) -> Array:
+            if isinstance(result, list | tuple):
+                return np.concatenate([np.empty(0, bool), *(numbers(p).ravel() for p in result)])
+            if isinstance(result, Variable):
+                problem = self._names.problem
+                return evaluate(problem.graph.express([result]), problem.space.values(x))[0]
+            return np.asarray(result)
+
+        with np.errstate(all="ignore"):
+            return np.asarray(numbers(self._called(fetch)))
+
+    def _value(self, x: Vector) -> Vector:
+        try:
+            result = self._result(x)
+        except (ArithmeticError, ValueError):  # as the math module raises outside a domain
+            return np.full(self._shape, np.nan).ravel()
+        return np.where(result.imag == 0, result.real, np.nan).ravel()
+
+    def _first_result(self) -> Array:
+        failure: Exception | None = None
+        for x in self._names.probes:
+            try:
+                return self._checked(self._result(x))
+            except ModelError:
+                raise
+            except Exception as error:
+                failure = failure or error
+        if self._may_take_mapping and not self._takes_mapping and isinstance(failure, IndexError):
+            # Its one argument has a parameter's name, but it may be used as the mapping.
+            self._takes_mapping = True
+            try:
+                return self._first_result()
+            except ModelError as error:
+                if error.__cause__ is None:
+                    raise
+            self._takes_mapping = False
+        hint = ""
+        if self._takes_mapping and not self._used:
+            name = self._slots[0].name
+            hint = (
+                f" {name!r} names no parameter, so it was given the mapping of all of them. "
+                + suggestion(name, self._names.known)
+            )
+        raise ModelError(
+            f"{self._argument}: the function raised {type(failure).__name__}: {failure}.{hint}"
+        ) from failure
+
+    def _checked(self, result: Array) -> Array:
+        if result.dtype.kind == "b" and result.size:
+            raise ModelError(
+                f"{self._argument}: the function returns True or False, but it must return a "
+                "number. Write a == b as a - b, and a <= b as ppmle.AtMost(lambda a, b: a - b)."
+            )
+        if result.dtype.kind not in "bfiuc":
+            raise ModelError(f"{self._argument}: the function must return numbers, not {result}.")
+        return result
+
+    def _traced(self) -> tuple[Function, Vector, Vector] | None:
+        """The function as a graph, and the range of each of its elements."""
+        graph, space = self._names.problem.graph, self._names.problem.space
+        natural = {p.field.name: p.natural for p in space.parameters}
+
+        def fetch(name: str) -> Variable:
+            is_natural = name in natural
+            return natural[name] if is_natural else graph.express([graph.deterministics[name]])[0]
+
+        try:
+            with np.errstate(all="ignore"):
+                result = self._called(fetch)
+            parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
+            parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
+            [flat] = graph.express([joined(parts)])
+            traced = GraphFunction(flat, space)
+            for x in self._names.probes[:4]:
+                got, wanted = traced.value(x), self._value(x)
+                if got.shape != wanted.shape or not np.allclose(got, wanted, 1e-9, 0, True):
+                    return None
+            function = smooth(traced, wanted.shape, self._names.unit)
+        except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
+            return None
+        with np.errstate(all="ignore"):
+            values = evaluate(graph.express(parts), space.values(self._names.probes[0]))
+        ranges = [quantity_range(graph, part) for part in parts]
+        lower, upper = np.repeat(ranges, list(map(np.size, values)), axis=0).T
+        return function, lower, upper
+
+    def _columns(self) -> Indices:
+        """The coordinates that can move the function, on any branch that the probes reach."""
+        space = self._names.problem.space
+        for x in self._names.probes:
+            self._value(x)
+        moving = np.zeros(space.size, dtype=bool)
+        for name, at in self._used.values():
+            own = space.coordinate_of[space.layout.slices[name]] if name in space.slices else None
+            if own is None or (own < 0).any():
+                return np.arange(space.size)
+            moving[own if at is None else own[at]] = True
+        return np.flatnonzero(moving)
+
+
+def _is_required(slot: inspect.Parameter) -> bool:
+    return slot.default is slot.empty and slot.kind not in (slot.VAR_KEYWORD, slot.VAR_POSITIONAL)
+
+
+def _constant(expression: Variable) -> Callable[[], Variable]:
+    return lambda: expression
+
+
+def _weighted_sum(weights: Mapping[Any, Any]) -> Callable[[Mapping[Any, Any]], Any]:
+    def total(all_values: Mapping[Any, Any]) -> Any:
+        terms = [(all_values[key], np.asarray(w, dtype=float)) for key, w in weights.items()]
+        products = [value * weight for value, weight in terms]
+        return sum(p.sum(-1) if v.ndim else p for p, (v, _) in zip(products, terms, strict=True))
+
+    return total

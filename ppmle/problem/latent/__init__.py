@@ -1,0 +1,1 @@
+"""Problems in which latent variables are integrated out."""

@@ -1,0 +1,82 @@
+"""Which REML fits can be compared: their likelihoods are those of different contrasts."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, irregular
+from ppmle.errors import ModelError
+from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.likelihood.marginal.marginal import MarginalLikelihood
+from ppmle.model.latent.fixed_effects import linear_predictors
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
+
+if TYPE_CHECKING:
+    from ppmle.fitting.result import Fit
+
+NOTE = "REML: the likelihood is restricted by integrating over"
+_ADVICE = "Fit with reml=False to compare fixed effects, or use a Wald test."
+
+
+def restricted_coordinates(problem: Problem) -> Mask:
+    """The fixed effects that a REML likelihood integrates over; none for any other."""
+    likelihood = problem.likelihood
+    if isinstance(likelihood, MarginalLikelihood):
+        return likelihood.restricted
+    return np.zeros(problem.space.size, dtype=bool)
+
+
+def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
+    """Refuse a null hypothesis that restricts the fixed effects of a REML fit."""
+    effects = restricted_coordinates(problem)
+    touched = problem.box.free & ~null.box.free
+    if effects.any() and len(null.conditions) > len(problem.conditions):
+        x = problem.box.interior(problem.box.centre + irregular(effects.size))
+        touched = touched | (null.conditions.slopes(x)[len(problem.conditions) :] != 0).any(axis=0)
+    if names := [n for n, at in problem.space.slices.items() if (effects & touched)[at].any()]:
+        raise ModelError(
+            f"A REML likelihood cannot test {listing(names)}, since it has the fixed effects "
+            f"integrated out. {_ADVICE}"
+        )
+
+
+def require_comparable(fits: Iterable["Fit"] | Mapping[Any, "Fit"]) -> None:
+    """Refuse REML fits whose fixed effects differ, and REML against maximum likelihood."""
+    fits = list(fits.values() if isinstance(fits, Mapping) else fits)
+    is_reml = [any(note.startswith(NOTE) for note in fit.notes) for fit in fits]
+    if not any(is_reml):
+        return
+    if not all(is_reml):
+        raise ModelError(
+            "A REML likelihood cannot be compared with an ordinary one. Fit all the models with "
+            "reml=True if their fixed effects are the same, and otherwise with reml=False."
+        )
+    first, *others = (_design(fit.engine("Comparing REML fits")[0]) for fit in fits)
+    if not all(_is_equivalent(first, other) for other in others):
+        raise ModelError(
+            "These REML fits have different fixed effects, or code them on different scales, so "
+            f"their likelihoods are those of different data. {_ADVICE}"
+        )
+
+
+def _design(problem: Problem) -> Matrix:
+    """What each fixed effect adds to the linear predictors."""
+    assert isinstance(problem.likelihood, MarginalLikelihood)
+    hierarchy = problem.likelihood.joint.hierarchy
+    graph, effects = hierarchy.graph, np.flatnonzero(problem.likelihood.restricted)
+    directions = np.zeros((graph.space.size, effects.size))
+    directions[effects, np.arange(effects.size)] = 1.0
+    function = GraphFunction(joined(linear_predictors(hierarchy, by_row=True)), graph.space)
+    design = function.jacobian(graph.anchor, directions)
+    return design[design.any(axis=1)]
+
+
+def _is_equivalent(first: Matrix, second: Matrix) -> bool:
+    """Whether one is the other in a basis of the same volume, which leaves REML unchanged."""
+    if first.shape != second.shape or not first.size:
+        return first.shape == second.shape
+    change = np.linalg.lstsq(first, second)[0]
+    spans = np.allclose(first @ change, second, rtol=0, atol=1e-8 * np.abs(second).max(axis=0))
+    return bool(spans and abs(np.linalg.slogdet(change)[1]) < 1e-6)

@@ -1,0 +1,65 @@
+"""A first point for a marginal likelihood, or the reason why there is none."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.optimize.box import Box
+from ppmle.problem.latent.modes import marginal
+from ppmle.problem.problem import Problem
+from ppmle.problem.starts import first_point, repaired, usable_start
+from ppmle.text.wording import listing
+
+# A pivot this far below its diagonal entry is what rounding leaves of zero.
+_LEAST_LOG_PIVOT = -27.0
+
+
+def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector:
+    graph, space, likelihood = problem.graph, problem.space, marginal(problem)
+    latents = likelihood.joint.hierarchy.latents
+    if isinstance(initvals, Mapping):
+        # The latents are found anew at every point, so a sampler's start for them does no harm.
+        initvals = {k: v for k, v in initvals.items() if getattr(k, "name", k) not in latents}
+    initial = space.layout.join(graph.space.layout.split(graph.initial))
+    x, chosen = first_point(space, initial, problem.box, initvals)
+    x = problem.box.clip(x)
+    _require_full_rank(problem, x)
+    if np.isfinite(likelihood.value(x)):
+        return x
+    # The joint density can say which data are at fault, and otherwise shows a way out.
+    whole = graph.space
+    joint = replace(problem, space=whole, likelihood=ModelLikelihood(graph), box=Box(*whole.box))
+    found = usable_start(joint, initvals)
+    moved = problem.box.clip(np.concatenate([found[whole.slices[n]] for n in space.slices]))
+    if (start := repaired(likelihood, moved, problem.box, chosen, lambda _: 1)) is None:
+        raise ModelError(
+            f"No parameter values were found at which {listing(latents)} have a single mode to "
+            "integrate around. Check that each has a proper distribution and that no scale in "
+            "fixed= is zero, or give a start with initvals=."
+        )
+    return start
+
+
+def _require_full_rank(problem: Problem, x: Vector) -> None:
+    likelihood = marginal(problem)
+    joint = likelihood.joint
+    if not likelihood.restricted.any() or (mode := likelihood.mode(x)) is None:
+        return
+    held = joint.is_given.copy()
+    held[joint.is_given] = ~likelihood.restricted[joint.given]
+    diagonal = mode.information[joint.plan.diagonal]
+    factor = joint.factor(mode.information, held)
+    with np.errstate(all="ignore"):
+        is_lost = (
+            factor is None or (factor.log_pivots - np.log(diagonal))[~held].min() < _LEAST_LOG_PIVOT
+        )
+    if is_lost and (joint.is_quadratic or factor is not None):
+        raise ModelError(
+            f"REML needs fixed effects that the data determine, but {listing(joint.effects)} "
+            "are collinear. Fit with reml=False to see which, then drop one or hold it with fixed=."
+        )

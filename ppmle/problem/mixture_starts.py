@@ -1,0 +1,43 @@
+"""Starts for a mixture, which spread its components anew over the range that they cover."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.model.support import charts
+from ppmle.optimize.box import Box
+from ppmle.problem.problem import Problem
+
+
+def mixture_starts(problem: Problem, centre: Vector, rng: np.random.Generator) -> Iterator[Vector]:
+    """Weights return to equal; other vectors are redrawn from the spread of their own elements."""
+    space, box = problem.space, problem.box
+    ranges = Box(*space.limits)
+    u = ranges.unconstrain(ranges.interior(space.natural(box.interior(centre))))
+    while True:
+        drawn = u.copy()
+        for parameter in space.parameters:
+            name, shape = parameter.field.name, parameter.field.shape
+            if parameter.field.size < 2:
+                continue
+            where = space.layout.slices[name]
+            drawn[where] = _redrawn(
+                u[where].reshape(shape), ranges.bounded[where].any(), rng
+            ).ravel()
+        natural = space.layout.split(ranges.constrain(drawn))
+        for parameter in space.parameters:
+            name, chart = parameter.field.name, parameter.chart
+            if isinstance(chart, charts.Simplex):
+                natural[name] = np.full(chart.shape, 1 / chart.shape[chart.axis])
+            elif isinstance(chart, charts.Ordered):
+                natural[name] = np.sort(natural[name])[..., :: 1 if chart.ascending else -1]
+        yield box.interior(space.coordinates(space.layout.join(natural)))
+
+
+def _redrawn(u: np.ndarray, is_scale: np.bool, rng: np.random.Generator) -> np.ndarray:
+    """Components are taken to lie along the first axis."""
+    middle = np.median(u, axis=0)
+    if is_scale:
+        return middle + np.clip(u.std(axis=0), 0.3, 1.0) * rng.standard_normal(u.shape)
+    return u.min(axis=0) + np.ptp(u, axis=0) * rng.uniform(-0.15, 1.15, u.shape)

@@ -1,0 +1,86 @@
+"""New data drawn from a model at given parameter values, and the problem of fitting them."""
+
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Array, Seed, Vector
+from ppmle.errors import ModelError
+from ppmle.likelihood.new_response import ResponseChanger, has_own_predictors
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.data.restoring import require_same_densities
+from ppmle.model.response.declared import has_censoring_by_outcome
+from ppmle.model.response.drawing import Sampler
+from ppmle.model.terms import Term
+from ppmle.problem.problem import Problem
+
+
+class Replicator:
+    """Random effects are drawn afresh for each replicate."""
+
+    def __init__(self, problem: Problem) -> None:
+        require_same_densities(problem.graph)
+        self._problem = problem
+        self._sampler = Sampler(problem.graph, latent_terms(problem))
+
+    def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
+        """A draw of each response, in the form that ``with_data`` takes."""
+        return self._sampler.draw(embedded(self._problem, x), rng)
+
+    def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
+        problem, changes = self._problem, self.data(x, rng)
+        if self._changer is None:
+            return problem.with_data(changes)
+        likelihood = self._changer(*changes.values())
+        graph = likelihood.graph
+        return replace(problem, graph=graph, space=graph.space, likelihood=likelihood)
+
+    @cached_property
+    def _changer(self) -> ResponseChanger | None:
+        likelihood = self._problem.likelihood
+        if type(likelihood) is not ModelLikelihood or len(likelihood.parts) > 1:
+            return None
+        return ResponseChanger(likelihood) if has_own_predictors(likelihood.parts[0]) else None
+
+
+def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:
+    for term in problem.graph.terms:
+        if has_censoring_by_outcome(problem.graph, term):
+            raise ModelError(
+                f"{purpose} needs the limit at which each row of {term.name} would have been "
+                "censored, but the model has limits only for the rows that were. " + advice
+            )
+
+
+def latent_names(problem: Problem) -> list[str]:
+    return [name for name in problem.graph.space.slices if name not in problem.space.slices]
+
+
+def latent_terms(problem: Problem) -> list[Term]:
+    return [problem.graph.term(problem.graph.model[name]) for name in latent_names(problem)]
+
+
+def embedded(problem: Problem, x: Vector) -> Vector:
+    """A point of the whole graph that has these parameters, and any values for the latents."""
+    point = problem.graph.anchor.copy()
+    for name, where in problem.space.slices.items():
+        point[problem.graph.space.slices[name]] = x[where]
+    return point
+
+
+def generator(random_seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"random_seed must be a whole number from 0 or a Generator, not {random_seed!r}."
+        ) from None
+
+
+def checked_draws(draws: Any, least: int = 1, argument: str = "draws") -> int:
+    if not isinstance(draws, Integral) or isinstance(draws, bool) or draws < least:
+        raise ModelError(f"{argument} must be a whole number of at least {least}, not {draws!r}.")
+    return int(draws)

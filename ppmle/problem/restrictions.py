@@ -1,0 +1,148 @@
+"""Fixed values and constraints on the parameters: checked, and put into a problem."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector
+from ppmle.errors import ModelError
+from ppmle.model.support import charts
+from ppmle.optimize.box import Box
+from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
+from ppmle.optimize.constrained.search import solve_restricted
+from ppmle.problem.constraints import as_conditions
+from ppmle.problem.functions.derivatives import Coordinates
+from ppmle.problem.functions.lookup import Names
+from ppmle.problem.problem import Problem
+from ppmle.problem.starts import require_in_support
+from ppmle.text.wording import listing
+
+__all__ = ["restricted", "solve_restricted", "with_restrictions"]
+
+
+def with_restrictions(
+    problem: Problem, fixed: Mapping[Any, Any] | None, constraints: Any
+) -> Problem:
+    """The problem under these restrictions, as well as any that it has."""
+    if fixed is not None:
+        if not hasattr(fixed, "items"):
+            raise ModelError(f"fixed takes a dict from names to values, not {fixed!r}.")
+        problem = restricted(Names(problem), fixed, "fixed")
+    if constraints is None:
+        return problem
+    names = Names(problem)
+    stated = as_conditions(names, constraints, "constraints").labels
+    notes = (f"Constraints: {listing(stated)}.",) if stated else ()
+    return replace(restricted(names, constraints, "constraints"), notes=problem.notes + notes)
+
+
+def restricted(names: Names, given: Any, argument: str) -> Problem:
+    """Values of coordinates go into the box, and all else into the problem's conditions."""
+    problem, is_values = names.problem, hasattr(given, "items")
+    box = problem.box
+    if is_values:
+        box, given = _boxed(names, dict(given), argument)
+    added = as_conditions(names, given, argument)
+    _require_defined(added, names.probes, argument)
+    box, added = _cornered(added, box, names.probes)
+    # Naming every element of a tied variable says one thing twice, and no harm is done.
+    may_repeat = np.repeat([True, is_values], [len(problem.conditions), len(added)])
+    conditions = _independent(problem.conditions + added, may_repeat, box, names, argument)
+    return replace(problem, box=box, conditions=conditions)
+
+
+def _boxed(names: Names, values: dict[Any, Any], argument: str) -> tuple[Box, dict[str, Any]]:
+    """The box that holds the values that are coordinates, and the values that are not."""
+    space, box = names.problem.space, names.problem.box
+    layout = space.layout
+    keyed = {getattr(key, "name", key): value for key, value in values.items()}
+    rest = {k: v for k, v in keyed.items() if names.locate(k, argument)[0] not in layout.slices}
+    own = {key: value for key, value in keyed.items() if key not in rest}
+    given = layout.fill(np.full(layout.size, np.nan), own, argument)
+    labels = np.array(layout.labels, dtype=object)
+    x = box.centre.copy()
+    for parameter in space.parameters:
+        name = parameter.field.name
+        elements, which = layout.slices[name], np.arange(space.size)[space.slices[name]]
+        is_given = ~np.isnan(given[elements])
+        if not is_given.any():
+            continue
+        wanted = given[elements][is_given]
+        if isinstance(parameter.chart, charts.Integers) and (wanted != np.round(wanted)).any():
+            raise ModelError(f"{argument}: {name} is a whole number, not {listing(wanted)}.")
+        is_movable = isinstance(parameter.chart, charts.MovingInterval | charts.Transformed)
+        if not parameter.is_plain and (is_movable or not is_given.all()):
+            rest |= dict(zip(labels[elements][is_given], wanted, strict=True))
+            continue
+        natural = np.where(np.isnan(given), space.natural(x), given)
+        which = which[is_given] if parameter.is_plain else which
+        x[which] = space.coordinates(natural)[which]
+        if isinstance(parameter.chart, charts.Angle):
+            natural[elements] = space.natural(x)[elements]
+        require_in_support(space, x, name, natural, argument)
+        if (x != box.clip(x))[which].any():
+            raise ModelError(f"{argument}: the fit already holds {name} at another value.")
+        box = box.fixing(which, x[which])
+    return box, rest
+
+
+def _require_defined(conditions: Conditions, probes: list[Vector], argument: str) -> None:
+    defined = np.any([np.isfinite(conditions.function.value(x)) for x in probes], axis=0)
+    if not defined.all():
+        labels = listing(conditions.keeping(~defined).labels)
+        raise ModelError(f"{argument}: {labels} is NaN or infinite wherever it was tried.")
+
+
+def _cornered(conditions: Conditions, box: Box, probes: list[Vector]) -> tuple[Box, Conditions]:
+    """Fix the coordinates of an equality that only one corner meets, such as √(a² + b²) = 0.
+
+    Such a condition has no slope where it holds, so it could not be solved for a pivot.
+    """
+    kept = np.ones(len(conditions), dtype=bool)
+    if not conditions.is_equality.any() or isinstance(conditions.function, Coordinates):
+        return box, conditions
+    points = [box.clip(x) for x in probes]
+    involved = np.any([conditions.slopes(x) != 0 for x in points[-4:]], axis=0) & box.free
+    excesses = np.array([conditions.excess(x) for x in points[-7:]])
+    is_one_sided = (excesses > 0).all(axis=0) | (excesses < 0).all(axis=0)
+    for row in np.flatnonzero(conditions.is_equality & is_one_sided & involved.any(axis=1)):
+        which, generic = np.flatnonzero(involved[row]), points[-4]
+        corner = np.where(involved[row], box.clip(np.zeros(generic.size)), generic)
+        moves = np.diag(generic - corner)[which]
+        nearby = [box.clip(corner + sense * move) for move in moves for sense in (1, -1)]
+        away = [conditions.excess(x)[row] for x in nearby if (x != corner).any()]
+        if conditions.excess(corner)[row] == 0 and (np.array(away) * excesses[0, row] > 0).all():
+            box, kept[row] = box.fixing(which, corner[which]), False
+    return box, conditions.keeping(kept)
+
+
+def _independent(
+    conditions: Conditions, may_repeat: Mask, box: Box, names: Names, argument: str
+) -> Conditions:
+    """The conditions less any harmless repeats, or an error for those that add nothing new."""
+    is_equality = conditions.is_equality
+    if not is_equality.any():
+        return conditions
+    points = [box.clip(x) for x in names.probes]
+    kept = np.zeros(len(conditions), dtype=bool)
+    for x in points:
+        found = ~is_equality
+        found[is_equality] = independent_rows(conditions.slopes(x)[is_equality][:, box.free])
+        kept = max(kept, found, key=np.count_nonzero)
+        if kept.all():
+            return conditions
+    equalities = conditions.keeping(is_equality)
+    labels = listing(conditions.keeping(~kept).labels)
+    if all(projected(equalities, x, box, names.unit) is None for x in points):
+        raise ModelError(
+            f"{argument}: {labels} cannot hold, given the other restrictions and the values that "
+            "the parameters can take. The restrictions are contradictory."
+        )
+    if (~kept & ~may_repeat).any():
+        raise ModelError(
+            f"{argument}: {labels} is redundant: it follows from the other restrictions, or from "
+            "the model itself. Leave it out."
+        )
+    return conditions.keeping(kept)

@@ -1,0 +1,1 @@
+"""Tables, numbers and wording, as text, HTML, Markdown and LaTeX."""
