@@ -154,7 +154,8 @@ def with_records(command: Callable[..., None]) -> Callable[..., None]:
         }
         command(**given, **built)
 
-    vars(flattened)["__signature__"] = inspect.Signature(flat)
+    # Typer reads a command's options from its signature.
+    flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     flattened.__annotations__ = {p.name: p.annotation for p in flat}
     return flattened
 

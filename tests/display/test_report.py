@@ -11,8 +11,9 @@ import pymc as pm
 import pytest
 
 import ppmle
+from ppmle.deadline import OutOfTime
 from ppmle.display.report import figures, provenance
-from ppmle.display.report.clock import Clock, OutOfTime
+from ppmle.display.report.budget import TimeBudget
 from tests.display import models
 from tests.models.priors import normal_model, normal_posterior
 
@@ -171,11 +172,12 @@ def test_many_parameters_are_cut_and_the_page_says_so(write):
 
 
 def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):
-    timed = Clock(1000, lambda remark: None).timed(models.poisson_fit(), 1, "")
-    later = time.monotonic() + 2000
-    monkeypatch.setattr(time, "monotonic", lambda: later)
-    with pytest.raises(OutOfTime):
-        ppmle.confint(timed, progressbar=False)
+    fit, later = models.poisson_fit(), time.monotonic() + 2000
+    with TimeBudget(1000, lambda remark: None).profiling(fit, 1, ""):
+        monkeypatch.setattr(time, "monotonic", lambda: later)
+        with pytest.raises(OutOfTime):
+            ppmle.confint(fit, progressbar=False)
+    assert np.isfinite(ppmle.confint(fit, progressbar=False)["rate"]).all()
 
 
 def test_a_plot_that_fails_costs_only_itself(tmp_path, monkeypatch):

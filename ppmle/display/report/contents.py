@@ -1,6 +1,6 @@
 """The estimates, intervals and profiles that a report's verdict, tables and plots share."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from ppmle.display import tables
 from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.plots.observations import Response, responses
 from ppmle.display.report.blocks import Block, attempt
-from ppmle.display.report.clock import Clock
+from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.numbers import MOST_ROWS
 from ppmle.display.sources import Element, Sides, choose
 from ppmle.display.summary import summary
@@ -23,6 +23,8 @@ MOST_INTERVALS = 40
 MOST_CURVES = 12
 # About how many evaluations of the information each piece of work takes.
 _INTERVAL_COST, _CURVE_COST = 25, 70
+# The rest of the time is kept for the plots.
+_INTERVALS_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Contents:
     sides: Sides
     var_names: VarNames
     seed: int
-    clock: Clock
+    budget: TimeBudget
     higher: list[HigherMaximumError] = field(default_factory=list)
 
     @cached_property
@@ -74,11 +76,9 @@ class Contents:
                 ends = comparison.table[["mle_lower", "mle_upper"]]
                 known = dict(zip(ends.index, ends.to_numpy(), strict=True))
         found = {k: known[e.label] for k, e in enumerate(self.elements) if e.label in known}
-        # Half the time is kept for the plots.
-        clock = replace(self.clock, share=0.5)
         for k in self.ranked[:MOST_INTERVALS]:
             if k not in found:
-                found[k] = attempt(partial(self._interval, self.elements[k], clock), self.higher)
+                found[k] = attempt(partial(self._interval, self.elements[k]), self.higher)
         return found
 
     @cached_property
@@ -124,17 +124,19 @@ class Contents:
                 labels.setdefault(reason, []).append(self.elements[k].label)
         return [f"{opening} {listing(some, 4)}. {reason}" for reason, some in labels.items()]
 
-    def _interval(self, element: Element, clock: Clock) -> Vector:
+    def _interval(self, element: Element) -> Vector:
         if element.is_fixed:
             return np.full(2, element.mle)
-        fit = clock.timed(self.sides.fit, _INTERVAL_COST, f"interval of {element.label}")
-        level = self.sides.ci_prob
-        found = summary(fit, **element.query, ci_prob=level, ci_kind="profile", progressbar=False)
+        fit, level, work = self.sides.fit, self.sides.ci_prob, f"interval of {element.label}"
+        with self.budget.profiling(fit, _INTERVAL_COST, work, _INTERVALS_SHARE):
+            found = summary(
+                fit, **element.query, ci_prob=level, ci_kind="profile", progressbar=False
+            )
         return found.iloc[0, 2:4].to_numpy(float)
 
     def _curve(self, element: Element) -> Curve | str:
-        fit = self.clock.timed(self.sides.fit, _CURVE_COST, f"profile of {element.label}")
-        curve = curve_of(fit, element, 11, self.sides.ci_prob)
+        with self.budget.profiling(self.sides.fit, _CURVE_COST, f"profile of {element.label}"):
+            curve = curve_of(self.sides.fit, element, 11, self.sides.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
 
 

@@ -43,7 +43,7 @@ def plot_blocks(contents: Contents) -> list[Block]:
     blocks = {}
     with images.house_style():
         for title in order:
-            contents.clock.advance(title)
+            contents.budget.advance(title)
             blocks[title] = block_or_reason(
                 title, partial(wanted[title], contents), contents.higher
             )
@@ -72,7 +72,12 @@ def _overlays(contents: Contents, title: str) -> Block:
         "Where the posterior is off the likelihood, the priors have moved it. The bars are the "
         "two intervals, around the MLE and the posterior mean."
     )
-    make = partial(overlay_panel, contents.sides)
+
+    def make(element: Element, curve: Curve) -> canvas.Panel:
+        # The curve is profiled further where the draws lie beyond it.
+        with contents.budget.deadline().enforced():
+            return overlay_panel(contents.sides, element, curve)
+
     return _of_curves(contents, Block(title, caption), make, "plot_overlay")
 
 
@@ -106,10 +111,10 @@ def _of_curves(
 
 def _contour(contents: Contents, title: str) -> Block:
     sides = contents.sides
-    fit = contents.clock.timed(sides.fit, 5 * _CONTOUR_POINTS**2, title)
-    pair, which = _pair(contents)
     levels = sorted({0.5, sides.ci_prob})
-    panel, _ = contour.contour_panel(replace(sides, fit=fit), pair, levels, _CONTOUR_POINTS, False)
+    with contents.budget.profiling(sides.fit, 5 * _CONTOUR_POINTS**2, title):
+        pair, which = _pair(contents)
+        panel, _ = contour.contour_panel(sides, pair, levels, _CONTOUR_POINTS, False)
     caption = f"The joint likelihood regions of {which}, with any others maximised over."
     return _drawn(Block(title, caption), [panel], (4.4, 3.5))
 
@@ -145,7 +150,7 @@ def _pair(contents: Contents) -> tuple[list[Element], str]:
 
 
 def _effects(contents: Contents, title: str) -> Block:
-    contents.clock.require()
+    contents.budget.deadline().check()
     effects = shrinkage.effects_of(contents.sides)
     caption = "Each group's effect, which its distribution has shrunk toward the common mean."
     shown = effects[:_MOST_EFFECTS]
@@ -184,7 +189,7 @@ def _of_responses(
     contents: Contents, block: Block, make: Callable[[Response], list[canvas.Panel]], function: str
 ) -> Block:
     def in_time(response: Response) -> list[canvas.Panel]:
-        contents.clock.require()
+        contents.budget.deadline().check()
         return make(response)
 
     every = contents.responses

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmle.display.report import numbers, provenance, words
 from ppmle.display.report.blocks import Block, block_or_reason
-from ppmle.display.report.clock import Clock
+from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.contents import Contents, usual_rows
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.sources import Source, sides_of
@@ -68,7 +68,7 @@ def report(
             sides,
             usual_rows(sides) if var_names is None else var_names,
             seed,
-            Clock(max_seconds, advance),
+            TimeBudget(max_seconds, advance),
         )
         page = _render(contents, title)
     with replacing(target) as draft:

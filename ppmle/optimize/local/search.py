@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ppmle.arrays import Mask, Vector
+from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local import head_start, scipy_methods
@@ -55,6 +56,7 @@ def maximize(
     likelihood: Likelihood, start: Vector, box: Box, settings: Settings | None = None
 ) -> Ascent:
     """Climb from a start at which the likelihood is finite."""
+    check_deadline()
     with np.errstate(all="ignore"):
         return _Search(likelihood, box, settings or Settings()).run(start)
 
@@ -123,6 +125,7 @@ class _Search:
 
     def _observer(self, to_point: Callable[[Vector], Vector]) -> Observer:
         def observe(position: Vector, value: float) -> None:
+            check_deadline()
             self._path.append((to_point(position), value))
             if self._settings.on_step:
                 self._settings.on_step(value)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Likelihood
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
@@ -37,6 +38,7 @@ def secant_climb(
         return None
     score = likelihood.score(x)
     for _ in range(_MOST_STEPS):
+        check_deadline()
         slope = np.where(moving, score, 0.0)
         step = covariance @ slope
         if not np.isfinite(gain := float(slope @ step) / 2):
