@@ -40,9 +40,8 @@ class Outline(ModelGraph):
     ) -> "Outline":
         given: dict[str, Any] = {f.name: getattr(sample, f.name) for f in fields(sample)}
         given["deterministics"] = {name: sample.deterministics[name] for name in deterministics}
-        outline = cls(**given)
-        vars(outline)["terms"] = tuple(terms)
-        return outline
+        given["given_terms"] = tuple(terms)
+        return cls(**given)
 
     @property
     def data(self) -> NoReturn:

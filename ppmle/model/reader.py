@@ -1,6 +1,6 @@
 """Reads a PyMC model into graphs of one coordinate vector and fixed data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -51,6 +51,8 @@ class ModelGraph:
     coords: Mapping[str, Any]
     deterministics: Mapping[str, Variable]
     shared_arrays: tuple[snapshot.SharedArray, ...] = ()
+    # Terms that are already built, or that differ from those of ``roles``.
+    given_terms: tuple[Term, ...] | None = None
 
     @property
     def data(self) -> Values:
@@ -59,6 +61,9 @@ class ModelGraph:
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
+        """The summands of the log-likelihood. Deriving them is slow, so it waits for a use."""
+        if self.given_terms is not None:
+            return self.given_terms
         return tuple(self.term(variable) for variable in self.roles.terms)
 
     @property
@@ -122,9 +127,12 @@ class ModelGraph:
 
     def with_data(self, changes: Values) -> "ModelGraph":
         """The same graphs on other data of the same shapes, such as a simulated response."""
-        changed = replace(self, space=replace(self.space, data={**self.data, **changes}))
-        vars(changed)["terms"] = self.terms
-        return changed
+        space = replace(self.space, data={**self.data, **changes})
+        return replace(self, space=space, given_terms=self.terms)
+
+    def with_terms_of(self, variables: Iterable[Variable]) -> "ModelGraph":
+        """The graph whose terms are the log densities of these variables, derived again."""
+        return replace(self, given_terms=tuple(map(self.term, variables)))
 
     @cached_property
     def anchor(self) -> Vector:

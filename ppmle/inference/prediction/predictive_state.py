@@ -93,13 +93,9 @@ class ConditionalState(PredictiveState):
     def __init__(self, problem: Problem, solution: Solution) -> None:
         super().__init__(problem, bounds_known(solution))
         self._likelihood = marginal(problem)
-        hierarchy = self._likelihood.joint.hierarchy
         self._is_latent = ~self._likelihood.joint.is_given
-        self.graph, self.point = (
-            replace(hierarchy.graph),
-            joint_point(self._likelihood, solution.point),
-        )
-        vars(self.graph)["terms"] = hierarchy.terms[: hierarchy.n_data_terms]
+        self.graph = self._likelihood.joint.hierarchy.graph
+        self.point = joint_point(self._likelihood, solution.point)
 
     @cached_property
     def root(self) -> Matrix:

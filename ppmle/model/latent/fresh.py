@@ -39,10 +39,7 @@ def with_fresh_effects(
         if isinstance(node.op, AdvancedSubtensor) and node.inputs[0] in random:
             inputs = rebuild(node.inputs, replace=substitutes)
             substitutes[node.outputs[0]] = _open_ended(node, inputs, space.values(point))
-    changed = replace(whole, substitutes=substitutes)
-    terms = (variable for variable in graph.roles.terms if variable.name not in latents)
-    vars(changed)["terms"] = tuple(map(changed.term, terms))
-    return changed
+    return replace(whole, substitutes=substitutes).with_terms_of(model[t.name] for t in whole.terms)
 
 
 def whitened_by(

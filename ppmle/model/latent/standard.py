@@ -35,14 +35,23 @@ from ppmle.model.terms import Term, as_tensors, log_density, typed_as, without_r
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """``graph.space`` holds the parameters, then the latents in their standard coordinates."""
+    """``graph.space`` holds the parameters, then the latents in their standard coordinates.
+
+    ``graph.terms`` are those of the data, and ``densities`` those of the latents' coordinates.
+    """
 
     graph: ModelGraph
     latents: tuple[str, ...]
-    # The data's terms come first, then the densities of the latents' coordinates.
-    terms: tuple[Term, ...]
-    n_data_terms: int
+    densities: tuple[Term, ...]
     start: Vector
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return *self.graph.terms, *self.densities
+
+    @property
+    def n_data_terms(self) -> int:
+        return len(self.graph.terms)
 
     @property
     def parameters(self) -> Space:
@@ -50,8 +59,7 @@ class Hierarchy:
         return Space(space.parameters[: len(space.parameters) - len(self.latents)], space.data)
 
     def with_data(self, changes: Values) -> "Hierarchy":
-        space = replace(self.graph.space, data={**self.graph.data, **changes})
-        return replace(self, graph=replace(self.graph, space=space))
+        return replace(self, graph=self.graph.with_data(changes))
 
 
 class _Form(NamedTuple):
@@ -95,16 +103,15 @@ def standardised(
 
     space = Space(tuple(parameters), old.data)
     joint = replace(graph, space=space, substitutes=substitutes, initial=space.layout.join(initial))
-    terms = [joint.term(variable) for variable in graph.roles.terms if variable.name not in latents]
+    joint = joint.with_terms_of(v for v in graph.roles.terms if v.name not in latents)
     priors = []
     for name, density in densities:
         logp = without_randomness(name, stabilise(as_tensors([density]))[0])
         with np.errstate(all="ignore"):
             priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
-    priors = [term for term in priors if term.n_rows]
     start = np.concatenate([np.empty(0), *starts])
     names = tuple(p.field.name for p in hidden)
-    return Hierarchy(joint, names, (*terms, *priors), len(terms), start)
+    return Hierarchy(joint, names, tuple(term for term in priors if term.n_rows), start)
 
 
 def _require_free_of_latents(kept: list[Parameter], hidden: list[Parameter]) -> None:

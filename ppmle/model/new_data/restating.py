@@ -1,7 +1,6 @@
 """A response stated afresh: with its missing rows, at new data, or without its censoring."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -73,8 +72,7 @@ def restated(
         is_same &= not is_transposed
         symbol = term.observed if is_same else pt.TensorType(values.dtype.name, shape)(name)
         logp = log_density(name, distribution, [symbol])
-        graph = replace(new, space=replace(new.space, data={**new.data, symbol: values}))
-        vars(graph)["terms"] = new.terms
+        graph = new.with_data({symbol: values})
         with np.errstate(all="ignore"):
             given = np.shape(evaluate([logp], graph.space.values(change.point))[0])
         rows = row_shape(distribution, given, shape)

@@ -65,9 +65,7 @@ def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None
         if length in graph.data and labels.get(dim) is not None:
             changes[length] = np.int64(len(labels[dim]))
     changes = {v: a for v, a in changes.items() if not np.array_equal(a, graph.data[v])}
-    changed = replace(graph.with_data(changes), coords=labels)
-    vars(changed)["terms"] = graph.terms
-    return changed
+    return replace(graph.with_data(changes), coords=labels)
 
 
 def mismatch(
