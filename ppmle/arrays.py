@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 type Array = NDArray[Any]
 type Vector = NDArray[np.float64]
 type Matrix = NDArray[np.float64]
+type Sparse = csr_array
 type Mask = NDArray[np.bool_]
 type Indices = NDArray[np.intp]
 type Seed = int | np.random.Generator | None

@@ -17,7 +17,7 @@ from ppmle.distributions.moments import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.response.anatomy import is_discrete
+from ppmle.model.distribution.structure import is_discrete
 from ppmle.text.wording import suggestion
 
 REALS = Support("any number")

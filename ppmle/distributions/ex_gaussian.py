@@ -10,7 +10,7 @@ from pymc.distributions.continuous import ExGaussianRV
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from pytensor.graph.basic import Variable
 
-from ppmle.graph.special import held
+from ppmle.graph.special import stop_gradient
 
 # Mills' ratio at 1 / t is t times this series in t², to the last digit where t is below the limit.
 _MILLS_SERIES = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025)
@@ -40,7 +40,7 @@ class ExactExGaussian(pm.ExGaussian):
 
 def _log_density(z: Variable, k: Variable) -> Variable:
     """That of a standard normal plus an exponential of mean k."""
-    is_small = held(k) < _SERIES_BELOW * held(1 - z * k)
+    is_small = stop_gradient(k) < _SERIES_BELOW * stop_gradient(1 - z * k)
     # Each branch gets harmless values where the other one is taken.
     small, large = pt.switch(is_small, k, 0.0), pt.switch(is_small, 1.0, k)
     t = small / (1 - z * small)

@@ -13,7 +13,7 @@ from ppmle.distributions.family import Family, Form, Kind
 from ppmle.distributions.moments import Moments
 from ppmle.distributions.sample import Sample
 from ppmle.errors import ModelError
-from ppmle.graph.special import held
+from ppmle.graph.special import stop_gradient
 from ppmle.model.data.exact_data import exact_data
 
 # How far either side of its start a whole-number parameter is sought, unless bounds= says.
@@ -141,7 +141,7 @@ def _log_between(
     above_high = pt.switch(has_upper, family.log_above(high, parameters), -np.inf)
     # A difference of probabilities keeps its digits in the nearer tail. The switch is no kink.
     return pt.switch(
-        held(above_low - below_high) < 0,
+        stop_gradient(above_low - below_high) < 0,
         above_low + pt.log1mexp(above_high - above_low),
         below_high + pt.log1mexp(below_low - below_high),
     )

@@ -28,7 +28,7 @@ class VectorisedOp(ps.ScalarOp):
         raise NotImplementedError
 
 
-class Held(VectorisedOp):
+class StopGradient(VectorisedOp):
     """The identity, treated as a constant when differentiating."""
 
     nin = 1
@@ -157,7 +157,7 @@ def _stirling_difference(order: int, a: Array, b: Array) -> Array:
     return leading + sum(c * power_difference(k, order) for c, k in _STIRLING_TERMS)
 
 
-held = Elemwise(Held())
+stop_gradient = Elemwise(StopGradient())
 log_complement = Elemwise(LogComplement())
 log_normal_cdf = Elemwise(LogNormalCdf())
 log_rising = Elemwise(LogRising())

@@ -6,10 +6,10 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.observed_values import each_problem
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.model.response import anatomy
+from ppmle.model.distribution import structure
+from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.response.declared import data_terms
-from ppmle.model.response.law import Family, is_univariate
-from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.problem.latent.modes import is_marginal
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
@@ -63,9 +63,9 @@ def _kinds(problem: Problem) -> set[bool]:
     """Whether each observed variable is discrete, which its dtype does not tell."""
     graph = problem.graph
     return {
-        Family(term, graph.space).is_discrete
+        UnivariateResponse(term, graph.space).is_discrete
         if is_univariate(term)
-        else anatomy.is_discrete(plain_distribution(term.distribution)[0])
+        else structure.is_discrete(plain_distribution(term.distribution)[0])
         for term in data_terms(graph)
         if term.distribution is not None
     }

@@ -2,7 +2,7 @@
 
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model.response.anatomy import is_discrete
+from ppmle.model.distribution.structure import is_discrete
 
 
 def is_probability(likelihood: Likelihood) -> bool:

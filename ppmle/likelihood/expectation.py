@@ -10,14 +10,14 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.likelihood import protocol
 from ppmle.likelihood.new_response import has_own_predictors, with_open_response
 from ppmle.likelihood.rowwise.chain_rule import State
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
-from ppmle.model.response import anatomy
-from ppmle.model.response.law import Family, is_univariate
+from ppmle.model.distribution import structure
 from ppmle.model.response.quadrature import NotExact
-from ppmle.model.terms import as_tensors
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 
 _MOST_DIMENSIONS = 100
 
@@ -87,7 +87,7 @@ class ByPredictors:
     """The expectation is taken in each row's few predictors, and the design enters once."""
 
     def __init__(self, part: RowTerm) -> None:
-        self._part, self._family = part, Family(part.term, part.space)
+        self._part, self._family = part, UnivariateResponse(part.term, part.space)
         self._region = part.network.top.region
 
     @property
@@ -155,7 +155,7 @@ class ByScores:
     """Each node is a data set of its own. This serves any univariate term."""
 
     def __init__(self, part: TermLikelihood) -> None:
-        self._part, self._family = part, Family(part.term, part.space)
+        self._part, self._family = part, UnivariateResponse(part.term, part.space)
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
         law, moving = self._family.at(x), basis.any(axis=1)
@@ -200,7 +200,9 @@ class ByMoments:
     def _nodes(self, x: Vector) -> Iterator[tuple[Array, Array | float]]:
         term, space = self._part.term, self._part.space
         assert term.distribution is not None
-        first, second = evaluate(as_tensors(anatomy.arguments(term.distribution)), space.values(x))
+        first, second = evaluate(
+            as_tensors(structure.arguments(term.distribution)), space.values(x)
+        )
         size = term.observed_shape[-1]
         if isinstance(term.distribution.owner.op, MultinomialRV):
             for k in range(size):

@@ -14,7 +14,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.locking import BUILDING
 from ppmle.likelihood import differences

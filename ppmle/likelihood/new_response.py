@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import EXACT_BY_ROWS

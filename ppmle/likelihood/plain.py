@@ -14,7 +14,7 @@ from ppmle.likelihood.dense_limits import require_dense_scores
 from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
-from ppmle.model.data.validation import explain_failure
+from ppmle.model.data.impossible_rows import explain_failure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing

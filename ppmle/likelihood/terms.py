@@ -13,7 +13,7 @@ from pytensor.scan.op import Scan
 from scipy import sparse
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rewrites.columns import by_columns
 from ppmle.graph.rewrites.library import before_differentiating

@@ -10,11 +10,13 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rebuilding import rebuild
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
-from ppmle.model.terms import Term, as_tensors
+from ppmle.model.terms import Term
 
 
 def prior_terms(graph: ModelGraph, space: Space) -> list[Term]:

@@ -14,27 +14,21 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import rebuild
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.locking import BUILDING
+from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.custom import is_black_box, written_densities
 from ppmle.model.data import snapshot
+from ppmle.model.distribution.custom import is_black_box, written_densities
 from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.bounds import BoundsArgument
 from ppmle.model.support.supports import SupportReader
-from ppmle.model.terms import (
-    Term,
-    as_tensors,
-    log_density,
-    row_shape,
-    typed_as,
-    without_randomness,
-)
+from ppmle.model.terms import Term, log_density, row_shape, without_randomness
 
 
 @dataclass(frozen=True, eq=False)

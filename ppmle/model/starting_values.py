@@ -14,8 +14,8 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.library import with_shapes_inferred
-from ppmle.model.terms import as_tensors
 
 
 def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable, Array]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import prod
 
 import pymc as pm
-import pytensor.tensor as pt
 from pymc.distributions import timeseries
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
@@ -16,7 +15,8 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
 from ppmle.graph.locking import BUILDING
-from ppmle.graph.rewrites.library import with_shapes_inferred, without_named_dims
+from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
 from ppmle.model.data.snapshot import with_own_constants
@@ -136,24 +136,6 @@ def without_randomness(name: str, logp: Variable) -> Variable:
             ".dist(), or one from another model."
         )
     return logp
-
-
-def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
-    """The graphs in plain tensors, if any part of them has the named dims of ``pymc.dims``."""
-    if not any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
-        return list(graphs)
-    plain = [graph.values if hasattr(graph.type, "dims") else graph for graph in graphs]
-    return without_named_dims(plain)
-
-
-def typed_as(rv: Variable, value: Variable) -> Variable:
-    """A tensor that can stand in for this variable, whether or not that has named dims."""
-    if hasattr(rv.type, "dims"):
-        # Importing xtensor is slow, and only a model that has loaded it gets here.
-        from pytensor.xtensor import as_xtensor
-
-        return as_xtensor(value, dims=rv.type.dims)
-    return value if rv.type.is_super(value.type) else pt.specify_shape(value, rv.type.shape)
 
 
 def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:

@@ -8,7 +8,7 @@ import numpy as np
 from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model.data import validation
+from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box, jitters
 from ppmle.problem.problem import Problem
@@ -28,7 +28,7 @@ def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector
     x, chosen = first_point(space, initial, box, initvals)
     if np.isfinite(problem.likelihood.value(x)):
         return x
-    rows = validation.Rows(graph)
+    rows = RowChecker(graph)
     rows.check_predictors(x)
     start = repaired(problem.likelihood, x, box, chosen, rows.count_impossible)
     if start is not None:

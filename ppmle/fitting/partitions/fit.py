@@ -20,7 +20,7 @@ from ppmle.fitting.partitions.holding import Held, client_in_use
 from ppmle.fitting.partitions.part import Part, Recipe
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.model.data.validation import Rows
+from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.outline import Outline, TermOutline
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
@@ -172,8 +172,8 @@ def _usable_start(problem: Problem, held: Held, initial: Vector, initvals: Any) 
     )
 
 
-def _rows(part: Part) -> Rows:
-    return vars(part).setdefault("_rows", Rows(part.problem.graph))
+def _rows(part: Part) -> RowChecker:
+    return vars(part).setdefault("_rows", RowChecker(part.problem.graph))
 
 
 def _why_impossible(x: Vector, part: Part) -> str:

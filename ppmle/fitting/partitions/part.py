@@ -18,11 +18,11 @@ from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
 from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.roles import current_model, likelihood_terms
-from ppmle.model.terms import as_tensors
 from ppmle.optimize.box import Box
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem

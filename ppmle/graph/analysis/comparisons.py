@@ -1,4 +1,4 @@
-"""Finds the comparisons in a log density that make walls, kinks and steps."""
+"""Finds the comparisons in a log density that make support boundaries, kinks and steps."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,26 +9,31 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.math import All
 
-from ppmle.graph.analysis.nodes import dependents, is_padding, number, operands, scalar_op
-from ppmle.graph.special import Held
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.special import StopGradient
 
 
 @dataclass(frozen=True)
-class Roughness:
+class Nonsmoothness:
     """``kinks`` maps each variable that has two branches to the margins that choose one."""
 
-    walls: list[Variable]
+    boundaries: list[Variable]
     kinks: dict[Variable, list[Variable]]
     smooth_in: set[Variable]
 
 
-def roughness(logp: Variable, sources: list[Variable]) -> Roughness:
+def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness:
     active = dependents([logp], sources, smoothly=True)
     varying = dependents([logp], sources)
 
     def valued(variable: Variable) -> list[Variable]:
         """Inputs whose value passes on: neither a condition nor a constant held for safety."""
-        if variable.owner is None or isinstance(scalar_op(variable), Held) or _ordered(variable):
+        if (
+            variable.owner is None
+            or isinstance(scalar_op(variable), StopGradient)
+            or _ordered(variable)
+        ):
             return []
         inputs = variable.owner.inputs[isinstance(scalar_op(variable), ps.Switch) :]
         return [x for x in inputs if x in varying]
@@ -36,13 +41,13 @@ def roughness(logp: Variable, sources: list[Variable]) -> Roughness:
     def margins(pairs: Iterable[tuple[Variable, Variable | None]]) -> list[Variable]:
         return [a if b is None else a - b for a, b in pairs if a in active or b in active]
 
-    walls: list[Variable] = []
+    boundaries: list[Variable] = []
     kinks = {}
     for variable in walk([logp], valued):
         inputs = variable.owner.inputs if variable.owner else []
         match scalar_op(variable):
             case ps.Switch() if (closed := _closed_branch(inputs)) is not None:
-                walls += margins(_required(inputs[0], holds=closed == 2))
+                boundaries += margins(_required(inputs[0], holds=closed == 2))
             case ps.Switch():
                 kinks[variable] = margins(_compared(inputs[0]))
             case ps.Abs() | ps.Sign():
@@ -52,7 +57,7 @@ def roughness(logp: Variable, sources: list[Variable]) -> Roughness:
             case ps.LogicalComparison():
                 kinks[variable] = margins(_compared(variable))
     smooth_in = {x for x in sources if logp in dependents([logp], [x], smoothly=True)}
-    return Roughness(walls, {v: found for v, found in kinks.items() if found}, smooth_in)
+    return Nonsmoothness(boundaries, {v: found for v, found in kinks.items() if found}, smooth_in)
 
 
 def _closed_branch(inputs: list[Variable]) -> int | None:

@@ -1,33 +1,25 @@
 """Which nodes are affine in some variables, when other parameters may set the coefficients."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import ExtractDiag, Join, MakeVector, Split
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.extra_ops import CumOp, Repeat
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
-from ppmle.graph.analysis.nodes import REARRANGING, dependents, scalar_op
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import REARRANGING, core_op
 
 SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims, Split, CheckAndRaise)
 WRITING = (IncSubtensor, AdvancedIncSubtensor)
 _SOLVES = ("Solve", "SolveTriangular", "CholeskySolve")
 _PRODUCTS = ("Dot", "StructuredDot")
 _COPIES = ("ViewOp", "DeepCopyOp")
-
-
-def core_op(node: Apply) -> Any:
-    """What a node does to one element, or to one member of a batch."""
-    if isinstance(node.op, Blockwise):
-        return node.op.core_op
-    return scalar_op(node.outputs[0]) or node.op
 
 
 def is_product(node: Apply) -> bool:
@@ -59,17 +51,6 @@ def is_affine(node: Apply, moving: Collection[Variable]) -> bool:
     if is_product(node):
         return positions == [0 if isinstance(op, ps.TrueDiv) else 1]
     return isinstance(op, ps.Second) or all(k in summands(node) for k in positions)
-
-
-def smooth_dependents(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
-    """All that has a derivative in the sources, and does not just borrow a shape from them."""
-    sources = list(sources)
-    smooth, found = dependents(outputs, sources, smoothly=True), set(sources)
-    for node in toposort(outputs):
-        inputs = node.inputs[isinstance(core_op(node), ps.Second) :]
-        if not found.isdisjoint(inputs):
-            found.update(smooth.intersection(node.outputs))
-    return found
 
 
 def affine_front(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:

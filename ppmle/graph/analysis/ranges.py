@@ -16,7 +16,8 @@ from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.special import Softmax
 from scipy import special
 
-from ppmle.graph.analysis.nodes import REARRANGING, linear_form, operands, scalar_op
+from ppmle.graph.analysis.linear_forms import linear_form
+from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 
 type Range = tuple[float, float]
 

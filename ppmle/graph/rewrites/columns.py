@@ -14,7 +14,8 @@ from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, indices_from_subtensor
 
-from ppmle.graph.analysis.nodes import number, operands, rebuild, scalar_op
+from ppmle.graph.analysis.nodes import number, operands, scalar_op
+from ppmle.graph.rebuilding import rebuild
 
 # One column for all rows, or a vector of one for each.
 type Index = int | Variable

@@ -8,8 +8,9 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 
-from ppmle.graph.analysis.nodes import operands, rebuild
+from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.locking import BUILDING
+from ppmle.graph.rebuilding import rebuild
 
 
 def before_differentiating(graphs: Sequence[Variable]) -> list[Variable]:

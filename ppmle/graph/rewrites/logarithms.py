@@ -12,9 +12,10 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import Subtensor
 
-from ppmle.graph.analysis.nodes import REARRANGING, linear_form, operands, scalar_op
+from ppmle.graph.analysis.linear_forms import linear_form
+from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
-from ppmle.graph.special import LogNormalCdf, held, log_normal_cdf
+from ppmle.graph.special import LogNormalCdf, log_normal_cdf, stop_gradient
 
 # Below this, log(1 - exp(-exp(x))) equals x to rounding, and exp(x) will soon underflow.
 _CLOGLOG_TAIL = -37.0
@@ -35,10 +36,10 @@ def exact_log(x: Variable, shift: float = 0.0, scale: float = 1.0) -> Variable |
 def log_sum_exp(x: Variable, axis: tuple[int, ...] | None, weights: Variable | None) -> Variable:
     """log Σ weights · exp(x), with dimensions kept and true derivatives at a zero weight."""
     peak = (x if weights is None else x + pt.log(weights)).max(axis=axis, keepdims=True)
-    peak = held(pt.switch(pt.isinf(peak), 0.0, peak))
+    peak = stop_gradient(pt.switch(pt.isinf(peak), 0.0, peak))
     if weights is None:
         return peak + pt.log(pt.exp(x - peak).sum(axis=axis, keepdims=True))
-    terms = weights * pt.exp(pt.switch(held(x - peak) > 700, 700.0, x - peak))
+    terms = weights * pt.exp(pt.switch(stop_gradient(x - peak) > 700, 700.0, x - peak))
     return peak + pt.log(terms.sum(axis=axis, keepdims=True))
 
 
@@ -46,7 +47,7 @@ def log_add_exp(*terms: Variable) -> Variable:
     peak = terms[0]
     for term in terms[1:]:
         peak = pt.maximum(peak, term)
-    peak = held(pt.switch(pt.isinf(peak), 0.0, peak))
+    peak = stop_gradient(pt.switch(pt.isinf(peak), 0.0, peak))
     return peak + pt.log(pt.add(*(pt.exp(term - peak) for term in terms)))
 
 
@@ -96,7 +97,7 @@ def _log_of_exponential(constant: float, factor: float, t: Variable) -> Variable
         return _plus_log(_log_sigmoid(z[0]), constant)
     result = pt.log1mexp(t)
     if value_range(t)[1] <= 0 and (log_rate := exact_log(t, scale=-1.0)) is not None:
-        result = pt.switch(held(log_rate) < _CLOGLOG_TAIL, log_rate, result)
+        result = pt.switch(stop_gradient(log_rate) < _CLOGLOG_TAIL, log_rate, result)
     return _plus_log(result, constant)
 
 
@@ -184,7 +185,7 @@ def _log_of_pair(first: tuple[float, Variable], second: tuple[float, Variable]) 
 
 def _log_between(log_cdf: Callable, low: Variable, high: Variable) -> Variable:
     """log(F(high) - F(low)) for a symmetric F, worked out in the nearer tail."""
-    mirrored = held(low + high) > 0
+    mirrored = stop_gradient(low + high) > 0
     top = log_cdf(pt.switch(mirrored, -low, high))
     return top + pt.log1mexp(log_cdf(pt.switch(mirrored, -high, low)) - top)
 

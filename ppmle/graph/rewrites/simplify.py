@@ -7,7 +7,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.math import Sum
 
-from ppmle.graph.analysis.nodes import dependents, is_padding, number, operands, rebuild, scalar_op
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.rebuilding import rebuild
 
 
 def with_products(graph: Variable, sources: list[Variable]) -> Variable:

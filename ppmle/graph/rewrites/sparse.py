@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
 
-def as_scattered_sum(node: Apply) -> Variable | None:
+def as_indexed_sum(node: Apply) -> Variable | None:
     """The node's value without sparse Ops on the dense side, if it is such a product."""
     # Importing pytensor.sparse is slow, and a graph that uses it has already done so.
     sparse = sys.modules.get("pytensor.sparse")

@@ -18,20 +18,20 @@ from pytensor.tensor.math import All, Prod
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from scipy.special import log_ndtr
 
-from ppmle.graph.analysis.nodes import (
-    combine,
-    is_padding,
-    linear_form,
-    number,
-    operands,
-    rebuild,
-    scalar_op,
-)
+from ppmle.graph.analysis.linear_forms import combine, linear_form
+from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
-from ppmle.graph.rewrites.sparse import as_scattered_sum
-from ppmle.graph.special import Held, held, log_complement, log_normal_cdf, log_rising
+from ppmle.graph.rewrites.sparse import as_indexed_sum
+from ppmle.graph.special import (
+    StopGradient,
+    log_complement,
+    log_normal_cdf,
+    log_rising,
+    stop_gradient,
+)
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
@@ -75,7 +75,7 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             return _opened(node)
         case Prod():
             return _like(output, _multiplied_out(node))
-    return as_scattered_sum(node)
+    return as_indexed_sum(node)
 
 
 def _multiplied_out(node: Apply) -> Variable | None:
@@ -103,7 +103,7 @@ def _like(old: Variable, new: Variable | None) -> Variable | None:
 def _elementwise(output: Variable) -> Variable | None:
     x, *rest = output.owner.inputs
     if _is_infinite(output) and number(output) is None:
-        return held(output)  # An absent truncation bound; its derivatives would be NaN.
+        return stop_gradient(output)  # An absent truncation bound; its derivatives would be NaN.
     match scalar_op(output):
         case ps.Log():
             return exact_log(x)
@@ -155,7 +155,7 @@ def _is_infinite(x: Variable) -> bool:
 def _is_marked_infinite(x: Variable) -> bool:
     if inner := operands(x, DimShuffle):
         return _is_marked_infinite(inner[0])
-    if inner := operands(x, Held):
+    if inner := operands(x, StopGradient):
         return _is_infinite(inner[0])
     return bool(np.isinf(number(x) or 0))
 

@@ -14,9 +14,9 @@ from ppmle.inference.prediction.predictive_state import ConditionalState, Predic
 from ppmle.inference.prediction.scenario import Scenario, Target
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.response.drawing import Sampler
-from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.means import has_one_value, is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.replication import generator
 
@@ -45,7 +45,7 @@ def prediction_limits(
         return exact
     if is_univariate(term):
         try:
-            family = Family(term, target.graph.space)
+            family = UnivariateResponse(term, target.graph.space)
             return np.column_stack([_calibrated(family, vantage, side) for side in (-z, z)])
         except NotExact:
             pass
@@ -102,7 +102,7 @@ def _for_new_groups(
     return _quantiles(target, (point() for _ in range(count)), z, rng)
 
 
-def _calibrated(family: Family, vantage: PredictiveState, z: float) -> Vector:
+def _calibrated(family: UnivariateResponse, vantage: PredictiveState, z: float) -> Vector:
     """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
     law = family.at(vantage.point)
     plug_in = law.quantile(np.full(family.term.n_rows, ndtr(z)))
@@ -115,7 +115,7 @@ def _calibrated(family: Family, vantage: PredictiveState, z: float) -> Vector:
 class _NormalScore:
     """Φ⁻¹(F(y)) in each row, as a function of the parameters."""
 
-    def __init__(self, family: Family, y: Vector) -> None:
+    def __init__(self, family: UnivariateResponse, y: Vector) -> None:
         self._family, self._y = family, y
 
     def value(self, x: Vector) -> Vector:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtr
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Sparse, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z
@@ -16,7 +16,6 @@ from ppmle.inference.prediction.changes import Changes, Contrast
 from ppmle.inference.prediction.population import group_effects
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.inference.prediction.slopes import Response
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.layout import Field
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows

@@ -10,19 +10,21 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
-from ppmle.model.response.law import Family
 from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.univariate import UnivariateResponse
 
 
 class IntegratedMean:
     """The sum or integral of each row's values against their probabilities."""
 
-    def __init__(self, family: Family, loglik: Callable[[Vector], float]) -> None:
+    def __init__(self, family: UnivariateResponse, loglik: Callable[[Vector], float]) -> None:
         self._family, self._loglik = family, loglik
 
     def with_data(self, data: Values) -> Self:
         family = self._family
-        return type(self)(Family(family.term, replace(family.space, data=data)), self._loglik)
+        return type(self)(
+            UnivariateResponse(family.term, replace(family.space, data=data)), self._loglik
+        )
 
     def value(self, x: Vector) -> Vector:
         law = self._family.at(x)

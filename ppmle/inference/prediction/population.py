@@ -18,11 +18,11 @@ from scipy.special import ndtri, roots_hermitenorm
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import Quantity
-from ppmle.graph.analysis.nodes import dependents
-from ppmle.likelihood.marginal.structure import Structure, colouring
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.model.data.missing import missing_names
-from ppmle.model.latent.fresh import with_fresh_effects
-from ppmle.model.latent.standard import standardised
+from ppmle.model.latent.hierarchy import build_hierarchy
+from ppmle.model.latent.new_groups import with_new_groups
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
@@ -79,7 +79,7 @@ def group_effects(problem: Problem) -> list[str]:
     for name in effect_names(problem):
         if not _is_shared(graph, name):
             with suppress(ModelError):
-                standardised(graph, latents, [name])
+                build_hierarchy(graph, latents, [name])
                 found.append(name)
     return found
 
@@ -101,15 +101,15 @@ def _is_shared(graph: ModelGraph, name: str) -> bool:
     predictors = [v for v in containers(graph).values() if v.type.ndim == 1]
     others = [*(other for other in graph.space.inputs if other is not symbol), *predictors]
     size = prod(symbol.type.shape)
-    structure = Structure(rows, {symbol: slice(0, size)}, others, graph.space.values(graph.anchor))
-    return any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in structure.patterns)
+    sparsity = Sparsity(rows, {symbol: slice(0, size)}, others, graph.space.values(graph.anchor))
+    return any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in sparsity.patterns)
 
 
 class Population:
     """``graph`` has standard normals for the fresh effects, and ``known``'s other coordinates."""
 
     def __init__(self, problem: Problem, fresh: list[str], known: Space) -> None:
-        self.graph = with_fresh_effects(problem.graph, latent_names(problem), fresh)
+        self.graph = with_new_groups(problem.graph, latent_names(problem), fresh)
         self.names, space = fresh, self.graph.space
         self.is_fresh, self._is_kept = np.zeros(space.size, bool), np.ones(known.size, bool)
         for name in fresh:
@@ -180,7 +180,7 @@ class Averaged:
         columns = {symbol: space.inputs[symbol] for symbol in fresh}
         others = [symbol for symbol in space.inputs if symbol not in columns]
         values = space.values(population.embedded(self._x))
-        [pattern] = Structure([self._rows], columns, others, values).patterns
+        [pattern] = Sparsity([self._rows], columns, others, values).patterns
         own = sparse.csr_array(pattern[:, np.flatnonzero(population.is_fresh)])
         return np.maximum(colouring(own), 0)
 

@@ -10,12 +10,11 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Sparse, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import Estimates, Quantity, estimates
+from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.likelihood.marginal.conditional import joint_point, latent_variance
-from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.space import Space
 from ppmle.optimize.solution import Solution, Trouble
 from ppmle.problem.latent.modes import is_marginal, marginal
@@ -136,7 +135,7 @@ class ConditionalState(PredictiveState):
         }
         others = [symbol for symbol in space.inputs if symbol not in columns]
         values = space.values(np.clip(0.5, *space.box))
-        [pattern] = Structure([summand.rows], columns, others, values).patterns
+        [pattern] = Sparsity([summand.rows], columns, others, values).patterns
         pattern = sparse.csr_array(pattern[:, size:])
         pattern.resize(pattern.shape[0], self.point.size - size)
         colours = colouring(pattern)

@@ -10,8 +10,8 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Layout
 from ppmle.model.response.declared import observed_cells
-from ppmle.model.response.law import Family, is_univariate
 from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.problem.replication import generator
 
 
@@ -45,7 +45,7 @@ def _steps(scenario: Scenario, names: list[str]) -> xr.Dataset:
             raise ModelError(
                 f"{name} has a joint density for several values, so it has no quantile residuals."
             )
-        law = Family(term, graph.space).at(scenario.vantage.point)
+        law = UnivariateResponse(term, graph.space).at(scenario.vantage.point)
         y = np.ravel(graph.data[term.observed])
         try:
             found = np.stack([*law.log_tails(y), law.log_mass(y)])

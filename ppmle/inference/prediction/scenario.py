@@ -14,8 +14,9 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.fitting.result import Fit
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
 from ppmle.inference.prediction.predictive_state import (
@@ -26,21 +27,21 @@ from ppmle.inference.prediction.predictive_state import (
 )
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.data.restoring import require_same_densities
+from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.labels import chosen_elements, keys_of
-from ppmle.model.latent.fresh import whitened_by
+from ppmle.model.latent.new_groups import whitened_by
 from ppmle.model.layout import Field
 from ppmle.model.new_data.independence import for_new_data
-from ppmle.model.new_data.restating import MISFITS, declared_distribution, restated
+from ppmle.model.new_data.responses import SHAPE_ERRORS, declared_distribution, response_at
 from ppmle.model.new_data.substitution import mismatch, with_new_data
 from ppmle.model.new_data.summaries import DataChange
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
-from ppmle.model.response.law import Family, is_univariate
-from ppmle.model.response.lowering import plain_distribution
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range
-from ppmle.model.terms import Term, as_tensors
+from ppmle.model.terms import Term
 from ppmle.problem.replication import embedded, latent_names, latent_terms
 from ppmle.text.wording import listing, suggestion
 
@@ -122,7 +123,7 @@ class Scenario:
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
         term, change = self.terms[name], self._change(graph)
         is_series = self._is_whole(name, term.logp, change)
-        return restated(change, term, censored=self._is_censored(term), is_series=is_series)
+        return response_at(change, term, censored=self._is_censored(term), is_series=is_series)
 
     def latents(self) -> list[Term]:
         """The distributions of the random effects, which may have predictors of their own."""
@@ -224,7 +225,7 @@ class Scenario:
                 categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term):
-            mean = IntegratedMean(Family(term, graph.space), self._loglik)
+            mean = IntegratedMean(UnivariateResponse(term, graph.space), self._loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
         summand = self.summand(mean, graph, term.logp if formula is None else formula)
@@ -248,7 +249,7 @@ class Scenario:
         function = GraphFunction(output, graph.space)
         try:
             field = graph.field(name, function.array(graph.anchor).shape)
-        except MISFITS as error:
+        except SHAPE_ERRORS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
         return Target(field, self.summand(function, graph, output), function, graph, None, output)
 

@@ -9,7 +9,7 @@ import xarray as xr
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.terms import Term

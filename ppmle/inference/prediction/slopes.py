@@ -10,19 +10,18 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Sparse, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import rebuild
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
+from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rewrites.floats import float_symbols, with_symbols
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.changes import Contrast, Data, Slope
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.predictive_state import Summand
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.new_data.predictors import carriers, is_only_cut, reaches
-from ppmle.model.new_data.widening import float_symbols, with_symbols
 
 # The steps of a difference, as shares of the predictor's spread. Each row takes the first that
 # agrees this well with the one before, so a row near a pole does not shorten those of the rest.

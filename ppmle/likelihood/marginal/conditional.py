@@ -7,14 +7,13 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Matrix, Sparse, Vector
+from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal.elimination import pairs_within
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
-from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.likelihood.rowwise.affine import Sparse
 
 # An element that holds more latents than this is quicker to solve for than to look up in pairs.
 _MOST_LOOKED_UP = 40
@@ -57,7 +56,7 @@ class AtModes:
     def _slopes(self, point: Vector) -> Sparse:
         """The Jacobian in the latents, from one pass for each colour."""
         split, values = self._joint.split, self._space.values(point)
-        [pattern] = Structure([self._output], split.columns, list(split.outer), values).patterns
+        [pattern] = Sparsity([self._output], split.columns, list(split.outer), values).patterns
         pattern = sparse.csr_array(pattern @ sparse.diags_array(~self._joint.is_given, dtype=bool))
         colours = colouring(pattern)
         seeds = np.zeros((point.size, colours.max() + 1))

@@ -13,9 +13,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Array, Indices, Mask, Vector
-from ppmle.likelihood.marginal.size_limits import LARGEST_DENSE, refuse_block, require_entries
-from ppmle.likelihood.rowwise.affine import Sparse
+from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
+from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
 
 SMALL_BLOCK = 16
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.

@@ -8,13 +8,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import Array, Indices, Sparse, Vector
+from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.parts import Split, counted
-from ppmle.likelihood.marginal.structure import Structure, colouring
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.likelihood.terms import with_pymc_rewrites
 from ppmle.model.terms import Term
 
@@ -74,7 +73,7 @@ class WholePart:
     ) -> None:
         self.graphs, self.split, self.weights = graphs, split, weights
         flat = pt.broadcast_to(graphs.logp, graphs.shape)
-        structure = Structure([flat], split.columns, list(split.outer), values)
+        structure = Sparsity([flat], split.columns, list(split.outer), values)
         self.dependence, self.curvature = structure.patterns[0], structure.curvature()
         self._programs: dict[str, Program] = {}
 

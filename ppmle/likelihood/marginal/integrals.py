@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.parts import Tape, counted
-from ppmle.model.latent.families import LOG_ROOT_TWO_PI
+from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI
 
 # In several dimensions, the corners of the grid with less weight than this are left out.
 _LEAST_LOG_WEIGHT = -32.0

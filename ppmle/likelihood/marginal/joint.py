@@ -8,17 +8,16 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Indices, Mask, Vector
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.arrays import Indices, Mask, Sparse, Vector
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, Factor
 from ppmle.likelihood.marginal.hessian_products import WholeGraphs, WholePart
 from ppmle.likelihood.marginal.parts import Local, Part, Split
 from ppmle.likelihood.marginal.predictors import NotByRows, RowGraphs
 from ppmle.likelihood.marginal.rowwise import RowPart
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.likelihood.terms import IMPOSSIBLE
-from ppmle.model.latent.standard import Hierarchy
+from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 
 _MOST_STEPS = 150

@@ -9,9 +9,8 @@ from typing import Protocol
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import Array, Indices, Sparse, Vector
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.rowwise.affine import Sparse
 from ppmle.model.space import Space
 
 

@@ -14,9 +14,11 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.math import All
 
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_front, summands
-from ppmle.graph.analysis.nodes import dependents, is_padding, number, operands, rebuild, scalar_op
+from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.evaluation.program import Program
+from ppmle.graph.rebuilding import rebuild
 from ppmle.likelihood.function import reverse
 from ppmle.likelihood.marginal.parts import Split
 from ppmle.model.terms import Term

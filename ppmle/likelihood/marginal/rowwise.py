@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.graph.analysis.size_limits import require_entries
+from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.parts import Split, counted
 from ppmle.likelihood.marginal.predictors import RowGraphs
-from ppmle.likelihood.marginal.size_limits import require_entries
-from ppmle.likelihood.marginal.structure import Structure, colouring, linked
 
 # From this many colours of a single latent each, their products go to BLAS.
 _DENSE_FROM = 5
@@ -27,7 +27,7 @@ class RowPart:
         self, graphs: RowGraphs, split: Split, values: Values, weights: Vector | None
     ) -> None:
         self.graphs, self.split, self.weights = graphs, split, weights
-        patterns = Structure(
+        patterns = Sparsity(
             graphs.flat_predictors, split.columns, list(split.outer), values
         ).patterns
         self.dependence = sparse.csr_array(sum(patterns[1:], patterns[0]))

@@ -11,10 +11,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.arrays import Mask, Vector
-from ppmle.graph.analysis.comparisons import Roughness, roughness
-from ppmle.graph.analysis.nodes import dependents, rebuild, scalar_op
+from ppmle.graph.analysis.comparisons import Nonsmoothness, find_nonsmoothness
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import scalar_op
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.special import held
+from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.special import stop_gradient
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
@@ -32,8 +34,8 @@ class GraphEdges:
         self._parts, self._anchor = parts, anchor
         self._space = parts[0].space
         self._sources = list(self._space.inputs)
-        self._found = [roughness(part.term.logp, self._sources) for part in parts]
-        self._walls = [margin for found in self._found for margin in found.walls]
+        self._found = [find_nonsmoothness(part.term.logp, self._sources) for part in parts]
+        self._walls = [margin for found in self._found for margin in found.boundaries]
         self._kinks = [m for found in self._found for some in found.kinks.values() for m in some]
         self._width = pt.scalar("width", dtype="float64")
         self._frozen = pt.scalar("frozen", dtype="bool")
@@ -113,7 +115,7 @@ class GraphEdges:
         self._gaps[scale] = gap
         return scale
 
-    def _rounded(self, logp: Variable, found: Roughness) -> Variable:
+    def _rounded(self, logp: Variable, found: Nonsmoothness) -> Variable:
         soft: dict[Variable, Variable] = {}
         for variable in (node.outputs[0] for node in toposort([logp])):
             if variable in found.kinks and (branches := _branches(variable)):
@@ -135,13 +137,13 @@ class GraphEdges:
     ) -> Variable:
         """``first if upper else second``, rounded where the two cross."""
         gap, chosen = first - second, pt.switch(upper, first, second)
-        sense = pt.switch(pt.eq(upper, held(gap) > 0), 1.0, -1.0)
+        sense = pt.switch(pt.eq(upper, stop_gradient(gap) > 0), 1.0, -1.0)
         size, softness = sense * pt.switch(upper, gap, -gap), (self._width * scale) ** 2
         rounded = pt.sqrt(gap**2 + softness)
         # Not as a mean of the two branches, since the other one may be huge.
         excess = softness / (rounded + size)
-        excess = pt.switch(self._frozen, held(gap / rounded) * gap - size, excess)
-        return pt.switch(pt.isfinite(held(gap)), chosen + sense * excess / 2, chosen)
+        excess = pt.switch(self._frozen, stop_gradient(gap / rounded) * gap - size, excess)
+        return pt.switch(pt.isfinite(stop_gradient(gap)), chosen + sense * excess / 2, chosen)
 
     def _size(self, symbol: Variable) -> int:
         where = self._space.inputs[symbol]
@@ -160,7 +162,7 @@ def _branches(variable: Variable) -> list[Variable]:
             return [x < others[0], x, others[0]]
         case ps.Clip():
             middle = (others[0] + others[1]) / 2
-            return [pt.eq(variable, x), x, pt.switch(held(x) < middle, *others)]
+            return [pt.eq(variable, x), x, pt.switch(stop_gradient(x) < middle, *others)]
         case ps.Switch():
             return [pt.neq(x, 0), *others]
     return []

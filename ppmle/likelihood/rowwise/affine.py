@@ -7,9 +7,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix
-
-type Sparse = sparse.csr_array
+from ppmle.arrays import Array, Indices, Matrix, Sparse
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Matrix, Sparse, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.likelihood.function import GraphFunction
-from ppmle.likelihood.rowwise.affine import Affine, Sparse
+from ppmle.likelihood.rowwise.affine import Affine
 from ppmle.likelihood.rowwise.linear import collapse
 from ppmle.likelihood.rowwise.regions import Decomposition, Region
 from ppmle.likelihood.rowwise.row_kernel import RowKernel

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Vector
-from ppmle.likelihood.rowwise.affine import Sparse, scale_rows
+from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
+from ppmle.likelihood.rowwise.affine import scale_rows
 from ppmle.likelihood.rowwise.blocks import cut
 
 type Bends = dict[tuple[int, int], Vector]

@@ -15,7 +15,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from ppmle.graph.analysis.nodes import dependents, is_padding, number, operands, scalar_op
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.simplify import simplified
 from ppmle.likelihood.function import differentiating

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
-from ppmle.likelihood.rowwise.affine import Affine, Sparse, scale_rows
+from ppmle.likelihood.rowwise.affine import Affine, scale_rows
 from ppmle.likelihood.rowwise.blocks import cut, fold
 from ppmle.likelihood.rowwise.gram import Design, Gram, block_gram, projected_gram
 from ppmle.likelihood.rowwise.regions import Region

@@ -16,7 +16,8 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
 
 from ppmle.arrays import Mask
-from ppmle.graph.analysis.nodes import dependents, operands
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.evaluation.program import evaluate
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.model.custom import has_user_defined_part
+from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.reader import ModelGraph
 
 

@@ -17,8 +17,8 @@ from pytensor.tensor.variable import TensorConstant
 from scipy import sparse
 
 from ppmle.arrays import Array
-from ppmle.graph.analysis.nodes import rebuild
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.rebuilding import rebuild
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
 _LIFTED_FROM = 32

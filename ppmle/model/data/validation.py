@@ -1,7 +1,5 @@
 """Finds what is wrong with a model's data, and says it in the user's names and row numbers."""
 
-from functools import cached_property
-
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -12,10 +10,12 @@ from pytensor.tensor.math import Dot
 
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import dependents, operands, rebuild
-from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, Values, evaluate
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import operands
+from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
+from ppmle.graph.rebuilding import rebuild
+from ppmle.model.distribution.structure import censoring_limits, is_discrete
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response.anatomy import censoring_limits, is_discrete
 from ppmle.model.space import Space
 from ppmle.model.support.probing import is_ruled_out
 from ppmle.model.terms import Term
@@ -31,11 +31,11 @@ def check_data(graph: ModelGraph) -> None:
         if term.observed is not None:
             _check_response(graph, term, np.asarray(graph.data[term.observed]))
         for variable in _factors(graph, term):
-            values = np.asarray(_value(graph, variable))
+            values = np.asarray(data_value(graph, variable))
             # An infinite predictor can saturate a link and so pass for a perfect observation.
             is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
             if is_infinite and not _is_guarded(graph, term, variable, values):
-                raise _bad_predictor(graph, term, variable, values)
+                raise bad_predictor(graph, term, variable, values)
         _check_integer_arithmetic(graph, term)
         _check_real(graph, term)
 
@@ -136,25 +136,13 @@ def _has_finite_norm(values: Array) -> bool:
         return bool(np.isfinite(flat @ flat))
 
 
-def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:
-    """Why a term cannot be computed at all: most often, lengths or indices that disagree."""
-    arrays = {v.name: _value(graph, v) for v in ancestors([term.logp]) if v.name and not v.owner}
-    shapes = [
-        f"{name} {x.shape}" for name, x in arrays.items() if isinstance(x, np.ndarray) and x.ndim
-    ]
-    return (
-        f"The likelihood of {term.name} cannot be computed: {str(error).splitlines()[0]}. Check "
-        f"the shapes and indices of its data{': ' * bool(shapes)}{listing(shapes, 10)}."
-    )
-
-
 def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
     if not values.size:
         raise ModelError(f"{term.name} has no observations.")
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ModelError(
-            f"The data of {term.name} are NaN or infinite in {_rows(~np.isfinite(values))}. Drop "
-            "those rows, or pass missing values as NaN in a NumPy array or pandas column."
+            f"The data of {term.name} are NaN or infinite in {rows_text(~np.isfinite(values))}. "
+            "Drop those rows, or pass missing values as NaN in a NumPy array or pandas column."
         )
     rv, given = term.distribution, graph.model.rvs_to_values[graph.model[term.name]]
     # PyMC keeps some counts as floats. A censored one may also equal its limit, whole or not.
@@ -169,7 +157,7 @@ def _check_whole(term: Term, given: Array, used: Array) -> None:
     if (broken := ~(np.abs(given - used) < _WHOLE_TO)).any():
         raise ModelError(
             f"{term.name} takes whole numbers, but its data are {listing(given[broken][:3])} in "
-            f"{_rows(broken)}. PyMC would misread the fractions; round first if that is meant."
+            f"{rows_text(broken)}. PyMC would misread the fractions; round first if that is meant."
         )
 
 
@@ -180,7 +168,7 @@ def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
     for node in toposort([term.logp]):
         if node.outputs[0] in varying:
             factors = map(_bare, operands(node.outputs[0], (ps.Mul, Dot)))
-            found.update(factor for factor in factors if _is_array(graph, factor))
+            found.update(factor for factor in factors if is_float_array(graph, factor))
     return found
 
 
@@ -190,16 +178,16 @@ def _bare(factor: Variable) -> Variable:
     return factor
 
 
-def _is_array(graph: ModelGraph, variable: Variable) -> bool:
-    value = _value(graph, variable)
+def is_float_array(graph: ModelGraph, variable: Variable) -> bool:
+    value = data_value(graph, variable)
     return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1
 
 
-def _value(graph: ModelGraph, variable: Variable) -> object:
+def data_value(graph: ModelGraph, variable: Variable) -> object:
     return variable.data if isinstance(variable, Constant) else graph.data.get(variable)
 
 
-def _bad_predictor(graph: ModelGraph, term: Term, variable: Variable, values: Array) -> ModelError:
+def bad_predictor(graph: ModelGraph, term: Term, variable: Variable, values: Array) -> ModelError:
     broken = ~np.isfinite(values)
     name = variable.name or f"An unnamed array of shape {values.shape}"
     kind = "NaN" if np.isnan(values).any() else "infinite"
@@ -208,86 +196,11 @@ def _bad_predictor(graph: ModelGraph, term: Term, variable: Variable, values: Ar
         field = graph.field(variable.name or "", values.shape)
         columns = f", column {listing(field.coords[1][broken.any(axis=0)], 4)}"
     return ModelError(
-        f"{name}, which the likelihood of {term.name} uses, is {kind} in {_rows(broken)}{columns}. "
-        "Drop those rows or fill them in."
+        f"{name}, which the likelihood of {term.name} uses, is {kind} in "
+        f"{rows_text(broken)}{columns}. Drop those rows or fill them in."
     )
 
 
-def _rows(mask: Mask) -> str:
+def rows_text(mask: Mask) -> str:
     rows = np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1)) if mask.ndim else [0]
     return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"
-
-
-class Rows:
-    """The log density of each row, for when the total is not finite."""
-
-    def __init__(self, graph: ModelGraph) -> None:
-        self._graph = graph
-        self._fewest: tuple[float, Vector] | None = None
-        self._computed: set[Term] = set()
-        self._errors: dict[Term, Exception] = {}
-
-    def check_predictors(self, x: Vector) -> None:
-        """Blame a NaN in the data, if the rows that are NaN have one."""
-        graph = self._graph
-        unused = {rv.name for rv in graph.roles.uninformed}
-        for term, logp in zip(graph.terms, self._logps(x), strict=True):
-            for variable in ancestors([term.logp]) if not np.isfinite(logp).all() else ():
-                if _is_array(graph, variable) and variable.name not in unused:
-                    values = np.asarray(_value(graph, variable))
-                    if np.isnan(values).any():
-                        raise _bad_predictor(graph, term, variable, values)
-
-    def count_impossible(self, x: Vector) -> int:
-        count = sum(int(np.sum(~np.isfinite(logp))) for logp in self._logps(x))
-        if self._fewest is None or count < self._fewest[0]:
-            self._fewest = count, x
-        return count
-
-    def describe_impossible(self, x: Vector) -> str:
-        parts = []
-        for term, logp in zip(self._graph.terms, self._logps(x), strict=True):
-            broken = ~np.isfinite(logp)
-            if broken.any() and not term.is_divisible:
-                parts.append(f"{term.name} has no finite density")
-            elif broken.any():
-                parts.append(
-                    f"{term.name} is impossible in {_rows(broken)}{self._seen(term, broken)}"
-                )
-        return listing(parts) or "it cannot be computed"
-
-    def explain_hopeless(self, x: Vector, *, is_restricted: bool) -> str:
-        """Why no start could be found, told from the best point that was tried."""
-        for term, error in self._errors.items():
-            if term not in self._computed:
-                return explain_failure(self._graph, term, error)
-        best = x if self._fewest is None else self._fewest[1]
-        check = "the values in fixed= and " if is_restricted else ""
-        return (
-            f"No parameter values were found at which the likelihood is finite. At best, "
-            f"{self.describe_impossible(best)}. Check {check}that the data are in the support of "
-            "their distribution and that its arguments are valid, or give a start with initvals=."
-        )
-
-    def _seen(self, term: Term, broken: Mask) -> str:
-        if term.observed is None or term.observed_shape != broken.shape:
-            return ""
-        values = np.asarray(self._graph.data[term.observed])[broken]
-        return f", where it is {listing(f'{value:g}' for value in np.unique(values))}"
-
-    def _logps(self, x: Vector) -> list[Array]:
-        logps = []
-        for term, program in zip(self._graph.terms, self._programs, strict=True):
-            try:
-                with np.errstate(all="ignore"):
-                    logps.append(np.asarray(program(*self._graph.space.arguments(x))[0]))
-                self._computed.add(term)
-            except IMPOSSIBLE as error:
-                self._errors[term] = error
-                logps.append(np.full(term.shape, np.nan))
-        return logps
-
-    @cached_property
-    def _programs(self) -> list[Program]:
-        space = self._graph.space
-        return [Program(list(space.inputs), [t.logp]).bind(space.data) for t in self._graph.terms]

@@ -10,10 +10,10 @@ from pytensor.graph.basic import Variable
 
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
-from ppmle.model.latent.scaled import Verdict, scaled_vectors
+from ppmle.model.distribution.structure import atoms
+from ppmle.model.latent.noncentred import Verdict, scaled_vectors
 from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph, read_model
-from ppmle.model.response.anatomy import atoms
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts

@@ -5,12 +5,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.shape import Shape, Shape_i
 
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_front
-from ppmle.graph.analysis.nodes import dependents
-from ppmle.model.latent.families import arguments, family
-from ppmle.model.latent.standard import Hierarchy
+from ppmle.graph.named_dims import as_tensors
+from ppmle.model.latent.hierarchy import Hierarchy
+from ppmle.model.latent.standard_forms import arguments, family
 from ppmle.model.support import charts
-from ppmle.model.terms import as_tensors
 
 _POSITION_OF_MEAN = {
     **dict.fromkeys(("normal", "lognormal", "multivariate_normal"), 0),

@@ -7,10 +7,10 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from ppmle.graph.analysis.linearity import affine_front, is_product
 from ppmle.graph.evaluation.program import Program
-from ppmle.model.latent.standard import Hierarchy
+from ppmle.graph.named_dims import as_tensors
+from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
-from ppmle.model.terms import as_tensors
 
 
 class Multipliers:

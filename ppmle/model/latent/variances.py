@@ -12,11 +12,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 
-from ppmle.graph.analysis.linearity import affine_front, core_op
-from ppmle.graph.analysis.nodes import dependents, operands, scalar_op
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.linearity import affine_front
+from ppmle.graph.analysis.nodes import core_op, operands, scalar_op
 from ppmle.model.latent.fixed_effects import fixed_effects, linear_predictors
+from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.latent.multipliers import Multipliers
-from ppmle.model.latent.standard import Hierarchy
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 from ppmle.model.terms import Term

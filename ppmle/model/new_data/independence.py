@@ -9,11 +9,11 @@ from pytensor.graph.basic import Apply, Variable
 
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import rebuild
 from ppmle.graph.evaluation.program import IMPOSSIBLE
+from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rewrites.floats import with_float_data
+from ppmle.model.distribution import structure
 from ppmle.model.new_data.summaries import DataChange, has_summaries, inputs_of, with_summaries_held
-from ppmle.model.new_data.widening import widened
-from ppmle.model.response import anatomy
 from ppmle.text.wording import listing
 
 # Values that differ by this share of the largest are the same but for the order of their sums.
@@ -46,7 +46,7 @@ def for_new_data(
                 "from which it is to be computed afresh."
             )
     data = change.new.data
-    return widened(held, [v for v in change.moved if np.asarray(data[v]).dtype.kind == "f"])
+    return with_float_data(held, [v for v in change.moved if np.asarray(data[v]).dtype.kind == "f"])
 
 
 def require_plain_density(
@@ -62,7 +62,7 @@ def require_plain_density(
 
 def _opened(node: Apply) -> list[Variable] | None:
     """An Op with a graph inside may hide a summary, as a softmax over the rows does."""
-    if not isinstance(node.op, OpFromGraph) or any(map(anatomy.is_random, node.outputs)):
+    if not isinstance(node.op, OpFromGraph) or any(map(structure.is_random, node.outputs)):
         return None
     inner = node.op.fgraph.unfreeze()
     return rebuild(inner.outputs, _opened, dict(zip(inner.inputs, node.inputs, strict=True)))

@@ -12,14 +12,14 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.linearity import core_op
-from ppmle.graph.analysis.nodes import REARRANGING, dependents, operands
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import REARRANGING, core_op, operands
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.model.custom import has_user_defined_part
-from ppmle.model.new_data.widening import float_symbols, with_symbols
+from ppmle.graph.rewrites.floats import float_symbols, with_symbols
+from ppmle.model.distribution import structure
+from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response import anatomy
-from ppmle.model.response.lowering import plain_distribution
 from ppmle.model.terms import Term
 
 _COPYING = (*REARRANGING, TypeCastingOp, ps.Cast)
@@ -31,7 +31,7 @@ def carriers(term: Term) -> list[Variable]:
     """The graphs through which data shape a response's distribution."""
     distribution, _ = plain_distribution(term.distribution)
     is_own = has_user_defined_part(distribution)
-    return [term.logp] if is_own else anatomy.arguments(distribution)
+    return [term.logp] if is_own else structure.arguments(distribution)
 
 
 def reaches(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:

@@ -21,13 +21,15 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.arrays import Array, Vector
-from ppmle.graph.analysis.nodes import dependents, operands, rebuild, scalar_op
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import operands, scalar_op
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, evaluate
+from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.graph.rebuilding import rebuild
+from ppmle.model.distribution import structure
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response import anatomy
 from ppmle.model.response.declared import data_terms, observed_cells
-from ppmle.model.terms import as_tensors, typed_as
 
 _KEEPING_ROWS = (Elemwise, DimShuffle, TypeCastingOp)
 _SELECTING = (Subtensor, AdvancedSubtensor)
@@ -78,7 +80,7 @@ class DataChange:
 
 def inputs_of(output: Variable) -> list[Variable]:
     """The arguments of a distribution, or else the graph itself."""
-    return anatomy.arguments(output) if anatomy.is_random(output) else [output]
+    return structure.arguments(output) if structure.is_random(output) else [output]
 
 
 def with_summaries_held(

@@ -5,9 +5,9 @@ import numpy as np
 from ppmle.arrays import Mask
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.missing import split_variables
+from ppmle.model.distribution import structure
+from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response import anatomy
-from ppmle.model.response.lowering import plain_distribution
 from ppmle.model.terms import Term
 
 # So many rows, all censored, are no accident.
@@ -57,7 +57,7 @@ def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
         return False
     distribution, axes = plain_distribution(term.distribution)
     seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
-    limits = evaluate(anatomy.censoring_limits(distribution), graph.space.values(graph.anchor))
+    limits = evaluate(structure.censoring_limits(distribution), graph.space.values(graph.anchor))
     for given in limits:
         limit = np.transpose(given, np.argsort(axes)) if np.ndim(given) == len(axes) else given
         if np.shape(limit) == rows.shape and rows.sum() == seen.size:

@@ -14,12 +14,14 @@ from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program
+from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rebuilding import rebuild
+from ppmle.model.distribution.structure import is_random
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response.anatomy import is_random
 from ppmle.model.response.declared import data_terms
-from ppmle.model.terms import Term, as_tensors
+from ppmle.model.terms import Term
 
 
 class Sampler:

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.program import Values, evaluate
-from ppmle.graph.special import held
+from ppmle.graph.special import stop_gradient
 
 type Limits = tuple[Array, Array]
 
@@ -247,7 +247,9 @@ class CorrelationFactor:
     def natural(self, x: Variable) -> Variable:
         angles = pt.specify_shape(pt.zeros(self.shape)[..., *self._below].set(x), self.shape)
         # sin(π) is not quite zero, so take the sine of the nearer end.
-        left = _running_product(pt.sin(pt.switch(held(angles) > np.pi / 2, np.pi - angles, angles)))
+        left = _running_product(
+            pt.sin(pt.switch(stop_gradient(angles) > np.pi / 2, np.pi - angles, angles))
+        )
         ones = np.ones((*self.shape[:-1], 1))
         return pt.cos(angles) * pt.concatenate([ones, left[..., :-1]], axis=-1)
 

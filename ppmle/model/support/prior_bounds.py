@@ -22,15 +22,16 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Values, evaluate
+from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.custom import is_user_defined
 from ppmle.model.data.missing import missing_cells, mixes_elements
-from ppmle.model.response.anatomy import components, is_discrete, is_random, untruncated
+from ppmle.model.distribution.custom import is_user_defined
+from ppmle.model.distribution.structure import components, is_discrete, is_random, untruncated
 from ppmle.model.support.probing import Probe
-from ppmle.model.terms import as_tensors, typed_as
 
 # A bound is numbers, or a graph when other parameters move it.
 type Bound = Array | Variable

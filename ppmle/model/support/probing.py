@@ -10,8 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
 from ppmle.arrays import Array, Mask
-from ppmle.graph.analysis.nodes import number, operands, rebuild
+from ppmle.graph.analysis.nodes import number, operands
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, Values
+from ppmle.graph.rebuilding import rebuild
 
 type Test = Callable[[Array], Mask]
 

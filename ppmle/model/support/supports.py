@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.model.response.anatomy import is_discrete
+from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.support import charts
 from ppmle.model.support.prior_bounds import (
     UNBOUNDED,

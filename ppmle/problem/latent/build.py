@@ -8,16 +8,16 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
-from ppmle.likelihood.marginal.size_limits import TooDense
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.latent.fixed_effects import fixed_effects
-from ppmle.model.latent.smoothness import rough_terms
-from ppmle.model.latent.standard import Hierarchy, standardised
+from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy
+from ppmle.model.latent.nonsmooth import nonsmooth_terms
 from ppmle.model.latent.variances import latent_variances
 from ppmle.model.layout import owner_of
 from ppmle.model.reader import ModelGraph
@@ -35,7 +35,7 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str
     """``graph`` holds the joint density. The problem's space lacks the latents."""
     _require_not_named(latents, options)
     problem = Problem(graph, graph.space, None, Box(*graph.space.box), graph.nobs, options=options)  # type: ignore[arg-type]
-    hierarchy, weights = standardised(graph, latents), []
+    hierarchy, weights = build_hierarchy(graph, latents), []
     if options.get("weights") is not None:
         problem = replace(problem, likelihood=ModelLikelihood(graph))
         problem = with_weights(problem, options["weights"])
@@ -93,7 +93,7 @@ def _joint(
     hierarchy: Hierarchy, effects: list[str], weights: Sequence[Vector], backend: str
 ) -> Joint:
     names = listing([*hierarchy.latents, *effects])
-    if rough := rough_terms(hierarchy, effects):
+    if rough := nonsmooth_terms(hierarchy, effects):
         raise ModelError(
             f"The density of {listing(rough)} has kinks or edges that move with {names}, so its "
             "curvature cannot stand for the integral over them. Use a smooth distribution, such "

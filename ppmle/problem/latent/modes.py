@@ -8,11 +8,11 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Vector
 from ppmle.fitting.quantities.estimates import estimates
+from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
-from ppmle.likelihood.marginal.size_limits import TooDense
 from ppmle.model.layout import Layout
 from ppmle.model.roles import free_variables_in
 from ppmle.optimize.solution import Solution, Trouble

@@ -16,7 +16,7 @@ import numpy as np
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.likelihood.marginal import panels
-from ppmle.model.latent.families import arguments, family
+from ppmle.model.latent.standard_forms import arguments, family
 from ppmle.optimize.box import Box
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.local.certificate import is_maximum

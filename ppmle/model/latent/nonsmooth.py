@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from pytensor.graph.traversal import ancestors
 
-from ppmle.graph.analysis.nodes import dependents
-from ppmle.model.latent.families import arguments, family
-from ppmle.model.latent.standard import Hierarchy
-from ppmle.model.terms import as_tensors
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.named_dims import as_tensors
+from ppmle.model.latent.hierarchy import Hierarchy
+from ppmle.model.latent.standard_forms import arguments, family
 
 # The arguments that place a kink or an end of the support.
 _ROUGH_ARGUMENTS = {
@@ -21,7 +21,7 @@ _ROUGH_ARGUMENTS = {
 _KINKED = ("asymmetriclaplace",)
 
 
-def rough_terms(hierarchy: Hierarchy, effects: Sequence[str]) -> list[str]:
+def nonsmooth_terms(hierarchy: Hierarchy, effects: Sequence[str]) -> list[str]:
     """The responses whose kinks or ends move with the latents, and the latents that have kinks."""
     graph, names = hierarchy.graph, [*effects, *hierarchy.latents]
     inner = [p.coordinates for p in graph.space.parameters if p.field.name in names]

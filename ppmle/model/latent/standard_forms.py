@@ -15,9 +15,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
 from ppmle.arrays import Indices, Matrix
-from ppmle.graph.analysis.linearity import core_op
-from ppmle.graph.analysis.nodes import is_padding, number, operands
-from ppmle.model.latent.scaled import LOCATION_AND_SCALE
+from ppmle.graph.analysis.nodes import core_op, is_padding, number, operands
+from ppmle.model.latent.noncentred import LOCATION_AND_SCALE
 
 type Map = Callable[[Variable], Variable]
 
@@ -26,7 +25,7 @@ LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _TRACE_OF_VARIANCE = 1e-100
 
 
-class Standard(NamedTuple):
+class LocationScale(NamedTuple):
     """The variable is ``location + scale(z)``, where z has the log density ``density(z)``."""
 
     location: Variable
@@ -49,25 +48,25 @@ def arguments(distribution: Variable) -> list[Variable]:
     return list(distribution.owner.op.dist_params(distribution.owner))
 
 
-def as_standard(distribution: Variable) -> Standard | None:
+def location_scale(distribution: Variable) -> LocationScale | None:
     """The standard form, in which ``scale`` is linear, or None if the family has none."""
     name = family(distribution)
     if name == "multivariate_normal":
         mean, cov = arguments(distribution)
-        return Standard(mean, _by_factor_of(cov), standard_normal)
+        return LocationScale(mean, _by_factor_of(cov), standard_normal)
     if name == "multivariate_studentt":
         nu, mean, cov = arguments(distribution)
-        return Standard(mean, _by_factor_of(cov), lambda z: _standard_multivariate_t(z, nu))
+        return LocationScale(mean, _by_factor_of(cov), lambda z: _standard_multivariate_t(z, nu))
     if name not in LOCATION_AND_SCALE or name == "laplace":
         return None
     given, (first, second) = arguments(distribution), LOCATION_AND_SCALE[name]
     location, scale = given[first], given[second]
     if name == "normal":
-        return Standard(location, times(scale), standard_normal)
+        return LocationScale(location, times(scale), standard_normal)
     given[first], given[second] = pt.constant(0.0, dtype=float), pt.constant(1.0, dtype=float)
     node = distribution.owner
     unit = node.op.make_node(node.op.rng_param(node), None, *given).default_output()
-    return Standard(location, times(scale), lambda z: pm.logp(unit, z, warn_rvs=False))
+    return LocationScale(location, times(scale), lambda z: pm.logp(unit, z, warn_rvs=False))
 
 
 def from_normal(distribution: Variable, z: Variable) -> Variable | None:
@@ -87,7 +86,7 @@ def from_normal(distribution: Variable, z: Variable) -> Variable | None:
 def from_independent_normals(distribution: Variable, z: Variable) -> Variable | None:
     """A new draw of the variable as a function of standard normals, or None if it has none."""
     name, op = family(distribution), distribution.owner.op
-    if name in ("normal", "multivariate_normal") and (standard := as_standard(distribution)):
+    if name in ("normal", "multivariate_normal") and (standard := location_scale(distribution)):
         return standard.value(z)
     if name == "ZeroSumNormal":
         # A new group departs from the mean of the fitted ones, which has a variance too.

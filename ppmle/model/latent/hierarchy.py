@@ -21,16 +21,23 @@ from scipy.sparse.linalg import splu
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Values, evaluate
+from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.latent import families
-from ppmle.model.latent.families import LOG_ROOT_TWO_PI, Standard, arguments, standard_normal
-from ppmle.model.latent.sums import Walk, running_sums, walk_along
+from ppmle.model.latent import standard_forms
+from ppmle.model.latent.running_sums import RunningSum, running_sum_along, running_sums
+from ppmle.model.latent.standard_forms import (
+    LOG_ROOT_TWO_PI,
+    LocationScale,
+    arguments,
+    standard_normal,
+)
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
-from ppmle.model.terms import Term, as_tensors, log_density, typed_as, without_randomness
+from ppmle.model.terms import Term, log_density, without_randomness
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +74,10 @@ class _Form(NamedTuple):
     value: Variable
     densities: list[Variable]
     start: Array | float = 0.0
-    walk: Walk | None = None
+    walk: RunningSum | None = None
 
 
-def standardised(
+def build_hierarchy(
     graph: ModelGraph, latents: Sequence[str], fresh: Collection[str] = ()
 ) -> Hierarchy:
     """The same joint model, in the coordinates in which the latents are integrated.
@@ -149,7 +156,7 @@ class _Latent:
             return self._imputed()
         is_named = hasattr(self._declared.type, "dims")
         distribution = as_tensors([self._declared])[0] if is_named else self._declared
-        name, z = families.family(distribution), self._symbol(self._shape)
+        name, z = standard_forms.family(distribution), self._symbol(self._shape)
         if name == "ZeroSumNormal" and isinstance(self._chart, charts.ZeroSum):
             return self._zero_sum(distribution, self._chart.axes)
         if name == "icar":
@@ -161,18 +168,18 @@ class _Latent:
         lower, upper = self._chart.box
         is_unbounded = np.isinf(lower).all() and np.isinf(upper).all()
         if (is_unbounded or name == "lognormal") and (
-            value := families.from_normal(distribution, z)
+            value := standard_forms.from_normal(distribution, z)
         ) is not None:
             return _Form(z, value, [standard_normal(z)])
         if not is_unbounded:
             return self._bounded(z, lower, upper)
-        if standard := families.as_standard(distribution):
+        if standard := standard_forms.location_scale(distribution):
             total = next(running_sums(self._graph.model, self._rv), None)
-            walk = walk_along(total, z) if total else None
+            walk = running_sum_along(total, z) if total else None
             steps = walk.steps if walk else z
             return _Form(z, standard.value(steps), [standard.density(steps)], walk=walk)
         if isinstance(distribution.owner.op, RandomWalkRV) and (
-            step := families.as_standard(distribution.owner.inputs[1])
+            step := standard_forms.location_scale(distribution.owner.inputs[1])
         ):
             return self._walk(distribution, step, z)
         return _Form(z, z, [self._logp(z)], self._initial)
@@ -181,7 +188,7 @@ class _Latent:
         distribution, z = as_tensors([self._declared])[0], self._symbol(self._shape)
         if isinstance(self._chart, charts.ZeroSum) and len(self._shape) > 1:
             return self.form()
-        if (value := families.from_independent_normals(distribution, z)) is None:
+        if (value := standard_forms.from_independent_normals(distribution, z)) is None:
             raise ModelError(
                 f"Predictions cannot be averaged over the distribution of {self._name}. Name only "
                 "the other effects in new_groups=, or draw from it with simulate(fit)."
@@ -213,15 +220,17 @@ class _Latent:
     def _zero_sum(self, distribution: Variable, axes: Sequence[int]) -> _Form:
         z = value = self._symbol(self._chart.box[0].shape)
         for axis in axes:
-            value = families.zero_sum(value, axis, self._shape[axis])
-        return _Form(z, families.times(arguments(distribution)[0])(value), [standard_normal(z)])
+            value = standard_forms.zero_sum(value, axis, self._shape[axis])
+        return _Form(
+            z, standard_forms.times(arguments(distribution)[0])(value), [standard_normal(z)]
+        )
 
-    def _walk(self, distribution: Variable, step: Standard, z: Variable) -> _Form:
+    def _walk(self, distribution: Variable, step: LocationScale, z: Variable) -> _Form:
         """Only the scale comes out: summing standard steps would make the structure dense."""
         origin = distribution.owner.inputs[0]
         axis = -distribution.owner.op.ndim_supp
         by_time = pt.moveaxis(z, axis, 0)
-        if standard := families.as_standard(origin):
+        if standard := standard_forms.location_scale(origin):
             first, density = standard.value(by_time[0]), standard.density(by_time[0])
         else:
             first, density = by_time[0], pm.logp(origin, by_time[0], warn_rvs=False)
@@ -243,10 +252,10 @@ class _Latent:
         log_det = np.log(size) + np.log(np.abs(pivots)).sum()
         first, second = sparse.tril(links, -1).nonzero()
         z = self._symbol(self._shape)
-        field = families.zero_sum(z[..., :-1], -1, size)
+        field = standard_forms.zero_sum(z[..., :-1], -1, size)
         constant = (log_det / 2 - (size - 1) * LOG_ROOT_TWO_PI) / first.size
         pairs = constant - 0.5 * pt.sqr(field[..., first] - field[..., second])
-        value = families.times(scale[..., None])(field) + spread[..., None] * z[..., -1:]
+        value = standard_forms.times(scale[..., None])(field) + spread[..., None] * z[..., -1:]
         return _Form(z, value, [pairs, standard_normal(z[..., -1])])
 
     def _conditional(self, distribution: Variable, z: Variable) -> _Form:

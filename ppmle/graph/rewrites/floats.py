@@ -9,10 +9,10 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.graph.analysis.nodes import scalar_op
-from ppmle.model.terms import as_tensors, typed_as
+from ppmle.graph.named_dims import as_tensors, typed_as
 
 
-def widened(output: Variable, data: Iterable[Variable]) -> Variable:
+def with_float_data(output: Variable, data: Iterable[Variable]) -> Variable:
     """The graph with these data read as floats."""
     return _with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
 

@@ -17,14 +17,15 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.arrays import Vector
-from ppmle.graph.analysis.linearity import core_op, is_affine, is_product, summands
-from ppmle.graph.analysis.nodes import dependents
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.linearity import is_affine, is_product, summands
+from ppmle.graph.analysis.nodes import core_op
 from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
-from ppmle.model.terms import as_tensors
 
 # Where each family keeps its location and scale among its parameters.
 LOCATION_AND_SCALE = {

@@ -15,20 +15,22 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import operands, rebuild
+from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.library import with_shapes_inferred
-from ppmle.model.custom import has_user_defined_part
+from ppmle.model.distribution import structure
+from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.new_data.independence import for_new_data, require_plain_density
 from ppmle.model.new_data.substitution import mismatch
 from ppmle.model.new_data.summaries import DataChange
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response import anatomy
 from ppmle.model.response.declared import declared_name, observed_cells
-from ppmle.model.response.lowering import plain_distribution
-from ppmle.model.terms import Term, as_tensors, log_density, row_shape
+from ppmle.model.terms import Term, log_density, row_shape
 
-MISFITS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
+SHAPE_ERRORS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
 
 
 def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = True) -> Variable:
@@ -38,10 +40,10 @@ def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = Tr
     distribution, _ = plain_distribution(term.distribution)
     if declared_name(fitted, term) != term.name:
         distribution = _unsplit(distribution, observed_cells(fitted, term))
-    return distribution if censored else anatomy.uncensored(distribution)
+    return distribution if censored else structure.uncensored(distribution)
 
 
-def restated(
+def response_at(
     change: DataChange, term: Term, *, censored: bool = True, is_series: bool = False
 ) -> tuple[ModelGraph, Term]:
     """The term under its declared name, with a row for each row of the new data.
@@ -65,7 +67,7 @@ def restated(
     try:
         if change.moved:
             shape = _new_shape(change, distribution, cells.shape)
-        if change.moved and anatomy.is_random(distribution):
+        if change.moved and structure.is_random(distribution):
             distribution = _resized(fitted, distribution, shape, adapted)
         values = _stand_ins(seen, cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
@@ -80,8 +82,8 @@ def restated(
         follows_data = term.shape == term.observed_shape[: len(term.shape)] or name != term.name
         if change.moved and follows_data and rows != shape[: len(rows)]:
             raise ValueError(f"{name} would have shape {rows}")
-    except MISFITS as error:
-        raise mismatch(fitted, new, name, anatomy.arguments(distribution), error) from None
+    except SHAPE_ERRORS as error:
+        raise mismatch(fitted, new, name, structure.arguments(distribution), error) from None
     return graph, Term(name, logp, rows, distribution, symbol, shape)
 
 
@@ -96,7 +98,7 @@ def _resized(
         # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
         resized = adapted(rebuild([resized], replace=fitted.substitutes)[0])
     # A mixture counts its components by the shape of the old ones, which the new data break.
-    old = [v for v in ancestors([distribution]) if anatomy.is_random(v)]
+    old = [v for v in ancestors([distribution]) if structure.is_random(v)]
     stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]
     if not stale:
         return resized
@@ -125,7 +127,7 @@ def _new_shape(
     change: DataChange, distribution: Variable, shape: tuple[int, ...]
 ) -> tuple[int, ...]:
     """Each axis follows the arguments that span it, or else the data that had its length."""
-    arguments = as_tensors(anatomy.arguments(distribution))
+    arguments = as_tensors(structure.arguments(distribution))
     arrays = [*arguments, *(v for v in ancestors([distribution]) if v in change.fitted.data)]
     with np.errstate(all="ignore"):
         before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)

@@ -15,13 +15,15 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.custom import has_user_defined_part
 from ppmle.model.data.missing import complete_rows
-from ppmle.model.response import anatomy, quadrature
+from ppmle.model.distribution import structure
+from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.response import quadrature
 from ppmle.model.response.quadrature import NotExact, Summand
 from ppmle.model.space import Space
-from ppmle.model.terms import Term, as_tensors, without_randomness
+from ppmle.model.terms import Term, without_randomness
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(4)
 # How many counts from the centre to look for all the mass, when asking if a density has it there.
@@ -35,11 +37,11 @@ def is_univariate(term: Term) -> bool:
     return (
         term.observed is not None
         and term.shape == term.observed_shape
-        and anatomy.is_random(as_tensors([term.distribution])[0])
+        and structure.is_random(as_tensors([term.distribution])[0])
     )
 
 
-class Family:
+class UnivariateResponse:
     """The graphs of a univariate term, each built at its first use."""
 
     def __init__(self, term: Term, space: Space) -> None:
@@ -49,9 +51,9 @@ class Family:
         is_partial = isinstance(self.distribution.owner.op, PartialObservedRV)
         self.rows = complete_rows(self.distribution) if is_partial else np.ones(term.shape, bool)
 
-    def at(self, x: Vector) -> "Law":
+    def at(self, x: Vector) -> "RowDistributions":
         is_discrete = self.is_discrete or (self.may_be_counts and self.only_sums_to_one(x))
-        return Law(self, x, is_discrete=is_discrete)
+        return RowDistributions(self, x, is_discrete=is_discrete)
 
     @cached_property
     def may_be_counts(self) -> bool:
@@ -63,7 +65,7 @@ class Family:
     @cached_property
     def is_discrete(self) -> bool:
         """As declared, or as a small mean shows: at a large one, a sum is like an integral."""
-        if anatomy.is_discrete(self.distribution):
+        if structure.is_discrete(self.distribution):
             return True
         return self.may_be_counts and self.only_sums_to_one(
             np.clip(_SMALL, *self.space.box), _SHORT_REACH
@@ -71,7 +73,10 @@ class Family:
 
     def only_sums_to_one(self, x: Vector, reach: int = _LONG_REACH) -> bool:
         """Whether the density sums to one over the whole numbers, but has another integral."""
-        continuous, discrete = Law(self, x, is_discrete=False), Law(self, x, is_discrete=True)
+        continuous, discrete = (
+            RowDistributions(self, x, is_discrete=False),
+            RowDistributions(self, x, is_discrete=True),
+        )
         with np.errstate(all="ignore"):
             with suppress(NotExact):
                 continuous.expect(_nothing)
@@ -97,15 +102,15 @@ class Family:
 
     @cached_property
     def centres(self) -> Program:
-        return self._program(self._prepared(anatomy.centres(self.distribution)))
+        return self._program(self._prepared(structure.centres(self.distribution)))
 
     @cached_property
     def atoms(self) -> Program:
-        return self._program(self._prepared(anatomy.atoms(self.distribution)))
+        return self._program(self._prepared(structure.atoms(self.distribution)))
 
     @cached_property
     def arguments(self) -> Program:
-        return self._program(self._prepared(anatomy.arguments(self.distribution)))
+        return self._program(self._prepared(structure.arguments(self.distribution)))
 
     @cached_property
     def outcomes(self) -> Matrix | None:
@@ -113,7 +118,7 @@ class Family:
         op = self.distribution.owner.op
         if isinstance(op, CategoricalRV):
             [p] = evaluate(
-                self._prepared(anatomy.arguments(self.distribution)),
+                self._prepared(structure.arguments(self.distribution)),
                 self.space.values(np.zeros(self.space.size)),
             )
         elif not isinstance(op, BernoulliRV):
@@ -129,10 +134,10 @@ class Family:
         return Program([*self.space.inputs, *more], outputs).bind(data)
 
 
-class Law:
+class RowDistributions:
     """A family at one point. Vectors run over the rows, and matrices are nodes by rows."""
 
-    def __init__(self, family: Family, x: Vector, *, is_discrete: bool) -> None:
+    def __init__(self, family: UnivariateResponse, x: Vector, *, is_discrete: bool) -> None:
         self._family, self._shape = family, family.term.shape
         self._point = dict(zip(family.space.inputs, family.space.arguments(x), strict=True))
         self.is_discrete = is_discrete

@@ -18,15 +18,16 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices
-from ppmle.graph.analysis.linearity import SELECTING, WRITING, core_op, is_affine, smooth_dependents
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.arrays import Array, Indices, Sparse
+from ppmle.graph.analysis.dependence import dependents, smooth_dependents
+from ppmle.graph.analysis.linearity import SELECTING, WRITING, is_affine
+from ppmle.graph.analysis.nodes import core_op
+from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
-from ppmle.likelihood.marginal.size_limits import LARGEST_DENSE, refuse_block, require_entries
-from ppmle.likelihood.rowwise.affine import Sparse
+from ppmle.graph.rebuilding import rebuild
 
 
-class Structure:
+class Sparsity:
     """Each pattern has a row for each element of an array, and a column for each latent.
 
     ``columns`` says where the latents' symbols lie. A zero counts only if it is in the data,

@@ -5,7 +5,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 
 from ppmle.graph.analysis.nodes import operands
-from ppmle.model.terms import as_tensors
+from ppmle.graph.named_dims import as_tensors
 
 
 def plain_distribution(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:

@@ -13,11 +13,13 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.extra_ops import CumOp
 
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import is_affine, is_product
-from ppmle.graph.analysis.nodes import dependents, rebuild, scalar_op
+from ppmle.graph.analysis.nodes import scalar_op
+from ppmle.graph.rebuilding import rebuild
 
 
-class Walk(NamedTuple):
+class RunningSum(NamedTuple):
     """A running sum in the model, and a latent's coordinates as positions and as steps."""
 
     node: Apply
@@ -42,10 +44,10 @@ def running_sums(model: pm.Model, rv: Variable) -> Iterator[Apply]:
             yield node
 
 
-def walk_along(node: Apply, positions: Variable) -> Walk:
+def running_sum_along(node: Apply, positions: Variable) -> RunningSum:
     by_time = pt.moveaxis(positions, node.op.axis, 0)
     steps = pt.concatenate([by_time[:1], by_time[1:] - by_time[:-1]])
-    return Walk(node, positions, pt.moveaxis(steps, 0, node.op.axis))
+    return RunningSum(node, positions, pt.moveaxis(steps, 0, node.op.axis))
 
 
 def _is_rescaled(variable: Variable, source: Variable, axis: int | None) -> bool:

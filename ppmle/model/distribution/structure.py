@@ -19,7 +19,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 from ppmle.graph.analysis.nodes import number
-from ppmle.model.custom import is_user_defined
+from ppmle.model.distribution.custom import is_user_defined
 
 
 def components(distribution: Variable) -> list[Variable]:

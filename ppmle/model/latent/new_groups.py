@@ -12,21 +12,22 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
-from ppmle.graph.analysis.linearity import core_op
-from ppmle.graph.analysis.nodes import dependents, rebuild
+from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.nodes import core_op
 from ppmle.graph.evaluation.program import Values, evaluate
-from ppmle.model.latent.standard import standardised
+from ppmle.graph.rebuilding import rebuild
+from ppmle.model.latent.hierarchy import build_hierarchy
 from ppmle.model.reader import ModelGraph
 
 
-def with_fresh_effects(
+def with_new_groups(
     graph: ModelGraph, latents: Sequence[str], fresh: Collection[str]
 ) -> ModelGraph:
     """The data's terms, with independent standard normals as the coordinates of ``fresh``.
 
     Where all groups have the same distribution, a code past the last is as good as any other.
     """
-    whole = standardised(graph, latents, fresh).graph
+    whole = build_hierarchy(graph, latents, fresh).graph
     model, space, substitutes = whole.model, whole.space, dict(whole.substitutes)
     # No two parameters or known effects are alike here, and all the fresh ones are.
     lower, upper = space.box

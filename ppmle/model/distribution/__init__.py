@@ -1,0 +1,1 @@
+"""Questions about one PyMC distribution, whether it is a response's or a prior."""
