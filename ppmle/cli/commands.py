@@ -22,8 +22,11 @@ from ppmle.cli.options import (
 )
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
+from ppmle.fitting.printing import heading
 from ppmle.fitting.result import Fit
 from ppmle.optimize.findings import Status
+from ppmle.text.printout import as_text
+from ppmle.text.table import Table
 
 app = typer.Typer(
     add_completion=False,
@@ -85,7 +88,7 @@ def fit(
     if output.as_json:
         typer.echo(records.as_json(records.of_fit(result, table)))
     else:
-        typer.echo(f"{_heading(result)}\n\n{table.to_string(float_format='{:.6g}'.format)}")
+        typer.echo(as_text([*heading(result), Table(table)]))
     raise typer.Exit(_code(result))
 
 
@@ -136,7 +139,7 @@ def report(
     if comparison is not None:
         record |= records.of_comparison(comparison)
     remarks = [] if comparison is None else [*comparison.warnings, comparison.verdict]
-    text = "\n\n".join([_heading(result), *remarks, f"Wrote {path}"])
+    text = "\n\n".join([as_text(heading(result)), *remarks, f"Wrote {path}"])
     typer.echo(records.as_json(record) if output.as_json else text)
 
 
@@ -154,8 +157,3 @@ def demo(path: Output = Path("ppmle-demo.html"), seed: Seed = 1986) -> None:
 
 def _code(result: Fit) -> ExitCode:
     return ExitCode.OK if result.status is Status.converged else ExitCode.IRREGULAR_FIT
-
-
-def _heading(result: Fit) -> str:
-    """The printed fit without its last paragraph, which is its short table."""
-    return repr(result).rpartition("\n\n")[0]

@@ -17,11 +17,13 @@ from ppmle.fitting.quantities.selection import Filter, NothingLeft, VarNames, se
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.text import markup
+from ppmle.text.render import as_csv, as_latex, as_markdown
+from ppmle.text.table import Table
 
 type Format = Literal["markdown", "latex", "csv"]
 
 _FORMATS = {".md": "markdown", ".markdown": "markdown", ".tex": "latex", ".csv": "csv"}
+_RENDERERS = {"markdown": as_markdown, "latex": as_latex, "csv": as_csv}
 
 
 def export_table(
@@ -69,11 +71,8 @@ def export_table(
         frame, table = _of_table(source)
     else:
         frame, table = _of_fits(_named_fits(source), selection)
-    if chosen == "csv":
-        header, rows = tables.flattened(frame)
-        text = markup.as_csv([header, *rows])
-    else:
-        text = markup.as_latex(table) if chosen == "latex" else markup.as_markdown(table)
+    # CSV has the result's own columns, unrounded.
+    text = _RENDERERS[chosen](Table(frame) if chosen == "csv" else table)
     if target:
         with replacing(target) as draft:
             draft.write_text(text, encoding="utf-8", newline="")
@@ -91,16 +90,16 @@ def _format(format: str | None, target: Path | None) -> str:
 
 def _of_fit(
     fit: Fit, selection: dict[str, Any], ci_prob: float, ci_kind: str
-) -> tuple[pd.DataFrame, tables.Table]:
+) -> tuple[pd.DataFrame, Table]:
     frame = summary(fit, **selection, ci_prob=ci_prob, ci_kind=ci_kind)
-    table = tables.estimates_table(frame, ci_prob, ci_kind)
+    table = tables.estimates_table(frame, ci_prob, ci_kind, {})
     robust = [] if fit.cov_kind == "observed" else [f"Covariance: {fit.cov_kind}."]
     return frame.rename_axis("parameter"), replace(table, notes=tables.caveats(fit) + robust)
 
 
-def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, tables.Table]:
+def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, Table]:
     if isinstance(source, pd.DataFrame):
-        return source, tables.frame_table(source)
+        return source, Table(source)
     notes = [*source.warnings, *tables.caveats(source.fit)]
     if isinstance(source, Comparisons):
         return source.table, replace(tables.several_table(source), notes=notes)
@@ -120,7 +119,7 @@ def _named_fits(source: Any) -> dict[str, Fit]:
     return {str(name): fit for name, fit in source.items()}
 
 
-def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFrame, tables.Table]:
+def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFrame, Table]:
     summaries = _summaries(fits, **selection)
     columns = {}
     for name, frame in summaries.items():

@@ -20,6 +20,8 @@ from ppmle.fitting.result import Fit
 from ppmle.optimize.findings import Status
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
+from ppmle.text.printout import as_html, as_text
+from ppmle.text.table import Table
 from ppmle.text.wording import listing, suggestion
 
 if TYPE_CHECKING:
@@ -63,21 +65,18 @@ class Ranking:
         return plots.plot(picture, [kind] if isinstance(kind, str) else kind, figure_kwargs)
 
     def __repr__(self) -> str:
-        table = self.table.to_string(float_format="{:.3f}".format)
-        return "\n".join([table, *self._remarks()])
+        return as_text([self._printed()])
 
     def _repr_html_(self) -> str:
-        from markupsafe import escape
+        return as_html([self._printed()])
 
-        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in self._remarks())
-        return self.table.to_html(float_format="{:.3f}".format) + remarks
-
-    def _remarks(self) -> list[str]:
+    def _printed(self) -> Table:
         irregular = {n: fit for n, fit in self.fits.items() if fit.status is not Status.converged}
-        return [
+        notes = [
             *(f"{name}: {fit.findings[0]}" for name, fit in irregular.items() if fit.findings),
             *(f"{name} is not ranked: {cause}" for name, cause in self.failures.items()),
         ]
+        return Table(self.table, ".3f", notes=notes)
 
 
 def rank_distributions(

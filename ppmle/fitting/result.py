@@ -22,6 +22,7 @@ from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
+from ppmle.text import printout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,7 +153,7 @@ class Fit:
         return self.problem, self.solution
 
     def __repr__(self) -> str:
-        return printing.as_text(self)
+        return printout.as_text(printing.parts_of(self))
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self)
+        return printout.as_html(printing.parts_of(self))

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.fitting.printing import rounded
 from ppmle.fitting.quantities.selection import VarNames, layout_of, select
 from ppmle.fitting.result import Fit
 from ppmle.problem.functions.lookup import random_quantity
+from ppmle.text.numbers import rounded
+from ppmle.text.printout import as_text
+from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,10 +27,10 @@ class Derived:
     estimate: xr.Dataset
     se: xr.Dataset
     cov: pd.DataFrame
-    _table: pd.DataFrame
+    _table: Table
 
     def __repr__(self) -> str:
-        return self._table.to_string(max_rows=30)
+        return as_text([self._table], MOST_PRINTED_ROWS)
 
 
 def delta_method(fit: Fit, functions: VarNames) -> Derived:
@@ -56,10 +58,10 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
     se = np.concatenate([part.estimates.se for part in chosen])
     root = np.concatenate([part.estimates.root for part in chosen])
     cov = np.where(np.isnan(se + se[:, None]), np.nan, root @ root.T)
-    cells = [(rounded(v, error), rounded(error, error)) for v, error in zip(value, se, strict=True)]
+    columns = {"": labels, "mle": map(rounded, value, se), "se": map(rounded, se, se)}
     return Derived(
         layout.dataset(value),
         layout.dataset(se),
         pd.DataFrame(cov, labels, labels),
-        pd.DataFrame(cells, labels, ["mle", "se"]),
+        Table(from_columns(columns)),
     )

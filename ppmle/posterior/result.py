@@ -10,6 +10,7 @@ import xarray as xr
 from ppmle.fitting.result import Fit
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.verdict import printing
+from ppmle.text import printout
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,10 @@ class Comparison:
     priors: Priors | None = None
 
     def __repr__(self) -> str:
-        return printing.as_text(printing.page_of(self))
+        return printout.as_text(printing.parts_of(self))
 
     def _repr_html_(self) -> str:
-        return printing.as_html(printing.page_of(self))
+        return printout.as_html(printing.parts_of(self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +138,7 @@ class Comparisons(Mapping[str, Comparison]):
         return len(self.members)
 
     def __repr__(self) -> str:
-        return printing.as_text(printing.page_of_several(self))
+        return printout.as_text(printing.parts_of_several(self))
 
     def _repr_html_(self) -> str:
-        return printing.as_html(printing.page_of_several(self))
+        return printout.as_html(printing.parts_of_several(self))

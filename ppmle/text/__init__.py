@@ -1,1 +1,1 @@
-"""Tables, numbers and wording, as text, HTML, Markdown and LaTeX."""
+"""Numbers, tables and wording, as terminal text, HTML, Markdown, LaTeX and CSV."""

@@ -8,7 +8,7 @@ import pytest
 
 import ppmle
 from ppmle import progress
-from ppmle.fitting.printing import rounded
+from ppmle.text.numbers import rounded
 from tests.support import fit
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from ppmle.arrays import Indices, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
-from ppmle.text.markup import one_line
+from ppmle.text.escaping import one_line
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

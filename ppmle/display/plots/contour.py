@@ -15,10 +15,10 @@ from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
 from ppmle.display.plots.region import Mesh, region_of
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
-from ppmle.display.tables import percent
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.inference.intervals.wald import critical_z
+from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 
 if TYPE_CHECKING:

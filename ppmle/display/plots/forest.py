@@ -12,9 +12,10 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LITERAL, FigureKwargs
 from ppmle.display.sources import Element, Sides, Source, choose, sides_of
 from ppmle.display.summary import summary
-from ppmle.display.tables import kind_name, percent
+from ppmle.display.tables import kind_name
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.text.numbers import percent
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -12,11 +12,11 @@ from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, required_curve
 from ppmle.display.plots.likelihood import curve_style, mark_fate
 from ppmle.display.sources import Source, choose, sides_of
-from ppmle.display.tables import number, p_value
 from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.quadratic import score_test, wald_test
 from ppmle.inference.hypotheses.ratio import lr_test
 from ppmle.inference.hypotheses.result import HypothesisTest
+from ppmle.text.numbers import number, p_value
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -11,11 +11,11 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
-from ppmle.display.tables import percent, with_error
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.model.layout import Field, Layout
 from ppmle.progress import progress
+from ppmle.text.numbers import percent, with_error
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

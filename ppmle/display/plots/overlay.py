@@ -12,11 +12,11 @@ from ppmle.display.plots.canvas import FigureKwargs, Panel
 from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.plots.likelihood import curve_style, mark_fate
 from ppmle.display.sources import Element, Sides, Source, choose, layout_for, sides_of
-from ppmle.display.tables import with_error
 from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.posterior.priors.densities import prior_density
 from ppmle.progress import progress
+from ppmle.text.numbers import with_error
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -11,12 +11,12 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows, series_style
 from ppmle.display.sources import Sides, Source, field_of, sides_of
-from ppmle.display.tables import percent
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field
+from ppmle.text.numbers import percent
 from ppmle.text.wording import suggestion
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ppmle.display.tables import Table
 from ppmle.errors import PpmleError
 from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.text.table import Table
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from ppmle.display.plots.curve import Curve, curve_of
 from ppmle.display.plots.observations import Response, responses
 from ppmle.display.report.blocks import Block, attempt
 from ppmle.display.report.budget import TimeBudget
-from ppmle.display.report.numbers import MOST_ROWS
+from ppmle.display.report.table_blocks import MOST_ROWS
 from ppmle.display.sources import Element, Sides, choose
 from ppmle.display.summary import summary
 from ppmle.fitting.quantities.selection import VarNames, select
 from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.text.numbers import interval, percent
 from ppmle.text.wording import listing
 
 MOST_INTERVALS = 40
@@ -100,17 +101,17 @@ class Contents:
 
     def estimates_block(self) -> Block:
         shown, level = self.leading(MOST_ROWS), self.sides.ci_prob
-        table = tables.estimates_table(self.wald.iloc[shown], level, "wald")
+        profiled = {}
         caption = "z and p are the Wald test of the null value."
         if any(map(self.is_profiled, shown)):
-            cells = [
-                tables.interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
+            profiled[f"{percent(level)} profile interval"] = [
+                interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
                 for k, (lower, upper) in zip(shown, self.limits[shown], strict=True)
             ]
-            table = table.with_column(3, f"{tables.percent(level)} profile interval", cells)
             caption = f"Where the two intervals differ, trust the profile. {caption}"
+        table = tables.estimates_table(self.wald.iloc[shown], level, "wald", profiled)
         omissions = self.reasons(self.profile_limits, "No profile interval for")
-        if any(map(self.is_profiled, shown)) and not set(shown) <= set(self.profile_limits):
+        if profiled and not set(shown) <= set(self.profile_limits):
             omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
         if len(shown) < len(self.elements):
             omissions.append(f"Only {len(shown)} of {len(self.elements):,} rows are shown.")

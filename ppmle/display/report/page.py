@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.display.report import numbers, provenance, words
+from ppmle.display.report import provenance, table_blocks, words
 from ppmle.display.report.blocks import Block, block_or_reason
 from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.contents import Contents, usual_rows
@@ -19,7 +19,8 @@ from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import VarNames
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
-from ppmle.text.markup import one_line
+from ppmle.text.escaping import one_line
+from ppmle.text.render import as_html
 
 
 def report(
@@ -98,12 +99,12 @@ def _render(contents: Contents, title: str | None) -> str:
 
 def _tables(contents: Contents) -> list[Block]:
     fit, compared = contents.sides.fit, contents.sides.compared
-    blocks = [] if compared is None else list(numbers.comparison_blocks(compared))
+    blocks = [] if compared is None else list(table_blocks.comparison_blocks(compared))
     blocks.append(contents.estimates_block())
     if fit.latent and not any(each.groups.size for each in contents.sides.comparisons.values()):
-        blocks.append(numbers.modes_block(fit))
-    blocks.append(numbers.statistics_block(fit))
-    return blocks + ([numbers.maxima_block(fit)] if len(fit.maxima) > 1 else [])
+        blocks.append(table_blocks.modes_block(fit))
+    blocks.append(table_blocks.statistics_block(fit))
+    return blocks + ([table_blocks.maxima_block(fit)] if len(fit.maxima) > 1 else [])
 
 
 @cache
@@ -116,4 +117,5 @@ def _template() -> Any:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    environment.filters["as_html"] = as_html
     return environment.get_template("page.html")

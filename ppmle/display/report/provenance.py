@@ -9,8 +9,8 @@ from typing import Any
 
 from ppmle.display.report.blocks import Block, attempt
 from ppmle.display.sources import Sides
-from ppmle.display.tables import Table
 from ppmle.fitting.result import Fit
+from ppmle.text.table import Table, from_rows
 
 _PACKAGES = ("ppmle", "pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "matplotlib")
 _MOST_VARIABLES = 60
@@ -39,7 +39,7 @@ def model_block(title: str, fit: Fit) -> Block:
     return Block(
         title,
         "In the maximum likelihood fit, a parameter's prior gives its range and nothing else.",
-        Table(["Variable", "Role", "Declaration"], rows),
+        Table(from_rows(["Variable", "Role", "Declaration"], rows)),
         omissions=[f"{cut:,} more variables are not shown."] if cut else [],
     )
 

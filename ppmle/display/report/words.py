@@ -8,11 +8,11 @@ import numpy as np
 from ppmle.arrays import Matrix
 from ppmle.display.report.provenance import arguments
 from ppmle.display.sources import Element, Sides
-from ppmle.display.tables import interval, measured, number, percent
 from ppmle.errors import ConvergenceError
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
 from ppmle.optimize.findings import Status
+from ppmle.text.numbers import estimate, interval, number, percent
 from ppmle.text.wording import counted, listing
 
 _MOST_LINES = 30
@@ -98,7 +98,7 @@ def _estimates(elements: Sequence[Element], limits: Matrix, level: str) -> list[
     ]
     if len(known) <= _MOST_ESTIMATES:
         return [
-            f"The estimate of {e.label} is {measured(e.mle, e.se)}, with {level} interval "
+            f"The estimate of {e.label} is {estimate(e.mle, e.se)}, with {level} interval "
             f"{interval(lower, upper, e.se)}."
             for e, lower, upper in known
         ]

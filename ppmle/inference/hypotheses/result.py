@@ -1,6 +1,5 @@
 """The outcome of a test, and the distribution that it is referred to."""
 
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from ppmle.remarks import warn
+from ppmle.text.printout import Lines, as_text
 
 # A statistic below this is zero, which matters where the null distribution has an atom there.
 ZERO = 1e-7
@@ -62,15 +62,12 @@ class HypothesisTest:
     replicates: np.ndarray | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
-        notes = [
-            textwrap.fill(note, 88, initial_indent="  * ", subsequent_indent="    ")
-            for note in self.notes
-        ]
         has_underflowed = self.pvalue == 0 and np.isfinite(self.statistic)
         pvalue = "< 1e-300" if has_underflowed else f"{self.pvalue:.4g}"
         numbers = f"statistic {self.statistic:.6g}, df {self.df}, p-value {pvalue}"
         heading = f"{self.kind} test of {self.null}"
-        return "\n".join([heading, f"{numbers}; null distribution: {self.distribution}", *notes])
+        lines = [heading, f"{numbers}; null distribution: {self.distribution}"]
+        return as_text([Lines(lines, self.notes)])
 
 
 def concluded(kind: str, null: str, statistic: float, reference: Reference) -> HypothesisTest:

@@ -24,6 +24,8 @@ from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Status
 from ppmle.problem.replication import checked_draws, require_known_censoring
 from ppmle.remarks import warn
+from ppmle.text.printout import Lines, as_text
+from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers
 
@@ -75,7 +77,7 @@ class Bootstrap:
 
     def __repr__(self) -> str:
         heading = f"{self.kind.capitalize()} bootstrap: {replicates.described(self.counts)}"
-        return f"{heading}\n\n{self.summary().to_string(float_format='{:.4g}'.format, max_rows=30)}"
+        return as_text([Lines([heading]), Table(self.summary(), ".4g")], MOST_PRINTED_ROWS)
 
     def _limits(self, ci_prob: float, ci_kind: str) -> Matrix:
         if not isinstance(ci_kind, str) or ci_kind not in _CI_KINDS:

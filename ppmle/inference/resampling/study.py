@@ -29,6 +29,8 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.replication import checked_draws, latent_names, require_known_censoring
 from ppmle.problem.starts import require_in_support
 from ppmle.remarks import collected_warnings
+from ppmle.text.printout import Lines, as_text
+from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing
 from ppmle.workers import Workers
 
@@ -55,8 +57,8 @@ class Study:
     counts: Mapping[str, int]
 
     def __repr__(self) -> str:
-        table = self.table.to_string(float_format="{:.4g}".format, max_rows=30)
-        return f"Simulation study: {replicates.described(dict(self.counts))}\n\n{table}"
+        heading = f"Simulation study: {replicates.described(dict(self.counts))}"
+        return as_text([Lines([heading]), Table(self.table, ".4g")], MOST_PRINTED_ROWS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Mask
-from ppmle.fitting.printing import rounded
 from ppmle.posterior.draws.health import Doubt
 from ppmle.posterior.draws.montecarlo import noise_multiple
 from ppmle.posterior.joint import CONFLICT
 from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.result import Comparison
+from ppmle.text.numbers import rounded
 from ppmle.text.wording import counted, listing
 
 WITHHELD = "No verdict: the draws cannot be trusted, as the warnings say."

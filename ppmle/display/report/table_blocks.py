@@ -12,13 +12,17 @@ from ppmle.display import tables
 from ppmle.display.plots.shrinkage import errors_of
 from ppmle.display.report.blocks import Block
 from ppmle.display.sources import field_of
-from ppmle.display.tables import Table, number
 from ppmle.fitting.result import Fit
 from ppmle.posterior.result import Comparison, Comparisons
+from ppmle.posterior.verdict.printing import most_shifted
+from ppmle.text.numbers import estimate, number, with_error
+from ppmle.text.table import Table, from_columns, from_rows, largest
 
 MOST_ROWS = 200
 _MOST_DETAILS = 30
 _MOST_PRIORS = 8
+_SHIFT = "The shift is the posterior mean less the MLE, in standard errors."
+_FURTHEST = ", those that shift most,"
 
 
 def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[Block]:
@@ -27,7 +31,7 @@ def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[Block]:
         yield from _details(compared, "")
         return
     first = next(iter(compared.values())).table
-    shown = _most_shifted(first, MOST_ROWS)
+    shown = most_shifted(first, MOST_ROWS)
     table = tables.several_table(compared, shown)
     yield Block("Likelihood and posteriors", _SHIFT, table, omissions=_cut(shown, first, _FURTHEST))
     for name, member in compared.items():
@@ -36,9 +40,8 @@ def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[Block]:
 
 
 def statistics_block(fit: Fit) -> Block:
-    facts = tables.statistics(fit)
-    rows = [(name, tables.cell(value, ".2f")) for name, value in facts.items()]
-    return Block("The fit as a whole", table=Table(["Quantity", "Value"], rows))
+    cells = from_rows(["Quantity", "Value"], tables.statistics(fit).items())
+    return Block("The fit as a whole", table=Table(cells, ".2f"))
 
 
 def modes_block(fit: Fit) -> Block:
@@ -47,37 +50,30 @@ def modes_block(fit: Fit) -> Block:
     for name, modes in fit.latent.items():
         found = zip(field_of(modes).labels, np.ravel(modes), errors_of(fit, str(name)), strict=True)
         for label, mode, se in islice(found, each):
-            rows.append((label, tables.measured(mode, se), tables.measured(se, se)))
+            rows.append((label, estimate(mode, se), estimate(se, se)))
     total = sum(modes.size for modes in fit.latent.values())
     cut = f"Only {len(rows)} of {total:,} rows are shown: see ppmle.latent_summary."
     return Block(
         "Group effects",
         "Predictions of what was integrated out. Their errors include that of the parameters.",
-        Table(["Effect", "Conditional mode", "SE"], rows),
+        Table(from_rows(["Effect", "Conditional mode", "SE"], rows)),
         omissions=[cut] * (len(rows) < total),
     )
 
 
 def maxima_block(fit: Fit) -> Block:
     shown = fit.maxima.iloc[:10, :10]
-    rows = [
-        [tables.Number(int(row[0])), *(number(x, ".6g") for x in row[1:])]
-        for row in shown.to_numpy()
-    ]
+    rows = [[int(starts), *rest] for starts, *rest in shown.to_numpy()]
     return Block(
         "Where the searches ended",
         "Searches from different starts did not all end at the same point.",
-        Table(["Starts", "Log-likelihood", *shown.columns[2:]], rows),
+        Table(from_rows(["Starts", "Log-likelihood", *shown.columns[2:]], rows)),
         omissions=[] if shown.shape == fit.maxima.shape else ["The whole table is fit.maxima."],
     )
 
 
-_SHIFT = "The shift is the posterior mean less the MLE, in standard errors."
-_FURTHEST = ", those that shift most,"
-
-
 def _side_by_side(title: str, comparison: Comparison) -> Block:
-    shown = _most_shifted(comparison.table, MOST_ROWS)
+    shown = most_shifted(comparison.table, MOST_ROWS)
     table = tables.comparison_table(comparison, comparison.table.iloc[shown])
     return Block(
         title,
@@ -101,9 +97,9 @@ def _details(comparison: Comparison, suffix: str) -> Iterator[Block]:
 
 
 def _differences(whole: pd.DataFrame) -> Block:
-    shown = _most_shifted(whole, _MOST_DETAILS)
+    shown = most_shifted(whole, _MOST_DETAILS)
     rows = whole.iloc[shown]
-    forms = {
+    formats = {
         "Shift": ("shift", "+.2f"),
         "MC error": ("shift_mcse", ".2f"),
         "Pull": ("pull", "+.2f"),
@@ -113,81 +109,69 @@ def _differences(whole: pd.DataFrame) -> Block:
         "R-hat": ("r_hat", ".2f"),
         "ESS": ("ess", ".0f"),
     }
-    columns = {"Parameter": rows.index, "MAP": map(tables.measured, rows["map"], rows["sd"])}
-    columns |= {title: _formatted(rows[name], form) for title, (name, form) in forms.items()}
+    columns = {"Parameter": rows.index, "MAP": map(estimate, rows["map"], rows["sd"])}
+    for title, (name, spec) in formats.items():
+        columns[title] = [number(value, spec) for value in rows[name]]
     return Block(
         "Why they differ",
         "In standard errors, the shift is the priors' pull (from the MLE to the posterior mode, "
         "MAP) plus skew (from the mode to the mean). MC error is the shift's Monte Carlo error, "
         "and the overlap is that of the two intervals.",
-        Table.of(columns | {"Main prior": rows["main_prior"].fillna("")}),
+        Table(from_columns(columns | {"Main prior": rows["main_prior"].fillna("")})),
         omissions=_cut(shown, whole, _FURTHEST),
     )
 
 
 def _attribution(moves: pd.DataFrame) -> Block:
-    rows = _largest(moves.abs().max(axis=1), _MOST_DETAILS)
-    priors = _largest(moves.abs().max(axis=0), _MOST_PRIORS)
+    rows = largest(moves.abs().max(axis=1), _MOST_DETAILS)
+    priors = largest(moves.abs().max(axis=0), _MOST_PRIORS)
     return Block(
         "Which prior moves what",
         "How far each estimate moves, in standard errors, when the prior at the head of the "
         "column is the only one.",
-        tables.frame_table(moves.iloc[rows, priors].rename_axis("Parameter"), "+.2f"),
+        Table(moves.iloc[rows, priors].rename_axis("Parameter"), "+.2f"),
         omissions=_cut(rows, moves, ", those that move most,")
         + _cut(priors, moves.columns, ", the strongest,", "priors"),
     )
 
 
 def _worth(worth: pd.DataFrame) -> Block:
-    shown = _largest(worth["share"], _MOST_DETAILS)
+    shown = largest(worth["share"], _MOST_DETAILS)
     rows = worth.iloc[shown]
     counts = [number(n, ".0f" if abs(n) >= 10 else ".2g") for n in rows["observations"]]
+    columns = {"Prior": rows.index, "Observations": counts, "Share": rows["share"]}
     return Block(
         "What each prior is worth",
         "Roughly how many observations would carry as much information as the prior, and its "
         "share of the posterior's precision.",
-        Table.of(
-            {"Prior": rows.index, "Observations": counts, "Share": _formatted(rows["share"], ".0%")}
-        ),
+        Table(from_columns(columns), ".0%"),
         omissions=_cut(shown, worth, ", the strongest,"),
     )
 
 
 def _conflict(conflict: pd.DataFrame) -> Block:
-    shown = _largest(conflict["prior"], _MOST_DETAILS)
+    shown = largest(conflict["prior"], _MOST_DETAILS)
     rows = conflict.iloc[shown].rename_axis("Parameter").rename(columns=str.capitalize)
     return Block(
         "Conflict between priors and data",
         "How much each posterior changes when the priors or the likelihood are raised to a power "
         "near 1. To be sensitive to both suggests that they disagree.",
-        tables.frame_table(rows, ".2f"),
+        Table(rows, ".2f"),
         omissions=_cut(shown, conflict, ", the most sensitive,"),
     )
 
 
 def _groups(groups: pd.DataFrame) -> Block:
-    shown = _most_shifted(groups, _MOST_DETAILS)
+    shown = most_shifted(groups, _MOST_DETAILS)
     rows = groups.iloc[shown]
     columns = {
         "Effect": rows.index,
-        "Conditional mode (SE)": map(tables.with_error, rows["mode"], rows["se"]),
-        "Posterior mean (SD)": map(tables.with_error, rows["mean"], rows["sd"]),
-        "Shift in SE": _formatted(rows["shift"], "+.2f"),
+        "Conditional mode (SE)": map(with_error, rows["mode"], rows["se"]),
+        "Posterior mean (SD)": map(with_error, rows["mean"], rows["sd"]),
+        "Shift in SE": rows["shift"],
     }
-    return Block("Group effects", "", Table.of(columns), omissions=_cut(shown, groups, _FURTHEST))
-
-
-def _formatted(values: pd.Series, form: str) -> list[str]:
-    return [number(value, form) for value in values]
-
-
-def _most_shifted(table: pd.DataFrame, most: int) -> Indices:
-    """A shift that is undefined counts as the largest, since there the prior matters most."""
-    return _largest(table["shift"].abs().fillna(np.inf).where(table["se"] != 0, 0.0), most)
-
-
-def _largest(sizes: pd.Series, most: int) -> Indices:
-    return np.sort(np.argsort(-sizes.to_numpy(float), kind="stable")[:most])
+    table = Table(from_columns(columns), "+.2f")
+    return Block("Group effects", table=table, omissions=_cut(shown, groups, _FURTHEST))
 
 
 def _cut(shown: Indices, whole: Sequence, which: str, noun: str = "rows") -> list[str]:

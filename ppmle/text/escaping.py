@@ -1,16 +1,13 @@
-"""Tables as Markdown, LaTeX and CSV, in which a user's text stays text."""
+"""Keeps a user's text as text in each format: never markup, mathematics or a formula."""
 
-import csv
-import io
+import html
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
 
 import pandas as pd
 
-from ppmle.display.tables import Number, Table
+from ppmle.text.numbers import Number
 
 # An underscore inside a word starts no emphasis, so b_age can stay as it is.
 _MARKDOWN = re.compile(r"[\\`*\[\]|{}]|(?<![^\W_])_|_(?![^\W_])")
@@ -43,47 +40,18 @@ def one_line(text: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", " ", str(text))
 
 
-def as_markdown(table: Table) -> str:
-    rows = [[_markdown(cell) for cell in row] for row in (table.header, *table.rows, *table.footer)]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    shapes = list(zip(widths, table.is_numeric, strict=True))
-    rows.insert(1, [f"{'-' * (n - 1)}:" if right else f":{'-' * (n - 1)}" for n, right in shapes])
-
-    def line(row: Sequence[str]) -> str:
-        pairs = zip(row, shapes, strict=True)
-        return f"| {' | '.join(x.rjust(n) if right else x.ljust(n) for x, (n, right) in pairs)} |"
-
-    notes = ["", "Notes: " + " ".join(map(_markdown, table.notes))] if table.notes else []
-    return "\n".join([*map(line, rows), *notes]) + "\n"
+def for_html(text: str) -> str:
+    """For the content of an element, not for an attribute."""
+    return html.escape(text, quote=False)
 
 
-def as_latex(table: Table) -> str:
-    """A ``tabular`` with the rules of the booktabs package."""
-    blocks = [block for block in ([table.header], table.rows, table.footer) if block]
-    body = "\\midrule\n".join(
-        "".join(" & ".join(map(_latex, row)) + " \\\\\n" for row in block) for block in blocks
-    )
-    columns = "".join("r" if right else "l" for right in table.is_numeric)
-    text = f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
-    notes = " ".join(map(_latex, table.notes))
-    return text + (f"\\par\\smallskip{{\\footnotesize {notes}\\par}}\n" if notes else "")
-
-
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
-    """Numbers bare and with all their digits, and text in quotes."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, quoting=csv.QUOTE_STRINGS, lineterminator="\n")
-    writer.writerows([_csv(value) for value in row] for row in rows)
-    return buffer.getvalue()
-
-
-def _markdown(cell: str) -> str:
+def for_markdown(cell: str) -> str:
     if isinstance(cell, Number):
         return cell
     return _MARKDOWN.sub(r"\\\g<0>", one_line(cell)).translate(_ENTITIES)
 
 
-def _latex(cell: str) -> str:
+def for_latex(cell: str) -> str:
     if not isinstance(cell, Number):
         return re.sub(r"\{-\}(?!\{-\})", "-", one_line(cell).translate(_LATEX))
     text = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", cell)
@@ -91,7 +59,7 @@ def _latex(cell: str) -> str:
     return "$" + text.replace(" ", r"\ ").replace("%", r"\%") + "$"
 
 
-def _csv(value: Any) -> Any:
+def for_csv(value: object) -> str | float | None:
     if value is None or value is pd.NA:
         return None
     if isinstance(value, Real) and not isinstance(value, bool):
