@@ -1,4 +1,4 @@
-"""CPU seconds of each backend on a recurrence and on many rows, with nothing compiled before.
+"""CPU seconds of each backend on a short and a long recurrence, with nothing compiled before.
 
 python tests/benchmarks/backends.py
 """
@@ -12,7 +12,6 @@ import time
 
 import numpy as np
 import pymc as pm
-from regressions import declare, simulate
 
 import ppmle
 
@@ -30,15 +29,11 @@ def garch(length):
     return model
 
 
-def weibull(rows):
-    return declare("censored Weibull", **simulate("censored Weibull", rows))
+LENGTHS = (200, 2_000)
 
 
-CASES = (("garch", 200), ("garch", 2_000), ("weibull", 10**6))
-
-
-def once(name, size, backend):
-    model = globals()[name](int(size))
+def once(length, backend):
+    model = garch(int(length))
     started = time.process_time()
     fit = ppmle.fit(model, backend=backend, progressbar=False)
     return time.process_time() - started, fit.loglik
@@ -52,11 +47,11 @@ def in_new_process(*arguments):
 
 
 def main():
-    for name, size in CASES:
-        seconds, logliks = zip(*(in_new_process(name, size, b) for b in BACKENDS), strict=True)
+    for length in LENGTHS:
+        seconds, logliks = zip(*(in_new_process(length, b) for b in BACKENDS), strict=True)
         np.testing.assert_allclose(logliks, logliks[0], rtol=1e-10)
         times = (f"{backend} {t:.2f} s" for backend, t in zip(BACKENDS, seconds, strict=True))
-        print(f"{name}, {size:,} rows: {', '.join(times)}")
+        print(f"GARCH(1, 1), {length:,} steps: {', '.join(times)}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from scipy import signal, special, stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppmle
-from ppmle.graph.evaluation import compiling, fusion, kernels
+from ppmle.graph.evaluation import compiling, kernels
 from ppmle.graph.special import by_table
 from ppmle.likelihood.rowwise import blocks
 from ppmle.optimize.local.quadratic import large_factor
@@ -125,15 +125,13 @@ def test_an_interrupt_stops_the_blocks_and_leaves_no_threads():
     assert not any(thread.name.startswith("ppmle") for thread in threading.enumerate())
 
 
-def test_numba_fuses_the_rows_and_changes_no_digit():
-    x, compiled = np.array([0.2, 0.4, 0, 0]), fusion._compiled.cache_info().currsize
+def test_the_numba_backend_changes_no_digit_of_a_model_without_a_scan():
+    x = np.array([0.2, 0.4, 0, 0])
     expected = build_problem(logit()).likelihood.expand(x)
-    assert fusion._compiled.cache_info().currsize == compiled
     for a, b in zip(
         build_problem(logit(), backend="numba").likelihood.expand(x), expected, strict=True
     ):
         assert_array_equal(a, b)
-    assert fusion._compiled.cache_info().currsize > compiled
 
 
 @pytest.mark.parametrize(("length", "is_compiled"), [(50, False), (3000, True)])

@@ -14,6 +14,8 @@ from ppmle.graph.evaluation.kernels import Kernel
 _CALLS_TO_COMPILE = 8_000
 # The bookkeeping of one interpreted step, as a number of NumPy calls.
 _OVERHEAD = 8
+# Numba may sum in another order. These bound the gap, relative to the element and to the largest.
+_RELATIVE_GAP, _GAP_OF_LARGEST = 1e-8, 1e-10
 
 
 @dataclass(eq=False)
@@ -74,5 +76,5 @@ def _agree(found: Any, expected: Any) -> bool:
     found, expected = np.asarray(found, dtype=float), np.asarray(expected, dtype=float)
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return found.shape == expected.shape and np.allclose(
-        found, expected, rtol=1e-8, atol=1e-10 * size, equal_nan=True
+        found, expected, rtol=_RELATIVE_GAP, atol=_GAP_OF_LARGEST * size, equal_nan=True
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -24,14 +24,6 @@ type Kernel = Callable[..., Any]
 
 # Below this many elements, the cost of a call is greater than that of its arithmetic.
 _LARGE = 4096
-
-
-class Step(NamedTuple):
-    """A call that reads and writes numbered slots."""
-
-    kernel: Kernel
-    arguments: tuple[int, ...]
-    result: int
 
 
 def identity(x: Any, *unused: Any) -> Any:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pytensor.scalar as ps
@@ -17,16 +17,22 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
-from ppmle.graph.evaluation import fusion, kernels, loops
+from ppmle.graph.evaluation import kernels, loops
 from ppmle.graph.evaluation.compiling import Recurrence
-from ppmle.graph.evaluation.kernels import Kernel, Step
+from ppmle.graph.evaluation.kernels import Kernel
 
 type Values = Mapping[Variable, Any]
 
 # What a graph may raise at an impossible point, where compiled code would give NaN.
 IMPOSSIBLE = (np.linalg.LinAlgError, ValueError, IndexError, AssertionError, ArithmeticError)
-# Rows times arithmetic steps. From here, what fusion saves in a fit's passes exceeds its compile.
-_FUSED_FROM = 3 * 10**9
+
+
+class Step(NamedTuple):
+    """A call that reads and writes numbered slots."""
+
+    kernel: Kernel
+    arguments: tuple[int, ...]
+    result: int
 
 
 class Program:
@@ -46,7 +52,6 @@ class Program:
         self._roots = tracer.roots
         self._elementwise = elementwise
         self._size = tracer.size
-        self._is_fused = False
         self._specialise(tracer.steps, tracer.constants)
 
     def bind(self, values: Values) -> Self:
@@ -59,21 +64,17 @@ class Program:
         bound._specialise(self._steps, self._known | given)
         return bound
 
-    def using(self, backend: str, n_rows: int = 0) -> Self:
-        """The program with Numba's help: always, never, or under "auto" where that repays."""
-        if backend == "numpy":
-            return self
-        is_large = n_rows * fusion.count_fusable(self._steps) >= _FUSED_FROM
+    def using(self, backend: str) -> Self:
+        """The program with its scans compiled: always, never, or under "auto" where that repays."""
         steps = [
             step._replace(kernel=replace(step.kernel, backend=backend))
             if isinstance(step.kernel, Recurrence)
             else step
             for step in self._steps
         ]
-        if backend == "auto" and not is_large and steps == self._steps:
+        if backend == "numpy" or steps == self._steps:
             return self
         changed = copy.copy(self)
-        changed._is_fused = backend == "numba" or is_large
         changed._plan(steps, self._known)
         return changed
 
@@ -102,8 +103,6 @@ class Program:
                 slots[slot] = slots[slot][rows]
         for slot, argument in zip(self._inputs.values(), arguments, strict=True):
             slots[slot] = argument
-        if self._plans[absorbing] is None:
-            self._plans[False] = self._fused_plan(slots[:-1])
         for kernel, needed, result, spent in self._plans[absorbing]:
             slots[result] = kernel(*[slots[slot] for slot in needed])
             for slot in spent:
@@ -139,20 +138,12 @@ class Program:
 
     def _plan(self, steps: list[Step], known: dict[int, Any]) -> None:
         plan, needed = _scheduled(steps, self._outputs)
-        # Fusion must see the arrays' shapes, so its plan waits for the first call.
-        self._plans: list[Any] = [
-            None if self._is_fused else plan,
-            [(kernels.ABSORBING.get(k, k), *rest) for k, *rest in plan],
-        ]
+        absorbing: list[Any] = [(kernels.ABSORBING.get(k, k), *rest) for k, *rest in plan]
+        self._plans = plan, absorbing
         self._steps = [Step(*entry[:3]) for entry in plan]
         self._known = {slot: value for slot, value in known.items() if slot in needed}
-        self._template: list[Any] = [self._known.get(slot) for slot in range(self._size + 1)]
+        self._template: list[Any] = [self._known.get(slot) for slot in range(self._size)]
         self._vectors = [slot for slot, x in self._known.items() if getattr(x, "ndim", 0) == 1]
-
-    def _fused_plan(self, slots: list[Any]) -> list[Any]:
-        for kernel, needed, result in self._steps:
-            slots[result] = kernel(*[slots[slot] for slot in needed])
-        return _scheduled(fusion.fused(self._steps, self._outputs, slots), self._outputs)[0]
 
 
 def _scheduled(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[list[Any], set[int]]:

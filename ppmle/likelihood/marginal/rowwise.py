@@ -100,7 +100,7 @@ class RowPart:
                 pairs = zip(self.graphs.multipliers, absent, strict=True)
                 known |= {symbol: np.float64(0) for symbol, is_absent in pairs if is_absent}
             bound = getattr(self.graphs, kind).bind(known)
-            self._programs[kind, absent] = bound.using(self.split.backend, self.graphs.n_rows)
+            self._programs[kind, absent] = bound.using(self.split.backend)
         return self._programs[kind, absent]
 
     def at(self, x: Vector) -> "_Local":

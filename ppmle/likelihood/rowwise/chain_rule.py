@@ -65,9 +65,7 @@ class ChainRule:
                 known[variable] = collapse(variable.owner, known, self.width)
 
         def staged(region: Region, own_shape: tuple) -> RowKernel:
-            return RowKernel(
-                region, [known[p] for p in region.predictors], known, own_shape, backend
-            )
+            return RowKernel(region, [known[p] for p in region.predictors], known, own_shape)
 
         self.shapes = shapes
         self.heads: dict[Variable, RowKernel | GraphFunction] = {

@@ -48,9 +48,9 @@ class RowKernel:
     """
 
     def __init__(
-        self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple, backend: str
+        self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple
     ) -> None:
-        self.region, self.shape, self._backend = region, shape, backend
+        self.region, self.shape = region, shape
         self.n_rows = prod(shape)
         self._kept: Indices | None = None
         self.width = predictors[0].width
@@ -236,7 +236,7 @@ class RowKernel:
 
     def _bound(self, program: Program) -> Program:
         if program not in self._programs:
-            self._programs[program] = program.bind(self._data).using(self._backend, self.n_rows)
+            self._programs[program] = program.bind(self._data)
         return self._programs[program]
 
 
