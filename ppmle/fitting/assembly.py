@@ -8,7 +8,7 @@ import pandas as pd
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.quantities.estimates import NaturalValues, parameter_estimates
 from ppmle.fitting.result import Fit
-from ppmle.optimize.constrained.search import held_elements
+from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.findings import Status
 from ppmle.optimize.solution import Solution, axes
 from ppmle.problem.latent.modes import latent_datasets
@@ -25,7 +25,8 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     if not (plain.all() or box.free.all()):
         free = axes(space.size, np.flatnonzero(box.free))
         is_fixed |= ~plain & ~NaturalValues(space).jacobian(box.centre, free).any(axis=1)
-    if (pinned := held_elements(problem, solution)).any():
+    pinned = held_elements(NaturalValues(space), solution.point, problem.conditions, box)
+    if pinned.any():
         is_fixed |= pinned
         estimates = replace(estimates, root=np.where(pinned[:, None], 0.0, estimates.root))
     latent, latent_se = latent_datasets(problem, solution)

@@ -14,11 +14,14 @@ from ppmle.fitting.quantities.estimates import Estimates, NaturalValues, tied
 from ppmle.model.data.missing import missing_names
 from ppmle.model.support import charts
 from ppmle.optimize.findings import Finding, Status
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing
 
 _SHOWN_SINGLY, _MANY = 3, 10
+# In log-likelihood: enough to show in an information criterion's printed digits.
+_NOTABLE_EXTRAPOLATION = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,35 +31,45 @@ class Explanation:
     estimates: Estimates
 
     @cached_property
-    def findings(self) -> tuple[Finding, ...]:
-        writers = (
-            self._unbounded,
-            self._runaway,
-            self._no_variation,
-            self._unidentified,
-            self._bounds,
-            self._walls,
-            self._rough,
-            self._several_maxima,
-            self._uninformed,
+    def _written(self) -> list[tuple[Trouble | None, Finding]]:
+        """The findings in the order of printing, each with the trouble that it puts into words."""
+        wordings = (
+            (Trouble.UNBOUNDED, self._unbounded),
+            (Trouble.RUNAWAY, self._runaway),
+            (None, self._no_variation),
+            (Trouble.SINGULAR, self._singular),
+            (Trouble.RIDGE, self._flat),
+            (Trouble.BOUND, self._bounds),
+            (Trouble.WALL, self._support_boundary),
+            (Trouble.KINK, self._kinks),
+            (Trouble.STEP, self._steps),
+            (None, self._several_maxima),
+            (None, self._uninformed),
+            (Trouble.BOUND, self._binding),
+            (None, self._extrapolated),
         )
-        return (*(finding for write in writers for finding in write()), *self.solution.findings)
+        return [(trouble, finding) for trouble, write in wordings for finding in write()]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (*(finding for _, finding in self._written), *self.solution.findings)
 
     @property
     def status(self) -> Status:
-        kinds = {finding.kind for finding in self.findings}
-        if kinds & {"separation", "divergence"} or Trouble.UNBOUNDED in self.solution.troubles:
+        """The gravest among the troubles that show on the natural scale."""
+        found = {CONSEQUENCES[trouble].status for trouble, _ in self._written if trouble}
+        if Status.no_maximum in found or self.solution.is_unbounded:
             return Status.no_maximum
         # On a boundary, as with a mixture weight of zero, other parameters lose their meaning.
-        if "collinearity" in kinds or ("boundary" not in kinds and kinds & {"flat", "singular"}):
-            return Status.unidentified
-        if "boundary" in kinds:
+        # Collinear ones never had any.
+        if Status.boundary in found and all(f.kind != "collinearity" for f in self.findings):
             return Status.boundary
-        return Status.converged if np.isfinite(self.estimates.value).all() else Status.unidentified
+        is_identified = Status.unidentified not in found and np.isfinite(self.estimates.value).all()
+        return Status.converged if is_identified else Status.unidentified
 
     def _elements(self, trouble: Trouble) -> Mask:
         """The natural elements that the troubled coordinates move."""
-        x, which = self.solution.point, self.solution.troubles.get(trouble, np.zeros(0, np.intp))
+        x, which = self.solution.point, self.solution.coordinates(trouble)
         space = self.problem.space
         moved = (NaturalValues(space).jacobian(x, axes(x.size, which)) != 0).any(axis=1)
         return np.where(space.coordinate_of >= 0, np.isin(space.coordinate_of, which), moved)
@@ -134,7 +147,7 @@ class Explanation:
                     "column was given.",
                 )
 
-    def _unidentified(self) -> Iterator[Finding]:
+    def _singular(self) -> Iterator[Finding]:
         if (singular := self._elements(Trouble.SINGULAR)).any():
             yield Finding(
                 "singular",
@@ -143,6 +156,9 @@ class Explanation:
                 f"{listing(self._labels(singular))}, so no standard error exists. "
                 "Use ppmle.confint(fit) for a profile interval.",
             )
+
+    def _flat(self) -> Iterator[Finding]:
+        """Lines and ridges, and what is idle with no runaway to explain it."""
         flat = self._elements(Trouble.LINE) | self._elements(Trouble.RIDGE)
         flat &= np.isnan(self.estimates.value)
         if not any(self._runaway()):
@@ -175,7 +191,7 @@ class Explanation:
             own = np.zeros(value.size, dtype=bool)
             own[space.layout.slices[parameter.field.name]] = True
             where = space.slices[parameter.field.name]
-            touching = self.solution.troubles.get(Trouble.BOUND, np.zeros(0))
+            touching = self.solution.on_bounds
             is_held = ((touching >= where.start) & (touching < where.stop)).any()
             runs = np.isinf(self.solution.limit[where]).any() and np.isfinite(value[own]).all()
             if is_held or runs:
@@ -235,7 +251,7 @@ class Explanation:
         beyond = x + outward * min(1e-4, 1e-3 / score) if score else x
         return self.problem.likelihood.value(beyond) > self.solution.loglik + 1e-10
 
-    def _walls(self) -> Iterator[Finding]:
+    def _support_boundary(self) -> Iterator[Finding]:
         if (walled := self._elements(Trouble.WALL)).any():
             yield Finding(
                 "boundary",
@@ -245,7 +261,7 @@ class Explanation:
                 "there, and the others treat it as known.",
             )
 
-    def _rough(self) -> Iterator[Finding]:
+    def _kinks(self) -> Iterator[Finding]:
         if (kinked := self._elements(Trouble.KINK)).any():
             yield Finding(
                 "kink",
@@ -254,8 +270,10 @@ class Explanation:
                 "as with a median, so curvature gives no standard error and the estimate may not "
                 "be the only one. Use a profile interval or the bootstrap.",
             )
+
+    def _steps(self) -> Iterator[Finding]:
         space = self.problem.space
-        for j in self.solution.troubles.get(Trouble.STEP, ()):
+        for j in self.solution.stepped:
             element = space.coordinate_of == j
             named = element if element.any() else self._elements(Trouble.STEP)
             low, high = self.solution.plateaus.get(int(j), (np.nan, np.nan))
@@ -266,6 +284,27 @@ class Explanation:
                 f"The likelihood changes in steps with {listing(self._labels(named))}, and the "
                 f"best of all the steps was taken.{level if element.any() else ''} It has no "
                 "standard error, and the others treat it as known.",
+            )
+
+    def _binding(self) -> Iterator[Finding]:
+        x, conditions = self.solution.point, self.problem.conditions
+        for row in self.solution.binding:
+            moving = axes(x.size, np.flatnonzero(conditions.slopes(x)[row]))
+            yield Finding(
+                "boundary",
+                self._labels(NaturalValues(self.problem.space).jacobian(x, moving).any(axis=1)),
+                f"The constraint {conditions.labels[row]} binds. The standard errors treat it as "
+                "an equality; ppmle.confint(fit) gives intervals that do not.",
+            )
+
+    def _extrapolated(self) -> Iterator[Finding]:
+        if (rest := self.solution.extrapolated) > _NOTABLE_EXTRAPOLATION:
+            yield Finding(
+                "approximation",
+                (),
+                f"The likelihood cannot be computed all the way to its limit, so the last "
+                f"{rest:.2g} of the log-likelihood is extrapolated. Fit the limiting model for an "
+                "exact value.",
             )
 
     def _several_maxima(self) -> Iterator[Finding]:

@@ -14,13 +14,13 @@ from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
 from ppmle.model.data.validation import check_estimate
 from ppmle.optimize.findings import Status
-from ppmle.optimize.local.search import METHODS, Settings
+from ppmle.optimize.objective import METHODS, Settings
 from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solve import solve
 from ppmle.problem.build import build_problem
 from ppmle.problem.latent.modes import is_marginal
 from ppmle.problem.latent.refinement import solve_marginal
 from ppmle.problem.problem import Problem
-from ppmle.problem.restrictions import solve_restricted
 from ppmle.problem.starts import usable_start
 from ppmle.progress import progress
 from ppmle.remarks import warn
@@ -138,7 +138,7 @@ def _solve(
     if is_marginal(problem):
         return solve_marginal(problem, initvals, starts, random_seed)
     start = usable_start(problem, initvals)
-    return problem, solve_restricted(problem, start, starts=starts, random_seed=random_seed)
+    return problem, solve(problem.objective, start, starts=starts, random_seed=random_seed)
 
 
 def warned(result: Fit) -> Fit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import pymc as pm
@@ -76,7 +77,7 @@ class Term:
         rv = self.distribution
         return rv is not None and _core_ndim(rv) > 0 and not rv.type.dtype.startswith("float")
 
-    @property
+    @cached_property
     def is_mixture(self) -> bool:
         """Whether it mixes components of one kind, whose maxima come in numbers."""
         if self.distribution is None:

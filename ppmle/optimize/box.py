@@ -61,6 +61,9 @@ class Box:
         x = self.clip(np.where(np.isfinite(x), x, self.centre))
         return np.where(self.touching(x), x + share * (self.centre - x), x)
 
+    def inside_or_centre(self, x: Vector) -> Vector:
+        return np.where((self.lower < x) & (x < self.upper), x, self.centre)
+
     def unconstrain(self, x: Vector) -> Vector:
         below, above, both = self._kinds
         with np.errstate(all="ignore"):

@@ -6,11 +6,12 @@ from math import prod
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector, irregular
+from ppmle.arrays import Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import Settings, maximize
+from ppmle.optimize.local.search import maximize
+from ppmle.optimize.objective import Objective, Settings
 from ppmle.text.wording import listing
 
 MOST_TRIALS = 5000
@@ -27,10 +28,12 @@ class Choices:
     is_level: bool
 
 
-def find_choices(
-    likelihood: Likelihood, x: Vector, box: Box, discrete: Mask, names: list[str]
-) -> dict[int, Choices]:
-    """What must be enumerated. ``names`` has the variable that each coordinate belongs to."""
+def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
+    """The coordinates that must be enumerated."""
+    likelihood, box, discrete = objective.likelihood, objective.box, objective.is_whole
+    names = [f"x[{j}]" for j in range(x.size)]
+    for name, where in objective.variables.items():
+        names[where] = [name] * len(names[where])
     choices = {int(j): _whole_numbers(box, j, names) for j in np.flatnonzero(discrete & box.free)}
     if (edges := likelihood.edges) is not None:
         stepwise = edges.stepwise & box.free & ~discrete
@@ -58,10 +61,11 @@ def find_choices(
 
 
 def best_choice(
-    likelihood: Likelihood, start: Vector, box: Box, choices: dict[int, Choices], settings: Settings
+    objective: Objective, start: Vector, choices: dict[int, Choices]
 ) -> tuple[Vector, dict[int, Range]] | None:
     """The highest point over all the ranges, and the ranges that hold it."""
     best: tuple[float, Vector, dict[int, Range]] | None = None
+    likelihood, box, settings = objective.likelihood, objective.box, objective.settings
     which = np.array(list(choices))
     level = np.array([found.is_level for found in choices.values()])
     for ranges in product(*(found.ranges for found in choices.values())):

@@ -10,10 +10,11 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Expansion
 from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.multistart.rivals import past_variances
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble
-from ppmle.problem.problem import Problem
-from ppmle.problem.restrictions import solve_restricted
-from ppmle.problem.starts import usable_start
+from ppmle.optimize.objective import Objective
+from ppmle.optimize.repair import repaired
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solve import solve
+from ppmle.optimize.troubles import Trouble
 
 # Distances from the maximum, in standard errors. Under separation the decrement only falls by a
 # factor of 0.6 a step, which meets none of these tests in so few steps.
@@ -22,19 +23,22 @@ _MOST_STEPS, _NEAR, _NEARISH, _LEFT = 10, 1e-5, 3e-3, 1e-7
 _WEAK = 1e-3
 
 
-def refit(problem: Problem, warm: Solution, first: Expansion | None = None) -> Solution | None:
+def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
     """The diagnosed maximum near ``warm``, or None if the search fails.
 
     ``first`` is the expansion at ``warm`` along its observed root, if that is already known.
     """
-    if (found := _by_newton(problem, warm, first)) is not None:
-        return past_variances(problem, found)
+    if (found := _by_newton(objective, warm, first)) is not None:
+        return past_variances(objective, found)
     # On the edge of the support a search cannot take its first step, so it starts afresh.
-    if Trouble.WALL not in warm.troubles and problem.likelihood.value(warm.point) > -np.inf:
+    if Trouble.WALL not in warm.troubles and objective.likelihood.value(warm.point) > -np.inf:
         with suppress(SearchFailed, ModelError):
-            return solve_restricted(problem, warm.point, starts=1)
+            return solve(objective, warm.point, starts=1)
     with suppress(SearchFailed, ModelError):
-        return solve_restricted(problem, usable_start(problem, None), starts=1)
+        box = objective.box
+        initial = box.inside_or_centre(objective.initial()) if objective.initial else box.centre
+        if (start := repaired(objective.likelihood, initial, box)) is not None:
+            return solve(objective, start, starts=1)
     return None
 
 
@@ -43,10 +47,10 @@ def lightened(solution: Solution) -> Solution:
     return replace(solution, path=solution.path[:1], peaks=())
 
 
-def _by_newton(problem: Problem, warm: Solution, first: Expansion | None) -> Solution | None:
+def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> Solution | None:
     """Plain Newton steps. Anything but quick convergence to an inner maximum gives None."""
-    likelihood, box, basis = problem.likelihood, problem.box, warm.observed_root
-    is_free = basis.shape[1] == box.free.sum() and not problem.conditions
+    likelihood, box, basis = objective.likelihood, objective.box, warm.observed_root
+    is_free = basis.shape[1] == box.free.sum() and not objective.conditions
     if not (warm.is_regular and is_free and basis.size):
         return None
     x, previous, last = warm.point, -np.inf, 0.0

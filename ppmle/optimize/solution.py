@@ -1,28 +1,13 @@
 """The outcome of a search and its diagnosis, in the coordinates of the likelihood."""
 
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
-from ppmle.fitting.covariance.degeneracy import Degeneracy
 from ppmle.optimize.findings import Finding
-
-
-class Trouble(StrEnum):
-    """Why some coordinates are not at an ordinary maximum."""
-
-    BOUND = "bound"  # on, or tending to, a bound of the box
-    WALL = "wall"  # where a support that the parameters set meets the data
-    RUNAWAY = "runaway"  # tending to infinity, with the likelihood tending to a limit
-    UNBOUNDED = "unbounded"  # the likelihood itself tends to infinity
-    LINE = "line"  # the likelihood is constant along straight lines
-    RIDGE = "ridge"  # it is constant along curves, or over a range
-    IDLE = "idle"  # left without effect once others have run off
-    SINGULAR = "singular"  # a single maximum, but with no curvature
-    KINK = "kink"
-    STEP = "step"  # found by trying every step or whole number
+from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +43,20 @@ class Solution:
     plateaus: dict[int, tuple[float, float]] = field(default_factory=dict)
     path: tuple[tuple[Vector, float], ...] = ()
     peaks: tuple[Peak, ...] = ()
-    # Remarks that the troubles do not cover, such as an inequality that binds.
+    # Remarks of whoever set the objective, such as on an approximation. No search writes any.
     findings: tuple[Finding, ...] = ()
     # How many dimensions the active restrictions remove, beyond those that the box fixes.
     n_restrictions: int = 0
     # When ``root`` has been replaced by that of another covariance, the one that it replaced.
     bread: Matrix | None = None
     # The directions in which that covariance is zero, if it has any.
-    degeneracy: Degeneracy | None = None
+    degeneracy: tuple[Matrix, Matrix] | None = None
     # Whether the ways to infinity are straight, and make up a convex cone within ``flat``.
     is_separated: bool = False
+    # The rows of the conditions that are inequalities, and bind.
+    binding: tuple[int, ...] = ()
+    # The part of ``loglik`` that is extrapolated, since the limit could not be computed.
+    extrapolated: float = 0.0
 
     @classmethod
     def regular(cls, point: Vector, loglik: float, root: Matrix) -> "Solution":
@@ -79,17 +68,78 @@ class Solution:
         """The factor of the inverse observed information, whichever covariance is in use."""
         return self.root if self.bread is None else self.bread
 
-    @property
-    def n_unidentified(self) -> int:
-        """How many of the flat directions are lines or ridges, rather than ways to infinity."""
-        others = np.ones(self.point.size, dtype=bool)
-        for kind in (Trouble.LINE, Trouble.RIDGE):
-            others[self.troubles.get(kind, [])] = False
-        return int(np.sum(~self.flat[others].any(axis=0)))
+    def coordinates(self, *troubles: Trouble) -> Indices:
+        """Those that have any of these troubles."""
+        found = (self.troubles[trouble] for trouble in troubles if trouble in self.troubles)
+        return np.concatenate([np.zeros(0, dtype=np.intp), *found])
+
+    def _having(self, consequence: Callable[[Consequences], bool]) -> list[Trouble]:
+        return [trouble for trouble in self.troubles if consequence(CONSEQUENCES[trouble])]
 
     @property
     def is_regular(self) -> bool:
         return not self.troubles
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Regular, but for any bounds that hold it."""
+        return not self._having(lambda row: not row.ordinary)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return bool(self._having(lambda row: row.unbounded))
+
+    @property
+    def is_identified(self) -> bool:
+        return not self._having(lambda row: row.unidentified)
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self._having(lambda row: row.nonsmooth)
+
+    @property
+    def is_sticky(self) -> bool:
+        return bool(self._having(lambda row: row.sticky))
+
+    @property
+    def jumping(self) -> Indices:
+        return self.coordinates(*self._having(lambda row: row.jumps))
+
+    @property
+    def n_unidentified(self) -> int:
+        """How many of the flat directions are lines or ridges, rather than ways to infinity."""
+        unidentified = self.coordinates(*self._having(lambda row: row.unidentified))
+        return int(np.sum(~np.delete(self.flat, unidentified, axis=0).any(axis=0)))
+
+    @property
+    def is_on_boundary(self) -> bool:
+        """Whether a bound or an inequality holds it."""
+        return Trouble.BOUND in self.troubles
+
+    @property
+    def on_bounds(self) -> Indices:
+        return self.coordinates(Trouble.BOUND)
+
+    @property
+    def on_support_boundary(self) -> Indices:
+        return self.coordinates(Trouble.WALL)
+
+    @property
+    def stepped(self) -> Indices:
+        return self.coordinates(Trouble.STEP)
+
+    @property
+    def runs_away(self) -> bool:
+        return Trouble.RUNAWAY in self.troubles
+
+    def has_only(self, trouble: Trouble) -> bool:
+        return self.troubles.keys() == {trouble}
+
+    def with_bounds_known(self) -> "Solution":
+        """As if what a bound holds had been fixed there."""
+        troubles = dict(self.troubles)
+        troubles.pop(Trouble.BOUND, None)
+        return replace(self, troubles=troubles)
 
 
 class SearchFailed(Exception):

@@ -1,119 +1,121 @@
-"""From a start to a diagnosed maximum: enumeration, the search, and more starts if need be."""
+"""From a cold start to the diagnosed maximum."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Seed, Vector
-from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.enumeration import best_choice, find_choices
-from ppmle.optimize.local.certificate import is_maximum
-from ppmle.optimize.local.head_start import sample_of
-from ppmle.optimize.local.quadratic import made_positive
-from ppmle.optimize.local.search import Ascent
-from ppmle.optimize.multistart.maxima import Maxima
-from ppmle.optimize.multistart.subsampled import examined, first_ascent, try_starts, usable
-from ppmle.optimize.multistart.variance_profiles import sweep
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble, axes
-from ppmle.problem.latent.separation import infinite_variance
-from ppmle.problem.problem import Problem
+from ppmle.optimize.constrained.search import solve_constrained
+from ppmle.optimize.local.secant import SecantInformation
+from ppmle.optimize.local.trust_region import TrustRegion
+from ppmle.optimize.multistart.search import solve_in_box
+from ppmle.optimize.objective import Objective
+from ppmle.optimize.reparametrisations import Unbounded
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-# Default counts of starts. They do not depend on the number of rows.
-_FEWEST_STARTS, _STARTS, _MIXTURE_STARTS = 4, 9, 21
-_MANY_ROWS = 10_000
+# So near that the information at the end serves for the last Newton step too.
+_NEAR = 3e-7
+_MOST_STEPS = 100
+# A likelihood that is not concave in the coefficients gets this many starts.
+_STARTS = 4
+# In standard errors.
+_CLEAR_OF_ZERO = 3.0
+
+
+class Approach(NamedTuple):
+    """The way taken, and whether the likelihood curved upward on it in the coefficients."""
+
+    path: list[tuple[Vector, float]]
+    was_convex: bool
 
 
 def solve(
-    problem: Problem, start: Vector, *, starts: int | None = None, random_seed: Seed = None
+    objective: Objective, start: Vector, *, starts: int | None = None, random_seed: Seed = None
 ) -> Solution:
-    """Raises ``SearchFailed`` if no start leads to a maximum or to a diagnosis."""
-    likelihood, box, space = problem.likelihood, problem.box, problem.space
-    owners = [name for name, where in space.slices.items() for _ in range(where.stop - where.start)]
-    choices = find_choices(likelihood, start, box, space.discrete, owners)
-    if not choices:
-        return _from_starts(problem, start, starts, random_seed)
-    if (best := best_choice(likelihood, start, box, choices, problem.settings)) is None:
-        raise SearchFailed("the likelihood is zero at every step", start, -np.inf)
-    x, ranges = best
-    held = np.array([j for j, found in choices.items() if found.jumps], dtype=np.intp)
-    solution = _from_starts(replace(problem, box=box.fixing(held, x[held])), x, starts, random_seed)
-    if not held.size:
-        return solution
-    return replace(
-        solution,
-        rough=np.hstack([solution.rough, axes(x.size, held)]),
-        troubles=solution.troubles | {Trouble.STEP: held},
-        plateaus={j: ranges[j] for j, found in choices.items() if found.is_level},
+    """By default it tries more starts only if it sees reason to. Raises ``SearchFailed``."""
+    search = solve_constrained if objective.conditions else solve_in_box
+    return search(objective, start, starts, random_seed)
+
+
+def solve_by_gradients(
+    objective: Objective,
+    start: Vector,
+    starts: int | None,
+    random_seed: Seed,
+    approached: Approach | None = None,
+) -> Solution:
+    """For when a Hessian costs a score for each coordinate: ``approach``, and then ``solve``."""
+
+    def solved(x: Vector, count: int | None = starts) -> Solution:
+        return solve(objective, x, starts=count, random_seed=random_seed)
+
+    is_plain = not (objective.conditions or objective.whole_numbers)
+    is_plain = is_plain and not objective.likelihood.may_have_several_maxima(
+        start, objective.box.free
     )
+    if not is_plain or objective.settings.method != "newton" or (starts or 1) > 1:
+        return solved(start)
+    path, was_convex = approached or approach(objective, start)
+    is_doubtful = was_convex and starts is None
+    try:
+        solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
+    except SearchFailed:
+        return solved(start)
+    if not solution.is_ordinary:
+        # The diagnosis reads a runaway from the way that its own search came.
+        return _better(solved(start), solution)
+    solution = replace(solution, path=(*path[:-1], *solution.path))
+    for mirrored in _mirror_images(objective, solution):
+        try:
+            solution = _better(solution, solved(mirrored, 1))
+        except SearchFailed:
+            continue
+    return solution
 
 
-def _from_starts(problem: Problem, start: Vector, starts: int | None, seed: Seed) -> Solution:
-    if (limit := infinite_variance(problem, start)) is not None:
-        return limit
-    likelihood, box = problem.likelihood, problem.box
-    first = first_ascent(problem, start)
-    outcome = cache(partial(examined, problem, first))
-    # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
-    is_deferred = (
-        starts != 1
-        and problem.n_rows > _MANY_ROWS
-        and likelihood.may_have_several_maxima(first.point, box.free & ~box.bounded)
-        and not is_maximum(likelihood, first, box)
-    )
-    solution = None if is_deferred else usable(outcome())
-    count = _default_starts(problem, first, solution) if starts is None else starts
-    found = Maxima(problem, solution)
-    if is_multistart := count > 1 and box.free.any():
-        # Without a seed the starts are still always the same, so that a fit can be repeated.
-        try_starts(problem, first, found, count, np.random.default_rng(0 if seed is None else seed))
-    if is_deferred:
-        found.admit(first)
-    sweep(problem, found)
-    if found:
-        return found.listed() if is_multistart or len(found) > 1 else found.best
-    if isinstance(last := outcome(), SearchFailed):
-        raise last
-    return last
+def _better(first: Solution, second: Solution) -> Solution:
+    return second if second.loglik > first.loglik + SEARCH_ERROR_LOGLIK else first
 
 
-def _default_starts(problem: Problem, first: Ascent, outcome: Solution | None) -> int:
-    box = problem.box
-    if outcome is None and first.ran_out and len(first.path) <= _STARTS:
-        return 1
-    if problem.is_mixture:
-        return _MIXTURE_STARTS
-    if outcome is None:
-        return _STARTS
-    if Trouble.UNBOUNDED in outcome.troubles:
-        return _FEWEST_STARTS
-    has_reason = (
-        first.saw_negative_curvature
-        or Trouble.SINGULAR in outcome.troubles
-        or (Trouble.BOUND in outcome.troubles and _is_indefinite(first, box))
-        or problem.likelihood.may_have_several_maxima(outcome.point, box.free & ~box.bounded)
-        or _dips_on_the_way(problem.likelihood, first)
-    )
-    return _STARTS if has_reason else 1
+def approach(objective: Objective, start: Vector) -> Approach:
+    """Climb by quasi-Newton steps, with no regard for the conditions and no diagnosis."""
+    box, settings = objective.box, objective.settings
+    path = [(start, objective.likelihood.value(start))]
+
+    def observe(u: Vector, value: float) -> None:
+        path.append((box.constrain(u), value))
+        if settings.on_step:
+            settings.on_step(value)
+
+    open_box = Box.unbounded(start.size).fixing(~box.free, start[~box.free])
+    coefficients = box.free & ~box.bounded
+    for where, is_log, _ in objective.variances:
+        coefficients[where] &= not (is_log or box.bounded[where].any())
+    view = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
+    region = TrustRegion(view, open_box, box.bounded)
+    limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
+    with np.errstate(all="ignore"):
+        region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
+    return Approach(path, view.was_convex)
 
 
-def _is_indefinite(ascent: Ascent, box: Box) -> bool:
-    """A bound can hold a search where the likelihood is not concave, and so not at its best."""
-    information = ascent.expansion.information[np.ix_(box.free, box.free)]
-    return bool(np.isfinite(information).all()) and made_positive(information)[1]
-
-
-def _dips_on_the_way(likelihood: Likelihood, ascent: Ascent) -> bool:
-    """A single hill rises all along the straight line from the start to its top."""
-    start, low = ascent.path[0]
-
-    def dips(seen: Likelihood, first: float, last: float) -> bool:
-        values = [seen.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]
-        return bool((np.diff([first, *values, last]) < -1e-3).any())
-
-    # A sample of many rows is quick, but its own top lies elsewhere, so all must confirm a dip.
-    sample = sample_of(likelihood)
-    if sample is not None and not dips(sample, sample.value(start), sample.value(ascent.point)):
-        return False
-    return dips(likelihood, low, ascent.value)
+def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:
+    """A singular covariance often has another maximum with its correlations reversed."""
+    x, se = solution.point, np.linalg.norm(solution.root, axis=1)
+    touching = np.isin(np.arange(x.size), solution.on_bounds)
+    for where in objective.cholesky_factors:
+        rows, columns = np.tril_indices(int(np.sqrt(2 * (where.stop - where.start))))
+        if rows.size != where.stop - where.start:
+            continue
+        for column in np.unique(columns) if touching[where].any() else ():
+            below = where.start + np.flatnonzero((columns == column) & (rows > column))
+            if x[below].any():
+                image = np.where(np.isin(np.arange(x.size), below), -x, x)
+                # Near zero, the diagonal would only lead back to the maximum that is known.
+                diagonal = where.start + np.flatnonzero((columns == column) & (rows == column))
+                image[diagonal] = np.maximum(x, _CLEAR_OF_ZERO * se)[diagonal]
+                yield objective.box.clip(image)

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppmle.arrays import Vector
+from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
-from ppmle.problem.problem import Problem
 
 
-def mixture_starts(problem: Problem, centre: Vector, rng: np.random.Generator) -> Iterator[Vector]:
+def mixture_starts(
+    space: Space, box: Box, centre: Vector, rng: np.random.Generator
+) -> Iterator[Vector]:
     """Weights return to equal; other vectors are redrawn from the spread of their own elements."""
-    space, box = problem.space, problem.box
     ranges = Box(*space.limits)
     u = ranges.unconstrain(ranges.interior(space.natural(box.interior(centre))))
     while True:

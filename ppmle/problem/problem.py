@@ -1,26 +1,30 @@
 """Everything that is needed to evaluate or maximise a fit's likelihood again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Mask
+from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.latent.variances import Variance
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
+from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
-from ppmle.optimize.local.search import Settings
+from ppmle.optimize.objective import Objective, Settings, VarianceComponent
 from ppmle.optimize.solution import Solution
+from ppmle.problem.mixture_starts import mixture_starts
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 from ppmle.workers import Workers
 
-# Too little to move a test or an interval, and above the noise of a solver inside a black box.
-_NEGLIGIBLE_LOGLIK_CHANGE = 1e-3
+# Stands in for the number of observations where a Potential hides it.
+_UNCOUNTED_ROWS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +44,53 @@ class Problem(HoldsGraphs):
     options: Mapping[str, Any] = field(default_factory=dict)
     # Lines for the printed fit, such as what was integrated out.
     notes: tuple[str, ...] = ()
-    # The restrictions that the box cannot hold. Only ``solve_restricted`` honours them.
+    # The restrictions that the box cannot hold.
     conditions: Conditions = field(default_factory=Conditions.none)
     # Where a multistart climbs. Set only while a fit is under way.
     workers: Workers = None
     # The parameters along which a second maximum is looked for, at zero or away from it.
     variances: tuple[Variance, ...] = ()
+    # Given a start, the limit that the likelihood nears where no search could follow it, if any.
+    limit: Callable[["Problem", Vector], Solution | None] | None = None
+
+    @property
+    def objective(self) -> Objective:
+        """All that a search needs, in plain arrays."""
+        space, n_rows = self.space, self.n_rows
+        count = self.nobs or _UNCOUNTED_ROWS
+        return Objective(
+            self.likelihood,
+            self.box,
+            self.conditions,
+            self.settings,
+            self.workers,
+            nobs=self.nobs or n_rows,
+            n_rows=n_rows,
+            variables=space.slices,
+            whole_numbers=tuple(np.flatnonzero(space.discrete).tolist()),
+            variances=tuple(
+                VarianceComponent(space.slices[v.name], v.is_log, v.n_latents or count)
+                for v in self.variances
+            ),
+            cholesky_factors=tuple(
+                space.slices[p.field.name]
+                for p in space.parameters
+                if isinstance(p.chart, charts.CholeskyFactor | charts.Covariance)
+            ),
+            mixture_starts=partial(mixture_starts, space, self.box) if self.is_mixture else None,
+            initial=lambda: space.coordinates(self.initial),
+            known_limit=self._known_limit,
+        )
+
+    def _known_limit(self, objective: Objective, x: Vector) -> Solution | None:
+        if self.limit is None:
+            return None
+        return self.limit(replace(self, box=objective.box, settings=objective.settings), x)
+
+    @property
+    def initial(self) -> Vector:
+        """PyMC's initial values of the parameters, on the natural scale."""
+        return self.space.layout.join(self.graph.space.layout.split(self.graph.initial))
 
     def require_unchanged(self, solution: Solution, purpose: str) -> None:
         """Refuse to go on if the user has edited data that the fit could not copy."""
@@ -54,7 +99,7 @@ class Problem(HoldsGraphs):
         if not (solution.is_regular and self.graph.has_black_box):
             return
         value = self.likelihood.value(solution.point)
-        if not np.isclose(value, solution.loglik, rtol=0, atol=_NEGLIGIBLE_LOGLIK_CHANGE):
+        if not np.isclose(value, solution.loglik, rtol=0, atol=NEGLIGIBLE_LOGLIK):
             raise ModelError(
                 f"{purpose or 'This'} needs the likelihood that was fitted, but at the estimate "
                 f"its logarithm is now {value:.10g}, not {solution.loglik:.10g}. Something that "

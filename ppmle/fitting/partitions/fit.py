@@ -22,9 +22,10 @@ from ppmle.fitting.result import Fit
 from ppmle.likelihood.partitioned import PartitionedLikelihood
 from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.outline import Outline, TermOutline
+from ppmle.optimize.repair import repaired
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
-from ppmle.problem.starts import first_point, repaired
+from ppmle.problem.starts import first_point
 from ppmle.text.wording import counted, listing, suggestion
 
 _FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "backend")
@@ -161,7 +162,7 @@ def _usable_start(problem: Problem, held: Held, initial: Vector, initvals: Any) 
         tried.append((count, point))
         return count
 
-    if (start := repaired(likelihood, x, box, chosen, n_impossible)) is not None:
+    if (start := repaired(likelihood, x, box.fixing(chosen, x[chosen]), n_impossible)) is not None:
         return start
     best = min(tried, key=lambda pair: pair[0])[1]
     reason = next(filter(None, held.map(partial(_why_impossible, best))), "the sum is not finite")

@@ -5,8 +5,8 @@ import numpy as np
 from ppmle.arrays import EPSILON, Indices, Mask, Vector
 from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.optimize.constrained.conditions import Function
-from ppmle.optimize.constrained.search import held_elements
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.constrained.held import held_elements
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 
@@ -16,15 +16,18 @@ def derived_estimates(function: Function, problem: Problem, solution: Solution) 
     root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
     # An error below the value's own rounding is that of a constant, such as a unit diagonal.
     root = root * ~(np.linalg.norm(root, axis=1) < 4 * EPSILON * np.abs(found.value))[:, None]
-    if (held := solution.troubles.get(Trouble.BOUND)) is not None and not root.any(axis=1).all():
-        undefined |= ~root.any(axis=1) & _moves_off_bounds(function, problem, solution.point, held)
+    if solution.is_on_boundary and not root.any(axis=1).all():
+        moves = _moves_off_bounds(function, problem, solution.point, solution.on_bounds)
+        undefined |= ~root.any(axis=1) & moves
         root = np.where(undefined[:, None], np.nan, root)
     if not problem.conditions:
         return Estimates(found.value, root, undefined)
     gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
     is_still = np.linalg.norm(root, axis=1) < 1e-8 * np.linalg.norm(gross, axis=1)
-    if Trouble.BOUND in solution.troubles:
-        undefined |= is_still & ~held_elements(problem, solution, function)
+    if solution.is_on_boundary:
+        undefined |= is_still & ~held_elements(
+            function, solution.point, problem.conditions, problem.box
+        )
     root = np.where(undefined[:, None], np.nan, np.where(is_still[:, None], 0.0, root))
     return Estimates(found.value, root, undefined)
 

@@ -70,7 +70,7 @@ def information_matrix_test(
         raise ModelError(f"{str(error).strip()} {_ADVICE}") from None
 
     def replicate(rng: np.random.Generator) -> float:
-        found = refit(drawn := scheme(rng), solution)
+        found = refit((drawn := scheme(rng)).objective, solution)
         return _statistic(drawn, found)[0] if found and found.is_regular else np.nan
 
     simulated = np.array(

@@ -15,11 +15,12 @@ from ppmle.inference.intervals.feasible_starts import repaired_start, rival_maxi
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.diagnosis.exploring import HigherPoint
 from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.solve import solve
 from ppmle.problem.constraints import Equal, as_conditions, listed
 from ppmle.problem.functions.lookup import Names, units_of
 from ppmle.problem.latent.reml import require_same_fixed_effects
 from ppmle.problem.problem import Problem
-from ppmle.problem.restrictions import restricted, solve_restricted
+from ppmle.problem.restrictions import restricted
 from ppmle.text.wording import listing
 
 # The least value that stands for a positive parameter at infinity.
@@ -71,7 +72,7 @@ class Null:
             if (x := start if is_usable else repaired_start(problem, start)) is None:
                 continue
             try:
-                found.append(solve_restricted(problem, x))
+                found.append(solve(problem.objective, x))
             except SearchFailed as error:
                 failure = error
             if found and self.fitted.is_regular:
@@ -81,7 +82,7 @@ class Null:
             is_usable = problem.conditions or problem.likelihood.value(x) > -np.inf
             if is_usable and all(peak.loglik > solution.loglik for solution in found):
                 with suppress(SearchFailed, ModelError):
-                    found.append(solve_restricted(problem, x, starts=1))
+                    found.append(solve(problem.objective, x, starts=1))
         if failure is not None and not found:
             raise ConvergenceError(
                 f"The search found no maximum under {self.words}: {failure}.",

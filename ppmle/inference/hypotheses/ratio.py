@@ -20,10 +20,10 @@ from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.model.response.declared import data_terms
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solve import solve
 from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, checked_draws, require_known_censoring
-from ppmle.problem.restrictions import solve_restricted
 from ppmle.problem.starts import usable_start
 from ppmle.remarks import warn
 from ppmle.text.wording import counted
@@ -203,15 +203,15 @@ def _replicate(pair: _Pair, replicator: Replicator, rng: np.random.Generator) ->
         large = replace(small, box=pair.large.box, conditions=pair.large.conditions)
     else:
         large = _refitted(pair.large, responses)
-    restricted = refit(small, pair.restricted)
+    restricted = refit(small.objective, pair.restricted)
     if restricted is None:
         return np.nan
-    fitted = refit(large, pair.fitted)
+    fitted = refit(large.objective, pair.fitted)
     is_mixture = any(term.is_mixture for term in large.graph.terms)
     if fitted is None or is_mixture or fitted.loglik < restricted.loglik - 1e-4:
         # Search as the fit itself did, or the replicates would fall short of it.
         try:
-            again = solve_restricted(large, usable_start(large, None))
+            again = solve(large.objective, usable_start(large, None))
             fitted = again if fitted is None or again.loglik > fitted.loglik else fitted
         except (SearchFailed, ModelError):
             pass

@@ -9,16 +9,18 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.inference.intervals.feasible_starts import choices_of, rival_maxima
+from ppmle.inference.intervals.feasible_starts import rival_maxima
 from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
 from ppmle.inference.intervals.profile_limit import Walk
 from ppmle.optimize.constrained.conditions import projected
-from ppmle.optimize.enumeration import Range
-from ppmle.optimize.local.search import Settings, maximize
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.enumeration import Range, find_choices
+from ppmle.optimize.local.search import maximize
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import Solution
+from ppmle.optimize.solve import solve
+from ppmle.optimize.troubles import Trouble
 from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
-from ppmle.problem.restrictions import solve_restricted
 
 # A point must be this far above the cut-off, in log-likelihood, or it may be a limit's own error.
 _CLEARLY_ABOVE = 1e-3
@@ -153,7 +155,11 @@ def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Piece]:
     """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
     if Trouble.STEP not in solution.troubles:
         return [Piece(problem, solution, {})]
-    choices = {j: found for j, found in choices_of(problem, solution).items() if found.jumps}
+    choices = {
+        j: found
+        for j, found in find_choices(problem.objective, solution.point).items()
+        if found.jumps
+    }
     which, box = np.array(list(choices)), problem.box
     level = np.array([found.is_level for found in choices.values()])
     pieces, floor = [], solution.loglik - z**2 / 2
@@ -187,7 +193,7 @@ def _cell_maximum(cell: Problem, start: Vector, floor: float) -> Solution | None
     if maximize(likelihood, start, cell.box, Settings(tolerance=1e-3)).value < floor - 1e-3:
         return None
     try:
-        best = solve_restricted(cell, start, starts=1)
+        best = solve(cell.objective, start, starts=1)
     except ModelError:  # The constraints exclude this step.
         return None
     return best if best.loglik > floor else None

@@ -1,6 +1,5 @@
 """Points from which a search along a profile can set out, where the obvious one will not do."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,22 +14,14 @@ from ppmle.optimize.constrained.elimination import (
     VariableElimination,
     exchange_at,
 )
-from ppmle.optimize.enumeration import Choices, find_choices
+from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import Peak, Solution
 from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
-from ppmle.problem.starts import repaired
 
 _NEARLY = 1e-2
 # In log-likelihood: maxima this close are equally high, and one this far down is in no interval.
 _TIED, _IRRELEVANT = 1e-4, 50.0
-
-
-def choices_of(problem: Problem, solution: Solution) -> dict[int, Choices]:
-    """The coordinates that are found by trying every step."""
-    space = problem.space
-    owners = [name for name, at in space.slices.items() for _ in range(at.start, at.stop)]
-    return find_choices(problem.likelihood, solution.point, problem.box, space.discrete, owners)
 
 
 def rival_maxima(problem: Problem, solution: Solution) -> list[Peak]:
@@ -105,13 +96,7 @@ def repaired_start(problem: Problem, x: Vector) -> Vector | None:
             return None
     if (x == problem.space.box[0])[~problem.box.free].any():
         return None
-
-    def n_impossible(point: Vector) -> int:
-        with suppress(ModelError):
-            return int((~np.isfinite(likelihood.pointwise(point))).sum())
-        return 1
-
-    return repaired(likelihood, x, problem.box, np.zeros(x.size, dtype=bool), n_impossible)
+    return repaired(likelihood, x, problem.box)
 
 
 def within_walls(problem: Problem, x: Vector, unit: Vector) -> list[VariableElimination]:

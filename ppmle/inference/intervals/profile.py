@@ -9,7 +9,6 @@ import numpy as np
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.feasible_starts import (
-    choices_of,
     off_plateau,
     repaired_start,
     rival_maxima,
@@ -20,13 +19,15 @@ from ppmle.optimize.constrained.conditions import Conditions, Function, Stacked
 from ppmle.optimize.constrained.elimination import ConstrainedLikelihood, ascend
 from ppmle.optimize.constrained.search import diagnosed, feasible_exchange
 from ppmle.optimize.diagnosis.exploring import HigherPoint
-from ppmle.optimize.enumeration import Choices
+from ppmle.optimize.enumeration import Choices, find_choices
 from ppmle.optimize.local.certificate import is_maximum, noise_at
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.local.secant import secant_climb
 from ppmle.optimize.multistart.rivals import Lookout
-from ppmle.optimize.solution import Peak, SearchFailed, Solution, Trouble
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.optimize.solve import solve
+from ppmle.optimize.troubles import Trouble
 from ppmle.problem.functions.derivatives import Coordinates
 from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
@@ -107,7 +108,9 @@ class Profile:
         for peak in self._rivals:
             if peak.loglik > max(height.loglik, floor):
                 height = self._from(problem, values, [[peak.point]], height.loglik) or height
-        if better := self._lookout.higher(problem, height.point, height.loglik, self._held_root):
+        if better := self._lookout.higher(
+            problem.objective, height.point, height.loglik, self._held_root
+        ):
             height = ProfilePoint(values, better.point, better.loglik)
         if (gain := height.loglik - self._solution.loglik) > 1e-4:
             noise = noise_at(self._problem.likelihood, height.point, self._problem.box)
@@ -227,9 +230,11 @@ class Profile:
         likelihood, box = problem.likelihood, problem.box
         points = [box.clip(guess) for guess in guesses]
         if problem.conditions:
-            exchanges = [e for x in points if (e := feasible_exchange(problem, x, self._unit))]
+            exchanges = [
+                e for x in points if (e := feasible_exchange(problem.objective, x, self._unit))
+            ]
             if not exchanges and box.touching(points[-1]).any():
-                inside = feasible_exchange(problem, box.interior(points[-1]), self._unit)
+                inside = feasible_exchange(problem.objective, box.interior(points[-1]), self._unit)
                 exchanges = [inside] if inside else []
             if not exchanges:
                 exchanges = within_walls(problem, points[-1], self._unit)
@@ -310,9 +315,9 @@ class Profile:
         try:
             with np.errstate(all="ignore"):
                 if view is None:
-                    solution = solve(thorough, x, starts=1)
+                    solution = solve(thorough.objective, x, starts=1)
                 else:
-                    solution = diagnosed(thorough, view, ascent, starts=1)
+                    solution = diagnosed(thorough.objective, view, ascent, starts=1)
         except (SearchFailed, ModelError):
             return ProfilePoint(values, x, ascent.value, is_certain=False)
         is_losing = self._solution.is_regular and solution.n_unidentified > 0
@@ -355,4 +360,4 @@ class Profile:
 
     @cached_property
     def _choices(self) -> dict[int, Choices]:
-        return choices_of(self._problem, self._solution)
+        return find_choices(self._problem.objective, self._solution.point)

@@ -13,9 +13,9 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.profile import Target
 from ppmle.optimize.diagnosis.exploring import HigherPoint
 from ppmle.optimize.solution import SearchFailed
+from ppmle.optimize.solve import solve
 from ppmle.problem.functions.derivatives import natural_variable
 from ppmle.problem.functions.lookup import random_quantity
-from ppmle.problem.restrictions import solve_restricted
 
 
 class HigherMaximumError(ConvergenceError):
@@ -61,7 +61,7 @@ def _higher_maximum(fit: Fit, x: Vector, work: str) -> HigherMaximumError:
     problem, solution = fit.engine(work)
     better, value = None, problem.likelihood.value(x)
     with suppress(SearchFailed, ModelError):
-        found = solve_restricted(problem, x, starts=1)
+        found = solve(problem.objective, x, starts=1)
         better, x, value = assemble(problem, found), found.point, found.loglik
         if fit.cov_kind != "observed":
             better = better.with_cov(fit.cov_kind, **fit.cov_options)

@@ -41,7 +41,7 @@ class Recorder:
     def __call__(
         self, problem: Problem, first: Expansion | None = None
     ) -> tuple[Replicate, Solution | None]:
-        if (solution := refit(problem, self._warm, first)) is None:
+        if (solution := refit(problem.objective, self._warm, first)) is None:
             size = sum(part.positions.size for part in self._chosen)
             return Replicate(FAILED, np.full(size, np.nan)), None
         if solution.is_regular and not solution.findings:

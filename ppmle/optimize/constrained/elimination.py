@@ -17,10 +17,13 @@ from ppmle.likelihood.protocol import Edges, Expansion, Likelihood, Margins
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import MET, Conditions
 from ppmle.optimize.local.certificate import is_maximum
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
+from ppmle.optimize.objective import Settings
 
 _ROUNDS, _STEPS_PER_ROUND = 60, 12
 _SHORT_STEPS = 3
+# A sum this small beside its terms is zero but for rounding.
+CANCELLED = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +79,13 @@ class VariableElimination:
         result = directions.copy()
         result[self.pivots] = self.derivatives(x)[0] @ directions
         return result
+
+    def exact_directions(self, x: Vector, directions: Matrix) -> Matrix:
+        """The same, with exact zeros where the moves of a pivot cancel."""
+        lifted = self.directions(x, directions)
+        gross = np.abs(self.derivatives(x)[0]) @ np.abs(directions)
+        lifted[self.pivots] *= np.abs(lifted[self.pivots]) > CANCELLED * gross
+        return lifted
 
     @cached_property
     def _at_anchor(self) -> tuple[Vector, Matrix, Matrix]:

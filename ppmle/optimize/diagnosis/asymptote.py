@@ -17,11 +17,12 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.exploring import HigherPoint
 from ppmle.optimize.diagnosis.nonsmooth import rough_solution
-from ppmle.optimize.findings import Finding
 from ppmle.optimize.local.certificate import is_maximum, noise_at
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.local.whitening import frame_of
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.troubles import Trouble
 
 # Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
 _STRIDES, _MOST_STEPS = np.log([4, 2]), 30
@@ -165,7 +166,7 @@ class _Profile:
         steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
         found = _extrapolated(self.likelihood, steps, self.box, self.lead)
         rest = _remainder(np.array(gains))
-        return replace(found, loglik=steps[-1].loglik + rest, findings=_caution(rest))
+        return replace(found, loglik=steps[-1].loglik + rest, extrapolated=rest)
 
     def _gain(self, start: int, end: int) -> float:
         return self.visited[end].loglik - self.visited[start].loglik
@@ -242,14 +243,6 @@ def _remainder(gains: Vector) -> float:
     if drifts.size == 2 and 0 < (ratio := drifts[1] / drifts[0]) < gains[-1] / gains[-2]:
         return float(rests[-1] + drifts[1] * ratio / (1 - ratio))
     return float(rests[-1])
-
-
-def _caution(remainder: float) -> tuple[Finding, ...]:
-    message = (
-        f"The likelihood cannot be computed all the way to its limit, so the last {remainder:.2g} "
-        "of the log-likelihood is extrapolated. Fit the limiting model for an exact value."
-    )
-    return (Finding("approximation", (), message),) if remainder > _NEAR_TOP else ()
 
 
 def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:

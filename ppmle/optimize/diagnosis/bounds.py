@@ -7,8 +7,10 @@ import numpy as np
 from ppmle.arrays import Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import Ascent, Settings, maximize
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.local.search import Ascent, maximize
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import Solution
+from ppmle.optimize.troubles import Trouble
 
 _MOST_TRIED = 12
 # With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.

@@ -15,10 +15,31 @@ from ppmle.optimize.diagnosis.noise import SETTLED, before_the_noise, has_settle
 from ppmle.optimize.diagnosis.nonsmooth import rough_solution
 from ppmle.optimize.diagnosis.unbounded import is_unbounded, unbounded_solution
 from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bounds
-from ppmle.optimize.local.search import LAST_STEP, Ascent, Settings, maximize
+from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
+from ppmle.optimize.objective import Objective, Settings
+from ppmle.optimize.repair import unstuck
 from ppmle.optimize.solution import SearchFailed, Solution
 
 _MOST_ROUNDS = 12
+
+
+def first_ascent(objective: Objective, start: Vector) -> Ascent:
+    likelihood, box, settings = objective.likelihood, objective.box, objective.settings
+    first = maximize(likelihood, start, box, settings)
+    if first.frame is None and len(first.path) == 1:
+        return maximize(likelihood, unstuck(likelihood, start, box), box, settings)
+    return first
+
+
+def examined(objective: Objective, ascent: Ascent) -> Solution | SearchFailed:
+    try:
+        return examine(objective.likelihood, ascent, objective.box, objective.settings)
+    except SearchFailed as failure:
+        return failure
+
+
+def usable(outcome: Solution | SearchFailed) -> Solution | None:
+    return outcome if isinstance(outcome, Solution) else None
 
 
 def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings) -> Solution:

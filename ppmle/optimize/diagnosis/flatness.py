@@ -12,9 +12,11 @@ from ppmle.optimize.diagnosis.asymptote import asymptote
 from ppmle.optimize.diagnosis.exploring import Course, Explorer, HigherPoint, Outcome, Side
 from ppmle.optimize.diagnosis.recession import RecessionCone, linked_groups
 from ppmle.optimize.local.certificate import is_parabolic, noise_at
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.local.whitening import frame_at
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble, axes
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.troubles import Trouble
 
 # Up to these counts, each coordinate or direction is tried on its own.
 _CHECKED_SINGLY, _SCANNED_SINGLY = 60, 12

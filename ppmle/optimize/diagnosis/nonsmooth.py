@@ -9,10 +9,12 @@ from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Edges, Likelihood, Margins
 from ppmle.optimize.box import Box, jitters
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.local.whitening import Whitening, frame_of
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.troubles import Trouble
 
 _WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
 _TRIED_SINGLY = 50

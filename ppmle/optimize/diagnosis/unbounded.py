@@ -12,7 +12,8 @@ from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.certificate import noise_at
 from ppmle.optimize.local.search import Ascent
 from ppmle.optimize.local.whitening import frame_of
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.troubles import Trouble
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.optimize.local.arrowhead import Arrow, unlinked
 
 # Above this size an eigendecomposition costs too much beside a few Cholesky factors.
@@ -70,6 +70,11 @@ def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
     values, vectors = np.linalg.eigh(scaled)
     vectors = vectors * scale[:, None]
     return (vectors * np.abs(values)) @ vectors.T, bool(values[0] < -1e-6)
+
+
+def is_indefinite(information: Matrix, among: Mask) -> bool:
+    block = information[np.ix_(among, among)]
+    return bool(np.isfinite(block).all()) and made_positive(block)[1]
 
 
 class Quadratic:

@@ -12,9 +12,8 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.local import head_start, scipy_methods
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
 from ppmle.optimize.local.whitening import Whitening, frame_at
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
-
-METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
 
 # The decrement at which the search leaves the log scale, on which no bound can be reached.
 _HANDOVER = 1e-3
@@ -24,16 +23,6 @@ LAST_STEP = 1e-5
 _SAMPLE_STEPS = 50
 # A step off a bound that costs more log-likelihood than this may have crossed a valley.
 _SMALL_LOSS, _MOST_RESCALINGS = 1e-2, 6
-
-
-@dataclass(frozen=True)
-class Settings:
-    """``tolerance`` is the distance from the maximum, in standard errors, that is near enough."""
-
-    method: str = "newton"
-    tolerance: float = 1e-8
-    max_iterations: int = 1000
-    on_step: Callable[[float], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)

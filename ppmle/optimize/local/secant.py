@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.deadline import check_deadline
-from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.local.quadratic import cholesky, is_indefinite
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
 
@@ -67,3 +68,40 @@ def _backtracked(
         share = float(np.clip(rate / (rate - gain) / 2, 0.01, 0.5))
         step, rate = share * step, share * rate
     return None
+
+
+class SecantInformation(Likelihood):
+    """Updates the information from the change in the score (BFGS), and measures it when stale."""
+
+    def __init__(self, inner: Likelihood, free: Mask, watched: Mask) -> None:
+        self._watched, self.was_convex = watched, False
+        self._inner, self._free, self.size = inner, free, inner.size
+        self._last: tuple[Vector, Expansion] | None = None
+        self._age = 0
+
+    def value(self, x: Vector) -> float:
+        return self._inner.value(x)
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        score = self._inner.score(x)
+        information = self._updated(x, score)
+        self._age = 0 if information is None else self._age + 1
+        if information is None:
+            information = self._inner.expand(x).information
+            self.was_convex |= is_indefinite(information, self._watched)
+        self._last = x, Expansion(self._inner.value(x), score, information)
+        return self._last[1]
+
+    def _updated(self, x: Vector, score: Vector) -> Matrix | None:
+        if self._last is None or self._age >= max(15, self.size // 3):
+            return None
+        cells, (there, before) = np.ix_(self._free, self._free), self._last
+        step, change = (x - there)[self._free], (before.score - score)[self._free]
+        block = before.information[cells]
+        expected = block @ step
+        if cholesky(block) is None or not step @ change > 0.02 * (step @ expected):
+            return None
+        information = np.zeros((x.size, x.size))
+        information[cells] = block + np.outer(change, change) / (step @ change)
+        information[cells] -= np.outer(expected, expected) / (step @ expected)
+        return information

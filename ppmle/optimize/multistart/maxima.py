@@ -13,8 +13,8 @@ from ppmle.optimize.diagnosis.examine import examine
 from ppmle.optimize.diagnosis.unbounded import is_unbounded
 from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
+from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
-from ppmle.problem.problem import Problem
 
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
@@ -33,12 +33,16 @@ class _Candidate:
 class Maxima:
     """Begins with the outcome of the first search, unless that failed or has no finite height."""
 
-    def __init__(self, problem: Problem, first: Solution | None) -> None:
-        self.likelihood, self.box, self.settings = problem.likelihood, problem.box, problem.settings
+    def __init__(self, objective: Objective, first: Solution | None) -> None:
+        self.likelihood, self.box, self.settings = (
+            objective.likelihood,
+            objective.box,
+            objective.settings,
+        )
         # A variance component leaves other variation as it shrinks, so it makes no spike.
         self._can_collapse = self.box.bounded.copy()
-        for variance in problem.variances:
-            self._can_collapse[problem.space.slices[variance.name]] = False
+        for variance in objective.variances:
+            self._can_collapse[variance.where] = False
         is_usable = first is not None and np.isfinite(first.loglik)
         self._found = [_Candidate(first)] if first is not None and is_usable else []
         # End points that could have won, but that no diagnosis explains.

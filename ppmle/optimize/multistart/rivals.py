@@ -6,22 +6,22 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.optimize.constrained.search import solve_restricted
 from ppmle.optimize.multistart.maxima import Maxima
-from ppmle.optimize.multistart.variance_profiles import other_summits, sweep, variance_coordinates
+from ppmle.optimize.multistart.variance_profiles import other_summits, sweep
+from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.problem.problem import Problem
+from ppmle.optimize.solve import solve
 
 # Along a profile, a maximum shows for at least this many standard errors before it is the highest.
 _NOTICE = 0.6
 
 
-def past_variances(problem: Problem, solution: Solution) -> Solution:
-    """A local maximum of a problem without conditions, or a higher one along a variance."""
-    if not problem.variances:
+def past_variances(objective: Objective, solution: Solution) -> Solution:
+    """A local maximum of an objective without conditions, or a higher one along a variance."""
+    if not objective.variances:
         return solution
-    maxima = Maxima(problem, solution)
-    sweep(problem, maxima)
+    maxima = Maxima(objective, solution)
+    sweep(objective, maxima)
     return maxima.best if maxima else solution
 
 
@@ -33,9 +33,9 @@ class Lookout:
         self._origin = fitted.point
         self._checked: list[tuple[Vector, float]] = []
 
-    def higher(self, held: Problem, x: Vector, value: float, root: Matrix) -> Solution | None:
+    def higher(self, held: Objective, x: Vector, value: float, root: Matrix) -> Solution | None:
         """A maximum above that at ``x``. ``root`` is a rough factor of the covariance there."""
-        if not (np.isfinite(value) and variance_coordinates(held)[1].any()):
+        if not (np.isfinite(value) and held.n_effects.any()):
             return None
         side = np.sign(x - self._origin) * ~held.box.free
         depth = float(np.sqrt(2 * max(self._top - value, 0)))
@@ -46,7 +46,7 @@ class Lookout:
         here = Solution.regular(x, value, np.where(held.box.free[:, None], root, 0.0))
         with np.errstate(all="ignore"), suppress(SearchFailed, ModelError):
             if held.conditions or any(True for _ in other_summits(held, here)):
-                found = solve_restricted(held, x, starts=1)
+                found = solve(held, x, starts=1)
                 self._is_contested |= len(found.peaks) > 1 or found.loglik > value + 1e-4
                 return found if found.loglik > value + 1e-4 else None
         return None

@@ -14,8 +14,9 @@ from ppmle.likelihood.partitioned import each_part, viewed
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.total import Total
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import Ascent, Settings, maximize
+from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.workers import Workers, mapping
 

@@ -1,21 +1,18 @@
 """Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ppmle.arrays import Vector, irregular
 from ppmle.likelihood.subsample import Sample, sample_of
 from ppmle.optimize.box import jitters
-from ppmle.optimize.diagnosis.examine import examine
+from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.starts import Multistart, guarded_climb, quickened
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble
-from ppmle.problem.mixture_starts import mixture_starts
-from ppmle.problem.problem import Problem
-from ppmle.problem.starts import unstuck
+from ppmle.optimize.objective import Objective
+from ppmle.optimize.troubles import Trouble
 
 # On a sample, an end point that is no plain maximum must win by this to be tried on all the rows.
 _CLEAR_GAIN = 1.0
@@ -24,66 +21,46 @@ _CLEAR_GAIN = 1.0
 _BEYOND_CHANCE, _LISTED = 30.0, 3
 
 
-def first_ascent(problem: Problem, start: Vector) -> Ascent:
-    likelihood, box, settings = problem.likelihood, problem.box, problem.settings
-    first = maximize(likelihood, start, box, settings)
-    if first.frame is None and len(first.path) == 1:
-        return maximize(likelihood, unstuck(likelihood, start, box), box, settings)
-    return first
-
-
-def examined(problem: Problem, ascent: Ascent) -> Solution | SearchFailed:
-    try:
-        return examine(problem.likelihood, ascent, problem.box, problem.settings)
-    except SearchFailed as failure:
-        return failure
-
-
-def usable(outcome: Solution | SearchFailed) -> Solution | None:
-    return outcome if isinstance(outcome, Solution) else None
-
-
 def try_starts(
-    problem: Problem, first: Ascent, found: Maxima, count: int, rng: np.random.Generator
+    objective: Objective, first: Ascent, found: Maxima, count: int, rng: np.random.Generator
 ) -> None:
     """Add the maxima from ``count`` starts, of which the first has been tried."""
-    start, nobs = first.path[0][0], problem.nobs or problem.n_rows
-    likelihood, settings = problem.likelihood, quickened(problem.settings)
+    start, nobs = first.path[0][0], objective.nobs
+    likelihood, settings = objective.likelihood, quickened(objective.settings)
     with np.errstate(all="ignore"):
-        if sample := _sample(problem, start, found):
-            points = _scouted(problem, sample, start, found, count, rng)
+        if sample := _sample(objective, start, found):
+            points = _scouted(objective, sample, start, found, count, rng)
             values = np.array([likelihood.value(x) for x, _ in points])
         # A sample misleads if the other rows lie outside the support that it suggests.
         if not sample or not np.isfinite(values).all():
-            _multistart(problem, nobs).run(start, found, count, rng)
+            _multistart(objective, nobs).run(start, found, count, rng)
             return
         for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
-            if ascent := guarded_climb(likelihood, problem.box, settings, x):
+            if ascent := guarded_climb(likelihood, objective.box, settings, x):
                 found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
 
 
-def _multistart(problem: Problem, nobs: float) -> Multistart:
-    is_suggestive = problem.is_mixture and not problem.conditions
-    suggest = partial(mixture_starts, problem) if is_suggestive else None
+def _multistart(objective: Objective, nobs: float) -> Multistart:
+    suggest = None if objective.conditions else objective.mixture_starts
     return Multistart(
-        problem.likelihood, problem.box, problem.settings, nobs, suggest, problem.workers
+        objective.likelihood, objective.box, objective.settings, nobs, suggest, objective.workers
     )
 
 
-def _sample(problem: Problem, start: Vector, found: Maxima) -> Sample | None:
+def _sample(objective: Objective, start: Vector, found: Maxima) -> Sample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
-    box, nobs = problem.box, problem.nobs or problem.n_rows
+    box, nobs = objective.box, objective.nobs
     if found and Trouble.WALL in found.highest.troubles:
         return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
         moved = best.point + best.root @ irregular(best.root.shape[1])
         if box.contains(moved):
-            return sample_of(problem.likelihood, nobs, best.point, moved)
-    return sample_of(problem.likelihood, nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
+            return sample_of(objective.likelihood, nobs, best.point, moved)
+    return sample_of(objective.likelihood, nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
 
 
 def _scouted(
-    problem: Problem,
+    objective: Objective,
     sample: Sample,
     start: Vector,
     found: Maxima,
@@ -91,8 +68,8 @@ def _scouted(
     rng: np.random.Generator,
 ) -> list[tuple[Vector, int]]:
     """The sample's maxima that are not yet known, and how many starts reached each."""
-    box, quiet = problem.box, replace(problem.settings, on_step=None)
-    small = replace(problem, likelihood=sample.likelihood, settings=quiet)
+    box, quiet = objective.box, replace(objective.settings, on_step=None)
+    small = replace(objective.seen_as(sample.likelihood), settings=quiet)
     first = usable(examined(small, first_ascent(small, start)))
     scouted = Maxima(small, first)
     # A drawn sample shows the hills less truly, and more starts on it cost little.
@@ -105,7 +82,7 @@ def _scouted(
     is_cut = len(heights) > _LISTED and not sample.is_exact
     floor = min(scouted.best.loglik - _BEYOND_CHANCE, heights[_LISTED - 1]) if is_cut else -np.inf
     for solution, reached in scouted:
-        is_plain = set(solution.troubles) <= {Trouble.BOUND}
+        is_plain = solution.is_ordinary
         if known and scouted.is_at(solution, known.point, known.value):
             # The first search on the sample only repeated the one on all the rows.
             found.tally(found.best.point, found.best.loglik, reached - (solution is first))

@@ -12,21 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.local.secant import Reached, secant_climb
 from ppmle.optimize.multistart.maxima import Maxima
+from ppmle.optimize.objective import Objective
 from ppmle.optimize.reparametrisations import Unbounded
-from ppmle.optimize.solution import Solution, Trouble
-from ppmle.problem.problem import Problem
+from ppmle.optimize.solution import Solution
 
-# Each element costs a profile, so a longer vector of variances is not followed.
-_MOST_ELEMENTS = 50
-# Stands in for the number of observations where a Potential hides it.
-_UNCOUNTED_ROWS = 50
 # Strides on the log scale. Two maxima of a variance lie at least a few units apart.
 _FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
 # A standard error on the log scale so small that a rival must be far off. The first stride is then
@@ -47,61 +42,29 @@ _RIVAL = 10.0
 _SHARE_OF_GAP, _NEGLIGIBLE_GAIN = 0.02, 1e-4
 # A quadratic in a logarithm holds over no more than this.
 _LONGEST_LOG_STEP = 1.5
-_SWEPT_TROUBLES = frozenset(Trouble) - {Trouble.UNBOUNDED, Trouble.WALL, Trouble.KINK}
 
 
-def sweep(problem: Problem, maxima: Maxima) -> None:
+def sweep(objective: Objective, maxima: Maxima) -> None:
     """Add the maxima that lie along the variances from the best one, and from any better one."""
-    coordinates = np.flatnonzero(variance_coordinates(problem)[1]).tolist()
+    coordinates = np.flatnonzero(objective.n_effects).tolist()
     swept_from: dict[int, Solution] = {}
     with np.errstate(all="ignore"):
         for j in cycle(coordinates if maxima else ()):
             solution = maxima.best
-            if swept_from.get(j) is solution or not _SWEPT_TROUBLES.issuperset(solution.troubles):
+            if swept_from.get(j) is solution or solution.is_unbounded or not solution.is_smooth:
                 return
             swept_from[j] = solution
-            for x in _summits_along(problem, solution, j):
+            for x in _Profile(objective, solution, j).tops:
                 ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
                 maxima.admit(replace(ascent, path=way), within=_RIVAL)
 
 
-def other_summits(problem: Problem, solution: Solution) -> Iterator[Vector]:
+def other_summits(objective: Objective, solution: Solution) -> Iterator[Vector]:
     """A point near each other local maximum of each variance's profile."""
-    for j in np.flatnonzero(variance_coordinates(problem)[1]).tolist():
-        yield from _summits_along(problem, solution, j)
-
-
-def _summits_along(problem: Problem, solution: Solution, j: int) -> Iterator[Vector]:
-    is_log, n_effects = variance_coordinates(problem)
-    # Several variances may share the effects between them.
-    level = _LEVEL * n_effects[j] / np.count_nonzero(n_effects)
-    return _Profile(problem.likelihood, problem.box, solution, is_log, j, n_effects[j], level).tops
-
-
-def variance_coordinates(problem: Problem) -> tuple[Mask, Vector]:
-    """Which coordinates are logarithms, and how many effects each free variance spreads, else 0."""
-    space, box = problem.space, problem.box
-    is_log, n_effects = np.zeros(space.size, dtype=bool), np.zeros(space.size)
-    chart_of = {parameter.field.name: parameter.chart for parameter in space.parameters}
-    for variance in problem.variances:
-        where = space.slices[variance.name]
-        size = where.stop - where.start
-        is_matrix = isinstance(chart_of[variance.name], charts.CholeskyFactor | charts.Covariance)
-        if is_matrix or size <= _MOST_ELEMENTS:
-            is_log[where] = variance.is_log
-            is_swept = box.bounded[where] | variance.is_log | (size == 1)
-            n_effects[where] = is_swept * (variance.n_latents or problem.nobs or _UNCOUNTED_ROWS)
-    return is_log, np.where(box.free & ~space.discrete, n_effects, 0.0)
-
-
-def log_ruler(box: Box, x: Vector, j: int, is_log: Mask) -> Box:
-    """A box that gives variance ``j`` a log scale, and holds the others that are on a bound."""
-    held = box.touching(x) & (np.arange(x.size) != j)
-    if not (box.bounded[j] or is_log[j]):
-        box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
-    return box.fixing(held, x[held])
+    for j in np.flatnonzero(objective.n_effects).tolist():
+        yield from _Profile(objective, solution, j).tops
 
 
 class _Rung(NamedTuple):
@@ -114,14 +77,16 @@ class _Rung(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
-    likelihood: Likelihood
-    box: Box
+    objective: Objective
     solution: Solution
-    is_log: Mask
     coordinate: int
-    n_effects: float
-    # The change in log-likelihood below which the variance counts as zero.
-    level: float
+
+    @cached_property
+    def level(self) -> float:
+        """The change in log-likelihood below which the variance counts as zero."""
+        # Several variances may share the effects between them.
+        n_effects = self.objective.n_effects
+        return _LEVEL * n_effects[self.coordinate] / np.count_nonzero(n_effects)
 
     @property
     def tops(self) -> Iterator[Vector]:
@@ -134,11 +99,11 @@ class _Profile:
 
     @cached_property
     def _ruler(self) -> Box:
-        return log_ruler(self.box, self.solution.point, self.coordinate, self.is_log)
+        return self.objective.log_scale(self.solution.point, self.coordinate)
 
     @cached_property
     def _view(self) -> Likelihood:
-        return Unbounded(self.likelihood, self._ruler)
+        return Unbounded(self.objective.likelihood, self._ruler)
 
     @cached_property
     def _u(self) -> Vector:
@@ -200,7 +165,7 @@ class _Profile:
 
     def _climb(self, start: Vector, covariance: Matrix) -> Reached | None:
         """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
-        is_log, top = self._ruler.bounded | self.is_log, self.solution.loglik
+        is_log, top = self._ruler.bounded | self.objective.is_log_variance, self.solution.loglik
         share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
         return secant_climb(
             self._view,
@@ -224,7 +189,9 @@ class _Profile:
             rungs.append(_Rung(u, value, sense * score[j]))
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and rungs[-1].slope <= 0
-            final = min(_FINAL_AT_STEEPEST * self.n_effects, _FINAL_AT_PRESENT * steepness)
+            final = min(
+                _FINAL_AT_STEEPEST * self.objective.n_effects[j], _FINAL_AT_PRESENT * steepness
+            )
             is_level = count > 0 and steepness < min(self.level, abs(last.slope))
             if is_level or (is_falling and top - value > final):
                 break

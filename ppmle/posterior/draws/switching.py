@@ -3,7 +3,8 @@
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.optimize.local.search import Settings, maximize
+from ppmle.optimize.local.search import maximize
+from ppmle.optimize.objective import Settings
 from ppmle.posterior.priors.baseline import Baseline
 
 _CLIMBS, _MIXTURE_CLIMBS = 6, 16

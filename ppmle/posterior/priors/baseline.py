@@ -110,7 +110,7 @@ def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
         start = baseline.points(original.space.natural(solution.point))
         is_usable = problem.box.contains(start) and np.isfinite(problem.likelihood.value(start))
         start = start if is_usable and solution.is_regular else usable_start(problem, None)
-        return replace(baseline, solution=solve(problem, start))
+        return replace(baseline, solution=solve(problem.objective, start))
     except (ModelError, SearchFailed) as error:
         raise Unavailable(
             f"The posterior's model cannot be fitted with flat priors: {str(error).rstrip('.')}."

@@ -8,8 +8,9 @@ import numpy as np
 
 from ppmle.arrays import Indices, Vector
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble
+from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
+from ppmle.optimize.troubles import Trouble
 from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.priors.factors import Factor, Priors
 from ppmle.problem.problem import Problem
@@ -70,7 +71,7 @@ def _modes(problem: Problem, density: Likelihood, starts: Sequence[Vector]) -> l
     for start in starts:
         if problem.box.contains(start) and np.isfinite(density.value(start)):
             with suppress(SearchFailed):
-                found.append(solve(posed, start, starts=1))
+                found.append(solve(posed.objective, start, starts=1))
     return found
 
 

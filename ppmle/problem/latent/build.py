@@ -23,6 +23,7 @@ from ppmle.model.layout import owner_of
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.problem.latent import reml
+from ppmle.problem.latent.separation import infinite_variance
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import with_weights
 from ppmle.text.wording import counted, listing
@@ -47,7 +48,7 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str
     )
     space = hierarchy.parameters
     problem = replace(problem, space=space, likelihood=likelihood, box=Box(*space.box))
-    problem = replace(problem, variances=latent_variances(hierarchy))
+    problem = replace(problem, variances=latent_variances(hierarchy), limit=infinite_variance)
     return with_points(problem, options.get("quadrature", 1))
 
 

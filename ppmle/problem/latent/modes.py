@@ -1,7 +1,5 @@
 """The conditional modes of the latents, and their standard errors."""
 
-from dataclasses import replace
-
 import numpy as np
 import xarray as xr
 from pytensor.graph.basic import Variable
@@ -15,7 +13,7 @@ from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.layout import Layout
 from ppmle.model.roles import free_variables_in
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 
@@ -73,9 +71,7 @@ def _reported(problem: Problem) -> dict[str, AtModes]:
 
 def _estimated(quantity: AtModes, problem: Problem, solution: Solution) -> tuple[Vector, Vector]:
     """A variance on its bound counts as known, as it does for the other parameters."""
-    troubles = dict(solution.troubles)
-    troubles.pop(Trouble.BOUND, None)
-    found = estimates(_AsFunction(quantity), problem, replace(solution, troubles=troubles))
+    found = estimates(_AsFunction(quantity), problem, solution.with_bounds_known())
     try:
         return found.value, np.sqrt(found.se**2 + quantity.conditional_variance(solution.point))
     except TooDense:

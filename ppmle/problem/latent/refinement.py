@@ -10,10 +10,10 @@ from ppmle.arrays import Seed, Vector
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.findings import Finding
-from ppmle.optimize.solution import SearchFailed, Solution, Trouble
+from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solve import Approach, approach, solve_by_gradients
 from ppmle.problem.latent.build import with_points
 from ppmle.problem.latent.modes import is_marginal, marginal
-from ppmle.problem.latent.search import Approach, approach, search
 from ppmle.problem.latent.separation import (
     can_follow,
     infinite_spread,
@@ -37,11 +37,11 @@ def solve_marginal(
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
     start, joint = marginal_start(problem, initvals), marginal(problem).joint
     if joint.is_quadratic or not joint.hierarchy.latents:
-        return problem, search(problem, start, starts, random_seed)
+        return problem, solve_by_gradients(problem.objective, start, starts, random_seed)
     if separated := _if_separated(problem, start, starts, random_seed):
         return separated
     # Effects that separate the data only along with the coefficients show once those have grown.
-    approached = None if problem.space.discrete.any() else approach(problem, start)
+    approached = None if problem.space.discrete.any() else approach(problem.objective, start)
     near = approached.path[-1][0] if approached and not problem.conditions else None
     if near is not None and (separated := _if_separated(problem, near, starts, random_seed)):
         return separated
@@ -63,7 +63,7 @@ def _if_separated(
     if accurate is problem or "quadrature" in problem.options:
         return None
     # The variance is finite or bounded, but may still be too large for Gauss-Hermite nodes.
-    solution = search(replace(accurate, variances=()), x, starts, random_seed)
+    solution = solve_by_gradients(replace(accurate, variances=()).objective, x, starts, random_seed)
     return accurate, solution
 
 
@@ -77,23 +77,22 @@ def _approximated(
     joint = marginal(problem).joint
     ladder: tuple[Rule, ...] = () if joint.effects else _LADDERS.get(joint.largest_block, ())
     if "quadrature" in problem.options:
-        return problem, search(problem, start, starts, random_seed, way)
+        return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
     if not ladder:
         problem = replace(problem, notes=(problem.notes[0], _UNCHECKED, *problem.notes[1:]))
-        return problem, search(problem, start, starts, random_seed, way)
+        return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
     if can_follow(problem) and panels.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
         ladder = (*ladder[:-1], panels.LEGENDRE)
     try:
-        laplace = search(problem, start, starts, random_seed, way)
+        laplace = solve_by_gradients(problem.objective, start, starts, random_seed, way)
     except SearchFailed:
         return _climb_ladder(problem, ladder, start, starts, random_seed)
     shift, gap = _error(with_points(problem, ladder[0]), laplace)
-    is_ordinary = set(laplace.troubles) <= {Trouble.BOUND}
-    if is_ordinary and shift < _MATERIAL and gap < _MATERIAL_LOGLIK:
+    if laplace.is_ordinary and shift < _MATERIAL and gap < _MATERIAL_LOGLIK:
         note = f"Quadrature would move no estimate by over {shift + 0.005:.2f} standard errors."
         return replace(problem, notes=(problem.notes[0], note, *problem.notes[1:])), laplace
-    is_inside = is_ordinary and not laplace.troubles
+    is_inside = laplace.is_regular
     origin = laplace.point if is_inside else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
     variances = () if is_inside and len(laplace.peaks) < 2 else problem.variances
@@ -124,7 +123,7 @@ def solve_with_points(
     """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
     other = _with_rule(problem, points)
     start = solution.point if solution.is_regular else marginal_start(other, None)
-    return other, search(other, start, None, None)
+    return other, solve_by_gradients(other.objective, start, None, None)
 
 
 def _climb_ladder(
@@ -134,7 +133,7 @@ def _climb_ladder(
     beyond = last if (last := ladder[-1]) == panels.LEGENDRE else last + 2
     for points, more in zip(ladder, [*ladder[1:], beyond], strict=True):
         finer = _with_rule(problem, points)
-        solution = search(finer, start, starts, random_seed)
+        solution = solve_by_gradients(finer.objective, start, starts, random_seed)
         shift, gap = (0, 0) if more == points else _error(with_points(problem, more), solution)
         if shift < _NEGLIGIBLE and gap < 0.05:
             return finer, solution
@@ -161,7 +160,7 @@ def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
 
 def _switched(problem: Problem, laplace: Solution, accurate: Solution) -> list[Finding]:
     space, points = problem.space, n_points(problem.options["quadrature"])
-    if not set(accurate.troubles) <= {Trouble.BOUND}:
+    if not accurate.is_ordinary:
         return []
     se = np.linalg.norm(accurate.root, axis=1)
     with np.errstate(all="ignore"):

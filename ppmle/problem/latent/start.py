@@ -10,9 +10,10 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.optimize.box import Box
+from ppmle.optimize.repair import repaired
 from ppmle.problem.latent.modes import marginal
 from ppmle.problem.problem import Problem
-from ppmle.problem.starts import first_point, repaired, usable_start
+from ppmle.problem.starts import first_point, usable_start
 from ppmle.text.wording import listing
 
 # A pivot this far below its diagonal entry is what rounding leaves of zero.
@@ -25,8 +26,7 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     if isinstance(initvals, Mapping):
         # The latents are found anew at every point, so a sampler's start for them does no harm.
         initvals = {k: v for k, v in initvals.items() if getattr(k, "name", k) not in latents}
-    initial = space.layout.join(graph.space.layout.split(graph.initial))
-    x, chosen = first_point(space, initial, problem.box, initvals)
+    x, chosen = first_point(space, problem.initial, problem.box, initvals)
     x = problem.box.clip(x)
     _require_full_rank(problem, x)
     if np.isfinite(likelihood.value(x)):
@@ -36,7 +36,8 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     joint = replace(problem, space=whole, likelihood=ModelLikelihood(graph), box=Box(*whole.box))
     found = usable_start(joint, initvals)
     moved = problem.box.clip(np.concatenate([found[whole.slices[n]] for n in space.slices]))
-    if (start := repaired(likelihood, moved, problem.box, chosen, lambda _: 1)) is None:
+    movable = problem.box.fixing(chosen, moved[chosen])
+    if (start := repaired(likelihood, moved, movable, lambda _: 1)) is None:
         raise ModelError(
             f"No parameter values were found at which {listing(latents)} have a single mode to "
             "integrate around. Check that each has a proper distribution and that no scale in "

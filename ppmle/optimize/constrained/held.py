@@ -1,0 +1,35 @@
+"""Tells which elements of a function the equalities hold still."""
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector, irregular
+from ppmle.likelihood.protocol import Margins
+from ppmle.optimize.box import Box
+from ppmle.optimize.constrained.conditions import Conditions
+from ppmle.optimize.constrained.elimination import CANCELLED, exchange_at
+from ppmle.optimize.solution import axes
+
+# A relative move that leaves a stationary point, but stays on the conditions' branch.
+_NUDGE = 1e-4
+
+
+def held_elements(function: Margins, x: Vector, conditions: Conditions, box: Box) -> Mask:
+    """Those that no move from ``x`` can change, if it keeps the equalities and what is fixed."""
+    held = np.zeros(function.value(x).size, dtype=bool)
+    if not conditions.is_equality.any():
+        return held
+    elimination = exchange_at(conditions.keeping(conditions.is_equality), x, box, np.ones(x.size))
+    if elimination is None:
+        return held
+    others = np.setdiff1d(np.flatnonzero(box.free), elimination.pivots)
+    # A second point, since an element may stand still at one, as on the top of a circle.
+    y = elimination.lowered(x)
+    nudged = elimination.box.interior(y + _NUDGE * np.abs(y) * irregular(x.size), _NUDGE)
+    held = ~held
+    for point in (x, elimination.lifted(nudged)):
+        if point is not None:
+            tangents = elimination.exact_directions(point, axes(x.size, others))
+            slopes = function.jacobian(point)
+            gross = np.abs(slopes) @ np.abs(tangents)
+            held &= (np.abs(slopes @ tangents) <= CANCELLED * gross).all(axis=1)
+    return held

@@ -1,0 +1,14 @@
+"""The tolerances that several modules share. None depends on the units of data or parameters."""
+
+# Differences in log-likelihood, from the largest to the smallest.
+# Too little to move a test or an interval, and above the noise of a solver inside a black box.
+NEGLIGIBLE_LOGLIK = 1e-3
+# A gain that is not worth another search. Maxima this close count as equally high.
+TIED_LOGLIK = 1e-4
+# What two full searches for the same maximum may differ by.
+SEARCH_ERROR_LOGLIK = 1e-6
+# No change at all, but for the rounding of a sum over many rows.
+LEVEL_LOGLIK = 1e-8
+
+# A change must be this many times the measured rounding error of the likelihood to be believed.
+NOISE_MULTIPLE = 20
