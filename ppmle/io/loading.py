@@ -16,6 +16,8 @@ from ppmle.io import container
 from ppmle.io.saving import condition_values
 from ppmle.model.data.fingerprints import fingerprint, is_same
 from ppmle.model.data.restoring import likelihood_data
+from ppmle.model.label_values import canonical
+from ppmle.model.layout import Layout
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
@@ -74,11 +76,11 @@ def _options(stored: Stored, constraints: Any) -> dict[str, Any]:
 
 
 def _require_same_parameters(fit: Fit, stored: Stored, problem: Problem) -> None:
-    saved, space = fit.layout.labels, problem.space
-    if (labels := space.layout.labels) != saved:
-        lacking, extra = set(saved) - set(labels), set(labels) - set(saved)
-        reasons = [f"it lacks {listing(x for x in saved if x in lacking)}"] * bool(lacking)
-        reasons += [f"it adds {listing(x for x in labels if x in extra)}"] * bool(extra)
+    space = problem.space
+    if not fit.layout.matches(space.layout):
+        lacking, extra = _absent(fit.layout, space.layout), _absent(space.layout, fit.layout)
+        reasons = [f"it lacks {listing(lacking)}"] * bool(lacking)
+        reasons += [f"it adds {listing(extra)}"] * bool(extra)
         _refuse(", and ".join(reasons) or "its parameters come in another order")
     box = np.array([problem.box.lower, problem.box.upper])
     if box.shape != np.shape(stored.box):
@@ -111,6 +113,12 @@ def _require_same_constraints(stored: Stored, problem: Problem) -> None:
     if found.shape != saved.shape or not np.allclose(found, saved, 1e-6, 1e-8, equal_nan=True):
         given = listing(problem.conditions.labels) or "none"
         raise ModelError(f"The constraints given ({given}) are not those of the saved fit.")
+
+
+def _absent(layout: Layout, other: Layout) -> list[str]:
+    """The labels of the first that the other does not have."""
+    known = set(map(canonical, other.labels))
+    return [label for label in layout.labels if canonical(label) not in known]
 
 
 def _changed(saved: Mapping[str, Vector], data: Mapping[str, Array]) -> list[str]:

@@ -14,6 +14,7 @@ import xarray as xr
 
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
+from ppmle.model.label_values import are_same, canonical
 from ppmle.text.wording import listing, suggestion
 
 
@@ -140,6 +141,13 @@ class Layout:
     def __getitem__(self, name: str) -> Field:
         return self.fields[self.names.index(name)]
 
+    def matches(self, other: "Layout") -> bool:
+        """Whether it has the same variables, whose labels have the same values."""
+        return self.names == other.names and all(
+            ours.shape == theirs.shape and all(map(are_same, ours.coords, theirs.coords))
+            for ours, theirs in zip(self.fields, other.fields, strict=True)
+        )
+
     def locate(self, key: str, argument: str = "var_names") -> Indices:
         """The positions of a variable's elements, or of the one element with this label."""
         if key in self.slices:
@@ -209,9 +217,8 @@ def is_count(index: pd.Index) -> bool:
 
 
 def _loosely(label: str) -> str:
-    """Without spaces beside commas, and without the midnight that NumPy writes after a date."""
-    label = re.sub(r"T00:00:00(\.0+)?(?=[,\]])", "", label)
-    return re.sub(r"\s*([][,])\s*", r"\1", label)
+    """By value, and without spaces beside commas and brackets."""
+    return re.sub(r"\s*([][,])\s*", r"\1", canonical(label))
 
 
 def _numbers(value: Any, field: Field, argument: str) -> Array:

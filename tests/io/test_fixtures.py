@@ -56,8 +56,6 @@ def test_a_file_opens_whole_without_its_model(kept):
 
 def test_a_file_that_is_saved_again_opens_whole_with_its_model(kept, tmp_path):
     path, case, expected = kept
-    if case is CASES["dates"]:
-        pytest.xfail("Labels are matched by their text.")
     ppmle.save(ppmle.load(path), tmp_path / "again.nc")
     fit = ppmle.load(tmp_path / "again.nc", model_of(case))
     assert_tables(fit, case, expected)

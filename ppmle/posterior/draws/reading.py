@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ import xarray as xr
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
 from ppmle.fitting.datatree import APPROXIMATION, SAMPLE_DIMS
+from ppmle.model.label_values import canonical_index
 from ppmle.model.layout import Field, Layout, is_count
 from ppmle.text.wording import listing
 
@@ -104,8 +104,7 @@ def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices
     name, wanted, is_same_dim = field.name, field.coords[axis], dim == field.dims[axis]
     if dim not in group.indexes or (index := group.indexes[dim]).equals(wanted):
         return None
-    # A file keeps a label's text, but not always its type.
-    given, ours = _as_text(index), _as_text(wanted)
+    given, ours = canonical_index(index), canonical_index(wanted)
     if given.equals(ours):
         return None
     # ArviZ and xarray number what has no labels, and such numbers say nothing about the order.
@@ -122,7 +121,7 @@ def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices
         return order
     if is_count(index) or isinstance(wanted, pd.RangeIndex):
         return None
-    missing = ours.difference(given)
+    missing = sorted({str(label) for label in wanted[~ours.isin(given)]})
     cause = f"lacks {listing(missing)}" if len(missing) else "repeats labels in another order"
     raise ModelError(f"The posterior's {name} {cause} along {dim}, so it cannot be aligned.")
 
@@ -130,13 +129,6 @@ def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices
 def _is_numbering(index: pd.Index) -> bool:
     """From 0, or from 1 as Stan and R count."""
     return index.dtype.kind in "iu" and (is_count(index) or is_count(index - 1))
-
-
-def _as_text(index: pd.Index) -> pd.Index:
-    def text(label: Any) -> str:
-        return str(pd.Timestamp(label) if hasattr(label, "toordinal") else label)
-
-    return pd.Index([text(label) for label in index], dtype=object)
 
 
 def _opened(path: str | PathLike[str]) -> xr.DataTree:
