@@ -11,7 +11,7 @@ from .display.plots.shrinkage import plot_shrinkage
 from .display.report.page import report
 from .display.summary import summary
 from .distributions.density import Density
-from .distributions.distribution import fit_distribution
+from .distributions.fit import fit_distribution
 from .distributions.ranking import Ranking, rank_distributions
 from .errors import ConvergenceError, FitWarning, ModelError, PpmleError
 from .fitting.fit import fit

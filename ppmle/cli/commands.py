@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ppmle.cli import demo as challenger
-from ppmle.cli import records
+from ppmle.cli import json_output
 from ppmle.cli.console import ExitCode
-from ppmle.cli.jobs import compared, fitted, require_writable
 from ppmle.cli.options import (
     DataOptions,
     FitOptions,
@@ -18,8 +17,9 @@ from ppmle.cli.options import (
     Script,
     Seed,
     null_values,
-    with_records,
+    with_option_groups,
 )
+from ppmle.cli.steps import compared, fitted, require_writable
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
 from ppmle.fitting.printing import heading
@@ -59,11 +59,11 @@ def ppmle(
 
 
 @app.command()
-@with_records
+@with_option_groups
 def fit(
     script: Script,
-    source: DataOptions,
-    how: FitOptions,
+    data_options: DataOptions,
+    fit_options: FitOptions,
     output: OutputOptions,
     ci_kind: Annotated[
         Literal["wald", "profile"],
@@ -81,44 +81,44 @@ def fit(
 ) -> None:
     """Fit a script's model by maximum likelihood."""
     nulls = null_values(null)
-    with fitted(script, source, how, seed) as result:
+    with fitted(script, data_options, fit_options, seed) as result:
         table = summary(
             result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind, null=nulls
         )
     if output.as_json:
-        typer.echo(records.as_json(records.of_fit(result, table)))
+        typer.echo(json_output.as_json(json_output.of_fit(result, table)))
     else:
         typer.echo(as_text([*heading(result), Table(table)]))
-    raise typer.Exit(_code(result))
+    raise typer.Exit(_exit_code(result))
 
 
 @app.command()
-@with_records
+@with_option_groups
 def compare(
     script: Script,
-    source: DataOptions,
-    how: FitOptions,
-    draws: PosteriorOptions,
+    data_options: DataOptions,
+    fit_options: FitOptions,
+    posterior_options: PosteriorOptions,
     output: OutputOptions,
     seed: Seed = None,
 ) -> None:
     """Set the fit beside the posterior, and say what the priors did."""
-    with fitted(script, source, how, seed) as result:
-        comparison = compared(result, draws, output, seed)
+    with fitted(script, data_options, fit_options, seed) as result:
+        comparison = compared(result, posterior_options, output, seed)
         table = summary(result, output.var_names, ci_prob=output.ci_prob)
-    record = {"fit": records.of_fit(result, table), **records.of_comparison(comparison)}
-    typer.echo(records.as_json(record) if output.as_json else repr(comparison))
-    raise typer.Exit(ExitCode.DOUBTFUL_POSTERIOR if comparison.warnings else _code(result))
+    record = {"fit": json_output.of_fit(result, table), **json_output.of_comparison(comparison)}
+    typer.echo(json_output.as_json(record) if output.as_json else repr(comparison))
+    raise typer.Exit(ExitCode.DOUBTFUL_POSTERIOR if comparison.warnings else _exit_code(result))
 
 
 @app.command()
-@with_records
+@with_option_groups
 def report(
     script: Script,
     path: Output,
-    source: DataOptions,
-    how: FitOptions,
-    draws: PosteriorOptions,
+    data_options: DataOptions,
+    fit_options: FitOptions,
+    posterior_options: PosteriorOptions,
     output: OutputOptions,
     sample: Annotated[
         bool,
@@ -128,19 +128,20 @@ def report(
     seed: Seed = None,
 ) -> None:
     """Write the fit and the comparison as one HTML file."""
-    require_writable(path, [script, source.data, *(draws.posterior or ())])
+    require_writable(path, [script, data_options.data, *(posterior_options.posterior or ())])
     target = path.absolute()  # The script may change the working folder.
-    with fitted(script, source, how, seed) as result:
-        comparison = compared(result, draws, output, seed) if sample or draws.posterior else None
+    with fitted(script, data_options, fit_options, seed) as result:
+        is_compared = sample or posterior_options.posterior
+        comparison = compared(result, posterior_options, output, seed) if is_compared else None
         table = summary(result, output.var_names, ci_prob=output.ci_prob)
         shown: dict[str, Any] = {"var_names": output.var_names, "ci_prob": output.ci_prob}
         write_report(result, comparison, path=target, title=title, random_seed=seed, **shown)
-    record = {"report": str(path), "fit": records.of_fit(result, table)}
+    record = {"report": str(path), "fit": json_output.of_fit(result, table)}
     if comparison is not None:
-        record |= records.of_comparison(comparison)
+        record |= json_output.of_comparison(comparison)
     remarks = [] if comparison is None else [*comparison.warnings, comparison.verdict]
     text = "\n\n".join([as_text(heading(result)), *remarks, f"Wrote {path}"])
-    typer.echo(records.as_json(record) if output.as_json else text)
+    typer.echo(json_output.as_json(record) if output.as_json else text)
 
 
 @app.command()
@@ -148,12 +149,12 @@ def demo(path: Output = Path("ppmle-demo.html"), seed: Seed = 1986) -> None:
     """Fit the Challenger O-ring data, sample, print the comparison and write the report."""
     require_writable(path, [])
     typer.echo(challenger.INTRODUCTION)
-    source, output = DataOptions(challenger.DATA), OutputOptions(challenger.SHOWN)
-    with fitted(challenger.SCRIPT, source, FitOptions(), seed) as result:
+    data_options, output = DataOptions(challenger.DATA), OutputOptions(challenger.SHOWN)
+    with fitted(challenger.SCRIPT, data_options, FitOptions(), seed) as result:
         comparison = compared(result, PosteriorOptions(cores=1), output, seed)
         write_report(result, comparison, path=path, title=challenger.TITLE, random_seed=seed)
     typer.echo(f"\n{result!r}\n\n{comparison!r}\n\nWrote {path}")
 
 
-def _code(result: Fit) -> ExitCode:
+def _exit_code(result: Fit) -> ExitCode:
     return ExitCode.OK if result.status is Status.converged else ExitCode.IRREGULAR_FIT

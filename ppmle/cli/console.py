@@ -33,7 +33,7 @@ def remark(text: str) -> None:
 
 
 @contextmanager
-def working() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     """Keep standard output for the result, and end with a message at any expected error."""
     try:
         # Every result opens with its status, which is what a warning would say.

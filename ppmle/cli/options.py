@@ -1,4 +1,4 @@
-"""The options that several commands share, as records that Typer sees field by field."""
+"""The options that several commands share, in groups that Typer sees field by field."""
 
 import functools
 import inspect
@@ -9,17 +9,17 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ppmle.cli.datafile import Dialect, composed
+from ppmle.cli.datafile import Dialect, normalized
 
 
-def _panel(title: str) -> Callable[..., Any]:
+def _option_in_panel(title: str) -> Callable[..., Any]:
     def option(text: str, *flags: str, **settings: Any) -> Any:
         return typer.Option(*flags, help=text, rich_help_panel=title, **settings)
 
     return option
 
 
-_data, _fit, _output, _posterior = map(_panel, ("Data", "Fit", "Output", "Posterior"))
+_data, _fit, _output, _posterior = map(_option_in_panel, ("Data", "Fit", "Output", "Posterior"))
 _FILE = {"exists": True, "dir_okay": False, "metavar": "FILE"}
 _ASSIGNMENT = {"metavar": "NAME=VALUE"}
 
@@ -57,8 +57,8 @@ class DataOptions:
             self.decimal,
             self.header_line,
             self.sheet,
-            [composed(mark) for mark in self.missing or ()],
-            [composed(name) for name in self.text or ()],
+            [normalized(mark) for mark in self.missing or ()],
+            [normalized(name) for name in self.text or ()],
             self.date_order,
         )
 
@@ -97,7 +97,7 @@ class FitOptions:
             "reml": self.reml or None,
             "fixed": _assignments(self.fixed, "--fixed", _numbers),
             "initvals": _assignments(self.initvals, "--initvals", _numbers),
-            "bounds": _assignments(self.bounds, "--bounds", _pair),
+            "bounds": _assignments(self.bounds, "--bounds", _bounds),
             "penalty": self.penalty,
             "method": self.method,
             "starts": self.starts,
@@ -132,10 +132,10 @@ class OutputOptions:
     as_json: Annotated[bool, _output("Print JSON, and nothing else.", "--json")] = False
 
 
-def with_records(command: Callable[..., None]) -> Callable[..., None]:
-    """The command with each record among its parameters replaced by that record's fields."""
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with each dataclass among its parameters replaced by that class's fields."""
     declared = inspect.signature(command).parameters
-    records = {
+    groups = {
         name: inspect.signature(p.annotation).parameters
         for name, p in declared.items()
         if isinstance(p.annotation, type) and is_dataclass(p.annotation)
@@ -143,14 +143,14 @@ def with_records(command: Callable[..., None]) -> Callable[..., None]:
     flat = [
         field.replace(kind=field.KEYWORD_ONLY)
         for name, p in declared.items()
-        for field in records.get(name, {name: p}).values()
+        for field in groups.get(name, {name: p}).values()
     ]
 
     @functools.wraps(command)
     def flattened(**given: Any) -> None:
         built = {
             name: declared[name].annotation(**{field: given.pop(field) for field in fields})
-            for name, fields in records.items()
+            for name, fields in groups.items()
         }
         command(**given, **built)
 
@@ -169,7 +169,7 @@ def _assignments(
         try:
             values[name.strip()] = parse(value if name else "no name")
         except ValueError:
-            example = "mu=0:10, or mu=0: for no upper bound" if parse is _pair else "mu=0.5"
+            example = "mu=0:10, or mu=0: for no upper bound" if parse is _bounds else "mu=0.5"
             raise typer.BadParameter(f"{text!r} is not like {example}.", param_hint=flag) from None
     return values or None
 
@@ -183,6 +183,6 @@ def _numbers(text: str) -> float | list[float]:
     return values if len(values) > 1 else values[0]
 
 
-def _pair(text: str) -> tuple[float | None, float | None]:
+def _bounds(text: str) -> tuple[float | None, float | None]:
     lower, upper = (float(end) if end.strip() else None for end in text.split(":"))
     return lower, upper

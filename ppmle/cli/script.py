@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppmle.cli.datafile import composed
+from ppmle.cli.datafile import normalized
 from ppmle.errors import PpmleError
 from ppmle.model.data.exact_data import exact_data
 from ppmle.text.wording import listing, suggestion
@@ -49,7 +49,7 @@ def model_of(script: Path, data: pd.DataFrame | None) -> Any:
 
 @contextmanager
 def running(script: Path, data: pd.DataFrame | None) -> Iterator[None]:
-    """Give the script the surroundings that Python would, and trace errors to its lines.
+    """Set ``sys.path`` and ``sys.argv`` as Python would, and trace errors to the script's lines.
 
     This must enclose the fit too, which calls the script's own functions and Ops.
     """
@@ -59,42 +59,44 @@ def running(script: Path, data: pd.DataFrame | None) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if (account := _account(error, script, data)) is None:
+        if (report := _error_report(error, script, data)) is None:
             raise
-        raise ScriptError(account) from None
+        raise ScriptError(report) from None
     finally:
         sys.path.remove(folder)
         sys.argv = arguments
 
 
-def _required(model: Any, complaint: str) -> Any:
+def _required(model: Any, message: str) -> Any:
     if model is None:
-        raise ScriptError(complaint)
+        raise ScriptError(message)
     return model
 
 
-def _account(error: BaseException, script: Path, data: pd.DataFrame | None) -> str | None:
+def _error_report(error: BaseException, script: Path, data: pd.DataFrame | None) -> str | None:
     """The error with the user's frames alone. None if it did not come through their code."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename, script)]
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if _is_users_file(f.filename, script)
+    ]
     if not frames and not isinstance(error, SyntaxError):
-        return _account(error.__cause__, script, data) if error.__cause__ else None
+        return _error_report(error.__cause__, script, data) if error.__cause__ else None
     lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
-    account = f"{script} failed.\n{''.join(lines).rstrip()}"
+    report = f"{script} failed.\n{''.join(lines).rstrip()}"
     if data is not None and isinstance(error, KeyError | AttributeError):
-        account += f"\nThe data's columns are {listing(map(repr, data.columns), 30)}."
+        report += f"\nThe data's columns are {listing(map(repr, data.columns), 30)}."
         if isinstance(error, KeyError) and error.args and error.args[0] not in list(data):
             hint = suggestion(error.args[0], data.columns)
-            if composed(str(error.args[0])) in list(data):
-                account += " The script has a letter and its accent as two characters: retype them."
+            if normalized(str(error.args[0])) in list(data):
+                report += " The script has a letter and its accent as two characters: retype them."
             elif hint.endswith("?"):
-                account += f" {hint}"
+                report += f" {hint}"
     if data is not None and isinstance(error, AttributeError | TypeError | ValueError):
         dated = data.select_dtypes(["datetime", "datetimetz"]).columns
-        account += f"\nRead as dates: {listing(dated)}. For text, pass --text." * bool(len(dated))
-    return account
+        report += f"\nRead as dates: {listing(dated)}. For text, pass --text." * bool(len(dated))
+    return report
 
 
-def _is_users(filename: str, script: Path) -> bool:
+def _is_users_file(filename: str, script: Path) -> bool:
     path = Path(filename).resolve()
     if path == script.resolve():
         return True

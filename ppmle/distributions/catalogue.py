@@ -9,11 +9,11 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from ppmle.distributions import moments as of
+from ppmle.distributions import starting_values as starts
 from ppmle.distributions.ex_gaussian import ExactExGaussian
-from ppmle.distributions.family import Family, Form, Kind, Support
-from ppmle.distributions.guessing import best_guess
-from ppmle.distributions.moments import Moments, Start
+from ppmle.distributions.family import Family, Parameterisation, ParameterKind, Support
+from ppmle.distributions.start_search import likeliest_start
+from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.stabilise import stabilise
@@ -31,14 +31,18 @@ _COUNTS = Support("whole numbers from 0", 0, is_discrete=True)
 _TRIALS = Support("whole numbers from 1", 1, is_discrete=True)
 _BINARY = Support("0 and 1", 0, 1, is_discrete=True)
 
-# A form is written as names, each with the mark of its kind. "sigma+" is positive.
+# Starts for a class from another package are tried on this many quantiles of the data.
+_TRIAL_SIZE = 100
+
+# A parameterisation is written as names, each with the mark of its kind: "sigma+" is positive.
+# A bar separates alternatives, the usual one first.
 _MARKS = {
-    "+": Kind.POSITIVE,
-    "%": Kind.PROBABILITY,
-    "@": Kind.ANGLE,
-    "*": Kind.SIMPLEX,
-    "#": Kind.WHOLE,
-    "?": Kind.OPTIONAL,
+    "+": ParameterKind.POSITIVE,
+    "%": ParameterKind.PROBABILITY,
+    "@": ParameterKind.ANGLE,
+    "*": ParameterKind.SIMPLEX,
+    "#": ParameterKind.WHOLE,
+    "?": ParameterKind.OPTIONAL,
 }
 _NORMAL = "mu sigma+ | mu tau+"
 _GAMMA = "alpha+ beta+ | mu+ sigma+"
@@ -46,6 +50,7 @@ _NEGATIVE_BINOMIAL = "mu+ alpha+ | n+ p%"
 
 
 def _and_psi(forms: str) -> str:
+    """The same parameterisations, with the psi of a hurdle or zero-inflated family."""
     return " | ".join(f"psi% {form}" for form in forms.split("|"))
 
 
@@ -54,7 +59,7 @@ def _mean(m: Moments) -> Start:
     return {"mu": mean, "nu": mean, "scale": mean, "lam": 1 / mean}
 
 
-def _coin(m: Moments) -> Start:
+def _even_odds(m: Moments) -> Start:
     return {"p": 0.5, "logit_p": 0.0, "alpha": 1.0, "beta": 1.0}
 
 
@@ -63,63 +68,67 @@ def _categories(m: Moments) -> Start:
     return {"p": counts / counts.sum()}
 
 
-_FAMILIES: dict[str, tuple[Support, str, Callable[[Moments], Start]]] = {
-    "AsymmetricLaplace": (REALS, "kappa+ mu b+ | q% mu b+", of.asymmetric_laplace),
-    "Beta": (_FRACTIONS, "alpha+ beta+ | mu% sigma+ | mu% nu+", of.beta),
-    "Cauchy": (REALS, "alpha beta+", lambda m: {"alpha": m.median, "beta": m.half_iqr}),
-    "ChiSquared": (_POSITIVE, "nu+", lambda m: {"nu": np.exp(m.logs.mean) + 0.1}),
-    "ExGaussian": (REALS, "mu sigma+ nu+", of.ex_gaussian),
-    "Exponential": (_NOT_NEGATIVE, "lam+ | scale+", _mean),
-    "Gamma": (_POSITIVE, _GAMMA, of.gamma),
-    "Gumbel": (REALS, "mu beta+", of.gumbel),
-    "HalfCauchy": (_NOT_NEGATIVE, "beta+", lambda m: {"beta": m.positive.median}),
-    "HalfNormal": (_NOT_NEGATIVE, "sigma+ | tau+", of.half_normal),
-    "HalfStudentT": (_NOT_NEGATIVE, "nu+ sigma+ | nu+ lam+", of.half_student),
-    "InverseGamma": (_POSITIVE, _GAMMA, of.inverse_gamma),
-    "Kumaraswamy": (_FRACTIONS, "a+ b+", of.kumaraswamy),
-    "Laplace": (REALS, "mu b+", of.laplace),
-    "LogNormal": (_POSITIVE, _NORMAL, of.log_normal),
-    "Logistic": (REALS, "mu s+", lambda m: {"mu": m.median, "s": 0.55 * m.sd}),
-    "LogitNormal": (_FRACTIONS, _NORMAL, of.logit_normal),
-    "Moyal": (REALS, "mu sigma+", of.gumbel),
-    "Normal": (REALS, _NORMAL, of.normal),
-    "Pareto": (_POSITIVE, "alpha+ m+", of.pareto),
-    "PolyaGamma": (_POSITIVE, "h+ z+", lambda m: {"h": 4 * m.positive.mean, "z": 1.0}),
-    "Rice": (_POSITIVE, "nu+ sigma+ | b+ sigma+", of.rice),
-    "SkewNormal": (REALS, "alpha mu sigma+ | alpha mu tau+", of.skew_normal),
-    "SkewStudentT": (REALS, "a+ b+ mu sigma+ | a+ b+ mu lam+", of.student),
-    "StudentT": (REALS, "nu+ mu sigma+ | nu+ mu lam+", of.student),
-    "Triangular": (REALS, "lower c upper", of.triangular),
-    "TruncatedNormal": (REALS, "mu sigma+ lower? upper?", lambda m: of.normal(m) | of.uniform(m)),
-    "Uniform": (REALS, "lower upper", of.uniform),
-    "VonMises": (_ANGLES, "mu@ kappa+", of.von_mises),
-    "Wald": (_POSITIVE, "mu+ lam+ alpha? | mu+ phi+ alpha? | lam+ phi+ alpha?", of.wald),
-    "Weibull": (_POSITIVE, "alpha+ beta+", of.weibull),
-    "HurdleGamma": (_ZERO_OR_MORE, _and_psi(_GAMMA), of.with_zeros(of.gamma)),
-    "HurdleLogNormal": (_ZERO_OR_MORE, _and_psi(_NORMAL), of.with_zeros(of.log_normal)),
-    "Bernoulli": (_BINARY, "p% | logit_p", _coin),
-    "BetaBinomial": (_COUNTS, "n# alpha+ beta+", _coin),
-    "Binomial": (_COUNTS, "n# p% | n# logit_p", _coin),
-    "Categorical": (_COUNTS, "p*", _categories),
-    "DiscreteUniform": (INTEGERS, "lower# upper#", lambda m: {"lower": m.low, "upper": m.high}),
-    "DiscreteWeibull": (_COUNTS, "q% beta+", of.discrete_weibull),
-    "Geometric": (_TRIALS, "p%", lambda m: {"p": 1 / (m.positive.mean + 1)}),
-    "HyperGeometric": (_COUNTS, "N# k# n#", lambda m: {}),
-    "NegativeBinomial": (_COUNTS, _NEGATIVE_BINOMIAL, of.negative_binomial),
-    "Poisson": (_COUNTS, "mu+", _mean),
-    "HurdleNegativeBinomial": (
+_FAMILIES: dict[type, tuple[Support, str, Callable[[Moments], Start]]] = {
+    pm.AsymmetricLaplace: (REALS, "kappa+ mu b+ | q% mu b+", starts.asymmetric_laplace),
+    pm.Beta: (_FRACTIONS, "alpha+ beta+ | mu% sigma+ | mu% nu+", starts.beta),
+    pm.Cauchy: (REALS, "alpha beta+", lambda m: {"alpha": m.median, "beta": m.half_iqr}),
+    pm.ChiSquared: (_POSITIVE, "nu+", lambda m: {"nu": np.exp(m.logs.mean) + 0.1}),
+    pm.ExGaussian: (REALS, "mu sigma+ nu+", starts.ex_gaussian),
+    pm.Exponential: (_NOT_NEGATIVE, "lam+ | scale+", _mean),
+    pm.Gamma: (_POSITIVE, _GAMMA, starts.gamma),
+    pm.Gumbel: (REALS, "mu beta+", starts.gumbel),
+    pm.HalfCauchy: (_NOT_NEGATIVE, "beta+", lambda m: {"beta": m.positive.median}),
+    pm.HalfNormal: (_NOT_NEGATIVE, "sigma+ | tau+", starts.half_normal),
+    pm.HalfStudentT: (_NOT_NEGATIVE, "nu+ sigma+ | nu+ lam+", starts.half_student),
+    pm.InverseGamma: (_POSITIVE, _GAMMA, starts.inverse_gamma),
+    pm.Kumaraswamy: (_FRACTIONS, "a+ b+", starts.kumaraswamy),
+    pm.Laplace: (REALS, "mu b+", starts.laplace),
+    pm.LogNormal: (_POSITIVE, _NORMAL, starts.log_normal),
+    pm.Logistic: (REALS, "mu s+", lambda m: {"mu": m.median, "s": 0.55 * m.sd}),
+    pm.LogitNormal: (_FRACTIONS, _NORMAL, starts.logit_normal),
+    pm.Moyal: (REALS, "mu sigma+", starts.gumbel),
+    pm.Normal: (REALS, _NORMAL, starts.normal),
+    pm.Pareto: (_POSITIVE, "alpha+ m+", starts.pareto),
+    pm.PolyaGamma: (_POSITIVE, "h+ z+", lambda m: {"h": 4 * m.positive.mean, "z": 1.0}),
+    pm.Rice: (_POSITIVE, "nu+ sigma+ | b+ sigma+", starts.rice),
+    pm.SkewNormal: (REALS, "alpha mu sigma+ | alpha mu tau+", starts.skew_normal),
+    pm.SkewStudentT: (REALS, "a+ b+ mu sigma+ | a+ b+ mu lam+", starts.student),
+    pm.StudentT: (REALS, "nu+ mu sigma+ | nu+ mu lam+", starts.student),
+    pm.Triangular: (REALS, "lower c upper", starts.triangular),
+    pm.TruncatedNormal: (
+        REALS,
+        "mu sigma+ lower? upper?",
+        lambda m: starts.normal(m) | starts.uniform(m),
+    ),
+    pm.Uniform: (REALS, "lower upper", starts.uniform),
+    pm.VonMises: (_ANGLES, "mu@ kappa+", starts.von_mises),
+    pm.Wald: (_POSITIVE, "mu+ lam+ alpha? | mu+ phi+ alpha? | lam+ phi+ alpha?", starts.wald),
+    pm.Weibull: (_POSITIVE, "alpha+ beta+", starts.weibull),
+    pm.HurdleGamma: (_ZERO_OR_MORE, _and_psi(_GAMMA), starts.with_zeros(starts.gamma)),
+    pm.HurdleLogNormal: (_ZERO_OR_MORE, _and_psi(_NORMAL), starts.with_zeros(starts.log_normal)),
+    pm.Bernoulli: (_BINARY, "p% | logit_p", _even_odds),
+    pm.BetaBinomial: (_COUNTS, "n# alpha+ beta+", _even_odds),
+    pm.Binomial: (_COUNTS, "n# p% | n# logit_p", _even_odds),
+    pm.Categorical: (_COUNTS, "p*", _categories),
+    pm.DiscreteUniform: (INTEGERS, "lower# upper#", lambda m: {"lower": m.low, "upper": m.high}),
+    pm.DiscreteWeibull: (_COUNTS, "q% beta+", starts.discrete_weibull),
+    pm.Geometric: (_TRIALS, "p%", lambda m: {"p": 1 / (m.positive.mean + 1)}),
+    pm.HyperGeometric: (_COUNTS, "N# k# n#", lambda m: {}),
+    pm.NegativeBinomial: (_COUNTS, _NEGATIVE_BINOMIAL, starts.negative_binomial),
+    pm.Poisson: (_COUNTS, "mu+", _mean),
+    pm.HurdleNegativeBinomial: (
         _COUNTS,
         _and_psi(_NEGATIVE_BINOMIAL),
-        of.with_zeros(of.negative_binomial),
+        starts.with_zeros(starts.negative_binomial),
     ),
-    "HurdlePoisson": (_COUNTS, "psi% mu+", of.with_zeros(_mean)),
-    "ZeroInflatedBinomial": (_COUNTS, "psi% n# p%", of.with_zeros(_coin)),
-    "ZeroInflatedNegativeBinomial": (
+    pm.HurdlePoisson: (_COUNTS, "psi% mu+", starts.with_zeros(_mean)),
+    pm.ZeroInflatedBinomial: (_COUNTS, "psi% n# p%", starts.with_zeros(_even_odds)),
+    pm.ZeroInflatedNegativeBinomial: (
         _COUNTS,
         _and_psi(_NEGATIVE_BINOMIAL),
-        of.with_zeros(of.negative_binomial),
+        starts.with_zeros(starts.negative_binomial),
     ),
-    "ZeroInflatedPoisson": (_COUNTS, "psi% mu+", of.with_zeros(_mean)),
+    pm.ZeroInflatedPoisson: (_COUNTS, "psi% mu+", starts.with_zeros(_mean)),
 }
 
 
@@ -128,32 +137,32 @@ def _scale(sigma: Any, precision: Any) -> Any:
 
 
 # PyMC has no distribution function for these.
-_LOGCDFS: dict[str, Callable[..., Any]] = {
-    "AsymmetricLaplace": lambda x, mu, b, kappa=None, q=None: stats.laplace_asymmetric.logcdf(
+_LOGCDFS: dict[type, Callable[..., Any]] = {
+    pm.AsymmetricLaplace: lambda x, mu, b, kappa=None, q=None: stats.laplace_asymmetric.logcdf(
         x, np.sqrt(q / (1 - q)) if kappa is None else kappa, mu, 1 / b
     ),
-    "HalfStudentT": lambda x, nu, sigma=None, lam=None: stats.f.logcdf(
+    pm.HalfStudentT: lambda x, nu, sigma=None, lam=None: stats.f.logcdf(
         (np.maximum(x, 0) / _scale(sigma, lam)) ** 2, 1, nu
     ),
-    "LogitNormal": lambda x, mu, sigma=None, tau=None: stats.norm.logcdf(
+    pm.LogitNormal: lambda x, mu, sigma=None, tau=None: stats.norm.logcdf(
         special.logit(np.clip(x, 0, 1)), mu, _scale(sigma, tau)
     ),
-    "Rice": lambda x, sigma, nu=None, b=None: stats.rice.logcdf(
+    pm.Rice: lambda x, sigma, nu=None, b=None: stats.rice.logcdf(
         x, nu / sigma if b is None else b, scale=sigma
     ),
-    "SkewNormal": lambda x, alpha, mu, sigma=None, tau=None: stats.skewnorm.logcdf(
+    pm.SkewNormal: lambda x, alpha, mu, sigma=None, tau=None: stats.skewnorm.logcdf(
         x, alpha, mu, _scale(sigma, tau)
     ),
-    "VonMises": lambda x, mu, kappa: np.log(
+    pm.VonMises: lambda x, mu, kappa: np.log(
         stats.vonmises.cdf(np.clip(x, -np.pi, np.pi), kappa, mu)
         - stats.vonmises.cdf(-np.pi, kappa, mu)
     ),
 }
-_OTHER_NAMES = {
-    "gaussian": "Normal",
-    "t": "StudentT",
-    "inversegaussian": "Wald",
-    "chisquare": "ChiSquared",
+_SYNONYMS = {
+    "gaussian": pm.Normal,
+    "t": pm.StudentT,
+    "inversegaussian": pm.Wald,
+    "chisquare": pm.ChiSquared,
 }
 
 
@@ -169,35 +178,35 @@ def family_of(distribution: Any, parameters: Sequence[str] | None = None) -> Fam
         )
     name = distribution.__name__
     if distribution is not getattr(pm, name, None):
-        return _unlisted(distribution, parameters)
-    if name not in _FAMILIES:
+        return _third_party_family(distribution, parameters)
+    if distribution not in _FAMILIES:
         raise ModelError(
             f"{name} is no univariate family with numbers for parameters. Write a pm.Model with "
             "it, and pass that to ppmle.fit."
         )
-    if name == "PolyaGamma" and find_spec("polyagamma") is None:
+    if distribution is pm.PolyaGamma and find_spec("polyagamma") is None:
         raise ModelError("PyMC's PolyaGamma needs the package polyagamma, which is not installed.")
-    support, forms, start = _FAMILIES[name]
-    distribution = ExactExGaussian if name == "ExGaussian" else distribution
-    return Family(
-        name, distribution, support, [_form(f) for f in forms.split("|")], start, _LOGCDFS.get(name)
-    )
+    support, written, start = _FAMILIES[distribution]
+    forms = [_parsed(form) for form in written.split("|")]
+    exact = ExactExGaussian if distribution is pm.ExGaussian else distribution
+    return Family(name, exact, support, forms, start, _LOGCDFS.get(distribution))
 
 
-def _form(words: str) -> Form:
+def _parsed(form: str) -> Parameterisation:
     marks = "".join(_MARKS)
-    return {word.rstrip(marks): _MARKS.get(word[-1], Kind.REAL) for word in words.split()}
+    return {word.rstrip(marks): _MARKS.get(word[-1], ParameterKind.REAL) for word in form.split()}
 
 
 def _by_name(name: str) -> Any:
     plain = "".join(filter(str.isalnum, name)).lower()
-    known = {family.lower(): family for family in _FAMILIES} | _OTHER_NAMES
-    if (found := getattr(pm, known.get(plain, name), None)) is None:
-        raise ModelError(f"PyMC has no distribution {name!r}. {suggestion(name, _FAMILIES)}")
+    known = {family.__name__.lower(): family for family in _FAMILIES} | _SYNONYMS
+    if (found := known.get(plain) or getattr(pm, name, None)) is None:
+        hint = suggestion(name, (family.__name__ for family in _FAMILIES))
+        raise ModelError(f"PyMC has no distribution {name!r}. {hint}")
     return found
 
 
-def _unlisted(distribution: Any, parameters: Sequence[str] | None) -> Family:
+def _third_party_family(distribution: Any, parameters: Sequence[str] | None) -> Family:
     """A class from another package, read from its signature and tried at many starts."""
     signature = inspect.signature(distribution.dist).parameters.values()
     declared = [p.name for p in signature if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -212,13 +221,19 @@ def _unlisted(distribution: Any, parameters: Sequence[str] | None) -> Family:
         ) from None
 
     def start(m: Moments) -> Start:
-        [total] = stabilise([pm.logp(variable, m.thinned(100), warn_rvs=False).sum()])
+        [total] = stabilise([pm.logp(variable, m.thinned(_TRIAL_SIZE), warn_rvs=False).sum()])
         program = Program(list(symbols.values()), [total]).bind({})
 
         def loglik(*point: float) -> float:
             return float(program(*map(np.array, point))[0])
 
-        return best_guess(loglik, names, m, {})
+        return likeliest_start(loglik, names, m, {})
 
     support = INTEGERS if is_discrete(variable) else REALS
-    return Family(distribution.__name__, distribution, support, [_form(" ".join(names))], start)
+    return Family(
+        distribution.__name__,
+        distribution,
+        support,
+        [dict.fromkeys(names, ParameterKind.REAL)],
+        start,
+    )

@@ -10,15 +10,16 @@ import pymc as pm
 
 from ppmle.arrays import Array, Vector
 from ppmle.distributions.catalogue import INTEGERS, REALS
-from ppmle.distributions.family import Family, Kind
-from ppmle.distributions.guessing import best_guess, guesses
-from ppmle.distributions.moments import Moments, Start
+from ppmle.distributions.family import Family, ParameterKind
+from ppmle.distributions.start_search import likeliest_start, trial_values
+from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.blackbox import BlackBox
 
 type Function = Callable[..., Any]
 
-_TRIED_ON = 200
+# Starts are tried on this many quantiles of the data.
+_TRIAL_SIZE = 200
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Density:
 
 
 @dataclass(frozen=True)
-class PlainDistribution:
-    """Stands in for a PyMC distribution class. ``logp`` takes values and then parameters."""
+class BlackBoxDistribution:
+    """Declares PyMC variables from Python functions, which take values and then parameters."""
 
     names: Sequence[str]
     logp: Function
@@ -86,18 +87,20 @@ def family_of_density(
     assert function is not None
     defaults = _parameters(function)
     names, is_total = list(defaults), density.nll is not None
-    finish = np.log if density.pdf else np.negative if is_total else np.positive
-    logp = _Guarded(function, names, finish, is_total)
-    logcdf = density.cdf and _Guarded(density.cdf, names, _log_probability, False)
+    transform = np.log if density.pdf else np.negative if is_total else np.positive
+    logp = _SafeFunction(function, names, transform, is_total)
+    logcdf = density.cdf and _SafeFunction(density.cdf, names, _log_probability, False)
     limits = {**(density.bounds or {}), **bounds}
 
     def start(m: Moments) -> Start:
-        x = m.values if is_total else m.thinned(_TRIED_ON)
+        x = m.values if is_total else m.thinned(_TRIAL_SIZE)
         choices = {
-            name: [held[name]] if name in held else _choices(default, limits.get(name), m)
+            name: [held[name]]
+            if name in held
+            else _trial_values_within(default, limits.get(name), m)
             for name, default in defaults.items()
         }
-        best = best_guess(lambda *point: np.sum(logp(x, *point)), names, m, choices)
+        best = likeliest_start(lambda *point: np.sum(logp(x, *point)), names, m, choices)
         if logp.error and np.isnan(logp(x, *best.values())).all():
             raise ModelError(f"The density fails at every start: {logp.error!r}") from logp.error
         return best
@@ -105,11 +108,13 @@ def family_of_density(
     dtype = "int64" if density.discrete else "float64"
     return Family(
         name_of(density),
-        PlainDistribution(names, logp, logcdf, is_total, dtype),
+        BlackBoxDistribution(names, logp, logcdf, is_total, dtype),
         INTEGERS if density.discrete else REALS,
-        [dict.fromkeys(names, Kind.REAL)],
+        [dict.fromkeys(names, ParameterKind.REAL)],
         start,
         bounds=density.bounds or {},
+        is_black_box=True,
+        is_total=is_total,
     )
 
 
@@ -130,12 +135,12 @@ def _parameters(function: Function) -> dict[str, Any]:
     return {p.name: None if p.default is p.empty else p.default for p in named}
 
 
-def _choices(default: Any, limits: Any, m: Moments) -> list[float]:
+def _trial_values_within(default: Any, limits: Any, m: Moments) -> list[float]:
     if default is not None:
         return [default]
     lower, upper = limits if isinstance(limits, Sequence) and len(limits) == 2 else (None, None)
     lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
-    inside = [lower + 1, upper - 1, lower + (upper - lower) / 2, *guesses(m)]
+    inside = [lower + 1, upper - 1, lower + (upper - lower) / 2, *trial_values(m)]
     return [value for value in inside if lower < value < upper] or [0.0]
 
 
@@ -143,13 +148,13 @@ def _log_probability(p: Array) -> Array:
     return np.log(np.clip(p, 0, 1))
 
 
-class _Guarded:
+class _SafeFunction:
     """A user's function as one of arrays, which is NaN wherever the arithmetic fails."""
 
     def __init__(
-        self, function: Function, names: Sequence[str], finish: Function, is_total: bool
+        self, function: Function, names: Sequence[str], transform: Function, is_total: bool
     ) -> None:
-        self._function, self._names, self._finish = function, names, finish
+        self._function, self._names, self._transform = function, names, transform
         self._is_total = is_total
         self.error: Exception | None = None
 
@@ -157,26 +162,26 @@ class _Guarded:
         parameters = dict(zip(self._names, map(np.float64, point), strict=True))
         with np.errstate(all="ignore"):
             if self._is_total:
-                return self._finish(np.sum(self._attempt(x, parameters)))
+                return self._transform(np.sum(self._value_or_nan(x, parameters)))
             try:
                 result = self._function(x.copy(), **parameters)
             except (TypeError, ValueError, ArithmeticError):
                 # Functions that use `math` or `if` take one value at a time.
-                result = [self._attempt(value, parameters) for value in x]
+                result = [self._value_or_nan(value, parameters) for value in x]
             if np.ndim(result) == 0:
-                result = [self._single(value, parameters, result) for value in x]
-            return self._finish(np.asarray(result, dtype=float))
+                result = [self._checked_constant(value, parameters, result) for value in x]
+            return self._transform(np.asarray(result, dtype=float))
 
-    def _single(self, value: float, parameters: dict[str, Any], whole: Any) -> float:
+    def _checked_constant(self, value: float, parameters: dict[str, Any], whole: Any) -> float:
         """One number for all the data is right only if it is also the answer for each value."""
-        if not np.array_equal(self._attempt(value, parameters), whole, equal_nan=True):
+        if not np.array_equal(self._value_or_nan(value, parameters), whole, equal_nan=True):
             raise ModelError(
                 "pdf=, logpdf= and cdf= must return a number for each value. A function that "
                 "sums over the data goes in nll=, as the negative log-likelihood."
             )
         return whole
 
-    def _attempt(self, x: Any, parameters: dict[str, Any]) -> Any:
+    def _value_or_nan(self, x: Any, parameters: dict[str, Any]) -> Any:
         try:
             return self._function(x.copy(), **parameters)
         except (ValueError, ArithmeticError) as error:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from ppmle.distributions.moments import Moments, Start
 from ppmle.distributions.sample import Sample
+from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.blackbox import BlackBox
 from ppmle.text.wording import listing
 
 
-class Kind(Enum):
+class ParameterKind(Enum):
     """The values that a parameter takes."""
 
     REAL = auto()
@@ -27,14 +27,14 @@ class Kind(Enum):
     OPTIONAL = auto()  # Left out unless it is named.
 
 
-type Form = Mapping[str, Kind]
+type Parameterisation = Mapping[str, ParameterKind]
 
 
 @dataclass(frozen=True)
 class Support:
     """The values that the data can take, whatever the parameters are."""
 
-    words: str
+    description: str
     lower: float = -np.inf
     upper: float = np.inf
     is_open: bool = False
@@ -46,20 +46,26 @@ class Support:
 class Family:
     """A PyMC distribution class, or something with the same ``dist`` method.
 
-    ``forms`` are its ways of naming parameters, the usual one first. ``logcdf`` is a function in
-    plain Python of values and parameters, for families to which PyMC gives none.
+    Attributes:
+        forms: Its parameterisations, the usual one first.
+        start: Gives starting values for the parameters of all of them.
+        python_logcdf: A function of values and parameters, where PyMC has no ``logcdf``.
+        is_black_box: Whether the density is a user's Python function.
+        is_total: Whether that function gives only the total over all the data.
     """
 
     name: str
     distribution: Any
     support: Support
-    forms: Sequence[Form]
+    forms: Sequence[Parameterisation]
     start: Callable[[Moments], Start]
-    logcdf: Callable[..., Any] | None = None
+    python_logcdf: Callable[..., Any] | None = None
     bounds: Mapping[str, Any] = field(default_factory=dict)
+    is_black_box: bool = False
+    is_total: bool = False
 
-    def form(self, named: Collection[str]) -> Form:
-        """The first form that has all of these parameters."""
+    def form(self, named: Collection[str]) -> Parameterisation:
+        """The first parameterisation that has all of these parameters."""
         for form in self.forms:
             if set(named) <= set(form):
                 return form
@@ -79,14 +85,14 @@ class Family:
             ends = np.array([sample.lower, sample.upper, sample.floor, sample.ceiling])
             outside |= (ends != np.round(ends)).any(axis=0)
             sample.refuse(np.abs(sample.values) > 2**53, "Counts past 2⁵³ cannot be held exactly")
-        sample.refuse(outside, f"{self.name} takes {support.words}")
+        sample.refuse(outside, f"{self.name} takes {support.description}")
 
-    def log_density(self, values: Any, parameters: Mapping[str, Any]) -> Any:
+    def logp(self, values: Any, parameters: Mapping[str, Any]) -> Any:
         return pm.logp(self.distribution.dist(**parameters), values, warn_rvs=False)
 
-    def log_below(self, values: Any, parameters: Mapping[str, Any]) -> Any:
+    def logcdf(self, values: Any, parameters: Mapping[str, Any]) -> Any:
         """log P(X ≤ values), as a graph."""
-        if (logcdf := self.logcdf) is not None:
+        if (logcdf := self.python_logcdf) is not None:
             names = list(parameters)
             box = BlackBox(lambda x, *given: logcdf(x, **dict(zip(names, given, strict=True))))
             return box(values, *parameters.values())
@@ -98,9 +104,9 @@ class Family:
                 "none. Describe it with ppmle.Density(..., cdf=...)."
             ) from None
 
-    def log_above(self, values: Any, parameters: Mapping[str, Any]) -> Any:
+    def logccdf(self, values: Any, parameters: Mapping[str, Any]) -> Any:
         """log P(X > values), as a graph."""
-        below = self.log_below(values, parameters)
-        if self.logcdf is not None:
+        below = self.logcdf(values, parameters)
+        if self.python_logcdf is not None:
             return pm.math.log1mexp(below)
         return pm.logccdf(self.distribution.dist(**parameters), values, warn_rvs=False)

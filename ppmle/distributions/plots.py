@@ -10,8 +10,8 @@ import xarray as xr
 
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
-from ppmle.distributions.curves import Curves
-from ppmle.distributions.empirical import Steps
+from ppmle.distributions.empirical import EmpiricalCdf
+from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample
 from ppmle.errors import ModelError
 from ppmle.text.wording import suggestion
@@ -23,15 +23,17 @@ if TYPE_CHECKING:
 KINDS = ("density", "qq", "survival")
 _LINES = ("-", "--", "-.", ":")
 _MOST_POINTS, _MOST_BARS = 300, 50
+# A probability above this is 1 but for rounding, and has no finite quantile.
+_NEARLY_ONE = 1 - 1e-9
 
 
 @dataclass(frozen=True)
-class Picture:
+class PlotData:
     """What the panels draw."""
 
     sample: Sample
-    steps: Steps
-    curves: Mapping[str, Curves]
+    ecdf: EmpiricalCdf
+    fitted: Mapping[str, FittedDistribution]
     is_discrete: bool
 
     @cached_property
@@ -40,7 +42,7 @@ class Picture:
         values, counts = self.sample.values, self.sample.counts
         low, high = np.quantile(values, [0.05, 0.95], weights=counts, method="inverted_cdf")
         reach = 1.5 * (high - low) or np.inf
-        ends = np.r_[values, self.steps.at]
+        ends = np.r_[values, self.ecdf.at]
         return max(ends.min(), low - reach), min(ends.max(), high + reach)
 
     @cached_property
@@ -48,82 +50,81 @@ class Picture:
         grid = np.linspace(*self.span, _MOST_POINTS)
         return np.unique(np.round(grid)) if self.is_discrete else grid
 
-    def below(self, x: Vector) -> Vector:
-        return np.r_[0, self.steps.below][np.searchsorted(self.steps.at, x, "right")]
 
-
-def plot(picture: Picture, kinds: Sequence[str], figure_kwargs: Any) -> "PlotCollection":
+def plot(
+    data: PlotData, kinds: Sequence[str], figure_kwargs: canvas.FigureKwargs
+) -> "PlotCollection":
     drawers = dict(zip(KINDS, (_density, _qq, _survival), strict=True))
     for kind in kinds or [""]:
         if kind not in drawers:
             raise ModelError(f"There is no plot of kind {kind!r}. {suggestion('', KINDS)}")
-    panels = [canvas.Panel(partial(drawers[kind], picture), kind) for kind in kinds]
+    panels = [canvas.Panel(partial(drawers[kind], data), kind) for kind in kinds]
     figure = canvas.grid(panels, len(panels), figure_kwargs, (3.5, 3.0))
-    data = xr.Dataset({"cdf": ("value", picture.steps.below)}, {"value": picture.steps.at})
-    return canvas.collection(figure, data)
+    drawn = xr.Dataset({"cdf": ("value", data.ecdf.below)}, {"value": data.ecdf.at})
+    return canvas.collection(figure, drawn)
 
 
-def _density(picture: Picture, ax: "Axes") -> None:
-    edges = _bin_edges(picture)
+def _density(data: PlotData, ax: "Axes") -> None:
+    edges = _bin_edges(data)
     # The first bin includes its lower edge.
-    below = picture.below(np.r_[np.nextafter(edges[0], -np.inf), edges[1:]])
+    below = data.ecdf(np.r_[np.nextafter(edges[0], -np.inf), edges[1:]])
     heights = np.diff(below) / np.diff(edges)
     ax.stairs(heights, edges, fill=True, color=canvas.GUIDE, alpha=0.35, label="data")
-    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if picture.is_discrete else {}
-    for k, (name, curves) in enumerate(picture.curves.items()):
-        ax.plot(picture.grid, curves.density(picture.grid), label=name, **_line(k), **dots)
+    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if data.is_discrete else {}
+    for k, (name, fitted) in enumerate(data.fitted.items()):
+        ax.plot(data.grid, fitted.pdf(data.grid), label=name, **_line(k), **dots)
     # A density may have a pole at the end of its support.
     ax.set_ylim(0, min(ax.get_ylim()[1], 1.6 * heights.max(initial=0) or np.inf))
-    canvas.name_axes(ax, picture.sample.name, "probability" if picture.is_discrete else "density")
+    canvas.name_axes(ax, data.sample.name, "probability" if data.is_discrete else "density")
 
 
-def _bin_edges(picture: Picture) -> Vector:
-    low, high = picture.span
-    count = int(min(2 * np.cbrt(picture.sample.counts.sum()) + 1, _MOST_BARS))
-    if picture.is_discrete:
+def _bin_edges(data: PlotData) -> Vector:
+    low, high = data.span
+    count = int(min(2 * np.cbrt(data.sample.counts.sum()) + 1, _MOST_BARS))
+    if data.is_discrete:
         width = 1 if high - low < _MOST_BARS else np.ceil((high - low) / count)
         return np.arange(np.floor(low) - 0.5, high + width, width)
-    if not picture.sample.has_intervals:
+    if not data.sample.has_intervals:
         return np.histogram_bin_edges([low, high], count)
     # Grouped data say nothing of the spread within a group.
-    ends = np.unique([picture.sample.lower, picture.sample.upper])
+    ends = np.unique([data.sample.lower, data.sample.upper])
     ends = ends[np.isfinite(ends)]
     return ends if ends.size <= _MOST_BARS else np.histogram_bin_edges([low, high], count)
 
 
-def _qq(picture: Picture, ax: "Axes") -> None:
-    at, below = picture.steps
+def _qq(data: PlotData, ax: "Axes") -> None:
+    at, below = data.ecdf
     # A jump is drawn at its middle. Within an interval, only the height at its end is known.
-    is_jump = np.isin(at, picture.sample.lower[picture.sample.is_exact])
+    is_jump = np.isin(at, data.sample.lower[data.sample.is_exact])
     p = below - is_jump * np.diff(below, prepend=0) / 2
-    usable = np.flatnonzero(p < 1 - 1e-9)
+    usable = np.flatnonzero(p < _NEARLY_ONE)
     count = min(usable.size, _MOST_POINTS)
     shown = usable[np.linspace(0, usable.size - 1, count).round().astype(int)]
-    for k, (name, curves) in enumerate(picture.curves.items()):
+    for k, (name, fitted) in enumerate(data.fitted.items()):
         style: dict[str, Any] = {"marker": canvas.posterior_marker(k), "ms": 3, "alpha": 0.7}
         ax.plot(
-            curves.quantile(p[shown]), at[shown], linestyle="", color=f"C{k}", label=name, **style
+            fitted.quantile(p[shown]), at[shown], linestyle="", color=f"C{k}", label=name, **style
         )
     if shown.size:
         ax.axline((at[0], at[0]), slope=1, color=canvas.GUIDE, linewidth=1, zorder=0)
-    canvas.name_axes(ax, "fitted quantile", picture.sample.name)
+    canvas.name_axes(ax, "fitted quantile", data.sample.name)
 
 
-def _survival(picture: Picture, ax: "Axes") -> None:
-    low, high = picture.span
-    if picture.sample.has_intervals:
+def _survival(data: PlotData, ax: "Axes") -> None:
+    low, high = data.span
+    if data.sample.has_intervals:
         # Within an interval, the data do not say where the curve falls.
-        x = picture.steps.at[picture.steps.at <= high]
-        ax.plot(x, 1 - picture.below(x), "o", color=canvas.GUIDE, markersize=4)
+        x = data.ecdf.at[data.ecdf.at <= high]
+        ax.plot(x, 1 - data.ecdf(x), "o", color=canvas.GUIDE, markersize=4)
     else:
-        x = np.unique(np.r_[low, picture.steps.at.clip(low, high), high])
-        ax.step(np.r_[low, x], np.r_[1, 1 - picture.below(x)], where="post", color=canvas.GUIDE)
-    drawstyle = "steps-post" if picture.is_discrete else "default"
-    for k, (name, curves) in enumerate(picture.curves.items()):
-        above = 1 - curves.below(picture.grid)
-        ax.plot(picture.grid, above, drawstyle=drawstyle, label=name, **_line(k))
+        x = np.unique(np.r_[low, data.ecdf.at.clip(low, high), high])
+        ax.step(np.r_[low, x], np.r_[1, 1 - data.ecdf(x)], where="post", color=canvas.GUIDE)
+    drawstyle = "steps-post" if data.is_discrete else "default"
+    for k, (name, fitted) in enumerate(data.fitted.items()):
+        above = 1 - fitted.cdf(data.grid)
+        ax.plot(data.grid, above, drawstyle=drawstyle, label=name, **_line(k))
     ax.set_ylim(0, 1.02)
-    canvas.name_axes(ax, picture.sample.name, "share above")
+    canvas.name_axes(ax, data.sample.name, "share above")
 
 
 def _line(k: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Fits several distributions to one sample, and ranks them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.special import softmax
 
 from ppmle.distributions import plots
-from ppmle.distributions.curves import Curves
 from ppmle.distributions.density import Density, name_of
-from ppmle.distributions.distribution import Fitted, choose_family, fit_family
-from ppmle.distributions.empirical import Steps, empirical
+from ppmle.distributions.empirical import EmpiricalCdf, empirical
 from ppmle.distributions.family import Family
+from ppmle.distributions.fit import choose_family, fit_family
+from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample, read_sample
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.result import Fit
@@ -45,7 +45,7 @@ class Ranking:
     table: pd.DataFrame
     fits: Mapping[str, Fit]
     failures: Mapping[str, str]
-    picture: plots.Picture
+    _plot_data: plots.PlotData
 
     @property
     def best(self) -> Fit:
@@ -59,10 +59,9 @@ class Ranking:
         figure_kwargs: Mapping[str, Any] | None = None,
     ) -> "PlotCollection":
         """Draw the ``top`` few against the data: ``"density"``, ``"qq"`` or ``"survival"``."""
-        whole = self.picture
-        curves = {name: whole.curves[name] for name in self.table.index[:top]}
-        picture = plots.Picture(whole.sample, whole.steps, curves, whole.is_discrete)
-        return plots.plot(picture, [kind] if isinstance(kind, str) else kind, figure_kwargs)
+        best = {name: self._plot_data.fitted[name] for name in self.table.index[:top]}
+        data = replace(self._plot_data, fitted=best)
+        return plots.plot(data, [kind] if isinstance(kind, str) else kind, figure_kwargs)
 
     def __repr__(self) -> str:
         return as_text([self._printed()])
@@ -113,9 +112,9 @@ def rank_distributions(
     if "fixed" in options:
         raise ModelError('Fix parameters with each candidate, as in (pm.StudentT, {"nu": 4}).')
     sample = read_sample(data, censored, upper, truncation, weights)
-    pairs = _named(candidates)
+    pairs = _named_candidates(candidates)
     families = {n: choose_family(d, fixed, None, options) for n, (d, fixed) in pairs.items()}
-    is_discrete = _common_kind(families, sample)
+    is_discrete = _are_discrete(families, sample)
     fitted, failures = {}, {}
     with progress("Fitting", len(families), show=progressbar) as advance:
         for name, family in families.items():
@@ -127,15 +126,14 @@ def rank_distributions(
     if not fitted:
         causes = "".join(f"\n{name}: {cause}" for name, cause in failures.items())
         raise ModelError(f"No candidate can be fitted.{causes}")
-    curves = {name: Curves(each, sample) for name, each in fitted.items()}
-    steps = empirical(sample, is_discrete)
+    ecdf = empirical(sample, is_discrete)
     table = _table({name: each.fit for name, each in fitted.items()}, criterion)
-    table["ks"] = [_distance(curves[name], steps, sample) for name in table.index]
+    table["ks"] = [_ks_distance(fitted[name], ecdf) for name in table.index]
     fits = {name: fitted[name].fit for name in table.index}
-    return Ranking(table, fits, failures, plots.Picture(sample, steps, curves, is_discrete))
+    return Ranking(table, fits, failures, plots.PlotData(sample, ecdf, fitted, is_discrete))
 
 
-def _named(candidates: Any) -> dict[str, tuple[Any, Any]]:
+def _named_candidates(candidates: Any) -> dict[str, tuple[Any, Any]]:
     def pair(candidate: Any) -> tuple[Any, Any]:
         is_pair = isinstance(candidate, tuple) and len(candidate) == 2
         return candidate if is_pair else (candidate, None)
@@ -143,20 +141,20 @@ def _named(candidates: Any) -> dict[str, tuple[Any, Any]]:
     if isinstance(candidates, Mapping):
         return {str(name): pair(candidate) for name, candidate in candidates.items()}
     listed = candidates if isinstance(candidates, list | tuple) else [candidates]
-    named = {_name(*pair(candidate)): pair(candidate) for candidate in listed}
+    named = {_default_name(*pair(candidate)): pair(candidate) for candidate in listed}
     if len(named) < len(listed):
         raise ModelError("Two candidates have one name. Pass a dict from names to candidates.")
     return named
 
 
-def _name(distribution: Any, fixed: Any) -> str:
+def _default_name(distribution: Any, fixed: Any) -> str:
     is_own = isinstance(distribution, Density)
     name = name_of(distribution) if is_own else choose_family(distribution, fixed, None, {}).name
     held = [f"{key}={value}" for key, value in (fixed or {}).items() if np.ndim(value) == 0]
     return f"{name}({', '.join(held)})" if held else name
 
 
-def _common_kind(families: Mapping[str, Family], sample: Sample) -> bool:
+def _are_discrete(families: Mapping[str, Family], sample: Sample) -> bool:
     """Whether all are discrete. A probability cannot be ranked against a density."""
     has_zeros = (sample.is_exact & (sample.lower == 0)).any()
     discrete = [name for name, family in families.items() if family.support.is_discrete]
@@ -171,7 +169,9 @@ def _common_kind(families: Mapping[str, Family], sample: Sample) -> bool:
     return bool(discrete)
 
 
-def _finite_fit(family: Family, sample: Sample, fixed: Any, options: Mapping[str, Any]) -> Fitted:
+def _finite_fit(
+    family: Family, sample: Sample, fixed: Any, options: Mapping[str, Any]
+) -> FittedDistribution:
     with collected_warnings():  # The ranking shows every status.
         fitted = fit_family(family, sample, fixed, None, {**options, "progressbar": False})
     if not np.isfinite(fitted.fit.loglik):
@@ -191,10 +191,11 @@ def _table(fits: Mapping[str, Fit], criterion: str) -> pd.DataFrame:
     return table.sort_values(criterion, kind="stable")
 
 
-def _distance(curves: Curves, steps: Steps, sample: Sample) -> float:
-    if not steps.at.size:
+def _ks_distance(fitted: FittedDistribution, ecdf: EmpiricalCdf) -> float:
+    """Kolmogorov and Smirnov's: the greatest gap, just before or after a step."""
+    if not ecdf.at.size:
         return np.nan
-    after = np.abs(curves.below(steps.at) - steps.below)
-    before = np.abs(curves.below(np.nextafter(steps.at, -np.inf)) - np.r_[0, steps.below[:-1]])
-    is_jump = np.isin(steps.at, sample.lower[sample.is_exact])
+    after = np.abs(fitted.cdf(ecdf.at) - ecdf.below)
+    before = np.abs(fitted.cdf(np.nextafter(ecdf.at, -np.inf)) - np.r_[0, ecdf.below[:-1]])
+    is_jump = np.isin(ecdf.at, fitted.sample.lower[fitted.sample.is_exact])
     return float(np.r_[after, before[is_jump]].max())

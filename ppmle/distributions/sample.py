@@ -18,7 +18,7 @@ _NUMERIC = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Observation i lies in [lower, upper], and could be seen only in [floor, ceiling].
+    """Observation i is censored to [lower, upper], and truncated to [floor, ceiling].
 
     ``rows`` are the positions in the user's data, which may also have held missing values.
     ``index`` is that of the user's data, if they came from pandas.
@@ -63,24 +63,24 @@ class Sample:
         with np.errstate(invalid="ignore"):  # An infinite value is refused by name later.
             return lower + (upper - lower) / 2
 
-    def refuse(self, wrong: Mask, complaint: str) -> None:
+    def refuse(self, wrong: Mask, message: str) -> None:
         if wrong.any():
             shown = listing(str(value).removesuffix(".0") for value in self.values[wrong])
-            raise ModelError(f"{complaint}: see {_rows(self.rows[wrong])}, with {shown}.")
+            raise ModelError(f"{message}: see {_rows(self.rows[wrong])}, with {shown}.")
 
 
 def read_sample(
     data: Any, censored: Any = None, upper: Any = None, truncation: Any = None, weights: Any = None
 ) -> Sample:
-    values = numbers(data, "data")
+    values = as_floats(data, "data")
     size = values.size
     index = data.index if isinstance(data, pd.Series | pd.DataFrame) else None
-    low, high = _ranges(
+    low, high = _censoring_limits(
         values, aligned(censored, index, "censored"), aligned(upper, index, "upper")
     )
-    floor, ceiling = _window(truncation, size, index)
+    floor, ceiling = _truncation_limits(truncation, size, index)
     weights = aligned(weights, index, "weights")
-    counts = np.ones(size) if weights is None else numbers(weights, "weights", size)
+    counts = np.ones(size) if weights is None else as_floats(weights, "weights", size)
     if (wrong := ~(np.isfinite(counts) & (counts >= 0))).any():
         raise ModelError(f"weights must be finite and at least 0: see {_where(wrong)}.")
     is_missing = np.isnan(low) | (np.isneginf(low) & np.isposinf(high))
@@ -125,7 +125,7 @@ def aligned(column: Any, index: pd.Index | None, argument: str) -> Any:
     return column.loc[index]
 
 
-def numbers(column: Any, argument: str, size: int | None = None) -> Vector:
+def as_floats(column: Any, argument: str, size: int | None = None) -> Vector:
     """A list, array, or pandas or Polars column as floats, with NaN for what is missing."""
     cells = _cells(column, argument, size)
     if pd.api.types.infer_dtype(cells.dropna()) not in _NUMERIC:
@@ -149,14 +149,14 @@ def _cells(column: Any, argument: str, size: int | None) -> pd.Series:
     return pd.Series(array)
 
 
-def _ranges(values: Vector, censored: Any, upper: Any) -> tuple[Vector, Vector]:
+def _censoring_limits(values: Vector, censored: Any, upper: Any) -> tuple[Vector, Vector]:
     if upper is not None:
         if censored is not None:
             raise ModelError(
                 "Give censored= or upper=, not both. With upper=, an end at -inf or inf says "
                 "that an observation is censored on that side."
             )
-        ends = numbers(upper, "upper", values.size)
+        ends = as_floats(upper, "upper", values.size)
         # Some programs write NaN for an exact value here, and others for an open end.
         if (wrong := np.isnan(ends) != np.isnan(values)).any():
             raise ModelError(
@@ -177,7 +177,7 @@ def _ranges(values: Vector, censored: Any, upper: Any) -> tuple[Vector, Vector]:
     return np.where(sides < 0, -np.inf, values), np.where(sides > 0, np.inf, values)
 
 
-def _window(truncation: Any, size: int, index: pd.Index | None) -> tuple[Vector, Vector]:
+def _truncation_limits(truncation: Any, size: int, index: pd.Index | None) -> tuple[Vector, Vector]:
     if truncation is None:
         truncation = (None, None)
     if not isinstance(truncation, tuple | list) or len(truncation) != 2:
@@ -185,7 +185,7 @@ def _window(truncation: Any, size: int, index: pd.Index | None) -> tuple[Vector,
 
     def end(given: Any, absent: float) -> Vector:
         given = absent if given is None else aligned(given, index, "truncation")
-        return numbers(np.full(size, given) if np.isscalar(given) else given, "truncation", size)
+        return as_floats(np.full(size, given) if np.isscalar(given) else given, "truncation", size)
 
     floor, ceiling = end(truncation[0], -np.inf), end(truncation[1], np.inf)
     if (wrong := ~(floor < ceiling)).any():

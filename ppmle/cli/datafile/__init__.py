@@ -5,12 +5,12 @@ from pathlib import Path
 import pandas as pd
 
 from ppmle.cli.datafile import cells
-from ppmle.cli.datafile.columns import typed
-from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
+from ppmle.cli.datafile.columns import convert_columns
+from ppmle.cli.datafile.dialect import DataFileError, Dialect, normalized
 from ppmle.cli.datafile.table import find_table
 from ppmle.text.wording import counted, listing
 
-__all__ = ["DataFileError", "Dialect", "composed", "describe", "read_data"]
+__all__ = ["DataFileError", "Dialect", "describe", "normalized", "read_data"]
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -22,9 +22,9 @@ def read_data(path: Path, dialect: Dialect | None = None) -> pd.DataFrame:
     try:
         if path.suffix.lower() in _PARQUET:
             return _read_parquet(path)
-        read = cells.of_workbook if path.suffix.lower() in _WORKBOOKS else cells.of_text
+        read = cells.read_workbook if path.suffix.lower() in _WORKBOOKS else cells.read_text
         grid = read(path, dialect)
-        return typed(find_table(grid, dialect), dialect, grid.delimiter)
+        return convert_columns(find_table(grid, dialect), dialect, grid.delimiter)
     except DataFileError as error:
         raise DataFileError(f"{path}: {error}") from None
     except OSError as error:
@@ -45,7 +45,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise DataFileError(f"this is no Parquet file, or a damaged one ({error})") from None
     names = [name for name in data.index.names if name is not None and name not in data]
     data = (data.reset_index(names) if names else data).reset_index(drop=True)
-    data = data.rename(columns=lambda name: composed(name) if isinstance(name, str) else name)
+    data = data.rename(columns=lambda name: normalized(name) if isinstance(name, str) else name)
     return pd.DataFrame({name: _plain(column) for name, column in data.items()})
 
 
@@ -59,7 +59,7 @@ def _plain(column: pd.Series) -> pd.Series:
         case "string":
             return column.str.normalize("NFC")
         case "categorical" if column.cat.categories.inferred_type == "string":
-            levels = column.cat.categories.map(composed).unique()
+            levels = column.cat.categories.map(normalized).unique()
             return column.str.normalize("NFC").astype(
                 pd.CategoricalDtype(levels, column.cat.ordered)
             )

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from ppmle.cli.datafile.dialect import DataFileError, Dialect, composed
+from ppmle.cli.datafile.dialect import DataFileError, Dialect, normalized
 from ppmle.text.wording import listing, suggestion
 
 # In order of preference, because commas also occur inside numbers and names.
@@ -19,7 +19,7 @@ _DELIMITERS = "\t;|,"
 _SAMPLED_LINES = 200
 _ROWS_AT_ONCE = 20_000
 # How a number that a workbook stores is written, so that no mark in it can be misread.
-STORED = r"-?\d\.\d{17}e[-+]\d+"
+WORKBOOK_NUMBER = r"-?\d\.\d{17}e[-+]\d+"
 _TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
@@ -31,9 +31,9 @@ class Grid:
     delimiter: str | None = None
 
 
-def of_text(path: Path, dialect: Dialect) -> Grid:
+def read_text(path: Path, dialect: Dialect) -> Grid:
     try:
-        text = composed(path.read_text(dialect.encoding))
+        text = normalized(path.read_text(dialect.encoding))
     except LookupError:
         raise DataFileError(f"there is no encoding {dialect.encoding!r}.") from None
     except UnicodeError as error:
@@ -46,7 +46,7 @@ def of_text(path: Path, dialect: Dialect) -> Grid:
     return Grid(pd.concat(parts) if parts else pd.DataFrame(), delimiter)
 
 
-def of_workbook(path: Path, dialect: Dialect) -> Grid:
+def read_workbook(path: Path, dialect: Dialect) -> Grid:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheet = book.get_sheet_by_name(_sheet_name(book, dialect.sheet))
@@ -56,9 +56,9 @@ def of_workbook(path: Path, dialect: Dialect) -> Grid:
     return Grid(_frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)}))
 
 
-def as_shown(cells: pd.Series) -> pd.Series:
-    """With a workbook's numbers as it shows them, to 15 digits, for where they are names."""
-    stored = cells[cells.str.fullmatch(STORED)]
+def as_labels(cells: pd.Series) -> pd.Series:
+    """A workbook's numbers to the 15 digits that it shows, for use as names or categories."""
+    stored = cells[cells.str.fullmatch(WORKBOOK_NUMBER)]
     return cells.mask(cells.index.isin(stored.index), stored.map(lambda s: f"{float(s):.15g}"))
 
 
@@ -110,10 +110,10 @@ def _has_letters(line: str) -> bool:
 
 def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
     if wanted is not None:
-        names = {composed(name): name for name in book.sheet_names}
-        if composed(wanted) not in names:
+        names = {normalized(name): name for name in book.sheet_names}
+        if normalized(wanted) not in names:
             raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', names)}")
-        return names[composed(wanted)]
+        return names[normalized(wanted)]
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     filled = [name for name in visible if book.get_sheet_by_name(name).height]
     if len(filled) > 1:
@@ -126,4 +126,4 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
 def _as_text(cell: object) -> str:
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 / 10 else f"{cell:.17e}"
-    return composed(str(cell))
+    return normalized(str(cell))

@@ -4,15 +4,15 @@ import re
 
 import pandas as pd
 
-from ppmle.cli.datafile.cells import STORED, as_shown
-from ppmle.cli.datafile.dates import dates, looks_dated
+from ppmle.cli.datafile.cells import WORKBOOK_NUMBER, as_labels
+from ppmle.cli.datafile.dates import dates, looks_like_dates
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, cite
-from ppmle.cli.datafile.units import DRESSED, SPACES, require_no_units
+from ppmle.cli.datafile.units import DECORATED_NUMBER, SPACES, require_no_units
 from ppmle.text.wording import suggestion
 
 _MOST_CATEGORIES = 200
 _MARKS = {".": "point", ",": "comma"}
-_OTHER = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 _REGIONS = ("EU", "EMEA", "APAC", "LATAM", "ROW")
 _NINES = r"(?:-99+|999+)(?:\.9+)?"
 _INFINITY = r"[-+−]?(?i:inf|infinity)"
@@ -20,21 +20,23 @@ _INTEGER = r"-?\d{1,18}"
 
 
 def looks_numeric(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(f"(?:{DRESSED}|{_INFINITY})")
+    return cells.str.fullmatch(f"(?:{DECORATED_NUMBER}|{_INFINITY})")
 
 
-def typed(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.DataFrame:
+def convert_columns(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.DataFrame:
     """The table with dates, and otherwise the types that ``pandas.read_csv`` would give."""
     for name in dialect.text:
         if name not in table:
             raise DataFileError(f"--text: there is no column {name!r}. {suggestion(name, table)}")
     present = {name: cells[~cells.isin(dialect.missing_numbers)] for name, cells in table.items()}
     present = {name: cells for name, cells in present.items() if name not in dialect.text}
-    dated = dates({n: c for n, c in present.items() if looks_dated(c)}, dialect.date_order)
+    dated = dates({n: c for n, c in present.items() if looks_like_dates(c)}, dialect.date_order)
     numeric = {n: c for n, c in present.items() if n not in dated and _is_numeric(c)}
     mark = dialect.decimal or _decimal_mark(numeric, delimiter)
-    read = dated | {name: _coded(_numbers(c, mark), dialect) for name, c in numeric.items()}
-    columns = {n: read[n] if n in read else _words(as_shown(c), dialect) for n, c in table.items()}
+    read = dated | {
+        name: _without_missing_codes(_numbers(c, mark), dialect) for name, c in numeric.items()
+    }
+    columns = {n: read[n] if n in read else _words(as_labels(c), dialect) for n, c in table.items()}
     return pd.DataFrame(columns, table.index).reset_index(drop=True)
 
 
@@ -47,9 +49,9 @@ def _is_numeric(cells: pd.Series) -> bool:
 
 
 def _is_number(cells: pd.Series, mark: str) -> pd.Series:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{SPACES}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{SPACES}]\d{{3}})+"
     digits = rf"(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+−]?\d+)?"
-    return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{STORED})")
+    return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{WORKBOOK_NUMBER})")
 
 
 def _decimal_mark(columns: dict[str, pd.Series], delimiter: str | None) -> str:
@@ -58,11 +60,11 @@ def _decimal_mark(columns: dict[str, pd.Series], delimiter: str | None) -> str:
     doubtful: dict[str, pd.Series] = {}
     for cells in columns.values():
         valid = {mark: _is_number(cells, mark) for mark in _MARKS}
-        for mark, other in _OTHER.items():
+        for mark, other in _OTHER_MARK.items():
             if not (only := cells[valid[mark] & ~valid[other]]).empty:
                 shown.setdefault(mark, only)
             either = cells[valid[mark] & valid[other] & cells.str.contains(mark, regex=False)]
-            if not (either := either[~either.str.fullmatch(STORED)]).empty:
+            if not (either := either[~either.str.fullmatch(WORKBOOK_NUMBER)]).empty:
                 doubtful.setdefault(mark, either)
     if len(shown) == 2:
         raise DataFileError(
@@ -86,15 +88,15 @@ def _numbers(cells: pd.Series, mark: str) -> pd.Series:
             f"numbers. Mend it, or pass --missing {wrong.iloc[0]!r} if it marks a missing value, "
             f"or --text {cells.name!r} to keep the column as words."
         )
-    plain = cells.str.replace(f"[{_OTHER[mark]}{SPACES}]|^[+]", "", regex=True)
+    plain = cells.str.replace(f"[{_OTHER_MARK[mark]}{SPACES}]|^[+]", "", regex=True)
     plain = plain.str.replace(mark, ".").str.replace("−", "-")
-    plain = plain.mask(cells.str.fullmatch(STORED), cells)
+    plain = plain.mask(cells.str.fullmatch(WORKBOOK_NUMBER), cells)
     is_whole = len(plain) > 0 and plain.str.fullmatch(_INTEGER).all()
     kind = "int64" if is_whole else "float64"
     return plain.astype(f"{kind}[pyarrow]").astype(kind)
 
 
-def _coded(numbers: pd.Series, dialect: Dialect) -> pd.Series:
+def _without_missing_codes(numbers: pd.Series, dialect: Dialect) -> pd.Series:
     """Without the codes for missing values, however they are spelled: -999 is also -999.0."""
     if not dialect.missing:
         _require_no_code(numbers)

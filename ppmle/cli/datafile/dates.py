@@ -24,7 +24,7 @@ _AS_YEAR_MONTH_DAY = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"
 _FIRST_OF_LAST_CENTURY = 69
 
 
-def looks_dated(cells: pd.Series) -> bool:
+def looks_like_dates(cells: pd.Series) -> bool:
     """Whether it is mostly dates. Then anything else among them is a mistake."""
     is_date = cells.str.fullmatch(_DATE)
     if 2 * is_date.sum() < max(len(cells), 1):

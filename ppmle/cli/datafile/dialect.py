@@ -22,7 +22,7 @@ def cite(cells: pd.Series) -> str:
     return f"{cells.iloc[0]!r} (column {cells.name}, line {cells.index[0]})"
 
 
-def composed(text: str) -> str:
+def normalized(text: str) -> str:
     """An accented letter as one character. Some systems store the letter and then its accent."""
     return unicodedata.normalize("NFC", text)
 

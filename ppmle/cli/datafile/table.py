@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ppmle.cli.datafile.cells import Grid, as_shown
+from ppmle.cli.datafile.cells import Grid, as_labels
 from ppmle.cli.datafile.columns import looks_numeric
 from ppmle.cli.datafile.dialect import DataFileError, Dialect
 from ppmle.text.wording import counted, listing
@@ -26,12 +26,12 @@ def find_table(grid: Grid, dialect: Dialect) -> pd.DataFrame:
     _require_equal_widths(header, body)
     header, body = header.fillna(""), body.fillna("")
     used = header.ne("") | body.ne("").any()
-    table = body.loc[:, used].set_axis(_names(as_shown(header[used]), line), axis=1)
+    table = body.loc[:, used].set_axis(_names(as_labels(header[used]), line), axis=1)
     _require_observations(table)
-    return _with_gaps(table, grid.cells.index[grid.cells.index > line])
+    return _with_empty_cells(table, grid.cells.index[grid.cells.index > line])
 
 
-def _with_gaps(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
+def _with_empty_cells(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
     """In a table of one column, an empty line before the last value is an empty cell."""
     if table.shape[1] > 1:
         return table
@@ -45,7 +45,7 @@ def _with_gaps(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
 
 
 def _header_line(cells: pd.DataFrame, dialect: Dialect) -> int:
-    """The first line that is as full as the wordiest. Titles and notes above it are emptier."""
+    """The first line with as many filled cells as the line with most words. Titles have fewer."""
     widths = cells.notna().sum(axis=1)
     is_too_wide = widths > widths.tail(len(cells) // 2 + 1).max()
     is_remark = cells[0].str.startswith("# ") | is_too_wide

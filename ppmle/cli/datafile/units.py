@@ -5,15 +5,17 @@ import pandas as pd
 from ppmle.cli.datafile.dialect import DataFileError, cite
 
 SPACES = " '’\u00a0\u202f"
-# A number, perhaps dressed as money, a percentage, a limit or an accountant's negative.
-DRESSED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{SPACES}]*"
+# A number, perhaps written as money, a percentage, a limit or an accountant's negative.
+DECORATED_NUMBER = (
+    rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{SPACES}]*"
+)
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}[$€£¥₹₩₽₺₪])"
 # A letter of any script, or a sign such as ° or ‰.
 _SYMBOL = rf"[^\s!-@\[-`{{-~–—{SPACES}]"
 _ONE_WORD = rf"(?:° )?(?:{_SYMBOL}|[$%])+[.23]?(?:(?:/| per )\d*{_SYMBOL}+[23]?)*"
 _QUANTITY = (
-    rf"(?:{DRESSED}(?:{_ONE_WORD}|[{SPACES}](?:{_SYMBOL}|/|10\^).*)?"
-    rf"|{_CURRENCY}[{SPACES}]?{DRESSED})"
+    rf"(?:{DECORATED_NUMBER}(?:{_ONE_WORD}|[{SPACES}](?:{_SYMBOL}|/|10\^).*)?"
+    rf"|{_CURRENCY}[{SPACES}]?{DECORATED_NUMBER})"
 )
 _COMMON_UNIT = (
     r"(?:[kKcdmnuµμ]?(?:g|m|l|L|s|M|mol|Hz|W|Wh|V|J|Pa|cal)|[kKMGT][bB]|[hkKt]|ha|IU|°\s?[CF]|%"
@@ -28,7 +30,7 @@ def require_no_units(words: pd.Series) -> None:
     words = words.drop_duplicates()
     if not words.str.fullmatch(_QUANTITY).all():
         return
-    with_unit = words[~words.str.fullmatch(DRESSED)]
+    with_unit = words[~words.str.fullmatch(DECORATED_NUMBER)]
     if len(with_unit) and not _are_labels(with_unit):
         raise DataFileError(
             f"{cite(with_unit)} is a number with a unit. Move the unit to the column's name, or "

@@ -8,47 +8,52 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ppmle.arrays import Array, Vector
-from ppmle.distributions.density import PlainDistribution
-from ppmle.distributions.family import Family, Form, Kind
-from ppmle.distributions.moments import Moments
+from ppmle.distributions.family import Family, Parameterisation, ParameterKind
 from ppmle.distributions.sample import Sample
+from ppmle.distributions.starting_values import Moments
 from ppmle.errors import ModelError
 from ppmle.graph.special import stop_gradient
 from ppmle.model.data.exact_data import exact_data
 
 # How far either side of its start a whole-number parameter is sought, unless bounds= says.
-_WHOLE_REACH = 20
+_INTEGER_SEARCH_RADIUS = 20
+# A von Mises prior gives an angle its circular range, and is uniform as kappa tends to 0.
+_FLAT_KAPPA = 1e-9
 
 
 def build_model(
-    family: Family, form: Form, sample: Sample, known: Mapping[str, Any], bounds: Mapping[str, Any]
+    family: Family,
+    form: Parameterisation,
+    sample: Sample,
+    constants: Mapping[str, Any],
+    bounds: Mapping[str, Any],
 ) -> pm.Model:
-    """``known`` are the arguments of the distribution that are constants, not parameters."""
+    """``constants`` are the arguments of the distribution that are no parameters."""
     with np.errstate(all="ignore"):
         start = family.start(Moments(sample.values, sample.counts))
     with exact_data(), pm.Model(model=None) as model:
         parameters = {
             name: _parameter(family, name, kind, start.get(name), bounds.get(name))
             for name, kind in form.items()
-            if name not in known and kind is not Kind.OPTIONAL
+            if name not in constants and kind is not ParameterKind.OPTIONAL
         }
         name = "data" if sample.name in form or "/" in sample.name else sample.name
-        _observe(name, family, {**parameters, **known}, sample)
+        _observe(name, family, {**parameters, **constants}, sample)
     return model
 
 
-def _parameter(family: Family, name: str, kind: Kind, start: Any, bounds: Any) -> Any:
-    if kind is Kind.WHOLE:
+def _parameter(family: Family, name: str, kind: ParameterKind, start: Any, bounds: Any) -> Any:
+    if kind is ParameterKind.WHOLE:
         return _whole_number(family, name, start, bounds)
     initval = np.asarray(start, dtype=float) if np.isfinite(start).all() else None
     match kind:
-        case Kind.POSITIVE:
+        case ParameterKind.POSITIVE:
             return pm.HalfFlat(name, initval=initval)
-        case Kind.PROBABILITY:
+        case ParameterKind.PROBABILITY:
             return pm.Uniform(name, 0, 1, initval=initval)
-        case Kind.ANGLE:
-            return pm.VonMises(name, 0, 1e-9, initval=initval)
-        case Kind.SIMPLEX:
+        case ParameterKind.ANGLE:
+            return pm.VonMises(name, 0, _FLAT_KAPPA, initval=initval)
+        case ParameterKind.SIMPLEX:
             return pm.Dirichlet(name, np.ones(len(start)), initval=initval)
     return pm.Flat(name, initval=initval)
 
@@ -56,7 +61,9 @@ def _parameter(family: Family, name: str, kind: Kind, start: Any, bounds: Any) -
 def _whole_number(family: Family, name: str, start: Any, bounds: Any) -> Any:
     if bounds is None and start is not None:
         start = int(start)
-        return pm.DiscreteUniform(name, start - _WHOLE_REACH, start + _WHOLE_REACH, initval=start)
+        return pm.DiscreteUniform(
+            name, start - _INTEGER_SEARCH_RADIUS, start + _INTEGER_SEARCH_RADIUS, initval=start
+        )
     if bounds is None or not np.isfinite(np.array(bounds, dtype=float)).all():
         raise ModelError(
             f"{name} of {family.name} is a whole number. Give it with fixed={{{name!r}: ...}}, or "
@@ -72,11 +79,11 @@ def _observe(name: str, family: Family, parameters: dict[str, Any], sample: Samp
     if sample.is_complete:
         family.distribution(name, **parameters, observed=values)
         return
-    is_plain = isinstance(family.distribution, PlainDistribution)
-    if is_plain and family.distribution.is_total:
+    if family.is_total:
         raise ModelError("nll= cannot be censored or truncated. Give logpdf= and cdf= instead.")
-    family.log_below(sample.values, parameters)  # Fails early if there is no such function.
-    if sample.has_intervals or sample.is_truncated or is_discrete or family.logcdf or is_plain:
+    family.logcdf(sample.values, parameters)  # Fails early if there is no such function.
+    is_python = family.python_logcdf is not None or family.is_black_box
+    if sample.has_intervals or sample.is_truncated or is_discrete or is_python:
         _observe_ranges(name, family, parameters, sample, values)
         return
     lower = np.where(np.isinf(sample.lower), values, -np.inf)
@@ -87,7 +94,7 @@ def _observe(name: str, family: Family, parameters: dict[str, Any], sample: Samp
 def _observe_ranges(
     name: str, family: Family, parameters: dict[str, Any], sample: Sample, values: Array
 ) -> None:
-    """Each row's likelihood is its density or its range's probability, over its window's."""
+    """Each row's density or range's probability, over the probability of escaping truncation."""
     lower = np.maximum(sample.lower, sample.floor)
     upper = np.minimum(sample.upper, sample.ceiling)
 
@@ -95,7 +102,7 @@ def _observe_ranges(
         # PyMC pads each parameter to the data's dimensions.
         pairs = zip(parameters.items(), given, strict=True)
         named = {key: x[0] if x.ndim > pt.as_tensor(own).ndim else x for (key, own), x in pairs}
-        result = family.log_density(value, named)
+        result = family.logp(value, named)
         if not sample.is_exact.all():
             ranges = _log_between(family, named, lower, upper, sample.values)
             result = pt.switch(sample.is_exact, result, ranges)
@@ -103,8 +110,9 @@ def _observe_ranges(
             result -= _log_between(family, named, sample.floor, sample.ceiling, sample.values)
         return result
 
+    form = family.form(parameters)
     signature = ",".join(
-        "(k)" if kind is Kind.SIMPLEX else "()" for kind in _kinds(family, parameters)
+        "(k)" if form[key] is ParameterKind.SIMPLEX else "()" for key in parameters
     )
     pm.CustomDist(
         name,
@@ -114,11 +122,6 @@ def _observe_ranges(
         dtype=str(values.dtype),
         signature=f"{signature}->()",
     )
-
-
-def _kinds(family: Family, parameters: Mapping[str, Any]) -> list[Kind]:
-    form = family.form(parameters)
-    return [form[name] for name in parameters]
 
 
 def _log_between(
@@ -131,14 +134,14 @@ def _log_between(
     has_lower &= np.isfinite(lower)
     has_upper = upper < support.upper
     low, high = np.where(has_lower, lower, inside), np.where(has_upper, upper, inside)
-    below_high = pt.switch(has_upper, family.log_below(high, parameters), 0.0)
+    below_high = pt.switch(has_upper, family.logcdf(high, parameters), 0.0)
     if not has_lower.any():
         return below_high
-    above_low = pt.switch(has_lower, family.log_above(low, parameters), 0.0)
+    above_low = pt.switch(has_lower, family.logccdf(low, parameters), 0.0)
     if not has_upper.any():
         return above_low
-    below_low = pt.switch(has_lower, family.log_below(low, parameters), -np.inf)
-    above_high = pt.switch(has_upper, family.log_above(high, parameters), -np.inf)
+    below_low = pt.switch(has_lower, family.logcdf(low, parameters), -np.inf)
+    above_high = pt.switch(has_upper, family.logccdf(high, parameters), -np.inf)
     # A difference of probabilities keeps its digits in the nearer tail. The switch is no kink.
     return pt.switch(
         stop_gradient(above_low - below_high) < 0,

@@ -1,16 +1,17 @@
 """Fits one distribution to one column of data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppmle.distributions.catalogue import REALS, family_of
 from ppmle.distributions.density import Density, family_of_density
-from ppmle.distributions.family import Family, Form, Kind
-from ppmle.distributions.modelling import build_model
-from ppmle.distributions.sample import Sample, aligned, numbers, read_sample
+from ppmle.distributions.family import Family, Parameterisation, ParameterKind
+from ppmle.distributions.fitted import FittedDistribution
+from ppmle.distributions.model import build_model
+from ppmle.distributions.sample import Sample, aligned, as_floats, read_sample
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import fit
 from ppmle.fitting.result import Fit
@@ -61,17 +62,6 @@ def fit_distribution(
     return fit_family(family, sample, fixed, parameters, options).fit
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A fit, and all the arguments that make its family into the fitted distribution."""
-
-    family: Family
-    fit: Fit
-    arguments: Mapping[str, Any]
-    # Whether some argument, such as a binomial's n, differs from row to row.
-    varies: bool
-
-
 def choose_family(
     distribution: Any, fixed: Any, parameters: Sequence[str] | None, options: Mapping[str, Any]
 ) -> Family:
@@ -87,21 +77,21 @@ def fit_family(
     fixed: Any,
     parameters: Sequence[str] | None,
     options: Mapping[str, Any],
-) -> Fitted:
+) -> FittedDistribution:
     fixed, initvals, bounds = _dictionaries(fixed, options)
     bounds = {**family.bounds, **bounds}
     named = [parameters] if isinstance(parameters, str) else parameters or ()
     names = {str(key).split("[")[0] for key in (*named, *fixed, *initvals, *bounds)}
     form = family.form(names)
-    if optional := {name for name in names if form[name] is Kind.OPTIONAL}:
+    if optional := {name for name in names if form[name] is ParameterKind.OPTIONAL}:
         # These shift or cut the support.
         family = replace(family, support=REALS)
-        form = {**form, **dict.fromkeys(sorted(optional - set(fixed)), Kind.REAL)}
+        form = {**form, **dict.fromkeys(sorted(optional - set(fixed)), ParameterKind.REAL)}
     family.check(sample)
-    known = _known(family, form, fixed, sample)
-    model = build_model(family, form, sample, known, bounds)
+    constants = _constants(family, form, fixed, sample)
+    model = build_model(family, form, sample, constants, bounds)
     arguments = {
-        "fixed": {name: value for name, value in fixed.items() if name not in known} or None,
+        "fixed": {name: value for name, value in fixed.items() if name not in constants} or None,
         "bounds": bounds or None,
         "weights": sample.weights,
     }
@@ -109,8 +99,9 @@ def fit_family(
     assert result.problem is not None and result.solution is not None
     estimates = result.problem.space.named(result.solution.point)
     nobs = result.nobs or sample.rows.size
-    result = replace(result, nobs=nobs, notes=(*result.notes, _note(family, sample, known)))
-    return Fitted(family, result, {**estimates, **known}, any(map(np.ndim, known.values())))
+    result = replace(result, nobs=nobs, notes=(*result.notes, _note(family, sample, constants)))
+    varies_by_row = any(map(np.ndim, constants.values()))
+    return FittedDistribution(family, sample, result, {**estimates, **constants}, varies_by_row)
 
 
 def _dictionaries(fixed: Any, options: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -121,31 +112,33 @@ def _dictionaries(fixed: Any, options: Mapping[str, Any]) -> list[dict[str, Any]
     return [dict(value or {}) for value in given.values()]
 
 
-def _known(family: Family, form: Form, fixed: Mapping[str, Any], sample: Sample) -> dict[str, Any]:
+def _constants(
+    family: Family, form: Parameterisation, fixed: Mapping[str, Any], sample: Sample
+) -> dict[str, Any]:
     """The fixed values that are constants of the model. They may differ from row to row."""
-    known = {}
+    constants = {}
     for name, kind in form.items():
-        if name in fixed and kind in (Kind.WHOLE, Kind.OPTIONAL):
+        if name in fixed and kind in (ParameterKind.WHOLE, ParameterKind.OPTIONAL):
             is_single = np.ndim(fixed[name]) == 0
             argument = f"fixed[{name!r}]"
             size = None if is_single else sample.n_given
             given = [fixed[name]] if is_single else aligned(fixed[name], sample.index, argument)
-            values = numbers(given, argument, size)
+            values = as_floats(given, argument, size)
             value = values[0] if is_single else values[sample.rows]
-            if kind is Kind.WHOLE and np.any(value != np.round(value)):
+            if kind is ParameterKind.WHOLE and np.any(value != np.round(value)):
                 raise ModelError(f"{argument} of {family.name} must be a whole number.")
-            known[name] = value.astype(np.int64) if kind is Kind.WHOLE else value
-    return known
+            constants[name] = value.astype(np.int64) if kind is ParameterKind.WHOLE else value
+    return constants
 
 
-def _note(family: Family, sample: Sample, known: Mapping[str, Any]) -> str:
+def _note(family: Family, sample: Sample, constants: Mapping[str, Any]) -> str:
     is_left, is_right = np.isinf(sample.lower), np.isinf(sample.upper)
     sides = {
         "left": is_left,
         "right": is_right,
         "interval": ~(sample.is_exact | is_left | is_right),
     }
-    facts = [f"{name} = {value:g}" for name, value in known.items() if np.ndim(value) == 0]
+    facts = [f"{name} = {value:g}" for name, value in constants.items() if np.ndim(value) == 0]
     facts += ["truncated"] * sample.is_truncated
     facts += [
         f"{sample.counts[rows].sum():,.10g} {side}-censored"

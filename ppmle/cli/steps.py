@@ -10,8 +10,8 @@ import pandas as pd
 import typer
 
 from ppmle.arrays import Array
-from ppmle.cli.console import remark, working
-from ppmle.cli.datafile import composed, describe, read_data
+from ppmle.cli.console import remark, reporting_errors
+from ppmle.cli.datafile import describe, normalized, read_data
 from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
 from ppmle.cli.script import model_of, running
 from ppmle.errors import ModelError
@@ -24,36 +24,38 @@ from ppmle.text.wording import suggestion
 
 
 @contextmanager
-def fitted(script: Path, source: DataOptions, how: FitOptions, seed: int | None) -> Iterator[Fit]:
+def fitted(
+    script: Path, data_options: DataOptions, fit_options: FitOptions, seed: int | None
+) -> Iterator[Fit]:
     """The fit of a script's model. Work on it inside the block, where errors are explained."""
-    arguments = how.arguments
-    if how.cov and how.cluster:
+    arguments = fit_options.arguments
+    if fit_options.cov and fit_options.cluster:
         raise typer.BadParameter("cannot be combined with --cov.", param_hint="--cluster")
-    with working():
+    with reporting_errors():
         data = None
-        if source.data is not None:
-            data = read_data(source.data, source.dialect)
-            remark(f"Read {source.data}: {describe(data)}.")
-        weights = _column(data, how.weights, "--weights")
-        groups = _column(data, how.cluster, "--cluster")
+        if data_options.data is not None:
+            data = read_data(data_options.data, data_options.dialect)
+            remark(f"Read {data_options.data}: {describe(data)}.")
+        weights = _column(data, fit_options.weights, "--weights")
+        groups = _column(data, fit_options.cluster, "--cluster")
         with running(script, data):
             result = fit(model_of(script, data), **arguments, weights=weights, random_seed=seed)
-            if data is not None and (how.weights or how.cluster):
-                flag = "--weights" if how.weights else "--cluster"
+            if data is not None and (fit_options.weights or fit_options.cluster):
+                flag = "--weights" if fit_options.weights else "--cluster"
                 require_rows_in_order(result.engine(flag)[0].graph, data, flag)
-            if how.cluster:
+            if fit_options.cluster:
                 result = result.with_cov("cluster", groups=groups)
-            elif how.cov:
-                seeding = {"random_seed": seed} if how.cov == "expected" else {}
-                result = result.with_cov(how.cov, **seeding)
+            elif fit_options.cov:
+                seeding = {"random_seed": seed} if fit_options.cov == "expected" else {}
+                result = result.with_cov(fit_options.cov, **seeding)
             yield result
 
 
 def compared(
-    result: Fit, draws: PosteriorOptions, output: OutputOptions, seed: int | None
+    result: Fit, posterior_options: PosteriorOptions, output: OutputOptions, seed: int | None
 ) -> Comparison | Comparisons:
     """The fit beside the saved posteriors, or else beside one that is sampled now."""
-    files = draws.posterior or []
+    files = posterior_options.posterior or []
     options: dict[str, Any] = {
         "ci_prob": output.ci_prob,
         "var_names": output.var_names,
@@ -65,7 +67,9 @@ def compared(
         return compare_posterior(result, named, **options)
     if files:
         return compare_posterior(result, files[0], **options)
-    sampler = {name: getattr(draws, name) for name in ("draws", "tune", "chains", "cores")}
+    sampler = {
+        name: getattr(posterior_options, name) for name in ("draws", "tune", "chains", "cores")
+    }
     return compare_posterior(result, sample_kwargs=sampler, **options)
 
 
@@ -86,6 +90,6 @@ def _column(data: pd.DataFrame | None, name: str | None, flag: str) -> Array | N
         return None
     if data is None:
         raise ModelError(f"{flag} names a column, so it needs --data.")
-    if (name := composed(name)) not in data:
+    if (name := normalized(name)) not in data:
         raise ModelError(f"{flag}: there is no column {name!r}. {suggestion(name, data.columns)}")
     return data[name].to_numpy()

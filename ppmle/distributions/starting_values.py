@@ -1,6 +1,6 @@
 """Starting values from a sample's moments and quantiles, so that they follow its units.
 
-Each function gives a start for every parameter that any form of its families has.
+Each function gives a start for every parameter that any parameterisation of its families has.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,12 @@ from ppmle.arrays import Array, Vector
 
 type Start = dict[str, Any]
 
+# A start that tries each observation tries at most this many quantiles.
 _MOST_POINTS = 2000
+# Keeps a start's share of the variance off 0, where a scale would be on its bound.
+_LEAST_SHARE = 1e-12
+# The gaps to try between the data and the ends of a support, in standard deviations.
+_MARGINS = np.geomspace(1e-3, 2, 40)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +64,7 @@ class Moments:
 
     @cached_property
     def logs(self) -> "Moments":
-        return self.positive.of(np.log)
+        return self.positive.transformed(np.log)
 
     def quantile(self, p: float | Vector) -> Any:
         return np.quantile(self.values, p, weights=self.weights, method="inverted_cdf")
@@ -75,7 +80,7 @@ class Moments:
             return Moments(np.array([0.5]), np.ones(1))
         return Moments(self.values[kept], self.weights[kept])
 
-    def of(self, function: Callable[[Vector], Vector]) -> "Moments":
+    def transformed(self, function: Callable[[Vector], Vector]) -> "Moments":
         return Moments(function(self.values), self.weights)
 
 
@@ -88,7 +93,7 @@ def log_normal(m: Moments) -> Start:
 
 
 def logit_normal(m: Moments) -> Start:
-    return normal(_inner(m).of(lambda x: np.log(x / (1 - x))))
+    return normal(_in_unit_interval(m).transformed(lambda x: np.log(x / (1 - x))))
 
 
 def half_normal(m: Moments) -> Start:
@@ -107,7 +112,7 @@ def half_student(m: Moments) -> Start:
 
 
 def laplace(m: Moments) -> Start:
-    return {"mu": m.median, "b": m.of(lambda x: np.abs(x - m.median)).mean or m.sd}
+    return {"mu": m.median, "b": m.transformed(lambda x: np.abs(x - m.median)).mean or m.sd}
 
 
 def asymmetric_laplace(m: Moments) -> Start:
@@ -152,7 +157,7 @@ def gamma(m: Moments) -> Start:
 
 
 def inverse_gamma(m: Moments) -> Start:
-    return gamma(m.positive.of(np.reciprocal)) | {"mu": m.positive.mean, "sigma": m.sd}
+    return gamma(m.positive.transformed(np.reciprocal)) | {"mu": m.positive.mean, "sigma": m.sd}
 
 
 def weibull(m: Moments) -> Start:
@@ -162,14 +167,14 @@ def weibull(m: Moments) -> Start:
 
 def wald(m: Moments) -> Start:
     mean = m.positive.mean
-    gap = m.positive.of(np.reciprocal).mean - 1 / mean
+    gap = m.positive.transformed(np.reciprocal).mean - 1 / mean
     lam = 1 / gap if gap > 0 else mean
     return {"mu": mean, "lam": lam, "phi": lam / mean, "alpha": min(0.0, m.low - m.half_iqr)}
 
 
 def rice(m: Moments) -> Start:
-    squares = m.of(np.square)
-    share = np.sqrt(np.clip(1 - (squares.sd / squares.mean) ** 2, 0.05, 1 - 1e-12))
+    squares = m.transformed(np.square)
+    share = np.sqrt(np.clip(1 - (squares.sd / squares.mean) ** 2, 0.05, 1 - _LEAST_SHARE))
     nu, sigma = np.sqrt(share * squares.mean), np.sqrt((1 - share) * squares.mean / 2)
     return {"nu": nu, "sigma": sigma, "b": nu / sigma}
 
@@ -180,7 +185,7 @@ def pareto(m: Moments) -> Start:
 
 
 def beta(m: Moments) -> Start:
-    inner = _inner(m)
+    inner = _in_unit_interval(m)
     mu = inner.mean
     nu = max(mu * (1 - mu) / inner.sd**2 - 1, 0.1)
     sigma = np.sqrt(mu * (1 - mu) / (nu + 1))
@@ -188,13 +193,13 @@ def beta(m: Moments) -> Start:
 
 
 def kumaraswamy(m: Moments) -> Start:
-    a = min(weibull(_inner(m))["alpha"], 20.0)
-    return {"a": a, "b": -1 / _inner(m).of(lambda x: np.log1p(-(x**a))).mean}
+    a = min(weibull(_in_unit_interval(m))["alpha"], 20.0)
+    return {"a": a, "b": -1 / _in_unit_interval(m).transformed(lambda x: np.log1p(-(x**a))).mean}
 
 
 def von_mises(m: Moments) -> Start:
-    mu = np.arctan2(m.of(np.sin).mean, m.of(np.cos).mean)
-    spread = m.of(lambda x: 2 * np.sin((x - mu) / 2) ** 2).mean or 0.5
+    mu = np.arctan2(m.transformed(np.sin).mean, m.transformed(np.cos).mean)
+    spread = m.transformed(lambda x: 2 * np.sin((x - mu) / 2) ** 2).mean or 0.5
     return {"mu": mu, "kappa": max(1 - spread, 0.01) / (spread * (2 - spread))}
 
 
@@ -205,7 +210,7 @@ def uniform(m: Moments) -> Start:
 def triangular(m: Moments) -> Start:
     """The likelihood can peak with its mode at any observation, so all of them are tried."""
     x = m.thinned(_MOST_POINTS)
-    margins = m.sd * np.geomspace(1e-3, 2, 40)[:, None]
+    margins = m.sd * _MARGINS[:, None]
     rising, falling = (_slope_loglik(gaps + margins) for gaps in (x - x[0], (x[-1] - x)[::-1]))
     loglik = rising[:, None] + falling[None, :, ::-1]
     loglik -= x.size * np.log(np.ptp(x) + margins[:, None] + margins[None])
@@ -220,17 +225,17 @@ def negative_binomial(m: Moments) -> Start:
 
 
 def discrete_weibull(m: Moments) -> Start:
-    smooth = weibull(m.of(lambda x: x + 0.5))
+    smooth = weibull(m.transformed(lambda x: x + 0.5))
     shape = min(smooth["alpha"], 15 / np.log(smooth["beta"] + 1))
     return {"q": np.exp(-(smooth["beta"] ** -shape)), "beta": shape}
 
 
 def with_zeros(start: Callable[[Moments], Start]) -> Callable[[Moments], Start]:
     """For a hurdle or zero-inflated family, from the start of its other values."""
-    return lambda m: start(m.positive) | {"psi": np.clip(m.of(np.sign).mean, 0.02, 0.98)}
+    return lambda m: start(m.positive) | {"psi": np.clip(m.transformed(np.sign).mean, 0.02, 0.98)}
 
 
-def _inner(m: Moments) -> Moments:
+def _in_unit_interval(m: Moments) -> Moments:
     return m.where((m.values > 0) & (m.values < 1))
 
 
