@@ -20,6 +20,9 @@ from ppmle.posterior.result import Comparison, Comparisons
 
 type Source = Fit | Comparison | Comparisons
 
+# Two estimates this close, relative to their size, come from the same fit.
+_SAME_ESTIMATE = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class Element:
@@ -44,12 +47,17 @@ class Element:
         return self.part.lower[self.index], self.part.upper[self.index]
 
     @property
+    def covariance_factor(self) -> Vector:
+        """The product of two elements' factors is their covariance."""
+        return self.part.estimates.root[self.index]
+
+    @property
     def is_fixed(self) -> bool:
         return self.se == 0
 
 
 @dataclass(frozen=True, eq=False)
-class Sides:
+class Results:
     """A fit, and the result of ``compare_posterior`` if there is a posterior."""
 
     fit: Fit
@@ -73,9 +81,9 @@ class Sides:
         return found
 
 
-def sides_of(
+def results_of(
     source: Source, idata: Any = None, ci_prob: float | None = None, **options: Any
-) -> Sides:
+) -> Results:
     """Without ``idata``, a fit stands alone. The options are those of ``compare_posterior``."""
     if isinstance(source, Comparison | Comparisons) and idata is None:
         source, idata = source.fit, source
@@ -88,7 +96,7 @@ def sides_of(
         level = 0.95 if ci_prob is None else ci_prob
         critical_z(level)
         if idata is None:
-            return Sides(source, None, level)
+            return Results(source, None, level)
         idata = compare_posterior(source, idata, ci_prob=level, **options)
     if not _is_same(source, idata.fit):
         raise ModelError("This comparison was made from another fit. Pass it without the fit.")
@@ -98,7 +106,7 @@ def sides_of(
             f"This comparison was made with ci_prob={level:g}. Give ci_prob={ci_prob!r} to "
             "compare_posterior instead."
         )
-    return Sides(source, idata, level)
+    return Results(source, idata, level)
 
 
 def choose(
@@ -139,7 +147,7 @@ def _draws(comparison: Comparison, part: Selected) -> Array:
     name, held = part.field.name, comparison.draws
     # A row of the same name is another quantity if its estimate differs.
     mle = comparison.table["mle"].groupby(level=0).first().reindex(part.field.labels)
-    is_tabulated = np.allclose(mle, part.estimates.value, 1e-6, 0, equal_nan=True)
+    is_tabulated = np.allclose(mle, part.estimates.value, _SAME_ESTIMATE, 0, equal_nan=True)
     if name in held and is_tabulated and not part.is_parameter:
         field = field_of(held[name].isel(chain=0, draw=0))
         places = {label: k for k, label in enumerate(field.labels)}
@@ -156,6 +164,11 @@ def field_of(values: xr.DataArray) -> Field:
     return Field(str(values.name), dims, tuple(values.get_index(dim) for dim in dims))
 
 
+def latent_errors(fit: Fit, name: str) -> Vector:
+    return np.ravel(fit.latent_se.get(name, np.nan * fit.latent[name]))
+
+
 def _is_same(fit: Fit, other: Fit) -> bool:
     ours, theirs = ([*f.estimates.value, *f.estimates.se, f.loglik] for f in (fit, other))
-    return fit.layout.labels == other.layout.labels and np.allclose(ours, theirs, 1e-6, 0, True)
+    has_same_labels = fit.layout.labels == other.layout.labels
+    return has_same_labels and np.allclose(ours, theirs, _SAME_ESTIMATE, 0, equal_nan=True)

@@ -239,6 +239,13 @@ def test_a_curve_at_a_wall_starts_there_and_has_no_parabola():
     assert "quadratic approximation" not in ax.get_legend_handles_labels()[1]
 
 
+def test_the_overlays_bar_for_the_end_of_a_support_is_the_exact_interval():
+    [ax] = axes(ppmle.plot_overlay(models.boundary_fit()))
+    [bar] = [each.get_xdata() for each in ax.lines if len(each.get_xdata()) == 2]
+    # The largest of four uniform values is below x with probability (x / theta)⁴.
+    np.testing.assert_allclose(bar, [7, 7 / 0.05**0.25], rtol=0.01)
+
+
 def test_too_many_panels_are_refused_before_any_work():
     with az.rc_context({"plot.max_subplots": 1}), pytest.raises(ppmle.ModelError, match="2 panels"):
         ppmle.plot_overlay(models.line_fit())

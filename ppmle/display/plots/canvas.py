@@ -25,6 +25,8 @@ type FigureKwargs = Mapping[str, Any] | None
 _SAFE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
 GUIDE = "0.55"
 PANEL_INCHES = (3.3, 2.5)
+# An axis that spans less or more than this has ticks with many digits, so it gets one fewer.
+_NARROW_AXIS, _WIDE_AXIS = 0.02, 2e4
 # Matplotlib would read a user's $ and \ as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -64,7 +66,7 @@ def posterior_line(k: int) -> str:
     return ("-", "--", "-.")[k % 3]
 
 
-def ink() -> str:
+def text_colour() -> str:
     """The style's colour for text, which may be light on a dark ground."""
     from matplotlib import rcParams
 
@@ -120,12 +122,7 @@ def corner_note(ax: "Axes", text: str, side: str) -> None:
 def shade(ax: "Axes", x: Vector, where: Mask, label: str, margin: float) -> None:
     """A pale band over each run of the values that are marked."""
     for start, stop in runs(where):
-        style: dict[str, Any] = {
-            "color": likelihood_colour(),
-            "alpha": 0.11,
-            "linewidth": 0,
-            "zorder": 0,
-        }
+        style: dict[str, Any] = {"color": likelihood_colour(), "alpha": 0.11, "lw": 0, "zorder": 0}
         ax.axvspan(x[start] - margin, x[stop] + margin, label=label, **style)
 
 
@@ -144,7 +141,7 @@ def tidy(ax: "Axes", ticks: int = 5) -> None:
         locator, formatter = axis.get_major_locator(), axis.get_major_formatter()
         if isinstance(locator, AutoLocator) and isinstance(formatter, ScalarFormatter):
             low, high = axis.get_view_interval()
-            is_crowded = axis is ax.xaxis and not 0.02 < abs(high - low) < 2e4
+            is_crowded = axis is ax.xaxis and not _NARROW_AXIS < abs(high - low) < _WIDE_AXIS
             locator.set_params(nbins=ticks - is_crowded)
             formatter.set_powerlimits((-4, 6))
 

@@ -14,7 +14,7 @@ from ppmle.display.plots.canvas import FigureKwargs, Panel
 from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
 from ppmle.display.plots.region import Mesh, region_of
-from ppmle.display.sources import Element, Sides, Source, choose, sides_of
+from ppmle.display.sources import Element, Results, Source, choose, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.inference.intervals.wald import critical_z
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 INCHES = (4.0, 3.3)
 _MOST_DRAWS = 2000
+# Far above any contour. Matplotlib would leave a gap beside an infinite deviance.
+_LARGEST_DEVIANCE = 1e3
 
 
 def plot_contour(
@@ -66,13 +68,9 @@ def plot_contour(
         raise ModelError(f"points must be a whole number of at least 4, not {points!r}.")
     for level in levels:
         critical_z(level)
-    selection: dict[str, Any] = {
-        "var_names": var_names,
-        "filter_vars": filter_vars,
-        "coords": coords,
-    }
-    sides = sides_of(fit, idata, ci_kind="wald", progressbar=progressbar, **selection)
-    pair = choose(sides.fit, **selection)
+    selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
+    results = results_of(fit, idata, None, ci_kind="wald", progressbar=progressbar, **selection)
+    pair = choose(results.fit, var_names, filter_vars, coords)
     if len(pair) != 2:
         raise ModelError(
             f"A contour plot takes two elements, not {listing(e.label for e in pair)}. "
@@ -80,19 +78,23 @@ def plot_contour(
         )
     if isinstance(var_names, list | tuple) and list(var_names) == [e.label for e in pair][::-1]:
         pair.reverse()
-    panel, mesh = contour_panel(sides, pair, levels, points, progressbar)
+    panel, mesh = contour_panel(results, pair, levels, points, progressbar)
     nodes = zip((pair[0].label, pair[1].label, "deviance"), mesh, strict=True)
     region = xr.Dataset({name: (("across", "up"), values) for name, values in nodes})
     return canvas.collection(canvas.grid([panel], 1, figure_kwargs, INCHES), region)
 
 
 def contour_panel(
-    sides: Sides, pair: Sequence[Element], levels: Sequence[float], points: int, progressbar: bool
+    results: Results,
+    pair: Sequence[Element],
+    levels: Sequence[float],
+    points: int,
+    progressbar: bool,
 ) -> tuple[Panel, Mesh]:
-    draws, span = sides.draws(pair), 1 - (1 - max(levels)) / 4
+    draws, span = results.draws(pair), 1 - (1 - max(levels)) / 4
     own = [{name: both[k] for name, both in draws.items()} for k in range(2)]
     reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in own]
-    mesh = region_of(sides.fit, pair, reach, span, points, progressbar)
+    mesh = region_of(results.fit, pair, reach, span, points, progressbar)
     words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
     draw = partial(_draw, pair=pair, mesh=mesh, levels=levels, draws=draws)
     return Panel(draw, words + (", over the posterior draws." if draws else ".")), mesh
@@ -114,43 +116,26 @@ def _draw(
             across[::step], up[::step], ms=2, mew=0, alpha=0.3, rasterized=True, zorder=1, **style
         )
         ax.plot([], [], markersize=4, alpha=0.7, label=f"{name} draws", **style)
-    widths = np.linspace(2.0, 0.9, cuts.size)[::-1]
-    ax.contour(
-        x,
-        y,
-        np.minimum(deviance, 1e3),
-        cuts,
-        colors=canvas.likelihood_colour(),
-        linewidths=widths,
-        zorder=3,
-    )
-    ax.plot(
-        [],
-        [],
-        color=canvas.likelihood_colour(),
-        label=f"likelihood: {', '.join(map(percent, levels))}",
-    )
+    widths, colour = np.linspace(2.0, 0.9, cuts.size)[::-1], canvas.likelihood_colour()
+    capped = np.minimum(deviance, _LARGEST_DEVIANCE)
+    ax.contour(x, y, capped, cuts, colors=colour, linewidths=widths, zorder=3)
+    ax.plot([], [], color=colour, label=f"likelihood: {', '.join(map(percent, levels))}")
     if all(np.isfinite(element.mle) for element in pair):
-        ax.plot(
-            *(e.mle for e in pair),
-            "o",
-            color=canvas.likelihood_colour(),
-            markersize=5,
-            label="MLE",
-            zorder=4,
-        )
+        ax.plot(*(e.mle for e in pair), "o", color=colour, markersize=5, label="MLE", zorder=4)
     for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
         low, high = draws_span({name: both[k] for name, both in draws.items()}, values.ravel())
         ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
     if all(element.se > 0 for element in pair):
         label = f"{QUADRATIC}, {percent(max(levels))}"
-        ax.plot(*_ellipse(pair, cuts[-1]), "--", color=canvas.ink(), linewidth=1, label=label)
+        ax.plot(
+            *_ellipse(pair, cuts[-1]), "--", color=canvas.text_colour(), linewidth=1, label=label
+        )
     canvas.name_axes(ax, *(element.label for element in pair))
 
 
 def _ellipse(pair: Sequence[Element], cut: float) -> Matrix:
-    root = np.array([element.part.estimates.root[element.index] for element in pair])
+    factors = np.array([element.covariance_factor for element in pair])
     angle = np.linspace(0, 2 * np.pi, 120)
-    factor = np.linalg.qr(root.T, mode="r").T
+    cholesky = np.linalg.qr(factors.T, mode="r").T
     circle = np.sqrt(cut) * np.array([np.cos(angle), np.sin(angle)])
-    return np.array([[element.mle] for element in pair]) + factor @ circle
+    return np.array([[element.mle] for element in pair]) + cholesky @ circle

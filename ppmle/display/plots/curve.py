@@ -21,11 +21,16 @@ from ppmle.optimize.box import Box
 _SPAN = 0.998
 _REFINEMENTS = 5
 _MOST_WHOLE_NUMBERS = 120
+# Points are added between two whose roots of the deviance differ by more than this.
 _LARGEST_ROOT_STEP = 0.7
+# Rounding would swamp the slope between points closer than this share of the median gap.
+_SMALLEST_GAP = 1e-2
+# An end of the curve that is the MLE to within this relative error is an edge of the support.
+_AT_MLE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class ProfileCurve:
     """The deviance at rising values: NaN where a search failed, and inf where it is impossible."""
 
     fit: Fit
@@ -50,29 +55,29 @@ class Curve:
         return is_discrete(self.fit, self.element)
 
     @cached_property
-    def known(self) -> tuple[Vector, Vector]:
+    def finite(self) -> tuple[Vector, Vector]:
         """The values and deviances that are finite."""
         finite = np.isfinite(self.deviance)
         return self.values[finite], self.deviance[finite]
 
     @cached_property
     def _knots(self) -> tuple[Vector, Vector]:
-        """Rounding would swamp the slope between two points that nearly coincide."""
-        values, deviance = self.known
+        """The finite points, without any that nearly coincide with the one before."""
+        values, deviance = self.finite
         gaps = np.diff(values, prepend=-np.inf)
-        apart = gaps > 1e-2 * np.median(gaps[1:])
+        apart = gaps > _SMALLEST_GAP * np.median(gaps[1:])
         return values[apart], deviance[apart]
 
     @property
     def is_open(self) -> tuple[bool, bool]:
         """On each side, whether the curve stops while it is high and could go on."""
         is_high = self.deviance[[0, -1]] < critical_z(_SPAN) ** 2 - 1
-        is_edge = np.isclose(self.values[[0, -1]], [self.element.mle] * 2, 1e-9, 0)
+        is_edge = np.isclose(self.values[[0, -1]], [self.element.mle] * 2, _AT_MLE, 0)
         left, right = is_high & (self.values[[0, -1]] != self.element.bounds) & ~is_edge
         return bool(left), bool(right)
 
     def at(self, x: Vector) -> Vector:
-        """The deviance between the known points. Its signed root is the straighter to join up."""
+        """The deviance between the points, from its signed root, which is nearly straight."""
         values, deviance = self._knots
         if self.element.se > 0:
             root = np.sign(values - self.element.mle) * np.sqrt(deviance)
@@ -84,7 +89,7 @@ class Curve:
         return np.where(in_gap, np.nan, found)
 
     def smooth(self) -> tuple[Vector, Vector]:
-        values, deviance = self.known
+        values, deviance = self.finite
         if self.is_discrete:
             return values, deviance
         values = np.union1d(self._knots[0], values[-1])
@@ -107,7 +112,7 @@ class Curve:
         slope = np.gradient(-deviance / 2, box.unconstrain(values), edge_order=order)
         return values, slope / box.slopes(values)[0]
 
-    def including(self, values: Vector) -> "Curve":
+    def with_values(self, values: Vector) -> "ProfileCurve":
         """The curve with these values too, as far as they are in the element's range."""
         values = np.clip(values, *self.element.bounds)
         new = np.setdiff1d(np.round(values) if self.is_discrete else values, self.values)
@@ -117,34 +122,38 @@ class Curve:
         merged = np.concatenate([self.values, new])
         order = np.argsort(merged)
         deviance = np.concatenate([self.deviance, found["deviance"]])
-        return Curve(self.fit, self.element, merged[order], deviance[order])
+        return ProfileCurve(self.fit, self.element, merged[order], deviance[order])
 
-    def reaching(self, low: float, high: float, sides: tuple[bool, bool] = (True, True)) -> "Curve":
-        """The curve carried on to these values."""
+    def extended_to(
+        self, low: float, high: float, sides: tuple[bool, bool] = (True, True)
+    ) -> "ProfileCurve":
+        """The curve extended to these values, on the sides that are marked."""
         ends = zip(self.values[[0, -1]], (low, high), (-1, 1), sides, strict=True)
         more = [np.linspace(a, b, 9) for a, b, sense, go in ends if go and sense * (b - a) > 0]
-        return self.including(np.concatenate(more)).refined() if more else self
+        return self.with_values(np.concatenate(more)).refined() if more else self
 
-    def refined(self) -> "Curve":
+    def refined(self) -> "ProfileCurve":
         """More points where the curve is steep, as it is near a bound or beside a long tail."""
         curve, (low, high) = self, self.values[[0, -1]]
         if self.is_discrete and high - low < _MOST_WHOLE_NUMBERS:
-            return self.including(np.arange(low, high))
+            return self.with_values(np.arange(low, high))
         for _ in range(_REFINEMENTS):
             root = np.sqrt(np.minimum(curve.deviance, critical_z(_SPAN) ** 2))
             is_steep = np.abs(np.diff(root)) > _LARGEST_ROOT_STEP
-            curve = curve.including((curve.values[:-1] + np.diff(curve.values) / 2)[is_steep])
+            curve = curve.with_values((curve.values[:-1] + np.diff(curve.values) / 2)[is_steep])
         return curve
 
 
-def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> Curve | str:
+def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> ProfileCurve | str:
     """The element's profile, or why it has none."""
     if element.is_fixed:
         return f"fixed at {element.mle:.6g}"
     span = max(_SPAN, 1 - (1 - ci_prob) / 4)
     found = profile(fit, **element.query, points=points, ci_prob=span, progressbar=False)
-    curve = Curve(fit, element, found["value"].to_numpy(), found["deviance"].to_numpy()).refined()
-    if curve.known[0].size > 1:
+    curve = ProfileCurve(
+        fit, element, found["value"].to_numpy(), found["deviance"].to_numpy()
+    ).refined()
+    if curve.finite[0].size > 1:
         return curve
     if fit.cov_kind != "observed" and np.isnan(element.se):
         return f"no {fit.cov_kind} standard error by which to rescale its profile"
@@ -156,7 +165,7 @@ def is_discrete(fit: Fit, element: Element) -> bool:
     return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
 
 
-def required_curve(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> Curve:
+def required_curve(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> ProfileCurve:
     if isinstance(curve := curve_of(fit, element, points, ci_prob), str):
         raise ModelError(f"{element.label} cannot be drawn: {curve}.")
     return curve

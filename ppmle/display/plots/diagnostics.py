@@ -11,8 +11,8 @@ from scipy import stats
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
-from ppmle.display.plots.observations import Response, responses
-from ppmle.display.sources import Source, sides_of
+from ppmle.display.plots.observations import ObservedVariable, responses
+from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
 
 if TYPE_CHECKING:
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 INCHES = (3.3, 2.8)
 # Past this many points, cells shaded by their count take the place of dots.
 _MOST_DOTS = 2500
+# Past this many, dots are smaller and are stored as pixels.
+_FEW_DOTS = 150
+# Fitted means that differ by less than this share of their size differ only by rounding.
+_ROUNDING = 1e-9
+# A histogram spans the data and these quantiles of the fitted distribution.
+_TAILS = (0.005, 0.995)
 _MEANS = "mean of a bin ± 2 SE"
 
 
@@ -48,7 +54,7 @@ def plot_fitted(
     Returns:
         The figure. Its ``data`` holds the observations that are drawn.
     """
-    chosen = responses(sides_of(fit).fit, var_names)
+    chosen = responses(results_of(fit).fit, var_names)
     canvas.check_count(len(chosen))
     panels = [fitted_panel(response, random_seed) for response in chosen]
     figure = canvas.grid(panels, col_wrap, figure_kwargs, INCHES)
@@ -75,7 +81,7 @@ def plot_residuals(
     Returns:
         The figure. Its ``data`` holds the residuals that are drawn.
     """
-    chosen = responses(sides_of(fit).fit, var_names)
+    chosen = responses(results_of(fit).fit, var_names)
     canvas.check_count(len(chosen))
     values = [response.residuals(random_seed) for response in chosen]
     rows = list(map(residual_panels, chosen, values))
@@ -85,15 +91,15 @@ def plot_residuals(
     return canvas.collection(figure, _labelled(chosen, values))
 
 
-def fitted_panel(response: Response, seed: Seed) -> Panel:
+def fitted_panel(response: ObservedVariable, seed: Seed) -> Panel:
     mean, label = response.mean, response.label
     if mean is not None and mean.ndim == 2 and _varies(mean[:, 0]):
         words = f"How often each category of {label} occurs, against its fitted probability."
-        return Panel(partial(_calibration, response=response, chances=mean), words)
+        return Panel(partial(_calibration, response=response, probabilities=mean), words)
     if mean is not None and mean.ndim == 1 and _varies(mean):
         words = f"The observations of {label} against their fitted means."
         return Panel(partial(_against_fitted, response=response, mean=mean), words)
-    if response.hides_values:
+    if response.is_censored_by_outcome:
         raise ModelError(
             f"{label} is censored, and the model does not say how other data would be."
         )
@@ -102,12 +108,14 @@ def fitted_panel(response: Response, seed: Seed) -> Panel:
     return Panel(partial(_histogram, response=response, simulated=simulated.ravel()), words)
 
 
-def residual_panels(response: Response, values: Vector) -> list[Panel]:
+def residual_panels(response: ObservedVariable, values: Vector) -> list[Panel]:
     mean, rows = response.mean, np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
     draws: dict[str, Callable[..., None]] = {}
     if mean is not None and mean.ndim == 1 and _varies(mean):
-        draws["the fitted mean"] = partial(_against, x=mean[response.copies], name="fitted mean")
-    draws["the row"] = partial(_against, x=rows[response.copies], name="row")
+        draws["the fitted mean"] = partial(
+            _residuals_against, x=mean[response.repeated_rows], name="fitted mean"
+        )
+    draws["the row"] = partial(_residuals_against, x=rows[response.repeated_rows], name="row")
     draws["normal quantiles"] = _normal_quantiles
     words = f"The quantile residuals of {response.label} against"
     return [
@@ -116,37 +124,46 @@ def residual_panels(response: Response, values: Vector) -> list[Panel]:
     ]
 
 
-def _labelled(chosen: list[Response], values: list[Vector]) -> xr.Dataset:
+def _labelled(chosen: list[ObservedVariable], values: list[Vector]) -> xr.Dataset:
     pairs = zip(chosen, values, strict=True)
     return xr.Dataset({each.label: (f"{each.label}_row", numbers) for each, numbers in pairs})
 
 
 def _varies(values: Vector) -> bool:
     finite = values[np.isfinite(values)]
-    return finite.size > 1 and np.ptp(finite) > 1e-9 * np.abs(finite).max()
+    return finite.size > 1 and np.ptp(finite) > _ROUNDING * np.abs(finite).max()
 
 
-def _against_fitted(ax: "Axes", response: Response, mean: Vector) -> None:
+def _against_fitted(ax: "Axes", response: ObservedVariable, mean: Vector) -> None:
     # The mean of censored values is not the mean that was fitted, so bins of them would mislead.
-    _cloud(ax, mean, response.observed, response.weights, bins=not response.hides_values)
+    _scatter(
+        ax, mean, response.observed, response.weights, bins=not response.is_censored_by_outcome
+    )
     middle = np.median(mean[np.isfinite(mean)])
     ax.axline((middle, middle), slope=1, color=GUIDE, linewidth=1, zorder=2)
     canvas.name_panel(ax, response.label)
     canvas.name_axes(
-        ax, "fitted mean", "observed or censored" if response.hides_values else "observed"
+        ax, "fitted mean", "observed or censored" if response.is_censored_by_outcome else "observed"
     )
 
 
-def _calibration(ax: "Axes", response: Response, chances: Matrix) -> None:
-    occurred = response.observed[:, None] == np.arange(chances.shape[1])
-    _cloud(ax, chances.ravel(), 1.0 * occurred.ravel(), response.weights.repeat(chances.shape[1]))
+def _calibration(ax: "Axes", response: ObservedVariable, probabilities: Matrix) -> None:
+    occurred = response.observed[:, None] == np.arange(probabilities.shape[1])
+    _scatter(
+        ax,
+        probabilities.ravel(),
+        1.0 * occurred.ravel(),
+        response.weights.repeat(probabilities.shape[1]),
+    )
     ax.axline((0, 0), slope=1, color=GUIDE, linewidth=1, zorder=2)
     canvas.name_panel(ax, response.label)
     canvas.name_axes(ax, "fitted probability of a category", "whether it occurred")
 
 
-def _against(ax: "Axes", response: Response, values: Vector, x: Vector, name: str) -> None:
-    _cloud(ax, x, values, np.ones(x.size))
+def _residuals_against(
+    ax: "Axes", response: ObservedVariable, values: Vector, x: Vector, name: str
+) -> None:
+    _scatter(ax, x, values, np.ones(x.size))
     ax.axhline(0, color=GUIDE, linewidth=1, zorder=2)
     if lost := int(np.isinf(values).sum()):
         canvas.corner_note(ax, f"{lost:,} infinite, not shown", "right")
@@ -154,28 +171,18 @@ def _against(ax: "Axes", response: Response, values: Vector, x: Vector, name: st
     canvas.name_axes(ax, name, "quantile residual")
 
 
-def _cloud(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
+def _scatter(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
     """Every point, so that no outlier is lost."""
     from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
     finite = np.isfinite(x) & np.isfinite(y)
     x, y, weights = x[finite], y[finite], weights[finite]
+    colour = canvas.posterior_colour()
     if x.size <= _MOST_DOTS:
-        size, alpha = (4.5, 0.65) if x.size < 150 else (3, 0.35)
-        ax.plot(
-            x,
-            y,
-            "o",
-            color=canvas.posterior_colour(),
-            ms=size,
-            mew=0,
-            alpha=alpha,
-            rasterized=x.size > 150,
-        )
+        size, alpha = (4.5, 0.65) if x.size < _FEW_DOTS else (3, 0.35)
+        ax.plot(x, y, "o", color=colour, ms=size, mew=0, alpha=alpha, rasterized=x.size > _FEW_DOTS)
     else:
-        shades = LinearSegmentedColormap.from_list(
-            "", [to_rgba(canvas.posterior_colour(), 0.25), to_rgba(canvas.posterior_colour())]
-        )
+        shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.25), to_rgba(colour)])
         style: dict[str, Any] = {"cmap": shades, "linewidths": 0, "rasterized": True}
         ax.hexbin(x, y, gridsize=55, bins="log", mincnt=1, **style)
     if bins and (count := int(min(12, weights.sum() / 10, x.size / 3))) > 1:
@@ -189,16 +196,11 @@ def _bin_means(ax: "Axes", x: Vector, y: Vector, weights: Vector, count: int) ->
     total = np.bincount(bins, weights)
     across, mean = (np.bincount(bins, weights * values) / total for values in (x, y))
     variance = np.bincount(bins, weights * (y - mean[bins]) ** 2) / np.maximum(total - 1, 1)
-    style: dict[str, Any] = {
-        "color": canvas.likelihood_colour(),
-        "markersize": 4,
-        "linewidth": 1.2,
-        "zorder": 3,
-    }
+    style: dict[str, Any] = {"color": canvas.likelihood_colour(), "ms": 4, "lw": 1.2, "zorder": 3}
     ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_MEANS, **style)
 
 
-def _normal_quantiles(ax: "Axes", response: Response, values: Vector) -> None:
+def _normal_quantiles(ax: "Axes", response: ObservedVariable, values: Vector) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     n = ordered.size
     # All of both tails, and enough of the middle for a line.
@@ -210,25 +212,15 @@ def _normal_quantiles(ax: "Axes", response: Response, values: Vector) -> None:
     style: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "linewidth": 0}
     ax.fill_between(expected, *band, label="95% band for each point", **style)
     ax.plot(expected, expected, color=GUIDE, linewidth=1)
-    ax.plot(
-        expected,
-        ordered[ranks],
-        "o",
-        color=canvas.posterior_colour(),
-        ms=3.2,
-        mew=0,
-        rasterized=n > 150,
-    )
+    colour = canvas.posterior_colour()
+    ax.plot(expected, ordered[ranks], "o", color=colour, ms=3.2, mew=0, rasterized=n > _FEW_DOTS)
     canvas.name_panel(ax, response.label)
     canvas.name_axes(ax, "normal quantile", "quantile residual")
 
 
-def _histogram(ax: "Axes", response: Response, simulated: Vector) -> None:
+def _histogram(ax: "Axes", response: ObservedVariable, simulated: Vector) -> None:
     observed = response.observed
-    ends = [
-        *observed[[observed.argmin(), observed.argmax()]],
-        *np.nanquantile(simulated, [0.005, 0.995]),
-    ]
+    ends = [observed.min(), observed.max(), *np.nanquantile(simulated, _TAILS)]
     low, high = min(ends), max(ends)
     count = int(np.clip(2 * np.sqrt(observed.size), 8, 50))
     edges = np.histogram_bin_edges([low, high], count)
@@ -238,12 +230,7 @@ def _histogram(ax: "Axes", response: Response, simulated: Vector) -> None:
     seen = np.histogram(observed, edges, weights=response.weights)[0]
     expected = np.histogram(simulated, edges)[0] * response.weights.sum() / simulated.size
     ax.stairs(seen, edges, fill=True, color=canvas.posterior_colour(), alpha=0.35, label="observed")
-    ax.stairs(
-        expected,
-        edges,
-        color=canvas.likelihood_colour(),
-        linewidth=1.8,
-        label="fitted distribution",
-    )
+    colour = canvas.likelihood_colour()
+    ax.stairs(expected, edges, color=colour, linewidth=1.8, label="fitted distribution")
     canvas.name_panel(ax, response.label)
     canvas.name_axes(ax, "value", "count")

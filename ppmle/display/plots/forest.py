@@ -10,7 +10,7 @@ import xarray as xr
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LITERAL, FigureKwargs
-from ppmle.display.sources import Element, Sides, Source, choose, sides_of
+from ppmle.display.sources import Element, Results, Source, choose, results_of
 from ppmle.display.summary import summary
 from ppmle.display.tables import kind_name
 from ppmle.errors import ModelError
@@ -96,22 +96,22 @@ def plot_forest(
     if scale not in ("grouped", "shared", "se"):
         raise ModelError(f"scale must be 'grouped', 'shared' or 'se', not {scale!r}.")
     selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
-    sides = sides_of(fit, idata, ci_prob, ci_kind=ci_kind, var_names=var_names, **selection)
-    elements = choose(sides.fit, var_names, **selection)
+    results = results_of(fit, idata, ci_prob, ci_kind=ci_kind, var_names=var_names, **selection)
+    elements = choose(results.fit, var_names, **selection)
     if not 0 < len(elements) <= MOST_ROWS:
         raise ModelError(
             f"A forest plot takes 1 to {MOST_ROWS} rows, not {len(elements):,}. "
             "Choose them with var_names= or coords=."
         )
-    first = next(iter(sides.comparisons.values()), None)
+    first = next(iter(results.comparisons.values()), None)
     kind, labels = ci_kind or (first.ci_kind if first else "wald"), [e.label for e in elements]
     known = first.table if first and first.ci_kind == kind else None
     if known is not None and known.index.is_unique and set(labels) <= set(known.index):
         limits = known.loc[labels, ["mle_lower", "mle_upper"]]
     else:
-        table = summary(sides.fit, var_names, **selection, ci_prob=sides.ci_prob, ci_kind=kind)
+        table = summary(results.fit, var_names, **selection, ci_prob=results.ci_prob, ci_kind=kind)
         limits = table.iloc[:, 2:4]
-    forest = forest_of(sides, elements, limits.to_numpy(), kind)
+    forest = forest_of(results, elements, limits.to_numpy(), kind)
     if scale != "grouped":
         forest = replace(forest, blocks=[np.arange(len(elements))])
     if scale == "se":
@@ -123,11 +123,13 @@ def plot_forest(
     return canvas.collection(figure, xr.Dataset(data, axes))
 
 
-def forest_of(sides: Sides, elements: Sequence[Element], limits: Matrix, ci_kind: str) -> Forest:
-    level, tails = percent(sides.ci_prob), [(1 - sides.ci_prob) / 2, (1 + sides.ci_prob) / 2]
+def forest_of(
+    results: Results, elements: Sequence[Element], limits: Matrix, ci_kind: str
+) -> Forest:
+    level, tails = percent(results.ci_prob), [(1 - results.ci_prob) / 2, (1 + results.ci_prob) / 2]
     mle = np.column_stack([[element.mle for element in elements], limits])
     series = {f"MLE, {level} {kind_name(ci_kind)}": mle}
-    for name, draws in sides.draws(elements).items():
+    for name, draws in results.draws(elements).items():
         rows = [[values.mean(), *np.quantile(values, tails)] for values in draws]
         series[f"{name} mean, {level}" if name == "posterior" else name] = np.array(rows)
     return Forest([element.label for element in elements], series, _by_size(series))

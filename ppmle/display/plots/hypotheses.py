@@ -1,4 +1,4 @@
-"""The likelihood ratio, Wald and score tests as three readings of one curve."""
+"""The likelihood ratio, Wald and score tests drawn on one profile likelihood."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import xarray as xr
 
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
-from ppmle.display.plots.curve import Curve, required_curve
-from ppmle.display.plots.likelihood import curve_style, mark_fate
-from ppmle.display.sources import Source, choose, sides_of
+from ppmle.display.plots.curve import ProfileCurve, required_curve
+from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
+from ppmle.display.sources import Source, choose, results_of
 from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.quadratic import score_test, wald_test
 from ppmle.inference.hypotheses.ratio import lr_test
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TESTS = {"likelihood ratio": lr_test, "Wald": wald_test, "score": score_test}
+# The profile's slope at the null value is measured over this share of the way to the MLE, at most.
+_SLOPE_STEP = 1e-3
 
 
 def plot_tests(
@@ -43,7 +45,7 @@ def plot_tests(
     Returns:
         The figure. Its ``data`` holds each test's ``statistic`` and ``pvalue``.
     """
-    fit = sides_of(fit).fit
+    fit = results_of(fit).fit
     is_single = isinstance(null, Mapping) and len(null) == 1
     elements = choose(fit, list(null)) if is_single else []
     if len(elements) != 1:
@@ -52,10 +54,10 @@ def plot_tests(
     value = np.asarray(list(null.values()), dtype=float).item()
     curve = required_curve(fit, elements[0], points)
     margin = 0.12 * np.ptp([*curve.values, value])
-    step = 1e-3 * min(margin, abs(value - curve.element.mle) or margin)
-    curve = curve.reaching(value - margin, value + margin)
-    curve = curve.including(value + step * np.array([-1, 0, 1])).refined()
-    panel = Panel(_Readings(curve, value, step, tests).draw, "The three tests on one curve.")
+    step = _SLOPE_STEP * min(margin, abs(value - curve.element.mle) or margin)
+    curve = curve.extended_to(value - margin, value + margin)
+    curve = curve.with_values(value + step * np.array([-1, 0, 1])).refined()
+    panel = Panel(_TestsPanel(curve, value, step, tests).draw, "The three tests on one curve.")
     figure = canvas.grid([panel], 1, figure_kwargs, (4.6, 3.2))
     numbers = {
         name: ("test", [getattr(test, name) for test in tests.values()])
@@ -65,8 +67,8 @@ def plot_tests(
 
 
 @dataclass(frozen=True, eq=False)
-class _Readings:
-    curve: Curve
+class _TestsPanel:
+    curve: ProfileCurve
     null: float
     step: float
     tests: Mapping[str, HypothesisTest]
@@ -78,40 +80,28 @@ class _Readings:
         ax.plot(x, -deviance / 2, **curve_style(self.curve), zorder=3)
         ax.axhline(0, color=GUIDE, linewidth=0.8, zorder=1)
         ax.axvline(self.null, color=GUIDE, linewidth=0.8, zorder=1)
-        ax.plot(
-            [self.null, element.mle],
-            [base, 0],
-            "o",
-            color=canvas.likelihood_colour(),
-            markersize=5,
-            zorder=5,
-        )
+        colour = canvas.likelihood_colour()
+        ax.plot([self.null, element.mle], [base, 0], "o", color=colour, markersize=5, zorder=5)
         # The first two bars would hide each other at the null value, so they stand beside it.
         gap = 0.04 * np.ptp(x) * (1 if self.null > element.mle else -1)
         ends = [
-            *self._bar(
-                ax, "likelihood ratio", self.null + gap, 0, base, canvas.likelihood_colour(), ""
-            ),
+            *self._bar(ax, "likelihood ratio", self.null + gap, 0, base, colour, ""),
             *self._wald(ax, x, self.null + 2 * gap),
             *self._score(ax, x, base),
         ]
         low, high = min(-2.5, *ends), max([0.0, *ends])
         ax.set_ylim(low - 0.25 * (high - low), high + 0.1 * (high - low))
-        mark_fate(ax, element)
+        note_missing_maximum(ax, element)
         canvas.name_panel(ax, f"{element.label} = {self.null:g}", 50)
         canvas.name_axes(ax, element.label, "relative log-likelihood")
 
     def _wald(self, ax: "Axes", x: np.ndarray, at: float) -> list[float]:
         element, fall = self.curve.element, -self.tests["Wald"].statistic / 2
+        colour = canvas.posterior_colour()
         if np.isfinite(fall):
-            ax.plot(
-                x,
-                -(((x - element.mle) / element.se) ** 2) / 2,
-                "--",
-                color=canvas.posterior_colour(),
-                linewidth=1.2,
-            )
-        return self._bar(ax, "Wald", at, 0, fall, canvas.posterior_colour(), "--")
+            parabola = -(((x - element.mle) / element.se) ** 2) / 2
+            ax.plot(x, parabola, "--", color=colour, linewidth=1.2)
+        return self._bar(ax, "Wald", at, 0, fall, colour, "--")
 
     def _score(self, ax: "Axes", x: np.ndarray, base: float) -> list[float]:
         rise, slope = self.tests["score"].statistic / 2, self._slope()
@@ -120,11 +110,11 @@ class _Readings:
         if np.isfinite(top):
             x = np.linspace(min(x[0], top), max(x[-1], top), 200)
             parabola = base + rise * (1 - ((x - top) / (self.null - top)) ** 2)
-            ax.plot(x, parabola, "-.", color=canvas.ink(), linewidth=1.2)
-        return self._bar(ax, "score", top, base, base + rise, canvas.ink(), "-.")
+            ax.plot(x, parabola, "-.", color=canvas.text_colour(), linewidth=1.2)
+        return self._bar(ax, "score", top, base, base + rise, canvas.text_colour(), "-.")
 
     def _slope(self) -> float:
-        values, deviance = self.curve.known
+        values, deviance = self.curve.finite
         near = np.abs(values - self.null) < 1.5 * self.step
         if near.sum() < 2:
             return np.nan

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
-from ppmle.display.plots.curve import Curve, curve_of
-from ppmle.display.sources import Element, Source, choose, layout_for, sides_of
+from ppmle.display.plots.curve import ProfileCurve, curve_of
+from ppmle.display.sources import Element, Source, choose, layout_for, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames
 from ppmle.model.layout import Field, Layout
@@ -25,6 +25,8 @@ type Kind = Literal["likelihood", "loglik", "score"]
 
 QUADRATIC = "quadratic approximation"
 _AXES = {"likelihood": "relative likelihood", "loglik": "relative log-likelihood", "score": "score"}
+# The score of a profile that never falls by more than this is only the noise of its searches.
+_FLAT_DEVIANCE = 1e-4
 
 
 def plot_likelihood(
@@ -64,14 +66,14 @@ def plot_likelihood(
     kinds = [kind] if isinstance(kind, str) else list(dict.fromkeys(kind))
     if not kinds or not set(kinds) <= set(_AXES):
         raise ModelError(f"kind takes 'likelihood', 'loglik' and 'score', not {kind!r}.")
-    sides = sides_of(fit, None, ci_prob)
-    elements = choose(sides.fit, var_names, filter_vars, coords)
+    results = results_of(fit, None, ci_prob)
+    elements = choose(results.fit, var_names, filter_vars, coords)
     canvas.check_count(len(elements))
     panels = []
     with progress("Profiling", len(elements), show=progressbar) as advance:
         for element in elements:
-            curve = curve_of(sides.fit, element, points, sides.ci_prob)
-            panels += [likelihood_panel(element, curve, each, sides.ci_prob) for each in kinds]
+            curve = curve_of(results.fit, element, points, results.ci_prob)
+            panels += [likelihood_panel(element, curve, each, results.ci_prob) for each in kinds]
             advance(element.label)
     figure = canvas.grid(panels, len(kinds) if len(kinds) > 1 else col_wrap, figure_kwargs)
     layout = layout_for(elements)
@@ -83,7 +85,9 @@ def plot_likelihood(
     return canvas.collection(figure, data, layout)
 
 
-def likelihood_panel(element: Element, curve: Curve | str, kind: Kind, ci_prob: float) -> Panel:
+def likelihood_panel(
+    element: Element, curve: ProfileCurve | str, kind: Kind, ci_prob: float
+) -> Panel:
     if isinstance(curve, str):
         return canvas.empty_panel(element.label, curve)
     estimate = with_error(element.mle, element.se)
@@ -91,13 +95,13 @@ def likelihood_panel(element: Element, curve: Curve | str, kind: Kind, ci_prob: 
     return Panel(partial(_draw, curve=curve, kind=kind, ci_prob=ci_prob), words)
 
 
-def curve_style(curve: Curve) -> dict[str, Any]:
+def curve_style(curve: ProfileCurve) -> dict[str, Any]:
     dots = {"marker": "o", "markersize": 3, "linewidth": 0.6} if curve.is_discrete else {}
     return {"color": canvas.likelihood_colour(), "linewidth": 2, "label": curve.name, **dots}
 
 
-def mark_fate(ax: "Axes", element: Element) -> None:
-    """Say so if the curve has no top."""
+def note_missing_maximum(ax: "Axes", element: Element) -> None:
+    """Say so if the estimate is infinite or undefined."""
     if np.isnan(element.mle):
         canvas.corner_note(ax, "no single maximum", "center")
     elif np.isinf(element.mle):
@@ -106,36 +110,38 @@ def mark_fate(ax: "Axes", element: Element) -> None:
         )
 
 
-def _draw(ax: "Axes", curve: Curve, kind: Kind, ci_prob: float) -> None:
+def _draw(ax: "Axes", curve: ProfileCurve, kind: Kind, ci_prob: float) -> None:
     element, cut = curve.element, curve.cutoff(ci_prob)
     x, deviance = curve.smooth()
     gap = (x - element.mle) / element.se
     if kind == "score":
         line, approximation, level = curve.score(), -gap / element.se, 0.0
     else:
-        height = np.exp if kind == "likelihood" else np.positive
-        line, approximation, level = (
-            (x, height(-deviance / 2)),
-            height(-(gap**2) / 2),
-            height(-cut / 2),
-        )
+        scale = np.exp if kind == "likelihood" else np.positive
+        line = x, scale(-deviance / 2)
+        approximation, level = scale(-(gap**2) / 2), scale(-cut / 2)
     ax.plot(*line, **curve_style(curve))
     ax.axhline(level, color=GUIDE, linewidth=0.8, zorder=1)
     # The approximation may run off the panel: the profile sets its limits.
     low, high = ax.get_ylim()
     if kind == "score":
-        ax.set_ylim((low, high) if np.nanmax(deviance) > 1e-4 else (-1, 1))
+        ax.set_ylim((low, high) if np.nanmax(deviance) > _FLAT_DEVIANCE else (-1, 1))
     else:
         low = min(low, -cut)
         ax.set_ylim((0, 1.15) if kind == "likelihood" else (low, -0.14 * low))
     if element.se > 0:
         ax.plot(
-            x, approximation, color=canvas.ink(), linestyle="--", linewidth=1.1, label=QUADRATIC
+            x,
+            approximation,
+            color=canvas.text_colour(),
+            linestyle="--",
+            linewidth=1.1,
+            label=QUADRATIC,
         )
     inside = curve.dense()
     name = f"{percent(ci_prob)} profile interval"
     canvas.shade(ax, inside, curve.at(inside) <= cut, name, 0.3 * curve.is_discrete)
     ax.locator_params("x", integer=curve.is_discrete)
-    mark_fate(ax, element)
+    note_missing_maximum(ax, element)
     canvas.name_panel(ax, element.label)
     ax.set_ylabel(_AXES[kind])

@@ -19,14 +19,14 @@ from ppmle.text.wording import suggestion
 
 _MOST_COMPONENTS = 6
 # More residuals than this would not change their picture.
-_MOST_COPIES = 200_000
+_MOST_REPEATS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
-class Response:
+class ObservedVariable:
     """An observed variable, or one column of it, at the ``cells`` that count in the fit.
 
-    ``hides_values`` is true if some are censored at limits that only those rows have.
+    ``is_censored_by_outcome`` is true if some are censored at limits that only those rows have.
     """
 
     fit: Fit
@@ -35,7 +35,7 @@ class Response:
     cells: Mask
     observed: Vector
     weights: Vector
-    hides_values: bool
+    is_censored_by_outcome: bool
 
     @cached_property
     def mean(self) -> Array | None:
@@ -47,27 +47,27 @@ class Response:
         return means[self.cells] if means.shape[: self.cells.ndim] == self.cells.shape else None
 
     @cached_property
-    def copies(self) -> Indices:
+    def repeated_rows(self) -> Indices:
         """Each observation as often as its weight says, or in proportion to it if that is large."""
         total = self.weights.sum()
-        count = max(min(round(total), _MOST_COPIES), self.weights.size)
+        count = max(min(round(total), _MOST_REPEATS), self.weights.size)
         spaced = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) * total / count)
         return np.sort(np.concatenate([spaced, np.setdiff1d(np.arange(self.weights.size), spaced)]))
 
     def residuals(self, seed: Seed) -> Vector:
-        """One for each of the ``copies``."""
+        """One for each of the ``repeated_rows``."""
         if (self.weights == 1).all():
             found = residuals(self.fit, self.name, random_seed=seed)
             return found[self.name].to_numpy()[self.cells]
         return repeated_residuals(
-            self.fit, self.name, np.flatnonzero(self.cells)[self.copies], seed
+            self.fit, self.name, np.flatnonzero(self.cells)[self.repeated_rows], seed
         )
 
     def simulated(self, draws: int, seed: Seed) -> Array:
         return simulate(self.fit, draws, random_seed=seed)[self.name].to_numpy()[:, self.cells]
 
 
-def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Response]:
+def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[ObservedVariable]:
     found = list(_responses(fit))
     if not found:
         raise ModelError("The likelihood is a Potential, so there are no observations to plot.")
@@ -81,7 +81,7 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Respon
     return [each for each in found if not wanted or {each.name, each.label} & wanted]
 
 
-def _responses(fit: Fit) -> Iterator[Response]:
+def _responses(fit: Fit) -> Iterator[ObservedVariable]:
     problem, _ = fit.engine("A plot of the data")
     graph = problem.graph
     for term, weights in zip(declared.data_terms(graph), _weights(problem), strict=True):
@@ -100,7 +100,9 @@ def _responses(fit: Fit) -> Iterator[Response]:
         is_hidden = declared.has_censoring_by_outcome(graph, term)
         for label, kept in parts.items():
             if kept.any():
-                yield Response(fit, label, name, kept, observed[kept], times[kept], is_hidden)
+                yield ObservedVariable(
+                    fit, label, name, kept, observed[kept], times[kept], is_hidden
+                )
 
 
 def _weights(problem: Problem) -> list[Vector]:

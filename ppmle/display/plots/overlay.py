@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import FigureKwargs, Panel
-from ppmle.display.plots.curve import Curve, curve_of
-from ppmle.display.plots.likelihood import curve_style, mark_fate
-from ppmle.display.sources import Element, Sides, Source, choose, layout_for, sides_of
+from ppmle.display.plots.curve import ProfileCurve, curve_of
+from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
+from ppmle.display.sources import Element, Results, Source, choose, layout_for, results_of
 from ppmle.fitting.quantities.selection import Filter, VarNames
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.posterior.priors.densities import prior_density
 from ppmle.progress import progress
 from ppmle.text.numbers import with_error
@@ -59,37 +58,33 @@ def plot_overlay(
     Returns:
         The figure, with axes by variable and coords, so that ``az.add_lines`` can draw on it.
     """
-    selection: dict[str, Any] = {
-        "var_names": var_names,
-        "filter_vars": filter_vars,
-        "coords": coords,
-    }
-    sides = sides_of(fit, idata, ci_prob, ci_kind="wald", progressbar=progressbar, **selection)
-    elements = choose(sides.fit, **selection)
+    selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
+    results = results_of(fit, idata, ci_prob, ci_kind="wald", progressbar=progressbar, **selection)
+    elements = choose(results.fit, var_names, filter_vars, coords)
     canvas.check_count(len(elements))
     panels = []
     with progress("Profiling", len(elements), show=progressbar) as advance:
         for element in elements:
-            curve = curve_of(sides.fit, element, points, sides.ci_prob)
-            panels.append(overlay_panel(sides, element, curve))
+            curve = curve_of(results.fit, element, points, results.ci_prob)
+            panels.append(overlay_panel(results, element, curve))
             advance(element.label)
     layout = layout_for(elements)
     data = layout.dataset(np.array([element.mle for element in elements]))
     return canvas.collection(canvas.grid(panels, col_wrap, figure_kwargs), data, layout)
 
 
-def overlay_panel(sides: Sides, element: Element, curve: Curve | str) -> Panel:
+def overlay_panel(results: Results, element: Element, curve: ProfileCurve | str) -> Panel:
     if isinstance(curve, str):
         return canvas.empty_panel(element.label, curve)
-    draws = {name: values for name, [values] in sides.draws([element]).items()}
+    draws = {name: values for name, [values] in results.draws([element]).items()}
     low, high = draws_span(draws, curve.values)
-    curve = curve.reaching(low, high, curve.is_open)
+    curve = curve.extended_to(low, high, curve.is_open)
     grid = np.linspace(low, high, 150).clip(*element.bounds)
     grid = np.unique(np.round(grid)) if curve.is_discrete else grid
     # A prior can be so much narrower than the likelihood that an even grid would miss it.
     for values in [] if curve.is_discrete else draws.values():
         grid = np.union1d(grid, np.quantile(values, np.linspace(*_TAILS, 50)))
-    sources: Mapping[str, Any] = sides.comparisons or {"posterior": sides.fit}
+    sources: Mapping[str, Any] = results.comparisons or {"posterior": results.fit}
     priors = {
         name.replace("posterior", "prior", 1): prior_density(source, element.label, grid)
         for name, source in sources.items()
@@ -97,7 +92,7 @@ def overlay_panel(sides: Sides, element: Element, curve: Curve | str) -> Panel:
     }
     words = f"{element.label}: the MLE is {with_error(element.mle, element.se)}"
     words += "".join(f"; the {k} mean is {with_error(v.mean(), v.std())}" for k, v in draws.items())
-    return Panel(_Overlay(curve, draws, grid, priors, sides.ci_prob).draw, words + ".")
+    return Panel(_OverlayPanel(curve, draws, grid, priors, results.ci_prob).draw, words + ".")
 
 
 def draws_span(draws: Mapping[str, Vector], values: Vector) -> tuple[float, float]:
@@ -107,8 +102,8 @@ def draws_span(draws: Mapping[str, Vector], values: Vector) -> tuple[float, floa
 
 
 @dataclass(frozen=True, eq=False)
-class _Overlay:
-    curve: Curve
+class _OverlayPanel:
+    curve: ProfileCurve
     draws: Mapping[str, Vector]
     grid: Vector
     priors: Mapping[str, Vector]
@@ -121,38 +116,35 @@ class _Overlay:
         top = max(peak, np.nanmax(likelihood))
         for k, (name, prior) in enumerate(self.priors.items()):
             if np.isfinite(prior).any():
-                colour = canvas.posterior_colour(k) if len(self.priors) > 1 else canvas.ink()
+                colour = (
+                    canvas.posterior_colour(k) if len(self.priors) > 1 else canvas.text_colour()
+                )
                 ax.plot(self.grid, prior, color=colour, linestyle=":", linewidth=1.4, label=name)
                 # A prior with a pole must not flatten the rest.
                 top = max(top, min(prior[np.isfinite(prior)].max(), 2 * top))
         ax.plot(x, likelihood, **curve_style(self.curve), zorder=3)
         for k, (name, (values, density)) in enumerate(densities.items()):
-            colour, step = canvas.posterior_colour(k), "mid" if self.curve.is_discrete else None
-            ax.fill_between(values, density, step=step, color=colour, alpha=0.25, lw=0, label=name)  # type: ignore[arg-type]
-            ax.plot(
-                values,
-                density,
-                color=colour,
-                lw=1.2,
-                ls=canvas.posterior_line(k),
-                drawstyle="steps-mid" if step else None,
-            )
+            colour, line = canvas.posterior_colour(k), canvas.posterior_line(k)
+            step: Literal["mid"] | None = "mid" if self.curve.is_discrete else None
+            ax.fill_between(values, density, step=step, color=colour, alpha=0.25, lw=0, label=name)
+            drawstyle = "steps-mid" if step else None
+            ax.plot(values, density, color=colour, lw=1.2, ls=line, drawstyle=drawstyle)
         self._intervals(ax, 0.075 * top)
         margin = 0.03 * np.ptp(self.grid)
         ax.set_xlim(self.grid[0] - margin, self.grid[-1] + margin)
         ax.set(ylim=(-0.075 * top * (len(self.draws) + 1.8), 1.14 * top), yticks=[])
         ax.spines["left"].set_visible(False)
         ax.locator_params("x", integer=self.curve.is_discrete)
-        mark_fate(ax, self.curve.element)
+        note_missing_maximum(ax, self.curve.element)
         canvas.name_panel(ax, self.curve.element.label)
 
     def _likelihood(self, peak: float) -> tuple[Vector, Vector]:
         x, deviance = self.curve.smooth()
-        height = np.exp(-deviance / 2)
+        likelihood = np.exp(-deviance / 2)
         if peak and any(self.curve.is_open):
-            return x, 0.7 * peak * height
+            return x, 0.7 * peak * likelihood
         widths = np.gradient(x) if self.curve.is_discrete else np.convolve(np.diff(x), [0.5, 0.5])
-        return x, height / np.nansum(height * widths)
+        return x, likelihood / np.nansum(likelihood * widths)
 
     def _density(self, values: Vector) -> tuple[Vector, Vector]:
         from arviz_stats.base import array_stats
@@ -174,18 +166,14 @@ class _Overlay:
 
     def _intervals(self, ax: "Axes", gap: float) -> None:
         curve, tails = self.curve, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
-        x = curve.dense()
-        for run in canvas.runs(curve.at(x) <= critical_z(self.ci_prob) ** 2):
-            ax.plot(
-                x[run] + curve.is_discrete * np.array([-0.3, 0.3]),
-                [-gap] * 2,
-                color=canvas.likelihood_colour(),
-                linewidth=1.6,
-            )
+        x, cutoff, colour = curve.dense(), curve.cutoff(self.ci_prob), canvas.likelihood_colour()
+        for run in canvas.runs(curve.at(x) <= cutoff):
+            ends = x[run] + curve.is_discrete * np.array([-0.3, 0.3])
+            ax.plot(ends, [-gap] * 2, color=colour, linewidth=1.6)
         for end, is_open, arrow in zip(x[[0, -1]], curve.is_open, "<>", strict=True):
-            if is_open and curve.at(end) <= critical_z(self.ci_prob) ** 2:
-                ax.plot(end, -gap, arrow, color=canvas.likelihood_colour(), markersize=5)
-        ax.plot(curve.element.mle, -gap, "o", color=canvas.likelihood_colour(), markersize=4.5)
+            if is_open and curve.at(end) <= cutoff:
+                ax.plot(end, -gap, arrow, color=colour, markersize=5)
+        ax.plot(curve.element.mle, -gap, "o", color=colour, markersize=4.5)
         for k, values in enumerate(self.draws.values()):
             y, colour = -gap * (k + 2), canvas.posterior_colour(k)
             ax.plot(np.quantile(values, tails), [y, y], color=colour, linewidth=1.6)

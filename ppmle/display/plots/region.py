@@ -1,4 +1,4 @@
-"""The joint profile of two elements, on a mesh that is fit for drawing its contours."""
+"""The joint profile of two elements, on a mesh that suits its contours."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.interpolate import RectBivariateSpline
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.display.plots.curve import Curve, is_discrete, required_curve
+from ppmle.display.plots.curve import ProfileCurve, is_discrete, required_curve
 from ppmle.display.sources import Element
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.curves import profile_region
@@ -19,9 +19,15 @@ from ppmle.progress import progress
 type Mesh = tuple[Matrix, Matrix, Matrix]
 
 # A cubic through nodes that differ by more than this would ring.
-_STEEPEST = 300
+_LARGEST_INTERPOLATED_DEVIANCE = 300
+# Two elements with a correlation above this are one but for rounding, and have no ridge to follow.
+_PERFECT_CORRELATION = 1 - 1e-12
+# Where the signed root rises by less than this between points, the profile is flat.
+_FLAT_ROOT_STEP = 1e-4
+# Stands for an impossible point, so that differences of deviances stay finite.
+_HUGE_DEVIANCE = 1e30
 _PROBES = 7
-_FINE = 160
+_FINE_POINTS = 160
 
 
 def region_of(
@@ -33,18 +39,18 @@ def region_of(
     progressbar: bool,
 ) -> Mesh:
     """A mesh that holds the region of this level; or, if that is endless, these values too."""
-    roots = [element.part.estimates.root[element.index] for element in pair]
+    factors = [element.covariance_factor for element in pair]
     is_regular = all(element.se > 0 for element in pair)
-    correlation = roots[0] @ roots[1] / (pair[0].se * pair[1].se) if is_regular else 0.0
-    if is_regular and abs(correlation) < 1 - 1e-12:
-        return _finer(_along_ridge(fit, pair, correlation, ci_prob, points, progressbar))
+    correlation = float(factors[0] @ factors[1]) / (pair[0].se * pair[1].se) if is_regular else 0.0
+    if is_regular and abs(correlation) < _PERFECT_CORRELATION:
+        return _interpolated(_along_ridge(fit, pair, correlation, ci_prob, points, progressbar))
     values = {
-        element.label: _side(fit, element, extra, points)
+        element.label: _axis_values(fit, element, extra, points)
         for element, extra in zip(pair, reach, strict=True)
         if np.isnan(element.se)
     }
     mesh = _grid(fit, pair, values, points=points, ci_prob=ci_prob, progressbar=progressbar)
-    return mesh if any(is_discrete(fit, element) for element in pair) else _finer(mesh)
+    return mesh if any(is_discrete(fit, element) for element in pair) else _interpolated(mesh)
 
 
 def _grid(fit: Fit, pair: Sequence[Element], values: Mapping[str, Vector], **options: Any) -> Mesh:
@@ -54,7 +60,7 @@ def _grid(fit: Fit, pair: Sequence[Element], values: Mapping[str, Vector], **opt
     return x, y, deviance.to_numpy()
 
 
-def _side(fit: Fit, element: Element, extra: Vector, points: int) -> Vector:
+def _axis_values(fit: Fit, element: Element, extra: Vector, points: int) -> Vector:
     curve = required_curve(fit, element, 7)
     ends = np.concatenate([curve.values, extra])
     grid = np.linspace(ends.min(), ends.max(), points).clip(*element.bounds)
@@ -67,39 +73,43 @@ def _along_ridge(
     """Slices that run only across the region: a thin one would slip between a grid's nodes."""
     first, second = pair
     cut = stats.chi2.ppf(ci_prob, 2)
-    x = _slices(required_curve(fit, first, 9, stats.chi2.cdf(cut, 1)), np.sqrt(cut), points)
+    x = _slice_positions(
+        required_curve(fit, first, 9, stats.chi2.cdf(cut, 1)), np.sqrt(cut), points
+    )
 
     def deviance(at: float, y: Vector) -> Vector:
         values = {first.label: np.array([at]), second.label: y}
         return _grid(fit, pair, values, progressbar=False)[2][0]
 
     half = second.se * np.sqrt(cut * (1 - correlation**2))
-    windows = {first.mle: second.mle + np.array([-half, half])}
+    ranges = {first.mle: second.mle + np.array([-half, half])}
     y, found = np.empty((2, points, min(points, 11)))
     with progress("Profiling", points, show=show) as advance:
         for k in np.argsort(np.abs(x - first.mle)):
-            near, *others = sorted(windows, key=lambda done: abs(done - x[k]))
+            near, *others = sorted(ranges, key=lambda done: abs(done - x[k]))
             slope = correlation * second.se / first.se
             if others and abs(near - others[0]) > np.diff(x).min() / 3:
-                slope = (windows[near] - windows[others[0]]).mean() / (near - others[0])
-            guess = windows[near] + slope * (x[k] - near)
-            windows[x[k]] = _window(partial(deviance, x[k]), guess, second.bounds, cut)
-            y[k] = np.linspace(windows[x[k]][0], windows[x[k]][1], y.shape[1])
+                slope = (ranges[near] - ranges[others[0]]).mean() / (near - others[0])
+            guess = ranges[near] + slope * (x[k] - near)
+            ranges[x[k]] = _slice_range(partial(deviance, x[k]), guess, second.bounds, cut)
+            y[k] = np.linspace(ranges[x[k]][0], ranges[x[k]][1], y.shape[1])
             found[k] = deviance(x[k], y[k])
             advance("")
     return np.broadcast_to(x[:, None], y.shape), y, found
 
 
-def _slices(curve: Curve, z: float, points: int) -> Vector:
+def _slice_positions(curve: ProfileCurve, z: float, points: int) -> Vector:
     """Values that are evenly spaced in the signed root, and so are closer on a steep side."""
     values, deviance = curve.smooth()
-    root = np.sign(values - curve.element.mle) * np.sqrt(deviance)
-    if not (np.diff(root) > 1e-4).all():
+    signed_root = np.sign(values - curve.element.mle) * np.sqrt(deviance)
+    if not (np.diff(signed_root) > _FLAT_ROOT_STEP).all():
         return np.linspace(values[0], values[-1], points)
-    return np.interp(np.linspace(max(root[0], -z), min(root[-1], z), points), root, values)
+    return np.interp(
+        np.linspace(max(signed_root[0], -z), min(signed_root[-1], z), points), signed_root, values
+    )
 
 
-def _window(
+def _slice_range(
     deviance: Callable[[Vector], Vector], guess: Vector, bounds: tuple[float, float], cut: float
 ) -> Vector:
     """The range in which a slice stays within ``cut`` of its own lowest deviance."""
@@ -108,7 +118,7 @@ def _window(
     high = min(max(guess[1], lower + width) + width / 5, upper)
     for _ in range(8):
         y = np.linspace(low, high, _PROBES)
-        found = np.nan_to_num(deviance(y), nan=1e30, posinf=1e30)
+        found = np.nan_to_num(deviance(y), nan=_HUGE_DEVIANCE, posinf=_HUGE_DEVIANCE)
         excess = np.sqrt(found - found.min()) - np.sqrt(cut)
         start, stop = np.flatnonzero(excess < 0)[[0, -1]]
         before, after = max(start - 1, 0), min(stop + 1, _PROBES - 1)
@@ -127,10 +137,10 @@ def _window(
     return np.array([low, high])
 
 
-def _finer(mesh: Mesh) -> Mesh:
+def _interpolated(mesh: Mesh) -> Mesh:
     """Cubic interpolation is exact for a quadratic, so an ellipse comes out smooth."""
-    if not (mesh[2] < _STEEPEST).all() or min(mesh[2].shape) < 4:
+    if not (mesh[2] < _LARGEST_INTERPOLATED_DEVIANCE).all() or min(mesh[2].shape) < 4:
         return mesh
-    coarse, fine = [np.linspace(0, 1, n) for n in mesh[2].shape], np.linspace(0, 1, _FINE)
+    coarse, fine = [np.linspace(0, 1, n) for n in mesh[2].shape], np.linspace(0, 1, _FINE_POINTS)
     x, y, deviance = (RectBivariateSpline(*coarse, part)(fine, fine) for part in mesh)
     return x, y, deviance

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows, series_style
-from ppmle.display.sources import Sides, Source, field_of, sides_of
+from ppmle.display.sources import Results, Source, field_of, latent_errors, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import chosen_elements, keys_of
 from ppmle.model.layout import Field
@@ -29,7 +28,7 @@ _MOST_COMPONENTS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
+class GroupEffects:
     """Each series has a row of estimate, lower and upper limit for each group; modes first."""
 
     label: str
@@ -99,24 +98,24 @@ def plot_shrinkage(
     Returns:
         The figure. Its ``data`` is ``fit.latent``.
     """
-    sides = sides_of(fit, idata, ci_prob, ci_kind="wald")
-    effects = effects_of(sides, var_names, sort)
+    results = results_of(fit, idata, ci_prob, ci_kind="wald")
+    effects = effects_of(results, var_names, sort)
     canvas.check_count(len(effects))
     panels = [each.panel for each in effects]
     figure = canvas.grid(panels, col_wrap, figure_kwargs, inches_for(effects), enlarge=False)
-    return canvas.collection(figure, sides.fit.latent)
+    return canvas.collection(figure, results.fit.latent)
 
 
-def inches_for(effects: Sequence[Effects]) -> tuple[float, float]:
+def inches_for(effects: Sequence[GroupEffects]) -> tuple[float, float]:
     height = max(0.7 + len(e.names) * (0.1 + 0.08 * len(e.series)) for e in effects)
     longest = max((len(name) for e in effects for name in e.names), default=0)
     return 4.0 + 0.07 * longest, max(height, 2.8)
 
 
 def effects_of(
-    sides: Sides, var_names: str | list[str] | None = None, sort: bool = True
-) -> list[Effects]:
-    latent = sides.fit.latent
+    results: Results, var_names: str | list[str] | None = None, sort: bool = True
+) -> list[GroupEffects]:
+    latent = results.fit.latent
     if not latent:
         raise ModelError("This fit integrated nothing out, so it has no group effects.")
     known, keys = list(map(str, latent)), keys_of(var_names)
@@ -127,26 +126,24 @@ def effects_of(
     found = []
     for name in names:
         field = field_of(latent[name])
-        series = _series(sides, field)
+        series = _series(results, field)
         for label, groups, at in _components(field):
-            found.append(Effects(label, groups, {k: rows[at] for k, rows in series.items()}, sort))
+            found.append(
+                GroupEffects(label, groups, {k: rows[at] for k, rows in series.items()}, sort)
+            )
     return found
 
 
-def _series(sides: Sides, field: Field) -> dict[str, Matrix]:
-    level, modes = percent(sides.ci_prob), sides.fit.latent[field.name].to_numpy().ravel()
-    half = critical_z(sides.ci_prob) * errors_of(sides.fit, field.name)
+def _series(results: Results, field: Field) -> dict[str, Matrix]:
+    level, modes = percent(results.ci_prob), results.fit.latent[field.name].to_numpy().ravel()
+    half = critical_z(results.ci_prob) * latent_errors(results.fit, field.name)
     series = {f"conditional mode, {level}": np.column_stack([modes, modes - half, modes + half])}
-    for name, comparison in sides.comparisons.items():
+    for name, comparison in results.comparisons.items():
         groups = comparison.groups
         if len(groups) and len(rows := groups[groups["variable"] == field.name]) == field.size:
             key = f"{name} mean, {level}" if name == "posterior" else name
             series[key] = rows[["mean", "post_lower", "post_upper"]].to_numpy(float)
     return series
-
-
-def errors_of(fit: Fit, name: str) -> Vector:
-    return np.ravel(fit.latent_se.get(name, np.nan * fit.latent[name]))
 
 
 def _components(field: Field) -> Iterator[tuple[str, list[str], Indices]]:

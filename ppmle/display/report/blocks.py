@@ -1,4 +1,4 @@
-"""The parts of a page."""
+"""The blocks of a report, and what takes the place of one that fails."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ppmle.text.table import Table
 
 
 @dataclass(frozen=True)
-class Picture:
+class Image:
     """An image as a data URI, with its size in CSS pixels and its content in words."""
 
     source: str
@@ -25,21 +25,23 @@ class Block:
     title: str
     caption: str = ""
     table: Table | None = None
-    pictures: Sequence[Picture] = ()
-    legend: Picture | None = None
+    images: Sequence[Image] = ()
+    legend: Image | None = None
     omissions: Sequence[str] = ()
 
 
-def attempt[T](make: Callable[[], T], higher: list[HigherMaximumError] | None = None) -> T | str:
+def attempt[T](
+    make: Callable[[], T], higher_maxima: list[HigherMaximumError] | None = None
+) -> T | str:
     """The result, or else the reason why there is none: one part must not cost the whole page.
 
-    A profile that rises above the fit puts all else in doubt, so its error is kept in ``higher``.
+    A profile that rises above the fit puts all else in doubt, so ``higher_maxima`` keeps its error.
     """
     try:
         return make()
     except HigherMaximumError as error:
-        if higher is not None:
-            higher.append(error)
+        if higher_maxima is not None:
+            higher_maxima.append(error)
         return "A profile found a higher maximum than the fit's."
     except PpmleError as error:
         return str(error)
@@ -48,7 +50,7 @@ def attempt[T](make: Callable[[], T], higher: list[HigherMaximumError] | None = 
 
 
 def block_or_reason(
-    title: str, make: Callable[[str], Block], higher: list[HigherMaximumError] | None = None
+    title: str, make: Callable[[str], Block], higher_maxima: list[HigherMaximumError] | None = None
 ) -> Block:
-    found = attempt(lambda: make(title), higher)
+    found = attempt(lambda: make(title), higher_maxima)
     return Block(title, omissions=[f"Left out. {found}"]) if isinstance(found, str) else found

@@ -8,12 +8,12 @@ import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.display import tables
-from ppmle.display.plots.curve import Curve, curve_of
-from ppmle.display.plots.observations import Response, responses
+from ppmle.display.plots.curve import ProfileCurve, curve_of
+from ppmle.display.plots.observations import ObservedVariable, responses
 from ppmle.display.report.blocks import Block, attempt
 from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.table_blocks import MOST_ROWS
-from ppmle.display.sources import Element, Sides, choose
+from ppmle.display.sources import Element, Results, choose
 from ppmle.display.summary import summary
 from ppmle.fitting.quantities.selection import VarNames, select
 from ppmle.inference.intervals.targets import HigherMaximumError
@@ -30,32 +30,32 @@ _INTERVALS_SHARE = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """``higher`` collects the errors of any profile that rose above the fit."""
+    """``higher_maxima`` collects the errors of any profile that rose above the fit."""
 
-    sides: Sides
+    results: Results
     var_names: VarNames
     seed: int
     budget: TimeBudget
-    higher: list[HigherMaximumError] = field(default_factory=list)
+    higher_maxima: list[HigherMaximumError] = field(default_factory=list)
 
     @cached_property
     def elements(self) -> list[Element]:
-        return choose(self.sides.fit, self.var_names)
+        return choose(self.results.fit, self.var_names)
 
     @cached_property
     def wald(self) -> pd.DataFrame:
-        return summary(self.sides.fit, self.var_names, ci_prob=self.sides.ci_prob)
+        return summary(self.results.fit, self.var_names, ci_prob=self.results.ci_prob)
 
     @cached_property
-    def responses(self) -> list[Response]:
-        return responses(self.sides.fit)
+    def responses(self) -> list[ObservedVariable]:
+        return responses(self.results.fit)
 
     @cached_property
     def ranked(self) -> list[int]:
-        """Positions in order of interest: in trouble, most shifted, and then of small variables."""
-        named = {label for finding in self.sides.fit.findings for label in finding.parameters}
+        """Positions by interest: named in a finding, most shifted, then of small variables."""
+        named = {label for finding in self.results.fit.findings for label in finding.parameters}
         shifts: dict[str, float] = {}
-        for comparison in self.sides.comparisons.values():
+        for comparison in self.results.comparisons.values():
             for label, shift in comparison.table["shift"].abs().items():
                 shifts[label] = np.fmax(shifts.get(label, 0.0), shift)
 
@@ -72,20 +72,23 @@ class Contents:
     def profile_limits(self) -> dict[int, Vector | str]:
         """By position, an interval or why there is none. A comparison may have some already."""
         known = {}
-        for comparison in self.sides.comparisons.values():
+        for comparison in self.results.comparisons.values():
             if comparison.ci_kind == "profile" and comparison.table.index.is_unique:
                 ends = comparison.table[["mle_lower", "mle_upper"]]
                 known = dict(zip(ends.index, ends.to_numpy(), strict=True))
         found = {k: known[e.label] for k, e in enumerate(self.elements) if e.label in known}
         for k in self.ranked[:MOST_INTERVALS]:
             if k not in found:
-                found[k] = attempt(partial(self._interval, self.elements[k]), self.higher)
+                found[k] = attempt(partial(self._interval, self.elements[k]), self.higher_maxima)
         return found
 
     @cached_property
-    def curves(self) -> dict[int, Curve | str]:
+    def curves(self) -> dict[int, ProfileCurve | str]:
         positions = [k for k in self.ranked[:MOST_CURVES] if not self.elements[k].is_fixed]
-        found = {k: attempt(partial(self._curve, self.elements[k]), self.higher) for k in positions}
+        found = {
+            k: attempt(partial(self._curve, self.elements[k]), self.higher_maxima)
+            for k in positions
+        }
         return dict(sorted(found.items()))
 
     @cached_property
@@ -100,7 +103,7 @@ class Contents:
         return not isinstance(self.profile_limits.get(k, ""), str)
 
     def estimates_block(self) -> Block:
-        shown, level = self.leading(MOST_ROWS), self.sides.ci_prob
+        shown, level = self.leading(MOST_ROWS), self.results.ci_prob
         profiled = {}
         caption = "z and p are the Wald test of the null value."
         if any(map(self.is_profiled, shown)):
@@ -128,26 +131,26 @@ class Contents:
     def _interval(self, element: Element) -> Vector:
         if element.is_fixed:
             return np.full(2, element.mle)
-        fit, level, work = self.sides.fit, self.sides.ci_prob, f"interval of {element.label}"
+        fit, level, work = self.results.fit, self.results.ci_prob, f"interval of {element.label}"
         with self.budget.profiling(fit, _INTERVAL_COST, work, _INTERVALS_SHARE):
             found = summary(
                 fit, **element.query, ci_prob=level, ci_kind="profile", progressbar=False
             )
         return found.iloc[0, 2:4].to_numpy(float)
 
-    def _curve(self, element: Element) -> Curve | str:
-        with self.budget.profiling(self.sides.fit, _CURVE_COST, f"profile of {element.label}"):
-            curve = curve_of(self.sides.fit, element, 11, self.sides.ci_prob)
+    def _curve(self, element: Element) -> ProfileCurve | str:
+        with self.budget.profiling(self.results.fit, _CURVE_COST, f"profile of {element.label}"):
+            curve = curve_of(self.results.fit, element, 11, self.results.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
 
 
-def usual_rows(sides: Sides) -> list[str]:
+def default_rows(results: Results) -> list[str]:
     """The parameters, and each Deterministic of the fit that every comparison tabulates whole."""
-    fit, rows = sides.fit, [each.table["mle"] for each in sides.comparisons.values()]
+    fit, rows = results.fit, [each.table["mle"] for each in results.comparisons.values()]
     names = fit.layout.names
     if not rows or fit.problem is None:
         return names
-    drawn = next(iter(sides.comparisons.values())).draws
+    drawn = next(iter(results.comparisons.values())).draws
     for name in (name for name in fit.problem.graph.deterministics if name in drawn):
         [part] = select(fit, name)
         compared = (mle[mle.index.isin(part.field.labels)].to_numpy() for mle in rows)

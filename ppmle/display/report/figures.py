@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
-from ppmle.display.plots.curve import Curve
+from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.forest import forest_of
 from ppmle.display.plots.likelihood import likelihood_panel
-from ppmle.display.plots.observations import Response
+from ppmle.display.plots.observations import ObservedVariable
 from ppmle.display.plots.overlay import overlay_panel
 from ppmle.display.report import images
 from ppmle.display.report.blocks import Block, attempt, block_or_reason
@@ -22,18 +22,21 @@ from ppmle.optimize.findings import Status
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6
 _CONTOUR_POINTS = 9
+# Two elements with a correlation above this are tied to each other, and have no joint region.
+_TIED_CORRELATION = 1 - 1e-9
+_CLOSE_CORRELATION = 0.7
 
 type Maker = Callable[[Contents, str], Block]
 
 
 def plot_blocks(contents: Contents) -> list[Block]:
-    sides = contents.sides
+    results = contents.results
     makers: dict[str, Maker | None] = {
         "Estimates and intervals": _forest,
-        "Prior, likelihood and posterior": _overlays if sides.comparisons else None,
+        "Prior, likelihood and posterior": _overlays if results.comparisons else None,
         "Profile log-likelihood": _curves,
         "Two parameters together": _contour if len(contents.elements) > 1 else None,
-        "Group effects": _effects if sides.fit.latent else None,
+        "Group effects": _effects if results.fit.latent else None,
         "Observed against fitted": _fitted,
         "Residuals": _residuals,
     }
@@ -41,11 +44,11 @@ def plot_blocks(contents: Contents) -> list[Block]:
     # What needs no refits comes first, so that the profiles cannot use up its time.
     order = sorted(wanted, key=lambda title: wanted[title] not in (_effects, _fitted, _residuals))
     blocks = {}
-    with images.house_style():
+    with images.report_style():
         for title in order:
             contents.budget.advance(title)
             blocks[title] = block_or_reason(
-                title, partial(wanted[title], contents), contents.higher
+                title, partial(wanted[title], contents), contents.higher_maxima
             )
     return [blocks[title] for title in wanted]
 
@@ -55,14 +58,14 @@ def _forest(contents: Contents, title: str) -> Block:
     profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
     kind = "profile" if all(profiled) else "profile or Wald" if any(profiled) else "wald"
     elements = [contents.elements[k] for k in shown]
-    forest = forest_of(contents.sides, elements, contents.limits[shown], kind)
+    forest = forest_of(contents.results, elements, contents.limits[shown], kind)
     figure = images.blank(forest.inches)
     forest.draw(figure)
     words = "A forest plot of the estimates and intervals in the tables above."
     return Block(
         title,
         "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
-        pictures=[images.picture(figure, words)],
+        images=[images.svg_image(figure, words)],
         omissions=_cut(len(shown), len(contents.elements), "plot_forest"),
     )
 
@@ -73,10 +76,10 @@ def _overlays(contents: Contents, title: str) -> Block:
         "two intervals, around the MLE and the posterior mean."
     )
 
-    def make(element: Element, curve: Curve) -> canvas.Panel:
+    def make(element: Element, curve: ProfileCurve) -> canvas.Panel:
         # The curve is profiled further where the draws lie beyond it.
         with contents.budget.deadline().enforced():
-            return overlay_panel(contents.sides, element, curve)
+            return overlay_panel(contents.results, element, curve)
 
     return _of_curves(contents, Block(title, caption), make, "plot_overlay")
 
@@ -86,18 +89,21 @@ def _curves(contents: Contents, title: str) -> Block:
         "The highest log-likelihood at each value, less the maximum. Where it parts from the "
         "dashed parabola, the standard error and the Wald interval mislead."
     )
-    make = partial(likelihood_panel, kind="loglik", ci_prob=contents.sides.ci_prob)
+    make = partial(likelihood_panel, kind="loglik", ci_prob=contents.results.ci_prob)
     return _of_curves(contents, Block(title, caption), make, "plot_likelihood")
 
 
 def _of_curves(
-    contents: Contents, block: Block, make: Callable[[Element, Curve], canvas.Panel], function: str
+    contents: Contents,
+    block: Block,
+    make: Callable[[Element, ProfileCurve], canvas.Panel],
+    function: str,
 ) -> Block:
-    contents.sides.fit.engine("A profile likelihood")
+    contents.results.fit.engine("A profile likelihood")
     found = {
         k: curve
         if isinstance(curve, str)
-        else attempt(partial(make, contents.elements[k], curve), contents.higher)
+        else attempt(partial(make, contents.elements[k], curve), contents.higher_maxima)
         for k, curve in contents.curves.items()
     }
     if not found:
@@ -110,11 +116,11 @@ def _of_curves(
 
 
 def _contour(contents: Contents, title: str) -> Block:
-    sides = contents.sides
-    levels = sorted({0.5, sides.ci_prob})
-    with contents.budget.profiling(sides.fit, 5 * _CONTOUR_POINTS**2, title):
+    results = contents.results
+    levels = sorted({0.5, results.ci_prob})
+    with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, title):
         pair, which = _pair(contents)
-        panel, _ = contour.contour_panel(sides, pair, levels, _CONTOUR_POINTS, False)
+        panel, _ = contour.contour_panel(results, pair, levels, _CONTOUR_POINTS, False)
     caption = f"The joint likelihood regions of {which}, with any others maximised over."
     return _drawn(Block(title, caption), [panel], (4.4, 3.5))
 
@@ -126,32 +132,29 @@ def _pair(contents: Contents) -> tuple[list[Element], str]:
     if sum(element.part.is_parameter for element in usable) > 1:
         usable = [element for element in usable if element.part.is_parameter]
     free = [element for element in usable if not element.is_fixed]
-    if len(free) == 2 and contents.sides.fit.status is Status.boundary:
+    if len(free) == 2 and contents.results.fit.status is Status.boundary:
         return free, "the two parameters"
     usable = [element for element in usable if element.se > 0]
     if len(usable) < 2:
         raise ModelError("Fewer than two estimates have a standard error.")
-    unit = np.array([e.part.estimates.root[e.index] / e.se for e in usable])
-    closeness = np.abs(unit @ unit.T)
-    # Two elements that are tied to each other have no region.
-    closeness[closeness > 1 - 1e-9] = -1
-    rows = closeness[:1] if contents.sides.comparisons else closeness
+    factors = np.array([e.covariance_factor / e.se for e in usable])
+    correlation = np.abs(factors @ factors.T)
+    correlation[correlation > _TIED_CORRELATION] = -1
+    rows = correlation[:1] if contents.results.comparisons else correlation
     if rows.max() < 0:
         raise ModelError("No two estimates can vary apart.")
     pair = [usable[k] for k in np.unravel_index(rows.argmax(), rows.shape)]
     if len(usable) == 2:
         return pair, "two parameters"
-    if contents.sides.comparisons:
+    if contents.results.comparisons:
         return pair, f"{pair[0].label} and the estimate most correlated with it"
-    return (
-        pair,
-        "two estimates that are closely correlated" if rows.max() > 0.7 else "two estimates",
-    )
+    is_close = rows.max() > _CLOSE_CORRELATION
+    return pair, "two estimates that are closely correlated" if is_close else "two estimates"
 
 
 def _effects(contents: Contents, title: str) -> Block:
     contents.budget.deadline().check()
-    effects = shrinkage.effects_of(contents.sides)
+    effects = shrinkage.effects_of(contents.results)
     caption = "Each group's effect, which its distribution has shrunk toward the common mean."
     shown = effects[:_MOST_EFFECTS]
     block = Block(title, caption, omissions=_cut(len(shown), len(effects), "plot_shrinkage"))
@@ -159,25 +162,25 @@ def _effects(contents: Contents, title: str) -> Block:
 
 
 def _fitted(contents: Contents, title: str) -> Block:
-    def panels(response: Response) -> list[canvas.Panel]:
+    def panels(response: ObservedVariable) -> list[canvas.Panel]:
         return [diagnostics.fitted_panel(response, contents.seed)]
 
     caption = "If the model fits, the data follow the line."
-    if any(response.hides_values for response in contents.responses):
+    if any(response.is_censored_by_outcome for response in contents.responses):
         caption += " Censored values are drawn at their limits, so they are not expected to."
     block = Block(title, caption)
     return _of_responses(contents, block, panels, "plot_fitted")
 
 
 def _residuals(contents: Contents, title: str) -> Block:
-    def panels(response: Response) -> list[canvas.Panel]:
+    def panels(response: ObservedVariable) -> list[canvas.Panel]:
         return diagnostics.residual_panels(response, response.residuals(contents.seed))
 
     caption = (
         "If the model is right, quantile residuals are standard normal and show no pattern. "
         "Those of discrete or censored data are randomised."
     )
-    if contents.sides.fit.latent:
+    if contents.results.fit.latent:
         caption += (
             " These take the group effects at their modes, so with small groups they are a little "
             "narrow and rise with the fitted mean even if the model is right."
@@ -186,9 +189,12 @@ def _residuals(contents: Contents, title: str) -> Block:
 
 
 def _of_responses(
-    contents: Contents, block: Block, make: Callable[[Response], list[canvas.Panel]], function: str
+    contents: Contents,
+    block: Block,
+    make: Callable[[ObservedVariable], list[canvas.Panel]],
+    function: str,
 ) -> Block:
-    def in_time(response: Response) -> list[canvas.Panel]:
+    def in_time(response: ObservedVariable) -> list[canvas.Panel]:
         contents.budget.deadline().check()
         return make(response)
 
@@ -203,8 +209,8 @@ def _of_responses(
 def _drawn(
     block: Block, panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
 ) -> Block:
-    pictures, legend = images.pictures(panels, inches)
-    return replace(block, caption=block.caption if panels else "", pictures=pictures, legend=legend)
+    drawn, legend = images.panel_images(panels, inches)
+    return replace(block, caption=block.caption if panels else "", images=drawn, legend=legend)
 
 
 def _cut(shown: int, total: int, function: str) -> list[str]:

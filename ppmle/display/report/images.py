@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ppmle.display.plots import canvas
-from ppmle.display.report.blocks import Picture
+from ppmle.display.report.blocks import Image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +27,7 @@ _STYLE = {
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def report_style() -> Iterator[None]:
     """The report looks the same whatever style the user has set, and that style comes back."""
     import matplotlib.style
 
@@ -41,19 +41,19 @@ def blank(inches: Sequence[float]) -> "Figure":
     return Figure(figsize=(inches[0], inches[1]), layout="constrained")
 
 
-def picture(figure: "Figure", description: str, **options: Any) -> Picture:
+def svg_image(figure: "Figure", description: str, **options: Any) -> Image:
     buffer = io.BytesIO()
     silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(buffer, format="svg", dpi=150, metadata=silent, **options)
     width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
     svg = buffer.getvalue().replace(f", '{_MEASURING_FONT}'".encode(), b"")
     source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    return Picture(source, width, height, description)
+    return Image(source, width, height, description)
 
 
-def pictures(
+def panel_images(
     panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
-) -> tuple[list[Picture], Picture | None]:
+) -> tuple[list[Image], Image | None]:
     """An image for each panel, so that the page can lay them out to its width; and a legend."""
     images = []
     entries: dict[str, Any] = {}
@@ -62,14 +62,14 @@ def pictures(
         ax = figure.add_subplot()
         panel.draw(ax)
         canvas.tidy(ax)
-        images.append(picture(figure, panel.description))
+        images.append(svg_image(figure, panel.description))
         entries |= canvas.legend_entries([ax])
     return images, _legend(entries) if entries else None
 
 
-def _legend(entries: Mapping[str, Any]) -> Picture:
+def _legend(entries: Mapping[str, Any]) -> Image:
     figure = blank((4.7, 1.0))
     canvas.add_legend(figure, entries, "center")
     extent = figure.legends[0].get_window_extent()
     figure.set_size_inches(extent.width / figure.dpi + 0.05, extent.height / figure.dpi)
-    return picture(figure, "Legend: " + "; ".join(entries))
+    return svg_image(figure, "Legend: " + "; ".join(entries))

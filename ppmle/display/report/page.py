@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.display.report import provenance, table_blocks, words
+from ppmle.display.report import provenance, sentences, table_blocks
 from ppmle.display.report.blocks import Block, block_or_reason
 from ppmle.display.report.budget import TimeBudget
-from ppmle.display.report.contents import Contents, usual_rows
+from ppmle.display.report.contents import Contents, default_rows
 from ppmle.display.report.figures import plot_blocks
-from ppmle.display.sources import Source, sides_of
+from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import VarNames
@@ -62,12 +62,12 @@ def report(
     if random_seed is not None and not (isinstance(random_seed, Integral) and random_seed >= 0):
         raise ModelError(f"random_seed must be a whole number of at least 0, not {random_seed!r}.")
     options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
-    sides = sides_of(fit, idata, ci_prob, **options)
-    seed = (sides.fit.random_seed or 0) if random_seed is None else random_seed
+    results = results_of(fit, idata, ci_prob, **options)
+    seed = (results.fit.random_seed or 0) if random_seed is None else random_seed
     with progress("Writing the report", show=progressbar) as advance:
         contents = Contents(
-            sides,
-            usual_rows(sides) if var_names is None else var_names,
+            results,
+            default_rows(results) if var_names is None else var_names,
             seed,
             TimeBudget(max_seconds, advance),
         )
@@ -78,30 +78,30 @@ def report(
 
 
 def _render(contents: Contents, title: str | None) -> str:
-    sides, fit = contents.sides, contents.sides.fit
+    results, fit = contents.results, contents.results.fit
     # The reader of the page needs these warnings more than whoever writes it.
     with collected_warnings() as warned, np.errstate(all="ignore"):
         plots = plot_blocks(contents)
         tables = _tables(contents)
-    usual = "Maximum likelihood " + ("fit" if sides.compared is None else "and the posterior")
+    usual = "Maximum likelihood " + ("fit" if results.compared is None else "and the posterior")
     return _template().render(
         title=usual if title is None else one_line(title),
-        subtitle=words.subtitle(fit),
-        alarms=words.alarms(sides, contents.higher),
-        verdict=words.verdict(sides, contents.elements, contents.limits),
+        subtitle=sentences.subtitle(fit),
+        alarms=sentences.alarms(results, contents.higher_maxima),
+        verdict=sentences.verdict(results, contents.elements, contents.limits),
         tables=tables,
         plots=plots,
-        findings=words.findings(sides, warned),
+        findings=sentences.findings(results, warned),
         model=block_or_reason("Model", lambda heading: provenance.model_block(heading, fit)),
-        record=provenance.record(sides, contents.seed),
+        record=provenance.record(results, contents.seed),
     )
 
 
 def _tables(contents: Contents) -> list[Block]:
-    fit, compared = contents.sides.fit, contents.sides.compared
+    fit, compared = contents.results.fit, contents.results.compared
     blocks = [] if compared is None else list(table_blocks.comparison_blocks(compared))
     blocks.append(contents.estimates_block())
-    if fit.latent and not any(each.groups.size for each in contents.sides.comparisons.values()):
+    if fit.latent and not any(each.groups.size for each in contents.results.comparisons.values()):
         blocks.append(table_blocks.modes_block(fit))
     blocks.append(table_blocks.statistics_block(fit))
     return blocks + ([table_blocks.maxima_block(fit)] if len(fit.maxima) > 1 else [])

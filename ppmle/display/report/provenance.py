@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from ppmle.display.report.blocks import Block, attempt
-from ppmle.display.sources import Sides
+from ppmle.display.sources import Results
 from ppmle.fitting.result import Fit
 from ppmle.text.table import Table, from_rows
 
@@ -44,17 +44,17 @@ def model_block(title: str, fit: Fit) -> Block:
     )
 
 
-def record(sides: Sides, seed: int) -> dict[str, str]:
-    fit = sides.fit
+def record(results: Results, seed: int) -> dict[str, str]:
+    fit = results.fit
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {_version(name)}" for name in _PACKAGES]
     return {
-        "Arguments": ", ".join(_spelled(*item) for item in arguments(fit).items())
+        "Arguments": ", ".join(_written_argument(*item) for item in arguments(fit).items())
         or "the defaults",
         "Search": fit.method,
         "Derivatives": fit.derivatives,
         "Seed of the fit": "the default" if fit.random_seed is None else str(fit.random_seed),
-        **dict(_samplers(sides)),
+        **dict(_samplers(results)),
         "Seed of the plots": str(seed),
         "Versions": ", ".join(versions),
         "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -68,7 +68,7 @@ def arguments(fit: Fit) -> Mapping[str, Any]:
     return {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, ...)} if fit.stored else {}
 
 
-def _spelled(name: str, value: Any) -> str:
+def _written_argument(name: str, value: Any) -> str:
     """Functions and data have no short form that would help a reader."""
     text = "…" if name in ("constraints", "weights") or value is ... else repr(value)
     return f"{name}={textwrap.shorten(text, 200, placeholder=' …')}"
@@ -81,8 +81,8 @@ def _declared(variable: Any, named: set[Any]) -> str:
     return textwrap.shorten(attempt(text), 400, placeholder=" …")
 
 
-def _samplers(sides: Sides) -> Iterator[tuple[str, str]]:
-    for name, comparison in sides.comparisons.items():
+def _samplers(results: Results) -> Iterator[tuple[str, str]]:
+    for name, comparison in results.comparisons.items():
         sizes, attrs = comparison.draws.sizes, comparison.idata["posterior"].attrs
         library = [attrs.get(f"inference_library{part}", "") for part in ("", "_version")]
         origin = f", from {library[0]} {library[1]}".rstrip() if library[0] else ""

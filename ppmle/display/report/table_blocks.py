@@ -9,9 +9,8 @@ import pandas as pd
 
 from ppmle.arrays import Indices
 from ppmle.display import tables
-from ppmle.display.plots.shrinkage import errors_of
 from ppmle.display.report.blocks import Block
-from ppmle.display.sources import field_of
+from ppmle.display.sources import field_of, latent_errors
 from ppmle.fitting.result import Fit
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.verdict.printing import most_shifted
@@ -48,7 +47,9 @@ def modes_block(fit: Fit) -> Block:
     """The first few effects of each variable that was integrated out."""
     rows, each = [], max(1, _MOST_DETAILS // len(fit.latent))
     for name, modes in fit.latent.items():
-        found = zip(field_of(modes).labels, np.ravel(modes), errors_of(fit, str(name)), strict=True)
+        found = zip(
+            field_of(modes).labels, np.ravel(modes), latent_errors(fit, str(name)), strict=True
+        )
         for label, mode, se in islice(found, each):
             rows.append((label, estimate(mode, se), estimate(se, se)))
     total = sum(modes.size for modes in fit.latent.values())

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Matrix
 from ppmle.display.report.provenance import arguments
-from ppmle.display.sources import Element, Sides
+from ppmle.display.sources import Element, Results
 from ppmle.errors import ConvergenceError
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
@@ -31,13 +31,13 @@ def subtitle(fit: Fit) -> str:
     return " · ".join([f"Status: {fit.status}", *sizes, loglik])
 
 
-def alarms(sides: Sides, higher: Sequence[ConvergenceError]) -> list[Alarm]:
+def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> list[Alarm]:
     """What must be read before the verdict."""
-    fit, found = sides.fit, []
-    if sides.compared is not None and sides.compared.warnings:
-        found.append(Alarm("The posterior draws may not be reliable.", sides.compared.warnings))
-    if higher:
-        best = max(error.loglik for error in higher)
+    fit, found = results.fit, []
+    if results.compared is not None and results.compared.warnings:
+        found.append(Alarm("The posterior draws may not be reliable.", results.compared.warnings))
+    if higher_maxima:
+        best = max(error.loglik for error in higher_maxima)
         advice = (
             f"A profile reached a log-likelihood of {best:.6g}, against this fit's "
             f"{fit.loglik:.6g}. Fit again with more starts= before you use these numbers."
@@ -49,12 +49,12 @@ def alarms(sides: Sides, higher: Sequence[ConvergenceError]) -> list[Alarm]:
     return found
 
 
-def verdict(sides: Sides, elements: Sequence[Element], limits: Matrix) -> list[str]:
-    fit = sides.fit
+def verdict(results: Results, elements: Sequence[Element], limits: Matrix) -> list[str]:
+    fit = results.fit
     remarks = _cut(map(str, fit.findings), 3) if fit.status is Status.converged else []
-    if sides.compared is not None:
-        return [*filter(None, sides.compared.verdict.splitlines()), *remarks]
-    estimates = _estimates(elements, limits, percent(sides.ci_prob))
+    if results.compared is not None:
+        return [*filter(None, results.compared.verdict.splitlines()), *remarks]
+    estimates = _estimates(elements, limits, percent(results.ci_prob))
     robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
     closing = "No posterior was given, so this report does not say what the priors would do."
     return [
@@ -64,10 +64,10 @@ def verdict(sides: Sides, elements: Sequence[Element], limits: Matrix) -> list[s
     ]
 
 
-def findings(sides: Sides, warned: Iterable[str]) -> dict[str, list[str]]:
-    found = {"About the fit": [*map(str, sides.fit.findings), *sides.fit.notes]}
+def findings(results: Results, warned: Iterable[str]) -> dict[str, list[str]]:
+    found = {"About the fit": [*map(str, results.fit.findings), *results.fit.notes]}
     found["About the intervals and plots"] = list(dict.fromkeys(warned))
-    for name, comparison in sides.comparisons.items():
+    for name, comparison in results.comparisons.items():
         joint = [] if comparison.joint is None else [str(comparison.joint)]
         found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
         found[f"About the comparison with the {name}"] = [*joint, *comparison.notes]
