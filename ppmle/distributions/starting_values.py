@@ -18,6 +18,8 @@ type Start = dict[str, Any]
 _MOST_POINTS = 2000
 # Keeps a start's share of the variance off 0, where a scale would be on its bound.
 _LEAST_SHARE = 1e-12
+# Keeps the start of kappa off 0 for angles that are spread evenly round the circle.
+_LEAST_RESULTANT = 0.01
 # The gaps to try between the data and the ends of a support, in standard deviations.
 _MARGINS = np.geomspace(1e-3, 2, 40)
 
@@ -200,7 +202,7 @@ def kumaraswamy(m: Moments) -> Start:
 def von_mises(m: Moments) -> Start:
     mu = np.arctan2(m.transformed(np.sin).mean, m.transformed(np.cos).mean)
     spread = m.transformed(lambda x: 2 * np.sin((x - mu) / 2) ** 2).mean or 0.5
-    return {"mu": mu, "kappa": max(1 - spread, 0.01) / (spread * (2 - spread))}
+    return {"mu": mu, "kappa": max(1 - spread, _LEAST_RESULTANT) / (spread * (2 - spread))}
 
 
 def uniform(m: Moments) -> Start:

@@ -27,7 +27,7 @@ _WORTHWHILE = 4
 _ROUNDING = 1e-13
 
 
-class Sample(NamedTuple):
+class Subsample(NamedTuple):
     """``size`` is the total weight of its rows. ``is_exact`` if rows were only merged."""
 
     likelihood: Likelihood
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     is_exact: bool
 
 
-def sample_of(likelihood: Likelihood, nobs: int, x: Vector, moved: Vector) -> Sample | None:
+def sample_of(likelihood: Likelihood, nobs: int, x: Vector, moved: Vector) -> Subsample | None:
     """A multiple of the likelihood or of an estimate of it, or None if that would gain nothing.
 
     ``x`` is a point that fits well. ``moved`` is about a standard error from it in each coordinate.
@@ -44,7 +44,7 @@ def sample_of(likelihood: Likelihood, nobs: int, x: Vector, moved: Vector) -> Sa
     if isinstance(likelihood, PartitionedLikelihood) and nobs > _WORTHWHILE * size:
         share = max(size // len(likelihood.partitions), _FEWEST_ROWS // 20)
         draw = partial(_of_partition, x, moved, share, nobs / size)
-        return Sample(viewed(likelihood, draw), size, False)
+        return Subsample(viewed(likelihood, draw), size, False)
     if not isinstance(likelihood, ModelLikelihood):
         return None
     chosen = [_chosen(part, x, moved, size) for part in likelihood.parts]
@@ -57,7 +57,7 @@ def sample_of(likelihood: Likelihood, nobs: int, x: Vector, moved: Vector) -> Sa
         if scale == 1 and likelihood.n_rows <= _WORTHWHILE * max(size, weights.size):
             return None
     sample = _Rows.of(likelihood.parts, chosen, scale)
-    return Sample(sample, weights.sum() / scale, all(rows.is_exact for rows in chosen))
+    return Subsample(sample, weights.sum() / scale, all(rows.is_exact for rows in chosen))
 
 
 class _Chosen(NamedTuple):

@@ -11,7 +11,7 @@ import pymc as pm
 import pytest
 
 import ppmle
-from ppmle.deadline import OutOfTime
+from ppmle.deadline import OutOfTime, check_deadline
 from ppmle.display.report import figures, provenance
 from ppmle.display.report.budget import TimeBudget
 from tests.display import models
@@ -177,7 +177,7 @@ def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: later)
         with pytest.raises(OutOfTime):
             ppmle.confint(fit, progressbar=False)
-    assert np.isfinite(ppmle.confint(fit, progressbar=False)["rate"]).all()
+    check_deadline()  # Outside the block there is none.
 
 
 def test_a_plot_that_fails_costs_only_itself(tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ class Slope:
     kind: str = "slope"
 
 
-class Table:
+class DataColumns:
     """The columns of the ``pm.Data`` that have the same rows, side by side."""
 
     def __init__(
@@ -108,11 +108,11 @@ class Changes:
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
         self._tables = {
-            v: Table(scenario, {v: 0}, self._codes) for v in shapes.keys() - self._with_rows
+            v: DataColumns(scenario, {v: 0}, self._codes) for v in shapes.keys() - self._with_rows
         }
         if self._with_rows:
             self._tables |= dict.fromkeys(
-                self._with_rows, Table(scenario, self._with_rows, self._codes)
+                self._with_rows, DataColumns(scenario, self._with_rows, self._codes)
             )
 
     def asked(self, var_names: Names, contrasts: Mapping | None) -> list[Contrast | Slope]:
@@ -206,7 +206,7 @@ class Changes:
         return Contrast(label if is_alone else f"{label}: {kind}", kind, ends[a], ends[b])
 
     def _contrast(
-        self, table: Table, column: int, a: float, b: float, *, is_alone: bool
+        self, table: DataColumns, column: int, a: float, b: float, *, is_alone: bool
     ) -> Contrast:
         label, kind = table.labels[column], f"{b:g} - {a:g}"
         ends = [table.at([column], [value]) for value in (a, b)]
@@ -246,7 +246,7 @@ class Changes:
             )
 
 
-def _of_level(table: Table, factor: Factor, column: int) -> Contrast:
+def _of_level(table: DataColumns, factor: Factor, column: int) -> Contrast:
     """The level that a column marks, against the reference."""
     label, level = table.labels[column], factor.levels[column]
     if column == factor.reference_column:

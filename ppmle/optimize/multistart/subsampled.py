@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppmle.arrays import Vector, irregular
-from ppmle.likelihood.subsample import Sample, sample_of
+from ppmle.likelihood.subsample import Subsample, sample_of
 from ppmle.optimize.box import jitters
 from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
 from ppmle.optimize.local.search import Ascent, maximize
@@ -47,7 +47,7 @@ def _multistart(objective: Objective, nobs: float) -> Multistart:
     )
 
 
-def _sample(objective: Objective, start: Vector, found: Maxima) -> Sample | None:
+def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
     box, nobs = objective.box, objective.nobs
     if found and Trouble.WALL in found.highest.troubles:
@@ -61,7 +61,7 @@ def _sample(objective: Objective, start: Vector, found: Maxima) -> Sample | None
 
 def _scouted(
     objective: Objective,
-    sample: Sample,
+    sample: Subsample,
     start: Vector,
     found: Maxima,
     count: int,
