@@ -40,7 +40,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         nobs=problem.nobs,
         n_params=int(box.free.sum()) - solution.n_restrictions - lost,
         method=problem.settings.method,
-        derivatives=problem.likelihood.derivatives,
+        derivatives="; ".join(way.value for way in problem.likelihood.derivatives),
         path=pd.DataFrame(np.array(steps), columns=labels).rename_axis("step"),
         maxima=pd.DataFrame(peaks, columns=["starts", *labels]),
         layout=space.layout,

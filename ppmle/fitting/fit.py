@@ -20,6 +20,7 @@ from ppmle.optimize.solve import solve
 from ppmle.problem.build import build_problem
 from ppmle.problem.latent.modes import is_marginal
 from ppmle.problem.latent.refinement import solve_marginal
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import usable_start
 from ppmle.progress import progress
@@ -89,8 +90,7 @@ def fit(
     """
     workers = checked_workers(workers)
     settings = checked_settings(method, starts, tolerance, max_iterations)
-    problem = build_problem(
-        model,
+    options = Options(
         fixed=fixed,
         bounds=bounds,
         constraints=constraints,
@@ -102,7 +102,7 @@ def fit(
         penalty=penalty,
         backend=backend,
     )
-    problem = replace(problem, settings=settings, workers=workers)
+    problem = replace(build_problem(model, options), settings=settings, workers=workers)
     return maximised(problem, initvals, starts, random_seed, progressbar)
 
 
@@ -124,7 +124,7 @@ def maximised(
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
     result = assemble(replace(solved, settings=settings, workers=None), solution)
-    if not problem.options.get("constraints"):
+    if not problem.options.constraints:
         is_given = result.is_fixed | ~np.isfinite(result.estimates.value)
         check_estimate(solved.space, solution.point, is_given)
     seed = int(random_seed) if isinstance(random_seed, Integral) else None

@@ -20,7 +20,7 @@ def require_same_data(first: Problem, second: Problem) -> None:
     names = listing(dict.fromkeys(t.name for p in (first, second) for t in data_terms(p.graph)))
     is_same, has_values = _compared(first, second)
     if not is_same:
-        is_weighted = any("weights" in p.options for p in (first, second))
+        is_weighted = any(p.options.weights is not None for p in (first, second))
         what = "values or weights" if is_weighted else "values"
         sizes = f" ({first.nobs} and {second.nobs} observations)" * (first.nobs != second.nobs)
         raise ModelError(
@@ -76,7 +76,7 @@ def _tally(problem: Problem) -> tuple[Array, Vector]:
     graph, weights = problem.graph, problem.likelihood.weights
     if is_marginal(problem):
         # Its own rows are whole groups, and the weights are within them.
-        weights = problem.options.get("weights")
+        weights = problem.options.weights
     values, counts, start = [np.empty(0)], [np.empty(0)], 0
     for term in data_terms(graph):
         rows = np.ones(term.n_rows) if weights is None else weights[start : start + term.n_rows]

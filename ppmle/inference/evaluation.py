@@ -1,8 +1,7 @@
 """The likelihood and its derivatives at any named values, with or without a fit."""
 
-import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.support import charts
 from ppmle.problem.build import build_problem
 from ppmle.problem.functions.derivatives import natural_bend, natural_variable
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support
 from ppmle.text.wording import listing, suggestion
@@ -150,10 +150,10 @@ def _posed(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Vector]
             raise ModelError(f"{listing(options)}: a fit already has its likelihood. Pass a model.")
         problem, solution = source.engine("Evaluating the likelihood")
         return problem, problem.space.natural(solution.point)
-    known = inspect.signature(build_problem).parameters
-    for name in options.keys() - known.keys():
+    known = [field.name for field in fields(Options)]
+    for name in options.keys() - set(known):
         raise ModelError(f"There is no argument {name!r}. {suggestion(name, known)}")
-    problem = build_problem(source, **options)
+    problem = build_problem(source, Options(**options))
     layout = problem.space.layout
     return problem, layout.fill(np.full(layout.size, np.nan), options.get("fixed") or {}, "fixed")
 

@@ -19,6 +19,7 @@ from ppmle.model.data.restoring import likelihood_data
 from ppmle.model.label_values import canonical
 from ppmle.model.layout import Layout
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
@@ -48,7 +49,7 @@ def load(
     if model is None:
         return fit
     assert fit.stored is not None
-    problem = build_problem(model, **_options(fit.stored, constraints))
+    problem = build_problem(model, Options(**_options(fit.stored, constraints)))
     _require_same_parameters(fit, fit.stored, problem)
     _require_same_likelihood(fit.stored, problem)
     _require_same_constraints(fit.stored, problem)

@@ -53,7 +53,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
 
 
 def _stored(problem: Problem, solution: Solution) -> Stored:
-    options = {name: value for name, value in problem.options.items() if _is_data(value)}
+    options = {name: value for name, value in problem.options.given.items() if _is_data(value)}
     observed, constant = (
         {name: fingerprint(values) for name, values in data.items()}
         for data in (
@@ -64,7 +64,7 @@ def _stored(problem: Problem, solution: Solution) -> Stored:
     return Stored(
         deterministics=_deterministics(problem, solution),
         options=options,
-        omitted=tuple(name for name in problem.options if name not in options),
+        omitted=tuple(name for name in problem.options.given if name not in options),
         settings=replace(problem.settings, on_step=None),
         solution=solution,
         box=(problem.box.lower, problem.box.upper),

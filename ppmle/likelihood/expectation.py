@@ -11,8 +11,8 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.likelihood import protocol
 from ppmle.likelihood.new_response import has_own_predictors, with_open_response
+from ppmle.likelihood.protocol import Derivatives
 from ppmle.likelihood.rowwise.chain_rule import State
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model.distribution import structure
@@ -93,7 +93,7 @@ class ByPredictors:
     @property
     def is_affine(self) -> bool:
         """Whether ``moments`` can give the exact derivative of the information."""
-        return not self._part.network.heads and self._part.derivatives == protocol.EXACT_BY_ROWS
+        return not self._part.network.heads and self._part.way is Derivatives.EXACT_BY_ROWS
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
         return self.moments(x).gram(basis, counts)

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.likelihood import differences, protocol
+from ppmle.likelihood import differences
 from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.model.response.quadrature import NotExact
 
 # Pivots of the information on a unit diagonal: below the first, the sum is done again in the
@@ -102,8 +102,9 @@ class FirthLikelihood(Likelihood):
         return changed
 
     @property
-    def derivatives(self) -> str:
-        return protocol.DIFFERENCED_GRADIENT if self._has_gradient else protocol.DIFFERENCED_VALUE
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        exact = self._has_gradient
+        return (Derivatives.DIFFERENCED_GRADIENT if exact else Derivatives.DIFFERENCED_VALUE,)
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return self.plain.may_have_several_maxima(x, unbounded)

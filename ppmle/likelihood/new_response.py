@@ -12,7 +12,7 @@ from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.protocol import EXACT_BY_ROWS
+from ppmle.likelihood.protocol import Derivatives
 from ppmle.likelihood.terms import RowTerm, TermLikelihood
 
 
@@ -44,7 +44,7 @@ class ResponseChanger:
         assert isinstance(part, RowTerm)
         self._likelihood, self._part, region = likelihood, part, part.network.top.region
         outputs = {region.value_program: [region.row]}
-        if part.derivatives == EXACT_BY_ROWS:
+        if part.way is Derivatives.EXACT_BY_ROWS:
             outputs[region.bend_program] = [*region.slopes, *region.bends]
         self._opened = {key: with_open_response(part, graphs) for key, graphs in outputs.items()}
 

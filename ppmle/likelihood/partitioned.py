@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Edges, Expansion, Likelihood, Margins
+from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood, Margins
 from ppmle.model.outline import ROWS_ELSEWHERE
 
 # How many margins of each kind reach the client, from all partitions and at least from each.
@@ -113,9 +113,9 @@ class PartitionedLikelihood(Likelihood):
         return _added(own)
 
     @cached_property
-    def derivatives(self) -> str:
+    def derivatives(self) -> tuple[Derivatives, ...]:
         found = each_part(self, lambda part: part.derivatives)
-        return "; ".join(dict.fromkeys(way for ways in found for way in ways.split("; ")))
+        return tuple(dict.fromkeys(way for ways in found for way in ways))
 
     @cached_property
     def edges(self) -> Edges | None:

@@ -1,11 +1,21 @@
 """The one interface through which searches and inference see a model."""
 
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import differences
+
+
+class Derivatives(Enum):
+    """How the information is computed. Each value is what a printed fit says."""
+
+    EXACT_BY_ROWS = "exact, through the rows' predictors"
+    EXACT_BY_PRODUCTS = "exact, by Hessian-vector products"
+    DIFFERENCED_GRADIENT = "differences of the exact gradient"
+    DIFFERENCED_VALUE = "differences of the log-likelihood"
 
 
 class Expansion(NamedTuple):
@@ -37,7 +47,7 @@ class Likelihood(Protocol):
         Projecting before summing keeps the digits that an ill-conditioned sum would lose.
         """
         score = self.score(x)
-        if self.derivatives == DIFFERENCED_VALUE:
+        if Derivatives.DIFFERENCED_VALUE in self.derivatives:
             hessian = differences.hessian_from_values(self.value, x, basis)
         else:
             hessian = differences.hessian_from_gradient(self.value, self.score, x, basis)
@@ -78,9 +88,13 @@ class Likelihood(Protocol):
         return 0.0
 
     @property
-    def derivatives(self) -> str:
-        """How the information is computed, in words."""
-        return DIFFERENCED_VALUE
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        """How the information is computed. The terms of a sum may differ in that."""
+        return (Derivatives.DIFFERENCED_VALUE,)
+
+    @property
+    def has_exact_information(self) -> bool:
+        return set(self.derivatives) <= {Derivatives.EXACT_BY_ROWS, Derivatives.EXACT_BY_PRODUCTS}
 
     @property
     def edges(self) -> "Edges | None":
@@ -125,8 +139,4 @@ class Margins(Protocol):
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
 
 
-EXACT_BY_ROWS = "exact, through the rows' predictors"
-EXACT_BY_PRODUCTS = "exact, by Hessian-vector products"
-DIFFERENCED_GRADIENT = "differences of the exact gradient"
-DIFFERENCED_VALUE = "differences of the log-likelihood"
 NO_ROWS = "This likelihood is one density for all the data, with no term for each observation."

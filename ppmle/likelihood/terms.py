@@ -18,9 +18,9 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rewrites.columns import by_columns
 from ppmle.graph.rewrites.library import before_differentiating
 from ppmle.graph.rewrites.simplify import with_products
-from ppmle.likelihood import differences, protocol
+from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction, NoDerivative
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.likelihood.rowwise.chain_rule import BENDS, GAUSS_NEWTON, SLOPES, ChainRule
 from ppmle.likelihood.rowwise.regions import Decomposition
 from ppmle.model.space import Space
@@ -52,6 +52,14 @@ class TermLikelihood(Likelihood):
         self._weights: Vector | None = None
 
     @property
+    def way(self) -> Derivatives:
+        raise NotImplementedError
+
+    @property
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        return (self.way,)
+
+    @property
     def weights(self) -> Vector | None:
         return self._weights
 
@@ -78,7 +86,7 @@ class TermLikelihood(Likelihood):
 
     @_quietly
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        if "differences" in self.derivatives:
+        if not self.has_exact_information:
             return super().expand(x, basis)
         exact = self._exact_expansion(x, basis)
         if np.isfinite(exact.information.sum()) or not np.isfinite(exact.value + exact.score.sum()):
@@ -131,16 +139,16 @@ class RowTerm(TermLikelihood):
         return changed
 
     @cached_property
-    def derivatives(self) -> str:
+    def way(self) -> Derivatives:
         parts = self.network.parts
         try:
             for region in [parts.top, *parts.heads.values()]:
                 _ = region and region.bends
         except NoDerivative:
-            return protocol.DIFFERENCED_GRADIENT
+            return Derivatives.DIFFERENCED_GRADIENT
         whole = [head for head in self.network.heads.values() if isinstance(head, GraphFunction)]
         exact = all(head.has_derivative(2) for head in whole)
-        return protocol.EXACT_BY_ROWS if exact else protocol.DIFFERENCED_GRADIENT
+        return Derivatives.EXACT_BY_ROWS if exact else Derivatives.DIFFERENCED_GRADIENT
 
     def _total(self, x: Vector) -> float:
         return self.network.total(x, self._weights)
@@ -164,7 +172,7 @@ class RowTerm(TermLikelihood):
 
     @_quietly
     def curvature(self, x: Vector) -> Matrix | None:
-        if self.derivatives != protocol.EXACT_BY_ROWS or not self.network.parts.top.is_nonlinear:
+        if self.way is not Derivatives.EXACT_BY_ROWS or not self.network.parts.top.is_nonlinear:
             return None
         return _negated(self.network.derivatives(x, self._weights, GAUSS_NEWTON)[2])
 
@@ -173,7 +181,7 @@ class RowTerm(TermLikelihood):
         network, top = self.network, self.network.top
         if self.term.is_mixture or top.region.is_nonlinear:
             return True
-        if self.derivatives != protocol.EXACT_BY_ROWS:
+        if self.way is not Derivatives.EXACT_BY_ROWS:
             return False
         # A row whose log density is convex in a location is an outlier of a heavy tail.
         free = np.concatenate([unbounded, np.zeros(network.width - x.size, dtype=bool)])
@@ -202,13 +210,13 @@ class WholeTerm(TermLikelihood):
         return changed
 
     @cached_property
-    def derivatives(self) -> str:
+    def way(self) -> Derivatives:
         if not self.function.has_derivative(1):
-            return protocol.DIFFERENCED_VALUE
+            return Derivatives.DIFFERENCED_VALUE
         # A Scan's second derivative takes longer to build and run than differences do.
         if self._has_scan or not self.function.has_derivative(2):
-            return protocol.DIFFERENCED_GRADIENT
-        return protocol.EXACT_BY_PRODUCTS
+            return Derivatives.DIFFERENCED_GRADIENT
+        return Derivatives.EXACT_BY_PRODUCTS
 
     def _total(self, x: Vector) -> float:
         rows = self.pointwise(x)
@@ -220,12 +228,12 @@ class WholeTerm(TermLikelihood):
         return self.function.value(x)
 
     def score(self, x: Vector) -> Vector:
-        if self.derivatives == protocol.DIFFERENCED_VALUE:
+        if self.way is Derivatives.DIFFERENCED_VALUE:
             return super().score(x)
         return self.function.pullback(x, self._cotangent)
 
     def scores(self, x: Vector) -> Matrix:
-        if self._has_scan or self.derivatives == protocol.DIFFERENCED_VALUE:
+        if self._has_scan or self.way is Derivatives.DIFFERENCED_VALUE:
             return super().scores(x)
         return self.function.jacobian(x)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 
 
 class Total(Likelihood):
@@ -45,8 +45,8 @@ class Total(Likelihood):
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
     @property
-    def derivatives(self) -> str:
-        return "; ".join(dict.fromkeys(part.derivatives for part in self.parts))
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        return tuple(dict.fromkeys(way for part in self.parts for way in part.derivatives))
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return any(part.may_have_several_maxima(x, unbounded) for part in self.parts)

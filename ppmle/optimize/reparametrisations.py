@@ -4,7 +4,7 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.partitioned import outer_product
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
 
 # Past this, squares of a log-scale coordinate overflow.
@@ -32,7 +32,7 @@ class Remembering(Likelihood):
         return self._inner.curvature(x)
 
     @property
-    def derivatives(self) -> str:
+    def derivatives(self) -> tuple[Derivatives, ...]:
         return self._inner.derivatives
 
 

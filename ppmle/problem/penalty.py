@@ -1,7 +1,6 @@
 """The ``penalty=`` argument."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -21,11 +20,9 @@ _NOT_CANONICAL = (
 )
 
 
-def with_penalty(problem: Problem, penalty: Any) -> Problem:
-    if penalty is None:
+def with_penalty(problem: Problem) -> Problem:
+    if not problem.options.penalty:
         return problem
-    if not isinstance(penalty, str) or penalty.lower() != "firth":
-        raise ModelError(f'There is no penalty {penalty!r}. The only one is "firth".')
     plain = problem.likelihood
     if not isinstance(plain, ModelLikelihood) or problem.space.discrete[problem.box.free].any():
         raise ModelError(

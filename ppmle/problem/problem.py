@@ -20,6 +20,7 @@ from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.objective import Objective, Settings, VarianceComponent
 from ppmle.optimize.solution import Solution
 from ppmle.problem.mixture_starts import mixture_starts
+from ppmle.problem.options import Options
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 from ppmle.workers import Workers
 
@@ -40,8 +41,7 @@ class Problem(HoldsGraphs):
     box: Box
     nobs: int | None
     settings: Settings = field(default_factory=Settings)
-    # The arguments that made this problem, where they were not left at their defaults.
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
     # Lines for the printed fit, such as what was integrated out.
     notes: tuple[str, ...] = ()
     # The restrictions that the box cannot hold.
@@ -128,6 +128,6 @@ class Problem(HoldsGraphs):
         """The natural elements whose bounds came from bounds=, and not from a prior."""
         layout = self.space.layout
         mask = np.zeros(layout.size, dtype=bool)
-        for key in self.options.get("bounds", ()):
+        for key in self.options.bounds or ():
             mask[layout.locate(getattr(key, "name", key))] = True
         return mask

@@ -37,7 +37,7 @@ def with_weights(problem: Problem, weights: Any) -> Problem:
         likelihood=problem.likelihood.weighted(rows),
         nobs=max(round(float(counts @ points)), 1),
         notes=(*problem.notes, *notes),
-        options={**problem.options, "weights": counts},
+        options=replace(problem.options, weights=counts),
     )
 
 

@@ -17,6 +17,7 @@ from ppmle.likelihood.rowwise import row_kernel
 from ppmle.model.data import validation
 from ppmle.model.reader import read_model
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 from tests.likelihood.generated import N_GROUPS, generate
 
 N_SEEDS = int(os.environ.get("PPMLE_SEEDS", 32))
@@ -75,13 +76,13 @@ def test_the_likelihood_and_its_derivatives_are_those_of_pymc(seed, monkeypatch)
         for version, weights in versions:
             agree(version.value(x), weights @ rows, 1e-7, case, path)
             agree(version.score(x) @ basis, weights @ slopes, 1e-6, case, path)
-            if "differences" in version.derivatives and path != "chosen":
+            if not version.has_exact_information and path != "chosen":
                 continue  # The same slow differences, of a score that has just been checked.
             value, score, information = version.expand(x)
             agree(value, weights @ rows, 1e-7, case, path)
             agree(score @ basis, weights @ slopes, 1e-6, case, path)
             bends = np.column_stack([slope(version.score, x, direction) for direction in basis.T])
-            rtol = 1e-3 if "differences" in version.derivatives else 1e-6
+            rtol = 1e-3 if not version.has_exact_information else 1e-6
             agree(-information @ basis, bends, rtol, case, path)
             agree(-version.expand(x, basis).information, basis.T @ bends, rtol, case, path)
 
@@ -91,7 +92,7 @@ def test_the_marginal_likelihood_is_the_integral_of_pymcs_density(seed):
     case, rng = generate(seed, with_effects=True), np.random.default_rng(seed)
     if {"Laplace", "ExGaussian", "VonMises"} & set(case.choices):
         pytest.skip("A density without second derivatives in the effects is refused.")
-    problem = build_problem(case.model, quadrature=61)
+    problem = build_problem(case.model, Options(quadrature=61))
     space, likelihood = problem.space, problem.likelihood
     x, direction = a_point(rng, space), rng.normal(size=space.size)
     x[space.slices["tau"]] = 0.1

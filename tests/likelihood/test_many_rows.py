@@ -20,6 +20,7 @@ from ppmle.graph.special import by_table
 from ppmle.likelihood.rowwise import blocks
 from ppmle.optimize.local.quadratic import large_factor
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 
 RNG = np.random.default_rng(0)
 N = 70_000
@@ -129,7 +130,7 @@ def test_the_numba_backend_changes_no_digit_of_a_model_without_a_scan():
     x = np.array([0.2, 0.4, 0, 0])
     expected = build_problem(logit()).likelihood.expand(x)
     for a, b in zip(
-        build_problem(logit(), backend="numba").likelihood.expand(x), expected, strict=True
+        build_problem(logit(), Options(backend="numba")).likelihood.expand(x), expected, strict=True
     ):
         assert_array_equal(a, b)
 

@@ -5,6 +5,7 @@ import pymc as pm
 from scipy import stats
 
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 
 RNG = np.random.default_rng(1)
 GROUP, OTHER = np.repeat(np.arange(12), 6), np.tile(np.arange(6), 12)
@@ -42,7 +43,7 @@ def gaussian(y, mean, cov):
 
 def at(model, values, **options):
     """The marginal likelihood, and the point that has these values."""
-    problem = build_problem(model, **options)
+    problem = build_problem(model, Options(**options))
     return problem.likelihood, problem.space.coordinates(problem.space.layout.join(values))
 
 

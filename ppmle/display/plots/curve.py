@@ -42,7 +42,7 @@ class ProfileCurve:
     def name(self) -> str:
         """What a legend calls it."""
         problem, _ = self.fit.engine("A profile likelihood")
-        kind = "penalised profile" if problem.options.get("penalty") else "profile likelihood"
+        kind = "penalised profile" if problem.options.penalty else "profile likelihood"
         return kind if self.fit.cov_kind == "observed" else f"{kind} ({self.fit.cov_kind})"
 
     def cutoff(self, ci_prob: float) -> float:

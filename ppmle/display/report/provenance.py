@@ -64,7 +64,7 @@ def record(results: Results, seed: int) -> dict[str, str]:
 def arguments(fit: Fit) -> Mapping[str, Any]:
     """Those arguments of ``fit`` that changed the problem."""
     if fit.problem is not None:
-        return fit.problem.options
+        return fit.problem.options.given
     return {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, ...)} if fit.stored else {}
 
 

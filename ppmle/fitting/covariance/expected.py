@@ -53,7 +53,7 @@ def _simulated(
 ) -> Variance:
     """The mean of the observed information, which varies far less than the squared score."""
     likelihood = problem.likelihood if is_marginal(problem) else _unpenalised(problem)
-    if is_marginal(problem) and "weights" in problem.options:
+    if is_marginal(problem) and problem.options.weights is not None:
         raise ModelError('Weighted rows with random effects cannot be simulated. Use "observed".')
 
     def batch(size: int) -> Matrix:

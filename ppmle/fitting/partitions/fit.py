@@ -132,7 +132,7 @@ def _summed(
         graph=graph,
         likelihood=PartitionedLikelihood(held, sample.space.size),
         nobs=sum(found.nobs for found in descriptions),
-        options={**sample.options, **given},
+        options=replace(sample.options, **given),
         notes=tuple(notes),
     )
     return with_restrictions(problem, options["fixed"], options["constraints"])

@@ -25,6 +25,7 @@ from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.roles import current_model, likelihood_terms
 from ppmle.optimize.box import Box
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
 
@@ -59,7 +60,7 @@ class Recipe:
             if not (observed := [term.name for term in terms if _has_data(model, term)]):
                 raise _NoObservations("Every response is missing.")
             narrowed = {"likelihood": observed} if len(observed) < len(terms) else {}
-            problem = build_problem(model, weights=weights, **{**self.options, **narrowed})
+            problem = build_problem(model, Options(weights=weights, **{**self.options, **narrowed}))
             if weights is not None:
                 require_rows_in_order(problem.graph, frame, "weights")
             _require_separate_rows(problem)

@@ -49,7 +49,7 @@ def information_matrix_test(
         ModelError: The fit is irregular, or has too many parameters for its rows.
     """
     problem, solution = fit.engine("The information matrix test")
-    if not solution.is_regular or problem.conditions or "penalty" in problem.options:
+    if not solution.is_regular or problem.conditions or problem.options.penalty:
         raise ModelError(
             "The information matrix test needs a converged fit with no constraints= or penalty=."
         )

@@ -140,7 +140,7 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
         _require_usable(one)
     require_same_data(*problems)
     require_comparable([small, large])
-    if any("penalty" in problem.options for problem in problems):
+    if any(problem.options.penalty for problem in problems):
         raise ModelError(
             "Each penalised fit has a penalty of its own, so their ratio is no test. Give the "
             "hypothesis as values: lr_test(fit, {name: 0}) keeps the larger fit's penalty."
@@ -172,7 +172,8 @@ def _bootstrapped(
     progressbar: bool,
 ) -> HypothesisTest:
     if any(
-        p.likelihood.weights is not None or "weights" in p.options for p in (pair.large, pair.small)
+        p.likelihood.weights is not None or p.options.weights is not None
+        for p in (pair.large, pair.small)
     ):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
     require_known_censoring(pair.small, "bootstrap", "Give every row its limit.")

@@ -255,7 +255,7 @@ class Profile:
     ) -> ProfilePoint | None:
         """Where the information is differenced, as for random effects, make do with the fit's."""
         likelihood, solution, box = problem.likelihood, self._solution, problem.box
-        is_dear = "differences" in likelihood.derivatives
+        is_dear = not likelihood.has_exact_information
         if not (is_dear and solution.is_regular) or problem.conditions or self._choices:
             return None
         root = np.where(box.free[:, None], self._held_root, 0.0)

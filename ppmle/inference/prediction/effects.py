@@ -141,7 +141,7 @@ def _shares(base: Scenario, field: Field, axis: int) -> Vector:
     if len(terms) > 1 or count not in rows.shape or _is_resampled(base, count):
         return np.full(count, 1 / count)
     counts = 1.0 * rows
-    if (weights := base.problem.options.get("weights")) is not None:
+    if (weights := base.problem.options.weights) is not None:
         start = sum(term.n_rows for term in everything[: everything.index(terms[0])])
         counts[rows] = observation_weights(graph, weights)[start : start + terms[0].n_rows]
     dims = graph.field(declared_name(graph, terms[0]), rows.shape).dims

@@ -68,7 +68,9 @@ class PredictiveState:
     def residual_df(self) -> tuple[int, int] | None:
         """The observations and what is left of them, if the fit could be one of least squares."""
         problem, solution = self._problem, self._solution
-        is_plain = len(problem.graph.terms) == 1 and not {"penalty", "reml"} & set(problem.options)
+        is_plain = len(problem.graph.terms) == 1 and not (
+            problem.options.penalty or problem.options.reml
+        )
         if not (is_plain and problem.nobs and set(solution.troubles) <= {Trouble.LINE}):
             return None
         return problem.nobs, problem.nobs - solution.root.shape[1] + 1

@@ -26,7 +26,9 @@ class Parametric:
     def __init__(self, problem: Problem, x: Vector) -> None:
         self._problem, self._x, self._replicator = problem, x, Replicator(problem)
         weights = problem.likelihood.weights
-        is_weighted = "weights" in problem.options and (weights is None or weights.max() != 1)
+        is_weighted = problem.options.weights is not None and (
+            weights is None or weights.max() != 1
+        )
         self._counts = _whole_counts(problem) if is_weighted else None
         # A model that cannot be drawn from says so now, and not as a failed replicate.
         self._replicator.data(x, np.random.default_rng(0))

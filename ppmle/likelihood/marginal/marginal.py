@@ -9,14 +9,14 @@ import numpy as np
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
-from ppmle.likelihood import differences, protocol
+from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.curvature import Differences, central
 from ppmle.likelihood.marginal.floors import Floors
 from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
 from ppmle.likelihood.marginal.joint import Joint, Mode
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.model.latent.variances import has_nonlinear_mean
 from ppmle.text.wording import listing
 
@@ -145,9 +145,9 @@ class MarginalLikelihood(Likelihood):
         return self._expanded[1].copy()
 
     @property
-    def derivatives(self) -> str:
+    def derivatives(self) -> tuple[Derivatives, ...]:
         is_exact = self.joint.has_gradient is not False
-        return protocol.DIFFERENCED_GRADIENT if is_exact else protocol.DIFFERENCED_VALUE
+        return (Derivatives.DIFFERENCED_GRADIENT if is_exact else Derivatives.DIFFERENCED_VALUE,)
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return has_nonlinear_mean(self.joint.hierarchy)

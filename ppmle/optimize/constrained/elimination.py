@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
-from ppmle.likelihood.protocol import Edges, Expansion, Likelihood, Margins
+from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood, Margins
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import MET, Conditions
 from ppmle.optimize.local.certificate import is_maximum
@@ -222,7 +222,7 @@ class ConstrainedLikelihood(Likelihood):
         return self._inner.weights
 
     @property
-    def derivatives(self) -> str:
+    def derivatives(self) -> tuple[Derivatives, ...]:
         return self._inner.derivatives
 
     @property

@@ -241,7 +241,7 @@ class Flatness:
             room = np.where(move > 0, self.box.upper - x, self.box.lower - x)[move != 0]
             point = x + move * min(1.0, 0.9 * np.min(room / move[move != 0]))
             gap = abs(self.likelihood.value(point) - self.ascent.value)
-            if 1e-8 < gap < _CLEAR_FALL and "differences" in self.likelihood.derivatives:
+            if 1e-8 < gap < _CLEAR_FALL and not self.likelihood.has_exact_information:
                 # Differences give the direction to a few digits only; a Newton step restores them.
                 root = self._split[0]
                 point = self.box.clip(point + root @ (self.likelihood.score(point) @ root))

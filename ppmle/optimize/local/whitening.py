@@ -51,7 +51,7 @@ def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> 
     basis, values = _eigenbasis(here.information, free)
     is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
     unit = _unit(here.information)
-    is_exact = "differences" not in likelihood.derivatives
+    is_exact = likelihood.has_exact_information
     if (is_exact and not is_ill) or values.size > LARGE or not values.size:
         kept = values > 1e-11
         root = basis if kept.all() else basis[:, kept]

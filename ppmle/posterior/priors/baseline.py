@@ -16,6 +16,7 @@ from ppmle.model.space import Space
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.problem.build import build_problem
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import usable_start
 from ppmle.text.wording import listing
@@ -62,7 +63,7 @@ def coordinates_of(space: Space, natural: Array) -> Array:
 
 def unsampled_options(fit: Fit) -> list[str]:
     """The arguments through which the fit answers another question than a posterior does."""
-    given = fit.problem.options if fit.problem else {}
+    given = fit.problem.options.given if fit.problem else {}
     if fit.stored is not None:
         given = {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, True)}
     return [f"{name}=" for name in _UNSAMPLED if _is_used(given.get(name))]
@@ -98,12 +99,12 @@ def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:
 def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
     original, solution = fit.engine("A comparison")
     graph = original.graph
-    options = {name: v for name, v in original.options.items() if name not in _UNSAMPLED}
+    options = {name: v for name, v in original.options.given.items() if name not in _UNSAMPLED}
     options["likelihood"] = [t.name for t in graph.terms if t.name not in graph.space.slices]
     if model is not graph.model:
         options["latent"] = [name for name in graph.space.slices if name not in fit.layout.slices]
     try:
-        problem = replace(build_problem(model, **options), settings=original.settings)
+        problem = replace(build_problem(model, Options(**options)), settings=original.settings)
         if odd := set(problem.space.layout.labels) ^ set(fit.layout.labels):
             raise ModelError(f"it differs from the fit in {listing(sorted(odd))}.")
         baseline = Baseline(problem, solution, fit.layout)

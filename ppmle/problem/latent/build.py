@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.problem.latent import reml
 from ppmle.problem.latent.separation import infinite_variance
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import with_weights
 from ppmle.text.wording import counted, listing
@@ -32,24 +32,22 @@ MOST_NODES = 20_000
 _NOTE = "Integrated out:"
 
 
-def marginal_problem(graph: ModelGraph, latents: list[str], options: Mapping[str, Any]) -> Problem:
+def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) -> Problem:
     """``graph`` holds the joint density. The problem's space lacks the latents."""
     _require_not_named(latents, options)
     problem = Problem(graph, graph.space, None, Box(*graph.space.box), graph.nobs, options=options)  # type: ignore[arg-type]
     hierarchy, weights = build_hierarchy(graph, latents), []
-    if options.get("weights") is not None:
+    if options.weights is not None:
         problem = replace(problem, likelihood=ModelLikelihood(graph))
-        problem = with_weights(problem, options["weights"])
+        problem = with_weights(problem, options.weights)
         ends = np.cumsum([term.n_rows for term in graph.terms[: hierarchy.n_data_terms]])
         weights = np.split(np.asarray(problem.likelihood.weights), ends)[:-1]
-    effects = _fixed_effects(hierarchy) if options.get("reml") else []
-    likelihood = MarginalLikelihood(
-        _joint(hierarchy, effects, weights, options.get("backend", "auto"))
-    )
+    effects = _fixed_effects(hierarchy) if options.reml else []
+    likelihood = MarginalLikelihood(_joint(hierarchy, effects, weights, options.backend))
     space = hierarchy.parameters
     problem = replace(problem, space=space, likelihood=likelihood, box=Box(*space.box))
     problem = replace(problem, variances=latent_variances(hierarchy), limit=infinite_variance)
-    return with_points(problem, options.get("quadrature", 1))
+    return with_points(problem, options.quadrature or 1)
 
 
 def with_points(problem: Problem, points: Rule) -> Problem:
@@ -80,7 +78,7 @@ def with_points(problem: Problem, points: Rule) -> Problem:
 def with_reml(problem: Problem) -> Problem:
     """Under ``reml=True``, the likelihood restricted by the fixed effects that are still free."""
     likelihood = problem.likelihood
-    if not problem.options.get("reml") or not isinstance(likelihood, MarginalLikelihood):
+    if not problem.options.reml or not isinstance(likelihood, MarginalLikelihood):
         return problem
     joint = likelihood.joint
     effects = np.isin(np.arange(joint.size), joint.given) & problem.box.free
@@ -124,9 +122,8 @@ def _fixed_effects(hierarchy: Hierarchy) -> list[str]:
     return effects
 
 
-def _require_not_named(latents: list[str], options: Mapping[str, Any]) -> None:
-    for argument in ("fixed", "bounds"):
-        given = options.get(argument)
+def _require_not_named(latents: list[str], options: Options) -> None:
+    for argument, given in (("fixed", options.fixed), ("bounds", options.bounds)):
         for key in given if isinstance(given, Mapping) else ():
             name = str(getattr(key, "name", key))
             if owner := owner_of(name, latents):

@@ -60,7 +60,7 @@ def _if_separated(
     accurate = _with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
-    if accurate is problem or "quadrature" in problem.options:
+    if accurate is problem or problem.options.quadrature:
         return None
     # The variance is finite or bounded, but may still be too large for Gauss-Hermite nodes.
     solution = solve_by_gradients(replace(accurate, variances=()).objective, x, starts, random_seed)
@@ -68,7 +68,9 @@ def _if_separated(
 
 
 def _with_rule(problem: Problem, points: Rule) -> Problem:
-    return replace(with_points(problem, points), options={**problem.options, "quadrature": points})
+    return replace(
+        with_points(problem, points), options=replace(problem.options, quadrature=points)
+    )
 
 
 def _approximated(
@@ -76,7 +78,7 @@ def _approximated(
 ) -> tuple[Problem, Solution]:
     joint = marginal(problem).joint
     ladder: tuple[Rule, ...] = () if joint.effects else _LADDERS.get(joint.largest_block, ())
-    if "quadrature" in problem.options:
+    if problem.options.quadrature:
         return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
     if not ladder:
         problem = replace(problem, notes=(problem.notes[0], _UNCHECKED, *problem.notes[1:]))
@@ -159,7 +161,7 @@ def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
 
 
 def _switched(problem: Problem, laplace: Solution, accurate: Solution) -> list[Finding]:
-    space, points = problem.space, n_points(problem.options["quadrature"])
+    space, points = problem.space, n_points(marginal(problem).points)
     if not accurate.is_ordinary:
         return []
     se = np.linalg.norm(accurate.root, axis=1)

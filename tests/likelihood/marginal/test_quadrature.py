@@ -234,7 +234,7 @@ def test_binary_pairs_get_the_accurate_fit_by_default():
     assert (np.abs(fit.estimates.value - best) < 0.02 * fit.estimates.se).all()
     assert abs(laplace.estimate["tau"] - best[1]) > fit.se["tau"]
     assert [finding.kind for finding in fit.findings] == ["quadrature"]
-    again = build_problem(model, **fit.problem.options).likelihood
+    again = build_problem(model, fit.problem.options).likelihood
     assert again.value(fit.solution.point) == pytest.approx(fit.loglik, abs=1e-9)
 
 
