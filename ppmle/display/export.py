@@ -121,17 +121,10 @@ def _named_fits(source: Any) -> dict[str, Fit]:
 
 def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFrame, Table]:
     summaries = _summaries(fits, **selection)
-    columns = {}
-    for name, frame in summaries.items():
-        keys, facts = tables.numbered(frame.index), tables.statistics(fits[name])
-        estimates = dict(zip(keys, frame["mle"], strict=True))
-        columns[f"{name} mle"] = estimates | {(fact, -1): value for fact, value in facts.items()}
-        columns[f"{name} se"] = dict(zip(keys, frame["se"], strict=True))
-    found = dict.fromkeys(key for column in columns.values() for key in column)
-    keys = sorted(found, key=lambda key: key[1] < 0)
-    cells = [[column.get(key) for column in columns.values()] for key in keys]
-    index = pd.Index([label for label, _ in keys], name="parameter")
-    return pd.DataFrame(cells, index, list(columns), object), tables.side_by_side(fits, summaries)
+    columns = {f"{name} {x}": rows[x] for name, rows in summaries.items() for x in ("mle", "se")}
+    facts = {f"{name} mle": tables.statistics(fit) for name, fit in fits.items()}
+    frame = pd.concat([tables.aligned(columns, None), pd.DataFrame(facts, dtype=object)])
+    return frame.rename_axis("parameter"), tables.side_by_side(fits, summaries)
 
 
 def _summaries(

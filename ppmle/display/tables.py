@@ -39,23 +39,26 @@ def estimates_table(
 
 def side_by_side(fits: Mapping[str, Fit], summaries: Mapping[str, pd.DataFrame]) -> Table:
     """A column of estimates with their errors for each fit, aligned by label."""
-    cells = [
-        dict(zip(numbered(s.index), map(with_error, s["mle"], s["se"]), strict=True))
-        for s in summaries.values()
-    ]
-    keys = dict.fromkeys(key for column in cells for key in column)
-    rows = [[key[0], *(column.get(key, "") for column in cells)] for key in keys]
+    columns = {
+        name: pd.Series(map(with_error, rows["mle"], rows["se"]), rows.index, object)
+        for name, rows in summaries.items()
+    }
     facts = [statistics(fit) for fit in fits.values()]
     footer = [[name, *(each[name] for each in facts)] for name in facts[0]]
     remarks = [f"{name}: {note}" for name, fit in fits.items() for note in caveats(fit)]
     notes = ["Standard errors in parentheses.", *remarks]
-    return Table(from_rows(["Parameter", *fits], rows), ".2f", footer=footer, notes=notes)
+    return Table(aligned(columns, "").rename_axis("Parameter"), ".2f", footer=footer, notes=notes)
 
 
-def numbered(labels: Iterable[str]) -> list[tuple[str, int]]:
-    """Each label with the count of its earlier uses, because coords may repeat."""
-    series = pd.Series(list(labels), dtype=object)
-    return list(zip(series, series.groupby(series).cumcount(), strict=True))
+def aligned(columns: Mapping[str, pd.Series], absent: object) -> pd.DataFrame:
+    """The columns side by side, by label. Coords may repeat, so each repeat gets its own row."""
+    cells = [
+        dict(zip(zip(c.index, c.groupby(level=0).cumcount(), strict=True), c, strict=True))
+        for c in columns.values()
+    ]
+    keys = dict.fromkeys(key for column in cells for key in column)
+    rows = [[key[0], *(column.get(key, absent) for column in cells)] for key in keys]
+    return from_rows(["", *columns], rows)
 
 
 def statistics(fit: Fit) -> dict[str, float | str]:
