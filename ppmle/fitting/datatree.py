@@ -22,7 +22,6 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.deterministics import deterministic
-from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
@@ -108,7 +107,7 @@ def _gaps(problem: Problem) -> Mask:
 
 def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> Matrix:
     """Each point moved to the nearest that meets the constraints."""
-    unit = units_of(solution)
+    unit = solution.units
     moved = (projected(problem.conditions, x, problem.box, unit) for x in points)
     if len(kept := [x for x in moved if x is not None]) < 0.9 * len(points):
         raise ModelError("Too few draws from the normal approximation can meet the constraints.")

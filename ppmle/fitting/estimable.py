@@ -5,7 +5,7 @@ from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector, irregular
 from ppmle.fitting.quantities.estimates import NaturalValues
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 _MOST_ELEMENTS = 300
@@ -23,7 +23,7 @@ def estimable_functions(
     flat = natural.jacobian(solution.point, solution.flat)[elements]
     root = natural.jacobian(solution.point, solution.root)[elements]
     # Beside a runaway, the trail follows that and says nothing of this ridge.
-    trail = () if Trouble.RUNAWAY in solution.troubles else solution.trail
+    trail = () if solution.runs_away else solution.trail
     others = [natural.value(point)[elements] for point in trail]
     products = []
     is_scaling = others and all(point.all() for point in [here, *others])
@@ -49,7 +49,7 @@ def _is_parallel(problem: Problem, solution: Solution) -> bool:
     x, value = solution.point, problem.likelihood.value
     aside = solution.root @ irregular(solution.root.shape[1])
     change = value(solution.trail[-1] + aside) - value(x + aside)
-    return Trouble.LINE in solution.troubles and abs(change) < 1e-5 * (value(x) - value(x + aside))
+    return solution.has_level_line and abs(change) < 1e-5 * (value(x) - value(x + aside))
 
 
 def _is_constant(weights: Vector, points: Matrix) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.model.layout import Field
-from ppmle.optimize.local.search import Settings
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 
 

@@ -24,7 +24,6 @@ from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.derivatives import smooth
 from ppmle.problem.functions.deterministics import deterministic
-from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -87,7 +86,7 @@ def condition_values(problem: Problem, points: Sequence[Vector]) -> Matrix:
 def _probes(problem: Problem, solution: Solution) -> list[Vector]:
     """The estimate and a point beside it, since a coefficient of zero hides its predictor."""
     box, x = problem.box, solution.point
-    wobble = irregular(x.size) * units_of(solution) / np.sqrt(x.size)
+    wobble = irregular(x.size) * solution.units / np.sqrt(x.size)
     beside = box.interior(x + np.where(problem.space.discrete, 0, wobble))
     # On an unbounded spike, the last digits of the data decide the value.
     return [x, beside] if np.isfinite(solution.loglik) else [box.interior(solution.path[0][0])]
@@ -107,7 +106,7 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
         field, quantity = found[name]
         if (room := room - field.size * problem.space.size) < 0:
             break
-        function = smooth(quantity, field.shape, units_of(solution))
+        function = smooth(quantity, field.shape, solution.units)
         lower, upper = (
             np.full(field.size, end) for end in deterministic_range(problem.graph, name)
         )

@@ -55,6 +55,8 @@ class Objective:
     n_rows: int = 1
     # The coordinates of each variable, by the name that an error should use.
     variables: dict[str, slice] = field(default_factory=dict)
+    # The least value that the model itself allows each coordinate, whatever the box holds.
+    least: Vector | float = -np.inf
     # The coordinates that are found by trying every value.
     whole_numbers: tuple[int, ...] = ()
     # Along these a second maximum is looked for, at zero or away from it.
@@ -62,7 +64,7 @@ class Objective:
     # The coordinates of each covariance matrix that is held as its lower triangular factor.
     cholesky_factors: tuple[slice, ...] = ()
     # For a mixture, endless further starts, given the best point so far.
-    mixture_starts: Callable[[Vector, np.random.Generator], Iterator[Vector]] | None = None
+    mixture_starts: Callable[[Box, Vector, np.random.Generator], Iterator[Vector]] | None = None
     # A start that owes nothing to any data, for when a warm one fails.
     initial: Callable[[], Vector] | None = None
     # Given a start, the limit that the likelihood nears where no search could follow it, if any.

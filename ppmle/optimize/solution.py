@@ -9,10 +9,15 @@ from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
+# A standard error this small beside its estimate is the rounding of zero.
+_LEAST_RELATIVE_ERROR = 1e-13
+# With no standard error, a coordinate this near zero says nothing of its units.
+_LEAST_SIZE = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """One end point of a multistart."""
+    """Where some searches ended, and how many of them."""
 
     point: Vector
     loglik: float
@@ -67,6 +72,13 @@ class Solution:
     def observed_root(self) -> Matrix:
         """The factor of the inverse observed information, whichever covariance is in use."""
         return self.root if self.bread is None else self.bread
+
+    @property
+    def units(self) -> Vector:
+        """Each coordinate's standard error, or its own size where it has none."""
+        se, size = np.linalg.norm(self.observed_root, axis=1), np.abs(self.point)
+        own = np.where(size > _LEAST_SIZE, size, 1.0)
+        return np.where(np.isfinite(se) & (se > _LEAST_RELATIVE_ERROR * size), se, own)
 
     def coordinates(self, *troubles: Trouble) -> Indices:
         """Those that have any of these troubles."""
@@ -129,11 +141,26 @@ class Solution:
         return self.coordinates(Trouble.STEP)
 
     @property
+    def running(self) -> Indices:
+        return self.coordinates(Trouble.RUNAWAY)
+
+    @property
     def runs_away(self) -> bool:
         return Trouble.RUNAWAY in self.troubles
 
-    def has_only(self, trouble: Trouble) -> bool:
-        return self.troubles.keys() == {trouble}
+    @property
+    def has_level_line(self) -> bool:
+        return Trouble.LINE in self.troubles
+
+    @property
+    def has_one_trouble(self) -> bool:
+        return len(self.troubles) == 1
+
+    def with_bounds(self, held: Indices) -> "Solution":
+        """With these coordinates on their bounds, as well as any that it has."""
+        if not (held := np.union1d(held, self.on_bounds)).size:
+            return self
+        return replace(self, troubles=self.troubles | {Trouble.BOUND: held})
 
     def with_bounds_known(self) -> "Solution":
         """As if what a bound holds had been fixed there."""
@@ -148,6 +175,13 @@ class SearchFailed(Exception):
     def __init__(self, reason: str, point: Vector, loglik: float) -> None:
         super().__init__(reason)
         self.point, self.loglik = point, loglik
+
+
+class HigherPoint(Exception):
+    """Something found a better point than the one that was taken for the maximum."""
+
+    def __init__(self, point: Vector) -> None:
+        self.point = point
 
 
 def axes(size: int, which: Indices) -> Matrix:

@@ -9,12 +9,13 @@ import numpy as np
 from ppmle.arrays import Seed, Vector
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.search import solve_constrained
+from ppmle.optimize.local.search import maximize
 from ppmle.optimize.local.secant import SecantInformation
 from ppmle.optimize.local.trust_region import TrustRegion
 from ppmle.optimize.multistart.search import solve_in_box
-from ppmle.optimize.objective import Objective
+from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.reparametrisations import Unbounded
-from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # So near that the information at the end serves for the last Newton step too.
@@ -24,6 +25,8 @@ _MOST_STEPS = 100
 _STARTS = 4
 # In standard errors.
 _CLEAR_OF_ZERO = 3.0
+# Enough to tell one maximum from another.
+_BRIEF = Settings(tolerance=1e-4, max_iterations=100)
 
 
 class Approach(NamedTuple):
@@ -39,6 +42,12 @@ def solve(
     """By default it tries more starts only if it sees reason to. Raises ``SearchFailed``."""
     search = solve_constrained if objective.conditions else solve_in_box
     return search(objective, start, starts, random_seed)
+
+
+def nearest_peak(objective: Objective, start: Vector) -> Peak:
+    """The top of the hill that a point is on, with no regard for conditions and no diagnosis."""
+    ascent = maximize(objective.likelihood, start, objective.box, _BRIEF)
+    return Peak(ascent.point, ascent.value, 1)
 
 
 def solve_by_gradients(

@@ -9,7 +9,6 @@ import xarray as xr
 from scipy.special import chdtri
 
 from ppmle.arrays import Array, Matrix, Vector
-from ppmle.optimize.solution import Trouble
 from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.draws.reading import SAMPLE_DIMS
 from ppmle.posterior.priors.baseline import Baseline
@@ -29,10 +28,9 @@ def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointChec
     """``loglik`` has a row of draws for each chain."""
     solution = baseline.solution
     deviance = 2 * (solution.loglik - loglik)
-    if Trouble.UNBOUNDED in solution.troubles or not np.isfinite(deviance).all():
+    if solution.is_unbounded or not np.isfinite(deviance).all():
         return None
-    is_unidentified = {Trouble.LINE, Trouble.RIDGE} & set(solution.troubles)
-    df = baseline.problem.space.size - (solution.flat.shape[1] if is_unidentified else 0)
+    df = baseline.problem.space.size - (0 if solution.is_identified else solution.flat.shape[1])
     mean, [error] = float(deviance.mean()), montecarlo.mcse(deviance[..., None])
     coverage = float(np.mean(deviance <= chdtri(df, 1 - ci_prob)))
     differs = abs(mean - df) > max(
@@ -44,7 +42,7 @@ def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointChec
         f"{'against' if differs else 'in line with'} the {df} of a chi-squared reference; "
         f"{coverage:.0%} of them lie in the {level} likelihood region."
     )
-    if not solution.is_regular and not is_unidentified:
+    if not solution.is_regular and solution.is_identified:
         message += " The reference is only a rough guide, since the maximum is not a regular one."
     return JointCheck(mean, float(error), df, coverage, bool(differs), message)
 

@@ -67,6 +67,7 @@ class Problem(HoldsGraphs):
             nobs=self.nobs or n_rows,
             n_rows=n_rows,
             variables=space.slices,
+            least=space.box[0],
             whole_numbers=tuple(np.flatnonzero(space.discrete).tolist()),
             variances=tuple(
                 VarianceComponent(space.slices[v.name], v.is_log, v.n_latents or count)
@@ -77,7 +78,7 @@ class Problem(HoldsGraphs):
                 for p in space.parameters
                 if isinstance(p.chart, charts.CholeskyFactor | charts.Covariance)
             ),
-            mixture_starts=partial(mixture_starts, space, self.box) if self.is_mixture else None,
+            mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),
             known_limit=self._known_limit,
         )

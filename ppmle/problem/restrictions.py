@@ -10,9 +10,13 @@ from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
-from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
+from ppmle.optimize.constrained.conditions import (
+    Conditions,
+    Coordinates,
+    independent_rows,
+    projected,
+)
 from ppmle.problem.constraints import as_conditions
-from ppmle.problem.functions.derivatives import Coordinates
 from ppmle.problem.functions.lookup import Names
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support

@@ -11,8 +11,8 @@ from ppmle.fitting.covariance.degeneracy import lacks_robust_error
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.space import Space
 from ppmle.model.support import charts
-from ppmle.optimize.diagnosis.recession import RecessionCone, reference_point
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.recession import RecessionCone, reference_point
+from ppmle.optimize.solution import Solution, axes
 from ppmle.problem.problem import Problem
 
 # Distances along a way to infinity, in multiples of the search's own.
@@ -79,7 +79,7 @@ def parameter_estimates(problem: Problem, solution: Solution) -> Estimates:
     limit = solution.limit[space.coordinate_of[plain]]
     is_ordinary = limit == solution.point[space.coordinate_of[plain]]
     value[plain] = np.where(is_ordinary & np.isfinite(value[plain]), value[plain], limit)
-    if Trouble.BOUND not in solution.troubles:
+    if not solution.is_on_boundary:
         return Estimates(value, found.root, found.is_undefined)
     undefined = found.is_undefined | tied(space, value)
     return Estimates(value, np.where(undefined[:, None], np.nan, found.root), undefined)
@@ -116,14 +116,14 @@ def _estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Esti
         # A probability that has rounded to 1 has no slope left to show that it ran off.
         adrift |= is_still & _moves_along(quantity, reference_point(x, problem.box), solution.flat)
     undefined = adrift | _moves_along(quantity, x, solution.rough)
-    if (held := solution.troubles.get(Trouble.BOUND)) is not None:
-        slopes = quantity.jacobian(x, axes(x.size, held))
+    if solution.is_on_boundary:
+        slopes = quantity.jacobian(x, axes(x.size, solution.on_bounds))
         # Something that only the held coordinates could move has no error of zero, but none.
         undefined |= (slopes != 0).any(axis=1) & ~(
             np.abs(root) > 1e-14 * np.abs(value)[:, None]
         ).any(1)
-    if Trouble.STEP in solution.troubles:
-        undefined |= _changes_with(quantity, x, solution.troubles[Trouble.STEP])
+    if solution.stepped.size:
+        undefined |= _changes_with(quantity, x, solution.stepped)
     if adrift.any():
         limits = _separated_limits(quantity, problem, solution, adrift)
         value = np.where(adrift, _limits(quantity, solution) if limits is None else limits, value)
@@ -151,9 +151,9 @@ def _limits(quantity: Quantity, solution: Solution) -> Vector:
     x, limit = solution.point, solution.limit
     open_ = _moves_along(quantity, x, axes(x.size, np.flatnonzero(np.isnan(limit))))
     with np.errstate(all="ignore"):
-        if Trouble.UNBOUNDED in solution.troubles:
+        if solution.is_unbounded:
             return np.where(open_, np.nan, quantity.value(np.where(np.isnan(limit), x, limit)))
-        is_running = Trouble.RUNAWAY in solution.troubles or (limit != x)[np.isfinite(limit)].any()
+        is_running = solution.runs_away or (limit != x)[np.isfinite(limit)].any()
         if not is_running or len(solution.trail) < 3:
             return np.full(open_.size, np.nan)
         heading = _heading(quantity, solution.trail)

@@ -8,7 +8,7 @@ from ppmle.fitting.quantities.estimates import NaturalValues
 from ppmle.inference.hypotheses.boundary import Edge, edge_at
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Reference
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
@@ -26,11 +26,10 @@ def edge_under(null: Null, x: Vector) -> Edge:
 def reference_under(null: Null, solution: Solution) -> Reference:
     """The distribution of a statistic, given the maximum under the hypothesis."""
     problem, fitted = null.alternative, null.fitted
-    jumping = [*fitted.troubles.get(Trouble.WALL, ()), *fitted.troubles.get(Trouble.STEP, ())]
-    if tested := [j for j in jumping if null.normals(solution.point)[1][:, j].any()]:
+    if tested := [j for j in fitted.jumping if null.normals(solution.point)[1][:, j].any()]:
         cause = f"The likelihood jumps with {labels_of(problem, np.array(tested))}"
         return Reference(null.df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
-    before = n_unidentified(fitted) * (Trouble.BOUND not in fitted.troubles)
+    before = n_unidentified(fitted) * (not fitted.is_on_boundary)
     df = null.df - before + n_unidentified(solution)
     if df < 1:
         raise ModelError(
@@ -73,16 +72,14 @@ def reference_given(edge: Edge, df: int, lost: Indices) -> Reference:
 
 
 def n_unidentified(solution: Solution) -> int:
-    is_ridge = solution.troubles.keys() & {Trouble.LINE, Trouble.RIDGE}
-    running = len(solution.troubles.get(Trouble.RUNAWAY, ()))
-    return max(solution.flat.shape[1] - running, 0) if is_ridge else 0
+    return 0 if solution.is_identified else max(solution.flat.shape[1] - solution.running.size, 0)
 
 
 def _idle_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:
     """Stepped coordinates that change nothing here, as a switchpoint between equal rates."""
     box, value = problem.box, problem.likelihood.value(x)
     idle = []
-    for j in solution.troubles.get(Trouble.STEP, ()):
+    for j in solution.stepped:
         ends = np.nan_to_num([box.lower[j], box.upper[j]], posinf=1e15, neginf=-1e15)
         values = [problem.likelihood.value(np.where(np.arange(x.size) == j, e, x)) for e in ends]
         idle += [j] * bool(np.allclose(values, value, rtol=0, atol=1e-6))

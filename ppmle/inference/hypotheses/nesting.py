@@ -18,12 +18,10 @@ from ppmle.inference.hypotheses.calibration import (
 from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import far_ends, is_fold
-from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
 from ppmle.model.support import charts
-from ppmle.optimize.constrained.conditions import Conditions
-from ppmle.optimize.solution import Solution, Trouble, axes
-from ppmle.problem.functions.derivatives import Coordinates
-from ppmle.problem.functions.lookup import units_of
+from ppmle.optimize.constrained.conditions import Conditions, Coordinates
+from ppmle.optimize.profile import Profile, ProfilePoint, Target
+from ppmle.optimize.solution import Solution, axes
 from ppmle.problem.problem import Problem
 
 _SAME = 1e-3
@@ -42,8 +40,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         null = Null("the smaller fit holds", Conditions.none(), inner, problem, solution, endless)
         return reference_under(null, restricted)
     df, extra = large.n_params - small.n_params, _extra(large, small)
-    jumping = [*solution.troubles.get(Trouble.STEP, ()), *solution.troubles.get(Trouble.WALL, ())]
-    if (jumps := np.intersect1d(extra, jumping).astype(np.intp)).size:
+    if (jumps := np.intersect1d(extra, solution.jumping).astype(np.intp)).size:
         cause = f"Only the larger fit has {labels_of(problem, jumps)}, in which it jumps"
         return Reference(df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
     if _components(problem) > _components(inner):
@@ -110,7 +107,7 @@ def _components(problem: Problem) -> int:
 def _ends(problem: Problem, solution: Solution, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
     x = solution.point
-    if is_fold(problem, x, j, units_of(solution)):
+    if is_fold(problem, x, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
     if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
@@ -137,7 +134,9 @@ def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> P
         for j in values
     ]
     with np.errstate(all="ignore"):
-        return Profile(problem, solution, targets).roughly_at(np.array(list(values.values())))
+        return Profile(problem.objective, solution, targets).roughly_at(
+            np.array(list(values.values()))
+        )
 
 
 def _reference_at(
@@ -157,5 +156,5 @@ def _reference_at(
     ]
     tested = axes(x.size, np.setdiff1d(which, lost).astype(np.intp)).T
     x = np.where(np.isin(np.arange(x.size), lost), box.centre, x)
-    edge = edge_at(problem, x, units_of(solution), tested, endless)
+    edge = edge_at(problem, x, solution.units, tested, endless)
     return reference_given(edge, df, np.array(lost, dtype=np.intp))

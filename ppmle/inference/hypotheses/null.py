@@ -11,13 +11,11 @@ import numpy as np
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.feasible_starts import repaired_start, rival_maxima
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
-from ppmle.optimize.diagnosis.exploring import HigherPoint
+from ppmle.optimize.refit import refit_restricted
 from ppmle.optimize.solution import SearchFailed, Solution, axes
-from ppmle.optimize.solve import solve
 from ppmle.problem.constraints import Equal, as_conditions, listed
-from ppmle.problem.functions.lookup import Names, units_of
+from ppmle.problem.functions.lookup import Names
 from ppmle.problem.latent.reml import require_same_fixed_effects
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import restricted
@@ -46,7 +44,7 @@ class Null:
 
     @cached_property
     def unit(self) -> Vector:
-        return units_of(self.fitted)
+        return self.fitted.units
 
     @cached_property
     def nearest(self) -> Vector:
@@ -65,34 +63,15 @@ class Null:
     def solution(self) -> Solution | None:
         """The maximum under the hypothesis; None if the data are impossible under it."""
         require_same_fixed_effects(self.alternative, self.problem)
-        problem, found, failure = self.problem, [], None
-        starts = [self.nearest, problem.box.clip(self.fitted.path[0][0])]
-        for start in starts:
-            is_usable = problem.conditions or problem.likelihood.value(start) > -np.inf
-            if (x := start if is_usable else repaired_start(problem, start)) is None:
-                continue
-            try:
-                found.append(solve(problem.objective, x))
-            except SearchFailed as error:
-                failure = error
-            if found and self.fitted.is_regular:
-                break
-        for peak in rival_maxima(self.alternative, self.fitted):
-            x = problem.box.clip(peak.point)
-            is_usable = problem.conditions or problem.likelihood.value(x) > -np.inf
-            if is_usable and all(peak.loglik > solution.loglik for solution in found):
-                with suppress(SearchFailed, ModelError):
-                    found.append(solve(problem.objective, x, starts=1))
-        if failure is not None and not found:
+        objectives = self.problem.objective, self.alternative.objective
+        try:
+            return refit_restricted(*objectives, self.fitted, self.nearest)
+        except SearchFailed as failure:
             raise ConvergenceError(
                 f"The search found no maximum under {self.words}: {failure}.",
-                problem.space.named(failure.point),
+                self.problem.space.named(failure.point),
                 failure.loglik,
-            )
-        best = max(found, key=lambda solution: solution.loglik, default=None)
-        if best is not None and best.loglik > self.fitted.loglik + 1e-3:
-            raise HigherPoint(best.point)
-        return best
+            ) from None
 
     def normals(self, x: Vector) -> tuple[Matrix, Matrix]:
         """The slopes of the fit's own equalities, and of those that the hypothesis adds."""

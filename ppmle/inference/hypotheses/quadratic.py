@@ -16,7 +16,7 @@ from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.inference.intervals.targets import handing_over
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
 from ppmle.problem.functions.derivatives import natural_bend
 from ppmle.text.wording import listing
 
@@ -76,7 +76,7 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
             raise Undefined(" ".join(reference.notes))
         _require_regular_edge(hypothesis, edge)
         _require_robust_error(hypothesis, fit.cov_kind)
-        if solution.troubles.keys() & {Trouble.KINK, Trouble.WALL} or reference.df != hypothesis.df:
+        if not solution.is_smooth or reference.df != hypothesis.df:
             raise Undefined(
                 f"The likelihood has no curvature at the restricted estimate. {_USE_LR}"
             )
@@ -118,7 +118,7 @@ def _wald(null: Null, cov_kind: str) -> float:
     found = derived_estimates(stated.function, problem, solution)
     gap = found.value - stated.lower
     # An estimate that sits on the very edge being tested adds nothing.
-    counted = ~(found.is_undefined & (gap == 0) & (Trouble.BOUND in solution.troubles))
+    counted = ~(found.is_undefined & (gap == 0) & solution.is_on_boundary)
     if (lacking := found.is_undefined & counted).any():
         labels = listing(_tested(stated, lacking))
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {_USE_LR}")

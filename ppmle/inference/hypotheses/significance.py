@@ -13,10 +13,10 @@ from ppmle.fitting.quantities.nulls import crosses, default_nulls
 from ppmle.fitting.quantities.selection import Selected, layout_of
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.cutoffs import has_normal_root
-from ppmle.inference.intervals.profile import Profile
 from ppmle.inference.intervals.targets import handing_over, targets_of
 from ppmle.inference.intervals.wald import critical_z, wald_z
 from ppmle.model.layout import owner_of
+from ppmle.optimize.profile import Profile
 from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
 
@@ -107,7 +107,7 @@ def _signed_roots(fit: Fit, chosen: Sequence[Selected], nulls: Vector) -> Vector
         if not has_normal_root(problem, solution, target.function):
             continue
         with handing_over(fit, f"The profile of {target.label}"), np.errstate(all="ignore"):
-            profile = Profile(problem, solution, [target])
+            profile = Profile(problem.objective, solution, [target])
             height = profile.at(nulls[[k]])
         if height.is_certain and height.loglik > -np.inf and not height.loses_parameter:
             sign = np.sign(profile.origin.values[0] - nulls[k])

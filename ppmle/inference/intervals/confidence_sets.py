@@ -2,24 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.errors import ModelError
-from ppmle.inference.intervals.feasible_starts import rival_maxima
-from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
 from ppmle.inference.intervals.profile_limit import Walk
 from ppmle.optimize.constrained.conditions import projected
-from ppmle.optimize.enumeration import Range, find_choices
-from ppmle.optimize.local.search import maximize
-from ppmle.optimize.objective import Settings
+from ppmle.optimize.profile import Profile, ProfilePoint, Target
+from ppmle.optimize.refit import other_maxima, refit_steps
 from ppmle.optimize.solution import Solution
-from ppmle.optimize.solve import solve
-from ppmle.optimize.troubles import Trouble
-from ppmle.problem.functions.lookup import units_of
 from ppmle.problem.problem import Problem
 
 # A point must be this far above the cut-off, in log-likelihood, or it may be a limit's own error.
@@ -42,14 +34,10 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A part of the parameter space with no step in it, and the maximum there.
-
-    ``plateaus`` has the range over which each stepped coordinate changes nothing.
-    """
+    """A part of the parameter space with no step in it, and the maximum there."""
 
     problem: Problem
     solution: Solution
-    plateaus: dict[int, Range]
 
 
 def profile_extent(pieces: list[Piece], target: Target, z: float) -> Extent:
@@ -75,8 +63,10 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
     walks = [Walk(problem, solution, target, sense, z) for sense in (-1, 1)]
     ends, has_gap = [walk.limit() for walk in walks], False
     floor = solution.loglik - z**2 / 2 + _CLEARLY_ABOVE
-    rivals = [peak.point for peak in rival_maxima(problem, solution) if peak.loglik > floor]
-    seeds = list(rivals)
+    others = [
+        peak.point for peak in other_maxima(problem.objective, solution) if peak.loglik > floor
+    ]
+    seeds = list(others)
     for walk, end in zip(walks, ends, strict=True):
         seeds += _past_a_pole(problem, solution, target, walk, end)
     for x in seeds:
@@ -87,7 +77,7 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
             walk = Walk(problem, solution, target, sense, z, ProfilePoint(value, x, loglik))
             ends[sense > 0] = walk.limit()
     # A long stride of a walk can land in another piece, and so miss the gap before it.
-    has_gap = has_gap or any(_dips_before(problem, solution, target, x, z) for x in rivals)
+    has_gap = has_gap or any(_dips_before(problem, solution, target, x, z) for x in others)
     if not has_gap and ends == [-np.inf, np.inf]:
         has_gap = _dips_nearby(problem, solution, target, z)
     return Extent(ends[0], ends[1], has_gap)
@@ -109,13 +99,13 @@ def _dips_nearby(problem: Problem, solution: Solution, target: Target, z: float)
 
 def _dips_before(problem: Problem, solution: Solution, target: Target, x: Vector, z: float) -> bool:
     """Whether the profile is below the cut-off somewhere on the way to this point."""
-    start = Profile(problem, solution, [target]).origin.values
+    start = Profile(problem.objective, solution, [target]).origin.values
     between = np.linspace(start, target.function.value(x), _STOPS + 2)[1:-1]
     return _dips(problem, solution, target, between, z)
 
 
 def _dips(problem: Problem, solution: Solution, target: Target, values: Matrix, z: float) -> bool:
-    profile, floor = Profile(problem, solution, [target]), solution.loglik - z**2 / 2
+    profile, floor = Profile(problem.objective, solution, [target]), solution.loglik - z**2 / 2
     return any(profile.at(at, floor=floor).loglik < floor for at in values if np.isfinite(at[0]))
 
 
@@ -137,7 +127,7 @@ def _past_a_pole(
     for guess in guesses:
         x = problem.box.clip(guess)
         if (target.function.value(x) - first.values) * (last.values - first.values) < 0:
-            met = projected(problem.conditions, x, problem.box, units_of(solution))
+            met = projected(problem.conditions, x, problem.box, solution.units)
             yield from [] if met is None else [met]
 
 
@@ -153,56 +143,16 @@ def _through_infinity(first: ProfilePoint, before: ProfilePoint, last: ProfilePo
 
 def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Piece]:
     """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
-    if Trouble.STEP not in solution.troubles:
-        return [Piece(problem, solution, {})]
-    choices = {
-        j: found
-        for j, found in find_choices(problem.objective, solution.point).items()
-        if found.jumps
-    }
-    which, box = np.array(list(choices)), problem.box
-    level = np.array([found.is_level for found in choices.values()])
-    pieces, floor = [], solution.loglik - z**2 / 2
-    for ranges in product(*(found.ranges for found in choices.values())):
-        low, high = np.array(ranges).T
-        margin = np.where(level, 0.5, 1e-9) * (high - low)
-        inner = low + margin
-        cell = replace(
-            problem, box=box.narrowed(which, inner, np.where(level, inner, high - margin))
-        )
-        start = solution.point.copy()
-        start[which] = (low + high) / 2
-        if (best := _cell_maximum(cell, start, floor)) is not None:
-            plateaus = {
-                j: (
-                    box.lower[j] if ends is found.ranges[0] else ends[0],
-                    box.upper[j] if ends is found.ranges[-1] else ends[1],
-                )
-                for (j, found), ends in zip(choices.items(), ranges, strict=True)
-                if found.is_level and ends[0] < ends[1]
-            }
-            pieces.append(Piece(cell, best, plateaus))
-    return pieces
-
-
-def _cell_maximum(cell: Problem, start: Vector, floor: float) -> Solution | None:
-    likelihood = cell.likelihood
-    if not np.isfinite(likelihood.value(start)):
-        return None
-    # Leaving out the conditions can only raise the maximum, so this screen loses nothing.
-    if maximize(likelihood, start, cell.box, Settings(tolerance=1e-3)).value < floor - 1e-3:
-        return None
-    try:
-        best = solve(cell.objective, start, starts=1)
-    except ModelError:  # The constraints exclude this step.
-        return None
-    return best if best.loglik > floor else None
+    if not solution.stepped.size:
+        return [Piece(problem, solution)]
+    steps = refit_steps(problem.objective, solution, solution.loglik - z**2 / 2)
+    return [Piece(replace(problem, box=box), best) for box, best in steps]
 
 
 def _plateau_ends(piece: Piece) -> list[Vector]:
     x = piece.solution.point
     return [
         np.where(np.arange(x.size) == j, end, x)
-        for j, ends in piece.plateaus.items()
+        for j, ends in piece.solution.plateaus.items()
         for end in ends
     ]

@@ -16,10 +16,10 @@ from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, layou
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.inference.intervals.cutoffs import critical_root
-from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
 from ppmle.inference.intervals.targets import handing_over, targets_of
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.optimize.constrained.conditions import independent_rows
+from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.progress import Advance, progress
 from ppmle.remarks import warn
 from ppmle.text.wording import counted, listing, suggestion
@@ -232,7 +232,8 @@ def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
 
 def _heights(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advance) -> Vector:
     """Work outward from the maximum, so that each search starts beside a finished one."""
-    walker = Profile(*fit.engine("A profile likelihood"), targets)
+    problem, solution = fit.engine("A profile likelihood")
+    walker = Profile(problem.objective, solution, targets)
     spread = np.ptp(cells, axis=0)
     distance = np.linalg.norm((cells - walker.origin.values) / np.where(spread, spread, 1), axis=1)
     found: dict[int, ProfilePoint] = {}

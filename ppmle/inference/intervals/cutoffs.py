@@ -11,7 +11,7 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.constrained.conditions import Function
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 
@@ -36,7 +36,7 @@ def _jumps(problem: Problem, solution: Solution, element: Function) -> tuple[Ind
     They converge faster than other parameters, so they do not count beside any of those.
     """
     x, none = solution.point, np.zeros(0, dtype=np.intp)
-    walls, steps = (solution.troubles.get(kind, none) for kind in (Trouble.WALL, Trouble.STEP))
+    walls, steps = solution.on_support_boundary, solution.stepped
     if not walls.size + steps.size:
         return none, none
     spread = np.linalg.norm(element.jacobian(x, solution.observed_root))

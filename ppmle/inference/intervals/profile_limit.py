@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.arrays import EPSILON
-from ppmle.inference.intervals.feasible_starts import search_start
-from ppmle.inference.intervals.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import independent_rows
+from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
@@ -45,7 +44,7 @@ class Walk:
     ) -> None:
         self._problem, self._solution = problem, solution
         self._target, self._sense, self._z = target, sense, z
-        self._profile = Profile(problem, solution, [target], seed)
+        self._profile = Profile(problem.objective, solution, [target], seed)
         self.inside = [self._profile.origin]
         lower, upper = target.lower, target.upper
         if (j := target.coordinate) is not None:
@@ -106,7 +105,7 @@ class Walk:
         if 0 < target.se < np.inf:
             return target.se
         spread = np.linalg.norm(target.function.jacobian(solution.point, solution.observed_root))
-        began = target.function.value(search_start(self._problem, solution))[0]
+        began = target.function.value(self._profile.search_start)[0]
         travelled = abs(began - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
         return next(

@@ -10,9 +10,8 @@ from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.quantities.selection import Selected
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.profile import Target
-from ppmle.optimize.diagnosis.exploring import HigherPoint
-from ppmle.optimize.solution import SearchFailed
+from ppmle.optimize.profile import Target
+from ppmle.optimize.solution import HigherPoint, SearchFailed
 from ppmle.optimize.solve import solve
 from ppmle.problem.functions.derivatives import natural_variable
 from ppmle.problem.functions.lookup import random_quantity

@@ -16,7 +16,7 @@ from ppmle.fitting.quantities.estimates import Estimates, Quantity, estimates
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.likelihood.marginal.conditional import joint_point, latent_variance
 from ppmle.model.space import Space
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.solution import Solution
 from ppmle.problem.latent.modes import is_marginal, marginal
 from ppmle.problem.problem import Problem
 
@@ -71,7 +71,8 @@ class PredictiveState:
         is_plain = len(problem.graph.terms) == 1 and not (
             problem.options.penalty or problem.options.reml
         )
-        if not (is_plain and problem.nobs and set(solution.troubles) <= {Trouble.LINE}):
+        is_linear = solution.is_regular or (solution.has_level_line and solution.has_one_trouble)
+        if not (is_plain and problem.nobs and is_linear):
             return None
         return problem.nobs, problem.nobs - solution.root.shape[1] + 1
 
@@ -92,7 +93,7 @@ class ConditionalState(PredictiveState):
     """The random effects are at their conditional modes, and are uncertain too."""
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        super().__init__(problem, bounds_known(solution))
+        super().__init__(problem, solution.with_bounds_known())
         self._likelihood = marginal(problem)
         self._is_latent = ~self._likelihood.joint.is_given
         self.graph = self._likelihood.joint.hierarchy.graph
@@ -165,7 +166,7 @@ class ConditionalState(PredictiveState):
     def _with_settled(self, found: Estimates, quantity: Quantity) -> Estimates:
         """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
         solution = self._solution
-        if set(solution.troubles) != {Trouble.RUNAWAY} or len(solution.trail) < 2:
+        if not (solution.runs_away and solution.has_one_trouble) or len(solution.trail) < 2:
             return found
         root = quantity.jacobian(solution.point, solution.root)
         drift = np.abs(quantity.value(solution.trail[-1]) - quantity.value(solution.trail[0]))
@@ -204,13 +205,6 @@ class _Following:
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         lifted = self._vantage._lifted(x, np.eye(x.size) if directions is None else directions)
         return self._quantity.jacobian(joint_point(self._vantage._likelihood, x), lifted)
-
-
-def bounds_known(solution: Solution) -> Solution:
-    """A variance on its bound counts as known, as it does for the other parameters."""
-    troubles = dict(solution.troubles)
-    troubles.pop(Trouble.BOUND, None)
-    return replace(solution, troubles=troubles)
 
 
 def predictive_state(

@@ -19,12 +19,7 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
-from ppmle.inference.prediction.predictive_state import (
-    PredictiveState,
-    Summand,
-    bounds_known,
-    predictive_state,
-)
+from ppmle.inference.prediction.predictive_state import PredictiveState, Summand, predictive_state
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.data.restoring import require_same_densities
 from ppmle.model.distribution.plain import plain_distribution
@@ -89,7 +84,7 @@ class Scenario:
         self.fresh = fresh = fresh_names(self.problem, new_groups)
         self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == latent_names(self.problem):
-            self.vantage = PredictiveState(self.problem, bounds_known(self.solution))
+            self.vantage = PredictiveState(self.problem, self.solution.with_bounds_known())
             self._population = Population(self.problem, fresh, self.problem.space)
         else:
             self.vantage = predictive_state(self.problem, self.solution, conditional=conditional)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,7 @@ from ppmle.fitting.quantities.selection import Selected
 from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Status
-from ppmle.optimize.refit import lightened, refit
+from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
@@ -50,7 +50,9 @@ class Recorder:
             diagnosed = assemble(problem, solution)
             status, natural = diagnosed.status, diagnosed.estimates.value
         values = [self._values(part, natural, solution)[part.positions] for part in self._chosen]
-        return Replicate(str(status), np.concatenate(values)), lightened(solution)
+        # Of the search's steps only the first is kept, which tells what has moved.
+        light = replace(solution, path=solution.path[:1], peaks=())
+        return Replicate(str(status), np.concatenate(values)), light
 
     def _values(self, part: Selected, natural: Vector, solution: Solution) -> Vector:
         if (quantity := part.function) is None:

@@ -22,8 +22,8 @@ from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric
-from ppmle.optimize.local.whitening import frame_of
-from ppmle.optimize.solution import Solution, Trouble, axes
+from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.whitening import frame_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import checked_draws, latent_names, require_known_censoring
@@ -166,9 +166,7 @@ def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
         basis = basis @ frame_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).root
     has_bound = basis.shape[1] == size and not problem.space.discrete.any()
     solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
-    if box.touching(x).any():
-        solution = replace(solution, troubles={Trouble.BOUND: np.flatnonzero(box.touching(x))})
-    return solution, has_bound
+    return solution.with_bounds(np.flatnonzero(box.touching(x))), has_bound
 
 
 def _support_moves(scheme: Parametric, ideal: Solution) -> bool:

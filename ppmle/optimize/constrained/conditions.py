@@ -9,6 +9,7 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
 from ppmle.optimize.box import Box
+from ppmle.optimize.solution import axes
 
 # A condition is met when it is this near, in units of what one step of the point can change.
 MET = 1e-10
@@ -44,6 +45,25 @@ class Picked(Function):
 
     def hessian(self, x: Vector, weights: Vector) -> Matrix:
         return self._whole.hessian(x, np.bincount(self._rows, weights, self._whole.size))
+
+
+class Coordinates(Function):
+    """Some of the coordinates themselves."""
+
+    def __init__(self, which: Indices) -> None:
+        self.which, self.size = which, len(which)
+
+    def value(self, x: Vector) -> Vector:
+        return x[self.which]
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        return axes(x.size, self.which).T if directions is None else directions[self.which]
+
+    def hessian(self, x: Vector, weights: Vector) -> Matrix:
+        return np.zeros((x.size, x.size))
+
+    def picked(self, rows: Indices) -> Function:
+        return Coordinates(self.which[rows])
 
 
 class Stacked(Function):

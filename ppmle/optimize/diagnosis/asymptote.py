@@ -15,14 +15,13 @@ import numpy as np
 from ppmle.arrays import Mask, Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.diagnosis.exploring import HigherPoint
 from ppmle.optimize.diagnosis.nonsmooth import rough_solution
 from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
-from ppmle.optimize.local.whitening import frame_of
 from ppmle.optimize.objective import Settings
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import HigherPoint, Solution, axes
 from ppmle.optimize.troubles import Trouble
+from ppmle.optimize.whitening import frame_of
 
 # Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
 _STRIDES, _MOST_STEPS = np.log([4, 2]), 30

@@ -33,16 +33,6 @@ def off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent:
     return replace(ascent, point=x, expansion=likelihood.expand(x), frame=None) if moved else ascent
 
 
-def with_bounds(solution: Solution, box: Box) -> Solution:
-    if Trouble.UNBOUNDED in solution.troubles:
-        return solution
-    tending = solution.troubles.get(Trouble.BOUND, np.zeros(0, dtype=np.intp))
-    held = np.union1d(np.flatnonzero(box.touching(solution.point)), tending)
-    if not held.size:
-        return solution
-    return replace(solution, troubles=solution.troubles | {Trouble.BOUND: held})
-
-
 def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vector | None:
     """An equally good point away from the edge, if the solution is only the end of a level ridge.
 

@@ -8,8 +8,7 @@ from ppmle.arrays import Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.asymptote import asymptote
-from ppmle.optimize.diagnosis.bounds import inside_of_ridge, off_idle_bounds, with_bounds
-from ppmle.optimize.diagnosis.exploring import HigherPoint
+from ppmle.optimize.diagnosis.bounds import inside_of_ridge, off_idle_bounds
 from ppmle.optimize.diagnosis.flatness import Flatness
 from ppmle.optimize.diagnosis.noise import SETTLED, before_the_noise, has_settled
 from ppmle.optimize.diagnosis.nonsmooth import rough_solution
@@ -18,7 +17,7 @@ from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bo
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import unstuck
-from ppmle.optimize.solution import SearchFailed, Solution
+from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution
 
 _MOST_ROUNDS = 12
 
@@ -57,7 +56,9 @@ def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings
             ascent = off_idle_bounds(likelihood, ascent, box)
             try:
                 solution = _diagnosis(likelihood, ascent, box, start, settings, round_)
-                solution = with_bounds(replace(solution, path=tuple(ascent.path)), box)
+                solution = replace(solution, path=tuple(ascent.path))
+                if not solution.is_unbounded:
+                    solution = solution.with_bounds(np.flatnonzero(box.touching(solution.point)))
                 _look_past_infinity(likelihood, solution, box)
                 if (
                     not round_

@@ -7,6 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from ppmle.arrays import Vector
+from ppmle.optimize.solution import HigherPoint
 
 # The best point at a distance along some course, and its log-likelihood.
 type Course = Callable[[float], tuple[Vector, float]]
@@ -19,13 +20,6 @@ class Outcome(Enum):
     OPEN = auto()  # level as far as can be computed
     FADES = auto()  # falls, by a tail that never quite reached the level
     ENDS = auto()  # level up to a definite point, then falls
-
-
-class HigherPoint(Exception):
-    """A walk found a better point than the one being diagnosed."""
-
-    def __init__(self, point: Vector) -> None:
-        self.point = point
 
 
 @dataclass(frozen=True)

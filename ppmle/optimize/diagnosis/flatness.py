@@ -9,14 +9,14 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector, irregular
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.asymptote import asymptote
-from ppmle.optimize.diagnosis.exploring import Course, Explorer, HigherPoint, Outcome, Side
-from ppmle.optimize.diagnosis.recession import RecessionCone, linked_groups
+from ppmle.optimize.diagnosis.exploring import Course, Explorer, Outcome, Side
 from ppmle.optimize.local.certificate import is_parabolic, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
-from ppmle.optimize.local.whitening import frame_at
 from ppmle.optimize.objective import Settings
-from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.recession import RecessionCone, linked_groups
+from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution, axes
 from ppmle.optimize.troubles import Trouble
+from ppmle.optimize.whitening import frame_at
 
 # Up to these counts, each coordinate or direction is tried on its own.
 _CHECKED_SINGLY, _SCANNED_SINGLY = 60, 12

@@ -1,6 +1,6 @@
 """Maxima on a wall or at a kink, reached through ever less softened likelihoods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +9,23 @@ from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Edges, Likelihood, Margins
 from ppmle.optimize.box import Box, jitters
+from ppmle.optimize.local.continuation import WIDTHS, smoothed_maxima
 from ppmle.optimize.local.search import Ascent, maximize
-from ppmle.optimize.local.whitening import Whitening, frame_of
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct
 from ppmle.optimize.solution import Solution, axes
 from ppmle.optimize.troubles import Trouble
+from ppmle.optimize.whitening import Whitening, frame_of
 
-_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
 _TRIED_SINGLY = 50
+# Starts off a support boundary: shares of the way back along the search, and random relative moves.
+_BACK_SHARES, _JITTERS = (1e-2, 1e-5), (1e-5, 1e-3) * 10
 # A kink that costs more log-likelihood than this to reach has not stopped the search.
 _WITHIN_REACH = 1.0
 # The square of a slope, in standard errors, that the softening does not explain.
 _STILL_RISING = 1e-3
 # In standard errors. Repeating the rows shrinks those, but not a level piece between two kinks.
 _ACROSS_KINKS = (2.0, 20.0, 200.0, 2e3, 2e4)
-_SETTINGS = Settings(tolerance=1e-6, max_iterations=200)
 
 
 def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | Vector | None:
@@ -33,7 +34,7 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
     if edges is None or not _may_be_at_fault(likelihood, edges, ascent, box):
         return None
     # A wide softening can carry the search to a lower maximum, which a narrow one does not.
-    for widths in (_WIDTHS, _WIDTHS[3:], _WIDTHS[5:]):
+    for widths in (WIDTHS, WIDTHS[3:], WIDTHS[5:]):
         stages = _continuation(edges, ascent, box, widths)
         if _runs_away(stages, box):
             return stages[-2].point if likelihood.value(stages[-2].point) > ascent.value else None
@@ -58,7 +59,7 @@ def rough_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution
         kinked |= _touched(edges.kinks, everywhere, fine) & box.free & ~walled & (bends == 0)
     frame = stages[-1].frame
     if kinked.any():
-        frozen = edges.softened(stages[-2].point, _WIDTHS[-1], frozen=True)
+        frozen = edges.softened(stages[-2].point, WIDTHS[-1], frozen=True)
         information = _information_at_kinks(likelihood, frozen, fine, kinked)
         free = box.free & ~box.touching(x) & ~walled
         is_known = np.isfinite(information[np.ix_(free, free)]).all()
@@ -119,24 +120,26 @@ def _nearest_first(
     return movable[np.argsort(np.abs(values[movable]))], values, slopes
 
 
-def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: tuple) -> list[Ascent]:
-    points = [point for point, _ in reversed(ascent.path)]
+def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: Sequence[float]) -> list[Ascent]:
+    """The maxima at each width, or as far as they stay put; none if some width has no start."""
+    first = [point for point, _ in reversed(ascent.path)]
+    if edges.walls is not None:
+        # From right against a support boundary, a barrier takes many steps to get clear.
+        blends = [ascent.point + share * (first[-1] - ascent.point) for share in _BACK_SHARES]
+        first = [*blends, *first, *jitters(ascent.point, box, _JITTERS)]
     stages: list[Ascent] = []
-    for width in widths:
-        reference = stages[-1].point if stages else ascent.point
-        soft = edges.softened(reference, width)
-        candidates = [reference] if stages else points
-        if edges.walls is not None and not stages:
-            # From right against a wall, a barrier takes many steps to get clear.
-            blends = [ascent.point + share * (points[-1] - ascent.point) for share in (1e-2, 1e-5)]
-            candidates = [*blends, *points, *jitters(ascent.point, box, (1e-5, 1e-3) * 10)]
-        start = next((x for x in candidates if np.isfinite(soft.value(x))), None)
-        if start is None:
-            return []
-        stages.append(maximize(soft, start, box, _SETTINGS))
+
+    def climb(smoothed: Likelihood, x: Vector, settings: Settings) -> Ascent | None:
+        start = next(
+            (x for x in ([x] if stages else first) if np.isfinite(smoothed.value(x))), None
+        )
+        return None if start is None else maximize(smoothed, start, box, settings)
+
+    for stage in smoothed_maxima(edges, ascent.point, widths, climb):
+        stages.append(stage)
         if _runs_away(stages, box):
-            break
-    return stages
+            return stages
+    return stages if len(stages) == len(widths) else []
 
 
 def _runs_away(stages: list[Ascent], box: Box) -> bool:

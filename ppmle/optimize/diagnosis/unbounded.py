@@ -11,9 +11,9 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.certificate import noise_at
 from ppmle.optimize.local.search import Ascent
-from ppmle.optimize.local.whitening import frame_of
 from ppmle.optimize.solution import Solution, axes
 from ppmle.optimize.troubles import Trouble
+from ppmle.optimize.whitening import frame_of
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0

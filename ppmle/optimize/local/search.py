@@ -11,9 +11,9 @@ from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local import head_start, scipy_methods
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
-from ppmle.optimize.local.whitening import Whitening, frame_at
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
+from ppmle.optimize.whitening import Whitening, frame_at
 
 # The decrement at which the search leaves the log scale, on which no bound can be reached.
 _HANDOVER = 1e-3

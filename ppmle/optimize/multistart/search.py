@@ -8,11 +8,11 @@ import numpy as np
 from ppmle.arrays import Seed, Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
-from ppmle.optimize.enumeration import best_choice, find_choices
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.head_start import sample_of
 from ppmle.optimize.local.quadratic import is_indefinite
 from ppmle.optimize.local.search import Ascent
+from ppmle.optimize.multistart.enumeration import best_choice, find_choices
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.subsampled import try_starts
 from ppmle.optimize.multistart.variance_profiles import sweep

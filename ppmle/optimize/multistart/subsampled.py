@@ -1,6 +1,7 @@
 """Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.starts import Multistart, guarded_climb, quickened
 from ppmle.optimize.objective import Objective
-from ppmle.optimize.troubles import Trouble
 
 # On a sample, an end point that is no plain maximum must win by this to be tried on all the rows.
 _CLEAR_GAIN = 1.0
@@ -41,7 +41,8 @@ def try_starts(
 
 
 def _multistart(objective: Objective, nobs: float) -> Multistart:
-    suggest = None if objective.conditions else objective.mixture_starts
+    starts = None if objective.conditions else objective.mixture_starts
+    suggest = starts and partial(starts, objective.box)
     return Multistart(
         objective.likelihood, objective.box, objective.settings, nobs, suggest, objective.workers
     )
@@ -50,7 +51,7 @@ def _multistart(objective: Objective, nobs: float) -> Multistart:
 def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
     box, nobs = objective.box, objective.nobs
-    if found and Trouble.WALL in found.highest.troubles:
+    if found and found.highest.on_support_boundary.size:
         return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
         moved = best.point + best.root @ irregular(best.root.shape[1])

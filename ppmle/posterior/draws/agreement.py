@@ -7,7 +7,6 @@ needs the normalising constant, or anything that a particular sampler records.
 import numpy as np
 
 from ppmle.arrays import Array, Mask, Matrix
-from ppmle.optimize.solution import Trouble
 from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.draws.scales import independently_charted
 from ppmle.posterior.priors.baseline import Baseline
@@ -28,7 +27,7 @@ def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
     problem, flat = baseline.problem, points.reshape(-1, points.shape[-1])
     box = problem.box
     outside = ~((box.lower - 1e-6 <= flat) & (flat <= box.upper + 1e-6)).all(axis=0)
-    has_jumps = {Trouble.WALL, Trouble.STEP} & set(baseline.solution.troubles)
+    has_jumps = baseline.solution.jumping.size
     if outside.any() or has_jumps or priors.held or priors.has_walls:
         return outside
     u = box.unconstrain(flat)

@@ -3,13 +3,11 @@
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.optimize.local.search import maximize
-from ppmle.optimize.objective import Settings
+from ppmle.optimize.solve import nearest_peak
 from ppmle.posterior.priors.baseline import Baseline
+from ppmle.tolerances import TIED_LOGLIK
 
 _CLIMBS, _MIXTURE_CLIMBS = 6, 16
-_SETTINGS = Settings(tolerance=1e-4, max_iterations=100)
-_SAME_HEIGHT = 1e-4
 # Maxima closer than this many standard errors are the same one.
 _APART = 0.2
 
@@ -24,9 +22,9 @@ def mirrored(baseline: Baseline, points: Matrix, loglik: Vector) -> Mask:
     se = np.where(se > 0, se, np.inf)
     estimate = baseline.natural(solution.point)
     for start in _suspects(baseline, points, loglik, se):
-        peak = maximize(problem.likelihood, start, problem.box, _SETTINGS)
+        peak = nearest_peak(problem.objective, start)
         is_apart = np.abs(peak.point - solution.point) > _APART * se
-        if abs(peak.value - solution.loglik) < _SAME_HEIGHT and is_apart.any():
+        if abs(peak.loglik - solution.loglik) < TIED_LOGLIK and is_apart.any():
             travel = np.abs(baseline.natural(start) - estimate)
             swapped |= np.abs(baseline.natural(peak.point) - estimate) > 0.01 * travel
     return swapped

@@ -34,7 +34,7 @@ def posterior_mode(
     """The MAP, searched from the MLE and from a typical draw, and what must be said of it."""
     starts = [baseline.solution.point, typical] if _is_near(baseline.solution) else [typical]
     found = _modes(baseline.problem, priors.posterior, starts)
-    spikes = [mode for mode in found if Trouble.UNBOUNDED in mode.troubles]
+    spikes = [mode for mode in found if mode.is_unbounded]
     proper = [mode for mode in found if mode not in spikes]
     notes = []
     if spikes:
@@ -61,7 +61,7 @@ def mode_with_one(
     likelihood = priors.with_only(factor)
     for start in [baseline.solution.point, typical] if _is_near(baseline.solution) else [typical]:
         for mode in _modes(baseline.problem, likelihood, [start]):
-            if Trouble.UNBOUNDED not in mode.troubles:
+            if not mode.is_unbounded:
                 return mode
     return None
 
@@ -77,7 +77,7 @@ def _modes(problem: Problem, density: Likelihood, starts: Sequence[Vector]) -> l
 
 def _is_near(solution: Solution) -> bool:
     """Whether the point is an estimate, and not somewhere on the way to infinity."""
-    return bool(np.isfinite(solution.limit).all()) and Trouble.UNBOUNDED not in solution.troubles
+    return bool(np.isfinite(solution.limit).all()) and not solution.is_unbounded
 
 
 def _names(problem: Problem, mode: Solution, trouble: Trouble) -> str:

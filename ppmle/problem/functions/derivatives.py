@@ -10,27 +10,8 @@ from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.likelihood.differences import derivative_along
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.space import Space
-from ppmle.optimize.constrained.conditions import Function, Stacked
+from ppmle.optimize.constrained.conditions import Coordinates, Function, Stacked
 from ppmle.optimize.solution import axes
-
-
-class Coordinates(Function):
-    """Some of the coordinates themselves."""
-
-    def __init__(self, which: Indices) -> None:
-        self.which, self.size = which, len(which)
-
-    def value(self, x: Vector) -> Vector:
-        return x[self.which]
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        return axes(x.size, self.which).T if directions is None else directions[self.which]
-
-    def hessian(self, x: Vector, weights: Vector) -> Matrix:
-        return np.zeros((x.size, x.size))
-
-    def picked(self, rows: Indices) -> Function:
-        return Coordinates(self.which[rows])
 
 
 class Exact(Function):

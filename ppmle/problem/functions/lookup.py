@@ -50,7 +50,7 @@ class Names:
     def unit(self) -> Vector:
         if self._solution is None:
             return np.ones(self.problem.space.size)
-        return units_of(self._solution)
+        return self._solution.units
 
     @cached_property
     def probes(self) -> list[Vector]:
@@ -117,13 +117,6 @@ def random_quantity(name: str) -> ModelError:
         f"{name} depends on random effects, so it is no function of the parameters, and has no "
         "profile, test, constraint or function. See ppmle.summary or ppmle.latent_summary."
     )
-
-
-def units_of(solution: Solution) -> Vector:
-    """Each coordinate's standard error, or its own size where it has none."""
-    se = np.linalg.norm(solution.observed_root, axis=1)
-    size = np.abs(solution.point)
-    return np.where(np.isfinite(se) & (se > 1e-13 * size), se, np.where(size > 1e-9, size, 1.0))
 
 
 class _Values(Mapping[str, Any]):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import ppmle
-from ppmle.inference.intervals import profile
+from ppmle.optimize import profile
 from tests.inference import models
 from tests.inference.models import CUT, SAMPLE, crossing, troubled
 

@@ -1,8 +1,10 @@
 """Parameters that no gradient can move: whole numbers and thresholds, found by trying each."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,12 @@ from ppmle.optimize.objective import Objective, Settings
 from ppmle.text.wording import listing
 
 MOST_TRIALS = 5000
+# The share of a range that is left out at each end, where the next one may begin.
+_MARGIN = 1e-9
+# In log-likelihood. Of cells that differ by only this rounding, the first is kept.
+_TIE = 1e-9
+# Enough to rank the cells. The best is then searched in full.
+_SETTINGS = Settings(tolerance=1e-4, max_iterations=60)
 
 type Range = tuple[float, float]
 
@@ -26,6 +34,19 @@ class Choices:
     ranges: list[Range]
     jumps: bool
     is_level: bool
+
+
+class Cell(NamedTuple):
+    """One range of each enumerated coordinate, and the box in which the likelihood is smooth."""
+
+    box: Box
+    ranges: dict[int, Range]
+
+    def entered(self, x: Vector) -> Vector:
+        """The point with the enumerated coordinates in the middle of their ranges."""
+        x = x.copy()
+        x[list(self.ranges)] = np.mean(list(self.ranges.values()), axis=1)
+        return x
 
 
 def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
@@ -60,31 +81,35 @@ def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
     return choices
 
 
-def best_choice(
-    objective: Objective, start: Vector, choices: dict[int, Choices]
-) -> tuple[Vector, dict[int, Range]] | None:
-    """The highest point over all the ranges, and the ranges that hold it."""
-    best: tuple[float, Vector, dict[int, Range]] | None = None
-    likelihood, box, settings = objective.likelihood, objective.box, objective.settings
+def cells(box: Box, choices: dict[int, Choices]) -> Iterator[Cell]:
     which = np.array(list(choices))
     level = np.array([found.is_level for found in choices.values()])
     for ranges in product(*(found.ranges for found in choices.values())):
         low, high = np.array(ranges).T
-        middle, margin = (low + high) / 2, 1e-9 * (high - low)
-        cell = box.narrowed(
+        middle, margin = (low + high) / 2, _MARGIN * (high - low)
+        narrowed = box.narrowed(
             which, np.where(level, middle, low + margin), np.where(level, middle, high - margin)
         )
-        guesses = [start.copy(), *([best[1].copy()] if best else [])]
-        for guess in guesses:
-            guess[which] = middle
-        guess = max(guesses, key=likelihood.value)
+        yield Cell(narrowed, dict(zip(choices, ranges, strict=True)))
+
+
+def best_choice(
+    objective: Objective, start: Vector, choices: dict[int, Choices]
+) -> tuple[Vector, dict[int, Range]] | None:
+    """The highest point over all the ranges, and the ranges that hold it."""
+    likelihood, settings = (
+        objective.likelihood,
+        replace(_SETTINGS, on_step=objective.settings.on_step),
+    )
+    best: tuple[Vector, dict[int, Range]] | None = None
+    top = -np.inf
+    for cell in cells(objective.box, choices):
+        guess = max(map(cell.entered, [start, best[0]] if best else [start]), key=likelihood.value)
         if np.isfinite(likelihood.value(guess)):
-            ascent = maximize(
-                likelihood, guess, cell, Settings("newton", 1e-4, 60, settings.on_step)
-            )
-            if best is None or ascent.value > best[0] + 1e-9:
-                best = ascent.value, ascent.point, dict(zip(choices, ranges, strict=True))
-    return None if best is None else best[1:]
+            ascent = maximize(likelihood, guess, cell.box, settings)
+            if best is None or ascent.value > top + _TIE:
+                best, top = (ascent.point, cell.ranges), ascent.value
+    return best
 
 
 def _count(choices: dict[int, Choices]) -> int:

@@ -11,6 +11,7 @@ from ppmle.optimize.multistart.variance_profiles import other_summits, sweep
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
+from ppmle.tolerances import TIED_LOGLIK
 
 # Along a profile, a maximum shows for at least this many standard errors before it is the highest.
 _NOTICE = 0.6
@@ -25,7 +26,7 @@ def past_variances(objective: Objective, solution: Solution) -> Solution:
     return maxima.best if maxima else solution
 
 
-class Lookout:
+class VarianceMonitor:
     """Looks along the variances at intervals of a profile, and at every point once one has two."""
 
     def __init__(self, fitted: Solution) -> None:
@@ -34,7 +35,7 @@ class Lookout:
         self._checked: list[tuple[Vector, float]] = []
 
     def higher(self, held: Objective, x: Vector, value: float, root: Matrix) -> Solution | None:
-        """A maximum above that at ``x``. ``root`` is a rough factor of the covariance there."""
+        """A maximum above that at ``x``. ``root`` roughly factors the covariance there."""
         if not (np.isfinite(value) and held.n_effects.any()):
             return None
         side = np.sign(x - self._origin) * ~held.box.free
@@ -47,6 +48,6 @@ class Lookout:
         with np.errstate(all="ignore"), suppress(SearchFailed, ModelError):
             if held.conditions or any(True for _ in other_summits(held, here)):
                 found = solve(held, x, starts=1)
-                self._is_contested |= len(found.peaks) > 1 or found.loglik > value + 1e-4
-                return found if found.loglik > value + 1e-4 else None
+                self._is_contested |= len(found.peaks) > 1 or found.loglik > value + TIED_LOGLIK
+                return found if found.loglik > value + TIED_LOGLIK else None
         return None

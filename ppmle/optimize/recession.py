@@ -21,8 +21,8 @@ from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import made_positive
-from ppmle.optimize.local.whitening import frame_of
 from ppmle.optimize.solution import axes
+from ppmle.optimize.whitening import frame_of
 
 # A sum this small beside its terms, or a cosine this small, is rounding error.
 _CANCELLED = 1e-6

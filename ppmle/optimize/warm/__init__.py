@@ -1,0 +1,1 @@
+"""The parts of a search that starts near a known maximum."""

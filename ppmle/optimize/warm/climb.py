@@ -1,0 +1,83 @@
+"""One local search from the best of some guesses, under any conditions, with no diagnosis."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmle.arrays import Vector
+from ppmle.optimize.constrained.conditions import projected
+from ppmle.optimize.constrained.elimination import (
+    ConstrainedLikelihood,
+    VariableElimination,
+    ascend,
+    exchange_at,
+)
+from ppmle.optimize.constrained.search import feasible_exchange
+from ppmle.optimize.local.search import Ascent, maximize
+from ppmle.optimize.objective import Objective, Settings
+from ppmle.optimize.repair import repaired
+
+
+class EndPoint(NamedTuple):
+    """Under conditions, ``ascent`` is in the coordinates of ``constrained``."""
+
+    constrained: ConstrainedLikelihood | None
+    ascent: Ascent
+
+    @property
+    def point(self) -> Vector:
+        y = self.ascent.point
+        return y if self.constrained is None else self.constrained.lifted_or_anchor(y)
+
+    @property
+    def value(self) -> float:
+        return self.ascent.value
+
+
+def climb_from_best(
+    objective: Objective, guesses: list[Vector], unit: Vector, settings: Settings
+) -> EndPoint | None:
+    """None if no guess has a likelihood, and the last cannot be moved to where it has."""
+    likelihood, box = objective.likelihood, objective.box
+    points = [box.clip(guess) for guess in guesses]
+    if not objective.conditions:
+        values = [likelihood.value(x) for x in points]
+        is_possible = max(values) > -np.inf
+        x = points[np.argmax(values)] if is_possible else repaired_start(objective, points[-1])
+        return None if x is None else EndPoint(None, maximize(likelihood, x, box, settings))
+    found = [e for x in points if (e := feasible_exchange(objective, x, unit))]
+    if not found and box.touching(points[-1]).any():
+        inside = feasible_exchange(objective, box.interior(points[-1]), unit)
+        found = [inside] if inside else []
+    if not (found := found or _within_support(objective, points[-1], unit)):
+        return None
+    best = max(found, key=lambda exchange: likelihood.value(exchange.anchor))
+    return EndPoint(*ascend(likelihood, best, settings))
+
+
+def repaired_start(objective: Objective, x: Vector) -> Vector | None:
+    """Where a value puts the data outside their support, other parameters may make up for it."""
+    likelihood, edges = objective.likelihood, objective.likelihood.edges
+    if edges is not None and edges.walls is not None:
+        blocked = np.nan_to_num(edges.walls.jacobian(x))[~(edges.walls.value(x) > 0)]
+        if blocked.any() and not blocked[:, objective.box.free].any():
+            return None
+    if (x == objective.least)[~objective.box.free].any():
+        return None
+    return repaired(likelihood, x, objective.box)
+
+
+def _within_support(objective: Objective, x: Vector, unit: Vector) -> list[VariableElimination]:
+    """Under conditions, an exchange at a point where the data are possible, if one is found."""
+    edges, conditions = objective.likelihood.edges, objective.conditions
+    if edges is None or edges.walls is None:
+        return []
+    point = projected(conditions, x, objective.box, unit)
+    if point is None or not (edges.walls.value(point) < 0).any():
+        return []
+    if (exchange := exchange_at(conditions, point, objective.box, unit)) is None:
+        return []
+    view = ConstrainedLikelihood(objective.likelihood, exchange)
+    y = repaired_start(objective.seen_as(view, exchange.box), exchange.lowered(point))
+    return [] if y is None else [replace(exchange, anchor=view.lifted_or_anchor(y))]

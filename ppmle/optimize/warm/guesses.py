@@ -1,0 +1,110 @@
+"""Guesses at the maximum with some functions held at new values, from the maxima known."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Matrix, Vector
+from ppmle.optimize.box import Box
+from ppmle.optimize.constrained.conditions import Function, projected
+from ppmle.optimize.objective import Objective
+from ppmle.optimize.solution import Solution
+
+# In log-likelihood: so near the top that a point may already be out on a plateau.
+_NEARLY = 1e-2
+# In standard errors: moves that may cross a pole.
+_ACROSS = (-30, -3, 3, 30)
+
+# The values of the held functions, and the maximum there.
+type Known = tuple[Vector, Vector]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """``se`` has the standard errors of the held ``function``, with 0 where there is none."""
+
+    box: Box
+    solution: Solution
+    function: Function
+    se: Vector
+    # Whether the data leave the function open, so that it moves along a ridge.
+    is_open: bool
+
+    def guesses(self, values: Vector, known: list[Known], first: Vector | None) -> list[Vector]:
+        """From the two nearest known maxima, or from the point ``first``. The last is that one."""
+        spread = np.where(self.se > 0, self.se, 1.0)
+        (at, x), *others = sorted(
+            known, key=lambda k: (k[1] is not first, np.linalg.norm((k[0] - values) / spread))
+        )
+        gap = values - at
+        guesses = self._moved(x, self._tangent @ gap)
+        if others and (chord := (at - others[0][0]) / spread).any():
+            share = (gap / spread) @ chord / (chord @ chord)
+            rest = self._tangent @ (gap - share * chord * spread)
+            guesses += self._moved(x, share * (x - others[0][1]) + rest)
+            guesses += _by_powers(others[0], (at, x), values)
+        return [*guesses, x]
+
+    def across(self) -> list[Vector]:
+        """Far points on both sides: no small step takes a function such as 1/b past its pole."""
+        return [self.solution.point + size * (self._tangent @ self.se) for size in _ACROSS]
+
+    @cached_property
+    def held_root(self) -> Matrix:
+        """A factor of the solution's covariance, given the function."""
+        root = self.solution.observed_root
+        return root - self._tangent @ self.function.jacobian(self.solution.point, root)
+
+    @cached_property
+    def _tangent(self) -> Matrix:
+        """The regression of the coordinates on the function; along a ridge, the ridge itself."""
+        solution = self.solution
+        directions = (
+            solution.flat if solution.flat.size and self.is_open else solution.observed_root
+        )
+        slopes = self.function.jacobian(solution.point, directions)
+        return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
+
+    def _moved(self, x: Vector, move: Vector) -> list[Vector]:
+        box = self.box
+        if box.contains(x + 2 * move):
+            return [x + move]
+        with np.errstate(all="ignore"):
+            curved = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
+        return [np.where(np.isfinite(curved), curved, x), *[x + move] * box.contains(x + move)]
+
+
+def _by_powers(far: Known, near: Known, values: Vector) -> list[Vector]:
+    """A long stride along a curved ridge, such as that of a product, follows a power law."""
+    at, x = near
+    with np.errstate(all="ignore"):
+        ahead, behind = np.log(values[0] / at[0]), np.log(at / far[0])[0]
+        guess = x * (x / far[1]) ** (ahead / behind)
+    return [np.where(np.isfinite(guess), guess, x)] if abs(ahead) > 1 else []
+
+
+def search_start(objective: Objective, solution: Solution) -> Vector:
+    """Where the search began; or, if that was already out on a plateau, a point further in."""
+    x, value = solution.path[0]
+    if value < solution.loglik - _NEARLY:
+        return x
+    return np.where(solution.limit == solution.point, x, objective.box.centre)
+
+
+def off_plateau(objective: Objective, solution: Solution) -> tuple[Vector, float]:
+    """The point on the search's way at which the likelihood was all but at its top."""
+    floor, box = solution.loglik - _NEARLY, objective.box
+    start = search_start(objective, solution)
+    steps = [(start, -np.inf), *solution.path, (solution.point, solution.loglik)]
+    first = next(k for k, (_, value) in enumerate(steps) if value > floor)
+    (x, value), low = steps[first], steps[first - 1][0]
+    for _ in range(40):
+        middle = projected(objective.conditions, (low + x) / 2, box, solution.units)
+        if middle is None or value < solution.loglik - _NEARLY / 10:
+            break
+        if (there := objective.likelihood.value(middle)) > floor:
+            x, value = middle, there
+        else:
+            low = middle
+    return x, value
