@@ -44,6 +44,9 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
+hooks:
+  - tests/manual/check_reference.py
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -62,3 +65,7 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
+            members_order: source
+            filters: ["!^_", "!^engine$"]
+            docstring_options:
+              returns_multiple_items: false # or each line becomes a row of its own

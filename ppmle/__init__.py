@@ -2,6 +2,7 @@
 
 import lazy_loader
 
+from ppmle.fitting.fit import fit as fit
+
 # The public names are in __init__.pyi. Each is imported at its first use, except the fit itself.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-fit = __getattr__("fit")

@@ -16,7 +16,9 @@ class ModelError(PpmleError):
 class ConvergenceError(PpmleError):
     """The search ended at a point that is no maximum.
 
-    ``last_point`` holds the parameters there, in the form that ``initvals=`` takes.
+    Attributes:
+        last_point: The parameters there, in the form that ``initvals=`` takes.
+        loglik: The log-likelihood there.
     """
 
     def __init__(
@@ -31,4 +33,4 @@ class ConvergenceError(PpmleError):
 
 
 class FitWarning(UserWarning):
-    """The fit is on a boundary, has no maximum, or is not identified."""
+    """A result needs care: a fit is not ``converged``, say, or an interval or test is undefined."""

@@ -49,6 +49,7 @@ class Ranking:
 
     @property
     def best(self) -> Fit:
+        """The fit that ranks first."""
         return self.fits[self.table.index[0]]
 
     def plot(
@@ -58,7 +59,13 @@ class Ranking:
         top: int = 4,
         figure_kwargs: Mapping[str, Any] | None = None,
     ) -> "PlotCollection":
-        """Draw the ``top`` few against the data: ``"density"``, ``"qq"`` or ``"survival"``."""
+        """Draw the best candidates against the data.
+
+        Args:
+            kind: ``"density"``, ``"qq"`` or ``"survival"``, or several. By default, all three.
+            top: How many candidates to draw.
+            figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
+        """
         best = {name: self._plot_data.fitted[name] for name in self.table.index[:top]}
         data = replace(self._plot_data, fitted=best)
         return plots.plot(data, [kind] if isinstance(kind, str) else kind, figure_kwargs)
@@ -103,6 +110,9 @@ def rank_distributions(
         weights: As in ``fit_distribution``.
         progressbar: Whether work that takes more than a moment shows its progress.
         **options: Passed to ``fit`` for every candidate.
+
+    Returns:
+        The table of candidates, best first, with their fits.
 
     Raises:
         ModelError: No candidate can be fitted, or some are discrete and others continuous.

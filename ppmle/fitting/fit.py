@@ -51,14 +51,15 @@ def fit(
     workers: Workers = None,
     progressbar: bool = True,
 ) -> Fit:
-    """Fit a PyMC model by maximum likelihood. Its priors lend only their supports.
+    """Fit a PyMC model by maximum likelihood. Its priors only set the parameters' ranges.
 
     Args:
-        model: The model, which is left unchanged. By default, that of the ``with`` block.
+        model: A PyMC or Bambi model, which is left unchanged. By default, the model of the
+            enclosing ``with`` block.
         initvals: Starting values on the natural scale, by name or label (``"beta[age]"``).
         fixed: Values at which to hold parameters, by name or label.
         bounds: ``(lower, upper)`` pairs that replace a prior's support; None means no bound.
-        constraints: Equalities and inequalities among the parameters.
+        constraints: An ``Equal``, ``AtLeast`` or ``AtMost``, or a list of them.
         likelihood: The observed variables and Potentials that make up the likelihood. Needed
             if the model has a Potential beside any other term.
         latent: The random effects to integrate out. By default they are found from the model;
@@ -74,8 +75,8 @@ def fit(
         starts: How many starts to search from. By default one, or more where the model or
             the search gives reason to expect several maxima.
         backend: What evaluates the likelihood: ``"auto"``, ``"numpy"`` or ``"numba"``.
-        tolerance: The distance from the maximum, in standard errors, at which to stop.
-        max_iterations: The most steps in one search.
+        tolerance: The distance from the maximum, in standard errors, at which to stop (1e-8).
+        max_iterations: The most steps in one search (1,000).
         random_seed: Seeds the extra starts. Without it they are still the same every time.
         workers: A number of local processes, or a ``dask.distributed.Client``, for the extra
             starts. The result does not depend on it.

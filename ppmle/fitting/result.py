@@ -31,16 +31,20 @@ class Fit:
 
     Attributes:
         status: ``converged``, ``boundary``, ``no_maximum`` or ``unidentified``.
-        findings: What a careful statistician would remark on.
+        findings: The reasons for the status, and anything else unusual about the maximum.
         loglik: The log-likelihood with all its constants, and no prior or Jacobian.
         nobs: The number of observations; None if the likelihood is one Potential's total.
-        n_params: The number of free dimensions that the data identify.
-        latent: The conditional modes of what was integrated out.
+        n_params: The number of free parameters that the data identify.
+        latent: The random effects' conditional modes: their likeliest values, given the data.
+        latent_se: Their standard errors, which include the uncertainty of the parameters.
         cov_kind: Which covariance ``se`` and ``cov`` come from.
+        cov_options: The options that ``with_cov`` was given.
+        notes: Remarks on how the fit and its covariance were computed.
+        random_seed: The seed of the extra starts, if a whole number was given.
         method: The search that was used.
-        derivatives: How the information was computed.
+        derivatives: How the derivatives behind the standard errors were computed.
         path: The log-likelihood and the parameters at each step of the search.
-        maxima: The distinct maxima of a multistart, and how many starts reached each.
+        maxima: The distinct maxima that were found, and how many starts reached each.
     """
 
     status: Status
@@ -78,12 +82,12 @@ class Fit:
 
     @property
     def se(self) -> xr.Dataset:
-        """Their standard errors: NaN where none exists, and 0 for what was fixed."""
+        """The parameters' standard errors: NaN where none exists, and 0 for what was fixed."""
         return self.layout.dataset(self.estimates.se)
 
     @property
     def cov(self) -> pd.DataFrame:
-        """Their covariance, labelled as ArviZ labels: ``beta[age]``."""
+        """The covariance matrix of the estimates, with labels such as ``beta[age]``."""
         root, undefined = self.estimates.root, self.estimates.is_undefined
         matrix = root @ root.T
         matrix[undefined] = matrix[:, undefined] = np.nan
@@ -91,10 +95,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion: 2 ``n_params`` − 2 ``loglik``."""
         return 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion: ``n_params`` log ``nobs`` − 2 ``loglik``."""
         return self.n_params * log(self.nobs) - 2 * self.loglik if self.nobs else np.nan
 
     def with_cov(self, kind: str, **options: Any) -> "Fit":
@@ -140,7 +146,13 @@ class Fit:
     def to_datatree(
         self, draws: int = 1000, *, chains: int = 4, random_seed: Seed = None
     ) -> xr.DataTree:
-        """An ArviZ DataTree whose ``posterior`` holds draws from the normal approximation."""
+        """An ArviZ DataTree whose ``posterior`` holds draws from the normal approximation.
+
+        Args:
+            draws: The number of draws in each chain.
+            chains: The number of chains.
+            random_seed: Makes the draws repeatable.
+        """
         return datatree.to_datatree(self, draws, chains=chains, random_seed=random_seed)
 
     def engine(self, purpose: str) -> tuple[Problem, Solution]:

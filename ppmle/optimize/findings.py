@@ -5,7 +5,14 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
-    """Whether the likelihood has an ordinary maximum."""
+    """Whether the likelihood has an ordinary maximum. A status is equal to its name as a string.
+
+    Attributes:
+        converged: The estimate is a maximum inside the parameters' range.
+        boundary: An estimate is on a boundary of its range, as a variance of zero is.
+        no_maximum: An estimate, or the likelihood itself, goes to infinity.
+        unidentified: The likelihood is flat in some direction.
+    """
 
     converged = "converged"
     boundary = "boundary"
@@ -15,7 +22,13 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that a careful statistician would remark on, and the labels that it concerns."""
+    """Something about a fit that you should know before you use its numbers.
+
+    Attributes:
+        kind: One word for it, such as ``separation``. The manual's page on findings lists them.
+        parameters: The labels of the parameters that it concerns, such as ``beta[age]``.
+        message: What was found, and what to do about it.
+    """
 
     kind: str
     parameters: tuple[str, ...]

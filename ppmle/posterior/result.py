@@ -63,11 +63,15 @@ class Comparison:
         refits: The estimates with each prior alone, on their natural scale.
         worth: About how many ``observations`` each prior is worth, and its ``share`` of the
             posterior's precision.
-        changes: The conclusions that differ.
-        joint: The check of all parameters at once, if it can be made.
+        changes: The conclusions that differ. Each has a ``kind`` (``sign`` or ``interval``), a
+            ``parameter`` and a ``message``.
+        joint: The check of all parameters at once, or None. It has the draws' mean ``deviance``
+            and its ``mcse``; the ``df`` that this mean would equal if the priors did nothing;
+            whether it ``differs`` from that; the ``coverage`` of the draws by the joint likelihood
+            region; and a ``message``.
         conflict: ArviZ's power-scaling sensitivity to ``prior`` and ``likelihood``, and its
             ``diagnosis``.
-        groups: The conditional modes of what was integrated out, beside their posterior.
+        groups: The conditional modes of the random effects, beside their posterior.
         draws: The draws of the parameters and of the table's rows, in the fit's order.
         idata: The posterior as it was given or sampled.
         model: The model whose priors the posterior has; None if that is unknown.

@@ -45,6 +45,9 @@ def information_matrix_test(
             The result does not depend on it.
         progressbar: Whether it shows its progress.
 
+    Returns:
+        The test. A small p-value says that the model is wrong.
+
     Raises:
         ModelError: The fit is irregular, or has too many parameters for its rows.
     """

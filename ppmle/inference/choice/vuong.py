@@ -28,7 +28,8 @@ class VuongTest:
         pvalue: The larger of the two steps' p-values, so that it is valid whether the models are
             separate or overlap.
         normal_pvalue: The two-sided p-value of ``statistic`` alone.
-        variance_pvalue: That of the hypothesis that the two fits are the same distribution.
+        variance_pvalue: The p-value of the hypothesis that the two fits are the same distribution.
+        correction: The criterion whose penalty for parameters was applied, if any.
     """
 
     statistic: float
@@ -61,7 +62,10 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Vuo
     Args:
         first: A fit. If it has the ``"cluster"`` covariance, its clusters are the units.
         second: A fit of the same observations, in the same order.
-        correction: ``"aic"`` or ``"bic"`` charges each model for its parameters as they do.
+        correction: ``"aic"`` or ``"bic"`` penalises each model's parameters as that criterion does.
+
+    Returns:
+        The test. A positive statistic favours the first fit.
 
     Raises:
         ModelError: The fits are of different data, or have no term for each observation.

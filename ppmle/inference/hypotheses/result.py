@@ -43,11 +43,11 @@ class HypothesisTest:
         kind: Which test it is.
         null: The hypothesis, in words.
         statistic: The test statistic.
-        df: How many dimensions the hypothesis removes.
+        df: The degrees of freedom: how many independent restrictions the hypothesis makes.
         pvalue: The probability of a statistic at least as large, under the hypothesis.
         distribution: What the p-value comes from, in words.
         mixture: The weight of each chi-square in that distribution, by degrees of freedom.
-        notes: What a careful statistician would remark on.
+        notes: Cautions about the test, and the reason for any NaN.
         replicates: The simulated statistics, if the p-value comes from a bootstrap.
     """
 

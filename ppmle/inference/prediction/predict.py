@@ -87,7 +87,12 @@ def predict(
 def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
     """The mean of each observed variable under the fit, in every row that was declared.
 
-    The mean of a categorical response is the probability of each category.
+    Args:
+        fit: The fit.
+        var_names: Observed variables and Deterministics. By default, the observed variables.
+
+    Returns:
+        The means. Those of a categorical response are the probabilities of its categories.
     """
     scenario = Scenario(fit, "The fitted means")
     vantage, targets = scenario.vantage, [scenario.target(n) for n in scenario.names(var_names)]

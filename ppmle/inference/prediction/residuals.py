@@ -16,11 +16,18 @@ from ppmle.problem.replication import generator
 
 
 def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr.Dataset:
-    """The normal quantile of each observation's fitted distribution function.
+    """Quantile residuals, Φ⁻¹(F(y)), which are standard normal if the model is right.
 
-    A discrete or censored observation covers a range of that function, and a point of the range
-    is drawn at random. A missing observation has NaN. With random effects, the residuals are
-    given their conditional modes.
+    F is the fitted distribution function, with any random effects at their conditional modes.
+    A discrete or censored observation covers a range of F, from which a point is drawn at random.
+
+    Args:
+        fit: The fit.
+        var_names: The observed variables. By default, all.
+        random_seed: Seeds the draws for discrete and censored observations.
+
+    Returns:
+        The residuals of each variable, in its own shape. A missing observation has NaN.
 
     Raises:
         ModelError: A response is multivariate, a time series or a Potential.

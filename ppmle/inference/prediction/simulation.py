@@ -31,13 +31,16 @@ def simulate(
 
     Args:
         fit: The fit.
-        draws: How many data sets to draw. They lie along a first dimension ``draw``.
+        draws: How many data sets to draw.
         data: New values of ``pm.Data`` by name, as for ``predict``.
         coords: New labels for dims whose length changes.
         var_names: The observed variables to return. By default, all.
         censored: False draws a ``pm.Censored`` response without its limits.
         series: Whether the new rows are one whole series, as for ``predict``.
         random_seed: Makes the draws repeatable.
+
+    Returns:
+        Each observed variable, with the data sets along a first dimension ``draw``.
 
     Raises:
         ModelError: A term is a Potential, or a CustomDist with no way to draw from it.

@@ -62,12 +62,22 @@ class Bootstrap:
         return replicates.as_draws(self.layout, self.values, self.status)
 
     def confint(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> xr.Dataset:
-        """``"bca"`` or ``"percentile"`` limits along a last dimension ``ci_bound``."""
+        """Confidence intervals, with their limits along a last dimension ``ci_bound``.
+
+        Args:
+            ci_prob: The confidence level.
+            ci_kind: ``"bca"`` (bias-corrected and accelerated) or ``"percentile"``.
+        """
         limits = self.layout.dataset(self._limits(ci_prob, ci_kind).T, ["ci_bound"])
         return limits.assign_coords(ci_bound=["lower", "upper"]).transpose(..., "ci_bound")
 
     def summary(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> pd.DataFrame:
-        """A row for each element. ``draws`` counts the replicates that gave it a value."""
+        """A table of ``mle``, ``se``, ``bias``, the interval, and the ``draws`` that gave a value.
+
+        Args:
+            ci_prob: The confidence level.
+            ci_kind: ``"bca"`` or ``"percentile"``.
+        """
         limits, (mean, sd) = self._limits(ci_prob, ci_kind), replicates.moments(self.values)
         name = f"{ci_kind}{100 * ci_prob:g}"
         columns = {"mle": self.mle, "se": sd, "bias": mean - self.mle}
@@ -122,6 +132,9 @@ def bootstrap(
         workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
             The result does not depend on it.
         progressbar: Whether to show progress.
+
+    Returns:
+        The replicates' estimates, whose ``summary`` gives standard errors and intervals.
 
     Raises:
         ModelError: The fit has no finite estimate, or the model does not allow this kind.
