@@ -16,6 +16,7 @@ from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import Filter, NothingLeft, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.model.labels import kept_and_dropped
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.render import as_csv, as_latex, as_markdown
 from ppmle.text.table import Table
@@ -160,4 +161,4 @@ def _summaries(
 
 def _includes(keys: list[Any]) -> bool:
     """Whether the keys name something to keep, and not only things to leave out."""
-    return any(not str(key).startswith("~") for key in keys)
+    return bool(kept_and_dropped(list(map(str, keys)), ())[0])

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
@@ -149,7 +148,7 @@ def _draws(comparison: Comparison, part: Selected) -> Array:
     mle = comparison.table["mle"].groupby(level=0).first().reindex(part.field.labels)
     is_tabulated = np.allclose(mle, part.estimates.value, _SAME_ESTIMATE, 0, equal_nan=True)
     if name in held and is_tabulated and not part.is_parameter:
-        field = field_of(held[name].isel(chain=0, draw=0))
+        field = Field.of_array(held[name].isel(chain=0, draw=0))
         places = {label: k for k, label in enumerate(field.labels)}
         if set(part.field.labels) <= set(places):
             return draws_of(held, Layout((field,)))[..., [places[x] for x in part.field.labels]]
@@ -157,11 +156,6 @@ def _draws(comparison: Comparison, part: Selected) -> Array:
     if name not in posterior:
         raise ModelError(f"There are no draws of {name}: name it in compare_posterior's var_names.")
     return draws_of(posterior, layout_of(select(comparison.fit, name)))[..., part.positions]
-
-
-def field_of(values: xr.DataArray) -> Field:
-    dims = tuple(map(str, values.dims))
-    return Field(str(values.name), dims, tuple(values.get_index(dim) for dim in dims))
 
 
 def latent_errors(fit: Fit, name: str) -> Vector:

@@ -1,107 +1,49 @@
-"""The one reading of ``var_names`` and ``coords``: names, labels, patterns and ``~``."""
+"""Parses the keys by which users name things: a variable, ``beta``, ``beta[age]`` or ``~beta``."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import numpy as np
-import pandas as pd
-
-from ppmle.arrays import Indices
-from ppmle.errors import ModelError
-from ppmle.model.layout import Field, Layout, owner_of
-from ppmle.text.wording import listing, suggestion
-
-type Filter = Literal["like", "regex"] | None
+from ppmle.model.label_values import canonical
 
 
-class UnknownName(ModelError):
-    """A key of ``var_names`` belongs to no variable."""
+def name_of(key: object) -> str:
+    """A model's variable stands for its name."""
+    return str(getattr(key, "name", key))
 
 
-def keys_of(var_names: Any) -> list[str]:
-    """A name, a model's variable, or several of these, as a list of text."""
-    if var_names is None:
+def keys_of(given: object) -> list[str]:
+    """A key, or several, as a list of text."""
+    if given is None:
         return []
-    is_single = isinstance(var_names, str) or hasattr(var_names, "owner")
-    items = var_names if isinstance(var_names, Iterable) and not is_single else [var_names]
-    return [str(getattr(item, "name", item)) for item in items]
+    is_single = isinstance(given, str) or hasattr(given, "owner")
+    items = given if isinstance(given, Iterable) and not is_single else [given]
+    return list(map(name_of, items))
 
 
-def chosen_elements(
-    keys: Sequence[str],
-    known: Sequence[str],
-    field_of: Callable[[str], Field],
-    *,
-    default: Sequence[str] | None = None,
-    filter_vars: Filter = None,
-) -> dict[str, Indices]:
-    """The flat positions that the keys pick in each variable, in the order asked for.
-
-    A key is a name or a label, with ``~`` before it to leave it out. If none names anything to
-    keep, the variables are ``default``, or else all that are known.
-    """
-    if filter_vars not in (None, "like", "regex"):
-        raise ModelError(f"filter_vars must be None, 'like' or 'regex', not {filter_vars!r}.")
-
-    def picked(some: Iterable[str], how: Filter) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for key in some:
-            for name in _owners(key, known, how):
-                layout = Layout((field_of(name),))
-                found.setdefault(name, []).extend(layout.locate(name if how else key).tolist())
-        return found
-
-    negated = [key for key in keys if key.startswith("~") and owner_of(key, known) is None]
-    dropped = picked((key[1:] for key in negated), filter_vars)
-    if wanted := [key for key in keys if key not in negated]:
-        kept = picked(wanted, filter_vars)
-    else:
-        kept = picked(known if default is None else default, None)
-    left = {name: pd.unique(np.array(found, dtype=np.intp)) for name, found in kept.items()}
-    left = {name: found[~np.isin(found, dropped.get(name, []))] for name, found in left.items()}
-    return {name: found for name, found in left.items() if found.size or name not in dropped}
+def owner_of(key: str, names: Iterable[str]) -> str | None:
+    """The variable that a name or a label belongs to. Names may hold brackets themselves."""
+    owners = [name for name in names if key == name or key.startswith(f"{name}[")]
+    return max(owners, key=len, default=None)
 
 
-def within_coords(field: Field, positions: Indices, coords: Mapping[str, Any]) -> Indices:
-    """Those of the positions that have these coordinates, in the order of the coordinates."""
-    if not set(coords) & set(field.dims):
-        return positions
-    picks = [
-        _along(field.name, dim, index, coords[dim]) if dim in coords else np.arange(len(index))
-        for dim, index in zip(field.dims, field.coords, strict=True)
-    ]
-    block = np.arange(field.size).reshape(field.shape)[np.ix_(*picks)].ravel()
-    return block[np.isin(block, positions)]
+def kept_and_dropped(keys: Sequence[str], names: Collection[str]) -> tuple[list[str], list[str]]:
+    """``~`` leaves out what follows it, unless it begins one of the names."""
+    negated = [key for key in keys if key.startswith("~") and owner_of(key, names) is None]
+    return [key for key in keys if key not in negated], [key[1:] for key in negated]
 
 
-def _owners(key: str, known: Sequence[str], filter_vars: Filter) -> list[str]:
-    if not filter_vars:
-        found = [] if (owner := owner_of(key, known)) is None else [owner]
-    else:
-        pattern = re.escape(key) if filter_vars == "like" else key
-        try:
-            found = [name for name in known if re.search(pattern, name)]
-        except re.error as error:
-            raise ModelError(f"var_names: {key!r} is no regular expression: {error}.") from None
-    if not found:
-        raise UnknownName(f"var_names: the fit has no {key!r}. {suggestion(key, known)}")
-    return found
+def names_before_labels[T](values: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+    """The values by key, in the order in which a label's own replaces that of its variable."""
+    named = {name_of(key): value for key, value in values.items()}
+    return dict(sorted(named.items(), key=lambda item: item[0] not in names))
 
 
-def _along(name: str, dim: str, index: pd.Index, wanted: Any) -> Indices:
-    if isinstance(wanted, slice):
-        try:
-            return np.arange(len(index))[
-                index.slice_indexer(wanted.start, wanted.stop, wanted.step)
-            ]
-        except (KeyError, TypeError):
-            raise ModelError(f"coords: {name} has no {wanted} along {dim}.") from None
-    is_single = not pd.api.types.is_list_like(wanted) or (
-        isinstance(wanted, tuple) and wanted in index
-    )
-    values = [wanted] if is_single else list(getattr(wanted, "values", wanted))
-    if missing := [value for value in values if value not in index]:
-        raise ModelError(f"coords: {name} has no {listing(missing)} along {dim}.")
-    places = [np.atleast_1d(np.arange(len(index))[index.get_loc(value)]) for value in values]
-    return pd.unique(np.concatenate([np.empty(0, np.intp), *places]))
+def matching(key: str, labels: Sequence[str]) -> list[int]:
+    """The positions of the labels that the key spells exactly, or else loosely."""
+    exact, wanted = [k for k, label in enumerate(labels) if label == key], _loosely(key)
+    return exact or [k for k, label in enumerate(labels) if _loosely(label) == wanted]
+
+
+def _loosely(label: str) -> str:
+    """By value, and without spaces beside commas and brackets."""
+    return re.sub(r"\s*([][,])\s*", r"\1", canonical(label))

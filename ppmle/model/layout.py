@@ -1,7 +1,6 @@
 """Names, dims, coords and labels of the elements of a flat vector."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, product
@@ -14,7 +13,8 @@ import xarray as xr
 
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.model.label_values import are_same, canonical
+from ppmle.model.label_values import are_same
+from ppmle.model.labels import matching, name_of, owner_of
 from ppmle.text.wording import listing, suggestion
 
 
@@ -49,6 +49,11 @@ class Field:
             )
         return cls(name, tuple(names), tuple(indexes))
 
+    @classmethod
+    def of_array(cls, array: xr.DataArray) -> "Field":
+        dims = tuple(map(str, array.dims))
+        return cls(str(array.name), dims, tuple(map(array.get_index, dims)))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(index) for index in self.coords)
@@ -57,7 +62,7 @@ class Field:
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         if not self.dims:
             return [self.name]
@@ -70,11 +75,7 @@ class Field:
 
     def find(self, key: str) -> list[int]:
         """The positions that its name or a label picks, however loosely the label is typed."""
-        if key == self.name:
-            return list(range(self.size))
-        labels, wanted = self.labels, _loosely(str(key))
-        exact = [k for k, label in enumerate(labels) if label == key]
-        return exact or [k for k, label in enumerate(labels) if _loosely(label) == wanted]
+        return list(range(self.size)) if key == self.name else matching(key, self.labels)
 
     def take(self, positions: Indices) -> "Field":
         """The elements at these flat positions, in this order and with the same labels."""
@@ -109,17 +110,15 @@ class Cells(Field):
         return self.block.labelled(padded.reshape(values.shape[:-1] + self.block.shape), leading)
 
 
-def owner_of(key: Any, names: Iterable[str]) -> str | None:
-    """The variable that a name or a label belongs to. Names may hold brackets themselves."""
-    owners = [name for name in names if key == name or str(key).startswith(f"{name}[")]
-    return max(owners, key=len, default=None)
-
-
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Named arrays laid end to end in one vector."""
 
     fields: tuple[Field, ...]
+
+    @classmethod
+    def of_dataset(cls, dataset: xr.Dataset) -> "Layout":
+        return cls(tuple(map(Field.of_array, dataset.data_vars.values())))
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -168,7 +167,7 @@ class Layout:
         if not hasattr(values, "items"):
             raise ModelError(f"{argument} takes a dict from names to values, not {values!r}.")
         for given, value in values.items():
-            key = getattr(given, "name", given)
+            key = name_of(given)
             positions = self.locate(key, argument)
             field = self[key] if key in self.slices else Field(key, (), ())
             yield positions, _numbers(value, field, argument).ravel()
@@ -214,11 +213,6 @@ class Layout:
 def is_count(index: pd.Index) -> bool:
     """Whether it is 0, 1, 2 and so on, as pandas and ArviZ label what has no labels."""
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
-
-
-def _loosely(label: str) -> str:
-    """By value, and without spaces beside commas and brackets."""
-    return re.sub(r"\s*([][,])\s*", r"\1", canonical(label))
 
 
 def _numbers(value: Any, field: Field, argument: str) -> Array:

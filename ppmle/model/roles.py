@@ -15,6 +15,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from ppmle.errors import ModelError
 from ppmle.model.bambi.adapter import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
+from ppmle.model.labels import name_of
 from ppmle.text.wording import listing, suggestion
 
 
@@ -75,7 +76,7 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
         raise ModelError(f"likelihood= is empty. {suggestion('', available)}")
     split, chosen = split_variables(model), set()
     for key in keys:
-        name = getattr(key, "name", key)
+        name = name_of(key)
         # PyMC renames a response that has missing values.
         if (match := split[name].observed if name in split else available.get(name)) is None:
             raise ModelError(

@@ -13,11 +13,7 @@ from ppmle.posterior.table import posterior_side
 
 def group_table(fit: Fit, posterior: xr.Dataset, ci_prob: float) -> pd.DataFrame:
     """A row for each element of each variable that was integrated out and also sampled."""
-    fields = [
-        Field(str(name), tuple(map(str, modes.dims)), tuple(map(modes.get_index, modes.dims)))
-        for name, modes in fit.latent.items()
-        if name in posterior
-    ]
+    fields = [Field.of_array(modes) for name, modes in fit.latent.items() if name in posterior]
     if not fields:
         return pd.DataFrame()
     layout = Layout(tuple(fields))

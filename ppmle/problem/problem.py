@@ -11,6 +11,7 @@ from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.model.labels import name_of
 from ppmle.model.latent.variances import Variance
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
@@ -130,5 +131,5 @@ class Problem(HoldsGraphs):
         layout = self.space.layout
         mask = np.zeros(layout.size, dtype=bool)
         for key in self.options.bounds or ():
-            mask[layout.locate(getattr(key, "name", key))] = True
+            mask[layout.locate(name_of(key))] = True
         return mask

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
+from ppmle.model.labels import name_of
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import (
@@ -58,7 +59,7 @@ def _boxed(names: Names, values: dict[Any, Any], argument: str) -> tuple[Box, di
     """The box that holds the values that are coordinates, and the values that are not."""
     space, box = names.problem.space, names.problem.box
     layout = space.layout
-    keyed = {getattr(key, "name", key): value for key, value in values.items()}
+    keyed = {name_of(key): value for key, value in values.items()}
     rest = {k: v for k, v in keyed.items() if names.locate(k, argument)[0] not in layout.slices}
     own = {key: value for key, value in keyed.items() if key not in rest}
     given = layout.fill(np.full(layout.size, np.nan), own, argument)

@@ -9,6 +9,7 @@ import pandas as pd
 from ppmle.arrays import Array, Indices, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.data.indexes import in_data_order
+from ppmle.model.labels import name_of
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
 from ppmle.problem.problem import Problem
@@ -74,7 +75,7 @@ def _by_variable(
     graph: ModelGraph, masks: dict[str, Mask], given: Mapping, argument: str, default: Any
 ) -> Array:
     aliases = {term.name: declared_name(graph, term) for term in data_terms(graph)}
-    named = {getattr(key, "name", key): value for key, value in given.items()}
+    named = {name_of(key): value for key, value in given.items()}
     named = {aliases.get(name, name): value for name, value in named.items()}
     for name in named.keys() - masks.keys():
         raise ModelError(f"{argument}: {name!r} is no observed variable. {suggestion(name, masks)}")

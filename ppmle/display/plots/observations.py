@@ -14,8 +14,8 @@ from ppmle.inference.prediction.residuals import repeated_residuals, residuals
 from ppmle.inference.prediction.simulation import simulate
 from ppmle.model.labels import keys_of
 from ppmle.model.response import declared
+from ppmle.model.var_names import known_keys
 from ppmle.problem.problem import Problem
-from ppmle.text.wording import suggestion
 
 _MOST_COMPONENTS = 6
 # More residuals than this would not change their picture.
@@ -71,12 +71,9 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Observ
     found = list(_responses(fit))
     if not found:
         raise ModelError("The likelihood is a Potential, so there are no observations to plot.")
-    names = keys_of(var_names)
-    known = dict.fromkeys(key for response in found for key in (response.name, response.label))
-    dropped = {name[1:] for name in names if name.startswith("~") and name not in known}
-    wanted = {name for name in names if name in known or name[1:] not in dropped}
-    for name in sorted((wanted | dropped) - known.keys()):
-        raise ModelError(f"var_names: {name!r} is not observed. {suggestion(name, known)}")
+    known = list(dict.fromkeys(key for each in found for key in (each.name, each.label)))
+    unknown = "var_names: {key} is not observed. {hint}"
+    wanted, dropped = map(set, known_keys(keys_of(var_names), known, unknown))
     found = [each for each in found if dropped.isdisjoint({each.name, each.label})]
     return [each for each in found if not wanted or {each.name, each.label} & wanted]
 

@@ -10,13 +10,13 @@ from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows, series_style
-from ppmle.display.sources import Results, Source, field_of, latent_errors, results_of
+from ppmle.display.sources import Results, Source, latent_errors, results_of
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.model.labels import chosen_elements, keys_of
+from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field
+from ppmle.model.var_names import chosen_names
 from ppmle.text.numbers import percent
-from ppmle.text.wording import suggestion
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -118,14 +118,11 @@ def effects_of(
     latent = results.fit.latent
     if not latent:
         raise ModelError("This fit integrated nothing out, so it has no group effects.")
-    known, keys = list(map(str, latent)), keys_of(var_names)
-    for key in keys:
-        if key not in known and key.removeprefix("~") not in known:
-            raise ModelError(f"var_names: {key!r} was not integrated out. {suggestion(key, known)}")
-    names = chosen_elements(keys, known, lambda name: field_of(latent[name]))
+    unknown = "var_names: {key} was not integrated out. {hint}"
+    names = chosen_names(keys_of(var_names), list(map(str, latent)), unknown)
     found = []
     for name in names:
-        field = field_of(latent[name])
+        field = Field.of_array(latent[name])
         series = _series(results, field)
         for label, groups, at in _components(field):
             found.append(

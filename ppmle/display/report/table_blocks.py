@@ -10,8 +10,9 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.display import tables
 from ppmle.display.report.blocks import Block
-from ppmle.display.sources import field_of, latent_errors
+from ppmle.display.sources import latent_errors
 from ppmle.fitting.result import Fit
+from ppmle.model.layout import Field
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.verdict.printing import most_shifted
 from ppmle.text.numbers import estimate, number, with_error
@@ -48,7 +49,10 @@ def modes_block(fit: Fit) -> Block:
     rows, each = [], max(1, _MOST_DETAILS // len(fit.latent))
     for name, modes in fit.latent.items():
         found = zip(
-            field_of(modes).labels, np.ravel(modes), latent_errors(fit, str(name)), strict=True
+            Field.of_array(modes).labels,
+            np.ravel(modes),
+            latent_errors(fit, str(name)),
+            strict=True,
         )
         for label, mode, se in islice(found, each):
             rows.append((label, estimate(mode, se), estimate(se, se)))

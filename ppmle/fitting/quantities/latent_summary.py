@@ -8,9 +8,9 @@ from scipy.special import ndtri
 
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.model.labels import chosen_elements, keys_of
-from ppmle.model.layout import Field, Layout, owner_of
-from ppmle.text.wording import suggestion
+from ppmle.model.labels import keys_of
+from ppmle.model.layout import Layout
+from ppmle.model.var_names import chosen_elements
 
 
 def latent_summary(
@@ -33,19 +33,11 @@ def latent_summary(
         raise ModelError("Nothing was integrated out of this fit, so it has no conditional modes.")
     if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
         raise ModelError(f"ci_prob must be between 0 and 1, not {ci_prob!r}.")
-    layout = Layout(
-        tuple(
-            Field(str(name), tuple(map(str, array.dims)), tuple(map(array.get_index, array.dims)))
-            for name, array in fit.latent.data_vars.items()
-        )
-    )
+    layout = Layout.of_dataset(fit.latent)
     mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
     reach = ndtri(0.5 + ci_prob / 2) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)
-    keys = keys_of(var_names)
-    if unknown := [key for key in keys if owner_of(key.removeprefix("~"), layout.names) is None]:
-        advice = suggestion(unknown[0], layout.names)
-        raise ModelError(f"var_names: {unknown[0]!r} is no latent. {advice}")
-    chosen = chosen_elements(keys, layout.names, layout.__getitem__)
+    unknown = "var_names: {key} is no latent. {hint}"
+    chosen = chosen_elements(keys_of(var_names), layout.names, layout.__getitem__, unknown)
     return table.iloc[[layout.slices[name].start + k for name in chosen for k in chosen[name]]]

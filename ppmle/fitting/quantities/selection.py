@@ -14,9 +14,9 @@ from ppmle.fitting.quantities.delta import derived_estimates
 from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.fitting.quantities.nulls import apparent_range
 from ppmle.fitting.result import Fit
-from ppmle.model.labels import Filter as Filter
-from ppmle.model.labels import UnknownName, chosen_elements, within_coords
 from ppmle.model.layout import Field, Layout
+from ppmle.model.var_names import Filter as Filter
+from ppmle.model.var_names import chosen_elements, within_coords
 from ppmle.optimize.constrained.conditions import Function
 from ppmle.problem.functions.lookup import Named, Names
 from ppmle.text.wording import listing
@@ -127,13 +127,17 @@ def _variables(
     """Each chosen variable as a whole, and the positions asked for."""
     parameters, whole = fit.layout.names, cache(partial(_whole, fit))
     known = parameters + list(fit.problem.graph.deterministics if fit.problem else _stored(fit))
-    try:
-        found = chosen_elements(
-            keys, known, lambda name: whole(name).field, default=parameters, filter_vars=filter_vars
-        )
-    except UnknownName as error:
-        hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
-        raise ModelError(f"{error}{hint}") from None
+    unknown = "var_names: the fit has no {key}. {hint}"
+    if not fit.problem:
+        unknown += " A Deterministic needs load(path, model=model)."
+    found = chosen_elements(
+        keys,
+        known,
+        lambda name: whole(name).field,
+        unknown,
+        default=parameters,
+        filter_vars=filter_vars,
+    )
     return {name: (whole(name), positions) for name, positions in found.items()}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.result import Fit
+from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.refit import refit_restricted
 from ppmle.optimize.solution import SearchFailed, Solution, axes
@@ -140,7 +141,7 @@ def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
     for key, value in given.items():
         if isinstance(value, float) and value == np.inf:
             with suppress(ModelError):
-                which = space.coordinate_of[space.layout.locate(str(getattr(key, "name", key)))]
+                which = space.coordinate_of[space.layout.locate(name_of(key))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
                     finite[key] = stand_ins[which] = stand_in_for_infinity(problem, x, which) or FAR
     return finite, stand_ins

@@ -15,7 +15,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.cutoffs import has_normal_root
 from ppmle.inference.intervals.targets import handing_over, targets_of
 from ppmle.inference.intervals.wald import critical_z, wald_z
-from ppmle.model.layout import owner_of
+from ppmle.model.labels import names_before_labels, owner_of
 from ppmle.optimize.profile import Profile
 from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
@@ -77,14 +77,12 @@ def _given(chosen: Sequence[Selected], null: NullValues) -> Vector:
         return np.full(layout.size, np.nan if null is None else null, dtype=float)
     if not isinstance(null, Mapping):
         raise ModelError(f"null takes a number, or a dict from names to values, not {null!r}.")
-    named = {getattr(key, "name", key): value for key, value in null.items()}
+    named = names_before_labels(null, layout.names)
     for key in named:
         if owner_of(key, layout.names) is None:
             hint = suggestion(key, layout.names)
             raise ModelError(f"null: {key!r} is not among the rows of the table. {hint}")
-    # A label's own value replaces that of its variable.
-    ordered = dict(sorted(named.items(), key=lambda item: item[0] not in layout.slices))
-    return layout.fill(np.full(layout.size, np.nan), ordered, "null")
+    return layout.fill(np.full(layout.size, np.nan), named, "null")
 
 
 def _default(fit: Fit, part: Selected) -> Vector:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from ppmle.errors import ModelError
 from ppmle.inference.prediction.design import Design, Factor
 from ppmle.inference.prediction.population import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.model.labels import chosen_elements, keys_of
-from ppmle.model.layout import Field, owner_of
+from ppmle.model.labels import kept_and_dropped, keys_of, owner_of
+from ppmle.model.layout import Field
 from ppmle.model.new_data import predictors
 from ppmle.model.new_data.substitution import container, containers
+from ppmle.model.var_names import chosen_elements
 from ppmle.text.wording import listing
 
 type Data = dict[Variable, Array]
@@ -137,8 +139,8 @@ class Changes:
     def _columns(self, keys: list[str]) -> Iterator[tuple[Variable, int]]:
         fitted = self._scenario.fitted
         known = containers(fitted)
-        for key in keys:
-            owner = owner_of(key, known) or owner_of(key.removeprefix("~"), known) or key
+        for key in chain(*kept_and_dropped(keys, known)):
+            owner = owner_of(key, known) or key
             if container(fitted, owner, "var_names") not in self._reaching:
                 raise ModelError(f"{self._name} does not depend on the pm.Data {owner}.")
         responses = [fitted.model.rvs_to_values[rv] for rv in fitted.model.observed_RVs]
@@ -147,6 +149,7 @@ class Changes:
                 keys,
                 [v.name for v in self._reaching],
                 lambda name: self._tables[known[name]].fields[known[name]],
+                "var_names: the fit has no {key}. {hint}",
                 default=[v.name for v in self._with_rows if v not in responses],
             )
         except ModelError as error:

@@ -21,6 +21,7 @@ from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.model.data.missing import missing_names
+from ppmle.model.labels import name_of
 from ppmle.model.latent.hierarchy import build_hierarchy
 from ppmle.model.latent.new_groups import with_new_groups
 from ppmle.model.new_data.substitution import containers
@@ -60,7 +61,7 @@ def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
         return known
     chosen = set()
     for key in new_groups if isinstance(new_groups, list | tuple | set) else [new_groups]:
-        name = str(getattr(key, "name", key))
+        name = name_of(key)
         behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
         if not (found := {rv.name for rv in behind}.intersection(known)):
             raise ModelError(

@@ -23,7 +23,7 @@ from ppmle.inference.prediction.predictive_state import PredictiveState, Summand
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.data.restoring import require_same_densities
 from ppmle.model.distribution.plain import plain_distribution
-from ppmle.model.labels import chosen_elements, keys_of
+from ppmle.model.labels import keys_of
 from ppmle.model.latent.new_groups import whitened_by
 from ppmle.model.layout import Field
 from ppmle.model.new_data.independence import for_new_data
@@ -37,8 +37,9 @@ from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
+from ppmle.model.var_names import chosen_names
 from ppmle.problem.replication import embedded, latent_names, latent_terms
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import listing
 
 type Names = str | Sequence[str] | None
 
@@ -106,14 +107,14 @@ class Scenario:
             dict.fromkeys([*self.terms, *(self.fitted.deterministics if deterministics else ())])
         )
         keys = keys_of(var_names)
-        for key in keys if keys or var_names is None else [""]:
-            if key not in known and key.removeprefix("~") not in known:
-                kinds = "observed variable" + " or Deterministic" * deterministics
-                raise ModelError(f"The model has no {kinds} {key!r}. {suggestion(key, known)}")
-        chosen = chosen_elements(keys, known, lambda n: Field(n, (), ()), default=list(self.terms))
+        kinds = "observed variable" + " or Deterministic" * deterministics
+        unknown = f"The model has no {kinds} {{key}}. {{hint}}"
+        # An empty list does not ask for the default.
+        asked = keys if keys or var_names is None else [""]
+        chosen = chosen_names(asked, known, unknown, default=list(self.terms))
         if not chosen:
             raise ModelError(f"var_names: {listing(keys)} leaves nothing.")
-        return list(chosen)
+        return chosen
 
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
         term, change = self.terms[name], self._change(graph)

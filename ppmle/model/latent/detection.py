@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
 from ppmle.model.distribution.structure import atoms
+from ppmle.model.labels import name_of
 from ppmle.model.latent.noncentred import Verdict, scaled_vectors
 from ppmle.model.latent.slack import have_slack
 from ppmle.model.reader import ModelGraph, read_model
@@ -50,7 +51,7 @@ def _named(model: pm.Model, latent: Any) -> list[str]:
     free = [rv.name for rv in model.free_RVs]
     split, chosen = split_variables(model), set()
     for key in keys:
-        name = getattr(key, "name", key)
+        name = name_of(key)
         name = split[name].missing.name if name in split else name
         if name not in free:
             behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []

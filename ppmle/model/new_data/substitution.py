@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.model.labels import name_of
 from ppmle.model.layout import Field
 from ppmle.model.new_data.predictors import is_index, require_codes
 from ppmle.model.reader import ModelGraph
@@ -44,7 +45,7 @@ def with_new_data(graph: ModelGraph, data: Any, coords: Mapping[str, Any] | None
     if data is not None and not hasattr(data, "items"):
         raise ModelError(f"data takes a dict from names of pm.Data to values, not {data!r}.")
     items = () if data is None else data.items()
-    raw = {container(graph, getattr(key, "name", key), "data"): given for key, given in items}
+    raw = {container(graph, name_of(key), "data"): given for key, given in items}
     changes: dict[Variable, Any] = _with_numbers_spread(graph, raw)
     labels = dict(graph.coords)
     for variable, values in changes.items():

@@ -10,7 +10,7 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
-from ppmle.model.layout import owner_of
+from ppmle.model.labels import owner_of
 from ppmle.model.priors import is_improper, prior_draws, prior_terms, variables_in
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import parents

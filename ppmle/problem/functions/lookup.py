@@ -14,7 +14,8 @@ from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.model.layout import Field, Layout, owner_of
+from ppmle.model.labels import owner_of
+from ppmle.model.layout import Field, Layout
 from ppmle.model.support.quantity_ranges import deterministic_range, quantity_range
 from ppmle.optimize.constrained.conditions import Function
 from ppmle.optimize.solution import Solution

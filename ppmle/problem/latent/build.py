@@ -14,11 +14,11 @@ from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
 from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.labels import name_of, owner_of
 from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy
 from ppmle.model.latent.nonsmooth import nonsmooth_terms
 from ppmle.model.latent.variances import latent_variances
-from ppmle.model.layout import owner_of
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.problem.latent import reml
@@ -125,8 +125,7 @@ def _fixed_effects(hierarchy: Hierarchy) -> list[str]:
 def _require_not_named(latents: list[str], options: Options) -> None:
     for argument, given in (("fixed", options.fixed), ("bounds", options.bounds)):
         for key in given if isinstance(given, Mapping) else ():
-            name = str(getattr(key, "name", key))
-            if owner := owner_of(name, latents):
+            if owner := owner_of(name_of(key), latents):
                 others = [other for other in latents if other != owner]
                 raise ModelError(
                     f"{argument}: {owner} is integrated out, so it is no parameter. To "

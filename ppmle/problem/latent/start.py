@@ -9,6 +9,7 @@ import numpy as np
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.labels import name_of
 from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.problem.latent.modes import marginal
@@ -25,7 +26,7 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     latents = likelihood.joint.hierarchy.latents
     if isinstance(initvals, Mapping):
         # The latents are found anew at every point, so a sampler's start for them does no harm.
-        initvals = {k: v for k, v in initvals.items() if getattr(k, "name", k) not in latents}
+        initvals = {k: v for k, v in initvals.items() if name_of(k) not in latents}
     x, chosen = first_point(space, problem.initial, problem.box, initvals)
     x = problem.box.clip(x)
     _require_full_rank(problem, x)
