@@ -31,9 +31,10 @@ from .inference.evaluation import (
     score,
     scores,
 )
-from .inference.hypotheses.quadratic import score_test, wald_test
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest
+from .inference.hypotheses.score import score_test
+from .inference.hypotheses.wald import wald_test
 from .inference.intervals.confint import confint
 from .inference.intervals.curves import profile, profile_region
 from .inference.intervals.targets import HigherMaximumError

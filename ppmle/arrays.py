@@ -1,4 +1,4 @@
-"""Names for the kinds of array that the package passes around, and one fixed vector."""
+"""Names for the kinds of array that the package passes around, and two that recur."""
 
 from typing import Any
 
@@ -23,3 +23,10 @@ def irregular(size: int) -> Vector:
     Saved fits hold fingerprints made from them, so they must never change.
     """
     return np.cos(1 + 2.4 * np.arange(size))
+
+
+def axes(size: int, which: Indices) -> Matrix:
+    """The directions of these coordinates, one to a column."""
+    directions = np.zeros((size, len(which)))
+    directions[which, np.arange(len(which))] = 1.0
+    return directions

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ppmle.arrays import axes
 from ppmle.fitting.explaining import Explanation
-from ppmle.fitting.quantities.estimates import NaturalValues, parameter_estimates
+from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.result import Fit
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.findings import Status
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.latent.modes import latent_datasets
 from ppmle.problem.problem import Problem
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector, irregular
-from ppmle.fitting.quantities.estimates import NaturalValues
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 
 _MOST_ELEMENTS = 300

@@ -14,7 +14,7 @@ from ppmle.fitting.result import Fit
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.support import charts
 from ppmle.problem.build import build_problem
-from ppmle.problem.functions.derivatives import natural_bend, natural_variable
+from ppmle.problem.functions.parameters import natural_curvature, natural_variable
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support
@@ -67,7 +67,7 @@ class LikelihoodAt:
     def information(self) -> pd.DataFrame:
         """The observed information: minus the Hessian of the log-likelihood."""
         _, slopes, matrix = self._likelihood.expand(self._x)
-        matrix = matrix + natural_bend(self._problem.space, self._x, slopes)
+        matrix = matrix + natural_curvature(self._problem.space, self._x, slopes)
         labels = self.values.index
         return pd.DataFrame(self._natural(self._natural(matrix).T), labels, labels)
 

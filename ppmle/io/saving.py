@@ -22,8 +22,8 @@ from ppmle.model.data.restoring import likelihood_data
 from ppmle.model.outline import Outline
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.derivatives import smooth
 from ppmle.problem.functions.deterministics import deterministic
+from ppmle.problem.functions.lookup import Names
 from ppmle.problem.problem import Problem
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -103,10 +103,10 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
                 found[name] = field, quantity
     kept, room = {}, _MOST_CELLS
     for name in sorted(found, key=lambda name: found[name][0].size):
-        field, quantity = found[name]
+        field, _ = found[name]
         if (room := room - field.size * problem.space.size) < 0:
             break
-        function = smooth(quantity, field.shape, solution.units)
+        function = Names(problem, solution).variable(name).function
         lower, upper = (
             np.full(field.size, end) for end in deterministic_range(problem.graph, name)
         )

@@ -18,6 +18,7 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.locking import BUILDING
 from ppmle.likelihood import differences
+from ppmle.likelihood.vector_function import Picked, VectorFunction
 from ppmle.model.space import Space
 
 # Directions go through a graph together, as long as its arrays stay within this many numbers.
@@ -102,7 +103,7 @@ class _Graphs:
         return Program([*self.inputs, self.cotangent, *stacks], stacked)
 
 
-class GraphFunction:
+class GraphFunction(VectorFunction):
     """A graph as a flat vector function of the point ``x``."""
 
     def __init__(self, output: Variable, space: Space, backend: str = "numpy") -> None:
@@ -144,12 +145,19 @@ class GraphFunction:
         return self._gathered(parts)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        """A row for each element and a column for each direction, or each coordinate."""
         cotangent = np.zeros(self.array(x).shape)
         try:
             return self._along("pushforward", x, cotangent, directions, cotangent.size)
         except NoDerivative:
             return differences.plain_jacobian(self.value, x, directions)
+
+    def hessian(self, x: Vector, weights: Vector) -> Matrix:
+        if not self.has_derivative(2):
+            return super().hessian(x, weights)
+        return self.curvature(x, weights.reshape(self.array(x).shape))
+
+    def picked(self, rows: Indices) -> VectorFunction:
+        return _GraphElements(self, rows)
 
     def curvature(self, x: Vector, cotangent: Array, directions: Matrix | None = None) -> Matrix:
         """The Hessian of Σ cotangent · value, times the directions."""
@@ -211,6 +219,23 @@ class GraphFunction:
             if size := where.stop - where.start:
                 gradient[..., where] = np.reshape(part, (-1, size))
         return gradient
+
+
+class _GraphElements(Picked):
+    """Fewer elements than coordinates are quicker to differentiate in reverse mode."""
+
+    def __init__(self, graph: GraphFunction, rows: Indices) -> None:
+        super().__init__(graph, rows)
+        self._graph = graph
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        graph = self._graph
+        is_few = directions is None and 0 < len(self._rows) < graph.columns.size
+        if not (is_few and graph.has_derivative(1)):
+            return super().jacobian(x, directions)
+        value = graph.array(x)
+        cotangents = (np.eye(1, value.size, row).reshape(value.shape) for row in self._rows)
+        return np.array([graph.pullback(x, cotangent) for cotangent in cotangents])
 
 
 def joined(graphs: Sequence[Variable]) -> Variable:

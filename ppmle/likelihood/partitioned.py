@@ -10,7 +10,8 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood, Margins
+from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.outline import ROWS_ELSEWHERE
 
 # How many margins of each kind reach the client, from all partitions and at least from each.
@@ -151,11 +152,11 @@ class _PartitionedEdges:
         return viewed(self._likelihood, lambda part: part.edges.softened(x, width, frozen=frozen))
 
     @cached_property
-    def walls(self) -> Margins | None:
+    def walls(self) -> VectorFunction | None:
         return self._margins("walls")
 
     @cached_property
-    def kinks(self) -> Margins | None:
+    def kinks(self) -> VectorFunction | None:
         return self._margins("kinks")
 
     @cached_property
@@ -169,7 +170,7 @@ class _PartitionedEdges:
             for j in sorted(set().union(*found))
         }
 
-    def _margins(self, kind: str) -> Margins | None:
+    def _margins(self, kind: str) -> VectorFunction | None:
         found = each_part(self._likelihood, lambda part: getattr(part.edges, kind) is not None)
         return _NearestMargins(self._likelihood, kind) if any(found) else None
 
@@ -181,7 +182,7 @@ def _thinned_thresholds(part: Any, x: Vector) -> dict[int, Vector]:
     return {j: at[:: max(at.size // _MOST_THRESHOLDS, 1)] for j, at in inside.items()}
 
 
-class _NearestMargins:
+class _NearestMargins(VectorFunction):
     """The margins are dealt into a fixed number of hands, and each hand shows its nearest.
 
     Only margins near zero matter to a diagnosis, and there may be one for every row.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import differences
+from ppmle.likelihood.vector_function import VectorFunction
 
 
 class Derivatives(Enum):
@@ -116,11 +117,11 @@ class Edges(Protocol):
         """
 
     @property
-    def walls(self) -> "Margins | None":
+    def walls(self) -> VectorFunction | None:
         """Margins that are negative where the likelihood is -inf."""
 
     @property
-    def kinks(self) -> "Margins | None":
+    def kinks(self) -> VectorFunction | None:
         """Margins whose sign chooses between two finite expressions."""
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
@@ -129,14 +130,6 @@ class Edges(Protocol):
     @property
     def stepwise(self) -> Mask:
         """The coordinates that act only through comparisons or rounding."""
-
-
-class Margins(Protocol):
-    """A vector function of the point, with its Jacobian."""
-
-    def value(self, x: Vector) -> Vector: ...
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
 
 
 NO_ROWS = "This likelihood is one density for all the data, with no term for each observation."

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Vector
+from ppmle.arrays import Indices, Mask, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examined, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble, troubles_from
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 

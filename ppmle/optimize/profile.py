@@ -9,7 +9,8 @@ import numpy as np
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.constrained.conditions import Conditions, Coordinates, Function, Stacked
+from ppmle.likelihood.vector_function import Coordinates, Stacked, VectorFunction
+from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.constrained.search import diagnosed
 from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.continuation import WIDTHS, smoothed_maxima
@@ -41,7 +42,7 @@ class Target:
     """One quantity to profile, its estimate and standard error, and the range that it keeps."""
 
     label: str
-    function: Function
+    function: VectorFunction
     estimate: float
     se: float
     lower: float

@@ -15,13 +15,12 @@ from scipy import sparse
 from scipy.optimize import nnls
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector, irregular
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import made_positive
-from ppmle.optimize.solution import axes
 from ppmle.optimize.whitening import frame_of
 
 # A sum this small beside its terms, or a cosine this small, is rounding error.

@@ -182,10 +182,3 @@ class HigherPoint(Exception):
 
     def __init__(self, point: Vector) -> None:
         self.point = point
-
-
-def axes(size: int, which: Indices) -> Matrix:
-    """The directions of these coordinates, one to a column."""
-    directions = np.zeros((size, len(which)))
-    directions[which, np.arange(len(which))] = 1.0
-    return directions

@@ -9,7 +9,6 @@ from ppmle.fitting.quantities.delta import derived_estimates
 from ppmle.fitting.quantities.selection import Selected
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Scenario, Target
-from ppmle.problem.functions.derivatives import smooth
 
 
 def predicted(fit: Fit, data: Mapping[str, Any] | None) -> list[Selected]:
@@ -25,6 +24,6 @@ def _mean(scenario: Scenario, target: Target) -> Selected:
     if problem.space.size != problem.graph.space.size:
         found = scenario.vantage.estimates(target.summand)
         return Selected(field, everything, found, lower, upper, False, is_random=True)
-    function = smooth(target.mean, field.shape, solution.units)
+    function = target.mean
     found = derived_estimates(function, problem, solution)
     return Selected(field, everything, found, lower, upper, False, function)

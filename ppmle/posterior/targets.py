@@ -9,10 +9,11 @@ import xarray as xr
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Quantity, estimates, parameter_estimates
+from ppmle.fitting.quantities.estimates import estimates, parameter_estimates
 from ppmle.fitting.quantities.selection import Selected, layout_of, select
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -99,10 +100,10 @@ class Targets:
         return rows
 
     @cached_property
-    def _functions(self) -> dict[str, Quantity]:
+    def _functions(self) -> dict[str, VectorFunction]:
         """The derived rows as functions of the coordinates, with any effects at their modes."""
         problem, _ = self.fit.engine("A comparison")
-        found: dict[str, Quantity] = {}
+        found: dict[str, VectorFunction] = {}
         for part in self.chosen:
             if part.function is not None:
                 found[part.field.name] = part.function

@@ -8,15 +8,11 @@ import numpy as np
 
 from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
+from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.labels import name_of
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
-from ppmle.optimize.constrained.conditions import (
-    Conditions,
-    Coordinates,
-    independent_rows,
-    projected,
-)
+from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.problem.constraints import as_conditions
 from ppmle.problem.functions.lookup import Names
 from ppmle.problem.problem import Problem

@@ -13,9 +13,10 @@ from ppmle.display.plots.curve import ProfileCurve, required_curve
 from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
 from ppmle.display.sources import Source, choose, results_of
 from ppmle.errors import ModelError
-from ppmle.inference.hypotheses.quadratic import score_test, wald_test
 from ppmle.inference.hypotheses.ratio import lr_test
 from ppmle.inference.hypotheses.result import HypothesisTest
+from ppmle.inference.hypotheses.score import score_test
+from ppmle.inference.hypotheses.wald import wald_test
 from ppmle.text.numbers import number, p_value
 
 if TYPE_CHECKING:

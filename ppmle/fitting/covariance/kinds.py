@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Vector, axes
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance import empirical
 from ppmle.fitting.covariance.degeneracy import Degeneracy
@@ -17,7 +17,7 @@ from ppmle.fitting.covariance.partitioned import PARTITIONED
 from ppmle.fitting.covariance.sandwich import independent
 from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE, rounding_of, unreplicated
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
 

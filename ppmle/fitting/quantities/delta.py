@@ -4,13 +4,13 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Indices, Mask, Vector
 from ppmle.fitting.quantities.estimates import Estimates, estimates
-from ppmle.optimize.constrained.conditions import Function
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 
-def derived_estimates(function: Function, problem: Problem, solution: Solution) -> Estimates:
+def derived_estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
     """The delta method, with an error of exactly zero for what the constraints hold."""
     found = estimates(function, problem, solution)
     root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
@@ -32,7 +32,7 @@ def derived_estimates(function: Function, problem: Problem, solution: Solution) 
     return Estimates(found.value, root, undefined)
 
 
-def _moves_off_bounds(function: Function, problem: Problem, x: Vector, held: Indices) -> Mask:
+def _moves_off_bounds(function: VectorFunction, problem: Problem, x: Vector, held: Indices) -> Mask:
     """What changes as these coordinates leave their bounds, as tau² does with no slope at 0."""
     box, moved = problem.box, x.copy()
     # Unequal steps, so that a difference of two such coordinates changes too.

@@ -2,29 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, axes
 from ppmle.fitting.covariance.degeneracy import lacks_robust_error
-from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.recession import RecessionCone, reference_point
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 
 # Distances along a way to infinity, in multiples of the search's own.
 _FAR = (100.0, 200.0, 400.0)
-
-
-class Quantity(Protocol):
-    """A flat vector function of the coordinates."""
-
-    def value(self, x: Vector) -> Vector: ...
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,33 +32,6 @@ class Estimates:
         return np.where(
             self.is_undefined, np.nan, np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
         )
-
-
-class NaturalValues:
-    """All the parameters' elements, as a ``Quantity``."""
-
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self._functions = {
-            p.field.name: GraphFunction(p.natural, space)
-            for p in space.parameters
-            if not p.is_plain
-        }
-
-    def value(self, x: Vector) -> Vector:
-        return self._space.natural(x)
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        directions = np.eye(x.size) if directions is None else directions
-        if not self._functions:
-            return directions
-        parts = [
-            self._functions[name].jacobian(x, directions)
-            if name in self._functions
-            else directions[at]
-            for name, at in self._space.slices.items()
-        ]
-        return np.concatenate(parts)
 
 
 def parameter_estimates(problem: Problem, solution: Solution) -> Estimates:
@@ -96,76 +61,76 @@ def tied(space: Space, value: Vector) -> Mask:
     return mask
 
 
-def estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:
+def estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
     """NaN for what the data leave open, ±inf for what runs off, and the rest as usual."""
-    found = _estimates(quantity, problem, solution)
+    found = _estimates(function, problem, solution)
     if solution.degeneracy is None:
         return found
-    slopes = quantity.jacobian(solution.point, solution.observed_root)
+    slopes = function.jacobian(solution.point, solution.observed_root)
     undefined = found.is_undefined | lacks_robust_error(slopes, solution.degeneracy)
     return Estimates(found.value, np.where(undefined[:, None], np.nan, found.root), undefined)
 
 
-def _estimates(quantity: Quantity, problem: Problem, solution: Solution) -> Estimates:
+def _estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
     x = solution.point
-    value, root = quantity.value(x), quantity.jacobian(x, solution.root)
+    value, root = function.value(x), function.jacobian(x, solution.root)
     if solution.is_regular:
         return Estimates(value, root, ~np.isfinite(value))
-    adrift = _moves_along(quantity, x, solution.flat)
+    adrift = _moves_along(function, x, solution.flat)
     if solution.is_separated and (is_still := ~root.any(axis=1)).any():
         # A probability that has rounded to 1 has no slope left to show that it ran off.
-        adrift |= is_still & _moves_along(quantity, reference_point(x, problem.box), solution.flat)
-    undefined = adrift | _moves_along(quantity, x, solution.rough)
+        adrift |= is_still & _moves_along(function, reference_point(x, problem.box), solution.flat)
+    undefined = adrift | _moves_along(function, x, solution.rough)
     if solution.is_on_boundary:
-        slopes = quantity.jacobian(x, axes(x.size, solution.on_bounds))
+        slopes = function.jacobian(x, axes(x.size, solution.on_bounds))
         # Something that only the held coordinates could move has no error of zero, but none.
         undefined |= (slopes != 0).any(axis=1) & ~(
             np.abs(root) > 1e-14 * np.abs(value)[:, None]
         ).any(1)
     if solution.stepped.size:
-        undefined |= _changes_with(quantity, x, solution.stepped)
+        undefined |= _changes_with(function, x, solution.stepped)
     if adrift.any():
-        limits = _separated_limits(quantity, problem, solution, adrift)
-        value = np.where(adrift, _limits(quantity, solution) if limits is None else limits, value)
+        limits = _separated_limits(function, problem, solution, adrift)
+        value = np.where(adrift, _limits(function, solution) if limits is None else limits, value)
     undefined |= ~np.isfinite(value)
     return Estimates(value, np.where(undefined[:, None], np.nan, root), undefined)
 
 
-def _moves_along(quantity: Quantity, x: Vector, directions: Matrix) -> Mask:
+def _moves_along(function: VectorFunction, x: Vector, directions: Matrix) -> Mask:
     """Whether each element's slopes along the directions fail to cancel."""
     involved = np.flatnonzero(directions.any(axis=1))
-    slopes = quantity.jacobian(x, axes(x.size, involved))
+    slopes = function.jacobian(x, axes(x.size, involved))
     with np.errstate(invalid="ignore"):
         net, gross = slopes @ directions[involved], np.abs(slopes) @ np.abs(directions[involved])
         return ~(np.abs(net) <= 1e-5 * gross).all(axis=1)
 
 
-def _changes_with(quantity: Quantity, x: Vector, coordinates: np.ndarray) -> Mask:
+def _changes_with(function: VectorFunction, x: Vector, coordinates: np.ndarray) -> Mask:
     moved = x.copy()
     moved[coordinates] -= 1.0
-    return quantity.value(moved) != quantity.value(x)
+    return function.value(moved) != function.value(x)
 
 
-def _limits(quantity: Quantity, solution: Solution) -> Vector:
+def _limits(function: VectorFunction, solution: Solution) -> Vector:
     """Where each element is heading, if the solution is heading anywhere; otherwise NaN."""
     x, limit = solution.point, solution.limit
-    open_ = _moves_along(quantity, x, axes(x.size, np.flatnonzero(np.isnan(limit))))
+    open_ = _moves_along(function, x, axes(x.size, np.flatnonzero(np.isnan(limit))))
     with np.errstate(all="ignore"):
         if solution.is_unbounded:
-            return np.where(open_, np.nan, quantity.value(np.where(np.isnan(limit), x, limit)))
+            return np.where(open_, np.nan, function.value(np.where(np.isnan(limit), x, limit)))
         is_running = solution.runs_away or (limit != x)[np.isfinite(limit)].any()
         if not is_running or len(solution.trail) < 3:
             return np.full(open_.size, np.nan)
-        heading = _heading(quantity, solution.trail)
-        first, last = (quantity.value(point) for point in solution.trail[1:3])
+        heading = _heading(function, solution.trail)
+        first, last = (function.value(point) for point in solution.trail[1:3])
         has_saturated = np.abs(last - first) <= 1e-9 * (1 + np.abs(last))
-        was_moved = last != quantity.value(solution.path[0][0])
+        was_moved = last != function.value(solution.path[0][0])
         certain = ~open_ | (has_saturated & was_moved & np.isin(np.round(heading, 9), (0, 1)))
         return np.where(certain, heading, np.nan)
 
 
 def _separated_limits(
-    quantity: Quantity, problem: Problem, solution: Solution, wanted: Mask
+    function: VectorFunction, problem: Problem, solution: Solution, wanted: Mask
 ) -> Vector | None:
     """The limits that are the same on every way to infinity, where there are many ways."""
     x, flat = solution.point, solution.flat
@@ -176,27 +141,27 @@ def _separated_limits(
         return None
     with np.errstate(all="ignore"):
         heading, other = (
-            _heading(quantity, [x + distance * move for distance in _FAR])
+            _heading(function, [x + distance * move for distance in _FAR])
             for move in (cone.direction, cone.other_direction)
         )
         # A function of one linear combination has the same contours everywhere.
         moving = np.flatnonzero(flat.any(axis=1))
         points = (cone.reference, cone.beside_reference)
-        here, there = (quantity.jacobian(point, axes(x.size, moving)) for point in points)
+        here, there = (function.jacobian(point, axes(x.size, moving)) for point in points)
         ratios = np.where((here == 0) & (there == 0), np.nan, there / here)
         least, most = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
         is_linear = wanted & (least > 0) & (most < least * (1 + 1e-6))
     slopes = np.zeros((is_linear.sum(), x.size))
     slopes[:, moving] = here[is_linear]
-    is_open = _moves_along(quantity, x, axes(x.size, np.flatnonzero(np.isnan(solution.limit))))
+    is_open = _moves_along(function, x, axes(x.size, np.flatnonzero(np.isnan(solution.limit))))
     certain = np.isclose(heading, other, rtol=1e-6, atol=0) & ~is_open
     certain[is_linear] = cone.signs(slopes) != 0
     return np.where(certain, heading, np.nan)
 
 
-def _heading(quantity: Quantity, trail: Sequence[Vector]) -> Vector:
+def _heading(function: VectorFunction, trail: Sequence[Vector]) -> Vector:
     """The limit of each element, from its values at three points ever further out."""
-    first, second, third = (quantity.value(point) for point in trail)
+    first, second, third = (function.value(point) for point in trail)
     early, late = np.abs(second - first), np.abs(third - second)
     diverges = np.isinf(third) | ((late > 0.7 * early) & (late > 1e-6 * np.abs(third)))
     infinite = np.where(np.isinf(third), third, np.sign(third - second) * np.inf)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, irregular
-from ppmle.optimize.constrained.conditions import Function
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
@@ -19,10 +19,10 @@ _MOST_SEARCHES = 30
 
 
 def default_nulls(
-    function: Function, lower: Vector, upper: Vector, problem: Problem, solution: Solution
+    function: VectorFunction, lower: Vector, upper: Vector, problem: Problem, solution: Solution
 ) -> Vector:
     """0 for an element that can have either sign; 1 for an exponential or a ratio; else NaN."""
-    zero, one = (np.full(function.size, value) for value in (0.0, 1.0))
+    zero, one = (np.full(lower.size, value) for value in (0.0, 1.0))
     is_signed = crosses(function, zero, (lower < 0) & (upper > 0), problem, solution)
     is_ratio = ~is_signed & (lower < 1) & (upper > 1)
     if is_ratio.any():
@@ -32,10 +32,11 @@ def default_nulls(
 
 
 def apparent_range(
-    function: Function, problem: Problem, solution: Solution
+    function: VectorFunction, problem: Problem, solution: Solution
 ) -> tuple[Vector, Vector]:
     """For a function with no formula to read: whether it keeps its sign, and stays below 1."""
-    value, every = function.value(solution.point), np.ones(function.size, dtype=bool)
+    value = function.value(solution.point)
+    every = np.ones(value.size, dtype=bool)
     keeps_sign = ~crosses(function, np.zeros(value.size), every, problem, solution)
     is_share = keeps_sign & (value > 0) & (value < 1)
     is_share &= ~crosses(function, np.ones(value.size), is_share, problem, solution)
@@ -44,10 +45,10 @@ def apparent_range(
 
 
 def crosses(
-    function: Function, values: Vector, asked: Mask, problem: Problem, solution: Solution
+    function: VectorFunction, values: Vector, asked: Mask, problem: Problem, solution: Solution
 ) -> Mask:
     """Which of the elements asked about are seen on both sides of their values."""
-    below, above = np.zeros((2, function.size), dtype=bool)
+    below, above = np.zeros((2, values.size), dtype=bool)
     if not asked.any():
         return below
     x, box = solution.point, problem.box
@@ -83,7 +84,9 @@ def _far_points(problem: Problem, x: Vector) -> Iterator[Vector]:
         yield from (box.constrain(u + move), box.constrain(u - move))
 
 
-def _is_one_without_effects(function: Function, upper: Vector, problem: Problem, x: Vector) -> Mask:
+def _is_one_without_effects(
+    function: VectorFunction, upper: Vector, problem: Problem, x: Vector
+) -> Mask:
     """Whether it is 1 when every signed parameter is 0 and all the positive ones are equal."""
     space = problem.space
     low, high = space.limits

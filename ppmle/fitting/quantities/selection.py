@@ -14,10 +14,10 @@ from ppmle.fitting.quantities.delta import derived_estimates
 from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.fitting.quantities.nulls import apparent_range
 from ppmle.fitting.result import Fit
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.var_names import Filter as Filter
 from ppmle.model.var_names import chosen_elements, within_coords
-from ppmle.optimize.constrained.conditions import Function
 from ppmle.problem.functions.lookup import Named, Names
 from ppmle.text.wording import listing
 
@@ -39,7 +39,7 @@ class Selected:
     upper: Vector
     is_parameter: bool
     # The whole variable as a function of the coordinates, unless it is a parameter.
-    function: Function | None = None
+    function: VectorFunction | None = None
     # Whether it depends on random effects. Then only the standard errors mean anything.
     is_random: bool = False
 

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, optimize
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, axes
 from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import is_fold
@@ -16,7 +16,6 @@ from ppmle.likelihood.differences import step_along
 from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.reparametrisations import OuterProduct
-from ppmle.optimize.solution import axes
 from ppmle.problem.problem import Problem
 
 _DRAWS = 40_000

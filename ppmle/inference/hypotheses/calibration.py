@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Indices, Vector, axes
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import NaturalValues
 from ppmle.inference.hypotheses.boundary import Edge, edge_at
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Reference
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 

@@ -5,7 +5,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Indices, Vector, axes
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.boundary import edge_at
@@ -18,10 +18,11 @@ from ppmle.inference.hypotheses.calibration import (
 from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import far_ends, is_fold
+from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.support import charts
-from ppmle.optimize.constrained.conditions import Conditions, Coordinates
+from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 _SAME = 1e-3

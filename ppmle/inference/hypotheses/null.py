@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.refit import refit_restricted
-from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.problem.constraints import Equal, as_conditions, listed
 from ppmle.problem.functions.lookup import Names
 from ppmle.problem.latent.reml import require_same_fixed_effects

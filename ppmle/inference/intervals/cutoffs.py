@@ -10,12 +10,14 @@ from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.constrained.conditions import Function
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
 
-def critical_root(problem: Problem, solution: Solution, element: Function, ci_prob: float) -> float:
+def critical_root(
+    problem: Problem, solution: Solution, element: VectorFunction, ci_prob: float
+) -> float:
     """The root of the deviance at the limits of this element's interval."""
     usual = critical_z(ci_prob)
     walls, switches = _jumps(problem, solution, element)
@@ -26,11 +28,13 @@ def critical_root(problem: Problem, solution: Solution, element: Function, ci_pr
     return float(np.sqrt(stats.chi2.ppf(ci_prob, 2 * walls.size))) if walls.size else usual
 
 
-def has_normal_root(problem: Problem, solution: Solution, element: Function) -> bool:
+def has_normal_root(problem: Problem, solution: Solution, element: VectorFunction) -> bool:
     return not any(which.size for which in _jumps(problem, solution, element))
 
 
-def _jumps(problem: Problem, solution: Solution, element: Function) -> tuple[Indices, Indices]:
+def _jumps(
+    problem: Problem, solution: Solution, element: VectorFunction
+) -> tuple[Indices, Indices]:
     """The ends of a support and the switchpoints that the element is a function of.
 
     They converge faster than other parameters, so they do not count beside any of those.
@@ -61,7 +65,7 @@ def _sharing(problem: Problem, x: Vector, own: Indices) -> Indices:
     return np.union1d(own, np.nonzero(slopes[distances.argmin(axis=0)])[1])
 
 
-def _follows_switch(element: Function, problem: Problem, x: Vector, j: int) -> bool:
+def _follows_switch(element: VectorFunction, problem: Problem, x: Vector, j: int) -> bool:
     """Each step of a switchpoint moves other rows. One of a binomial's ``n`` moves the same."""
     lowest = max(min(x[j] - 1, problem.box.upper[j] - 2), problem.box.lower[j])
     points = [problem.box.clip(np.where(np.arange(x.size) == j, lowest + k, x)) for k in range(3)]

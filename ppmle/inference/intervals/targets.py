@@ -13,8 +13,8 @@ from ppmle.fitting.result import Fit
 from ppmle.optimize.profile import Target
 from ppmle.optimize.solution import HigherPoint, SearchFailed
 from ppmle.optimize.solve import solve
-from ppmle.problem.functions.derivatives import natural_variable
 from ppmle.problem.functions.lookup import random_quantity
+from ppmle.problem.functions.parameters import natural_variable
 
 
 class HigherMaximumError(ConvergenceError):

@@ -13,6 +13,7 @@ from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.predictive_state import ConditionalState, PredictiveState, Summand
 from ppmle.inference.prediction.scenario import Scenario, Target
 from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.means import has_one_value, is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
@@ -112,7 +113,7 @@ def _calibrated(family: UnivariateResponse, vantage: PredictiveState, z: float) 
     return law.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), -37, 8)))
 
 
-class _NormalScore:
+class _NormalScore(VectorFunction):
     """Φ⁻¹(F(y)) in each row, as a function of the parameters."""
 
     def __init__(self, family: UnivariateResponse, y: Vector) -> None:

@@ -10,11 +10,12 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse
 
 
-class IntegratedMean:
+class IntegratedMean(VectorFunction):
     """The sum or integral of each row's values against their probabilities."""
 
     def __init__(self, family: UnivariateResponse, loglik: Callable[[Vector], float]) -> None:

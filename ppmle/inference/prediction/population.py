@@ -17,9 +17,9 @@ from scipy.special import ndtri, roots_hermitenorm
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of
 from ppmle.model.latent.hierarchy import build_hierarchy
@@ -129,7 +129,7 @@ class Population:
         restored[self._is_kept] = point[~self.is_fresh]
         return restored
 
-    def is_linear(self, quantity: Quantity, x: Vector) -> bool:
+    def is_linear(self, quantity: VectorFunction, x: Vector) -> bool:
         effects = np.random.default_rng(0).standard_normal(self.is_fresh.sum())
         centre, one, other = (quantity.value(self.embedded(x, k * effects)) for k in (0, 1, -2))
         bend = 2 * (one - centre) + (other - centre)
@@ -137,7 +137,7 @@ class Population:
         return bool((np.abs(bend) <= rounding).all())
 
 
-class Averaged:
+class Averaged(VectorFunction):
     """The expectation of a quantity over the fresh effects, as a function of all the rest.
 
     Effects that never meet in one element of ``rows`` share a dimension of the integral.
@@ -145,7 +145,7 @@ class Averaged:
 
     def __init__(
         self,
-        quantity: Quantity,
+        quantity: VectorFunction,
         population: Population,
         graph: ModelGraph,
         rows: Variable,

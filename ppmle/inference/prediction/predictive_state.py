@@ -12,9 +12,10 @@ from scipy import sparse
 
 from ppmle.arrays import Matrix, Sparse, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Estimates, Quantity, estimates
+from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.likelihood.marginal.conditional import joint_point, latent_variance
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.space import Space
 from ppmle.optimize.solution import Solution
 from ppmle.problem.latent.modes import is_marginal, marginal
@@ -31,7 +32,7 @@ class Summand:
     Each element depends on the same random effects as that of ``rows``, a graph in ``space``.
     """
 
-    function: Quantity
+    function: VectorFunction
     rows: Variable
     space: Space
     # The effects that the function averages over.
@@ -42,7 +43,7 @@ class Summand:
         return array if self.weights is None else self.weights @ array
 
 
-class _Sum:
+class _Sum(VectorFunction):
     def __init__(self, summands: Sequence[Summand]) -> None:
         self._summands = summands
 
@@ -163,7 +164,7 @@ class ConditionalState(PredictiveState):
         variance = self._latent_variance(units)
         return np.sqrt(np.where(variance > 0, variance, 1.0))
 
-    def _with_settled(self, found: Estimates, quantity: Quantity) -> Estimates:
+    def _with_settled(self, found: Estimates, quantity: VectorFunction) -> Estimates:
         """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
         solution = self._solution
         if not (solution.runs_away and solution.has_one_trouble) or len(solution.trail) < 2:
@@ -193,10 +194,10 @@ class ConditionalState(PredictiveState):
         return np.vstack([np.zeros((self._solution.point.size, count)), factor])
 
 
-class _Following:
+class _Following(VectorFunction):
     """A function of the whole point as one of the parameters, which the modes follow."""
 
-    def __init__(self, vantage: ConditionalState, quantity: Quantity) -> None:
+    def __init__(self, vantage: ConditionalState, quantity: VectorFunction) -> None:
         self._vantage, self._quantity = vantage, quantity
 
     def value(self, x: Vector) -> Vector:

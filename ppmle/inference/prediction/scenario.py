@@ -12,7 +12,6 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import evaluate
@@ -21,6 +20,7 @@ from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
 from ppmle.inference.prediction.predictive_state import PredictiveState, Summand, predictive_state
 from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.restoring import require_same_densities
 from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.labels import keys_of
@@ -62,7 +62,7 @@ class Target:
     formula: Variable | None
 
     @property
-    def mean(self) -> Quantity:
+    def mean(self) -> VectorFunction:
         return self.summand.function
 
 
@@ -151,7 +151,7 @@ class Scenario:
     def target(self, name: str) -> Target:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
-    def summand(self, given: Quantity, graph: ModelGraph, rows: Variable) -> Summand:
+    def summand(self, given: VectorFunction, graph: ModelGraph, rows: Variable) -> Summand:
         """A function of the graph's point as one of the vantage's, over any new groups."""
         if self._population is not None:
             given = Averaged(given, self._population, graph, rows, self.vantage.point)

@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 from scipy.linalg import null_space
 
-from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.arrays import Matrix, Seed, Vector, axes
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.kinds import score_variance
@@ -22,7 +22,7 @@ from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.optimize.whitening import frame_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem

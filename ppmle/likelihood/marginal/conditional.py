@@ -14,12 +14,13 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal.elimination import pairs_within
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
+from ppmle.likelihood.vector_function import VectorFunction
 
 # An element that holds more latents than this is quicker to solve for than to look up in pairs.
 _MOST_LOOKED_UP = 40
 
 
-class AtModes:
+class AtModes(VectorFunction):
     """A function of the parameters, which is also uncertain because the latents are."""
 
     def __init__(

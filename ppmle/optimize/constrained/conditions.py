@@ -1,98 +1,23 @@
 """Conditions ``lower <= g(x) <= upper`` on a point, and the nearest point that meets them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
+from ppmle.arrays import EPSILON, Mask, Matrix, Vector
+from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.box import Box
-from ppmle.optimize.solution import axes
 
 # A condition is met when it is this near, in units of what one step of the point can change.
 MET = 1e-10
-
-
-class Function(Protocol):
-    """A flat vector function of the point, with two derivatives."""
-
-    size: int
-
-    def value(self, x: Vector) -> Vector: ...
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix: ...
-
-    def hessian(self, x: Vector, weights: Vector) -> Matrix:
-        """The Hessian of ``weights @ value``."""
-
-    def picked(self, rows: Indices) -> "Function":
-        return Picked(self, rows)
-
-
-class Picked(Function):
-    """Some elements of a function."""
-
-    def __init__(self, whole: Function, rows: Indices) -> None:
-        self._whole, self._rows, self.size = whole, rows, len(rows)
-
-    def value(self, x: Vector) -> Vector:
-        return self._whole.value(x)[self._rows]
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        return self._whole.jacobian(x, directions)[self._rows]
-
-    def hessian(self, x: Vector, weights: Vector) -> Matrix:
-        return self._whole.hessian(x, np.bincount(self._rows, weights, self._whole.size))
-
-
-class Coordinates(Function):
-    """Some of the coordinates themselves."""
-
-    def __init__(self, which: Indices) -> None:
-        self.which, self.size = which, len(which)
-
-    def value(self, x: Vector) -> Vector:
-        return x[self.which]
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        return axes(x.size, self.which).T if directions is None else directions[self.which]
-
-    def hessian(self, x: Vector, weights: Vector) -> Matrix:
-        return np.zeros((x.size, x.size))
-
-    def picked(self, rows: Indices) -> Function:
-        return Coordinates(self.which[rows])
-
-
-class Stacked(Function):
-    """Several functions, one after another."""
-
-    def __init__(self, parts: Sequence[Function]) -> None:
-        self._parts, self.size = tuple(parts), sum(part.size for part in parts)
-
-    def value(self, x: Vector) -> Vector:
-        return np.concatenate([np.empty(0), *(part.value(x) for part in self._parts)])
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        none = np.empty((0, x.size if directions is None else directions.shape[1]))
-        return np.concatenate([none, *(part.jacobian(x, directions) for part in self._parts)])
-
-    def hessian(self, x: Vector, weights: Vector) -> Matrix:
-        total = np.zeros((x.size, x.size))
-        for part in self._parts:
-            own, weights = weights[: part.size], weights[part.size :]
-            if own.any():
-                total += part.hessian(x, own)
-        return total
 
 
 @dataclass(frozen=True, eq=False)
 class Conditions:
     """A row whose two bounds are equal is an equality. ``labels`` are for messages."""
 
-    function: Function
+    function: VectorFunction
     lower: Vector
     upper: Vector
     labels: tuple[str, ...]

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
-from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood, Margins
+from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import MET, Conditions
 from ppmle.optimize.local.certificate import is_maximum
@@ -267,11 +268,11 @@ class _ReducedEdges:
         return self.view.over(self.inner.softened(point, width, frozen=frozen))
 
     @property
-    def walls(self) -> Margins | None:
+    def walls(self) -> VectorFunction | None:
         return None if self.inner.walls is None else _ReducedMargins(self.inner.walls, self.view)
 
     @property
-    def kinks(self) -> Margins | None:
+    def kinks(self) -> VectorFunction | None:
         return None if self.inner.kinks is None else _ReducedMargins(self.inner.kinks, self.view)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
@@ -284,8 +285,8 @@ class _ReducedEdges:
 
 
 @dataclass(frozen=True)
-class _ReducedMargins:
-    inner: Margins
+class _ReducedMargins(VectorFunction):
+    inner: VectorFunction
     view: ConstrainedLikelihood
 
     def value(self, x: Vector) -> Vector:

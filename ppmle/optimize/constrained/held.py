@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector, irregular
-from ppmle.likelihood.protocol import Margins
+from ppmle.arrays import Mask, Vector, axes, irregular
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.constrained.elimination import CANCELLED, exchange_at
-from ppmle.optimize.solution import axes
 
 # A relative move that leaves a stationary point, but stays on the conditions' branch.
 _NUDGE = 1e-4
 
 
-def held_elements(function: Margins, x: Vector, conditions: Conditions, box: Box) -> Mask:
+def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, box: Box) -> Mask:
     """Those that no move from ``x`` can change, if it keeps the equalities and what is fixed."""
     held = np.zeros(function.value(x).size, dtype=bool)
     if not conditions.is_equality.any():

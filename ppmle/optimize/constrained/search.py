@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Seed, Vector, irregular
+from ppmle.arrays import Indices, Mask, Seed, Vector, axes, irregular
 from ppmle.errors import ModelError
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.constrained.elimination import (
@@ -18,7 +18,7 @@ from ppmle.optimize.constrained.elimination import (
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.text.wording import listing
 

@@ -12,14 +12,14 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Mask, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.nonsmooth import rough_solution
 from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
-from ppmle.optimize.solution import HigherPoint, Solution, axes
+from ppmle.optimize.solution import HigherPoint, Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import frame_of
 

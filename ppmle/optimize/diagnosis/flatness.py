@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector, irregular
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, irregular
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.asymptote import asymptote
@@ -14,7 +14,7 @@ from ppmle.optimize.local.certificate import is_parabolic, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.recession import RecessionCone, linked_groups
-from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution, axes
+from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import frame_at
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector
+from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Edges, Likelihood, Margins
+from ppmle.likelihood.protocol import Edges, Likelihood
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box, jitters
 from ppmle.optimize.local.continuation import WIDTHS, smoothed_maxima
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import Whitening, frame_of
 
@@ -86,7 +87,7 @@ def _may_be_at_fault(likelihood: Likelihood, edges: Edges, ascent: Ascent, box: 
     return False
 
 
-def _can_be_crossed(margins: Margins | None, which: Mask, x: Vector, box: Box) -> Mask:
+def _can_be_crossed(margins: VectorFunction | None, which: Mask, x: Vector, box: Box) -> Mask:
     """Those of these margins that change sign nearby. One like exp(η) only tends to zero."""
     crossed = np.zeros_like(which)
     if margins is None or not which.any():
@@ -97,7 +98,9 @@ def _can_be_crossed(margins: Margins | None, which: Mask, x: Vector, box: Box) -
     return crossed
 
 
-def _crossings(margins: Margins, which: Mask, x: Vector, box: Box) -> Iterator[tuple[int, Vector]]:
+def _crossings(
+    margins: VectorFunction, which: Mask, x: Vector, box: Box
+) -> Iterator[tuple[int, Vector]]:
     """For the nearest margins that can change sign, a move twice as long as it takes."""
     nearest, values, slopes = _nearest_first(margins, which, x, box)
     for k in nearest[:_TRIED_SINGLY]:
@@ -111,7 +114,7 @@ def _crossings(margins: Margins, which: Mask, x: Vector, box: Box) -> Iterator[t
 
 
 def _nearest_first(
-    margins: Margins, which: Mask, x: Vector, box: Box
+    margins: VectorFunction, which: Mask, x: Vector, box: Box
 ) -> tuple[Indices, Vector, Matrix]:
     """Those of these margins that can move, with the values and slopes of all."""
     values = margins.value(x)
@@ -152,7 +155,7 @@ def _runs_away(stages: list[Ascent], box: Box) -> bool:
     return bool((box.bounded & is_growing & (stages[-1].point > stages[-2].point)).any())
 
 
-def _vanishing(margins: Margins | None, coarse: Vector, fine: Vector) -> Mask:
+def _vanishing(margins: VectorFunction | None, coarse: Vector, fine: Vector) -> Mask:
     """The margins that shrink with the softening."""
     if margins is None:
         return np.zeros(0, dtype=bool)
@@ -162,14 +165,14 @@ def _vanishing(margins: Margins | None, coarse: Vector, fine: Vector) -> Mask:
     return finite & ((after <= before / 20) | (after <= 1e-10 * typical))
 
 
-def _touched(margins: Margins | None, which: Mask, x: Vector) -> Mask:
+def _touched(margins: VectorFunction | None, which: Mask, x: Vector) -> Mask:
     if margins is None or not which.any():
         return np.zeros(x.size, dtype=bool)
     return (np.nan_to_num(margins.jacobian(x)[which]) != 0).any(axis=0)
 
 
 def _snapped(
-    likelihood: Likelihood, x: Vector, box: Box, active: list[tuple[Margins | None, Mask]]
+    likelihood: Likelihood, x: Vector, box: Box, active: list[tuple[VectorFunction | None, Mask]]
 ) -> Vector:
     """The nearest point at which the active margins are zero, if it is no worse."""
     used = [(margins, which) for margins, which in active if margins is not None and which.any()]

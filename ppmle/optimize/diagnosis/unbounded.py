@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask
+from ppmle.arrays import EPSILON, Mask, axes
 from ppmle.errors import ModelError
 from ppmle.likelihood.discrete import is_probability
 from ppmle.likelihood.partitioned import each_part, highest_row
@@ -11,7 +11,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.certificate import noise_at
 from ppmle.optimize.local.search import Ascent
-from ppmle.optimize.solution import Solution, axes
+from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import frame_of
 

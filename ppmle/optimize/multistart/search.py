@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ppmle.arrays import Seed, Vector
+from ppmle.arrays import Seed, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
 from ppmle.optimize.local.certificate import is_maximum
@@ -17,7 +17,7 @@ from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.subsampled import try_starts
 from ppmle.optimize.multistart.variance_profiles import sweep
 from ppmle.optimize.objective import Objective
-from ppmle.optimize.solution import SearchFailed, Solution, axes
+from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
 
 # Default counts of starts. They do not depend on the number of rows.

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
-from ppmle.optimize.constrained.conditions import Function, projected
+from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Solution
 
@@ -26,7 +27,7 @@ class Predictor:
 
     box: Box
     solution: Solution
-    function: Function
+    function: VectorFunction
     se: Vector
     # Whether the data leave the function open, so that it moves along a ridge.
     is_open: bool

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Vector
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
-from ppmle.likelihood.protocol import Edges, Likelihood, Margins
+from ppmle.likelihood.protocol import Edges, Likelihood
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
+from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.priors import hyperparameters, is_level, prior_terms, variables_in
 from ppmle.posterior.draws.reading import draws_of
@@ -152,11 +153,11 @@ class _JointEdges:
         return Total([soft, self.priors.softened(x, width, frozen=frozen)])
 
     @property
-    def walls(self) -> Margins | None:
+    def walls(self) -> VectorFunction | None:
         return self._stacked(lambda edges: edges.walls)
 
     @property
-    def kinks(self) -> Margins | None:
+    def kinks(self) -> VectorFunction | None:
         return self._stacked(lambda edges: edges.kinks)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
@@ -167,17 +168,6 @@ class _JointEdges:
         own = self.likelihood.edges
         return own.stepwise if own else np.zeros(self.likelihood.size, dtype=bool)
 
-    def _stacked(self, kind: Callable[[Edges], Margins | None]) -> Margins | None:
+    def _stacked(self, kind: Callable[[Edges], VectorFunction | None]) -> VectorFunction | None:
         found = [kind(edges) for edges in (self.likelihood.edges, self.priors) if edges]
-        return _Stacked(parts) if (parts := [part for part in found if part]) else None
-
-
-@dataclass(frozen=True, eq=False)
-class _Stacked:
-    parts: Sequence[Margins]
-
-    def value(self, x: Vector) -> Vector:
-        return np.concatenate([part.value(x) for part in self.parts])
-
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        return np.vstack([part.jacobian(x, directions) for part in self.parts])
+        return Stacked(parts) if (parts := [part for part in found if part]) else None

@@ -1,8 +1,8 @@
 """A model's Deterministics as functions of the coordinates of its fit."""
 
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Quantity
 from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Field
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.latent.modes import at_modes
@@ -10,7 +10,7 @@ from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
 
-def deterministic(problem: Problem, name: str) -> tuple[Field, Quantity]:
+def deterministic(problem: Problem, name: str) -> tuple[Field, VectorFunction]:
     """A Deterministic of the model, with its labels. Any latents in it are at their modes."""
     graph, space = problem.graph, problem.space
     variable = graph.deterministics[name]

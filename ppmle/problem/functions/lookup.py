@@ -14,13 +14,13 @@ from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.likelihood.vector_function import Differenced, VectorFunction
 from ppmle.model.labels import owner_of
 from ppmle.model.layout import Field, Layout
 from ppmle.model.support.quantity_ranges import deterministic_range, quantity_range
-from ppmle.optimize.constrained.conditions import Function
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.derivatives import Differenced, natural_variable, smooth
 from ppmle.problem.functions.deterministics import deterministic
+from ppmle.problem.functions.parameters import natural_variable
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import suggestion
 
@@ -30,7 +30,7 @@ class Named:
     """A labelled function of the coordinates, and the range that each element keeps."""
 
     field: Field
-    function: Function
+    function: VectorFunction
     lower: Vector
     upper: Vector
     # For a Deterministic of random effects, the variance that they add at a point.
@@ -110,7 +110,15 @@ class Names:
         ends = deterministic_range(self.problem.graph, name)
         lower, upper = (np.full(field.size, end) for end in ends)
         variance = getattr(quantity, "conditional_variance", None)
-        return Named(field, smooth(quantity, field.shape, self.unit), lower, upper, variance)
+        if isinstance(quantity, GraphFunction):
+            quantity = _smooth(quantity, field.size, self.unit)
+        return Named(field, quantity, lower, upper, variance)
+
+
+def _smooth(graph: GraphFunction, size: int, unit: Vector) -> VectorFunction:
+    if graph.has_derivative(2):
+        return graph.picked(np.arange(size))
+    return Differenced(graph.value, graph.columns, unit)
 
 
 def random_quantity(name: str) -> ModelError:
@@ -169,7 +177,7 @@ class _UserFunction:
             raise ModelError(f"{self._argument}: the function returns no value.")
         if (traced := self._traced()) is not None:
             return Named(field, *traced)
-        function = Differenced(self._value, field.size, self._columns(), self._names.unit)
+        function = Differenced(self._value, self._columns(), self._names.unit)
         endless = np.full(field.size, np.inf)
         return Named(field, function, -endless, endless, is_black_box=True)
 
@@ -250,7 +258,7 @@ class _UserFunction:
             raise ModelError(f"{self._argument}: the function must return numbers, not {result}.")
         return result
 
-    def _traced(self) -> tuple[Function, Vector, Vector] | None:
+    def _traced(self) -> tuple[VectorFunction, Vector, Vector] | None:
         """The function as a graph, and the range of each of its elements."""
         graph, space = self._names.problem.graph, self._names.problem.space
         natural = {p.field.name: p.natural for p in space.parameters}
@@ -270,7 +278,7 @@ class _UserFunction:
                 got, wanted = traced.value(x), self._value(x)
                 if got.shape != wanted.shape or not np.allclose(got, wanted, 1e-9, 0, True):
                     return None
-            function = smooth(traced, wanted.shape, self._names.unit)
+            function = _smooth(traced, wanted.size, self._names.unit)
         except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
             return None
         with np.errstate(all="ignore"):

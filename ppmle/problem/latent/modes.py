@@ -71,15 +71,8 @@ def _reported(problem: Problem) -> dict[str, AtModes]:
 
 def _estimated(quantity: AtModes, problem: Problem, solution: Solution) -> tuple[Vector, Vector]:
     """A variance on its bound counts as known, as it does for the other parameters."""
-    found = estimates(_AsFunction(quantity), problem, solution.with_bounds_known())
+    found = estimates(quantity, problem, solution.with_bounds_known())
     try:
         return found.value, np.sqrt(found.se**2 + quantity.conditional_variance(solution.point))
     except TooDense:
         return found.value, np.full(found.value.size, np.nan)
-
-
-class _AsFunction:
-    """Only the way in which a quantity follows the parameters."""
-
-    def __init__(self, quantity: AtModes) -> None:
-        self.value, self.jacobian = quantity.value, quantity.jacobian

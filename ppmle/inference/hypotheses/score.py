@@ -1,0 +1,121 @@
+"""The score test, a quadratic form in the score at the restricted estimate."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from ppmle.arrays import Matrix, Vector, axes
+from ppmle.fitting.covariance.kinds import score_variance
+from ppmle.fitting.result import Fit
+from ppmle.inference.hypotheses.boundary import Edge
+from ppmle.inference.hypotheses.calibration import edge_under, reference_under
+from ppmle.inference.hypotheses.null import Null, null_of
+from ppmle.inference.hypotheses.regularity import USE_LR, require_regular
+from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
+from ppmle.inference.intervals.targets import handing_over
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.parameters import natural_curvature
+
+# Entries of a pseudo-inverse that are zero but for rounding, in standard errors.
+_ROUNDED_ZERO = 1e-14
+# An eigenvalue of the scores' correlation matrix that is only rounding.
+_SINGULAR_CORRELATION = 1e-12
+
+
+def score_test(fit: Fit, null: Any) -> HypothesisTest:
+    """The score (Lagrange multiplier) test: how steep the likelihood is under the hypothesis.
+
+    It uses the observed information at the restricted estimate, on the natural scale. A fit from
+    ``Fit.with_cov`` gets the matching test: with expected information, or a robust one.
+
+    Args:
+        fit: The fit.
+        null: The hypothesis, as in ``lr_test``.
+
+    Returns:
+        The test. If the statistic is undefined, as when the information at the restricted
+        estimate is indefinite, it is NaN with a ``FitWarning``.
+    """
+    hypothesis = null_of(fit, null)
+    with handing_over(fit, f"The fit under {hypothesis.words}"):
+        solution = hypothesis.solution
+    try:
+        if solution is None or not np.isfinite(solution.loglik):
+            raise Undefined(f"The likelihood under the hypothesis is zero or infinite. {USE_LR}")
+        reference, edge = (
+            reference_under(hypothesis, solution),
+            edge_under(hypothesis, solution.point),
+        )
+        if not reference.mixture:
+            raise Undefined(" ".join(reference.notes))
+        require_regular(hypothesis, edge, fit.cov_kind)
+        if not solution.is_smooth or reference.df != hypothesis.df:
+            raise Undefined(f"The likelihood has no curvature at the restricted estimate. {USE_LR}")
+        statistic = _score(hypothesis, solution, edge, fit)
+    except Undefined as reason:
+        return undefined("Score", hypothesis.words, hypothesis.df, reason)
+    return concluded("Score", hypothesis.words, statistic, reference)
+
+
+def _score(null: Null, solution: Solution, edge: Edge, fit: Fit) -> float:
+    """Split the directions into nuisance and tested, and test what the first leave of the score."""
+    x, nuisance = solution.point, solution.observed_root
+    count = nuisance.shape[1]
+    own, added = null.normals(x)
+    still = axes(x.size, np.flatnonzero(~null.alternative.box.free)).T
+    rows = np.vstack([added, own, edge.incidental, still]) * null.unit
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    tested = null.unit[:, None] * np.linalg.pinv(rows)[:, : len(added)]
+    tested[np.abs(tested) < _ROUNDED_ZERO * null.unit[:, None]] = 0.0
+    curvature = _added_curvature(null, x, own)
+    information = _expansion(null, x, np.hstack([nuisance, tested]), curvature)[1]
+    # A second pass, in directions that are already uncorrelated, keeps the digits.
+    basis = np.hstack([nuisance, tested - nuisance @ information[:count, count:]])
+    score, information = _expansion(null, x, basis, curvature)
+    variance = information
+    if fit.cov_kind != "observed":
+        variance = score_variance(null.alternative, x, fit.cov_kind, basis=basis, **fit.cov_options)
+        information = variance if fit.cov_kind in ("expected", "opg") else information
+    if not np.isfinite(information.sum() + variance.sum() + score.sum()):
+        raise Undefined(f"The derivatives at the restricted estimate are not finite. {USE_LR}")
+    regression = np.linalg.lstsq(information[:count, :count], information[:count, count:])[0]
+    efficient = np.hstack([-regression.T, np.eye(len(added))])
+    factor = _factor(efficient @ variance @ efficient.T, fit.cov_kind)
+    whitened = np.linalg.solve(factor, efficient @ score)
+    if not len(edge.forced):
+        return float(whitened @ whitened)
+    # Only the part of the Newton step that stays inside the parameter space counts.
+    steps = np.linalg.solve(efficient @ information @ efficient.T, factor)
+    return float(optimize.nnls((edge.forced @ tested @ steps).T, -whitened)[1] ** 2)
+
+
+def _added_curvature(null: Null, x: Vector, own: Matrix) -> Matrix:
+    """The curvature of the fit's own restrictions, and of the map to the natural scale."""
+    problem = null.alternative
+    score, curvature = np.nan_to_num(problem.likelihood.score(x)), np.zeros((x.size, x.size))
+    if len(own):
+        multipliers = np.linalg.lstsq((own * null.unit).T, score * null.unit)[0]
+        equalities = problem.conditions.keeping(problem.conditions.is_equality)
+        score, curvature = score - multipliers @ own, equalities.function.hessian(x, multipliers)
+    return curvature + natural_curvature(problem.space, x, score * problem.box.free)
+
+
+def _expansion(null: Null, x: Vector, basis: Matrix, curvature: Matrix) -> tuple[Vector, Matrix]:
+    _, score, information = null.alternative.likelihood.expand(x, basis)
+    return score, information + basis.T @ curvature @ basis
+
+
+def _factor(variance: Matrix, cov_kind: str) -> Matrix:
+    scale = np.sqrt(np.abs(variance.diagonal()))
+    if (
+        scale.all()
+        and np.linalg.eigvalsh(variance / np.outer(scale, scale))[0] > _SINGULAR_CORRELATION
+    ):
+        return np.linalg.cholesky(variance)
+    if cov_kind != "observed":
+        raise Undefined(f"The {cov_kind} variance of the score is singular, as with few clusters.")
+    raise Undefined(
+        "The observed information at the restricted estimate is not positive definite, as happens "
+        'far from the maximum. Use lr_test, or test fit.with_cov("expected").'
+    )

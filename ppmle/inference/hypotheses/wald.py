@@ -1,0 +1,79 @@
+"""The Wald test, a quadratic form in the estimates on the natural scale."""
+
+from typing import Any
+
+import numpy as np
+
+from ppmle.fitting.quantities.delta import derived_estimates
+from ppmle.fitting.result import Fit
+from ppmle.inference.hypotheses.calibration import edge_under, reference_near
+from ppmle.inference.hypotheses.null import Null, null_of
+from ppmle.inference.hypotheses.regularity import USE_LR, require_regular, tested_labels
+from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
+from ppmle.optimize.constrained.conditions import independent_rows
+from ppmle.text.wording import listing
+
+# A robust error below this share of the plain one is zero but for rounding.
+_VANISHED_ERROR = 1e-7
+# The same for one direction of a robust covariance, as a share of its largest.
+_SINGULAR_COVARIANCE = 1e-6
+# Singular values of a factor of the correlation matrix that are only rounding.
+_RANK_CUTOFF = 1e-12
+
+
+def wald_test(fit: Fit, null: Any) -> HypothesisTest:
+    """The Wald test: how many standard errors the estimate is from the hypothesis.
+
+    It uses the fit's covariance, so ``Fit.with_cov`` makes it robust. It refers to the natural
+    scale of what is restricted, and changes if the same hypothesis is written another way.
+
+    Args:
+        fit: The fit.
+        null: The hypothesis, as in ``lr_test``.
+
+    Returns:
+        The test. If the statistic is undefined, as under separation, it is NaN with a
+        ``FitWarning``.
+    """
+    hypothesis = null_of(fit, null)
+    try:
+        edge = edge_under(hypothesis, hypothesis.nearest)
+        require_regular(hypothesis, edge, fit.cov_kind)
+        statistic = _wald(hypothesis, fit.cov_kind)
+    except Undefined as reason:
+        return undefined("Wald", hypothesis.words, hypothesis.df, reason)
+    return concluded("Wald", hypothesis.words, statistic, reference_near(hypothesis, edge))
+
+
+def _wald(null: Null, cov_kind: str) -> float:
+    problem, solution, stated = null.alternative, null.fitted, null.stated
+    own, x = null.normals(solution.point)[0], solution.point
+    slopes = np.vstack([own, stated.slopes(x) * problem.box.free])
+    stated = stated.keeping(independent_rows(slopes)[len(own) :])
+    if len(stated) != null.df:
+        raise Undefined(f"The restrictions have no independent slopes at the estimate. {USE_LR}")
+    found = derived_estimates(stated.function, problem, solution)
+    gap = found.value - stated.lower
+    # An estimate that sits on the very edge being tested adds nothing.
+    counted = ~(found.is_undefined & (gap == 0) & solution.is_on_boundary)
+    if (lacking := found.is_undefined & counted).any():
+        labels = listing(tested_labels(stated, lacking))
+        raise Undefined(f"{labels} has no standard error (see the fit's findings). {USE_LR}")
+    root = found.root[counted]
+    singular = f"The {cov_kind} covariance of what is tested is singular, as with too few clusters."
+    plain = np.linalg.norm(stated.function.jacobian(x, solution.observed_root)[counted], axis=1)
+    if not (np.linalg.norm(root, axis=1) > _VANISHED_ERROR * plain).all():
+        raise Undefined(singular)
+    if solution.bread is not None and counted.any():
+        # Measured against the observed covariance, ill conditioning cannot pass for singularity.
+        basis = np.linalg.qr(stated.function.jacobian(x, solution.bread)[counted].T, mode="r")
+        ratios = np.linalg.svdvals(np.linalg.solve(basis.T, root))
+        if ratios.size < len(root) or ratios[-1] < _SINGULAR_COVARIANCE * ratios[0]:
+            raise Undefined(singular)
+    scale = np.linalg.norm(root, axis=1)
+    whitened, _, rank, _ = np.linalg.lstsq(
+        root / scale[:, None], gap[counted] / scale, _RANK_CUTOFF
+    )
+    if rank < len(root):
+        raise Undefined(f"The estimate is on an edge that leaves no spread to test by. {USE_LR}")
+    return float(whitened @ whitened)
