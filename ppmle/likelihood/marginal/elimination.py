@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
 from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
 
+# Blocks up to this size are factored many at a time, and larger ones each by LAPACK.
 SMALL_BLOCK = 16
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.
 _STEP_COST, _FLOP_COST = 4_000, 0.004
@@ -41,12 +42,14 @@ class Stack:
     members: Indices
     slots: slice
 
-    def view(self, values: Vector) -> Array:
+    def blocks(self, values: Vector) -> Array:
         return values[self.slots].reshape(*self.members.shape, -1)
 
 
 class Elimination:
-    """A matrix is a vector of slots, one for each pair i ≥ j. The last slot is a spare.
+    """The symbolic factorisation: the order of elimination, and where each entry is stored.
+
+    A matrix is a vector of slots, one for each pair i ≥ j. The last slot is a spare.
 
     ``hint`` ranks the latents for a second try at each level, such as largest factor first.
     """
@@ -93,7 +96,7 @@ class Elimination:
             found[is_pivot] = np.where(early == late, early, below)
         return np.where((i < 0) | (j < 0), self.size - 1, found)
 
-    def factor(self, values: Vector) -> "Factor | None":
+    def factor(self, values: Vector) -> "SparseCholesky | None":
         """None unless the matrix is positive definite."""
         values = values.copy()
         if not np.isfinite(values[:-1].sum()):
@@ -105,9 +108,9 @@ class Elimination:
             ratios = entries / pivots[level.owners]
             np.subtract.at(values, level.targets, ratios[level.first] * entries[level.second])
             values[level.slots] = ratios
-        roots = [_cholesky(stack.view(values)) for stack in self.stacks]
-        sound = [root for root in roots if root is not None]
-        return Factor(self, values, sound) if len(sound) == len(roots) else None
+        found = [_cholesky(stack.blocks(values)) for stack in self.stacks]
+        choleskys = [lower for lower in found if lower is not None]
+        return SparseCholesky(self, values, choleskys) if len(choleskys) == len(found) else None
 
     def by_slot(self, values: Array) -> Array:
         """For each slot, the larger of the values of its two latents."""
@@ -117,7 +120,7 @@ class Elimination:
             result[level.slots] = np.maximum(values[level.rows], values[level.pivots[level.owners]])
         for stack in self.stacks:
             own = values[stack.members]
-            stack.view(result)[:] = np.maximum(own[:, :, None], own[:, None, :])
+            stack.blocks(result)[:] = np.maximum(own[:, :, None], own[:, None, :])
         return result
 
     def _levels(self, steps: list[tuple[Indices, Indices, Indices]]) -> Iterator[_Level]:
@@ -129,26 +132,26 @@ class Elimination:
             yield _Level(pivots, rows, owners, own, first, second, targets)
 
 
-class Factor:
+class SparseCholesky:
     """``L D Lᵀ`` for the levels, and Cholesky factors for the stacks."""
 
-    def __init__(self, plan: Elimination, values: Vector, roots: list[Array]) -> None:
-        self._plan, self._values, self.roots = plan, values, roots
+    def __init__(self, plan: Elimination, values: Vector, choleskys: list[Array]) -> None:
+        self._plan, self._values, self.choleskys = plan, values, choleskys
 
     @cached_property
     def log_pivots(self) -> Vector:
         """Each latent's share of the log determinant."""
         pivots = self._values[self._plan.diagonal]
-        for stack, root in zip(self._plan.stacks, self.roots, strict=True):
-            pivots[stack.members] = np.einsum("bii->bi", root) ** 2
+        for stack, lower in zip(self._plan.stacks, self.choleskys, strict=True):
+            pivots[stack.members] = np.einsum("bii->bi", lower) ** 2
         return np.log(pivots)
 
     def solve(self, right: Vector) -> Vector:
         plan, values, x = self._plan, self._values, right.copy()
         for level in plan.levels:
             np.subtract.at(x, level.rows, values[level.slots] * x[level.pivots][level.owners])
-        for stack, root in zip(plan.stacks, self.roots, strict=True):
-            x[stack.members] = _solved(root, x[stack.members])
+        for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
+            x[stack.members] = _solved(lower, x[stack.members])
         for level in reversed(plan.levels):
             later = np.bincount(
                 level.owners, values[level.slots] * x[level.rows], level.pivots.size
@@ -160,8 +163,8 @@ class Factor:
     def inverse(self) -> Vector:
         """The entries of the inverse that have slots (Takahashi's recurrence)."""
         plan, inverse = self._plan, np.zeros(self._plan.size)
-        for stack, root in zip(plan.stacks, self.roots, strict=True):
-            stack.view(inverse)[:] = _inverted(root)
+        for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
+            stack.blocks(inverse)[:] = _inverted(lower)
         for level in reversed(plan.levels):
             ratios, known = self._values[level.slots], inverse[level.targets]
             column = inverse[plan.diagonal[level.rows]] * ratios
@@ -219,12 +222,13 @@ def _independent(graph: Sparse, degrees: Indices, eligible: Mask) -> Mask:
     if not eligible.any():
         return chosen
     priority = degrees + np.random.default_rng(0).permutation(degrees.size) / degrees.size
-    open_ = eligible
+    candidates = eligible
     for _ in range(8):
-        bids = np.where(open_, priority, np.inf)
-        winners = open_ & (np.minimum.reduceat(bids[graph.indices], graph.indptr[:-1]) == bids)
-        chosen |= winners
-        if not (open_ := open_ & ~(graph @ winners)).any():
+        keys = np.where(candidates, priority, np.inf)
+        least_around = np.minimum.reduceat(keys[graph.indices], graph.indptr[:-1])
+        lowest = candidates & (least_around == keys)
+        chosen |= lowest
+        if not (candidates := candidates & ~(graph @ lowest)).any():
             break
     return chosen
 
@@ -249,23 +253,23 @@ def _cholesky(blocks: Array) -> Array | None:
         return None
 
 
-def _solved(roots: Array, right: Array) -> Array:
-    size = roots.shape[-1]
+def _solved(lowers: Array, right: Array) -> Array:
+    size = lowers.shape[-1]
     if size > SMALL_BLOCK:
-        return np.array([lapack.dpotrs(r.T, b)[0] for r, b in zip(roots, right, strict=True)])
+        return np.array([lapack.dpotrs(r.T, b)[0] for r, b in zip(lowers, right, strict=True)])
     for k in range(size):
-        right[:, k] = (right[:, k] - (roots[:, k, :k] * right[:, :k]).sum(1)) / roots[:, k, k]
+        right[:, k] = (right[:, k] - (lowers[:, k, :k] * right[:, :k]).sum(1)) / lowers[:, k, k]
     for k in reversed(range(size)):
-        later = (roots[:, k + 1 :, k] * right[:, k + 1 :]).sum(1)
-        right[:, k] = (right[:, k] - later) / roots[:, k, k]
+        later = (lowers[:, k + 1 :, k] * right[:, k + 1 :]).sum(1)
+        right[:, k] = (right[:, k] - later) / lowers[:, k, k]
     return right
 
 
-def _inverted(roots: Array) -> Array:
+def _inverted(lowers: Array) -> Array:
     """Only the lower triangles can be relied on."""
-    if roots.shape[-1] == 1:
-        return roots**-2.0
-    if roots.shape[-1] > SMALL_BLOCK:
-        return np.array([lapack.dpotri(root.T)[0].T for root in roots])
-    inverses = np.linalg.inv(roots)
+    if lowers.shape[-1] == 1:
+        return lowers**-2.0
+    if lowers.shape[-1] > SMALL_BLOCK:
+        return np.array([lapack.dpotri(lower.T)[0].T for lower in lowers])
+    inverses = np.linalg.inv(lowers)
     return inverses.mT @ inverses

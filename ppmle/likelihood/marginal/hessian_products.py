@@ -1,4 +1,7 @@
-"""Any term: its Hessian in the latents by one product for each colour of its pattern."""
+"""Any term of the joint density: its Hessian in the latents, by Hessian-vector products.
+
+Latents that share no entry of the Hessian get one colour, and each colour takes one product.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -13,15 +16,16 @@ from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.parts import Split, counted
+from ppmle.likelihood.marginal.joint_term import Split
 from ppmle.likelihood.terms import with_pymc_rewrites
+from ppmle.likelihood.weighting import times_weights
 from ppmle.model.terms import Term
 
 # With more colours than this, it pays to do the work that they share once.
 _SHARED_FROM = 4
 
 
-class WholeGraphs:
+class ProductGraphs:
     """The derivative programs of a term, each built at its first use."""
 
     def __init__(self, term: Term, split: Split) -> None:
@@ -34,24 +38,24 @@ class WholeGraphs:
         self.point = [*self._all, self.weights]
 
     @cached_property
-    def _slopes(self) -> list[Variable]:
+    def _gradients(self) -> list[Variable]:
         return reverse([self.logp], self._all, [self.weights])
 
     @cached_property
     def _products(self) -> list[Variable]:
-        return reverse(self._slopes[-len(self._inner) :], self._all, self._first)
+        return reverse(self._gradients[-len(self._inner) :], self._all, self._first)
 
     @cached_property
     def value(self) -> Program:
         return Program(self._all, [self.logp])
 
     @cached_property
-    def inner_slopes(self) -> Program:
-        return Program(self.point, [self.logp, *self._slopes[-len(self._inner) :]])
+    def inner_gradients(self) -> Program:
+        return Program(self.point, [self.logp, *self._gradients[-len(self._inner) :]])
 
     @cached_property
-    def slopes(self) -> Program:
-        return Program(self.point, self._slopes)
+    def gradients(self) -> Program:
+        return Program(self.point, self._gradients)
 
     @cached_property
     def inner_products(self) -> Program:
@@ -62,94 +66,94 @@ class WholeGraphs:
         return Program([*self.point, *self._first], self._products)
 
     @cached_property
-    def thirds(self) -> Program:
+    def third_derivatives(self) -> Program:
         outputs = reverse(self._products[-len(self._inner) :], self._all, self._second)
         return Program([*self.point, *self._first, *self._second], outputs)
 
 
-class WholePart:
+class JointProductTerm:
     def __init__(
-        self, graphs: WholeGraphs, split: Split, values: Values, weights: Vector | None
+        self, graphs: ProductGraphs, split: Split, values: Values, weights: Vector | None
     ) -> None:
         self.graphs, self.split, self.weights = graphs, split, weights
         flat = pt.broadcast_to(graphs.logp, graphs.shape)
         structure = Sparsity([flat], split.columns, list(split.outer), values)
-        self.dependence, self.curvature = structure.patterns[0], structure.curvature()
-        self._programs: dict[str, Program] = {}
+        self.dependence, self.hessian_pattern = structure.patterns[0], structure.curvature()
+        self._programs: dict[Program, Program] = {}
 
     def prepare(self, plan: Elimination) -> None:
         self.colours = [
             (columns, rows, plan.slots(rows, others), np.where(rows == others, 0.5, 1.0))
-            for columns, rows, others in _probes(self.curvature)
+            for columns, rows, others in _colour_groups(self.hessian_pattern)
         ]
 
-    def program(self, kind: str) -> Program:
-        if kind not in self._programs:
-            bound = getattr(self.graphs, kind).bind(self.split.space.data)
-            self._programs[kind] = bound.using(self.split.backend)
-        return self._programs[kind]
+    def bound(self, program: Program) -> Program:
+        """One of the graphs' programs, on this term's data."""
+        if program not in self._programs:
+            self._programs[program] = program.bind(self.split.space.data).using(self.split.backend)
+        return self._programs[program]
 
-    def at(self, x: Vector) -> "_Local":
-        return _Local(self, x)
+    def at(self, x: Vector) -> "_ProductConditional":
+        return _ProductConditional(self, x)
 
 
-class _Local:
-    def __init__(self, part: WholePart, x: Vector) -> None:
-        self.part, self.outer = part, part.split.outer_arguments(x)
-        shape = part.graphs.shape
-        self.counts = np.ones(shape) if part.weights is None else part.weights.reshape(shape)
+class _ProductConditional:
+    def __init__(self, term: JointProductTerm, x: Vector) -> None:
+        self.term, self.outer = term, term.split.outer_arguments(x)
+        shape = term.graphs.shape
+        self._counts = np.ones(shape) if term.weights is None else term.weights.reshape(shape)
+        self._last: tuple[Vector, Vector, list[Array]] | None = None
 
     def rows(self, u: Vector) -> Vector:
-        [logp] = self.part.program("value")(*self.outer, *self.part.split.inner_arguments(u))
-        return counted(np.ravel(logp), self.part.weights)
+        term = self.term
+        [logp] = term.bound(term.graphs.value)(*self.outer, *term.split.inner_arguments(u))
+        return times_weights(np.ravel(logp), term.weights)
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
-        part = self.part
-        if not part.dependence.nnz:
+        term = self.term
+        if not term.dependence.nnz:
             return float(self.rows(u).sum())
-        logp, *slopes = finite_outputs(part.program("inner_slopes"), *self.point(u))
-        gradient += _flat(slopes)
-        times = self._along("inner_products", u) if part.colours else None
-        for columns, rows, slots, _ in part.colours:
-            assert times
-            information[slots] -= _flat(times(_indicator(u.size, columns, 1.0)))[rows]
-        return float(counted(np.ravel(logp), part.weights).sum())
+        logp, *inner = finite_outputs(term.bound(term.graphs.inner_gradients), *self.point(u))
+        gradient += _flat(inner)
+        if term.colours:
+            times = self._product_at(term.graphs.inner_products, u)
+            for columns, rows, slots, _ in term.colours:
+                information[slots] -= _flat(times(_indicator(u.size, columns, 1.0)))[rows]
+        return float(times_weights(np.ravel(logp), term.weights).sum())
 
-    def tilt(self, u: Vector, matrix: Vector) -> Vector:
-        return _flat(self.thirds(u, matrix)[len(self.outer) :])
+    def log_det_gradient(self, u: Vector, matrix: Vector) -> Vector:
+        return _flat(self.trace_gradients(u, matrix)[len(self.outer) :])
 
-    def thirds(self, u: Vector, matrix: Vector) -> list[Array]:
+    def trace_gradients(self, u: Vector, matrix: Vector) -> list[Array]:
         """The gradient of ½ tr(matrix ∇²f) in every symbol."""
-        last = vars(self).get("_last")
-        if last and last[0] is u and last[1] is matrix:
-            return last[2]
-        total = [np.zeros(np.shape(argument)) for argument in self.point(u)[:-1]]
-        times = self._along("thirds", u) if self.part.colours else None
-        for columns, rows, slots, shares in self.part.colours:
-            assert times
-            entries = _indicator(u.size, rows, shares * matrix[slots])
-            for whole, more in zip(
-                total, times(_indicator(u.size, columns, 1.0), entries), strict=True
-            ):
-                whole += more
-        self._last = u, matrix, total
-        return total
+        if self._last and self._last[0] is u and self._last[1] is matrix:
+            return self._last[2]
+        totals = [np.zeros(np.shape(argument)) for argument in self.point(u)[:-1]]
+        if self.term.colours:
+            times = self._product_at(self.term.graphs.third_derivatives, u)
+            for columns, rows, slots, shares in self.term.colours:
+                entries = _indicator(u.size, rows, shares * matrix[slots])
+                gradients = times(_indicator(u.size, columns, 1.0), entries)
+                for total, more in zip(totals, gradients, strict=True):
+                    total += more
+        self._last = u, matrix, totals
+        return totals
 
     def point(self, u: Vector, weights: Vector | float = 1.0) -> list[Array]:
-        shares = np.reshape(weights, self.counts.shape) if np.ndim(weights) else weights
-        return [*self.outer, *self.part.split.inner_arguments(u), self.counts * shares]
+        shares = np.reshape(weights, self._counts.shape) if np.ndim(weights) else weights
+        return [*self.outer, *self.term.split.inner_arguments(u), self._counts * shares]
 
-    def tape(self) -> "_Tape":
-        return _Tape(self)
+    def accumulator(self) -> "_ProductAccumulator":
+        return _ProductAccumulator(self)
 
-    def _along(self, kind: str, u: Vector) -> Callable[..., list[Array]]:
-        part, point = self.part, self.point(u)
-        program = part.program(kind)
-        is_shared = len(part.colours) >= _SHARED_FROM
-        shared = is_shared and program.bind(dict(zip(part.graphs.point, point, strict=True)))
+    def _product_at(self, unbound: Program, u: Vector) -> Callable[..., list[Array]]:
+        """A program at this point, as a function of the vectors that it multiplies."""
+        term, point, program = self.term, self.point(u), self.term.bound(unbound)
+        is_shared = len(term.colours) >= _SHARED_FROM
+        shared = is_shared and program.bind(dict(zip(term.graphs.point, point, strict=True)))
 
         def times(*vectors: Vector) -> list[Array]:
-            given = [piece for v in vectors for piece in part.split.inner_arguments(v)]
+            given = [piece for v in vectors for piece in term.split.inner_arguments(v)]
             if shared and np.isfinite(sum(map(np.sum, outputs := shared(*given)))):
                 return outputs
             return finite_outputs(program, *point, *given)
@@ -157,10 +161,10 @@ class _Local:
         return times
 
 
-class _Tape:
-    def __init__(self, local: _Local) -> None:
-        self._local = local
-        self._outer = [np.zeros(np.shape(argument)) for argument in local.outer]
+class _ProductAccumulator:
+    def __init__(self, conditional: _ProductConditional) -> None:
+        self._conditional = conditional
+        self._outer = [np.zeros(np.shape(argument)) for argument in conditional.outer]
 
     def add(
         self,
@@ -169,25 +173,25 @@ class _Tape:
         direction: Vector | None = None,
         matrix: Vector | None = None,
     ) -> Vector:
-        local, part, count = self._local, self._local.part, len(self._outer)
-        pieces = []
+        at, term = self._conditional, self._conditional.term
+        found = []
         if np.any(weights):
-            pieces.append(finite_outputs(part.program("slopes"), *local.point(u, weights)))
-        if direction is not None and part.dependence.nnz:
-            along = part.split.inner_arguments(direction)
-            pieces.append(finite_outputs(part.program("products"), *local.point(u), *along))
+            found.append(finite_outputs(term.bound(term.graphs.gradients), *at.point(u, weights)))
+        if direction is not None and term.dependence.nnz:
+            along = term.split.inner_arguments(direction)
+            found.append(finite_outputs(term.bound(term.graphs.products), *at.point(u), *along))
         if matrix is not None:
-            pieces.append(local.thirds(u, matrix))
-        for piece in pieces:
-            for whole, more in zip(self._outer, piece, strict=False):
-                whole += more
-        return sum((_flat(piece[count:]) for piece in pieces), np.zeros(u.size))
+            found.append(at.trace_gradients(u, matrix))
+        for gradients in found:
+            for total, more in zip(self._outer, gradients, strict=False):
+                total += more
+        return sum((_flat(gradients[len(self._outer) :]) for gradients in found), np.zeros(u.size))
 
     def finish(self, gradient: Vector) -> None:
-        self._local.part.split.add_outer(gradient, self._outer)
+        self._conditional.term.split.add_outer(gradient, self._outer)
 
 
-def _probes(pattern: Sparse) -> Iterator[tuple[Indices, Indices, Indices]]:
+def _colour_groups(pattern: Sparse) -> Iterator[tuple[Indices, Indices, Indices]]:
     """For each product: the columns to add up, and the entries (row, column) that it shows.
 
     A crowded column gets a product to itself, which by symmetry shows its row too.

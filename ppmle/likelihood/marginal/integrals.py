@@ -1,9 +1,11 @@
 """The Laplace approximation and adaptive Gauss-Hermite quadrature at one point, with gradients.
 
-Both depend on the parameters directly, through the mode, and through the information H there.
+With f the joint log density, û its mode in the latents and H = -∇²f there, each depends on the
+parameters in three ways: directly, through û, and through H.
 """
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import product
 
@@ -12,145 +14,183 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import logsumexp
 
 from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.likelihood.marginal.elimination import SparseCholesky
 from ppmle.likelihood.marginal.joint import Joint, Mode
-from ppmle.likelihood.marginal.parts import Tape, counted
+from ppmle.likelihood.marginal.joint_term import Accumulator
+from ppmle.likelihood.weighting import times_weights
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI
 
 # In several dimensions, the corners of the grid with less weight than this are left out.
 _LEAST_LOG_WEIGHT = -32.0
+# A node with less than this share of every cluster's integral is lost in the score's rounding.
+_NEGLIGIBLE_SHARE = 1e-18
 
 
-class Laplace:
-    """f(û) - ½ log det H + (q/2) log 2π. ``held`` marks what takes no part in H."""
+class Integral(ABC):
+    """The log of ∫ exp f du at one point. ``weights`` count the clusters."""
 
-    def __init__(self, joint: Joint, mode: Mode, held: Mask, weights: Vector | None) -> None:
-        self.joint, self.mode, self._held, self._weights = joint, mode, held, weights
-        is_same = (held == joint.is_given).all()
-        self.factor = mode.factor if is_same else joint.factor(mode.information, held)
+    def __init__(self, joint: Joint, mode: Mode, weights: Vector | None) -> None:
+        self.joint, self.mode, self._weights = joint, mode, weights
 
     @cached_property
-    def _volumes(self) -> Vector:
-        assert self.factor
-        return np.where(self._held, 0.0, LOG_ROOT_TWO_PI - self.factor.log_pivots / 2)
+    @abstractmethod
+    def clusters(self) -> Vector:
+        """The log integral of each cluster."""
+
+    @cached_property
+    @abstractmethod
+    def score(self) -> Vector: ...
 
     @cached_property
     def value(self) -> float:
-        if self.factor is None:
-            return -np.inf
-        if self._weights is None:
-            return self.mode.value + float(self._volumes.sum())
-        return float(counted(self.clusters, self._weights).sum())
+        return float(times_weights(self.clusters, self._weights).sum())
 
-    @cached_property
-    def clusters(self) -> Vector:
+    def _log_summands(self, nodes: Iterable[Vector], log_weights: Matrix) -> Matrix:
+        """log wₖ + f(uₖ), with a row for each node and a column for each cluster."""
+        densities = [self.joint.by_cluster(self.mode.terms, u) for u in nodes]
+        return np.fmax(densities + log_weights, -np.inf)
+
+    def _single_node(self, n_nodes: int) -> Matrix:
+        """The log weights of a cluster that has no latent, repeated for every cluster."""
+        log_weights = np.full((n_nodes, self.joint.n_clusters), -np.inf)
+        log_weights[0] = 0.0
+        return log_weights
+
+    def _total_gradient(
+        self,
+        sums: list[Accumulator],
+        weights: Iterable[Vector | float],
+        by_mode: Vector,
+        matrix: Vector,
+    ) -> Vector:
+        """The gradient of Σ weights · rows at û, plus by_mode · dû, minus ½ tr(matrix dH).
+
+        H moves with û too. As dû = H⁻¹ d(∇f), one solve serves all the parameters.
+        """
         joint, mode = self.joint, self.mode
-        volumes = np.bincount(joint.cluster_of_latent, self._volumes, joint.n_clusters)
-        return joint.by_cluster([term.rows(mode.u) for term in mode.terms]) + volumes
-
-    @cached_property
-    def score(self) -> Vector:
-        assert self.factor
-        joint, inverse = self.joint, self.factor.inverse
-        if self._held.any():
-            inverse = np.where(joint.plan.by_slot(self._held), 0.0, inverse)
-        tapes = [term.tape() for term in self.mode.terms]
-        if self._weights is None:
-            return self._gradient(tapes, [1.0] * len(tapes), self.mode.gradient, inverse)
-        by_latent = self._weights[joint.cluster_of_latent]
-        by_row = [self._weights[labels] for labels in joint.cluster_of_row]
-        scaled = inverse * joint.plan.by_slot(by_latent)
-        return self._gradient(tapes, by_row, by_latent * self.mode.gradient, scaled)
-
-    def _gradient(self, tapes: list[Tape], weights: list, pull: Vector, matrix: Vector) -> Vector:
-        """Add the ways through H, as -½ tr(matrix dH), and through the mode, as pull · dû."""
-        joint, mode = self.joint, self.mode
-        pull = pull + sum(term.tilt(mode.u, matrix) for term in mode.terms)
-        direction = mode.factor.solve(np.where(joint.is_given, 0.0, pull))
+        by_mode = by_mode + sum(term.log_det_gradient(mode.u, matrix) for term in mode.terms)
+        direction = mode.factor.solve(np.where(joint.is_given, 0.0, by_mode))
         score, inner = np.zeros(joint.size), np.zeros(mode.u.size)
-        for tape, own in zip(tapes, weights, strict=True):
-            inner += tape.add(mode.u, own, direction, matrix)
-            tape.finish(score)
+        for accumulator, own in zip(sums, weights, strict=True):
+            inner += accumulator.add(mode.u, own, direction, matrix)
+            accumulator.finish(score)
         score[joint.given] += inner[joint.is_given]
         return score
 
 
-class Quadrature(Laplace):
-    """For each block, log Σ wₖ exp(f(û + R zₖ)) + log det R, where R Rᵀ inverts H."""
+class Laplace(Integral):
+    """f(û) - ½ log det H + (q/2) log 2π. ``held`` marks what takes no part in H."""
 
-    def __init__(self, joint: Joint, mode: Mode, points: int, weights: Vector | None) -> None:
-        super().__init__(joint, mode, joint.is_given, weights)
-        self._stacks = joint.plan.stacks
-        self._grids = [grid(points, stack.members.shape[1]) for stack in self._stacks]
-        self._spreads = [np.linalg.inv(root).mT for root in mode.factor.roots]
-        self._count = max(len(nodes) for nodes, _ in self._grids)
-
-    def _nodes(self) -> Iterator[Vector]:
-        """The k-th node of every block at once. Blocks with fewer nodes stay at the mode."""
-        for k in range(self._count):
-            u = self.mode.u.copy()
-            for stack, (nodes, _), spread in self._layout():
-                if k < len(nodes):
-                    u[stack.members] += spread @ nodes[k]
-            yield u
-
-    def _layout(self) -> Iterator[tuple]:
-        return zip(self._stacks, self._grids, self._spreads, strict=True)
-
-    @cached_property
-    def _logs(self) -> Matrix:
-        """Each node's log contribution to each cluster."""
-        joint = self.joint
-        logs = np.array(
-            [joint.by_cluster([t.rows(u) for t in self.mode.terms]) for u in self._nodes()]
-        )
-        weights = np.full(logs.shape, -np.inf)
-        weights[0] = 0.0
-        for stack, (_, log_weights), _ in self._layout():
-            clusters = joint.cluster_of_latent[stack.members[:, 0]]
-            weights[: log_weights.size, clusters] = log_weights[:, None]
-        return np.fmax(logs + weights, -np.inf)
-
-    @cached_property
-    def clusters(self) -> Vector:
-        joint = self.joint
-        volumes = np.bincount(joint.cluster_of_latent, self._volumes, joint.n_clusters)
-        return logsumexp(self._logs, axis=0) + volumes
+    def __init__(
+        self, joint: Joint, mode: Mode, weights: Vector | None, factor: SparseCholesky, held: Mask
+    ) -> None:
+        super().__init__(joint, mode, weights)
+        self._factor, self._held = factor, held
 
     @cached_property
     def value(self) -> float:
-        return float(counted(self.clusters, self._weights).sum())
+        if self._weights is None:
+            return self.mode.value + float(_log_volumes(self._factor, self._held).sum())
+        return super().value
+
+    @cached_property
+    def clusters(self) -> Vector:
+        joint, volumes = self.joint, _log_volumes(self._factor, self._held)
+        volumes = np.bincount(joint.cluster_of_latent, volumes, joint.n_clusters)
+        return joint.by_cluster(self.mode.terms, self.mode.u) + volumes
 
     @cached_property
     def score(self) -> Vector:
+        joint, inverse = self.joint, self._factor.inverse
+        if self._held.any():
+            inverse = np.where(joint.plan.by_slot(self._held), 0.0, inverse)
+        sums = [term.accumulator() for term in self.mode.terms]
+        if self._weights is None:
+            return self._total_gradient(sums, [1.0] * len(sums), self.mode.gradient, inverse)
+        by_latent = self._weights[joint.cluster_of_latent]
+        by_row = [self._weights[labels] for labels in joint.cluster_of_row]
+        scaled = inverse * joint.plan.by_slot(by_latent)
+        return self._total_gradient(sums, by_row, by_latent * self.mode.gradient, scaled)
+
+
+def laplace(joint: Joint, mode: Mode, weights: Vector | None, held: Mask) -> Laplace | None:
+    """None unless H is positive definite. Under REML it is larger than the mode's own."""
+    is_same = (held == joint.is_given).all()
+    factor = mode.factor if is_same else joint.factor(mode.information, held)
+    return None if factor is None else Laplace(joint, mode, weights, factor, held)
+
+
+class GaussHermite(Integral):
+    """For each block, log Σ wₖ exp f(û + R zₖ) + log det R, where R Rᵀ inverts H."""
+
+    def __init__(self, joint: Joint, mode: Mode, weights: Vector | None, points: int) -> None:
+        super().__init__(joint, mode, weights)
+        # Each of these lists has an entry for each stack of blocks of one size.
+        self._stacks = joint.plan.stacks
+        self._grids = [grid(points, stack.members.shape[1]) for stack in self._stacks]
+        self._scales = [np.linalg.inv(lower).mT for lower in mode.factor.choleskys]
+        self._n_nodes = max(len(nodes) for nodes, _ in self._grids)
+
+    def _nodes(self) -> Iterator[Vector]:
+        """The k-th node of every block at once. Blocks with fewer nodes stay at the mode."""
+        for k in range(self._n_nodes):
+            u = self.mode.u.copy()
+            for stack, (z, _), scale in zip(self._stacks, self._grids, self._scales, strict=True):
+                if k < len(z):
+                    u[stack.members] += scale @ z[k]
+            yield u
+
+    @cached_property
+    def _summands(self) -> Matrix:
+        log_weights = self._single_node(self._n_nodes)
+        for stack, (_, own) in zip(self._stacks, self._grids, strict=True):
+            clusters = self.joint.cluster_of_latent[stack.members[:, 0]]
+            log_weights[: own.size, clusters] = own[:, None]
+        return self._log_summands(self._nodes(), log_weights)
+
+    @cached_property
+    def clusters(self) -> Vector:
+        joint, volumes = self.joint, _log_volumes(self.mode.factor, self.joint.is_given)
+        volumes = np.bincount(joint.cluster_of_latent, volumes, joint.n_clusters)
+        return logsumexp(self._summands, axis=0) + volumes
+
+    @cached_property
+    def score(self) -> Vector:
+        """The nodes move by dû + dR zₖ, so it needs the weighted means of ∇f and of ∇f zₖᵀ."""
         joint, mode = self.joint, self.mode
         counts = np.ones(joint.n_clusters) if self._weights is None else self._weights
-        shares = counts * np.exp(self._logs - logsumexp(self._logs, axis=0))
-        tapes = [term.tape() for term in mode.terms]
-        pull = np.zeros(mode.u.size)
-        moments = [np.zeros(spread.shape) for spread in self._spreads]
+        shares = counts * np.exp(self._summands - logsumexp(self._summands, axis=0))
+        sums = [term.accumulator() for term in mode.terms]
+        by_mode, by_scales = np.zeros(mode.u.size), [np.zeros(r.shape) for r in self._scales]
         for k, u in enumerate(self._nodes()):
-            if shares[k].max() < 1e-18:
+            if shares[k].max() < _NEGLIGIBLE_SHARE:
                 continue
-            # A node of no weight may lie where the density has no slope.
+            # A node of no weight may lie where the density has no gradient.
             u = np.where(shares[k, joint.cluster_of_latent] > 0, u, mode.u)
-            pairs = zip(tapes, joint.cluster_of_row, strict=True)
-            slope = sum(tape.add(u, shares[k, labels]) for tape, labels in pairs)
-            pull += slope
-            for moment, (stack, (nodes, _), _) in zip(moments, self._layout(), strict=True):
-                if k < len(nodes):
-                    moment += slope[stack.members][:, :, None] * nodes[k]  # type: ignore[index]
+            gradient = np.zeros(u.size)
+            for accumulator, labels in zip(sums, joint.cluster_of_row, strict=True):
+                gradient += accumulator.add(u, shares[k, labels])
+            by_mode += gradient
+            for by_scale, stack, (z, _) in zip(by_scales, self._stacks, self._grids, strict=True):
+                if k < len(z):
+                    by_scale += gradient[stack.members][:, :, None] * z[k]
         matrix = np.zeros(joint.plan.size)
-        for moment, (stack, _, spread) in zip(moments, self._layout(), strict=True):
+        for by_scale, stack, scale in zip(by_scales, self._stacks, self._scales, strict=True):
             own = counts[joint.cluster_of_latent[stack.members[:, 0]]]
-            stack.view(matrix)[:] = _through_cholesky(spread, moment, own)
-        return self._gradient(tapes, [0.0] * len(tapes), pull, matrix)
+            stack.blocks(matrix)[:] = _through_cholesky(scale, by_scale, own)
+        return self._total_gradient(sums, [0.0] * len(sums), by_mode, matrix)
 
 
-def _through_cholesky(spread: Array, moment: Array, counts: Vector) -> Array:
-    """The M for which ⟨moment, dR⟩ + counts · d log det R is -½ tr(M dH)."""
-    size = spread.shape[-1]
-    cotangent = spread.mT @ moment + counts[:, None, None] * np.eye(size)
-    half = spread @ (cotangent * (np.tri(size).T - np.eye(size) / 2)) @ spread.mT
+def _log_volumes(factor: SparseCholesky, held: Mask) -> Vector:
+    """Each latent's share of (q/2) log 2π - ½ log det H."""
+    return np.where(held, 0.0, LOG_ROOT_TWO_PI - factor.log_pivots / 2)
+
+
+def _through_cholesky(scale: Array, by_scale: Array, counts: Vector) -> Array:
+    """The M for which ⟨by_scale, dR⟩ + counts · d log det R is -½ tr(M dH), with R the scale."""
+    size = scale.shape[-1]
+    cotangent = scale.mT @ by_scale + counts[:, None, None] * np.eye(size)
+    half = scale @ (cotangent * (np.tri(size).T - np.eye(size) / 2)) @ scale.mT
     return half + half.mT
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -10,17 +11,26 @@ from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Indices, Mask, Sparse, Vector
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.evaluation.program import Values
-from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, Factor
-from ppmle.likelihood.marginal.hessian_products import WholeGraphs, WholePart
-from ppmle.likelihood.marginal.parts import Local, Part, Split
+from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
+from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, SparseCholesky
+from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
+from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
 from ppmle.likelihood.marginal.predictors import NotByRows, RowGraphs
-from ppmle.likelihood.marginal.rowwise import RowPart
-from ppmle.likelihood.terms import IMPOSSIBLE
+from ppmle.likelihood.marginal.rowwise import JointRowTerm
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 
 _MOST_STEPS = 150
+# Newton decrements, the lengths of steps in standard errors. The log determinant feels any error
+# in the mode at once, so the search goes on until the step is rounding, or follows one so short
+# that quadratic convergence has left only rounding. A quadratic's first step is exact anyway.
+_CONVERGED, _LAST_STEP, _CONVERGED_IF_QUADRATIC = 1e-11, 1e-7, 1e-6
+# Within this decrement, rounding can hide the gain of a step, or stop the steps from shrinking.
+_NEAR_MODE = 1e-3
+# The share of the promised gain that a step must make (Armijo's condition).
+_SUFFICIENT_GAIN = 1e-4
+# Two informations differ by rounding alone within these shares of each entry, and of the largest.
+_SAME_ENTRY, _SAME_MATRIX = 1e-11, 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +42,17 @@ class Mode:
     value: float
     gradient: Vector
     information: Vector
-    factor: Factor
-    terms: list[Local]
+    factor: SparseCholesky
+    terms: list[ConditionalTerm]
 
 
 class Joint:
-    """``u`` holds the ``effects``, parameters whose information REML needs, then the latents."""
+    """``u`` holds the ``effects``, parameters whose information REML needs, then the latents.
+
+    The mode is taken with those effects *given*: ``is_given`` marks them in ``u``, and ``given``
+    says where they lie in the point. A *cluster* is a set of latents and rows that is independent
+    of all others.
+    """
 
     def __init__(
         self,
@@ -45,7 +60,7 @@ class Joint:
         effects: Sequence[str] = (),
         weights: Sequence[Vector | None] = (),
         *,
-        graphs: Sequence[RowGraphs | WholeGraphs] = (),
+        graphs: Sequence[RowGraphs | ProductGraphs] = (),
         backend: str = "auto",
     ) -> None:
         self.hierarchy, self.effects, self.weights = hierarchy, tuple(effects), tuple(weights)
@@ -54,21 +69,21 @@ class Joint:
         space = hierarchy.graph.space
         self.split = split = Split(space, (*effects, *hierarchy.latents), backend)
         self.size = space.size - hierarchy.start.size
-        self.given = split.positions[split.positions < self.size]
         self.is_given = split.positions < self.size
+        self.given = split.positions[self.is_given]
         self.graphs = list(graphs) or [_graphs(term, split) for term in hierarchy.terms]
         values = space.values(np.append(hierarchy.graph.anchor[: self.size], hierarchy.start))
         counts = [*weights, *[None] * len(self.graphs)]
-        self.parts: list[Part] = [
-            RowPart(g, split, values, w)
+        self.parts: list[JointTerm] = [
+            JointRowTerm(g, split, values, w)
             if isinstance(g, RowGraphs)
-            else WholePart(g, split, values, w)
+            else JointProductTerm(g, split, values, w)
             for g, w in zip(self.graphs, counts, strict=False)
         ]
-        curvature = sum((part.curvature for part in self.parts[1:]), self.parts[0].curvature)
-        self._find_clusters(curvature)
+        pattern = reduce(add, (part.hessian_pattern for part in self.parts))
+        self._find_clusters(pattern)
         sizes = np.array([where.stop - where.start for where in split.columns.values()])
-        self.plan = Elimination(self._filled(curvature), np.repeat(-sizes, sizes))
+        self.plan = Elimination(self._with_dense_blocks(pattern), np.repeat(-sizes, sizes))
         for part in self.parts:
             part.prepare(self.plan)
         with np.errstate(all="ignore"):
@@ -79,14 +94,14 @@ class Joint:
         backend = self.split.backend
         return Joint(changed, self.effects, self.weights, graphs=self.graphs, backend=backend)
 
-    def _find_clusters(self, curvature: Sparse) -> None:
+    def _find_clusters(self, pattern: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""
         rows = sparse.vstack([part.dependence for part in self.parts], format="csr")
         counts, order = np.diff(rows.indptr), rows.shape[1]
         first = rows.indices[rows.indptr[:-1][counts > 0]]
         ends = np.repeat(first, counts[counts > 0]), rows.indices
         ties = sparse.csr_array((np.ones(rows.nnz, dtype=bool), ends), shape=(order, order))
-        n_blocks, self.cluster_of_latent = connected_components(ties + curvature, directed=False)
+        n_blocks, self.cluster_of_latent = connected_components(ties + pattern, directed=False)
         labels = n_blocks + np.cumsum(counts == 0) - 1
         labels[counts > 0] = self.cluster_of_latent[first]
         self.n_clusters = n_blocks + int((counts == 0).sum())
@@ -122,30 +137,30 @@ class Joint:
             value, _, there = self.expand(terms, u + 5 * rng.standard_normal(u.size))
         except IMPOSSIBLE:
             return None
-        tolerance = 1e-13 * np.abs(here[:-1]).max()
-        return bool(np.isfinite(value)) and np.allclose(there[:-1], here[:-1], 1e-11, tolerance)
+        slack = _SAME_MATRIX * np.abs(here[:-1]).max()
+        return bool(np.isfinite(value)) and np.allclose(there[:-1], here[:-1], _SAME_ENTRY, slack)
 
-    def _filled(self, curvature: Sparse) -> Sparse:
+    def _with_dense_blocks(self, pattern: Sparse) -> Sparse:
         """Small clusters become dense blocks, as quadrature needs."""
         if not 1 < self.largest_block <= SMALL_BLOCK:
-            return curvature
+            return pattern
         labels = self.cluster_of_latent
         members = sparse.csr_array((np.ones(labels.size, bool), (labels, np.arange(labels.size))))
         return sparse.csr_array(members.T @ members)
 
-    def factor(self, information: Vector, held: Mask) -> Factor | None:
+    def factor(self, information: Vector, held: Mask) -> SparseCholesky | None:
         """The factor of the information, with the rows of the identity for what is held."""
         if held.any():
             information = np.where(self.plan.by_slot(held), 0.0, information)
             information[self.plan.diagonal[held]] = 1.0
         return self.plan.factor(information)
 
-    def by_cluster(self, rows: Sequence[Vector]) -> Vector:
-        """The sum of each cluster's rows, given each term's."""
+    def by_cluster(self, terms: Sequence[ConditionalTerm], u: Vector) -> Vector:
+        """Each cluster's log density, never NaN, from all the terms or from the first few."""
         total = np.zeros(self.n_clusters)
-        for labels, values in zip(self.cluster_of_row, rows, strict=True):
-            total += np.bincount(labels, values, self.n_clusters)
-        return total
+        for term, labels in zip(terms, self.cluster_of_row, strict=False):
+            total += np.bincount(labels, term.rows(u), self.n_clusters)
+        return np.fmax(total, -np.inf)
 
     @cached_property
     def cold_start(self) -> Vector:
@@ -163,20 +178,21 @@ class Joint:
             terms = [part.at(x) for part in self.parts]
             for start in [self.cold_start] if guess is None else [guess, self.cold_start]:
                 u = np.append(x[self.given], start[self.given.size :])
-                if mode := self._climb(x.copy(), u, terms):
+                if mode := self._newton(x.copy(), u, terms):
                     return mode
         except IMPOSSIBLE:
             pass
         return None
 
-    def expand(self, terms: list[Local], u: Vector) -> tuple[float, Vector, Vector]:
+    def expand(self, terms: list[ConditionalTerm], u: Vector) -> tuple[float, Vector, Vector]:
+        """The joint log density, with its gradient in ``u`` and the slots of minus its Hessian."""
         gradient, information = np.zeros(u.size), np.zeros(self.plan.size)
         value = sum(term.expand(u, gradient, information) for term in terms)
-        is_sound = np.isfinite(value + gradient.sum() + information[:-1].sum())
-        return value if is_sound else -np.inf, gradient, information
+        is_finite = np.isfinite(value + gradient.sum() + information[:-1].sum())
+        return value if is_finite else -np.inf, gradient, information
 
-    def _climb(self, x: Vector, u: Vector, terms: list[Local]) -> Mode | None:
-        """Newton's method, to full precision: the log determinant feels any error at once."""
+    def _newton(self, x: Vector, u: Vector, terms: list[ConditionalTerm]) -> Mode | None:
+        """Newton's method, to full precision."""
         value, gradient, information = self.expand(terms, u)
         factor, previous, is_quadratic = None, np.inf, False
         for _ in range(_MOST_STEPS if np.isfinite(value) else 0):
@@ -187,17 +203,18 @@ class Joint:
                 return None
             step = solver.solve(slope)
             decrement = abs(float(step @ slope)) ** 0.5
-            has_stalled = previous < 1e-3 and decrement > previous / 2
-            is_exact = is_quadratic and decrement < 1e-6
-            if factor and (decrement < 1e-11 or previous < 1e-7 or has_stalled or is_exact):
+            is_exact = decrement < (_CONVERGED_IF_QUADRATIC if is_quadratic else _CONVERGED)
+            has_stalled = previous < _NEAR_MODE and decrement > previous / 2
+            if factor and (is_exact or previous < _LAST_STEP or has_stalled):
                 return Mode(x, u, value, gradient, information, factor, terms)
-            if decrement < 1e-11 or not (moved := self._stepped(terms, u, step, value, decrement)):
+            if is_exact or not (moved := self._line_search(terms, u, step, value, decrement)):
                 return None
             is_quadratic = bool(factor) and np.array_equal(moved[3][:-1], information[:-1])
             (u, value, gradient, information), previous = moved, decrement if factor else np.inf
         return None
 
-    def _damped(self, information: Vector) -> Factor | None:
+    def _damped(self, information: Vector) -> SparseCholesky | None:
+        """The factor of an indefinite information, with its diagonal raised until it has one."""
         diagonal = self.plan.diagonal
         for share in 4.0 ** np.arange(-2, 14):
             damped = information.copy()
@@ -206,23 +223,23 @@ class Joint:
                 return factor
         return None
 
-    def _stepped(
-        self, terms: list[Local], u: Vector, step: Vector, value: float, decrement: float
+    def _line_search(
+        self, terms: list[ConditionalTerm], u: Vector, step: Vector, value: float, decrement: float
     ) -> tuple[Vector, float, Vector, Vector] | None:
         length = 1.0
         for _ in range(40):
             trial = u + length * step
             there = self.expand(terms, trial)
             gain = there[0] - value
-            # So near the mode, rounding would hide the gain.
-            if gain > 1e-4 * length * decrement**2 or (decrement < 1e-3 and np.isfinite(gain)):
+            is_enough = gain > _SUFFICIENT_GAIN * length * decrement**2
+            if is_enough or (decrement < _NEAR_MODE and np.isfinite(gain)):
                 return trial, *there
             length /= 2 if gain > -(decrement**2) else 5
         return None
 
 
-def _graphs(term: Term, split: Split) -> RowGraphs | WholeGraphs:
+def _graphs(term: Term, split: Split) -> RowGraphs | ProductGraphs:
     try:
         return RowGraphs(term, split)
     except NotByRows:
-        return WholeGraphs(term, split)
+        return ProductGraphs(term, split)

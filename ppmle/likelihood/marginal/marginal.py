@@ -13,9 +13,9 @@ from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.curvature import Differences, central
-from ppmle.likelihood.marginal.floors import Floors
-from ppmle.likelihood.marginal.integrals import Laplace, Quadrature
+from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
+from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.model.latent.variances import has_nonlinear_mean
 from ppmle.text.wording import listing
@@ -55,9 +55,9 @@ class MarginalLikelihood(Likelihood):
         self._differences = Differences(*space.box)
         start = space.coordinates(graph.initial[: space.layout.size])
         units = np.where(space.box[0] == 0, np.where(start > 0, start, 1.0), 0.0)
-        self._floors = Floors(np.where(space.discrete, 0.0, units), self._is_regular)
+        self._zero_scales = ZeroScales(np.where(space.discrete, 0.0, units), self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
-        self._recent: dict[bytes, Laplace | None] = {}
+        self._recent: dict[bytes, Integral | None] = {}
         self._guess: Vector | None = None
         self._expanded: tuple[Vector, Matrix, Matrix] | None = None
 
@@ -71,9 +71,9 @@ class MarginalLikelihood(Likelihood):
         return MarginalLikelihood(joint, self.points, self.restricted, self._weights)
 
     def mode(self, x: Vector, first: int = 0) -> Mode | None:
-        """The conditional mode, taken at the floor of any scale that is below one."""
+        """The conditional mode, taken at the cutoff of any scale that is extrapolated."""
         with np.errstate(all="ignore"):
-            if line := self._floors.line(x, self._value, first):
+            if line := self._zero_scales.extrapolation(x, self._value, first):
                 return self.mode(line.low, line.coordinate + 1)
             return None if (integral := self._integral(x)) is None else integral.mode
 
@@ -162,7 +162,7 @@ class MarginalLikelihood(Likelihood):
                 self.joint.has_gradient = False
         return self.joint.has_gradient is not False
 
-    def _integral(self, x: Vector) -> Laplace | None:
+    def _integral(self, x: Vector) -> Integral | None:
         key = x.tobytes()
         if key not in self._recent:
             while len(self._recent) >= _REMEMBERED:
@@ -172,7 +172,7 @@ class MarginalLikelihood(Likelihood):
             self._guess = integral.mode.u
         return integral
 
-    def _integrated(self, x: Vector) -> Laplace | None:
+    def _integrated(self, x: Vector) -> Integral | None:
         if not np.isfinite(x).all():
             return None
         by_panels = self.points == panels.LEGENDRE
@@ -180,13 +180,14 @@ class MarginalLikelihood(Likelihood):
         if (mode := mode or (panels.mode_from_grid(self.joint, x) if by_panels else None)) is None:
             return None
         weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
+        integral: Integral | None
         if self.points == 1:
-            integral = Laplace(self.joint, mode, self._held, weights)
+            integral = laplace(self.joint, mode, weights, self._held)
         elif self.points == panels.LEGENDRE:
-            integral = panels.Panels(self.joint, mode, weights)
+            integral = panels.GaussLegendre(self.joint, mode, weights)
         else:
-            integral = Quadrature(self.joint, mode, self.points, weights)
-        return integral if np.isfinite(integral.value) else None
+            integral = GaussHermite(self.joint, mode, weights, self.points)
+        return integral if integral and np.isfinite(integral.value) else None
 
     def _is_regular(self, x: Vector) -> bool:
         try:
@@ -194,20 +195,20 @@ class MarginalLikelihood(Likelihood):
         except NoDerivative:
             return self._integral(x) is not None
 
-    def _blended(
-        self, read: Callable[[Laplace], Vector], x: Vector, first: int, size: int
+    def _extrapolated(
+        self, read: Callable[[Integral], Vector], x: Vector, first: int, size: int
     ) -> Vector:
-        if line := self._floors.line(x, self._value, first):
-            low, high = (self._blended(read, y, line.coordinate + 1, size) for y in line[1:3])
+        if line := self._zero_scales.extrapolation(x, self._value, first):
+            low, high = (self._extrapolated(read, y, line.coordinate + 1, size) for y in line[1:3])
             return low + line.share * (high - low)
         return np.full(size, np.nan) if (integral := self._integral(x)) is None else read(integral)
 
     def _value(self, x: Vector, first: int) -> float:
-        [value] = self._blended(lambda integral: np.array([integral.value]), x, first, 1)
+        [value] = self._extrapolated(lambda integral: np.array([integral.value]), x, first, 1)
         return -np.inf if np.isnan(value) else float(value)
 
     def _score(self, x: Vector, first: int) -> Vector:
-        if line := self._floors.line(x, self._value, first):
+        if line := self._zero_scales.extrapolation(x, self._value, first):
             later = line.coordinate + 1
             ends = [(self._value(y, later), self._score(y, later)) for y in (line.low, line.high)]
             score = ends[0][1] + line.share * (ends[1][1] - ends[0][1])
@@ -245,7 +246,7 @@ class MarginalLikelihood(Likelihood):
     def pointwise(self, x: Vector) -> Vector:
         self._require_clusters()
         with np.errstate(all="ignore"):
-            clusters = self._blended(lambda i: i.clusters, x, 0, self.joint.n_clusters)
+            clusters = self._extrapolated(lambda i: i.clusters, x, 0, self.joint.n_clusters)
         return np.bincount(self._rows + 1, clusters)[1:]
 
     def scores(self, x: Vector) -> Matrix:

@@ -1,7 +1,7 @@
-"""Integrates single effects whose conditional density is far from normal.
+"""Composite Gauss-Legendre quadrature, for single effects whose density is far from normal.
 
-With a large variance, a group of binary outcomes cuts its effect's density off at one or two steep
-edges. Gauss-Hermite nodes miss those. Here each edge is found, and the nodes crowd around it.
+With a large variance, a group of binary outcomes cuts its effect's density off steeply on one or
+both sides. Gauss-Hermite nodes miss such a shoulder. Here it is found, and the nodes crowd at it.
 """
 
 from functools import cached_property
@@ -14,30 +14,33 @@ from scipy.special import logsumexp
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.graph.evaluation.program import IMPOSSIBLE
-from ppmle.likelihood.marginal.integrals import Laplace
+from ppmle.likelihood.marginal.integrals import Integral
 from ppmle.likelihood.marginal.joint import Joint, Mode
-from ppmle.likelihood.marginal.parts import counted
+from ppmle.likelihood.weighting import times_weights
 
 # The value of ``quadrature=`` that names this rule.
 LEGENDRE: Final = "legendre"
-# There are four panels: one on each side of each edge.
+# There are four panels: one on each side of each shoulder.
 POINTS = 160
 _NODES, _WEIGHTS = leggauss(POINTS // 4)
+# The values of a standardised effect from which a mode is sought, when Newton's method fails.
 _GRID = np.linspace(-8, 8, 33)
-# The fall in log density at an edge, and that beyond which nothing is left to integrate.
-_EDGE, _END = 1.0, 30.0
+# The fall in log density at a shoulder, and that beyond which nothing is left to integrate.
+_SHOULDER, _END = 1.0, 30.0
 # Distances from the mode are sought between these logarithms, to about nine digits.
 _NEAREST, _FARTHEST, _BISECTIONS = -25.0, 10.0, 34
+# A tail shorter than this share of its distance from the mode is only rounding.
+_NO_TAIL = 1e-12
 
 
 def mode_from_grid(joint: Joint, x: Vector) -> Mode | None:
-    """The mode, from the best of a grid: past a steep edge, a link's slopes overflow."""
+    """The mode, from the best of a grid: past a steep shoulder, a link's slopes overflow."""
     try:
         terms = [part.at(x) for part in joint.parts]
-        heights = [joint.by_cluster([t.rows(joint.cold_start + z) for t in terms]) for z in _GRID]
+        densities = [joint.by_cluster(terms, joint.cold_start + z) for z in _GRID]
     except IMPOSSIBLE:
         return None
-    best = _GRID[np.fmax(heights, -np.inf).argmax(axis=0)]
+    best = _GRID[np.argmax(densities, axis=0)]
     return joint.mode(x, joint.cold_start + best[joint.cluster_of_latent])
 
 
@@ -49,27 +52,18 @@ def has_normal_effects(joint: Joint, x: Vector) -> bool:
     return bool(np.allclose(np.diff(rows, 3, axis=0), 0))
 
 
-class Panels(Laplace):
-    """Gauss-Legendre in t on each panel, where the effect is edge ± width · sinh t."""
+class GaussLegendre(Integral):
+    """Gauss-Legendre in t on each panel, where the effect is shoulder ± width · sinh t."""
 
-    def __init__(self, joint: Joint, mode: Mode, weights: Vector | None) -> None:
-        super().__init__(joint, mode, joint.is_given, weights)
-
-    def _heights(self, u: Vector, n_terms: int | None = None) -> Vector:
-        """Each cluster's log density, from the first so many terms."""
-        joint, total = self.joint, np.zeros(self.joint.n_clusters)
-        for term, labels in zip(self.mode.terms[:n_terms], joint.cluster_of_row, strict=False):
-            total += np.bincount(labels, term.rows(u), joint.n_clusters)
-        return np.fmax(total, -np.inf)
-
-    def _reach(self, sense: int, fall: float, farthest: Vector, n_terms: int | None) -> Vector:
-        """How far each effect can go from its mode before the log density falls by this much."""
-        u, own = self.mode.u, self.joint.cluster_of_latent
-        floor = self._heights(u, n_terms)[own] - fall
+    def _distance(self, sense: int, fall: float, farthest: Vector, n_terms: int | None) -> Vector:
+        """How far each effect can go from its mode before the first terms fall by this much."""
+        joint, u, terms = self.joint, self.mode.u, self.mode.terms[:n_terms]
+        level = joint.by_cluster(terms, u)[joint.cluster_of_latent] - fall
         near, far = np.full(u.size, _NEAREST), np.log(farthest)
         for _ in range(_BISECTIONS):
             middle = (near + far) / 2
-            is_above = self._heights(u + sense * np.exp(middle), n_terms)[own] > floor
+            there = joint.by_cluster(terms, u + sense * np.exp(middle))
+            is_above = there[joint.cluster_of_latent] > level
             near, far = np.where(is_above, middle, near), np.where(is_above, far, middle)
         return np.exp(far)
 
@@ -77,48 +71,42 @@ class Panels(Laplace):
     def _rule(self) -> tuple[Matrix, Matrix]:
         """The nodes and their log weights, with a column for each effect."""
         u, n_data = self.mode.u, self.joint.hierarchy.n_data_terms
-        ends = [self._reach(s, _END, np.full(u.size, np.exp(_FARTHEST)), None) for s in (-1, 1)]
-        edges = [self._reach(s, _EDGE, end, n_data) for s, end in zip((-1, 1), ends, strict=True)]
-        nodes, weights, half = [], [], (edges[0] + edges[1]) / 2
-        for sense, end, edge in zip((-1, 1), ends, edges, strict=True):
-            beyond = np.maximum(end - edge, 0.0)
-            width = np.where(beyond > 1e-12 * end, beyond / 8, half)
-            for way, length in ((sense, beyond), (-sense, half)):
+        farthest = np.full(u.size, np.exp(_FARTHEST))
+        ends = {sense: self._distance(sense, _END, farthest, None) for sense in (-1, 1)}
+        shoulders = {s: self._distance(s, _SHOULDER, end, n_data) for s, end in ends.items()}
+        nodes, weights, half = [], [], (shoulders[-1] + shoulders[1]) / 2
+        for sense, shoulder in shoulders.items():
+            tail = np.maximum(ends[sense] - shoulder, 0.0)
+            width = np.where(tail > _NO_TAIL * ends[sense], tail / 8, half)
+            for way, length in ((sense, tail), (-sense, half)):
                 span = np.arcsinh(length / width)
                 t = span * (_NODES[:, None] + 1) / 2
-                nodes.append(u + sense * edge + way * width * np.sinh(t))
+                nodes.append(u + sense * shoulder + way * width * np.sinh(t))
                 weights.append(width * np.cosh(t) * span * _WEIGHTS[:, None] / 2)
         return np.vstack(nodes), np.log(np.vstack(weights))
 
     @cached_property
-    def _logs(self) -> Matrix:
-        """Each node's log contribution to each cluster. One with no effect has a single node."""
-        nodes, log_weights = self._rule
-        weights = np.full((POINTS, self.joint.n_clusters), -np.inf)
-        weights[0] = 0.0
-        weights[:, self.joint.cluster_of_latent] = log_weights
-        return np.fmax(np.array([self._heights(u) for u in nodes]) + weights, -np.inf)
+    def _summands(self) -> Matrix:
+        log_weights = self._single_node(POINTS)
+        nodes, log_weights[:, self.joint.cluster_of_latent] = self._rule
+        return self._log_summands(nodes, log_weights)
 
     @cached_property
     def clusters(self) -> Vector:
-        return logsumexp(self._logs, axis=0)
-
-    @cached_property
-    def value(self) -> float:
-        return float(counted(self.clusters, self._weights).sum())
+        return logsumexp(self._summands, axis=0)
 
     @cached_property
     def score(self) -> Vector:
         """The mean of the joint score. The rule is too accurate for its nodes' moves to matter."""
         joint, mode = self.joint, self.mode
-        shares = counted(np.exp(self._logs - self.clusters), self._weights)
+        shares = times_weights(np.exp(self._summands - self.clusters), self._weights)
         terms = compress(zip(mode.terms, joint.cluster_of_row, strict=True), joint.has_parameters)
         score, is_used = np.zeros(joint.size), shares.any(axis=1)
-        # A node of no weight may lie where the density has no slope.
+        # A node of no weight may lie where the density has no gradient.
         nodes = np.where(shares[:, joint.cluster_of_latent] > 0, self._rule[0], mode.u)
         for term, labels in terms:
-            tape = term.tape()
+            accumulator = term.accumulator()
             for u, share in zip(nodes[is_used], shares[is_used], strict=True):
-                tape.add(u, share[labels])
-            tape.finish(score)
+                accumulator.add(u, share[labels])
+            accumulator.finish(score)
         return score

@@ -20,7 +20,7 @@ from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import rebuild
 from ppmle.likelihood.function import reverse
-from ppmle.likelihood.marginal.parts import Split
+from ppmle.likelihood.marginal.joint_term import Split
 from ppmle.model.terms import Term
 
 _MOST_PREDICTORS = 6

@@ -1,4 +1,8 @@
-"""What the integration asks of each term of the joint density."""
+"""What the integration asks of each term of the joint density.
+
+A ``JointTerm`` holds the data. At given parameters it is a ``ConditionalTerm``, a function of the
+latents, whose ``Accumulator`` carries gradients back to the parameters.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,18 +45,18 @@ class Split:
         return np.concatenate([everything[self.space.inputs[symbol]] for symbol in self.columns])
 
     def inner_arguments(self, u: Vector) -> list[Array]:
-        return _cut(u, self.columns)
+        return _unpacked(u, self.columns)
 
     def outer_arguments(self, x: Vector) -> list[Array]:
-        return _cut(x, self.outer)
+        return _unpacked(x, self.outer)
 
     def add_outer(self, gradient: Vector, parts: list[Array]) -> None:
         for where, part in zip(self.outer.values(), parts, strict=True):
             gradient[where] += np.ravel(part)
 
 
-class Tape(Protocol):
-    """Adds up gradients, so that the way back to the parameters is travelled once."""
+class Accumulator(Protocol):
+    """Adds up gradients, so that one reverse pass to the parameters serves them all."""
 
     def add(
         self,
@@ -67,7 +71,7 @@ class Tape(Protocol):
         """Add the gradient, in the outer coordinates, of all that was recorded."""
 
 
-class Local(Protocol):
+class ConditionalTerm(Protocol):
     """A term at fixed outer coordinates, as a function f of ``u``."""
 
     def rows(self, u: Vector) -> Vector: ...
@@ -75,32 +79,24 @@ class Local(Protocol):
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
         """The total, with its gradient and minus its Hessian added to those given."""
 
-    def tilt(self, u: Vector, matrix: Vector) -> Vector:
-        """The gradient of ½ tr(matrix ∇²f) in u."""
+    def log_det_gradient(self, u: Vector, matrix: Vector) -> Vector:
+        """The gradient of ½ tr(matrix ∇²f) in u. With H⁻¹, that of -½ log det H."""
 
-    def tape(self) -> Tape: ...
+    def accumulator(self) -> Accumulator: ...
 
 
-class Part(Protocol):
+class JointTerm(Protocol):
     """A term bound to its data and its frequency weights."""
 
     # The latents on which each row depends, and the pairs in which the Hessian may be nonzero.
     dependence: Sparse
-    curvature: Sparse
+    hessian_pattern: Sparse
 
     def prepare(self, plan: Elimination) -> None:
         """Learn where the entries of the Hessian are kept."""
 
-    def at(self, x: Vector) -> Local: ...
+    def at(self, x: Vector) -> ConditionalTerm: ...
 
 
-def counted(values: Array, weights: Array | float | None) -> Array:
-    """Values times weights. A row of weight zero is absent, even if it is impossible."""
-    if weights is None:
-        return values
-    product = values * weights
-    return product if np.isfinite(np.sum(product)) else np.where(weights == 0, 0.0, product)
-
-
-def _cut(vector: Vector, slices: Mapping[Variable, slice]) -> list[Array]:
+def _unpacked(vector: Vector, slices: Mapping[Variable, slice]) -> list[Array]:
     return [vector[where].reshape(symbol.type.shape) for symbol, where in slices.items()]
