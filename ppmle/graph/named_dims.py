@@ -5,23 +5,25 @@ from collections.abc import Sequence
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from ppmle.graph.rewrites.library import without_named_dims
 
 
+def has_named_dims(variable: Variable) -> bool:
+    return isinstance(variable.type, XTensorType)
+
+
 def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
     """The graphs in plain tensors, if any part of them has the named dims of ``pymc.dims``."""
-    if not any(hasattr(variable.type, "dims") for variable in ancestors(graphs)):
+    if not any(map(has_named_dims, ancestors(graphs))):
         return list(graphs)
-    plain = [graph.values if hasattr(graph.type, "dims") else graph for graph in graphs]
+    plain = [graph.values if has_named_dims(graph) else graph for graph in graphs]
     return without_named_dims(plain)
 
 
 def typed_as(rv: Variable, value: Variable) -> Variable:
     """A tensor that can stand in for this variable, whether or not that has named dims."""
-    if hasattr(rv.type, "dims"):
-        # Importing xtensor is slow, and only a model that has loaded it gets here.
-        from pytensor.xtensor import as_xtensor
-
+    if has_named_dims(rv):
         return as_xtensor(value, dims=rv.type.dims)
     return value if rv.type.is_super(value.type) else pt.specify_shape(value, rv.type.shape)

@@ -14,10 +14,7 @@ def rebuild(
     rule: Rule | None = None,
     replace: Mapping[Variable, Variable] | None = None,
 ) -> list[Variable]:
-    """A copy of a graph with replacements made, twins merged and a rule applied, leaves first.
-
-    The original is never changed.
-    """
+    """A copy with replacements made, equal nodes merged and a rule applied to each."""
     new = dict(replace or {})
     seen: dict[Hashable, Sequence[Variable]] = {}
 
@@ -33,11 +30,24 @@ def rebuild(
         key = (node.op, *inputs)
         if key not in seen:
             changed = any(a is not b for a, b in zip(inputs, node.inputs, strict=True))
-            fresh = node.clone_with_new_inputs(inputs, strict=False) if changed else node
-            result = rule(fresh) if rule else None
+            copied = node.clone_with_new_inputs(inputs, strict=False) if changed else node
+            result = rule(copied) if rule else None
             if isinstance(result, Variable):
                 result = [result]
-            seen[key] = fresh.outputs if result is None else result
+            seen[key] = copied.outputs if result is None else result
         for old, result in zip(node.outputs, seen[key], strict=True):
             new.setdefault(old, result)
     return [new.get(variable, variable) for variable in outputs]
+
+
+def with_inputs_replaced(variable: Variable, replace: Mapping[Variable, Variable]) -> Variable:
+    """A new node of the same Op, even if the variable itself is among those to replace."""
+    node = variable.owner
+    inputs = rebuild(node.inputs, replace=replace)
+    return node.clone_with_new_inputs(inputs, strict=False).outputs[variable.index]
+
+
+def inlined(node: Apply, rule: Rule | None = None) -> list[Variable]:
+    """The outputs of an ``OpFromGraph``, as its inner graph on the node's own inputs."""
+    inner = node.op.fgraph.unfreeze()
+    return rebuild(inner.outputs, rule, dict(zip(inner.inputs, node.inputs, strict=True)))

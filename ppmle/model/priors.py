@@ -6,14 +6,14 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on, generators
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
+from ppmle.model.distribution import structure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -32,18 +32,14 @@ def prior_terms(graph: ModelGraph, space: Space) -> list[Term]:
 
 def variables_in(term: Term, space: Space) -> list[str]:
     """The variables of the space whose values enter the term."""
-    return [
-        p.field.name
-        for p in space.parameters
-        if term.logp in dependents([term.logp], [p.coordinates])
-    ]
+    return [p.field.name for p in space.parameters_in([term.logp])]
 
 
 def is_level(term: Term, space: Space) -> bool:
     """Whether it is the prior of a continuous variable, and constant on its support."""
     if term.name not in space.slices or space.discrete[space.slices[term.name]].any():
         return False
-    return term.logp not in dependents([term.logp], list(space.inputs), smoothly=True)
+    return not depends_on([term.logp], space.inputs, smoothly=True)
 
 
 def hyperparameters(graph: ModelGraph, terms: list[Term]) -> Mapping[str, Variable]:
@@ -60,30 +56,27 @@ def hyperparameters(graph: ModelGraph, terms: list[Term]) -> Mapping[str, Variab
 def trials(term: Term, graph: ModelGraph) -> Vector:
     """How many observations each row stands for: its trials, if it is a count of successes."""
     count: Array | int = 1
-    if isinstance(node := term.distribution, Variable) and isinstance(
-        node.owner.op, pm.Binomial | pm.Multinomial
+    if (rv := term.distribution) is not None and isinstance(
+        rv.owner.op, pm.Binomial | pm.Multinomial
     ):
-        size = node.owner.op.dist_params(node.owner)[0]
-        [count] = evaluate([size], graph.space.values(graph.anchor))
+        [count] = evaluate(structure.parameters(rv)[:1], graph.space.values(graph.anchor))
     return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
 
 
 def is_improper(graph: ModelGraph, name: str) -> bool:
-    return isinstance(graph.model[name].owner.op, pm.Flat | pm.HalfFlat)
+    return structure.is_improper(graph.model[name])
 
 
 def prior_draws(graph: ModelGraph, name: str, count: int) -> Array:
     """Seeded draws of a free variable from its prior, with its parents drawn too."""
     lifted = {old: new for old, new in graph.substitutes.items() if old.owner is None}
     [variable] = as_tensors(rebuild([graph.model[name]], replace=lifted))
-    generators = [
-        v for v in ancestors([variable]) if v.owner is None and isinstance(v.type, RandomType)
-    ]
-    program = Program(generators, [variable]).bind(graph.data)
+    rngs = generators([variable])
+    program = Program(rngs, [variable]).bind(graph.data)
     rng = np.random.default_rng(0)
     try:
         with np.errstate(all="ignore"):
-            draws = [program(*rng.spawn(len(generators)))[0] for _ in range(count)]
+            draws = [program(*rng.spawn(len(rngs)))[0] for _ in range(count)]
     except (NotImplementedError, ValueError, np.linalg.LinAlgError) as error:
         raise ModelError(f"The prior of {name} cannot be drawn from: {error}") from None
     return np.array(draws, dtype=float)

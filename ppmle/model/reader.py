@@ -14,14 +14,15 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data import snapshot
-from ppmle.model.distribution.custom import is_black_box, written_densities
+from ppmle.model.distribution.custom import is_black_box, user_densities
 from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
@@ -96,7 +97,7 @@ class ModelGraph:
         return Field.of(name, shape, self.model.named_vars_to_dims.get(name, ()), self.coords)
 
     def prior_name(self, name: str) -> str:
-        """The family of a free variable's prior, as PyMC prints it."""
+        """The family of a free variable's prior, as PyMC prints it. It is only for messages."""
         op = self.model[name].owner.op
         return getattr(op, "_print_name", [str(getattr(op, "name", "own"))])[0]
 
@@ -139,6 +140,13 @@ class ModelGraph:
         point, (lower, upper) = self.space.coordinates(self.initial), self.space.box
         return np.where((lower < point) & (point < upper), point, self.anchor)
 
+    @cached_property
+    def generic_point(self) -> Vector:
+        """A point in the box at which nothing vanishes or coincides by accident."""
+        lower, upper = self.space.box
+        share = np.random.default_rng(0).uniform(0.1, 0.4, lower.size)
+        return self.anchor + share * np.minimum((upper - lower) / 2, 1)
+
     def _input(self, rv: Variable) -> Variable:
         substitute = self.substitutes[rv]
         return substitute.owner.inputs[0] if substitute.owner else substitute
@@ -163,7 +171,7 @@ def read_model(
     roles = assign_roles(model, likelihood, priors)
     declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
     with BUILDING:
-        data, substitutes, shared = snapshot.take_data(declared, written_densities(model))
+        data, substitutes, shared = snapshot.take_data(declared, user_densities(model))
         starts = initial_values(model, data)
 
     def express(variables: list[Variable]) -> list[Variable]:
@@ -177,8 +185,7 @@ def read_model(
     for rv in model.observed_RVs:
         stand_in(rv, np.asarray(evaluate(express([model.rvs_to_values[rv]]), data)[0]))
     for rv in roles.uninformed:
-        is_real = rv.type.dtype.startswith("float")
-        stand_in(rv, np.full(starts[rv].shape, np.nan if is_real else 0))
+        stand_in(rv, np.full(starts[rv].shape, np.nan if is_real(rv) else 0))
 
     coords = dict(model.coords)
     fields = [
@@ -210,9 +217,7 @@ def read_model(
 
 def _density(rv: Variable, substitutes: Mapping[Variable, Variable]) -> tuple[Variable, Variable]:
     """Its distribution and its log density, as graphs of the coordinates and the data."""
-    node = rv.owner
-    inputs = rebuild(node.inputs, replace=substitutes)
-    distribution = node.clone_with_new_inputs(inputs, strict=False).outputs[rv.index]
+    node, distribution = rv.owner, with_inputs_replaced(rv, substitutes)
     valued = node.outputs if isinstance(node.op, PartialObservedRV) else [rv]
     return distribution, log_density(rv.name, distribution, [substitutes[v] for v in valued])
 

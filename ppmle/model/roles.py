@@ -9,10 +9,10 @@ from pymc.data import MinibatchOp
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, walk
-from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.dependence import value_ancestors
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.model.bambi.adapter import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
 from ppmle.model.labels import name_of
@@ -98,12 +98,8 @@ def parents(model: pm.Model, variable: Variable) -> list[Variable]:
 
 
 def free_variables_in(model: pm.Model, graphs: Iterable[Variable]) -> list[Variable]:
-    def behind(variable: Variable) -> list[Variable]:
-        node = variable.owner
-        ends = node is None or variable in model.rvs_to_values
-        return [] if ends or isinstance(node.op, Shape | Shape_i) else node.inputs
-
-    found = set(walk(list(graphs), behind))
+    """The free variables whose values enter the graphs other than through a random variable."""
+    found = value_ancestors(graphs, {rv.owner for rv in model.rvs_to_values})
     return [rv for rv in model.free_RVs if rv in found]
 
 
@@ -121,8 +117,7 @@ def _potential_advice(model: pm.Model, everything: list[str]) -> str:
 def _require_full_data(model: pm.Model, terms: list[Variable]) -> None:
     for term in terms:
         graphs = [term, model.rvs_to_values.get(term, term)]
-        ops = (v.owner.op for v in ancestors(graphs) if v.owner)
-        if any(isinstance(op, MinibatchOp | MinibatchRandomVariable) for op in ops):
+        if nodes_of(graphs, (MinibatchOp, MinibatchRandomVariable)):
             raise ModelError(
                 f"{term.name} uses pm.Minibatch or total_size, which make the likelihood random "
                 "or rescale it. Declare the model on the full data, without them."

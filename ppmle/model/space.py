@@ -1,6 +1,6 @@
 """The parameters of a model as one vector of coordinates in a box."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -9,6 +9,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Vector
+from ppmle.graph.analysis.dependence import value_ancestors
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.model.layout import Field, Layout
 from ppmle.model.support import charts
@@ -91,6 +92,14 @@ class Space:
                 name = p.field.name
                 index[self.layout.slices[name]] = np.arange(self.size)[self.slices[name]]
         return index
+
+    def parameters_in(self, graphs: Iterable[Variable]) -> list[Parameter]:
+        """Those whose values enter the graphs."""
+        found = value_ancestors(graphs)
+        return [p for p in self.parameters if p.coordinates in found]
+
+    def parameter(self, name: str) -> Parameter:
+        return self.parameters[self.layout.names.index(name)]
 
     def arguments(self, x: Vector) -> list[Array]:
         """The point as values for the graph inputs, in the order of ``inputs``."""

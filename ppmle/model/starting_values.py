@@ -10,11 +10,11 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array
+from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.named_dims import as_tensors, has_named_dims
 from ppmle.graph.rewrites.library import with_shapes_inferred
 
 
@@ -31,9 +31,9 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
     )
     given = [rv.shape for rv in model.free_RVs if _needs_shape(rv, strategies)]
     graphs = as_tensors([*graphs, *given])
-    if _generators(graphs):
+    if generators(graphs):
         graphs = with_shapes_inferred(graphs)
-    seeds = {rng: np.random.default_rng(0) for rng in _generators(graphs)}
+    seeds = {rng: np.random.default_rng(0) for rng in generators(graphs)}
     missing = {
         v: deepcopy(v.get_value())
         for v in ancestors(graphs)
@@ -54,14 +54,10 @@ def _has_support_point(rv: Variable) -> bool:
         support_point(rv)
     # PyMC trips over itself where a CustomDist wraps a mixture.
     except (NotImplementedError, AttributeError):
-        return hasattr(rv.type, "dims")  # Those get theirs once PyMC has taken the dims off.
+        return has_named_dims(rv)  # Those get theirs once PyMC has taken the dims off.
     return True
 
 
 def _needs_shape(rv: Variable, strategies: dict[Variable, Any]) -> bool:
     """An ``initval`` may be one number for a whole vector."""
     return rv.type.ndim > 0 and strategies.get(rv) is not None
-
-
-def _generators(graphs: list[Variable]) -> list[Variable]:
-    return [v for v in ancestors(graphs) if v.owner is None and isinstance(v.type, RandomType)]

@@ -7,20 +7,21 @@ from math import prod
 
 import pymc as pm
 from pymc.distributions import timeseries
-from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.dependence import generators
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
 from ppmle.model.data.snapshot import with_own_constants
+from ppmle.model.distribution.structure import is_discrete
 
 _SERIES = (
     timeseries.AutoRegressiveRV,
@@ -48,11 +49,16 @@ class Term:
         return prod(self.shape)
 
     @property
+    def definition(self) -> Variable:
+        """What the model states: the distribution, or a Potential's log density."""
+        return self.logp if self.distribution is None else self.distribution
+
+    @property
     def is_divisible(self) -> bool:
         """Whether the rows are separate observations, rather than one density for them all."""
         if self.distribution is None:
             return self.shape != ()
-        return self.shape != () or prod(self.observed_shape) == 1 or self._is_one_tally
+        return self.shape != () or prod(self.observed_shape) == 1 or self._is_one_count_vector
 
     @property
     def nobs(self) -> int | None:
@@ -72,25 +78,19 @@ class Term:
         return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum())
 
     @property
-    def _is_one_tally(self) -> bool:
+    def _is_one_count_vector(self) -> bool:
         """Whether it is one vector of counts, such as a multinomial draw."""
         rv = self.distribution
-        return rv is not None and _core_ndim(rv) > 0 and not rv.type.dtype.startswith("float")
+        return rv is not None and _core_ndim(rv) > 0 and is_discrete(rv)
 
     @cached_property
     def is_mixture(self) -> bool:
         """Whether it mixes components of one kind, whose maxima come in numbers."""
         if self.distribution is None:
             return False
-        mixtures = [
-            v.owner
-            for v in ancestors([self.distribution])
-            if v.owner and isinstance(v.owner.op, MixtureRV)
-        ]
-        point_mass = pm.distributions.distribution.DiracDeltaRV
         return any(
-            not any(isinstance(part.owner.op, point_mass) for part in node.inputs[2:])
-            for node in mixtures
+            not any(isinstance(part.owner.op, DiracDeltaRV) for part in node.inputs[2:])
+            for node in nodes_of([self.distribution], MixtureRV)
         )
 
 
@@ -128,10 +128,10 @@ def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -
 
 
 def without_randomness(name: str, logp: Variable) -> Variable:
-    if _is_random(logp):
+    if generators([logp]):
         # Some densities mention a random variable only for its shape.
         [logp] = with_shapes_inferred([logp])
-    if _is_random(logp):
+    if generators([logp]):
         raise ModelError(
             f"The log density of {name} is random: it involves a simulator, a variable made with "
             ".dist(), or one from another model."
@@ -149,7 +149,3 @@ def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:
             values[distribution.index]
         ]
     return pm.logp(distribution, values[0], warn_rvs=False)
-
-
-def _is_random(graph: Variable) -> bool:
-    return any(isinstance(variable.type, RandomType) for variable in ancestors([graph]))

@@ -1,1 +1,1 @@
-"""Questions about a graph: dependence, shapes, ranges and linearity."""
+"""Questions about a graph: dependence, linearity, sparsity, ranges and shapes."""

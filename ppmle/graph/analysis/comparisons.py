@@ -9,14 +9,19 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.math import All
 
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.special import StopGradient
 
 
 @dataclass(frozen=True)
 class Nonsmoothness:
-    """``kinks`` maps each variable that has two branches to the margins that choose one."""
+    """Where a log density is not smooth, as graphs that are zero there.
+
+    The density is zero where one of ``boundaries`` is negative. ``kinks`` maps each variable that
+    has two branches to the graphs whose signs choose between them. ``smooth_in`` are the sources
+    in which there is a derivative at all.
+    """
 
     boundaries: list[Variable]
     kinks: dict[Variable, list[Variable]]
@@ -27,12 +32,12 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
     active = dependents([logp], sources, smoothly=True)
     varying = dependents([logp], sources)
 
-    def valued(variable: Variable) -> list[Variable]:
+    def value_inputs(variable: Variable) -> list[Variable]:
         """Inputs whose value passes on: neither a condition nor a constant held for safety."""
         if (
             variable.owner is None
             or isinstance(scalar_op(variable), StopGradient)
-            or _ordered(variable)
+            or inequality_sides(variable)
         ):
             return []
         inputs = variable.owner.inputs[isinstance(scalar_op(variable), ps.Switch) :]
@@ -43,11 +48,11 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
 
     boundaries: list[Variable] = []
     kinks = {}
-    for variable in walk([logp], valued):
+    for variable in walk([logp], value_inputs):
         inputs = variable.owner.inputs if variable.owner else []
         match scalar_op(variable):
-            case ps.Switch() if (closed := _closed_branch(inputs)) is not None:
-                boundaries += margins(_required(inputs[0], holds=closed == 2))
+            case ps.Switch() if (impossible := _impossible_branch(inputs)) is not None:
+                boundaries += margins(_required(inputs[0], holds=impossible == 2))
             case ps.Switch():
                 kinks[variable] = margins(_compared(inputs[0]))
             case ps.Abs() | ps.Sign():
@@ -56,22 +61,22 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
                 kinks[variable] = margins((inputs[0], other) for other in inputs[1:])
             case ps.LogicalComparison():
                 kinks[variable] = margins(_compared(variable))
-    smooth_in = {x for x in sources if logp in dependents([logp], [x], smoothly=True)}
+    smooth_in = {x for x in sources if depends_on([logp], [x], smoothly=True)}
     return Nonsmoothness(boundaries, {v: found for v, found in kinks.items() if found}, smooth_in)
 
 
-def _closed_branch(inputs: list[Variable]) -> int | None:
+def _impossible_branch(inputs: list[Variable]) -> int | None:
     return next((k for k in (1, 2) if number(inputs[k]) == -np.inf), None)
 
 
-def _ordered(condition: Variable) -> list[Variable]:
+def inequality_sides(condition: Variable) -> list[Variable]:
     """The two sides of an inequality, larger first."""
     return operands(condition, (ps.GE, ps.GT)) or operands(condition, (ps.LE, ps.LT))[::-1]
 
 
 def _required(condition: Variable, holds: bool) -> Iterator[tuple[Variable, Variable]]:
     """Pairs a ≥ b that must all hold for the condition to have this outcome."""
-    if pair := _ordered(condition):
+    if pair := inequality_sides(condition):
         yield (pair[0], pair[1]) if holds else (pair[1], pair[0])
     elif inner := operands(condition, ps.Invert):
         yield from _required(inner[0], not holds)
@@ -84,7 +89,7 @@ def _required(condition: Variable, holds: bool) -> Iterator[tuple[Variable, Vari
 
 def _compared(condition: Variable) -> Iterator[tuple[Variable, Variable]]:
     """Every inequality that has a say in a condition."""
-    if pair := _ordered(condition):
+    if pair := inequality_sides(condition):
         yield pair[0], pair[1]
     elif is_padding(condition) or operands(condition, (ps.AND, ps.OR, ps.Invert)):
         for part in condition.owner.inputs:

@@ -3,50 +3,66 @@
 from collections.abc import Collection, Iterable, Sequence
 
 import pytensor.scalar as ps
+from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import ExtractDiag, Join, MakeVector, Split
 from pytensor.tensor.extra_ops import CumOp, Repeat
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.linalg.solvers.general import Solve
+from pytensor.tensor.linalg.solvers.psd import CholeskySolve
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import REARRANGING, core_op
+from ppmle.graph.analysis.nodes import REARRANGING, core_op, is_matrix_product, is_real
 
-SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims, Split, CheckAndRaise)
 WRITING = (IncSubtensor, AdvancedIncSubtensor)
-_SOLVES = ("Solve", "SolveTriangular", "CholeskySolve")
-_PRODUCTS = ("Dot", "StructuredDot")
-_COPIES = ("ViewOp", "DeepCopyOp")
+_SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims, Split)
+_COPYING = (ps.Cast, ps.Identity, CheckAndRaise, ViewOp, DeepCopyOp)
+_SOLVES = (Solve, SolveTriangular, CholeskySolve)
 
 
 def is_product(node: Apply) -> bool:
     """Whether the node multiplies or divides: elementwise, or by a matrix."""
+    return isinstance(core_op(node), (ps.Mul, ps.TrueDiv, *_SOLVES)) or is_matrix_product(node)
+
+
+def is_running_sum(node: Apply) -> bool:
+    return isinstance(node.op, CumOp) and node.op.mode == "add"
+
+
+def selected_inputs(node: Apply) -> range:
+    """For an Op that only picks, repeats or joins elements, the inputs that they come from."""
     op = core_op(node)
-    return isinstance(op, ps.Mul | ps.TrueDiv) or type(op).__name__ in _PRODUCTS + _SOLVES
+    if isinstance(op, Join | MakeVector):
+        return range(len(node.inputs))
+    if isinstance(op, WRITING):
+        return range(2 if op.set_instead_of_inc else 0)
+    return range(1 if isinstance(op, _SELECTING) else 0)
 
 
 def summands(node: Apply) -> range:
     """The inputs that a node only adds up or copies. Its others say where, or by how much."""
     op = core_op(node)
-    if isinstance(op, ps.Add | ps.Sub | Join | MakeVector):
+    if isinstance(op, ps.Add | ps.Sub):
         return range(len(node.inputs))
     if isinstance(op, ps.Switch | ps.Second):
         return range(1, len(node.inputs))
     if isinstance(op, WRITING):
         return range(2)
-    is_unary = isinstance(op, (ps.Neg, ps.Cast, ps.Identity, Sum, *SELECTING))
-    is_unary |= type(op).__name__ in _COPIES or (isinstance(op, CumOp) and op.mode == "add")
-    return range(is_unary)
+    if isinstance(op, (ps.Neg, Sum, *_COPYING)) or is_running_sum(node):
+        return range(1)
+    return selected_inputs(node)
 
 
 def is_affine(node: Apply, moving: Collection[Variable]) -> bool:
     """Whether the node is affine in those of its inputs that move."""
     positions = [k for k, variable in enumerate(node.inputs) if variable in moving]
     op = core_op(node)
-    if isinstance(op, ps.Mul | Dot) or type(op).__name__ in _PRODUCTS:
+    if isinstance(op, ps.Mul) or is_matrix_product(node):
         return len(positions) == 1
     if is_product(node):
         return positions == [0 if isinstance(op, ps.TrueDiv) else 1]
@@ -55,11 +71,11 @@ def is_affine(node: Apply, moving: Collection[Variable]) -> bool:
 
 def affine_front(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
     """The sources, and every variable of the graph that is affine in them."""
-    front = set(sources)
-    varying = dependents(outputs, front)
+    affine = set(sources)
+    varying = dependents(outputs, affine)
     for node in toposort(outputs):
         moving = [variable for variable in node.inputs if variable in varying]
-        is_smooth = getattr(node.outputs[0].type, "dtype", "").startswith("float")
-        if is_smooth and moving and front.issuperset(moving) and is_affine(node, varying):
-            front.update(node.outputs)
-    return front
+        are_affine = moving and affine.issuperset(moving)
+        if are_affine and is_real(node.outputs[0]) and is_affine(node, varying):
+            affine.update(node.outputs)
+    return affine

@@ -1,17 +1,23 @@
 """Questions about a graph: what a single node is."""
 
-from typing import Any
+import sys
+from collections.abc import Iterable
 
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.graph.evaluation.kernels import scalar_kernel
+
+type Kind = type | tuple[type, ...]
 
 # Ops whose output only repeats or reorders elements of their first input.
 REARRANGING = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape, Alloc)
@@ -26,19 +32,59 @@ def scalar_op(variable: Variable) -> ps.ScalarOp | None:
     return node.op.scalar_op if node and isinstance(node.op, Elemwise) else None
 
 
-def core_op(node: Apply) -> Any:
+def core_op(node: Apply) -> Op | ps.ScalarOp:
     """What a node does to one element, or to one member of a batch."""
     if isinstance(node.op, Blockwise):
         return node.op.core_op
     return scalar_op(node.outputs[0]) or node.op
 
 
-def operands(variable: Variable, kind: type | tuple[type, ...]) -> list[Variable]:
+def operands(variable: Variable, kind: Kind) -> list[Variable]:
     """The inputs of the variable if an Op of this kind makes it, and otherwise nothing."""
     node = variable.owner
     if node and isinstance(scalar_op(variable) or node.op, kind):
         return list(node.inputs)
     return []
+
+
+def stripped(variable: Variable, kind: Kind) -> Variable:
+    """What lies beneath any chain of these Ops, along their first inputs."""
+    while inner := operands(variable, kind):
+        variable = inner[0]
+    return variable
+
+
+def nodes_of(outputs: Iterable[Variable], kind: Kind) -> list[Apply]:
+    """The nodes of a graph that apply this kind of Op, inputs first."""
+    return [node for node in toposort(outputs) if isinstance(core_op(node), kind)]
+
+
+def is_real(variable: Variable) -> bool:
+    return getattr(variable.type, "dtype", "").startswith("float")
+
+
+def working_dtype(variable: Variable) -> str:
+    """The dtype in which it is evaluated: every float is a float64."""
+    return "float64" if is_real(variable) else variable.dtype
+
+
+def reads_shape(node: Apply) -> bool:
+    """Whether the node uses only the shape of its input, and none of its values."""
+    return isinstance(node.op, Shape | Shape_i)
+
+
+def is_sparse_product(node: Apply) -> bool:
+    # Importing pytensor.sparse is slow, and a graph that uses it has already done so.
+    sparse = sys.modules.get("pytensor.sparse")
+    return sparse is not None and isinstance(node.op, sparse.math.Dot | sparse.math.StructuredDot)
+
+
+def is_matrix_product(node: Apply) -> bool:
+    return isinstance(core_op(node), Dot) or is_sparse_product(node)
+
+
+def is_elementwise(variable: Variable) -> bool:
+    return scalar_op(variable) is not None or is_padding(variable)
 
 
 def is_padding(variable: Variable) -> bool:

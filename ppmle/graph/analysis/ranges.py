@@ -21,7 +21,7 @@ from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 
 type Range = tuple[float, float]
 
-ANY = (-inf, inf)
+_UNBOUNDED = (-inf, inf)
 # Rewrites ask about many nodes of one graph, so they look no deeper than this.
 _DEPTH = 8
 _COPYING = (*REARRANGING, TypeCastingOp, CheckAndRaise, Max, Min, ps.Identity)
@@ -49,8 +49,8 @@ def value_range(variable: Variable, known: Mapping[Variable, Range] | None = Non
     """
     with np.errstate(all="ignore"):
         if known is None:
-            return _Arithmetic({}, is_defined=False).of(variable, _DEPTH)
-        arithmetic = _Arithmetic(known, is_defined=True)
+            return _IntervalArithmetic({}, is_defined=False).of(variable, _DEPTH)
+        arithmetic = _IntervalArithmetic(known, is_defined=True)
         for node in toposort([variable], blockers=list(known)):
             arithmetic.of(node.outputs[0], _DEPTH)
         return arithmetic.of(variable, _DEPTH)
@@ -64,7 +64,7 @@ def hull(*ranges: Range) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
-class _Arithmetic:
+class _IntervalArithmetic:
     def __init__(self, known: Mapping[Variable, Range], *, is_defined: bool) -> None:
         self._found, self._is_defined = dict(known), is_defined
 
@@ -72,7 +72,7 @@ class _Arithmetic:
         if variable in self._found:
             return self._found[variable]
         if depth <= 0 or not hasattr(variable.type, "broadcastable"):
-            return ANY
+            return _UNBOUNDED
         low, atoms = linear_form(variable)
         high = low
         for atom, factor in atoms.items():
@@ -84,7 +84,7 @@ class _Arithmetic:
 
     def _of_atom(self, atom: Variable, depth: int) -> Range:
         if atom.owner is None:
-            return ANY
+            return _UNBOUNDED
         op, inputs = scalar_op(atom) or atom.owner.op, atom.owner.inputs
 
         def given(k: int) -> Range:
@@ -123,10 +123,10 @@ class _Arithmetic:
                 quotient = _product(given(0), _reciprocal(given(1)))
                 return overlap(quotient, (0.0, 1.0)) if self._is_share(atom, depth) else quotient
         if type(op) not in _MONOTONE:
-            return ANY
+            return _UNBOUNDED
         (function, least), (low, high) = _MONOTONE[type(op)], given(0)
         if low < least and not self._is_defined:
-            return ANY
+            return _UNBOUNDED
         ends = function(np.array([max(low, least), high]))
         return ends.min(), ends.max()
 
@@ -151,7 +151,7 @@ def _product(a: Range, b: Range) -> Range:
 def _reciprocal(a: Range) -> Range:
     low, high = a
     if low < 0 < high or low == high == 0:
-        return ANY
+        return _UNBOUNDED
     return 1 / high if high else -inf, 1 / low if low else inf
 
 
@@ -159,6 +159,6 @@ def _power(base: Range, exponent: Range) -> Range:
     if exponent[0] == exponent[1] and exponent[0] % 2 == 0:
         base = _absolute(base)
     if base[0] < 0:
-        return ANY
+        return _UNBOUNDED
     corners = np.power.outer(np.abs(base, dtype=float), exponent)
     return corners.min(), corners.max()

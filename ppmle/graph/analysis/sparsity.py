@@ -10,7 +10,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
@@ -20,11 +19,14 @@ from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Sparse
 from ppmle.graph.analysis.dependence import dependents, smooth_dependents
-from ppmle.graph.analysis.linearity import SELECTING, WRITING, is_affine
-from ppmle.graph.analysis.nodes import core_op
+from ppmle.graph.analysis.linearity import WRITING, is_affine, is_running_sum, selected_inputs
+from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real
 from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import inlined, rebuild
+
+# About how many multiplications a dense product does in the time of one sparse one.
+_DENSE_SPEEDUP = 20
 
 
 class Sparsity:
@@ -46,10 +48,10 @@ class Sparsity:
         self._active = smooth_dependents(outputs, columns)
         self._varying = dependents(outputs, [*columns, *parameters])
         nodes = [n for n in toposort(outputs) if not self._active.isdisjoint(n.outputs)]
-        self._read(nodes, outputs, values)
+        self._evaluate(nodes, outputs, values)
         identity = sparse.eye_array(self.width, format="csr", dtype=bool)
         self._patterns = {symbol: identity[where] for symbol, where in columns.items()}
-        self._bent: dict[tuple[int, int], tuple[Sparse, Sparse]] = {}
+        self._interactions: dict[tuple[int, int], tuple[Sparse, Sparse]] = {}
         for node in nodes:
             self._patterns.update(zip(node.outputs, self._through(node), strict=True))
         self.patterns = [self._of(output) for output in outputs]
@@ -57,11 +59,11 @@ class Sparsity:
     def curvature(self) -> Sparse:
         """The pairs of latents that meet in some nonlinear step."""
         total = sparse.csr_array((self.width, self.width), dtype=bool)
-        for left, right in self._bent.values():
+        for left, right in self._interactions.values():
             total = total + linked(left, right)
         return sparse.csr_array(total + total.T)
 
-    def _read(self, nodes: list[Apply], outputs: Sequence[Variable], values: Values) -> None:
+    def _evaluate(self, nodes: list[Apply], outputs: Sequence[Variable], values: Values) -> None:
         """Every array's shape, and the values of the indices and the data's matrices."""
         arrays = [v for n in nodes for v in [*n.inputs, *n.outputs] if hasattr(v.type, "ndim")]
         arrays = list(dict.fromkeys([*arrays, *outputs]))
@@ -69,14 +71,15 @@ class Sparsity:
             v
             for node in nodes
             for v in node.inputs
-            if v not in self._active and (not isinstance(node.op, Elemwise) or self._is_table(v))
+            if v not in self._active
+            and (not isinstance(node.op, Elemwise) or self._is_data_matrix(v))
         ]
         with np.errstate(all="ignore"):
             results = evaluate([*(v.shape for v in arrays), *wanted], values)
         self._shapes = {v: tuple(map(int, s)) for v, s in zip(arrays, results, strict=False)}
         self._values = dict(zip(wanted, results[len(arrays) :], strict=True))
 
-    def _is_table(self, variable: Variable) -> bool:
+    def _is_data_matrix(self, variable: Variable) -> bool:
         return variable not in self._varying and variable.type.broadcastable.count(False) >= 2
 
     def _of(self, variable: Variable) -> Sparse:
@@ -91,26 +94,26 @@ class Sparsity:
             return [self._elementwise(node, shape)] * len(node.outputs)
         if isinstance(node.op, CheckAndRaise):
             return [self._of(node.inputs[0])]
-        if isinstance(node.op, (*SELECTING, Join, MakeVector)):
+        if selected_inputs(node) and not isinstance(node.op, Blockwise):
             return self._selected(node, moving)
         if isinstance(node.op, WRITING):
-            return [self._written(node)]
-        if isinstance(node.op, CumOp) and op.mode == "add":
+            return [self._incremented(node)]
+        if is_running_sum(node):
             return [_running(self._of(moving[0]), shape, op.axis or 0)]
         if isinstance(node.op, CAReduce | Softmax | LogSoftmax | CumOp):
             axes = range(moving[0].ndim) if op.axis is None else np.atleast_1d(op.axis)
             pooled = self._pooled(moving[0], list(axes))
             patterns = [pooled[0] if isinstance(op, CAReduce) else _spread(*pooled, shape)]
-        elif type(op).__name__ in ("Dot", "StructuredDot") and len(shape) >= 2:
+        elif is_matrix_product(node) and len(shape) >= 2:
             patterns = [_union([self._factor(node, k, shape) for k in (0, 1)])]
         else:
             patterns = [self._by_batch(node, moving, output) for output in node.outputs]
         if not is_affine(node, self._active):
-            self._bend(patterns[0], patterns[0])
+            self._add_interaction(patterns[0], patterns[0])
         return patterns
 
-    def _bend(self, left: Sparse, right: Sparse) -> None:
-        self._bent[id(left), id(right)] = left, right
+    def _add_interaction(self, left: Sparse, right: Sparse) -> None:
+        self._interactions[id(left), id(right)] = left, right
 
     def _elementwise(self, node: Apply, shape: tuple[int, ...]) -> Sparse:
         op = core_op(node)
@@ -118,22 +121,22 @@ class Sparsity:
         parts = [_spread(self._patterns[v], self._shapes[v], shape) for v in moving]
         pattern = _union(parts)
         if isinstance(op, ps.Mul):
-            for table in (v for v in node.inputs if v not in self._active and self._is_table(v)):
-                kept = np.broadcast_to(self._values[table] != 0, shape).ravel()
+            for matrix in (
+                v for v in node.inputs if v not in self._active and self._is_data_matrix(v)
+            ):
+                kept = np.broadcast_to(self._values[matrix] != 0, shape).ravel()
                 pattern = sparse.csr_array(sparse.diags_array(kept, dtype=bool) @ pattern)
         if isinstance(op, ps.Mul) and len(parts) == 2:
-            self._bend(*parts)
+            self._add_interaction(*parts)
         elif not is_affine(node, self._active):
-            self._bend(pattern, pattern)
+            self._add_interaction(pattern, pattern)
         return pattern
 
     def _selected(self, node: Apply, moving: list[Variable]) -> list[Sparse]:
         """Run the Op on the elements' positions, and see where each ends up."""
-        copied = 2 if isinstance(node.op, WRITING) else 1
-        is_joining = isinstance(node.op, Join | MakeVector)
         given = dict(self._values)
-        for variable in node.inputs[: None if is_joining else copied]:
-            if variable.type.dtype.startswith("float"):
+        for variable in (node.inputs[k] for k in selected_inputs(node)):
+            if is_real(variable):
                 given[variable] = np.zeros(self._shapes[variable])
         parts, start = [sparse.csr_array((1, self.width), dtype=bool)], 1
         for variable in dict.fromkeys(moving):
@@ -143,10 +146,8 @@ class Sparsity:
         stacked = sparse.vstack(parts, format="csr")
         return [_take(stacked, np.ravel(index).astype(np.intp)) for index in _run(node, given)]
 
-    def _written(self, node: Apply) -> Sparse:
+    def _incremented(self, node: Apply) -> Sparse:
         target, source, *indices = node.inputs
-        if node.op.set_instead_of_inc:
-            return self._selected(node, [v for v in (target, source) if v in self._active])[0]
         reader = Subtensor if isinstance(node.op, IncSubtensor) else AdvancedSubtensor
         given = {**self._values, target: _positions(self._shapes[target]).astype(float)}
         [where] = _run(reader(node.op.idx_list).make_node(target, *indices), given)
@@ -196,7 +197,7 @@ def linked(left: Sparse, right: Sparse) -> Sparse:
         refuse_block(widest)
     work = float(counts[0].astype(float) @ counts[1])
     require_entries(min(work, left.shape[1] ** 2))
-    if work > 20 * left.shape[0] * left.shape[1]:
+    if work > _DENSE_SPEEDUP * left.shape[0] * left.shape[1]:
         dense = [pattern.astype(np.float32).toarray() for pattern in (left, right)]
         return sparse.csr_array(dense[0].T @ dense[1] > 0)
     return sparse.csr_array(left.T @ right)
@@ -219,10 +220,7 @@ def colouring(pattern: Sparse) -> Indices:
 
 
 def _inlined(node: Apply) -> list[Variable] | None:
-    if not isinstance(node.op, OpFromGraph):
-        return None
-    inner = node.op.fgraph.unfreeze()
-    return rebuild(inner.outputs, _inlined, dict(zip(inner.inputs, node.inputs, strict=True)))
+    return inlined(node, _inlined) if isinstance(node.op, OpFromGraph) else None
 
 
 def _run(node: Apply, given: Mapping[Variable, Any]) -> list[Array]:

@@ -132,10 +132,10 @@ def _picks_one_in_each_row(x: Variable) -> bool:
     counting = operands((operands(rows, (Reshape, DimShuffle)) or [rows])[0], ARange)
     if not counting or (number(counting[0]), number(counting[2])) != (0, 1):
         return False
-    return index.dtype.startswith(("int", "uint")) and _is_height(counting[1], matrix)
+    return index.dtype.startswith(("int", "uint")) and _is_row_count(counting[1], matrix)
 
 
-def _is_height(length: Variable, matrix: Variable) -> bool:
+def _is_row_count(length: Variable, matrix: Variable) -> bool:
     if (value := number(length)) is not None:
         return value == matrix.type.shape[0]
     shape, *axis = operands(length, Subtensor) or [length]

@@ -8,13 +8,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from ppmle.graph.analysis.nodes import scalar_op
-from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.graph.analysis.nodes import is_real, scalar_op
+from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
 
 
 def with_float_data(output: Variable, data: Iterable[Variable]) -> Variable:
     """The graph with these data read as floats."""
-    return _with_floats(output, {v: v.astype("float64") for v in data if not _is_float(v)})
+    return _with_floats(output, {v: v.astype("float64") for v in data if not is_real(v)})
 
 
 def float_symbols(data: Iterable[Variable]) -> dict[Variable, Variable]:
@@ -23,7 +23,7 @@ def float_symbols(data: Iterable[Variable]) -> dict[Variable, Variable]:
 
 def with_symbols(output: Variable, symbols: Mapping[Variable, Variable]) -> Variable:
     """The graph as a function of these ``float_symbols``, in which it can be differentiated."""
-    floats = {v: typed_as(v, s) if hasattr(v.type, "dims") else s for v, s in symbols.items()}
+    floats = {v: typed_as(v, s) if has_named_dims(v) else s for v, s in symbols.items()}
     return _with_floats(output, floats)
 
 
@@ -38,26 +38,22 @@ def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Varia
             continue
         result = node.outputs[0]
         # PyTensor adds casts between integers itself, as when it joins those of two sizes.
-        is_recast = isinstance(scalar_op(result), ps.Cast) and not _is_float(node.inputs[0])
-        if is_recast and _is_float(inputs[0]) and result.dtype != "bool":
+        is_recast = isinstance(scalar_op(result), ps.Cast) and not is_real(node.inputs[0])
+        if is_recast and is_real(inputs[0]) and result.dtype != "bool":
             new[result] = inputs[0]
             continue
         if isinstance(node.op, AdvancedSubtensor):
             inputs[1:] = map(_as_index, inputs[1:])
         try:
-            fresh = node.clone_with_new_inputs(inputs, strict=False)
+            copied = node.clone_with_new_inputs(inputs, strict=False)
         except (TypeError, IndexError, NotImplementedError):
             pairs = zip(node.inputs, inputs, strict=True)
             typed = [b if getattr(a, "dtype", 0) == getattr(b, "dtype", 0) else a for a, b in pairs]
-            fresh = node.clone_with_new_inputs(typed, strict=False)
-        new.update(zip(node.outputs, fresh.outputs, strict=True))
+            copied = node.clone_with_new_inputs(typed, strict=False)
+        new.update(zip(node.outputs, copied.outputs, strict=True))
     return as_tensors([new.get(output, output)])[0]
 
 
 def _as_index(variable: Variable) -> Variable:
     """Whole numbers that pick elements, as in ``effect[day % 7]``, must stay whole."""
-    return pt.floor(variable).astype("int64") if _is_float(variable) else variable
-
-
-def _is_float(variable: Variable) -> bool:
-    return variable.type.dtype.startswith("float")
+    return pt.floor(variable).astype("int64") if is_real(variable) else variable

@@ -19,6 +19,10 @@ from ppmle.graph.special import LogNormalCdf, log_normal_cdf, stop_gradient
 
 # Below this, log(1 - exp(-exp(x))) equals x to rounding, and exp(x) will soon underflow.
 _CLOGLOG_TAIL = -37.0
+# exp overflows a little above this.
+_LARGEST_EXPONENT = 700.0
+# Relative. Constants such as the halves in 0.5 + 0.5 * erf(x) cancel to within a few last digits.
+_ROUNDING = 1e-15
 
 
 def exact_log(x: Variable, shift: float = 0.0, scale: float = 1.0) -> Variable | None:
@@ -39,7 +43,9 @@ def log_sum_exp(x: Variable, axis: tuple[int, ...] | None, weights: Variable | N
     peak = stop_gradient(pt.switch(pt.isinf(peak), 0.0, peak))
     if weights is None:
         return peak + pt.log(pt.exp(x - peak).sum(axis=axis, keepdims=True))
-    terms = weights * pt.exp(pt.switch(stop_gradient(x - peak) > 700, 700.0, x - peak))
+    terms = weights * pt.exp(
+        pt.switch(stop_gradient(x - peak) > _LARGEST_EXPONENT, _LARGEST_EXPONENT, x - peak)
+    )
     return peak + pt.log(terms.sum(axis=axis, keepdims=True))
 
 
@@ -73,8 +79,8 @@ def _log_of_affine(constant: float, factor: float, atom: Variable) -> Variable |
         shift = constant - factor if isinstance(op, ps.Expm1) else constant
         return _log_of_exponential(shift, factor, atom.owner.inputs[0])
     if link := _as_cdf(constant, factor, atom):
-        height, log_cdf, argument = link
-        return _plus_log(log_cdf(argument), height)
+        scale, log_cdf, argument = link
+        return _plus_log(log_cdf(argument), scale)
     if (moved := _log_inside(constant, factor, atom)) is not None:
         return moved
     if constant == 0 and factor > 0 and (split := _log_of_product(atom)) is not None:
@@ -106,7 +112,7 @@ def _log_sigmoid(x: Variable) -> Variable:
 
 
 def _as_cdf(constant: float, factor: float, atom: Variable) -> tuple | None:
-    """constant + factor · atom as (height, log F, z), where it equals height · F(z)."""
+    """constant + factor · atom as (scale, log F, z), where it equals scale · F(z)."""
     shapes: dict[type, tuple[float, float, Callable, float]] = {
         psm.Sigmoid: (0, 1, _log_sigmoid, 1.0),
         ps.Tanh: (-1, 1, _log_sigmoid, 2.0),
@@ -117,7 +123,7 @@ def _as_cdf(constant: float, factor: float, atom: Variable) -> tuple | None:
         return None
     left, right, log_cdf, rate = shape
     left, right = constant + factor * left, constant + factor * right
-    if not isclose(min(left, right), 0, abs_tol=1e-15 * abs(factor)):
+    if not isclose(min(left, right), 0, abs_tol=_ROUNDING * abs(factor)):
         return None
     t = atom.owner.inputs[0]
     t = t if right > left else _negated(t)

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.math import Sum
 
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.rebuilding import rebuild
 
@@ -22,7 +22,7 @@ def with_products(graph: Variable, sources: list[Variable]) -> Variable:
         if len(factors) != 2 or not is_padding(factors[1]) or factors[1].dtype != "float64":
             return None
         matrix, row = factors
-        if matrix in dependents([matrix], sources) or 1 in (*matrix.type.shape, row.type.shape[1]):
+        if depends_on([matrix], sources) or 1 in (*matrix.type.shape, row.type.shape[1]):
             return None
         return pt.dot(matrix, row.T).squeeze(1)
 

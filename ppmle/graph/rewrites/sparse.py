@@ -5,13 +5,14 @@ import sys
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
+from ppmle.graph.analysis.nodes import is_sparse_product
+
 
 def as_indexed_sum(node: Apply) -> Variable | None:
     """The node's value without sparse Ops on the dense side, if it is such a product."""
-    # Importing pytensor.sparse is slow, and a graph that uses it has already done so.
-    sparse = sys.modules.get("pytensor.sparse")
-    if sparse is None or not isinstance(node.op, sparse.math.Dot | sparse.math.StructuredDot):
+    if not is_sparse_product(node):
         return None
+    sparse = sys.modules["pytensor.sparse"]
     left, right = (isinstance(x.type, sparse.SparseTensorType) for x in node.inputs)
     if left == right:
         return None

@@ -18,11 +18,12 @@ from pytensor.tensor.math import All, Prod
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from scipy.special import log_ndtr
 
+from ppmle.graph.analysis.comparisons import inequality_sides
 from ppmle.graph.analysis.linear_forms import combine, linear_form
-from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.analysis.nodes import is_padding, is_real, number, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.graph.rewrites.sparse import as_indexed_sum
 from ppmle.graph.special import (
@@ -33,6 +34,11 @@ from ppmle.graph.special import (
     stop_gradient,
 )
 
+# Relative. PyMC's formulas for log Φ agree with SciPy's to within this.
+_SAME_FUNCTION = 1e-9
+# A longer product is left as it is, since writing it out adds a node for each factor.
+_MOST_FACTORS = 32
+
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """The same functions, exact in the tails, and -inf where a parameter check fails."""
@@ -41,10 +47,10 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     return rebuild(accurate, _finished)
 
 
-def conditions(condition: Variable) -> list[Variable]:
+def _conditions(condition: Variable) -> list[Variable]:
     """The elementwise conditions that PyMC's nested ``all`` requires."""
     if parts := operands(condition, (ScalarFromTensor, MakeVector, All)):
-        return [inner for part in parts for inner in conditions(part)]
+        return [inner for part in parts for inner in _conditions(part)]
     return [condition]
 
 
@@ -57,7 +63,7 @@ def _padded_inside(node: Apply) -> Variable | None:
 def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
     op, output = node.op, node.outputs[0]
     if scalar_op(output):
-        return _like(output, _elementwise(output))
+        return _typed_like(output, _elementwise(output))
     match op:
         case CheckParameterValue():
             return _checked(node)
@@ -68,13 +74,15 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             return inner[0] if output.type.is_super(inner[0].type) else None
         case Alloc() if number(node.inputs[0]) is None:
             # As an elementwise broadcast, it no longer hides the rows beneath it.
-            return _like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
+            return _typed_like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
         case Blockwise() if op.batch_ndim(node) == 0:
-            return rebuild(op.core_op.make_node(*node.inputs).outputs, _make_accurate, _stop(node))
+            return rebuild(
+                op.core_op.make_node(*node.inputs).outputs, _make_accurate, _kept_inputs(node)
+            )
         case OpFromGraph():
-            return _opened(node)
+            return _expanded(node)
         case Prod():
-            return _like(output, _multiplied_out(node))
+            return _typed_like(output, _multiplied_out(node))
     return as_indexed_sum(node)
 
 
@@ -82,17 +90,17 @@ def _multiplied_out(node: Apply) -> Variable | None:
     """A short product, as in a Matérn spectrum, which PyTensor can differentiate only once."""
     [x] = node.inputs
     for axis in sorted(range(x.ndim) if node.op.axis is None else node.op.axis, reverse=True):
-        if not 0 < (length := x.type.shape[axis] or 0) <= 32:
+        if not 0 < (length := x.type.shape[axis] or 0) <= _MOST_FACTORS:
             return None
         x = pt.mul(*(x[(slice(None),) * axis + (k,)] for k in range(length)))
     return x
 
 
-def _stop(node: Apply) -> dict[Variable, Variable]:
+def _kept_inputs(node: Apply) -> dict[Variable, Variable]:
     return {variable: variable for variable in node.inputs}
 
 
-def _like(old: Variable, new: Variable | None) -> Variable | None:
+def _typed_like(old: Variable, new: Variable | None) -> Variable | None:
     """The replacement with the original's type, or None if it would broadcast differently."""
     if new is None:
         return None
@@ -120,16 +128,16 @@ def _elementwise(output: Variable) -> Variable | None:
         case ps.TrueDiv():
             return _as_sigmoid(x, rest[0])
         case psm.GammaInc() | psm.GammaIncC() | psm.BetaInc():
-            return _level_at_infinity(output)
+            return _constant_at_infinity(output)
         case ps.Switch():
             return _as_log_normal_cdf(output)
-        case ps.Add() | ps.Sub() if output.dtype.startswith("float"):
+        case ps.Add() | ps.Sub() if is_real(output):
             return _better_sum(output)
     return None
 
 
-def _level_at_infinity(incomplete: Variable) -> Variable:
-    """At an absent bound a distribution function is level, but PyTensor's derivatives are NaN.
+def _constant_at_infinity(incomplete: Variable) -> Variable:
+    """At an absent bound a distribution function is constant, but PyTensor's derivatives are NaN.
 
     An incomplete gamma or beta function is 0 if its first argument is infinite, and 1 if its
     second is.
@@ -173,7 +181,7 @@ def _as_log_normal_cdf(choice: Variable) -> Variable | None:
     with np.errstate(all="ignore"):
         values = np.ravel(Program(compared, [choice])(z)[0])
     for sign, argument in ((1, compared[0]), (-1, -compared[0])):
-        if np.allclose(values, log_ndtr(sign * z), rtol=1e-9, atol=0):
+        if np.allclose(values, log_ndtr(sign * z), rtol=_SAME_FUNCTION, atol=0):
             return log_normal_cdf(argument)
     return None
 
@@ -220,7 +228,7 @@ def _better_sum(output: Variable) -> Variable | None:
 def _is_rising(top: Variable, bottom: Variable) -> bool:
     """Whether these are log Γ(a + b) and log Γ(a), where a is real and b is not just a's twin."""
     upper, lower = (linear_form(x.owner.inputs[0])[1] for x in (top, bottom))
-    real = any(atom.dtype.startswith("float") for atom in lower)
+    real = any(map(is_real, lower))
     return real and all(upper.get(atom) == factor for atom, factor in lower.items())
 
 
@@ -228,7 +236,7 @@ def _differ_by_counts(top: Variable, bottom: Variable) -> bool:
     """Whether the first argument is the second plus whole numbers, as in a compound count."""
     upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
     constant, atoms = combine([(1, upper), (-1, lower)])
-    is_whole = float(constant).is_integer() and not any(x.dtype.startswith("float") for x in atoms)
+    is_whole = float(constant).is_integer() and not any(map(is_real, atoms))
     return is_whole and (constant > 0 or bool(atoms))
 
 
@@ -241,7 +249,7 @@ def _expression(constant: float, atoms: dict[Variable, float]) -> Variable:
 
 def _checked(node: Apply) -> Variable:
     logp, *required = node.inputs
-    open_ones = [c for part in required for c in conditions(part) if not _always_holds(c)]
+    open_ones = [c for part in required for c in _conditions(part) if not _always_holds(c)]
     for condition in open_ones:
         logp = pt.switch(pt.all(condition) if condition.ndim else condition, logp, -np.inf)
     return logp
@@ -251,13 +259,13 @@ def _always_holds(condition: Variable) -> bool:
     if number(condition):
         return True
     # exp(x) > 0 counts as certain: where it underflows, the density itself says so.
-    pair = operands(condition, (ps.GE, ps.GT)) or operands(condition, (ps.LE, ps.LT))[::-1]
+    pair = inequality_sides(condition)
     if not pair or (number(pair[0]) is not None and number(pair[1]) is not None):
         return False
     return value_range(pair[0])[0] >= value_range(pair[1])[1]
 
 
-def _opened(node: Apply) -> Sequence[Variable] | Variable | None:
+def _expanded(node: Apply) -> Sequence[Variable] | Variable | None:
     op, (x, *rest) = node.op, node.inputs
     match op:
         case Softmax():
@@ -271,12 +279,11 @@ def _opened(node: Apply) -> Sequence[Variable] | Variable | None:
             return log_add_exp(*node.inputs)
         case XLogY() | XLog1PY():
             logarithm = pt.log(rest[0]) if isinstance(op, XLogY) else pt.log1p(rest[0])
-            [logarithm] = rebuild([logarithm], _make_accurate, _stop(node))
+            [logarithm] = rebuild([logarithm], _make_accurate, _kept_inputs(node))
             return pt.switch(pt.eq(x, 0) & pt.isinf(logarithm), 0.0, x * logarithm)
     if op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback:
         return None
-    inner = op.fgraph.unfreeze()
-    return rebuild(inner.outputs, _make_accurate, dict(zip(inner.inputs, node.inputs, strict=True)))
+    return inlined(node, _make_accurate)
 
 
 def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:

@@ -7,6 +7,7 @@ from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.boundary import Edge, edge_at
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Reference
+from ppmle.model.distribution.structure import is_over_covariances
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
@@ -101,7 +102,5 @@ def _are_correlations(problem: Problem, which: Indices) -> bool:
     space = problem.space
     is_correlation = (space.limits[0] == -1) & (space.limits[1] == 1)
     for name, where in space.layout.slices.items():
-        is_correlation[where] |= any(
-            family in problem.graph.prior_name(name).lower() for family in ("lkj", "wishart")
-        )
+        is_correlation[where] |= is_over_covariances(problem.graph.model[name])
     return bool(is_correlation[_elements(problem, which)].all())

@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.dependence import depends_on
 from ppmle.inference.prediction.design import Design, Factor
 from ppmle.inference.prediction.population import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
@@ -103,9 +104,7 @@ class Changes:
         outputs = (
             predictors.carriers(term) if term else fitted.express([fitted.deterministics[name]])
         )
-        self._reaching = [
-            v for v in containers(fitted).values() if predictors.reaches(outputs, [v])
-        ]
+        self._reaching = [v for v in containers(fitted).values() if depends_on(outputs, [v])]
         self._codes = {v for v in self._reaching if predictors.is_categorical(fitted, v, outputs)}
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}

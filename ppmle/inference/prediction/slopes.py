@@ -12,6 +12,7 @@ from scipy import sparse
 
 from ppmle.arrays import Array, Sparse, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.floats import float_symbols, with_symbols
@@ -21,7 +22,7 @@ from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.predictive_state import Summand
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
-from ppmle.model.new_data.predictors import carriers, is_only_cut, reaches
+from ppmle.model.new_data.predictors import carriers, is_only_cut
 
 # The steps of a difference, as shares of the predictor's spread. Each row takes the first that
 # agrees this well with the one before, so a row near a pole does not shorten those of the rest.
@@ -71,7 +72,7 @@ class Response:
         symbols = float_symbols(self._moving)
         values, rates = list(symbols.values()), [symbol.type() for symbol in symbols.values()]
         [mean] = stabilise([with_symbols(formula, symbols).astype("float64")])
-        if reaches([mean], self._moving):
+        if depends_on([mean], self._moving):
             # Some Op would not take floats.
             return None
         cotangent = mean.type()

@@ -1,4 +1,4 @@
-"""Recognises the linear operations of a graph, and collapses them into ``Affine`` arrays."""
+"""Collapses the linear operations of a graph into ``Affine`` arrays."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -8,40 +8,31 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.basic import ExtractDiag, Join, MakeVector
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.basic import Split
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from scipy import sparse
 
-from ppmle.graph.analysis.nodes import REARRANGING, scalar_op
+from ppmle.graph.analysis.linearity import is_affine, selected_inputs
+from ppmle.graph.analysis.nodes import scalar_op
 from ppmle.graph.evaluation.kernels import tensor_kernel
 from ppmle.likelihood.rowwise.affine import Affine
 
-_SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims)
 
-
-def is_linear(node: Apply, active: set[Variable], varying: set[Variable]) -> bool:
-    """Whether the node is affine in its active inputs, with coefficients that are data."""
-    moving = [variable in active for variable in node.inputs]
+def is_collapsible(node: Apply, active: set[Variable], varying: set[Variable]) -> bool:
+    """Whether it is affine in its active inputs, with data as coefficients, and has a rule here."""
     if any(variable in varying and variable not in active for variable in node.inputs):
         return False
-    match scalar_op(node.outputs[0]) or node.op:
-        case ps.Add() | ps.Sub() | ps.Neg() | ps.Cast() | ps.Identity() | Sum():
-            return True
-        case ps.Mul() | Dot():
-            return sum(moving) == 1
-        case ps.TrueDiv():
-            return not moving[1]
-        case ps.Second() | ps.Switch():
-            return not moving[0]
-        case CumOp():
-            return node.op.mode == "add"
-        case AdvancedIncSubtensor() if _adds_to_rows(node):
-            return True
-    return bool(_selected_inputs(node))
+    if isinstance(node.op, Elemwise):
+        borrows_shape = isinstance(node.op.scalar_op, ps.Second) and node.inputs[0] in active
+        has_rule = not borrows_shape
+    else:
+        selects = selected_inputs(node) and not isinstance(node.op, Split | Blockwise)
+        has_rule = bool(selects) or isinstance(node.op, Dot | Sum | CumOp) or _adds_to_rows(node)
+    return has_rule and is_affine(node, active)
 
 
 def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affine:
@@ -64,19 +55,9 @@ def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affi
     return _selection(node, inputs, width)
 
 
-def _selected_inputs(node: Apply) -> range:
-    """For an Op that only copies elements, the inputs that it copies from."""
-    if isinstance(node.op, _SELECTING):
-        return range(1)
-    if isinstance(node.op, Join | MakeVector):
-        return range(len(node.inputs))
-    is_setting = isinstance(node.op, IncSubtensor | AdvancedIncSubtensor)
-    return range(2 if is_setting and node.op.set_instead_of_inc else 0)
-
-
 def _selection(node: Apply, inputs: list[Any], width: int) -> Affine:
     """Run the Op on the positions of the elements, and see where each ends up."""
-    parts = [_affine(inputs[k], width) for k in _selected_inputs(node)]
+    parts = [_affine(inputs[k], width) for k in selected_inputs(node)]
     start = 0
     for k, part in enumerate(parts):
         inputs[k] = np.arange(start, start + part.size, dtype=float).reshape(part.shape)
@@ -132,6 +113,8 @@ def _sum(x: Affine, axes: tuple[int, ...] | None) -> Affine:
 def _adds_to_rows(node: Apply) -> bool:
     """Whether the node is ``x[rows].inc(y)`` with a vector of row numbers."""
     op, rows = node.op, node.inputs[-1]
+    if not isinstance(op, AdvancedIncSubtensor):
+        return False
     is_plain = not (op.set_instead_of_inc or op.ignore_duplicates) and op.idx_list == (0,)
     return is_plain and rows.ndim == 1 and rows.dtype != "bool"
 

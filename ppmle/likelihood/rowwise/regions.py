@@ -16,11 +16,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.analysis.nodes import is_elementwise, is_padding, operands
+from ppmle.graph.analysis.scalars import ScalarInputs, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.simplify import simplified
 from ppmle.likelihood.function import differentiating
-from ppmle.likelihood.rowwise.linear import is_linear
+from ppmle.likelihood.rowwise.linear import is_collapsible
 
 _SOURCE = (None, "out")
 
@@ -126,48 +127,33 @@ class Decomposition:
         self.top = self._region(output)
 
     def _is_affine(self, variable: Variable) -> bool:
-        if not _is_elementwise(variable):
+        if not is_elementwise(variable):
             return True
         moving = [x for x in variable.owner.inputs if x in self.active]
-        linear = is_linear(variable.owner, self.active, self.varying)
+        linear = is_collapsible(variable.owner, self.active, self.varying)
         return linear and all(x in self._linear for x in moving)
 
     def _region(self, output: Variable) -> Region:
         tables: tuple[dict, dict, dict] = ({}, {}, {})
         predictors, signals, data = tables
-        scalars: dict[Variable, Variable] = {}
 
-        def as_input(variable: Variable, table: dict) -> Variable:
-            dtype = "float64" if variable.type.dtype.startswith("float") else variable.type.dtype
-            return table.setdefault(variable, pt.scalar(dtype=dtype))
-
-        def convert(variable: Variable) -> Variable:
-            if variable not in scalars:
-                scalars[variable] = converted(variable)
-            return scalars[variable]
-
-        def converted(variable: Variable) -> Variable:
-            if variable not in self.varying and (value := number(variable)) is not None:
-                is_real = variable.dtype.startswith("float")
-                return pt.constant(value, dtype="float64" if is_real else variable.dtype)
+        def table_for(variable: Variable) -> ScalarInputs | None:
             if variable in self._linear and not self._is_unary(variable):
-                return as_input(variable, predictors)
-            if not _is_elementwise(variable):
-                return as_input(variable, signals if variable in self.varying else data)
-            if is_padding(variable):
-                return convert(variable.owner.inputs[0])
-            inputs = self._regrouped(variable)
-            outputs = variable.owner.op(*map(convert, inputs), return_list=True)
-            return simplified(outputs[variable.index])
+                return predictors
+            if is_elementwise(variable):
+                return None
+            return signals if variable in self.varying else data
 
-        row = convert(output)
+        row = scalar_graph(
+            output, self.varying, table_for, operands_of=self._regrouped, simplify=simplified
+        )
         for predictor in predictors:
             self._visit(predictor)
         return Region(output, row, predictors, signals, data, self._response)
 
     def _is_unary(self, variable: Variable) -> bool:
         """η, -η and y - η are one predictor, so the region takes in the step between them."""
-        if not _is_elementwise(variable):
+        if not is_elementwise(variable):
             return False
         return sum(x in self.active for x in variable.owner.inputs) == 1
 
@@ -192,18 +178,14 @@ class Decomposition:
         if variable in self._visited or variable not in self.active:
             return
         self._visited.add(variable)
-        linear = is_linear(variable.owner, self.active, self.varying)
+        linear = is_collapsible(variable.owner, self.active, self.varying)
         if linear and (variable in self._linear or is_padding(variable)):
             for operand in variable.owner.inputs:
                 self._visit(operand)
             self.collapsed.append(variable)
         else:
-            region = self._region(variable) if _is_elementwise(variable) else None
+            region = self._region(variable) if is_elementwise(variable) else None
             self.heads[variable] = region
-
-
-def _is_elementwise(variable: Variable) -> bool:
-    return scalar_op(variable) is not None or is_padding(variable)
 
 
 def _gradient(

@@ -7,26 +7,22 @@ import pymc as pm
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
-from pytensor.scan.op import Scan
 from pytensor.tensor.basic import AllocEmpty
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from ppmle.arrays import Mask
-from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import operands
+from ppmle.graph.analysis.dependence import mixes_elements
+from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import evaluate
 
 
-class Parts(NamedTuple):
+class SplitVariable(NamedTuple):
     observed: Variable
     missing: Variable
 
 
-def split_variables(model: pm.Model) -> dict[str, Parts]:
+def split_variables(model: pm.Model) -> dict[str, SplitVariable]:
     """The parts of each variable with missing values, by the name that the user gave it.
 
     They are known by the Deterministic that PyMC joins them in, as any variable may have a name
@@ -37,7 +33,7 @@ def split_variables(model: pm.Model) -> dict[str, Parts]:
         outer = operands(_bare(joined), AdvancedIncSubtensor)
         inner = operands(_bare(outer[0]), AdvancedIncSubtensor) if outer else []
         if inner and operands(_bare(inner[0]), AllocEmpty):
-            parts = Parts(_bare(outer[1]), _bare(inner[1]))
+            parts = SplitVariable(_bare(outer[1]), _bare(inner[1]))
             if parts.observed in model.observed_RVs and parts.missing in model.free_RVs:
                 found[joined.name] = parts
     return found
@@ -70,17 +66,6 @@ def missing_cells(partial: Variable) -> Mask:
     return np.asarray(evaluate([partial.owner.inputs[1]], {})[0])
 
 
-def mixes_elements(logp: Variable, value: Variable) -> bool:
-    """Whether the density of one element of the value can depend on another element."""
-    reached = dependents([logp], [value])
-    mixing = (Subtensor, AdvancedSubtensor, CumOp, Scan, Dot, Blockwise)
-    return logp.ndim != value.ndim or any(
-        not reached.isdisjoint(inputs[:1] if operands(v, AdvancedSubtensor) else inputs)
-        for v in reached
-        if (inputs := operands(v, mixing))
-    )
-
-
 def _ties_rows(distribution: Variable) -> bool:
     """A ``CustomDist`` passes for univariate even when it is a series."""
     op = distribution.owner.op
@@ -94,6 +79,4 @@ def _ties_rows(distribution: Variable) -> bool:
 
 
 def _bare(variable: Variable) -> Variable:
-    while inner := operands(variable, (ViewOp, SpecifyShape)):
-        variable = inner[0]
-    return variable
+    return stripped(variable, (ViewOp, SpecifyShape))

@@ -17,6 +17,7 @@ from pytensor.tensor.variable import TensorConstant
 from scipy import sparse
 
 from ppmle.arrays import Array
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rebuilding import rebuild
 
@@ -86,8 +87,7 @@ def _arrays(graphs: Sequence[Variable]) -> list[Variable]:
 
 def _interpolation_grids(graphs: Sequence[Variable]) -> dict[Variable, Variable]:
     """As constants, because the density of ``pm.Interpolated`` can be built from nothing else."""
-    nodes = (v.owner for v in ancestors(graphs) if v.owner)
-    grids = [v for n in nodes if isinstance(n.op, InterpolatedRV) for v in n.op.dist_params(n)]
+    grids = [v for node in nodes_of(graphs, InterpolatedRV) for v in node.op.dist_params(node)]
     return {v: TensorConstant(v.type, np.array(evaluate([v], {})[0])) for v in grids}
 
 

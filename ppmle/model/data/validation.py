@@ -11,7 +11,7 @@ from pytensor.tensor.math import Dot
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import operands
+from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.distribution.structure import censoring_limits, is_discrete
@@ -21,7 +21,9 @@ from ppmle.model.support.probing import is_ruled_out
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing
 
+# Counts that were computed, as a rate times an exposure, miss a whole number by less than this.
 _WHOLE_TO = 1e-9
+# Integer arithmetic that can overflow.
 _GROWING = (ps.Add, ps.Sub, ps.Mul, ps.Pow, ps.Sqr, ps.Neg, Dot)
 
 
@@ -173,9 +175,7 @@ def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
 
 
 def _bare(factor: Variable) -> Variable:
-    while inner := operands(factor, (DimShuffle, ps.Cast)):
-        factor = inner[0]
-    return factor
+    return stripped(factor, (DimShuffle, ps.Cast))
 
 
 def is_float_array(graph: ModelGraph, variable: Variable) -> bool:

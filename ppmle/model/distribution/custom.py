@@ -1,5 +1,6 @@
 """Distributions whose log density is the user's own code, and so can be anything."""
 
+import sys
 from contextlib import suppress
 
 import pymc as pm
@@ -20,6 +21,9 @@ def is_user_defined(op: Op) -> bool:
     op = op.base_rv_op if isinstance(op, TruncatedRV) else op
     is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
     is_random = isinstance(op, RandomVariable | SymbolicRandomVariable)
+    # Importing pymc.dims changes PyMC's rewrites, and a model that uses it has already done so.
+    if dims := sys.modules.get("pymc.dims.distributions.core"):
+        is_random |= isinstance(op, dims.DimSymbolicRandomVariable)
     return isinstance(op, CustomDistRV | CustomSymbolicDistRV) or (is_random and not is_library)
 
 
@@ -33,8 +37,12 @@ def is_black_box(op: Op) -> bool:
     return isinstance(op, FromFunctionOp | BlackBox) or package not in ("pymc", "pytensor", "ppmle")
 
 
-def written_densities(model: pm.Model) -> list[Variable]:
-    """The log densities that run the user's own code, as graphs."""
+def user_densities(model: pm.Model) -> list[Variable]:
+    """The log densities that run the user's own code, as graphs.
+
+    Only these show which data that code reads. They are derived at each reading of the model,
+    because what a function closes over can change in between.
+    """
     found = []
     for rv in model.basic_RVs:
         rv = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv

@@ -3,31 +3,30 @@
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.xtensor.shape import Transpose
 
 from ppmle.graph.analysis.nodes import operands
-from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.named_dims import as_tensors, has_named_dims
 
 
 def plain_distribution(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:
     """The distribution without any transposition, and the declared axis of each of its axes."""
-    declared = getattr(distribution.type, "dims", None)
-    if declared is None:
+    if not has_named_dims(distribution):
         return _untransposed(as_tensors([distribution])[0])
-    plain, dims = _lowered(distribution)
-    return plain, tuple(map(declared.index, dims))
+    plain, dims = _without_dims(distribution)
+    return plain, tuple(map(distribution.type.dims.index, dims))
 
 
-def _lowered(distribution: Variable) -> tuple[Variable, list[str]]:
-    # Importing these is slow, and only a model that has loaded them gets here.
+def _without_dims(distribution: Variable) -> tuple[Variable, list[str]]:
+    # Importing pymc.dims changes PyMC's rewrites, and a model that gets here has already done so.
     from pymc.dims.distributions.censored import DimCensoredRV
-    from pytensor.xtensor.shape import Transpose
 
     if inner := operands(distribution, Transpose):
-        return _lowered(inner[0])
+        return _without_dims(inner[0])
     if not (inputs := operands(distribution, DimCensoredRV)):
         plain, axes = _untransposed(as_tensors([distribution])[0])
         return plain, [distribution.type.dims[axis] for axis in axes]
-    base, dims = _lowered(inputs[0])
+    base, dims = _without_dims(inputs[0])
     dims = [*(dim for dim in distribution.type.dims if dim not in dims), *dims]
     limits = [
         limit.values.dimshuffle([limit.dims.index(d) if d in limit.dims else "x" for d in dims])

@@ -1,8 +1,8 @@
-"""What the form of a distribution shows: its simple parts, its point masses and its centres."""
+"""What the form of a distribution shows: its family, components, point masses and centres."""
 
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.continuous import AsymmetricLaplaceRV
+from pymc.distributions.continuous import AsymmetricLaplaceRV, FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import (
     DiracDeltaRV,
@@ -11,15 +11,33 @@ from pymc.distributions.distribution import (
     support_point,
 )
 from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.multivariate import LKJCorrRV, WishartRV, _LKJCholeskyCovRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 from pytensor.tensor.random.basic import TriangularRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
+from pytensor.xtensor.vectorization import XRV
 
-from ppmle.graph.analysis.nodes import number
+from ppmle.graph.analysis.nodes import is_real, number, stripped
 from ppmle.model.distribution.custom import is_user_defined
+
+
+def family(distribution: Variable) -> type[Op]:
+    """The class of its Op, which is the same with and without named dims."""
+    op = distribution.owner.op
+    return type(op.core_op if isinstance(op, XRV) else op)
+
+
+def is_improper(distribution: Variable) -> bool:
+    return family(distribution) in (FlatRV, HalfFlatRV)
+
+
+def is_over_covariances(distribution: Variable) -> bool:
+    """Whether its values are covariance or correlation matrices, or their factors."""
+    return family(distribution) in (LKJCorrRV, _LKJCholeskyCovRV, WishartRV)
 
 
 def components(distribution: Variable) -> list[Variable]:
@@ -31,6 +49,7 @@ def components(distribution: Variable) -> list[Variable]:
 
 
 def leaves(distribution: Variable) -> list[Variable]:
+    """The components that have none of their own."""
     parts = components(distribution)
     return [leaf for part in parts for leaf in leaves(part)] if parts else [distribution]
 
@@ -38,6 +57,11 @@ def leaves(distribution: Variable) -> list[Variable]:
 def is_random(variable: Variable) -> bool:
     ops = (RandomVariable, SymbolicRandomVariable)
     return variable.owner is not None and isinstance(variable.owner.op, ops)
+
+
+def parameters(distribution: Variable) -> list[Variable]:
+    """Those of a plain family, in the order of its Op."""
+    return list(distribution.owner.op.dist_params(distribution.owner))
 
 
 def arguments(distribution: Variable) -> list[Variable]:
@@ -62,7 +86,7 @@ def is_discrete(distribution: Variable) -> bool:
     return all(
         is_discrete(untruncated(leaf))
         if isinstance(leaf.owner.op, TruncatedRV)
-        else _is_whole_point(leaf) or not leaf.dtype.startswith("float")
+        else _is_whole_point(leaf) or not is_real(leaf)
         for leaf in leaves(distribution)
     )
 
@@ -84,9 +108,7 @@ def censoring_limits(distribution: Variable) -> list[Variable]:
 
 
 def uncensored(distribution: Variable) -> Variable:
-    while isinstance(distribution.owner.op, CensoredRV):
-        distribution = distribution.owner.inputs[0]
-    return distribution
+    return stripped(distribution, CensoredRV)
 
 
 def atoms(distribution: Variable) -> list[Variable]:

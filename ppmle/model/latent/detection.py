@@ -5,23 +5,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pymc as pm
+from pymc.distributions.continuous import TruncatedNormalRV
+from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
+from pytensor.tensor.random.basic import UniformRV
 
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
-from ppmle.model.distribution.structure import atoms
+from ppmle.model.distribution.structure import atoms, family
 from ppmle.model.labels import name_of
-from ppmle.model.latent.noncentred import Verdict, scaled_vectors
-from ppmle.model.latent.slack import have_slack
+from ppmle.model.latent.noncentred import SEVERAL, Verdict, noncentred_vectors
+from ppmle.model.latent.shared_scales import has_own_variance
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.text.wording import listing, suggestion
 
-_ENDING_IN_BOUNDS = ("uniform", "discrete_uniform", "truncated_normal")
-_SEVERAL = 5
+# The families whose last two inputs are the ends of their support.
+_ENDING_IN_BOUNDS = (UniformRV, DiscreteUniformRV, TruncatedNormalRV)
 
 
 def read_with_latents(
@@ -36,12 +39,12 @@ def read_with_latents(
         names = _named(model, latent)
         return _checked(read(names, bounds), names), names
     # Bounds may name a hyperparameter, which is no parameter until its children are latent.
-    is_early = bool(bounds) and any(parents(model, rv) for rv in model.free_RVs)
-    names, graph = [], read([], None if is_early else bounds)
+    delays_bounds = bool(bounds) and any(parents(model, rv) for rv in model.free_RVs)
+    names, graph = [], read([], None if delays_bounds else bounds)
     while found := _more_latents(graph, names):
         names = [rv.name for rv in model.free_RVs if rv.name in {*names, *found}]
-        graph = _checked(read(names, None if is_early else bounds), names)
-    return read(names, bounds) if is_early else graph, names
+        graph = _checked(read(names, None if delays_bounds else bounds), names)
+    return read(names, bounds) if delays_bounds else graph, names
 
 
 def _named(model: pm.Model, latent: Any) -> list[str]:
@@ -96,20 +99,20 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
         return sure
-    scaled = list(scaled_vectors(graph, known))
-    if sure := [name for name, verdict, _ in scaled if verdict is Verdict.LATENT]:
-        doubts = [entry for entry in scaled if entry[1] is Verdict.AMBIGUOUS]
+    noncentred = list(noncentred_vectors(graph, known))
+    if sure := [name for name, verdict, _ in noncentred if verdict is Verdict.LATENT]:
+        ambiguous = [entry for entry in noncentred if entry[1] is Verdict.AMBIGUOUS]
     else:
-        doubts = centred + scaled
-    if doubts:
-        raise _ambiguity(doubts, [*known, *sure])
+        ambiguous = centred + noncentred
+    if ambiguous:
+        raise _ambiguity(ambiguous, [*known, *sure])
     return sure
 
 
 def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Verdict, list[str]]]:
     """Variables whose distributions hold other free variables."""
     model = graph.model
-    above = {p: _shaping_parents(model, model[p.field.name]) for p in free}
+    above = {p: _hyperparameters(model, model[p.field.name]) for p in free}
     children = Counter(name for names in above.values() for name in names)
     for parameter, names in above.items():
         name, chart = parameter.field.name, parameter.chart
@@ -122,22 +125,22 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Ve
         if hyper and (not is_one_draw or any(children[parent] > 1 for parent in hyper)):
             yield name, Verdict.LATENT, hyper
         elif names and not hyper and not isinstance(chart, charts.Integers):
-            is_free = have_slack(graph, name, names)
+            is_free = has_own_variance(graph, name, names)
             yield name, Verdict.LATENT if is_free else Verdict.AMBIGUOUS, names
-        elif parameter.field.size >= _SEVERAL and len(ends := parents(model, model[name])) > 1:
+        elif parameter.field.size >= SEVERAL and len(ends := parents(model, model[name])) > 1:
             yield name, Verdict.AMBIGUOUS, [rv.name for rv in ends]
 
 
-def _shaping_parents(model: pm.Model, rv: Variable) -> list[str]:
+def _hyperparameters(model: pm.Model, rv: Variable) -> list[str]:
     """The free variables in a distribution, other than those that only say where it ends."""
     op, inputs = rv.owner.op, rv.owner.inputs
-    has_ends = isinstance(op, TruncatedRV) or getattr(op, "name", None) in _ENDING_IN_BOUNDS
+    has_ends = isinstance(op, TruncatedRV) or family(rv) in _ENDING_IN_BOUNDS
     return [parent.name for parent in free_variables_in(model, inputs[: -2 if has_ends else None])]
 
 
-def _ambiguity(doubts: list[tuple[str, Verdict, list[str]]], sure: list[str]) -> ModelError:
-    names = list(dict.fromkeys(name for name, _, _ in doubts))
-    partners = listing(dict.fromkeys(other for _, _, others in doubts for other in others))
+def _ambiguity(ambiguous: list[tuple[str, Verdict, list[str]]], sure: list[str]) -> ModelError:
+    names = list(dict.fromkeys(name for name, _, _ in ambiguous))
+    partners = listing(dict.fromkeys(other for _, _, others in ambiguous for other in others))
     it = "it" if len(names) == 1 else "them"
     return ModelError(
         f"The model does not show whether {listing(names)} should be integrated out: it depends "

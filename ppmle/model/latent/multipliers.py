@@ -6,6 +6,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from ppmle.graph.analysis.linearity import affine_front, is_product
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.latent.hierarchy import Hierarchy
@@ -16,19 +17,18 @@ from ppmle.model.support import charts
 class Multipliers:
     def __init__(self, hierarchy: Hierarchy, latent: Variable) -> None:
         self._hierarchy, self._latent = hierarchy, latent
-        terms = hierarchy.terms[: hierarchy.n_data_terms]
-        outputs = as_tensors([t.logp if t.distribution is None else t.distribution for t in terms])
-        front = affine_front(outputs, [latent])
+        outputs = as_tensors([term.definition for term in hierarchy.graph.terms])
+        affine = affine_front(outputs, [latent])
         # Each product that is affine in the latent, with its other operands.
         self._products: dict[Variable, list[Variable]] = {}
         self._predictors: list[Variable] = []
         for node in toposort(outputs):
             # A distribution's first output is its generator.
             output = node.outputs[-1]
-            if output in front and is_product(node):
-                self._products[output] = [v for v in node.inputs if v not in front]
-            elif output not in front and getattr(output.type, "dtype", "").startswith("float"):
-                self._predictors += [v for v in node.inputs if v in front]
+            if output in affine and is_product(node):
+                self._products[output] = [v for v in node.inputs if v not in affine]
+            elif output not in affine and is_real(output):
+                self._predictors += [v for v in node.inputs if v in affine]
 
     @property
     def factors(self) -> list[Variable]:

@@ -11,32 +11,32 @@ from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.arrays import Vector
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import is_affine, is_product, summands
-from ppmle.graph.analysis.nodes import core_op
+from ppmle.graph.analysis.nodes import core_op, reads_shape
 from ppmle.graph.evaluation.program import Program, evaluate
-from ppmle.graph.named_dims import as_tensors
-from ppmle.model.latent.slack import have_slack
+from ppmle.graph.named_dims import as_tensors, has_named_dims
+from ppmle.model.distribution.structure import family, is_improper, parameters
+from ppmle.model.latent.shared_scales import STEP, has_own_variance
+from ppmle.model.latent.standard_forms import LOCATION_AND_SCALE
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 
-# Where each family keeps its location and scale among its parameters.
-LOCATION_AND_SCALE = {
-    **dict.fromkeys(("normal", "cauchy", "logistic", "laplace", "gumbel", "skewnormal"), (0, 1)),
-    "t": (1, 2),
-}
 # A shorter vector with a wide prior is a few coefficients, and no sample of effects.
-_SEVERAL = 5
+SEVERAL = 5
 # A longer variable is only tried stretched and shifted, not element by element.
 _LONG = 100
-_STEP, _UNEXPLAINED = 1e-5, 1e-5
+# The share of a change that may be left over when others undo it: far above the differences' error.
+_UNEXPLAINED = 1e-5
+# Singular values below this share of the largest are the error of the differences.
+_RANK_CUTOFF = 1e-8
 
 
 class Verdict(Enum):
@@ -46,28 +46,31 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class _Route:
-    """How a vector travels until parameters first multiply it."""
+    """How a vector travels until parameters first multiply it.
+
+    ``affine`` holds all that is made of it before those ``products``.
+    """
 
     products: list[Apply]
-    front: set[Variable]
+    affine: set[Variable]
     has_offset: bool
 
 
-def scaled_vectors(
+def noncentred_vectors(
     graph: ModelGraph, known: Collection[str]
 ) -> Iterator[tuple[str, Verdict, list[str]]]:
     """Each non-centred vector, how sure that is, and the parameters that scale it."""
     free = [p for p in graph.space.parameters if p.field.name not in known]
-    vectors = [p for p in free if p.field.size > 1 and _is_open(p) and not _is_flat(graph, p)]
+    vectors = [p for p in free if p.field.size > 1 and _is_cone(p)]
+    vectors = [p for p in vectors if not is_improper(graph.model[p.field.name])]
     if vectors and len(free) > 1:
-        yield from _Search(graph, free).run(vectors)
+        yield from _Detector(graph, free).run(vectors)
 
 
-class _Search:
+class _Detector:
     def __init__(self, graph: ModelGraph, free: list[Parameter]) -> None:
         self._graph, self._free = graph, list(free)
-        outputs = [t.logp if t.distribution is None else t.distribution for t in graph.terms]
-        self._outputs = as_tensors(outputs)
+        self._outputs = as_tensors([term.definition for term in graph.terms])
         self._nodes = list(toposort(self._outputs))
         self._varying = dependents(self._outputs, [p.coordinates for p in free])
 
@@ -75,13 +78,13 @@ class _Search:
         routes = {p: route for p in vectors if (route := self._route(p))}
         products = {node for route in routes.values() for node in route.products}
         claimed: set[Parameter] = set()
-        for vector in sorted(routes, key=lambda p: (not self._is_standard(p), -p.field.size)):
+        for vector in sorted(routes, key=lambda p: (not self._has_unit_scale(p), -p.field.size)):
             route = routes[vector]
-            factors = [x for n in route.products for x in n.inputs if x not in route.front]
+            factors = [x for n in route.products for x in n.inputs if x not in route.affine]
             scales = [p for p in self._parameters_in(factors) if p.field.size < vector.field.size]
             if vector in claimed or not scales or not self._is_absorbed(vector, route):
                 continue
-            own = [p for p in scales if not self._escapes(p, products)]
+            own = [p for p in scales if not self._has_other_role(p, products)]
             if verdict := self._verdict(vector, route, factors, own, claimed):
                 yield vector.field.name, verdict, [p.field.name for p in scales]
                 claimed.update(self._parameters_in(factors))
@@ -95,12 +98,12 @@ class _Search:
         own: list[Parameter],
         claimed: set[Parameter],
     ) -> Verdict | None:
-        is_standard, is_long = self._is_standard(vector), vector.field.size >= _SEVERAL
+        has_unit_scale, is_long = self._has_unit_scale(vector), vector.field.size >= SEVERAL
         if not claimed.issuperset(own):
-            if is_standard and (is_long or self._is_compact(route)):
+            if has_unit_scale and (is_long or self._is_scaled_first(route)):
                 return Verdict.LATENT
             return Verdict.AMBIGUOUS if is_long else None
-        if not is_standard:
+        if not has_unit_scale:
             return None
         if not own:
             return self._shared_verdict(vector, route, factors)
@@ -108,62 +111,61 @@ class _Search:
         is_scalar = all(np.size(value) == 1 for value in evaluate(factors, self._values))
         if route.has_offset:
             return Verdict.AMBIGUOUS if is_scalar else None
-        return Verdict.LATENT if is_scalar or self._is_compact(route) else None
+        return Verdict.LATENT if is_scalar or self._is_scaled_first(route) else None
 
     def _shared_verdict(
         self, vector: Parameter, route: _Route, factors: list[Variable]
     ) -> Verdict | None:
         """For a vector whose scales all have another role too."""
-        is_design = any(v.owner and isinstance(core_op(v.owner), Dot) for v in route.front)
-        if is_design and not self._is_compact(route):
+        is_design = any(v.owner and isinstance(core_op(v.owner), Dot) for v in route.affine)
+        if is_design and not self._is_scaled_first(route):
             # A whole linear predictor is rescaled, as by the shape of a Weibull regression.
             return None
         scales = [p.field.name for p in self._parameters_in(factors)]
-        is_free = not route.has_offset and have_slack(self._graph, vector.field.name, scales)
+        is_free = not route.has_offset and has_own_variance(self._graph, vector.field.name, scales)
         return Verdict.LATENT if is_free else Verdict.AMBIGUOUS
 
     def _route(self, vector: Parameter) -> _Route | None:
         """None unless every path from the vector meets a product while still affine in it."""
-        front, products, has_offset = {vector.coordinates}, [], False
+        affine, products, has_offset = {vector.coordinates}, [], False
         for node in self._nodes:
-            if front.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+            if affine.isdisjoint(node.inputs) or reads_shape(node):
                 continue
-            others = [x for x in node.inputs if x not in front and x in self._varying]
+            others = [x for x in node.inputs if x not in affine and x in self._varying]
             is_loop = isinstance(node.op, Scan)
-            if not is_loop and not is_affine(node, front):
+            if not is_loop and not is_affine(node, affine):
                 return None
             if others and (is_loop or is_product(node)):
                 products.append(node)
             else:
-                front.update(node.outputs)
-                is_sum = len(summands(node)) > 1 and hasattr(node.op, "scalar_op")
+                affine.update(node.outputs)
+                is_sum = len(summands(node)) > 1 and isinstance(node.op, Elemwise)
                 has_offset |= is_sum and bool(others)
-        is_scaled = products and front.isdisjoint(self._outputs)
-        return _Route(products, front, has_offset) if is_scaled else None
+        is_scaled = products and affine.isdisjoint(self._outputs)
+        return _Route(products, affine, has_offset) if is_scaled else None
 
     def _parameters_in(self, graphs: Sequence[Variable]) -> list[Parameter]:
-        found = _inputs_behind(graphs, set())
+        found = value_ancestors(graphs)
         return [p for p in self._free if p.coordinates in found]
 
-    def _escapes(self, parameter: Parameter, products: set[Apply]) -> bool:
+    def _has_other_role(self, parameter: Parameter, products: set[Apply]) -> bool:
         """Whether it also reaches the data in some other role, as the noise's scale may."""
-        return parameter.coordinates in _inputs_behind(self._outputs, products)
+        return parameter.coordinates in value_ancestors(self._outputs, products)
 
-    def _is_compact(self, route: _Route) -> bool:
+    def _is_scaled_first(self, route: _Route) -> bool:
         """Whether it is scaled before it is spread over the rows, so that any scaling is lost."""
         if route.has_offset:
             return False
-        scaled = [x for node in route.products for x in node.inputs if x in route.front]
+        scaled = [x for node in route.products for x in node.inputs if x in route.affine]
         results = [node.outputs[0] for node in route.products if not isinstance(node.op, Scan)]
-        stacked = _inputs_behind(scaled, set())
-        limit = sum(p.field.size for p in self._graph.space.parameters if p.coordinates in stacked)
+        limit = sum(p.field.size for p in self._graph.space.parameters_in(scaled))
         return all(np.size(v) <= limit for v in evaluate([*scaled, *results], self._values))
 
     def _is_absorbed(self, vector: Parameter, route: _Route) -> bool:
         """Whether the other parameters can make up for a rescaling of the vector."""
-        if self._is_compact(route):
+        if self._is_scaled_first(route):
             return True
-        space, x = self._graph.space, self._point
+        space, x = self._graph.space, self._graph.generic_point
         outputs = [node.outputs[0] for node in route.products]
         program = Program(list(space.inputs), outputs).bind(space.data)
         others = [p for p in self._parameters_in(outputs) if p is not vector]
@@ -177,7 +179,7 @@ class _Search:
             rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + 500]
 
             def change(move: Vector) -> Vector:
-                return flat(x + _STEP * move)[rows] - flat(x - _STEP * move)[rows]
+                return flat(x + STEP * move)[rows] - flat(x - STEP * move)[rows]
 
             stretch = np.zeros(x.size)
             stretch[space.slices[vector.field.name]] = x[space.slices[vector.field.name]]
@@ -195,35 +197,25 @@ class _Search:
                     return True
         return False
 
-    def _is_standard(self, vector: Parameter) -> bool:
+    def _has_unit_scale(self, vector: Parameter) -> bool:
         """Whether its prior is a real-valued one that shows no chosen width."""
-        node = self._graph.model[vector.field.name].owner
-        family = getattr(node.op, "core_op", node.op)
+        rv = self._graph.model[vector.field.name]
         if np.isfinite(vector.chart.box[0]).any():
             return False
-        if (positions := LOCATION_AND_SCALE.get(getattr(family, "name", ""))) is None:
+        if (positions := LOCATION_AND_SCALE.get(family(rv))) is None:
             return True
-        given = node.op.dist_params(node) if family is node.op else node.inputs[-2:]
-        scale = given[positions[1] if family is node.op else -1]
-        [width] = evaluate(self._graph.express([scale]), self._values)
-        is_fixed = np.isfinite(width).all() and not self._parameters_in(
-            self._graph.express([scale])
-        )
+        scale = rv.owner.inputs[-1] if has_named_dims(rv) else parameters(rv)[positions[1]]
+        graphs = self._graph.express([scale])
+        [width] = evaluate(graphs, self._values)
+        is_fixed = np.isfinite(width).all() and not self._parameters_in(graphs)
         return bool(not is_fixed or np.all(width == 1))
 
     @cached_property
-    def _point(self) -> Vector:
-        """A point at which nothing vanishes by accident."""
-        lower, upper = self._graph.space.box
-        share = np.random.default_rng(0).uniform(0.1, 0.4, lower.size)
-        return self._graph.anchor + share * np.minimum((upper - lower) / 2, 1)
-
-    @cached_property
     def _values(self) -> dict:
-        return self._graph.space.values(self._point)
+        return self._graph.space.values(self._graph.generic_point)
 
 
-def _is_open(parameter: Parameter) -> bool:
+def _is_cone(parameter: Parameter) -> bool:
     """Whether any positive multiple of the variable is a value of it too."""
     chart = parameter.chart
     if type(chart) not in (charts.Interval, charts.ZeroSum):
@@ -233,20 +225,7 @@ def _is_open(parameter: Parameter) -> bool:
     return bool(is_uniform and np.isinf(upper).all())
 
 
-def _is_flat(graph: ModelGraph, parameter: Parameter) -> bool:
-    return graph.prior_name(parameter.field.name).lower() in ("flat", "halfflat")
-
-
-def _inputs_behind(graphs: Sequence[Variable], blocked: set[Apply]) -> set[Variable]:
-    def behind(variable: Variable) -> list[Variable]:
-        node = variable.owner
-        ends = node is None or node in blocked or isinstance(node.op, Shape | Shape_i)
-        return [] if ends else node.inputs
-
-    return set(walk(list(graphs), behind))
-
-
 def _spans(columns: np.ndarray, target: Vector) -> bool:
-    columns = columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-    residual = target - columns @ np.linalg.lstsq(columns, target, rcond=1e-8)[0]
+    columns = columns / np.maximum(np.linalg.norm(columns, axis=0), np.finfo(float).tiny)
+    residual = target - columns @ np.linalg.lstsq(columns, target, rcond=_RANK_CUTOFF)[0]
     return bool(np.linalg.norm(residual) < _UNEXPLAINED * np.linalg.norm(target))

@@ -8,15 +8,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.shape import SpecifyShape
 
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.linearity import is_affine, is_product
-from ppmle.graph.analysis.nodes import scalar_op
+from ppmle.graph.analysis.linearity import is_affine, is_running_sum
+from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.rebuilding import rebuild
+
+_SHIFTING = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ViewOp, SpecifyShape)
 
 
 class RunningSum(NamedTuple):
@@ -39,8 +43,7 @@ class RunningSum(NamedTuple):
 def running_sums(model: pm.Model, rv: Variable) -> Iterator[Apply]:
     """The model's running sums of this variable, scaled or shifted."""
     for node in toposort([*model.basic_RVs, *model.potentials]):
-        is_sum = isinstance(node.op, CumOp) and node.op.mode == "add"
-        if is_sum and _is_rescaled(node.inputs[0], rv, node.op.axis):
+        if is_running_sum(node) and _is_rescaled(node.inputs[0], rv, node.op.axis):
             yield node
 
 
@@ -58,17 +61,13 @@ def _is_rescaled(variable: Variable, source: Variable, axis: int | None) -> bool
     while variable is not source:
         node = variable.owner
         inner = [x for x in node.inputs if x in moving] if node else []
-        is_copy = len(inner) == 1 and type(node.op).__name__ in ("ViewOp", "SpecifyShape")
-        if len(inner) != 1 or not (is_copy or scalar_op(variable)) or not is_affine(node, moving):
+        if len(inner) != 1 or not is_affine(node, moving):
             return False
         others = [x for x in node.inputs if x is not inner[0]]
-        is_shift = is_copy or type(scalar_op(variable)).__name__ in (
-            "Add",
-            "Sub",
-            "Neg",
-            "Identity",
+        is_scaling = operands(variable, (ps.Mul, ps.TrueDiv)) and all(
+            x.broadcastable[axis] for x in others
         )
-        if not is_shift and not (is_product(node) and all(x.broadcastable[axis] for x in others)):
+        if not (is_scaling or operands(variable, _SHIFTING)):
             return False
         variable = inner[0]
     return True

@@ -9,20 +9,39 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.continuous import SkewNormalRV
+from pymc.distributions.multivariate import MvStudentTRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import (
+    CauchyRV,
+    GumbelRV,
+    LaplaceRV,
+    LogisticRV,
+    LogNormalRV,
+    MvNormalRV,
+    NormalRV,
+    StudentTRV,
+)
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.graph.analysis.nodes import core_op, is_padding, number, operands
-from ppmle.model.latent.noncentred import LOCATION_AND_SCALE
+from ppmle.model.distribution.structure import family, parameters
 
 type Map = Callable[[Variable], Variable]
 
+# Where each family keeps its location and scale among its parameters.
+LOCATION_AND_SCALE = {
+    **dict.fromkeys((NormalRV, CauchyRV, LogisticRV, LaplaceRV, GumbelRV, SkewNormalRV), (0, 1)),
+    StudentTRV: (1, 2),
+}
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 # Lets a covariance with a variance of exactly zero be factored.
-_TRACE_OF_VARIANCE = 1e-100
+_JITTER = 1e-100
+# Further out, a normal probability rounds to one.
+_LARGEST_Z = 8.0
 
 
 class LocationScale(NamedTuple):
@@ -40,57 +59,49 @@ def standard_normal(z: Variable) -> Variable:
     return -0.5 * pt.sqr(z) - LOG_ROOT_TWO_PI
 
 
-def family(distribution: Variable) -> str:
-    return str(getattr(distribution.owner.op, "name", ""))
-
-
-def arguments(distribution: Variable) -> list[Variable]:
-    return list(distribution.owner.op.dist_params(distribution.owner))
-
-
 def location_scale(distribution: Variable) -> LocationScale | None:
     """The standard form, in which ``scale`` is linear, or None if the family has none."""
-    name = family(distribution)
-    if name == "multivariate_normal":
-        mean, cov = arguments(distribution)
+    kind = family(distribution)
+    if kind is MvNormalRV:
+        mean, cov = parameters(distribution)
         return LocationScale(mean, _by_factor_of(cov), standard_normal)
-    if name == "multivariate_studentt":
-        nu, mean, cov = arguments(distribution)
+    if kind is MvStudentTRV:
+        nu, mean, cov = parameters(distribution)
         return LocationScale(mean, _by_factor_of(cov), lambda z: _standard_multivariate_t(z, nu))
-    if name not in LOCATION_AND_SCALE or name == "laplace":
+    if kind not in LOCATION_AND_SCALE or kind is LaplaceRV:
         return None
-    given, (first, second) = arguments(distribution), LOCATION_AND_SCALE[name]
+    given, (first, second) = parameters(distribution), LOCATION_AND_SCALE[kind]
     location, scale = given[first], given[second]
-    if name == "normal":
-        return LocationScale(location, times(scale), standard_normal)
+    if kind is NormalRV:
+        return LocationScale(location, scaled_by(scale), standard_normal)
     given[first], given[second] = pt.constant(0.0, dtype=float), pt.constant(1.0, dtype=float)
     node = distribution.owner
     unit = node.op.make_node(node.op.rng_param(node), None, *given).default_output()
-    return LocationScale(location, times(scale), lambda z: pm.logp(unit, z, warn_rvs=False))
+    return LocationScale(location, scaled_by(scale), lambda z: pm.logp(unit, z, warn_rvs=False))
 
 
 def from_normal(distribution: Variable, z: Variable) -> Variable | None:
     """The variable as a curved function of a standard normal one, for the families that need it."""
-    if family(distribution) == "lognormal":
-        location, scale = arguments(distribution)
-        return pt.exp(location + times(scale)(z))
-    if family(distribution) == "laplace":
+    if family(distribution) is LogNormalRV:
+        location, scale = parameters(distribution)
+        return pt.exp(location + scaled_by(scale)(z))
+    if family(distribution) is LaplaceRV:
         # Its own density has a kink at the mode and no curvature elsewhere.
-        location, scale = arguments(distribution)
+        location, scale = parameters(distribution)
         sign = pt.switch(z < 0, -1.0, 1.0)
         quantile = sign * (pt.sqr(z) / 2 - pt.log(pt.erfcx(sign * z / np.sqrt(2))))
-        return location + times(scale)(quantile)
+        return location + scaled_by(scale)(quantile)
     return None
 
 
 def from_independent_normals(distribution: Variable, z: Variable) -> Variable | None:
     """A new draw of the variable as a function of standard normals, or None if it has none."""
-    name, op = family(distribution), distribution.owner.op
-    if name in ("normal", "multivariate_normal") and (standard := location_scale(distribution)):
-        return standard.value(z)
-    if name == "ZeroSumNormal":
+    kind, op = family(distribution), distribution.owner.op
+    if kind in (NormalRV, MvNormalRV) and (form := location_scale(distribution)):
+        return form.value(z)
+    if kind is ZeroSumNormalRV:
         # A new group departs from the mean of the fitted ones, which has a variance too.
-        return times(arguments(distribution)[0])(z) * np.sqrt(1 + 1 / z.type.shape[-1])
+        return scaled_by(parameters(distribution)[0])(z) * np.sqrt(1 + 1 / z.type.shape[-1])
     if isinstance(op, RandomWalkRV) and op.ndim_supp == 1:
         origin, step = distribution.owner.inputs[:2]
         first = from_independent_normals(origin, z[..., 0])
@@ -101,14 +112,13 @@ def from_independent_normals(distribution: Variable, z: Variable) -> Variable | 
     if (value := from_normal(distribution, z)) is not None:
         return value
     try:
-        # Further out the probability rounds to one.
-        level = pt.erfc(-pt.clip(z, -8.0, 8.0) / np.sqrt(2)) / 2
+        level = pt.erfc(-pt.clip(z, -_LARGEST_Z, _LARGEST_Z) / np.sqrt(2)) / 2
         return pm.icdf(distribution, level, warn_rvs=False)
     except NotImplementedError:
         return None
 
 
-def times(scale: Variable) -> Map:
+def scaled_by(scale: Variable) -> Map:
     if number(scale) == 1:
         return lambda z: z
     return lambda z: pt.switch(scale < 0, np.nan, scale) * z
@@ -151,7 +161,7 @@ def _factor(cov: Variable) -> Variable:
         is_gram = operands(right, DimShuffle) == [left] and right.owner.op == left.mT.owner.op
         if is_gram and is_square:
             return left
-    return pt.linalg.cholesky(cov + _TRACE_OF_VARIANCE * pt.eye(cov.shape[-1]))
+    return pt.linalg.cholesky(cov + _JITTER * pt.eye(cov.shape[-1]))
 
 
 def _unpadded(variable: Variable) -> Variable:

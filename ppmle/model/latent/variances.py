@@ -11,10 +11,14 @@ import pytensor.scalar as ps
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.summary import Det, SLogDet
 
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_front
 from ppmle.graph.analysis.nodes import core_op, operands, scalar_op
+from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.latent.fixed_effects import fixed_effects, linear_predictors
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.latent.multipliers import Multipliers
@@ -26,7 +30,8 @@ _ALGEBRAIC = (
     *(ps.Add, ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Pow, ps.Sqr, ps.Sqrt, ps.Abs),
     *(ps.Cast, ps.Identity, ps.Second, ps.Switch),
 )
-_DETERMINANTS = ("Cholesky", "Det", "SLogDet")
+# What a density does to a variance or a covariance matrix.
+_OF_VARIANCES = (ps.Log, ps.Sqrt, Cholesky, Det, SLogDet)
 
 
 class Variance(NamedTuple):
@@ -42,10 +47,10 @@ def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[Variance, ...
     """The parameters that add a variance to another, as in ``sqrt(se**2 + tau**2)``."""
     found: dict[str, Variance] = {}
     for term in terms:
-        if term.distribution is not None and not term.distribution.type.dtype.startswith("float"):
+        if term.distribution is not None and is_discrete(term.distribution):
             continue
         sums = list(_variance_sums(term))
-        for parameter in _reaching(space, sums):
+        for parameter in space.parameters_in(sums):
             is_log = _is_exponentiated(parameter, sums)
             if is_log or _is_bounded(parameter) or _is_squared(parameter, sums):
                 found[parameter.field.name] = Variance(parameter.field.name, is_log)
@@ -54,15 +59,15 @@ def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[Variance, ...
 
 def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
     """The parameters that scale or shape the latents, and the noise if they can take its place."""
-    space, data = hierarchy.parameters, hierarchy.terms[: hierarchy.n_data_terms]
+    space, data = hierarchy.parameters, hierarchy.graph.terms
     linear = set(fixed_effects(hierarchy))
     found = {v.name: v for v in summed_variances(space, data) if v.name not in linear}
-    for latent in hierarchy.graph.space.parameters[len(space.parameters) :]:
+    for latent in hierarchy.latent_variables:
         multipliers = Multipliers(hierarchy, latent.coordinates)
         factors = multipliers.factors
-        densities = [t.logp for t in hierarchy.terms[len(data) :] if t.name == latent.field.name]
-        scaling = _reaching(space, factors)
-        for parameter in _reaching(space, [*factors, *densities]):
+        densities = [t.logp for t in hierarchy.densities if t.name == latent.field.name]
+        scaling = space.parameters_in(factors)
+        for parameter in space.parameters_in([*factors, *densities]):
             name, is_log = parameter.field.name, _is_exponentiated(parameter, factors + densities)
             is_signed = parameter in scaling and parameter.field.size == 1
             is_scale = name not in linear and (is_log or is_signed or _is_bounded(parameter))
@@ -71,8 +76,8 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
                 found[name] = Variance(name, is_log, earlier + latent.field.size)
     if hierarchy.start.size >= sum(term.n_rows for term in data):
         spreads = [term.logp for term in data]
-        in_means = _reaching(space, linear_predictors(hierarchy))
-        for parameter in _reaching(space, spreads):
+        in_means = space.parameters_in(linear_predictors(hierarchy))
+        for parameter in space.parameters_in(spreads):
             name, is_log = parameter.field.name, _is_exponentiated(parameter, spreads)
             if parameter not in in_means and (is_log or _is_bounded(parameter)):
                 found.setdefault(name, Variance(name, is_log))
@@ -82,14 +87,14 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
 def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
     """Whether a linear predictor holds a parameter that is neither a coefficient nor a scale."""
     space = hierarchy.parameters
-    latents = hierarchy.graph.space.parameters[len(space.parameters) :]
+    latents = hierarchy.latent_variables
     factors = [f for latent in latents for f in Multipliers(hierarchy, latent.coordinates).factors]
-    scaling, linear = _reaching(space, factors), fixed_effects(hierarchy)
+    scaling, linear = space.parameters_in(factors), fixed_effects(hierarchy)
     return any(
         type(parameter.chart) is charts.Interval
         and parameter not in scaling
         and parameter.field.name not in linear
-        for parameter in _reaching(space, linear_predictors(hierarchy))
+        for parameter in space.parameters_in(linear_predictors(hierarchy))
     )
 
 
@@ -97,29 +102,19 @@ def _variance_sums(term: Term) -> Iterator[Variable]:
     """The sums whose root, logarithm or determinant the density takes, apart from the response."""
     nodes = list(toposort([term.logp]))
     response = dependents([term.logp], [] if term.observed is None else [term.observed])
-    is_own = term.distribution is None or "Custom" in type(term.distribution.owner.op).__name__
+    is_own = term.distribution is None or has_user_defined_part(term.distribution)
     spreads: set[Variable] = set()
     for node in reversed(nodes):
         op, output = core_op(node), node.outputs[0]
         if isinstance(op, Scan) and is_own:
             # A filter written as a loop adds its variances inside.
             yield from node.inputs
-        elif isinstance(op, ps.Log | ps.Sqrt) or type(op).__name__ in _DETERMINANTS:
+        elif isinstance(op, _OF_VARIANCES):
             spreads.update(variable for variable in node.inputs if variable not in response)
         elif output in spreads and (scalar_op(output) is None or isinstance(op, _ALGEBRAIC)):
             spreads.update(node.inputs)
             if isinstance(op, ps.Add):
                 yield output
-
-
-def _reaching(space: Space, outputs: Sequence[Variable]) -> list[Parameter]:
-    sources = set(ancestors(outputs))
-    return [
-        parameter
-        for parameter in space.parameters
-        if parameter.coordinates in sources
-        and not dependents(outputs, [parameter.coordinates]).isdisjoint(outputs)
-    ]
 
 
 def _is_bounded(parameter: Parameter) -> bool:

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply, Variable
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.floats import with_float_data
 from ppmle.model.distribution import structure
 from ppmle.model.new_data.summaries import DataChange, has_summaries, inputs_of, with_summaries_held
@@ -34,42 +34,46 @@ def for_new_data(
     if not change.moved:
         return output
     held = with_summaries_held(change, output, shape)
-    if not is_series and _mixed_data(change, held, shape):
-        [opened] = rebuild([output], _opened)
+    if not is_series and _data_coupling_rows(change, held, shape):
+        [opened] = rebuild([output], _inlined)
         held = with_summaries_held(change, opened, shape, selections=True)
-        if mixed := _mixed_data(change, held, shape):
+        if data := _data_coupling_rows(change, held, shape):
             raise ModelError(
                 f"A row of {name} depends on its position or on other rows of "
-                f"{listing(v.name for v in mixed)}, as with a lag, a running sum or a rank, so it "
+                f"{listing(v.name for v in data)}, as with a lag, a running sum or a rank, so it "
                 "has no prediction of its own. Compute that predictor outside the model and "
                 "declare it with pm.Data, or pass series=True if the data are one whole series "
                 "from which it is to be computed afresh."
             )
-    data = change.new.data
-    return with_float_data(held, [v for v in change.moved if np.asarray(data[v]).dtype.kind == "f"])
+    return with_float_data(
+        held, [v for v in change.moved if np.asarray(change.new.data[v]).dtype.kind == "f"]
+    )
 
 
 def require_plain_density(
     change: DataChange, name: str, logp: Variable, shape: tuple[int, ...], *, is_series: bool
 ) -> None:
     """A CustomDist's own functions are called again at new data, where nothing can be held."""
-    if has_summaries(change, logp, shape) or (not is_series and _mixed_data(change, logp, shape)):
+    if has_summaries(change, logp, shape) or (
+        not is_series and _data_coupling_rows(change, logp, shape)
+    ):
         raise ModelError(
             f"The CustomDist {name} computes something from several rows of its data, which would "
             "lose its fitted value. Compute that before the CustomDist, and pass it as an argument."
         )
 
 
-def _opened(node: Apply) -> list[Variable] | None:
+def _inlined(node: Apply) -> list[Variable] | None:
     """An Op with a graph inside may hide a summary, as a softmax over the rows does."""
     if not isinstance(node.op, OpFromGraph) or any(map(structure.is_random, node.outputs)):
         return None
-    inner = node.op.fgraph.unfreeze()
-    return rebuild(inner.outputs, _opened, dict(zip(inner.inputs, node.inputs, strict=True)))
+    return inlined(node, _inlined)
 
 
-def _mixed_data(change: DataChange, output: Variable, shape: tuple[int, ...]) -> list[Variable]:
-    """The data in whose company some fitted row would lose its fitted value."""
+def _data_coupling_rows(
+    change: DataChange, output: Variable, shape: tuple[int, ...]
+) -> list[Variable]:
+    """The data whose other rows change the value of some fitted row."""
     graphs = inputs_of(output)
     before = change.as_fitted(graphs)
     for length in set(shape):

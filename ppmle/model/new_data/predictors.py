@@ -6,14 +6,13 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import REARRANGING, core_op, operands
+from ppmle.graph.analysis.dependence import depends_on, made_by
+from ppmle.graph.analysis.nodes import REARRANGING, nodes_of
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rewrites.floats import float_symbols, with_symbols
 from ppmle.model.distribution import structure
@@ -34,18 +33,14 @@ def carriers(term: Term) -> list[Variable]:
     return [term.logp] if is_own else structure.arguments(distribution)
 
 
-def reaches(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
-    return not dependents(outputs, data).isdisjoint(outputs)
-
-
 def is_only_cut(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
     """Whether the data enter, but only through steps such as ``age > 65``, which have no slope."""
     symbols = float_symbols(data)
     graphs = [with_symbols(output, symbols) for output in outputs]
     # What could not take floats is not known to be a step.
-    if reaches(graphs, data) or not reaches(graphs, symbols.values()):
+    if depends_on(graphs, data) or not depends_on(graphs, symbols.values()):
         return False
-    return dependents(graphs, symbols.values(), smoothly=True).isdisjoint(graphs)
+    return not depends_on(graphs, symbols.values(), smoothly=True)
 
 
 def is_index(graph: ModelGraph, variable: Variable) -> bool:
@@ -55,8 +50,8 @@ def is_index(graph: ModelGraph, variable: Variable) -> bool:
 
 def is_categorical(graph: ModelGraph, variable: Variable, outputs: Sequence[Variable]) -> bool:
     """Whether the data are codes, or whole numbers of which the graphs ask only what they equal."""
-    copies = _made_by(outputs, variable, _COPYING)
-    compared = (operands(node.outputs[0], (ps.EQ, ps.NEQ)) for node in toposort(outputs))
+    copies = made_by(outputs, variable, _COPYING)
+    compared = (node.inputs for node in nodes_of(outputs, (ps.EQ, ps.NEQ)))
     if any(not copies.isdisjoint(pair) for pair in compared) and is_only_cut(outputs, [variable]):
         return _is_whole(graph.data[variable])
     return is_index(graph, variable)
@@ -77,15 +72,11 @@ def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[st
     shapes = evaluate([array.shape for array, _ in lookups], graph.space.values(graph.anchor))
     # In u[subject, condition], the groups lie along the longer axis.
     picked = {a for (a, axis), s in zip(lookups, shapes, strict=True) if axis == np.argmax(s)}
-    copies = _made_by(outputs, variable, _COPYING)
-    for node in toposort(outputs):
-        if isinstance(core_op(node), Dot) and not copies.isdisjoint(node.inputs):
+    copies = made_by(outputs, variable, _COPYING)
+    for node in nodes_of(outputs, Dot):
+        if not copies.isdisjoint(node.inputs):
             picked.update(node.inputs)
-    return {
-        p.field.name
-        for p in graph.space.parameters
-        if p.field.name in effects and not picked.isdisjoint(dependents(outputs, [p.coordinates]))
-    }
+    return {p.field.name for p in graph.space.parameters_in(picked)}.intersection(effects)
 
 
 def _densities(graph: ModelGraph) -> list[Variable]:
@@ -94,24 +85,12 @@ def _densities(graph: ModelGraph) -> list[Variable]:
 
 def _lookups(outputs: Sequence[Variable], variable: Variable) -> list[tuple[Variable, int]]:
     """Each array that the data pick from, with the axis."""
-    codes, found = _made_by(outputs, variable, _KEEPING_CODES), []
-    for node in toposort(outputs):
-        if isinstance(node.op, AdvancedSubtensor) and not codes.isdisjoint(node.inputs[1:]):
+    codes, found = made_by(outputs, variable, _KEEPING_CODES), []
+    for node in nodes_of(outputs, AdvancedSubtensor):
+        if not codes.isdisjoint(node.inputs[1:]):
             indices = indices_from_subtensor(node.inputs[1:], node.op.idx_list)
             own = (isinstance(index, Variable) and index in codes for index in indices)
             found += [(node.inputs[0], axis) for axis, is_own in enumerate(own) if is_own]
-    return found
-
-
-def _made_by(
-    outputs: Sequence[Variable], variable: Variable, ops: tuple[type, ...]
-) -> set[Variable]:
-    """The variable, and all that these Ops alone make of it."""
-    found = {variable}
-    for node in toposort(outputs):
-        inputs = operands(node.outputs[0], ops)
-        if not found.isdisjoint(inputs[:1] if isinstance(node.op, REARRANGING) else inputs):
-            found.update(node.outputs)
     return found
 
 

@@ -1,4 +1,4 @@
-"""A response stated afresh: with its missing rows, at new data, or without its censoring."""
+"""A response rebuilt with its missing rows, at new data, or without its censoring."""
 
 from collections.abc import Callable
 from functools import partial

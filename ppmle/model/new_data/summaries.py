@@ -17,12 +17,11 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.arrays import Array, Vector
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import operands, scalar_op
+from ppmle.graph.analysis.nodes import operands, reads_shape, scalar_op, working_dtype
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
@@ -102,8 +101,8 @@ def with_summaries_held(
     for node in toposort([output], blockers=list(held)):
         inputs = [numbers[v] if v in uses.get(node, ()) else held.get(v, v) for v in node.inputs]
         if inputs != node.inputs:
-            fresh = node.clone_with_new_inputs(inputs, strict=False)
-            held = dict(zip(node.outputs, fresh.outputs, strict=True)) | held
+            copied = node.clone_with_new_inputs(inputs, strict=False)
+            held = dict(zip(node.outputs, copied.outputs, strict=True)) | held
     return held.get(output, output)
 
 
@@ -168,8 +167,8 @@ class _RowFlow:
         is_selection = isinstance(node.op, _SELECTING)
         for length in lengths:
             for count in [2 * length] if is_selection else [2 * length, length - 1]:
-                is_told = not is_selection and self._is_told(node, length)
-                others = None if is_told else _shapes_with(node, self._values, length, count)
+                is_given = not is_selection and self._is_given_length(node, length)
+                others = None if is_given else _shapes_with(node, self._values, length, count)
                 for own, shape, other in zip(found, shapes, others or shapes, strict=True):
                     own.update(n for n, m in zip(shape, other, strict=True) if n != m)
                     own.update([max(shape)] if shape and others is None else [])
@@ -181,7 +180,7 @@ class _RowFlow:
                 found[0].add(max(picked))
         return found
 
-    def _is_told(self, node: Apply, length: int) -> bool:
+    def _is_given_length(self, node: Apply, length: int) -> bool:
         """Whether an Op is given its length as a number, so that other inputs would not show it."""
         given = (np.asarray(self._values[v]) for v in node.inputs if v not in self._rows)
         sizes = (value for value in given if value.dtype.kind in "iu" and value.size < length)
@@ -208,7 +207,7 @@ class _RowFlow:
                 continue
             touched.update(node.outputs)
             others = [v for v in node.inputs if v not in counts]
-            is_count = isinstance(node.op, Shape | Shape_i) or not any(
+            is_count = reads_shape(node) or not any(
                 v in touched or v in self._varying or self._behind.get(v) for v in others
             )
             is_arithmetic = isinstance(node.op, Elemwise | IfElse) and not isinstance(
@@ -254,17 +253,13 @@ def _at_fitted_data(change: DataChange, graphs: Collection[Variable]) -> list[Va
     varying = dependents(graphs, change.fitted.space.inputs)
     known = [graph for graph in graphs if graph not in varying]
     found = {
-        graph: typed_as(graph, pt.constant(np.asarray(value), dtype=_dtype(graph)))
+        graph: typed_as(graph, pt.constant(np.asarray(value), dtype=working_dtype(graph)))
         for graph, value in zip(known, change.as_fitted(known), strict=True)
     }
     if rest := [graph for graph in graphs if graph in varying]:
-        old = {v: typed_as(v, pt.constant(data[v], dtype=_dtype(v))) for v in change.moved}
+        old = {v: typed_as(v, pt.constant(data[v], dtype=working_dtype(v))) for v in change.moved}
         found |= zip(rest, as_tensors(rebuild(rest, replace=old)), strict=True)
     return [found[graph] for graph in graphs]
-
-
-def _dtype(variable: Variable) -> str:
-    return "float64" if variable.dtype.startswith("float") else variable.dtype
 
 
 def _with_linear_factors(change: DataChange, output: Variable) -> Variable:

@@ -7,14 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.timeseries import AutoRegressiveRV, EulerMaruyamaRV
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import BernoulliRV, binomial
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on, generators
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
@@ -46,11 +44,10 @@ class Sampler:
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
         self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
         outputs = [
-            _quickened(as_tensors([_from_observed_start(graph, term)])[0]) for term in self._terms
+            _without_overhead(as_tensors([_from_observed_start(graph, term)])[0])
+            for term in self._terms
         ]
-        self._generators = [
-            v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)
-        ]
+        self._generators = generators(outputs)
         observed = [term.observed for term in responses]
         self._inputs = [*graph.space.inputs, *observed, *self._generators]
         fixed = {v: value for v, value in graph.data.items() if v not in observed}
@@ -78,14 +75,14 @@ def _from_observed_start(graph: ModelGraph, term: Term) -> Variable:
     if term.observed is None or not isinstance(node.op, AutoRegressiveRV | EulerMaruyamaRV):
         return term.distribution
     start = next(given for given in node.inputs if is_random(given))
-    if start in dependents([start], graph.space.inputs):
+    if depends_on([start], graph.space.inputs):
         return term.distribution
     first = slice(node.op.ar_order) if isinstance(node.op, AutoRegressiveRV) else 0
     seen = pt.specify_shape(term.observed[..., first], start.type.shape)
     return rebuild([term.distribution], replace={start: seen})[0]
 
 
-def _quickened(distribution: Variable) -> Variable:
+def _without_overhead(distribution: Variable) -> Variable:
     """The same draws, without the work that takes longer than drawing."""
     node = distribution.owner
     if type(node.op) is BernoulliRV:

@@ -5,19 +5,31 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.model.support.probing import bisected
 
 type LogDensity = Callable[[Matrix], Matrix]
 # Given nodes and their probabilities, the sum over those nodes of what is wanted.
-type Summand = Callable[[Matrix, Matrix], Array]
+type WeightedSum = Callable[[Matrix, Matrix], Array]
 
+# Nodes times rows that are evaluated at once.
 _CELLS = 2**17
+# A sum over counts gives up at this distance from the centre, or this distance times the rows.
 _MOST_COUNTS, _MOST_COUNT_CELLS = 2**21, 2**31
 # A row with no mass within this many counts of its centre has impossible parameters.
 _NEAR = 64
+# The steps of the double-exponential rules, and how far their grids reach to each side.
 _STEPS = (1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
 _REACH = 5.0
-_EXACT, _TOLERABLE, _NOTHING = 1e-10, 1e-7, 1e-40
+# How near to one the total probability should come, and how near it must at the finest step.
+_EXACT, _TOLERABLE = 1e-10, 1e-7
+# The probability in the latest counts at which the rest of a tail can be left out.
+_NEGLIGIBLE_TAIL = 1e-13
+# The probability of a node that can add nothing, even to a high moment.
+_NEGLIGIBLE_NODE = 1e-40
+# A support that reaches this many times the distribution's scale is taken to be unbounded.
+_FAR = 1e4
+# Distances at which to look for mass whose scale is unknown.
 LADDER = 4.0 ** np.arange(-24, 25)
 
 
@@ -30,18 +42,20 @@ def blocks(count: int, n_rows: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def summed(logp: LogDensity, centre: Vector, summand: Summand, reach: int = _MOST_COUNTS) -> Array:
+def summed(
+    logp: LogDensity, centre: Vector, weighted_sum: WeightedSum, reach: int = _MOST_COUNTS
+) -> Array:
     """Walk outward over the whole numbers until all the mass is found and the tails are nothing."""
-    total, mass = _weigh(logp, summand, centre[None], 1.0)
+    total, mass = _weigh(logp, weighted_sum, centre[None], 1.0)
     near, far = 1, 4
     while far <= reach and far * centre.size <= _MOST_COUNT_CELLS:
         offsets, last = np.arange(near, far), np.zeros(centre.size)
         for block in blocks(offsets.size, 2 * centre.size):
             nodes = centre + np.concatenate([offsets[block], -offsets[block]])[:, None]
-            part, more = _weigh(logp, summand, nodes, 1.0)
+            part, more = _weigh(logp, weighted_sum, nodes, 1.0)
             total, last = total + part, last + more
         mass = mass + last
-        if (np.abs(mass - 1) < _TOLERABLE).all() and (last < 1e-13).all():
+        if (np.abs(mass - 1) < _TOLERABLE).all() and (last < _NEGLIGIBLE_TAIL).all():
             return total
         if not (mass < 1 + _TOLERABLE).all() or (far > _NEAR and not mass.all()):
             break
@@ -49,18 +63,20 @@ def summed(logp: LogDensity, centre: Vector, summand: Summand, reach: int = _MOS
     raise NotExact
 
 
-def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, summand: Summand) -> Array:
+def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, weighted_sum: WeightedSum) -> Array:
     """Double-exponential rules between the sorted cuts, halving the step until the mass is one."""
     scales = (_scale(logp, cuts[1], -1.0), _scale(logp, cuts[-2], 1.0))
-    at_atoms, atom_mass = _weigh(logp, summand, atoms, 1.0) if len(atoms) else (0.0, 0.0)
+    at_atoms, atom_mass = _weigh(logp, weighted_sum, atoms, 1.0) if len(atoms) else (0.0, 0.0)
     total: Array = np.zeros(())
     mass = np.zeros(cuts.shape[1])
     for step in _STEPS:
         grid = np.arange(-_REACH, _REACH + step / 2, step)
-        fresh = grid if step == _STEPS[0] else grid[1::2]
+        added = grid if step == _STEPS[0] else grid[1::2]
         for start, stop in pairwise(cuts):
-            for block in blocks(fresh.size, mass.size) if (start < stop).any() else ():
-                part, more = _weigh(logp, summand, *_piece(start, stop, scales, fresh[block, None]))
+            for block in blocks(added.size, mass.size) if (start < stop).any() else ():
+                part, more = _weigh(
+                    logp, weighted_sum, *_piece(start, stop, scales, added[block, None])
+                )
                 total, mass = total + part, mass + more
         error = np.abs(step * mass + atom_mass - 1)
         if (error < (_TOLERABLE if step == _STEPS[-1] else _EXACT)).all():
@@ -70,25 +86,18 @@ def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, summand: Summand) 
 
 def support_end(logp: LogDensity, inside: Vector, sense: float) -> Vector:
     """The last float on this side that has a density, or ±inf if that is very far away."""
-    outside = inside + sense * 1e4 * _scale(logp, inside, sense) + sense * 2 * np.abs(inside)
-    is_open = np.isfinite(logp(outside[None])[0])
-    good, bad = _ranks(inside), _ranks(outside)
-    for _ in range(0 if is_open.all() else 64):
-        middle = (good >> 1) + (bad >> 1) + (good & bad & 1)
-        has_density = np.isfinite(logp(_ranks(middle).view(float)[None])[0])
-        good, bad = np.where(has_density, middle, good), np.where(has_density, bad, middle)
-    return np.where(is_open, sense * np.inf, _ranks(good).view(float))
+    outside = inside + sense * _FAR * _scale(logp, inside, sense) + sense * 2 * np.abs(inside)
+
+    def has_density(y: Vector) -> Mask:
+        return np.isfinite(logp(y[None])[0])
+
+    last, _ = bisected(has_density, inside, outside)
+    return np.where(last == outside, sense * np.inf, last)
 
 
 def densest(logp: LogDensity, candidates: Matrix) -> Vector:
     best = np.nan_to_num(logp(candidates), nan=-np.inf, posinf=-np.inf).argmax(axis=0)
     return candidates[best, np.arange(candidates.shape[1])]
-
-
-def _ranks(values: Array) -> Array:
-    """Integers in the order of the floats. Applied to those, it gives the floats' bits back."""
-    bits = np.ascontiguousarray(values).view(np.int64)
-    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
 
 
 def _scale(logp: LogDensity, origin: Vector, sense: float) -> Vector:
@@ -121,10 +130,10 @@ def _piece(
 
 
 def _weigh(
-    logp: LogDensity, summand: Summand, nodes: Matrix, widths: Matrix | float
+    logp: LogDensity, weighted_sum: WeightedSum, nodes: Matrix, widths: Matrix | float
 ) -> tuple[Array, Vector]:
     weights = np.exp(logp(nodes)) * widths
     weights = np.where(np.isfinite(weights) & np.isfinite(nodes), weights, 0.0)
-    kept = weights.max(axis=1) > _NOTHING
-    part = summand(nodes[kept], weights[kept]) if kept.any() else np.zeros(())
+    kept = weights.max(axis=1) > _NEGLIGIBLE_NODE
+    part = weighted_sum(nodes[kept], weights[kept]) if kept.any() else np.zeros(())
     return part, weights.sum(axis=0)

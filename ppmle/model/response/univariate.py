@@ -14,6 +14,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.stabilise import stabilise
@@ -21,15 +22,18 @@ from ppmle.model.data.missing import complete_rows
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.response import quadrature
-from ppmle.model.response.quadrature import NotExact, Summand
+from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.space import Space
 from ppmle.model.terms import Term, without_randomness
 
+# Exact for polynomials up to degree 7.
 _HERMITE = np.polynomial.hermite_e.hermegauss(4)
 # How many counts from the centre to look for all the mass, when asking if a density has it there.
 _SHORT_REACH, _LONG_REACH = 2**9, 2**14
 # A coordinate at which most models are defined, and have a mean near 1.
 _SMALL = 0.5
+# Relative to the centre. A quantile's bracket only widens, so it starts narrower than any spread.
+_FIRST_BRACKET = 1e-6
 
 
 def is_univariate(term: Term) -> bool:
@@ -79,10 +83,10 @@ class UnivariateResponse:
         )
         with np.errstate(all="ignore"):
             with suppress(NotExact):
-                continuous.expect(_nothing)
+                continuous.expect(_no_sum)
                 return False
             with suppress(NotExact):
-                quadrature.summed(discrete.logp, discrete.centre, _nothing, reach)
+                quadrature.summed(discrete.logp, discrete.centre, _no_sum, reach)
                 return True
         return False
 
@@ -135,11 +139,11 @@ class UnivariateResponse:
 
 
 class RowDistributions:
-    """A family at one point. Vectors run over the rows, and matrices are nodes by rows."""
+    """A response at one point. Vectors run over the rows, and matrices are nodes by rows."""
 
-    def __init__(self, family: UnivariateResponse, x: Vector, *, is_discrete: bool) -> None:
-        self._family, self._shape = family, family.term.shape
-        self._point = dict(zip(family.space.inputs, family.space.arguments(x), strict=True))
+    def __init__(self, response: UnivariateResponse, x: Vector, *, is_discrete: bool) -> None:
+        self._response, self._shape = response, response.term.shape
+        self._point = dict(zip(response.space.inputs, response.space.arguments(x), strict=True))
         self.is_discrete = is_discrete
 
     def logp(self, y: Matrix) -> Matrix:
@@ -148,38 +152,37 @@ class RowDistributions:
         return np.broadcast_to(found, (len(y), *self._shape)).reshape(y.shape)
 
     def typed(self, y: Array) -> Array:
-        dtype = self._family.observed.dtype
-        return np.asarray(y, dtype=float if dtype.startswith("float") else np.int64)
+        return np.asarray(y, dtype=float if is_real(self._response.observed) else np.int64)
 
-    def expect(self, summand: Summand, cut: Vector | None = None) -> Array:
-        """The sum over the whole distribution. The summand may jump at the cut."""
+    def expect(self, weighted_sum: WeightedSum, cut: Vector | None = None) -> Array:
+        """The sum over the whole distribution. The weighted_sum may jump at the cut."""
         with np.errstate(all="ignore"):
-            if (outcomes := self._family.outcomes) is not None:
-                return summand(outcomes, np.exp(self.logp(outcomes)))
+            if (outcomes := self._response.outcomes) is not None:
+                return weighted_sum(outcomes, np.exp(self.logp(outcomes)))
             if self.is_discrete:
-                return quadrature.summed(self.logp, np.round(self.centre), summand)
+                return quadrature.summed(self.logp, np.round(self.centre), weighted_sum)
             cuts = self._cuts
             if cut is not None:
                 cuts = np.sort(np.vstack([cuts, np.clip(cut, cuts[0], cuts[-1])]), axis=0)
-            return quadrature.integrated(self.logp, cuts, self.atoms, summand)
+            return quadrature.integrated(self.logp, cuts, self.atoms, weighted_sum)
 
-    def expect_scores(self, summand: Summand) -> Array:
+    def expect_scores(self, weighted_sum: WeightedSum) -> Array:
         """Like ``expect``, for products of up to three derivatives of the log density.
 
         For a normal or a Poisson row those are polynomials, which a Gauss rule sums exactly.
         """
-        op = self._family.distribution.owner.op
+        op = self._response.distribution.owner.op
         if type(op) is NormalRV:
-            mean, sd = self._per_row(self._family.arguments)
+            mean, sd = self._per_row(self._response.arguments)
             nodes, weights = (part[:, None] for part in _HERMITE)
-            return summand(mean + sd * nodes, weights / weights.sum() + 0 * mean)
+            return weighted_sum(mean + sd * nodes, weights / weights.sum() + 0 * mean)
         if type(op) is PoissonRV:
-            [mean] = self._per_row(self._family.arguments)
+            [mean] = self._per_row(self._response.arguments)
             spread = np.sqrt(mean + 0.25)
             high = mean + 0.5 + spread
             share = mean / (spread + 0.5) / (2 * spread)
-            return summand(np.stack([mean**2 / high, high]), np.stack([1 - share, share]))
-        return self.expect(summand)
+            return weighted_sum(np.stack([mean**2 / high, high]), np.stack([1 - share, share]))
+        return self.expect(weighted_sum)
 
     def log_tails(self, y: Vector) -> tuple[Vector, Vector]:
         """The logarithms of P(Y ≤ y) and P(Y > y)."""
@@ -207,7 +210,7 @@ class RowDistributions:
             return self.log_tails(y)[0] >= np.log(level)
 
         centre = np.round(self.centre) if self.is_discrete else self.centre
-        first = 1.0 if self.is_discrete else 1e-6 * np.abs(centre) + 1e-12
+        first = 1.0 if self.is_discrete else _FIRST_BRACKET * np.abs(centre) + _FIRST_BRACKET**2
         low, high = centre - first, centre + first
         for _ in range(30):
             too_high, too_low = reaches(low), ~reaches(high)
@@ -227,24 +230,24 @@ class RowDistributions:
 
     @cached_property
     def atoms(self) -> Matrix:
-        return self._per_row(self._family.atoms)
+        return self._per_row(self._response.atoms)
 
     @cached_property
     def centre(self) -> Vector:
         """A likely value of each row."""
-        family = self._family
-        candidates = [self._per_row(family.centres), self.atoms]
-        if has_user_defined_part(family.distribution):
+        response = self._response
+        candidates = [self._per_row(response.centres), self.atoms]
+        if has_user_defined_part(response.distribution):
             ladder = np.concatenate([[0.0], quadrature.LADDER[12:], -quadrature.LADDER[12:]])
-            seen = np.reshape(family.space.data[family.observed], (1, -1))
-            candidates += [self._per_row(family.arguments), seen, ladder[:, None] + 0 * seen]
+            seen = np.reshape(response.space.data[response.observed], (1, -1))
+            candidates += [self._per_row(response.arguments), seen, ladder[:, None] + 0 * seen]
         stack = np.nan_to_num(np.vstack(candidates), nan=0.0, posinf=0.0, neginf=0.0)
         return quadrature.densest(self.logp, np.round(stack) if self.is_discrete else stack)
 
     @cached_property
     def _cuts(self) -> Matrix:
         """The ends of the support, and between them each centre and point mass."""
-        marks = np.vstack([self._per_row(self._family.centres), self.atoms, self.centre])
+        marks = np.vstack([self._per_row(self._response.centres), self.atoms, self.centre])
         marks = np.where(np.isfinite(marks) & np.isfinite(self.logp(marks)), marks, self.centre)
         if not np.isfinite(self.logp(self.centre[None])).all():
             raise NotExact
@@ -254,9 +257,9 @@ class RowDistributions:
 
     def _per_row(self, program: Program) -> Matrix:
         """The outputs, each spread over the rows. An axis of components gives several lines."""
-        rows = self._family.rows
+        rows = self._response.rows
         assert rows is not None
-        lines = [np.zeros((0, self._family.term.n_rows))]
+        lines = [np.zeros((0, self._response.term.n_rows))]
         with np.errstate(all="ignore"):
             outputs = program(*self._point.values())
         for output in map(np.asarray, outputs):
@@ -267,13 +270,13 @@ class RowDistributions:
 
     @cached_property
     def _logp(self) -> Program:
-        return self._family.logp.bind(self._point)
+        return self._response.logp.bind(self._point)
 
     @cached_property
     def _log_tails(self) -> Program | None:
-        program = self._family.log_tails
+        program = self._response.log_tails
         return None if program is None else program.bind(self._point)
 
 
-def _nothing(nodes: Matrix, weights: Matrix) -> Array:
+def _no_sum(nodes: Matrix, weights: Matrix) -> Array:
     return np.zeros(())

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
@@ -96,14 +97,14 @@ class MovingInterval:
         return _full(self.shape, 0, np.inf if self.lower is None or self.upper is None else 1)
 
     def natural(self, x: Variable) -> Variable:
-        origin, span = self._frame()
+        origin, span = self._origin_and_span()
         return origin + span * x
 
     def coordinates(self, value: Array, known: Values) -> Array:
-        origin, span = evaluate(self._frame(), known)
+        origin, span = evaluate(self._origin_and_span(), known)
         return (value - origin) / span
 
-    def _frame(self) -> tuple[Variable, Variable]:
+    def _origin_and_span(self) -> tuple[Variable, Variable]:
         if self.lower is None:
             return self.upper, pt.constant(-1.0)
         return self.lower, pt.constant(1.0) if self.upper is None else self.upper - self.lower
@@ -267,7 +268,7 @@ class CorrelationFactor:
 class Transformed:
     """Any other PyMC transform, in its own unconstrained coordinates."""
 
-    transform: Any
+    transform: Transform
     inputs: list[Variable]
     box: Limits
     limits: Limits

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import InterpolatedRV, WaldRV
 from pymc.distributions.custom import CustomSymbolicDistRV
@@ -17,28 +16,29 @@ from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on, mixes_elements
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Values, evaluate
-from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
+from ppmle.graph.rebuilding import inlined, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.data.missing import missing_cells, mixes_elements
+from ppmle.model.data.missing import missing_cells
 from ppmle.model.distribution.custom import is_user_defined
 from ppmle.model.distribution.structure import components, is_discrete, is_random, untruncated
 from ppmle.model.support.probing import Probe
+from ppmle.model.support.transforms import FIXED_BOUNDS, default_steps, is_elementwise, kind
 
 # A bound is numbers, or a graph when other parameters move it.
 type Bound = Array | Variable
 type Bounds = tuple[Bound, Bound]
 
 UNBOUNDED = (np.array(-np.inf), np.array(np.inf))
-_NAMED_BOUNDS = {"log": (0, np.inf), "log_exp_m1": (0, np.inf), "logodds": (0, 1)}
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class BoundsReader:
                 return self.bounds(inner, start)
         steps = [step for step in default_steps(rv) if is_elementwise(step)]
         # With named dims, a distribution that wraps another does not show it.
-        is_opaque = hasattr(rv.type, "dims") and isinstance(op, OpFromGraph) and not steps
+        is_opaque = has_named_dims(rv) and isinstance(op, OpFromGraph) and not steps
         if is_opaque or is_user_defined(op) or is_discrete(rv):
             return self._probed(rv, start)
         return reduce(intersection, [self.of_transform(step, rv) for step in steps], UNBOUNDED)
@@ -93,14 +93,12 @@ class BoundsReader:
         irregular = (_BaseMixtureRV, CensoredRV, InterpolatedRV, RandomWalkRV)
         return isinstance(op, irregular) or is_user_defined(op) or is_discrete(rv)
 
-    def of_transform(self, step: Any, rv: Variable) -> Bounds:
-        if step.name in _NAMED_BOUNDS:
-            return self._read(*_NAMED_BOUNDS[step.name])
-        if step.name == "circular":
-            return self._read(-np.pi, np.pi)
+    def of_transform(self, step: Transform, rv: Variable) -> Bounds:
+        if kind(step) in FIXED_BOUNDS:
+            return self._read(*FIXED_BOUNDS[kind(step)])
         if hasattr(step, "args_fn"):
             return self._read(*step.args_fn(*rv.owner.inputs))
-        if step.name == "interval":
+        if kind(step) is IntervalTransform:  # That of pymc.dims holds its bounds itself.
             return self._read(*(_aligned(bound, rv) for bound in (step.lower, step.upper)))
         ends = [step.backward(pt.constant(end), *rv.owner.inputs) for end in UNBOUNDED]
         return self._read(pt.minimum(*ends), pt.maximum(*ends))
@@ -136,7 +134,7 @@ class BoundsReader:
         if not isinstance(bound, Variable):
             return np.array(UNBOUNDED[side] if bound is None else bound, dtype=float)
         [graph] = self.express([bound])
-        if graph in dependents([graph], self.moving):
+        if depends_on([graph], self.moving):
             return graph
         value = np.asarray(evaluate([graph], self.known)[0], dtype=float)
         # NaN marks a variable that no data inform.
@@ -159,44 +157,15 @@ class BoundsReader:
         symbols = {v: pt.tensor(dtype=v.type.dtype, shape=self.starts[v].shape) for v in free}
         parents = {symbols[v]: self.starts[v].astype(v.type.dtype) for v in free}
         replaced = {**self.substitutes, **{v: typed_as(v, symbols[v]) for v in free}}
-        node = rv.owner.clone_with_new_inputs(rebuild(rv.owner.inputs, replace=replaced), False)
         value = pt.tensor(dtype=rv.type.dtype, shape=rv.type.shape)
         try:
-            logp = pm.logp(node.outputs[rv.index], typed_as(rv, value), warn_rvs=False)
+            logp = pm.logp(with_inputs_replaced(rv, replaced), typed_as(rv, value), warn_rvs=False)
         except (NotImplementedError, RuntimeError):
             return UNBOUNDED
         [logp] = stabilise(as_tensors([logp]))
         if start.size > 1 and mixes_elements(logp, value):
             return UNBOUNDED
         return Probe(logp, value, self.known, parents, is_discrete(rv)).ends(start)
-
-
-def steps_of(transform: Any) -> list[Any]:
-    if hasattr(transform, "transform_list"):
-        return [step for part in transform.transform_list for step in steps_of(part)]
-    return [] if transform is None else [transform]
-
-
-def default_steps(rv: Variable) -> list[Any]:
-    """The transforms that PyMC would sample it under."""
-    if not isinstance(rv.owner.op, _BaseMixtureRV):
-        return steps_of(transforms._default_transform(rv.owner.op, rv))
-    # PyMC warns if the components disagree. Their bounds are read one by one anyway.
-    first, *rest = ([s for s in default_steps(part) if _is_shared(s)] for part in components(rv))
-    return first if all(kinds(steps) == kinds(first) for steps in rest) else []
-
-
-def _is_shared(step: Any) -> bool:
-    return step.name == "circular" or not is_elementwise(step)
-
-
-def kinds(steps: list[Any]) -> list[str]:
-    return [step.name for step in steps]
-
-
-def is_elementwise(step: Any) -> bool:
-    named = step.name in (*_NAMED_BOUNDS, "interval", "circular")
-    return named or getattr(step, "ndim_supp", None) == 0
 
 
 def fixed(bounds: Bounds) -> Bounds:
@@ -221,11 +190,8 @@ def intersection(first: Bounds, second: Bounds) -> Bounds:
 def _only_wrapped(rv: Variable) -> Variable | None:
     """The distribution that a ``CustomDist`` is another name for, whose bounds can be graphs."""
     node = rv.owner
-    inner = node.op.fgraph.unfreeze()
-    if not node.op.inline_logprob or not is_random(inner.outputs[rv.index]):
-        return None
-    given = dict(zip(inner.inputs, node.inputs, strict=True))
-    return rebuild([inner.outputs[rv.index]], replace=given)[0]
+    inner = inlined(node)[rv.index] if node.op.inline_logprob else None
+    return inner if inner is not None and is_random(inner) else None
 
 
 def _aligned(bound: Variable, rv: Variable) -> Variable:

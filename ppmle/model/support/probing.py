@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
 from ppmle.arrays import Array, Mask
-from ppmle.graph.analysis.nodes import number, operands
+from ppmle.graph.analysis.nodes import is_real, number, operands
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, Values
 from ppmle.graph.rebuilding import rebuild
 
@@ -22,6 +22,9 @@ _UNDERFLOW = np.log(np.finfo(float).tiny)
 _FARTHEST, _FARTHEST_WHOLE = 1e150, 2.0**52
 # Small enough to leave a hyperparameter valid, and far above rounding.
 _NUDGE = 1e-3
+# Relative. Bisection ends within a few floats of the number that was written.
+_LAST_DIGITS = 1e-14
+# Where to look for a point of positive density.
 _MAGNITUDES = np.geomspace(1e-12, 1e12, 24 * 16 + 1)
 
 
@@ -50,7 +53,7 @@ class Probe:
 
     @cached_property
     def _programs(self) -> list[Program]:
-        """The density, and a copy that is NaN where it is zero by decree and not by underflow."""
+        """The density, and a copy that is NaN where it is set to zero, and has not underflowed."""
         inputs, marked = [self.value, *self.parents], rebuild([self.logp], _marked)
         return [Program(inputs, graphs).bind(self.data) for graphs in ([self.logp], marked)]
 
@@ -74,11 +77,13 @@ class Probe:
     def _crossing(self, inside: Array, sense: int) -> tuple[Array, Array]:
         """The last point of the support in one direction, and the next, which may be infinite."""
         far = np.full(inside.shape, sense * (_FARTHEST_WHOLE if self.is_whole else _FARTHEST))
-        last, first = self._bisected(lambda x: self._at(x) > -np.inf, inside, far)
+        last, first = bisected(lambda x: self._at(x) > -np.inf, inside, far, self.is_whole)
         # A density that fades away may have underflowed long before it ends.
         has_faded = (self._at(last) < _UNDERFLOW) & (np.abs(first) > 1 / _FARTHEST)
         if has_faded.any():
-            further = self._bisected(lambda x: ~np.isnan(self._at(x, marked=True)), last, far)
+            further = bisected(
+                lambda x: ~np.isnan(self._at(x, marked=True)), last, far, self.is_whole
+            )
             last, first = np.where(has_faded, further, (last, first))
         # A tail that is still falling can overflow into NaN, but hardly at a round number.
         has_overflowed = has_faded & (self._at(last) == -np.inf) & ~_is_round(first)
@@ -90,16 +95,6 @@ class Probe:
         end = last if self.is_whole else np.where(_is_round(last), _rounded(last), last)
         return np.where(is_open, absent, end)
 
-    def _bisected(self, holds: Test, inside: Array, outside: Array) -> tuple[Array, Array]:
-        """The neighbouring numbers between which the test first fails, at any scale."""
-        ranked, unranked = (np.int64, np.float64) if self.is_whole else (_rank, _of_rank)
-        low, high = np.asarray(ranked(inside)), np.asarray(ranked(outside))
-        low = np.where(holds(outside), high, low)
-        while ((middle := low // 2 + high // 2 + (low & high & 1)) != np.minimum(low, high)).any():
-            passes = holds(np.asarray(unranked(middle)))
-            low, high = np.where(passes, middle, low), np.where(passes, high, middle)
-        return np.asarray(unranked(low)), np.asarray(unranked(high))
-
     def _moves(self, interior: Array, last: Array, first: Array) -> Mask:
         moves = np.zeros(interior.shape, dtype=bool)
         # On the end itself, a density can be zero, infinite or NaN as its shape decides.
@@ -107,12 +102,27 @@ class Probe:
         around = last - margin, first + margin
         before = [np.isnan(self._at(x, marked=True)) for x in around]
         for parent, value in self.parents.items():
-            is_real = parent.dtype.startswith("float")
-            changes = {parent: value + (_NUDGE * ((value == 0) - value) if is_real else 1)}
+            changes = {parent: value + (_NUDGE * ((value == 0) - value) if is_real(parent) else 1)}
             after = [np.isnan(self._at(x, changes, marked=True)) for x in around]
             is_valid = ~np.isnan(self._at(interior, changes, marked=True))
             moves |= is_valid & np.not_equal(before, after).any(axis=0)
         return moves
+
+
+def bisected(
+    holds: Test, inside: Array, outside: Array, is_whole: bool = False
+) -> tuple[Array, Array]:
+    """The neighbouring numbers between which the test first fails, at any scale.
+
+    Both are ``outside`` where the test holds there.
+    """
+    ranked, unranked = (np.int64, np.float64) if is_whole else (_rank, _of_rank)
+    low, high = np.asarray(ranked(inside)), np.asarray(ranked(outside))
+    low = np.where(holds(outside), high, low)
+    while ((middle := low // 2 + high // 2 + (low & high & 1)) != np.minimum(low, high)).any():
+        passes = holds(np.asarray(unranked(middle)))
+        low, high = np.where(passes, middle, low), np.where(passes, high, middle)
+    return np.asarray(unranked(low)), np.asarray(unranked(high))
 
 
 def is_ruled_out(logp: Variable, values: Values) -> Mask:
@@ -152,4 +162,4 @@ def _rounded(x: Array) -> Array:
 
 def _is_round(x: Array) -> Mask:
     """Whether it is a number as people write them, which rounding can miss by the last digit."""
-    return np.isclose(_rounded(x), x, rtol=1e-14, atol=1 / _FARTHEST)
+    return np.isclose(_rounded(x), x, rtol=_LAST_DIGITS, atol=1 / _FARTHEST)

@@ -3,17 +3,20 @@
 from math import inf
 
 import numpy as np
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.ranges import Range, overlap, value_range
+from ppmle.model.distribution.structure import family
 from ppmle.model.reader import ModelGraph
 
 
 def deterministic_range(graph: ModelGraph, name: str) -> Range:
+    # This is how pm.LKJCholeskyCov names the correlations that it adds to a model.
     owner = name.removesuffix("_corr")
-    if owner in graph.space.slices and "lkjcholesky" in graph.prior_name(owner).lower():
+    if owner in graph.space.slices and family(graph.model[owner]) is _LKJCholeskyCovRV:
         return -1.0, 1.0
     return quantity_range(graph, graph.deterministics[name])
 

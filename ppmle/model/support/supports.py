@@ -8,31 +8,28 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.mixture import _BaseMixtureRV
-from pymc.logprob.transforms import IntervalTransform
+from pymc.logprob.transforms import (
+    CircularTransform,
+    IntervalTransform,
+    SimplexTransform,
+    Transform,
+)
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import has_named_dims
 from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.support import charts
-from ppmle.model.support.prior_bounds import (
-    UNBOUNDED,
-    Bounds,
-    BoundsReader,
-    default_steps,
-    fixed,
-    intersection,
-    is_elementwise,
-    kinds,
-    steps_of,
-)
+from ppmle.model.support.prior_bounds import UNBOUNDED, Bounds, BoundsReader, fixed, intersection
+from ppmle.model.support.transforms import default_steps, is_elementwise, kind, kinds, steps_of
 
 
 @dataclass(frozen=True)
 class SupportReader(BoundsReader):
     """Finds the chart whose box is a variable's support."""
 
-    def chart(self, rv: Variable, transform: Any, start: Array) -> charts.Chart:
+    def chart(self, rv: Variable, transform: Transform | None, start: Array) -> charts.Chart:
         """The chart of a free variable that the model declares with this transform."""
         shape = start.shape
         if is_discrete(rv):
@@ -54,7 +51,7 @@ class SupportReader(BoundsReader):
         return chart or self._transformed(rv, [*default, *extra], start)
 
     def _elementwise(self, rv: Variable, default: list, extra: list, start: Array) -> charts.Chart:
-        if kinds([*default, *extra]) == ["circular"]:
+        if kinds([*default, *extra]) == [CircularTransform]:
             return charts.Angle(*_broadcast(UNBOUNDED, start.shape))
         lower, upper = self._narrowed(rv, extra, start)
         if not isinstance(lower, Variable) and not isinstance(upper, Variable):
@@ -71,7 +68,9 @@ class SupportReader(BoundsReader):
         own = [self.of_transform(step, rv) for step in extra if is_elementwise(step)]
         return reduce(intersection, own, self.bounds(rv, start))
 
-    def _ordered(self, rv: Variable, order: Any, extra: list, start: Array) -> charts.Chart | None:
+    def _ordered(
+        self, rv: Variable, order: transforms.Ordered, extra: list, start: Array
+    ) -> charts.Chart | None:
         lower, upper = self._narrowed(rv, extra, start)
         if any(isinstance(x, Variable) or np.unique(x).size > 1 for x in (lower, upper)):
             return None
@@ -82,25 +81,24 @@ class SupportReader(BoundsReader):
         transform = steps[0] if len(steps) == 1 else transforms.Chain(steps)
         inputs = self.express(list(rv.owner.inputs))
         [free] = evaluate([transform.forward(pt.as_tensor(start), *inputs)], self.known)
-        ends = (0, 1) if steps[0].name == "simplex" else UNBOUNDED
+        ends = (0, 1) if kind(steps[0]) is SimplexTransform else UNBOUNDED
         box, limits = _broadcast(UNBOUNDED, np.shape(free)), _broadcast(ends, start.shape)
         return charts.Transformed(transform, inputs, box, limits)
 
 
-def _structured(rv: Variable, step: Any, shape: tuple[int, ...]) -> charts.Chart | None:
-    dims = getattr(rv.type, "dims", None)
-    match step.name:
-        case "simplex" | "sumto1":
-            return charts.Simplex(shape, dims.index(step.core_dim) if dims else -1)
-        case "zerosum":
-            axes = tuple(dims.index(dim) for dim in step.dims) if dims else step.zerosum_axes
-            return charts.ZeroSum(shape, axes)
-        case "cholesky-cov-packed":
-            return charts.packed_cholesky(shape[:-1], int(np.sqrt(2 * shape[-1])))
-        case "cholesky_corr":
-            return charts.CorrelationFactor(shape)
-        case "cholesky-cov":
-            return charts.Covariance(shape)
+def _structured(rv: Variable, step: Transform, shape: tuple[int, ...]) -> charts.Chart | None:
+    dims, own = rv.type.dims if has_named_dims(rv) else (), kind(step)
+    if own in (SimplexTransform, transforms.SumTo1):
+        return charts.Simplex(shape, dims.index(step.core_dim) if dims else -1)
+    if own is transforms.ZeroSumTransform:
+        axes = tuple(dims.index(dim) for dim in step.dims) if dims else step.zerosum_axes
+        return charts.ZeroSum(shape, axes)
+    if own is transforms.CholeskyCovPacked:
+        return charts.packed_cholesky(shape[:-1], int(np.sqrt(2 * shape[-1])))
+    if own is transforms.CholeskyCorrTransform:
+        return charts.CorrelationFactor(shape)
+    if own is transforms.CholeskyCovTransform:
+        return charts.Covariance(shape)
     return None
 
 

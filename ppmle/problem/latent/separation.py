@@ -10,11 +10,12 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from pytensor.tensor.random.basic import BinomialRV
 
 from ppmle.arrays import Array, Vector
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.likelihood.marginal import panels
-from ppmle.model.latent.standard_forms import arguments, family
+from ppmle.model.distribution.structure import family, parameters
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.infinite_variance import (
     STRIDE,
@@ -169,8 +170,8 @@ def _n_trials(problem: Problem) -> float:
     """The observations, with a binomial count as many as it has trials."""
     hierarchy, total = marginal(problem).joint.hierarchy, float(problem.nobs or 0)
     for term in hierarchy.terms[: hierarchy.n_data_terms]:
-        if term.distribution is not None and family(term.distribution) == "binomial":
+        if term.distribution is not None and family(term.distribution) is BinomialRV:
             known = hierarchy.graph.space.values(hierarchy.graph.anchor)
-            [n] = evaluate(arguments(term.distribution)[:1], known)
+            [n] = evaluate(parameters(term.distribution)[:1], known)
             total += float(np.broadcast_to(n - 1, term.shape).sum())
     return total

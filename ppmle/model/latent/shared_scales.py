@@ -7,10 +7,13 @@ import numpy as np
 from ppmle.graph.evaluation.program import Program
 from ppmle.model.reader import ModelGraph
 
-_STEP, _FLAT = 1e-5, 1e-6
+# Of central differences, at a point whose coordinates are near 1.
+STEP = 1e-5
+# The least singular value at which slopes of unit length are dependent but for their errors.
+_DEPENDENT = 1e-6
 
 
-def have_slack(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
+def has_own_variance(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
     """Whether some change of the scales is invisible in the data once the effect is zero.
 
     So it is for a total variance and the share of it that lies between groups.
@@ -19,9 +22,7 @@ def have_slack(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
     columns = np.concatenate([np.arange(space.size)[space.slices[name]] for name in scales])
     if not 1 < columns.size < space.layout[effect].size:
         return False
-    lower, upper = space.box
-    share = np.random.default_rng(0).uniform(0.1, 0.4, space.size)
-    x = graph.anchor + share * np.minimum((upper - lower) / 2, 1)
+    x = graph.generic_point.copy()
     x[space.slices[effect]] = 0.0
     program = Program(list(space.inputs), [term.logp for term in graph.terms]).bind(space.data)
 
@@ -30,8 +31,8 @@ def have_slack(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
         return np.concatenate([np.ravel(logp) for logp in program(*space.arguments(point))])
 
     with np.errstate(all="ignore"):
-        slopes = np.column_stack([rows(j, _STEP) - rows(j, -_STEP) for j in columns])
+        slopes = np.column_stack([rows(j, STEP) - rows(j, -STEP) for j in columns])
         slopes /= np.linalg.norm(slopes, axis=0)
     if len(slopes) <= columns.size or not np.isfinite(slopes).all():
         return False
-    return bool(np.linalg.svd(slopes, compute_uv=False)[-1] < _FLAT)
+    return bool(np.linalg.svd(slopes, compute_uv=False)[-1] < _DEPENDENT)
