@@ -1,6 +1,8 @@
 """The tolerances that several modules share. None depends on the units of data or parameters."""
 
 # Differences in log-likelihood, from the largest to the smallest.
+# A fall that is beyond doubt, though a point so near the top is still on the same ridge.
+NEAR_TOP_LOGLIK = 1e-2
 # Too little to move a test or an interval, and above the noise of a solver inside a black box.
 NEGLIGIBLE_LOGLIK = 1e-3
 # A gain that is not worth another search. Maxima this close count as equally high.
@@ -9,6 +11,8 @@ TIED_LOGLIK = 1e-4
 SEARCH_ERROR_LOGLIK = 1e-6
 # No change at all, but for the rounding of a sum over many rows.
 LEVEL_LOGLIK = 1e-8
+# A gain that rounding alone can make, and so no reason to prefer a point.
+ROUNDING_LOGLIK = 1e-9
 
 # A change must be this many times the measured rounding error of the likelihood to be believed.
 NOISE_MULTIPLE = 20

@@ -41,7 +41,7 @@ class Explanation:
             (Trouble.SINGULAR, self._singular),
             (Trouble.RIDGE, self._flat),
             (Trouble.BOUND, self._bounds),
-            (Trouble.WALL, self._support_boundary),
+            (Trouble.SUPPORT_BOUNDARY, self._support_boundary),
             (Trouble.KINK, self._kinks),
             (Trouble.STEP, self._steps),
             (None, self._several_maxima),
@@ -253,7 +253,7 @@ class Explanation:
         return self.problem.likelihood.value(beyond) > self.solution.loglik + 1e-10
 
     def _support_boundary(self) -> Iterator[Finding]:
-        if (walled := self._elements(Trouble.WALL)).any():
+        if (walled := self._elements(Trouble.SUPPORT_BOUNDARY)).any():
             yield Finding(
                 "boundary",
                 self._labels(walled),

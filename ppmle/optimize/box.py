@@ -10,6 +10,10 @@ from scipy.special import expit
 
 from ppmle.arrays import Indices, Mask, Vector
 
+# Shares of the way from a bound to the centre: to give a search room, to give a guess a usable
+# logarithm, and the least that has a logarithm at all.
+ROOM, JUST_INSIDE, BARELY_INSIDE = 1e-3, 1e-12, 1e-300
+
 
 @dataclass(frozen=True, eq=False)
 class Box:
@@ -56,7 +60,7 @@ class Box:
         """Zero, one unit from a single bound, or midway between two."""
         return self.constrain(np.zeros(self.lower.size))
 
-    def interior(self, x: Vector, share: float = 1e-3) -> Vector:
+    def interior(self, x: Vector, share: float = ROOM) -> Vector:
         """The point, with coordinates on or past a bound moved this share of the way in."""
         x = self.clip(np.where(np.isfinite(x), x, self.centre))
         return np.where(self.touching(x), x + share * (self.centre - x), x)
@@ -71,6 +75,10 @@ class Box:
             return np.select(
                 [both, below, above], [from_lower + from_upper, from_lower, from_upper], x
             )
+
+    def unconstrain_inside(self, x: Vector, share: float = BARELY_INSIDE) -> Vector:
+        """Like ``unconstrain``, but finite on a bound too."""
+        return self.unconstrain(self.interior(x, share))
 
     def constrain(self, u: Vector) -> Vector:
         """The inverse of ``unconstrain``. Both increase, and both work on stacks of points."""

@@ -13,7 +13,9 @@ from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble, troubles_from
-from ppmle.tolerances import SEARCH_ERROR_LOGLIK
+from ppmle.tolerances import (
+    SEARCH_ERROR_LOGLIK,
+)
 
 # On the log scale, a stride of the way to infinity.
 STRIDE, _MOST_STRIDES = 3.0, 16
@@ -119,11 +121,13 @@ def _limit(
     first, before, last = ascents[-3:]
     x, box = last.point, objective.box
     nothing = np.zeros((x.size, 0))
-    root, earlier = (a.frame.root if a.frame else nothing for a in (last, before))
+    cov_factor, earlier = (
+        a.whitening.cov_factor if a.whitening else nothing for a in (last, before)
+    )
     limit = x.copy()
     if not is_maximum(objective.likelihood, last, held.box):
         limit = _own_limits(objective.seen_as(laplace), ascents[0], growths, x)
-    se, is_settled = np.linalg.norm(root, axis=1), (limit == x) & held.box.free
+    se, is_settled = np.linalg.norm(cov_factor, axis=1), (limit == x) & held.box.free
     is_known = box.touching(x) | (se < _STAYING * np.linalg.norm(earlier, axis=1))
     stays = ~box.free | (is_settled & is_known)
     runs = is_settled & ~stays & (x / before.point > _RUNNING) & (np.abs(x) > _SIGNLESS * se)
@@ -134,7 +138,7 @@ def _limit(
         limit[box.free & ~held.box.free] = np.nan
         troubles = _troubles(limit, box.touching(x), open_kind=Trouble.RIDGE)
         flat = axes(x.size, np.flatnonzero(~stays))
-        return Solution(x, last.value, root, limit, flat, nothing, troubles, path=path)
+        return Solution(x, last.value, cov_factor, limit, flat, nothing, troubles, path=path)
     # Where several variances grow at rates of their own, so can a difference of coefficients.
     limit[runs] = np.where(x > 0, box.upper, box.lower)[runs] if len(growths) == 1 else np.nan
     for growth in growths:
@@ -149,7 +153,9 @@ def _limit(
     )
     troubles = _troubles(limit, moving | box.touching(x))
     trail = (first.point, before.point, x)
-    return Solution(x, last.value + left, root, limit, flat, nothing, troubles, trail, path=path)
+    return Solution(
+        x, last.value + left, cov_factor, limit, flat, nothing, troubles, trail, path=path
+    )
 
 
 def _own_limits(objective: Objective, first: Ascent, growths: list[Growth], x: Vector) -> Vector:

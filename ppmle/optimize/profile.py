@@ -24,7 +24,11 @@ from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.warm.climb import EndPoint, climb_from_best
 from ppmle.optimize.warm.guesses import Predictor, off_plateau, search_start
 from ppmle.optimize.warm.variances import VarianceMonitor
-from ppmle.tolerances import NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, TIED_LOGLIK
+from ppmle.tolerances import (
+    NEGLIGIBLE_LOGLIK,
+    NOISE_MULTIPLE,
+    TIED_LOGLIK,
+)
 
 # The gain that is left is added to the value, so its error is of the order of the cube of this.
 _SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
@@ -106,8 +110,8 @@ class Profile:
         for peak in self._other_maxima:
             if peak.loglik > max(found.loglik, floor):
                 found = self._from(held, values, [[peak.point]], found.loglik) or found
-        root = self._predictor.held_root
-        if better := self._variances.higher(held, found.point, found.loglik, root):
+        cov_factor = self._predictor.held_cov_factor
+        if better := self._variances.higher(held, found.point, found.loglik, cov_factor):
             found = ProfilePoint(values, better.point, better.loglik)
         self._require_below_top(found)
         if found.is_certain and np.isfinite(found.loglik):
@@ -175,12 +179,12 @@ class Profile:
         is_dear = not likelihood.has_exact_information
         if not (is_dear and self._solution.is_regular) or held.conditions or self._is_enumerated:
             return None
-        root = np.where(box.free[:, None], self._predictor.held_root, 0.0)
+        cov_factor = np.where(box.free[:, None], self._predictor.held_cov_factor, 0.0)
         x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
         top = secant_climb(
             likelihood,
             x,
-            root @ root.T,
+            cov_factor @ cov_factor.T,
             lambda _: _SECANT_GAIN,
             lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
         )
@@ -206,8 +210,8 @@ class Profile:
 
         def climb(smoothed: Likelihood, x: Vector, settings: Settings) -> EndPoint | None:
             end = climb_from_best(held.seen_as(smoothed), [x], self._unit, settings)
-            frame = None if end is None or end.ascent.ran_out else end.ascent.frame
-            return None if frame is None or frame.decrement > _SETTINGS.tolerance else end
+            whitening = None if end is None or end.ascent.ran_out else end.ascent.whitening
+            return None if whitening is None or whitening.decrement > _SETTINGS.tolerance else end
 
         widths = WIDTHS[:-2]
         for count, end in enumerate(smoothed_maxima(edges, x, widths, climb), 1):
@@ -237,8 +241,8 @@ class Profile:
         """The end of a search if it is plainly a maximum, and otherwise its full diagnosis."""
         x, fitted = end.point, self._solution
         if fitted.is_smooth and not self._is_enumerated and self._is_top(held, end):
-            assert end.ascent.frame is not None
-            gain = end.ascent.frame.decrement**2 / 2
+            assert end.ascent.whitening is not None
+            gain = end.ascent.whitening.decrement**2 / 2
             return ProfilePoint(values, x, end.value + gain, self._slope(end))
         if abs(end.value - fitted.loglik) < TIED_LOGLIK and fitted.flat.size:
             return ProfilePoint(values, x, end.value)
@@ -257,31 +261,35 @@ class Profile:
 
     def _is_top(self, held: Objective, end: EndPoint) -> bool:
         (constrained, ascent), tolerance = end, _SETTINGS.tolerance
-        box = held.box if constrained is None else constrained.exchange.box
+        box = held.box if constrained is None else constrained.elimination.box
         if is_maximum(constrained or held.likelihood, ascent, box, tolerance):
             return True
         # The directions in which the fit itself was level may well stay so.
-        frame, count = ascent.frame, self._solution.flat.shape[1]
-        if frame is None or not count or frame.weak.shape[1] > count:
+        whitening, count = ascent.whitening, self._solution.flat.shape[1]
+        if whitening is None or not count or whitening.weak.shape[1] > count:
             return False
-        if frame.decrement > 2 * tolerance:
+        if whitening.decrement > 2 * tolerance:
             return False
-        moving = frame.weak.any(axis=1)
+        moving = whitening.weak.any(axis=1)
         reach = np.maximum(np.abs(ascent.point), self._unit)[moving, None]
-        lines = frame.weak[moving] / np.abs(frame.weak[moving] / reach).max(axis=0, initial=0)
+        lines = whitening.weak[moving] / np.abs(whitening.weak[moving] / reach).max(
+            axis=0, initial=0
+        )
         return bool((np.abs(ascent.expansion.score[moving] @ lines) < TIED_LOGLIK).all())
 
     def _slope(self, end: EndPoint) -> float:
         """By the envelope theorem, the score in the coordinate that holds the first target."""
-        (_, score, information), frame = end.ascent.expansion, end.ascent.frame
-        assert frame is not None
+        (_, score, information), whitening = end.ascent.expansion, end.ascent.whitening
+        assert whitening is not None
         if not self._targets:
             return np.nan
         if (j := self._targets[0].coordinate) is None:
             assert end.constrained is not None
-            j = end.constrained.exchange.pivots[0]
-        moving = frame.root.any(axis=1)
-        return float(score[j] - information[j, moving] @ (frame.root @ frame.score)[moving])
+            j = end.constrained.elimination.pivots[0]
+        moving = whitening.cov_factor.any(axis=1)
+        return float(
+            score[j] - information[j, moving] @ (whitening.cov_factor @ whitening.score)[moving]
+        )
 
     @cached_property
     def _other_maxima(self) -> list[Peak]:

@@ -21,20 +21,23 @@ from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import made_positive
-from ppmle.optimize.whitening import frame_of
+from ppmle.optimize.whitening import whitening_of
+from ppmle.tolerances import (
+    NEGLIGIBLE_LOGLIK,
+)
 
 # A sum this small beside its terms, or a cosine this small, is rounding error.
 _CANCELLED = 1e-6
 # Lengths of the moves that test a direction, in multiples of the search's own.
 _LENGTHS = (1.0, 10.0, 100.0, 1e3, 1e4)
-# A loss of log-likelihood that rounding in a direction does not explain.
-_CLEAR_LOSS = 1e-3
 # Inequalities taken at a time, beyond a few for each dimension; and how often, for one question.
 _BATCH, _MOST_ROUNDS = 200, 60
 # How many of the next questions may share the answer to one.
 _SHARING = 2000
 # Past this many rows times parameters, the total score stands in for the rows' scores.
 _MOST_SCORES = 50_000_000
+# Shares of the room within the cone by which a second direction may differ from the first.
+_ASIDE = (0.5, 0.05, 0.005)
 
 
 class _Axes(NamedTuple):
@@ -68,7 +71,7 @@ class RecessionCone:
         assert self._inside is not None
         aside = irregular(self._inside.size)
         aside *= np.min((self._cuts @ self._inside)[self._cuts.any(axis=1)]) / np.linalg.norm(aside)
-        moves = (self._inside + share * aside for share in (0.5, 0.05, 0.005))
+        moves = (self._inside + share * aside for share in _ASIDE)
         move = next((move for move in moves if self._first_fall(move) is None), self._inside)
         return self._basis @ move * self._length
 
@@ -168,8 +171,8 @@ class RecessionCone:
         # A coordinate cannot run off towards a bound.
         moves = self._basis.any(axis=1) & ~self.level.any(axis=1)
         for sense, bound in ((1, self._box.lower), (-1, self._box.upper)):
-            walls = sense * _unit_rows(self._basis[moves & np.isfinite(bound)])
-            self._cuts = np.vstack([self._cuts, walls])
+            faces = sense * _unit_rows(self._basis[moves & np.isfinite(bound)])
+            self._cuts = np.vstack([self._cuts, faces])
         for _ in range(_MOST_ROUNDS):
             inside = np.zeros(self._blocks.size)
             for block in (self._blocks == label for label in np.unique(self._blocks)):
@@ -202,7 +205,7 @@ class RecessionCone:
                 if (loss := self._top - self._likelihood.value(point)) < np.inf:
                     break
                 far = (near + far) / 2
-            if not loss < _CLEAR_LOSS:
+            if not loss < NEGLIGIBLE_LOGLIK:
                 return point
             near = far
         return None
@@ -246,23 +249,23 @@ def _axes(flat: Matrix, information: Matrix) -> _Axes:
         if lines[k].any():
             kept[k] = False
             lines = _whitened(information, kept)[2]
-    root, blocks, lines = _whitened(information, kept)
+    cov_factor, blocks, lines = _whitened(information, kept)
     held = np.hstack([flat[:, combined], _product(flat, lines)])
-    return _Axes(_product(flat, level), flat @ root, blocks, held)
+    return _Axes(_product(flat, level), flat @ cov_factor, blocks, held)
 
 
 def _whitened(information: Matrix, kept: Mask) -> tuple[Matrix, Indices, Matrix]:
     """Directions of unit information, the group of each, and those of none."""
     size, labels = kept.size, linked_groups(information * np.outer(kept, kept))
-    root, blocks, lines = [np.zeros((size, 0))], [], [np.zeros((size, 0))]
+    cov_factor, blocks, lines = [np.zeros((size, 0))], [], [np.zeros((size, 0))]
     for label in np.unique(labels[kept]):
         group = np.flatnonzero(labels == label)
         block = made_positive(information[np.ix_(group, group)])[0]
-        frame = frame_of(block, np.ones(group.size, dtype=bool))
-        root.append(axes(size, group) @ frame.root)
-        lines.append(axes(size, group) @ frame.null_space)
-        blocks += [label] * frame.root.shape[1]
-    return np.hstack(root), np.array(blocks, dtype=np.intp), np.hstack(lines)
+        whitening = whitening_of(block, np.ones(group.size, dtype=bool))
+        cov_factor.append(axes(size, group) @ whitening.cov_factor)
+        lines.append(axes(size, group) @ whitening.null_space)
+        blocks += [label] * whitening.cov_factor.shape[1]
+    return np.hstack(cov_factor), np.array(blocks, dtype=np.intp), np.hstack(lines)
 
 
 def _row_normals(part: Likelihood, x: Vector, basis: Matrix, direction: Vector | None) -> Matrix:

@@ -20,7 +20,10 @@ from ppmle.optimize.solve import solve
 from ppmle.optimize.warm.climb import repaired_start
 from ppmle.optimize.warm.newton import by_newton
 from ppmle.optimize.warm.variances import past_variances
-from ppmle.tolerances import NEGLIGIBLE_LOGLIK, TIED_LOGLIK
+from ppmle.tolerances import (
+    NEGLIGIBLE_LOGLIK,
+    TIED_LOGLIK,
+)
 
 # In log-likelihood: a maximum this far below the best is in no interval.
 _IRRELEVANT = 50.0
@@ -35,7 +38,7 @@ _SCREENING = Settings(tolerance=1e-3)
 def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
     """The diagnosed maximum near ``warm``, or None if the search fails.
 
-    ``first`` is the expansion at ``warm`` along its observed root, if that is already known.
+    ``first`` is the expansion at ``warm`` along its observed covariance's factor, if known.
     """
     if (found := by_newton(objective, warm, first)) is not None:
         return past_variances(objective, found)

@@ -134,7 +134,7 @@ class Solution:
 
     @property
     def on_support_boundary(self) -> Indices:
-        return self.coordinates(Trouble.WALL)
+        return self.coordinates(Trouble.SUPPORT_BOUNDARY)
 
     @property
     def stepped(self) -> Indices:

@@ -16,7 +16,9 @@ from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
-from ppmle.tolerances import SEARCH_ERROR_LOGLIK
+from ppmle.tolerances import (
+    SEARCH_ERROR_LOGLIK,
+)
 
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
@@ -104,12 +106,12 @@ def approach(objective: Objective, start: Vector) -> Approach:
     coefficients = box.free & ~box.bounded
     for where, is_log, _ in objective.variances:
         coefficients[where] &= not (is_log or box.bounded[where].any())
-    view = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
-    region = TrustRegion(view, open_box, box.bounded)
+    secant = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
+    region = TrustRegion(secant, open_box, box.bounded)
     limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
     with np.errstate(all="ignore"):
         region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
-    return Approach(path, view.was_convex)
+    return Approach(path, secant.was_convex)
 
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:

@@ -14,7 +14,7 @@ class Trouble(StrEnum):
     """Why some coordinates are not at a regular maximum, and so have no standard error."""
 
     BOUND = "bound"  # on, or tending to, a bound of the box
-    WALL = "wall"  # on a support boundary: the parameters set the support, and it meets the data
+    SUPPORT_BOUNDARY = "wall"  # where a support that the parameters set meets the data
     RUNAWAY = "runaway"  # tending to infinity, with the likelihood tending to a limit
     UNBOUNDED = "unbounded"  # the likelihood itself tends to infinity
     LINE = "line"  # the likelihood is constant along straight lines
@@ -50,7 +50,7 @@ class Consequences:
 
 CONSEQUENCES = {
     Trouble.BOUND: Consequences(Status.boundary, ordinary=True, sticky=True, private=True),
-    Trouble.WALL: Consequences(Status.boundary, jumps=True, nonsmooth=True),
+    Trouble.SUPPORT_BOUNDARY: Consequences(Status.boundary, jumps=True, nonsmooth=True),
     Trouble.RUNAWAY: Consequences(Status.no_maximum, sticky=True, drifts=True),
     Trouble.UNBOUNDED: Consequences(Status.no_maximum, unbounded=True),
     Trouble.LINE: Consequences(Status.unidentified, unidentified=True, drifts=True),

@@ -13,21 +13,27 @@ from ppmle.optimize.local.quadratic import LARGE, large_factor, unit_diagonal
 # and are done again in the new basis. Below the second, even that sees only rounding.
 _ILL_CONDITIONED, _NULL = 1e-6, 1e-25
 _ROUNDING = 1e-15
+# A coordinate with less than this share in a flat direction has no part in it.
 _LEAST_LOADING = 1e-5
+# The least eigenvalue believed without a second pass: of a likelihood, and of a bare matrix.
+_LEAST, _LEAST_OF_MATRIX = 1e-11, 1e-13
+# The least curvature of a direction that should have about 1: in the second pass, and in the third.
+_SECOND_FLOOR, _THIRD_FLOOR = 1e-12, 1e-3
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """``root @ root.T`` inverts the information; its columns run from best to worst known.
+    """``cov_factor`` times its transpose inverts the information. Its columns run from the
+    best known direction to the worst.
 
     ``weak`` holds the directions with no positive curvature.
     """
 
-    root: Matrix
+    cov_factor: Matrix
     weak: Matrix
     score: Vector
     is_ill_conditioned: bool
-    # The root of each coordinate's own information, which makes their moves comparable.
+    # The square root of each coordinate's own information, which makes their moves comparable.
     unit: Vector
 
     @property
@@ -46,34 +52,36 @@ class Whitening:
         return np.where(np.abs(echelon) > _LEAST_LOADING, echelon, 0.0) / self.unit[:, None]
 
 
-def frame_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> Whitening:
-    """The frame of the free coordinates. Their information must be finite."""
+def whitening_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask) -> Whitening:
+    """The whitening of the free coordinates. Their information must be finite."""
     basis, values = _eigenbasis(here.information, free)
     is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
     unit = _unit(here.information)
     is_exact = likelihood.has_exact_information
     if (is_exact and not is_ill) or values.size > LARGE or not values.size:
-        kept = values > 1e-11
-        root = basis if kept.all() else basis[:, kept]
-        return Whitening(root, basis[:, ~kept], here.score[free] @ root[free], is_ill, unit)
-    floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, 1e-12)
+        kept = values > _LEAST
+        cov_factor = basis if kept.all() else basis[:, kept]
+        return Whitening(
+            cov_factor, basis[:, ~kept], here.score[free] @ cov_factor[free], is_ill, unit
+        )
+    floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, _SECOND_FLOOR)
     again = likelihood.expand(x, basis)
     change, kept = _orthogonalised(again.information, floor)
-    root, score = basis @ change[:, kept], again.score @ change[:, kept]
+    cov_factor, score = basis @ change[:, kept], again.score @ change[:, kept]
     if kept.any() and np.abs(change[:, kept]).max() > 10:
-        again = likelihood.expand(x, root)
-        polish, sound = _orthogonalised(again.information, np.full(kept.sum(), 1e-3))
-        weak = np.hstack([root @ polish[:, ~sound], basis @ change[:, ~kept]])
+        again = likelihood.expand(x, cov_factor)
+        polish, sound = _orthogonalised(again.information, np.full(kept.sum(), _THIRD_FLOOR))
+        weak = np.hstack([cov_factor @ polish[:, ~sound], basis @ change[:, ~kept]])
         return Whitening(
-            root @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill, unit
+            cov_factor @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill, unit
         )
-    return Whitening(root, basis @ change[:, ~kept], score, is_ill, unit)
+    return Whitening(cov_factor, basis @ change[:, ~kept], score, is_ill, unit)
 
 
-def frame_of(information: Matrix, free: Mask) -> Whitening:
-    """The frame of a matrix that cannot be computed again."""
+def whitening_of(information: Matrix, free: Mask) -> Whitening:
+    """The whitening of a matrix that cannot be computed again."""
     basis, values = _eigenbasis(information, free)
-    kept = values > 1e-13
+    kept = values > _LEAST_OF_MATRIX
     return Whitening(
         basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False, _unit(information)
     )
@@ -88,7 +96,7 @@ def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
     """Directions of unit curvature, and how much of it each had on a unit diagonal."""
     scaled, scale = unit_diagonal(information if free.all() else information[np.ix_(free, free)])
     if scale.size > LARGE and (factor := large_factor(scaled)) is not None:
-        vectors = factor.inverse_root()
+        vectors = factor.inverse_factor()
         values = 1 / np.einsum("ij,ij->j", vectors, vectors)
     else:
         values, vectors = np.linalg.eigh(scaled)

@@ -176,7 +176,7 @@ def test_a_matrix_with_a_diagonal_block_is_solved_and_inverted_like_any_other(n_
     factor = large_factor(matrix)
     assert factor.lone.sum() == max(60 - n_linked, 1)
     assert_allclose(factor.solve(right), np.linalg.solve(matrix, right))
-    root = factor.inverse_root()
+    root = factor.inverse_factor()
     assert_allclose(root @ root.T, np.linalg.inv(matrix), atol=1e-12)
     repeated = np.hstack([design, design[:, :2].sum(axis=1, keepdims=True)])
     assert large_factor(repeated.T @ repeated) is None

@@ -23,7 +23,7 @@ from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric
 from ppmle.optimize.solution import Solution
-from ppmle.optimize.whitening import frame_of
+from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import checked_draws, latent_names, require_known_censoring
@@ -163,7 +163,10 @@ def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
     # The second pass wins back the digits that an ill-conditioned design cost the first.
     for _ in range(2 if size and not latent_names(problem) else min(size, 1)):
         information = score_variance(problem, x, "expected", basis=basis)
-        basis = basis @ frame_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).root
+        basis = (
+            basis
+            @ whitening_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).cov_factor
+        )
     has_bound = basis.shape[1] == size and not problem.space.discrete.any()
     solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
     return solution.with_bounds(np.flatnonzero(box.touching(x))), has_bound

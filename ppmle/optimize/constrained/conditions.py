@@ -11,6 +11,12 @@ from ppmle.optimize.box import Box
 
 # A condition is met when it is this near, in units of what one step of the point can change.
 MET = 1e-10
+# A unit this many times the coordinate's own size is no scale, but a lack of information.
+_LARGEST_UNIT = 1e3
+# A step must close this share of the gaps, or it is only rounding.
+_LEAST_PROGRESS = 1e-9
+# A row of length one that has less than this left, beside the earlier rows, depends on them.
+_INDEPENDENT = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,7 @@ class Conditions:
             return value - np.clip(value, self.lower, self.upper)
 
     def slopes(self, x: Vector) -> Matrix:
-        """The Jacobian, with no slope where it is not finite, as on the edge of a root."""
+        """The Jacobian, with no slope where it is not finite, as that of a square root at 0."""
         return np.nan_to_num(self.function.jacobian(x), posinf=0, neginf=0)
 
     def rounding(self, x: Vector, slopes: Matrix) -> Vector:
@@ -75,7 +81,9 @@ def projected(conditions: Conditions, x: Vector, box: Box, unit: Vector) -> Vect
             if not np.isfinite(excess).all():
                 return None
             slopes = conditions.slopes(x)
-            size = np.linalg.norm(slopes * np.minimum(unit, 1e3 * (1 + np.abs(x))), axis=1)
+            size = np.linalg.norm(
+                slopes * np.minimum(unit, _LARGEST_UNIT * (1 + np.abs(x))), axis=1
+            )
             if (np.abs(excess) <= MET * size + conditions.rounding(x, slopes)).all():
                 return x
             rows = (conditions.is_equality | (excess != 0)) & (size > 0)
@@ -84,7 +92,9 @@ def projected(conditions: Conditions, x: Vector, box: Box, unit: Vector) -> Vect
             for share in 0.25 ** np.arange(25):
                 trial = box.clip(x + share * step)
                 left = conditions.excess(trial)
-                if np.linalg.norm(left[rows] / size[rows]) < (1 - 1e-9) * np.linalg.norm(gaps):
+                if np.linalg.norm(left[rows] / size[rows]) < (1 - _LEAST_PROGRESS) * np.linalg.norm(
+                    gaps
+                ):
                     break
             else:
                 return None
@@ -105,7 +115,7 @@ def _shortest_step(slopes: Matrix, gaps: Vector, x: Vector, box: Box, unit: Vect
     return step
 
 
-def independent_rows(slopes: Matrix, tolerance: float = 1e-8) -> Mask:
+def independent_rows(slopes: Matrix, tolerance: float = _INDEPENDENT) -> Mask:
     """The rows that are no combination of earlier ones, whatever the units of either axis."""
     scaled = slopes.copy()
     for axis in (1, 0, 1):

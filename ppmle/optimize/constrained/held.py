@@ -6,7 +6,7 @@ from ppmle.arrays import Mask, Vector, axes, irregular
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
-from ppmle.optimize.constrained.elimination import CANCELLED, exchange_at
+from ppmle.optimize.constrained.elimination import CANCELLED, elimination_at
 
 # A relative move that leaves a stationary point, but stays on the conditions' branch.
 _NUDGE = 1e-4
@@ -17,7 +17,9 @@ def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, b
     held = np.zeros(function.value(x).size, dtype=bool)
     if not conditions.is_equality.any():
         return held
-    elimination = exchange_at(conditions.keeping(conditions.is_equality), x, box, np.ones(x.size))
+    elimination = elimination_at(
+        conditions.keeping(conditions.is_equality), x, box, np.ones(x.size)
+    )
     if elimination is None:
         return held
     others = np.setdiff1d(np.flatnonzero(box.free), elimination.pivots)

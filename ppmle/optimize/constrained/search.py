@@ -7,83 +7,126 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Seed, Vector, axes, irregular
 from ppmle.errors import ModelError
+from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.constrained.conditions import projected
-from ppmle.optimize.constrained.elimination import (
-    ConstrainedLikelihood,
-    VariableElimination,
-    ascend,
-    exchange_at,
-    units_at,
-)
+from ppmle.optimize.constrained.elimination import VariableElimination, elimination_at, units_at
+from ppmle.optimize.constrained.likelihood import ConstrainedLikelihood
+from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.text.wording import listing
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    ROUNDING_LOGLIK,
+    SEARCH_ERROR_LOGLIK,
+)
 
-_SCOUTING = Settings(tolerance=1e-3, max_iterations=50)
-_EXCHANGES = 6
+# The unrestricted maximum serves only as a start.
+_BRIEF = Settings(tolerance=1e-3, max_iterations=50)
+# How often the pivots may be chosen anew: in a diagnosis, and in a climb of so many steps a round.
+_MOST_ELIMINATIONS, _ROUNDS, _STEPS_PER_ROUND = 6, 60, 12
 
 
 def solve_constrained(
     objective: Objective, start: Vector, starts: int | None, random_seed: Seed
 ) -> Solution:
-    view, ascent = _best_ascent(objective, objective.box.clip(start), is_thorough=starts != 1)
-    return diagnosed(objective, view, ascent, starts=starts, random_seed=random_seed)
+    constrained, ascent = _best_ascent(
+        objective, objective.box.clip(start), is_thorough=starts != 1
+    )
+    return diagnosed(objective, constrained, ascent, starts=starts, random_seed=random_seed)
 
 
-def feasible_exchange(objective: Objective, x: Vector, unit: Vector) -> VariableElimination | None:
+def feasible_elimination(
+    objective: Objective, x: Vector, unit: Vector
+) -> VariableElimination | None:
     """Coordinates around a point near ``x`` that meets the conditions and has a likelihood."""
     unit = np.where(_is_stepped(objective), 0.0, unit)
     point = projected(objective.conditions, x, objective.box, unit)
-    exchange = (
-        None if point is None else exchange_at(objective.conditions, point, objective.box, unit)
+    elimination = (
+        None if point is None else elimination_at(objective.conditions, point, objective.box, unit)
     )
-    if exchange is None or (exact := exchange.lifted(exchange.lowered(exchange.anchor))) is None:
+    if (
+        elimination is None
+        or (exact := elimination.lifted(elimination.lowered(elimination.anchor))) is None
+    ):
         return None
-    return replace(exchange, anchor=exact) if objective.likelihood.value(exact) > -np.inf else None
+    return (
+        replace(elimination, anchor=exact) if objective.likelihood.value(exact) > -np.inf else None
+    )
+
+
+def ascend(
+    likelihood: Likelihood, elimination: VariableElimination, settings: Settings
+) -> tuple[ConstrainedLikelihood, Ascent]:
+    """Climb from the anchor, choosing new pivots whenever an inequality or a fold stops it."""
+    brief = replace(settings, max_iterations=min(settings.max_iterations, _STEPS_PER_ROUND))
+    before = -np.inf
+    for _ in range(_ROUNDS):
+        constrained = ConstrainedLikelihood(likelihood, elimination)
+        ascent = maximize(
+            constrained, elimination.lowered(elimination.anchor), elimination.box, brief
+        )
+        x = constrained.lifted(ascent.point)
+        if x is None or is_maximum(constrained, ascent, elimination.box, settings.tolerance):
+            break
+        unit = np.where(elimination.unit > 0, units_at(likelihood, x), 0.0)
+        following = elimination_at(elimination.conditions, x, elimination.outer_box, unit)
+        if following is None or ascent.value < before + ROUNDING_LOGLIK / 10:
+            break
+        if following.key == elimination.key and not ascent.ran_out:
+            break
+        elimination, before = (
+            following,
+            ascent.value - ROUNDING_LOGLIK * (following.key != elimination.key),
+        )
+    return constrained, ascent
 
 
 def diagnosed(
     objective: Objective,
-    view: ConstrainedLikelihood,
+    constrained: ConstrainedLikelihood,
     ascent: Ascent,
     *,
     starts: int | None,
     random_seed: Seed = None,
 ) -> Solution:
     """Diagnose in reduced coordinates, and again in others if those were what stopped it."""
-    y, earlier = ascent.point, [(view.lifted_or_anchor(p), value) for p, value in ascent.path]
+    y, earlier = (
+        ascent.point,
+        [(constrained.lifted_or_anchor(p), value) for p, value in ascent.path],
+    )
     # The diagnosis reads a runaway from the way that the search came.
-    if view.value(ascent.path[0][0]) > -np.inf and ascent.ran_out:
+    if constrained.value(ascent.path[0][0]) > -np.inf and ascent.ran_out:
         y, earlier = ascent.path[0][0], []
-    for _ in range(_EXCHANGES):
-        exchange = view.exchange
-        reduced = objective.seen_as(view, exchange.box)
+    for _ in range(_MOST_ELIMINATIONS):
+        elimination = constrained.elimination
+        reduced = objective.seen_as(constrained, elimination.box)
         outcome: Solution | SearchFailed
         try:
             outcome = solve_in_box(reduced, y, starts, random_seed)
         except SearchFailed as failure:
             outcome = failure
-        x = view.lifted_or_anchor(outcome.point)
+        x = constrained.lifted_or_anchor(outcome.point)
         if isinstance(outcome, Solution) and outcome.is_ordinary:
             break
-        following = feasible_exchange(objective, x, units_at(objective.likelihood, x))
-        if following is None or following.key == exchange.key:
+        following = feasible_elimination(objective, x, units_at(objective.likelihood, x))
+        if following is None or following.key == elimination.key:
             break
         again, further = ascend(objective.likelihood, following, objective.settings)
-        if isinstance(outcome, Solution) and further.value < outcome.loglik + 1e-8:
-            if further.frame is None or further.frame.weak.size or outcome.rough.size:
+        if isinstance(outcome, Solution) and further.value < outcome.loglik + LEVEL_LOGLIK:
+            if further.whitening is None or further.whitening.weak.size or outcome.rough.size:
                 break
             if outcome.runs_away:
                 break
-        view, y, starts = again, further.point, 1
+        constrained, y, starts = again, further.point, 1
     else:
         raise SearchFailed("it kept running into the constraints", x, outcome.loglik)
     if isinstance(outcome, SearchFailed):
         raise SearchFailed(str(outcome), x, outcome.loglik)
-    solution = _lifted(objective, view, outcome)
+    solution = _lifted(objective, constrained, outcome)
     return replace(solution, path=(*earlier, *solution.path))
 
 
@@ -98,8 +141,8 @@ def _best_ascent(
     """Curved conditions have branches, so set out from the unrestricted maximum as well."""
     found: list[tuple[ConstrainedLikelihood, Ascent]] = []
     for count, (x, unit) in enumerate(_origins(objective, start), 1):
-        if (exchange := feasible_exchange(objective, x, unit)) is not None:
-            found.append(ascend(objective.likelihood, exchange, objective.settings))
+        if (elimination := feasible_elimination(objective, x, unit)) is not None:
+            found.append(ascend(objective.likelihood, elimination, objective.settings))
         weights = irregular(len(objective.conditions))
         if found and not is_thorough:
             break
@@ -108,7 +151,7 @@ def _best_ascent(
     if not found:
         raise ModelError(_why_infeasible(objective, start))
     top = max(ascent.value for _, ascent in found)
-    return next(pair for pair in found if not pair[1].value < top - 1e-6)
+    return next(pair for pair in found if not pair[1].value < top - SEARCH_ERROR_LOGLIK)
 
 
 def _origins(objective: Objective, start: Vector) -> Iterator[tuple[Vector, Vector]]:
@@ -117,7 +160,7 @@ def _origins(objective: Objective, start: Vector) -> Iterator[tuple[Vector, Vect
     held = _is_stepped(objective)
     peak = start
     if likelihood.value(start) > -np.inf:
-        peak = maximize(likelihood, start, box.fixing(held, start[held]), _SCOUTING).point
+        peak = maximize(likelihood, start, box.fixing(held, start[held]), _BRIEF).point
     unit = units_at(likelihood, peak)
     yield peak, unit
     rng, u = np.random.default_rng(0), box.unconstrain(box.interior(peak))
@@ -141,11 +184,13 @@ def _why_infeasible(objective: Objective, start: Vector) -> str:
     )
 
 
-def _lifted(objective: Objective, view: ConstrainedLikelihood, solution: Solution) -> Solution:
-    exchange, lift = view.exchange, view.lifted_or_anchor
-    x, pivots = lift(solution.point), exchange.pivots
-    root, flat, rough = (
-        exchange.exact_directions(x, directions)
+def _lifted(
+    objective: Objective, constrained: ConstrainedLikelihood, solution: Solution
+) -> Solution:
+    elimination, lift = constrained.elimination, constrained.lifted_or_anchor
+    x, pivots = lift(solution.point), elimination.pivots
+    cov_factor, flat, nonsmooth = (
+        elimination.exact_directions(x, directions)
         for directions in (solution.root, solution.flat, solution.rough)
     )
     trail = tuple(map(lift, solution.trail))
@@ -157,39 +202,41 @@ def _lifted(objective: Objective, view: ConstrainedLikelihood, solution: Solutio
         goes_on = np.abs(late) > 0.7 * np.abs(early)
         limit[pivots] = np.where(np.isnan(limit[pivots]) & goes_on, ends, limit[pivots])
     troubles = {
-        kind: _troubled(kind, which, exchange, x, limit)
+        kind: _troubled(kind, which, elimination, x, limit)
         for kind, which in solution.troubles.items()
     }
     on_bound = solution.on_bounds
     is_binding = np.isin(pivots, on_bound)
     pressed = np.isin(np.arange(x.size), pivots)
-    pressed &= exchange.directions(x, axes(x.size, on_bound)).any(axis=1)
+    pressed &= elimination.directions(x, axes(x.size, on_bound)).any(axis=1)
     # What only a bound or a binding inequality holds in place has no error of zero, but none.
-    rough = np.hstack([rough, axes(x.size, np.flatnonzero(pressed & ~root.any(axis=1)))])
+    nonsmooth = np.hstack(
+        [nonsmooth, axes(x.size, np.flatnonzero(pressed & ~cov_factor.any(axis=1)))]
+    )
     return replace(
         solution,
         point=x,
-        root=root,
+        root=cov_factor,
         limit=limit,
         flat=flat,
-        rough=rough,
+        rough=nonsmooth,
         troubles=troubles,
         trail=trail,
         path=tuple((lift(y), value) for y, value in solution.path),
         peaks=tuple(replace(peak, point=lift(peak.point)) for peak in solution.peaks),
-        binding=tuple(exchange.rows[is_binding].tolist()),
+        binding=tuple(elimination.rows[is_binding].tolist()),
         n_restrictions=int(objective.conditions.is_equality.sum()),
     )
 
 
 def _troubled(
-    kind: Trouble, which: Indices, exchange: VariableElimination, x: Vector, limit: Vector
+    kind: Trouble, which: Indices, elimination: VariableElimination, x: Vector, limit: Vector
 ) -> Indices:
     """A pivot shares the trouble of what moves it. An empty result still marks the solution."""
-    others, pivots = np.setdiff1d(which, exchange.pivots), exchange.pivots
+    others, pivots = np.setdiff1d(which, elimination.pivots), elimination.pivots
     if CONSEQUENCES[kind].private:
         return others
-    shares = exchange.derivatives(x)[0][:, which].any(axis=1)
+    shares = elimination.derivatives(x)[0][:, which].any(axis=1)
     if CONSEQUENCES[kind].drifts:
         shares &= ~np.isfinite(limit[pivots])
     return np.union1d(others, pivots[shares])

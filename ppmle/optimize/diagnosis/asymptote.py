@@ -12,22 +12,27 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector, axes
+from ppmle.arrays import Vector, axes
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.box import Box
-from ppmle.optimize.diagnosis.nonsmooth import rough_solution
+from ppmle.optimize.box import JUST_INSIDE, Box
+from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
 from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import HigherPoint, Solution
-from ppmle.optimize.troubles import Trouble
-from ppmle.optimize.whitening import frame_of
+from ppmle.optimize.troubles import Trouble, troubles_from
+from ppmle.optimize.whitening import whitening_of
+from ppmle.tolerances import (
+    NEAR_TOP_LOGLIK,
+    NOISE_MULTIPLE,
+    SEARCH_ERROR_LOGLIK,
+)
 
 # Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
 _STRIDES, _MOST_STEPS = np.log([4, 2]), 30
-# In log-likelihood: near enough to the top to be on the ridge; the largest gain that can be the
-# last of a tail, rather than the end of a level stretch; and a gain not worth a step.
-_NEAR_TOP, _TAIL, _NEGLIGIBLE = 1e-2, 1e-3, 1e-10
+# In log-likelihood: the largest gain that can be the last of a tail, rather than the end of a level
+# stretch; and a gain not worth a step.
+_TAIL, _NEGLIGIBLE = 1e-3, 1e-10
 # A series whose terms keep this share of their size does not converge.
 _UNDIMINISHED = 0.8
 # Ratios of gains this close are those of a geometric series. One this far off is rounding error.
@@ -37,6 +42,8 @@ _REAL_MOVE = 1e-2
 # In standard errors with all else known: a move that only a straight ridge survives.
 _LONG_LINE = 1e3
 _SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
+# A relative change this small is the error of the searches.
+_UNCHANGED = 1e-6
 
 
 def asymptote(
@@ -56,25 +63,29 @@ def asymptote(
                 return solution
         best = max(profile.visited.values(), key=lambda found: found.loglik, default=None)
         floor = max(ascent.value, to_beat) + _TAIL
-        if best and best.loglik > floor and noise_at(likelihood, best.point, box) < _TAIL / 20:
+        if (
+            best
+            and best.loglik > floor
+            and noise_at(likelihood, best.point, box) < _TAIL / NOISE_MULTIPLE
+        ):
             raise HigherPoint(best.point)
     return None
 
 
 def _profiles(
     likelihood: Likelihood, ascent: Ascent, box: Box
-) -> Iterator[tuple["_Profile", tuple[int, ...]]]:
+) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]]]:
     """Profiles from the first point near the top; or, if that is too far out, from the one before.
 
     The top may include rounding error, so a pause in the climb shortly before it counts too.
     """
     points, values = zip(*ascent.path, strict=True)
     gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
-    near = int(np.argmax((gains < _NEAR_TOP) & (losses < 1) | (losses < _NEAR_TOP)))
+    near = int(np.argmax((gains < NEAR_TOP_LOGLIK) & (losses < 1) | (losses < NEAR_TOP_LOGLIK)))
     for k in range(near, max(near - 2, -1), -1):
         has_begun, leaders = False, list(_leaders(ascent, box, points[k]))
         for stride, (lead, senses) in product(_STRIDES[: 1 + ascent.ran_out], leaders):
-            profile = _Profile(likelihood, box, lead, points[k], points[max(k - 1, 0)], stride)
+            profile = _RidgeProfile(likelihood, box, lead, points[k], points[max(k - 1, 0)], stride)
             yield profile, senses
             has_begun |= bool(profile.visited)
         if has_begun:
@@ -85,13 +96,15 @@ def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tu
     """The coordinates likeliest to be running off, with the ways in which they may be."""
     x = ascent.point
     movable = box.free & ~box.touching(origin)
-    travel = box.unconstrain(box.interior(x, 1e-300)) - box.unconstrain(origin)
+    travel = box.unconstrain_inside(x) - box.unconstrain(origin)
     drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
     drift = np.where(movable & np.isfinite(drift), drift, 0.0)
     if not (has_drifted := drift.max() > _STRIDES[0] / 4):
         # The search began far out, so only the curvature shows the way.
-        frame = ascent.frame or frame_of(np.nan_to_num(ascent.expansion.information), movable)
-        weakest = np.hstack([0 * x[:, None], frame.root, frame.weak])[:, -1]
+        whitening = ascent.whitening or whitening_of(
+            np.nan_to_num(ascent.expansion.information), movable
+        )
+        weakest = np.hstack([0 * x[:, None], whitening.cov_factor, whitening.weak])[:, -1]
         drift = np.abs(weakest) / np.where(box.bounded, box.slopes(x)[0], np.abs(x))
         drift = np.where(movable & np.isfinite(drift), drift, 0.0)
         travel = box.unconstrain(x)
@@ -103,7 +116,7 @@ def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tu
 
 
 @dataclass(frozen=True, eq=False)
-class _Profile:
+class _RidgeProfile:
     """The maximum over the other coordinates, at whole numbers of steps of the leading one."""
 
     likelihood: Likelihood
@@ -127,7 +140,11 @@ class _Profile:
         if not self._visit(0, sense):
             return None
         first, gain = 0, 0.0
-        while abs(first) < _MOST_STEPS and gain < _NEAR_TOP and self._visit(first - sense, -sense):
+        while (
+            abs(first) < _MOST_STEPS
+            and gain < NEAR_TOP_LOGLIK
+            and self._visit(first - sense, -sense)
+        ):
             earlier = self._gain(first - sense, first)
             if earlier < -_TAIL or (gain > _TAIL and earlier < gain):
                 break
@@ -143,7 +160,9 @@ class _Profile:
                     return None
                 break
             gain = self._gain(last, last + sense)
-            noise = 20 * noise_at(self.likelihood, self.visited[last + sense].point, self.box)
+            noise = NOISE_MULTIPLE * noise_at(
+                self.likelihood, self.visited[last + sense].point, self.box
+            )
             if abs(gain) < max(_NEGLIGIBLE, noise):
                 break
             if _BROKEN_RATIO * expected < abs(gain - expected) < max(_TAIL, noise):
@@ -182,9 +201,11 @@ class _Profile:
             return False
         box = self.box.fixing(lead, x[lead])
         ascent = maximize(likelihood, x, box, _SETTINGS)
-        found = _smooth_maximum(likelihood, ascent, box) or rough_solution(likelihood, ascent, box)
+        found = _smooth_maximum(likelihood, ascent, box) or nonsmooth_solution(
+            likelihood, ascent, box
+        )
         if isinstance(found, Solution):
-            self.visited[step] = _with_edges_known(likelihood, found, box)
+            self.visited[step] = _with_kinks_known(likelihood, found, box)
         return step in self.visited
 
     def _guesses(self, step: int, sense: int) -> list[Vector]:
@@ -224,7 +245,7 @@ class _Profile:
         return u[self.lead] - (0.0 if before == self.origin[self.lead] else before)
 
     def _open(self, x: Vector) -> Vector:
-        return self.box.unconstrain(self.box.interior(x, 1e-12))
+        return self.box.unconstrain_inside(x, JUST_INSIDE)
 
 
 def _next_term(gains: list[float], is_settled: bool) -> float:
@@ -246,30 +267,30 @@ def _remainder(gains: Vector) -> float:
 
 def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
     """The end point, if it is an ordinary maximum but for any collinear predictors."""
-    if (frame := ascent.frame) is None:
+    if (whitening := ascent.whitening) is None:
         return None
-    x, lines = ascent.point, frame.null_space
-    regular = replace(ascent, frame=replace(frame, weak=lines[:, :0]))
+    x, lines = ascent.point, whitening.null_space
+    regular = replace(ascent, whitening=replace(whitening, weak=lines[:, :0]))
     if not is_maximum(likelihood, regular, box):
         return None
-    found = Solution.regular(x, ascent.value, frame.root)
+    found = Solution.regular(x, ascent.value, whitening.cov_factor)
     if not lines.size:
         return found
     ends = (likelihood.value(x + t * lines.sum(axis=1)) for t in (_LONG_LINE, -_LONG_LINE))
-    if not all(abs(value - ascent.value) < 1e-6 for value in ends):
+    if not all(abs(value - ascent.value) < SEARCH_ERROR_LOGLIK for value in ends):
         return None
     is_open = lines.any(axis=1)
     troubles = {Trouble.LINE: np.flatnonzero(is_open)}
     return replace(found, flat=lines, limit=np.where(is_open, np.nan, x), troubles=troubles)
 
 
-def _with_edges_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
-    """In the limit a kink is as sharp as a wall, so the other errors treat it as known."""
+def _with_kinks_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
+    """In the limit a kink is as sharp as a boundary, so the other errors treat it as known."""
     if not found.rough.size:
         return found
     smooth = box.free & ~box.touching(found.point) & ~found.rough.any(axis=1)
     information = np.nan_to_num(likelihood.expand(found.point).information)
-    return replace(found, root=frame_of(information, smooth).root)
+    return replace(found, root=whitening_of(information, smooth).cov_factor)
 
 
 def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead: int) -> Solution:
@@ -280,7 +301,7 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     slopes, growth = box.slopes(x)[0], late / early
     before, se = (np.linalg.norm(step.root, axis=1) for step in steps[1:])
     running = inside & (growth > _UNDIMINISHED) & (np.abs(late) * slopes > _REAL_MOVE * se)
-    running &= ~last.rough.any(axis=1) | (np.abs(late) > 1e-6 * np.abs(x))
+    running &= ~last.rough.any(axis=1) | (np.abs(late) > _UNCHANGED * np.abs(x))
     running[lead] = True
     # An error that grows without limit leaves its estimate open; one that vanishes is no error.
     idle = inside & ~running & (before < _UNDIMINISHED * se)
@@ -295,10 +316,10 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     limit[running] = np.where(late > 0, box.upper, box.lower)[running]
     limit[pinned & ~box.bounded & (np.abs(x) <= 3 * np.abs(late))] = 0.0
     # The slope at the end of a geometric progression is steeper than its last chord.
-    steeper = np.where(np.abs(growth - 1) > 1e-6, np.log(growth) / (1 - 1 / growth), 1.0)
+    steeper = np.where(np.abs(growth - 1) > _UNCHANGED, np.log(growth) / (1 - 1 / growth), 1.0)
     vanishing = pinned & (limit == 0)
     tangent = np.where(running | vanishing, late * np.nan_to_num(steeper, nan=1.0) * slopes, 0.0)
-    marks: dict[Trouble, Mask] = {
+    marks = {
         Trouble.RUNAWAY: running & np.isinf(limit),
         Trouble.BOUND: running & np.isfinite(limit),
         Trouble.IDLE: idle,
@@ -309,6 +330,6 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
         limit=limit,
         flat=np.hstack([last.flat, tangent[:, None], axes(x.size, np.flatnonzero(idle))]),
         rough=np.hstack([last.rough, axes(x.size, np.flatnonzero(pinned))]),
-        troubles=last.troubles | {k: np.flatnonzero(at) for k, at in marks.items() if at.any()},
+        troubles=last.troubles | troubles_from(marks),
         trail=tuple(step.point for step in steps),
     )

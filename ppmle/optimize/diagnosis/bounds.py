@@ -11,26 +11,38 @@ from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    ROUNDING_LOGLIK,
+)
 
 _MOST_TRIED = 12
 # With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.
 _LOG_DISTANCES = (-70.0, 70.0)
-# In log-likelihood: a loss that is clear but still nearly quadratic, and one that is no loss.
-_SMALL_LOSS, _NO_LOSS = 0.03, 1e-8
+# In log-likelihood: a loss that is clear but still nearly quadratic.
+_SMALL_LOSS = 0.03
+# With one bound only, a move of one unit may be too short to show anything, so longer ones follow.
+_STRETCHES = (1.0, 1e8, 1e16)
+# The share of a log-likelihood that rounding can take, so far out.
+_RELATIVE_ROUNDING = 1e-10
 
 
 def off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent:
     """A coordinate that has no effect is not on a boundary, wherever the search left it."""
     x, inner = ascent.point, box.interior(ascent.point, 0.5)
-    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > 1e-9)
+    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > ROUNDING_LOGLIK)
     moved = False
     for j in np.flatnonzero(idle)[:50]:
-        stretches = [1.0] if np.isfinite(box.upper[j] - box.lower[j]) else [1.0, 1e8, 1e16]
+        stretches = (1.0,) if np.isfinite(box.upper[j] - box.lower[j]) else _STRETCHES
         trials = [x + (np.arange(x.size) == j) * (inner - x) * k for k in stretches]
-        floor = ascent.value - 1e-10 * (1 + abs(ascent.value))
+        floor = ascent.value - _RELATIVE_ROUNDING * (1 + abs(ascent.value))
         if all(likelihood.value(trial) > floor for trial in trials):
             x, moved = trials[0], True
-    return replace(ascent, point=x, expansion=likelihood.expand(x), frame=None) if moved else ascent
+    return (
+        replace(ascent, point=x, expansion=likelihood.expand(x), whitening=None)
+        if moved
+        else ascent
+    )
 
 
 def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vector | None:
@@ -47,9 +59,9 @@ def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vec
     for j in at_edge[box.bounded[at_edge]] if used.any() else ():
         x, loss = _moved_in(likelihood, solution, box, j)
         regained = np.sum((likelihood.score(x)[used] @ solution.root[used]) ** 2) / 2
-        if _NO_LOSS < loss / 2 < regained < 2 * loss:
+        if LEVEL_LOGLIK < loss / 2 < regained < 2 * loss:
             best = maximize(likelihood, x, box.fixing(j, x[j]), Settings(max_iterations=30))
-            if best.value > solution.loglik - _NO_LOSS:
+            if best.value > solution.loglik - LEVEL_LOGLIK:
                 return best.point
     return None
 

@@ -8,15 +8,24 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.optimize.solution import HigherPoint
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    NEAR_TOP_LOGLIK,
+    NOISE_MULTIPLE,
+    ROUNDING_LOGLIK,
+)
 
 # The best point at a distance along some course, and its log-likelihood.
 type Course = Callable[[float], tuple[Vector, float]]
 
 _DISTANCES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
-_CLEAR_DROP = 1e-2
+# Shares of a clear fall. The distances at which they are reached tell a tail from a parabola.
+_SHARES = (1e-2, 1e-4)
+# As a share of the course's unit, a level stretch that is only the error of the point.
+_NO_DISTANCE = 1e-6
 
 
-class Outcome(Enum):
+class Fate(Enum):
     OPEN = auto()  # level as far as can be computed
     FADES = auto()  # falls, by a tail that never quite reached the level
     ENDS = auto()  # level up to a definite point, then falls
@@ -24,7 +33,7 @@ class Outcome(Enum):
 
 @dataclass(frozen=True)
 class Side:
-    outcome: Outcome
+    fate: Fate
     level_points: list[Vector] = field(default_factory=list)
     # Whether the likelihood starts to fall at once, with no level stretch.
     is_immediate: bool = False
@@ -48,18 +57,20 @@ class Explorer:
                 level.append(point)
                 if len(level) == len(deficits) - 1 and self.noise(point) > self.hopeless_noise:
                     break  # Any further, and the values would mean nothing.
-            elif deficits[distance] > 2 * _CLEAR_DROP:
+            elif deficits[distance] > 2 * NEAR_TOP_LOGLIK:
                 break
-        if deficits[distance] < 1e-7:
-            return Side(Outcome.OPEN, level)
-        drop = min(_CLEAR_DROP, deficits[distance] / 2)
+        if deficits[distance] < 10 * LEVEL_LOGLIK:
+            return Side(Fate.OPEN, level)
+        drop = min(NEAR_TOP_LOGLIK, deficits[distance] / 2)
         far = self._crossing(course, deficits, drop)
         if deficits[far] == np.inf and len(level) >= 3:
-            return Side(Outcome.OPEN, level)  # Only the arithmetic has given out.
+            return Side(Fate.OPEN, level)  # Only the arithmetic has given out.
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
-        middle, near = (self._crossing(course, deficits, max(drop * k, 1e-8)) for k in (1e-2, 1e-4))
+        middle, near = (
+            self._crossing(course, deficits, max(drop * k, LEVEL_LOGLIK)) for k in _SHARES
+        )
         fades = middle - near > 0.3 * (far - middle) > 0
-        return Side(Outcome.FADES if fades else Outcome.ENDS, level, near < max(far / 4, 1e-6))
+        return Side(Fate.FADES if fades else Fate.ENDS, level, near < max(far / 4, _NO_DISTANCE))
 
     def _crossing(self, course: Course, deficits: dict[float, float], target: float) -> float:
         """The least distance with this deficit, by bisection. Visits are added to ``deficits``."""
@@ -77,9 +88,9 @@ class Explorer:
         """The point at this distance and how far it is below the top, or 0 if that is unclear."""
         point, value = course(distance)
         gap = self.top - value
-        if abs(gap) < 1e-8 or not np.isfinite(gap):
+        if abs(gap) < LEVEL_LOGLIK or not np.isfinite(gap):
             return point, 0.0 if np.isfinite(gap) else np.inf
-        if -self.slack < gap < 0 or abs(gap) < 20 * self.noise(point):
+        if -self.slack < gap < 0 or abs(gap) < NOISE_MULTIPLE * self.noise(point):
             return point, 0.0
         if gap < 0:
             raise HigherPoint(self._followed(course, distance, point, value))
@@ -89,7 +100,18 @@ class Explorer:
         for _ in range(40):
             distance *= 2
             further, higher = course(distance)
-            if not value + 1e-9 < higher < np.inf or higher - value < 20 * self.noise(further):
+            if (
+                not value + ROUNDING_LOGLIK < higher < np.inf
+                or higher - value < NOISE_MULTIPLE * self.noise(further)
+            ):
                 break
             point, value = further, higher
         return point
+
+
+def way_off(first: Side, second: Side) -> Side | None:
+    """The side on which the likelihood only approaches its top, if there is one."""
+    for way, back in ((first, second), (second, first)):
+        if way.fate is Fate.OPEN and back.fate is Fate.FADES:
+            return way
+    return None

@@ -13,20 +13,24 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.local.certificate import noise_at
 from ppmle.optimize.local.quadratic import made_positive, newton_step
 from ppmle.optimize.local.search import Ascent
+from ppmle.tolerances import (
+    SEARCH_ERROR_LOGLIK,
+    TIED_LOGLIK,
+)
 
-# In log-likelihood: a gain not worth going on for, and rounding error that can mislead a search.
-SETTLED, _NOISY = 1e-4, 1e-6
 # In standard errors: so short that curvature costs less than the rounding error that matters.
 _STEP = 3e-4
 
 
 def before_the_noise(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent | None:
     """The climb up to its last point that can be believed, if that is not its end."""
-    measure = noise_at if noise_at(likelihood, ascent.point, box) >= _NOISY else _unexplained
-    if (final := measure(likelihood, ascent.point, box)) < _NOISY:
+    measure = (
+        noise_at if noise_at(likelihood, ascent.point, box) >= SEARCH_ERROR_LOGLIK else _unexplained
+    )
+    if (final := measure(likelihood, ascent.point, box)) < SEARCH_ERROR_LOGLIK:
         return None
     for path in _shorter_paths(likelihood, ascent, box):
-        if measure(likelihood, x := path[-1][0], box) < min(final / 100, _NOISY):
+        if measure(likelihood, x := path[-1][0], box) < min(final / 100, SEARCH_ERROR_LOGLIK):
             return Ascent(x, likelihood.expand(x), None, path)
     return None
 
@@ -36,7 +40,7 @@ def has_settled(ascent: Ascent, box: Box) -> bool:
     free, (_, score, information) = box.free & ~box.touching(ascent.point), ascent.expansion
     curvature = made_positive(np.nan_to_num(information[np.ix_(free, free)]))[0]
     step = newton_step(score[free], curvature)
-    return step is not None and bool(step @ score[free] < 10 * SETTLED)
+    return step is not None and bool(step @ score[free] < 10 * TIED_LOGLIK)
 
 
 def _shorter_paths(likelihood: Likelihood, ascent: Ascent, box: Box) -> Iterator[list]:

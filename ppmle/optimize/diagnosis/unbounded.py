@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, axes
+from ppmle.arrays import EPSILON, Mask, Vector, axes
 from ppmle.errors import ModelError
 from ppmle.likelihood.discrete import is_probability
 from ppmle.likelihood.partitioned import each_part, highest_row
@@ -13,7 +13,7 @@ from ppmle.optimize.local.certificate import noise_at
 from ppmle.optimize.local.search import Ascent
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
-from ppmle.optimize.whitening import frame_of
+from ppmle.optimize.whitening import whitening_of
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
@@ -21,6 +21,10 @@ _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0
 # In log-likelihood.
 _CLEAR_CHANGE = 0.02
+# Information beyond this is about to overflow.
+_HUGE = 1e100
+# In standard errors, or on a log scale: a move that is more than the search's dithering.
+_REAL_MOVE = 1e-3
 
 
 def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
@@ -54,9 +58,8 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
     """Name what the spike needs, and keep the estimates that have nothing to do with it."""
     x, information = ascent.point, np.nan_to_num(ascent.expansion.information)
     pinned = _pinned(likelihood, ascent, box)
-    inner = box.interior(x, 1e-300)
     early = box.interior(ascent.path[0][0])
-    travel = np.nan_to_num(box.unconstrain(inner) - box.unconstrain(early))
+    travel = np.nan_to_num(box.unconstrain_inside(x) - box.unconstrain(early))
     far = np.abs(travel) > _FAR
     # A coordinate that has collapsed onto a bound needs no exact value, unlike one that is pinned.
     running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, box, travel)
@@ -66,15 +69,15 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
     while (more := box.free & ~tied & (information[:, tied] != 0).any(axis=1)).any():
         tied |= more
     apart = box.free & ~tied & ~box.touching(x)
-    frame = frame_of(information, apart)
-    step = frame.root @ (ascent.expansion.score[apart] @ frame.root[apart])
+    whitening = whitening_of(information, apart)
+    step = whitening.cov_factor @ (ascent.expansion.score[apart] @ whitening.cov_factor[apart])
     pinned = pinned & ~_only_together(likelihood, ascent, pinned)
-    limit = np.where((tied & ~pinned) | frame.weak.any(axis=1), np.nan, x + step)
+    limit = np.where((tied & ~pinned) | whitening.weak.any(axis=1), np.nan, x + step)
     limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
-    flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), frame.weak])
-    rough = axes(x.size, np.flatnonzero(pinned))
+    flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), whitening.weak])
+    nonsmooth = axes(x.size, np.flatnonzero(pinned))
     troubles = {Trouble.UNBOUNDED: np.flatnonzero(culprits)}
-    return Solution(x + step, np.inf, frame.root, limit, flat, rough, troubles)
+    return Solution(x + step, np.inf, whitening.cov_factor, limit, flat, nonsmooth, troubles)
 
 
 def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
@@ -97,15 +100,17 @@ def _only_together(likelihood: Likelihood, ascent: Ascent, pinned: Mask) -> Mask
     for point, _ in reversed(ascent.path[::4] if pinned.sum() > 1 else []):
         information = likelihood.expand(point).information
         own = information.diagonal()[pinned]
-        if ((own > 0) & (own < 1e100)).all():
-            return frame_of(information, pinned).null_space.any(axis=1)
+        if ((own > 0) & (own < _HUGE)).all():
+            return whitening_of(information, pinned).null_space.any(axis=1)
     return np.zeros_like(pinned)
 
 
-def _still_moving(ascent: Ascent, box: Box, travel: np.ndarray) -> Mask:
+def _still_moving(ascent: Ascent, box: Box, travel: Vector) -> Mask:
     """Whether each coordinate went on its way during the last ten units of the climb."""
     earlier = [point for point, value in ascent.path if value < ascent.value - 10]
-    before = box.interior(earlier[-1] if earlier else ascent.path[0][0], 1e-300)
-    recent = box.unconstrain(box.interior(ascent.point, 1e-300)) - box.unconstrain(before)
+    before = earlier[-1] if earlier else ascent.path[0][0]
+    recent = box.unconstrain_inside(ascent.point) - box.unconstrain_inside(before)
     per_error = np.sqrt(np.abs(np.nan_to_num(ascent.expansion.information.diagonal())))
-    return np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error)) * np.sign(travel) > 1e-3
+    return (
+        np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error)) * np.sign(travel) > _REAL_MOVE
+    )

@@ -39,12 +39,12 @@ class Arrow:
         x[self.lone], x[~self.lone] = (scaled - rest @ self.border) / self.roots, rest
         return x
 
-    def inverse_root(self) -> Matrix:
+    def inverse_factor(self) -> Matrix:
         """A matrix whose product with its own transpose is the inverse."""
-        count, root = self.roots.size, np.zeros((self.lone.size,) * 2)
-        root[self.lone, np.arange(count)] = 1 / self.roots
+        count, factor = self.roots.size, np.zeros((self.lone.size,) * 2)
+        factor[self.lone, np.arange(count)] = 1 / self.roots
         if self.corner.size:
             corner = lapack.dtrtri(self.corner, lower=True)[0].T
-            root[~self.lone, count:] = corner
-            root[self.lone, count:] = -(self.border / self.roots).T @ corner
-        return root
+            factor[~self.lone, count:] = corner
+            factor[self.lone, count:] = -(self.border / self.roots).T @ corner
+        return factor

@@ -7,8 +7,9 @@ import numpy as np
 from ppmle.arrays import EPSILON, Mask, Vector, irregular
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import Ascent
+from ppmle.optimize.local.search import LAST_STEP, Ascent
 from ppmle.optimize.local.trust_region import rounding
+from ppmle.optimize.objective import Settings
 
 # Distances to try, in standard errors: short for a strongly curved model, long for a noisy one.
 _REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
@@ -18,33 +19,39 @@ _BEYOND_DECREMENT = 30
 _QUARTIC = 8
 # A standard error this many times the distance to a bound is rare at a true maximum.
 _VAGUE_LOG_ERROR = 30
+# A slope off a bound, in standard errors; and the rounding of zero, where there is no information.
+_PULL, _ZERO_SLOPE = 1e-5, 1e-12
 
 
-def is_maximum(likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: float = 1e-8) -> bool:
+def is_maximum(
+    likelihood: Likelihood, ascent: Ascent, box: Box, tolerance: float = Settings.tolerance
+) -> bool:
     """Whether the information is positive definite, and the likelihood falls as it predicts."""
-    frame = ascent.frame
-    if frame is None or frame.weak.size or pulled_off_bounds(ascent, box).any():
+    whitening = ascent.whitening
+    if whitening is None or whitening.weak.size or pulled_off_bounds(ascent, box).any():
         return False
-    count = frame.root.shape[1]
+    count = whitening.cov_factor.shape[1]
     if not count:
         return True
-    if ascent.ran_out and frame.decrement > max(tolerance, 1e-5):
+    if ascent.ran_out and whitening.decrement > max(tolerance, LAST_STEP):
         return False
     # The worst-known direction is tried alone, since a mixture of many could hide it.
     mixed = irregular(count)
-    directions = [frame.root @ mixed / np.linalg.norm(mixed)]
-    if frame.is_ill_conditioned:
-        directions.append(frame.root[:, -1])
+    directions = [whitening.cov_factor @ mixed / np.linalg.norm(mixed)]
+    if whitening.is_ill_conditioned:
+        directions.append(whitening.cov_factor[:, -1])
     x, value = ascent.point, ascent.value
 
     def falls(direction: Vector, reaches: tuple[float, ...] = _REACHES) -> bool:
-        return is_parabolic(likelihood, x, value, direction, frame.decrement, box, 2, 0.0, reaches)
+        return is_parabolic(
+            likelihood, x, value, direction, whitening.decrement, box, 2, 0.0, reaches
+        )
 
     if falls(directions[0], _REACHES[:1]):
         return all(map(falls, directions[1:]))
     # At any other distance, the rest of a mixed direction can hide a coordinate that has run off.
-    free = np.flatnonzero(frame.root.any(axis=1))
-    alone = (np.where(np.arange(x.size) == j, 1 / frame.unit, 0.0) for j in free)
+    free = np.flatnonzero(whitening.cov_factor.any(axis=1))
+    alone = (np.where(np.arange(x.size) == j, 1 / whitening.unit, 0.0) for j in free)
     return all(map(falls, chain(directions, alone)))
 
 
@@ -53,14 +60,14 @@ def is_vague(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
 
     Any straight step leaves such a ridge, and so shows a parabola, but only if the step is short.
     """
-    assert ascent.frame is not None
-    x, root = ascent.point, ascent.frame.root
-    if not root.size:
+    assert ascent.whitening is not None
+    x, cov_factor = ascent.point, ascent.whitening.cov_factor
+    if not cov_factor.size:
         return False
-    log_errors = (np.linalg.norm(root, axis=1) / box.slopes(x)[0])[box.bounded]
-    if not (ascent.frame.is_ill_conditioned or (log_errors > _VAGUE_LOG_ERROR).any()):
+    log_errors = (np.linalg.norm(cov_factor, axis=1) / box.slopes(x)[0])[box.bounded]
+    if not (ascent.whitening.is_ill_conditioned or (log_errors > _VAGUE_LOG_ERROR).any()):
         return False
-    losses = (ascent.value - likelihood.value(box.clip(x + t * root[:, -1])) for t in (1, -1))
+    losses = (ascent.value - likelihood.value(box.clip(x + t * cov_factor[:, -1])) for t in (1, -1))
     return not all(1 / 4 < loss < 1 for loss in losses)
 
 
@@ -110,7 +117,8 @@ def pulled_off_bounds(ascent: Ascent, box: Box) -> Mask:
     x, (_, score, information) = ascent.point, ascent.expansion
     inward = np.where(x == box.lower, score, -score)
     with np.errstate(invalid="ignore"):
-        return box.touching(x) & (inward > 1e-5 * np.sqrt(np.abs(information.diagonal())) + 1e-12)
+        least = _PULL * np.sqrt(np.abs(information.diagonal())) + _ZERO_SLOPE
+        return box.touching(x) & (inward > least)
 
 
 def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:

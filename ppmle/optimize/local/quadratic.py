@@ -12,6 +12,13 @@ from ppmle.optimize.local.arrowhead import Arrow, unlinked
 LARGE = 400
 # Relative to a unit diagonal, eigenvalues between these two are rounding error.
 _NEGATIVE, _SMALLEST = -1e-9, 1e-14
+# On that scale too: a curvature so negative that it suggests another maximum.
+_CLEARLY_NEGATIVE = -1e-6
+# Entries are kept within this and its inverse, so that their products neither overflow nor vanish.
+_HUGE = 1e100
+# Shifts of the spectrum: past its lowest value, as a share of that; the first for a factor; and the
+# least after a factor has failed.
+_PAST_LOWEST, _FIRST_SHIFT, _FAILED_SHIFT = 1e-12, 1e-11, 1e-3
 
 
 def cholesky(matrix: Matrix) -> Matrix | None:
@@ -57,7 +64,7 @@ def _rescaled(matrix: Matrix, scale: Vector) -> Matrix:
     # Beside a vanishing diagonal, an entry can overflow; LAPACK would then fail to converge.
     scaled = matrix / scale
     scaled /= scale[:, None]
-    return np.clip(scaled, -1e100, 1e100, out=scaled)
+    return np.clip(scaled, -_HUGE, _HUGE, out=scaled)
 
 
 def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -69,7 +76,7 @@ def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
     scaled, scale = unit_diagonal(matrix)
     values, vectors = np.linalg.eigh(scaled)
     vectors = vectors * scale[:, None]
-    return (vectors * np.abs(values)) @ vectors.T, bool(values[0] < -1e-6)
+    return (vectors * np.abs(values)) @ vectors.T, bool(values[0] < _CLEARLY_NEGATIVE)
 
 
 def is_indefinite(information: Matrix, among: Mask) -> bool:
@@ -103,14 +110,14 @@ class Quadratic:
     @cached_property
     def _spectrum(self) -> tuple[Vector, Matrix, Vector]:
         values, vectors = np.linalg.eigh(self._scaled)
-        size = max(np.abs(values).max(), 1e-100)
+        size = max(np.abs(values).max(), 1 / _HUGE)
         values = np.where(values > _NEGATIVE * size, np.maximum(values, _SMALLEST * size), values)
         return values, vectors, (self.score / self.scale) @ vectors
 
     def _by_spectrum(self, radius: float) -> Vector:
         values, vectors, slopes = self._spectrum
         lifted = values - min(values[0], 0.0)
-        shift = 0.0 if values[0] > 0 else -1e-12 * values[0]
+        shift = 0.0 if values[0] > 0 else -_PAST_LOWEST * values[0]
         shift = max(shift, float(np.max(np.abs(slopes) / radius - lifted)))
         for _ in range(40):
             step = slopes / (lifted + shift)
@@ -125,13 +132,13 @@ class Quadratic:
         return vectors @ step
 
     def _by_factors(self, radius: float) -> Vector:
-        slopes, shift = self.score / self.scale, 1e-11
+        slopes, shift = self.score / self.scale, _FIRST_SHIFT
         step = slopes
         for _ in range(16):
             shifted = self._scaled.copy()
             shifted[np.diag_indices(slopes.size)] += shift
             if (factor := large_factor(shifted)) is None:
-                shift = max(10 * shift, 1e-3)
+                shift = max(10 * shift, _FAILED_SHIFT)
                 continue
             step = factor.solve(slopes)
             length = np.linalg.norm(step)

@@ -10,10 +10,17 @@ from ppmle.arrays import Mask, Vector
 from ppmle.likelihood.differences import step_along
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.local.trust_region import Observer
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    SEARCH_ERROR_LOGLIK,
+)
 
 # With more coordinates than this, measuring each one's scale costs more than it saves.
 _MEASURED_UP_TO = 200
 _RESTARTS = 6
+# In the rescaled coordinates. They need only bring the point near, since Newton's steps follow.
+_BFGS_OPTIONS = {"ftol": 1e-13, "gtol": 1e-5, "maxcor": 30}
+_SIMPLEX_OPTIONS = {"xatol": 1e-4, "fatol": LEVEL_LOGLIK}
 
 
 def quasi_newton(
@@ -22,7 +29,7 @@ def quasi_newton(
     """Limited-memory BFGS: gradients only, and no matrix of the parameters' size."""
 
     def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
-        options = {"maxiter": steps, "ftol": 1e-13, "gtol": 1e-5, "maxcor": 30}
+        options = _BFGS_OPTIONS | {"maxiter": steps}
         return scipy.optimize.minimize(
             loss, np.zeros(size), jac=slope, method="L-BFGS-B", callback=watch, options=options
         )
@@ -43,10 +50,8 @@ def simplex(
             if next(moves) % sweep == 0:
                 watch(intermediate_result)
 
-        options = {
+        options = _SIMPLEX_OPTIONS | {
             "maxiter": steps * sweep,
-            "xatol": 1e-4,
-            "fatol": 1e-8,
             "adaptive": size > 2,
             "initial_simplex": np.eye(size + 1, size),
         }
@@ -63,12 +68,12 @@ def _restarted(
     """Scales change as the point moves, so measure them anew until a run gains nothing."""
     value = likelihood.value(x)
     for _ in range(_RESTARTS if free.any() else 0):
-        view = _Scaled(likelihood, x, free, value, observe)
-        result = minimise(view.loss, view.slope, int(free.sum()), limit, view.watch)
-        gain, limit = -result.fun - value, limit - view.steps
+        scaled = _Scaled(likelihood, x, free, value, observe)
+        result = minimise(scaled.loss, scaled.slope, int(free.sum()), limit, scaled.watch)
+        gain, limit = -result.fun - value, limit - scaled.steps
         if gain > 0:
-            x, value = view.point(result.x), value + gain
-        if not gain > 1e-6 or limit <= 0:
+            x, value = scaled.point(result.x), value + gain
+        if not gain > SEARCH_ERROR_LOGLIK or limit <= 0:
             break
     return x
 

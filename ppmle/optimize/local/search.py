@@ -8,12 +8,16 @@ import numpy as np
 from ppmle.arrays import Mask, Vector
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.optimize.box import Box
+from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.local import head_start, scipy_methods
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
-from ppmle.optimize.whitening import Whitening, frame_at
+from ppmle.optimize.whitening import Whitening, whitening_at
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    TIED_LOGLIK,
+)
 
 # The decrement at which the search leaves the log scale, on which no bound can be reached.
 _HANDOVER = 1e-3
@@ -21,17 +25,18 @@ _STEPS_NEAR_BOUNDS = 30
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
 _SAMPLE_STEPS = 50
-# A step off a bound that costs more log-likelihood than this may have crossed a valley.
-_SMALL_LOSS, _MOST_RESCALINGS = 1e-2, 6
+# A step off a bound that costs more log-likelihood than this may have crossed a valley. It is
+# then rescaled by this factor, at most this often.
+_SMALL_LOSS, _RESCALING, _MOST_RESCALINGS = 1e-2, 100.0, 6
 
 
 @dataclass(frozen=True, eq=False)
 class Ascent:
-    """Where a search ended. ``frame`` is None if the derivatives there are not finite."""
+    """Where a search ended. ``whitening`` is None if the derivatives there are not finite."""
 
     point: Vector
     expansion: Expansion
-    frame: Whitening | None
+    whitening: Whitening | None
     path: list[tuple[Vector, float]] = field(repr=False)
     saw_negative_curvature: bool = False
     ran_out: bool = False
@@ -47,10 +52,10 @@ def maximize(
     """Climb from a start at which the likelihood is finite."""
     check_deadline()
     with np.errstate(all="ignore"):
-        return _Search(likelihood, box, settings or Settings()).run(start)
+        return _LocalSearch(likelihood, box, settings or Settings()).run(start)
 
 
-class _Search:
+class _LocalSearch:
     def __init__(self, likelihood: Likelihood, box: Box, settings: Settings) -> None:
         self._plain, self._likelihood = likelihood, Remembering(likelihood)
         self._box, self._settings = box, settings
@@ -71,31 +76,32 @@ class _Search:
             self._path.append((x, self._likelihood.value(x)))
             x = self._approach(x)
         x = self._newton(x)
-        frame = self._frame(x)
+        whitening = self._whitening(x)
         for _ in range(8):
-            if frame is None or self._remaining <= 0 or not frame.root.size:
+            if whitening is None or self._remaining <= 0 or not whitening.cov_factor.size:
                 break
-            if frame.decrement <= self._settings.tolerance:
+            if whitening.decrement <= self._settings.tolerance:
                 break
-            if (better := self._in_frame(x, frame) or self._past_noise(x, frame)) is None:
+            if (
+                better := self._in_whitened_basis(x, whitening) or self._past_noise(x, whitening)
+            ) is None:
                 break
-            x, frame = better
+            x, whitening = better
         here, ran_out = self._likelihood.expand(x), self._remaining <= 0
-        return Ascent(x, here, frame, self._path, self._saw_negative_curvature, ran_out)
+        return Ascent(x, here, whitening, self._path, self._saw_negative_curvature, ran_out)
 
     def _off_bounds(self, x: Vector) -> Vector:
         """A point just inside the box, at a distance that the likelihood sets and not the units."""
-        box, value, share = self._box, self._likelihood.value(x), 1e-3
+        box, value, share = self._box, self._likelihood.value(x), ROOM
         is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
         loss = value - self._likelihood.value(box.interior(x, share))
         for _ in range(_MOST_RESCALINGS):
             if not (_SMALL_LOSS < loss < np.inf or (abs(loss) < rounding(value) and is_half_line)):
                 break
-            factor = 1e-2 if loss > _SMALL_LOSS else 1e2
-            share *= factor
+            share *= 1 / _RESCALING if loss > _SMALL_LOSS else _RESCALING
             loss = value - self._likelihood.value(box.interior(x, share))
         if abs(loss) < rounding(value):
-            share = 1e-3
+            share = ROOM
         return box.interior(x, share) if loss < np.inf else x
 
     def _allow_for_many_rows(self, size: float) -> None:
@@ -130,8 +136,10 @@ class _Search:
         self._path.append((start, value := self._likelihood.value(start)))
         self._allow_for_many_rows(value)
         box, x, tolerance = self._box, start, self._settings.tolerance
-        rough = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
-        search = _Search(sample, box, Settings(tolerance=rough, max_iterations=_SAMPLE_STEPS))
+        sample_tolerance = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
+        search = _LocalSearch(
+            sample, box, Settings(tolerance=sample_tolerance, max_iterations=_SAMPLE_STEPS)
+        )
         if not head_start.is_as_good_as_sample(search._likelihood, x, box):
             search._path.append((x, value))
             x = search._newton(x)
@@ -206,8 +214,8 @@ class _Search:
         """Close the last gap to a bound at which the slope vanishes, as a variance's does."""
         box, (value, score, information) = self._box, self._likelihood.expand(x)
         bound = np.where(score < 0, box.lower, box.upper)
-        gap, bend = np.abs(bound - x), np.abs(information.diagonal())
-        near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * bend < 1e-8)
+        gap, curvature = np.abs(bound - x), np.abs(information.diagonal())
+        near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * curvature < LEVEL_LOGLIK)
         near &= np.abs(score) > gap * information.diagonal() / 4
         trials = [near, *np.diag(near)[near][:20]] if near.sum() > 1 else [near]
         for which in trials:
@@ -216,36 +224,40 @@ class _Search:
                 x = trial
         return x
 
-    def _frame(self, x: Vector) -> Whitening | None:
+    def _whitening(self, x: Vector) -> Whitening | None:
         here, free = self._likelihood.expand(x), self._box.free & ~self._box.touching(x)
         information = here.information if free.all() else here.information[np.ix_(free, free)]
         if not np.isfinite(here.value + here.score[free].sum() + information.sum()):
             return None
-        return frame_at(self._likelihood, x, here, free)
+        return whitening_at(self._likelihood, x, here, free)
 
-    def _in_frame(self, x: Vector, frame: Whitening) -> tuple[Vector, Whitening | None] | None:
+    def _in_whitened_basis(
+        self, x: Vector, whitening: Whitening
+    ) -> tuple[Vector, Whitening | None] | None:
         """Go on in a basis that makes an ill-conditioned problem a round one."""
-        if not frame.is_ill_conditioned or frame.decrement < _HANDOVER:
+        if not whitening.is_ill_conditioned or whitening.decrement < _HANDOVER:
             return None
-        view = Subspace(self._likelihood, x, frame.root, self._box)
-        climb = TrustRegion(view, Box.unbounded(view.size)).climb(
-            np.zeros(view.size),
+        subspace = Subspace(self._likelihood, x, whitening.cov_factor, self._box)
+        climb = TrustRegion(subspace, Box.unbounded(subspace.size)).climb(
+            np.zeros(subspace.size),
             self._settings.tolerance,
             min(self._remaining, 50),
-            self._observer(view.point),
+            self._observer(subspace.point),
         )
-        x = view.point(climb.point)
-        return (x, self._frame(x)) if climb.iterations else None
+        x = subspace.point(climb.point)
+        return (x, self._whitening(x)) if climb.iterations else None
 
-    def _past_noise(self, x: Vector, frame: Whitening) -> tuple[Vector, Whitening | None] | None:
+    def _past_noise(
+        self, x: Vector, whitening: Whitening
+    ) -> tuple[Vector, Whitening | None] | None:
         """Where rounding hides a gain in the value, a shrinking slope still shows it."""
-        trial = x + frame.root @ frame.score
-        if frame.decrement > 0.1 or not self._box.contains(trial):
+        trial = x + whitening.cov_factor @ whitening.score
+        if whitening.decrement > 0.1 or not self._box.contains(trial):
             return None
         value = self._likelihood.expand(x).value
-        if not self._likelihood.value(trial) > value - 1e-4 - frame.decrement:
+        if not self._likelihood.value(trial) > value - TIED_LOGLIK - whitening.decrement:
             return None
-        there = self._frame(trial)
-        if there is None or there.weak.size > frame.weak.size:
+        there = self._whitening(trial)
+        if there is None or there.weak.size > whitening.weak.size:
             return None
-        return (trial, there) if there.decrement < frame.decrement / 4 else None
+        return (trial, there) if there.decrement < whitening.decrement / 4 else None

@@ -1,4 +1,4 @@
-"""A climb with gradients alone, for a likelihood whose Hessian costs many of them."""
+"""BFGS, with a line search or in a trust region, for a likelihood whose Hessian is costly."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +11,10 @@ from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.local.quadratic import cholesky, is_indefinite
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
+# The bounds on the share of a failed step that is tried next.
+_SHORTENING = (0.01, 0.5)
+# An update needs this share of the curvature that was expected, or the information is measured.
+_LEAST_CURVATURE = 0.02
 
 
 class Reached(NamedTuple):
@@ -52,9 +56,9 @@ def secant_climb(
         move, value = higher
         x, score = x + move, likelihood.score(x + move)
         change = slope - np.where(moving, score, 0.0)
-        if (bend := move @ change) > 0:
-            shear = np.eye(x.size) - np.outer(move, change) / bend
-            covariance = shear @ covariance @ shear.T + np.outer(move, move) / bend
+        if (curvature := move @ change) > 0:
+            shear = np.eye(x.size) - np.outer(move, change) / curvature
+            covariance = shear @ covariance @ shear.T + np.outer(move, move) / curvature
     return Reached(x, value, score, covariance, is_top=False)
 
 
@@ -65,7 +69,7 @@ def _backtracked(
     for _ in range(_MOST_TRIALS):
         if (gain := likelihood.value(x + step) - value) > rate / 10:
             return step, value + gain
-        share = float(np.clip(rate / (rate - gain) / 2, 0.01, 0.5))
+        share = float(np.clip(rate / (rate - gain) / 2, *_SHORTENING))
         step, rate = share * step, share * rate
     return None
 
@@ -99,7 +103,7 @@ class SecantInformation(Likelihood):
         step, change = (x - there)[self._free], (before.score - score)[self._free]
         block = before.information[cells]
         expected = block @ step
-        if cholesky(block) is None or not step @ change > 0.02 * (step @ expected):
+        if cholesky(block) is None or not step @ change > _LEAST_CURVATURE * (step @ expected):
             return None
         information = np.zeros((x.size, x.size))
         information[cells] = block + np.outer(change, change) / (step @ change)

@@ -9,6 +9,9 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import Quadratic, made_positive, newton_step
+from ppmle.tolerances import (
+    TIED_LOGLIK,
+)
 
 type Observer = Callable[[Vector, float], None]
 
@@ -16,11 +19,19 @@ type Observer = Callable[[Vector, float], None]
 _MEMORY = 0.8
 # On a log scale: the longest step that is tried unseen, and the longest that is doubled.
 _LONGEST_LOG_STEP, _LONGEST_LOG_STRETCH = 3.0, 12.0
+# The relative error of a sum over many rows: about a hundred times that of one number.
+_RELATIVE_ROUNDING = 2e-14
+# Added to a diagonal, in proportion and to an exact zero, so that a singular matrix has a factor.
+_DAMPING, _TINY = 1e-12, 1e-300
+# A step is taken if it gains this share of its promise (Armijo).
+_SUFFICIENT = 1e-4
+# The region shrinks to no less than this share of a step that is too long on a log scale.
+_LEAST_SHARE = 1e-3
 
 
 def rounding(value: float) -> float:
     """The least difference in a log-likelihood of this size that can be believed."""
-    return 2e-14 * (abs(value) + 1)
+    return _RELATIVE_ROUNDING * (abs(value) + 1)
 
 
 @dataclass(frozen=True)
@@ -89,9 +100,9 @@ class TrustRegion:
         elif newton is None:
             stand_in = self._decoupled(curvature, self._scales[free])
         if stand_in is not None and np.isfinite(stand_in).all():
-            damped = stand_in + np.diag(1e-12 * stand_in.diagonal() + 1e-300)
-            rough_step = newton_step(score, damped)
-            if rough_step is None or score @ rough_step > 1e-4:
+            damped = stand_in + np.diag(_DAMPING * stand_in.diagonal() + _TINY)
+            damped_step = newton_step(score, damped)
+            if damped_step is None or score @ damped_step > TIED_LOGLIK:
                 curvature, newton = stand_in, newton_step(score, stand_in)
         # Where the likelihood is straight, its slope is the only clue to a coordinate's units.
         by_slope = np.abs(score) / np.sqrt(20 * (abs(value) + 1))
@@ -122,7 +133,7 @@ class TrustRegion:
             step, is_whole = model.step(self._radius)
             length = model.length(step)
             if (longest := np.abs(step[self._scales[free]]).max(initial=0)) > _LONGEST_LOG_STEP:
-                self._radius = length * max(0.8 * _LONGEST_LOG_STEP / longest, 1e-3)
+                self._radius = length * max(0.8 * _LONGEST_LOG_STEP / longest, _LEAST_SHARE)
                 continue
             trial = self._moved(x, free, step)
             if not np.isfinite(length) or (trial == x).all():
@@ -131,8 +142,8 @@ class TrustRegion:
             gain = self._likelihood.value(trial) - value
             is_final = is_whole and abs(promised) < noise and -noise < gain < 100 * noise
             # Where all is nearly level, a gain far beyond its promise is rounding error.
-            most = 100 * promised if promised < 1e-4 else np.inf
-            if is_final or (promised > 0 and 1e-4 * promised < gain < most):
+            most = 100 * promised if promised < TIED_LOGLIK else np.inf
+            if is_final or (promised > 0 and _SUFFICIENT * promised < gain < most):
                 if is_whole and gain > 1.15 * promised > noise:
                     trial = self._stretched(x, trial - x, value + gain, gain)
                 there = self._likelihood.expand(trial)

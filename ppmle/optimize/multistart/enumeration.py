@@ -15,14 +15,21 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.text.wording import listing
+from ppmle.tolerances import (
+    ROUNDING_LOGLIK,
+)
 
 MOST_TRIALS = 5000
 # The share of a range that is left out at each end, where the next one may begin.
 _MARGIN = 1e-9
-# In log-likelihood. Of cells that differ by only this rounding, the first is kept.
-_TIE = 1e-9
 # Enough to rank the cells. The best is then searched in full.
 _SETTINGS = Settings(tolerance=1e-4, max_iterations=60)
+# Where a break is probed, as shares of the gap to the next: either side, and just either side.
+_PROBES = (-1, -1e-6, 1e-6, 0.5, 1)
+# Shares of the change over those probes that make a jump, and a convex corner.
+_JUMP, _CONVEX = 1e-3, 1e-5
+# The share of a log-likelihood that may be rounding in a difference of several.
+_RELATIVE_ROUNDING = 1e-11
 
 type Range = tuple[float, float]
 
@@ -107,7 +114,7 @@ def best_choice(
         guess = max(map(cell.entered, [start, best[0]] if best else [start]), key=likelihood.value)
         if np.isfinite(likelihood.value(guess)):
             ascent = maximize(likelihood, guess, cell.box, settings)
-            if best is None or ascent.value > top + _TIE:
+            if best is None or ascent.value > top + ROUNDING_LOGLIK:
                 best, top = (ascent.point, cell.ranges), ascent.value
     return best
 
@@ -155,10 +162,13 @@ def _between(
     jumps, is_concave = is_level, not is_level
     for k in np.unique(np.linspace(1, breaks.size, 12).astype(int)):
         gap = min(ends[k] - ends[k - 1], ends[k + 1] - ends[k]) / 2
-        values = np.array([at(ends[k] + t * gap) for t in (-1, -1e-6, 1e-6, 0.5, 1)])
+        values = np.array([at(ends[k] + t * gap) for t in _PROBES])
         if np.isfinite(values).all():
-            noise = 1e-11 * (1 + abs(values[0]))
-            jumps |= abs(values[2] - values[1]) > 1e-3 * np.ptp(values) + noise
-            bends = values[0] + values[4] - values[1] - values[2], np.diff(values[2:], 2)[0]
-            is_concave &= max(bends) <= noise + 1e-5 * np.ptp(values)
+            noise = _RELATIVE_ROUNDING * (1 + abs(values[0]))
+            jumps |= abs(values[2] - values[1]) > _JUMP * np.ptp(values) + noise
+            second_differences = (
+                values[0] + values[4] - values[1] - values[2],
+                np.diff(values[2:], 2)[0],
+            )
+            is_concave &= max(second_differences) <= noise + _CONVEX * np.ptp(values)
     return None if is_concave and not jumps else Choices(ranges, bool(jumps), is_level)

@@ -15,12 +15,18 @@ from ppmle.optimize.local.certificate import is_maximum, noise_at
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
+from ppmle.tolerances import (
+    NEGLIGIBLE_LOGLIK,
+    SEARCH_ERROR_LOGLIK,
+    TIED_LOGLIK,
+)
 
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
-# Far out on the way to a limit, a smaller gain is rounding error.
-_ROUNDING = 1e-3
 SPURIOUS = "a narrow spike on a few observations"
+# Equally high points are one maximum within this many standard errors; or, on a bound, within
+# this share of the way to the box's centre.
+_SAME_PLACE, _SAME_BOUND = 0.3, 1e-12
 
 
 @dataclass
@@ -31,7 +37,7 @@ class _Candidate:
 
 
 class Maxima:
-    """Begins with the outcome of the first search, unless that failed or has no finite height."""
+    """Begins with the outcome of the first search, unless that failed or has no finite maximum."""
 
     def __init__(self, objective: Objective, first: Solution | None) -> None:
         self.likelihood, self.box, self.settings = (
@@ -70,7 +76,7 @@ class Maxima:
         peaks = tuple(Peak(c.solution.limit, c.solution.loglik, c.count, c.remark) for c in found)
         return replace(best.solution, peaks=peaks)
 
-    def admit(self, ascent: Ascent, count: int = 1, within: float = -_ROUNDING) -> None:
+    def admit(self, ascent: Ascent, count: int = 1, within: float = -NEGLIGIBLE_LOGLIK) -> None:
         """Finish and record a search, which stands for ``count`` starts.
 
         An irregular end point is worth its long diagnosis only ``within`` this of the best.
@@ -106,12 +112,13 @@ class Maxima:
     def is_at(self, known: Solution, x: Vector, value: float) -> bool:
         if not abs(known.loglik - value) < self._tie(known):
             return False
-        apart = np.abs(x - known.point) > 0.3 * np.linalg.norm(known.root, axis=1) + 1e-12
+        se, inward = np.linalg.norm(known.root, axis=1), np.abs(self.box.centre - known.point)
+        apart = np.abs(x - known.point) > np.where(se > 0, _SAME_PLACE * se, _SAME_BOUND * inward)
         return bool(known.flat.size or known.rough.size or not apart.any())
 
     def _tie(self, solution: Solution) -> float:
         return max(
-            1e-4 if solution.flat.size else 1e-6,
+            TIED_LOGLIK if solution.flat.size else SEARCH_ERROR_LOGLIK,
             10 * noise_at(self.likelihood, solution.point, self.box),
         )
 
@@ -131,7 +138,8 @@ class Maxima:
     @np.errstate(all="ignore")
     def _is_spike(self, high: Solution, other: Solution) -> bool:
         """Whether a higher maximum holds less likelihood than another, and rests on few rows."""
-        if high.loglik <= other.loglik + 1e-6 or not (high.is_regular and other.is_regular):
+        is_higher = high.loglik > other.loglik + SEARCH_ERROR_LOGLIK
+        if not (is_higher and high.is_regular and other.is_regular):
             return False
         shrunk = self._can_collapse & (self._log_distance(other) - self._log_distance(high) > 1)
         if not shrunk.any() or self._log_mass(high) > self._log_mass(other) + 2:
@@ -146,8 +154,8 @@ class Maxima:
         return np.log(solution.point - self.box.lower)
 
     def _log_mass(self, solution: Solution) -> float:
-        root = solution.root / self.box.slopes(solution.point)[0][:, None]
-        return solution.loglik + float(np.linalg.slogdet(root[self.box.free])[1])
+        cov_factor = solution.root / self.box.slopes(solution.point)[0][:, None]
+        return solution.loglik + float(np.linalg.slogdet(cov_factor[self.box.free])[1])
 
 
 def _score_sums(likelihood: Likelihood, x: Vector, which: Mask) -> Matrix:

@@ -19,6 +19,9 @@ from ppmle.optimize.multistart.variance_profiles import sweep
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
+from ppmle.tolerances import (
+    NEGLIGIBLE_LOGLIK,
+)
 
 # Default counts of starts. They do not depend on the number of rows.
 _FEWEST_STARTS, _STARTS, _MIXTURE_STARTS = 4, 9, 21
@@ -105,7 +108,7 @@ def _dips_on_the_way(likelihood: Likelihood, ascent: Ascent) -> bool:
 
     def dips(seen: Likelihood, first: float, last: float) -> bool:
         values = [seen.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]
-        return bool((np.diff([first, *values, last]) < -1e-3).any())
+        return bool((np.diff([first, *values, last]) < -NEGLIGIBLE_LOGLIK).any())
 
     # A sample of many rows is quick, but its own top lies elsewhere, so all must confirm a dip.
     sample = sample_of(likelihood)

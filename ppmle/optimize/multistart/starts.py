@@ -29,6 +29,10 @@ _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 _OUTLYING = 10.0
 # Some rows fit this much better, in log density, than most of the others.
 _COLLAPSED = 12.0
+# A spread this many times the coordinate's size comes from a lack of information.
+_UNINFORMED = 1e3
+# In standard errors: near enough to tell which maximum a start leads to.
+_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -121,14 +125,14 @@ class Multistart:
     def _scanned(self, origin: Vector, sizes: Vector) -> list[Vector]:
         """The tops of other hills along the locations' axes, such as a frequency's, best first."""
         locations = np.flatnonzero(self.box.free & ~self.box.bounded)
-        tops: list[tuple[float, Vector]] = []
+        peaks: list[tuple[float, Vector]] = []
         for j in locations[sizes[locations] > 0] if locations.size <= _MOST_SCANNED else ():
             points = np.tile(origin, (_SCAN.size, 1))
             points[:, j] += _SCAN * sizes[j]
             values = np.array([self.likelihood.value(point) for point in points])
             is_top = (values[1:-1] > values[:-2]) & (values[1:-1] > values[2:])
-            tops += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
-        return [point for _, point in sorted(tops, key=lambda top: -top[0])]
+            peaks += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
+        return [point for _, point in sorted(peaks, key=lambda top: -top[0])]
 
     def _starts(
         self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
@@ -136,11 +140,11 @@ class Multistart:
         """Random moves, in turn as wide as one row's information or as the coordinates' size."""
         box = self.box
         u, first = (box.unconstrain(box.interior(x)) for x in (centre, start))
-        bends = np.abs(self.likelihood.expand(centre).information.diagonal())
+        curvatures = np.abs(self.likelihood.expand(centre).information.diagonal())
         size = np.where(box.bounded, 1.0, np.maximum(np.abs(u), np.abs(u - first)))
-        by_row = np.sqrt(self.nobs / bends) / box.slopes(box.interior(centre))[0]
+        by_row = np.sqrt(self.nobs / curvatures) / box.slopes(box.interior(centre))[0]
         # Where a coordinate has no information, or next to none, that gives it no scale.
-        sound = np.isfinite(by_row) & (by_row < 1e3 * np.where(size > 0, size, np.inf))
+        sound = np.isfinite(by_row) & (by_row < _UNINFORMED * np.where(size > 0, size, np.inf))
         by_row = np.where(sound, by_row, np.maximum(size, 1.0))
         by_row = np.where(box.bounded, np.minimum(by_row, 0.7), by_row)
         spreads = (by_row, np.maximum(size, 10 * by_row), 3 * by_row, np.maximum(size / 2, by_row))
@@ -159,7 +163,9 @@ class Multistart:
 
 
 def quickened(settings: Settings) -> Settings:
-    return replace(settings, method="newton", tolerance=1e-4, max_iterations=_STEPS_PER_STRETCH)
+    return replace(
+        settings, method="newton", tolerance=_TOLERANCE, max_iterations=_STEPS_PER_STRETCH
+    )
 
 
 def guarded_climb(likelihood: Likelihood, box: Box, settings: Settings, x: Vector) -> Ascent | None:

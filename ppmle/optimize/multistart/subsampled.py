@@ -29,7 +29,7 @@ def try_starts(
     likelihood, settings = objective.likelihood, quickened(objective.settings)
     with np.errstate(all="ignore"):
         if sample := _sample(objective, start, found):
-            points = _scouted(objective, sample, start, found, count, rng)
+            points = _sample_maxima(objective, sample, start, found, count, rng)
             values = np.array([likelihood.value(x) for x, _ in points])
         # A sample misleads if the other rows lie outside the support that it suggests.
         if not sample or not np.isfinite(values).all():
@@ -60,7 +60,7 @@ def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | N
     return sample_of(objective.likelihood, nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
 
 
-def _scouted(
+def _sample_maxima(
     objective: Objective,
     sample: Subsample,
     start: Vector,
@@ -72,19 +72,19 @@ def _scouted(
     box, quiet = objective.box, replace(objective.settings, on_step=None)
     small = replace(objective.seen_as(sample.likelihood), settings=quiet)
     first = usable(examined(small, first_ascent(small, start)))
-    scouted = Maxima(small, first)
+    on_sample = Maxima(small, first)
     # A drawn sample shows the hills less truly, and more starts on it cost little.
     count *= 1 if sample.is_exact else 2
-    _multistart(small, sample.size).run(start, scouted, count, rng)
+    _multistart(small, sample.size).run(start, on_sample, count, rng)
     known = maximize(small.likelihood, found.best.point, box, quiet) if found else None
     to_beat = known.value + _CLEAR_GAIN if known else -np.inf
-    points = [(ascent.point, 1) for ascent in scouted.unexplained if ascent.value > to_beat]
-    heights = sorted((solution.loglik for solution, _ in scouted), reverse=True)
-    is_cut = len(heights) > _LISTED and not sample.is_exact
-    floor = min(scouted.best.loglik - _BEYOND_CHANCE, heights[_LISTED - 1]) if is_cut else -np.inf
-    for solution, reached in scouted:
+    points = [(ascent.point, 1) for ascent in on_sample.unexplained if ascent.value > to_beat]
+    logliks = sorted((solution.loglik for solution, _ in on_sample), reverse=True)
+    is_cut = len(logliks) > _LISTED and not sample.is_exact
+    floor = min(on_sample.best.loglik - _BEYOND_CHANCE, logliks[_LISTED - 1]) if is_cut else -np.inf
+    for solution, reached in on_sample:
         is_plain = solution.is_ordinary
-        if known and scouted.is_at(solution, known.point, known.value):
+        if known and on_sample.is_at(solution, known.point, known.value):
             # The first search on the sample only repeated the one on all the rows.
             found.tally(found.best.point, found.best.loglik, reached - (solution is first))
         elif solution.loglik >= floor and (is_plain or solution.loglik > to_beat):

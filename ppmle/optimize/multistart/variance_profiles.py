@@ -21,11 +21,14 @@ from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solution import Solution
+from ppmle.tolerances import (
+    TIED_LOGLIK,
+)
 
 # Strides on the log scale. Two maxima of a variance lie at least a few units apart.
 _FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
-# A standard error on the log scale so small that a rival must be far off. The first stride is then
-# longer, and the climbs may leave a larger share of the gap.
+# A standard error on the log scale so small that another maximum must be far off. The first stride
+# is then longer, and the climbs may leave a larger share of the gap.
 _SHARP, _SHARP_STRIDE, _SHARP_SHARE = 0.1, 3.0, 0.1
 # On the log scale, a profile rises by at most one for each effect and unit. A fall that would take
 # this many units to undo at the steepest possible slope, or at the present one, is final.
@@ -37,9 +40,9 @@ _FARTHEST = 128.0
 # A maximum this many times nearer to a bound than its standard error is as good as on it.
 _ON_BOUND = 30.0
 # A lower maximum this near in log-likelihood can belong to a confidence set, so it is listed.
-_RIVAL = 10.0
+_LISTED_GAP = 10.0
 # A climb ends when the gain that is left is this share of the gap to the top, or negligible.
-_SHARE_OF_GAP, _NEGLIGIBLE_GAIN = 0.02, 1e-4
+_SHARE_OF_GAP = 0.02
 # A quadratic in a logarithm holds over no more than this.
 _LONGEST_LOG_STEP = 1.5
 
@@ -54,20 +57,20 @@ def sweep(objective: Objective, maxima: Maxima) -> None:
             if swept_from.get(j) is solution or solution.is_unbounded or not solution.is_smooth:
                 return
             swept_from[j] = solution
-            for x in _Profile(objective, solution, j).tops:
+            for x in _VarianceProfile(objective, solution, j).peaks:
                 ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
-                maxima.admit(replace(ascent, path=way), within=_RIVAL)
+                maxima.admit(replace(ascent, path=way), within=_LISTED_GAP)
 
 
-def other_summits(objective: Objective, solution: Solution) -> Iterator[Vector]:
+def other_peaks(objective: Objective, solution: Solution) -> Iterator[Vector]:
     """A point near each other local maximum of each variance's profile."""
     for j in np.flatnonzero(objective.n_effects).tolist():
-        yield from _Profile(objective, solution, j).tops
+        yield from _VarianceProfile(objective, solution, j).peaks
 
 
-class _Rung(NamedTuple):
+class _Node(NamedTuple):
     """A point of the profile on the log scale. ``slope`` is in the direction of the walk."""
 
     u: Vector
@@ -76,7 +79,7 @@ class _Rung(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Profile:
+class _VarianceProfile:
     objective: Objective
     solution: Solution
     coordinate: int
@@ -89,31 +92,31 @@ class _Profile:
         return _LEVEL * n_effects[self.coordinate] / np.count_nonzero(n_effects)
 
     @property
-    def tops(self) -> Iterator[Vector]:
-        origin = _Rung(self._u, self.solution.loglik, 0.0)
+    def peaks(self) -> Iterator[Vector]:
+        origin = _Node(self._u, self.solution.loglik, 0.0)
         if not (inward := self._inward):
             for sense in (-1, 1):
-                yield from self._tops(self._walk(origin, sense), sense)
-        elif (edge := self._edge_of_level(inward)) is not None:
-            yield from self._tops(self._walk(origin._replace(u=edge), inward), inward)
+                yield from self._peaks(self._walk(origin, sense), sense)
+        elif (edge := self._end_of_level(inward)) is not None:
+            yield from self._peaks(self._walk(origin._replace(u=edge), inward), inward)
 
     @cached_property
-    def _ruler(self) -> Box:
+    def _log_scale(self) -> Box:
         return self.objective.log_scale(self.solution.point, self.coordinate)
 
     @cached_property
-    def _view(self) -> Likelihood:
-        return Unbounded(self.objective.likelihood, self._ruler)
+    def _unconstrained(self) -> Likelihood:
+        return Unbounded(self.objective.likelihood, self._log_scale)
 
     @cached_property
     def _u(self) -> Vector:
-        return self._ruler.unconstrain(self.solution.point)
+        return self._log_scale.unconstrain(self.solution.point)
 
     @cached_property
     def _se(self) -> float:
         """The variance's standard error on the log scale, or 0 if it has none."""
         j, solution = self.coordinate, self.solution
-        return np.linalg.norm(solution.root[j]) / self._ruler.slopes(solution.point)[0][j]
+        return np.linalg.norm(solution.root[j]) / self._log_scale.slopes(solution.point)[0][j]
 
     @property
     def _is_sharp(self) -> bool:
@@ -122,33 +125,38 @@ class _Profile:
     @cached_property
     def _inward(self) -> int:
         """The way off the bound or the limit at which the variance lies, or 0 if it is inside."""
-        j, ruler, solution = self.coordinate, self._ruler, self.solution
-        if solution.limit[j] in (ruler.lower[j], ruler.upper[j]):
-            return 1 if solution.limit[j] == ruler.lower[j] else -1
-        if ruler.bounded[j] and self._se > _ON_BOUND:
-            above, below = ruler.upper[j] - solution.point[j], solution.point[j] - ruler.lower[j]
+        j, log_scale, solution = self.coordinate, self._log_scale, self.solution
+        if solution.limit[j] in (log_scale.lower[j], log_scale.upper[j]):
+            return 1 if solution.limit[j] == log_scale.lower[j] else -1
+        if log_scale.bounded[j] and self._se > _ON_BOUND:
+            above, below = (
+                log_scale.upper[j] - solution.point[j],
+                solution.point[j] - log_scale.lower[j],
+            )
             return 1 if below < above else -1
         return 0
 
     @cached_property
     def _covariance(self) -> Matrix:
         """That of the other coordinates on their log scales, with this one held."""
-        root, j = self.solution.root, self.coordinate
-        if root[j].any():
-            root = root - np.outer(root @ root[j], root[j]) / (root[j] @ root[j])
-        moving = self._ruler.free & (np.arange(len(root)) != j)
-        root = np.where(moving[:, None], root, 0.0)
-        root[moving] /= self._ruler.slopes(self.solution.point)[0][moving, None]
-        return root @ root.T
+        cov_factor, j = self.solution.root, self.coordinate
+        if cov_factor[j].any():
+            cov_factor = cov_factor - np.outer(cov_factor @ cov_factor[j], cov_factor[j]) / (
+                cov_factor[j] @ cov_factor[j]
+            )
+        moving = self._log_scale.free & (np.arange(len(cov_factor)) != j)
+        cov_factor = np.where(moving[:, None], cov_factor, 0.0)
+        cov_factor[moving] /= self._log_scale.slopes(self.solution.point)[0][moving, None]
+        return cov_factor @ cov_factor.T
 
     def _moved(self, u: Vector, position: float) -> Vector:
         return np.where(np.arange(u.size) == self.coordinate, position, u)
 
-    def _edge_of_level(self, inward: int) -> Vector | None:
+    def _end_of_level(self, inward: int) -> Vector | None:
         """The last point at which the variance is as good as zero, which depends on its units."""
 
         def is_level(distance: float) -> bool:
-            value = self._view.value(self._moved(self._u, inward * distance))
+            value = self._unconstrained.value(self._moved(self._u, inward * distance))
             return abs(value - self.solution.loglik) < self.level
 
         starts_level, near, far = is_level(0.0), 0.0, 2.0
@@ -165,45 +173,45 @@ class _Profile:
 
     def _climb(self, start: Vector, covariance: Matrix) -> Reached | None:
         """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
-        is_log, top = self._ruler.bounded | self.objective.is_log_variance, self.solution.loglik
+        is_log, top = self._log_scale.bounded | self.objective.is_log_variance, self.solution.loglik
         share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
         return secant_climb(
-            self._view,
+            self._unconstrained,
             start,
             covariance,
-            lambda value: max(share * abs(top - value), _NEGLIGIBLE_GAIN),
+            lambda value: max(share * abs(top - value), TIED_LOGLIK),
             lambda _, step: step / np.max(np.abs(step[is_log]) / _LONGEST_LOG_STEP, initial=1),
         )
 
-    def _walk(self, origin: _Rung, sense: int) -> list[_Rung]:
+    def _walk(self, origin: _Node, sense: int) -> list[_Node]:
         """Points of the profile, until it has levelled off or fallen for good."""
-        rungs, j, covariance = [origin], self.coordinate, self._covariance
+        nodes, j, covariance = [origin], self.coordinate, self._covariance
         top = self.solution.loglik
         for count in range(_MOST_STRIDES):
-            last, stride = rungs[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
+            last, stride = nodes[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
             stride = _SHARP_STRIDE if not count and self._is_sharp else stride
             start = self._moved(last.u, last.u[j] + sense * stride)
             if (found := self._climb(start, covariance)) is None:
                 break
             u, value, score, covariance, _ = found
-            rungs.append(_Rung(u, value, sense * score[j]))
+            nodes.append(_Node(u, value, sense * score[j]))
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
-            is_falling = value < last.value and rungs[-1].slope <= 0
+            is_falling = value < last.value and nodes[-1].slope <= 0
             final = min(
                 _FINAL_AT_STEEPEST * self.objective.n_effects[j], _FINAL_AT_PRESENT * steepness
             )
             is_level = count > 0 and steepness < min(self.level, abs(last.slope))
             if is_level or (is_falling and top - value > final):
                 break
-        return rungs
+        return nodes
 
-    def _tops(self, rungs: list[_Rung], sense: int) -> Iterator[Vector]:
+    def _peaks(self, nodes: list[_Node], sense: int) -> Iterator[Vector]:
         """Where the cubic through two neighbours has a maximum, and an end that still rises.
 
-        One that is no rival even if it rises at its steepest all the way is not worth a search.
+        One that is too low to list, even if it rises at its steepest all the way, is left out.
         """
-        shares, floor = np.linspace(0, 1, 21), self.solution.loglik - _RIVAL
-        for near, far in pairwise(rungs):
+        shares, floor = np.linspace(0, 1, 21), self.solution.loglik - _LISTED_GAP
+        for near, far in pairwise(nodes):
             stride = abs(far.u[self.coordinate] - near.u[self.coordinate])
             chord = (far.value - near.value) / stride
             bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
@@ -213,8 +221,8 @@ class _Profile:
             is_rising = slopes > self.level
             if is_rising.any() and (falls := np.flatnonzero(slopes[is_rising.argmax() :] < 0)).size:
                 share = shares[is_rising.argmax() + falls[0]]
-                yield self._ruler.constrain(near.u + share * (far.u - near.u))
-        end, lowest = rungs[-1], min(rung.value for rung in rungs)
-        is_rival = end.value + _FINAL_AT_PRESENT * end.slope > floor
-        if is_rival and end.slope >= 0 and end.value > lowest + self.level:
-            yield self._ruler.constrain(end.u)
+                yield self._log_scale.constrain(near.u + share * (far.u - near.u))
+        end, lowest = nodes[-1], min(node.value for node in nodes)
+        is_listed = end.value + _FINAL_AT_PRESENT * end.slope > floor
+        if is_listed and end.slope >= 0 and end.value > lowest + self.level:
+            yield self._log_scale.constrain(end.u)

@@ -7,13 +7,9 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.optimize.constrained.conditions import projected
-from ppmle.optimize.constrained.elimination import (
-    ConstrainedLikelihood,
-    VariableElimination,
-    ascend,
-    exchange_at,
-)
-from ppmle.optimize.constrained.search import feasible_exchange
+from ppmle.optimize.constrained.elimination import VariableElimination, elimination_at
+from ppmle.optimize.constrained.likelihood import ConstrainedLikelihood
+from ppmle.optimize.constrained.search import ascend, feasible_elimination
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import repaired
@@ -46,13 +42,13 @@ def climb_from_best(
         is_possible = max(values) > -np.inf
         x = points[np.argmax(values)] if is_possible else repaired_start(objective, points[-1])
         return None if x is None else EndPoint(None, maximize(likelihood, x, box, settings))
-    found = [e for x in points if (e := feasible_exchange(objective, x, unit))]
+    found = [e for x in points if (e := feasible_elimination(objective, x, unit))]
     if not found and box.touching(points[-1]).any():
-        inside = feasible_exchange(objective, box.interior(points[-1]), unit)
+        inside = feasible_elimination(objective, box.interior(points[-1]), unit)
         found = [inside] if inside else []
     if not (found := found or _within_support(objective, points[-1], unit)):
         return None
-    best = max(found, key=lambda exchange: likelihood.value(exchange.anchor))
+    best = max(found, key=lambda elimination: likelihood.value(elimination.anchor))
     return EndPoint(*ascend(likelihood, best, settings))
 
 
@@ -69,15 +65,15 @@ def repaired_start(objective: Objective, x: Vector) -> Vector | None:
 
 
 def _within_support(objective: Objective, x: Vector, unit: Vector) -> list[VariableElimination]:
-    """Under conditions, an exchange at a point where the data are possible, if one is found."""
+    """Under conditions, an elimination at a point where the data are possible, if one is found."""
     edges, conditions = objective.likelihood.edges, objective.conditions
     if edges is None or edges.walls is None:
         return []
     point = projected(conditions, x, objective.box, unit)
     if point is None or not (edges.walls.value(point) < 0).any():
         return []
-    if (exchange := exchange_at(conditions, point, objective.box, unit)) is None:
+    if (elimination := elimination_at(conditions, point, objective.box, unit)) is None:
         return []
-    view = ConstrainedLikelihood(objective.likelihood, exchange)
-    y = repaired_start(objective.seen_as(view, exchange.box), exchange.lowered(point))
-    return [] if y is None else [replace(exchange, anchor=view.lifted_or_anchor(y))]
+    constrained = ConstrainedLikelihood(objective.likelihood, elimination)
+    y = repaired_start(objective.seen_as(constrained, elimination.box), elimination.lowered(point))
+    return [] if y is None else [replace(elimination, anchor=constrained.lifted_or_anchor(y))]

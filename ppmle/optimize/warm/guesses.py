@@ -11,9 +11,10 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Solution
+from ppmle.tolerances import (
+    NEAR_TOP_LOGLIK,
+)
 
-# In log-likelihood: so near the top that a point may already be out on a plateau.
-_NEARLY = 1e-2
 # In standard errors: moves that may cross a pole.
 _ACROSS = (-30, -3, 3, 30)
 
@@ -52,10 +53,10 @@ class Predictor:
         return [self.solution.point + size * (self._tangent @ self.se) for size in _ACROSS]
 
     @cached_property
-    def held_root(self) -> Matrix:
+    def held_cov_factor(self) -> Matrix:
         """A factor of the solution's covariance, given the function."""
-        root = self.solution.observed_root
-        return root - self._tangent @ self.function.jacobian(self.solution.point, root)
+        cov_factor = self.solution.observed_root
+        return cov_factor - self._tangent @ self.function.jacobian(self.solution.point, cov_factor)
 
     @cached_property
     def _tangent(self) -> Matrix:
@@ -88,21 +89,21 @@ def _by_powers(far: Known, near: Known, values: Vector) -> list[Vector]:
 def search_start(objective: Objective, solution: Solution) -> Vector:
     """Where the search began; or, if that was already out on a plateau, a point further in."""
     x, value = solution.path[0]
-    if value < solution.loglik - _NEARLY:
+    if value < solution.loglik - NEAR_TOP_LOGLIK:
         return x
     return np.where(solution.limit == solution.point, x, objective.box.centre)
 
 
 def off_plateau(objective: Objective, solution: Solution) -> tuple[Vector, float]:
     """The point on the search's way at which the likelihood was all but at its top."""
-    floor, box = solution.loglik - _NEARLY, objective.box
+    floor, box = solution.loglik - NEAR_TOP_LOGLIK, objective.box
     start = search_start(objective, solution)
     steps = [(start, -np.inf), *solution.path, (solution.point, solution.loglik)]
     first = next(k for k, (_, value) in enumerate(steps) if value > floor)
     (x, value), low = steps[first], steps[first - 1][0]
     for _ in range(40):
         middle = projected(objective.conditions, (low + x) / 2, box, solution.units)
-        if middle is None or value < solution.loglik - _NEARLY / 10:
+        if middle is None or value < solution.loglik - NEAR_TOP_LOGLIK / 10:
             break
         if (there := objective.likelihood.value(middle)) > floor:
             x, value = middle, there

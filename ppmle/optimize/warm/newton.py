@@ -30,15 +30,15 @@ def by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> 
         if failed or not (curvatures[0] > _WEAK and np.inf > value >= previous - rounding(value)):
             return None
         change = axes / np.sqrt(curvatures)
-        root, slope = basis @ change, score @ change
-        x, decrement = x + root @ slope, float(np.sqrt(slope @ slope))
+        cov_factor, slope = basis @ change, score @ change
+        x, decrement = x + cov_factor @ slope, float(np.sqrt(slope @ slope))
         if not (((box.lower < x) & (x < box.upper)) == box.free).all():
             return None
         # Converging quadratically, the next decrement would be decrement³ / last².
         if decrement < _NEAR or (decrement < _NEARISH and decrement**3 < _LEFT * last**2):
             reached = likelihood.value(x)
             is_as_foreseen = abs(reached - value - decrement**2 / 2) < _LEFT + rounding(value)
-            found = replace(Solution.regular(x, reached, root), path=((x, reached),))
+            found = replace(Solution.regular(x, reached, cov_factor), path=((x, reached),))
             return found if is_as_foreseen else None
         previous, last = value, decrement
     return None

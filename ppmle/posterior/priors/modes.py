@@ -21,7 +21,7 @@ _TIE = 1e-4
 
 _REMARKS = {
     Trouble.BOUND: "The MAP of {} is on the edge of its range.",
-    Trouble.WALL: "The MAP of {} is at an edge that the data or a Potential set.",
+    Trouble.SUPPORT_BOUNDARY: "The MAP of {} is at an edge that the data or a Potential set.",
     Trouble.KINK: "The MAP of {} is at a kink of the posterior density, as a Laplace prior gives.",
     Trouble.LINE: "There is no single MAP of {}: the priors leave open what the data do.",
     Trouble.RIDGE: "There is no single MAP of {}: the priors leave open what the data do.",

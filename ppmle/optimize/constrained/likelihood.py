@@ -1,0 +1,154 @@
+"""A likelihood in the coordinates that an elimination of variables leaves."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood
+from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.optimize.constrained.elimination import VariableElimination
+
+
+class ConstrainedLikelihood(Likelihood):
+    """The likelihood of an elimination's ``y``. Its information is that of the Lagrangian."""
+
+    def __init__(self, inner: Likelihood, elimination: VariableElimination) -> None:
+        self._inner, self.elimination, self.size = inner, elimination, inner.size
+        self._last: tuple[bytes, Vector | None] = b"", None
+
+    def lifted(self, y: Vector) -> Vector | None:
+        if self._last[0] != y.tobytes():
+            self._last = y.tobytes(), self.elimination.lifted(y.copy())
+        return self._last[1]
+
+    def value(self, x: Vector) -> float:
+        return -np.inf if (point := self.lifted(x)) is None else self._inner.value(point)
+
+    def score(self, x: Vector) -> Vector:
+        if (point := self.lifted(x)) is None:
+            return np.full(self.size, np.nan)
+        return self._pulled(self._inner.score(point), self.elimination.derivatives(point)[0])
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        if (point := self.lifted(x)) is None:
+            count = self.size if basis is None else basis.shape[1]
+            return Expansion(-np.inf, np.full(count, np.nan), np.full((count, count), np.nan))
+        moves, inverse = self.elimination.derivatives(point)
+        if basis is None:
+            value, score, information = self._inner.expand(point)
+            information = information + self._weighted_hessian(point, score, inverse)
+            return Expansion(value, self._pulled(score, moves), self._both(information, moves))
+        directions = self.elimination.directions(point, basis)
+        value, score, information = self._inner.expand(point, directions)
+        hessian = self._weighted_hessian(point, self._inner.score(point), inverse)
+        return Expansion(value, score, information + directions.T @ hessian @ directions)
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        if (point := self.lifted(x)) is None or (own := self._inner.curvature(point)) is None:
+            return None
+        return self._both(own, self.elimination.derivatives(point)[0])
+
+    def pointwise(self, x: Vector) -> Vector:
+        if (point := self.lifted(x)) is None:
+            return np.full_like(self._inner.pointwise(self.elimination.anchor), -np.inf)
+        return self._inner.pointwise(point)
+
+    def scores(self, x: Vector) -> Matrix:
+        point = self.lifted_or_anchor(x)
+        return self._pulled(self._inner.scores(point), self.elimination.derivatives(point)[0])
+
+    def lifted_or_anchor(self, y: Vector) -> Vector:
+        return self.elimination.anchor if (point := self.lifted(y)) is None else point
+
+    @property
+    def weights(self) -> Vector | None:
+        return self._inner.weights
+
+    @property
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        return self._inner.derivatives
+
+    @property
+    def edges(self) -> Edges | None:
+        return None if (edges := self._inner.edges) is None else _ConstrainedEdges(edges, self)
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        point = self.lifted_or_anchor(x)
+        unbounded = unbounded & ~self.elimination.outer_box.bounded
+        return self._inner.may_have_several_maxima(point, unbounded)
+
+    def over(self, inner: Likelihood) -> "ConstrainedLikelihood":
+        changed = copy.copy(self)
+        changed._inner = inner
+        return changed
+
+    def _weighted_hessian(self, point: Vector, score: Vector, inverse: Matrix) -> Matrix:
+        """The conditions' curvature, weighted by their Lagrange multipliers."""
+        elimination = self.elimination
+        multipliers = np.zeros(len(elimination.conditions))
+        multipliers[elimination.rows] = score[elimination.pivots] @ inverse
+        hessian = elimination.conditions.function.hessian(point, multipliers)
+        return np.nan_to_num(hessian, posinf=0, neginf=0)
+
+    def _pulled(self, slopes: Matrix, moves: Matrix) -> Matrix:
+        """``slopes @ dx/dy``, without spreading a NaN that belongs to some other coordinate."""
+        direct = slopes.copy()
+        direct[..., self.elimination.pivots] = 0.0
+        return direct + slopes[..., self.elimination.pivots] @ moves
+
+    def _both(self, matrix: Matrix, moves: Matrix) -> Matrix:
+        return self._pulled(self._pulled(matrix, moves).T, moves).T
+
+
+@dataclass(frozen=True)
+class _ConstrainedEdges:
+    inner: Edges
+    constrained: ConstrainedLikelihood
+
+    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+        point = self.constrained.lifted_or_anchor(x)
+        return self.constrained.over(self.inner.softened(point, width, frozen=frozen))
+
+    @property
+    def walls(self) -> VectorFunction | None:
+        return (
+            None
+            if self.inner.walls is None
+            else _ConstrainedMargins(self.inner.walls, self.constrained)
+        )
+
+    @property
+    def kinks(self) -> VectorFunction | None:
+        return (
+            None
+            if self.inner.kinks is None
+            else _ConstrainedMargins(self.inner.kinks, self.constrained)
+        )
+
+    def thresholds(self, x: Vector) -> dict[int, Vector]:
+        found = self.inner.thresholds(self.constrained.lifted_or_anchor(x))
+        return {
+            j: breaks for j, breaks in found.items() if j not in self.constrained.elimination.pivots
+        }
+
+    @property
+    def stepwise(self) -> Mask:
+        return self.inner.stepwise
+
+
+@dataclass(frozen=True)
+class _ConstrainedMargins(VectorFunction):
+    inner: VectorFunction
+    constrained: ConstrainedLikelihood
+
+    def value(self, x: Vector) -> Vector:
+        return self.inner.value(self.constrained.lifted_or_anchor(x))
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        point = self.constrained.lifted_or_anchor(x)
+        directions = np.eye(x.size) if directions is None else directions
+        return self.inner.jacobian(
+            point, self.constrained.elimination.directions(point, directions)
+        )
