@@ -158,14 +158,14 @@ class ByScores:
         self._part, self._family = part, UnivariateResponse(part.term, part.space)
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
-        law, moving = self._family.at(x), basis.any(axis=1)
+        distributions, moving = self._family.at(x), basis.any(axis=1)
 
         def gram(nodes: Matrix, weights: Matrix) -> Matrix:
             total = np.zeros((basis.shape[1],) * 2)
             # An impossible value would spoil its row's score, so a likely one stands in for it.
             parts = self._at_outcomes or (
-                _with_response(self._part, law.typed(y))
-                for y in np.where(weights > 0, nodes, law.centre)
+                _with_response(self._part, distributions.typed(y))
+                for y in np.where(weights > 0, nodes, distributions.centre)
             )
             for part, weight in zip(parts, weights * counts, strict=True):
                 scores = part.scores(x)[:, moving] @ basis[moving]
@@ -173,7 +173,7 @@ class ByScores:
                 total += scores.T @ (scores * weight[:, None])
             return total
 
-        return law.expect(gram)
+        return distributions.expect(gram)
 
     @cached_property
     def _at_outcomes(self) -> list[TermLikelihood]:

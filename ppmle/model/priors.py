@@ -13,7 +13,7 @@ from ppmle.graph.analysis.dependence import depends_on, generators
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution import structure
+from ppmle.model.distribution.structure import parameters
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -32,7 +32,7 @@ def prior_terms(graph: ModelGraph, space: Space) -> list[Term]:
 
 def variables_in(term: Term, space: Space) -> list[str]:
     """The variables of the space whose values enter the term."""
-    return [p.field.name for p in space.parameters_in([term.logp])]
+    return [p.name for p in space.parameters_in([term.logp])]
 
 
 def is_level(term: Term, space: Space) -> bool:
@@ -59,12 +59,8 @@ def trials(term: Term, graph: ModelGraph) -> Vector:
     if (rv := term.distribution) is not None and isinstance(
         rv.owner.op, pm.Binomial | pm.Multinomial
     ):
-        [count] = evaluate(structure.parameters(rv)[:1], graph.space.values(graph.anchor))
+        [count] = evaluate(parameters(rv)[:1], graph.at_anchor)
     return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
-
-
-def is_improper(graph: ModelGraph, name: str) -> bool:
-    return structure.is_improper(graph.model[name])
 
 
 def prior_draws(graph: ModelGraph, name: str, count: int) -> Array:

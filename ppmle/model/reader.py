@@ -134,6 +134,11 @@ class ModelGraph:
         """Some point in the box, for working out shapes."""
         return _inside(*self.space.box)
 
+    @property
+    def at_anchor(self) -> dict[Variable, Array]:
+        """The inputs of a graph whose value, or shape, does not depend on the parameters."""
+        return self.space.values(self.anchor)
+
     @cached_property
     def some_point(self) -> Vector:
         """PyMC's initial point if it is in the box, which makes it likelier to be possible."""
@@ -154,7 +159,7 @@ class ModelGraph:
     def _shape(self, graph: Variable) -> tuple[int, ...]:
         if None not in graph.type.shape:
             return graph.type.shape
-        return shape_of(graph, self.space.values(self.anchor))
+        return shape_of(graph, self.at_anchor)
 
 
 def read_model(

@@ -1,6 +1,6 @@
 """The parameters of a model as one vector of coordinates in a box."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -25,6 +25,10 @@ class Parameter:
     natural: Variable
     # The prior's log density, where the chart may hold more than its support.
     prior: Variable | None = None
+
+    @property
+    def name(self) -> str:
+        return self.field.name
 
     @property
     def is_plain(self) -> bool:
@@ -52,11 +56,11 @@ class Space:
     def slices(self) -> dict[str, slice]:
         """Where each variable's coordinates lie in ``x``."""
         ends = list(accumulate((p.chart.box[0].size for p in self.parameters), initial=0))
-        return {p.field.name: slice(*ends[k : k + 2]) for k, p in enumerate(self.parameters)}
+        return {p.name: slice(*ends[k : k + 2]) for k, p in enumerate(self.parameters)}
 
     @cached_property
     def inputs(self) -> dict[Variable, slice]:
-        return {p.coordinates: self.slices[p.field.name] for p in self.parameters}
+        return {p.coordinates: self.slices[p.name] for p in self.parameters}
 
     @cached_property
     def box(self) -> tuple[Vector, Vector]:
@@ -75,13 +79,13 @@ class Space:
     def discrete(self) -> Mask:
         mask = np.zeros(self.size, dtype=bool)
         for p in self.parameters:
-            mask[self.slices[p.field.name]] = isinstance(p.chart, charts.Integers)
+            mask[self.slices[p.name]] = isinstance(p.chart, charts.Integers)
         return mask
 
     @property
     def angles(self) -> tuple[str, ...]:
         """The names of the variables that wrap around."""
-        return tuple(p.field.name for p in self.parameters if isinstance(p.chart, charts.Angle))
+        return tuple(p.name for p in self.parameters if isinstance(p.chart, charts.Angle))
 
     @cached_property
     def coordinate_of(self) -> Indices:
@@ -89,7 +93,7 @@ class Space:
         index = np.full(self.layout.size, -1)
         for p in self.parameters:
             if p.is_plain:
-                name = p.field.name
+                name = p.name
                 index[self.layout.slices[name]] = np.arange(self.size)[self.slices[name]]
         return index
 
@@ -109,6 +113,10 @@ class Space:
         """Everything that a graph of this model needs in order to be evaluated at ``x``."""
         return {**self.data, **dict(zip(self.inputs, self.arguments(x), strict=True))}
 
+    def program(self, graphs: Sequence[Variable]) -> Program:
+        """The graphs as a function of the ``arguments`` of a point."""
+        return Program(list(self.inputs), graphs).bind(self.data)
+
     def natural(self, x: Vector) -> Vector:
         with np.errstate(all="ignore"):
             return self.layout.join(
@@ -124,12 +132,12 @@ class Space:
         known = dict(self.data)
         with np.errstate(all="ignore"):
             for p in self.parameters:
-                known[p.coordinates] = p.chart.coordinates(values[p.field.name], known)
+                known[p.coordinates] = p.chart.coordinates(values[p.name], known)
         return np.concatenate([np.ravel(known[symbol]) for symbol in self.inputs]).astype(float)
 
     @cached_property
     def _natural(self) -> Program:
-        return Program(list(self.inputs), [p.natural for p in self.parameters]).bind(self.data)
+        return self.program([p.natural for p in self.parameters])
 
 
 def _joined(pairs: list[charts.Limits]) -> tuple[Vector, Vector]:

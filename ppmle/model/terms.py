@@ -123,8 +123,12 @@ def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -
             logp = _derived(distribution, values)
     except (NotImplementedError, RuntimeError, IndexError) as error:
         raise ModelError(f"PyMC has no log density for {name}: {error}") from None
-    [logp] = stabilise(as_tensors([logp]))
-    return with_own_constants([without_randomness(name, logp)])[0]
+    return with_own_constants([evaluable(name, logp)])[0]
+
+
+def evaluable(name: str, graph: Variable) -> Variable:
+    """A graph that PyMC derived from this variable, stabilised and in plain tensors."""
+    return without_randomness(name, stabilise(as_tensors([graph]))[0])
 
 
 def without_randomness(name: str, logp: Variable) -> Variable:

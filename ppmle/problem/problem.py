@@ -12,7 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.labels import name_of
-from ppmle.model.latent.variances import Variance
+from ppmle.model.latent.variances import VarianceParameter
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.support import charts
@@ -50,7 +50,7 @@ class Problem(HoldsGraphs):
     # Where a multistart climbs. Set only while a fit is under way.
     workers: Workers = None
     # The parameters along which a second maximum is looked for, at zero or away from it.
-    variances: tuple[Variance, ...] = ()
+    variances: tuple[VarianceParameter, ...] = ()
     # Given a start, the limit that the likelihood nears where no search could follow it, if any.
     limit: Callable[["Problem", Vector], Solution | None] | None = None
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ppmle.graph.analysis.dependence import depends_on, value_ancestors
-from ppmle.graph.analysis.linearity import affine_front
+from ppmle.graph.analysis.linearity import affine_dependents
 from ppmle.graph.analysis.scalars import NotByRows, scalar_graph
 from ppmle.graph.analysis.sparsity import Sparsity
 from ppmle.graph.evaluation.program import evaluate
@@ -29,7 +29,7 @@ CODES, MATRIX = np.array([0, 0, 2, 1]), np.tril(np.ones((3, 3)))
     ],
 )
 def test_what_is_affine(graph, expected):
-    assert (graph in affine_front([graph], [U])) == expected
+    assert (graph in affine_dependents([graph], [U])) == expected
 
 
 def test_a_shape_is_no_dependence_and_a_rounding_no_smooth_one():

@@ -69,7 +69,7 @@ def is_affine(node: Apply, moving: Collection[Variable]) -> bool:
     return isinstance(op, ps.Second) or all(k in summands(node) for k in positions)
 
 
-def affine_front(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
+def affine_dependents(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
     """The sources, and every variable of the graph that is affine in them."""
     affine = set(sources)
     varying = dependents(outputs, affine)

@@ -28,8 +28,8 @@ class IntegratedMean(VectorFunction):
         )
 
     def value(self, x: Vector) -> Vector:
-        law = self._family.at(x)
-        far = 1e15 * (1 + np.abs(law.centre))
+        distributions = self._family.at(x)
+        far = 1e15 * (1 + np.abs(distributions.centre))
 
         def sums(nodes: Matrix, weights: Matrix) -> Matrix:
             terms = np.where(weights > 0, nodes * weights, 0.0)
@@ -38,7 +38,7 @@ class IntegratedMean(VectorFunction):
             )
 
         try:
-            mean, size, tail = law.expect(sums)
+            mean, size, tail = distributions.expect(sums)
         except NotExact:
             raise ModelError(
                 f"The mean of {self._family.term.name} has no formula, and its probabilities could "

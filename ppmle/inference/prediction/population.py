@@ -3,30 +3,22 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, reduce
-from math import prod
 from typing import Any
 
 import numpy as np
-from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import sparse
 from scipy.special import ndtri, roots_hermitenorm
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of
 from ppmle.model.latent.hierarchy import build_hierarchy
-from ppmle.model.latent.new_groups import with_new_groups
-from ppmle.model.new_data.substitution import containers
+from ppmle.model.latent.new_groups import is_shared_by_groups, with_new_groups
 from ppmle.model.reader import ModelGraph
-from ppmle.model.response.declared import data_terms
 from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.problem.problem import Problem
@@ -78,32 +70,11 @@ def group_effects(problem: Problem) -> list[str]:
     """
     graph, latents, found = problem.graph, latent_names(problem), []
     for name in effect_names(problem):
-        if not _is_shared(graph, name):
+        if not is_shared_by_groups(graph, name):
             with suppress(ModelError):
                 build_hierarchy(graph, latents, [name])
                 found.append(name)
     return found
-
-
-def _is_shared(graph: ModelGraph, name: str) -> bool:
-    """Whether the effect is a walk, or a row holds most of its values instead of its group's."""
-    [parameter] = (p for p in graph.space.parameters if p.field.name == name)
-    symbol, rows = parameter.coordinates, [term.logp for term in data_terms(graph)]
-    random = dependents(rows, [symbol])
-    sums = (node for node in toposort(rows) if isinstance(node.op, CumOp))
-    if isinstance(graph.model[name].owner.op, RandomWalkRV) or any(
-        node.inputs[0] in random and not node.op.axis for node in sums
-    ):
-        return True
-    picks = (node for node in toposort(rows) if isinstance(node.op, AdvancedSubtensor))
-    if any(node.inputs[0] in random and node.inputs[1].dtype != "bool" for node in picks):
-        return False
-    # A basis is zero in places that depend on its predictor, and an indicator matrix is not.
-    predictors = [v for v in containers(graph).values() if v.type.ndim == 1]
-    others = [*(other for other in graph.space.inputs if other is not symbol), *predictors]
-    size = prod(symbol.type.shape)
-    sparsity = Sparsity(rows, {symbol: slice(0, size)}, others, graph.space.values(graph.anchor))
-    return any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in sparsity.patterns)
 
 
 class Population:

@@ -52,10 +52,10 @@ def _steps(scenario: Scenario, names: list[str]) -> xr.Dataset:
             raise ModelError(
                 f"{name} has a joint density for several values, so it has no quantile residuals."
             )
-        law = UnivariateResponse(term, graph.space).at(scenario.vantage.point)
+        distributions = UnivariateResponse(term, graph.space).at(scenario.vantage.point)
         y = np.ravel(graph.data[term.observed])
         try:
-            found = np.stack([*law.log_tails(y), law.log_mass(y)])
+            found = np.stack([*distributions.log_tails(y), distributions.log_mass(y)])
         except NotExact:
             raise ModelError(
                 f"{name} has no distribution function, and its density could not be integrated "

@@ -10,12 +10,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Indices, Mask, Sparse, Vector
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on
+from ppmle.graph.analysis.scalars import NotByRows
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, SparseCholesky
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
-from ppmle.likelihood.marginal.predictors import NotByRows, RowGraphs
+from ppmle.likelihood.marginal.predictors import RowGraphs
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
@@ -170,7 +171,7 @@ class Joint:
     def has_parameters(self) -> list[bool]:
         """Whether each term changes with the outer coordinates."""
         outer = list(self.split.outer)
-        return [term.logp in dependents([term.logp], outer) for term in self.hierarchy.terms]
+        return [depends_on([term.logp], outer) for term in self.hierarchy.terms]
 
     def mode(self, x: Vector, guess: Vector | None = None) -> Mode | None:
         """The maximum over the latents, or None if they have no strict one."""

@@ -11,12 +11,11 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.math import All
 
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.linearity import affine_front, summands
-from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.analysis.linearity import affine_dependents, summands
+from ppmle.graph.analysis.nodes import is_elementwise, scalar_op
+from ppmle.graph.analysis.scalars import NotByRows, ScalarInputs, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import rebuild
 from ppmle.likelihood.function import reverse
@@ -26,22 +25,18 @@ from ppmle.model.terms import Term
 _MOST_PREDICTORS = 6
 
 
-class NotByRows(Exception):
-    """The latents meet in some step that is neither linear nor elementwise."""
-
-
 class RowGraphs:
     """``predictors`` are affine in the latents; ``others`` depend on the parameters alone."""
 
     def __init__(self, term: Term, split: Split) -> None:
         self.shape, self.n_rows = term.shape, prod(term.shape)
         self.inner, self._outer = list(split.columns), list(split.outer)
-        self._front = affine_front([term.logp], self.inner)
+        self._affine = affine_dependents([term.logp], self.inner)
         self._moving = dependents([term.logp], self.inner)
         self._varying = dependents([term.logp], [*self.inner, *self._outer])
-        self._read(term.logp, set(self._front))
+        self._read(term.logp, set(self._affine))
         if len(self.predictors) > 1:
-            self._read(term.logp, self._front - self._steps_between(list(self.predictors)))
+            self._read(term.logp, self._affine - self._steps_between(list(self.predictors)))
         if not 0 < len(self.predictors) <= _MOST_PREDICTORS:
             raise NotByRows
         self.pairs = [(j, k) for j in range(len(self.predictors)) for k in range(j + 1)]
@@ -60,39 +55,22 @@ class RowGraphs:
         self.predictors: dict[Variable, Variable] = {}
         self.others: dict[Variable, Variable] = {}
         self.data: dict[Variable, Variable] = {}
-        scalars: dict[Variable, Variable] = {}
 
-        def convert(variable: Variable) -> Variable:
-            if variable not in scalars:
-                scalars[variable] = converted(variable)
-            return scalars[variable]
+        def table_for(variable: Variable) -> ScalarInputs | None:
+            if variable in stops:
+                return self.predictors
+            if variable in self._moving:
+                return None
+            return self.others if variable in self._varying else self.data
 
-        def converted(variable: Variable) -> Variable:
-            dtype = "float64" if variable.dtype.startswith("float") else variable.dtype
-            if variable not in self._varying and (value := number(variable)) is not None:
-                return pt.constant(value, dtype=dtype)
-            if variable in stops or variable not in self._moving:
-                fixed = self.others if variable in self._varying else self.data
-                table = self.predictors if variable in stops else fixed
-                return table.setdefault(variable, pt.scalar(dtype=dtype))
-            if is_padding(variable):
-                return convert(variable.owner.inputs[0])
-            if dtype == "bool" and (checks := operands(variable, (All, MakeVector))):
-                # A check on all the rows fails in the rows at fault, which gives the same sum.
-                return reduce(pt.and_, map(convert, checks))
-            if scalar_op(variable) is None:
-                raise NotByRows
-            inputs = map(convert, variable.owner.inputs)
-            return variable.owner.op(*inputs, return_list=True)[variable.index]
-
-        self.row = convert(logp)
+        self.row = scalar_graph(logp, self._varying, table_for)
 
     def _steps_between(self, leaves: list[Variable]) -> set[Variable]:
         """η, -η and η - c are one predictor, so the row takes in the steps that part them."""
         chains: dict[Variable, list[list[Variable]]] = {}
         for leaf in leaves:
             chain = [leaf]
-            while scalar_op(chain[-1]) or is_padding(chain[-1]):
+            while is_elementwise(chain[-1]):
                 moving = [v for v in chain[-1].owner.inputs if v in self._moving]
                 if len(moving) != 1:
                     break
@@ -105,10 +83,10 @@ class RowGraphs:
 
     def _cut(self) -> None:
         """Give a symbol to each array that the parameters hand to the predictors."""
-        front = affine_front(self.flat_predictors, self.inner)
+        affine = affine_dependents(self.flat_predictors, self.inner)
         varying = dependents(self.flat_predictors, self._outer)
-        nodes = [n for n in toposort(self.flat_predictors) if n.outputs[0] in front]
-        handed = [v for n in nodes for v in n.inputs if v in varying and v not in front]
+        nodes = [n for n in toposort(self.flat_predictors) if n.outputs[0] in affine]
+        handed = [v for n in nodes for v in n.inputs if v in varying and v not in affine]
         self._handed = {variable: variable.type() for variable in dict.fromkeys(handed)}
         self._cut_predictors = rebuild(self.flat_predictors, replace=self._handed)
         self._seeds = [symbol.type() for symbol in self.inner]
@@ -120,10 +98,10 @@ class RowGraphs:
     @cached_property
     def _tangents(self) -> list[Variable]:
         """The predictors without their offsets."""
-        front = affine_front(self._cut_predictors, self.inner)
+        affine = affine_dependents(self._cut_predictors, self.inner)
         new = dict(zip(self.inner, self._seeds, strict=True))
         for node in toposort(self._cut_predictors):
-            if node.outputs[0] in front:
+            if node.outputs[0] in affine:
                 new.update(zip(node.outputs, _linear_part(node, new), strict=True))
         return [new[variable] for variable in self._cut_predictors]
 

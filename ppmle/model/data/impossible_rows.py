@@ -99,4 +99,4 @@ class RowChecker:
     @cached_property
     def _programs(self) -> list[Program]:
         space = self._graph.space
-        return [Program(list(space.inputs), [t.logp]).bind(space.data) for t in self._graph.terms]
+        return [space.program([t.logp]) for t in self._graph.terms]

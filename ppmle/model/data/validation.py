@@ -77,7 +77,7 @@ def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
     ]
     exact = [v.owner.op(*(x.astype("float64") for x in v.owner.inputs)) for v in results]
     try:
-        values = evaluate(exact, graph.space.values(graph.anchor))
+        values = evaluate(exact, graph.at_anchor)
     except IMPOSSIBLE:  # The likelihood fails in the same way, and then says why.
         return
     for result, value in zip(results, values, strict=True):
@@ -116,7 +116,7 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
             not v.owner and not _is_known(v, values) for v in ancestors([p.prior])
         ):
             continue
-        name, exempt = p.field.name, is_exempt[p.field.name].astype(bool)
+        name, exempt = p.name, is_exempt[p.name].astype(bool)
         is_outside = is_ruled_out(p.prior, values)
         if (is_outside & ~(exempt if exempt.shape == is_outside.shape else exempt.any())).any():
             found = listing(f"{value:.4g}" for value in np.ravel(space.named(x)[name]))

@@ -69,7 +69,7 @@ def _named(model: pm.Model, latent: Any) -> list[str]:
 
 def _checked(graph: ModelGraph, names: list[str]) -> ModelGraph:
     for parameter in graph.space.parameters:
-        name = parameter.field.name
+        name = parameter.name
         if name in names and isinstance(parameter.chart, charts.Integers):
             raise ModelError(
                 f"{name} is a discrete latent variable, which can be neither integrated out nor "
@@ -93,9 +93,9 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     """Latents among the parameters that the terms so far reach."""
     # A front end may mark a variable whose prior only looks like that of an effect.
     marked = [rv.name for rv in graph.model.free_RVs if getattr(rv.tag, "is_fixed_effect", False)]
-    free = [p for p in graph.space.parameters if p.field.name not in [*known, *marked]]
+    free = [p for p in graph.space.parameters if p.name not in [*known, *marked]]
     missing = missing_names(graph.model)
-    imputed = [p.field.name for p in free if p.field.name in missing]
+    imputed = [p.name for p in free if p.name in missing]
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
         return sure
@@ -112,10 +112,10 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
 def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Verdict, list[str]]]:
     """Variables whose distributions hold other free variables."""
     model = graph.model
-    above = {p: _hyperparameters(model, model[p.field.name]) for p in free}
+    above = {p: _hyperparameters(model, model[p.name]) for p in free}
     children = Counter(name for names in above.values() for name in names)
     for parameter, names in above.items():
-        name, chart = parameter.field.name, parameter.chart
+        name, chart = parameter.name, parameter.chart
         if isinstance(chart, charts.Ordered | charts.Covariance):
             continue
         hyper = [parent for parent in names if parent not in graph.space.slices]

@@ -7,7 +7,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV, StudentTRV
 
 from ppmle.graph.analysis.dependence import dependents, depends_on
-from ppmle.graph.analysis.linearity import affine_front
+from ppmle.graph.analysis.linearity import affine_dependents
 from ppmle.graph.analysis.nodes import reads_shape
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.distribution.structure import family, parameters
@@ -26,9 +26,9 @@ def fixed_effects(hierarchy: Hierarchy) -> list[str]:
         if type(parameter.chart) not in (charts.Interval, charts.ZeroSum):
             continue
         reached = dependents(predictors, [parameter.coordinates]).intersection(predictors)
-        if reached and reached <= affine_front(predictors, [*inner, parameter.coordinates]):
+        if reached and reached <= affine_dependents(predictors, [*inner, parameter.coordinates]):
             inner.append(parameter.coordinates)
-            found.append(parameter.field.name)
+            found.append(parameter.name)
     return found
 
 
@@ -40,7 +40,10 @@ def linear_predictors(hierarchy: Hierarchy, *, by_row: bool = False) -> list[Var
     found, latents = [], [latent.coordinates for latent in hierarchy.latent_variables]
     for term in hierarchy.graph.terms:
         [output] = as_tensors([term.definition])
-        affine, position = affine_front([output], latents), _POSITION_OF_MEAN.get(family(output))
+        affine, position = (
+            affine_dependents([output], latents),
+            _POSITION_OF_MEAN.get(family(output)),
+        )
         if position is not None:
             mean = parameters(output)[position]
             if mean in affine or not depends_on([mean], latents):

@@ -10,12 +10,11 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.latent.parametrisation import LatentVariable
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
-from ppmle.model.terms import Term, without_randomness
+from ppmle.model.terms import Term, evaluable
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +55,14 @@ def build_hierarchy(
 ) -> Hierarchy:
     """The latents in ``new_groups`` get independent standard normals as their coordinates."""
     old = graph.space
-    kept = [p for p in old.parameters if p.field.name not in latents]
-    integrated = [p for p in old.parameters if p.field.name in latents]
+    kept = [p for p in old.parameters if p.name not in latents]
+    integrated = [p for p in old.parameters if p.name in latents]
     _require_free_of_latents(kept, integrated)
     initial = old.layout.split(graph.initial)
-    substitutes, known = dict(graph.substitutes), old.values(graph.anchor)
+    substitutes, known = dict(graph.substitutes), graph.at_anchor
     parameters, densities, starts, walks = list(kept), [], [], []
     for parameter in integrated:
-        name = parameter.field.name
+        name = parameter.name
         rv = graph.model[name]
         latent = LatentVariable(graph, parameter, substitutes, known, initial[name])
         form = latent.for_new_groups() if name in new_groups else latent.for_integration()
@@ -84,11 +83,11 @@ def build_hierarchy(
     joint = joint.with_terms_of(v for v in graph.roles.terms if v.name not in latents)
     priors = []
     for name, density in densities:
-        logp = without_randomness(name, stabilise(as_tensors([density]))[0])
+        logp = evaluable(name, density)
         with np.errstate(all="ignore"):
             priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
     start = np.concatenate([np.empty(0), *starts])
-    names = tuple(p.field.name for p in integrated)
+    names = tuple(p.name for p in integrated)
     return Hierarchy(joint, names, tuple(term for term in priors if term.n_rows), start)
 
 
@@ -96,6 +95,6 @@ def _require_free_of_latents(kept: list[Parameter], integrated: list[Parameter])
     for parameter in kept:
         if depends_on([parameter.natural], [p.coordinates for p in integrated]):
             raise ModelError(
-                f"The range of {parameter.field.name} is set by a variable that is integrated "
+                f"The range of {parameter.name} is set by a variable that is integrated "
                 "out. Add it to latent=, or give it a fixed range with bounds=."
             )

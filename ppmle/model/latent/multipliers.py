@@ -5,9 +5,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from ppmle.graph.analysis.linearity import affine_front, is_product
+from ppmle.graph.analysis.linearity import affine_dependents, is_product
 from ppmle.graph.analysis.nodes import is_real
-from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.space import Parameter
@@ -15,10 +14,12 @@ from ppmle.model.support import charts
 
 
 class Multipliers:
+    """The products through which one latent reaches the data."""
+
     def __init__(self, hierarchy: Hierarchy, latent: Variable) -> None:
         self._hierarchy, self._latent = hierarchy, latent
         outputs = as_tensors([term.definition for term in hierarchy.graph.terms])
-        affine = affine_front(outputs, [latent])
+        affine = affine_dependents(outputs, [latent])
         # Each product that is affine in the latent, with its other operands.
         self._products: dict[Variable, list[Variable]] = {}
         self._predictors: list[Variable] = []
@@ -52,10 +53,10 @@ class Multipliers:
             pt.grad(total, self._latent, consider_constant=held, disconnected_inputs="ignore")
             for held in ([], own)
         ]
-        program = Program(list(space.inputs), slopes).bind(space.data)
+        program = space.program(slopes)
         # At the initial point any correlations are zero, so each deviation scales its own effects.
         initial = parameters.coordinates(graph.initial[: parameters.layout.size])
-        x, where = np.append(initial, self._hierarchy.start), space.slices[parameter.field.name]
+        x, where = np.append(initial, self._hierarchy.start), space.slices[parameter.name]
         whole, bypass = program(*space.arguments(x))
         is_shared = bypass != 0
         for j in range(where.start, where.stop):

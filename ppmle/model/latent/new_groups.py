@@ -3,20 +3,26 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import permutations
+from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import nodes_of
+from ppmle.graph.analysis.sparsity import Sparsity
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.latent.hierarchy import build_hierarchy
+from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response.declared import data_terms
 
 # Relative. Elements that were computed alike differ by no more than this.
 _ROUNDING = 1e-12
@@ -43,6 +49,24 @@ def with_new_groups(
             inputs = rebuild(node.inputs, replace=substitutes)
             substitutes[node.outputs[0]] = _with_clipped_codes(node, inputs, space.values(point))
     return replace(joint, substitutes=substitutes).with_terms_of(model[t.name] for t in joint.terms)
+
+
+def is_shared_by_groups(graph: ModelGraph, name: str) -> bool:
+    """Whether the effect is a walk, or a row holds most of its values instead of its group's."""
+    symbol, rows = graph.space.parameter(name).coordinates, [t.logp for t in data_terms(graph)]
+    random = dependents(rows, [symbol])
+    sums = (node.inputs[0] for node in nodes_of(rows, CumOp) if not node.op.axis)
+    if isinstance(graph.model[name].owner.op, RandomWalkRV) or not random.isdisjoint(sums):
+        return True
+    picks = nodes_of(rows, AdvancedSubtensor)
+    if any(node.inputs[0] in random and node.inputs[1].dtype != "bool" for node in picks):
+        return False
+    # A basis is zero in places that depend on its predictor, and an indicator matrix is not.
+    predictors = [v for v in containers(graph).values() if v.type.ndim == 1]
+    others = [*(other for other in graph.space.inputs if other is not symbol), *predictors]
+    size = prod(symbol.type.shape)
+    patterns = Sparsity(rows, {symbol: slice(0, size)}, others, graph.at_anchor).patterns
+    return any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in patterns)
 
 
 def whitened_by(

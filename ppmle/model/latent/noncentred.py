@@ -20,7 +20,7 @@ from ppmle.arrays import Vector
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import is_affine, is_product, summands
 from ppmle.graph.analysis.nodes import core_op, reads_shape
-from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims
 from ppmle.model.distribution.structure import family, is_improper, parameters
 from ppmle.model.latent.shared_scales import STEP, has_own_variance
@@ -60,9 +60,9 @@ def noncentred_vectors(
     graph: ModelGraph, known: Collection[str]
 ) -> Iterator[tuple[str, Verdict, list[str]]]:
     """Each non-centred vector, how sure that is, and the parameters that scale it."""
-    free = [p for p in graph.space.parameters if p.field.name not in known]
+    free = [p for p in graph.space.parameters if p.name not in known]
     vectors = [p for p in free if p.field.size > 1 and _is_cone(p)]
-    vectors = [p for p in vectors if not is_improper(graph.model[p.field.name])]
+    vectors = [p for p in vectors if not is_improper(graph.model[p.name])]
     if vectors and len(free) > 1:
         yield from _Detector(graph, free).run(vectors)
 
@@ -86,7 +86,7 @@ class _Detector:
                 continue
             own = [p for p in scales if not self._has_other_role(p, products)]
             if verdict := self._verdict(vector, route, factors, own, claimed):
-                yield vector.field.name, verdict, [p.field.name for p in scales]
+                yield vector.name, verdict, [p.name for p in scales]
                 claimed.update(self._parameters_in(factors))
                 self._free.remove(vector)
 
@@ -121,8 +121,8 @@ class _Detector:
         if is_design and not self._is_scaled_first(route):
             # A whole linear predictor is rescaled, as by the shape of a Weibull regression.
             return None
-        scales = [p.field.name for p in self._parameters_in(factors)]
-        is_free = not route.has_offset and has_own_variance(self._graph, vector.field.name, scales)
+        scales = [p.name for p in self._parameters_in(factors)]
+        is_free = not route.has_offset and has_own_variance(self._graph, vector.name, scales)
         return Verdict.LATENT if is_free else Verdict.AMBIGUOUS
 
     def _route(self, vector: Parameter) -> _Route | None:
@@ -167,7 +167,7 @@ class _Detector:
             return True
         space, x = self._graph.space, self._graph.generic_point
         outputs = [node.outputs[0] for node in route.products]
-        program = Program(list(space.inputs), outputs).bind(space.data)
+        program = space.program(outputs)
         others = [p for p in self._parameters_in(outputs) if p is not vector]
         n_columns = sum(min(p.field.size, _LONG) for p in others)
 
@@ -182,7 +182,7 @@ class _Detector:
                 return flat(x + STEP * move)[rows] - flat(x - STEP * move)[rows]
 
             stretch = np.zeros(x.size)
-            stretch[space.slices[vector.field.name]] = x[space.slices[vector.field.name]]
+            stretch[space.slices[vector.name]] = x[space.slices[vector.name]]
             target = change(stretch)
             if not np.isfinite(target).all():
                 return False
@@ -199,7 +199,7 @@ class _Detector:
 
     def _has_unit_scale(self, vector: Parameter) -> bool:
         """Whether its prior is a real-valued one that shows no chosen width."""
-        rv = self._graph.model[vector.field.name]
+        rv = self._graph.model[vector.name]
         if np.isfinite(vector.chart.box[0]).any():
             return False
         if (positions := LOCATION_AND_SCALE.get(family(rv))) is None:

@@ -25,7 +25,7 @@ _NONSMOOTH_IN = {
 def nonsmooth_terms(hierarchy: Hierarchy, effects: Sequence[str]) -> list[str]:
     """The responses whose kinks or ends move with the latents, and the latents that have kinks."""
     graph, names = hierarchy.graph, [*effects, *hierarchy.latents]
-    inner = [p.coordinates for p in graph.space.parameters if p.field.name in names]
+    inner = [p.coordinates for p in graph.space.parameters if p.name in names]
     found = [name for name in hierarchy.latents if family(graph.model[name]) is AsymmetricLaplaceRV]
     for term in (term for term in graph.terms if term.distribution is not None):
         outputs = as_tensors([term.distribution])

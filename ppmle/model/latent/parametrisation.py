@@ -28,11 +28,7 @@ from ppmle.graph.rebuilding import with_inputs_replaced
 from ppmle.model.distribution.structure import family, parameters
 from ppmle.model.latent import standard_forms
 from ppmle.model.latent.running_sums import RunningSum, running_sum_along, running_sums
-from ppmle.model.latent.standard_forms import (
-    LOG_ROOT_TWO_PI,
-    LocationScale,
-    standard_normal,
-)
+from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI, LocationScale, standard_normal
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
@@ -60,7 +56,7 @@ class LatentVariable:
         known: Values,
         initial: Array,
     ) -> None:
-        self._name, self._shape = parameter.field.name, parameter.field.shape
+        self._name, self._shape = parameter.name, parameter.field.shape
         self._chart, self._known, self._initial = parameter.chart, known, initial
         self._rv = graph.model[self._name]
         self._transform = graph.model.rvs_to_transforms[self._rv]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.graph.evaluation.program import Program
 from ppmle.model.reader import ModelGraph
 
 # Of central differences, at a point whose coordinates are near 1.
@@ -24,7 +23,7 @@ def has_own_variance(graph: ModelGraph, effect: str, scales: Sequence[str]) -> b
         return False
     x = graph.generic_point.copy()
     x[space.slices[effect]] = 0.0
-    program = Program(list(space.inputs), [term.logp for term in graph.terms]).bind(space.data)
+    program = space.program([term.logp for term in graph.terms])
 
     def rows(column: int, step: float) -> np.ndarray:
         point = x + step * (np.arange(x.size) == column)

@@ -15,7 +15,7 @@ from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.summary import Det, SLogDet
 
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.linearity import affine_front
+from ppmle.graph.analysis.linearity import affine_dependents
 from ppmle.graph.analysis.nodes import core_op, operands, scalar_op
 from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.distribution.structure import is_discrete
@@ -34,18 +34,19 @@ _ALGEBRAIC = (
 _OF_VARIANCES = (ps.Log, ps.Sqrt, Cholesky, Det, SLogDet)
 
 
-class Variance(NamedTuple):
-    """``is_log`` if the model exponentiates it."""
+class VarianceParameter(NamedTuple):
+    """A parameter that sets a variance which can vanish."""
 
     name: str
+    # Whether the model exponentiates it.
     is_log: bool
     # How many latent values it spreads, or 0 if it spreads the observations themselves.
     n_latents: int = 0
 
 
-def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[Variance, ...]:
+def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[VarianceParameter, ...]:
     """The parameters that add a variance to another, as in ``sqrt(se**2 + tau**2)``."""
-    found: dict[str, Variance] = {}
+    found: dict[str, VarianceParameter] = {}
     for term in terms:
         if term.distribution is not None and is_discrete(term.distribution):
             continue
@@ -53,11 +54,11 @@ def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[Variance, ...
         for parameter in space.parameters_in(sums):
             is_log = _is_exponentiated(parameter, sums)
             if is_log or _is_bounded(parameter) or _is_squared(parameter, sums):
-                found[parameter.field.name] = Variance(parameter.field.name, is_log)
+                found[parameter.name] = VarianceParameter(parameter.name, is_log)
     return tuple(found.values())
 
 
-def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
+def latent_variances(hierarchy: Hierarchy) -> tuple[VarianceParameter, ...]:
     """The parameters that scale or shape the latents, and the noise if they can take its place."""
     space, data = hierarchy.parameters, hierarchy.graph.terms
     linear = set(fixed_effects(hierarchy))
@@ -65,22 +66,22 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[Variance, ...]:
     for latent in hierarchy.latent_variables:
         multipliers = Multipliers(hierarchy, latent.coordinates)
         factors = multipliers.factors
-        densities = [t.logp for t in hierarchy.densities if t.name == latent.field.name]
+        densities = [t.logp for t in hierarchy.densities if t.name == latent.name]
         scaling = space.parameters_in(factors)
         for parameter in space.parameters_in([*factors, *densities]):
-            name, is_log = parameter.field.name, _is_exponentiated(parameter, factors + densities)
+            name, is_log = parameter.name, _is_exponentiated(parameter, factors + densities)
             is_signed = parameter in scaling and parameter.field.size == 1
             is_scale = name not in linear and (is_log or is_signed or _is_bounded(parameter))
             if is_scale and not multipliers.are_loadings(parameter):
                 earlier = found[name].n_latents if name in found else 0
-                found[name] = Variance(name, is_log, earlier + latent.field.size)
+                found[name] = VarianceParameter(name, is_log, earlier + latent.field.size)
     if hierarchy.start.size >= sum(term.n_rows for term in data):
         spreads = [term.logp for term in data]
         in_means = space.parameters_in(linear_predictors(hierarchy))
         for parameter in space.parameters_in(spreads):
-            name, is_log = parameter.field.name, _is_exponentiated(parameter, spreads)
+            name, is_log = parameter.name, _is_exponentiated(parameter, spreads)
             if parameter not in in_means and (is_log or _is_bounded(parameter)):
-                found.setdefault(name, Variance(name, is_log))
+                found.setdefault(name, VarianceParameter(name, is_log))
     return tuple(found.values())
 
 
@@ -93,7 +94,7 @@ def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
     return any(
         type(parameter.chart) is charts.Interval
         and parameter not in scaling
-        and parameter.field.name not in linear
+        and parameter.name not in linear
         for parameter in space.parameters_in(linear_predictors(hierarchy))
     )
 
@@ -135,4 +136,4 @@ def _is_squared(parameter: Parameter, outputs: Sequence[Variable]) -> bool:
 def _enters(
     parameter: Parameter, outputs: Sequence[Variable], inputs: Collection[Variable]
 ) -> bool:
-    return not affine_front(outputs, [parameter.coordinates]).isdisjoint(inputs)
+    return not affine_dependents(outputs, [parameter.coordinates]).isdisjoint(inputs)

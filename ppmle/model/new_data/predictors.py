@@ -69,14 +69,14 @@ def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[st
     """The random effects whose groups the data name, by codes or by a matrix of dummies."""
     outputs = _densities(graph)
     lookups = _lookups(outputs, variable)
-    shapes = evaluate([array.shape for array, _ in lookups], graph.space.values(graph.anchor))
+    shapes = evaluate([array.shape for array, _ in lookups], graph.at_anchor)
     # In u[subject, condition], the groups lie along the longer axis.
     picked = {a for (a, axis), s in zip(lookups, shapes, strict=True) if axis == np.argmax(s)}
     copies = made_by(outputs, variable, _COPYING)
     for node in nodes_of(outputs, Dot):
         if not copies.isdisjoint(node.inputs):
             picked.update(node.inputs)
-    return {p.field.name for p in graph.space.parameters_in(picked)}.intersection(effects)
+    return {p.name for p in graph.space.parameters_in(picked)}.intersection(effects)
 
 
 def _densities(graph: ModelGraph) -> list[Variable]:

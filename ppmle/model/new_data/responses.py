@@ -103,7 +103,7 @@ def _resized(
     if not stale:
         return resized
     sizes = with_shapes_inferred(stale)
-    values = evaluate(sizes, fitted.space.values(fitted.anchor))
+    values = evaluate(sizes, fitted.at_anchor)
     return rebuild([resized], replace=dict(zip(stale, map(pt.constant, values), strict=True)))[0]
 
 

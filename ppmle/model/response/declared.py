@@ -29,7 +29,7 @@ def observed_cells(graph: ModelGraph, term: Term) -> Mask:
     name = declared_name(graph, term)
     if name == term.name:
         return np.ones(term.shape if term.observed is None else term.observed_shape, dtype=bool)
-    values = graph.space.values(graph.anchor)
+    values = graph.at_anchor
     whole = graph.express([graph.deterministics[name]])
     marked = [
         evaluate(whole, values | {term.observed: np.full(term.observed_shape, mark)})[0]
@@ -57,7 +57,7 @@ def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
         return False
     distribution, axes = plain_distribution(term.distribution)
     seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
-    limits = evaluate(structure.censoring_limits(distribution), graph.space.values(graph.anchor))
+    limits = evaluate(structure.censoring_limits(distribution), graph.at_anchor)
     for given in limits:
         limit = np.transpose(given, np.argsort(axes)) if np.ndim(given) == len(axes) else given
         if np.shape(limit) == rows.shape and rows.sum() == seen.size:

@@ -42,7 +42,7 @@ class Sampler:
         order = list(graph.model.named_vars)
         redrawn = {term.name for term in latents}
         self._terms = sorted([*latents, *responses], key=lambda term: order.index(term.name))
-        self._latents = {p.field.name: p for p in graph.space.parameters if p.field.name in redrawn}
+        self._latents = {p.name: p for p in graph.space.parameters if p.name in redrawn}
         outputs = [
             _without_overhead(as_tensors([_from_observed_start(graph, term)])[0])
             for term in self._terms

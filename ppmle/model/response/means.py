@@ -19,13 +19,12 @@ from pytensor.tensor.random import basic
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import REARRANGING, operands
 from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
-from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import is_user_defined
 from ppmle.model.reader import ModelGraph
 from ppmle.model.support.quantity_ranges import quantity_range
-from ppmle.model.terms import Term, without_randomness
+from ppmle.model.terms import Term, evaluable
 
 _SHARES = (basic.BernoulliRV, basic.CategoricalRV, basic.DirichletRV)
 _OUT_OF_N = (basic.BinomialRV, basic.BetaBinomialRV, basic.MultinomialRV, DirichletMultinomialRV)
@@ -58,7 +57,7 @@ def mean_graph(term: Term) -> Variable | None:
     """
     try:
         mean = _formula(term.distribution, term.observed_shape)
-        return without_randomness(term.name, stabilise(as_tensors([mean]))[0])
+        return evaluable(term.name, mean)
     except UndefinedMomentException:
         is_bare = term.distribution is not None and not structure.components(term.distribution)
         return pt.full(term.observed_shape, np.nan) if is_bare else None

@@ -29,7 +29,7 @@ def quantity_range(graph: ModelGraph, variable: Variable) -> Range:
     space, known = graph.space, dict[Variable, Range]()
     for parameter in space.parameters:
         known[parameter.coordinates] = _between(*parameter.chart.box)
-        name = parameter.field.name
+        name = parameter.name
         known[parameter.natural] = known[graph.model[name]] = _between(*parameter.chart.limits)
     # Each form can show what the other hides: only the stable one knows 1 / (1 + exp(-x)).
     forms = [variable, *graph.express([variable])]

@@ -10,8 +10,9 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
+from ppmle.model.distribution.structure import is_improper
 from ppmle.model.labels import owner_of
-from ppmle.model.priors import is_improper, prior_draws, prior_terms, variables_in
+from ppmle.model.priors import prior_draws, prior_terms, variables_in
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import parents
 from ppmle.model.space import Parameter
@@ -47,7 +48,7 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
     name = next(name for name, where in layout.slices.items() if positions[0] < where.stop)
     parameter = graph.space.parameters[layout.names.index(name)]
     element = int(positions[0]) - layout.slices[name].start
-    if is_improper(graph, name) or _is_altered(graph, name):
+    if is_improper(graph.model[name]) or _is_altered(graph, name):
         return unknown
     is_elementwise = graph.term(graph.model[name]).shape == parameter.field.shape
     if parameter.is_plain and is_elementwise and not parents(graph.model, graph.model[name]):
