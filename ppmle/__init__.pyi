@@ -31,13 +31,13 @@ from .inference.evaluation import (
     score,
     scores,
 )
+from .inference.higher_maximum import HigherMaximumError
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest
 from .inference.hypotheses.score import score_test
 from .inference.hypotheses.wald import wald_test
 from .inference.intervals.confint import confint
 from .inference.intervals.curves import profile, profile_region
-from .inference.intervals.targets import HigherMaximumError
 from .inference.prediction.effects import marginal_effects
 from .inference.prediction.predict import fitted, predict
 from .inference.prediction.residuals import residuals

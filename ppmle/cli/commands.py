@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -24,6 +24,7 @@ from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
 from ppmle.fitting.printing import heading
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.kinds import INTERVAL_KINDS, WALD
 from ppmle.optimize.findings import Status
 from ppmle.text.printout import as_text
 from ppmle.text.table import Table
@@ -58,6 +59,12 @@ def ppmle(
     """
 
 
+def _known_kind(name: str) -> str:
+    if name not in INTERVAL_KINDS:
+        raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(repr, INTERVAL_KINDS))}.")
+    return name
+
+
 @app.command()
 @with_option_groups
 def fit(
@@ -66,9 +73,14 @@ def fit(
     fit_options: FitOptions,
     output: OutputOptions,
     ci_kind: Annotated[
-        Literal["wald", "profile"],
-        typer.Option(help="The kind of interval.", rich_help_panel="Output"),
-    ] = "wald",
+        str,
+        typer.Option(
+            help="The kind of interval.",
+            metavar=f"<{'|'.join(INTERVAL_KINDS)}>",
+            callback=_known_kind,
+            rich_help_panel="Output",
+        ),
+    ] = WALD.name,
     null: Annotated[
         list[str] | None,
         typer.Option(

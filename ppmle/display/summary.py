@@ -9,15 +9,14 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import (
     NullValues,
     null_values,
     without_contradictions,
-    z_statistics,
 )
-from ppmle.inference.intervals.confint import interval_limits
+from ppmle.inference.intervals.kinds import interval_kind
 
 
 def summary(
@@ -55,16 +54,14 @@ def summary(
     """
     rounding = _rounding(round_to)
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
-    value = np.concatenate([part.estimates.value for part in chosen])
-    se = np.concatenate([part.estimates.se for part in chosen])
-    nulls = null_values(fit, chosen, null)
-    limits = interval_limits(fit, chosen, ci_prob, ci_kind, progressbar=progressbar)
-    labels, z = layout_of(chosen).labels, z_statistics(fit, chosen, nulls, ci_kind)
-    z = without_contradictions(z, nulls, limits, ci_prob, labels)
-    name = f"{ci_kind}{100 * ci_prob:g}"
-    columns = {"mle": value, "se": se, f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
+    kind, nulls = interval_kind(ci_kind), null_values(chosen, null)
+    limits = kind.limits(chosen, ci_prob, None, progressbar)
+    z = without_contradictions(kind.z(chosen, nulls), nulls, limits, ci_prob, chosen.labels)
+    name = f"{kind.name}{100 * ci_prob:g}"
+    columns = {"mle": chosen.mle, "se": chosen.se}
+    columns |= {f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
     columns |= {"z": z, "p": 2 * ndtr(-np.abs(z)), "null": nulls}
-    table = pd.DataFrame(columns, labels)
+    table = pd.DataFrame(columns, chosen.labels)
     if isinstance(rounding, str):
         return table.map(lambda number: float(format(number, rounding)))
     return table if rounding is None else table.round(rounding)

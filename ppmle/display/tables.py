@@ -8,14 +8,11 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.optimize.findings import Status
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.numbers import estimate, interval, number, p_value, percent, with_error
 from ppmle.text.table import Table, from_columns, from_rows
-
-
-def kind_name(ci_kind: str) -> str:
-    return "Wald" if ci_kind == "wald" else ci_kind
 
 
 def estimates_table(
@@ -29,7 +26,9 @@ def estimates_table(
         "MLE": map(estimate, summary["mle"], se),
         "SE": ["fixed" if error == 0 else estimate(error, error) for error in se],
         **intervals,
-        f"{percent(ci_prob)} {kind_name(ci_kind)} interval": map(interval, lower, upper, se),
+        f"{percent(ci_prob)} {interval_kind(ci_kind).label} interval": map(
+            interval, lower, upper, se
+        ),
         "Null": ["" if np.isnan(p) else number(null, ".6g") for null, p in tests],
         "z": ["" if np.isnan(z) else number(z, ".2f") for z in summary["z"]],
         "p": map(p_value, summary["p"]),
@@ -85,7 +84,7 @@ def comparison_table(comparison: Comparison, rows: pd.DataFrame) -> Table:
     columns = {
         "Parameter": rows.index,
         "MLE (SE)": map(with_error, rows["mle"], se),
-        f"{level} {kind_name(comparison.ci_kind)}": map(
+        f"{level} {interval_kind(comparison.ci_kind).label}": map(
             interval, rows["mle_lower"], rows["mle_upper"], se
         ),
         "Posterior mean (SD)": map(with_error, rows["mean"], sd),

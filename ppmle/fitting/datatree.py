@@ -21,7 +21,7 @@ from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.deterministics import deterministic
+from ppmle.problem.functions.lookup import deterministic
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
@@ -120,12 +120,12 @@ def _deterministics(problem: Problem, solution: Solution, points: Matrix) -> Ite
         if all(
             rv.name in problem.space.slices for rv in free_variables_in(graph.model, [variable])
         ):
-            field, quantity = deterministic(problem, name)
+            field, function = deterministic(problem, name)
             if field.size <= _MOST_ELEMENTS:
                 undefined = np.zeros(field.size, dtype=bool)
                 if not solution.is_regular:
-                    undefined = estimates(quantity, problem, solution).is_undefined
-                yield field, np.array([quantity.value(x) for x in points]), undefined
+                    undefined = estimates(function, problem, solution).is_undefined
+                yield field, np.array([function.value(x) for x in points]), undefined
 
 
 def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.Dataset:

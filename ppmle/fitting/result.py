@@ -15,11 +15,12 @@ from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting import datatree, printing
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
-from ppmle.fitting.quantities.estimates import Estimates, parameter_estimates
+from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.stored import Stored
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
 from ppmle.text import printout

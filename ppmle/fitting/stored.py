@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.model.layout import Field
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Estimates
 
 
 @dataclass(frozen=True, eq=False)

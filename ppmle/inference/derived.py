@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.fitting.quantities.selection import VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.problem.functions.lookup import random_quantity
 from ppmle.text.numbers import rounded
 from ppmle.text.printout import as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns
@@ -50,13 +49,8 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
         The estimates, their standard errors and their covariance.
     """
     chosen = select(fit, functions)
-    if random := [part.field.name for part in chosen if part.is_random]:
-        raise random_quantity(random[0])
-    layout = layout_of(chosen)
-    labels = layout.labels
-    value = np.concatenate([part.estimates.value for part in chosen])
-    se = np.concatenate([part.estimates.se for part in chosen])
-    root = np.concatenate([part.estimates.root for part in chosen])
+    root, layout, labels = chosen.root, chosen.layout, chosen.labels
+    value, se = chosen.mle, chosen.se
     cov = np.where(np.isnan(se + se[:, None]), np.nan, root @ root.T)
     columns = {"": labels, "mle": map(rounded, value, se), "se": map(rounded, se, se)}
     return Derived(

@@ -16,7 +16,6 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
-from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.fitting.result import Fit
 from ppmle.fitting.stored import Derived, Stored
 from ppmle.io.labels import SCALARS
@@ -25,6 +24,7 @@ from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.local.search import Settings
 from ppmle.optimize.solution import Peak, Solution, Trouble
 from ppmle.problem.constraints import AtLeast, AtMost, Equal
+from ppmle.problem.functions.quantity import Estimates
 
 _FIT = (Fit, Stored, Derived, Estimates, Finding, Layout, Field, Solution, Peak, Settings)
 RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_FIT, Equal, AtLeast, AtMost)}

@@ -10,20 +10,17 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector, irregular
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.delta import derived_estimates
+from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.nulls import default_nulls
 from ppmle.fitting.result import Fit
 from ppmle.fitting.stored import Derived, Stored
 from ppmle.io import container
 from ppmle.io.codec import Encoder, Unstorable
-from ppmle.likelihood.marginal.conditional import AtModes
 from ppmle.model.data.fingerprints import fingerprint
 from ppmle.model.data.restoring import likelihood_data
 from ppmle.model.outline import Outline
-from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.deterministics import deterministic
-from ppmle.problem.functions.lookup import Names
+from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.problem import Problem
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -93,26 +90,20 @@ def _probes(problem: Problem, solution: Solution) -> list[Vector]:
 
 
 def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
-    found = {}
+    found, lookup = {}, Lookup(problem, solution)
     for name in problem.graph.deterministics:
-        # One that depends on an unestimated variable has no estimate to keep.
+        # One that depends on random effects, or on an unestimated variable, has nothing to keep.
         with suppress(ModelError):
-            field, quantity = deterministic(problem, name)
-            # One that depends on random effects is no function of the parameters: see Fit.latent.
-            if not isinstance(quantity, AtModes):
-                found[name] = field, quantity
+            found[name] = lookup.variable(name)
     kept, room = {}, _MOST_CELLS
-    for name in sorted(found, key=lambda name: found[name][0].size):
-        field, _ = found[name]
-        if (room := room - field.size * problem.space.size) < 0:
+    for quantity in sorted(found.values(), key=lambda quantity: quantity.size):
+        if (room := room - quantity.size * problem.space.size) < 0:
             break
-        function = Names(problem, solution).variable(name).function
-        lower, upper = (
-            np.full(field.size, end) for end in deterministic_range(problem.graph, name)
+        nulls = default_nulls(quantity, problem, solution)
+        estimates = derived_estimates(quantity.function, problem, solution)
+        kept[quantity.name] = Derived(
+            quantity.field, estimates, quantity.lower, quantity.upper, nulls
         )
-        nulls = default_nulls(function, lower, upper, problem, solution)
-        estimates = derived_estimates(function, problem, solution)
-        kept[name] = Derived(field, estimates, lower, upper, nulls)
     return {name: kept[name] for name in found if name in kept}
 
 

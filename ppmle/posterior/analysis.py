@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arrays import Array, Mask, Matrix
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.draws.agreement import contradicted
 from ppmle.posterior.draws.health import Doubt
@@ -21,7 +22,6 @@ from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.priors.modes import coordinate_names
 from ppmle.posterior.priors.worth import prior_worth
 from ppmle.posterior.result import JointCheck
-from ppmle.posterior.targets import Targets
 from ppmle.text.wording import listing
 
 # The likelihood is evaluated at this many draws, or at fewer where rows times draws is too much.
@@ -58,19 +58,17 @@ class Analysis:
 
 
 def analyse(
-    targets: Targets, own: Baseline | Unavailable, posterior: Posterior, ci_prob: float, show: bool
+    chosen: Selection, own: Baseline | Unavailable, posterior: Posterior, ci_prob: float, show: bool
 ) -> Analysis:
-    found = Analysis(
-        Attribution.unknown(targets.layout.size), np.zeros(targets.fit.layout.size, bool)
-    )
+    found = Analysis(Attribution.unknown(chosen.size), np.zeros(chosen.fit.layout.size, bool))
     try:
         if isinstance(own, Unavailable):
             raise own
         draws = _Draws(own, posterior)
         _check_likelihood(found, draws, ci_prob)
         if posterior.model not in (None, own.problem.graph.model):
-            draws = _Draws(other_baseline(targets.fit, own, posterior.model), posterior, draws)
-        _examine_priors(found, targets, draws, show)
+            draws = _Draws(other_baseline(chosen.fit, own, posterior.model), posterior, draws)
+        _examine_priors(found, chosen, draws, show)
     except Unavailable as reason:
         found.notes.append(f"{reason} So there is no MAP, attribution, worth or conflict.")
     return found
@@ -120,7 +118,7 @@ def _check_likelihood(found: Analysis, draws: _Draws, ci_prob: float) -> None:
         found.doubts.append(Doubt(message))
 
 
-def _examine_priors(found: Analysis, targets: Targets, draws: _Draws, show: bool) -> None:
+def _examine_priors(found: Analysis, chosen: Selection, draws: _Draws, show: bool) -> None:
     baseline, posterior = draws.baseline, draws.posterior
     problem = baseline.problem
     priors = Priors(problem, posterior.samples, prior_settings(problem.graph, posterior.tree))
@@ -135,7 +133,7 @@ def _examine_priors(found: Analysis, targets: Targets, draws: _Draws, show: bool
     typical = draws.flat[np.argsort(height, axis=None)[int(0.9 * height.size)]]
     sd = posterior.rows.std(axis=(0, 1), ddof=1)
     found.priors = priors
-    found.attribution = attribute(targets, baseline, priors, typical, sd, show)
+    found.attribution = attribute(chosen, baseline, priors, typical, sd, show)
     found.notes += found.attribution.notes
     if runaway := found.attribution.runaway:
         message = (
@@ -148,7 +146,7 @@ def _examine_priors(found: Analysis, targets: Targets, draws: _Draws, show: bool
     found.worth = prior_worth(baseline, priors, draws.flat)
     if not priors.held:
         rows = montecarlo.thinned(posterior.rows, draws.count)
-        found.conflict = power_scaling(rows, targets.layout.labels, draws.loglik, logprior)
+        found.conflict = power_scaling(rows, chosen.labels, draws.loglik, logprior)
 
 
 def _check_priors(found: Analysis, priors: Priors, draws: _Draws) -> None:

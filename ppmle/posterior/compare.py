@@ -12,8 +12,9 @@ import xarray as xr
 
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.kinds import IntervalKind, interval_kind
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.bambi.adapter import is_bambi_model
 from ppmle.model.layout import Layout
@@ -25,11 +26,10 @@ from ppmle.posterior.draws.reading import SAMPLE_DIMS, Source, read_posterior, s
 from ppmle.posterior.draws.sampling import repeatable, sample
 from ppmle.posterior.groups import group_table
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
-from ppmle.posterior.predictions import predicted
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.result import Comparison, Comparisons
+from ppmle.posterior.rows import parameter_draws, predicted, row_draws
 from ppmle.posterior.table import main_table, posterior_side
-from ppmle.posterior.targets import Targets, parameter_draws
 from ppmle.posterior.verdict.conclusions import changed_conclusions
 from ppmle.posterior.verdict.sentences import verdict, verdict_of_several
 
@@ -91,19 +91,13 @@ def compare_posterior(  # type: ignore[misc]
         ModelError: The posterior is of other data, lacks a parameter, or is no posterior.
     """
     critical_z(ci_prob)
-    if ci_kind not in (None, "profile", "wald"):
-        raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
-
-    def choose(source: Fit) -> list[Selected]:
-        chosen = select(source, var_names, filter_vars=filter_vars, coords=coords)
-        return chosen + predicted(source, predictions)
-
-    targets = Targets(fit, choose)
-    # An unknown name should not cost a run of the sampler.
-    _ = targets.chosen
+    kind = None if ci_kind is None else interval_kind(ci_kind)
+    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
+    if predictions is not None:
+        chosen = Selection(fit, [*chosen, *predicted(fit, predictions)])
     sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
     sampling["random_seed"] = repeatable(sampling["random_seed"])
-    study = _Study(targets, ci_prob, ci_kind, sampling, progressbar)
+    study = _Study(chosen, ci_prob, kind, sampling, progressbar)
     if not _is_several(idata):
         return study.compare(idata, model)
     named = (
@@ -126,22 +120,22 @@ def compare_posterior(  # type: ignore[misc]
 class _Study:
     """The likelihood's side, which is worked out once for any number of posteriors."""
 
-    targets: Targets
+    chosen: Selection
     ci_prob: float
-    ci_kind: str | None
+    kind: IntervalKind | None
     sampling: Mapping[str, Any]
     progressbar: bool
 
     @cached_property
     def intervals(self) -> Intervals:
-        return likelihood_intervals(self.targets, self.ci_prob, self.ci_kind, self.progressbar)
+        return likelihood_intervals(self.chosen, self.ci_prob, self.kind, self.progressbar)
 
     @cached_property
     def baseline(self) -> Baseline | Unavailable:
-        return own_baseline(self.targets.fit)
+        return own_baseline(self.chosen.fit)
 
     def compare(self, given: Any, model: pm.Model | None) -> Comparison:
-        fit = self.targets.fit
+        fit = self.chosen.fit
         source, model = _source_and_model(given, model)
         if source is not None:
             return self._compared(read_posterior(source), model)
@@ -150,24 +144,26 @@ class _Study:
         return replace(found, random_seed=self.sampling["random_seed"])
 
     def _compared(self, tree: xr.DataTree, model: pm.Model | None) -> Comparison:
-        targets, fit, ci_prob = self.targets, self.targets.fit, self.ci_prob
+        chosen, fit, ci_prob = self.chosen, self.chosen.fit, self.ci_prob
         notes = require_same_data(fit, tree)
         samples = sample_dataset(tree)
         parameters = parameter_draws(fit, samples)
-        posterior = Posterior(tree, samples, parameters, targets.draws(samples, parameters), model)
-        found = analyse(targets, self.baseline, posterior, ci_prob, self.progressbar)
+        posterior = Posterior(
+            tree, samples, parameters, row_draws(chosen, samples, parameters), model
+        )
+        found = analyse(chosen, self.baseline, posterior, ci_prob, self.progressbar)
         table = main_table(
-            targets, posterior.rows, self.intervals.limits, found.attribution.mode, ci_prob
+            chosen, posterior.rows, self.intervals.limits, found.attribution.mode, ci_prob
         )
         table["main_prior"] = found.attribution.main
-        is_mirrored = targets.of_parameters(found.is_mirrored, bool(found.is_mirrored.any()))
+        is_mirrored = chosen.values(found.is_mirrored, lambda _: bool(found.is_mirrored.any()))
         table.loc[is_mirrored, _BY_LABEL] = np.nan
         groups = group_table(fit, samples, ci_prob)
         sampled = pd.DataFrame(posterior_side(parameters, ci_prob), fit.layout.labels)
         doubts = sampler_doubts(tree, pd.concat([sampled, groups]))
         doubts += [*found.doubts, *self.intervals.doubts]
-        lower, upper = targets.limits
-        is_signed = (lower < 0) & (upper > 0) & (targets.se != 0)
+        lower, upper = chosen.limits
+        is_signed = (lower < 0) & (upper > 0) & (chosen.se != 0)
         is_signed &= not any(doubt.is_fatal for doubt in doubts)
         changes, close = changed_conclusions(table, posterior.rows, is_signed, ci_prob)
         if table["map"].notna().any():
@@ -181,7 +177,7 @@ class _Study:
             draws=self._labelled(parameters, posterior.rows),
             idata=tree,
             ci_prob=ci_prob,
-            ci_kind=self.intervals.kind,
+            ci_kind=self.intervals.kind.name,
             model=found.priors.problem.graph.model if found.priors else model,
             warnings=tuple(doubt.message for doubt in doubts),
             notes=(*notes, *self.intervals.notes, *found.notes, *close),
@@ -199,11 +195,10 @@ class _Study:
         )
 
     def _labelled(self, parameters: Array, rows: Array) -> xr.Dataset:
-        layout = self.targets.layout
-        parts = [self.targets.fit.layout.dataset(parameters, SAMPLE_DIMS)] + [
-            Layout((part.field,)).dataset(rows[..., layout.slices[part.field.name]], SAMPLE_DIMS)
-            for part in self.targets.chosen
-            if not part.is_parameter
+        parts = [self.chosen.fit.layout.dataset(parameters, SAMPLE_DIMS)] + [
+            Layout((quantity.field,)).dataset(drawn, SAMPLE_DIMS)
+            for quantity, drawn in self.chosen.split(rows)
+            if not quantity.is_parameter
         ]
         numbers = dict(zip(SAMPLE_DIMS, map(np.arange, rows.shape[:2]), strict=True))
         return xr.merge(parts, join="outer", compat="no_conflicts").assign_coords(numbers)

@@ -4,21 +4,21 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Array, Matrix, Vector
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.draws import montecarlo
-from ppmle.posterior.targets import Targets
 
 
 def main_table(
-    targets: Targets, draws: Array, limits: Matrix, mode: Vector, ci_prob: float
+    chosen: Selection, draws: Array, limits: Matrix, mode: Vector, ci_prob: float
 ) -> pd.DataFrame:
     """``limits`` has the likelihood's interval in each row, and ``mode`` is the MAP."""
     side = posterior_side(draws, ci_prob)
-    mle, mean, sd = targets.mle, side["mean"], side["sd"]
-    se = np.where(targets.se > 0, targets.se, np.nan)
+    mle, mean, sd = chosen.mle, side["mean"], side["sd"]
+    se = np.where(chosen.se > 0, chosen.se, np.nan)
     with np.errstate(all="ignore"):
         columns = {
             "mle": mle,
-            "se": targets.se,
+            "se": chosen.se,
             "mean": mean,
             "sd": sd,
             "shift": (mean - mle) / se,
@@ -37,7 +37,7 @@ def main_table(
             "r_hat": side["r_hat"],
             "ess": side["ess"],
         }
-    return pd.DataFrame(columns, targets.layout.labels)
+    return pd.DataFrame(columns, chosen.labels)
 
 
 def posterior_side(draws: Array, ci_prob: float) -> dict[str, Vector]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.model.layout import Layout
+from ppmle.model.labels import name_of
+from ppmle.model.layout import Field, Layout
 from ppmle.optimize.constrained.conditions import Conditions
-from ppmle.problem.functions.lookup import Named, Names
+from ppmle.problem.functions.lookup import Lookup
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,16 +64,16 @@ def listed(given: Any) -> Iterator[Constraint]:
         yield Equal(given)
 
 
-def as_conditions(names: Names, given: Any, argument: str) -> Conditions:
+def as_conditions(lookup: Lookup, given: Any, argument: str) -> Conditions:
     conditions = Conditions.none()
     for number, constraint in enumerate(listed(given), 1):
         title = constraint.name or _title(constraint.quantity, number)
-        named = names.quantity(constraint.quantity, title, argument)
-        value = _values(named, constraint.value, argument)
+        quantity = lookup.quantity(constraint.quantity, title, argument)
+        value = _values(quantity.field, constraint.value, argument)
         endless = np.full(value.size, np.inf)
-        pairs = zip(named.field.labels, value, strict=True)
+        pairs = zip(quantity.labels, value, strict=True)
         conditions += Conditions(
-            named.function,
+            quantity.function,
             -endless if isinstance(constraint, AtMost) else value,
             endless if isinstance(constraint, AtLeast) else value,
             tuple(f"{label} {constraint.sign} {bound:g}" for label, bound in pairs),
@@ -80,8 +81,7 @@ def as_conditions(names: Names, given: Any, argument: str) -> Conditions:
     return conditions
 
 
-def _values(named: Named, value: Any, argument: str) -> Vector:
-    field = named.field
+def _values(field: Field, value: Any, argument: str) -> Vector:
     values = Layout((field,)).fill(np.zeros(field.size), {field.name: value}, argument)
     if not np.isfinite(values).all():
         raise ModelError(f"{argument}: the value for {field.name} must be finite.")
@@ -90,7 +90,7 @@ def _values(named: Named, value: Any, argument: str) -> Vector:
 
 def _title(quantity: Any, number: int) -> str:
     if isinstance(quantity, Mapping) and not any(np.ndim(w) for w in quantity.values()):
-        terms = [f"{w} {getattr(key, 'name', key)}" for key, w in quantity.items()]
+        terms = [f"{w} {name_of(key)}" for key, w in quantity.items()]
         text = " + ".join(term.removeprefix("1 ") for term in terms)
         return text.replace("+ -1 ", "- ").replace("+ -", "- ")
     if not inspect.isfunction(quantity):

@@ -14,7 +14,7 @@ from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.problem.constraints import as_conditions
-from ppmle.problem.functions.lookup import Names
+from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support
 from ppmle.text.wording import listing
@@ -27,36 +27,36 @@ def with_restrictions(
     if fixed is not None:
         if not hasattr(fixed, "items"):
             raise ModelError(f"fixed takes a dict from names to values, not {fixed!r}.")
-        problem = restricted(Names(problem), fixed, "fixed")
+        problem = restricted(Lookup(problem), fixed, "fixed")
     if constraints is None:
         return problem
-    names = Names(problem)
-    stated = as_conditions(names, constraints, "constraints").labels
+    lookup = Lookup(problem)
+    stated = as_conditions(lookup, constraints, "constraints").labels
     notes = (f"Constraints: {listing(stated)}.",) if stated else ()
-    return replace(restricted(names, constraints, "constraints"), notes=problem.notes + notes)
+    return replace(restricted(lookup, constraints, "constraints"), notes=problem.notes + notes)
 
 
-def restricted(names: Names, given: Any, argument: str) -> Problem:
+def restricted(lookup: Lookup, given: Any, argument: str) -> Problem:
     """Values of coordinates go into the box, and all else into the problem's conditions."""
-    problem, is_values = names.problem, hasattr(given, "items")
+    problem, is_values = lookup.problem, hasattr(given, "items")
     box = problem.box
     if is_values:
-        box, given = _boxed(names, dict(given), argument)
-    added = as_conditions(names, given, argument)
-    _require_defined(added, names.probes, argument)
-    box, added = _cornered(added, box, names.probes)
+        box, given = _boxed(lookup, dict(given), argument)
+    added = as_conditions(lookup, given, argument)
+    _require_defined(added, lookup.probes, argument)
+    box, added = _cornered(added, box, lookup.probes)
     # Naming every element of a tied variable says one thing twice, and no harm is done.
     may_repeat = np.repeat([True, is_values], [len(problem.conditions), len(added)])
-    conditions = _independent(problem.conditions + added, may_repeat, box, names, argument)
+    conditions = _independent(problem.conditions + added, may_repeat, box, lookup, argument)
     return replace(problem, box=box, conditions=conditions)
 
 
-def _boxed(names: Names, values: dict[Any, Any], argument: str) -> tuple[Box, dict[str, Any]]:
+def _boxed(lookup: Lookup, values: dict[Any, Any], argument: str) -> tuple[Box, dict[str, Any]]:
     """The box that holds the values that are coordinates, and the values that are not."""
-    space, box = names.problem.space, names.problem.box
+    space, box = lookup.problem.space, lookup.problem.box
     layout = space.layout
     keyed = {name_of(key): value for key, value in values.items()}
-    rest = {k: v for k, v in keyed.items() if names.locate(k, argument)[0] not in layout.slices}
+    rest = {k: v for k, v in keyed.items() if lookup.locate(k, argument)[0] not in layout.slices}
     own = {key: value for key, value in keyed.items() if key not in rest}
     given = layout.fill(np.full(layout.size, np.nan), own, argument)
     labels = np.array(layout.labels, dtype=object)
@@ -117,13 +117,13 @@ def _cornered(conditions: Conditions, box: Box, probes: list[Vector]) -> tuple[B
 
 
 def _independent(
-    conditions: Conditions, may_repeat: Mask, box: Box, names: Names, argument: str
+    conditions: Conditions, may_repeat: Mask, box: Box, lookup: Lookup, argument: str
 ) -> Conditions:
     """The conditions less any harmless repeats, or an error for those that add nothing new."""
     is_equality = conditions.is_equality
     if not is_equality.any():
         return conditions
-    points = [box.clip(x) for x in names.probes]
+    points = [box.clip(x) for x in lookup.probes]
     kept = np.zeros(len(conditions), dtype=bool)
     for x in points:
         found = ~is_equality
@@ -133,7 +133,7 @@ def _independent(
             return conditions
     equalities = conditions.keeping(is_equality)
     labels = listing(conditions.keeping(~kept).labels)
-    if all(projected(equalities, x, box, names.unit) is None for x in points):
+    if all(projected(equalities, x, box, lookup.unit) is None for x in points):
         raise ModelError(
             f"{argument}: {labels} cannot hold, given the other restrictions and the values that "
             "the parameters can take. The restrictions are contradictory."

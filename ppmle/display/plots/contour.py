@@ -14,10 +14,12 @@ from ppmle.display.plots.canvas import FigureKwargs, Panel
 from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
 from ppmle.display.plots.region import Mesh, region_of
-from ppmle.display.sources import Element, Results, Source, choose, results_of
+from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.inference.intervals.kinds import WALD
 from ppmle.inference.intervals.wald import critical_z
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 
@@ -69,8 +71,8 @@ def plot_contour(
     for level in levels:
         critical_z(level)
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
-    results = results_of(fit, idata, None, ci_kind="wald", progressbar=progressbar, **selection)
-    pair = choose(results.fit, var_names, filter_vars, coords)
+    results = results_of(fit, idata, None, ci_kind=WALD.name, progressbar=progressbar, **selection)
+    pair = select(results.fit, var_names, filter_vars=filter_vars, coords=coords).elements
     if len(pair) != 2:
         raise ModelError(
             f"A contour plot takes two elements, not {listing(e.label for e in pair)}. "
@@ -86,7 +88,7 @@ def plot_contour(
 
 def contour_panel(
     results: Results,
-    pair: Sequence[Element],
+    pair: Sequence[Quantity],
     levels: Sequence[float],
     points: int,
     progressbar: bool,
@@ -102,7 +104,7 @@ def contour_panel(
 
 def _draw(
     ax: "Axes",
-    pair: Sequence[Element],
+    pair: Sequence[Quantity],
     mesh: Mesh,
     levels: Sequence[float],
     draws: Mapping[str, list[Vector]],
@@ -133,8 +135,8 @@ def _draw(
     canvas.name_axes(ax, *(element.label for element in pair))
 
 
-def _ellipse(pair: Sequence[Element], cut: float) -> Matrix:
-    factors = np.array([element.covariance_factor for element in pair])
+def _ellipse(pair: Sequence[Quantity], cut: float) -> Matrix:
+    factors = np.array([element.estimates.root[0] for element in pair])
     angle = np.linspace(0, 2 * np.pi, 120)
     cholesky = np.linalg.qr(factors.T, mode="r").T
     circle = np.sqrt(cut) * np.array([np.cos(angle), np.sin(angle)])

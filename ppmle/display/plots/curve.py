@@ -8,14 +8,14 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from ppmle.arrays import Vector
-from ppmle.display.sources import Element
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.curves import profile
+from ppmle.inference.intervals.curves import profile_table
 from ppmle.inference.intervals.cutoffs import critical_root
-from ppmle.inference.intervals.targets import targets_of
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.optimize.box import Box
+from ppmle.problem.functions.quantity import Quantity
 
 # The curve runs until the likelihood is under a hundredth of its top.
 _SPAN = 0.998
@@ -34,7 +34,7 @@ class ProfileCurve:
     """The deviance at rising values: NaN where a search failed, and inf where it is impossible."""
 
     fit: Fit
-    element: Element
+    element: Quantity
     values: Vector
     deviance: Vector
 
@@ -47,8 +47,7 @@ class ProfileCurve:
 
     def cutoff(self, ci_prob: float) -> float:
         """The deviance at the limits of its interval."""
-        [target], _ = targets_of(self.fit, [self.element.part.take(np.array([self.element.index]))])
-        return critical_root(*self.fit.engine("A profile"), target.function, ci_prob) ** 2
+        return critical_root(*self.fit.engine("A profile"), self.element.function, ci_prob) ** 2
 
     @property
     def is_discrete(self) -> bool:
@@ -118,7 +117,7 @@ class ProfileCurve:
         new = np.setdiff1d(np.round(values) if self.is_discrete else values, self.values)
         if not new.size:
             return self
-        found = profile(self.fit, **self.element.query, values=new, progressbar=False)
+        found = profile_table(Selection(self.fit, [self.element]), new)
         merged = np.concatenate([self.values, new])
         order = np.argsort(merged)
         deviance = np.concatenate([self.deviance, found["deviance"]])
@@ -144,12 +143,12 @@ class ProfileCurve:
         return curve
 
 
-def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> ProfileCurve | str:
+def curve_of(fit: Fit, element: Quantity, points: int, ci_prob: float = 0.95) -> ProfileCurve | str:
     """The element's profile, or why it has none."""
     if element.is_fixed:
         return f"fixed at {element.mle:.6g}"
     span = max(_SPAN, 1 - (1 - ci_prob) / 4)
-    found = profile(fit, **element.query, points=points, ci_prob=span, progressbar=False)
+    found = profile_table(Selection(fit, [element]), None, points, span)
     curve = ProfileCurve(
         fit, element, found["value"].to_numpy(), found["deviance"].to_numpy()
     ).refined()
@@ -160,12 +159,12 @@ def curve_of(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> 
     return "no profile that a search could find"
 
 
-def is_discrete(fit: Fit, element: Element) -> bool:
+def is_discrete(fit: Fit, element: Quantity) -> bool:
     space = fit.engine("A profile likelihood")[0].space
-    return element.part.is_parameter and bool(space.discrete[space.slices[element.name]].any())
+    return element.is_parameter and bool(space.discrete[space.slices[element.name]].any())
 
 
-def required_curve(fit: Fit, element: Element, points: int, ci_prob: float = 0.95) -> ProfileCurve:
+def required_curve(fit: Fit, element: Quantity, points: int, ci_prob: float = 0.95) -> ProfileCurve:
     if isinstance(curve := curve_of(fit, element, points, ci_prob), str):
         raise ModelError(f"{element.label} cannot be drawn: {curve}.")
     return curve

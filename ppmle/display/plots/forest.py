@@ -10,11 +10,11 @@ import xarray as xr
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LITERAL, FigureKwargs
-from ppmle.display.sources import Element, Results, Source, choose, results_of
-from ppmle.display.summary import summary
-from ppmle.display.tables import kind_name
+from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.inference.intervals.kinds import WALD, interval_kind
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
 
 if TYPE_CHECKING:
@@ -97,21 +97,21 @@ def plot_forest(
         raise ModelError(f"scale must be 'grouped', 'shared' or 'se', not {scale!r}.")
     selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
     results = results_of(fit, idata, ci_prob, ci_kind=ci_kind, var_names=var_names, **selection)
-    elements = choose(results.fit, var_names, **selection)
-    if not 0 < len(elements) <= MOST_ROWS:
+    chosen = select(results.fit, var_names, **selection)
+    if not 0 < chosen.size <= MOST_ROWS:
         raise ModelError(
-            f"A forest plot takes 1 to {MOST_ROWS} rows, not {len(elements):,}. "
+            f"A forest plot takes 1 to {MOST_ROWS} rows, not {chosen.size:,}. "
             "Choose them with var_names= or coords=."
         )
     first = next(iter(results.comparisons.values()), None)
-    kind, labels = ci_kind or (first.ci_kind if first else "wald"), [e.label for e in elements]
-    known = first.table if first and first.ci_kind == kind else None
+    kind = interval_kind(ci_kind or (first.ci_kind if first else WALD.name))
+    elements, labels = chosen.elements, chosen.labels
+    known = first.table if first and first.ci_kind == kind.name else None
     if known is not None and known.index.is_unique and set(labels) <= set(known.index):
-        limits = known.loc[labels, ["mle_lower", "mle_upper"]]
+        limits = known.loc[labels, ["mle_lower", "mle_upper"]].to_numpy()
     else:
-        table = summary(results.fit, var_names, **selection, ci_prob=results.ci_prob, ci_kind=kind)
-        limits = table.iloc[:, 2:4]
-    forest = forest_of(results, elements, limits.to_numpy(), kind)
+        limits = kind.limits(chosen, results.ci_prob, None, True)
+    forest = forest_of(results, elements, limits, kind.label)
     if scale != "grouped":
         forest = replace(forest, blocks=[np.arange(len(elements))])
     if scale == "se":
@@ -124,11 +124,11 @@ def plot_forest(
 
 
 def forest_of(
-    results: Results, elements: Sequence[Element], limits: Matrix, ci_kind: str
+    results: Results, elements: Sequence[Quantity], limits: Matrix, kind_label: str
 ) -> Forest:
     level, tails = percent(results.ci_prob), [(1 - results.ci_prob) / 2, (1 + results.ci_prob) / 2]
     mle = np.column_stack([[element.mle for element in elements], limits])
-    series = {f"MLE, {level} {kind_name(ci_kind)}": mle}
+    series = {f"MLE, {level} {kind_label}": mle}
     for name, draws in results.draws(elements).items():
         rows = [[values.mean(), *np.quantile(values, tails)] for values in draws]
         series[f"{name} mean, {level}" if name == "posterior" else name] = np.array(rows)
@@ -221,7 +221,7 @@ def _by_size(series: Mapping[str, Matrix]) -> list[Indices]:
     return sorted(blocks, key=min)
 
 
-def _in_standard_errors(forest: Forest, elements: Sequence[Element]) -> Forest:
+def _in_standard_errors(forest: Forest, elements: Sequence[Quantity]) -> Forest:
     if lacking := [element.label for element in elements if not element.se > 0]:
         raise ModelError(
             f"scale='se' needs a standard error for every row, and {lacking[0]} has none. "

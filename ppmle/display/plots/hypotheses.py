@@ -11,8 +11,9 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import ProfileCurve, required_curve
 from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
-from ppmle.display.sources import Source, choose, results_of
+from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import select
 from ppmle.inference.hypotheses.ratio import lr_test
 from ppmle.inference.hypotheses.result import HypothesisTest
 from ppmle.inference.hypotheses.score import score_test
@@ -48,7 +49,7 @@ def plot_tests(
     """
     fit = results_of(fit).fit
     is_single = isinstance(null, Mapping) and len(null) == 1
-    elements = choose(fit, list(null)) if is_single else []
+    elements = select(fit, list(null)).elements if is_single else []
     if len(elements) != 1:
         raise ModelError('null must give a value to one element, as in {"beta[age]": 0}.')
     tests = {name: test(fit, null) for name, test in _TESTS.items()}

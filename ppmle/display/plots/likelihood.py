@@ -10,10 +10,11 @@ import pandas as pd
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.curve import ProfileCurve, curve_of
-from ppmle.display.sources import Element, Source, choose, layout_for, results_of
+from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.model.layout import Field, Layout
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import progress
 from ppmle.text.numbers import percent, with_error
 
@@ -67,17 +68,16 @@ def plot_likelihood(
     if not kinds or not set(kinds) <= set(_AXES):
         raise ModelError(f"kind takes 'likelihood', 'loglik' and 'score', not {kind!r}.")
     results = results_of(fit, None, ci_prob)
-    elements = choose(results.fit, var_names, filter_vars, coords)
-    canvas.check_count(len(elements))
+    chosen = select(results.fit, var_names, filter_vars=filter_vars, coords=coords)
+    canvas.check_count(chosen.size)
     panels = []
-    with progress("Profiling", len(elements), show=progressbar) as advance:
-        for element in elements:
+    with progress("Profiling", chosen.size, show=progressbar) as advance:
+        for element in chosen.elements:
             curve = curve_of(results.fit, element, points, results.ci_prob)
             panels += [likelihood_panel(element, curve, each, results.ci_prob) for each in kinds]
             advance(element.label)
     figure = canvas.grid(panels, len(kinds) if len(kinds) > 1 else col_wrap, figure_kwargs)
-    layout = layout_for(elements)
-    data = layout.dataset(np.array([element.mle for element in elements]))
+    layout, data = chosen.layout, chosen.layout.dataset(chosen.mle)
     if len(kinds) > 1:
         index = pd.Index(kinds)
         fields = (Field(f.name, (*f.dims, "kind"), (*f.coords, index)) for f in layout.fields)
@@ -86,7 +86,7 @@ def plot_likelihood(
 
 
 def likelihood_panel(
-    element: Element, curve: ProfileCurve | str, kind: Kind, ci_prob: float
+    element: Quantity, curve: ProfileCurve | str, kind: Kind, ci_prob: float
 ) -> Panel:
     if isinstance(curve, str):
         return canvas.empty_panel(element.label, curve)
@@ -100,7 +100,7 @@ def curve_style(curve: ProfileCurve) -> dict[str, Any]:
     return {"color": canvas.likelihood_colour(), "linewidth": 2, "label": curve.name, **dots}
 
 
-def note_missing_maximum(ax: "Axes", element: Element) -> None:
+def note_missing_maximum(ax: "Axes", element: Quantity) -> None:
     """Say so if the estimate is infinite or undefined."""
     if np.isnan(element.mle):
         canvas.corner_note(ax, "no single maximum", "center")

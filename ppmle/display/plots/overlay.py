@@ -11,9 +11,11 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import FigureKwargs, Panel
 from ppmle.display.plots.curve import ProfileCurve, curve_of
 from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
-from ppmle.display.sources import Element, Results, Source, choose, layout_for, results_of
-from ppmle.fitting.quantities.selection import Filter, VarNames
+from ppmle.display.sources import Results, Source, results_of
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.inference.intervals.kinds import WALD
 from ppmle.posterior.priors.densities import prior_density
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import progress
 from ppmle.text.numbers import with_error
 
@@ -59,21 +61,22 @@ def plot_overlay(
         The figure, with axes by variable and coords, so that ``az.add_lines`` can draw on it.
     """
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
-    results = results_of(fit, idata, ci_prob, ci_kind="wald", progressbar=progressbar, **selection)
-    elements = choose(results.fit, var_names, filter_vars, coords)
-    canvas.check_count(len(elements))
+    results = results_of(
+        fit, idata, ci_prob, ci_kind=WALD.name, progressbar=progressbar, **selection
+    )
+    chosen = select(results.fit, var_names, filter_vars=filter_vars, coords=coords)
+    canvas.check_count(chosen.size)
     panels = []
-    with progress("Profiling", len(elements), show=progressbar) as advance:
-        for element in elements:
+    with progress("Profiling", chosen.size, show=progressbar) as advance:
+        for element in chosen.elements:
             curve = curve_of(results.fit, element, points, results.ci_prob)
             panels.append(overlay_panel(results, element, curve))
             advance(element.label)
-    layout = layout_for(elements)
-    data = layout.dataset(np.array([element.mle for element in elements]))
-    return canvas.collection(canvas.grid(panels, col_wrap, figure_kwargs), data, layout)
+    data = chosen.layout.dataset(chosen.mle)
+    return canvas.collection(canvas.grid(panels, col_wrap, figure_kwargs), data, chosen.layout)
 
 
-def overlay_panel(results: Results, element: Element, curve: ProfileCurve | str) -> Panel:
+def overlay_panel(results: Results, element: Quantity, curve: ProfileCurve | str) -> Panel:
     if isinstance(curve, str):
         return canvas.empty_panel(element.label, curve)
     draws = {name: values for name, [values] in results.draws([element]).items()}
@@ -88,7 +91,7 @@ def overlay_panel(results: Results, element: Element, curve: ProfileCurve | str)
     priors = {
         name.replace("posterior", "prior", 1): prior_density(source, element.label, grid)
         for name, source in sources.items()
-        if element.part.is_parameter
+        if element.is_parameter
     }
     words = f"{element.label}: the MLE is {with_error(element.mle, element.se)}"
     words += "".join(f"; the {k} mean is {with_error(v.mean(), v.std())}" for k, v in draws.items())

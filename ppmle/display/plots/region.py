@@ -10,9 +10,10 @@ from scipy.interpolate import RectBivariateSpline
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.display.plots.curve import ProfileCurve, is_discrete, required_curve
-from ppmle.display.sources import Element
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.curves import profile_region
+from ppmle.inference.intervals.curves import region_dataset
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import progress
 
 # The first element, the second and the deviance at each node.
@@ -32,14 +33,14 @@ _FINE_POINTS = 160
 
 def region_of(
     fit: Fit,
-    pair: Sequence[Element],
+    pair: Sequence[Quantity],
     reach: Sequence[Vector],
     ci_prob: float,
     points: int,
     progressbar: bool,
 ) -> Mesh:
     """A mesh that holds the region of this level; or, if that is endless, these values too."""
-    factors = [element.covariance_factor for element in pair]
+    factors = [element.estimates.root[0] for element in pair]
     is_regular = all(element.se > 0 for element in pair)
     correlation = float(factors[0] @ factors[1]) / (pair[0].se * pair[1].se) if is_regular else 0.0
     if is_regular and abs(correlation) < _PERFECT_CORRELATION:
@@ -53,14 +54,13 @@ def region_of(
     return mesh if any(is_discrete(fit, element) for element in pair) else _interpolated(mesh)
 
 
-def _grid(fit: Fit, pair: Sequence[Element], values: Mapping[str, Vector], **options: Any) -> Mesh:
-    first, second = (element.query["var_names"] for element in pair)
-    deviance = profile_region(fit, first, second, values=values, **options)["deviance"]
+def _grid(fit: Fit, pair: Sequence[Quantity], values: Mapping[str, Vector], **options: Any) -> Mesh:
+    deviance = region_dataset(Selection(fit, pair), values, **options)["deviance"]
     x, y = np.meshgrid(*(deviance[dim].to_numpy() for dim in deviance.dims), indexing="ij")
     return x, y, deviance.to_numpy()
 
 
-def _axis_values(fit: Fit, element: Element, extra: Vector, points: int) -> Vector:
+def _axis_values(fit: Fit, element: Quantity, extra: Vector, points: int) -> Vector:
     curve = required_curve(fit, element, 7)
     ends = np.concatenate([curve.values, extra])
     grid = np.linspace(ends.min(), ends.max(), points).clip(*element.bounds)
@@ -68,7 +68,7 @@ def _axis_values(fit: Fit, element: Element, extra: Vector, points: int) -> Vect
 
 
 def _along_ridge(
-    fit: Fit, pair: Sequence[Element], correlation: float, ci_prob: float, points: int, show: bool
+    fit: Fit, pair: Sequence[Quantity], correlation: float, ci_prob: float, points: int, show: bool
 ) -> Mesh:
     """Slices that run only across the region: a thin one would slip between a grid's nodes."""
     first, second = pair

@@ -12,6 +12,7 @@ from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
 from ppmle.display.plots.forest import draw_rows, series_style
 from ppmle.display.sources import Results, Source, latent_errors, results_of
 from ppmle.errors import ModelError
+from ppmle.inference.intervals.kinds import WALD
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field
@@ -98,7 +99,7 @@ def plot_shrinkage(
     Returns:
         The figure. Its ``data`` is ``fit.latent``.
     """
-    results = results_of(fit, idata, ci_prob, ci_kind="wald")
+    results = results_of(fit, idata, ci_prob, ci_kind=WALD.name)
     effects = effects_of(results, var_names, sort)
     canvas.check_count(len(effects))
     panels = [each.panel for each in effects]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ppmle.errors import PpmleError
-from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.text.table import Table
 
 

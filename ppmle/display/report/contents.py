@@ -1,5 +1,6 @@
 """The estimates, intervals and profiles that a report's verdict, tables and plots share."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -13,10 +14,12 @@ from ppmle.display.plots.observations import ObservedVariable, responses
 from ppmle.display.report.blocks import Block, attempt
 from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.table_blocks import MOST_ROWS
-from ppmle.display.sources import Element, Results, choose
+from ppmle.display.sources import Results
 from ppmle.display.summary import summary
-from ppmle.fitting.quantities.selection import VarNames, select
-from ppmle.inference.intervals.targets import HigherMaximumError
+from ppmle.fitting.quantities.selection import Selection, VarNames, select
+from ppmle.inference.higher_maximum import HigherMaximumError
+from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import interval, percent
 from ppmle.text.wording import listing
 
@@ -39,12 +42,20 @@ class Contents:
     higher_maxima: list[HigherMaximumError] = field(default_factory=list)
 
     @cached_property
-    def elements(self) -> list[Element]:
-        return choose(self.results.fit, self.var_names)
+    def elements(self) -> list[Quantity]:
+        return select(self.results.fit, self.var_names).elements
 
     @cached_property
-    def wald(self) -> pd.DataFrame:
-        return summary(self.results.fit, self.var_names, ci_prob=self.results.ci_prob)
+    def kind(self) -> IntervalKind:
+        """The interval that is worth its refits: that of a comparison, or else the usual one."""
+        kinds = (interval_kind(each.ci_kind) for each in self.results.comparisons.values())
+        return next((kind for kind in kinds if kind.needs_refits), PREFERRED)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """The estimates, with the intervals and tests that need no refits."""
+        fit, level = self.results.fit, self.results.ci_prob
+        return summary(fit, self.var_names, ci_prob=level, ci_kind=self.kind.without_refits.name)
 
     @cached_property
     def responses(self) -> list[ObservedVariable]:
@@ -54,6 +65,7 @@ class Contents:
     def ranked(self) -> list[int]:
         """Positions by interest: named in a finding, most shifted, then of small variables."""
         named = {label for finding in self.results.fit.findings for label in finding.parameters}
+        sizes = Counter(element.name for element in self.elements)
         shifts: dict[str, float] = {}
         for comparison in self.results.comparisons.values():
             for label, shift in comparison.table["shift"].abs().items():
@@ -61,7 +73,7 @@ class Contents:
 
         def rank(k: int) -> tuple[bool, bool, float, int]:
             e = self.elements[k]
-            return e.is_fixed, e.label not in named, -shifts.get(e.label, 0.0), e.part.field.size
+            return e.is_fixed, e.label not in named, -shifts.get(e.label, 0.0), sizes[e.name]
 
         return sorted(range(len(self.elements)), key=rank)
 
@@ -73,7 +85,7 @@ class Contents:
         """By position, an interval or why there is none. A comparison may have some already."""
         known = {}
         for comparison in self.results.comparisons.values():
-            if comparison.ci_kind == "profile" and comparison.table.index.is_unique:
+            if comparison.ci_kind == self.kind.name and comparison.table.index.is_unique:
                 ends = comparison.table[["mle_lower", "mle_upper"]]
                 known = dict(zip(ends.index, ends.to_numpy(), strict=True))
         found = {k: known[e.label] for k, e in enumerate(self.elements) if e.label in known}
@@ -93,8 +105,8 @@ class Contents:
 
     @cached_property
     def limits(self) -> Matrix:
-        """The profile interval where there is one, and otherwise Wald's."""
-        limits = self.wald.iloc[:, 2:4].to_numpy().copy()
+        """The interval from refits where there is one, and otherwise the summary's."""
+        limits = self.summary.iloc[:, 2:4].to_numpy().copy()
         for k, ends in self.profile_limits.items():
             limits[k] = limits[k] if isinstance(ends, str) else ends
         return limits
@@ -104,16 +116,16 @@ class Contents:
 
     def estimates_block(self) -> Block:
         shown, level = self.leading(MOST_ROWS), self.results.ci_prob
-        profiled = {}
-        caption = "z and p are the Wald test of the null value."
+        profiled, label, quick = {}, self.kind.label, self.kind.without_refits
+        caption = f"z and p are the {quick.label} test of the null value."
         if any(map(self.is_profiled, shown)):
-            profiled[f"{percent(level)} profile interval"] = [
+            profiled[f"{percent(level)} {label} interval"] = [
                 interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
                 for k, (lower, upper) in zip(shown, self.limits[shown], strict=True)
             ]
-            caption = f"Where the two intervals differ, trust the profile. {caption}"
-        table = tables.estimates_table(self.wald.iloc[shown], level, "wald", profiled)
-        omissions = self.reasons(self.profile_limits, "No profile interval for")
+            caption = f"Where the two intervals differ, trust the {label}. {caption}"
+        table = tables.estimates_table(self.summary.iloc[shown], level, quick.name, profiled)
+        omissions = self.reasons(self.profile_limits, f"No {label} interval for")
         if profiled and not set(shown) <= set(self.profile_limits):
             omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
         if len(shown) < len(self.elements):
@@ -128,17 +140,14 @@ class Contents:
                 labels.setdefault(reason, []).append(self.elements[k].label)
         return [f"{opening} {listing(some, 4)}. {reason}" for reason, some in labels.items()]
 
-    def _interval(self, element: Element) -> Vector:
+    def _interval(self, element: Quantity) -> Vector:
         if element.is_fixed:
             return np.full(2, element.mle)
         fit, level, work = self.results.fit, self.results.ci_prob, f"interval of {element.label}"
         with self.budget.profiling(fit, _INTERVAL_COST, work, _INTERVALS_SHARE):
-            found = summary(
-                fit, **element.query, ci_prob=level, ci_kind="profile", progressbar=False
-            )
-        return found.iloc[0, 2:4].to_numpy(float)
+            return self.kind.limits(Selection(fit, [element]), level, None, False)[0]
 
-    def _curve(self, element: Element) -> ProfileCurve | str:
+    def _curve(self, element: Quantity) -> ProfileCurve | str:
         with self.budget.profiling(self.results.fit, _CURVE_COST, f"profile of {element.label}"):
             curve = curve_of(self.results.fit, element, 11, self.results.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
@@ -152,8 +161,8 @@ def default_rows(results: Results) -> list[str]:
         return names
     drawn = next(iter(results.comparisons.values())).draws
     for name in (name for name in fit.problem.graph.deterministics if name in drawn):
-        [part] = select(fit, name)
-        compared = (mle[mle.index.isin(part.field.labels)].to_numpy() for mle in rows)
-        if all(np.array_equal(mle, part.estimates.value, equal_nan=True) for mle in compared):
+        own = select(fit, name)
+        compared = (mle[mle.index.isin(own.labels)].to_numpy() for mle in rows)
+        if all(np.array_equal(mle, own.mle, equal_nan=True) for mle in compared):
             names.append(name)
     return names

@@ -15,9 +15,9 @@ from ppmle.display.plots.overlay import overlay_panel
 from ppmle.display.report import images
 from ppmle.display.report.blocks import Block, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
-from ppmle.display.sources import Element
 from ppmle.errors import ModelError
 from ppmle.optimize.findings import Status
+from ppmle.problem.functions.quantity import Quantity
 
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6
@@ -56,7 +56,8 @@ def plot_blocks(contents: Contents) -> list[Block]:
 def _forest(contents: Contents, title: str) -> Block:
     shown = contents.leading(MOST_INTERVALS)
     profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
-    kind = "profile" if all(profiled) else "profile or Wald" if any(profiled) else "wald"
+    slow, quick = contents.kind.label, contents.kind.without_refits.label
+    kind = slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
     elements = [contents.elements[k] for k in shown]
     forest = forest_of(contents.results, elements, contents.limits[shown], kind)
     figure = images.blank(forest.inches)
@@ -76,7 +77,7 @@ def _overlays(contents: Contents, title: str) -> Block:
         "two intervals, around the MLE and the posterior mean."
     )
 
-    def make(element: Element, curve: ProfileCurve) -> canvas.Panel:
+    def make(element: Quantity, curve: ProfileCurve) -> canvas.Panel:
         # The curve is profiled further where the draws lie beyond it.
         with contents.budget.deadline().enforced():
             return overlay_panel(contents.results, element, curve)
@@ -96,7 +97,7 @@ def _curves(contents: Contents, title: str) -> Block:
 def _of_curves(
     contents: Contents,
     block: Block,
-    make: Callable[[Element, ProfileCurve], canvas.Panel],
+    make: Callable[[Quantity, ProfileCurve], canvas.Panel],
     function: str,
 ) -> Block:
     contents.results.fit.engine("A profile likelihood")
@@ -125,19 +126,19 @@ def _contour(contents: Contents, title: str) -> Block:
     return _drawn(Block(title, caption), [panel], (4.4, 3.5))
 
 
-def _pair(contents: Contents) -> tuple[list[Element], str]:
+def _pair(contents: Contents) -> tuple[list[Quantity], str]:
     """The two most correlated estimates; with a posterior, one of them is the most shifted."""
     usable = [contents.elements[k] for k in contents.ranked[:MOST_INTERVALS]]
     # A function of the parameters costs more to hold, and is often tied to one of them.
-    if sum(element.part.is_parameter for element in usable) > 1:
-        usable = [element for element in usable if element.part.is_parameter]
+    if sum(element.is_parameter for element in usable) > 1:
+        usable = [element for element in usable if element.is_parameter]
     free = [element for element in usable if not element.is_fixed]
     if len(free) == 2 and contents.results.fit.status is Status.boundary:
         return free, "the two parameters"
     usable = [element for element in usable if element.se > 0]
     if len(usable) < 2:
         raise ModelError("Fewer than two estimates have a standard error.")
-    factors = np.array([e.covariance_factor / e.se for e in usable])
+    factors = np.array([e.estimates.root[0] / e.se for e in usable])
     correlation = np.abs(factors @ factors.T)
     correlation[correlation > _TIED_CORRELATION] = -1
     rows = correlation[:1] if contents.results.comparisons else correlation

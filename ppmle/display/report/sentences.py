@@ -7,11 +7,12 @@ import numpy as np
 
 from ppmle.arrays import Matrix
 from ppmle.display.report.provenance import arguments
-from ppmle.display.sources import Element, Results
+from ppmle.display.sources import Results
 from ppmle.errors import ConvergenceError
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
 from ppmle.optimize.findings import Status
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import estimate, interval, number, percent
 from ppmle.text.wording import counted, listing
 
@@ -49,7 +50,7 @@ def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> list[
     return found
 
 
-def verdict(results: Results, elements: Sequence[Element], limits: Matrix) -> list[str]:
+def verdict(results: Results, elements: Sequence[Quantity], limits: Matrix) -> list[str]:
     fit = results.fit
     remarks = _cut(map(str, fit.findings), 3) if fit.status is Status.converged else []
     if results.compared is not None:
@@ -89,7 +90,7 @@ def _opening(fit: Fit) -> str:
     )
 
 
-def _estimates(elements: Sequence[Element], limits: Matrix, level: str) -> list[str]:
+def _estimates(elements: Sequence[Quantity], limits: Matrix, level: str) -> list[str]:
     """A few estimates in full. Of more, which ones the data set apart from zero."""
     known = [
         (element, lower, upper)

@@ -10,6 +10,7 @@ import numpy as np
 from ppmle.arrays import EPSILON, Mask, Vector, irregular
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
 
 # A value must be passed by this share of its distance from the estimate, or that may be rounding.
@@ -18,10 +19,9 @@ _ROUNDING = 1e-9
 _MOST_SEARCHES = 30
 
 
-def default_nulls(
-    function: VectorFunction, lower: Vector, upper: Vector, problem: Problem, solution: Solution
-) -> Vector:
+def default_nulls(quantity: Quantity, problem: Problem, solution: Solution) -> Vector:
     """0 for an element that can have either sign; 1 for an exponential or a ratio; else NaN."""
+    function, lower, upper = quantity.function, quantity.lower, quantity.upper
     zero, one = (np.full(lower.size, value) for value in (0.0, 1.0))
     is_signed = crosses(function, zero, (lower < 0) & (upper > 0), problem, solution)
     is_ratio = ~is_signed & (lower < 1) & (upper > 1)

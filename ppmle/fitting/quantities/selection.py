@@ -1,24 +1,21 @@
 """The parameters, Deterministics and functions that ``var_names`` and ``coords`` pick out."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Array, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.delta import derived_estimates
-from ppmle.fitting.quantities.estimates import Estimates
-from ppmle.fitting.quantities.nulls import apparent_range
+from ppmle.fitting.quantities.variables import function_of, names_in, variable_of
 from ppmle.fitting.result import Fit
-from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.model.layout import Field, Layout
+from ppmle.model.layout import Layout
 from ppmle.model.var_names import Filter as Filter
 from ppmle.model.var_names import chosen_elements, within_coords
-from ppmle.problem.functions.lookup import Named, Names
+from ppmle.problem.functions.quantity import Quantity, random_quantity
 from ppmle.text.wording import listing
 
 type VarNames = str | Callable[..., Any] | Mapping[str, Any] | Sequence[Any] | None
@@ -29,33 +26,78 @@ class NothingLeft(ModelError):
 
 
 @dataclass(frozen=True, eq=False)
-class Selected:
-    """Some elements of one variable. ``positions`` are their places in the whole variable."""
+class Selection:
+    """Some quantities of a fit, whose elements are laid end to end as the rows of a table."""
 
-    field: Field
-    positions: Indices
-    estimates: Estimates
-    lower: Vector
-    upper: Vector
-    is_parameter: bool
-    # The whole variable as a function of the coordinates, unless it is a parameter.
-    function: VectorFunction | None = None
-    # Whether it depends on random effects. Then only the standard errors mean anything.
-    is_random: bool = False
+    fit: Fit
+    quantities: Sequence[Quantity]
 
-    def take(self, kept: Indices) -> "Selected":
-        """Those at these places among its own."""
-        if (field := self.field.take(kept)) is self.field:
-            return self
-        found = self.estimates
-        return replace(
-            self,
-            field=field,
-            positions=self.positions[kept],
-            estimates=Estimates(found.value[kept], found.root[kept], found.is_undefined[kept]),
-            lower=self.lower[kept],
-            upper=self.upper[kept],
-        )
+    def __iter__(self) -> Iterator[Quantity]:
+        return iter(self.quantities)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(tuple(quantity.field for quantity in self))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [label for quantity in self for label in quantity.labels]
+
+    @cached_property
+    def elements(self) -> list[Quantity]:
+        return [quantity.take(k) for quantity in self for k in np.arange(quantity.size)[:, None]]
+
+    @property
+    def size(self) -> int:
+        return sum(quantity.size for quantity in self)
+
+    @cached_property
+    def mle(self) -> Vector:
+        return np.concatenate([quantity.estimates.value for quantity in self])
+
+    @cached_property
+    def se(self) -> Vector:
+        return np.concatenate([quantity.estimates.se for quantity in self])
+
+    @property
+    def root(self) -> Matrix:
+        """``root @ root.T`` is the rows' covariance."""
+        self.require_not_random()
+        return np.concatenate([quantity.estimates.root for quantity in self])
+
+    @property
+    def limits(self) -> tuple[Vector, Vector]:
+        """The lower and the upper end of each row's range."""
+        return np.concatenate([q.lower for q in self]), np.concatenate([q.upper for q in self])
+
+    @property
+    def is_random(self) -> Mask:
+        return np.concatenate([np.full(quantity.size, quantity.is_random) for quantity in self])
+
+    def require_not_random(self) -> None:
+        for quantity in self:
+            if quantity.is_random:
+                raise random_quantity(quantity.name)
+
+    def split(self, rows: Array) -> Iterator[tuple[Quantity, Array]]:
+        """Each quantity, with its own part of a last axis that has an entry for each row."""
+        ends = np.cumsum([quantity.size for quantity in self])
+        return zip(self, np.split(rows, ends[:-1], axis=-1), strict=True)
+
+    def where(self, wanted: Mask) -> Self:
+        """These rows alone."""
+        kept = [q.take(np.flatnonzero(own)) for q, own in self.split(wanted) if own.any()]
+        return replace(self, quantities=kept)
+
+    def values(self, parameters: Array, derive: Callable[[Quantity], Array | float]) -> Array:
+        """The rows, given all the fit's parameters along a last axis and a rule for the rest."""
+        parts = [
+            parameters[..., self.fit.layout.slices[q.name]][..., q.positions]
+            if q.is_parameter
+            else np.broadcast_to(derive(q), (*parameters.shape[:-1], q.size))
+            for q in self
+        ]
+        return np.concatenate(parts, axis=-1)
 
 
 def select(
@@ -64,7 +106,7 @@ def select(
     *,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
-) -> list[Selected]:
+) -> Selection:
     """As in ArviZ: ``~`` leaves out what follows. A label such as ``beta[age]`` is one element.
 
     A function of the parameters, or a dict from new names to such functions, adds quantities.
@@ -76,12 +118,7 @@ def select(
     for name, function in functions.items():
         if name in found:
             raise ModelError(f"var_names: {name!r} names both a variable and a function.")
-        names = Names(*fit.engine("A function of the parameters"))
-        named = names.quantity(function, name, f"var_names ({name})")
-        if named.is_black_box:
-            lower, upper = apparent_range(named.function, *fit.engine(name))
-            named = replace(named, lower=lower, upper=upper)
-        whole = _derived(fit, replace(named, field=replace(named.field, name=name)))
+        whole = function_of(fit, function, name)
         found[name] = whole, whole.positions
     dims = {dim for whole, _ in found.values() for dim in whole.field.dims}
     if found and (unknown := set(coords or {}) - dims):
@@ -93,11 +130,7 @@ def select(
     ]
     if not chosen:
         raise NothingLeft(f"var_names {'and coords leave' if coords else 'leaves'} no variable.")
-    return chosen
-
-
-def layout_of(chosen: Sequence[Selected]) -> Layout:
-    return Layout(tuple(part.field for part in chosen))
+    return Selection(fit, chosen)
 
 
 def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
@@ -123,48 +156,16 @@ def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
 
 def _variables(
     fit: Fit, keys: list[str], filter_vars: Filter
-) -> dict[str, tuple[Selected, Indices]]:
+) -> dict[str, tuple[Quantity, Indices]]:
     """Each chosen variable as a whole, and the positions asked for."""
-    parameters, whole = fit.layout.names, cache(partial(_whole, fit))
-    known = parameters + list(fit.problem.graph.deterministics if fit.problem else _stored(fit))
-    unknown = "var_names: the fit has no {key}. {hint}"
-    if not fit.problem:
-        unknown += " A Deterministic needs load(path, model=model)."
+    whole = cache(partial(variable_of, fit))
+    hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
     found = chosen_elements(
         keys,
-        known,
-        lambda name: whole(name).field,
-        unknown,
-        default=parameters,
+        names_in(fit),
+        lambda name: whole(name).variable,
+        "var_names: the fit has no {key}. {hint}" + hint,
+        default=fit.layout.names,
         filter_vars=filter_vars,
     )
     return {name: (whole(name), positions) for name, positions in found.items()}
-
-
-def _stored(fit: Fit) -> Mapping[str, Any]:
-    """The Deterministics that a fit loaded without its model has kept."""
-    return {} if fit.stored is None or fit.problem else fit.stored.deterministics
-
-
-def _whole(fit: Fit, name: str) -> Selected:
-    if (kept := _stored(fit).get(name)) is not None:
-        everything = np.arange(kept.field.size)
-        return Selected(kept.field, everything, kept.estimates, kept.lower, kept.upper, False)
-    if name not in fit.layout.slices:
-        return _derived(fit, Names(*fit.engine(f"The Deterministic {name}")).variable(name))
-    field, where, known = fit.layout[name], fit.layout.slices[name], fit.estimates
-    found = Estimates(known.value[where], known.root[where], known.is_undefined[where])
-    lower, upper = fit.limits[0][where], fit.limits[1][where]
-    return Selected(field, np.arange(field.size), found, lower, upper, True)
-
-
-def _derived(fit: Fit, named: Named) -> Selected:
-    found = derived_estimates(named.function, *fit.engine(named.field.name))
-    whole = Selected(
-        named.field, np.arange(named.field.size), found, named.lower, named.upper, False
-    )
-    if named.conditional_variance is None:
-        return replace(whole, function=named.function)
-    spread = named.conditional_variance(fit.engine(named.field.name)[1].point)
-    se = np.sqrt(found.se**2 + np.ravel(spread))
-    return replace(whole, estimates=replace(found, root=se[:, None]), is_random=True)

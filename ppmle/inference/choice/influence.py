@@ -10,7 +10,7 @@ import xarray as xr
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.fitting.covariance.empirical import row_scores, scores_along
 from ppmle.fitting.covariance.sandwich import levered_scores
-from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.resampling.replicates import Recorder
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
@@ -52,7 +52,7 @@ def influence(
     """
     problem, solution = fit.engine("Influence")
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
-    x, basis = solution.point, solution.observed_root
+    x, basis, root = solution.point, solution.observed_root, chosen.root
     steps, counts = row_scores(problem, x, basis)
     is_refitted = np.full(counts.size, exact)
     if not exact:
@@ -61,7 +61,7 @@ def influence(
         except NotExact:
             is_refitted = ~(_leverages(problem, x, basis, steps) < _SLIGHT_LEVERAGE) & (counts > 0)
     steps = steps * np.minimum(counts, 1)[:, None]
-    change = steps @ np.concatenate([part.estimates.root for part in chosen]).T
+    change = steps @ root.T
     displacement = (steps**2).sum(axis=1)
     if (rows := np.flatnonzero(is_refitted)).size:
         record = Recorder(problem, solution, chosen)
@@ -69,18 +69,17 @@ def influence(
             problem, solution, record, counts, rows, progressbar
         )
         with np.errstate(invalid="ignore"):
-            change[rows] = np.concatenate([part.estimates.value for part in chosen]) - left_out
-    se = np.concatenate([part.estimates.se for part in chosen])
+            change[rows] = chosen.mle - left_out
     table = ("observation", "parameter")
     variables = {
         "loglik": ("observation", problem.likelihood.pointwise(x)),
         "distance": ("observation", displacement / max(basis.shape[1], 1)),
         "dfbeta": (table, change),
-        "dfbetas": (table, change / np.where(se > 0, se, np.nan)),
+        "dfbetas": (table, change / np.where(chosen.se > 0, chosen.se, np.nan)),
     }
     return xr.Dataset(
         variables,
-        {"observation": _labels(problem, counts.size), "parameter": layout_of(chosen).labels},
+        {"observation": _labels(problem, counts.size), "parameter": chosen.labels},
     )
 
 

@@ -16,7 +16,7 @@ from ppmle.optimize.constrained.conditions import Conditions, independent_rows, 
 from ppmle.optimize.refit import refit_restricted
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.problem.constraints import Equal, as_conditions, listed
-from ppmle.problem.functions.lookup import Names
+from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.latent.reml import require_same_fixed_effects
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import restricted
@@ -94,15 +94,15 @@ def null_of(fit: Fit, given: Any) -> Null:
             "null takes equalities. For a one-sided test, fit with the inequality in constraints= "
             "or bounds=, and test its edge."
         )
-    names = Names(problem, solution)
+    lookup = Lookup(problem, solution)
     given, stand_ins = _made_finite(problem, solution.point, given)
-    stated = as_conditions(names, given, "null")
+    stated = as_conditions(lookup, given, "null")
     if not stated:
         raise ModelError("null is empty: give {name: value}, or a function that is 0 under it.")
     words, endless = listing(stated.labels), stand_ins > 0
     for value in stand_ins[endless]:
         words = words.replace(f"= {value:g}", "= inf")
-    null = Null(words, stated, restricted(names, given, "null"), problem, solution, endless)
+    null = Null(words, stated, restricted(lookup, given, "null"), problem, solution, endless)
     if null.df < 1:
         raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
     return null

@@ -11,11 +11,11 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.inference.comparable import require_same_data
+from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
-from ppmle.inference.intervals.targets import handing_over
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.model.response.declared import data_terms
 from ppmle.optimize.refit import refit

@@ -8,12 +8,12 @@ from scipy import optimize
 from ppmle.arrays import Matrix, Vector, axes
 from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.result import Fit
+from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.hypotheses.boundary import Edge
 from ppmle.inference.hypotheses.calibration import edge_under, reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.regularity import USE_LR, require_regular
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
-from ppmle.inference.intervals.targets import handing_over
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import natural_curvature
 

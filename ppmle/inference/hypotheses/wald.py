@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.fitting.quantities.delta import derived_estimates
+from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.calibration import edge_under, reference_near
 from ppmle.inference.hypotheses.null import Null, null_of

@@ -12,12 +12,19 @@ from scipy import stats
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, Selected, VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import (
+    Filter,
+    Selection,
+    VarNames,
+    select,
+)
 from ppmle.fitting.result import Fit
+from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.inference.intervals.cutoffs import critical_root
-from ppmle.inference.intervals.targets import handing_over, targets_of
+from ppmle.inference.intervals.likelihood_ratio import targets_of
 from ppmle.inference.intervals.wald import critical_z
+from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.progress import Advance, progress
@@ -62,7 +69,19 @@ def profile(
         HigherMaximumError: A profile rose above the fit. The error carries the better fit.
     """
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
-    targets, inflation = targets_of(fit, chosen)
+    return profile_table(chosen, values, points, ci_prob, workers, progressbar)
+
+
+def profile_table(
+    chosen: Selection,
+    values: Mapping[str, ArrayLike] | ArrayLike | None,
+    points: int = 25,
+    ci_prob: float = 0.99,
+    workers: Workers = None,
+    progressbar: bool = False,
+) -> pd.DataFrame:
+    """The result of ``profile`` for rows that are already chosen."""
+    fit, (targets, inflation) = chosen.fit, targets_of(chosen)
     given, top, tables = _given_grids(values, chosen), _top(fit), []
 
     def curve(k: int) -> tuple[Vector, Vector]:
@@ -71,7 +90,7 @@ def profile(
             z = critical_root(*fit.engine("A profile likelihood"), target.function, ci_prob)
             grid = _spanning(fit, target, z * inflation[k], points)
             grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
-        return grid, _heights(fit, [target], grid[:, None], lambda remark: None)
+        return grid, _logliks(fit, [target], grid[:, None], lambda remark: None)
 
     with (
         progress("Profiling", len(targets), show=progressbar) as advance,
@@ -124,7 +143,24 @@ def profile_region(
     Raises:
         HigherMaximumError: The profile rose above the fit. The error carries the better fit.
     """
-    chosen, targets, inflation = _pair(fit, first, second)
+    named = [
+        {f"g{k}": item} if getattr(item, "__name__", "") == "<lambda>" else item
+        for k, item in enumerate((first, second), 1)
+    ]
+    pair = Selection(fit, [quantity for item in named for quantity in select(fit, [item])])
+    return region_dataset(pair, values, points, ci_prob, progressbar)
+
+
+def region_dataset(
+    pair: Selection,
+    values: Mapping[str, ArrayLike] | Sequence[ArrayLike | None] | None,
+    points: int = 21,
+    ci_prob: float = 0.99,
+    progressbar: bool = False,
+) -> xr.Dataset:
+    """The result of ``profile_region`` for two rows that are already chosen."""
+    fit, (targets, inflation) = pair.fit, targets_of(pair)
+    _require_independent(fit, targets)
     if values is not None and not isinstance(values, Mapping):
         if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
             raise ModelError("values takes a pair of arrays, or a dict of them by label.")
@@ -135,12 +171,12 @@ def profile_region(
         sides = [
             _spanning(fit, target, z * ratio, points) if grid is None else grid
             for target, ratio, grid in zip(
-                targets, inflation, _given_grids(values, chosen), strict=True
+                targets, inflation, _given_grids(values, pair), strict=True
             )
         ]
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
         with progress("Profiling", cells[..., 0].size, show=progressbar) as advance:
-            loglik = _heights(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
+            loglik = _logliks(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
     _warn_of_gaps(targets, loglik)
     deviance = 2 * np.maximum(top - loglik, 0) * _rescaling(fit, targets, cells)
     found = {"loglik": loglik, "deviance": deviance, "level": stats.chi2.cdf(deviance, 2)}
@@ -158,22 +194,20 @@ def _top(fit: Fit) -> float:
     return top
 
 
-def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Selected], list[Target], Vector]:
-    named = [
-        {f"g{k}": item} if getattr(item, "__name__", "") == "<lambda>" else item
-        for k, item in enumerate((first, second), 1)
-    ]
-    chosen = [part for item in named for part in select(fit, [item])]
-    targets, inflation = targets_of(fit, chosen)
+def _require_independent(fit: Fit, targets: Sequence[Target]) -> None:
     if len(targets) != 2:
         labels = listing(target.label for target in targets)
         raise ModelError(f"A region takes two single elements, not {labels}.")
+    if targets[0].label == targets[1].label and targets[0].estimate != targets[1].estimate:
+        raise ModelError(
+            f"var_names: {targets[0].label!r} is ambiguous, because its coords repeat."
+        )
     problem, solution = fit.engine("A region")
     equalities = problem.conditions.keeping(problem.conditions.is_equality)
     for x in (problem.box.interior(solution.point), solution.path[0][0]):
         slopes = np.vstack([equalities.slopes(x), *(t.function.jacobian(x) for t in targets)])
         if independent_rows(np.nan_to_num(slopes)[:, problem.box.free])[-2:].all():
-            return chosen, targets, inflation
+            return
     if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
         raise ModelError(f"{listing(t.label for t in targets)} cannot vary independently.")
     raise ModelError(
@@ -181,23 +215,23 @@ def _pair(fit: Fit, first: Any, second: Any) -> tuple[list[Selected], list[Targe
     )
 
 
-def _given_grids(values: Any, chosen: Sequence[Selected]) -> list[Vector | None]:
-    if values is None or not isinstance(values, Mapping):
-        return [None if values is None else _grid(values, "values")] * layout_of(chosen).size
-    grids: list[dict[int, Vector]] = [{} for _ in chosen]
-    names = {part.field.name for part in chosen}
-    # A label's own grid replaces that of its variable.
-    for key in sorted(values, key=lambda key: key not in names):
-        if not any(places := [part.field.find(key) for part in chosen]):
-            hint = suggestion(key, layout_of(chosen).labels)
+def _given_grids(
+    values: Mapping[str, ArrayLike] | ArrayLike | None, chosen: Selection
+) -> list[Vector | None]:
+    if not isinstance(values, Mapping):
+        return [None if values is None else _grid(values, "values")] * chosen.size
+    grids: dict[int, Vector] = {}
+    names = [element.name for element in chosen.elements]
+    for key, given in names_before_labels(values, names).items():
+        rows = [k for k, name in enumerate(names) if name == key] or matching(key, chosen.labels)
+        if not rows:
+            hint = suggestion(key, chosen.labels)
             raise ModelError(f"values: {key!r} is not among what is profiled. {hint}")
-        for own, found in zip(grids, places, strict=True):
-            own |= dict.fromkeys(found, _grid(values[key], key))
-    pairs = zip(grids, chosen, strict=True)
-    return [own.get(k) for own, part in pairs for k in range(part.field.size)]
+        grids |= dict.fromkeys(rows, _grid(given, key))
+    return [grids.get(k) for k in range(chosen.size)]
 
 
-def _grid(values: Any, name: str) -> Vector:
+def _grid(values: ArrayLike, name: str) -> Vector:
     try:
         grid = np.atleast_1d(np.asarray(values, dtype=float))
     except (TypeError, ValueError):
@@ -230,7 +264,7 @@ def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
     return np.unique(np.round(grid) if is_whole else grid)
 
 
-def _heights(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advance) -> Vector:
+def _logliks(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advance) -> Vector:
     """Work outward from the maximum, so that each search starts beside a finished one."""
     problem, solution = fit.engine("A profile likelihood")
     walker = Profile(problem.objective, solution, targets)

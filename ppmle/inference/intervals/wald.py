@@ -7,7 +7,9 @@ from scipy.special import ndtri
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.optimize.box import Box
+from ppmle.workers import Workers
 
 
 def critical_z(ci_prob: float) -> float:
@@ -25,9 +27,15 @@ def wald_limits(value: Vector, se: Vector, lower: Vector, upper: Vector, ci_prob
     return np.where(se == 0, value, limits).T
 
 
-def wald_z(value: Vector, se: Vector, lower: Vector, upper: Vector, null: Vector) -> Vector:
+def wald_intervals(
+    chosen: Selection, ci_prob: float, workers: Workers = None, progressbar: bool = True
+) -> Matrix:
+    return wald_limits(chosen.mle, chosen.se, *chosen.limits, ci_prob)
+
+
+def wald_z(chosen: Selection, nulls: Vector) -> Vector:
     """The distance from the null in standard errors, on the scale of ``wald_limits``."""
-    box = Box(lower, upper)
+    box, value, se = Box(*chosen.limits), chosen.mle, chosen.se
     with np.errstate(all="ignore"):
-        z = (box.unconstrain(value) - box.unconstrain(null)) * box.slopes(value)[0] / se
+        z = (box.unconstrain(value) - box.unconstrain(nulls)) * box.slopes(value)[0] / se
     return np.where(se > 0, z, np.nan)

@@ -7,7 +7,6 @@ from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Estimates
 from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.predictive_state import ConditionalState, PredictiveState, Summand
@@ -19,6 +18,7 @@ from ppmle.model.response.means import has_one_value, is_categorical, normal_arg
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
+from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.replication import generator
 
 _DRAWS, _MOST_CELLS = 4000, 2**27

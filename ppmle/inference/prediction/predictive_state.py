@@ -12,12 +12,13 @@ from scipy import sparse
 
 from ppmle.arrays import Matrix, Sparse, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import Estimates, estimates
+from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.likelihood.marginal.conditional import joint_point, latent_variance
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.space import Space
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.modes import is_marginal, marginal
 from ppmle.problem.problem import Problem
 

@@ -13,8 +13,9 @@ from scipy.special import ndtr, ndtri
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.degeneracy import lacks_robust_error
-from ppmle.fitting.quantities.selection import Filter, VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.confint import interval_dataset
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
@@ -68,8 +69,7 @@ class Bootstrap:
             ci_prob: The confidence level.
             ci_kind: ``"bca"`` (bias-corrected and accelerated) or ``"percentile"``.
         """
-        limits = self.layout.dataset(self._limits(ci_prob, ci_kind).T, ["ci_bound"])
-        return limits.assign_coords(ci_bound=["lower", "upper"]).transpose(..., "ci_bound")
+        return interval_dataset(self.layout, self._limits(ci_prob, ci_kind))
 
     def summary(self, *, ci_prob: float = 0.95, ci_kind: str = "bca") -> pd.DataFrame:
         """A table of ``mle``, ``se``, ``bias``, the interval, and the ``draws`` that gave a value.
@@ -164,7 +164,7 @@ def bootstrap(
     else:
         scores, counts = np.array([score for _, score in results]), np.full(draws, 1 / draws)
         scores -= scores.mean(axis=0)
-    slopes = np.concatenate([part.estimates.root for part in chosen])
+    slopes = chosen.root
     values = np.array([result.values for result, _ in results])
     lacking = np.zeros(len(slopes), dtype=bool)
     if isinstance(scheme, Reweighting) and (degeneracy := scheme.degeneracy(solution)):
@@ -173,8 +173,8 @@ def bootstrap(
     found = Bootstrap(
         kind,
         tuple(result.status for result, _ in results),
-        layout_of(chosen),
-        np.concatenate([part.estimates.value for part in chosen]),
+        chosen.layout,
+        chosen.mle,
         values,
         np.array([_acceleration(scores @ slope, counts) for slope in slopes]),
     )

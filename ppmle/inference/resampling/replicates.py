@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -10,12 +11,13 @@ import xarray as xr
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.quantities.estimates import estimates
-from ppmle.fitting.quantities.selection import Selected
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Status
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
 from ppmle.text.wording import listing
@@ -35,31 +37,29 @@ class Replicate:
 class Recorder:
     """Refits a replicate, and keeps only the elements that were asked for."""
 
-    def __init__(self, problem: Problem, warm: Solution, chosen: Sequence[Selected]) -> None:
+    def __init__(self, problem: Problem, warm: Solution, chosen: Selection) -> None:
+        chosen.require_not_random()
         self._problem, self._warm, self._chosen = problem, warm, chosen
 
     def __call__(
         self, problem: Problem, first: Expansion | None = None
     ) -> tuple[Replicate, Solution | None]:
         if (solution := refit(problem.objective, self._warm, first)) is None:
-            size = sum(part.positions.size for part in self._chosen)
-            return Replicate(FAILED, np.full(size, np.nan)), None
+            return Replicate(FAILED, np.full(self._chosen.size, np.nan)), None
         if solution.is_regular and not solution.findings:
             status, natural = Status.converged, self._problem.space.natural(solution.point)
         else:
             diagnosed = assemble(problem, solution)
             status, natural = diagnosed.status, diagnosed.estimates.value
-        values = [self._values(part, natural, solution)[part.positions] for part in self._chosen]
+        values = self._chosen.values(natural, partial(self._derived, solution))
         # Of the search's steps only the first is kept, which tells what has moved.
         light = replace(solution, path=solution.path[:1], peaks=())
-        return Replicate(str(status), np.concatenate(values)), light
+        return Replicate(str(status), values), light
 
-    def _values(self, part: Selected, natural: Vector, solution: Solution) -> Vector:
-        if (quantity := part.function) is None:
-            return natural[self._problem.space.layout.slices[part.field.name]]
+    def _derived(self, solution: Solution, quantity: Quantity) -> Vector:
         if solution.is_regular:
-            return quantity.value(solution.point)
-        return estimates(quantity, self._problem, solution).value
+            return quantity.function.value(solution.point)
+        return estimates(quantity.function, self._problem, solution).value
 
 
 def tally(statuses: Sequence[str]) -> dict[str, int]:

@@ -14,9 +14,9 @@ from ppmle.arrays import Matrix, Seed, Vector, axes
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.kinds import score_variance
-from ppmle.fitting.quantities.selection import Selected, VarNames, layout_of, select
+from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.confint import interval_limits
+from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.mapping import map_replicates
@@ -100,8 +100,7 @@ def simulation_study(
         progressbar: Whether to show progress.
     """
     draws, _ = checked_draws(draws, 2), critical_z(ci_prob)
-    if ci_kind not in ("wald", "profile"):
-        raise ModelError(f"ci_kind must be 'wald' or 'profile', not {ci_kind!r}.")
+    kind = interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
     problem = fit.engine("A simulation study")[0] if fit else build_problem(model)
     require_known_censoring(problem, "A simulation study", "Give every row its limit.")
@@ -121,11 +120,12 @@ def simulation_study(
             try:
                 refitted = refitted.with_cov(fit.cov_kind, **fit.cov_options) if fit else refitted
                 chosen = select(refitted, var_names)
-                limits = interval_limits(refitted, chosen, ci_prob, ci_kind, progressbar=False)
+                limits = kind.limits(chosen, ci_prob, None, False)
             except PpmleError:
                 return _Outcome(replicate, nothing[:, 0], nothing, {})
-            se = np.concatenate([part.estimates.se for part in chosen])
-            return _Outcome(replicate, se, limits, statistics(refitted) if statistics else {})
+            return _Outcome(
+                replicate, chosen.se, limits, statistics(refitted) if statistics else {}
+            )
 
     outcomes = map_replicates(
         outcome, draws, random_seed, workers=workers, title="Study", progressbar=progressbar
@@ -182,10 +182,10 @@ def _support_moves(scheme: Parametric, ideal: Solution) -> bool:
     return sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn) > 2
 
 
-def _study(true: Sequence[Selected], outcomes: Sequence[_Outcome], has_bound: bool) -> Study:
-    layout, status = layout_of(true), [outcome.replicate.status for outcome in outcomes]
-    truth = np.concatenate([part.estimates.value for part in true])
-    bound = np.concatenate([part.estimates.se for part in true]) * (1 if has_bound else np.nan)
+def _study(true: Selection, outcomes: Sequence[_Outcome], has_bound: bool) -> Study:
+    layout, status = true.layout, [outcome.replicate.status for outcome in outcomes]
+    truth = true.mle
+    bound = true.se * (1 if has_bound else np.nan)
     values = np.array([outcome.replicate.values for outcome in outcomes])
     lower, upper = np.array([outcome.limits for outcome in outcomes]).transpose(2, 0, 1)
     (mean, sd), mse = replicates.moments(values), replicates.moments((values - truth) ** 2)[0]

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.priors.baseline import Baseline, unsampled_options
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.priors.modes import coordinate_names, mode_with_one, posterior_mode
-from ppmle.posterior.targets import Targets
+from ppmle.posterior.rows import estimates_at
 from ppmle.progress import progress
 from ppmle.text.wording import listing
 
@@ -39,10 +40,10 @@ class Attribution:
 
 
 def attribute(
-    targets: Targets, baseline: Baseline, priors: Priors, typical: Vector, sd: Vector, show: bool
+    chosen: Selection, baseline: Baseline, priors: Priors, typical: Vector, sd: Vector, show: bool
 ) -> Attribution:
     """``typical`` is a point among the draws, and ``sd`` the unit where there is no se."""
-    at = partial(targets.at, baseline)
+    at = partial(estimates_at, chosen, baseline)
     found, notes = posterior_mode(baseline, priors, typical)
     mode, flat = at(found), at(baseline.solution)
     refits, failed = {}, []
@@ -56,25 +57,25 @@ def attribute(
     labels = [factor.label for factor in priors.factors]
     descriptions = {factor.label: factor.description for factor in priors.factors}
     values = np.column_stack(list(refits.values()))
-    unit = np.where(targets.se > 0, targets.se, sd)[:, None]
+    unit = np.where(chosen.se > 0, chosen.se, sd)[:, None]
     moves = _moves(flat[:, None], values, unit)
-    beforehand = _moves(targets.mle[:, None], flat[:, None], unit)
+    beforehand = _moves(chosen.mle[:, None], flat[:, None], unit)
     if (np.abs(beforehand) > 1e-4).any():
-        label, descriptions[label] = _other_question(targets)
+        label, descriptions[label] = _other_question(chosen)
         labels.append(label)
         values, moves = np.column_stack([values, flat]), np.hstack([moves, beforehand])
-    pull = _moves(targets.mle, mode, unit[:, 0])
+    pull = _moves(chosen.mle, mode, unit[:, 0])
     main = [
         "" if (column := _main(*row)) is None else labels[column]
-        for row in zip(moves, values, pull, mode, np.isfinite(targets.mle), strict=True)
+        for row in zip(moves, values, pull, mode, np.isfinite(chosen.mle), strict=True)
     ]
     if failed:
         notes.append(f"There is no mode with only the prior on {listing(failed)}.")
-    if (~(targets.se > 0) & np.isfinite(targets.mle) & (sd > 0)).any():
+    if (~(chosen.se > 0) & np.isfinite(chosen.mle) & (sd > 0)).any():
         notes.append("Where there is no standard error, attribution is in posterior sds.")
     if not priors.is_by_element:
         notes.append("The model is large, so each variable's prior was refitted as a whole.")
-    rows = targets.layout.labels
+    rows = chosen.labels
     frames = (pd.DataFrame(cells, rows, labels) for cells in (moves, values))
     running = np.flatnonzero(np.isinf(found.limit) if found else [])
     runaway = tuple(coordinate_names(baseline.problem, running))
@@ -96,8 +97,8 @@ def _main(moves: Vector, values: Vector, pull: float, mode: float, has_mle: bool
     return int(along.argmax()) if min(abs(pull), along.max()) > _NEGLIGIBLE else None
 
 
-def _other_question(targets: Targets) -> tuple[str, str]:
+def _other_question(chosen: Selection) -> tuple[str, str]:
     """The column for what separates the fit from the posterior's model with flat priors."""
-    if options := unsampled_options(targets.fit):
+    if options := unsampled_options(chosen.fit):
         return ", ".join(options), f"the fit's {listing(options)}, which the posterior ignores"
     return "(supports)", "the other supports of these priors"

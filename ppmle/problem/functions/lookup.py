@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,35 +16,25 @@ from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.vector_function import Differenced, VectorFunction
 from ppmle.model.labels import owner_of
 from ppmle.model.layout import Field, Layout
+from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range, quantity_range
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.deterministics import deterministic
-from ppmle.problem.functions.parameters import natural_variable
+from ppmle.problem.functions.parameters import parameter
+from ppmle.problem.functions.quantity import Quantity, random_quantity
 from ppmle.problem.problem import Problem
-from ppmle.text.wording import suggestion
+from ppmle.text.wording import listing, suggestion
+
+# A traced function must give the user's own values to within this relative error.
+_SAME_VALUE = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class Named:
-    """A labelled function of the coordinates, and the range that each element keeps."""
-
-    field: Field
-    function: VectorFunction
-    lower: Vector
-    upper: Vector
-    # For a Deterministic of random effects, the variance that they add at a point.
-    conditional_variance: Callable[[Vector], Vector] | None = None
-    # Whether it has no graph, and so no formula to show its range.
-    is_black_box: bool = False
-
-
-class Names:
+class Lookup:
     """Looks up quantities in a problem. A solution lends its point and its standard errors."""
 
     def __init__(self, problem: Problem, solution: Solution | None = None) -> None:
         self.problem, self._solution = problem, solution
         self.known = [*problem.space.layout.names, *problem.graph.deterministics]
-        self._variables: dict[str, Named] = {}
+        self._variables: dict[str, Quantity] = {}
 
     @cached_property
     def unit(self) -> Vector:
@@ -66,9 +55,12 @@ class Names:
         x = self._solution.point
         return [x, *(box.clip(box.interior(x) + w * self.unit) for w in wobbles), *points]
 
-    def variable(self, name: str) -> Named:
+    def variable(self, name: str) -> Quantity:
+        """A parameter, or a Deterministic of the parameters alone."""
         if name not in self._variables:
-            self._variables[name] = self._variable(name)
+            space = self.problem.space
+            is_parameter = name in space.slices
+            self._variables[name] = parameter(space, name) if is_parameter else self._derived(name)
         return self._variables[name]
 
     def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:
@@ -76,13 +68,10 @@ class Names:
         if (owner := owner_of(key, self.known)) is None:
             hint = suggestion(key, self.known)
             raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
-        if owner not in self.problem.space.slices and self.variable(owner).conditional_variance:
-            raise random_quantity(owner)
-        if key == owner:
-            return key, None
-        return owner, Layout((self.variable(owner).field,)).locate(key, argument)
+        layout = Layout((self.variable(owner).variable,))
+        return owner, None if key == owner else layout.locate(key, argument)
 
-    def quantity(self, given: Any, name: str, argument: str) -> Named:
+    def quantity(self, given: Any, name: str, argument: str) -> Quantity:
         """A name, label, model variable, expression, dict of weights, or Python function."""
         if isinstance(given, Variable) and given.name in self.known:
             given = given.name
@@ -91,41 +80,43 @@ class Names:
             whole = self.variable(owner)
             if at is None:
                 return whole
-            field = Field(whole.field.labels[at[0]], (), ())
-            return Named(field, whole.function.picked(at), whole.lower[at], whole.upper[at])
+            element = whole.take(at)
+            return Quantity.of(Field(element.label, (), ()), element.bounds, element.function)
         if isinstance(given, Variable):
             given = _constant(given)
         elif isinstance(given, Mapping):
             given = _weighted_sum(given)
         if not callable(given):
             raise ModelError(f"{argument} takes a name or a function of parameters, not {given!r}.")
-        return _UserFunction(self, given, argument).named(name)
+        return _UserFunction(self, given, argument).quantity(name)
 
-    def _variable(self, name: str) -> Named:
-        space = self.problem.space
-        if name in space.slices:
-            lower, upper = (ends[space.layout.slices[name]] for ends in space.limits)
-            return Named(space.layout[name], natural_variable(space, name), lower, upper)
-        field, quantity = deterministic(self.problem, name)
-        ends = deterministic_range(self.problem.graph, name)
-        lower, upper = (np.full(field.size, end) for end in ends)
-        variance = getattr(quantity, "conditional_variance", None)
-        if isinstance(quantity, GraphFunction):
-            quantity = _smooth(quantity, field.size, self.unit)
-        return Named(field, quantity, lower, upper, variance)
+    def smooth(self, graph: GraphFunction) -> VectorFunction:
+        """The graph with its exact derivatives, or with careful differences if it lacks any."""
+        is_exact = graph.has_derivative(2)
+        return graph if is_exact else Differenced(graph.value, graph.columns, self.unit)
+
+    def _derived(self, name: str) -> Quantity:
+        field, function = deterministic(self.problem, name)
+        limits = deterministic_range(self.problem.graph, name)
+        return Quantity.of(field, limits, self.smooth(function))
 
 
-def _smooth(graph: GraphFunction, size: int, unit: Vector) -> VectorFunction:
-    if graph.has_derivative(2):
-        return graph.picked(np.arange(size))
-    return Differenced(graph.value, graph.columns, unit)
+def deterministic(problem: Problem, name: str) -> tuple[Field, GraphFunction]:
+    """The labels and the graph of a Deterministic of the parameters alone."""
+    if is_random(problem, name):
+        raise random_quantity(name)
+    graph = problem.graph
+    function = GraphFunction(graph.express([graph.deterministics[name]])[0], problem.space)
+    return graph.field(name, function.array(problem.box.centre).shape), function
 
 
-def random_quantity(name: str) -> ModelError:
-    return ModelError(
-        f"{name} depends on random effects, so it is no function of the parameters, and has no "
-        "profile, test, constraint or function. See ppmle.summary or ppmle.latent_summary."
-    )
+def is_random(problem: Problem, name: str) -> bool:
+    """Whether this Deterministic depends on anything that is integrated out."""
+    graph = problem.graph
+    used = [rv.name for rv in free_variables_in(graph.model, [graph.deterministics[name]])]
+    if unknown := [other for other in used if other not in graph.space.slices]:
+        raise ModelError(f"{name} depends on {listing(unknown)}, of which the fit has no estimate.")
+    return any(other not in problem.space.slices for other in used)
 
 
 class _Values(Mapping[str, Any]):
@@ -150,9 +141,9 @@ class _Values(Mapping[str, Any]):
 class _UserFunction:
     """Traced into a graph if that gives the same values, and otherwise differenced."""
 
-    def __init__(self, names: Names, function: Callable[..., Any], argument: str) -> None:
-        self._names, self._function, self._argument = names, function, argument
-        self.parameters = names.problem.space.layout.names
+    def __init__(self, lookup: Lookup, function: Callable[..., Any], argument: str) -> None:
+        self._lookup, self._function, self._argument = lookup, function, argument
+        self.parameters = lookup.problem.space.layout.names
         self._used: dict[str, tuple[str, Indices | None]] = {}
         self._shape: tuple[int, ...] = ()
         try:
@@ -163,23 +154,22 @@ class _UserFunction:
             ) from None
         required = [slot for slot in self._slots if _is_required(slot)]
         self._may_take_mapping = len(required) == 1
-        self._takes_mapping = self._may_take_mapping and required[0].name not in names.known
+        self._takes_mapping = self._may_take_mapping and required[0].name not in lookup.known
 
     def located(self, key: str) -> tuple[str, Indices | None]:
         if key not in self._used:
-            self._used[key] = self._names.locate(key, self._argument)
+            self._used[key] = self._lookup.locate(key, self._argument)
         return self._used[key]
 
-    def named(self, name: str) -> Named:
+    def quantity(self, name: str) -> Quantity:
         self._shape = self._first_result().shape
         field = Field.of(name, self._shape)
         if not field.size:
             raise ModelError(f"{self._argument}: the function returns no value.")
         if (traced := self._traced()) is not None:
-            return Named(field, *traced)
-        function = Differenced(self._value, self._columns(), self._names.unit)
-        endless = np.full(field.size, np.inf)
-        return Named(field, function, -endless, endless, is_black_box=True)
+            return Quantity.of(field, traced[1:], traced[0])
+        function = Differenced(self._value, self._columns(), self._lookup.unit)
+        return Quantity.of(field, (np.nan, np.nan), function)
 
     def _called(self, fetch: Callable[[str], Any]) -> Any:
         values = _Values(self, fetch)
@@ -198,14 +188,14 @@ class _UserFunction:
 
     def _result(self, x: Vector) -> Array:
         def fetch(name: str) -> Any:
-            variable = self._names.variable(name)
-            return variable.function.value(x).reshape(variable.field.shape)[()]
+            found = self._lookup.variable(name)
+            return found.function.value(x).reshape(found.variable.shape)[()]
 
         def numbers(result: Any) -> Array:
             if isinstance(result, list | tuple):
                 return np.concatenate([np.empty(0, bool), *(numbers(p).ravel() for p in result)])
             if isinstance(result, Variable):
-                problem = self._names.problem
+                problem = self._lookup.problem
                 return evaluate(problem.graph.express([result]), problem.space.values(x))[0]
             return np.asarray(result)
 
@@ -221,7 +211,7 @@ class _UserFunction:
 
     def _first_result(self) -> Array:
         failure: Exception | None = None
-        for x in self._names.probes:
+        for x in self._lookup.probes:
             try:
                 return self._checked(self._result(x))
             except ModelError:
@@ -242,7 +232,7 @@ class _UserFunction:
             name = self._slots[0].name
             hint = (
                 f" {name!r} names no parameter, so it was given the mapping of all of them. "
-                + suggestion(name, self._names.known)
+                + suggestion(name, self._lookup.known)
             )
         raise ModelError(
             f"{self._argument}: the function raised {type(failure).__name__}: {failure}.{hint}"
@@ -260,7 +250,7 @@ class _UserFunction:
 
     def _traced(self) -> tuple[VectorFunction, Vector, Vector] | None:
         """The function as a graph, and the range of each of its elements."""
-        graph, space = self._names.problem.graph, self._names.problem.space
+        graph, space = self._lookup.problem.graph, self._lookup.problem.space
         natural = {p.field.name: p.natural for p in space.parameters}
 
         def fetch(name: str) -> Variable:
@@ -274,23 +264,23 @@ class _UserFunction:
             parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
             [flat] = graph.express([joined(parts)])
             traced = GraphFunction(flat, space)
-            for x in self._names.probes[:4]:
+            for x in self._lookup.probes[:4]:
                 got, wanted = traced.value(x), self._value(x)
-                if got.shape != wanted.shape or not np.allclose(got, wanted, 1e-9, 0, True):
+                if got.shape != wanted.shape or not np.allclose(got, wanted, _SAME_VALUE, 0, True):
                     return None
-            function = _smooth(traced, wanted.size, self._names.unit)
+            function = self._lookup.smooth(traced)
         except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
             return None
         with np.errstate(all="ignore"):
-            values = evaluate(graph.express(parts), space.values(self._names.probes[0]))
+            values = evaluate(graph.express(parts), space.values(self._lookup.probes[0]))
         ranges = [quantity_range(graph, part) for part in parts]
         lower, upper = np.repeat(ranges, list(map(np.size, values)), axis=0).T
         return function, lower, upper
 
     def _columns(self) -> Indices:
         """The coordinates that can move the function, on any branch that the probes reach."""
-        space = self._names.problem.space
-        for x in self._names.probes:
+        space = self._lookup.problem.space
+        for x in self._lookup.probes:
             self._value(x)
         moving = np.zeros(space.size, dtype=bool)
         for name, at in self._used.values():

@@ -6,6 +6,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import Coordinates, Stacked, VectorFunction
 from ppmle.model.space import Space
+from ppmle.problem.functions.quantity import Quantity
 
 
 class NaturalValues(VectorFunction):
@@ -35,12 +36,19 @@ class NaturalValues(VectorFunction):
         return np.concatenate(parts)
 
 
+def parameter(space: Space, name: str) -> Quantity:
+    where, (lower, upper) = space.layout.slices[name], space.limits
+    return Quantity.of(
+        space.layout[name], (lower[where], upper[where]), natural_variable(space, name)
+    )
+
+
 def natural_variable(space: Space, name: str) -> VectorFunction:
     """The elements of one parameter."""
-    parameter = space.parameters[space.layout.names.index(name)]
-    if parameter.is_plain:
+    found = space.parameters[space.layout.names.index(name)]
+    if found.is_plain:
         return Coordinates(np.arange(space.size)[space.slices[name]])
-    return GraphFunction(parameter.natural, space)
+    return GraphFunction(found.natural, space)
 
 
 def natural_curvature(space: Space, x: Vector, score: Vector) -> Matrix:

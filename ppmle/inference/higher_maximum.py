@@ -1,20 +1,14 @@
-"""From a fit's chosen elements to things to profile, and from a higher point to a better fit."""
+"""What happens when a profile or a test rises above the fit: an error with the better fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-
-import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.assembly import assemble
-from ppmle.fitting.quantities.selection import Selected
 from ppmle.fitting.result import Fit
-from ppmle.optimize.profile import Target
 from ppmle.optimize.solution import HigherPoint, SearchFailed
 from ppmle.optimize.solve import solve
-from ppmle.problem.functions.lookup import random_quantity
-from ppmle.problem.functions.parameters import natural_variable
 
 
 class HigherMaximumError(ConvergenceError):
@@ -25,26 +19,6 @@ class HigherMaximumError(ConvergenceError):
     """
 
     fit: Fit | None = None
-
-
-def targets_of(fit: Fit, chosen: Sequence[Selected]) -> tuple[list[Target], Vector]:
-    """Each chosen element, and its standard error over the one that the likelihood implies."""
-    problem, solution = fit.engine("A profile likelihood")
-    targets, inflation = [], []
-    for part in chosen:
-        if part.is_random:
-            raise random_quantity(part.field.name)
-        function = part.function or natural_variable(problem.space, part.field.name)
-        se = own = part.estimates.se
-        if fit.cov_kind != "observed":
-            root = function.jacobian(solution.point, solution.observed_root)[part.positions]
-            own = np.where(np.isnan(se), np.nan, np.linalg.norm(root, axis=1))
-        with np.errstate(all="ignore"):
-            inflation.append(np.where((own == 0) | (fit.cov_kind == "observed"), 1.0, se / own))
-        for k, label in enumerate(part.field.labels):
-            element, value = function.picked(part.positions[[k]]), part.estimates.value[k]
-            targets.append(Target(label, element, value, own[k], part.lower[k], part.upper[k]))
-    return targets, np.concatenate(inflation)
 
 
 @contextmanager

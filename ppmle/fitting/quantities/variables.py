@@ -1,0 +1,73 @@
+"""A fit's parameters and Deterministics, and functions of them, with their estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppmle.fitting.quantities.estimates import derived_estimates
+from ppmle.fitting.quantities.nulls import apparent_range
+from ppmle.fitting.result import Fit
+from ppmle.likelihood.function import GraphFunction
+from ppmle.model.support.quantity_ranges import deterministic_range
+from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.lookup import Lookup, is_random
+from ppmle.problem.functions.parameters import natural_variable
+from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.latent.modes import at_modes
+from ppmle.problem.problem import Problem
+
+
+def names_in(fit: Fit) -> list[str]:
+    """Those of the parameters, and of the Deterministics that the fit can give."""
+    if fit.problem:
+        return [*fit.layout.names, *fit.problem.graph.deterministics]
+    return [*fit.layout.names, *(fit.stored.deterministics if fit.stored else ())]
+
+
+def variable_of(fit: Fit, name: str) -> Quantity:
+    if name in fit.layout.slices:
+        return _parameter(fit, name)
+    if fit.stored and not fit.problem:
+        kept = fit.stored.deterministics[name]
+        saved = Quantity.of(kept.field, (kept.lower, kept.upper), None, kept.estimates)
+        return replace(saved, null=np.zeros(saved.size) if kept.null is None else kept.null)
+    problem, solution = fit.engine(f"The Deterministic {name}")
+    if is_random(problem, name):
+        return _at_modes(name, problem, solution)
+    return estimated(Lookup(problem, solution).variable(name), problem, solution)
+
+
+def function_of(fit: Fit, given: object, name: str) -> Quantity:
+    """A user's function of the parameters, under this name."""
+    problem, solution = fit.engine("A function of the parameters")
+    found = Lookup(problem, solution).quantity(given, name, f"var_names ({name})")
+    if np.isnan(found.lower).any():
+        lower, upper = apparent_range(found.function, problem, solution)
+        found = replace(found, lower=lower, upper=upper)
+    return estimated(replace(found, variable=replace(found.variable, name=name)), problem, solution)
+
+
+def estimated(quantity: Quantity, problem: Problem, solution: Solution) -> Quantity:
+    return replace(quantity, estimates=derived_estimates(quantity.function, problem, solution))
+
+
+def _parameter(fit: Fit, name: str) -> Quantity:
+    where, (lower, upper) = fit.layout.slices[name], fit.limits
+    function = natural_variable(fit.problem.space, name) if fit.problem else None
+    found = Quantity.of(
+        fit.layout[name], (lower[where], upper[where]), function, fit.estimates[where]
+    )
+    return replace(found, is_parameter=True, null=np.zeros(found.size))
+
+
+def _at_modes(name: str, problem: Problem, solution: Solution) -> Quantity:
+    """A Deterministic of random effects, whose error includes what the data leave of theirs."""
+    graph, variable = problem.graph, problem.graph.deterministics[name]
+    function = at_modes(problem, variable)
+    found = derived_estimates(function, problem, solution)
+    se = np.sqrt(found.se**2 + function.conditional_variance(solution.point))
+    field, limits = graph.field(name, function.shape), deterministic_range(graph, name)
+    return replace(
+        Quantity.of(field, limits, function, replace(found, root=se[:, None])),
+        given_effects=GraphFunction(graph.express([variable])[0], graph.space),
+    )

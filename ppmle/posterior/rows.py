@@ -1,0 +1,113 @@
+"""The rows of a comparison: their values in a posterior's draws, and at another maximum."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from ppmle.arrays import Array, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.quantities.estimates import estimates, parameter_estimates
+from ppmle.fitting.quantities.selection import Selection
+from ppmle.fitting.quantities.variables import estimated
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.scenario import Scenario
+from ppmle.model.layout import Layout
+from ppmle.model.space import Space
+from ppmle.optimize.solution import Solution
+from ppmle.posterior.draws.reading import draws_of
+from ppmle.posterior.priors.baseline import Baseline, coordinates_of
+from ppmle.problem.functions.quantity import Quantity
+
+
+def predicted(fit: Fit, data: Mapping[str, ArrayLike]) -> list[Quantity]:
+    """The mean of each response at new data."""
+    scenario = Scenario(fit, "A prediction", data)
+    problem, solution = scenario.problem, scenario.solution
+
+    def mean(name: str) -> Quantity:
+        target = scenario.target(name)
+        field, limits = target.field, scenario.limits(target)
+        if problem.space.size == problem.graph.space.size:
+            return estimated(Quantity.of(field, limits, target.mean), problem, solution)
+        found = Quantity.of(field, limits, None, scenario.vantage.estimates(target.summand))
+        unconditional = Scenario(fit, "A prediction", data, conditional=False)
+        return replace(found, given_effects=unconditional.target(name).mean)
+
+    return [mean(name) for name in scenario.names(None)]
+
+
+def estimates_at(chosen: Selection, baseline: Baseline, solution: Solution | None) -> Vector:
+    """The rows' estimates at a maximum in the baseline's space, with any effects at their modes."""
+    if solution is None:
+        return np.full(chosen.size, np.nan)
+    problem, own = baseline.problem, chosen.fit.engine("A comparison")[0]
+    natural = (
+        baseline.natural(solution.point)
+        if solution.is_regular
+        else parameter_estimates(problem, solution).value[baseline.positions]
+    )
+
+    def derive(quantity: Quantity) -> Vector | float:
+        if quantity.whole is None:
+            return np.nan
+        if problem is own and not solution.is_regular:
+            return estimates(quantity.function, problem, solution).value
+        return quantity.function.value(own.space.coordinates(natural))
+
+    return chosen.values(unwrapped(chosen.fit, natural), derive)
+
+
+def row_draws(chosen: Selection, posterior: xr.Dataset, parameters: Array) -> Array:
+    """The posterior's draws of the rows, given those of all the fit's parameters."""
+    problem, points = chosen.fit.problem, cache(partial(_points, posterior))
+
+    def derive(quantity: Quantity) -> Array:
+        if problem is not None:
+            # Each draw has random effects of its own, for which their modes must not stand in.
+            function = quantity.given_effects or quantity.whole
+            space = problem.graph.space if quantity.is_random else problem.space
+            if function is not None:
+                whole = np.apply_along_axis(function.value, -1, points(space))
+                if not np.isnan(drawn := whole[..., quantity.positions]).all():
+                    return drawn
+        # What cannot be computed may have been stored by the sampler.
+        if quantity.name not in posterior:
+            raise ModelError(
+                f"The posterior lacks {quantity.name}, and the draws that it depends on."
+            )
+        return draws_of(posterior, Layout((quantity.variable,)))[..., quantity.positions]
+
+    return chosen.values(parameters, derive)
+
+
+def _points(posterior: xr.Dataset, space: Space) -> Array:
+    """The draws as coordinates, with NaN for any variable that the posterior left out."""
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    parts = [
+        draws_of(posterior, Layout((field,)))
+        if field.name in posterior
+        else np.full((*shape, field.size), np.nan)
+        for field in space.layout.fields
+    ]
+    return coordinates_of(space, np.concatenate(parts, axis=-1))
+
+
+def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:
+    draws = draws_of(posterior, fit.layout)
+    if (bad := ~np.isfinite(draws).all(axis=(0, 1))).any():
+        raise ModelError(f"Some draws of {fit.layout.labels[bad.argmax()]} are NaN or infinite.")
+    return unwrapped(fit, draws)
+
+
+def unwrapped(fit: Fit, values: Array) -> Array:
+    """Angles taken to within π of their MLE, so that draws either side of ±π have a mean."""
+    source = fit.problem.space if fit.problem else fit.stored
+    for name in source.angles if source else ():
+        where, values = fit.layout.slices[name], values.copy()
+        turns = np.nan_to_num((values[..., where] - fit.estimates.value[where]) / (2 * np.pi))
+        values[..., where] -= 2 * np.pi * np.round(turns)
+    return values
