@@ -10,8 +10,10 @@ import numpy as np
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
+from ppmle.likelihood import subsample
 from ppmle.likelihood.dense_limits import require_dense_scores
 from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
+from ppmle.likelihood.protocol import Subsample
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.data.impossible_rows import explain_failure
@@ -72,6 +74,9 @@ class ModelLikelihood(Total):
         parts = [part if part.term.n_rows < few else part.thinned(factor) for part in self.parts]
         found = [part for part in parts if part is not None]
         return Total(found) if len(found) == len(parts) else None
+
+    def subsample(self, nobs: int, x: Vector, moved: Vector) -> Subsample | None:
+        return subsample.of_terms(self.parts, x, moved)
 
     def pointwise(self, x: Vector) -> Vector:
         self._require_rows()

@@ -1,13 +1,19 @@
 """The one interface through which searches and inference see a model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import differences
 from ppmle.likelihood.vector_function import VectorFunction
+
+ROWS_ELSEWHERE = (
+    "This needs the rows themselves, but those of a fit from fit_partitions stay on the workers. "
+    "Such a fit has summaries, covariances, profiles and tests. For the rest, use ppmle.fit on "
+    "as many rows as one machine holds."
+)
 
 
 class Derivatives(Enum):
@@ -27,6 +33,14 @@ class Expansion(NamedTuple):
     information: Matrix
 
 
+class Subsample(NamedTuple):
+    """``size`` is the total weight of its rows. ``is_exact`` if rows were only merged."""
+
+    likelihood: "Likelihood"
+    size: float
+    is_exact: bool
+
+
 class Likelihood(Protocol):
     """A log-likelihood of a flat vector.
 
@@ -35,6 +49,8 @@ class Likelihood(Protocol):
     """
 
     size: int
+    # The likelihoods that it is the sum of, such as one for each observed variable, if it has any.
+    parts: Sequence["Likelihood"] = ()
 
     def value(self, x: Vector) -> float:
         """The log-likelihood, never NaN."""
@@ -60,7 +76,7 @@ class Likelihood(Protocol):
 
     def pointwise(self, x: Vector) -> Vector:
         """The log-likelihood of each independent row, before any weights."""
-        raise ModelError(NO_ROWS)
+        self._refuse_rows()
 
     def scores(self, x: Vector) -> Matrix:
         """The gradient of ``pointwise``: a row for each row."""
@@ -73,11 +89,35 @@ class Likelihood(Protocol):
 
     def weighted(self, weights: Vector | None) -> "Likelihood":
         """The likelihood in which each row counts this many times."""
-        raise ModelError(NO_ROWS)
+        self._refuse_rows()
 
     @property
     def row_of_observation(self) -> Indices | None:
         """The row that each observation belongs to, where rows are clusters of them."""
+        return None
+
+    def map_blocks[T, *A](
+        self, function: Callable[["Likelihood", *A], T], *arguments: *A
+    ) -> list[T]:
+        """``function(block, *arguments)`` for the likelihood of each block of rows, where it lies.
+
+        Rows in memory are one block. A result may have to travel, so it should be a summary.
+        """
+        return [function(self, *arguments)]
+
+    def changed_by_block(self, change: Callable[["Likelihood"], "Likelihood"]) -> "Likelihood":
+        """The sum of ``change(block)`` over the blocks of rows."""
+        return change(self)
+
+    def thinned(self, factor: int) -> "Likelihood | None":
+        """An estimate from one row in ``factor``, chosen without a pass over the rows."""
+        return None
+
+    def subsample(self, nobs: int, x: Vector, moved: Vector) -> Subsample | None:
+        """A multiple of an estimate from a few telling rows, or None if that would gain nothing.
+
+        ``x`` fits well, and ``moved`` is about a standard error from it in each coordinate.
+        """
         return None
 
     def with_data(self, changes: Mapping[Any, Any]) -> "Likelihood":
@@ -102,9 +142,19 @@ class Likelihood(Protocol):
         """Where the graph shows that the likelihood may not be smooth."""
         return None
 
+    @property
+    def is_probability(self) -> bool:
+        """Whether all of its data are known to be discrete, so that it can never pass 1."""
+        return False
+
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         """Whether its form, or its rows' curvature in the masked coordinates, gives reason."""
         return False
+
+    def _refuse_rows(self) -> NoReturn:
+        raise ModelError(
+            "This likelihood is one density for all the data, with no term for each observation."
+        )
 
 
 class Edges(Protocol):
@@ -130,6 +180,3 @@ class Edges(Protocol):
     @property
     def stepwise(self) -> Mask:
         """The coordinates that act only through comparisons or rounding."""
-
-
-NO_ROWS = "This likelihood is one density for all the data, with no term for each observation."

@@ -5,59 +5,24 @@ fit, so the order of the data does not matter, and rare or badly fitted rows are
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
 
-from ppmle.arrays import Indices, Vector, irregular
-from ppmle.likelihood.partitioned import PartitionedLikelihood, viewed
-from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.protocol import Likelihood
+from ppmle.arrays import Indices, Mask, Vector, irregular
+from ppmle.likelihood.protocol import Likelihood, Subsample
 from ppmle.likelihood.terms import RowTerm, TermLikelihood
-from ppmle.likelihood.total import Total
+from ppmle.likelihood.total import WeightedTotal
 
 # Enough rows to show the hills of a likelihood, and to fix each parameter on them.
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 4000, 100
+FEWEST_ROWS_OF_BLOCK = 200
 # With fewer rows than this many samples, drawing one saves too little.
-_WORTHWHILE = 4
+WORTHWHILE = 4
 # Equal rows can differ by this share of their log density, through the order of arithmetic.
 _ROUNDING = 1e-13
-
-
-class Subsample(NamedTuple):
-    """``size`` is the total weight of its rows. ``is_exact`` if rows were only merged."""
-
-    likelihood: Likelihood
-    size: float
-    is_exact: bool
-
-
-def sample_of(likelihood: Likelihood, nobs: int, x: Vector, moved: Vector) -> Subsample | None:
-    """A multiple of the likelihood or of an estimate of it, or None if that would gain nothing.
-
-    ``x`` is a point that fits well. ``moved`` is about a standard error from it in each coordinate.
-    """
-    size = max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * likelihood.size)
-    if isinstance(likelihood, PartitionedLikelihood) and nobs > _WORTHWHILE * size:
-        share = max(size // len(likelihood.partitions), _FEWEST_ROWS // 20)
-        draw = partial(_of_partition, x, moved, share, nobs / size)
-        return Subsample(viewed(likelihood, draw), size, False)
-    if not isinstance(likelihood, ModelLikelihood):
-        return None
-    chosen = [_chosen(part, x, moved, size) for part in likelihood.parts]
-    weights = np.concatenate([rows.weights for rows in chosen])
-    if not all(rows.is_exact for rows in chosen):
-        scale = weights.mean()
-    else:
-        is_whole = (weights == np.round(weights)).all() and weights.max() < 2**53
-        scale = np.gcd.reduce(weights.astype(np.int64)) if is_whole else 1
-        if scale == 1 and likelihood.n_rows <= _WORTHWHILE * max(size, weights.size):
-            return None
-    sample = _Rows.of(likelihood.parts, chosen, scale)
-    return Subsample(sample, weights.sum() / scale, all(rows.is_exact for rows in chosen))
 
 
 class _Chosen(NamedTuple):
@@ -68,31 +33,39 @@ class _Chosen(NamedTuple):
     is_exact: bool = True
 
 
-class _Rows(Total):
-    """Terms that keep some of their rows, each with a weight."""
-
-    @classmethod
-    def of(
-        cls, parts: Sequence[TermLikelihood], chosen: Sequence[_Chosen], scale: float
-    ) -> "_Rows":
-        kept = [
-            part.keeping(rows) if rows is not None and isinstance(part, RowTerm) else part
-            for part, (rows, _, _) in zip(parts, chosen, strict=True)
-        ]
-        return cls([p.weighted(c.weights / scale) for p, c in zip(kept, chosen, strict=True)])
-
-    @property
-    def weights(self) -> Vector:
-        return np.concatenate([np.asarray(part.weights) for part in self.parts])
-
-    def weighted(self, weights: Vector | None) -> "_Rows":
-        ends = np.cumsum([np.size(part.weights) for part in self.parts])  # type: ignore[arg-type]
-        shares = np.split(np.ones(ends[-1]) if weights is None else weights, ends[:-1])
-        return _Rows([part.weighted(w) for part, w in zip(self.parts, shares, strict=True)])
+def sample_size(n_parameters: int) -> int:
+    return max(_FEWEST_ROWS, _ROWS_PER_PARAMETER * n_parameters)
 
 
-def _of_partition(x: Vector, moved: Vector, size: int, scale: float, own: ModelLikelihood) -> _Rows:
-    return _Rows.of(own.parts, [_chosen(part, x, moved, size) for part in own.parts], scale)
+def of_terms(parts: Sequence[TermLikelihood], x: Vector, moved: Vector) -> Subsample | None:
+    """``Likelihood.subsample`` for terms that hold all the rows."""
+    size = sample_size(x.size)
+    chosen = [_chosen(part, x, moved, size) for part in parts]
+    weights = np.concatenate([rows.weights for rows in chosen])
+    if is_exact := all(rows.is_exact for rows in chosen):
+        is_whole = (weights == np.round(weights)).all() and weights.max() < 2**53
+        scale = np.gcd.reduce(weights.astype(np.int64)) if is_whole else 1
+        n_rows = sum(part.term.n_rows for part in parts)
+        if scale == 1 and n_rows <= WORTHWHILE * max(size, weights.size):
+            return None
+    else:
+        scale = weights.mean()
+    return Subsample(_kept(parts, chosen, scale), weights.sum() / scale, is_exact)
+
+
+def of_block(
+    parts: Sequence[TermLikelihood], x: Vector, moved: Vector, size: int, scale: float
+) -> Likelihood:
+    """One block's share of a sample. All blocks must divide their weights by the same ``scale``."""
+    return _kept(parts, [_chosen(part, x, moved, size) for part in parts], scale)
+
+
+def _kept(parts: Sequence[TermLikelihood], chosen: Sequence[_Chosen], scale: float) -> Likelihood:
+    kept = [
+        part.keeping(rows) if rows is not None and isinstance(part, RowTerm) else part
+        for part, (rows, _, _) in zip(parts, chosen, strict=True)
+    ]
+    return WeightedTotal(kept, [rows.weights / scale for rows in chosen])
 
 
 def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chosen:
@@ -110,7 +83,7 @@ def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chose
         merged = np.zeros(weights.size)
         merged[rows] = counts
         return _Chosen(None, merged)
-    if rows.size <= _WORTHWHILE * size:
+    if rows.size <= WORTHWHILE * size:
         return _Chosen(rows, counts)
     by_fit = np.argsort(there[rows])
     rows, counts = rows[by_fit], counts[by_fit]
@@ -132,7 +105,7 @@ def _content(part: TermLikelihood) -> Vector:
     return content
 
 
-def _differ(values: Vector) -> np.ndarray:
+def _differ(values: Vector) -> Mask:
     return np.abs(np.diff(values)) > _ROUNDING * np.abs(values[1:])
 
 

@@ -23,6 +23,7 @@ from ppmle.likelihood.function import GraphFunction, NoDerivative
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.likelihood.rowwise.chain_rule import BENDS, GAUSS_NEWTON, SLOPES, ChainRule
 from ppmle.likelihood.rowwise.regions import Decomposition
+from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 
@@ -72,9 +73,9 @@ class TermLikelihood(Likelihood):
         """The same graphs on the data that this space holds."""
         raise NotImplementedError
 
-    def thinned(self, factor: int) -> Self | None:
-        """An estimate of this term from one row in ``factor``, if its rows can be told apart."""
-        return None
+    @property
+    def is_probability(self) -> bool:
+        return self.term.distribution is not None and is_discrete(self.term.distribution)
 
     @_quietly
     def value(self, x: Vector) -> float:

@@ -1,41 +1,67 @@
 """The sum of several likelihoods of the same point."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 
 
-class Total(Likelihood):
-    """Its rows are those of its parts, one part after another."""
+class Sum(Likelihood):
+    """Summands are added in a fixed order, so the sum does not depend on where they lie."""
+
+    @abstractmethod
+    def _map[T](
+        self, function: Callable[[Likelihood], T], which: Sequence[int] | None = None
+    ) -> list[T]:
+        """The function of each summand, or of those at these positions."""
+
+    def value(self, x: Vector) -> float:
+        return _added_values(self._map(lambda part: part.value(x)))
+
+    def score(self, x: Vector) -> Vector:
+        return _added(self._map(lambda part: part.score(x)))
+
+    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        values, scores, informations = zip(*self._map(lambda p: p.expand(x, basis)), strict=True)
+        return Expansion(_added_values(values), _added(scores), _added(informations))
+
+    def curvature(self, x: Vector) -> Matrix | None:
+        """A summand that offers none adds its information."""
+        own = self._map(lambda part: part.curvature(x))
+        lacking = [k for k, matrix in enumerate(own) if matrix is None]
+        if len(lacking) == len(own):
+            return None
+        exact = iter(self._map(lambda part: part.expand(x).information, lacking) if lacking else ())
+        return _added([next(exact) if matrix is None else matrix for matrix in own])
+
+    @cached_property
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        found = self._map(lambda part: part.derivatives)
+        return tuple(dict.fromkeys(way for ways in found for way in ways))
+
+    @property
+    def is_probability(self) -> bool:
+        return all(self._map(lambda part: part.is_probability))
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        return any(self._map(lambda part: part.may_have_several_maxima(x, unbounded)))
+
+
+class Total(Sum):
+    """A sum in memory. Its rows are those of its parts, one part after another."""
 
     def __init__(self, parts: Sequence[Likelihood]) -> None:
         self.parts = tuple(parts)
         self.size = parts[0].size
 
-    def value(self, x: Vector) -> float:
-        total = sum(part.value(x) for part in self.parts)
-        return -np.inf if np.isnan(total) else total
-
-    def score(self, x: Vector) -> Vector:
-        return np.sum([part.score(x) for part in self.parts], axis=0)
-
-    def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        total = self.parts[0].expand(x, basis)
-        with np.errstate(invalid="ignore"):
-            for part in self.parts[1:]:
-                more = part.expand(x, basis)
-                total = Expansion(*(a + b for a, b in zip(total, more, strict=True)))  # type: ignore[operator]
-        return total
-
-    def curvature(self, x: Vector) -> Matrix | None:
-        own = [part.curvature(x) for part in self.parts]
-        if all(matrix is None for matrix in own):
-            return None
-        pairs = zip(own, self.parts, strict=True)
-        return np.sum([p.expand(x).information if m is None else m for m, p in pairs], axis=0)
+    def _map[T](
+        self, function: Callable[[Likelihood], T], which: Sequence[int] | None = None
+    ) -> list[T]:
+        return list(map(function, self.parts if which is None else (self.parts[k] for k in which)))
 
     def pointwise(self, x: Vector) -> Vector:
         return np.concatenate([part.pointwise(x) for part in self.parts])
@@ -44,9 +70,29 @@ class Total(Likelihood):
         blocks = [part.scores(x) for part in self.parts]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
-    @property
-    def derivatives(self) -> tuple[Derivatives, ...]:
-        return tuple(dict.fromkeys(way for part in self.parts for way in part.derivatives))
 
-    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
-        return any(part.may_have_several_maxima(x, unbounded) for part in self.parts)
+class WeightedTotal(Total):
+    """A sum in memory, with weights for the rows of each part."""
+
+    def __init__(self, parts: Sequence[Likelihood], weights: Sequence[Vector]) -> None:
+        super().__init__([part.weighted(own) for part, own in zip(parts, weights, strict=True)])
+        self._weights = weights
+
+    @property
+    def weights(self) -> Vector:
+        return np.concatenate(self._weights)
+
+    def weighted(self, weights: Vector | None) -> "WeightedTotal":
+        ends = np.cumsum([own.size for own in self._weights])
+        shares = np.split(np.ones(ends[-1]) if weights is None else weights, ends[:-1])
+        return WeightedTotal(self.parts, shares)
+
+
+def _added_values(values: Sequence[float]) -> float:
+    total = sum(map(float, values))
+    return -np.inf if np.isnan(total) else total
+
+
+def _added(arrays: Sequence[Array]) -> Array:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return sum(arrays[1:], arrays[0])

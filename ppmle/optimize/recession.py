@@ -17,7 +17,6 @@ from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, irregular
 from ppmle.errors import ModelError
-from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import made_positive
@@ -220,7 +219,7 @@ class RecessionCone:
     def _normals(self, x: Vector, direction: Vector | None) -> Matrix:
         """Inequalities from the scores at a point, each within one group."""
         try:
-            found = each_part(self._likelihood, _row_normals, x, self._basis, direction)
+            found = self._likelihood.map_blocks(_row_normals, x, self._basis, direction)
         except ModelError:
             found = [_product(self._likelihood.score(x)[None], self._basis)]
         return np.vstack([np.zeros((0, self._blocks.size)), *self._by_group(np.vstack(found))])

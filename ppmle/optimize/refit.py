@@ -8,7 +8,6 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import maximize
@@ -151,6 +150,6 @@ def _is_relabelling(objective: Objective, x: Vector, other: Vector) -> bool:
         return np.allclose(part.pointwise(x), part.pointwise(other), 0, _SAME_ROW)
 
     try:
-        return all(each_part(objective.likelihood, agrees))
+        return all(objective.likelihood.map_blocks(agrees))
     except ModelError:
         return True

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.likelihood.partitioned import outer_product
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
 
@@ -99,4 +98,13 @@ class OuterProduct(Likelihood):
         return self._inner.value(x)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        return Expansion(self.value(x), *outer_product(self._inner, x, basis))
+        scores, outers = zip(*self._inner.map_blocks(_score_sums, x, basis), strict=True)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return Expansion(self.value(x), np.sum(scores, axis=0), np.sum(outers, axis=0))
+
+
+def _score_sums(block: Likelihood, x: Vector, basis: Matrix | None) -> tuple[Vector, Matrix]:
+    """The sum of the rows' scores, and of their outer products."""
+    scores = block.scores(x) if basis is None else block.scores(x) @ basis
+    counted = scores if block.weights is None else scores * block.weights[:, None]
+    return counted.sum(axis=0), counted.T @ scores

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
+from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
 from ppmle.model.data.indexes import require_rows_in_order
@@ -74,6 +76,7 @@ class Part:
     def __init__(self, recipe: Recipe, number: int, frame: pd.DataFrame) -> None:
         self.recipe, self.number, self.frame = recipe, number, frame
         self.lock = threading.RLock()
+        self.views: dict[UUID, Likelihood] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Part, (self.recipe, self.number, self.frame)
@@ -105,7 +108,9 @@ class Part:
         return self.recipe(self.frame)
 
     @property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> ModelLikelihood:
+        # Random effects and penalties have been refused.
+        assert isinstance(self.problem.likelihood, ModelLikelihood)
         return self.problem.likelihood
 
     @cached_property

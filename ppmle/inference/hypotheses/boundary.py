@@ -13,7 +13,6 @@ from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.inference.hypotheses.vanishing import is_fold
 from ppmle.likelihood.differences import step_along
-from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.reparametrisations import OuterProduct
 from ppmle.problem.problem import Problem
@@ -44,7 +43,7 @@ class Edge:
         _, score, information = likelihood.expand(self.x, inward)
         spread = score**2
         with suppress(ModelError):
-            spread = np.sum(each_part(likelihood, _squared_scores, self.x, inward), axis=0)
+            spread = np.sum(likelihood.map_blocks(_squared_scores, self.x, inward), axis=0)
         return not (spread > 1e-8 * np.abs(information.diagonal())).all()
 
     def reference(self, df: int) -> Reference:

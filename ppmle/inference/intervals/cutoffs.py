@@ -8,7 +8,6 @@ from scipy import stats
 from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.solution import Solution
@@ -77,5 +76,5 @@ def _follows_switch(element: VectorFunction, problem: Problem, x: Vector, j: int
         return not np.array_equal(first != second, second != third)
 
     with suppress(ModelError):
-        return not problem.space.discrete[j] or any(each_part(problem.likelihood, moves_other_rows))
+        return not problem.space.discrete[j] or any(problem.likelihood.map_blocks(moves_other_rows))
     return True

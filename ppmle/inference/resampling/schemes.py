@@ -11,7 +11,7 @@ from ppmle.fitting.covariance.degeneracy import Degeneracy
 from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.total import Total
+from ppmle.likelihood.total import WeightedTotal
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, latent_names
@@ -37,13 +37,9 @@ class Parametric:
         if self._counts is None:
             return self._replicator.problem(self._x, rng)
         # A row of weight w stands for w independent observations, so it gets w draws.
-        copies = [
-            self._replicator.problem(self._x, rng).likelihood.weighted(
-                (self._counts > k).astype(float)
-            )
-            for k in range(int(self._counts.max()))
-        ]
-        return replace(self._problem, likelihood=_Copies(copies))
+        weights = [(self._counts > k).astype(float) for k in range(int(self._counts.max()))]
+        copies = [self._replicator.problem(self._x, rng).likelihood for _ in weights]
+        return replace(self._problem, likelihood=WeightedTotal(copies, weights))
 
 
 class Reweighting:
@@ -84,12 +80,6 @@ class Reweighting:
         scores, codes = self._scores, self._codes
         scores = scores if codes is None else cluster_sums(scores, self._counts, codes)
         return scores - np.average(scores, axis=0, weights=self._units), self._units
-
-
-class _Copies(Total):
-    @property
-    def weights(self) -> Vector:
-        return np.concatenate([part.weights for part in self.parts])
 
 
 def _whole_counts(problem: Problem) -> Vector:

@@ -4,8 +4,6 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, axes
 from ppmle.errors import ModelError
-from ppmle.likelihood.discrete import is_probability
-from ppmle.likelihood.partitioned import each_part, highest_row
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
@@ -29,10 +27,10 @@ _REAL_MOVE = 1e-3
 
 def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     """Whether the search climbed until the last digits of the point decided the value."""
-    if all(each_part(likelihood, is_probability)):
+    if likelihood.is_probability:
         return False
     try:
-        highest = highest_row(likelihood, ascent.point)
+        highest = np.max(likelihood.map_blocks(_highest_row, ascent.point))
     except ModelError:
         highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
     # A row of many measurements, such as a group's, can be that high merely through its units.
@@ -43,6 +41,10 @@ def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
     # In large units even a spike has a density below 1, but it has risen since the noise began.
     earlier = before_the_noise(likelihood, ascent, box)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
+
+
+def _highest_row(block: Likelihood, x: Vector) -> float:
+    return block.pointwise(x).max()
 
 
 def _is_still_rising(ascent: Ascent, box: Box) -> bool:

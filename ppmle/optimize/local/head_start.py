@@ -1,6 +1,6 @@
 """Brings a search on many rows close to its end with few passes over them, and no Hessian."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,12 +17,6 @@ THINNING = 16
 SAMPLE_TOLERANCE = 0.3
 # A step by the sample's information must shrink the distance this much to beat Newton's.
 _WORTHWHILE = 0.25
-
-
-def sample_of(likelihood: Likelihood) -> Likelihood | None:
-    """An estimate of the likelihood from a few of its rows, if it offers one."""
-    thinned: Callable[[int], Likelihood | None] | None = getattr(likelihood, "thinned", None)
-    return thinned(THINNING) if thinned else None
 
 
 def is_as_good_as_sample(sample: Likelihood, x: Vector, box: Box) -> bool:

@@ -129,7 +129,7 @@ class _LocalSearch:
 
     def _sample(self) -> Likelihood | None:
         has_room = self._remaining > _SAMPLE_STEPS and self._box.free.any()
-        return head_start.sample_of(self._plain) if has_room else None
+        return self._plain.thinned(head_start.THINNING) if has_room else None
 
     def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
         """A point near the maximum, or the start again if the sample misleads."""

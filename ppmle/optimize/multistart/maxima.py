@@ -7,7 +7,6 @@ import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.partitioned import each_part
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examine
 from ppmle.optimize.diagnosis.unbounded import is_unbounded
@@ -145,7 +144,7 @@ class Maxima:
         if not shrunk.any() or self._log_mass(high) > self._log_mass(other) + 2:
             return False
         try:
-            sizes, squares = np.sum(each_part(self.likelihood, _score_sums, high.point, shrunk), 0)
+            sizes, squares = np.sum(self.likelihood.map_blocks(_score_sums, high.point, shrunk), 0)
         except ModelError:
             return False
         return bool((sizes**2 / squares < _FEWEST_ROWS).any())

@@ -9,7 +9,7 @@ from ppmle.arrays import Seed, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
 from ppmle.optimize.local.certificate import is_maximum
-from ppmle.optimize.local.head_start import sample_of
+from ppmle.optimize.local.head_start import THINNING
 from ppmle.optimize.local.quadratic import is_indefinite
 from ppmle.optimize.local.search import Ascent
 from ppmle.optimize.multistart.enumeration import best_choice, find_choices
@@ -111,7 +111,7 @@ def _dips_on_the_way(likelihood: Likelihood, ascent: Ascent) -> bool:
         return bool((np.diff([first, *values, last]) < -NEGLIGIBLE_LOGLIK).any())
 
     # A sample of many rows is quick, but its own top lies elsewhere, so all must confirm a dip.
-    sample = sample_of(likelihood)
+    sample = likelihood.thinned(THINNING)
     if sample is not None and not dips(sample, sample.value(start), sample.value(ascent.point)):
         return False
     return dips(likelihood, low, ascent.value)

@@ -10,9 +10,7 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.partitioned import each_part, viewed
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.likelihood.total import Total
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
@@ -89,7 +87,7 @@ class Multistart:
 
     def _by_terms(self, start: Vector, settings: Settings) -> Iterator[Vector]:
         """The fit to each observed variable alone, since one of them may have a single hill."""
-        terms = self.likelihood.parts if isinstance(self.likelihood, Total) else ()
+        terms = self.likelihood.parts
         for term in terms if len(terms) > 1 else ():
             x = self.box.interior(maximize(term, start, self.box, settings).point)
             if np.isfinite(self.likelihood.value(x)):
@@ -100,7 +98,7 @@ class Multistart:
         box = self.box
         x = box.interior(solution.point)
         with suppress(ModelError):
-            worst = viewed(self.likelihood, partial(_worst_half, x))
+            worst = self.likelihood.changed_by_block(partial(_worst_half, x))
             yield maximize(worst, x, box, settings).point
         u, se = box.unconstrain(x), np.linalg.norm(solution.root, axis=1) / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
@@ -117,7 +115,7 @@ class Multistart:
         """
         x = solution.point
         with suppress(ModelError):
-            distance = 2 / np.median(each_part(self.likelihood, _pull_of_worst_half, x), axis=0)
+            distance = 2 / np.median(self.likelihood.map_blocks(_pull_of_worst_half, x), axis=0)
             by_row = np.linalg.norm(solution.root, axis=1) * np.sqrt(self.nobs)
             is_far = np.isfinite(distance) & (distance > _OUTLYING * by_row)
             yield from self._scanned(x, np.where(is_far, distance, 0.0))[:2]
@@ -175,7 +173,7 @@ def guarded_climb(likelihood: Likelihood, box: Box, settings: Settings, x: Vecto
         ascent = maximize(likelihood, x, box, settings)
         x, path = ascent.point, path + ascent.path
         with suppress(ModelError), np.errstate(all="ignore"):
-            highest, typical = np.transpose(each_part(likelihood, _highest_and_typical, x))
+            highest, typical = np.transpose(likelihood.map_blocks(_highest_and_typical, x))
             if highest.max() > max(np.median(typical), 0) + _COLLAPSED:
                 return None
         if not ascent.ran_out:

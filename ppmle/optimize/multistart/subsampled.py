@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ppmle.arrays import Vector, irregular
-from ppmle.likelihood.subsample import Subsample, sample_of
+from ppmle.likelihood.protocol import Subsample
 from ppmle.optimize.box import jitters
 from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
 from ppmle.optimize.local.search import Ascent, maximize
@@ -56,8 +56,8 @@ def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | N
     if found and (best := found.highest).is_regular:
         moved = best.point + best.root @ irregular(best.root.shape[1])
         if box.contains(moved):
-            return sample_of(objective.likelihood, nobs, best.point, moved)
-    return sample_of(objective.likelihood, nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
+            return objective.likelihood.subsample(nobs, best.point, moved)
+    return objective.likelihood.subsample(nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
 
 
 def _sample_maxima(
