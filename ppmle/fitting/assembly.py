@@ -8,12 +8,12 @@ import pandas as pd
 from ppmle.arrays import axes
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.quantities.estimates import parameter_estimates
+from ppmle.fitting.quantities.latent_estimates import latent_datasets
 from ppmle.fitting.result import Fit
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.findings import Status
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import NaturalValues
-from ppmle.problem.latent.modes import latent_datasets
 from ppmle.problem.problem import Problem
 
 
@@ -51,7 +51,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         is_fixed=is_fixed,
         latent=latent,
         latent_se=latent_se,
-        notes=problem.notes,
+        notes=(*problem.latents.notes, *problem.notes),
         problem=problem,
         solution=solution,
     )

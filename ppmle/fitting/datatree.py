@@ -155,7 +155,7 @@ def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.
 def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
     """One draw, at the MLE. Where effects were integrated out, the rows are their clusters."""
     graph, x = problem.graph, solution.point
-    if problem.space.size == graph.space.size:
+    if not problem.latents.names:
         with np.errstate(all="ignore"):
             rows = evaluate([term.logp for term in graph.terms], graph.space.values(x))
         names = [term.name for term in graph.terms]

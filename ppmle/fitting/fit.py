@@ -15,14 +15,10 @@ from ppmle.fitting.result import Fit
 from ppmle.model.data.validation import check_estimate
 from ppmle.optimize.findings import Status
 from ppmle.optimize.objective import METHODS, Settings
-from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.optimize.solve import solve
+from ppmle.optimize.solution import SearchFailed
 from ppmle.problem.build import build_problem
-from ppmle.problem.latent.modes import is_marginal
-from ppmle.problem.latent.refinement import solve_marginal
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.problem.starts import usable_start
 from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
@@ -119,8 +115,8 @@ def maximised(
     with progress("Fitting", show=progressbar) as advance:
         watched = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
         try:
-            solved, solution = _solve(
-                replace(problem, settings=watched), initvals, starts, random_seed
+            solved, solution = replace(problem, settings=watched).latents.solve(
+                initvals, starts, random_seed
             )
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
@@ -130,16 +126,6 @@ def maximised(
         check_estimate(solved.space, solution.point, is_given)
     seed = int(random_seed) if isinstance(random_seed, Integral) else None
     return warned(replace(result, random_seed=seed))
-
-
-def _solve(
-    problem: Problem, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-) -> tuple[Problem, Solution]:
-    """A marginal likelihood may be exchanged for a more accurate one on the way."""
-    if is_marginal(problem):
-        return solve_marginal(problem, initvals, starts, random_seed)
-    start = usable_start(problem, initvals)
-    return problem, solve(problem.objective, start, starts=starts, random_seed=random_seed)
 
 
 def warned(result: Fit) -> Fit:

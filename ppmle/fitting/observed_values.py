@@ -1,16 +1,12 @@
 """What a diagnosis says about the observed values, wherever they lie."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Array, Vector
-from ppmle.graph.evaluation.program import evaluate
-from ppmle.likelihood.marginal.conditional import joint_point
-from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.model.terms import Term
 from ppmle.problem.problem import Problem
 
 
@@ -51,13 +47,9 @@ def _observed(problem: Problem) -> dict[str, Span]:
 
 
 def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
-    graph, likelihood = problem.graph, problem.likelihood
-    if isinstance(likelihood, MarginalLikelihood):
-        hierarchy = likelihood.joint.hierarchy
-        graph, terms = hierarchy.graph, hierarchy.terms[: hierarchy.n_data_terms]
-        now, before = (_given_modes(likelihood, terms, point) for point in (x, start))
-    else:
-        terms, now, before = graph.terms, likelihood.pointwise(x), likelihood.pointwise(start)
+    latents = problem.latents
+    graph, terms = latents.graph, latents.graph.terms
+    now, before = latents.pointwise(x), latents.pointwise(start)
     ends = np.cumsum([term.n_rows for term in terms])
     if now.size != ends[-1]:
         return {}
@@ -67,14 +59,6 @@ def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
         for term, rows in zip(terms, perfect, strict=True)
         if rows.any() and term.observed is not None and term.observed_shape == term.shape
     }
-
-
-def _given_modes(likelihood: MarginalLikelihood, terms: Sequence[Term], x: Vector) -> Vector:
-    """Each observation's log density, with the random effects at their modes."""
-    values = likelihood.joint.hierarchy.graph.space.values(joint_point(likelihood, x))
-    with np.errstate(all="ignore"):
-        found = evaluate([term.logp for term in terms], values)
-    return np.concatenate([np.ravel(rows) for rows in found])
 
 
 def _span(values: Array) -> Span:

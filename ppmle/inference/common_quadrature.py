@@ -2,45 +2,21 @@
 
 from collections.abc import Sequence
 
-from ppmle.errors import ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
-from ppmle.likelihood.marginal.marginal import Rule, n_points
-from ppmle.optimize.solution import SearchFailed
-from ppmle.problem.latent.refinement import most_points, points_of, solve_with_points
+from ppmle.optimize.solution import Solution
+from ppmle.problem.latent.common_rule import with_common_rule
+from ppmle.problem.problem import Problem
 
 
 def approximated_alike(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
-    """The fits, some of them refitted, and a note if any was.
-
-    All get the finest rule among them, or Laplace's if one of them can have no other.
-    """
-    problems = [fit.engine("Comparing likelihoods")[0] for fit in fits]
-    used = [points_of(problem) for problem in problems]
-    if len(rules := set(used) - {None}) < 2:
-        return list(fits), ()
-    most = [most_points(p) if points else None for p, points in zip(problems, used, strict=True)]
-    common = 1 if 1 in most else max(filter(None, rules), key=n_points)
-    alike = [
-        _refitted(fit, min(common, max(limit, points, key=n_points), key=n_points))
-        if points and limit
-        else fit
-        for fit, points, limit in zip(fits, used, most, strict=True)
-    ]
-    finest = n_points(common)
-    method = "the Laplace approximation" if finest == 1 else f"quadrature of up to {finest} points"
-    return alike, (f"The fits' integrals were approximated differently, so all now use {method}.",)
+    """The fits, some of them refitted, and a note if any was."""
+    solved, notes = with_common_rule([fit.engine("Comparing likelihoods") for fit in fits])
+    return [_refitted(fit, *pair) for fit, pair in zip(fits, solved, strict=True)], notes
 
 
-def _refitted(fit: Fit, points: Rule) -> Fit:
-    problem, solution = fit.engine("Comparing likelihoods")
-    if points == points_of(problem):
+def _refitted(fit: Fit, problem: Problem, solution: Solution) -> Fit:
+    if problem is fit.problem:
         return fit
-    try:
-        again = assemble(*solve_with_points(problem, solution, points))
-    except SearchFailed as failure:
-        raise ModelError(
-            f"The fits' integrals were approximated differently, and one has no maximum with "
-            f"quadrature={points!r} ({failure}). Fit them all with the same quadrature=."
-        ) from None
+    again = assemble(problem, solution)
     return again if fit.cov_kind == "observed" else again.with_cov(fit.cov_kind, **fit.cov_options)

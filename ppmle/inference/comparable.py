@@ -10,8 +10,8 @@ from ppmle.model.distribution import structure
 from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.response.declared import data_terms
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
-from ppmle.problem.latent.modes import is_marginal
 from ppmle.problem.problem import Problem
+from ppmle.problem.weights import term_weights
 from ppmle.text.wording import listing
 
 
@@ -73,14 +73,8 @@ def _kinds(problem: Problem) -> set[bool]:
 
 def _tally(problem: Problem) -> tuple[Array, Vector]:
     """The distinct observed values, and how much each counts."""
-    graph, weights = problem.graph, problem.likelihood.weights
-    if is_marginal(problem):
-        # Its own rows are whole groups, and the weights are within them.
-        weights = problem.options.weights
-    values, counts, start = [np.empty(0)], [np.empty(0)], 0
-    for term in data_terms(graph):
-        rows = np.ones(term.n_rows) if weights is None else weights[start : start + term.n_rows]
-        start += term.n_rows
+    graph, values, counts = problem.graph, [np.empty(0)], [np.empty(0)]
+    for term, rows in zip(data_terms(graph), term_weights(graph, problem.options), strict=True):
         if term.observed is not None:
             seen = np.ravel(graph.data[term.observed]).astype(float)
             is_by_row = rows.size and seen.size % rows.size == 0

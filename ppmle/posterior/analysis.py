@@ -82,7 +82,7 @@ class _Draws:
     ) -> None:
         self.baseline, self.posterior, self._twin = baseline, posterior, twin
         problem = baseline.problem
-        cost = problem.n_rows + _INTEGRAL * (problem.space.size != problem.graph.space.size)
+        cost = problem.n_rows + _INTEGRAL * bool(problem.latents.names)
         self.count: int = (
             twin.count if twin else int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
         )

@@ -31,7 +31,7 @@ def predicted(fit: Fit, data: Mapping[str, ArrayLike]) -> list[Quantity]:
     def mean(name: str) -> Quantity:
         target = scenario.target(name)
         field, limits = target.field, scenario.limits(target)
-        if problem.space.size == problem.graph.space.size:
+        if not problem.latents.names:
             return estimated(Quantity.of(field, limits, target.mean), problem, solution)
         found = Quantity.of(field, limits, None, scenario.vantage.estimates(target.summand))
         unconditional = Scenario(fit, "A prediction", data, conditional=False)

@@ -27,6 +27,7 @@ class Options:
     latent: Sequence[Any] | str | None = None
     quadrature: int | Literal["legendre"] | None = None
     reml: bool = False
+    # In a problem built from data in memory, the checked weight of each observation.
     weights: Any = None
     penalty: str | None = None
     backend: str = "auto"

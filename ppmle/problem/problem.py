@@ -1,9 +1,9 @@
 """Everything that is needed to evaluate or maximise a fit's likelihood again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,10 @@ from ppmle.problem.options import Options
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 from ppmle.workers import Workers
 
+if TYPE_CHECKING:
+    # A problem and its latents refer to each other.
+    from ppmle.problem.latent.interface import Latents
+
 # Stands in for the number of observations where a Potential hides it.
 _UNCOUNTED_ROWS = 50
 
@@ -40,19 +44,26 @@ class Problem(HoldsGraphs):
     space: Space
     likelihood: Likelihood
     box: Box
+    latent_kind: type["Latents"]
     nobs: int | None
-    settings: Settings = field(default_factory=Settings)
     options: Options = field(default_factory=Options)
-    # Lines for the printed fit, such as what was integrated out.
+    # The parameters along which a second maximum is looked for, at zero or away from it.
+    variances: tuple[VarianceParameter, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    # Lines for the printed fit, after those of the latents.
     notes: tuple[str, ...] = ()
     # The restrictions that the box cannot hold.
     conditions: Conditions = field(default_factory=Conditions.none)
     # Where a multistart climbs. Set only while a fit is under way.
     workers: Workers = None
-    # The parameters along which a second maximum is looked for, at zero or away from it.
-    variances: tuple[VarianceParameter, ...] = ()
-    # Given a start, the limit that the likelihood nears where no search could follow it, if any.
-    limit: Callable[["Problem", Vector], Solution | None] | None = None
+    # How far a finer rule would move the estimates, in standard errors. It is NaN if there is no
+    # finer rule, and None if that was never asked.
+    approximation_error: float | None = None
+
+    @property
+    def latents(self) -> "Latents":
+        """What is integrated out, which may be nothing."""
+        return self.latent_kind(self)
 
     @property
     def objective(self) -> Objective:
@@ -85,9 +96,7 @@ class Problem(HoldsGraphs):
         )
 
     def _known_limit(self, objective: Objective, x: Vector) -> Solution | None:
-        if self.limit is None:
-            return None
-        return self.limit(replace(self, box=objective.box, settings=objective.settings), x)
+        return replace(self, box=objective.box, settings=objective.settings).latents.known_limit(x)
 
     @property
     def initial(self) -> Vector:
@@ -108,13 +117,14 @@ class Problem(HoldsGraphs):
                 "the model's own Python function reads has changed since. Fit again."
             )
 
-    def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
-        """The same problem for other data of the same shapes, such as a simulated response."""
+    def with_data(
+        self, changes: Mapping[Any, Any], likelihood: Likelihood | None = None
+    ) -> "Problem":
+        """The same problem for other data of the same shapes, whose likelihood may be at hand."""
         graph = self.graph.with_data(changes)
         space = graph.space if self.space is self.graph.space else self.space
-        return replace(
-            self, graph=graph, space=space, likelihood=self.likelihood.with_data(changes)
-        )
+        likelihood = likelihood or self.likelihood.with_data(changes)
+        return replace(self, graph=graph, space=space, likelihood=likelihood)
 
     @property
     def n_rows(self) -> int:

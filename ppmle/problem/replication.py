@@ -14,7 +14,6 @@ from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.data.restoring import require_same_densities
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
-from ppmle.model.terms import Term
 from ppmle.problem.problem import Problem
 
 
@@ -24,11 +23,11 @@ class Replicator:
     def __init__(self, problem: Problem) -> None:
         require_same_densities(problem.graph)
         self._problem = problem
-        self._sampler = Sampler(problem.graph, latent_terms(problem))
+        self._sampler = Sampler(problem.graph, problem.latents.distributions)
 
     def data(self, x: Vector, rng: np.random.Generator) -> dict[Any, Array]:
         """A draw of each response, in the form that ``with_data`` takes."""
-        return self._sampler.draw(embedded(self._problem, x), rng)
+        return self._sampler.draw(self._problem.latents.embedded(x), rng)
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
         problem, changes = self._problem, self.data(x, rng)
@@ -57,18 +56,6 @@ def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None
 
 def latent_names(problem: Problem) -> list[str]:
     return [name for name in problem.graph.space.slices if name not in problem.space.slices]
-
-
-def latent_terms(problem: Problem) -> list[Term]:
-    return [problem.graph.term(problem.graph.model[name]) for name in latent_names(problem)]
-
-
-def embedded(problem: Problem, x: Vector) -> Vector:
-    """A point of the whole graph that has these parameters, and any values for the latents."""
-    point = problem.graph.anchor.copy()
-    for name, where in problem.space.slices.items():
-        point[problem.graph.space.slices[name]] = x[where]
-    return point
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

@@ -9,6 +9,7 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows import per_observation
 from ppmle.text.wording import counted
@@ -19,26 +20,28 @@ _FRACTIONAL = (
 )
 
 
-def with_weights(problem: Problem, weights: Any) -> Problem:
-    if weights is None:
+def term_weights(graph: ModelGraph, options: Options) -> list[Vector]:
+    """How many times each observation counts, in each term of the data.
+
+    Ask this, and not the likelihood: with random effects, its rows are whole groups.
+    """
+    ends = np.cumsum([term.n_rows for term in data_terms(graph)])
+    return np.split(np.ones(ends[-1]) if options.weights is None else options.weights, ends[:-1])
+
+
+def with_weighted_count(problem: Problem) -> Problem:
+    """The problem with the number of observations that its weights stand for, and their notes."""
+    if (counts := problem.options.weights) is None:
         return problem
-    counts = observation_weights(problem.graph, weights)
-    if problem.likelihood.row_of_observation is not None:
-        raise ModelError("weights= cannot be used with these random effects.")
-    # The densities of random effects come last among the terms, and count once.
-    rows = np.ones(sum(term.n_rows for term in problem.graph.terms))
-    rows[: counts.size] = counts
     terms = data_terms(problem.graph)
     points = np.concatenate([np.full(t.n_rows, (t.nobs or 0) / t.n_rows) for t in terms])
-    notes = [f"Frequency weights on {counted(counts.size, 'row')}."]
-    notes += [] if (counts == np.round(counts)).all() else [_FRACTIONAL]
-    return replace(
-        problem,
-        likelihood=problem.likelihood.weighted(rows),
-        nobs=max(round(float(counts @ points)), 1),
-        notes=(*problem.notes, *notes),
-        options=replace(problem.options, weights=counts),
-    )
+    notes = (f"Frequency weights on {counted(counts.size, 'row')}.", *weight_cautions(counts))
+    nobs = max(round(float(counts @ points)), 1)
+    return replace(problem, nobs=nobs, notes=(*problem.notes, *notes))
+
+
+def weight_cautions(counts: Vector | None) -> tuple[str, ...]:
+    return () if counts is None or (counts == np.round(counts)).all() else (_FRACTIONAL,)
 
 
 def require_unweighted_density(graph: ModelGraph, purpose: str) -> None:

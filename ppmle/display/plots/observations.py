@@ -15,7 +15,7 @@ from ppmle.inference.prediction.simulation import simulate
 from ppmle.model.labels import keys_of
 from ppmle.model.response import declared
 from ppmle.model.var_names import known_keys
-from ppmle.problem.problem import Problem
+from ppmle.problem.weights import term_weights
 
 _MOST_COMPONENTS = 6
 # More residuals than this would not change their picture.
@@ -81,7 +81,9 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Observ
 def _responses(fit: Fit) -> Iterator[ObservedVariable]:
     problem, _ = fit.engine("A plot of the data")
     graph = problem.graph
-    for term, weights in zip(declared.data_terms(graph), _weights(problem), strict=True):
+    for term, weights in zip(
+        declared.data_terms(graph), term_weights(problem.graph, problem.options), strict=True
+    ):
         if term.observed is None:
             continue
         name, cells = declared.declared_name(graph, term), declared.observed_cells(graph, term)
@@ -100,14 +102,3 @@ def _responses(fit: Fit) -> Iterator[ObservedVariable]:
                 yield ObservedVariable(
                     fit, label, name, kept, observed[kept], times[kept], is_hidden
                 )
-
-
-def _weights(problem: Problem) -> list[Vector]:
-    """How many times each row of each term counts."""
-    ends = np.cumsum([term.n_rows for term in declared.data_terms(problem.graph)])
-    weights = problem.likelihood.weights
-    if weights is not None and (clusters := problem.likelihood.row_of_observation) is not None:
-        weights = weights[clusters]
-    if weights is None or weights.size != ends[-1]:
-        weights = np.ones(ends[-1])
-    return np.split(weights, ends[:-1])

@@ -9,7 +9,6 @@ from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.terms import TermLikelihood
 from ppmle.model.response.quadrature import NotExact
-from ppmle.problem.latent.modes import is_marginal
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
 
@@ -31,7 +30,7 @@ def expected_information(
 
 def plain_parts(problem: Problem) -> tuple[TermLikelihood, ...]:
     """The terms of the log-likelihood, without any penalty. Raises ``NotExact`` if marginal."""
-    if is_marginal(problem):
+    if problem.likelihood.row_of_observation is not None:
         raise NotExact
     return _unpenalised(problem).parts
 
@@ -52,8 +51,12 @@ def _simulated(
     problem: Problem, x: Vector, basis: Matrix, draws: int, rng: np.random.Generator
 ) -> Variance:
     """The mean of the observed information, which varies far less than the squared score."""
-    likelihood = problem.likelihood if is_marginal(problem) else _unpenalised(problem)
-    if is_marginal(problem) and problem.options.weights is not None:
+    likelihood = (
+        problem.likelihood
+        if problem.likelihood.row_of_observation is not None
+        else _unpenalised(problem)
+    )
+    if problem.likelihood.row_of_observation is not None and problem.options.weights is not None:
         raise ModelError('Weighted rows with random effects cannot be simulated. Use "observed".')
 
     def batch(size: int) -> Matrix:

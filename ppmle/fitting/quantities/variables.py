@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppmle.fitting.quantities.estimates import derived_estimates
+from ppmle.fitting.quantities.latent_estimates import conditional_estimates
 from ppmle.fitting.quantities.nulls import apparent_range
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
@@ -13,7 +14,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.lookup import Lookup, is_random
 from ppmle.problem.functions.parameters import natural_variable
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.problem.latent.modes import at_modes
+from ppmle.problem.latent.conditional import conditional
 from ppmle.problem.problem import Problem
 
 
@@ -63,11 +64,11 @@ def _parameter(fit: Fit, name: str) -> Quantity:
 def _at_modes(name: str, problem: Problem, solution: Solution) -> Quantity:
     """A Deterministic of random effects, whose error includes what the data leave of theirs."""
     graph, variable = problem.graph, problem.graph.deterministics[name]
-    function = at_modes(problem, variable)
-    found = derived_estimates(function, problem, solution)
-    se = np.sqrt(found.se**2 + function.conditional_variance(solution.point))
-    field, limits = graph.field(name, function.shape), deterministic_range(graph, name)
+    shape, function = conditional(problem.latents, variable)
+    variance = function.conditional_variance(solution.point)
+    found = conditional_estimates(function, variance, problem, solution)
+    field, limits = graph.field(name, shape), deterministic_range(graph, name)
     return replace(
-        Quantity.of(field, limits, function, replace(found, root=se[:, None])),
+        Quantity.of(field, limits, function, found),
         given_effects=GraphFunction(graph.express([variable])[0], graph.space),
     )

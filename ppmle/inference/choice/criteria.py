@@ -11,8 +11,6 @@ from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.result import Fit
 from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.inference.comparable import require_same_data
-from ppmle.likelihood.marginal.marginal import n_points
-from ppmle.problem.latent.refinement import points_of
 from ppmle.problem.latent.reml import require_comparable
 from ppmle.text.wording import listing, suggestion
 
@@ -51,8 +49,7 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     support = np.exp(-table["delta"] / 2)
     table = table.assign(weight=support / support.sum(), status=[str(f.status) for f in alike])
     if was_refitted:
-        rules = [points_of(f.engine("")[0]) for f in alike]
-        table["quadrature"] = pd.array([rule and n_points(rule) for rule in rules], "Int64")
+        table["quadrature"] = pd.array([f.engine("")[0].latents.n_points for f in alike], "Int64")
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
@@ -68,7 +65,8 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
             raise ModelError(f"The log-likelihood of {name} is unknown, as its findings explain.")
         if not np.isfinite(fit.loglik):
             raise ModelError(f"The likelihood of {name} has no finite maximum, so it has no rank.")
-    require_comparable(fits)
+    # A fit without its model is refused just below.
+    require_comparable([fit.problem for fit in fits.values() if fit.problem])
     for (first, one), (second, other) in pairwise(fits.items()):
         try:
             _require_same_data([one, other])

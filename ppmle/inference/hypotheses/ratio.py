@@ -139,7 +139,7 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
     for one in (small, large):
         _require_usable(one)
     require_same_data(*problems)
-    require_comparable([small, large])
+    require_comparable(problems)
     if any(problem.options.penalty for problem in problems):
         raise ModelError(
             "Each penalised fit has a penalty of its own, so their ratio is no test. Give the "
@@ -171,10 +171,7 @@ def _bootstrapped(
     workers: Workers,
     progressbar: bool,
 ) -> HypothesisTest:
-    if any(
-        p.likelihood.weights is not None or p.options.weights is not None
-        for p in (pair.large, pair.small)
-    ):
+    if any(p.options.weights is not None for p in (pair.large, pair.small)):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
     require_known_censoring(pair.small, "bootstrap", "Give every row its limit.")
     shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (pair.large, pair.small)]

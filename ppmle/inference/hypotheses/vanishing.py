@@ -3,8 +3,6 @@
 import numpy as np
 
 from ppmle.arrays import Vector
-from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.problem.latent.modes import is_marginal, marginal
 from ppmle.problem.problem import Problem
 
 _FAR, _LEVEL = 50.0, 1e-7
@@ -31,15 +29,7 @@ def far_ends(problem: Problem, x: Vector, j: int) -> list[float]:
 
 
 def _is_open_scale(problem: Problem, x: Vector, j: int) -> bool:
-    """Whether the coordinate has no bound, and does nothing to the data of a typical group."""
-    if not is_marginal(problem) or problem.box.bounded[j]:
-        return False
-    hierarchy = marginal(problem).joint.hierarchy
-    rows = [term.logp for term in hierarchy.terms[: hierarchy.n_data_terms]]
-    function = GraphFunction(joined(rows), hierarchy.graph.space)
-    point = np.append(x, np.zeros(hierarchy.start.size))
-    moved = np.where(np.arange(point.size) == j, point + 1, point)
-    return np.array_equal(function.value(point), function.value(moved))
+    return not problem.box.bounded[j] and problem.latents.is_scale(x, j)
 
 
 def _height(problem: Problem, x: Vector, j: int, value: float) -> float:

@@ -9,7 +9,7 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.population import Averaged
-from ppmle.inference.prediction.predictive_state import ConditionalState, PredictiveState, Summand
+from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.inference.prediction.scenario import Scenario, Target
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
@@ -19,6 +19,7 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Estimates
+from ppmle.problem.latent.interface import Summand
 from ppmle.problem.replication import generator
 
 _DRAWS, _MOST_CELLS = 4000, 2**27
@@ -61,7 +62,7 @@ def _normal(target: Target, mean: Estimates, vantage: PredictiveState, z: float)
     centre, sd = (GraphFunction(part, target.graph.space) for part in parts)
     noise = np.broadcast_to(sd.array(vantage.point), target.field.shape).ravel()
     spread = np.hypot(noise, mean.se)
-    if isinstance(vantage, ConditionalState):
+    if vantage.is_conditional:
         return mean.value[:, None] + np.outer(spread, [-z, z])
     own = sd.columns[vantage.root[sd.columns].any(axis=1)]
     n, df = vantage.residual_df or (0, 0)

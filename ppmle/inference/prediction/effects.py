@@ -19,7 +19,7 @@ from ppmle.inference.prediction.slopes import Response
 from ppmle.model.layout import Field
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
-from ppmle.problem.weights import observation_weights
+from ppmle.problem.weights import term_weights
 
 
 def marginal_effects(
@@ -141,9 +141,8 @@ def _shares(base: Scenario, field: Field, axis: int) -> Vector:
     if len(terms) > 1 or count not in rows.shape or _is_resampled(base, count):
         return np.full(count, 1 / count)
     counts = 1.0 * rows
-    if (weights := base.problem.options.weights) is not None:
-        start = sum(term.n_rows for term in everything[: everything.index(terms[0])])
-        counts[rows] = observation_weights(graph, weights)[start : start + terms[0].n_rows]
+    if (options := base.problem.options).weights is not None:
+        counts[rows] = term_weights(graph, options)[everything.index(terms[0])]
     dims = graph.field(declared_name(graph, terms[0]), rows.shape).dims
     is_named = count > 1 and (field.dims[axis], count) in zip(dims, rows.shape, strict=True)
     own = dims.index(field.dims[axis]) if is_named else rows.shape.index(count)

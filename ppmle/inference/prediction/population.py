@@ -22,7 +22,6 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import latent_names
 from ppmle.text.wording import listing, suggestion
 
 type Rule = tuple[Matrix, Vector]
@@ -38,7 +37,7 @@ _SETTLED, _UNSETTLED = 1e-8, 0.05
 def effect_names(problem: Problem) -> list[str]:
     """What the fit integrated out, other than missing values."""
     missing = missing_names(problem.graph.model)
-    return [name for name in latent_names(problem) if name not in missing]
+    return [name for name in problem.latents.names if name not in missing]
 
 
 def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
@@ -68,7 +67,7 @@ def group_effects(problem: Problem) -> list[str]:
 
     A smooth or a trend is not among them: averaging would take its curve away.
     """
-    graph, latents, found = problem.graph, latent_names(problem), []
+    graph, latents, found = problem.graph, problem.latents.names, []
     for name in effect_names(problem):
         if not is_shared_by_groups(graph, name):
             with suppress(ModelError):
@@ -81,7 +80,7 @@ class Population:
     """``graph`` has standard normals for the fresh effects, and ``known``'s other coordinates."""
 
     def __init__(self, problem: Problem, fresh: list[str], known: Space) -> None:
-        self.graph = with_new_groups(problem.graph, latent_names(problem), fresh)
+        self.graph = with_new_groups(problem.graph, problem.latents.names, fresh)
         self.names, space = fresh, self.graph.space
         self.is_fresh, self._is_kept = np.zeros(space.size, bool), np.ones(known.size, bool)
         for name in fresh:

@@ -18,7 +18,7 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.population import Averaged, Population, fresh_names
-from ppmle.inference.prediction.predictive_state import PredictiveState, Summand, predictive_state
+from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.restoring import require_same_densities
@@ -38,7 +38,7 @@ from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
-from ppmle.problem.replication import embedded, latent_names, latent_terms
+from ppmle.problem.latent.interface import Summand
 from ppmle.text.wording import listing
 
 type Names = str | Sequence[str] | None
@@ -84,11 +84,13 @@ class Scenario:
         require_same_densities(self.problem.graph)
         self.fresh = fresh = fresh_names(self.problem, new_groups)
         self._population, self._heights = None, dict[bytes, float]()
-        if fresh and fresh == latent_names(self.problem):
-            self.vantage = PredictiveState(self.problem, self.solution.with_bounds_known())
+        if fresh and fresh == self.problem.latents.names:
+            self.vantage = PredictiveState(
+                self.problem, self.solution.with_bounds_known(), conditional=False
+            )
             self._population = Population(self.problem, fresh, self.problem.space)
         else:
-            self.vantage = predictive_state(self.problem, self.solution, conditional=conditional)
+            self.vantage = PredictiveState(self.problem, self.solution, conditional=conditional)
             if fresh:
                 self._population = Population(self.problem, fresh, self.vantage.graph.space)
         self.fitted = fitted = (self._population or self.vantage).graph
@@ -124,7 +126,7 @@ class Scenario:
     def latents(self) -> list[Term]:
         """The distributions of the random effects, which may have predictors of their own."""
         change, found = self._change(), []
-        for term in latent_terms(self.problem):
+        for term in self.problem.latents.distributions:
             [plain], shape = (
                 as_tensors([term.distribution]),
                 self.fitted.space.layout[term.name].shape,
@@ -182,12 +184,12 @@ class Scenario:
         if self._population is not None:
             point = self._population.embedded(point, _SOME_EFFECT)
         elif point.size < self.fitted.space.size:
-            point = embedded(self.problem, point)
+            point = self.problem.latents.embedded(point)
         return DataChange(self.fitted, graph or self.graph, point)
 
     def _is_whole(self, name: str, rows: Variable, change: DataChange) -> bool:
         """Whether the rows may depend on each other, as a Gaussian process drawn afresh does."""
-        latents = set(latent_names(self.problem))
+        latents = set(self.problem.latents.names)
         known = latents - set(self.fresh) if self._is_conditional else set()
 
         def are_whitened(names: set[str]) -> bool:

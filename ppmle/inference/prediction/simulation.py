@@ -13,7 +13,7 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.terms import Term
-from ppmle.problem.replication import checked_draws, embedded, generator
+from ppmle.problem.replication import checked_draws, generator
 
 
 def simulate(
@@ -55,7 +55,7 @@ def simulate(
         graph, term = scenario.response(name, graph)
         terms.append(term)
     sampler = Sampler(graph, scenario.latents(), terms)
-    x = embedded(scenario.problem, scenario.solution.point)
+    x = scenario.problem.latents.embedded(scenario.solution.point)
     drawn = [sampler.draw(x, rng) for _ in range(draws)]
     variables = {}
     for term in (term for term in terms if term.name in wanted):

@@ -19,10 +19,10 @@ from ppmle.graph.rewrites.floats import float_symbols, with_symbols
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.changes import Contrast, Data, Slope
 from ppmle.inference.prediction.integrated import IntegratedMean
-from ppmle.inference.prediction.predictive_state import Summand
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
 from ppmle.model.new_data.predictors import carriers, is_only_cut
+from ppmle.problem.latent.interface import Summand
 
 # The steps of a difference, as shares of the predictor's spread. Each row takes the first that
 # agrees this well with the one before, so a row near a pole does not shorten those of the rest.

@@ -26,7 +26,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import checked_draws, latent_names, require_known_censoring
+from ppmle.problem.replication import checked_draws, require_known_censoring
 from ppmle.problem.starts import require_in_support
 from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Lines, as_text
@@ -161,7 +161,7 @@ def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
         basis = basis @ null_space(conditions.slopes(x)[conditions.is_equality] @ basis)
     size = basis.shape[1]
     # The second pass wins back the digits that an ill-conditioned design cost the first.
-    for _ in range(2 if size and not latent_names(problem) else min(size, 1)):
+    for _ in range(2 if size and not problem.latents.names else min(size, 1)):
         information = score_variance(problem, x, "expected", basis=basis)
         basis = (
             basis

@@ -42,7 +42,7 @@ def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
         return outside
     u, sd = u[:, tested], u[:, tested].std(axis=0)
     offsets, spreads = _residuals(scores[:, tested] * sd, (u - u.mean(axis=0)) / sd)
-    slack = _SLACK if problem.space.size == problem.graph.space.size else _MARGINAL_SLACK
+    slack = _MARGINAL_SLACK if problem.latents.names else _SLACK
     chains = points.shape[0]
     outside[tested] = _is_off(offsets, chains, slack) | _is_off(spreads, chains, 2 * slack)
     return outside

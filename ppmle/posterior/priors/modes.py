@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -67,11 +66,13 @@ def mode_with_one(
 
 
 def _modes(problem: Problem, density: Likelihood, starts: Sequence[Vector]) -> list[Solution]:
-    posed, found = replace(problem, likelihood=density), []
+    objective, found = problem.objective, []
+    if density is not problem.likelihood:
+        objective = objective.seen_as(density)
     for start in starts:
         if problem.box.contains(start) and np.isfinite(density.value(start)):
             with suppress(SearchFailed):
-                found.append(solve(posed.objective, start, starts=1))
+                found.append(solve(objective, start, starts=1))
     return found
 
 

@@ -96,7 +96,7 @@ def _informative_counts(problem: Problem, priors: Priors, x: Vector) -> Vector:
     sizes = np.concatenate([trials(term, graph) for term in terms])
     total = sizes.sum() if sizes.size == problem.nobs else problem.nobs
     counts = np.full(len(priors.factors), float(total))
-    is_by_row = sizes.size == problem.nobs and problem.space.size == graph.space.size
+    is_by_row = sizes.size == problem.nobs and not problem.latents.names
     if is_by_row and sizes.size * x.size <= _MOST_SCORES:
         with suppress(ModelError):
             matters = problem.likelihood.scores(x) != 0

@@ -1,1 +1,5 @@
-"""Problems in which latent variables are integrated out."""
+"""Variables that a likelihood integrates out.
+
+``interface`` says what the layers above may ask about them, and ``conditional`` and
+``common_rule`` build on that alone. The other modules implement it for random effects.
+"""

@@ -12,8 +12,7 @@ from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
-from ppmle.problem.latent.build import with_points
-from ppmle.problem.latent.modes import is_marginal, marginal
+from ppmle.problem.latent.quadrature import ladder_of, marginal, with_rule
 from ppmle.problem.latent.separation import (
     can_follow,
     infinite_spread,
@@ -24,19 +23,16 @@ from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-# For each size of block, the rules that are tried in turn: each checks the one before.
-_LADDERS = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
 # An error that matters, in standard errors or in log-likelihood, and one that is left alone.
 _MATERIAL, _MATERIAL_LOGLIK, _NEGLIGIBLE = 0.1, 1.0, 0.01
-_UNCHECKED = "The approximation was not checked, since the effects fall into no small blocks."
 
 
 def solve_marginal(
     problem: Problem, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
 ) -> tuple[Problem, Solution]:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
-    start, joint = marginal_start(problem, initvals), marginal(problem).joint
-    if joint.is_quadratic or not joint.hierarchy.latents:
+    start = marginal_start(problem, initvals)
+    if problem.latents.rule is None:
         return problem, solve_by_gradients(problem.objective, start, starts, random_seed)
     if separated := _if_separated(problem, start, starts, random_seed):
         return separated
@@ -57,7 +53,7 @@ def _if_separated(
     """Where the effects separate the data, the usual approximations cannot be trusted."""
     if not separating(problem, x, with_coefficients=can_follow(problem)):
         return None if (limit := infinite_spread(problem, x)) is None else (problem, limit)
-    accurate = _with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
+    accurate = with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
     if accurate is problem or problem.options.quadrature:
@@ -67,21 +63,15 @@ def _if_separated(
     return accurate, solution
 
 
-def _with_rule(problem: Problem, points: Rule) -> Problem:
-    return replace(
-        with_points(problem, points), options=replace(problem.options, quadrature=points)
-    )
-
-
 def _approximated(
     problem: Problem, start: Vector, starts: int | None, random_seed: Seed, way: Approach | None
 ) -> tuple[Problem, Solution]:
     joint = marginal(problem).joint
-    ladder: tuple[Rule, ...] = () if joint.effects else _LADDERS.get(joint.largest_block, ())
+    ladder = ladder_of(joint)
     if problem.options.quadrature:
         return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
     if not ladder:
-        problem = replace(problem, notes=(problem.notes[0], _UNCHECKED, *problem.notes[1:]))
+        problem = replace(problem, approximation_error=np.nan)
         return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
     if can_follow(problem) and panels.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
@@ -90,10 +80,9 @@ def _approximated(
         laplace = solve_by_gradients(problem.objective, start, starts, random_seed, way)
     except SearchFailed:
         return _climb_ladder(problem, ladder, start, starts, random_seed)
-    shift, gap = _error(with_points(problem, ladder[0]), laplace)
+    shift, gap = _error(with_rule(problem, ladder[0]), laplace)
     if laplace.is_ordinary and shift < _MATERIAL and gap < _MATERIAL_LOGLIK:
-        note = f"Quadrature would move no estimate by over {shift + 0.005:.2f} standard errors."
-        return replace(problem, notes=(problem.notes[0], note, *problem.notes[1:])), laplace
+        return replace(problem, approximation_error=shift), laplace
     is_inside = laplace.is_regular
     origin = laplace.point if is_inside else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
@@ -105,38 +94,15 @@ def _approximated(
     return finer, replace(solution, findings=(*solution.findings, *remark))
 
 
-def points_of(problem: Problem) -> Rule | None:
-    """The points of quadrature, 1 for Laplace, or None if the likelihood is exact."""
-    if not is_marginal(problem):
-        return None
-    joint = marginal(problem).joint
-    return None if joint.is_quadratic or not joint.hierarchy.latents else marginal(problem).points
-
-
-def most_points(problem: Problem) -> int:
-    """The finest rule that is ever chosen for effects tied together as these are."""
-    joint = marginal(problem).joint
-    return 1 if joint.effects else _LADDERS.get(joint.largest_block, (1,))[-1]
-
-
-def solve_with_points(
-    problem: Problem, solution: Solution, points: Rule
-) -> tuple[Problem, Solution]:
-    """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
-    other = _with_rule(problem, points)
-    start = solution.point if solution.is_regular else marginal_start(other, None)
-    return other, solve_by_gradients(other.objective, start, None, None)
-
-
 def _climb_ladder(
     problem: Problem, ladder: tuple[Rule, ...], start: Vector, starts: int | None, random_seed: Seed
 ) -> tuple[Problem, Solution]:
     """Add points until still more would change nothing."""
     beyond = last if (last := ladder[-1]) == panels.LEGENDRE else last + 2
     for points, more in zip(ladder, [*ladder[1:], beyond], strict=True):
-        finer = _with_rule(problem, points)
+        finer = with_rule(problem, points)
         solution = solve_by_gradients(finer.objective, start, starts, random_seed)
-        shift, gap = (0, 0) if more == points else _error(with_points(problem, more), solution)
+        shift, gap = (0, 0) if more == points else _error(with_rule(problem, more), solution)
         if shift < _NEGLIGIBLE and gap < 0.05:
             return finer, solution
         start = solution.point if solution.is_regular else start

@@ -1,36 +1,25 @@
 """Which REML fits can be compared: their likelihoods are those of different contrasts."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, irregular
+from ppmle.arrays import Matrix, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.latent.fixed_effects import linear_predictors
+from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-if TYPE_CHECKING:
-    from ppmle.fitting.result import Fit
-
-NOTE = "REML: the likelihood is restricted by integrating over"
 _ADVICE = "Fit with reml=False to compare fixed effects, or use a Wald test."
-
-
-def restricted_coordinates(problem: Problem) -> Mask:
-    """The fixed effects that a REML likelihood integrates over; none for any other."""
-    likelihood = problem.likelihood
-    if isinstance(likelihood, MarginalLikelihood):
-        return likelihood.restricted
-    return np.zeros(problem.space.size, dtype=bool)
 
 
 def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
     """Refuse a null hypothesis that restricts the fixed effects of a REML fit."""
-    effects = restricted_coordinates(problem)
+    if not problem.options.reml:
+        return
+    effects = marginal(problem).restricted
     touched = problem.box.free & ~null.box.free
     if effects.any() and len(null.conditions) > len(problem.conditions):
         x = problem.box.interior(problem.box.centre + irregular(effects.size))
@@ -42,10 +31,9 @@ def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
         )
 
 
-def require_comparable(fits: Iterable["Fit"] | Mapping[Any, "Fit"]) -> None:
+def require_comparable(problems: Sequence[Problem]) -> None:
     """Refuse REML fits whose fixed effects differ, and REML against maximum likelihood."""
-    fits = list(fits.values() if isinstance(fits, Mapping) else fits)
-    is_reml = [any(note.startswith(NOTE) for note in fit.notes) for fit in fits]
+    is_reml = [problem.options.reml for problem in problems]
     if not any(is_reml):
         return
     if not all(is_reml):
@@ -53,7 +41,7 @@ def require_comparable(fits: Iterable["Fit"] | Mapping[Any, "Fit"]) -> None:
             "A REML likelihood cannot be compared with an ordinary one. Fit all the models with "
             "reml=True if their fixed effects are the same, and otherwise with reml=False."
         )
-    first, *others = (_design(fit.engine("Comparing REML fits")[0]) for fit in fits)
+    first, *others = map(_design, problems)
     if not all(_is_equivalent(first, other) for other in others):
         raise ModelError(
             "These REML fits have different fixed effects, or code them on different scales, so "
@@ -63,9 +51,8 @@ def require_comparable(fits: Iterable["Fit"] | Mapping[Any, "Fit"]) -> None:
 
 def _design(problem: Problem) -> Matrix:
     """What each fixed effect adds to the linear predictors."""
-    assert isinstance(problem.likelihood, MarginalLikelihood)
-    hierarchy = problem.likelihood.joint.hierarchy
-    graph, effects = hierarchy.graph, np.flatnonzero(problem.likelihood.restricted)
+    hierarchy = marginal(problem).joint.hierarchy
+    graph, effects = hierarchy.graph, np.flatnonzero(marginal(problem).restricted)
     directions = np.zeros((graph.space.size, effects.size))
     directions[effects, np.arange(effects.size)] = 1.0
     function = GraphFunction(joined(linear_predictors(hierarchy, by_row=True)), graph.space)

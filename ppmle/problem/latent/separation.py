@@ -27,7 +27,7 @@ from ppmle.optimize.infinite_variance import (
     unfollowed,
 )
 from ppmle.optimize.solution import Solution
-from ppmle.problem.latent.modes import is_marginal, marginal
+from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
@@ -45,7 +45,7 @@ _MOST_SHAPES = 4
 
 def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[Growth]:
     """The variances whose growth, with the effects at their modes, makes no row less likely."""
-    if not is_marginal(problem) or marginal(problem).joint.is_quadratic:
+    if marginal(problem).joint.is_quadratic:
         return []
     likelihood, objective = marginal(problem), problem.objective
     n_effects = objective.n_effects
@@ -119,8 +119,6 @@ def can_follow(problem: Problem) -> bool:
 
 def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
     """The limit, if the likelihood is highest as some variance goes to infinity."""
-    if not is_marginal(problem):
-        return None
     is_followed = can_follow(problem) and marginal(problem).points == panels.LEGENDRE
     growths = separating(problem, x, with_coefficients=is_followed)
     if is_followed and not growths:

@@ -1,18 +1,16 @@
 """A first point for a marginal likelihood, or the reason why there is none."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.labels import name_of
-from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
-from ppmle.problem.latent.modes import marginal
+from ppmle.problem.latent.quadrature import marginal
+from ppmle.problem.plain import joint_problem
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import first_point, usable_start
 from ppmle.text.wording import listing
@@ -33,9 +31,7 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     if np.isfinite(likelihood.value(x)):
         return x
     # The joint density can say which data are at fault, and otherwise shows a way out.
-    whole = graph.space
-    joint = replace(problem, space=whole, likelihood=ModelLikelihood(graph), box=Box(*whole.box))
-    found = usable_start(joint, initvals)
+    found, whole = usable_start(joint_problem(problem), initvals), graph.space
     moved = problem.box.clip(np.concatenate([found[whole.slices[n]] for n in space.slices]))
     movable = problem.box.fixing(chosen, moved[chosen])
     if (start := repaired(likelihood, moved, movable, lambda _: 1)) is None:

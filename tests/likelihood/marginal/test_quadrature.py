@@ -262,4 +262,4 @@ def test_a_scale_that_starts_tiny_does_not_pass_for_a_gaussian_model():
     with pm.Model() as model:
         u = pm.Normal("u", 0, pt.exp(pm.Normal("log_tau", -20)), shape=12)
         pm.Bernoulli("y", logit_p=u[GROUP], observed=BINARY)
-    assert "Laplace" in build_problem(model).notes[0]
+    assert "Laplace" in build_problem(model).latents.notes[0]

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import ppmle
-from ppmle.problem.latent.modes import at_modes
+from ppmle.problem.latent.conditional import conditional
 from tests.models.grouped import GROUP, OTHER, W, Y, Z
 
 
@@ -32,7 +32,7 @@ def test_a_contrast_between_effects_has_their_joint_variance(crossed):
     model, fit = crossed
     prior = 0.64 * Z @ Z.T + 0.25 * W @ (np.eye(6) - 1 / 6) @ W.T + 0.49 * np.eye(72)
     shared = 0.64 * (Z[:, 0] - Z[:, 1])
-    contrast = at_modes(fit.problem, model["u"][0] - model["u"][1])
+    _, contrast = conditional(fit.problem.latents, model["u"][0] - model["u"][1])
     expected = 1.28 - shared @ np.linalg.solve(prior, shared)
     assert contrast.conditional_variance(fit.solution.point) == pytest.approx([expected])
 

@@ -161,7 +161,7 @@ def test_reml_fits_compare_only_with_the_same_fixed_effects(fit):
         ppmle.fit(model, reml=True)
         for model in (one_way(), one_way(centred=False), one_way(slope=True))
     )
-    require_comparable([small, twin])
+    require_comparable([small.problem, twin.problem])
     for pair, reason in [((small, large), "different fixed effects"), ((small, fit), "ordinary")]:
         with pytest.raises(ModelError, match=reason):
             ppmle.compare_models(dict(zip("ab", pair, strict=True)))

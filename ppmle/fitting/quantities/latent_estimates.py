@@ -1,0 +1,73 @@
+"""Estimates of the latents and of what depends on them, with their errors as predictions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arrays import Vector
+from ppmle.fitting.quantities.estimates import Estimates, estimates
+from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.layout import Field, Layout
+from ppmle.model.roles import free_variables_in
+from ppmle.optimize.solution import Solution, Trouble
+from ppmle.problem.latent.conditional import Conditional, conditional
+from ppmle.problem.problem import Problem
+
+# In standard errors: what moves by less while a parameter runs off has reached its limit.
+_SETTLED = 1e-4
+
+
+def conditional_estimates(
+    quantity: VectorFunction, variance: Vector | float, problem: Problem, solution: Solution
+) -> Estimates:
+    """The delta method in the parameters, plus the ``variance`` that the latents add.
+
+    A variance on its bound counts as known, as it does for the other parameters. Only the standard
+    errors of the result mean anything, so one column of its root stands for all the latents.
+    """
+    solution = solution.with_bounds_known()
+    found = _with_settled(estimates(quantity, problem, solution), quantity, solution)
+    spread = np.broadcast_to(np.sqrt(variance), found.value.shape)
+    return Estimates(found.value, np.column_stack([found.root, spread]), found.is_undefined)
+
+
+def _with_settled(found: Estimates, quantity: VectorFunction, solution: Solution) -> Estimates:
+    """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
+    if solution.troubles.keys() != {Trouble.RUNAWAY} or len(solution.trail) < 2:
+        return found
+    root = quantity.jacobian(solution.point, solution.root)
+    drift = np.abs(quantity.value(solution.trail[-1]) - quantity.value(solution.trail[0]))
+    is_settled = np.isfinite(found.value) & (drift < _SETTLED * np.linalg.norm(root, axis=1))
+    root = np.where(is_settled[:, None], root, found.root)
+    return Estimates(found.value, root, found.is_undefined & ~is_settled)
+
+
+def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, xr.Dataset]:
+    """The estimates and standard errors of the latents, and of the group effects made from them."""
+    if not problem.latents.names:
+        return xr.Dataset(), xr.Dataset()
+    fields, quantities = zip(*_reported(problem), strict=True)
+    layout = Layout(fields)
+    value, se = np.full((2, layout.size), np.nan)
+    if problem.latents.are_estimable(solution):
+        for where, quantity in zip(layout.slices.values(), quantities, strict=True):
+            variance = quantity.conditional_variance(solution.point)
+            found = conditional_estimates(quantity, variance, problem, solution)
+            value[where], se[where] = found.value, found.se
+    return layout.dataset(value), layout.dataset(se)
+
+
+def _reported(problem: Problem) -> Iterator[tuple[Field, Conditional]]:
+    """The latents, and their Deterministics that are no longer than all of them together."""
+    graph, latents = problem.graph, problem.latents
+    total = sum(graph.space.layout[name].size for name in latents.names)
+    for name in latents.names:
+        shape, quantity = conditional(latents, graph.model[name])
+        yield graph.field(name, shape), quantity
+    for name, variable in graph.deterministics.items():
+        used = {rv.name for rv in free_variables_in(graph.model, [variable])}
+        if not used.isdisjoint(latents.names) and used <= graph.space.slices.keys():
+            shape, quantity = conditional(latents, variable)
+            if np.prod(shape) <= total or getattr(variable.tag, "is_group_effect", False):
+                yield graph.field(name, shape), quantity

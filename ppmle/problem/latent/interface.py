@@ -1,0 +1,142 @@
+"""All that the layers above know of the variables that a likelihood integrates out."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ppmle.arrays import Matrix, Seed, Sparse, Vector
+from ppmle.likelihood.marginal.marginal import Rule, n_points
+from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
+from ppmle.model.terms import Term
+from ppmle.optimize.solution import Solution
+from ppmle.optimize.solve import solve
+from ppmle.problem.problem import Problem
+from ppmle.problem.starts import usable_start
+
+
+@dataclass(frozen=True, eq=False)
+class Summand:
+    """A function of the parameters and latents, or the sums of it that ``weights`` gives by row.
+
+    Each element depends on the same latents as that of ``rows``, a graph in ``space``.
+    """
+
+    function: VectorFunction
+    rows: Variable
+    space: Space
+    # The latents that the function averages over.
+    fresh: Collection[str] = ()
+    weights: Sparse | None = None
+
+    def weighted(self, array: Any) -> Any:
+        return array if self.weights is None else self.weights @ array
+
+
+class Latents:
+    """A problem's latents, which ``problem.latents`` gives. This class is for a problem with none.
+
+    A kind of latent is a subclass. It overrides what differs, and its builder names it as the
+    problem's ``latent_kind``. Everywhere, ``x`` holds the coordinates of the parameters.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @property
+    def names(self) -> list[str]:
+        problem = self.problem
+        return [name for name in problem.graph.space.slices if name not in problem.space.slices]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a printed fit says of them, before its other notes."""
+        return ()
+
+    # Drawing them afresh.
+
+    @property
+    def distributions(self) -> list[Term]:
+        graph = self.problem.graph
+        return [graph.term(graph.model[name]) for name in self.names]
+
+    def embedded(self, x: Vector) -> Vector:
+        """A point of the problem's graph with these parameters, and any values for the latents."""
+        graph = self.problem.graph
+        point = graph.anchor.copy()
+        for name, where in self.problem.space.slices.items():
+            point[graph.space.slices[name]] = x[where]
+        return point
+
+    # Maximising their integral.
+
+    def solve(
+        self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
+    ) -> tuple[Problem, Solution]:
+        """The maximum, and its problem, whose rule may have been refined on the way.
+
+        Raises ``SearchFailed``.
+        """
+        problem = self.problem
+        start = usable_start(problem, initvals)
+        return problem, solve(problem.objective, start, starts=starts, random_seed=random_seed)
+
+    def known_limit(self, x: Vector) -> Solution | None:
+        """The limit that the likelihood nears from ``x``, if no search could follow it there."""
+        return None
+
+    @property
+    def rule(self) -> Rule | None:
+        """The rule of quadrature, 1 for Laplace, or None if the likelihood is exact."""
+        return None
+
+    @property
+    def n_points(self) -> int | None:
+        return None if self.rule is None else n_points(self.rule)
+
+    @property
+    def finest_rule(self) -> Rule:
+        """The finest that is ever chosen for such latents. Asked only if there is a ``rule``."""
+        raise NotImplementedError
+
+    def solve_with(self, rule: Rule, solution: Solution) -> tuple[Problem, Solution]:
+        """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
+        raise NotImplementedError
+
+    # Estimating them, given the parameters and the data.
+
+    @property
+    def graph(self) -> ModelGraph:
+        """The terms of the data, in coordinates that hold the parameters and then the latents."""
+        return self.problem.graph
+
+    def point(self, x: Vector) -> Vector:
+        """The point of ``graph`` at which the latents are most probable."""
+        return x
+
+    def moves(self, x: Vector, directions: Matrix) -> Matrix:
+        """How that point moves as ``x`` moves along each column."""
+        return directions
+
+    def variance(self, x: Vector, summands: Sequence[Summand]) -> Vector | float:
+        """That of each element of their sum, if the parameters were known."""
+        return 0.0
+
+    def covariance_factor(self, x: Vector) -> Matrix:
+        """Its product with its transpose is the point's covariance, if the parameters are known."""
+        return np.zeros((x.size, 0))
+
+    def pointwise(self, x: Vector) -> Vector:
+        """Each observation's log density at that point."""
+        return self.problem.likelihood.pointwise(x)
+
+    def are_estimable(self, solution: Solution) -> bool:
+        return True
+
+    def is_scale(self, x: Vector, j: int) -> bool:
+        """Whether coordinate ``j`` acts only through the spread of the latents."""
+        return False

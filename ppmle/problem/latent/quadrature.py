@@ -1,0 +1,67 @@
+"""Which rules of quadrature a marginal likelihood can have."""
+
+from dataclasses import replace
+
+from ppmle.errors import ModelError
+from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
+from ppmle.likelihood.marginal.joint import Joint
+from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
+
+MOST_NODES = 20_000
+# For each size of block, the rules that are tried in turn: each checks the one before.
+_LADDERS = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
+
+
+def marginal(problem: Problem) -> MarginalLikelihood:
+    """The likelihood of a problem whose latents are ``RandomEffects``."""
+    assert isinstance(problem.likelihood, MarginalLikelihood)
+    return problem.likelihood
+
+
+def ladder_of(joint: Joint) -> tuple[Rule, ...]:
+    """The rules finer than Laplace's that are chosen unasked, in order."""
+    return () if joint.effects else _LADDERS.get(joint.largest_block, ())
+
+
+def checked_rule(joint: Joint, rule: Rule) -> Rule:
+    """Laplace's where that is exact, and otherwise the rule, if these effects allow it."""
+    if joint.is_quadratic or not joint.hierarchy.latents:
+        return 1
+    if rule == panels.LEGENDRE:
+        if joint.largest_block > 1 or joint.effects:
+            raise ModelError(
+                f"quadrature={rule!r} needs a single effect in each group, and reml=False."
+            )
+    elif (rule := int(rule)) > 1:
+        _require_small_blocks(joint, rule)
+    return rule
+
+
+def with_rule(problem: Problem, rule: Rule) -> Problem:
+    """The problem as if ``quadrature=rule`` had been given."""
+    likelihood = marginal(problem)
+    return replace(
+        problem,
+        likelihood=likelihood.with_points(checked_rule(likelihood.joint, rule)),
+        options=replace(problem.options, quadrature=rule),
+        approximation_error=None,
+    )
+
+
+def _require_small_blocks(joint: Joint, points: int) -> None:
+    size = joint.largest_block
+    if joint.effects:
+        raise ModelError(
+            "reml=True ties all the groups together through the fixed effects, so it cannot be "
+            "combined with quadrature above 1."
+        )
+    if size > SMALL_BLOCK or points**size > MOST_NODES:
+        most = int(MOST_NODES ** (1 / size) + 1e-9) if size <= SMALL_BLOCK else 1
+        raise ModelError(
+            f"quadrature={points} needs effects that fall into small independent blocks, but "
+            f"{size:,} values of {listing(joint.hierarchy.latents)} are tied together. The most "
+            f"for this model is quadrature={most}; 1 is the Laplace approximation."
+        )

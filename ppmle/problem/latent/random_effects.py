@@ -1,0 +1,163 @@
+"""Continuous latents, which are integrated out around their conditional modes."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ppmle.arrays import Matrix, Seed, Sparse, Vector
+from ppmle.errors import ModelError
+from ppmle.graph.analysis.sparsity import Sparsity, colouring
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.likelihood.function import GraphFunction, joined
+from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal.conditional import latent_variance
+from ppmle.likelihood.marginal.marginal import Rule
+from ppmle.model.reader import ModelGraph
+from ppmle.optimize.solution import Solution
+from ppmle.optimize.solve import solve_by_gradients
+from ppmle.problem.latent.interface import Latents, Summand
+from ppmle.problem.latent.quadrature import ladder_of, marginal, with_rule
+from ppmle.problem.latent.refinement import solve_marginal
+from ppmle.problem.latent.separation import infinite_variance
+from ppmle.problem.latent.start import marginal_start
+from ppmle.problem.problem import Problem
+from ppmle.text.wording import counted, listing
+
+# Drawing the effects takes a dense factor of their covariance.
+_MOST_DRAWN = 3000
+_UNCHECKED = "The approximation was not checked, since the effects fall into no small blocks."
+
+
+class RandomEffects(Latents):
+    """Under REML there may be none, and then only the fixed effects are integrated over."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._likelihood = marginal(problem)
+        self._joint = self._likelihood.joint
+        self._is_latent = ~self._joint.is_given
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.names:
+            return ()
+        layout, error = self.problem.graph.space.layout, self.problem.approximation_error
+        sizes = (f"{name} ({counted(layout[name].size, 'value')})" for name in self.names)
+        note = f"Integrated out: {listing(sizes, 12)}, by {_method(self.rule)}."
+        if error is None:
+            return (note,)
+        check = f"Quadrature would move no estimate by over {error + 0.005:.2f} standard errors."
+        return note, _UNCHECKED if np.isnan(error) else check
+
+    def solve(
+        self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
+    ) -> tuple[Problem, Solution]:
+        return solve_marginal(self.problem, initvals, starts, random_seed)
+
+    def known_limit(self, x: Vector) -> Solution | None:
+        return infinite_variance(self.problem, x)
+
+    @property
+    def rule(self) -> Rule | None:
+        return None if self._joint.is_quadratic or not self.names else self._likelihood.points
+
+    @property
+    def finest_rule(self) -> Rule:
+        return (1, *ladder_of(self._joint))[-1]
+
+    def solve_with(self, rule: Rule, solution: Solution) -> tuple[Problem, Solution]:
+        other = with_rule(self.problem, rule)
+        start = solution.point if solution.is_regular else marginal_start(other, None)
+        return other, solve_by_gradients(other.objective, start, None, None)
+
+    @property
+    def graph(self) -> ModelGraph:
+        return self._joint.hierarchy.graph
+
+    def point(self, x: Vector) -> Vector:
+        mode = self._likelihood.mode(x)
+        modes = mode.u[self._is_latent] if mode else self._joint.hierarchy.start * np.nan
+        return np.append(x, modes)
+
+    def moves(self, x: Vector, directions: Matrix) -> Matrix:
+        used = directions.any(axis=1)
+        slopes = self._likelihood.mode_slopes(x)[self._is_latent]
+        return np.vstack([directions, slopes[:, used] @ directions[used]])
+
+    def variance(self, x: Vector, summands: Sequence[Summand]) -> Vector | float:
+        if (mode := self._likelihood.mode(x)) is None:
+            return np.nan
+        own = mode.factor.inverse[self._joint.plan.diagonal][self._is_latent]
+        se = np.sqrt(np.where(own > 0, own, 1.0))
+        slopes = reduce(add, (self._slopes(x, summand, se) for summand in summands))
+        among_all = sparse.eye_array(self._is_latent.size, format="csr")[self._is_latent]
+        return latent_variance(self._joint, mode, sparse.csr_array(slopes @ among_all))
+
+    def _slopes(self, x: Vector, summand: Summand, se: Vector) -> Sparse:
+        """The Jacobian in the latents. Those that never meet in one element move together."""
+        point, space = self.point(x), summand.space
+        known = set(self.names) - set(summand.fresh)
+        columns = {
+            p.coordinates: self.graph.space.slices[p.field.name]
+            for p in space.parameters
+            if p.field.name in known
+        }
+        others = [symbol for symbol in space.inputs if symbol not in columns]
+        # Fresh effects have coordinates of their own, which the point lacks.
+        values = space.values(np.clip(0.5, *space.box) if summand.fresh else point)
+        [pattern] = Sparsity([summand.rows], columns, others, values).patterns
+        pattern = sparse.csr_array(pattern[:, x.size :])
+        pattern.resize(pattern.shape[0], se.size)
+        colours = colouring(pattern)
+        used = np.flatnonzero(colours >= 0)
+        # A function that is differenced needs steps in units of the uncertainty.
+        seeds = np.zeros((point.size, int(colours.max(initial=0)) + 1))
+        seeds[x.size + used, colours[used]] = se[used]
+        rows, latents = pattern.nonzero()
+        entries = summand.function.jacobian(point, seeds)[rows, colours[latents]] / se[latents]
+        return summand.weighted(sparse.csr_array((entries, (rows, latents)), shape=pattern.shape))
+
+    def covariance_factor(self, x: Vector) -> Matrix:
+        count, mode = int(self._is_latent.sum()), self._likelihood.mode(x)
+        if count > _MOST_DRAWN or mode is None:
+            raise ModelError(
+                f"This prediction interval has to be simulated, which is limited to "
+                f"{_MOST_DRAWN:,} random effects, and the fit has {count:,}. Pass pi_prob=None."
+            )
+        units = np.eye(self._is_latent.size)[self._is_latent]
+        inverse = np.array([mode.factor.solve(unit)[self._is_latent] for unit in units])
+        factor = np.linalg.cholesky(inverse.reshape(count, count))
+        return np.vstack([np.zeros((x.size, count)), factor])
+
+    def pointwise(self, x: Vector) -> Vector:
+        values = self.graph.space.values(self.point(x))
+        with np.errstate(all="ignore"):
+            found = evaluate([term.logp for term in self.graph.terms], values)
+        return np.concatenate([np.ravel(rows) for rows in found])
+
+    def are_estimable(self, solution: Solution) -> bool:
+        """Not if they separate the data, and so have a variance that is infinite or left open."""
+        problem, moved = self.problem, solution.limit != solution.point
+        is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
+        return not (is_lost and self.rule == panels.LEGENDRE)
+
+    def is_scale(self, x: Vector, j: int) -> bool:
+        """Then it does nothing to the data of a typical group, whose effects are zero."""
+        rows = GraphFunction(joined([term.logp for term in self.graph.terms]), self.graph.space)
+        point = np.append(x, np.zeros(self._joint.hierarchy.start.size))
+        moved = np.where(np.arange(point.size) == j, point + 1, point)
+        return np.array_equal(rows.value(point), rows.value(moved))
+
+
+def _method(rule: Rule | None) -> str:
+    if rule is None:
+        return "an exact formula, since the model is Gaussian in them"
+    if rule == 1:
+        return "the Laplace approximation"
+    if rule == panels.LEGENDRE:
+        return f"adaptive Gauss-Legendre quadrature with {panels.POINTS} points"
+    return f"adaptive Gauss-Hermite quadrature with {rule} points"
