@@ -43,7 +43,7 @@ def summary(
         ci_prob: The confidence level.
         ci_kind: ``"wald"`` or ``"profile"``, as in ``confint``.
         null: The value to test, for all rows or by name or label. By default it is 0, or 1 for an
-            exponential or a ratio of positives. What cannot cross its null has no test.
+            exponential or a ratio of positives. There is no test of a value on a boundary.
         round_to: A number of decimals, or of significant digits as in ``"3g"``. By default
             nothing is rounded.
         progressbar: Whether long profiles show their progress.

@@ -47,8 +47,8 @@ def influence(
 
     Returns:
         Along ``observation``: its ``loglik``; Cook's ``distance``; and for each ``parameter``
-        the estimate with it less that without it, as ``dfbeta`` and, in standard errors, as
-        ``dfbetas``. All are NaN for what the data leave open without it.
+        ``dfbeta``, the estimate with the observation minus that without it. ``dfbetas`` is the
+        same in standard errors. They are NaN if the other observations leave it undetermined.
     """
     problem, solution = fit.engine("Influence")
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)

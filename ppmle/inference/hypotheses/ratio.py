@@ -55,9 +55,9 @@ def lr_test(
     workers: Workers = None,
     progressbar: bool = True,
 ) -> HypothesisTest:
-    """The likelihood ratio test: twice the log-likelihood that the hypothesis costs.
+    """The likelihood ratio test: twice the fall in log-likelihood under the hypothesis.
 
-    A hypothesis on the edge of the parameter space is referred to the right mixture of
+    For a hypothesis on a boundary of the parameters' range, the p-value comes from a mixture of
     chi-squares. Where no asymptotic distribution applies, the p-value is NaN with a
     ``FitWarning`` unless ``bootstrap`` is given.
 

@@ -55,8 +55,9 @@ def marginal_effects(
         series: True changes a whole series at once, with the model's lags and running sums of it.
 
     Returns:
-        A row for each effect, and for each category of a categorical response. A predictor that
-        enters only through cuts, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
+        The ``effect``, its ``se``, its interval, ``z``, ``p`` and ``kind``, in a row for each
+        effect and each category of a categorical response. A predictor that enters only through
+        thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
     """
     z, purpose = critical_z(ci_prob), "Marginal effects"
     if new_groups is None:

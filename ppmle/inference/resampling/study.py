@@ -98,6 +98,9 @@ def simulation_study(
         workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
             The result does not depend on it.
         progressbar: Whether to show progress.
+
+    Returns:
+        The study, whose ``table`` has each estimate's bias, error and coverage.
     """
     draws, _ = checked_draws(draws, 2), critical_z(ci_prob)
     kind = interval_kind(ci_kind)
