@@ -25,7 +25,6 @@ from ppmle.graph.special import StopGradient
 
 # Elementwise operations whose derivative is zero wherever it exists.
 _ROUNDINGS = (ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.IntDiv)
-
 _PIECEWISE_CONSTANT = (StopGradient, ps.Sign, *_ROUNDINGS)
 
 
@@ -52,7 +51,7 @@ def depends_on(
 
 
 def smooth_dependents(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
-    """All that has a derivative in the sources, and does not just borrow a shape from them."""
+    """The ``dependents`` with a derivative, less those like ``zeros_like(x)`` that take a shape."""
     sources = list(sources)
     smooth, found = dependents(outputs, sources, smoothly=True), set(sources)
     for node in toposort(outputs):

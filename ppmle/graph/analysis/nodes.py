@@ -1,4 +1,4 @@
-"""Questions about a graph: what a single node is."""
+"""What a node of a graph is, and which nodes are of a kind."""
 
 import sys
 from collections.abc import Iterable
@@ -21,8 +21,6 @@ type Kind = type | tuple[type, ...]
 
 # Ops whose output only repeats or reorders elements of their first input.
 REARRANGING = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape, Alloc)
-
-
 _BITWISE = (ps.BinaryBitOp, ps.UnaryBitOp)
 
 

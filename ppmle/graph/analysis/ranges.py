@@ -121,7 +121,7 @@ class _IntervalArithmetic:
                 return _reciprocal(given(0))
             case ps.TrueDiv():
                 quotient = _product(given(0), _reciprocal(given(1)))
-                return overlap(quotient, (0.0, 1.0)) if self._is_share(atom, depth) else quotient
+                return overlap(quotient, (0.0, 1.0)) if self._is_fraction(atom, depth) else quotient
         if type(op) not in _MONOTONE:
             return _UNBOUNDED
         (function, least), (low, high) = _MONOTONE[type(op)], given(0)
@@ -130,7 +130,7 @@ class _IntervalArithmetic:
         ends = function(np.array([max(low, least), high]))
         return ends.min(), ends.max()
 
-    def _is_share(self, quotient: Variable, depth: int) -> bool:
+    def _is_fraction(self, quotient: Variable, depth: int) -> bool:
         """Whether it is a / (a + b), where the ranges show that neither is negative."""
         part, whole = quotient.owner.inputs
         terms = operands(whole, ps.Add)

@@ -29,10 +29,12 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 
-# A shorter vector with a wide prior is a few coefficients, and no sample of effects.
+# A shorter vector with a wide prior is a few coefficients, not a sample of effects.
 SEVERAL = 5
 # A longer variable is only tried stretched and shifted, not element by element.
 _LONG = 100
+# Rows beyond four for each column, so that a change is not undone by chance.
+_SPARE_ROWS = 500
 # The share of a change that may be left over when others undo it: far above the differences' error.
 _UNEXPLAINED = 1e-5
 # Singular values below this share of the largest are the error of the differences.
@@ -68,6 +70,8 @@ def noncentred_vectors(
 
 
 class _Detector:
+    """Judges the vectors in turn. A scale that one has claimed says less about the next."""
+
     def __init__(self, graph: ModelGraph, free: list[Parameter]) -> None:
         self._graph, self._free = graph, list(free)
         self._outputs = as_tensors([term.definition for term in graph.terms])
@@ -176,7 +180,7 @@ class _Detector:
 
         with np.errstate(all="ignore"):
             count = flat(x).size
-            rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + 500]
+            rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + _SPARE_ROWS]
 
             def change(move: Vector) -> Vector:
                 return flat(x + STEP * move)[rows] - flat(x - STEP * move)[rows]
@@ -190,7 +194,7 @@ class _Detector:
             slopes: list[Vector] = []
             for other in sorted(others, key=lambda p: p.field.size):
                 own = np.zeros(x.size)
-                own[space.slices[other.field.name]] = 1.0
+                own[space.slices[other.name]] = 1.0
                 singly = (np.eye(1, x.size, j)[0] for j in np.flatnonzero(own))
                 slopes += map(change, [own, own * x] if own.sum() > _LONG else singly)
                 if _spans(np.nan_to_num(np.array(slopes).T), target):
@@ -198,7 +202,7 @@ class _Detector:
         return False
 
     def _has_unit_scale(self, vector: Parameter) -> bool:
-        """Whether its prior is a real-valued one that shows no chosen width."""
+        """Whether its prior is on the real line, with a scale of 1 or none that the user fixed."""
         rv = self._graph.model[vector.name]
         if np.isfinite(vector.chart.box[0]).any():
             return False

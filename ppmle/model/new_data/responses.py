@@ -30,6 +30,7 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import declared_name, observed_cells
 from ppmle.model.terms import Term, log_density, row_shape
 
+# What PyMC and NumPy raise for data whose shapes or codes do not fit the model.
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError, TypeError, ShapeError)
 
 

@@ -1,1 +1,1 @@
-"""What a model says of its responses: draws, probabilities, expectations, and new data."""
+"""What a model says of its responses: draws, probabilities, and expectations."""
