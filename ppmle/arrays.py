@@ -30,3 +30,8 @@ def axes(size: int, which: Indices) -> Matrix:
     directions = np.zeros((size, len(which)))
     directions[which, np.arange(len(which))] = 1.0
     return directions
+
+
+def axes_of(mask: Mask) -> Matrix:
+    """The same, of the coordinates in a mask."""
+    return axes(mask.size, np.flatnonzero(mask))

@@ -35,6 +35,11 @@ class Box:
         """The free coordinates that have a finite bound."""
         return self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))
 
+    @cached_property
+    def unlimited(self) -> Mask:
+        """The free coordinates that have no bound, such as locations."""
+        return self.free & ~self.bounded
+
     def fixing(self, which: Indices | Mask | int | np.integer, values: ArrayLike) -> "Box":
         return self.narrowed(which, values, values)
 
@@ -54,6 +59,10 @@ class Box:
     def touching(self, x: Vector) -> Mask:
         """The free coordinates that sit exactly on a bound."""
         return self.free & ((x == self.lower) | (x == self.upper))
+
+    def off_bounds(self, x: Vector) -> Mask:
+        """The free coordinates that do not."""
+        return self.free & (x != self.lower) & (x != self.upper)
 
     @cached_property
     def centre(self) -> Vector:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Vector, axes
+from ppmle.arrays import Indices, Mask, Vector, axes_of
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.diagnosis.examine import examined, first_ascent
+from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
@@ -137,7 +137,7 @@ def _limit(
         # As with one trial in each group, the variance only changes the coefficients' unit.
         limit[box.free & ~held.box.free] = np.nan
         troubles = _troubles(limit, box.touching(x), open_kind=Trouble.RIDGE)
-        flat = axes(x.size, np.flatnonzero(~stays))
+        flat = axes_of(~stays)
         return Solution(x, last.value, cov_factor, limit, flat, nothing, troubles, path=path)
     # Where several variances grow at rates of their own, so can a difference of coefficients.
     limit[runs] = np.where(x > 0, box.upper, box.lower)[runs] if len(growths) == 1 else np.nan
@@ -148,9 +148,7 @@ def _limit(
     left = late**2 / (early - late) if 0 < 2 * late < early else 0.0
     moving = ~stays & ~np.isnan(limit)
     direction = np.where(moving, x - before.point, 0.0)
-    flat = np.column_stack(
-        [direction, axes(x.size, np.flatnonzero(~stays & ~runs & held.box.free))]
-    )
+    flat = np.column_stack([direction, axes_of(~stays & ~runs & held.box.free)])
     troubles = _troubles(limit, moving | box.touching(x))
     trail = (first.point, before.point, x)
     return Solution(
@@ -162,7 +160,7 @@ def _own_limits(objective: Objective, first: Ascent, growths: list[Growth], x: V
     """``x``, but for what runs off or is left open at any variance, which Laplace shows quickly."""
     start, which = first.path[0][0], np.array([growth.coordinate for growth in growths])
     plain = objective.fixing(which, start[which])
-    if not isinstance(found := examined(plain, first_ascent(plain, start)), Solution):
+    if not isinstance(found := examine(plain, first_ascent(plain, start)), Solution):
         return np.where(plain.box.free, np.nan, x)
     return np.where(found.limit == found.point, x, found.limit)
 
@@ -172,7 +170,7 @@ def unfollowed(objective: Objective, x: Vector, growths: list[Growth]) -> Soluti
     limit, nothing = np.where(objective.box.free, np.nan, x), np.zeros((x.size, 0))
     for growth in growths:
         limit[growth.coordinate] = growth.end(objective, x)
-    flat = axes(x.size, np.flatnonzero(objective.box.free))
+    flat = axes_of(objective.box.free)
     troubles = _troubles(limit, objective.box.free & ~np.isnan(limit))
     trail = tuple(grown(objective, x, growths, k * STRIDE) for k in range(3))
     return Solution(x, np.nan, nothing, limit, flat, nothing, troubles, trail, path=((x, np.nan),))

@@ -51,7 +51,7 @@ class Objective:
     # Where a multistart climbs.
     workers: Workers = None
     # The number of observations, which sets how far apart starts lie, and the cost of a pass.
-    nobs: int = 1
+    nobs: float = 1
     n_rows: int = 1
     # The coordinates of each variable, by the name that an error should use.
     variables: dict[str, slice] = field(default_factory=dict)

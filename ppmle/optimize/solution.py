@@ -74,6 +74,11 @@ class Solution:
         return self.root if self.bread is None else self.bread
 
     @property
+    def se(self) -> Vector:
+        """Each coordinate's standard error, or 0 where it has none."""
+        return np.linalg.norm(self.root, axis=1)
+
+    @property
     def units(self) -> Vector:
         """Each coordinate's standard error, or its own size where it has none."""
         se, size = np.linalg.norm(self.observed_root, axis=1), np.abs(self.point)

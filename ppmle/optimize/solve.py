@@ -103,7 +103,7 @@ def approach(objective: Objective, start: Vector) -> Approach:
             settings.on_step(value)
 
     open_box = Box.unbounded(start.size).fixing(~box.free, start[~box.free])
-    coefficients = box.free & ~box.bounded
+    coefficients = box.unlimited
     for where, is_log, _ in objective.variances:
         coefficients[where] &= not (is_log or box.bounded[where].any())
     secant = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
@@ -116,7 +116,7 @@ def approach(objective: Objective, start: Vector) -> Approach:
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:
     """A singular covariance often has another maximum with its correlations reversed."""
-    x, se = solution.point, np.linalg.norm(solution.root, axis=1)
+    x, se = solution.point, solution.se
     touching = np.isin(np.arange(x.size), solution.on_bounds)
     for where in objective.cholesky_factors:
         rows, columns = np.tril_indices(int(np.sqrt(2 * (where.stop - where.start))))

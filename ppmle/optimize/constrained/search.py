@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Seed, Vector, axes, irregular
+from ppmle.arrays import Indices, Mask, Seed, Vector, axes, axes_of, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.constrained.conditions import projected
@@ -210,9 +210,7 @@ def _lifted(
     pressed = np.isin(np.arange(x.size), pivots)
     pressed &= elimination.directions(x, axes(x.size, on_bound)).any(axis=1)
     # What only a bound or a binding inequality holds in place has no error of zero, but none.
-    nonsmooth = np.hstack(
-        [nonsmooth, axes(x.size, np.flatnonzero(pressed & ~cov_factor.any(axis=1)))]
-    )
+    nonsmooth = np.hstack([nonsmooth, axes_of(pressed & ~cov_factor.any(axis=1))])
     return replace(
         solution,
         point=x,

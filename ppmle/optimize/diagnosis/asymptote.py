@@ -12,7 +12,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ppmle.arrays import Vector, axes
+from ppmle.arrays import Vector, axes_of
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
@@ -95,7 +95,7 @@ def _profiles(
 def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
     """The coordinates likeliest to be running off, with the ways in which they may be."""
     x = ascent.point
-    movable = box.free & ~box.touching(origin)
+    movable = box.off_bounds(origin)
     travel = box.unconstrain_inside(x) - box.unconstrain(origin)
     drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
     drift = np.where(movable & np.isfinite(drift), drift, 0.0)
@@ -288,7 +288,7 @@ def _with_kinks_known(likelihood: Likelihood, found: Solution, box: Box) -> Solu
     """In the limit a kink is as sharp as a boundary, so the other errors treat it as known."""
     if not found.rough.size:
         return found
-    smooth = box.free & ~box.touching(found.point) & ~found.rough.any(axis=1)
+    smooth = box.off_bounds(found.point) & ~found.rough.any(axis=1)
     information = np.nan_to_num(likelihood.expand(found.point).information)
     return replace(found, root=whitening_of(information, smooth).cov_factor)
 
@@ -296,10 +296,10 @@ def _with_kinks_known(likelihood: Likelihood, found: Solution, box: Box) -> Solu
 def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead: int) -> Solution:
     """Each coordinate's fate, from its moves and its errors at three successive steps."""
     last, x = steps[-1], steps[-1].point
-    inside = box.free & ~box.touching(x) & np.isfinite(last.limit)
+    inside = box.off_bounds(x) & np.isfinite(last.limit)
     early, late = np.diff([box.unconstrain(step.point) for step in steps], axis=0)
     slopes, growth = box.slopes(x)[0], late / early
-    before, se = (np.linalg.norm(step.root, axis=1) for step in steps[1:])
+    before, se = (step.se for step in steps[1:])
     running = inside & (growth > _UNDIMINISHED) & (np.abs(late) * slopes > _REAL_MOVE * se)
     running &= ~last.rough.any(axis=1) | (np.abs(late) > _UNCHANGED * np.abs(x))
     running[lead] = True
@@ -328,8 +328,8 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
         last,
         point=x,
         limit=limit,
-        flat=np.hstack([last.flat, tangent[:, None], axes(x.size, np.flatnonzero(idle))]),
-        rough=np.hstack([last.rough, axes(x.size, np.flatnonzero(pinned))]),
+        flat=np.hstack([last.flat, tangent[:, None], axes_of(idle)]),
+        rough=np.hstack([last.rough, axes_of(pinned)]),
         troubles=last.troubles | troubles_from(marks),
         trail=tuple(step.point for step in steps),
     )

@@ -38,22 +38,9 @@ def first_ascent(objective: Objective, start: Vector) -> Ascent:
     return first
 
 
-def examined(objective: Objective, ascent: Ascent) -> Solution | SearchFailed:
-    try:
-        return examine(objective.likelihood, ascent, objective.box, objective.settings)
-    except SearchFailed as failure:
-        return failure
-
-
-def usable(outcome: Solution | SearchFailed) -> Solution | None:
-    return outcome if isinstance(outcome, Solution) else None
-
-
-def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings) -> Solution:
-    """The diagnosis of an ascent, or of the better one that it leads to.
-
-    Raises ``SearchFailed`` if the point is no maximum and nothing explains why.
-    """
+def examine(objective: Objective, ascent: Ascent) -> Solution | SearchFailed:
+    """The diagnosis of an ascent, or of the better one that it leads to; or why there is none."""
+    likelihood, box, settings = objective.likelihood, objective.box, objective.settings
     start = ascent.path[0][0]
     # A diagnosis needs the end point to full precision, whatever a regular fit may stop at.
     precise = replace(
@@ -77,9 +64,11 @@ def examine(likelihood: Likelihood, ascent: Ascent, box: Box, settings: Settings
             except HigherPoint as higher:
                 further = maximize(likelihood, higher.point, box, precise)
                 ascent = replace(further, path=ascent.path + further.path)
+            except SearchFailed as failure:
+                return failure
             else:
                 return solution
-    raise SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
+    return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
 
 
 def _diagnosis(

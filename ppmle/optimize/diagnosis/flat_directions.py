@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector, axes
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, axes_of
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.exploring import Course, Explorer
@@ -94,7 +94,7 @@ class FlatEnd:
 
     @cached_property
     def free(self) -> Mask:
-        return self.box.free & ~self.box.touching(self.ascent.point)
+        return self.box.off_bounds(self.ascent.point)
 
     @cached_property
     def u(self) -> Vector:
@@ -137,7 +137,7 @@ class FlatEnd:
             sound[k] = self._is_parabolic(whitening.cov_factor[:, k])
         weak = np.hstack([whitening.cov_factor[:, ~sound], whitening.weak])
         combined = replace(whitening, weak=weak).null_space
-        flat = np.hstack([axes(x.size, np.flatnonzero(self.uninformed)), combined])
+        flat = np.hstack([axes_of(self.uninformed), combined])
         return whitening.cov_factor[:, sound], flat
 
     def _is_parabolic(self, direction: Vector) -> bool:

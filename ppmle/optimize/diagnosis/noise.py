@@ -37,13 +37,15 @@ def before_the_noise(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent
 
 def has_settled(ascent: Ascent, box: Box) -> bool:
     """Whether a Newton step promises next to nothing."""
-    free, (_, score, information) = box.free & ~box.touching(ascent.point), ascent.expansion
+    free, (_, score, information) = box.off_bounds(ascent.point), ascent.expansion
     curvature = made_positive(np.nan_to_num(information[np.ix_(free, free)]))[0]
     step = newton_step(score[free], curvature)
     return step is not None and bool(step @ score[free] < 10 * TIED_LOGLIK)
 
 
-def _shorter_paths(likelihood: Likelihood, ascent: Ascent, box: Box) -> Iterator[list]:
+def _shorter_paths(
+    likelihood: Likelihood, ascent: Ascent, box: Box
+) -> Iterator[list[tuple[Vector, float]]]:
     """The path less ever more steps; then, if it began too far out, points nearer the centre."""
     for end in range(len(ascent.path), 0, -1):
         yield ascent.path[:end]

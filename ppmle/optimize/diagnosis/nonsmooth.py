@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes
+from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes_of
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Edges, Likelihood
 from ppmle.likelihood.vector_function import VectorFunction
@@ -71,7 +71,7 @@ def nonsmooth_solution(
     at_kinks = _can_be_crossed(edges.kinks, at_kinks, coarse, box)
     x = _snapped(likelihood, fine, box, [(edges.walls, at_boundaries), (edges.kinks, at_kinks)])
     value = likelihood.value(x)
-    on_boundary = _touched(edges.walls, at_boundaries, fine) & box.free & ~box.touching(fine)
+    on_boundary = _touched(edges.walls, at_boundaries, fine) & box.off_bounds(fine)
     kinked = _touched(edges.kinks, at_kinks, fine) & box.free & ~on_boundary
     if edges.kinks is not None:
         # Between two kinks, as for the median of an even count, the maximum is a level piece.
@@ -84,7 +84,7 @@ def nonsmooth_solution(
     if kinked.any():
         frozen = edges.softened(ascents[-2].point, WIDTHS[-1], frozen=True)
         information = _information_at_kinks(likelihood, frozen, fine, kinked)
-        free = box.free & ~box.touching(x) & ~on_boundary
+        free = box.off_bounds(x) & ~on_boundary
         is_known = np.isfinite(information[np.ix_(free, free)]).all()
         whitening = whitening_of(information, free) if is_known else None
     solution = (
@@ -143,7 +143,7 @@ def _nearest_first(
 ) -> tuple[Indices, Vector, Matrix]:
     """Those of these margins that can move, with the values and slopes of all."""
     values = margins.value(x)
-    slopes = np.nan_to_num(margins.jacobian(x)) * (box.free & ~box.touching(x))
+    slopes = np.nan_to_num(margins.jacobian(x)) * (box.off_bounds(x))
     movable = np.flatnonzero(which & slopes.any(axis=1))
     return movable[np.argsort(np.abs(values[movable]))], values, slopes
 
@@ -201,7 +201,7 @@ def _snapped(
 ) -> Vector:
     """The nearest point at which the active margins are zero, if it is no worse."""
     used = [(margins, which) for margins, which in active if margins is not None and which.any()]
-    free = box.free & ~box.touching(x)
+    free = box.off_bounds(x)
     target = x.copy()
     for _ in range(3 if used and free.any() else 0):
         slopes = np.vstack([margins.jacobian(target)[which] for margins, which in used])[:, free]
@@ -233,7 +233,7 @@ def _solution(
     ):
         return None
     _, score, information = likelihood.expand(x)
-    smooth = box.free & ~box.touching(x) & ~on_boundary & ~kinked
+    smooth = box.off_bounds(x) & ~on_boundary & ~kinked
     if (score**2 > _STILL_RISING * np.abs(information.diagonal()))[smooth].any():
         return None
     # A kink explains no lack of information, save that of collinear predictors.
@@ -246,7 +246,7 @@ def _solution(
         Trouble.LINE: flat.any(axis=1),
     }
     troubles = troubles_from(marks)
-    nonsmooth = axes(x.size, np.flatnonzero(on_boundary | kinked))
+    nonsmooth = axes_of(on_boundary | kinked)
     limit = np.where(flat.any(axis=1), np.nan, x)
     return Solution(x, likelihood.value(x), cov_factor, limit, flat, nonsmooth, troubles)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, Vector, axes
+from ppmle.arrays import EPSILON, Mask, Vector, axes, axes_of
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
@@ -53,7 +53,7 @@ def _is_still_rising(ascent: Ascent, box: Box) -> bool:
     size = np.where(box.bounded, box.slopes(x)[0], np.abs(x))
     gains = np.abs(score) * np.minimum(np.abs(information.diagonal()) ** -0.5, size)
     has_overflowed = ~np.isfinite(information.diagonal())
-    return bool((box.free & ~box.touching(x) & (has_overflowed | ~(gains < _CLEAR_CHANGE))).any())
+    return bool((box.off_bounds(x) & (has_overflowed | ~(gains < _CLEAR_CHANGE))).any())
 
 
 def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
@@ -76,8 +76,8 @@ def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solu
     pinned = pinned & ~_only_together(likelihood, ascent, pinned)
     limit = np.where((tied & ~pinned) | whitening.weak.any(axis=1), np.nan, x + step)
     limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
-    flat = np.hstack([axes(x.size, np.flatnonzero(tied & ~pinned)), whitening.weak])
-    nonsmooth = axes(x.size, np.flatnonzero(pinned))
+    flat = np.hstack([axes_of(tied & ~pinned), whitening.weak])
+    nonsmooth = axes_of(pinned)
     troubles = {Trouble.UNBOUNDED: np.flatnonzero(culprits)}
     return Solution(x + step, np.inf, whitening.cov_factor, limit, flat, nonsmooth, troubles)
 

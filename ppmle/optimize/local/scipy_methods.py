@@ -1,7 +1,6 @@
 """SciPy's searches, on coordinates rescaled so that their units do not matter."""
 
-from collections.abc import Callable
-from typing import Any
+from itertools import count
 
 import numpy as np
 import scipy
@@ -23,53 +22,14 @@ _BFGS_OPTIONS = {"ftol": 1e-13, "gtol": 1e-5, "maxcor": 30}
 _SIMPLEX_OPTIONS = {"xatol": 1e-4, "fatol": LEVEL_LOGLIK}
 
 
-def quasi_newton(
-    likelihood: Likelihood, start: Vector, free: Mask, limit: int, observe: Observer
-) -> Vector:
-    """Limited-memory BFGS: gradients only, and no matrix of the parameters' size."""
-
-    def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
-        options = _BFGS_OPTIONS | {"maxiter": steps}
-        return scipy.optimize.minimize(
-            loss, np.zeros(size), jac=slope, method="L-BFGS-B", callback=watch, options=options
-        )
-
-    return _restarted(minimise, likelihood, start, free, limit, observe)
-
-
-def simplex(
-    likelihood: Likelihood, start: Vector, free: Mask, limit: int, observe: Observer
-) -> Vector:
-    """Nelder-Mead: values only. A sweep over the whole simplex counts as one iteration."""
-
-    def minimise(loss: Callable, slope: Callable, size: int, steps: int, watch: Callable) -> Any:
-        moves = iter(range(1, 10**9))
-        sweep = 5 * (size + 1)
-
-        def each_sweep(intermediate_result: Any) -> None:
-            if next(moves) % sweep == 0:
-                watch(intermediate_result)
-
-        options = _SIMPLEX_OPTIONS | {
-            "maxiter": steps * sweep,
-            "adaptive": size > 2,
-            "initial_simplex": np.eye(size + 1, size),
-        }
-        return scipy.optimize.minimize(
-            loss, np.zeros(size), method="Nelder-Mead", callback=each_sweep, options=options
-        )
-
-    return _restarted(minimise, likelihood, start, free, limit, observe)
-
-
-def _restarted(
-    minimise: Callable, likelihood: Likelihood, x: Vector, free: Mask, limit: int, observe: Observer
+def scipy_climb(
+    method: str, likelihood: Likelihood, x: Vector, free: Mask, limit: int, observe: Observer
 ) -> Vector:
     """Scales change as the point moves, so measure them anew until a run gains nothing."""
     value = likelihood.value(x)
     for _ in range(_RESTARTS if free.any() else 0):
         scaled = _Scaled(likelihood, x, free, value, observe)
-        result = minimise(scaled.loss, scaled.slope, int(free.sum()), limit, scaled.watch)
+        result = (_quasi_newton if method == "l-bfgs" else _simplex)(scaled, int(free.sum()), limit)
         gain, limit = -result.fun - value, limit - scaled.steps
         if gain > 0:
             x, value = scaled.point(result.x), value + gain
@@ -107,6 +67,33 @@ class _Scaled:
         score = self._likelihood.score(self.point(z))[self._free]
         return -self._units * np.nan_to_num(score, posinf=0, neginf=0)
 
-    def watch(self, intermediate_result: Any) -> None:
+    def watch(self, intermediate_result: "scipy.optimize.OptimizeResult") -> None:
         self.steps += 1
         self._observe(self.point(intermediate_result.x), -intermediate_result.fun)
+
+
+def _quasi_newton(scaled: _Scaled, size: int, steps: int) -> "scipy.optimize.OptimizeResult":
+    """Limited-memory BFGS: gradients only, and no matrix of the parameters' size."""
+    return scipy.optimize.minimize(
+        scaled.loss,
+        np.zeros(size),
+        jac=scaled.slope,
+        method="L-BFGS-B",
+        callback=scaled.watch,
+        options=_BFGS_OPTIONS | {"maxiter": steps},
+    )
+
+
+def _simplex(scaled: _Scaled, size: int, steps: int) -> "scipy.optimize.OptimizeResult":
+    """Nelder-Mead: values only. A sweep over the whole simplex counts as one iteration."""
+    moves, sweep = count(1), 5 * (size + 1)
+
+    def each_sweep(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
+        if next(moves) % sweep == 0:
+            scaled.watch(intermediate_result)
+
+    simplex = {"adaptive": size > 2, "initial_simplex": np.eye(size + 1, size)}
+    options = _SIMPLEX_OPTIONS | simplex | {"maxiter": steps * sweep}
+    return scipy.optimize.minimize(
+        scaled.loss, np.zeros(size), method="Nelder-Mead", callback=each_sweep, options=options
+    )

@@ -159,8 +159,8 @@ class _LocalSearch:
         method, box = self._settings.method, self._box
         if method == "bhhh":
             return self._on_log_scale(OuterProduct(self._plain), x, self._remaining // 2)
-        search = scipy_methods.quasi_newton if method == "l-bfgs" else scipy_methods.simplex
-        u = search(
+        u = scipy_methods.scipy_climb(
+            method,
             Unbounded(self._plain, box),
             box.unconstrain(x),
             box.free,
@@ -188,7 +188,7 @@ class _LocalSearch:
 
     def _scales_first(self, x: Vector) -> Vector:
         """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
-        locations = self._box.free & ~self._box.bounded
+        locations = self._box.unlimited
         if (
             not locations.any()
             or self._box.bounded.sum() > 1
@@ -225,7 +225,7 @@ class _LocalSearch:
         return x
 
     def _whitening(self, x: Vector) -> Whitening | None:
-        here, free = self._likelihood.expand(x), self._box.free & ~self._box.touching(x)
+        here, free = self._likelihood.expand(x), self._box.off_bounds(x)
         information = here.information if free.all() else here.information[np.ix_(free, free)]
         if not np.isfinite(here.value + here.score[free].sum() + information.sum()):
             return None

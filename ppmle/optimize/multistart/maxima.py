@@ -38,18 +38,15 @@ class _Candidate:
 class Maxima:
     """Begins with the outcome of the first search, unless that failed or has no finite maximum."""
 
-    def __init__(self, objective: Objective, first: Solution | None) -> None:
-        self.likelihood, self.box, self.settings = (
-            objective.likelihood,
-            objective.box,
-            objective.settings,
-        )
+    def __init__(self, objective: Objective, first: Solution | SearchFailed | None) -> None:
+        self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
         # A variance component leaves other variation as it shrinks, so it makes no spike.
         self._can_collapse = self.box.bounded.copy()
         for variance in objective.variances:
             self._can_collapse[variance.where] = False
-        is_usable = first is not None and np.isfinite(first.loglik)
-        self._found = [_Candidate(first)] if first is not None and is_usable else []
+        self._found: list[_Candidate] = []
+        if isinstance(first, Solution) and np.isfinite(first.loglik):
+            self._found.append(_Candidate(first))
         # End points that could have won, but that no diagnosis explains.
         self.unexplained: list[Ascent] = []
 
@@ -90,11 +87,9 @@ class Maxima:
             to_beat = self.highest.loglik if self._found else -np.inf
             if ascent.value < to_beat - within or is_unbounded(self.likelihood, ascent, box):
                 return
-        try:
-            further = maximize(self.likelihood, x, box, self.settings)
-            whole = replace(further, path=ascent.path + further.path[1:])
-            solution = examine(self.likelihood, whole, self.box, self.settings)
-        except SearchFailed:
+        further = maximize(self.likelihood, x, box, self.objective.settings)
+        solution = examine(self.objective, replace(further, path=ascent.path + further.path[1:]))
+        if isinstance(solution, SearchFailed):
             self.unexplained.append(ascent)
             return
         if np.isfinite(solution.loglik) and not self.tally(solution.point, solution.loglik, count):
@@ -111,7 +106,7 @@ class Maxima:
     def is_at(self, known: Solution, x: Vector, value: float) -> bool:
         if not abs(known.loglik - value) < self._tie(known):
             return False
-        se, inward = np.linalg.norm(known.root, axis=1), np.abs(self.box.centre - known.point)
+        se, inward = known.se, np.abs(self.box.centre - known.point)
         apart = np.abs(x - known.point) > np.where(se > 0, _SAME_PLACE * se, _SAME_BOUND * inward)
         return bool(known.flat.size or known.rough.size or not apart.any())
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Seed, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
+from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.head_start import THINNING
 from ppmle.optimize.local.quadratic import is_indefinite
@@ -55,15 +55,15 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
         return limit
     likelihood, box = objective.likelihood, objective.box
     first = first_ascent(objective, start)
-    outcome = cache(partial(examined, objective, first))
+    outcome = cache(partial(examine, objective, first))
     # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
     is_deferred = (
         starts != 1
         and objective.n_rows > _MANY_ROWS
-        and likelihood.may_have_several_maxima(first.point, box.free & ~box.bounded)
+        and likelihood.may_have_several_maxima(first.point, box.unlimited)
         and not is_maximum(likelihood, first, box)
     )
-    solution = None if is_deferred else usable(outcome())
+    solution = None if is_deferred or isinstance(end := outcome(), SearchFailed) else end
     count = _default_starts(objective, first, solution) if starts is None else starts
     found = Maxima(objective, solution)
     if is_multistart := count > 1 and box.free.any():
@@ -96,7 +96,7 @@ def _default_starts(objective: Objective, first: Ascent, outcome: Solution | Non
         or Trouble.SINGULAR in outcome.troubles
         # A bound can hold a search where the likelihood is not concave, and so not at its best.
         or (outcome.is_on_boundary and is_indefinite(first.expansion.information, box.free))
-        or objective.likelihood.may_have_several_maxima(outcome.point, box.free & ~box.bounded)
+        or objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
         or _dips_on_the_way(objective.likelihood, first)
     )
     return _STARTS if has_reason else 1

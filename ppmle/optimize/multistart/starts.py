@@ -1,8 +1,8 @@
 """Searches from several starts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import batched, chain, islice
 
@@ -14,9 +14,9 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
-from ppmle.optimize.objective import Settings
+from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import Solution
-from ppmle.workers import Workers, mapping
+from ppmle.workers import mapping
 
 _STRETCHES, _STEPS_PER_STRETCH = 5, 30
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
@@ -33,26 +33,22 @@ _UNINFORMED = 1e3
 _TOLERANCE = 1e-4
 
 
-@dataclass(frozen=True)
 class Multistart:
-    likelihood: Likelihood
-    box: Box
-    settings: Settings
-    nobs: float
-    # More starts from the best point so far, for a model whose structure suggests some.
-    suggest: Callable[[Vector, np.random.Generator], Iterator[Vector]] | None = None
-    workers: Workers = None
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
+        # Suggested starts know nothing of the conditions.
+        self.suggest = None if objective.conditions else objective.mixture_starts
 
     def run(self, start: Vector, found: Maxima, count: int, rng: np.random.Generator) -> None:
         """Add the maxima from ``count`` starts, of which the first, ``start``, has been tried."""
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
-        quick = quickened(self.settings)
+        quick = quickened(self.objective.settings)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
         # Steps in other processes cannot move the progress bar.
-        sent = quick if self.workers is None else replace(quick, on_step=None)
+        sent = quick if self.objective.workers is None else replace(quick, on_step=None)
         climb = partial(guarded_climb, self.likelihood, self.box, sent)
-        with np.errstate(all="ignore"), mapping(climb, self.workers) as climbs:
+        with np.errstate(all="ignore"), mapping(climb, self.objective.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
             origins = (centre, start) if self.suggest is None and found else ()
@@ -82,7 +78,7 @@ class Multistart:
         for x in starts:
             yield x
             if self.suggest is not None and found:
-                suggested = islice(self.suggest(found.highest.point, rng), 2)
+                suggested = islice(self.suggest(self.box, found.highest.point, rng), 2)
                 yield from (y for y in suggested if np.isfinite(self.likelihood.value(y)))
 
     def _by_terms(self, start: Vector, settings: Settings) -> Iterator[Vector]:
@@ -100,7 +96,7 @@ class Multistart:
         with suppress(ModelError):
             worst = self.likelihood.changed_by_block(partial(_worst_half, x))
             yield maximize(worst, x, box, settings).point
-        u, se = box.unconstrain(x), np.linalg.norm(solution.root, axis=1) / box.slopes(x)[0]
+        u, se = box.unconstrain(x), solution.se / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
         for j in np.argsort(-vagueness)[:2]:
@@ -116,13 +112,13 @@ class Multistart:
         x = solution.point
         with suppress(ModelError):
             distance = 2 / np.median(self.likelihood.map_blocks(_pull_of_worst_half, x), axis=0)
-            by_row = np.linalg.norm(solution.root, axis=1) * np.sqrt(self.nobs)
+            by_row = solution.se * np.sqrt(self.objective.nobs)
             is_far = np.isfinite(distance) & (distance > _OUTLYING * by_row)
             yield from self._scanned(x, np.where(is_far, distance, 0.0))[:2]
 
     def _scanned(self, origin: Vector, sizes: Vector) -> list[Vector]:
         """The tops of other hills along the locations' axes, such as a frequency's, best first."""
-        locations = np.flatnonzero(self.box.free & ~self.box.bounded)
+        locations = np.flatnonzero(self.box.unlimited)
         peaks: list[tuple[float, Vector]] = []
         for j in locations[sizes[locations] > 0] if locations.size <= _MOST_SCANNED else ():
             points = np.tile(origin, (_SCAN.size, 1))
@@ -140,7 +136,7 @@ class Multistart:
         u, first = (box.unconstrain(box.interior(x)) for x in (centre, start))
         curvatures = np.abs(self.likelihood.expand(centre).information.diagonal())
         size = np.where(box.bounded, 1.0, np.maximum(np.abs(u), np.abs(u - first)))
-        by_row = np.sqrt(self.nobs / curvatures) / box.slopes(box.interior(centre))[0]
+        by_row = np.sqrt(self.objective.nobs / curvatures) / box.slopes(box.interior(centre))[0]
         # Where a coordinate has no information, or next to none, that gives it no scale.
         sound = np.isfinite(by_row) & (by_row < _UNINFORMED * np.where(size > 0, size, np.inf))
         by_row = np.where(sound, by_row, np.maximum(size, 1.0))

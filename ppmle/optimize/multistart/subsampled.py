@@ -1,14 +1,13 @@
 """Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ppmle.arrays import Vector, irregular
 from ppmle.likelihood.protocol import Subsample
 from ppmle.optimize.box import jitters
-from ppmle.optimize.diagnosis.examine import examined, first_ascent, usable
+from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.starts import Multistart, guarded_climb, quickened
@@ -25,7 +24,7 @@ def try_starts(
     objective: Objective, first: Ascent, found: Maxima, count: int, rng: np.random.Generator
 ) -> None:
     """Add the maxima from ``count`` starts, of which the first has been tried."""
-    start, nobs = first.path[0][0], objective.nobs
+    start = first.path[0][0]
     likelihood, settings = objective.likelihood, quickened(objective.settings)
     with np.errstate(all="ignore"):
         if sample := _sample(objective, start, found):
@@ -33,24 +32,16 @@ def try_starts(
             values = np.array([likelihood.value(x) for x, _ in points])
         # A sample misleads if the other rows lie outside the support that it suggests.
         if not sample or not np.isfinite(values).all():
-            _multistart(objective, nobs).run(start, found, count, rng)
+            Multistart(objective).run(start, found, count, rng)
             return
         for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
             if ascent := guarded_climb(likelihood, objective.box, settings, x):
                 found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
 
 
-def _multistart(objective: Objective, nobs: float) -> Multistart:
-    starts = None if objective.conditions else objective.mixture_starts
-    suggest = starts and partial(starts, objective.box)
-    return Multistart(
-        objective.likelihood, objective.box, objective.settings, nobs, suggest, objective.workers
-    )
-
-
 def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
-    box, nobs = objective.box, objective.nobs
+    box, nobs = objective.box, int(objective.nobs)
     if found and found.highest.on_support_boundary.size:
         return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
@@ -70,12 +61,12 @@ def _sample_maxima(
 ) -> list[tuple[Vector, int]]:
     """The sample's maxima that are not yet known, and how many starts reached each."""
     box, quiet = objective.box, replace(objective.settings, on_step=None)
-    small = replace(objective.seen_as(sample.likelihood), settings=quiet)
-    first = usable(examined(small, first_ascent(small, start)))
+    small = replace(objective.seen_as(sample.likelihood), settings=quiet, nobs=sample.size)
+    first = examine(small, first_ascent(small, start))
     on_sample = Maxima(small, first)
     # A drawn sample shows the hills less truly, and more starts on it cost little.
     count *= 1 if sample.is_exact else 2
-    _multistart(small, sample.size).run(start, on_sample, count, rng)
+    Multistart(small).run(start, on_sample, count, rng)
     known = maximize(small.likelihood, found.best.point, box, quiet) if found else None
     to_beat = known.value + _CLEAR_GAIN if known else -np.inf
     points = [(ascent.point, 1) for ascent in on_sample.unexplained if ascent.value > to_beat]

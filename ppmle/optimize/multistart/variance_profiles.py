@@ -58,7 +58,7 @@ def sweep(objective: Objective, maxima: Maxima) -> None:
                 return
             swept_from[j] = solution
             for x in _VarianceProfile(objective, solution, j).peaks:
-                ascent = maximize(maxima.likelihood, x, maxima.box, maxima.settings)
+                ascent = maximize(objective.likelihood, x, objective.box, objective.settings)
                 # The diagnosis reads a runaway from the way that the search came.
                 way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
                 maxima.admit(replace(ascent, path=way), within=_LISTED_GAP)
