@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Array, Mask, Matrix, Seed
+from ppmle.arrays import Array, Mask, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.evaluation.program import evaluate
@@ -58,40 +58,32 @@ def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr
 
 
 def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
-    if (stored := fit.stored) and _is_its_own_box(fit):
-        unordered = np.zeros(fit.layout.size, dtype=bool)
-        natural = points = _normal_points(stored.solution, Box(*stored.box), unordered, count, rng)
-    else:
-        problem, solution = fit.engine("Drawing parameters that are tied to each other")
-        points = _normal_points(solution, problem.box, _gaps(problem), count, rng)
-        points = _within_conditions(problem, solution, points) if problem.conditions else points
-        natural = np.array([problem.space.natural(x) for x in points])
+    if fit.stored and not fit.stored.is_tied:
+        known, box, no_gaps = fit.estimates, Box(*fit.limits), np.zeros_like(fit.is_fixed)
+        yield from _parameters(fit, _normal(known.value, known.root, box, no_gaps, count, rng))
+        return
+    problem, solution = fit.engine("Drawing parameters that are tied to each other")
+    points = _normal(solution.point, solution.root, problem.box, _gaps(problem), count, rng)
+    points = _within_conditions(problem, solution, points) if problem.conditions else points
+    yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
+    if problem.n_rows <= _MOST_ROWS:
+        yield from _deterministics(problem, solution, points)
+
+
+def _parameters(fit: "Fit", natural: Matrix) -> Iterator[Drawn]:
     for field, where in zip(fit.layout.fields, fit.layout.slices.values(), strict=True):
         yield field, natural[:, where], fit.estimates.is_undefined[where]
-    if fit.problem and fit.solution and fit.problem.n_rows <= _MOST_ROWS:
-        yield from _deterministics(fit.problem, fit.solution, points)
 
 
-def _is_its_own_box(fit: "Fit") -> bool:
-    """Whether a loaded fit's coordinates are its elements, so that drawing needs no model."""
-    stored = fit.stored
-    if stored is None or stored.conditions.size or stored.box[0].size != fit.layout.size:
-        return False
-    free = Box(*stored.box).free
-    same = (np.array(stored.box) == fit.limits).all(axis=0) | ~free
-    return bool(same.all() and np.array_equal(stored.solution.limit, fit.estimates.value, True))
-
-
-def _normal_points(
-    solution: Solution, box: Box, gaps: Mask, count: int, rng: np.random.Generator
+def _normal(
+    x: Vector, root: Matrix, box: Box, gaps: Mask, count: int, rng: np.random.Generator
 ) -> Matrix:
-    """Normal on the unconstrained scale, as the Wald intervals are."""
-    x = solution.point
-    steps = rng.standard_normal((count, solution.root.shape[1])) @ solution.root.T
+    """Points that are normal on the unconstrained scale, as the Wald intervals are."""
     with np.errstate(all="ignore"):
+        steps = rng.standard_normal((count, root.shape[1])) @ root.T
         points = box.constrain(box.unconstrain(x) + steps / box.slopes(x)[0])
-    points = np.where(gaps, np.abs(x + steps), points)
-    return np.where(solution.root.any(axis=1) & ~box.touching(x), points, x)
+        points = np.where(gaps, np.abs(x + steps), points)
+    return np.where(root.any(axis=1) & ~box.touching(x), points, x)
 
 
 def _gaps(problem: Problem) -> Mask:

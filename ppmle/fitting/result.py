@@ -17,10 +17,12 @@ from ppmle.fitting import datatree, printing
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.stored import Stored
+from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.quantity import Estimates
+from ppmle.problem.functions.quantity import Estimates, Quantity
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
 from ppmle.text import printout
@@ -73,7 +75,7 @@ class Fit:
     # A fit that was loaded without its model has neither of these.
     problem: Problem | None = None
     solution: Solution | None = None
-    # What such a fit has instead.
+    # What such a fit has instead. The properties below answer from whichever there is.
     stored: Stored | None = None
 
     @property
@@ -155,6 +157,42 @@ class Fit:
             random_seed: Makes the draws repeatable.
         """
         return datatree.to_datatree(self, draws, chains=chains, random_seed=random_seed)
+
+    @property
+    def has_model(self) -> bool:
+        """False if it was loaded without its model."""
+        return self.problem is not None
+
+    @property
+    def options(self) -> Options:
+        """The arguments of ``fit`` that defined its problem."""
+        return self.problem.options if self.problem else self._stored.options
+
+    @property
+    def angles(self) -> tuple[str, ...]:
+        """The names of the parameters that wrap around."""
+        return self.problem.space.angles if self.problem else self._stored.angles
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        """Sums that tell its data from others."""
+        return Fingerprints.of(self.problem.graph) if self.problem else self._stored.fingerprints
+
+    @property
+    def deterministic_names(self) -> list[str]:
+        """The model's Deterministics, or those of them that its file kept."""
+        source = self.problem.graph if self.problem else self._stored
+        return list(source.deterministics)
+
+    @property
+    def stored_deterministics(self) -> Mapping[str, Quantity]:
+        """The Deterministics that come from its file. Any other needs ``engine``."""
+        return {} if self.problem else self._stored.deterministics
+
+    @property
+    def _stored(self) -> Stored:
+        assert self.stored is not None
+        return self.stored
 
     def engine(self, purpose: str) -> tuple[Problem, Solution]:
         """The likelihood and its maximum, for work that the stored tables cannot do."""

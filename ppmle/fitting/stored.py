@@ -1,44 +1,25 @@
-"""What a saved fit holds in place of its model."""
+"""What a fit that was loaded without its model has in place of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.model.layout import Field
-from ppmle.optimize.objective import Settings
-from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.quantity import Estimates
+import xarray as xr
 
-
-@dataclass(frozen=True, eq=False)
-class Derived:
-    """A Deterministic's estimates, with each element's range and the value that it is tested at."""
-
-    field: Field
-    estimates: Estimates
-    lower: Vector
-    upper: Vector
-    null: Vector | None = None
+from ppmle.model.data.fingerprints import Fingerprints
+from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.options import Options
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """Enough to tabulate Deterministics, to recognise the model, and to take up where it was."""
+    """``Fit`` answers from this what it would otherwise ask its problem."""
 
-    deterministics: Mapping[str, Derived]
-    # The options of the fit, and the names of those that are functions and so were left out.
-    options: Mapping[str, Any]
-    omitted: tuple[str, ...]
-    settings: Settings
-    solution: Solution
-    box: tuple[Vector, Vector]
-    # Summaries of each named array of data, and the log-likelihood at some points.
-    observed: Mapping[str, Vector]
-    constant: Mapping[str, Vector]
-    probes: tuple[tuple[Vector, float], ...]
-    # The constraints' bounds, and their values at the same points.
-    conditions: Matrix
-    angles: tuple[str, ...] = ()
-    # False in early files, whose ranges can be too wide where a prior is truncated or composed.
-    has_exact_ranges: bool = False
+    # An argument that held a function is an ellipsis here.
+    options: Options
+    angles: tuple[str, ...]
+    fingerprints: Fingerprints
+    deterministics: Mapping[str, Quantity]
+    # Whether anything but its own range restricts a parameter, as a simplex or a constraint does.
+    is_tied: bool
+    # All that the file holds, so that the fit can be saved again.
+    contents: xr.DataTree

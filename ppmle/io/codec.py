@@ -1,198 +1,215 @@
-"""Records as a JSON tree, with their arrays laid end to end in two pools of numbers.
+"""Labels and arguments, which may be of any type, as netCDF variables and JSON.
 
-Every node that is not plain JSON is a list: a tag, then the parts. Reading builds only the
-types that are named here.
+An array becomes a variable. JSON holds only what netCDF cannot: the nesting of an argument, and
+labels such as tuples. Each node that is not plain JSON is a list of a tag and its parts, and
+reading builds only the types that are named here.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+import datetime as dt
+import json
+import re
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import Enum
-from math import isfinite, prod
-from typing import Any
+from math import isfinite
+from types import EllipsisType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pandas.api.extensions import ExtensionArray
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
-from ppmle.fitting.result import Fit
-from ppmle.fitting.stored import Derived, Stored
-from ppmle.io.labels import SCALARS
-from ppmle.model.layout import Field, Layout
-from ppmle.optimize.findings import Finding, Status
-from ppmle.optimize.local.search import Settings
-from ppmle.optimize.solution import Peak, Solution, Trouble
 from ppmle.problem.constraints import AtLeast, AtMost, Equal
-from ppmle.problem.functions.quantity import Estimates
-
-_FIT = (Fit, Stored, Derived, Estimates, Finding, Layout, Field, Solution, Peak, Settings)
-RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_FIT, Equal, AtLeast, AtMost)}
-_ENUMS: dict[str, Any] = {kind.__name__: kind for kind in (Status, Trouble)}
 
 
-class Unstorable(Exception):
+class _Type(NamedTuple):
+    """A type, the parts of one of its values, and the value that has such parts."""
+
+    kind: type
+    parts: Callable[[Any], list[Any]]
+    whole: Callable[..., object]
+
+
+def _timestamp(text: str, zone: str | None, unit: Any) -> pd.Timestamp:
+    moment = pd.Timestamp(text).as_unit(unit)
+    return moment.tz_convert(zone) if zone else moment
+
+
+def _index(values: Array | ExtensionArray, name: Hashable = None) -> pd.Index:
+    return pd.Index(values, getattr(values, "dtype", None), name=name, tupleize_cols=False)
+
+
+def _frame(columns: list[Array], index: pd.Index, names: pd.Index) -> pd.DataFrame:
+    series = {k: pd.Series(column, dtype=column.dtype) for k, column in enumerate(columns)}
+    return pd.DataFrame(series, range(len(index))).set_axis(index).set_axis(names, axis=1)
+
+
+def _values(column: pd.Index | pd.Series) -> Array | ExtensionArray:
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _iso(kind: type[dt.date | dt.time]) -> _Type:
+    return _Type(kind, lambda value: [value.isoformat()], kind.fromisoformat)
+
+
+def _constraint(kind: type[Equal | AtLeast | AtMost]) -> _Type:
+    return _Type(kind, lambda given: [given.quantity, given.value, given.name], kind)
+
+
+# The tags belong to the format. A subclass comes before its base.
+_TYPES = {
+    "tuple": _Type(tuple, list, lambda *items: items),
+    "list": _Type(list, list, lambda *items: list(items)),
+    "set": _Type(set, list, lambda *items: set(items)),
+    "frozenset": _Type(frozenset, list, lambda *items: frozenset(items)),
+    "range": _Type(range, lambda steps: [steps.start, steps.stop, steps.step], range),
+    "omitted": _Type(EllipsisType, lambda _: [], lambda: ...),
+    "Equal": _constraint(Equal),
+    "AtLeast": _constraint(AtLeast),
+    "AtMost": _constraint(AtMost),
+    "MultiIndex": _Type(
+        pd.MultiIndex,
+        lambda index: [list(index), list(index.names)],
+        lambda items, names: pd.MultiIndex.from_tuples(items, names=names),
+    ),
+    "RangeIndex": _Type(
+        pd.RangeIndex, lambda index: [index.start, index.stop, index.step], pd.RangeIndex
+    ),
+    "Index": _Type(pd.Index, lambda index: [_values(index), index.name], _index),
+    "Series": _Type(
+        pd.Series,
+        lambda series: [_values(series), series.index, series.name],
+        lambda values, index, name: pd.Series(values, index, values.dtype, name),
+    ),
+    "DataFrame": _Type(
+        pd.DataFrame,
+        lambda frame: [[_values(column) for _, column in frame.items()], *frame.axes],
+        _frame,
+    ),
+    "Categorical": _Type(
+        pd.Categorical, lambda c: [c.codes, c.categories, c.ordered], pd.Categorical.from_codes
+    ),
+    "DataArray": _Type(xr.DataArray, lambda a: [a.to_dict(data="array")], xr.DataArray.from_dict),
+    # JSON has no NaN or infinity.
+    "float": _Type(float, lambda value: [str(value)], float),
+    "na": _Type(type(pd.NA), lambda _: [], lambda: pd.NA),
+    "nat": _Type(type(pd.NaT), lambda _: [], lambda: pd.NaT),
+    "timestamp": _Type(
+        pd.Timestamp, lambda t: [t.isoformat(), getattr(t.tz, "key", None), t.unit], _timestamp
+    ),
+    "duration": _Type(pd.Timedelta, lambda span: [span.isoformat()], pd.Timedelta),
+    "period": _Type(pd.Period, lambda period: [str(period), period.freqstr], pd.Period),
+    "interval": _Type(pd.Interval, lambda span: [span.left, span.right, span.closed], pd.Interval),
+    "datetime": _iso(dt.datetime),
+    "date": _iso(dt.date),
+    "time": _iso(dt.time),
+    "timedelta": _Type(dt.timedelta, lambda d: [d.days, d.seconds, d.microseconds], dt.timedelta),
+    "bytes": _Type(bytes, lambda value: [value.hex()], bytes.fromhex),
+    "decimal": _Type(Decimal, lambda value: [str(value)], Decimal),
+}
+
+
+class _Unstorable(Exception):
     """The value is no plain data: a function, for example."""
 
 
 @dataclass
 class Encoder:
-    floats: list[Array] = field(default_factory=list)
-    integers: list[Array] = field(default_factory=list)
-    _sizes: dict[bool, int] = field(default_factory=lambda: {True: 0, False: 0})
+    """Collects in ``arrays`` the variables that its JSON refers to."""
 
-    def encode(self, value: Any) -> Any:
-        name = type(value).__name__
-        if _ENUMS.get(name) is type(value):
-            return ["enum", name, value.value]
-        if RECORDS.get(name) is type(value):
-            parts = {part.name: self.encode(getattr(value, part.name)) for part in fields(value)}
-            return ["record", name, parts]
+    arrays: dict[str, xr.Variable] = field(default_factory=dict)
+
+    def text(self, value: object, name: str, otherwise: object = ...) -> str:
+        """The value as JSON, or ``otherwise`` if it is no plain data."""
+        try:
+            return json.dumps(self._node(value, name), allow_nan=False)
+        except _Unstorable:
+            return self.text(otherwise, name)
+
+    def store(self, values: Array | ExtensionArray | pd.Index, name: str) -> str:
+        """Keep the values as a variable, and give its name, which is like this one if it can be."""
+        values = _values(values) if isinstance(values, pd.Index) else values
+        attrs = {"type": str(values.dtype)}
+        if isinstance(values.dtype, pd.DatetimeTZDtype):
+            data = pd.DatetimeIndex(values).tz_convert(None).to_numpy()
+            # No name makes a zone of dateutil's again. The instants stay the same without it.
+            if "(" in attrs["type"]:
+                attrs["type"] = f"datetime64[{values.dtype.unit}, UTC]"
+        elif isinstance(values, np.ndarray) and values.dtype.kind in "biufmM":
+            data = values.astype(float, copy=False) if values.dtype.kind == "f" else values
+        else:
+            data = np.asarray(values, dtype=object)
+            if not all(isinstance(item, str) and item.isprintable() for item in data.flat):
+                texts = [self.text(item, name, f"{item}") for item in data.flat]
+                data, attrs["content"] = np.reshape(texts, data.shape), "json"
+        stem = name if re.fullmatch(r"[A-Za-z]\w{0,60}", name, re.ASCII) else "array"
+        key = f"{stem}_{len(self.arrays)}"
+        self.arrays[key] = xr.Variable([f"{key}_axis{k}" for k in range(data.ndim)], data, attrs)
+        return key
+
+    def _key(self, key: object, name: str) -> object:
+        """A label of a class of the user's own keeps its text."""
+        return json.loads(self.text(key, name, f"{key}"))
+
+    def _node(self, value: object, name: str) -> object:
         match value:
-            case np.datetime64() | np.timedelta64():
-                return ["item", self._array(np.asarray(value))]
+            case np.datetime64():
+                return self._node(pd.Timestamp(value), name)
+            case np.timedelta64():
+                return self._node(pd.Timedelta(value), name)
             case np.generic():
-                return self.encode(value.item())
+                return self._node(value.item(), name)
             case None | bool() | int() | str() if not isinstance(value, Enum):
                 return value
             case float() if isfinite(value):
                 return value
-            case Variable() if value.name:
-                return value.name
-            case np.ndarray():
-                return self._array(value)
-            case tuple():
-                return ["tuple", *map(self.encode, value)]
-            case list() | set() | frozenset():
-                return ["list", *map(self.encode, value)]
-            case xr.Dataset() | xr.DataArray():
-                return [name, self.encode(value.to_dict(data="array"))]
             case Mapping():
-                return ["dict", *([self._label(k), self.encode(v)] for k, v in value.items())]
-        return self._table(value) or self._scalar(value)
-
-    def _table(self, value: Any) -> list[Any] | None:
-        match value:
-            case pd.RangeIndex():
-                steps = range(value.start, value.stop, value.step)
-                return ["Index", self.encode(steps), self._label(value.name)]
-            case pd.MultiIndex():
-                return ["MultiIndex", self._label(list(value)), self._label(list(value.names))]
-            case pd.Index():
-                return ["Index", self._column(value), self._label(value.name)]
-            case pd.Series():
-                return [
-                    "Series",
-                    self._column(value),
-                    self.encode(value.index),
-                    self._label(value.name),
-                ]
-            case pd.DataFrame():
-                columns = ["list", *(self._column(column) for _, column in value.items())]
-                return ["DataFrame", columns, self.encode(value.index), self.encode(value.columns)]
-            case pd.Categorical():
-                return [
-                    "Categorical",
-                    *map(self.encode, (value.codes, value.categories, value.ordered)),
-                ]
-            case pd.api.extensions.ExtensionArray():
-                return ["ExtensionArray", self._label(list(value)), str(value.dtype)]
-        return None
-
-    def _column(self, column: pd.Index | pd.Series) -> Any:
-        return self.encode(
-            column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-        )
-
-    def _scalar(self, value: Any) -> list[Any]:
-        for tag, scalar in SCALARS.items():
-            if isinstance(value, scalar.kind):
-                return [tag, *map(self.encode, scalar.parts(value))]
-        if hasattr(value, "__array__"):
-            return self._array(np.asarray(value))
-        raise Unstorable(type(value).__name__)
-
-    def _label(self, value: Any) -> Any:
-        """A label of some type of the user's own keeps its text."""
-        if isinstance(value, list):
-            return ["list", *map(self._label, value)]
-        try:
-            return self.encode(value)
-        except Unstorable:
-            return f"{value}"
-
-    def _array(self, array: Array) -> list[Any]:
-        if array.dtype.kind not in "fbiumM":
-            return [
-                "objects",
-                self._label(array.ravel().tolist()),
-                str(array.dtype),
-                ["tuple", *array.shape],
-            ]
-        is_float = array.dtype.kind == "f"
-        pool, kind = (self.floats, np.float64) if is_float else (self.integers, np.int64)
-        pool.append(np.asarray(array).astype(kind, copy=False).ravel())
-        self._sizes[is_float] += array.size
-        return [
-            "array",
-            self._sizes[is_float] - array.size,
-            str(array.dtype),
-            ["tuple", *array.shape],
-        ]
+                pairs = ([self._key(k, name), self._node(v, name)] for k, v in value.items())
+                return ["dict", *pairs]
+        for tag, known in _TYPES.items():
+            if isinstance(value, known.kind):
+                return [tag, *(self._node(part, name) for part in known.parts(value))]
+        if isinstance(value, Variable) and value.name:
+            return value.name
+        if isinstance(value, Variable) or not hasattr(value, "__array__"):
+            raise _Unstorable
+        array = value if isinstance(value, ExtensionArray) else np.asarray(value)
+        if array.ndim and array.size:
+            return ["array", self.store(array, name)]
+        return self._node(array.tolist(), name)
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """Raises ``KeyError``, ``TypeError`` or ``ValueError`` for a tree that it does not know."""
+    """Raises ``KeyError``, ``TypeError`` or ``ValueError`` for what it does not know."""
 
-    floats: Array
-    integers: Array
+    arrays: Mapping[Hashable, xr.Variable]
 
-    def decode(self, node: Any) -> Any:
-        if not isinstance(node, list):
-            return node
+    def from_text(self, text: str | bytes) -> Any:
+        return self.value(json.loads(text))
+
+    def value(self, node: Any) -> Any:
         match node:
-            case ["record", name, dict(parts)]:
-                return RECORDS[name](**{key: self.decode(part) for key, part in parts.items()})
+            case ["array", name]:
+                return self._array(name)
             case ["dict", *pairs]:
-                return {self.decode(key): self.decode(value) for key, value in pairs}
-        return self._built(node[0], [self.decode(part) for part in node[1:]])
+                return {self.value(key): self.value(item) for key, item in pairs}
+            case [tag, *parts]:
+                return _TYPES[tag].whole(*map(self.value, parts))
+        return node
 
-    def _built(self, tag: str, parts: list[Any]) -> Any:
-        node: Any = (tag, *parts)
-        match node:
-            case "list", *items:
-                return items
-            case "tuple", *items:
-                return tuple(items)
-            case "enum", name, value:
-                return _ENUMS[name](value)
-            case "array", start, dtype, shape:
-                pool = self.floats if np.dtype(dtype).kind == "f" else self.integers
-                return pool[start : start + prod(shape)].astype(dtype).reshape(shape)
-            case "objects", items, dtype, shape:
-                return np.fromiter(items, object, len(items)).astype(dtype).reshape(shape)
-            case "item", array:
-                return array[()]
-            case (("Dataset" | "DataArray"), description):
-                return getattr(xr, tag).from_dict(description)
-            case "Index", values, name:
-                return pd.Index(
-                    values, getattr(values, "dtype", None), name=name, tupleize_cols=False
-                )
-            case "MultiIndex", items, names:
-                return pd.MultiIndex.from_tuples(items, names=names)
-            case "Series", values, index, name:
-                return pd.Series(values, index, values.dtype, name)
-            case "DataFrame", columns, index, names:
-                series = {
-                    k: pd.Series(column, dtype=column.dtype) for k, column in enumerate(columns)
-                }
-                return (
-                    pd.DataFrame(series, range(len(index))).set_axis(index).set_axis(names, axis=1)
-                )
-            case "Categorical", codes, categories, ordered:
-                return pd.Categorical.from_codes(codes, categories, ordered)
-            case "ExtensionArray", items, dtype:
-                return pd.array(items, dtype)
-        return SCALARS[tag].whole(*parts)
+    def index(self, name: str) -> pd.Index:
+        return _index(self._array(name))
+
+    def _array(self, name: str) -> Array | ExtensionArray:
+        data, attrs = self.arrays[name].to_numpy(), self.arrays[name].attrs
+        if attrs.get("content") == "json":
+            data = np.fromiter(map(self.from_text, data.flat), object).reshape(data.shape)
+        dtype = pd.api.types.pandas_dtype(attrs["type"])
+        if isinstance(dtype, pd.DatetimeTZDtype):
+            return pd.DatetimeIndex(data, tz="UTC").astype(dtype).array
+        return data.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(data, dtype)

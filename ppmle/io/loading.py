@@ -1,30 +1,29 @@
-"""Loads a fit, and joins it to its model again once that is shown to be the same."""
+"""Loads a fit: where each of its parts comes from in the schema."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from os import PathLike
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import xarray as xr
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.fitting.stored import Stored
-from ppmle.io import container
-from ppmle.io.saving import condition_values
-from ppmle.model.data.fingerprints import fingerprint, is_same
-from ppmle.model.data.restoring import likelihood_data
-from ppmle.model.label_values import canonical
+from ppmle.io import container, format1
+from ppmle.io.joining import joined
+from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
+from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
-from ppmle.problem.build import build_problem
+from ppmle.optimize.findings import Finding, Status
+from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
-from ppmle.problem.problem import Problem
-from ppmle.text.wording import listing
-
-# Room for another machine's rounding, and for the inner search of a marginal likelihood.
-_RELATIVE, _ABSOLUTE = 1e-9, 1e-6
 
 
 def load(
@@ -45,89 +44,85 @@ def load(
     Raises:
         ModelError: The file is damaged, foreign or newer, or the model is not the fit's.
     """
-    fit = container.read(path)
-    if model is None:
-        return fit
-    assert fit.stored is not None
-    problem = build_problem(model, Options(**_options(fit.stored, constraints)))
-    _require_same_parameters(fit, fit.stored, problem)
-    _require_same_likelihood(fit.stored, problem)
-    _require_same_constraints(fit.stored, problem)
-    return replace(
-        fit,
-        layout=problem.space.layout,
-        problem=replace(problem, settings=fit.stored.settings),
-        solution=fit.stored.solution,
-        stored=None,
+    contents = container.read(path)
+    try:
+        if contents.attrs[FORMAT_ATTRIBUTE] == 1:
+            contents = format1.migrated(contents)
+        fit = _fit(contents)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ModelError(
+            f"{path} is damaged, or was written by a newer ppmle: it holds something that this "
+            f"version does not know ({error})."
+        ) from None
+    return fit if model is None else joined(fit, contents, model, constraints)
+
+
+def _fit(contents: xr.DataTree) -> Fit:
+    attrs, layouts = contents.attrs, layouts_in(contents)
+    root, notes, latent, path, maxima = (
+        arrays_in(contents, group) for group in ("/", "notes", "latent", "path", "maxima")
+    )
+    columns = ["loglik", *layouts["/"].labels]
+    peaks = zip(maxima["starts"], maxima["loglik"], *maxima["value"].T, strict=True)
+    cov_options = arguments_in(contents, "cov_arguments")
+    return Fit(
+        status=Status(attrs["status"]),
+        findings=_findings(arrays_in(contents, "findings")),
+        loglik=float(attrs["loglik"]),
+        nobs=int(attrs["nobs"]) if "nobs" in attrs else None,
+        n_params=int(attrs["n_params"]),
+        method=attrs["method"],
+        derivatives=attrs["derivatives"],
+        path=pd.DataFrame(np.c_[path["loglik"], path["value"]], None, columns).rename_axis("step"),
+        maxima=pd.DataFrame(list(peaks), columns=["starts", *columns]),
+        layout=layouts["/"],
+        estimates=_estimates(root, slice(None)),
+        limits=(root["lower"], root["upper"]),
+        is_fixed=root["fixed"],
+        latent=layouts["latent"].dataset(latent["mode"]),
+        latent_se=layouts["latent"].dataset(latent["se"]),
+        cov_kind=attrs["cov_kind"],
+        cov_options={name: value for name, value in cov_options.items() if value is not ...},
+        notes=tuple(notes["text"].tolist()),
+        random_seed=int(attrs["random_seed"]) if "random_seed" in attrs else None,
+        cov_notes=tuple(compress(notes["text"].tolist(), notes["on_cov"])),
+        stored=_stored(contents, layouts["deterministics"]),
     )
 
 
-def _options(stored: Stored, constraints: Any) -> dict[str, Any]:
-    options = dict(stored.options)
-    if constraints is not None:
-        if "constraints" not in (*options, *stored.omitted):
-            raise ModelError("The saved fit had no constraints. To impose them, fit again.")
-        options["constraints"] = constraints
-    if missing := [name for name in stored.omitted if name not in options]:
-        raise ModelError(
-            f"The fit's {listing(missing)} held a function, which a file cannot store. Give the "
-            "same again: load(path, model, constraints=...)."
-        )
-    return options
+def _stored(contents: xr.DataTree, deterministics: Layout) -> Stored:
+    variables, data = arrays_in(contents, "variables"), arrays_in(contents, "data")
+    observed, constant = (
+        dict(zip(data["name"][rows].tolist(), data["checksum"][rows], strict=True))
+        for rows in (data["observed"] == 1, data["observed"] == 0)
+    )
+    return Stored(
+        options=Options(**arguments_in(contents, "arguments")),
+        angles=tuple(compress(variables["name"].tolist(), variables["is_angle"])),
+        fingerprints=Fingerprints(observed, constant),
+        deterministics=_deterministics(arrays_in(contents, "deterministics"), deterministics),
+        is_tied=bool(contents.attrs["tied"]),
+        contents=contents,
+    )
 
 
-def _require_same_parameters(fit: Fit, stored: Stored, problem: Problem) -> None:
-    space = problem.space
-    if not fit.layout.matches(space.layout):
-        lacking, extra = _absent(fit.layout, space.layout), _absent(space.layout, fit.layout)
-        reasons = [f"it lacks {listing(lacking)}"] * bool(lacking)
-        reasons += [f"it adds {listing(extra)}"] * bool(extra)
-        _refuse(", and ".join(reasons) or "its parameters come in another order")
-    box = np.array([problem.box.lower, problem.box.upper])
-    if box.shape != np.shape(stored.box):
-        _refuse("its parameters have other supports")
-    differs = ~np.isclose(box, stored.box, rtol=_RELATIVE, atol=0).all(axis=0)
-    if not stored.has_exact_ranges:
-        # An estimate is still the maximum in a narrower range that holds it.
-        (lower, upper), x = stored.box, stored.solution.point
-        differs &= ~((lower <= box[0]) & (box[0] < x) & (x < box[1]) & (box[1] <= upper))
-    if names := [name for name, where in space.slices.items() if differs[where].any()]:
-        _refuse(f"the range of {listing(names)} is not the same")
+def _deterministics(table: Mapping[str, Array], layout: Layout) -> dict[str, Quantity]:
+    found = {}
+    for field, rows in zip(layout.fields, layout.slices.values(), strict=True):
+        limits = table["lower"][rows], table["upper"][rows]
+        quantity = Quantity.of(field, limits, None, _estimates(table, rows))
+        found[field.name] = replace(quantity, null=table["null"][rows])
+    return found
 
 
-def _require_same_likelihood(stored: Stored, problem: Problem) -> None:
-    observed, constant = likelihood_data(problem.graph)
-    if set(observed) != set(stored.observed):
-        _refuse(f"it observes {listing(observed)}, where the fit has {listing(stored.observed)}")
-    if names := _changed(stored.observed, observed) + _changed(stored.constant, constant):
-        _refuse(f"the data in {listing(names)} differ")
-    for point, saved in stored.probes:
-        if not np.isclose(value := problem.likelihood.value(point), saved, _RELATIVE, _ABSOLUTE):
-            _refuse(
-                f"its log-likelihood is {value:.10g} where the fit's was {saved:.10g}, so its "
-                "predictors or its form differ"
-            )
+def _estimates(table: Mapping[str, Array], rows: slice) -> Estimates:
+    value, root, se = (table[name][rows] for name in ("mle", "cov_factor", "se"))
+    return Estimates(value=value, root=root, is_undefined=np.isnan(se))
 
 
-def _require_same_constraints(stored: Stored, problem: Problem) -> None:
-    saved, found = stored.conditions, condition_values(problem, [x for x, _ in stored.probes])
-    if found.shape != saved.shape or not np.allclose(found, saved, 1e-6, 1e-8, equal_nan=True):
-        given = listing(problem.conditions.labels) or "none"
-        raise ModelError(f"The constraints given ({given}) are not those of the saved fit.")
-
-
-def _absent(layout: Layout, other: Layout) -> list[str]:
-    """The labels of the first that the other does not have."""
-    known = set(map(canonical, other.labels))
-    return [label for label in layout.labels if canonical(label) not in known]
-
-
-def _changed(saved: Mapping[str, Vector], data: Mapping[str, Array]) -> list[str]:
-    return [n for n, sums in saved.items() if n in data and not is_same(sums, fingerprint(data[n]))]
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise ModelError(
-        f"This is not the model of the saved fit: {reason}. Load the fit without a model to see "
-        "its tables, or fit this one."
+def _findings(table: Mapping[str, Array]) -> tuple[Finding, ...]:
+    rows = zip(*(table[name].tolist() for name in ("kind", "parameters", "message")), strict=True)
+    return tuple(
+        Finding(kind=kind, parameters=tuple(json.loads(labels)), message=message)
+        for kind, labels, message in rows
     )

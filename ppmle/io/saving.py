@@ -1,26 +1,22 @@
-"""Saves a fit, with what it needs in place of its model."""
+"""Saves a fit: where each of its parts goes in the schema."""
 
-from collections.abc import Sequence
+import json
 from contextlib import suppress
-from dataclasses import replace
 from os import PathLike
-from typing import Any
 
-import numpy as np
+import xarray as xr
 
-from ppmle.arrays import Matrix, Vector, irregular
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.nulls import default_nulls
+from ppmle.fitting.quantities.variables import estimated
 from ppmle.fitting.result import Fit
-from ppmle.fitting.stored import Derived, Stored
 from ppmle.io import container
-from ppmle.io.codec import Encoder, Unstorable
-from ppmle.model.data.fingerprints import fingerprint
-from ppmle.model.data.restoring import likelihood_data
-from ppmle.model.outline import Outline
+from ppmle.io.schema import assembled, end_to_end
+from ppmle.io.search_state import search_group
+from ppmle.model.layout import Layout
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.lookup import Lookup
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
 
 # Deterministics are kept, smallest first, up to this many elements times parameters.
@@ -42,54 +38,84 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     """
     if not isinstance(fit, Fit):
         raise ModelError(f"save takes the result of ppmle.fit first, not a {type(fit).__name__}.")
-    stored = fit.stored or _stored(*fit.engine("Saving"))
-    cov_options = {name: value for name, value in fit.cov_options.items() if _is_data(value)}
-    detached = replace(fit, problem=None, solution=None, stored=stored, cov_options=cov_options)
-    container.write(detached, path)
+    container.write(fit.stored.contents if fit.stored else _contents(fit), path)
 
 
-def _stored(problem: Problem, solution: Solution) -> Stored:
-    options = {name: value for name, value in problem.options.given.items() if _is_data(value)}
-    observed, constant = (
-        {name: fingerprint(values) for name, values in data.items()}
-        for data in (
-            ({}, {}) if isinstance(problem.graph, Outline) else likelihood_data(problem.graph)
-        )
-    )
-    points = _probes(problem, solution)
-    return Stored(
-        deterministics=_deterministics(problem, solution),
-        options=options,
-        omitted=tuple(name for name in problem.options.given if name not in options),
-        settings=replace(problem.settings, on_step=None),
-        solution=solution,
-        box=(problem.box.lower, problem.box.upper),
-        observed=observed,
-        constant=constant,
-        probes=tuple((x, problem.likelihood.value(x)) for x in points),
-        conditions=condition_values(problem, points),
-        angles=problem.space.angles,
-        has_exact_ranges=True,
-    )
+def _contents(fit: Fit) -> xr.DataTree:
+    problem, solution = fit.engine("Saving")
+    kept, latent = _deterministics(problem, solution), Layout.of_dataset(fit.latent)
+    layouts = {
+        "/": fit.layout,
+        "deterministics": Layout(tuple(each.variable for each in kept)),
+        "latent": latent,
+    }
+    path, maxima = fit.path.to_numpy(float), fit.maxima.to_numpy(float)
+    observed, constant = fit.fingerprints
+    groups: dict[str, dict[str, object]] = {
+        "/": _root(fit, problem),
+        "findings": {
+            "kind": [each.kind for each in fit.findings],
+            "message": [each.message for each in fit.findings],
+            "parameters": [json.dumps(each.parameters) for each in fit.findings],
+            "from_search": [each in solution.findings for each in fit.findings],
+        },
+        "notes": {"text": fit.notes, "on_cov": [note in fit.cov_notes for note in fit.notes]},
+        "deterministics": {
+            "mle": end_to_end(each.estimates.value for each in kept),
+            "se": end_to_end(each.estimates.se for each in kept),
+            "cov_factor": end_to_end(each.estimates.root for each in kept),
+            "lower": end_to_end(each.lower for each in kept),
+            "upper": end_to_end(each.upper for each in kept),
+            "null": end_to_end(default_nulls(each, problem, solution) for each in kept),
+        },
+        "latent": {"mode": latent.join(fit.latent), "se": latent.join(fit.latent_se)},
+        "path": {"loglik": path[:, 0], "value": path[:, 1:]},
+        "maxima": {
+            "starts": maxima[:, 0].astype(int),
+            "loglik": maxima[:, 1],
+            "value": maxima[:, 2:],
+            "remark": [peak.remark for peak in solution.peaks],
+        },
+        "data": {
+            "name": [*observed, *constant],
+            "observed": [True] * len(observed) + [False] * len(constant),
+            "checksum": [*observed.values(), *constant.values()],
+        },
+        "search": search_group(problem, solution),
+    }
+    arguments = {"arguments": fit.options.given, "cov_arguments": fit.cov_options}
+    return assembled(groups, layouts, fit.angles, arguments)
 
 
-def condition_values(problem: Problem, points: Sequence[Vector]) -> Matrix:
-    """What tells these constraints from others: their bounds, and their values at the points."""
-    if not (conditions := problem.conditions):
-        return np.zeros((0, 0))
-    return np.array([conditions.lower, conditions.upper, *map(conditions.function.value, points)])
+def _root(fit: Fit, problem: Problem) -> dict[str, object]:
+    box, (lower, upper) = problem.box, fit.limits
+    is_own_box = (problem.space.coordinate_of >= 0).all() and (
+        ~box.free | ((box.lower == lower) & (box.upper == upper))
+    ).all()
+    return {
+        "status": str(fit.status),
+        "loglik": fit.loglik,
+        "nobs": fit.nobs,
+        "n_params": fit.n_params,
+        "cov_kind": fit.cov_kind,
+        "tied": bool(problem.conditions or not is_own_box),
+        "method": fit.method,
+        "derivatives": fit.derivatives,
+        "tolerance": problem.settings.tolerance,
+        "max_iterations": problem.settings.max_iterations,
+        # As text, since a seed may have more than 64 bits.
+        "random_seed": None if fit.random_seed is None else str(fit.random_seed),
+        "exact_ranges": True,
+        "mle": fit.estimates.value,
+        "se": fit.estimates.se,
+        "cov_factor": fit.estimates.root,
+        "lower": lower,
+        "upper": upper,
+        "fixed": fit.is_fixed,
+    }
 
 
-def _probes(problem: Problem, solution: Solution) -> list[Vector]:
-    """The estimate and a point beside it, since a coefficient of zero hides its predictor."""
-    box, x = problem.box, solution.point
-    wobble = irregular(x.size) * solution.units / np.sqrt(x.size)
-    beside = box.interior(x + np.where(problem.space.discrete, 0, wobble))
-    # On an unbounded spike, the last digits of the data decide the value.
-    return [x, beside] if np.isfinite(solution.loglik) else [box.interior(solution.path[0][0])]
-
-
-def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
+def _deterministics(problem: Problem, solution: Solution) -> list[Quantity]:
     found, lookup = {}, Lookup(problem, solution)
     for name in problem.graph.deterministics:
         # One that depends on random effects, or on an unestimated variable, has nothing to keep.
@@ -99,17 +125,5 @@ def _deterministics(problem: Problem, solution: Solution) -> dict[str, Derived]:
     for quantity in sorted(found.values(), key=lambda quantity: quantity.size):
         if (room := room - quantity.size * problem.space.size) < 0:
             break
-        nulls = default_nulls(quantity, problem, solution)
-        estimates = derived_estimates(quantity.function, problem, solution)
-        kept[quantity.name] = Derived(
-            quantity.field, estimates, quantity.lower, quantity.upper, nulls
-        )
-    return {name: kept[name] for name in found if name in kept}
-
-
-def _is_data(value: Any) -> bool:
-    try:
-        Encoder().encode(value)
-    except Unstorable:
-        return False
-    return True
+        kept[quantity.name] = estimated(quantity, problem, solution)
+    return [kept[name] for name in found if name in kept]

@@ -67,15 +67,16 @@ def likelihood_intervals(
 def _lacks_error(chosen: Selection) -> Mask:
     """The rows with an estimate and no error, if they are few and can be profiled."""
     lacking = np.isnan(chosen.se) & ~np.isnan(chosen.mle) & ~chosen.is_random
-    return lacking & (chosen.fit.problem is not None and lacking.sum() <= _MOST_EXCEPTIONS)
+    return lacking & (chosen.fit.has_model and lacking.sum() <= _MOST_EXCEPTIONS)
 
 
 def _why_no_refits(chosen: Selection) -> str | None:
     fit = chosen.fit
-    if (problem := fit.problem) is None:
+    if not fit.has_model:
         return "a profile needs the model"
     if fit.cov_kind != "observed":
         return f"the fit has the {fit.cov_kind} covariance"
+    problem, _ = fit.engine("A comparison")
     count, size = chosen.size, problem.space.size
     cost = problem.n_rows * (1 if size == problem.graph.space.size else _INTEGRAL)
     if count > _MOST_PROFILES or count * size**2 * (cost + size) > _MOST_WORK:

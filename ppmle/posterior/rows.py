@@ -63,7 +63,8 @@ def estimates_at(chosen: Selection, baseline: Baseline, solution: Solution | Non
 
 def row_draws(chosen: Selection, posterior: xr.Dataset, parameters: Array) -> Array:
     """The posterior's draws of the rows, given those of all the fit's parameters."""
-    problem, points = chosen.fit.problem, cache(partial(_points, posterior))
+    problem = chosen.fit.engine("A comparison")[0] if chosen.fit.has_model else None
+    points = cache(partial(_points, posterior))
 
     def derive(quantity: Quantity) -> Array:
         if problem is not None:
@@ -105,8 +106,7 @@ def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:
 
 def unwrapped(fit: Fit, values: Array) -> Array:
     """Angles taken to within π of their MLE, so that draws either side of ±π have a mean."""
-    source = fit.problem.space if fit.problem else fit.stored
-    for name in source.angles if source else ():
+    for name in fit.angles:
         where, values = fit.layout.slices[name], values.copy()
         turns = np.nan_to_num((values[..., where] - fit.estimates.value[where]) / (2 * np.pi))
         values[..., where] -= 2 * np.pi * np.round(turns)

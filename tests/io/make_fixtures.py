@@ -4,7 +4,7 @@ Usage: python tests/io/make_fixtures.py FOLDER [CASE...]
 
 The files of ``format_1`` were made with commit d8f41a5 on the path, and ``dates`` under pandas 2.
 Those of ``format_1_late`` have the fields that format 1 gained after it. All stand for files that
-users have, so they are never made again.
+users have, as do those of ``format_2``, so they are never made again.
 """
 
 import json

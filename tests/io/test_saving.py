@@ -11,7 +11,8 @@ import pytest
 import xarray as xr
 
 import ppmle
-from ppmle.io import codec, container
+from ppmle.io import schema, search_state
+from ppmle.optimize.troubles import Trouble
 from tests.models.priors import HEIGHTS, logit_model, normal_model, normal_posterior, separated_data
 
 X = np.linspace(-1, 1, 8)
@@ -116,14 +117,15 @@ def test_every_field_of_the_fit_and_its_solution_survives(build, options, cov, t
     assert_same(joined.problem.settings, fit.problem.settings)
 
 
-def test_a_new_field_of_a_record_is_a_decision_about_the_format():
-    """Files that exist lack a new field, so it needs a default; no field may be renamed."""
-    with h5py.File(FIXTURE) as file:
-        record = file["record"][...].tobytes().decode()
-    for kind in (codec.RECORDS["Fit"], codec.RECORDS["Solution"], codec.RECORDS["Stored"]):
-        for field in dataclasses.fields(kind):
-            is_required = field.default is field.default_factory is dataclasses.MISSING
-            assert f'"{field.name}":' in record or not is_required
+def test_every_trouble_has_a_name_in_the_format():
+    assert set(search_state.TROUBLE_NAMES) == set(Trouble)
+
+
+def test_the_manual_describes_every_group_and_variable():
+    page = (Path(__file__).parents[2] / "docs/saving.md").read_text()
+    for group, names in schema.SCHEMA.items():
+        [row] = [line for line in page.splitlines() if line.startswith(f"| `{group}` |")]
+        assert not [name for name in names if f"`{name}`" not in row]
 
 
 def test_a_file_of_format_1_still_loads():
@@ -223,9 +225,10 @@ def test_a_truncated_file_gets_a_clear_error(saved, tmp_path, share):
         ppmle.load(path)
 
 
-def test_a_damaged_number_is_noticed(saved, tmp_path):
+@pytest.mark.parametrize("variable", ["mle", "search/point", "variables/term_0"])
+def test_a_damaged_number_or_label_is_noticed(saved, tmp_path, variable):
     with h5py.File(saved[1]) as file:
-        position = file["floats"].id.get_chunk_info(0).byte_offset + 20
+        position = file[variable].id.get_chunk_info(0).byte_offset + 10
     content = bytearray(saved[1].read_bytes())
     content[position] ^= 1
     (path := tmp_path / "flipped.nc").write_bytes(content)
@@ -235,12 +238,12 @@ def test_a_damaged_number_is_noticed(saved, tmp_path):
 
 def test_newer_foreign_and_missing_files_get_clear_errors(saved, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(container, "FORMAT", 2)
+        patch.setattr(schema, "FORMAT", 3)
         ppmle.save(saved[0], tmp_path / "newer.nc")
     normal_posterior().to_netcdf(tmp_path / "draws.nc", engine="h5netcdf")
     (tmp_path / "table.csv").write_text("mle,se\n")
     messages = {
-        "newer.nc": "format 2, from a newer ppmle",
+        "newer.nc": "format 3, from a newer ppmle",
         "draws.nc": "It holds a posterior",
         "table.csv": "not a netCDF-4 file",
         "absent.nc": "No such file",

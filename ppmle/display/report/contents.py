@@ -157,10 +157,10 @@ def default_rows(results: Results) -> list[str]:
     """The parameters, and each Deterministic of the fit that every comparison tabulates whole."""
     fit, rows = results.fit, [each.table["mle"] for each in results.comparisons.values()]
     names = fit.layout.names
-    if not rows or fit.problem is None:
+    if not rows or not fit.has_model:
         return names
     drawn = next(iter(results.comparisons.values())).draws
-    for name in (name for name in fit.problem.graph.deterministics if name in drawn):
+    for name in (name for name in fit.deterministic_names if name in drawn):
         own = select(fit, name)
         compared = (mle[mle.index.isin(own.labels)].to_numpy() for mle in rows)
         if all(np.array_equal(mle, own.mle, equal_nan=True) for mle in compared):

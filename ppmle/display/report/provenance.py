@@ -2,7 +2,7 @@
 
 import platform
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -49,7 +49,7 @@ def record(results: Results, seed: int) -> dict[str, str]:
     versions = [f"Python {platform.python_version()}"]
     versions += [f"{name} {_version(name)}" for name in _PACKAGES]
     return {
-        "Arguments": ", ".join(_written_argument(*item) for item in arguments(fit).items())
+        "Arguments": ", ".join(_written_argument(*item) for item in fit.options.given.items())
         or "the defaults",
         "Search": fit.method,
         "Derivatives": fit.derivatives,
@@ -59,13 +59,6 @@ def record(results: Results, seed: int) -> dict[str, str]:
         "Versions": ", ".join(versions),
         "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     }
-
-
-def arguments(fit: Fit) -> Mapping[str, Any]:
-    """Those arguments of ``fit`` that changed the problem."""
-    if fit.problem is not None:
-        return fit.problem.options.given
-    return {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, ...)} if fit.stored else {}
 
 
 def _written_argument(name: str, value: Any) -> str:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Matrix
-from ppmle.display.report.provenance import arguments
 from ppmle.display.sources import Results
 from ppmle.errors import ConvergenceError
 from ppmle.fitting.printing import MEANINGS
@@ -80,7 +79,7 @@ def _opening(fit: Fit) -> str:
         return "Only the estimates that have a standard error can be read in the usual way."
     if fit.is_fixed.all():
         return "Every parameter was fixed, so nothing was estimated."
-    given = arguments(fit)
+    given = fit.options.given
     likelihood = "penalised likelihood" if "penalty" in given else "likelihood"
     held = np.compress(fit.is_fixed, fit.layout.labels)
     terms = [f"with {listing(held, 4)} fixed"] * bool(held.size)

@@ -159,7 +159,7 @@ def _variables(
 ) -> dict[str, tuple[Quantity, Indices]]:
     """Each chosen variable as a whole, and the positions asked for."""
     whole = cache(partial(variable_of, fit))
-    hint = "" if fit.problem else " A Deterministic needs load(path, model=model)."
+    hint = "" if fit.has_model else " A Deterministic needs load(path, model=model)."
     found = chosen_elements(
         keys,
         names_in(fit),

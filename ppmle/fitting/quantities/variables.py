@@ -20,18 +20,14 @@ from ppmle.problem.problem import Problem
 
 def names_in(fit: Fit) -> list[str]:
     """Those of the parameters, and of the Deterministics that the fit can give."""
-    if fit.problem:
-        return [*fit.layout.names, *fit.problem.graph.deterministics]
-    return [*fit.layout.names, *(fit.stored.deterministics if fit.stored else ())]
+    return [*fit.layout.names, *fit.deterministic_names]
 
 
 def variable_of(fit: Fit, name: str) -> Quantity:
     if name in fit.layout.slices:
         return _parameter(fit, name)
-    if fit.stored and not fit.problem:
-        kept = fit.stored.deterministics[name]
-        saved = Quantity.of(kept.field, (kept.lower, kept.upper), None, kept.estimates)
-        return replace(saved, null=np.zeros(saved.size) if kept.null is None else kept.null)
+    if name in fit.stored_deterministics:
+        return fit.stored_deterministics[name]
     problem, solution = fit.engine(f"The Deterministic {name}")
     if is_random(problem, name):
         return _at_modes(name, problem, solution)

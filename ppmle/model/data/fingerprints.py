@@ -1,11 +1,29 @@
 """A few sums that tell one array of data from another, without holding the data."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from ppmle.arrays import Array, Vector, irregular
+from ppmle.model.data.restoring import likelihood_data
+from ppmle.model.outline import Outline
+from ppmle.model.reader import ModelGraph
 
 # Loose enough for data that were standardised on another machine.
 _TOLERANCE = 1e-10
+
+
+class Fingerprints(NamedTuple):
+    """Those of the observed variables, and of the ``pm.Data`` that the likelihood reads."""
+
+    observed: Mapping[str, Vector]
+    constant: Mapping[str, Vector]
+
+    @classmethod
+    def of(cls, graph: ModelGraph) -> "Fingerprints":
+        both = ({}, {}) if isinstance(graph, Outline) else likelihood_data(graph)
+        return cls(*({name: fingerprint(x) for name, x in data.items()} for data in both))
 
 
 def fingerprint(values: Array) -> Vector:

@@ -1,6 +1,7 @@
 """Coordinates in which each kind of support is a box.
 
 A search can then stop exactly on an edge, which it never could through a log transform.
+Saved fits hold such coordinates: a change to a chart must raise ``io.schema.COORDINATES``.
 """
 
 from dataclasses import dataclass

@@ -22,19 +22,17 @@ _UNCHECKED = "The posterior has no observed_data group, so its data could not be
 def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
     """Raises ``ModelError`` if the data differ; returns a note if they cannot be compared."""
     observed, constant = _group(tree, "observed_data"), _group(tree, "constant_data")
-    if fit.problem is not None:
-        graph = fit.problem.graph
-        responses, predictors = likelihood_data(graph)
-        _require_responses(list(responses), observed)
-        _compare(graph, responses, observed)
-        _compare(graph, predictors, constant)
-        return [_UNCHECKED] if responses and not observed else []
-    if fit.stored is None:
-        return []
-    _require_responses(list(fit.stored.observed), observed)
-    _compare_sums(fit.stored.observed, observed)
-    _compare_sums(fit.stored.constant, constant)
-    return [_UNCHECKED] if fit.stored.observed and not observed else []
+    ours = fit.fingerprints
+    _require_responses(list(ours.observed), observed)
+    if fit.has_model:
+        # The data themselves show where they differ.
+        graph = fit.engine("A comparison")[0].graph
+        for data, theirs in zip(likelihood_data(graph), (observed, constant), strict=True):
+            _compare(graph, data, theirs)
+    else:
+        _compare_sums(ours.observed, observed)
+        _compare_sums(ours.constant, constant)
+    return [_UNCHECKED] if ours.observed and not observed else []
 
 
 def prior_settings(graph: ModelGraph, tree: xr.DataTree) -> Values:

@@ -25,7 +25,7 @@ def repeatable(seed: Seed) -> int:
 def sample(fit: Fit, model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree:
     """Draws from this model, or from the fit's own as it was when it was fitted."""
     restored: AbstractContextManager = nullcontext()
-    if fit.problem is not None and model is (graph := fit.problem.graph).model:
+    if fit.has_model and model is (graph := fit.engine("A comparison")[0].graph).model:
         restored = as_read(graph)
         if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
             raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")

@@ -63,21 +63,20 @@ def coordinates_of(space: Space, natural: Array) -> Array:
 
 def unsampled_options(fit: Fit) -> list[str]:
     """The arguments through which the fit answers another question than a posterior does."""
-    given = fit.problem.options.given if fit.problem else {}
-    if fit.stored is not None:
-        given = {**fit.stored.options, **dict.fromkeys(fit.stored.omitted, True)}
+    given = fit.options.given
     return [f"{name}=" for name in _UNSAMPLED if _is_used(given.get(name))]
 
 
 def own_baseline(fit: Fit) -> Baseline | Unavailable:
     """The baseline of the fit's own model, or the reason why it has none."""
-    if fit.problem is None or fit.solution is None:
+    if not fit.has_model:
         return Unavailable("The fit was loaded without its model: use load(path, model).")
+    problem, solution = fit.engine("A comparison")
     if not unsampled_options(fit):
-        return Baseline(fit.problem, fit.solution, fit.layout)
+        return Baseline(problem, solution, fit.layout)
     try:
-        with as_read(fit.problem.graph):
-            return _posed_again(fit, fit.problem.graph.model)
+        with as_read(problem.graph):
+            return _posed_again(fit, problem.graph.model)
     except Unavailable as reason:
         return reason
 
