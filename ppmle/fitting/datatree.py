@@ -12,7 +12,7 @@ from ppmle.arrays import Array, Mask, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.model.data.restoring import constant_data, observed_data
+from ppmle.model.data.original import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
 from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph

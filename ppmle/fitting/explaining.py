@@ -210,7 +210,9 @@ class Explanation:
         )
         if isinstance(chart, charts.Ordered):
             return f"The order binds at {facts}: the data would rather reverse it. {ending}"
-        if isinstance(chart, charts.CholeskyFactor | charts.CorrelationFactor | charts.Covariance):
+        if isinstance(
+            chart, charts.CholeskyFactor | charts.CorrelationFactor | charts.CovarianceMatrix
+        ):
             return (
                 f"The estimate {facts} makes the matrix singular: a standard deviation is 0, or a "
                 f"correlation is ±1. {ending}"

@@ -88,7 +88,7 @@ class Problem(HoldsGraphs):
             cholesky_factors=tuple(
                 space.slices[p.field.name]
                 for p in space.parameters
-                if isinstance(p.chart, charts.CholeskyFactor | charts.Covariance)
+                if isinstance(p.chart, charts.CholeskyFactor | charts.CovarianceMatrix)
             ),
             mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),

@@ -11,7 +11,7 @@ from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.new_response import ResponseChanger, has_own_predictors
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.model.data.restoring import require_same_densities
+from ppmle.model.data.original import require_same_densities
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
 from ppmle.problem.problem import Problem

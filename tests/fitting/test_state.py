@@ -14,7 +14,7 @@ from scipy import sparse
 
 import ppmle
 from ppmle.model.data import snapshot
-from ppmle.model.data.restoring import as_read
+from ppmle.model.data.original import original_data
 from tests.support import fit
 
 
@@ -88,7 +88,7 @@ def test_pymc_is_lent_the_data_that_were_fitted():
 
     before = logp()
     x *= 2
-    with as_read(graph):
+    with original_data(graph):
         assert logp() == before
     assert logp() != before
 

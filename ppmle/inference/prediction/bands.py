@@ -106,12 +106,12 @@ def _for_new_groups(
 
 def _calibrated(family: UnivariateResponse, vantage: PredictiveState, z: float) -> Vector:
     """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
-    law = family.at(vantage.point)
-    plug_in = law.quantile(np.full(family.term.n_rows, ndtr(z)))
+    distributions = family.at(vantage.point)
+    plug_in = distributions.quantile(np.full(family.term.n_rows, ndtr(z)))
     # A lower limit is missed by what lies below it.
-    score = _NormalScore(family, np.nan_to_num(plug_in) - (law.is_discrete and z < 0))
+    score = _NormalScore(family, np.nan_to_num(plug_in) - (distributions.is_discrete and z < 0))
     variance = vantage.variance(Summand(score, family.term.logp, family.space))
-    return law.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), -37, 8)))
+    return distributions.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), -37, 8)))
 
 
 class _NormalScore(VectorFunction):

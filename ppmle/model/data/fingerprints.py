@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Array, Vector, irregular
-from ppmle.model.data.restoring import likelihood_data
+from ppmle.model.data.original import likelihood_data
 from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph
 

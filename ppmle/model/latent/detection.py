@@ -116,7 +116,7 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Ve
     children = Counter(name for names in above.values() for name in names)
     for parameter, names in above.items():
         name, chart = parameter.name, parameter.chart
-        if isinstance(chart, charts.Ordered | charts.Covariance):
+        if isinstance(chart, charts.Ordered | charts.CovarianceMatrix):
             continue
         hyper = [parent for parent in names if parent not in graph.space.slices]
         is_one_draw = parameter.field.size == 1 or (

@@ -209,7 +209,7 @@ class ZeroSum:
 
 
 @dataclass(frozen=True)
-class Covariance:
+class CovarianceMatrix:
     """A positive semidefinite matrix, by its packed Cholesky factor."""
 
     shape: tuple[int, ...]

@@ -98,7 +98,7 @@ def _structured(rv: Variable, step: Transform, shape: tuple[int, ...]) -> charts
     if own is transforms.CholeskyCorrTransform:
         return charts.CorrelationFactor(shape)
     if own is transforms.CholeskyCovTransform:
-        return charts.Covariance(shape)
+        return charts.CovarianceMatrix(shape)
     return None
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.model.data.restoring import as_read
+from ppmle.model.data.original import original_data
 from ppmle.text.wording import listing
 
 
@@ -26,7 +26,7 @@ def sample(fit: Fit, model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree
     """Draws from this model, or from the fit's own as it was when it was fitted."""
     restored: AbstractContextManager = nullcontext()
     if fit.has_model and model is (graph := fit.engine("A comparison")[0].graph).model:
-        restored = as_read(graph)
+        restored = original_data(graph)
         if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
             raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")
     try:

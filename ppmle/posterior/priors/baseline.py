@@ -10,7 +10,7 @@ import pymc as pm
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.model.data.restoring import as_read
+from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.solution import SearchFailed, Solution
@@ -75,7 +75,7 @@ def own_baseline(fit: Fit) -> Baseline | Unavailable:
     if not unsampled_options(fit):
         return Baseline(problem, solution, fit.layout)
     try:
-        with as_read(problem.graph):
+        with original_data(problem.graph):
             return _posed_again(fit, problem.graph.model)
     except Unavailable as reason:
         return reason

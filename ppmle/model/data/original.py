@@ -1,4 +1,4 @@
-"""Lends a model the data that it had when it was read, for work that PyMC must do itself."""
+"""The data that a model had when it was read, as arrays or put back for PyMC's own use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from ppmle.model.reader import ModelGraph
 
 
 @contextmanager
-def as_read(graph: ModelGraph) -> Iterator[None]:
+def original_data(graph: ModelGraph) -> Iterator[None]:
     """Undo any later ``pm.set_data`` or edit to an array inside the block, and then redo it."""
     graph.require_unchanged("Using the model again")
     model = graph.model
