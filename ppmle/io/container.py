@@ -17,7 +17,9 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 def write(contents: xr.DataTree, path: str | PathLike[str]) -> None:
     with replacing(path) as draft:
         # Made in memory, because HDF5 can crash the process once a write to a disk has failed.
-        draft.write_bytes(_with_checksums(contents).to_netcdf(engine="h5netcdf"))
+        # Copied to bytes, because Python can crash when it collects a traceback that holds a view.
+        data = bytes(_with_checksums(contents).to_netcdf(engine="h5netcdf"))
+        draft.write_bytes(data)
 
 
 def read(path: str | PathLike[str]) -> xr.DataTree:
