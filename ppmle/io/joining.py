@@ -13,12 +13,13 @@ from ppmle.errors import ModelError
 from ppmle.fitting.fit import maximised
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import arrays_in
-from ppmle.io.search_state import constraint_values, has_search_state, saved_solution, with_history
+from ppmle.io.search_state import constraint_values, with_history
 from ppmle.model.data.fingerprints import Fingerprints, is_same
 from ppmle.model.label_values import canonical
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Status
 from ppmle.optimize.objective import Settings
+from ppmle.optimize.solution import Solution
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
@@ -35,15 +36,16 @@ _CONSTRAINT_ROUNDING = 1e-6, 1e-8
 _SAME_MAXIMUM = 1e-3
 
 
-def joined(fit: Fit, contents: xr.DataTree, model: pm.Model, constraints: object) -> Fit:
-    """``contents`` are those of the file that the fit came from."""
+def joined(
+    fit: Fit, solution: Solution | None, contents: xr.DataTree, model: pm.Model, constraints: object
+) -> Fit:
+    """``contents`` are those of the file that the fit and its solution came from."""
     attrs = contents.attrs
     settings = Settings(fit.method, float(attrs["tolerance"]), int(attrs["max_iterations"]))
     problem = replace(build_problem(model, _options(fit.options, constraints)), settings=settings)
     _require_same_labels(fit.layout, problem.space.layout)
-    if has_search_state(contents):
+    if solution is not None:
         _require_same_problem(fit, contents, problem)
-        solution = saved_solution(contents)
     else:
         again = _found_again(fit, contents, problem)
         problem, solution = again.engine("Loading")

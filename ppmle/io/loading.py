@@ -19,6 +19,7 @@ from ppmle.fitting.stored import Stored
 from ppmle.io import container, format1
 from ppmle.io.joining import joined
 from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
+from ppmle.io.search_state import saved_solution
 from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Finding, Status
@@ -48,13 +49,13 @@ def load(
     try:
         if contents.attrs[FORMAT_ATTRIBUTE] == 1:
             contents = format1.migrated(contents)
-        fit = _fit(contents)
+        fit, solution = _fit(contents), saved_solution(contents)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ModelError(
             f"{path} is damaged, or was written by a newer ppmle: it holds something that this "
             f"version does not know ({error})."
         ) from None
-    return fit if model is None else joined(fit, contents, model, constraints)
+    return fit if model is None else joined(fit, solution, contents, model, constraints)
 
 
 def _fit(contents: xr.DataTree) -> Fit:

@@ -62,11 +62,10 @@ def search_group(problem: Problem, solution: Solution) -> dict[str, object]:
     }
 
 
-def has_search_state(contents: xr.DataTree) -> bool:
-    return "search" in contents and contents["search"].attrs["coordinates"] == COORDINATES
-
-
-def saved_solution(contents: xr.DataTree) -> Solution:
+def saved_solution(contents: xr.DataTree) -> Solution | None:
+    """None unless the file has one in today's coordinates."""
+    if "search" not in contents or contents["search"].attrs["coordinates"] != COORDINATES:
+        return None
     attrs, saved = contents["search"].attrs, arrays_in(contents, "search")
     troubles = zip(saved["trouble"], saved["has_trouble"], strict=True)
     null, lost, ends = saved["null_directions"], saved["lost_directions"], saved["plateau"].T

@@ -236,6 +236,13 @@ def test_a_damaged_number_or_label_is_noticed(saved, tmp_path, variable):
         ppmle.load(path)
 
 
+def test_a_trouble_that_this_version_does_not_know_gets_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setitem(search_state.TROUBLE_NAMES, Trouble.STEP, "novel")
+    ppmle.save(ppmle.fit(switchpoint()), tmp_path / "fit.nc")
+    with pytest.raises(ppmle.ModelError, match="written by a newer ppmle"):
+        ppmle.load(tmp_path / "fit.nc", switchpoint())
+
+
 def test_newer_foreign_and_missing_files_get_clear_errors(saved, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(schema, "FORMAT", 3)
