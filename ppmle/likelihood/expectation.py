@@ -71,7 +71,7 @@ class RowMoments:
         weighted = np.einsum("abi,bir->air", self.information * counts, images)
         return images.reshape(-1, basis.shape[1]).T @ weighted.reshape(-1, basis.shape[1])
 
-    def log_determinant_slope(self, root: Matrix, counts: Vector) -> Vector:
+    def log_det_gradient(self, root: Matrix, counts: Vector) -> Vector:
         """This term's share of the gradient of log det, if the predictors are affine."""
         assert self.change is not None
         images = self.images(root)

@@ -18,14 +18,14 @@ from ppmle.model.response.quadrature import NotExact
 # Pivots of the information on a unit diagonal: below the first, the sum is done again in the
 # basis that it suggests; below the second, it is singular.
 _ILL_CONDITIONED, _SINGULAR = 1e-2, 3e-8
-# The step of the differences of the gradient, in standard errors.
-_STEP = 1e-4
+# In that basis the diagonal should be 1. Below this, the first sum saw only its own rounding.
+_LEAST_DIAGONAL = 0.1
 
 
 class _Penalty(NamedTuple):
     value: float
-    # Its product with its transpose is the inverse of the information.
-    root: Matrix
+    # C, where C Cᵀ is the inverse of the information.
+    covariance_factor: Matrix
     moments: list[RowMoments | None]
 
 
@@ -50,25 +50,27 @@ class FirthLikelihood(Likelihood):
         return -np.inf if np.isnan(total) else total
 
     def penalty(self, x: Vector) -> float:
-        found = self._at(x)
+        found = self._penalty_at(x)
         return -np.inf if found is None else found.value
 
     def score(self, x: Vector) -> Vector:
-        return self.plain.score(x) + self._slope(x, self._at(x, with_change=self._has_gradient))
+        return self.plain.score(x) + self._gradient(
+            x, self._penalty_at(x, with_change=self._has_gradient)
+        )
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         value, score, information = self.plain.expand(x, basis)
-        here = self._at(x, with_change=self._has_gradient) if value > -np.inf else None
+        here = self._penalty_at(x, with_change=self._has_gradient) if value > -np.inf else None
         if here is None:
             return Expansion(-np.inf, score * np.nan, information * np.nan)
         directions = np.eye(self.size) if basis is None else basis
         # Fixed coordinates are never moved.
         directions = directions * self._axes.any(axis=1)[:, None]
-        slope = self._slope(x, here)
+        gradient = self._gradient(x, here)
         return Expansion(
             value + here.value,
-            score + (slope if basis is None else slope @ basis),
-            information - self._bend(x, here, directions),
+            score + (gradient if basis is None else gradient @ basis),
+            information - self._hessian(x, here, directions),
         )
 
     def curvature(self, x: Vector) -> Matrix | None:
@@ -114,7 +116,7 @@ class FirthLikelihood(Likelihood):
         parts = self.plain.parts
         return [np.ones(p.term.n_rows) if p.weights is None else p.weights for p in parts]
 
-    def _at(self, x: Vector, *, with_change: bool = False) -> _Penalty | None:
+    def _penalty_at(self, x: Vector, *, with_change: bool = False) -> _Penalty | None:
         """None where the information is singular or cannot be computed."""
         try:
             with np.errstate(all="ignore"):
@@ -124,17 +126,16 @@ class FirthLikelihood(Likelihood):
                     else None
                     for term in self._terms
                 ]
-                root, value = self._axes, 0.0
+                factor, value = self._axes, 0.0
                 for is_again in (False, True):
-                    information = self._information(x, root, moments)
-                    # What the first sum took for information may have been its own rounding.
-                    if is_again and information.diagonal().min() < 0.1:
+                    information = self._information(x, factor, moments)
+                    if is_again and information.diagonal().min() < _LEAST_DIAGONAL:
                         return None
                     change, pivot = _whitening(information)
-                    root, value = root @ change, value - np.log(change.diagonal()).sum()
+                    factor, value = factor @ change, value - np.log(change.diagonal()).sum()
                     if pivot > _ILL_CONDITIONED:
                         break
-                return _Penalty(float(value) - self._log_volume(x), root, moments)
+                return _Penalty(float(value) - self._log_volume(x), factor, moments)
         except (NotExact, np.linalg.LinAlgError):
             return None
 
@@ -153,56 +154,42 @@ class FirthLikelihood(Likelihood):
         jacobian = self._natural.jacobian(x, self._axes)
         return float(np.linalg.slogdet(jacobian.T @ jacobian)[1] / 2)
 
-    def _slope(self, x: Vector, here: _Penalty | None) -> Vector:
+    def _gradient(self, x: Vector, here: _Penalty | None) -> Vector:
+        """That of the penalty."""
         if here is None:
             return np.full(self.size, np.nan)
         if not self._has_gradient:
-            return self._axes @ differences.jacobian(self.penalty, self.value, x, self._axes)
+            steps = differences.likelihood_steps(self.value, x, self._axes)
+            return self._axes @ differences.jacobian(self.penalty, x, self._axes, steps)
         pairs = zip(here.moments, self._counts, strict=True)
-        return np.sum([m.log_determinant_slope(here.root, c) for m, c in pairs if m], axis=0) / 2
+        return np.sum([m.log_det_gradient(here.covariance_factor, c) for m, c in pairs if m], 0) / 2
 
-    def _bend(self, x: Vector, here: _Penalty, directions: Matrix) -> Matrix:
+    def _hessian(self, x: Vector, here: _Penalty, directions: Matrix) -> Matrix:
+        """That of the penalty. It is the small part, so differences of second order will do."""
         if not self._has_gradient:
-            return self._bend_from_values(x, here.value, directions)
+            steps = differences.likelihood_steps(self.value, x, directions) / 3
+            return differences.hessian_from_values(
+                self.penalty, x, directions, steps, here.value, extrapolate=False
+            )
 
-        def slope(point: Vector) -> Vector:
-            return self._slope(point, self._at(point, with_change=True)) @ directions
+        def gradient(point: Vector) -> Vector:
+            return self._gradient(point, self._penalty_at(point, with_change=True)) @ directions
 
-        columns = np.zeros((directions.shape[1],) * 2)
-        for k, step in enumerate(self._steps(here, directions)):
-            if np.isfinite(step):
-                move = step * directions[:, k]
-                columns[k] = (slope(x + move) - slope(x - move)) / (2 * step)
-        return (columns + columns.T) / 2
+        with np.errstate(divide="ignore"):
+            steps = differences.STEP / 10 / self._lengths(here, directions)
+        moving = directions * np.isfinite(steps)
+        columns = differences.jacobian(gradient, x, moving, steps, differences.SECOND_ORDER)
+        return differences.symmetrised(columns)
 
-    def _steps(self, here: _Penalty, directions: Matrix) -> Vector:
-        """A small part of a standard error, and of each predictor where those errors are huge."""
+    def _lengths(self, here: _Penalty, directions: Matrix) -> Vector:
+        """Each direction's length in standard errors, or in predictors where errors are huge."""
         lengths = np.zeros(directions.shape[1])
         for moments, counts in zip(here.moments, self._counts, strict=True):
             assert moments is not None
             reach = np.abs(moments.images(directions)) / (1 + np.abs(moments.predictors))[..., None]
             own = np.sqrt(moments.gram(directions, counts).diagonal())
             lengths = np.maximum(lengths, np.maximum(own, reach.max(axis=(0, 1))))
-        with np.errstate(divide="ignore"):
-            return _STEP / lengths
-
-    def _bend_from_values(self, x: Vector, centre: float, directions: Matrix) -> Matrix:
-        """Plain second differences are enough, since the penalty's curvature is the small part."""
-        total = self.plain.value(x) + centre
-        steps = np.array(
-            [differences.step_along(self.value, x, d, total) / 3 for d in directions.T]
-        )
-        moves = (directions * steps).T
-
-        def bend(move: Vector) -> float:
-            return self.penalty(x + move) + self.penalty(x - move) - 2 * centre if move.any() else 0
-
-        matrix = np.diag([float(bend(move)) for move in moves])
-        moving = np.flatnonzero(moves.any(axis=1))
-        for j, k in ((j, k) for j in moving for k in moving if k < j):
-            both = bend(moves[j] + moves[k])
-            matrix[j, k] = matrix[k, j] = (both - matrix[j, j] - matrix[k, k]) / 2
-        return matrix / np.outer(steps, steps)
+        return lengths
 
 
 def _whitening(information: Matrix) -> tuple[Matrix, float]:

@@ -149,7 +149,8 @@ class GraphFunction(VectorFunction):
         try:
             return self._along("pushforward", x, cotangent, directions, cotangent.size)
         except NoDerivative:
-            return differences.plain_jacobian(self.value, x, directions)
+            steps = differences.relative_steps(x, directions)
+            return differences.jacobian(self.value, x, directions, steps)
 
     def hessian(self, x: Vector, weights: Vector) -> Matrix:
         if not self.has_derivative(2):

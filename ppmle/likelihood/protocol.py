@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import differences
+from ppmle.likelihood.differences import likelihood_steps
 from ppmle.likelihood.vector_function import VectorFunction
 
 ROWS_ELSEWHERE = (
@@ -56,19 +57,20 @@ class Likelihood(Protocol):
         """The log-likelihood, never NaN."""
 
     def score(self, x: Vector) -> Vector:
-        return differences.gradient(self.value, x)
+        return differences.jacobian(self.value, x, None, likelihood_steps(self.value, x))
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         """The expansion in ``x``, or in the ``z`` of ``x + basis @ z``.
 
         Projecting before summing keeps the digits that an ill-conditioned sum would lose.
         """
-        score = self.score(x)
+        value, score = self.value(x), self.score(x)
         if Derivatives.DIFFERENCED_VALUE in self.derivatives:
-            hessian = differences.hessian_from_values(self.value, x, basis)
+            steps = likelihood_steps(self.value, x, basis)
+            hessian = differences.hessian_from_values(self.value, x, basis, steps, value)
         else:
             hessian = differences.hessian_from_gradient(self.value, self.score, x, basis)
-        return Expansion(self.value(x), score if basis is None else score @ basis, -hessian)
+        return Expansion(value, score if basis is None else score @ basis, -hessian)
 
     def curvature(self, x: Vector) -> Matrix | None:
         """A positive semidefinite stand-in for the information, for use far from a maximum."""
@@ -80,7 +82,7 @@ class Likelihood(Protocol):
 
     def scores(self, x: Vector) -> Matrix:
         """The gradient of ``pointwise``: a row for each row."""
-        return differences.jacobian(self.pointwise, self.value, x)
+        return differences.jacobian(self.pointwise, x, None, likelihood_steps(self.value, x))
 
     @property
     def weights(self) -> Vector | None:

@@ -13,6 +13,7 @@ from ppmle.fitting.covariance.sandwich import levered_scores
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.resampling.replicates import Recorder
+from ppmle.likelihood.differences import FIRST_ORDER, STEP, derivative, restricted
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.solution import Solution
@@ -21,8 +22,6 @@ from ppmle.progress import progress
 
 # A Newton step that ignores a row's leverage errs by about that share.
 _SLIGHT_LEVERAGE = 0.02
-# In standard errors.
-_STEP = 1e-3
 
 
 def influence(
@@ -85,12 +84,11 @@ def influence(
 
 def _leverages(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Vector:
     """The size of each row's share of the observed information, from differences of its score."""
-    squares = np.zeros(len(scores))
-    with np.errstate(all="ignore"):
-        for direction in basis.T:
-            moved = scores_along(problem, problem.box.clip(x + _STEP * direction), basis)[0]
-            squares += ((moved - scores) ** 2).sum(axis=1)
-    return np.sqrt(squares) / _STEP
+    inside = restricted(
+        lambda y: scores_along(problem, y, basis)[0], problem.box.contains, scores.shape
+    )
+    columns = (derivative(inside, x, d, STEP, FIRST_ORDER, scores) for d in basis.T)
+    return np.sqrt(sum(((column**2).sum(axis=1) for column in columns), np.zeros(len(scores))))
 
 
 def _refitted(

@@ -10,6 +10,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.result import HypothesisTest
 from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.schemes import Parametric
+from ppmle.likelihood.differences import STEP, derivative
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
@@ -19,7 +20,6 @@ from ppmle.text.wording import counted
 from ppmle.workers import Workers
 
 _KIND, _NULL = "Information matrix", "the model as specified"
-_STEP = 1e-3
 # The columns have norms near 1, and the differences of the scores err by far less than this.
 _REDUNDANT = 1e-6
 _MOST_CELLS = 2**26
@@ -106,12 +106,10 @@ def _statistic(problem: Problem, solution: Solution) -> tuple[float, int]:
 
 def _indicators(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Matrix:
     """The distinct elements of each row's squared score plus its Hessian."""
-    blocks = []
-    for k, move in enumerate(_STEP * basis.T):
-        near, far = (
-            row_scores(problem, x + t * move, basis[:, k:])[0]
-            - row_scores(problem, x - t * move, basis[:, k:])[0]
-            for t in (1, 2)
-        )
-        blocks.append(scores[:, [k]] * scores[:, k:] + (8 * near - far) / (12 * _STEP))
-    return np.hstack(blocks)
+
+    def block(k: int) -> Matrix:
+        later = basis[:, k:]
+        hessians = derivative(lambda y: row_scores(problem, y, later)[0], x, basis[:, k], 2 * STEP)
+        return scores[:, [k]] * scores[:, k:] + hessians
+
+    return np.hstack([block(k) for k in range(basis.shape[1])])

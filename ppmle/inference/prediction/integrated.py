@@ -48,15 +48,7 @@ class IntegratedMean(VectorFunction):
         return np.where(tail <= 1e-6 * size, mean, np.nan)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        directions = np.eye(x.size) if directions is None else directions
-        columns = np.zeros((directions.shape[1], self._family.term.n_rows))
-        loglik = self._loglik
-        for k, direction in enumerate(directions.T):
-            move = (
-                step := differences.step_along(loglik, x, direction, loglik(x)) / 10
-            ) * direction
-            ahead, behind = (x + move, x - move) if np.isfinite(loglik(x - move)) else (x + move, x)
-            ahead = ahead if np.isfinite(loglik(ahead)) else x
-            span = step * max((ahead is not x) + (behind is not x), 1)
-            columns[k] = (self.value(ahead) - self.value(behind)) / span
-        return columns.T
+        loglik, size = self._loglik, self._family.term.n_rows
+        value = differences.restricted(self.value, lambda y: np.isfinite(loglik(y)), size)
+        steps = differences.likelihood_steps(loglik, x, directions) / 10
+        return differences.jacobian(value, x, directions, steps, differences.SECOND_ORDER)

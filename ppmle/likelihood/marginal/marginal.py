@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import panels
-from ppmle.likelihood.marginal.curvature import Differences, central
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
@@ -22,11 +21,23 @@ from ppmle.text.wording import listing
 
 # Within this many standard errors, the information is the same to all the digits that it has.
 _SAME_PLACE = 3e-6
-_WELL_CONDITIONED = 1e-4
+# A standard error can be huge, so the move must also be within this share of the coordinate, or of
+# the least size that a coordinate counts as having.
+_SAME_SHARE, _LEAST_SIZE = 1e-4, 1e-3
+# The information along a direction, as a share of what its coordinates have singly. Below the
+# first, forward differences leave too few digits of it; below the second, it is rounding.
+_WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
+# How many integrals are kept: the point's, and one trial's.
 _REMEMBERED = 2
 
 # A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or the rule of `panels`.
 type Rule = int | Literal["legendre"]
+
+
+class _Curvature(NamedTuple):
+    x: Vector
+    information: Matrix
+    mode_slopes: Matrix
 
 
 def n_points(rule: Rule) -> int:
@@ -52,14 +63,14 @@ class MarginalLikelihood(Likelihood):
         self._held = joint.is_given.copy()
         self._held[joint.is_given] = ~self.restricted[joint.given]
         graph, space = joint.hierarchy.graph, joint.hierarchy.parameters
-        self._differences = Differences(*space.box)
+        self._differences = differences.ForwardDifferences(*space.box)
         start = space.coordinates(graph.initial[: space.layout.size])
         units = np.where(space.box[0] == 0, np.where(start > 0, start, 1.0), 0.0)
         self._zero_scales = ZeroScales(np.where(space.discrete, 0.0, units), self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
         self._recent: dict[bytes, Integral | None] = {}
         self._guess: Vector | None = None
-        self._expanded: tuple[Vector, Matrix, Matrix] | None = None
+        self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
         changed = MarginalLikelihood(self.joint, points, self.restricted, self._weights)
@@ -79,9 +90,7 @@ class MarginalLikelihood(Likelihood):
 
     def mode_slopes(self, x: Vector) -> Matrix:
         """How the mode moves with each coordinate: a by-product of the information."""
-        self._information(x, self.score(x))
-        assert self._expanded
-        return self._expanded[2]
+        return self._curvature(x, self.score(x)).mode_slopes
 
     def value(self, x: Vector) -> float:
         with np.errstate(all="ignore"):
@@ -97,7 +106,7 @@ class MarginalLikelihood(Likelihood):
         if not self._has_gradient(x):
             return super().expand(x, basis)
         value, score = self.value(x), self.score(x)
-        information = self._information(x, score)
+        information = self._curvature(x, score).information.copy()
         if basis is None:
             return Expansion(value, score, information)
         used = basis.any(axis=1)
@@ -111,23 +120,18 @@ class MarginalLikelihood(Likelihood):
     def _along(self, x: Vector, basis: Matrix, gross: Vector, net: Vector) -> Matrix:
         """The information in a basis whose directions nearly cancel, measured afresh."""
         used = basis.any(axis=1)
-        with np.errstate(all="ignore"):
-            farthest = 1 / np.max(np.abs(basis) / (np.abs(x)[:, None] + 1), axis=0)
-            lengths = np.fmin(np.maximum(net, 1e-4 * gross) ** -0.5, 10 * farthest)
-            information = -central(lambda y: self.score(y)[used] @ basis[used], x, basis, lengths)
-        information = (information + information.T) / 2
-        # Less than this is the rounding of the score, and must not pass for curvature.
-        is_flat = np.abs(information.diagonal()) < 1e-12 * gross
-        return np.where(is_flat | is_flat[:, None], 0.0, information)
+        estimate = np.maximum(net, _WELL_CONDITIONED * gross)
+        steps = differences.information_steps(estimate, x, basis, reach=10)
+        hessian = differences.jacobian(
+            lambda y: self.score(y)[used] @ basis[used], x, basis, steps, differences.SECOND_ORDER
+        )
+        is_flat = np.abs(hessian.diagonal()) < _ROUNDING * gross
+        return np.where(is_flat | is_flat[:, None], 0.0, -differences.symmetrised(hessian))
 
-    def _information(self, x: Vector, score: Vector) -> Matrix:
-        if self._expanded:
-            moves = np.abs(x - self._expanded[0])
-            # With more groups the likelihood is nearer to a parabola.
-            reach = _SAME_PLACE * np.clip(self.joint.plan.order**0.5 / 2, 1, 30)
-            is_near = moves <= reach * self._differences.units
-            if ((moves == 0) | (is_near & (moves <= 1e-4 * (np.abs(x) + 1e-3)))).all():
-                return self._expanded[1].copy()
+    def _curvature(self, x: Vector, score: Vector) -> _Curvature:
+        """By forward differences of the score and the mode, unless the latest will do."""
+        if self._latest and self._is_same_place(x, self._latest.x):
+            return self._latest
         mode, order = self.mode(x), self.joint.plan.order
 
         def score_and_mode(point: Vector) -> Vector:
@@ -137,12 +141,18 @@ class MarginalLikelihood(Likelihood):
 
         slopes = np.full((x.size + order, x.size), np.nan)
         if mode:
-            with np.errstate(all="ignore"):
-                slopes = self._differences.jacobian(score_and_mode, x, np.append(score, mode.u))
-        # A column taken on an edge may be undefined where its mirror image is not.
-        hessian = np.where(np.isfinite(slopes[: x.size]), slopes[: x.size], slopes[: x.size].T)
-        self._expanded = x.copy(), -(hessian + hessian.T) / 2, slopes[x.size :]
-        return self._expanded[1].copy()
+            slopes = self._differences.jacobian(score_and_mode, x, np.append(score, mode.u))
+        information = -differences.symmetrised(slopes[: x.size])
+        self._latest = _Curvature(x.copy(), information, slopes[x.size :])
+        return self._latest
+
+    def _is_same_place(self, x: Vector, other: Vector) -> bool:
+        # With more groups the likelihood is nearer to a parabola.
+        reach = _SAME_PLACE * np.clip(self.joint.plan.order**0.5 / 2, 1, 30)
+        near = np.minimum(
+            reach * self._differences.standard_errors, _SAME_SHARE * (np.abs(x) + _LEAST_SIZE)
+        )
+        return bool(((x == other) | (np.abs(x - other) <= near)).all())
 
     @property
     def derivatives(self) -> tuple[Derivatives, ...]:
@@ -252,16 +262,10 @@ class MarginalLikelihood(Likelihood):
     def scores(self, x: Vector) -> Matrix:
         self._require_clusters()
         if not self._has_gradient(x):
-            return differences.jacobian(self.pointwise, self.value, x)
-        return self.slopes(self.pointwise, x, np.eye(x.size))
-
-    def slopes(self, function: Callable[[Vector], Vector], x: Vector, directions: Matrix) -> Matrix:
-        """Derivatives of a function that needs the mode, with steps that suit the likelihood."""
-        with np.errstate(all="ignore"):
-            bends = np.abs(np.nan_to_num(self.expand(x).information.diagonal()))
-            farthest = 1 / np.max(np.abs(directions) / (np.abs(x)[:, None] + 1), axis=0, initial=0)
-            lengths = np.fmin((bends @ directions**2) ** -0.5, farthest)
-            return central(function, x, directions, lengths)
+            return super().scores(x)
+        information = np.abs(np.nan_to_num(self.expand(x).information.diagonal()))
+        steps = differences.information_steps(information, x, np.eye(x.size))
+        return differences.jacobian(self.pointwise, x, None, steps, differences.SECOND_ORDER)
 
     def _require_clusters(self) -> None:
         if self.restricted.any():
