@@ -14,7 +14,6 @@ from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.original import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
-from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import free_variables_in
 from ppmle.model.support import charts
@@ -47,7 +46,7 @@ def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr
     rng = np.random.default_rng(random_seed)
     marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": fit.cov_kind}
     groups = {"posterior": _posterior(list(_drawn(fit, chains * draws, rng)), chains, marks)}
-    if fit.problem and fit.solution and not isinstance(fit.problem.graph, Outline):
+    if fit.problem and fit.solution and fit.problem.has_rows:
         graph = fit.problem.graph
         groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)
         groups["observed_data"] = _labelled(graph, observed_data(graph))
@@ -107,10 +106,10 @@ def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> 
 
 
 def _deterministics(problem: Problem, solution: Solution, points: Matrix) -> Iterator[Drawn]:
-    graph = problem.graph
-    for name, variable in graph.deterministics.items():
+    declared = problem.declared
+    for name, variable in declared.deterministics.items():
         if all(
-            rv.name in problem.space.slices for rv in free_variables_in(graph.model, [variable])
+            rv.name in problem.space.slices for rv in free_variables_in(declared.model, [variable])
         ):
             field, function = deterministic(problem, name)
             if field.size <= _MOST_ELEMENTS:

@@ -230,7 +230,7 @@ class Explanation:
             return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
         layout = self.problem.space.layout
         owner = next(name for name, where in layout.slices.items() if named[where].any())
-        prior = self.problem.graph.prior_name(owner)
+        prior = self.problem.declared.prior_name(owner)
         return (
             f"The estimate {facts} is on a bound that only its {prior} prior sets, and the "
             f'likelihood is higher beyond it. To lift the bound, use bounds={{"{owner}": (None, '
@@ -336,9 +336,9 @@ class Explanation:
         )
 
     def _uninformed(self) -> Iterator[Finding]:
-        graph = self.problem.graph
-        missing = missing_names(graph.model)
-        if names := tuple(rv.name for rv in graph.roles.uninformed if rv.name not in missing):
+        declared = self.problem.declared
+        missing = missing_names(declared.model)
+        if names := tuple(rv.name for rv in declared.roles.uninformed if rv.name not in missing):
             yield Finding(
                 "unused",
                 names,

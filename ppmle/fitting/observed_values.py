@@ -1,13 +1,15 @@
 """What a diagnosis says about the observed values, wherever they lie."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Array, Vector
-from ppmle.likelihood.partitioned import PartitionedLikelihood
 from ppmle.problem.problem import Problem
+
+# A probability whose logarithm is this near to 0 counts as 1.
+_CERTAIN = 1e-7
 
 
 class Span(NamedTuple):
@@ -22,15 +24,8 @@ class Span(NamedTuple):
         return self.lowest == self.highest
 
 
-def each_problem[T](problem: Problem, function: Callable[..., T], *arguments: Any) -> list[T]:
-    """``function(problem, *arguments)`` wherever there are rows: here, or on each partition."""
-    if not isinstance(problem.likelihood, PartitionedLikelihood):
-        return [function(problem, *arguments)]
-    return problem.likelihood.partitions.map(lambda part: function(part.problem, *arguments))
-
-
 def observed_spans(problem: Problem) -> dict[str, Span]:
-    return _merged(each_problem(problem, _observed))
+    return _merged(problem.blocks.map(lambda block: _observed(block.problem)))
 
 
 def perfect_spans(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
@@ -38,7 +33,7 @@ def perfect_spans(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]
 
     Raises ``ModelError`` if the likelihood has no rows.
     """
-    return _merged(each_problem(problem, _perfect, x, start))
+    return _merged(problem.blocks.map(lambda block: _perfect(block.problem, x, start)))
 
 
 def _observed(problem: Problem) -> dict[str, Span]:
@@ -53,7 +48,7 @@ def _perfect(problem: Problem, x: Vector, start: Vector) -> dict[str, Span]:
     ends = np.cumsum([term.n_rows for term in terms])
     if now.size != ends[-1]:
         return {}
-    perfect = np.split((np.abs(now) < 1e-7) & (before != now), ends[:-1])
+    perfect = np.split((np.abs(now) < _CERTAIN) & (before != now), ends[:-1])
     return {
         term.name: _span(np.ravel(graph.data[term.observed])[rows])
         for term, rows in zip(terms, perfect, strict=True)

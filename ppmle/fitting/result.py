@@ -176,12 +176,16 @@ class Fit:
     @property
     def fingerprints(self) -> Fingerprints:
         """Sums that tell its data from others."""
-        return Fingerprints.of(self.problem.graph) if self.problem else self._stored.fingerprints
+        if self.problem is None:
+            return self._stored.fingerprints
+        return (
+            Fingerprints.of(self.problem.graph) if self.problem.has_rows else Fingerprints({}, {})
+        )
 
     @property
     def deterministic_names(self) -> list[str]:
         """The model's Deterministics, or those of them that its file kept."""
-        source = self.problem.graph if self.problem else self._stored
+        source = self.problem.declared if self.problem else self._stored
         return list(source.deterministics)
 
     @property

@@ -1,15 +1,16 @@
 """Whether two fits' likelihoods are of the same data, so that their ratio means something."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.observed_values import each_problem
-from ppmle.likelihood.partitioned import PartitionedLikelihood
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.plain import plain_distribution
-from ppmle.model.response.declared import data_terms
+from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import term_weights
 from ppmle.text.wording import listing
@@ -17,7 +18,8 @@ from ppmle.text.wording import listing
 
 def require_same_data(first: Problem, second: Problem) -> None:
     """Observations may be in another order, or split among variables in another way."""
-    names = listing(dict.fromkeys(t.name for p in (first, second) for t in data_terms(p.graph)))
+    ours, theirs = (problem.blocks.map(_responses) for problem in (first, second))
+    names = listing(dict.fromkeys(name for block in ours + theirs for name in block.names))
     is_same, has_values = _compared(first, second)
     if not is_same:
         is_weighted = any(p.options.weights is not None for p in (first, second))
@@ -31,9 +33,8 @@ def require_same_data(first: Problem, second: Problem) -> None:
         raise ModelError(
             f"The two fits are of different data: {first.nobs} and {second.nobs} rows."
         )
-    ours, theirs = (set().union(*each_problem(p, _kinds)) for p in (first, second))
-    is_observed = all(all(each_problem(p, _is_observed)) for p in (first, second))
-    if ours != theirs and has_values and is_observed:
+    kinds = [set().union(*(block.kinds for block in blocks)) for blocks in (ours, theirs)]
+    if kinds[0] != kinds[1] and has_values and all(block.is_observed for block in ours + theirs):
         raise ModelError(
             f"One fit gives {names} probabilities and the other densities, so their likelihoods "
             "cannot be compared."
@@ -42,33 +43,39 @@ def require_same_data(first: Problem, second: Problem) -> None:
 
 def _compared(first: Problem, second: Problem) -> tuple[bool, bool]:
     """Whether the observed values agree, and whether there are any. Partitions give only sums."""
-    if any(isinstance(p.likelihood, PartitionedLikelihood) for p in (first, second)):
-        a, b = (np.sum(each_problem(p, _sums), axis=0) for p in (first, second))
+    if not (first.has_rows and second.has_rows):
+        a, b = (np.sum(p.blocks.map(_sums), axis=0) for p in (first, second))
         return bool((np.abs(a - b) <= 1e-12 * a[[0, 1, 1, 0]]).all()), bool(a[0])
     (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)
     is_same = np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, rtol=1e-12)
     return is_same, bool(ours.size)
 
 
-def _sums(problem: Problem) -> Vector:
-    values, counts = _tally(problem)
+def _sums(block: Block) -> Vector:
+    values, counts = _tally(block.problem)
     return np.array([(counts * v).sum() for v in (1.0, np.abs(values), values, np.cos(values))])
 
 
-def _is_observed(problem: Problem) -> bool:
-    return all(term.observed is not None for term in data_terms(problem.graph))
+class _Responses(NamedTuple):
+    names: list[str]
+    # Whether each observed variable is discrete, which its dtype does not tell.
+    kinds: set[bool]
+    # False if there is a Potential among them.
+    is_observed: bool
 
 
-def _kinds(problem: Problem) -> set[bool]:
-    """Whether each observed variable is discrete, which its dtype does not tell."""
-    graph = problem.graph
-    return {
+def _responses(block: Block) -> _Responses:
+    graph = block.problem.graph
+    terms = data_terms(graph)
+    kinds = {
         UnivariateResponse(term, graph.space).is_discrete
         if is_univariate(term)
         else structure.is_discrete(plain_distribution(term.distribution)[0])
-        for term in data_terms(graph)
+        for term in terms
         if term.distribution is not None
     }
+    names = [declared_name(graph, term) for term in terms]
+    return _Responses(names, kinds, all(term.observed is not None for term in terms))
 
 
 def _tally(problem: Problem) -> tuple[Array, Vector]:

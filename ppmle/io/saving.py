@@ -117,7 +117,7 @@ def _root(fit: Fit, problem: Problem) -> dict[str, object]:
 
 def _deterministics(problem: Problem, solution: Solution) -> list[Quantity]:
     found, lookup = {}, Lookup(problem, solution)
-    for name in problem.graph.deterministics:
+    for name in problem.declared.deterministics:
         # One that depends on random effects, or on an unestimated variable, has nothing to keep.
         with suppress(ModelError):
             found[name] = lookup.variable(name)

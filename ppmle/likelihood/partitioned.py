@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Literal, NoReturn, Protocol
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -40,10 +40,8 @@ class Holders(Protocol):
 
     def only(self, which: Sequence[int]) -> "Holders": ...
 
-    def map[T](self, function: Callable[[Any], T]) -> list[T]:
+    def map[T](self, function: Callable[[Holder], T]) -> list[T]:
         """The function of each, in order."""
-
-    def exchange(self, split: Any, combine: Any) -> list[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)

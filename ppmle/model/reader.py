@@ -20,11 +20,11 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild, with_inputs_replaced
-from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data import snapshot
+from ppmle.model.declaration import Declaration
 from ppmle.model.distribution.custom import is_black_box, user_densities
 from ppmle.model.layout import Field
-from ppmle.model.roles import Roles, assign_roles, parents
+from ppmle.model.roles import assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.bounds import BoundsArgument
@@ -33,19 +33,9 @@ from ppmle.model.terms import Term, log_density, row_shape, without_randomness
 
 
 @dataclass(frozen=True, eq=False)
-class ModelGraph:
-    """A model as it stood when read. Later changes to it, or to its ``pm.Data``, have no effect."""
+class ModelGraph(Declaration):
+    """A model with its rows, as read. Later changes to it, or to its data, have no effect."""
 
-    model: pm.Model
-    roles: Roles
-    space: Space
-    # PyMC's initial point on the natural scale. It need not be in the support.
-    initial: Vector
-    # What each random variable and large constant of the model becomes in our graphs.
-    substitutes: Mapping[Variable, Variable]
-    coords: Mapping[str, Any]
-    deterministics: Mapping[str, Variable]
-    shared_arrays: tuple[snapshot.SharedArray, ...] = ()
     # Terms that are already built, or that differ from those of ``roles``.
     given_terms: tuple[Term, ...] | None = None
 
@@ -75,31 +65,6 @@ class ModelGraph:
     def has_black_box(self) -> bool:
         variables = ancestors(term.logp for term in self.terms)
         return any(v.owner and is_black_box(v.owner.op) for v in variables)
-
-    def require_unchanged(self, purpose: str) -> None:
-        """Refuse to go on if the user has edited an array that could not be copied."""
-        for array in self.shared_arrays:
-            if not array.is_intact:
-                raise ModelError(
-                    f"{purpose or 'This'} needs the data that were fitted, but "
-                    f"{array.name or 'an array'} of shape {array.values.shape} has been changed "
-                    "in place since. Fit again, or give the model a copy of an array that you "
-                    "mean to change."
-                )
-
-    def express(self, variables: Sequence[Variable]) -> list[Variable]:
-        """Expressions of the model's variables as graphs of the coordinates and the data."""
-        graphs = stabilise(as_tensors(rebuild(variables, replace=self.substitutes)))
-        return snapshot.with_own_constants(graphs)
-
-    def field(self, name: str, shape: Sequence[int]) -> Field:
-        """The labels of an array that has the dims of this variable of the model."""
-        return Field.of(name, shape, self.model.named_vars_to_dims.get(name, ()), self.coords)
-
-    def prior_name(self, name: str) -> str:
-        """The family of a free variable's prior, as PyMC prints it. It is only for messages."""
-        op = self.model[name].owner.op
-        return getattr(op, "_print_name", [str(getattr(op, "name", "own"))])[0]
 
     def term(self, variable: Variable) -> Term:
         """The log density of an observed variable, a Potential, or a parameter's prior."""

@@ -10,7 +10,8 @@ import numpy as np
 from ppmle.arrays import Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
-from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.protocol import ROWS_ELSEWHERE, Likelihood
+from ppmle.model.declaration import Declaration
 from ppmle.model.labels import name_of
 from ppmle.model.latent.variances import VarianceParameter
 from ppmle.model.reader import ModelGraph
@@ -20,6 +21,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.objective import Objective, Settings, VarianceComponent
 from ppmle.optimize.solution import Solution
+from ppmle.problem.blocks import Blocks, InMemory
 from ppmle.problem.mixture_starts import mixture_starts
 from ppmle.problem.options import Options
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
@@ -37,10 +39,11 @@ _UNCOUNTED_ROWS = 50
 class Problem(HoldsGraphs):
     """``likelihood`` takes the coordinates of ``space``; ``box`` also holds what is fixed.
 
-    ``space`` is the graph's own, less any variables that are integrated out.
+    ``space`` is the declared one, less any variables that are integrated out. Names, supports and
+    Deterministics are in ``declared``; ``graph`` and ``blocks`` are for what needs the rows.
     """
 
-    graph: ModelGraph
+    declared: Declaration
     space: Space
     likelihood: Likelihood
     box: Box
@@ -59,6 +62,24 @@ class Problem(HoldsGraphs):
     # How far a finer rule would move the estimates, in standard errors. It is NaN if there is no
     # finer rule, and None if that was never asked.
     approximation_error: float | None = None
+    # The rows, if they are not in memory.
+    partitions: Blocks | None = None
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether this process holds the rows."""
+        return self.partitions is None
+
+    @property
+    def graph(self) -> ModelGraph:
+        """The model with all its rows. Raises ``ModelError`` if they are elsewhere."""
+        if not isinstance(self.declared, ModelGraph):
+            raise ModelError(ROWS_ELSEWHERE)
+        return self.declared
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.partitions or InMemory(self)
 
     @property
     def latents(self) -> "Latents":
@@ -101,13 +122,13 @@ class Problem(HoldsGraphs):
     @property
     def initial(self) -> Vector:
         """PyMC's initial values of the parameters, on the natural scale."""
-        return self.space.layout.join(self.graph.space.layout.split(self.graph.initial))
+        return self.space.layout.join(self.declared.space.layout.split(self.declared.initial))
 
     def require_unchanged(self, solution: Solution, purpose: str) -> None:
         """Refuse to go on if the user has edited data that the fit could not copy."""
-        self.graph.require_unchanged(purpose)
+        self.declared.require_unchanged(purpose)
         # Elsewhere the log-likelihood may be a limit, which no point attains.
-        if not (solution.is_regular and self.graph.has_black_box):
+        if not (solution.is_regular and self.has_rows and self.graph.has_black_box):
             return
         value = self.likelihood.value(solution.point)
         if not np.isclose(value, solution.loglik, rtol=0, atol=NEGLIGIBLE_LOGLIK):
@@ -124,16 +145,16 @@ class Problem(HoldsGraphs):
         graph = self.graph.with_data(changes)
         space = graph.space if self.space is self.graph.space else self.space
         likelihood = likelihood or self.likelihood.with_data(changes)
-        return replace(self, graph=graph, space=space, likelihood=likelihood)
+        return replace(self, declared=graph, space=space, likelihood=likelihood)
 
     @property
     def n_rows(self) -> int:
         """The size of the data, as a measure of work."""
-        return max(self.graph.nobs or 0, sum(term.n_rows for term in self.graph.terms))
+        return self.blocks.n_rows
 
     @property
     def is_mixture(self) -> bool:
-        return any(term.is_mixture for term in self.graph.terms)
+        return self.blocks.is_mixture
 
     @property
     def rebounded(self) -> Mask:

@@ -35,7 +35,7 @@ class Replicator:
             return problem.with_data(changes)
         likelihood = self._changer(*changes.values())
         graph = likelihood.graph
-        return replace(problem, graph=graph, space=graph.space, likelihood=likelihood)
+        return replace(problem, declared=graph, space=graph.space, likelihood=likelihood)
 
     @cached_property
     def _changer(self) -> ResponseChanger | None:

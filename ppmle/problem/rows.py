@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ppmle.arrays import Array, Indices, Mask, Vector
+from ppmle.arrays import Array, Indices, Mask
 from ppmle.errors import ModelError
 from ppmle.model.data.indexes import in_data_order
 from ppmle.model.labels import name_of
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
-from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing, suggestion
 
 
@@ -26,40 +24,13 @@ def per_observation(graph: ModelGraph, given: Any, argument: str, default: Any =
     if isinstance(given, Mapping):
         return _by_variable(graph, masks, given, argument, default)
     arrays = [_as_array(in_data_order(graph, *pair, given, argument)) for pair in masks.items()]
-    shared = list(map(_aligned, arrays, masks.values()))
-    if all(part is not None for part in shared):
-        return np.concatenate(shared)  # type: ignore[arg-type]
+    shared = [part for part in map(_aligned, arrays, masks.values()) if part is not None]
+    if len(shared) == len(masks):
+        return np.concatenate(shared)
     everything = np.concatenate([mask.ravel() for mask in masks.values()])
     if (joined := _aligned(arrays[0], everything)) is None:
         raise _mismatch(argument, arrays[0], masks)
     return joined
-
-
-def group_codes(problem: Problem, groups: Any, argument: str = "groups") -> Indices:
-    """The rank of each row's label among the distinct labels."""
-    labels = per_observation(problem.graph, groups, argument)
-    if (missing := pd.isna(labels)).any():
-        raise ModelError(
-            f"{argument} has {counted(missing.sum(), 'missing value')}, the first at observation "
-            f"{missing.argmax()} (counting from 0). Give every observation a label."
-        )
-    codes = pd.factorize(labels, sort=True)[0]
-    if (rows := problem.likelihood.row_of_observation) is None:
-        return codes
-    by_row = np.zeros(rows.max() + 1, dtype=np.intp)
-    by_row[rows] = codes
-    if (by_row[rows] != codes).any():
-        raise ModelError(
-            f"{argument} separates observations that share a random effect. Each of its labels "
-            "must cover whole groups of the model."
-        )
-    return by_row
-
-
-def row_counts(problem: Problem, n_rows: int) -> Vector:
-    """How many times each row of the likelihood counts."""
-    weights = problem.likelihood.weights
-    return np.ones(n_rows) if weights is None else weights
 
 
 def first_axis_positions(graph: ModelGraph) -> Indices:

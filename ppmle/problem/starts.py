@@ -17,11 +17,11 @@ from ppmle.text.wording import listing
 
 def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector:
     """A point at which the likelihood is finite, or an error that says why there is none."""
-    graph, space, box = problem.graph, problem.space, problem.box
+    space, box = problem.space, problem.box
     x, chosen = first_point(space, problem.initial, box, initvals)
     if np.isfinite(problem.likelihood.value(x)):
         return x
-    rows = RowChecker(graph)
+    rows = RowChecker(problem.graph)
     rows.check_predictors(x)
     start = repaired(problem.likelihood, x, box.fixing(chosen, x[chosen]), rows.count_impossible)
     if start is not None:

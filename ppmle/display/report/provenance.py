@@ -19,7 +19,7 @@ _MOST_VARIABLES = 60
 def model_block(title: str, fit: Fit) -> Block:
     """Each variable as PyMC prints it, with the part that it played in the fit."""
     problem, _ = fit.engine("Printing it")
-    model, roles = problem.graph.model, problem.graph.roles
+    model, roles = problem.declared.model, problem.declared.roles
     variables = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *model.potentials]
     parts = (
         dict.fromkeys((variable.name for variable in variables), "not used")

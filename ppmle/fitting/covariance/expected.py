@@ -4,7 +4,7 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.empirical import Variance
+from ppmle.fitting.covariance.scores import ScoreVariance
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.terms import TermLikelihood
@@ -12,20 +12,30 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
 
+# The draws are split into this many batches, whose spread gives the Monte Carlo error.
 _BATCHES = 20
 
 
 def expected_information(
     problem: Problem, x: Vector, basis: Matrix, *, draws: int = 400, random_seed: Seed = 0
-) -> Variance:
-    draws, rng = checked_draws(draws, 2), generator(random_seed)
+) -> ScoreVariance:
+    draws = checked_draws(draws, 2)
+    found = problem.blocks.map(lambda block: _expected(block.problem, x, basis, draws, random_seed))
+    matrices, notes, _ = zip(*found, strict=True)
+    return ScoreVariance(np.sum(matrices, axis=0), max(notes))
+
+
+def _expected(
+    problem: Problem, x: Vector, basis: Matrix, draws: int, random_seed: Seed
+) -> ScoreVariance:
+    rng = generator(random_seed)
     require_known_censoring(problem, "The expected information", 'Use "observed".')
     try:
         parts = plain_parts(problem)
         exact = [exact_expectation(p).information(x, basis, counts_of(p)) for p in parts]
     except NotExact:
         return _simulated(problem, x, basis, draws, rng)
-    return Variance(np.sum(exact, axis=0))
+    return ScoreVariance(np.sum(exact, axis=0))
 
 
 def plain_parts(problem: Problem) -> tuple[TermLikelihood, ...]:
@@ -49,7 +59,7 @@ def _unpenalised(problem: Problem) -> ModelLikelihood:
 
 def _simulated(
     problem: Problem, x: Vector, basis: Matrix, draws: int, rng: np.random.Generator
-) -> Variance:
+) -> ScoreVariance:
     """The mean of the observed information, which varies far less than the squared score."""
     likelihood = (
         problem.likelihood
@@ -61,7 +71,7 @@ def _simulated(
 
     def batch(size: int) -> Matrix:
         replicates = (likelihood.with_data(replicator.data(x, rng)) for _ in range(size))
-        return sum(r.expand(x, basis).information for r in replicates) / size  # type: ignore[return-value]
+        return np.divide(sum(r.expand(x, basis).information for r in replicates), size)
 
     sizes = [len(part) for part in np.array_split(np.arange(draws), min(draws, _BATCHES))]
     try:
@@ -74,7 +84,7 @@ def _simulated(
         f"Expected information from {draws:,} simulated data sets; the standard errors have a "
         f"Monte Carlo error of up to {100 * _relative_error(batches, mean, basis):.2g}%."
     )
-    return Variance(mean, (note,))
+    return ScoreVariance(mean, (note,))
 
 
 def _relative_error(batches: Matrix, mean: Matrix, basis: Matrix) -> float:

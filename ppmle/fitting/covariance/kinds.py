@@ -1,4 +1,4 @@
-"""Turns each estimate of the score's variance into a covariance."""
+"""The table of covariances, and how an estimate of the score's variance becomes one."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -9,14 +9,13 @@ from scipy import linalg
 
 from ppmle.arrays import Matrix, Vector, axes
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance import empirical
+from ppmle.fitting.covariance.cluster import clustered
 from ppmle.fitting.covariance.degeneracy import Degeneracy
-from ppmle.fitting.covariance.empirical import Variance
 from ppmle.fitting.covariance.expected import expected_information
-from ppmle.fitting.covariance.partitioned import PARTITIONED
-from ppmle.fitting.covariance.sandwich import independent
-from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE, rounding_of, unreplicated
-from ppmle.likelihood.partitioned import PartitionedLikelihood
+from ppmle.fitting.covariance.hac import autocorrelated
+from ppmle.fitting.covariance.sandwich import independent, outer_product
+from ppmle.fitting.covariance.scores import ScoreVariance
+from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE_VARIANCE, rounding_of, unreplicated
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
@@ -24,20 +23,27 @@ from ppmle.text.wording import listing, suggestion
 _CLIPPED = "The estimate was not positive semidefinite, so its negative eigenvalues were set to 0."
 
 
-def _observed(problem: Problem, x: Vector, basis: Matrix) -> Variance:
-    return Variance(problem.likelihood.expand(x, basis).information)
+class CovarianceKind(NamedTuple):
+    """``variance(problem, x, basis)`` has the kind's options as its keyword arguments."""
+
+    variance: Callable[..., ScoreVariance]
+    # An estimate of the information is inverted. Any other is the meat of a sandwich.
+    is_information: bool
+    # What it takes to be independent, for messages.
+    unit: str = "observation"
 
 
-# These estimate the information, and are inverted. The others are the meat of a sandwich.
-_INFORMATIONS: dict[str, Callable[..., Variance]] = {
-    "observed": _observed,
-    "expected": expected_information,
-    "opg": empirical.outer_product,
-}
-KINDS: dict[str, Callable[..., Variance]] = _INFORMATIONS | {
-    "sandwich": independent,
-    "cluster": empirical.clustered,
-    "hac": empirical.autocorrelated,
+def _observed(problem: Problem, x: Vector, basis: Matrix) -> ScoreVariance:
+    return ScoreVariance(problem.likelihood.expand(x, basis).information)
+
+
+COVARIANCE_KINDS = {
+    "observed": CovarianceKind(_observed, is_information=True),
+    "expected": CovarianceKind(expected_information, is_information=True),
+    "opg": CovarianceKind(outer_product, is_information=True),
+    "sandwich": CovarianceKind(independent, is_information=False),
+    "cluster": CovarianceKind(clustered, is_information=False, unit="cluster"),
+    "hac": CovarianceKind(autocorrelated, is_information=False, unit="time"),
 }
 
 
@@ -48,7 +54,7 @@ def score_variance(
 
     Without a basis, the rows and columns of fixed coordinates are zero.
     """
-    estimator = _estimator(problem, kind, options)
+    estimator = _estimator(kind, options)
     if basis is not None:
         return estimator(problem, x, basis, **options).matrix
     free = axes(x.size, np.flatnonzero(problem.box.free))
@@ -66,7 +72,7 @@ class Covariance(NamedTuple):
 def covariance_of(
     problem: Problem, solution: Solution, kind: str, options: Mapping[str, Any]
 ) -> Covariance:
-    estimator, bread = _estimator(problem, kind, options), solution.observed_root
+    estimator, bread = _estimator(kind, options), solution.observed_root
     if kind == "observed" or not bread.size:
         return Covariance(bread)
     # Along the columns of the bread the observed information is the identity: no digits are lost.
@@ -79,19 +85,19 @@ def covariance_of(
         raise ModelError('The expected information is singular. Use "observed".')
     notes += (_CLIPPED,) if values[0] < -rounding_of(values) else ()
     scales = np.zeros(values.size)
-    scales[~is_null] = values[~is_null] ** (-0.5 if kind in _INFORMATIONS else 0.5)
+    scales[~is_null] = values[~is_null] ** (-0.5 if COVARIANCE_KINDS[kind].is_information else 0.5)
     null = lost = vectors[:, is_null]
     if units:
         found = [unreplicated(problem, solution.point, bread, some) for some in units]
         lost = np.hstack(found)
-        lost = linalg.orth(lost, np.sqrt(NEGLIGIBLE)) if lost.size else lost
+        lost = linalg.orth(lost, np.sqrt(NEGLIGIBLE_VARIANCE)) if lost.size else lost
     degeneracy = (null, lost) if null.size or lost.size else None
     return Covariance(bread @ vectors * scales, degeneracy, notes)
 
 
 def why_no_error(kind: str, labels: Iterable[str]) -> str:
     """The reason why a covariance leaves these without a standard error."""
-    unit = {"cluster": "cluster", "hac": "time"}.get(kind, "observation")
+    unit = COVARIANCE_KINDS[kind].unit
     return (
         f"There is no {kind} standard error of {listing(labels)}: the scores do not vary in a "
         f"direction that it rests on, as when one {unit} alone determines a parameter. "
@@ -99,13 +105,12 @@ def why_no_error(kind: str, labels: Iterable[str]) -> str:
     )
 
 
-def _estimator(problem: Problem, kind: str, options: Mapping[str, Any]) -> Callable[..., Variance]:
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise ModelError(f"There is no covariance {kind!r}. {suggestion(kind, KINDS)}")
-    known = list(inspect.signature(KINDS[kind]).parameters)[3:]
+def _estimator(kind: str, options: Mapping[str, Any]) -> Callable[..., ScoreVariance]:
+    if not isinstance(kind, str) or kind not in COVARIANCE_KINDS:
+        raise ModelError(f"There is no covariance {kind!r}. {suggestion(kind, COVARIANCE_KINDS)}")
+    estimator = COVARIANCE_KINDS[kind].variance
+    known = inspect.getfullargspec(estimator).kwonlyargs
     if unknown := [name for name in options if name not in known]:
         takes = f"Its options are {listing(known)}." if known else "It has none."
         raise ModelError(f"The {kind!r} covariance has no option {listing(unknown)}. {takes}")
-    return (
-        KINDS | PARTITIONED if isinstance(problem.likelihood, PartitionedLikelihood) else KINDS
-    )[kind]
+    return estimator

@@ -1,34 +1,61 @@
-"""The sandwich for independent rows (White 1982), with its small-sample corrections."""
+"""For independent rows: the outer product of their scores, and the sandwich (White 1982)."""
+
+from functools import partial
 
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.empirical import (
-    Variance,
+from ppmle.fitting.covariance.expected import counts_of, plain_parts
+from ppmle.fitting.covariance.scores import (
+    ScoreVariance,
+    Units,
+    block_scores,
     checked_correction,
     residual_df,
-    row_scores,
-    units_of,
 )
-from ppmle.fitting.covariance.expected import counts_of, plain_parts
 from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
 from ppmle.model.response.quadrature import NotExact
+from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
+from ppmle.problem.weights import require_unweighted_density
 
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
+# A leverage that is this near to 1 is 1, but for rounding.
+_FULL_LEVERAGE = 1 - 1e-8
 
 
-def independent(problem: Problem, x: Vector, basis: Matrix, *, correction: str = "HC0") -> Variance:
-    correction = checked_correction(correction, ("HC0", "HC1", *_POWERS))
-    scores, counts = row_scores(problem, x, basis)
-    if correction in _POWERS:
-        scores = _corrected(problem, x, basis, correction)
-    n = counts.sum()
-    factor = n / residual_df(n, basis) if correction == "HC1" else 1.0
+def outer_product(problem: Problem, x: Vector, basis: Matrix) -> ScoreVariance:
+    def of_block(block: Block) -> Matrix:
+        require_unweighted_density(block.problem.graph, "The outer product of the scores")
+        scores, counts = block_scores(block, x, basis)
+        return scores.T @ (scores * counts[:, None])
+
+    return ScoreVariance(np.sum(problem.blocks.map(of_block), axis=0))
+
+
+def independent(
+    problem: Problem, x: Vector, basis: Matrix, *, correction: str = "HC0"
+) -> ScoreVariance:
+    # A leverage compares a row with all the others.
+    choices = ("HC0", "HC1", *(_POWERS if problem.has_rows else ()))
+    correction = checked_correction(correction, choices)
+    sums = problem.blocks.map(partial(_sums, x, basis, correction))
+    meat, outer, n = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
+    factor = n / residual_df(float(n), basis) if correction == "HC1" else 1.0
     notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
-    units = units_of(problem, x, basis, scores * counts[:, None], np.arange(counts.size))
-    return Variance(factor * scores.T @ (scores * counts[:, None]), notes, (units,))
+    return ScoreVariance(factor * meat, notes, (Units(outer),))
+
+
+def _sums(x: Vector, basis: Matrix, correction: str, block: Block) -> tuple[Matrix, Matrix, float]:
+    """The meat, the outer product with each row's copies as one unit, and the number of rows."""
+    scores, counts = block_scores(block, x, basis)
+    if correction in _POWERS:
+        scores = _corrected(block.problem, x, basis, correction)
+    if (counts == 1).all():
+        return (meat := scores.T @ scores), meat, counts.sum()
+    counted = scores * counts[:, None]
+    return scores.T @ counted, counted.T @ counted, counts.sum()
 
 
 def levered_scores(
@@ -73,7 +100,7 @@ def _inflated(
     # A row moves only the few directions that its predictors span, so nothing here is p by p.
     span, triangle = np.linalg.qr(moments.images(basis).transpose(1, 2, 0))
     leverage, axes = np.linalg.eigh(triangle @ moments.information.transpose(2, 0, 1) @ triangle.mT)
-    rest = np.where(leverage < 1 - 1e-8, 1 - leverage, np.nan)[..., None]
+    rest = np.where(leverage < _FULL_LEVERAGE, 1 - leverage, np.nan)[..., None]
     with np.errstate(invalid="ignore"):
         along = axes.mT @ triangle @ slopes.T[..., None]
         return (span @ axes @ (along * np.where(np.isnan(rest), decisive, rest**-power)))[..., 0]

@@ -1,19 +1,20 @@
 """Finds the directions that rest on one row or cluster, and so have a score of zero."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.arrays import Array, Matrix, Vector
+from ppmle.fitting.covariance.scores import Units, scores_along
 from ppmle.likelihood.firth import FirthLikelihood
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.problem.blocks import Block
+from ppmle.problem.groups import cluster_sums, label_hashes
 from ppmle.problem.problem import Problem
-from ppmle.problem.rows import row_counts
 
 # Below this share of the largest variance, an eigenvalue is rounding.
-NEGLIGIBLE = 1e-10
+NEGLIGIBLE_VARIANCE = 1e-10
 # In observed standard errors: the rounding of scores that are all zero.
 _ROUNDED_SCORE = 1e-12
 # Scores of one sign have squares that add up to no more than their sum squared. The factor for
@@ -21,52 +22,9 @@ _ROUNDED_SCORE = 1e-12
 _ONE_SIGNED = 2.5
 
 
-class Units(NamedTuple):
-    """Independent rows, clusters or times: the sum of their scores' outer products, and a call
-    that gives their ``reweighted_information``, which is seldom needed.
-    """
-
-    outer: Matrix
-    reweighted: Callable[[], Matrix]
-
-
-def units_of(problem: Problem, x: Vector, basis: Matrix, sums: Matrix, codes: Indices) -> Units:
-    """The units that have these total scores, given the unit of each row."""
-
-    def reweighted() -> Matrix:
-        return reweighted_information(problem, x, basis, _balanced_weights(sums)[codes])
-
-    return Units(sums.T @ sums, reweighted)
-
-
-def reweighted_information(problem: Problem, x: Vector, basis: Matrix, weights: Vector) -> Matrix:
-    """The observed information, with each row counted this many times as often."""
-    counts = weights * row_counts(problem, weights.size)
-    return _unpenalised(problem).weighted(counts).expand(x, basis).information
-
-
-def label_weights(labels: Array) -> Vector:
-    """An arbitrary weight for each label, the same wherever it is worked out."""
-    spread = pd.util.hash_array(labels) / 2.0**64 - 0.5
-    # No weight is near the mean, which is the eigenvalue of a direction that many units share.
-    return 1 + spread + np.copysign(0.25, spread)
-
-
-def _balanced_weights(sums: Matrix) -> Vector:
-    """Weights that leave the total score at zero, if there are enough units to have a choice.
-
-    The information then does not depend on how the model is parametrised.
-    """
-    spread = label_weights(np.arange(len(sums))) - 1
-    slopes, _, rank, _ = np.linalg.lstsq(sums, spread, np.sqrt(NEGLIGIBLE))
-    if np.count_nonzero(sums.any(axis=1)) > rank + 2:
-        spread = spread - sums @ slopes
-    return 1 + 0.75 * spread / np.abs(spread).max()
-
-
 def rounding_of(values: Vector) -> float:
     """The eigenvalue of the score's variance below which it is zero."""
-    return max(NEGLIGIBLE * values.max(), _ROUNDED_SCORE**2)
+    return max(NEGLIGIBLE_VARIANCE * values.max(), _ROUNDED_SCORE**2)
 
 
 def unreplicated(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Matrix:
@@ -84,11 +42,45 @@ def unreplicated(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Ma
         return np.zeros((total.size, 0))
     whitening = np.eye(total.size)
     if plain is not problem.likelihood:
-        bends, vectors = np.linalg.eigh(plain.expand(x, basis).information)
-        whitening = vectors[:, bends > NEGLIGIBLE] / np.sqrt(bends[bends > NEGLIGIBLE])
-    candidates = whitening @ np.linalg.eigh(whitening.T @ units.reweighted() @ whitening)[1]
+        sizes, vectors = np.linalg.eigh(plain.expand(x, basis).information)
+        whitening = vectors[:, sizes > NEGLIGIBLE_VARIANCE] / np.sqrt(
+            sizes[sizes > NEGLIGIBLE_VARIANCE]
+        )
+    reweighted = sum(problem.blocks.map(partial(_reweighted_information, x, basis, units)))
+    candidates = whitening @ np.linalg.eigh(whitening.T @ reweighted @ whitening)[1]
     spread = ((units.outer @ candidates) * candidates).sum(axis=0)
     return candidates[:, spread <= rounding_of(values) + _ONE_SIGNED * (total @ candidates) ** 2]
+
+
+def _reweighted_information(x: Vector, basis: Matrix, units: Units, block: Block) -> Matrix:
+    """The observed information, with an arbitrary weight for each unit."""
+    scores, counts = scores_along(block.problem, x, basis)
+    rows = (block.number << 32) + np.arange(counts.size)
+    labels = rows if units.labels is None else units.labels(block)
+    if block.is_whole:
+        weights = _balanced_weights(cluster_sums(scores, counts, labels))[labels]
+    else:  # A unit's total score may be in several blocks.
+        weights = 1 + _spread(label_hashes(labels))
+    return _unpenalised(block.problem).weighted(weights * counts).expand(x, basis).information
+
+
+def _spread(hashes: Array) -> Vector:
+    """How far each unit's weight is from 1."""
+    uniform = hashes / 2.0**64 - 0.5
+    # No weight is near the mean, which is the eigenvalue of a direction that many units share.
+    return uniform + np.copysign(0.25, uniform)
+
+
+def _balanced_weights(sums: Matrix) -> Vector:
+    """Weights that leave the total score at zero, if there are enough units to have a choice.
+
+    The information then does not depend on how the model is parametrised.
+    """
+    spread = _spread(pd.util.hash_array(np.arange(len(sums))))
+    slopes, _, rank, _ = np.linalg.lstsq(sums, spread, np.sqrt(NEGLIGIBLE_VARIANCE))
+    if np.count_nonzero(sums.any(axis=1)) > rank + 2:
+        spread = spread - sums @ slopes
+    return 1 + 0.75 * spread / np.abs(spread).max()
 
 
 def _unpenalised(problem: Problem) -> Likelihood:

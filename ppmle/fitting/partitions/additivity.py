@@ -14,9 +14,8 @@ import pandas as pd
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.agreement import difference
-from ppmle.fitting.partitions.holding import Held
-from ppmle.fitting.partitions.part import Part, probe
-from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.fitting.partitions.collection import Collection
+from ppmle.fitting.partitions.partition import Partition, probe_point
 from ppmle.model.response.declared import declared_name
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
@@ -36,30 +35,34 @@ _ADVICE = (
 )
 
 
-def require_additivity(held: Held, start: Vector, *, by_rows: bool) -> None:
+def require_additivity(partitions: Collection, start: Vector, *, by_rows: bool) -> None:
     """Without ``by_rows``, only a term that ignores the rows is refused."""
-    if len(held) == 1:
+    if len(partitions) == 1:
         return
-    held = held if by_rows else held.only([0, 1])
-    spread = -(-_SPREAD_ROWS // len(held))
-    added = pd.concat(held.map(lambda part: _varied_rows(part.frame, spread)))
+    partitions = partitions if by_rows else partitions.only([0, 1])
+    spread = -(-_SPREAD_ROWS // len(partitions))
+    added = pd.concat(partitions.map(lambda partition: _varied_rows(partition.frame, spread)))
     added = _varied_rows(added, _SPREAD_ROWS)
     values = partial(_alone_and_joined, added, start, by_rows)
     # The index cannot both keep its labels and stay unique. build may need either.
     try:
-        _require_equal_gains(held, held.map(partial(values, ignore_index=True)), by_rows)
+        _require_equal_gains(
+            partitions, partitions.map(partial(values, ignore_index=True)), by_rows
+        )
         return
     except ModelError:
-        found = held.map(partial(values, ignore_index=False))
-    _require_equal_gains(held, found, by_rows)
+        found = partitions.map(partial(values, ignore_index=False))
+    _require_equal_gains(partitions, found, by_rows)
 
 
-def _require_equal_gains(held: Held, found: list[pd.DataFrame | None], by_rows: bool) -> None:
+def _require_equal_gains(
+    partitions: Collection, found: list[pd.DataFrame | None], by_rows: bool
+) -> None:
     if any(table is None for table in found):
         return
     table = pd.concat(found).fillna(0.0)
     # By partition, point and term.
-    alone, joined = table.to_numpy().reshape(len(held), 2, -1, table.shape[1]).swapaxes(0, 1)
+    alone, joined = table.to_numpy().reshape(len(partitions), 2, -1, table.shape[1]).swapaxes(0, 1)
     if (is_repeated := (np.array([alone, joined]) == alone[0]).all(axis=(0, 1, 2))).any():
         raise ModelError(
             f"{listing(table.columns[is_repeated])} does not depend on the partition's rows, so "
@@ -71,7 +74,7 @@ def _require_equal_gains(held: Held, found: list[pd.DataFrame | None], by_rows: 
         is_wrong = np.abs(gain - gain[0]) > _ROUNDING * (size + size[0])
     if by_rows and is_wrong.any():
         k, point, term = np.argwhere(is_wrong)[0]
-        first, other = held.only([0, k]).map(lambda part: part.number)
+        first, other = partitions.only([0, k]).map(lambda partition: partition.number)
         raise ModelError(
             f"The log-likelihood of {table.columns[term]} does not add over rows: the same rows "
             f"add {gain[0, point, term]:.10g} to partition {first} (counting from 0), but "
@@ -96,12 +99,17 @@ def _varied_rows(frame: pd.DataFrame, spread: int) -> pd.DataFrame:
 
 
 def _alone_and_joined(
-    added: pd.DataFrame, start: Vector, is_required: bool, part: Part, *, ignore_index: bool
+    added: pd.DataFrame,
+    start: Vector,
+    is_required: bool,
+    partition: Partition,
+    *,
+    ignore_index: bool,
 ) -> pd.DataFrame | None:
     """Each term's value at a few points: first for the partition, and then with the added rows."""
     try:
-        joined = part.recipe(pd.concat([added, part.frame], ignore_index=ignore_index))
-        if found := difference(part.problem, joined):
+        joined = partition.builder(pd.concat([added, partition.frame], ignore_index=ignore_index))
+        if found := difference(partition.problem, joined):
             raise ModelError(found)
     except Exception as error:  # build is the user's, and may fail in any way.
         if not is_required:
@@ -110,11 +118,11 @@ def _alone_and_joined(
             f"with rows of other partitions added, build fails or declares other parameters "
             f"({error}). {_ADVICE}"
         ) from error
-    points = [probe(part.problem.box, size, start) for size in _PROBE_SIZES]
-    return pd.DataFrame([_by_term(p, x) for p in (part.problem, joined) for x in points])
+    points = [probe_point(partition.problem.box, size, start) for size in _PROBE_SIZES]
+    return pd.DataFrame([_by_term(p, x) for p in (partition.problem, joined) for x in points])
 
 
 def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
-    assert isinstance(problem.likelihood, ModelLikelihood)
-    parts = problem.likelihood.parts
-    return {declared_name(problem.graph, part.term): part.value(x) for part in parts}
+    graph = problem.graph
+    pairs = zip(graph.terms, problem.likelihood.parts, strict=True)
+    return {declared_name(graph, term): own.value(x) for term, own in pairs}

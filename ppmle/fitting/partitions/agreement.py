@@ -8,21 +8,24 @@ import pandas as pd
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.partitions.part import Part, Recipe, probe
+from ppmle.fitting.partitions.partition import Partition, ProblemBuilder, probe_point
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.model.data.fingerprints import fingerprint, is_same
 from ppmle.model.layout import Field
-from ppmle.model.outline import TermOutline
-from ppmle.model.response.declared import declared_name
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.problem import Problem
+from ppmle.problem.weights import weight_cautions
 from ppmle.text.wording import listing
 
 _FEW_ROWS = 50
+# How far from the centre, on the unconstrained scale, the partitions' models are compared.
+_PROBE_STEP = 0.1
+# Relative: bounds that were worked out in the same way differ by rounding at most.
+_SAME_BOUND = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Declared:
+class DeclaredParameter:
     """One parameter. ``support`` has its bounds, and its value at a point of its coordinates."""
 
     field: Field
@@ -30,49 +33,50 @@ class Declared:
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
+class PartitionSummary:
     """What the client needs to know of a partition's model."""
 
     number: int
+    # The rows of its frame, and those of its likelihood.
+    length: int
     n_rows: int
     nobs: int
-    parameters: Mapping[str, Declared]
-    terms: tuple[TermOutline, ...]
+    parameters: Mapping[str, DeclaredParameter]
     deterministics: Mapping[str, Vector]
     initial: Vector
-    notes: tuple[str, ...]
+    is_mixture: bool
+    weight_cautions: tuple[str, ...]
 
 
-def describe(part: Part) -> Description:
-    problem, graph = part.problem, part.problem.graph
-    terms = tuple(
-        TermOutline(declared_name(graph, term), term.n_rows, term.nobs, term.is_mixture)
-        for term in graph.terms
-    )
-    return Description(
-        part.number,
-        len(part.frame),
+def summarise(partition: Partition) -> PartitionSummary:
+    problem = partition.problem
+    return PartitionSummary(
+        partition.number,
+        len(partition.frame),
+        problem.n_rows,
         problem.nobs or 0,
         declared_parameters(problem),
-        terms,
-        deterministic_prints(problem),
-        graph.initial,
-        problem.notes,
+        deterministic_fingerprints(problem),
+        problem.graph.initial,
+        problem.is_mixture,
+        weight_cautions(problem.options.weights),
     )
 
 
-def declared_parameters(problem: Problem) -> dict[str, Declared]:
-    values = problem.space.named(probe(problem.box, 0.1))
+def declared_parameters(problem: Problem) -> dict[str, DeclaredParameter]:
+    values = problem.space.named(probe_point(problem.box, _PROBE_STEP))
     return {
-        p.field.name: Declared(p.field, (*p.chart.limits, *p.chart.box, values[p.field.name]))
+        p.field.name: DeclaredParameter(
+            p.field, (*p.chart.limits, *p.chart.box, values[p.field.name])
+        )
         for p in problem.space.parameters
     }
 
 
-def deterministic_prints(problem: Problem) -> dict[str, Vector]:
+def deterministic_fingerprints(problem: Problem) -> dict[str, Vector]:
     """A fingerprint of each Deterministic, which differs among partitions if it uses their rows."""
     graph, found = problem.graph, {}
-    values = graph.space.values(probe(problem.box, 0.1))
+    values = graph.space.values(probe_point(problem.box, _PROBE_STEP))
     for name, variable in graph.deterministics.items():
         if all(rv.name in graph.space.slices for rv in free_variables_in(graph.model, [variable])):
             try:
@@ -83,8 +87,8 @@ def deterministic_prints(problem: Problem) -> dict[str, Vector]:
     return found
 
 
-def shared_deterministics(prints: Sequence[Mapping[str, Vector]]) -> list[str]:
-    first, *others = prints
+def shared_deterministics(fingerprints: Sequence[Mapping[str, Vector]]) -> list[str]:
+    first, *others = fingerprints
     return [
         name
         for name, own in first.items()
@@ -92,8 +96,8 @@ def shared_deterministics(prints: Sequence[Mapping[str, Vector]]) -> list[str]:
     ]
 
 
-def require_agreement(descriptions: Sequence[Description]) -> None:
-    first, *others = descriptions
+def require_agreement(summaries: Sequence[PartitionSummary]) -> None:
+    first, *others = summaries
     for other in others:
         if found := _difference(first.parameters, other.parameters):
             raise ModelError(
@@ -108,7 +112,9 @@ def difference(one: Problem, other: Problem) -> str:
     return _difference(declared_parameters(one), declared_parameters(other))
 
 
-def _difference(ours: Mapping[str, Declared], theirs: Mapping[str, Declared]) -> str:
+def _difference(
+    ours: Mapping[str, DeclaredParameter], theirs: Mapping[str, DeclaredParameter]
+) -> str:
     if lone := sorted(ours.keys() ^ theirs.keys()):
         return f"the likelihood of only one has {listing(lone)}"
     if list(ours) != list(theirs):
@@ -128,23 +134,23 @@ def _difference(ours: Mapping[str, Declared], theirs: Mapping[str, Declared]) ->
 
 
 def _is_close(a: Array, b: Array) -> bool:
-    return np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-12, 0, equal_nan=True)
+    return np.shape(a) == np.shape(b) and np.allclose(a, b, _SAME_BOUND, 0, equal_nan=True)
 
 
-def _is_same_model(recipe: Recipe, rows: pd.DataFrame, whole: Problem) -> bool:
+def _is_same_model(builder: ProblemBuilder, rows: pd.DataFrame, whole: Problem) -> bool:
     """Whether these rows are enough to declare the same parameters."""
     try:
-        problem = recipe(rows)
+        problem = builder(rows)
     except Exception:  # build is the user's, and may fail in any way on rows it was not meant for.
         return False
     return not difference(whole, problem)
 
 
-def fewest_rows(part: Part) -> pd.DataFrame:
+def fewest_rows(partition: Partition) -> pd.DataFrame:
     """The first few rows, or as many more as it takes to declare the same parameters."""
     count = _FEW_ROWS
-    while count < len(part.frame):
-        if _is_same_model(part.recipe, part.frame.iloc[:count], part.problem):
+    while count < len(partition.frame):
+        if _is_same_model(partition.builder, partition.frame.iloc[:count], partition.problem):
             break
         count *= 8
-    return part.frame.iloc[:count].copy()
+    return partition.frame.iloc[:count].copy()

@@ -15,20 +15,20 @@ from ppmle.errors import ModelError
 from ppmle.fitting.fit import checked_settings, fit, maximised
 from ppmle.fitting.partitions import agreement
 from ppmle.fitting.partitions.additivity import require_additivity
-from ppmle.fitting.partitions.agreement import Description
-from ppmle.fitting.partitions.holding import Held, client_in_use
-from ppmle.fitting.partitions.part import Part, Recipe
+from ppmle.fitting.partitions.agreement import PartitionSummary
+from ppmle.fitting.partitions.blocks import PartitionedBlocks
+from ppmle.fitting.partitions.collection import Collection, client_in_use
+from ppmle.fitting.partitions.partition import Partition, ProblemBuilder
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.model.data.impossible_rows import RowChecker
-from ppmle.model.outline import Outline, TermOutline
 from ppmle.optimize.repair import repaired
+from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
 from ppmle.problem.starts import first_point
 from ppmle.text.wording import counted, listing, suggestion
 
-_FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "backend")
+_FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "weights", "backend")
 _NOT_ADDITIVE = ("quadrature", "reml", "penalty")
 
 
@@ -68,19 +68,19 @@ def fit_partitions(
     options = _with_defaults(fit_options)
     searching = (options[name] for name in ("method", "starts", "tolerance", "max_iterations"))
     settings = checked_settings(*searching)
-    recipe = Recipe(build, options["weights"], {k: options[k] for k in _FOR_EACH_PARTITION})
-    held = Held.of(recipe, dask_dataframe, client_in_use(options["workers"]))
-    descriptions = held.map(agreement.describe)
-    agreement.require_agreement(descriptions)
+    builder = ProblemBuilder(build, Options(**{k: options[k] for k in _FOR_EACH_PARTITION}))
+    partitions = Collection.of(builder, dask_dataframe, client_in_use(options["workers"]))
+    summaries = partitions.map(agreement.summarise)
+    agreement.require_agreement(summaries)
 
-    largest = int(np.argmax([found.n_rows for found in descriptions]))
-    sample = recipe(held.only([largest]).map(agreement.fewest_rows)[0])
-    problem = _summed(sample, held, descriptions, options)
-    start = _usable_start(problem, held, descriptions[largest].initial, options["initvals"])
-    require_additivity(held, start, by_rows=check_rows)
-    problem.graph.initial[:] = problem.space.natural(start)
+    largest = int(np.argmax([found.length for found in summaries]))
+    sample = builder(partitions.only([largest]).map(agreement.fewest_rows)[0])
+    problem = _summed(sample, partitions, summaries, options)
+    start = _usable_start(problem, partitions, summaries[largest].initial, options["initvals"])
+    require_additivity(partitions, start, by_rows=check_rows)
+    declared = replace(problem.declared, initial=problem.space.natural(start))
     return maximised(
-        replace(problem, settings=settings),
+        replace(problem, declared=declared, settings=settings),
         None,
         options["starts"],
         options["random_seed"],
@@ -114,58 +114,60 @@ def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _summed(
-    sample: Problem, held: Held, descriptions: Sequence[Description], options: Mapping[str, Any]
+    sample: Problem,
+    partitions: Collection,
+    summaries: Sequence[PartitionSummary],
+    options: Mapping[str, Any],
 ) -> Problem:
     """The problem of all partitions, with the names and supports of that of a few rows."""
-    prints = [agreement.deterministic_prints(sample), *(d.deterministics for d in descriptions)]
-    shared = agreement.shared_deterministics(prints)
-    graph = Outline.of(sample.graph, _summed_terms(descriptions), shared)
-    notes = [f"Summed over {counted(len(held), 'partition')}."]
-    if own := [name for name in prints[0] if name not in shared]:
+    fingerprints = [
+        agreement.deterministic_fingerprints(sample),
+        *(d.deterministics for d in summaries),
+    ]
+    shared = agreement.shared_deterministics(fingerprints)
+    notes = [f"Summed over {counted(len(partitions), 'partition')}."]
+    if own := [name for name in fingerprints[0] if name not in shared]:
         notes.append(f"Deterministics of the rows stay on the workers: {listing(own)}.")
     if options["weights"] is not None:
         notes.append(f"Frequency weights from the column {options['weights']}.")
-        notes += dict.fromkeys(note for found in descriptions for note in found.notes[1:])
+        notes += dict.fromkeys(note for found in summaries for note in found.weight_cautions)
     given = {k: options[k] for k in ("weights", "fixed", "constraints") if options[k] is not None}
+    n_rows = sum(found.n_rows for found in summaries)
+    is_mixture = any(found.is_mixture for found in summaries)
     problem = replace(
         sample,
-        graph=graph,
-        likelihood=PartitionedLikelihood(held, sample.space.size),
-        nobs=sum(found.nobs for found in descriptions),
+        declared=sample.graph.without_rows(shared),
+        partitions=PartitionedBlocks(partitions, n_rows, is_mixture),
+        likelihood=PartitionedLikelihood(partitions, sample.space.size),
+        nobs=sum(found.nobs for found in summaries),
         options=replace(sample.options, **given),
         notes=tuple(notes),
     )
     return with_restrictions(problem, options["fixed"], options["constraints"])
 
 
-def _summed_terms(descriptions: Sequence[Description]) -> list[TermOutline]:
-    by_name: dict[str, list[TermOutline]] = {}
-    for term in (term for found in descriptions for term in found.terms):
-        by_name.setdefault(term.name, []).append(term)
-    return [
-        replace(same[0], n_rows=sum(t.n_rows for t in same), nobs=sum(t.nobs or 0 for t in same))
-        for same in by_name.values()
-    ]
-
-
-def _usable_start(problem: Problem, held: Held, initial: Vector, initvals: Any) -> Vector:
+def _usable_start(
+    problem: Problem, partitions: Collection, initial: Vector, initvals: Any
+) -> Vector:
     """A point at which every partition's likelihood is finite, or an error from one that is not."""
     likelihood, box = problem.likelihood, problem.box
     x, chosen = first_point(problem.space, initial, box, initvals)
     if np.isfinite(likelihood.value(x)):
         return x
-    held.map(lambda part: _rows(part).check_predictors(x))
+    partitions.map(lambda partition: partition.row_checker.check_predictors(x))
     tried = [(np.inf, x)]
 
     def n_impossible(point: Vector) -> int:
-        count = sum(held.map(lambda part: _rows(part).count_impossible(point)))
+        count = sum(partitions.map(lambda partition: partition.row_checker.count_impossible(point)))
         tried.append((count, point))
         return count
 
     if (start := repaired(likelihood, x, box.fixing(chosen, x[chosen]), n_impossible)) is not None:
         return start
     best = min(tried, key=lambda pair: pair[0])[1]
-    reason = next(filter(None, held.map(partial(_why_impossible, best))), "the sum is not finite")
+    reason = next(
+        filter(None, partitions.map(partial(_why_impossible, best))), "the sum is not finite"
+    )
     advice = "Change initvals=, or leave it out" if chosen.any() else "Or give initvals="
     raise ModelError(
         f"No parameter values were found at which the likelihood is finite. At best, {reason}. "
@@ -173,11 +175,7 @@ def _usable_start(problem: Problem, held: Held, initial: Vector, initvals: Any) 
     )
 
 
-def _rows(part: Part) -> RowChecker:
-    return vars(part).setdefault("_rows", RowChecker(part.problem.graph))
-
-
-def _why_impossible(x: Vector, part: Part) -> str:
-    if np.isfinite(part.likelihood.value(x)):
+def _why_impossible(x: Vector, partition: Partition) -> str:
+    if np.isfinite(partition.likelihood.value(x)):
         return ""
-    return f"in partition {part.number}, {_rows(part).describe_impossible(x)}"
+    return f"in partition {partition.number}, {partition.row_checker.describe_impossible(x)}"

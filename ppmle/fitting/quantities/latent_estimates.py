@@ -60,14 +60,14 @@ def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, x
 
 def _reported(problem: Problem) -> Iterator[tuple[Field, Conditional]]:
     """The latents, and their Deterministics that are no longer than all of them together."""
-    graph, latents = problem.graph, problem.latents
-    total = sum(graph.space.layout[name].size for name in latents.names)
+    declared, latents = problem.declared, problem.latents
+    total = sum(declared.space.layout[name].size for name in latents.names)
     for name in latents.names:
-        shape, quantity = conditional(latents, graph.model[name])
-        yield graph.field(name, shape), quantity
-    for name, variable in graph.deterministics.items():
-        used = {rv.name for rv in free_variables_in(graph.model, [variable])}
-        if not used.isdisjoint(latents.names) and used <= graph.space.slices.keys():
+        shape, quantity = conditional(latents, declared.model[name])
+        yield declared.field(name, shape), quantity
+    for name, variable in declared.deterministics.items():
+        used = {rv.name for rv in free_variables_in(declared.model, [variable])}
+        if not used.isdisjoint(latents.names) and used <= declared.space.slices.keys():
             shape, quantity = conditional(latents, variable)
             if np.prod(shape) <= total or getattr(variable.tag, "is_group_effect", False):
-                yield graph.field(name, shape), quantity
+                yield declared.field(name, shape), quantity

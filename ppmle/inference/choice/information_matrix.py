@@ -5,7 +5,7 @@ from scipy.special import chdtrc
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.empirical import row_scores
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.result import HypothesisTest
 from ppmle.inference.resampling.mapping import map_replicates

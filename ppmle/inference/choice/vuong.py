@@ -8,11 +8,13 @@ from scipy.special import chdtrc, ndtr
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
+from ppmle.fitting.covariance.cluster import cluster_codes
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.choice.criteria import require_comparable_fits
 from ppmle.inference.common_quadrature import approximated_alike
 from ppmle.model.response.declared import data_terms
+from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
 
 _LEVEL = 0.05

@@ -102,5 +102,5 @@ def _are_correlations(problem: Problem, which: Indices) -> bool:
     space = problem.space
     is_correlation = (space.limits[0] == -1) & (space.limits[1] == 1)
     for name, where in space.layout.slices.items():
-        is_correlation[where] |= is_over_covariances(problem.graph.model[name])
+        is_correlation[where] |= is_over_covariances(problem.declared.model[name])
     return bool(is_correlation[_elements(problem, which)].all())

@@ -102,7 +102,7 @@ def _components(problem: Problem) -> int:
     """How many components the model mixes, as its weights show."""
     shares = [p for p in problem.space.parameters if isinstance(p.chart, charts.Simplex)]
     count = max((p.field.shape[-1] for p in shares), default=2)
-    return count if any(term.is_mixture for term in problem.graph.terms) else 1
+    return count if problem.is_mixture else 1
 
 
 def _ends(problem: Problem, solution: Solution, j: int) -> list[float]:

@@ -205,7 +205,7 @@ def _replicate(pair: _Pair, replicator: Replicator, rng: np.random.Generator) ->
     if restricted is None:
         return np.nan
     fitted = refit(large.objective, pair.fitted)
-    is_mixture = any(term.is_mixture for term in large.graph.terms)
+    is_mixture = large.is_mixture
     if fitted is None or is_mixture or fitted.loglik < restricted.loglik - 1e-4:
         # Search as the fit itself did, or the replicates would fall short of it.
         try:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from ppmle.arrays import Matrix, Vector, axes
-from ppmle.fitting.covariance.kinds import score_variance
+from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.hypotheses.boundary import Edge
@@ -76,7 +76,7 @@ def _score(null: Null, solution: Solution, edge: Edge, fit: Fit) -> float:
     variance = information
     if fit.cov_kind != "observed":
         variance = score_variance(null.alternative, x, fit.cov_kind, basis=basis, **fit.cov_options)
-        information = variance if fit.cov_kind in ("expected", "opg") else information
+        information = variance if COVARIANCE_KINDS[fit.cov_kind].is_information else information
     if not np.isfinite(information.sum() + variance.sum() + score.sum()):
         raise Undefined(f"The derivatives at the restricted estimate are not finite. {USE_LR}")
     regression = np.linalg.lstsq(information[:count, :count], information[:count, count:])[0]

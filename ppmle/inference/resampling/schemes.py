@@ -7,15 +7,16 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.covariance.cluster import cluster_codes
 from ppmle.fitting.covariance.degeneracy import Degeneracy
-from ppmle.fitting.covariance.empirical import cluster_codes, cluster_sums, row_scores
 from ppmle.fitting.covariance.kinds import covariance_of
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.total import WeightedTotal
 from ppmle.optimize.solution import Solution
+from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, latent_names
-from ppmle.problem.rows import row_counts
 
 _MOST_COPIES = 200
 
@@ -83,9 +84,14 @@ class Reweighting:
 
 
 def _whole_counts(problem: Problem) -> Vector:
-    counts = row_counts(problem, 0)
+    counts = problem.likelihood.weights
     is_plain = isinstance(problem.likelihood, ModelLikelihood) and not latent_names(problem)
-    if not is_plain or (counts != np.round(counts)).any() or counts.max() > _MOST_COPIES:
+    if (
+        not is_plain
+        or counts is None
+        or (counts != np.round(counts)).any()
+        or counts.max() > _MOST_COPIES
+    ):
         raise ModelError(
             f"Refitting simulated data needs whole weights of at most {_MOST_COPIES}, and no "
             'penalty or random effects beside them. Use bootstrap(fit, kind="case").'

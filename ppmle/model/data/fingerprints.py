@@ -7,7 +7,6 @@ import numpy as np
 
 from ppmle.arrays import Array, Vector, irregular
 from ppmle.model.data.original import likelihood_data
-from ppmle.model.outline import Outline
 from ppmle.model.reader import ModelGraph
 
 # Loose enough for data that were standardised on another machine.
@@ -22,7 +21,7 @@ class Fingerprints(NamedTuple):
 
     @classmethod
     def of(cls, graph: ModelGraph) -> "Fingerprints":
-        both = ({}, {}) if isinstance(graph, Outline) else likelihood_data(graph)
+        both = likelihood_data(graph)
         return cls(*({name: fingerprint(x) for name, x in data.items()} for data in both))
 
 

@@ -35,7 +35,7 @@ def _suspects(baseline: Baseline, points: Matrix, loglik: Vector, se: Vector) ->
     problem, solution = baseline.problem, baseline.solution
     usable = np.isfinite(loglik) & np.array([problem.box.contains(x) for x in points])
     count = _MIXTURE_CLIMBS
-    if not any(term.is_mixture for term in problem.graph.terms):
+    if not problem.is_mixture:
         distance = np.max(((points - solution.point) / se) ** 2, axis=1)
         usable &= distance > 16 + 4 * (solution.loglik - loglik)
         count = _CLIMBS if usable.mean() >= 0.01 else 0

@@ -63,7 +63,7 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
 
 def _graph_of(source: Fit | Comparison) -> ModelGraph | None:
     if isinstance(source, Fit):
-        return source.problem.graph if source.problem else None
+        return source.problem.graph if source.problem and source.problem.has_rows else None
     if source.priors is None:
         return None
     return source.priors.problem.graph.with_data(source.priors.settings)

@@ -33,7 +33,7 @@ class Lookup:
 
     def __init__(self, problem: Problem, solution: Solution | None = None) -> None:
         self.problem, self._solution = problem, solution
-        self.known = [*problem.space.layout.names, *problem.graph.deterministics]
+        self.known = [*problem.space.layout.names, *problem.declared.deterministics]
         self._variables: dict[str, Quantity] = {}
 
     @cached_property
@@ -97,7 +97,7 @@ class Lookup:
 
     def _derived(self, name: str) -> Quantity:
         field, function = deterministic(self.problem, name)
-        limits = deterministic_range(self.problem.graph, name)
+        limits = deterministic_range(self.problem.declared, name)
         return Quantity.of(field, limits, self.smooth(function))
 
 
@@ -105,16 +105,16 @@ def deterministic(problem: Problem, name: str) -> tuple[Field, GraphFunction]:
     """The labels and the graph of a Deterministic of the parameters alone."""
     if is_random(problem, name):
         raise random_quantity(name)
-    graph = problem.graph
-    function = GraphFunction(graph.express([graph.deterministics[name]])[0], problem.space)
-    return graph.field(name, function.array(problem.box.centre).shape), function
+    declared = problem.declared
+    function = GraphFunction(declared.express([declared.deterministics[name]])[0], problem.space)
+    return declared.field(name, function.array(problem.box.centre).shape), function
 
 
 def is_random(problem: Problem, name: str) -> bool:
     """Whether this Deterministic depends on anything that is integrated out."""
-    graph = problem.graph
-    used = [rv.name for rv in free_variables_in(graph.model, [graph.deterministics[name]])]
-    if unknown := [other for other in used if other not in graph.space.slices]:
+    declared = problem.declared
+    used = [rv.name for rv in free_variables_in(declared.model, [declared.deterministics[name]])]
+    if unknown := [other for other in used if other not in declared.space.slices]:
         raise ModelError(f"{name} depends on {listing(unknown)}, of which the fit has no estimate.")
     return any(other not in problem.space.slices for other in used)
 
@@ -196,7 +196,7 @@ class _UserFunction:
                 return np.concatenate([np.empty(0, bool), *(numbers(p).ravel() for p in result)])
             if isinstance(result, Variable):
                 problem = self._lookup.problem
-                return evaluate(problem.graph.express([result]), problem.space.values(x))[0]
+                return evaluate(problem.declared.express([result]), problem.space.values(x))[0]
             return np.asarray(result)
 
         with np.errstate(all="ignore"):
@@ -250,19 +250,23 @@ class _UserFunction:
 
     def _traced(self) -> tuple[VectorFunction, Vector, Vector] | None:
         """The function as a graph, and the range of each of its elements."""
-        graph, space = self._lookup.problem.graph, self._lookup.problem.space
+        declared, space = self._lookup.problem.declared, self._lookup.problem.space
         natural = {p.field.name: p.natural for p in space.parameters}
 
         def fetch(name: str) -> Variable:
             is_natural = name in natural
-            return natural[name] if is_natural else graph.express([graph.deterministics[name]])[0]
+            return (
+                natural[name]
+                if is_natural
+                else declared.express([declared.deterministics[name]])[0]
+            )
 
         try:
             with np.errstate(all="ignore"):
                 result = self._called(fetch)
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
             parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
-            [flat] = graph.express([joined(parts)])
+            [flat] = declared.express([joined(parts)])
             traced = GraphFunction(flat, space)
             for x in self._lookup.probes[:4]:
                 got, wanted = traced.value(x), self._value(x)
@@ -272,8 +276,8 @@ class _UserFunction:
         except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
             return None
         with np.errstate(all="ignore"):
-            values = evaluate(graph.express(parts), space.values(self._lookup.probes[0]))
-        ranges = [quantity_range(graph, part) for part in parts]
+            values = evaluate(declared.express(parts), space.values(self._lookup.probes[0]))
+        ranges = [quantity_range(declared, part) for part in parts]
         lower, upper = np.repeat(ranges, list(map(np.size, values)), axis=0).T
         return function, lower, upper
 

@@ -50,7 +50,7 @@ class Latents:
     @property
     def names(self) -> list[str]:
         problem = self.problem
-        return [name for name in problem.graph.space.slices if name not in problem.space.slices]
+        return [name for name in problem.declared.space.slices if name not in problem.space.slices]
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ import pymc as pm
 import pytest
 
 import ppmle
-from ppmle.fitting.partitions.holding import Held
+from ppmle.fitting.partitions.collection import Collection
 from tests.fitting.partitions import models
 from tests.fitting.partitions.models import assert_same_fit, mixture, normal, poisson, table
 
@@ -137,15 +137,15 @@ def kill_the_worker_of(client, future):
 
 
 def test_losing_a_worker_in_the_middle_changes_nothing(client, fit, monkeypatch):
-    calls, lost, plain = [], [], Held.map
+    calls, lost, plain = [], [], Collection.map
 
     def map_and_lose(held, function):
         calls.append(function)
         if len(calls) == 12:
-            lost.append(kill_the_worker_of(client, held.parts[0]))
+            lost.append(kill_the_worker_of(client, held.items[0]))
         return plain(held, function)
 
-    monkeypatch.setattr(Held, "map", map_and_lose)
+    monkeypatch.setattr(Collection, "map", map_and_lose)
     found = ppmle.fit_partitions(poisson, dd.from_pandas(ROWS, npartitions=4), workers=client)
     assert len(calls) > 12
     assert not psutil.pid_exists(lost[0])

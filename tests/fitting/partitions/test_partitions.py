@@ -127,7 +127,7 @@ def test_a_column_of_weights_counts_as_repeated_rows():
 def test_a_partition_that_is_rebuilt_with_other_rows_is_an_error():
     shift = [0.0]
     found = ppmle.fit_partitions(lambda rows: normal(rows.assign(y=rows["y"] + shift[0])), split())
-    parts = found.problem.likelihood.partitions.parts
+    parts = found.problem.likelihood.partitions.items
     # A copy, like a part that Dask has moved, has the rows but not the model.
     shift[0], parts[1] = 0.1, copy.copy(parts[1])
     with pytest.raises(ppmle.ModelError, match=r"partition 1.*changed when it was built again"):

@@ -1,9 +1,9 @@
 """One partition with its model, on the worker that holds it."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from uuid import UUID
@@ -15,24 +15,29 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppmle.arrays import Vector, irregular
+from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
+from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.roles import current_model, likelihood_terms
 from ppmle.optimize.box import Box
 from ppmle.problem.build import build_problem
+from ppmle.problem.groups import observation_labels
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
 
-# PyTensor changes global settings while it builds a graph.
-_BUILDING = threading.RLock()
+# A model takes about this many bytes, beside its data.
+_MODEL_BYTES = 2**24
+# A rebuilt likelihood is compared at two points. The nearer serves where the other overflows.
+_SIGNATURE_STEPS = (0.1, 1e-4)
 
 
 class _NoObservations(ModelError):
@@ -40,61 +45,66 @@ class _NoObservations(ModelError):
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    """How rows become a problem. ``weights`` names a column."""
+class ProblemBuilder:
+    """How rows become a problem. Here ``options.weights`` names a column."""
 
     build: Callable[[pd.DataFrame], Any]
-    weights: Any
-    options: Mapping[str, Any]
+    options: Options
 
     def __call__(self, frame: pd.DataFrame) -> Problem:
-        weights = (
-            None if self.weights is None else column(frame, self.weights, "weights").to_numpy()
-        )
-        with _BUILDING:
+        options = self.options
+        if options.weights is not None:
+            weights = _column(frame, options.weights, "weights").to_numpy()
+            options = replace(options, weights=weights)
+        # PyMC builds graphs too, as it declares the model.
+        with BUILDING:
             # The frame belongs to Dask, and is used again if the model must be rebuilt.
             with exact_data():
                 model = self.build(frame.copy())
             if model is None:
                 raise ModelError("build returned None. End it with `return model`.")
             model = current_model(model)
-            terms = likelihood_terms(model, self.options["likelihood"])
+            terms = likelihood_terms(model, options.likelihood)
             if not (observed := [term.name for term in terms if _has_data(model, term)]):
                 raise _NoObservations("Every response is missing.")
-            narrowed = {"likelihood": observed} if len(observed) < len(terms) else {}
-            problem = build_problem(model, Options(weights=weights, **{**self.options, **narrowed}))
-            if weights is not None:
+            if len(observed) < len(terms):
+                options = replace(options, likelihood=observed)
+            problem = build_problem(model, options)
+            if options.weights is not None:
                 require_rows_in_order(problem.graph, frame, "weights")
             _require_separate_rows(problem)
+            # Their graphs are built now, while this thread has the lock.
             _ = problem.likelihood.derivatives, problem.likelihood.edges
         return problem
 
 
-class Part:
-    """Only the rows travel, if Dask moves or spills it. The model is then built again."""
+class Partition:
+    """A ``Block`` of rows. If Dask moves or spills it, its model is built again from them."""
 
-    def __init__(self, recipe: Recipe, number: int, frame: pd.DataFrame) -> None:
-        self.recipe, self.number, self.frame = recipe, number, frame
+    is_whole = False
+
+    def __init__(self, builder: ProblemBuilder, number: int, frame: pd.DataFrame) -> None:
+        self.builder, self.number, self.frame = builder, number, frame
         self.lock = threading.RLock()
         self.views: dict[UUID, Likelihood] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Part, (self.recipe, self.number, self.frame)
+        return Partition, (self.builder, self.number, self.frame)
 
     def __sizeof__(self) -> int:
         """Tells the scheduler to bring the work to the rows, which the model holds once more."""
-        return 2 * int(self.frame.memory_usage().sum()) + 2**24
+        return 2 * int(self.frame.memory_usage().sum()) + _MODEL_BYTES
 
-    def with_categories(self, dtypes: Dtypes) -> "Part":
-        return Part(self.recipe, self.number, recoded(self.frame, dtypes))
+    def with_categories(self, dtypes: Dtypes) -> "Partition":
+        return Partition(self.builder, self.number, recoded(self.frame, dtypes))
 
     @property
     def is_empty(self) -> bool:
         """Whether it has no rows, no weight or no response."""
         if not len(self.frame):
             return True
-        if (name := self.recipe.weights) is not None and (
-            (column(self.frame, name, "weights") == 0).to_numpy(na_value=False).all()
+        if (name := self.builder.options.weights) is not None and (
+            (_column(self.frame, name, "weights") == 0).to_numpy(na_value=False).all()
         ):
             return True
         try:
@@ -105,7 +115,7 @@ class Part:
 
     @cached_property
     def problem(self) -> Problem:
-        return self.recipe(self.frame)
+        return self.builder(self.frame)
 
     @property
     def likelihood(self) -> ModelLikelihood:
@@ -114,10 +124,19 @@ class Part:
         return self.problem.likelihood
 
     @cached_property
+    def row_checker(self) -> RowChecker:
+        return RowChecker(self.problem.graph)
+
+    def labels(self, grouping: str) -> Array:
+        labels = _column(self.frame, grouping, "groups").to_numpy()
+        require_rows_in_order(self.problem.graph, self.frame, "groups")
+        return observation_labels(self.problem.graph, labels)
+
+    @cached_property
     def signature(self) -> Vector:
-        """Tells whether a rebuilt part is the one that was lost."""
+        """Tells whether a rebuilt partition is the one that was lost."""
         box = self.problem.box
-        values = [self.likelihood.value(probe(box, size)) for size in (0.1, 1e-4)]
+        values = [self.likelihood.value(probe_point(box, size)) for size in _SIGNATURE_STEPS]
         return np.array([len(self.frame), *values])
 
     @contextmanager
@@ -134,13 +153,13 @@ class Part:
             raise
 
 
-def probe(box: Box, size: float, x: Vector | None = None) -> Vector:
+def probe_point(box: Box, size: float, x: Vector | None = None) -> Vector:
     """A point near ``x`` or the centre, at which no coefficient is zero and no two are equal."""
     u = box.unconstrain(box.centre if x is None else box.interior(x))
     return box.constrain(u + size * irregular(u.size))
 
 
-def column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:
+def _column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:
     if name not in frame.columns:
         hint = suggestion(name, map(str, frame.columns))
         raise ModelError(f"{argument}: there is no column {name!r}. {hint}")

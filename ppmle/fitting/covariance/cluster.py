@@ -1,0 +1,81 @@
+"""The sandwich for rows that are dependent within clusters."""
+
+from functools import partial
+from itertools import combinations
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.errors import ModelError
+from ppmle.fitting.covariance.scores import (
+    ScoreVariance,
+    Units,
+    block_scores,
+    checked_correction,
+    residual_df,
+)
+from ppmle.problem.blocks import Block, InMemory
+from ppmle.problem.groups import ClusterTotals
+from ppmle.problem.problem import Problem
+
+_FEW_CLUSTERS = 30
+
+
+def clustered(
+    problem: Problem, x: Vector, basis: Matrix, *, groups: Any = None, correction: str = "HC0"
+) -> ScoreVariance:
+    """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller 2011)."""
+    correction, ways = checked_correction(correction), problem.blocks.groupings(groups)
+    _require_clusters(len(ways) > 0)
+    batches = problem.blocks.map_clusters(partial(_totals, x, basis, ways), _summary)
+    outers, sizes, counts = (np.sum(each, axis=0) for each in zip(*batches, strict=True))
+    _require_clusters(sizes.min() >= 2)
+    signs = np.array([1 if len(subset) % 2 else -1 for subset in _subsets(ways)])
+    total = np.tensordot(signs * sizes / (sizes - 1), outers, 1)
+    if correction == "HC1":
+        total *= (counts[0] - 1) / residual_df(counts[0], basis)
+    units = tuple(Units(outers[k], methodcaller("labels", way)) for k, way in enumerate(ways))
+    return ScoreVariance(total, (_note(sizes[: len(ways)].tolist()),), units)
+
+
+def cluster_codes(problem: Problem, groups: Any, counts: Vector) -> list[Indices]:
+    """The cluster of each row in memory, for each way of clustering."""
+    rows = InMemory(problem)
+    ways = [rows.labels(way) for way in rows.groupings(groups)]
+    sizes = [int(np.count_nonzero(np.bincount(codes, counts))) for codes in ways]
+    _require_clusters(min(sizes, default=0) >= 2)
+    return ways
+
+
+def _subsets[T](ways: list[T]) -> list[tuple[T, ...]]:
+    """Each way alone comes first, then each pair, and so on."""
+    return [subset for size in range(len(ways)) for subset in combinations(ways, size + 1)]
+
+
+def _totals(x: Vector, basis: Matrix, ways: list[Any], block: Block) -> list[ClusterTotals]:
+    scores, counts = block_scores(block, x, basis)
+    labels = [block.labels(way) for way in ways]
+    return [ClusterTotals.of(subset, counts, scores) for subset in _subsets(labels)]
+
+
+def _summary(totals: list[ClusterTotals]) -> tuple[list[Matrix], list[int], list[float]]:
+    """For each subset of the ways: the outer product, and the numbers of clusters and of rows."""
+    return (
+        [clusters.scores.T @ clusters.scores for clusters in totals],
+        [int(np.count_nonzero(clusters.counts)) for clusters in totals],
+        [clusters.counts.sum() for clusters in totals],
+    )
+
+
+def _require_clusters(are_enough: bool) -> None:
+    if not are_enough:
+        raise ModelError("groups puts every observation in one cluster. At least two are needed.")
+
+
+def _note(sizes: list[int]) -> str:
+    note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes)} groups."
+    if min(sizes) < _FEW_CLUSTERS:
+        note += " With so few, the standard errors tend to be too small."
+    return note
