@@ -19,7 +19,7 @@ from ppmle.problem.problem import Problem
 
 def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
-    estimates = parameter_estimates(problem, solution)
+    estimates = parameter_estimates(problem, solution, None)
     explanation = Explanation(problem, solution, estimates)
     lost = 0 if explanation.status is Status.boundary else solution.n_unidentified
     plain = space.coordinate_of >= 0

@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppmle.arrays import Array, Mask, Matrix, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.original import constant_data, observed_data
@@ -62,11 +63,12 @@ def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
         yield from _parameters(fit, _normal(known.value, known.root, box, no_gaps, count, rng))
         return
     problem, solution = fit.engine("Drawing parameters that are tied to each other")
-    points = _normal(solution.point, solution.root, problem.box, _gaps(problem), count, rng)
+    root = (fit.covariance or solution).root
+    points = _normal(solution.point, root, problem.box, _gaps(problem), count, rng)
     points = _within_conditions(problem, solution, points) if problem.conditions else points
     yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
     if problem.n_rows <= _MOST_ROWS:
-        yield from _deterministics(problem, solution, points)
+        yield from _deterministics(problem, solution, fit.covariance, points)
 
 
 def _parameters(fit: "Fit", natural: Matrix) -> Iterator[Drawn]:
@@ -105,7 +107,9 @@ def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> 
     return np.resize(kept, points.shape)
 
 
-def _deterministics(problem: Problem, solution: Solution, points: Matrix) -> Iterator[Drawn]:
+def _deterministics(
+    problem: Problem, solution: Solution, covariance: Covariance | None, points: Matrix
+) -> Iterator[Drawn]:
     declared = problem.declared
     for name, variable in declared.deterministics.items():
         if all(
@@ -115,7 +119,7 @@ def _deterministics(problem: Problem, solution: Solution, points: Matrix) -> Ite
             if field.size <= _MOST_ELEMENTS:
                 undefined = np.zeros(field.size, dtype=bool)
                 if not solution.is_regular:
-                    undefined = estimates(function, problem, solution).is_undefined
+                    undefined = estimates(function, problem, solution, covariance).is_undefined
                 yield field, np.array([function.value(x) for x in points]), undefined
 
 

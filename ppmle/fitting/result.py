@@ -14,6 +14,7 @@ import xarray as xr
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting import datatree, printing
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.stored import Stored
@@ -75,6 +76,8 @@ class Fit:
     # A fit that was loaded without its model has neither of these.
     problem: Problem | None = None
     solution: Solution | None = None
+    # The covariance of the solution's coordinates, if it is not the observed one.
+    covariance: Covariance | None = None
     # What such a fit has instead. The properties below answer from whichever there is.
     stored: Stored | None = None
 
@@ -126,19 +129,19 @@ class Fit:
         """
         problem, solution = self.engine("Another covariance")
         options = deepcopy(options)
-        root, degeneracy, notes = covariance_of(problem, solution, kind, options)
-        bread = None if kind == "observed" else solution.observed_root
-        solution = replace(solution, root=root, bread=bread, degeneracy=degeneracy)
-        estimates = parameter_estimates(problem, solution)
-        if degeneracy is not None:
-            plain = replace(solution, root=solution.observed_root, bread=None, degeneracy=None)
-            lost = estimates.is_undefined & ~parameter_estimates(problem, plain).is_undefined
+        found = covariance_of(problem, solution, kind, options)
+        notes = found.notes
+        covariance = None if kind == "observed" else Covariance(found.root, found.degeneracy)
+        estimates = parameter_estimates(problem, solution, covariance)
+        if found.degeneracy is not None:
+            observed = parameter_estimates(problem, solution, None)
+            lost = estimates.is_undefined & ~observed.is_undefined
             if (lost := lost & ~self.is_fixed).any():
                 notes += (why_no_error(kind, compress(self.layout.labels, lost)),)
                 warn(notes[-1])
         return replace(
             self,
-            solution=solution,
+            covariance=covariance,
             estimates=estimates,
             cov_kind=kind,
             cov_options=options,

@@ -49,7 +49,7 @@ def joined(
     else:
         again = _found_again(fit, contents, problem)
         problem, solution = again.engine("Loading")
-        fit = replace(fit, estimates=again.estimates)
+        fit = replace(fit, estimates=again.estimates, covariance=again.covariance)
     solution = with_history(solution, fit, contents, problem.space)
     fit = _relabelled(fit, problem.space.layout)
     return replace(fit, problem=problem, solution=solution, stored=None)

@@ -19,7 +19,7 @@ from ppmle.fitting.stored import Stored
 from ppmle.io import container, format1
 from ppmle.io.joining import joined
 from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
-from ppmle.io.search_state import saved_solution
+from ppmle.io.search_state import saved_covariance, saved_solution
 from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.optimize.findings import Finding, Status
@@ -50,6 +50,7 @@ def load(
         if contents.attrs[FORMAT_ATTRIBUTE] == 1:
             contents = format1.migrated(contents)
         fit, solution = _fit(contents), saved_solution(contents)
+        fit = replace(fit, covariance=saved_covariance(contents) if solution else None)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ModelError(
             f"{path} is damaged, or was written by a newer ppmle: it holds something that this "

@@ -43,7 +43,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
 
 def _contents(fit: Fit) -> xr.DataTree:
     problem, solution = fit.engine("Saving")
-    kept, latent = _deterministics(problem, solution), Layout.of_dataset(fit.latent)
+    kept, latent = _deterministics(fit, problem, solution), Layout.of_dataset(fit.latent)
     layouts = {
         "/": fit.layout,
         "deterministics": Layout(tuple(each.variable for each in kept)),
@@ -81,7 +81,7 @@ def _contents(fit: Fit) -> xr.DataTree:
             "observed": [True] * len(observed) + [False] * len(constant),
             "checksum": [*observed.values(), *constant.values()],
         },
-        "search": search_group(problem, solution),
+        "search": search_group(problem, solution, fit.covariance),
     }
     arguments = {"arguments": fit.options.given, "cov_arguments": fit.cov_options}
     return assembled(groups, layouts, fit.angles, arguments)
@@ -115,7 +115,7 @@ def _root(fit: Fit, problem: Problem) -> dict[str, object]:
     }
 
 
-def _deterministics(problem: Problem, solution: Solution) -> list[Quantity]:
+def _deterministics(fit: Fit, problem: Problem, solution: Solution) -> list[Quantity]:
     found, lookup = {}, Lookup(problem, solution)
     for name in problem.declared.deterministics:
         # One that depends on random effects, or on an unestimated variable, has nothing to keep.
@@ -125,5 +125,5 @@ def _deterministics(problem: Problem, solution: Solution) -> list[Quantity]:
     for quantity in sorted(found.values(), key=lambda quantity: quantity.size):
         if (room := room - quantity.size * problem.space.size) < 0:
             break
-        kept[quantity.name] = estimated(quantity, problem, solution)
+        kept[quantity.name] = estimated(quantity, problem, solution, fit.covariance)
     return [kept[name] for name in found if name in kept]

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector, irregular
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import COORDINATES, arrays_in
 from ppmle.model.space import Space
@@ -33,9 +34,11 @@ TROUBLE_NAMES = {
 _TROUBLES = {name: trouble for trouble, name in TROUBLE_NAMES.items()}
 
 
-def search_group(problem: Problem, solution: Solution) -> dict[str, object]:
+def search_group(
+    problem: Problem, solution: Solution, covariance: Covariance | None
+) -> dict[str, object]:
     every, probes = range(solution.point.size), _probes(problem, solution)
-    null, lost = solution.degeneracy or (None, None)
+    null, lost = (covariance and covariance.degeneracy) or (None, None)
     return {
         "coordinates": COORDINATES,
         "objective": solution.loglik,
@@ -46,8 +49,8 @@ def search_group(problem: Problem, solution: Solution) -> dict[str, object]:
         "limit": solution.limit,
         "box": [problem.box.lower, problem.box.upper],
         "plateau": np.transpose([solution.plateaus.get(k, (np.nan, np.nan)) for k in every]),
-        "cov_factor": solution.root,
-        "observed_factor": solution.bread,
+        "cov_factor": (covariance or solution).root,
+        "observed_factor": covariance and solution.root,
         "null_directions": null,
         "lost_directions": lost,
         "flat_directions": solution.flat,
@@ -68,11 +71,11 @@ def saved_solution(contents: xr.DataTree) -> Solution | None:
         return None
     attrs, saved = contents["search"].attrs, arrays_in(contents, "search")
     troubles = zip(saved["trouble"], saved["has_trouble"], strict=True)
-    null, lost, ends = saved["null_directions"], saved["lost_directions"], saved["plateau"].T
+    observed, ends = saved["observed_factor"], saved["plateau"].T
     return Solution(
         point=saved["point"],
         loglik=float(attrs["objective"]),
-        root=saved["cov_factor"],
+        root=observed if observed.size else saved["cov_factor"],
         limit=saved["limit"],
         flat=saved["flat_directions"],
         rough=saved["nonsmooth_directions"],
@@ -80,12 +83,17 @@ def saved_solution(contents: xr.DataTree) -> Solution | None:
         trail=tuple(saved["trail"]),
         plateaus={k: (low, high) for k, (low, high) in enumerate(ends) if not np.isnan(low)},
         n_restrictions=int(attrs["n_restrictions"]),
-        bread=saved["observed_factor"] if saved["observed_factor"].size else None,
-        degeneracy=(null, lost) if null.size or lost.size else None,
         is_separated=bool(attrs["separated"]),
         binding=tuple(saved["binding"].tolist()),
         extrapolated=float(attrs["extrapolated"]),
     )
+
+
+def saved_covariance(contents: xr.DataTree) -> Covariance | None:
+    saved = arrays_in(contents, "search")
+    null, lost = saved["null_directions"], saved["lost_directions"]
+    degeneracy = (null, lost) if null.size or lost.size else None
+    return Covariance(saved["cov_factor"], degeneracy) if saved["observed_factor"].size else None
 
 
 def with_history(solution: Solution, fit: Fit, contents: xr.DataTree, space: Space) -> Solution:

@@ -52,10 +52,6 @@ class Solution:
     findings: tuple[Finding, ...] = ()
     # How many dimensions the active restrictions remove, beyond those that the box fixes.
     n_restrictions: int = 0
-    # When ``root`` has been replaced by that of another covariance, the one that it replaced.
-    bread: Matrix | None = None
-    # The directions in which that covariance is zero, if it has any.
-    degeneracy: tuple[Matrix, Matrix] | None = None
     # Whether the ways to infinity are straight, and make up a convex cone within ``flat``.
     is_separated: bool = False
     # The rows of the conditions that are inequalities, and bind.
@@ -69,11 +65,6 @@ class Solution:
         return cls(point, loglik, root, point, nothing, nothing)
 
     @property
-    def observed_root(self) -> Matrix:
-        """The factor of the inverse observed information, whichever covariance is in use."""
-        return self.root if self.bread is None else self.bread
-
-    @property
     def se(self) -> Vector:
         """Each coordinate's standard error, or 0 where it has none."""
         return np.linalg.norm(self.root, axis=1)
@@ -81,7 +72,7 @@ class Solution:
     @property
     def units(self) -> Vector:
         """Each coordinate's standard error, or its own size where it has none."""
-        se, size = np.linalg.norm(self.observed_root, axis=1), np.abs(self.point)
+        se, size = self.se, np.abs(self.point)
         own = np.where(size > _LEAST_SIZE, size, 1.0)
         return np.where(np.isfinite(se) & (se > _LEAST_RELATIVE_ERROR * size), se, own)
 

@@ -32,7 +32,9 @@ def predicted(fit: Fit, data: Mapping[str, ArrayLike]) -> list[Quantity]:
         target = scenario.target(name)
         field, limits = target.field, scenario.limits(target)
         if not problem.latents.names:
-            return estimated(Quantity.of(field, limits, target.mean), problem, solution)
+            return estimated(
+                Quantity.of(field, limits, target.mean), problem, solution, fit.covariance
+            )
         found = Quantity.of(field, limits, None, scenario.vantage.estimates(target.summand))
         unconditional = Scenario(fit, "A prediction", data, conditional=False)
         return replace(found, given_effects=unconditional.target(name).mean)
@@ -48,14 +50,14 @@ def estimates_at(chosen: Selection, baseline: Baseline, solution: Solution | Non
     natural = (
         baseline.natural(solution.point)
         if solution.is_regular
-        else parameter_estimates(problem, solution).value[baseline.positions]
+        else parameter_estimates(problem, solution, None).value[baseline.positions]
     )
 
     def derive(quantity: Quantity) -> Vector | float:
         if quantity.whole is None:
             return np.nan
         if problem is own and not solution.is_regular:
-            return estimates(quantity.function, problem, solution).value
+            return estimates(quantity.function, problem, solution, None).value
         return quantity.function.value(own.space.coordinates(natural))
 
     return chosen.values(unwrapped(chosen.fit, natural), derive)

@@ -16,7 +16,7 @@ from mkdocs.structure.pages import Page
 INTERNAL = {
     "Fit": {
         *("layout", "estimates", "limits", "is_fixed", "cov_notes"),
-        *("problem", "solution", "stored", "engine"),
+        *("problem", "solution", "covariance", "stored", "engine"),
     },
     "Bootstrap": {"layout", "mle", "values", "acceleration"},
     "Comparison": {"priors"},

@@ -10,7 +10,7 @@ from scipy import linalg
 from ppmle.arrays import Matrix, Vector, axes
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import clustered
-from ppmle.fitting.covariance.degeneracy import Degeneracy
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.expected import expected_information
 from ppmle.fitting.covariance.hac import autocorrelated
 from ppmle.fitting.covariance.sandwich import independent, outer_product
@@ -61,18 +61,10 @@ def score_variance(
     return free @ estimator(problem, x, free, **options).matrix @ free.T
 
 
-class Covariance(NamedTuple):
-    """A factor over the regular directions, where it fails, and lines for the printed fit."""
-
-    root: Matrix
-    degeneracy: Degeneracy | None = None
-    notes: tuple[str, ...] = ()
-
-
 def covariance_of(
     problem: Problem, solution: Solution, kind: str, options: Mapping[str, Any]
 ) -> Covariance:
-    estimator, bread = _estimator(kind, options), solution.observed_root
+    estimator, bread = _estimator(kind, options), solution.root
     if kind == "observed" or not bread.size:
         return Covariance(bread)
     # Along the columns of the bread the observed information is the identity: no digits are lost.

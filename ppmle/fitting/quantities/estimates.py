@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Indices, Mask, Vector, axes
-from ppmle.fitting.covariance.degeneracy import lacks_robust_error
+from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes
+from ppmle.fitting.covariance.covariance import Covariance, lacks_robust_error
 from ppmle.fitting.quantities.divergence import limits_of, moves_along
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.space import Space
@@ -25,10 +25,12 @@ _CANCELLED_ERROR = 1e-8
 _UNCHANGED = 1e-12
 
 
-def parameter_estimates(problem: Problem, solution: Solution) -> Estimates:
+def parameter_estimates(
+    problem: Problem, solution: Solution, covariance: Covariance | None
+) -> Estimates:
     """The parameters on their natural scale."""
     space = problem.space
-    found = estimates(NaturalValues(space), problem, solution)
+    found = estimates(NaturalValues(space), problem, solution, covariance)
     plain = space.coordinate_of >= 0
     value = found.value.copy()
     # The diagnosis knows the fate of a coordinate better than any function of it can tell.
@@ -50,18 +52,25 @@ def tied(space: Space, value: Vector) -> Mask:
     return mask
 
 
-def estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
-    """NaN for what the data leave open, ±inf for what runs off, and the rest as usual."""
-    found = _estimates(function, problem, solution)
-    if solution.degeneracy is None:
+def estimates(
+    function: VectorFunction, problem: Problem, solution: Solution, covariance: Covariance | None
+) -> Estimates:
+    """NaN for what the data leave open, ±inf for what runs off, and the rest as usual.
+
+    Without a ``covariance``, the errors are those of the observed information.
+    """
+    found = _estimates(function, problem, solution, (covariance or solution).root)
+    if covariance is None or covariance.degeneracy is None:
         return found
-    slopes = function.jacobian(solution.point, solution.observed_root)
-    return found.without_errors(lacks_robust_error(slopes, solution.degeneracy))
+    slopes = function.jacobian(solution.point, solution.root)
+    return found.without_errors(lacks_robust_error(slopes, covariance.degeneracy))
 
 
-def _estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
+def _estimates(
+    function: VectorFunction, problem: Problem, solution: Solution, factor: Matrix
+) -> Estimates:
     x = solution.point
-    value, root = function.value(x), function.jacobian(x, solution.root)
+    value, root = function.value(x), function.jacobian(x, factor)
     if solution.is_regular:
         return Estimates(value, root, ~np.isfinite(value))
     adrift = moves_along(function, x, solution.flat)
@@ -87,9 +96,11 @@ def _changes_with(function: VectorFunction, x: Vector, coordinates: Indices) -> 
     return function.value(moved) != function.value(x)
 
 
-def derived_estimates(function: VectorFunction, problem: Problem, solution: Solution) -> Estimates:
+def derived_estimates(
+    function: VectorFunction, problem: Problem, solution: Solution, covariance: Covariance | None
+) -> Estimates:
     """As ``estimates``, but a slope of zero gives an error of zero only to what cannot move."""
-    found = estimates(function, problem, solution)
+    found = estimates(function, problem, solution, covariance)
     root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
     # An error below the value's own rounding is that of a constant, such as a unit diagonal.
     root = root * ~(np.linalg.norm(root, axis=1) < 4 * EPSILON * np.abs(found.value))[:, None]
@@ -99,7 +110,7 @@ def derived_estimates(function: VectorFunction, problem: Problem, solution: Solu
         root = np.where(undefined[:, None], np.nan, root)
     if not problem.conditions:
         return Estimates(found.value, root, undefined)
-    gross = np.abs(function.jacobian(solution.point)) @ np.abs(solution.root)
+    gross = np.abs(function.jacobian(solution.point)) @ np.abs((covariance or solution).root)
     is_still = np.linalg.norm(root, axis=1) < _CANCELLED_ERROR * np.linalg.norm(gross, axis=1)
     if solution.is_on_boundary:
         undefined |= is_still & ~held_elements(

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.roles import free_variables_in
-from ppmle.optimize.solution import Solution, Trouble
+from ppmle.optimize.solution import Solution
 from ppmle.problem.latent.conditional import Conditional, conditional
 from ppmle.problem.problem import Problem
 
@@ -19,7 +20,11 @@ _SETTLED = 1e-4
 
 
 def conditional_estimates(
-    quantity: VectorFunction, variance: Vector | float, problem: Problem, solution: Solution
+    quantity: VectorFunction,
+    variance: Vector | float,
+    problem: Problem,
+    solution: Solution,
+    covariance: Covariance | None,
 ) -> Estimates:
     """The delta method in the parameters, plus the ``variance`` that the latents add.
 
@@ -27,16 +32,19 @@ def conditional_estimates(
     errors of the result mean anything, so one column of its root stands for all the latents.
     """
     solution = solution.with_bounds_known()
-    found = _with_settled(estimates(quantity, problem, solution), quantity, solution)
+    found = estimates(quantity, problem, solution, covariance)
+    found = _with_settled(found, quantity, solution, (covariance or solution).root)
     spread = np.broadcast_to(np.sqrt(variance), found.value.shape)
     return Estimates(found.value, np.column_stack([found.root, spread]), found.is_undefined)
 
 
-def _with_settled(found: Estimates, quantity: VectorFunction, solution: Solution) -> Estimates:
+def _with_settled(
+    found: Estimates, quantity: VectorFunction, solution: Solution, factor: Matrix
+) -> Estimates:
     """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
-    if solution.troubles.keys() != {Trouble.RUNAWAY} or len(solution.trail) < 2:
+    if not (solution.runs_away and solution.has_one_trouble) or len(solution.trail) < 2:
         return found
-    root = quantity.jacobian(solution.point, solution.root)
+    root = quantity.jacobian(solution.point, factor)
     drift = np.abs(quantity.value(solution.trail[-1]) - quantity.value(solution.trail[0]))
     is_settled = np.isfinite(found.value) & (drift < _SETTLED * np.linalg.norm(root, axis=1))
     root = np.where(is_settled[:, None], root, found.root)
@@ -53,7 +61,7 @@ def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, x
     if problem.latents.are_estimable(solution):
         for where, quantity in zip(layout.slices.values(), quantities, strict=True):
             variance = quantity.conditional_variance(solution.point)
-            found = conditional_estimates(quantity, variance, problem, solution)
+            found = conditional_estimates(quantity, variance, problem, solution, None)
             value[where], se[where] = found.value, found.se
     return layout.dataset(value), layout.dataset(se)
 

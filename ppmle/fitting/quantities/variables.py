@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.latent_estimates import conditional_estimates
 from ppmle.fitting.quantities.nulls import apparent_range
@@ -30,8 +31,8 @@ def variable_of(fit: Fit, name: str) -> Quantity:
         return fit.stored_deterministics[name]
     problem, solution = fit.engine(f"The Deterministic {name}")
     if is_random(problem, name):
-        return _at_modes(name, problem, solution)
-    return estimated(Lookup(problem, solution).variable(name), problem, solution)
+        return _at_modes(name, problem, solution, fit.covariance)
+    return estimated(Lookup(problem, solution).variable(name), problem, solution, fit.covariance)
 
 
 def function_of(fit: Fit, given: object, name: str) -> Quantity:
@@ -41,11 +42,20 @@ def function_of(fit: Fit, given: object, name: str) -> Quantity:
     if np.isnan(found.lower).any():
         lower, upper = apparent_range(found.function, problem, solution)
         found = replace(found, lower=lower, upper=upper)
-    return estimated(replace(found, variable=replace(found.variable, name=name)), problem, solution)
+    return estimated(
+        replace(found, variable=replace(found.variable, name=name)),
+        problem,
+        solution,
+        fit.covariance,
+    )
 
 
-def estimated(quantity: Quantity, problem: Problem, solution: Solution) -> Quantity:
-    return replace(quantity, estimates=derived_estimates(quantity.function, problem, solution))
+def estimated(
+    quantity: Quantity, problem: Problem, solution: Solution, covariance: Covariance | None
+) -> Quantity:
+    return replace(
+        quantity, estimates=derived_estimates(quantity.function, problem, solution, covariance)
+    )
 
 
 def _parameter(fit: Fit, name: str) -> Quantity:
@@ -57,12 +67,14 @@ def _parameter(fit: Fit, name: str) -> Quantity:
     return replace(found, is_parameter=True, null=np.zeros(found.size))
 
 
-def _at_modes(name: str, problem: Problem, solution: Solution) -> Quantity:
+def _at_modes(
+    name: str, problem: Problem, solution: Solution, covariance: Covariance | None
+) -> Quantity:
     """A Deterministic of random effects, whose error includes what the data leave of theirs."""
     graph, variable = problem.graph, problem.graph.deterministics[name]
     shape, function = conditional(problem.latents, variable)
     variance = function.conditional_variance(solution.point)
-    found = conditional_estimates(function, variance, problem, solution)
+    found = conditional_estimates(function, variance, problem, solution, covariance)
     field, limits = graph.field(name, shape), deterministic_range(graph, name)
     return replace(
         Quantity.of(field, limits, function, found),

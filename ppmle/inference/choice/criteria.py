@@ -97,7 +97,7 @@ def _effective_parameters(fit: Fit) -> float:
         kind, options = "sandwich", {}
     try:
         problem, solution = fit.engine("Takeuchi's criterion")
-        bread = solution.observed_root
+        bread = solution.root
         variance = score_variance(problem, solution.point, kind, basis=bread, **options)
     except ModelError:
         return np.nan

@@ -47,7 +47,7 @@ def reference_under(null: Null, solution: Solution) -> Reference:
 def reference_near(null: Null, edge: Edge) -> Reference:
     """The same without a restricted fit, from what has no effect at one point of the hypothesis."""
     x, likelihood, box = edge.x, null.problem.likelihood, null.problem.box
-    value, informed = likelihood.value(x), null.fitted.observed_root.any(axis=1)
+    value, informed = likelihood.value(x), null.fitted.root.any(axis=1)
     if not np.isfinite(value):
         return edge.reference(null.df)
     moved = box.clip(np.where(x + null.unit < box.upper, x + null.unit, x - null.unit))

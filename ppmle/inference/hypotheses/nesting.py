@@ -129,7 +129,7 @@ def _placements(
 
 
 def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> ProfilePoint:
-    se = np.linalg.norm(solution.observed_root, axis=1)
+    se = np.linalg.norm(solution.root, axis=1)
     targets = [
         Target("", Coordinates(np.array([j])), solution.limit[j], se[j], -np.inf, np.inf)
         for j in values

@@ -10,6 +10,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector, axes
 from ppmle.errors import ConvergenceError, ModelError
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.result import Fit
 from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
@@ -38,6 +39,8 @@ class Null:
     fitted: Solution
     # The coordinates that the hypothesis puts at infinity.
     endless: Mask
+    # The fit's covariance, if it is not the observed one.
+    covariance: Covariance | None = None
 
     @property
     def df(self) -> int:
@@ -50,7 +53,7 @@ class Null:
     @cached_property
     def nearest(self) -> Vector:
         """The point under the hypothesis that the fit's covariance makes most likely."""
-        x, root, box = self.fitted.point, self.fitted.observed_root, self.problem.box
+        x, root, box = self.fitted.point, self.fitted.root, self.problem.box
         with np.errstate(all="ignore"):
             slopes = np.nan_to_num(self.stated.function.jacobian(x, root), posinf=0, neginf=0)
             move = -root @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
@@ -102,7 +105,9 @@ def null_of(fit: Fit, given: Any) -> Null:
     words, endless = listing(stated.labels), stand_ins > 0
     for value in stand_ins[endless]:
         words = words.replace(f"= {value:g}", "= inf")
-    null = Null(words, stated, restricted(lookup, given, "null"), problem, solution, endless)
+    null = Null(
+        words, stated, restricted(lookup, given, "null"), problem, solution, endless, fit.covariance
+    )
     if null.df < 1:
         raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
     return null

@@ -1,7 +1,7 @@
 """What the Wald and score tests need of a hypothesis, and the likelihood ratio does not."""
 
 from ppmle.arrays import Mask
-from ppmle.fitting.covariance.degeneracy import lacks_robust_error
+from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.covariance.kinds import why_no_error
 from ppmle.inference.hypotheses.boundary import Edge
 from ppmle.inference.hypotheses.null import Null
@@ -20,9 +20,9 @@ def require_regular(null: Null, edge: Edge, cov_kind: str) -> None:
             "On this edge the score is zero, or undefined, whatever the data, as it is for a "
             f"standard deviation of 0, so the statistic has no chi-square distribution. {USE_LR}"
         )
-    if (degeneracy := null.fitted.degeneracy) is None:
+    if null.covariance is None or (degeneracy := null.covariance.degeneracy) is None:
         return
-    slopes = null.stated.function.jacobian(null.fitted.point, null.fitted.observed_root)
+    slopes = null.stated.function.jacobian(null.fitted.point, null.fitted.root)
     if (lacking := lacks_robust_error(slopes, degeneracy)).any():
         raise Undefined(why_no_error(cov_kind, tested_labels(null.stated, lacking)))
 

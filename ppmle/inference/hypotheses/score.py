@@ -60,7 +60,7 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
 
 def _score(null: Null, solution: Solution, edge: Edge, fit: Fit) -> float:
     """Split the directions into nuisance and tested, and test what the first leave of the score."""
-    x, nuisance = solution.point, solution.observed_root
+    x, nuisance = solution.point, solution.root
     count = nuisance.shape[1]
     own, added = null.normals(x)
     still = axes(x.size, np.flatnonzero(~null.alternative.box.free)).T

@@ -52,7 +52,7 @@ def _wald(null: Null, cov_kind: str) -> float:
     stated = stated.keeping(independent_rows(slopes)[len(own) :])
     if len(stated) != null.df:
         raise Undefined(f"The restrictions have no independent slopes at the estimate. {USE_LR}")
-    found = derived_estimates(stated.function, problem, solution)
+    found = derived_estimates(stated.function, problem, solution, null.covariance)
     gap = found.value - stated.lower
     # An estimate that sits on the very edge being tested adds nothing.
     counted = ~(found.is_undefined & (gap == 0) & solution.is_on_boundary)
@@ -61,12 +61,12 @@ def _wald(null: Null, cov_kind: str) -> float:
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {USE_LR}")
     root = found.root[counted]
     singular = f"The {cov_kind} covariance of what is tested is singular, as with too few clusters."
-    plain = np.linalg.norm(stated.function.jacobian(x, solution.observed_root)[counted], axis=1)
+    plain = np.linalg.norm(stated.function.jacobian(x, solution.root)[counted], axis=1)
     if not (np.linalg.norm(root, axis=1) > _VANISHED_ERROR * plain).all():
         raise Undefined(singular)
-    if solution.bread is not None and counted.any():
+    if null.covariance is not None and counted.any():
         # Measured against the observed covariance, ill conditioning cannot pass for singularity.
-        basis = np.linalg.qr(stated.function.jacobian(x, solution.bread)[counted].T, mode="r")
+        basis = np.linalg.qr(stated.function.jacobian(x, solution.root)[counted].T, mode="r")
         ratios = np.linalg.svdvals(np.linalg.solve(basis.T, root))
         if ratios.size < len(root) or ratios[-1] < _SINGULAR_COVARIANCE * ratios[0]:
             raise Undefined(singular)

@@ -88,7 +88,7 @@ def _dips_nearby(problem: Problem, solution: Solution, target: Target, z: float)
 
     A ratio's gap can be far narrower than its standard error, and so than a walk's first stride.
     """
-    root = solution.observed_root
+    root = solution.root
     [slope] = target.function.jacobian(solution.point, root)
     step = z * root @ slope / np.linalg.norm(slope)
     if not (0 < target.se < np.inf and np.isfinite(step).all()):

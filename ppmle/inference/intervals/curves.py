@@ -297,5 +297,7 @@ def _rescaling(fit: Fit, targets: Sequence[Target], cells: Matrix) -> Matrix | f
         factor = np.vstack([target.function.jacobian(solution.point, root) for target in targets])
         return np.einsum("...i,ij,...j", gaps, np.linalg.inv(factor @ factor.T), gaps)
 
-    plain = wald(solution.observed_root)
-    return np.divide(wald(solution.root), plain, out=np.ones_like(plain), where=plain > 0)
+    plain = wald(solution.root)
+    return np.divide(
+        wald((fit.covariance or solution).root), plain, out=np.ones_like(plain), where=plain > 0
+    )

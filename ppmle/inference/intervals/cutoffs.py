@@ -42,7 +42,7 @@ def _jumps(
     walls, steps = solution.on_support_boundary, solution.stepped
     if not walls.size + steps.size:
         return none, none
-    spread = np.linalg.norm(element.jacobian(x, solution.observed_root))
+    spread = np.linalg.norm(element.jacobian(x, solution.root))
     switches = [j for j in steps if not spread and _follows_switch(element, problem, x, j)]
     if walls.size:
         slopes = element.jacobian(x)[0, walls]

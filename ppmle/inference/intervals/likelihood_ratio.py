@@ -92,7 +92,7 @@ def targets_of(chosen: Selection) -> tuple[list[Target], Vector]:
     plain, inflation = chosen.se, np.ones(chosen.size)
     if chosen.fit.cov_kind != "observed":
         function = Stacked([quantity.function for quantity in chosen])
-        root = function.jacobian(solution.point, solution.observed_root)
+        root = function.jacobian(solution.point, solution.root)
         plain = np.where(np.isnan(chosen.se), np.nan, np.linalg.norm(root, axis=1))
         with np.errstate(all="ignore"):
             inflation = np.where(plain == 0, 1.0, chosen.se / plain)

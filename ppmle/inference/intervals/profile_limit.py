@@ -104,7 +104,7 @@ class Walk:
             return 0.0
         if 0 < target.se < np.inf:
             return target.se
-        spread = np.linalg.norm(target.function.jacobian(solution.point, solution.observed_root))
+        spread = np.linalg.norm(target.function.jacobian(solution.point, solution.root))
         began = target.function.value(self._profile.search_start)[0]
         travelled = abs(began - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)

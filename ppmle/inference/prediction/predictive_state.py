@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latent_estimates import conditional_estimates
 from ppmle.optimize.solution import Solution
@@ -20,8 +21,16 @@ class PredictiveState:
     If it is conditional, any latents are at their estimates, and are uncertain too.
     """
 
-    def __init__(self, problem: Problem, solution: Solution, *, conditional: bool) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        solution: Solution,
+        covariance: Covariance | None,
+        *,
+        conditional: bool,
+    ) -> None:
         self._problem, self._solution = problem, solution
+        self._covariance, self._factor = covariance, (covariance or solution).root
         self.is_conditional = conditional and bool(problem.latents.names)
         self._latents = problem.latents if self.is_conditional else Latents(problem)
         self.graph, self.point = self._latents.graph, self._latents.point(solution.point)
@@ -29,7 +38,7 @@ class PredictiveState:
     @cached_property
     def root(self) -> Matrix:
         x, latents = self._solution.point, self._latents
-        return np.hstack([latents.moves(x, self._solution.root), latents.covariance_factor(x)])
+        return np.hstack([latents.moves(x, self._factor), latents.covariance_factor(x)])
 
     @property
     def residual_df(self) -> tuple[int, int] | None:
@@ -54,12 +63,12 @@ class PredictiveState:
         problem, solution = self._problem, self._solution
         total = Conditional(self._latents, summands)
         if not self.is_conditional:
-            return estimates(total, problem, solution)
+            return estimates(total, problem, solution, self._covariance)
         variance = total.conditional_variance(solution.point)
-        return conditional_estimates(total, variance, problem, solution)
+        return conditional_estimates(total, variance, problem, solution, self._covariance)
 
     def variance(self, summand: Summand) -> Vector:
         """That of the delta method, without asking what the data leave open."""
         x, quantity = self._solution.point, Conditional(self._latents, [summand])
-        known = (quantity.jacobian(x, self._solution.root) ** 2).sum(axis=1)
+        known = (quantity.jacobian(x, self._factor) ** 2).sum(axis=1)
         return known + quantity.conditional_variance(x)

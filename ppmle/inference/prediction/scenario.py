@@ -86,11 +86,13 @@ class Scenario:
         self._population, self._heights = None, dict[bytes, float]()
         if fresh and fresh == self.problem.latents.names:
             self.vantage = PredictiveState(
-                self.problem, self.solution.with_bounds_known(), conditional=False
+                self.problem, self.solution.with_bounds_known(), fit.covariance, conditional=False
             )
             self._population = Population(self.problem, fresh, self.problem.space)
         else:
-            self.vantage = PredictiveState(self.problem, self.solution, conditional=conditional)
+            self.vantage = PredictiveState(
+                self.problem, self.solution, fit.covariance, conditional=conditional
+            )
             if fresh:
                 self._population = Population(self.problem, fresh, self.vantage.graph.space)
         self.fitted = fitted = (self._population or self.vantage).graph

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.degeneracy import lacks_robust_error
+from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
@@ -149,7 +149,7 @@ def bootstrap(
     kind, scheme = _scheme(fit, kind, groups)
     observed = fit.with_cov("observed")
     chosen = select(observed, var_names, filter_vars=filter_vars, coords=coords)
-    record, x, basis = Recorder(problem, solution, chosen), solution.point, solution.observed_root
+    record, x, basis = Recorder(problem, solution, chosen), solution.point, solution.root
 
     def replicate(rng: np.random.Generator) -> tuple[Replicate, Vector]:
         drawn = scheme(rng)
@@ -209,7 +209,7 @@ def _scheme(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Parametric | 
         require_known_censoring(problem, "The parametric bootstrap", 'Use kind="case".')
         return kind, Parametric(problem, solution.point)
     try:
-        return kind, Reweighting(problem, solution.point, solution.observed_root, groups)
+        return kind, Reweighting(problem, solution.point, solution.root, groups)
     except ModelError as error:
         raise (ModelError(f'{error} Use kind="parametric".') if kind == "case" else error) from None
 

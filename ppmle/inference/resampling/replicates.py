@@ -59,7 +59,7 @@ class Recorder:
     def _derived(self, solution: Solution, quantity: Quantity) -> Vector:
         if solution.is_regular:
             return quantity.function.value(solution.point)
-        return estimates(quantity.function, self._problem, solution).value
+        return estimates(quantity.function, self._problem, solution, None).value
 
 
 def tally(statuses: Sequence[str]) -> dict[str, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import cluster_codes
-from ppmle.fitting.covariance.degeneracy import Degeneracy
+from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.likelihood.plain import ModelLikelihood

@@ -55,16 +55,14 @@ class Predictor:
     @cached_property
     def held_cov_factor(self) -> Matrix:
         """A factor of the solution's covariance, given the function."""
-        cov_factor = self.solution.observed_root
+        cov_factor = self.solution.root
         return cov_factor - self._tangent @ self.function.jacobian(self.solution.point, cov_factor)
 
     @cached_property
     def _tangent(self) -> Matrix:
         """The regression of the coordinates on the function; along a ridge, the ridge itself."""
         solution = self.solution
-        directions = (
-            solution.flat if solution.flat.size and self.is_open else solution.observed_root
-        )
+        directions = solution.flat if solution.flat.size and self.is_open else solution.root
         slopes = self.function.jacobian(solution.point, directions)
         return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
 

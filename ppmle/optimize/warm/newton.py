@@ -19,7 +19,7 @@ _WEAK = 1e-3
 
 def by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> Solution | None:
     """Anything but quick convergence to an inner maximum gives None."""
-    likelihood, box, basis = objective.likelihood, objective.box, warm.observed_root
+    likelihood, box, basis = objective.likelihood, objective.box, warm.root
     is_free = basis.shape[1] == box.free.sum() and not objective.conditions
     if not (warm.is_regular and is_free and basis.size):
         return None

@@ -18,7 +18,7 @@ def mirrored(baseline: Baseline, points: Matrix, loglik: Vector) -> Mask:
     swapped = np.zeros(baseline.layout.size, dtype=bool)
     if solution.flat.size or not np.isfinite(solution.limit).all():
         return swapped
-    se = np.linalg.norm(solution.observed_root, axis=1)
+    se = np.linalg.norm(solution.root, axis=1)
     se = np.where(se > 0, se, np.inf)
     estimate = baseline.natural(solution.point)
     for start in _suspects(baseline, points, loglik, se):

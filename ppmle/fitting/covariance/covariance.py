@@ -1,4 +1,6 @@
-"""The quantities whose spread the rows' scores cannot show, and which so have no robust error."""
+"""A covariance of the coordinates, and the quantities to which it gives no error."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,14 @@ _ROUNDING_SHARE = 1e-10
 # a quantity that has other parts. The second has those that rest on one row or cluster, whose score
 # is zero whatever the data, so that their part of any variance is lost.
 type Degeneracy = tuple[Matrix, Matrix]
+
+
+class Covariance(NamedTuple):
+    """A factor over the regular directions, where it fails, and lines for the printed fit."""
+
+    root: Matrix
+    degeneracy: Degeneracy | None = None
+    notes: tuple[str, ...] = ()
 
 
 def lacks_robust_error(slopes: Matrix, degeneracy: Degeneracy) -> Mask:
