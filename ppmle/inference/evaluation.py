@@ -77,8 +77,7 @@ class LikelihoodAt:
 
     @property
     def _likelihood(self) -> Likelihood:
-        likelihood = self._problem.likelihood
-        return getattr(likelihood, "plain", likelihood)
+        return self._problem.likelihood.unpenalised
 
     def _natural(self, slopes: Matrix) -> Matrix:
         """Slopes in the coordinates as slopes in the elements, within the ties between them."""

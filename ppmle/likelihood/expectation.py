@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
@@ -12,7 +11,7 @@ from ppmle.arrays import Array, Matrix, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.likelihood.new_response import has_own_predictors, with_open_response
-from ppmle.likelihood.protocol import Derivatives
+from ppmle.likelihood.protocol import Derivatives, Expectation
 from ppmle.likelihood.rowwise.chain_rule import State
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model.distribution import structure
@@ -20,11 +19,6 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 
 _MOST_DIMENSIONS = 100
-
-
-class Expectation(Protocol):
-    def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
-        """Along the basis, with each row counted so many times. Raises ``NotExact``."""
 
 
 def exact_expectation(part: TermLikelihood) -> Expectation:

@@ -49,6 +49,10 @@ class FirthLikelihood(Likelihood):
         total += self.penalty(x) if total > -np.inf else 0.0
         return -np.inf if np.isnan(total) else total
 
+    @property
+    def unpenalised(self) -> ModelLikelihood:
+        return self.plain
+
     def penalty(self, x: Vector) -> float:
         found = self._penalty_at(x)
         return -np.inf if found is None else found.value

@@ -11,9 +11,9 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import Program
-from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Derivatives
 from ppmle.likelihood.terms import RowTerm, TermLikelihood
+from ppmle.model.space import Space
 
 
 def has_own_predictors(part: TermLikelihood) -> bool:
@@ -37,30 +37,26 @@ def with_open_response(part: RowTerm, outputs: Sequence[Variable]) -> Program:
 
 
 class ResponseChanger:
-    """Like ``with_data``, for one term that ``has_own_predictors``, but nothing is built again."""
+    """A quicker ``with_space``, for a new response of a term that ``has_own_predictors``."""
 
-    def __init__(self, likelihood: ModelLikelihood) -> None:
-        [part] = likelihood.parts
-        assert isinstance(part, RowTerm)
-        self._likelihood, self._part, region = likelihood, part, part.network.top.region
+    def __init__(self, part: RowTerm) -> None:
+        self._part, region = part, part.network.top.region
         outputs = {region.value_program: [region.row]}
         if part.way is Derivatives.EXACT_BY_ROWS:
             outputs[region.bend_program] = [*region.slopes, *region.bends]
         self._opened = {key: with_open_response(part, graphs) for key, graphs in outputs.items()}
 
-    def __call__(self, y: Array) -> ModelLikelihood:
+    def __call__(self, space: Space) -> RowTerm:
         part = copy.copy(self._part)
         part.network = network = copy.copy(part.network)
         network.top = top = copy.copy(network.top)
-        graph = self._likelihood.graph.with_data({part.term.observed: y})
-        part.space = network.space = graph.space
+        part.space = network.space = space
+        y = space.data[part.term.observed]
         flat = np.ravel(y)
         top._data = top._data | {top.region.data[part.term.observed]: top.flat(y)}
         given: dict[Any, Any] = {key: partial(_given, p, flat) for key, p in self._opened.items()}
         top._programs = given
-        changed = self._likelihood._with_parts([part])
-        changed.graph = graph
-        return changed
+        return part
 
 
 def _given(program: Program, y: Array, *inputs: Array, rows: slice, absorbing: bool = False) -> Any:

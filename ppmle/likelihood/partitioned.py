@@ -30,7 +30,13 @@ class Holder(Protocol):
     views: dict[UUID, Likelihood]
 
     @property
-    def likelihood(self) -> ModelLikelihood: ...
+    def likelihood(self) -> Likelihood: ...
+
+
+def _own(holder: Holder) -> ModelLikelihood:
+    # Random effects and penalties do not add over partitions, and have been refused.
+    assert isinstance(holder.likelihood, ModelLikelihood)
+    return holder.likelihood
 
 
 class Holders(Protocol):
@@ -55,7 +61,7 @@ class _View:
         """A search evaluates one view many times, so each partition keeps its latest."""
         if self.key not in holder.views:
             holder.views.clear()
-            holder.views[self.key] = self.change(holder.likelihood)
+            holder.views[self.key] = self.change(_own(holder))
         return holder.views[self.key]
 
 
@@ -129,10 +135,10 @@ class _PartitionedEdges:
 
     @cached_property
     def stepwise(self) -> Mask:
-        return np.all(self.partitions.map(lambda holder: holder.likelihood.edges.stepwise), axis=0)
+        return np.all(self.partitions.map(lambda holder: _own(holder).edges.stepwise), axis=0)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
-        found = self.partitions.map(lambda holder: _thinned_thresholds(holder.likelihood, x))
+        found = self.partitions.map(lambda holder: _thinned_thresholds(_own(holder), x))
         return {
             j: np.unique(np.concatenate([some[j] for some in found if j in some]))
             for j in sorted(set().union(*found))
@@ -181,7 +187,7 @@ class _NearestMargins(VectorFunction):
 
 
 def _margins(holder: Holder, kind: MarginKind) -> VectorFunction | None:
-    return getattr(holder.likelihood.edges, kind)
+    return getattr(_own(holder).edges, kind)
 
 
 def _nearest_in_groups(values: Vector, kind: MarginKind, count: int) -> Indices:

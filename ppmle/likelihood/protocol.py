@@ -9,6 +9,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood import differences
 from ppmle.likelihood.differences import likelihood_steps
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.response.quadrature import NotExact
 
 ROWS_ELSEWHERE = (
     "This needs the rows themselves, but those of a fit from fit_partitions stay on the workers. "
@@ -40,6 +41,11 @@ class Subsample(NamedTuple):
     likelihood: "Likelihood"
     size: float
     is_exact: bool
+
+
+class Expectation(Protocol):
+    def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
+        """Along the basis, with each row counted so many times. Raises ``NotExact``."""
 
 
 class Likelihood(Protocol):
@@ -125,6 +131,18 @@ class Likelihood(Protocol):
     def with_data(self, changes: Mapping[Any, Any]) -> "Likelihood":
         """The likelihood of other data of the same shapes, such as a simulated response."""
         raise ModelError("This likelihood cannot be evaluated on other data.")
+
+    def for_new_responses(self) -> Callable[[Mapping[Any, Any]], "Likelihood"]:
+        """``with_data`` for many draws of the responses, which may share their preparation."""
+        return self.with_data
+
+    def expectations(self) -> list[tuple[Expectation, Vector]]:
+        """Each term's expectation over its response, and its rows' weights. Raises ``NotExact``."""
+        raise NotExact
+
+    @property
+    def unpenalised(self) -> "Likelihood":
+        return self
 
     def penalty(self, x: Vector) -> float:
         """The part of ``value`` that is no log-likelihood."""

@@ -1,6 +1,6 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -9,8 +9,7 @@ import numpy as np
 
 from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.new_response import ResponseChanger, has_own_predictors
-from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
@@ -30,19 +29,12 @@ class Replicator:
         return self._sampler.draw(self._problem.latents.embedded(x), rng)
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
-        problem, changes = self._problem, self.data(x, rng)
-        if self._changer is None:
-            return problem.with_data(changes)
-        likelihood = self._changer(*changes.values())
-        graph = likelihood.graph
-        return replace(problem, declared=graph, space=graph.space, likelihood=likelihood)
+        changes = self.data(x, rng)
+        return self._problem.with_data(changes, self._likelihood_of(changes))
 
     @cached_property
-    def _changer(self) -> ResponseChanger | None:
-        likelihood = self._problem.likelihood
-        if type(likelihood) is not ModelLikelihood or len(likelihood.parts) > 1:
-            return None
-        return ResponseChanger(likelihood) if has_own_predictors(likelihood.parts[0]) else None
+    def _likelihood_of(self) -> Callable[[dict[Any, Array]], Likelihood]:
+        return self._problem.likelihood.for_new_responses()
 
 
 def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:
@@ -52,10 +44,6 @@ def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None
                 f"{purpose} needs the limit at which each row of {term.name} would have been "
                 "censored, but the model has limits only for the rows that were. " + advice
             )
-
-
-def latent_names(problem: Problem) -> list[str]:
-    return [name for name in problem.graph.space.slices if name not in problem.space.slices]
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

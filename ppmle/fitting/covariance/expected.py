@@ -5,9 +5,6 @@ import numpy as np
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import ScoreVariance
-from ppmle.likelihood.expectation import exact_expectation
-from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.terms import TermLikelihood
 from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
@@ -31,42 +28,19 @@ def _expected(
     rng = generator(random_seed)
     require_known_censoring(problem, "The expected information", 'Use "observed".')
     try:
-        parts = plain_parts(problem)
-        exact = [exact_expectation(p).information(x, basis, counts_of(p)) for p in parts]
+        terms = problem.likelihood.unpenalised.expectations()
+        exact = [term.information(x, basis, counts) for term, counts in terms]
     except NotExact:
         return _simulated(problem, x, basis, draws, rng)
     return ScoreVariance(np.sum(exact, axis=0))
-
-
-def plain_parts(problem: Problem) -> tuple[TermLikelihood, ...]:
-    """The terms of the log-likelihood, without any penalty. Raises ``NotExact`` if marginal."""
-    if problem.likelihood.row_of_observation is not None:
-        raise NotExact
-    return _unpenalised(problem).parts
-
-
-def counts_of(part: TermLikelihood) -> Vector:
-    return np.ones(part.term.n_rows) if part.weights is None else part.weights
-
-
-def _unpenalised(problem: Problem) -> ModelLikelihood:
-    likelihood = problem.likelihood
-    if isinstance(likelihood, ModelLikelihood):
-        return likelihood
-    plain = ModelLikelihood(problem.graph)
-    return plain if likelihood.weights is None else plain.weighted(likelihood.weights)
 
 
 def _simulated(
     problem: Problem, x: Vector, basis: Matrix, draws: int, rng: np.random.Generator
 ) -> ScoreVariance:
     """The mean of the observed information, which varies far less than the squared score."""
-    likelihood = (
-        problem.likelihood
-        if problem.likelihood.row_of_observation is not None
-        else _unpenalised(problem)
-    )
-    if problem.likelihood.row_of_observation is not None and problem.options.weights is not None:
+    likelihood = problem.likelihood.unpenalised
+    if likelihood.row_of_observation is not None and problem.options.weights is not None:
         raise ModelError('Weighted rows with random effects cannot be simulated. Use "observed".')
 
     def batch(size: int) -> Matrix:

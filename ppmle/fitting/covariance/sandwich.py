@@ -6,7 +6,6 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.expected import counts_of, plain_parts
 from ppmle.fitting.covariance.scores import (
     ScoreVariance,
     Units,
@@ -14,7 +13,7 @@ from ppmle.fitting.covariance.scores import (
     checked_correction,
     residual_df,
 )
-from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
+from ppmle.likelihood.expectation import ByPredictors, RowMoments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
@@ -66,14 +65,11 @@ def levered_scores(
     Where a row has leverage 1 the factor is ``decisive``. Raises ``NotExact`` if the rows have no
     predictors of their own.
     """
-    parts = plain_parts(problem)
-    terms = [term for term in map(exact_expectation, parts) if isinstance(term, ByPredictors)]
-    if len(terms) < len(parts):
+    expectations = problem.likelihood.unpenalised.expectations()
+    terms = [(term, counts) for term, counts in expectations if isinstance(term, ByPredictors)]
+    if len(terms) < len(expectations):
         raise NotExact
-    rows = [
-        (t.moments(x), t.observed_slopes(x), counts_of(p))
-        for t, p in zip(terms, parts, strict=True)
-    ]
+    rows = [(term.moments(x), term.observed_slopes(x), counts) for term, counts in terms]
     factor = np.linalg.cholesky(sum(moments.gram(basis, counts) for moments, _, counts in rows))
     whitened = np.linalg.solve(factor, basis.T).T
     inflated = [

@@ -7,8 +7,6 @@ import pandas as pd
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.fitting.covariance.scores import Units, scores_along
-from ppmle.likelihood.firth import FirthLikelihood
-from ppmle.likelihood.protocol import Likelihood
 from ppmle.problem.blocks import Block
 from ppmle.problem.groups import cluster_sums, label_hashes
 from ppmle.problem.problem import Problem
@@ -34,7 +32,7 @@ def unreplicated(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Ma
     parameter. But a direction that one unit alone determines is also an eigenvector of the
     information when the units are weighted unequally: its eigenvalue is that unit's weight.
     """
-    moving, plain = basis.any(axis=1), _unpenalised(problem)
+    moving, plain = basis.any(axis=1), problem.likelihood.unpenalised
     # A lone unit's score is the total, which is not quite zero, and under a penalty not at all.
     total = plain.score(x)[moving] @ basis[moving]
     values = np.linalg.eigvalsh(units.outer)
@@ -61,7 +59,9 @@ def _reweighted_information(x: Vector, basis: Matrix, units: Units, block: Block
         weights = _balanced_weights(cluster_sums(scores, counts, labels))[labels]
     else:  # A unit's total score may be in several blocks.
         weights = 1 + _spread(label_hashes(labels))
-    return _unpenalised(block.problem).weighted(weights * counts).expand(x, basis).information
+    return (
+        block.problem.likelihood.unpenalised.weighted(weights * counts).expand(x, basis).information
+    )
 
 
 def _spread(hashes: Array) -> Vector:
@@ -81,8 +81,3 @@ def _balanced_weights(sums: Matrix) -> Vector:
     if np.count_nonzero(sums.any(axis=1)) > rank + 2:
         spread = spread - sums @ slopes
     return 1 + 0.75 * spread / np.abs(spread).max()
-
-
-def _unpenalised(problem: Problem) -> Likelihood:
-    likelihood = problem.likelihood
-    return likelihood.plain if isinstance(likelihood, FirthLikelihood) else likelihood

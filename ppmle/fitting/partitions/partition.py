@@ -21,7 +21,6 @@ from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
-from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
 from ppmle.model.data.impossible_rows import RowChecker
@@ -118,9 +117,7 @@ class Partition:
         return self.builder(self.frame)
 
     @property
-    def likelihood(self) -> ModelLikelihood:
-        # Random effects and penalties have been refused.
-        assert isinstance(self.problem.likelihood, ModelLikelihood)
+    def likelihood(self) -> Likelihood:
         return self.problem.likelihood
 
     @cached_property

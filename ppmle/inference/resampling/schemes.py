@@ -11,12 +11,11 @@ from ppmle.fitting.covariance.cluster import cluster_codes
 from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
-from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.total import WeightedTotal
 from ppmle.optimize.solution import Solution
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import Replicator, latent_names
+from ppmle.problem.replication import Replicator
 
 _MOST_COPIES = 200
 
@@ -85,7 +84,7 @@ class Reweighting:
 
 def _whole_counts(problem: Problem) -> Vector:
     counts = problem.likelihood.weights
-    is_plain = isinstance(problem.likelihood, ModelLikelihood) and not latent_names(problem)
+    is_plain = not problem.options.penalty and problem.likelihood.row_of_observation is None
     if (
         not is_plain
         or counts is None
