@@ -13,6 +13,7 @@ from ppmle.model.labels import name_of
 from ppmle.model.layout import Field, Layout
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.problem.functions.lookup import Lookup
+from ppmle.problem.functions.user_functions import quantity_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def as_conditions(lookup: Lookup, given: Any, argument: str) -> Conditions:
     conditions = Conditions.none()
     for number, constraint in enumerate(listed(given), 1):
         title = constraint.name or _title(constraint.quantity, number)
-        quantity = lookup.quantity(constraint.quantity, title, argument)
+        quantity = quantity_of(lookup, constraint.quantity, title, argument)
         value = _values(quantity.field, constraint.value, argument)
         endless = np.full(value.size, np.inf)
         pairs = zip(quantity.labels, value, strict=True)

@@ -15,6 +15,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.lookup import Lookup, is_random
 from ppmle.problem.functions.parameters import natural_variable
 from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.functions.user_functions import quantity_of
 from ppmle.problem.latent.conditional import conditional
 from ppmle.problem.problem import Problem
 
@@ -38,7 +39,7 @@ def variable_of(fit: Fit, name: str) -> Quantity:
 def function_of(fit: Fit, given: object, name: str) -> Quantity:
     """A user's function of the parameters, under this name."""
     problem, solution = fit.engine("A function of the parameters")
-    found = Lookup(problem, solution).quantity(given, name, f"var_names ({name})")
+    found = quantity_of(Lookup(problem, solution), given, name, f"var_names ({name})")
     if np.isnan(found.lower).any():
         lower, upper = apparent_range(found.function, problem, solution)
         found = replace(found, lower=lower, upper=upper)
