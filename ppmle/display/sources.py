@@ -11,12 +11,14 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import select
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.kinds import IntervalKind
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.layout import Field, Layout
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.draws.reading import draws_of, sample_dataset
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.problem.functions.quantity import Quantity
+from ppmle.text.numbers import percent
 
 type Source = Fit | Comparison | Comparisons
 
@@ -38,6 +40,24 @@ class Results:
         if isinstance(self.compared, Comparisons):
             return {f"posterior: {name}": member for name, member in self.compared.items()}
         return {} if self.compared is None else {"posterior": self.compared}
+
+    @property
+    def first(self) -> Comparison | None:
+        """The first comparison. Several have the same rows, and the same likelihood intervals."""
+        return next(iter(self.comparisons.values()), None)
+
+    def known_limits(self, kind: IntervalKind) -> dict[str, Vector]:
+        """By label, the intervals of this kind that a comparison has worked out already."""
+        first = self.first
+        if first is None or first.ci_kind != kind.name or not first.table.index.is_unique:
+            return {}
+        ends = first.table[["mle_lower", "mle_upper"]]
+        return dict(zip(ends.index, ends.to_numpy(), strict=True))
+
+    def series_name(self, posterior: str) -> str:
+        """What a legend calls a posterior's means and intervals."""
+        is_alone = isinstance(self.compared, Comparison)
+        return f"{posterior} mean, {percent(self.ci_prob)}" if is_alone else posterior
 
     def draws(self, elements: Sequence[Quantity]) -> dict[str, list[Vector]]:
         """For each posterior, the draws of each element, with the chains end to end."""
@@ -105,8 +125,8 @@ def _draws(comparison: Comparison, elements: Sequence[Quantity]) -> Array:
     raise ModelError(f"There are no draws of {name}: name it in compare_posterior's var_names.")
 
 
-def latent_errors(fit: Fit, name: str) -> Vector:
-    return np.ravel(fit.latent_se.get(name, np.nan * fit.latent[name]))
+def mean_and_interval(draws: Vector, ci_prob: float) -> list[float]:
+    return [draws.mean(), *np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2])]
 
 
 def _is_same(fit: Fit, other: Fit) -> bool:

@@ -3,22 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import Axes, PlotCollection
 from ppmle.distributions.empirical import EmpiricalCdf
 from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample
 from ppmle.errors import ModelError
 from ppmle.text.wording import suggestion
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
 
 KINDS = ("density", "qq", "survival")
 _LINES = ("-", "--", "-.", ":")
@@ -53,7 +50,7 @@ class PlotData:
 
 def plot(
     data: PlotData, kinds: Sequence[str], figure_kwargs: canvas.FigureKwargs
-) -> "PlotCollection":
+) -> PlotCollection:
     drawers = dict(zip(KINDS, (_density, _qq, _survival), strict=True))
     for kind in kinds or [""]:
         if kind not in drawers:
@@ -64,7 +61,7 @@ def plot(
     return canvas.collection(figure, drawn)
 
 
-def _density(data: PlotData, ax: "Axes") -> None:
+def _density(data: PlotData, ax: Axes) -> None:
     edges = _bin_edges(data)
     # The first bin includes its lower edge.
     below = data.ecdf(np.r_[np.nextafter(edges[0], -np.inf), edges[1:]])
@@ -75,7 +72,7 @@ def _density(data: PlotData, ax: "Axes") -> None:
         ax.plot(data.grid, fitted.pdf(data.grid), label=name, **_line(k), **dots)
     # A density may have a pole at the end of its support.
     ax.set_ylim(0, min(ax.get_ylim()[1], 1.6 * heights.max(initial=0) or np.inf))
-    canvas.name_axes(ax, data.sample.name, "probability" if data.is_discrete else "density")
+    canvas.name_panel(ax, "", data.sample.name, "probability" if data.is_discrete else "density")
 
 
 def _bin_edges(data: PlotData) -> Vector:
@@ -92,7 +89,7 @@ def _bin_edges(data: PlotData) -> Vector:
     return ends if ends.size <= _MOST_BARS else np.histogram_bin_edges([low, high], count)
 
 
-def _qq(data: PlotData, ax: "Axes") -> None:
+def _qq(data: PlotData, ax: Axes) -> None:
     at, below = data.ecdf
     # A jump is drawn at its middle. Within an interval, only the height at its end is known.
     is_jump = np.isin(at, data.sample.lower[data.sample.is_exact])
@@ -107,10 +104,10 @@ def _qq(data: PlotData, ax: "Axes") -> None:
         )
     if shown.size:
         ax.axline((at[0], at[0]), slope=1, color=canvas.GUIDE, linewidth=1, zorder=0)
-    canvas.name_axes(ax, "fitted quantile", data.sample.name)
+    canvas.name_panel(ax, "", "fitted quantile", data.sample.name)
 
 
-def _survival(data: PlotData, ax: "Axes") -> None:
+def _survival(data: PlotData, ax: Axes) -> None:
     low, high = data.span
     if data.sample.has_intervals:
         # Within an interval, the data do not say where the curve falls.
@@ -124,7 +121,7 @@ def _survival(data: PlotData, ax: "Axes") -> None:
         above = 1 - fitted.cdf(data.grid)
         ax.plot(data.grid, above, drawstyle=drawstyle, label=name, **_line(k))
     ax.set_ylim(0, 1.02)
-    canvas.name_axes(ax, data.sample.name, "share above")
+    canvas.name_panel(ax, "", data.sample.name, "share above")
 
 
 def _line(k: int) -> dict[str, Any]:

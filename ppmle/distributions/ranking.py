@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ppmle.display.plots.canvas import PlotCollection
 from ppmle.distributions import plots
 from ppmle.distributions.density import Density, name_of
 from ppmle.distributions.empirical import EmpiricalCdf, empirical
@@ -20,18 +21,15 @@ from ppmle.fitting.result import Fit
 from ppmle.optimize.findings import Status
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
-from ppmle.text.printout import as_html, as_text
+from ppmle.text.printout import Part, Printable
 from ppmle.text.table import Table
 from ppmle.text.wording import listing, suggestion
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 _CRITERIA = ("aic", "aicc", "bic")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ranking:
+class Ranking(Printable):
     """Distributions fitted to one sample, best first.
 
     Attributes:
@@ -58,7 +56,7 @@ class Ranking:
         *,
         top: int = 4,
         figure_kwargs: Mapping[str, Any] | None = None,
-    ) -> "PlotCollection":
+    ) -> PlotCollection:
         """Draw the best candidates against the data.
 
         Args:
@@ -70,19 +68,13 @@ class Ranking:
         data = replace(self._plot_data, fitted=best)
         return plots.plot(data, [kind] if isinstance(kind, str) else kind, figure_kwargs)
 
-    def __repr__(self) -> str:
-        return as_text([self._printed()])
-
-    def _repr_html_(self) -> str:
-        return as_html([self._printed()])
-
-    def _printed(self) -> Table:
+    def _printout(self) -> list[Part]:
         irregular = {n: fit for n, fit in self.fits.items() if fit.status is not Status.converged}
         notes = [
             *(f"{name}: {fit.findings[0]}" for name, fit in irregular.items() if fit.findings),
             *(f"{name} is not ranked: {cause}" for name, cause in self.failures.items()),
         ]
-        return Table(self.table, ".3f", notes=notes)
+        return [Table(self.table, ".3f", notes=notes)]
 
 
 def rank_distributions(

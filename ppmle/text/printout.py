@@ -1,6 +1,7 @@
 """A printed result: a list of parts, as text for a terminal or as HTML for a notebook."""
 
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -39,6 +40,19 @@ class Lines:
 
 # A string is a paragraph.
 type Part = str | Banner | Lines | Table
+
+
+class Printable(ABC):
+    """A result that shows the same parts in a terminal and in a notebook."""
+
+    @abstractmethod
+    def _printout(self) -> Sequence[Part]: ...
+
+    def __repr__(self) -> str:
+        return as_text(self._printout())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._printout())
 
 
 def as_text(parts: Iterable[Part], max_rows: int | None = None) -> str:

@@ -15,10 +15,14 @@ from ppmle.model.layout import Layout
 from ppmle.text.escaping import one_line
 
 if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    import arviz_plots
+    import matplotlib.axes
+    import matplotlib.figure
 
+# An alias is evaluated only on demand, so these libraries are not imported before a plot is drawn.
+type Axes = matplotlib.axes.Axes
+type Figure = matplotlib.figure.Figure
+type PlotCollection = arviz_plots.PlotCollection
 type FigureKwargs = Mapping[str, Any] | None
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -34,7 +38,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 class Panel(NamedTuple):
     """One pair of axes: how to draw it, and what it shows in words."""
 
-    draw: Callable[["Axes"], None]
+    draw: Callable[[Axes], None]
     description: str
 
 
@@ -94,11 +98,8 @@ def wrapped(label: str, width: int = 30, most: int = 3) -> str:
     return "\n".join(line.strip() for line in lines)
 
 
-def name_panel(ax: "Axes", label: str, width: int = 30) -> None:
-    ax.set_title(wrapped(label, width), size=11 * text_scale(), **LITERAL)
-
-
-def name_axes(ax: "Axes", x: str = "", y: str = "") -> None:
+def name_panel(ax: Axes, title: str = "", x: str = "", y: str = "", title_width: int = 30) -> None:
+    ax.set_title(wrapped(title, title_width), size=11 * text_scale(), **LITERAL)
     ax.set_xlabel(wrapped(x, 36), **LITERAL)
     ax.set_ylabel(wrapped(y, 28), **LITERAL)
 
@@ -106,7 +107,7 @@ def name_axes(ax: "Axes", x: str = "", y: str = "") -> None:
 def empty_panel(label: str, reason: str) -> Panel:
     """A panel that says why it has no curve."""
 
-    def draw(ax: "Axes") -> None:
+    def draw(ax: Axes) -> None:
         ax.text(0.5, 0.5, textwrap.fill(reason, 32), ha="center", va="center", **LITERAL)
         ax.set(xticks=[], yticks=[])
         name_panel(ax, label)
@@ -114,12 +115,12 @@ def empty_panel(label: str, reason: str) -> Panel:
     return Panel(draw, f"{label}: {reason}.")
 
 
-def corner_note(ax: "Axes", text: str, side: str) -> None:
+def corner_note(ax: Axes, text: str, side: str) -> None:
     x = {"left": 0.03, "center": 0.5, "right": 0.98}[side]
     ax.text(x, 0.99, text, ha=side, va="top", size=8.5 * text_scale(), transform=ax.transAxes)
 
 
-def shade(ax: "Axes", x: Vector, where: Mask, label: str, margin: float) -> None:
+def shade(ax: Axes, x: Vector, where: Mask, label: str, margin: float) -> None:
     """A pale band over each run of the values that are marked."""
     for start, stop in runs(where):
         style: dict[str, Any] = {"color": likelihood_colour(), "alpha": 0.11, "lw": 0, "zorder": 0}
@@ -132,7 +133,7 @@ def runs(where: Mask) -> Indices:
     return np.column_stack([edges[::2], edges[1::2] - 1])
 
 
-def tidy(ax: "Axes", ticks: int = 5) -> None:
+def tidy(ax: Axes, ticks: int = 5) -> None:
     """Few ticks, and whole numbers on them wherever these are short enough to fit."""
     from matplotlib.ticker import AutoLocator, ScalarFormatter
 
@@ -146,7 +147,7 @@ def tidy(ax: "Axes", ticks: int = 5) -> None:
             formatter.set_powerlimits((-4, 6))
 
 
-def legend_entries(axes: Iterable["Axes"]) -> dict[str, Any]:
+def legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for ax in axes:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
@@ -155,7 +156,7 @@ def legend_entries(axes: Iterable["Axes"]) -> dict[str, Any]:
 
 
 def add_legend(
-    figure: "Figure", entries: Mapping[str, Any], loc: str = "outside lower center"
+    figure: Figure, entries: Mapping[str, Any], loc: str = "outside lower center"
 ) -> None:
     if not entries:
         return
@@ -173,7 +174,7 @@ def add_legend(
         text.set(**LITERAL)
 
 
-def new_figure(inches: Sequence[float], figure_kwargs: FigureKwargs) -> "Figure":
+def new_figure(inches: Sequence[float], figure_kwargs: FigureKwargs) -> Figure:
     """A figure that pyplot manages, so that a notebook or ``show`` displays it."""
     from matplotlib import pyplot
     from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -203,7 +204,7 @@ def grid(
     figure_kwargs: FigureKwargs,
     inches: Sequence[float] = PANEL_INCHES,
     enlarge: bool = True,
-) -> "Figure":
+) -> Figure:
     if not isinstance(columns, int | np.integer) or columns < 1:
         raise ModelError(f"col_wrap must be a whole number of at least 1, not {columns!r}.")
     rows = ceil(len(panels) / columns)
@@ -220,11 +221,9 @@ def grid(
     return figure
 
 
-def collection(
-    figure: "Figure", data: xr.Dataset, layout: Layout | None = None
-) -> "PlotCollection":
+def collection(figure: Figure, data: xr.Dataset, layout: Layout | None = None) -> PlotCollection:
     """The figure as ArviZ returns one. With a layout, its axes go by variable and coords."""
-    from arviz_plots import PlotCollection
+    import arviz_plots
 
     axes = np.array(figure.axes, dtype=object)
     viz = xr.DataTree(xr.Dataset({"figure": np.array(figure, dtype=object)}))
@@ -232,4 +231,4 @@ def collection(
         viz["plot"] = xr.DataArray(axes, {"panel": np.arange(axes.size)}, "panel")
     else:
         viz["plot"] = xr.DataTree(layout.dataset(axes))
-    return PlotCollection(data, viz, backend="matplotlib")
+    return arviz_plots.PlotCollection(data, viz, backend="matplotlib")

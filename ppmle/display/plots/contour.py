@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,7 +10,7 @@ from scipy import stats
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import FigureKwargs, Panel
+from ppmle.display.plots.canvas import Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.likelihood import QUADRATIC
 from ppmle.display.plots.overlay import draws_span
 from ppmle.display.plots.region import Mesh, region_of
@@ -22,10 +22,6 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
 
 INCHES = (4.0, 3.3)
 _MOST_DRAWS = 2000
@@ -44,7 +40,7 @@ def plot_contour(
     points: int = 15,
     figure_kwargs: FigureKwargs = None,
     progressbar: bool = True,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the joint likelihood regions of two elements, over any posterior draws.
 
     The other parameters are maximised over. The dashed ellipse is the quadratic approximation
@@ -94,8 +90,8 @@ def contour_panel(
     progressbar: bool,
 ) -> tuple[Panel, Mesh]:
     draws, span = results.draws(pair), 1 - (1 - max(levels)) / 4
-    own = [{name: both[k] for name, both in draws.items()} for k in range(2)]
-    reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in own]
+    by_element = [[both[k] for both in draws.values()] for k in range(2)]
+    reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in by_element]
     mesh = region_of(results.fit, pair, reach, span, points, progressbar)
     words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
     draw = partial(_draw, pair=pair, mesh=mesh, levels=levels, draws=draws)
@@ -103,7 +99,7 @@ def contour_panel(
 
 
 def _draw(
-    ax: "Axes",
+    ax: Axes,
     pair: Sequence[Quantity],
     mesh: Mesh,
     levels: Sequence[float],
@@ -125,14 +121,14 @@ def _draw(
     if all(np.isfinite(element.mle) for element in pair):
         ax.plot(*(e.mle for e in pair), "o", color=colour, markersize=5, label="MLE", zorder=4)
     for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
-        low, high = draws_span({name: both[k] for name, both in draws.items()}, values.ravel())
+        low, high = draws_span((both[k] for both in draws.values()), values.ravel())
         ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
     if all(element.se > 0 for element in pair):
         label = f"{QUADRATIC}, {percent(max(levels))}"
         ax.plot(
             *_ellipse(pair, cuts[-1]), "--", color=canvas.text_colour(), linewidth=1, label=label
         )
-    canvas.name_axes(ax, *(element.label for element in pair))
+    canvas.name_panel(ax, x=pair[0].label, y=pair[1].label)
 
 
 def _ellipse(pair: Sequence[Quantity], cut: float) -> Matrix:

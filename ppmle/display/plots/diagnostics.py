@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,14 +10,10 @@ from scipy import stats
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.observations import ObservedVariable, responses
 from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
 
 INCHES = (3.3, 2.8)
 # Past this many points, cells shaded by their count take the place of dots.
@@ -38,7 +34,7 @@ def plot_fitted(
     random_seed: Seed = 0,
     col_wrap: int = 4,
     figure_kwargs: FigureKwargs = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the observations against their fitted means, with the means of bins of them.
 
     Categories are set against their fitted probabilities. Where all rows have the same fitted
@@ -67,7 +63,7 @@ def plot_residuals(
     *,
     random_seed: Seed = 0,
     figure_kwargs: FigureKwargs = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot quantile residuals against the fitted means, in row order, and against the normal.
 
     If the model is right, these residuals are standard normal whatever its distribution is.
@@ -95,33 +91,32 @@ def fitted_panel(response: ObservedVariable, seed: Seed) -> Panel:
     mean, label = response.mean, response.label
     if mean is not None and mean.ndim == 2 and _varies(mean[:, 0]):
         words = f"How often each category of {label} occurs, against its fitted probability."
-        return Panel(partial(_calibration, response=response, probabilities=mean), words)
+        return Panel(partial(_calibration, response, mean), words)
     if mean is not None and mean.ndim == 1 and _varies(mean):
         words = f"The observations of {label} against their fitted means."
-        return Panel(partial(_against_fitted, response=response, mean=mean), words)
+        return Panel(partial(_against_fitted, response, mean), words)
     if response.is_censored_by_outcome:
         raise ModelError(
             f"{label} is censored, and the model does not say how other data would be."
         )
     simulated = response.simulated(int(np.clip(20_000 // response.observed.size, 1, 2000)), seed)
     words = f"A histogram of {label} against its fitted distribution."
-    return Panel(partial(_histogram, response=response, simulated=simulated.ravel()), words)
+    return Panel(partial(_histogram, response, simulated.ravel()), words)
 
 
 def residual_panels(response: ObservedVariable, values: Vector) -> list[Panel]:
     mean, rows = response.mean, np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
-    draws: dict[str, Callable[..., None]] = {}
+
+    def against(x: Vector, name: str) -> Callable[[Axes], None]:
+        return partial(_residuals_against, response.label, values, x[response.repeated_rows], name)
+
+    draws = {}
     if mean is not None and mean.ndim == 1 and _varies(mean):
-        draws["the fitted mean"] = partial(
-            _residuals_against, x=mean[response.repeated_rows], name="fitted mean"
-        )
-    draws["the row"] = partial(_residuals_against, x=rows[response.repeated_rows], name="row")
-    draws["normal quantiles"] = _normal_quantiles
+        draws["the fitted mean"] = against(mean, "fitted mean")
+    draws["the row"] = against(rows, "row")
+    draws["normal quantiles"] = partial(_normal_quantiles, response.label, values)
     words = f"The quantile residuals of {response.label} against"
-    return [
-        Panel(partial(draw, response=response, values=values), f"{words} {name}.")
-        for name, draw in draws.items()
-    ]
+    return [Panel(draw, f"{words} {name}.") for name, draw in draws.items()]
 
 
 def _labelled(chosen: list[ObservedVariable], values: list[Vector]) -> xr.Dataset:
@@ -134,44 +129,33 @@ def _varies(values: Vector) -> bool:
     return finite.size > 1 and np.ptp(finite) > _ROUNDING * np.abs(finite).max()
 
 
-def _against_fitted(ax: "Axes", response: ObservedVariable, mean: Vector) -> None:
+def _against_fitted(response: ObservedVariable, mean: Vector, ax: Axes) -> None:
     # The mean of censored values is not the mean that was fitted, so bins of them would mislead.
-    _scatter(
-        ax, mean, response.observed, response.weights, bins=not response.is_censored_by_outcome
-    )
+    is_censored = response.is_censored_by_outcome
+    _scatter(ax, mean, response.observed, response.weights, bins=not is_censored)
     middle = np.median(mean[np.isfinite(mean)])
     ax.axline((middle, middle), slope=1, color=GUIDE, linewidth=1, zorder=2)
-    canvas.name_panel(ax, response.label)
-    canvas.name_axes(
-        ax, "fitted mean", "observed or censored" if response.is_censored_by_outcome else "observed"
-    )
+    y = "observed or censored" if is_censored else "observed"
+    canvas.name_panel(ax, response.label, "fitted mean", y)
 
 
-def _calibration(ax: "Axes", response: ObservedVariable, probabilities: Matrix) -> None:
+def _calibration(response: ObservedVariable, probabilities: Matrix, ax: Axes) -> None:
     occurred = response.observed[:, None] == np.arange(probabilities.shape[1])
-    _scatter(
-        ax,
-        probabilities.ravel(),
-        1.0 * occurred.ravel(),
-        response.weights.repeat(probabilities.shape[1]),
-    )
+    weights = response.weights.repeat(probabilities.shape[1])
+    _scatter(ax, probabilities.ravel(), 1.0 * occurred.ravel(), weights)
     ax.axline((0, 0), slope=1, color=GUIDE, linewidth=1, zorder=2)
-    canvas.name_panel(ax, response.label)
-    canvas.name_axes(ax, "fitted probability of a category", "whether it occurred")
+    canvas.name_panel(ax, response.label, "fitted probability of a category", "whether it occurred")
 
 
-def _residuals_against(
-    ax: "Axes", response: ObservedVariable, values: Vector, x: Vector, name: str
-) -> None:
+def _residuals_against(label: str, values: Vector, x: Vector, name: str, ax: Axes) -> None:
     _scatter(ax, x, values, np.ones(x.size))
     ax.axhline(0, color=GUIDE, linewidth=1, zorder=2)
     if lost := int(np.isinf(values).sum()):
         canvas.corner_note(ax, f"{lost:,} infinite, not shown", "right")
-    canvas.name_panel(ax, response.label)
-    canvas.name_axes(ax, name, "quantile residual")
+    canvas.name_panel(ax, label, name, "quantile residual")
 
 
-def _scatter(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
+def _scatter(ax: Axes, x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
     """Every point, so that no outlier is lost."""
     from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
@@ -189,7 +173,7 @@ def _scatter(ax: "Axes", x: Vector, y: Vector, weights: Vector, bins: bool = Tru
         _bin_means(ax, x, y, weights, count)
 
 
-def _bin_means(ax: "Axes", x: Vector, y: Vector, weights: Vector, count: int) -> None:
+def _bin_means(ax: Axes, x: Vector, y: Vector, weights: Vector, count: int) -> None:
     shares = np.linspace(0, 1, count + 1)[1:-1]
     edges = np.quantile(x, shares, method="inverted_cdf", weights=weights)
     bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
@@ -200,7 +184,7 @@ def _bin_means(ax: "Axes", x: Vector, y: Vector, weights: Vector, count: int) ->
     ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_MEANS, **style)
 
 
-def _normal_quantiles(ax: "Axes", response: ObservedVariable, values: Vector) -> None:
+def _normal_quantiles(label: str, values: Vector, ax: Axes) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     n = ordered.size
     # All of both tails, and enough of the middle for a line.
@@ -214,11 +198,10 @@ def _normal_quantiles(ax: "Axes", response: ObservedVariable, values: Vector) ->
     ax.plot(expected, expected, color=GUIDE, linewidth=1)
     colour = canvas.posterior_colour()
     ax.plot(expected, ordered[ranks], "o", color=colour, ms=3.2, mew=0, rasterized=n > _FEW_DOTS)
-    canvas.name_panel(ax, response.label)
-    canvas.name_axes(ax, "normal quantile", "quantile residual")
+    canvas.name_panel(ax, label, "normal quantile", "quantile residual")
 
 
-def _histogram(ax: "Axes", response: ObservedVariable, simulated: Vector) -> None:
+def _histogram(response: ObservedVariable, simulated: Vector, ax: Axes) -> None:
     observed = response.observed
     ends = [observed.min(), observed.max(), *np.nanquantile(simulated, _TAILS)]
     low, high = min(ends), max(ends)
@@ -232,5 +215,4 @@ def _histogram(ax: "Axes", response: ObservedVariable, simulated: Vector) -> Non
     ax.stairs(seen, edges, fill=True, color=canvas.posterior_colour(), alpha=0.35, label="observed")
     colour = canvas.likelihood_colour()
     ax.stairs(expected, edges, color=colour, linewidth=1.8, label="fitted distribution")
-    canvas.name_panel(ax, response.label)
-    canvas.name_axes(ax, "value", "count")
+    canvas.name_panel(ax, response.label, "value", "count")

@@ -2,25 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, LITERAL, FigureKwargs
-from ppmle.display.sources import Results, Source, results_of
+from ppmle.display.plots.canvas import GUIDE, LITERAL, Axes, Figure, FigureKwargs, PlotCollection
+from ppmle.display.sources import Results, Source, mean_and_interval, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.inference.intervals.kinds import WALD, interval_kind
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_ROWS = 200
 # Rows share an axis while the smallest spans at least this share of the largest.
@@ -51,7 +46,7 @@ class Forest:
         width = 4.2 + 0.072 * max(len(line) for name in lines for line in name)
         return width, row * len(lines) + 0.45 * len(self.blocks) + 0.2 * len(self.series) + 0.3
 
-    def draw(self, figure: "Figure") -> None:
+    def draw(self, figure: Figure) -> None:
         heights, names = [len(block) + 0.2 for block in self.blocks], self.names
         axes = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for ax, block in zip(axes, self.blocks, strict=True):
@@ -73,7 +68,7 @@ def plot_forest(
     ci_kind: str | None = None,
     scale: Literal["grouped", "shared", "se"] = "grouped",
     figure_kwargs: FigureKwargs = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot each estimate with its interval, beside the posterior's if there is one.
 
     An arrow marks an estimate or a limit at infinity.
@@ -103,12 +98,10 @@ def plot_forest(
             f"A forest plot takes 1 to {MOST_ROWS} rows, not {chosen.size:,}. "
             "Choose them with var_names= or coords=."
         )
-    first = next(iter(results.comparisons.values()), None)
-    kind = interval_kind(ci_kind or (first.ci_kind if first else WALD.name))
-    elements, labels = chosen.elements, chosen.labels
-    known = first.table if first and first.ci_kind == kind.name else None
-    if known is not None and known.index.is_unique and set(labels) <= set(known.index):
-        limits = known.loc[labels, ["mle_lower", "mle_upper"]].to_numpy()
+    kind = interval_kind(ci_kind or (results.first.ci_kind if results.first else WALD.name))
+    elements, labels, known = chosen.elements, chosen.labels, results.known_limits(kind)
+    if set(labels) <= set(known):
+        limits = np.array([known[label] for label in labels])
     else:
         limits = kind.limits(chosen, results.ci_prob, None, True)
     forest = forest_of(results, elements, limits, kind.label)
@@ -126,17 +119,16 @@ def plot_forest(
 def forest_of(
     results: Results, elements: Sequence[Quantity], limits: Matrix, kind_label: str
 ) -> Forest:
-    level, tails = percent(results.ci_prob), [(1 - results.ci_prob) / 2, (1 + results.ci_prob) / 2]
     mle = np.column_stack([[element.mle for element in elements], limits])
-    series = {f"MLE, {level} {kind_label}": mle}
+    series = {f"MLE, {percent(results.ci_prob)} {kind_label}": mle}
     for name, draws in results.draws(elements).items():
-        rows = [[values.mean(), *np.quantile(values, tails)] for values in draws]
-        series[f"{name} mean, {level}" if name == "posterior" else name] = np.array(rows)
+        rows = [mean_and_interval(values, results.ci_prob) for values in draws]
+        series[results.series_name(name)] = np.array(rows)
     return Forest([element.label for element in elements], series, _by_size(series))
 
 
 def draw_rows(
-    ax: "Axes",
+    ax: Axes,
     names: Sequence[str],
     series: Mapping[str, Matrix],
     reference: float,
@@ -177,7 +169,7 @@ def series_style(k: int) -> tuple[Any, str]:
 
 
 def _explain(
-    ax: "Axes", y: float, value: float, lower: float, upper: float, span: Sequence[float]
+    ax: Axes, y: float, value: float, lower: float, upper: float, span: Sequence[float]
 ) -> None:
     """Words for a row that has no ordinary point and interval."""
     left, right = span

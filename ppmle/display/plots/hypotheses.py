@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.curve import ProfileCurve, required_curve
 from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
 from ppmle.display.sources import Source, results_of
@@ -20,10 +20,6 @@ from ppmle.inference.hypotheses.score import score_test
 from ppmle.inference.hypotheses.wald import wald_test
 from ppmle.text.numbers import number, p_value
 
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
-
 _TESTS = {"likelihood ratio": lr_test, "Wald": wald_test, "score": score_test}
 # The profile's slope at the null value is measured over this share of the way to the MLE, at most.
 _SLOPE_STEP = 1e-3
@@ -31,7 +27,7 @@ _SLOPE_STEP = 1e-3
 
 def plot_tests(
     fit: Source, null: Mapping[str, float], *, points: int = 31, figure_kwargs: FigureKwargs = None
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the likelihood ratio, Wald and score tests of one value on its profile.
 
     Each statistic is twice the height of its bar. The likelihood ratio's is the fall of the
@@ -75,7 +71,7 @@ class _TestsPanel:
     step: float
     tests: Mapping[str, HypothesisTest]
 
-    def draw(self, ax: "Axes") -> None:
+    def draw(self, ax: Axes) -> None:
         element = self.curve.element
         x, deviance = self.curve.smooth()
         base = -self.tests["likelihood ratio"].statistic / 2
@@ -94,10 +90,10 @@ class _TestsPanel:
         low, high = min(-2.5, *ends), max([0.0, *ends])
         ax.set_ylim(low - 0.25 * (high - low), high + 0.1 * (high - low))
         note_missing_maximum(ax, element)
-        canvas.name_panel(ax, f"{element.label} = {self.null:g}", 50)
-        canvas.name_axes(ax, element.label, "relative log-likelihood")
+        title = f"{element.label} = {self.null:g}"
+        canvas.name_panel(ax, title, element.label, "relative log-likelihood", title_width=50)
 
-    def _wald(self, ax: "Axes", x: np.ndarray, at: float) -> list[float]:
+    def _wald(self, ax: Axes, x: np.ndarray, at: float) -> list[float]:
         element, fall = self.curve.element, -self.tests["Wald"].statistic / 2
         colour = canvas.posterior_colour()
         if np.isfinite(fall):
@@ -105,7 +101,7 @@ class _TestsPanel:
             ax.plot(x, parabola, "--", color=colour, linewidth=1.2)
         return self._bar(ax, "Wald", at, 0, fall, colour, "--")
 
-    def _score(self, ax: "Axes", x: np.ndarray, base: float) -> list[float]:
+    def _score(self, ax: Axes, x: np.ndarray, base: float) -> list[float]:
         rise, slope = self.tests["score"].statistic / 2, self._slope()
         # The parabola with the profile's slope at the null value that rises by this much.
         top = self.null + 2 * rise / slope if rise > 0 and slope else np.nan
@@ -123,7 +119,7 @@ class _TestsPanel:
         return -np.polyfit(values[near] - self.null, deviance[near], 1)[0] / 2
 
     def _bar(
-        self, ax: "Axes", name: str, at: float, start: float, end: float, colour: Any, line: str
+        self, ax: Axes, name: str, at: float, start: float, end: float, colour: Any, line: str
     ) -> list[float]:
         test = self.tests[name]
         p = p_value(test.pvalue)

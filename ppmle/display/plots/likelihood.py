@@ -1,28 +1,25 @@
 """The likelihood, the log-likelihood and the score, each beside its quadratic approximation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.curve import ProfileCurve, curve_of
 from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.model.layout import Field, Layout
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import progress
 from ppmle.text.numbers import percent, with_error
 
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
-
 type Kind = Literal["likelihood", "loglik", "score"]
+type PanelMaker = Callable[[ProfileCurve], Panel]
 
 QUADRATIC = "quadratic approximation"
 _AXES = {"likelihood": "relative likelihood", "loglik": "relative log-likelihood", "score": "score"}
@@ -42,7 +39,7 @@ def plot_likelihood(
     col_wrap: int = 4,
     figure_kwargs: FigureKwargs = None,
     progressbar: bool = True,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot each element's profile likelihood, its logarithm and its score.
 
     The dashed line is the quadratic approximation that the standard error stands for. Where
@@ -69,13 +66,8 @@ def plot_likelihood(
         raise ModelError(f"kind takes 'likelihood', 'loglik' and 'score', not {kind!r}.")
     results = results_of(fit, None, ci_prob)
     chosen = select(results.fit, var_names, filter_vars=filter_vars, coords=coords)
-    canvas.check_count(chosen.size)
-    panels = []
-    with progress("Profiling", chosen.size, show=progressbar) as advance:
-        for element in chosen.elements:
-            curve = curve_of(results.fit, element, points, results.ci_prob)
-            panels += [likelihood_panel(element, curve, each, results.ci_prob) for each in kinds]
-            advance(element.label)
+    makers = [partial(likelihood_panel, kind=each, ci_prob=results.ci_prob) for each in kinds]
+    panels = profile_panels(chosen, makers, points, results.ci_prob, progressbar)
     figure = canvas.grid(panels, len(kinds) if len(kinds) > 1 else col_wrap, figure_kwargs)
     layout, data = chosen.layout, chosen.layout.dataset(chosen.mle)
     if len(kinds) > 1:
@@ -85,11 +77,24 @@ def plot_likelihood(
     return canvas.collection(figure, data, layout)
 
 
-def likelihood_panel(
-    element: Quantity, curve: ProfileCurve | str, kind: Kind, ci_prob: float
-) -> Panel:
-    if isinstance(curve, str):
-        return canvas.empty_panel(element.label, curve)
+def profile_panels(
+    chosen: Selection, makers: Sequence[PanelMaker], points: int, ci_prob: float, progressbar: bool
+) -> list[Panel]:
+    """For each element, each maker's panel of its profile, or of why it has none."""
+    canvas.check_count(chosen.size)
+    panels = []
+    with progress("Profiling", chosen.size, show=progressbar) as advance:
+        for element in chosen.elements:
+            if isinstance(curve := curve_of(chosen.fit, element, points, ci_prob), str):
+                panels += [canvas.empty_panel(element.label, curve)] * len(makers)
+            else:
+                panels += [make(curve) for make in makers]
+            advance(element.label)
+    return panels
+
+
+def likelihood_panel(curve: ProfileCurve, kind: Kind, ci_prob: float) -> Panel:
+    element = curve.element
     estimate = with_error(element.mle, element.se)
     words = f"The {_AXES[kind]} of {element.label}, whose estimate is {estimate}."
     return Panel(partial(_draw, curve=curve, kind=kind, ci_prob=ci_prob), words)
@@ -100,17 +105,17 @@ def curve_style(curve: ProfileCurve) -> dict[str, Any]:
     return {"color": canvas.likelihood_colour(), "linewidth": 2, "label": curve.name, **dots}
 
 
-def note_missing_maximum(ax: "Axes", element: Quantity) -> None:
+def note_missing_maximum(ax: Axes, element: Quantity) -> None:
     """Say so if the estimate is infinite or undefined."""
     if np.isnan(element.mle):
         canvas.corner_note(ax, "no single maximum", "center")
-    elif np.isinf(element.mle):
-        canvas.corner_note(
-            ax, *(("MLE → +∞", "right") if element.mle > 0 else ("−∞ ← MLE", "left"))
-        )
+    elif element.mle == np.inf:
+        canvas.corner_note(ax, "MLE → +∞", "right")
+    elif element.mle == -np.inf:
+        canvas.corner_note(ax, "−∞ ← MLE", "left")
 
 
-def _draw(ax: "Axes", curve: ProfileCurve, kind: Kind, ci_prob: float) -> None:
+def _draw(ax: Axes, curve: ProfileCurve, kind: Kind, ci_prob: float) -> None:
     element, cut = curve.element, curve.cutoff(ci_prob)
     x, deviance = curve.smooth()
     gap = (x - element.mle) / element.se
@@ -130,18 +135,10 @@ def _draw(ax: "Axes", curve: ProfileCurve, kind: Kind, ci_prob: float) -> None:
         low = min(low, -cut)
         ax.set_ylim((0, 1.15) if kind == "likelihood" else (low, -0.14 * low))
     if element.se > 0:
-        ax.plot(
-            x,
-            approximation,
-            color=canvas.text_colour(),
-            linestyle="--",
-            linewidth=1.1,
-            label=QUADRATIC,
-        )
+        ax.plot(x, approximation, "--", color=canvas.text_colour(), linewidth=1.1, label=QUADRATIC)
     inside = curve.dense()
     name = f"{percent(ci_prob)} profile interval"
     canvas.shade(ax, inside, curve.at(inside) <= cut, name, 0.3 * curve.is_discrete)
     ax.locator_params("x", integer=curve.is_discrete)
     note_missing_maximum(ax, element)
-    canvas.name_panel(ax, element.label)
-    ax.set_ylabel(_AXES[kind])
+    canvas.name_panel(ax, element.label, y=_AXES[kind])

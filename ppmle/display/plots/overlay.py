@@ -1,27 +1,22 @@
 """The prior, the profile likelihood and the posterior of each element, on one pair of axes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import FigureKwargs, Panel
-from ppmle.display.plots.curve import ProfileCurve, curve_of
-from ppmle.display.plots.likelihood import curve_style, note_missing_maximum
-from ppmle.display.sources import Results, Source, results_of
+from ppmle.display.plots.canvas import Axes, FigureKwargs, Panel, PlotCollection
+from ppmle.display.plots.curve import ProfileCurve
+from ppmle.display.plots.likelihood import curve_style, note_missing_maximum, profile_panels
+from ppmle.display.sources import Results, Source, mean_and_interval, results_of
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.inference.intervals.kinds import WALD
 from ppmle.posterior.priors.densities import prior_density
-from ppmle.problem.functions.quantity import Quantity
-from ppmle.progress import progress
 from ppmle.text.numbers import with_error
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
 
 # A heavy tail's last few draws would otherwise take most of the panel.
 _TAILS = (0.003, 0.997)
@@ -39,7 +34,7 @@ def plot_overlay(
     col_wrap: int = 4,
     figure_kwargs: FigureKwargs = None,
     progressbar: bool = True,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the prior, the profile likelihood and the posterior of each element together.
 
     The likelihood is scaled to an area of 1, like the two densities; or, if it has no finite
@@ -65,22 +60,16 @@ def plot_overlay(
         fit, idata, ci_prob, ci_kind=WALD.name, progressbar=progressbar, **selection
     )
     chosen = select(results.fit, var_names, filter_vars=filter_vars, coords=coords)
-    canvas.check_count(chosen.size)
-    panels = []
-    with progress("Profiling", chosen.size, show=progressbar) as advance:
-        for element in chosen.elements:
-            curve = curve_of(results.fit, element, points, results.ci_prob)
-            panels.append(overlay_panel(results, element, curve))
-            advance(element.label)
+    makers = [partial(overlay_panel, results)]
+    panels = profile_panels(chosen, makers, points, results.ci_prob, progressbar)
     data = chosen.layout.dataset(chosen.mle)
     return canvas.collection(canvas.grid(panels, col_wrap, figure_kwargs), data, chosen.layout)
 
 
-def overlay_panel(results: Results, element: Quantity, curve: ProfileCurve | str) -> Panel:
-    if isinstance(curve, str):
-        return canvas.empty_panel(element.label, curve)
+def overlay_panel(results: Results, curve: ProfileCurve) -> Panel:
+    element = curve.element
     draws = {name: values for name, [values] in results.draws([element]).items()}
-    low, high = draws_span(draws, curve.values)
+    low, high = draws_span(draws.values(), curve.values)
     curve = curve.extended_to(low, high, curve.is_open)
     grid = np.linspace(low, high, 150).clip(*element.bounds)
     grid = np.unique(np.round(grid)) if curve.is_discrete else grid
@@ -98,9 +87,9 @@ def overlay_panel(results: Results, element: Quantity, curve: ProfileCurve | str
     return Panel(_OverlayPanel(curve, draws, grid, priors, results.ci_prob).draw, words + ".")
 
 
-def draws_span(draws: Mapping[str, Vector], values: Vector) -> tuple[float, float]:
+def draws_span(draws: Iterable[Vector], values: Vector) -> tuple[float, float]:
     """A range that holds these values and nearly all the draws."""
-    ends = np.concatenate([values, *(np.quantile(each, _TAILS) for each in draws.values())])
+    ends = np.concatenate([values, *(np.quantile(each, _TAILS) for each in draws)])
     return ends.min(), ends.max()
 
 
@@ -112,7 +101,7 @@ class _OverlayPanel:
     priors: Mapping[str, Vector]
     ci_prob: float
 
-    def draw(self, ax: "Axes") -> None:
+    def draw(self, ax: Axes) -> None:
         densities = {name: self._density(values) for name, values in self.draws.items()}
         peak = max((density.max() for _, density in densities.values()), default=0.0)
         x, likelihood = self._likelihood(peak)
@@ -167,8 +156,8 @@ class _OverlayPanel:
         grid, density, _ = array_stats.kde((kept - low) / (high - low), **options)
         return low + grid * (high - low), density / (high - low) * kept.size / values.size
 
-    def _intervals(self, ax: "Axes", gap: float) -> None:
-        curve, tails = self.curve, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
+    def _intervals(self, ax: Axes, gap: float) -> None:
+        curve = self.curve
         x, cutoff, colour = curve.dense(), curve.cutoff(self.ci_prob), canvas.likelihood_colour()
         for run in canvas.runs(curve.at(x) <= cutoff):
             ends = x[run] + curve.is_discrete * np.array([-0.3, 0.3])
@@ -179,5 +168,6 @@ class _OverlayPanel:
         ax.plot(curve.element.mle, -gap, "o", color=colour, markersize=4.5)
         for k, values in enumerate(self.draws.values()):
             y, colour = -gap * (k + 2), canvas.posterior_colour(k)
-            ax.plot(np.quantile(values, tails), [y, y], color=colour, linewidth=1.6)
-            ax.plot(values.mean(), y, canvas.posterior_marker(k), color=colour, markersize=4)
+            mean, *limits = mean_and_interval(values, self.ci_prob)
+            ax.plot(limits, [y, y], color=colour, linewidth=1.6)
+            ax.plot(mean, y, canvas.posterior_marker(k), color=colour, markersize=4)

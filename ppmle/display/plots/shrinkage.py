@@ -2,26 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import GUIDE, FigureKwargs, Panel
+from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.forest import draw_rows, series_style
-from ppmle.display.sources import Results, Source, latent_errors, results_of
+from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
+from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.inference.intervals.kinds import WALD
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import keys_of
-from ppmle.model.layout import Field
+from ppmle.model.layout import Field, Layout
 from ppmle.model.var_names import chosen_names
 from ppmle.text.numbers import percent
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-    from matplotlib.axes import Axes
 
 _MOST_NAMED = 40
 _MOST_DRAWN = 400
@@ -48,7 +44,7 @@ class GroupEffects:
         is_named = len(self.groups) <= _MOST_NAMED
         return [canvas.wrapped(group, 26, 1) for group in self.groups] if is_named else []
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         points = [rows[:, 0] for rows in self.series.values()]
         order = np.lexsort(points[::-1]) if self.is_sorted else np.arange(len(self.groups))
         centre = float(points[0].mean())
@@ -56,11 +52,11 @@ class GroupEffects:
             order = order[::-1] if self.is_sorted else order
             series = {name: rows[order] for name, rows in self.series.items()}
             draw_rows(ax, [names[k] for k in order], series, centre, explain=False)
+            canvas.name_panel(ax, self.label)
         else:
             self._draw_many(ax, order, centre)
-        canvas.name_panel(ax, self.label)
 
-    def _draw_many(self, ax: "Axes", order: Indices, centre: float) -> None:
+    def _draw_many(self, ax: Axes, order: Indices, centre: float) -> None:
         ranks = np.unique(np.linspace(0, order.size - 1, _MOST_DRAWN).round().astype(int))
         for k, (name, rows) in enumerate(self.series.items()):
             point, lower, upper = rows[order[ranks]].T
@@ -69,7 +65,8 @@ class GroupEffects:
             ax.plot(ranks, point, marker, color=colour, markersize=2.5, mew=0, label=name)
         ax.axhline(centre, color=GUIDE, linewidth=0.8, zorder=1)
         sample = f" ({ranks.size} of {order.size:,})" if ranks.size < order.size else ""
-        canvas.name_axes(ax, ("rank of the mode" if self.is_sorted else "position") + sample)
+        x = "rank of the mode" if self.is_sorted else "position"
+        canvas.name_panel(ax, self.label, x + sample)
 
 
 def plot_shrinkage(
@@ -81,7 +78,7 @@ def plot_shrinkage(
     sort: bool = True,
     col_wrap: int = 3,
     figure_kwargs: FigureKwargs = None,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot the conditional mode of each group's effect, beside its posterior if there is one.
 
     The grey line is the mean of the modes. The nearer a set of points is to it, the more that
@@ -121,26 +118,23 @@ def effects_of(
         raise ModelError("This fit integrated nothing out, so it has no group effects.")
     unknown = "var_names: {key} was not integrated out. {hint}"
     names = chosen_names(keys_of(var_names), list(map(str, latent)), unknown)
-    found = []
+    layout, found = Layout.of_dataset(latent), []
+    modes = latent_summary(results.fit, ci_prob=results.ci_prob)[["mode", "lower", "upper"]]
     for name in names:
-        field = Field.of_array(latent[name])
-        series = _series(results, field)
-        for label, groups, at in _components(field):
-            found.append(
-                GroupEffects(label, groups, {k: rows[at] for k, rows in series.items()}, sort)
-            )
+        series = _series(results, name, modes.to_numpy()[layout.slices[name]])
+        for label, groups, at in _components(layout[name]):
+            own = {key: rows[at] for key, rows in series.items()}
+            found.append(GroupEffects(label, groups, own, sort))
     return found
 
 
-def _series(results: Results, field: Field) -> dict[str, Matrix]:
-    level, modes = percent(results.ci_prob), results.fit.latent[field.name].to_numpy().ravel()
-    half = critical_z(results.ci_prob) * latent_errors(results.fit, field.name)
-    series = {f"conditional mode, {level}": np.column_stack([modes, modes - half, modes + half])}
+def _series(results: Results, variable: str, modes: Matrix) -> dict[str, Matrix]:
+    series = {f"conditional mode, {percent(results.ci_prob)}": modes}
     for name, comparison in results.comparisons.items():
         groups = comparison.groups
-        if len(groups) and len(rows := groups[groups["variable"] == field.name]) == field.size:
-            key = f"{name} mean, {level}" if name == "posterior" else name
-            series[key] = rows[["mean", "post_lower", "post_upper"]].to_numpy(float)
+        if len(groups) and len(rows := groups[groups["variable"] == variable]) == len(modes):
+            columns = ["mean", "post_lower", "post_upper"]
+            series[results.series_name(name)] = rows[columns].to_numpy(float)
     return series
 
 

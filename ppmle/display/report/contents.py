@@ -48,8 +48,8 @@ class Contents:
     @cached_property
     def kind(self) -> IntervalKind:
         """The interval that is worth its refits: that of a comparison, or else the usual one."""
-        kinds = (interval_kind(each.ci_kind) for each in self.results.comparisons.values())
-        return next((kind for kind in kinds if kind.needs_refits), PREFERRED)
+        kind = interval_kind(self.results.first.ci_kind) if self.results.first else PREFERRED
+        return kind if kind.needs_refits else PREFERRED
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -83,11 +83,8 @@ class Contents:
     @cached_property
     def profile_limits(self) -> dict[int, Vector | str]:
         """By position, an interval or why there is none. A comparison may have some already."""
-        known = {}
-        for comparison in self.results.comparisons.values():
-            if comparison.ci_kind == self.kind.name and comparison.table.index.is_unique:
-                ends = comparison.table[["mle_lower", "mle_upper"]]
-                known = dict(zip(ends.index, ends.to_numpy(), strict=True))
+        known = self.results.known_limits(self.kind)
+        found: dict[int, Vector | str]
         found = {k: known[e.label] for k, e in enumerate(self.elements) if e.label in known}
         for k in self.ranked[:MOST_INTERVALS]:
             if k not in found:
@@ -97,10 +94,7 @@ class Contents:
     @cached_property
     def curves(self) -> dict[int, ProfileCurve | str]:
         positions = [k for k in self.ranked[:MOST_CURVES] if not self.elements[k].is_fixed]
-        found = {
-            k: attempt(partial(self._curve, self.elements[k]), self.higher_maxima)
-            for k in positions
-        }
+        found = {k: attempt(partial(self._curve, k), self.higher_maxima) for k in positions}
         return dict(sorted(found.items()))
 
     @cached_property
@@ -147,7 +141,8 @@ class Contents:
         with self.budget.profiling(fit, _INTERVAL_COST, work, _INTERVALS_SHARE):
             return self.kind.limits(Selection(fit, [element]), level, None, False)[0]
 
-    def _curve(self, element: Quantity) -> ProfileCurve | str:
+    def _curve(self, k: int) -> ProfileCurve | str:
+        element = self.elements[k]
         with self.budget.profiling(self.results.fit, _CURVE_COST, f"profile of {element.label}"):
             curve = curve_of(self.results.fit, element, 11, self.results.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
@@ -157,9 +152,9 @@ def default_rows(results: Results) -> list[str]:
     """The parameters, and each Deterministic of the fit that every comparison tabulates whole."""
     fit, rows = results.fit, [each.table["mle"] for each in results.comparisons.values()]
     names = fit.layout.names
-    if not rows or not fit.has_model:
+    if results.first is None or not fit.has_model:
         return names
-    drawn = next(iter(results.comparisons.values())).draws
+    drawn = results.first.draws
     for name in (name for name in fit.deterministic_names if name in drawn):
         own = select(fit, name)
         compared = (mle[mle.index.isin(own.labels)].to_numpy() for mle in rows)

@@ -9,7 +9,7 @@ import numpy as np
 from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
 from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.forest import forest_of
-from ppmle.display.plots.likelihood import likelihood_panel
+from ppmle.display.plots.likelihood import PanelMaker, likelihood_panel
 from ppmle.display.plots.observations import ObservedVariable
 from ppmle.display.plots.overlay import overlay_panel
 from ppmle.display.report import images
@@ -77,10 +77,10 @@ def _overlays(contents: Contents, title: str) -> Block:
         "two intervals, around the MLE and the posterior mean."
     )
 
-    def make(element: Quantity, curve: ProfileCurve) -> canvas.Panel:
+    def make(curve: ProfileCurve) -> canvas.Panel:
         # The curve is profiled further where the draws lie beyond it.
         with contents.budget.deadline().enforced():
-            return overlay_panel(contents.results, element, curve)
+            return overlay_panel(contents.results, curve)
 
     return _of_curves(contents, Block(title, caption), make, "plot_overlay")
 
@@ -94,17 +94,12 @@ def _curves(contents: Contents, title: str) -> Block:
     return _of_curves(contents, Block(title, caption), make, "plot_likelihood")
 
 
-def _of_curves(
-    contents: Contents,
-    block: Block,
-    make: Callable[[Quantity, ProfileCurve], canvas.Panel],
-    function: str,
-) -> Block:
+def _of_curves(contents: Contents, block: Block, make: PanelMaker, function: str) -> Block:
     contents.results.fit.engine("A profile likelihood")
     found = {
         k: curve
         if isinstance(curve, str)
-        else attempt(partial(make, contents.elements[k], curve), contents.higher_maxima)
+        else attempt(partial(make, curve), contents.higher_maxima)
         for k, curve in contents.curves.items()
     }
     if not found:
@@ -169,8 +164,7 @@ def _fitted(contents: Contents, title: str) -> Block:
     caption = "If the model fits, the data follow the line."
     if any(response.is_censored_by_outcome for response in contents.responses):
         caption += " Censored values are drawn at their limits, so they are not expected to."
-    block = Block(title, caption)
-    return _of_responses(contents, block, panels, "plot_fitted")
+    return _of_responses(contents, Block(title, caption), panels, "plot_fitted")
 
 
 def _residuals(contents: Contents, title: str) -> Block:

@@ -4,13 +4,11 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ppmle.display.plots import canvas
+from ppmle.display.plots.canvas import Figure
 from ppmle.display.report.blocks import Image
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _PIXELS_PER_INCH = 88
 # Matplotlib's stand-in for every glyph. It warns of each use, unless it is asked for by name.
@@ -35,13 +33,13 @@ def report_style() -> Iterator[None]:
         yield
 
 
-def blank(inches: Sequence[float]) -> "Figure":
-    from matplotlib.figure import Figure
+def blank(inches: Sequence[float]) -> Figure:
+    import matplotlib.figure
 
-    return Figure(figsize=(inches[0], inches[1]), layout="constrained")
+    return matplotlib.figure.Figure(figsize=(inches[0], inches[1]), layout="constrained")
 
 
-def svg_image(figure: "Figure", description: str, **options: Any) -> Image:
+def svg_image(figure: Figure, description: str, **options: Any) -> Image:
     buffer = io.BytesIO()
     silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(buffer, format="svg", dpi=150, metadata=silent, **options)
@@ -52,7 +50,7 @@ def svg_image(figure: "Figure", description: str, **options: Any) -> Image:
 
 
 def panel_images(
-    panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
+    panels: Sequence[canvas.Panel], inches: Sequence[float]
 ) -> tuple[list[Image], Image | None]:
     """An image for each panel, so that the page can lay them out to its width; and a legend."""
     images = []

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
-import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices
 from ppmle.display import tables
 from ppmle.display.report.blocks import Block
-from ppmle.display.sources import latent_errors
+from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.result import Fit
-from ppmle.model.layout import Field
+from ppmle.model.layout import Layout
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.verdict.printing import most_shifted
 from ppmle.text.numbers import estimate, number, with_error
@@ -46,23 +44,18 @@ def statistics_block(fit: Fit) -> Block:
 
 def modes_block(fit: Fit) -> Block:
     """The first few effects of each variable that was integrated out."""
-    rows, each = [], max(1, _MOST_DETAILS // len(fit.latent))
-    for name, modes in fit.latent.items():
-        found = zip(
-            Field.of_array(modes).labels,
-            np.ravel(modes),
-            latent_errors(fit, str(name)),
-            strict=True,
-        )
-        for label, mode, se in islice(found, each):
-            rows.append((label, estimate(mode, se), estimate(se, se)))
-    total = sum(modes.size for modes in fit.latent.values())
-    cut = f"Only {len(rows)} of {total:,} rows are shown: see ppmle.latent_summary."
+    whole, each = latent_summary(fit), max(1, _MOST_DETAILS // len(fit.latent))
+    rows = [
+        (label, estimate(mode, se), estimate(se, se))
+        for at in Layout.of_dataset(fit.latent).slices.values()
+        for label, mode, se in whole[["mode", "se"]].iloc[at].head(each).itertuples()
+    ]
+    cut = f"Only {len(rows)} of {len(whole):,} rows are shown: see ppmle.latent_summary."
     return Block(
         "Group effects",
         "Predictions of what was integrated out. Their errors include that of the parameters.",
         Table(from_rows(["Effect", "Conditional mode", "SE"], rows)),
-        omissions=[cut] * (len(rows) < total),
+        omissions=[cut] * (len(rows) < len(whole)),
     )
 
 
@@ -80,12 +73,8 @@ def maxima_block(fit: Fit) -> Block:
 def _side_by_side(title: str, comparison: Comparison) -> Block:
     shown = most_shifted(comparison.table, MOST_ROWS)
     table = tables.comparison_table(comparison, comparison.table.iloc[shown])
-    return Block(
-        title,
-        f"Each estimate has its interval beside it. {_SHIFT}",
-        table,
-        omissions=_cut(shown, comparison.table, _FURTHEST),
-    )
+    caption = f"Each estimate has its interval beside it. {_SHIFT}"
+    return Block(title, caption, table, omissions=_cut(shown, comparison.table, _FURTHEST))
 
 
 def _details(comparison: Comparison, suffix: str) -> Iterator[Block]:
