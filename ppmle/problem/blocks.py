@@ -5,9 +5,10 @@ Whatever is computed from rows is written for a block, and only its summaries ar
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ppmle.arrays import Array
+from ppmle.arrays import Array, Indices
 from ppmle.problem.groups import ClusterTotals, group_codes, groupings
 
 if TYPE_CHECKING:
@@ -67,8 +68,8 @@ class InMemory:
     number = 0
     is_whole = True
 
-    def labels(self, grouping: Any) -> Array:
-        return group_codes(self.problem.graph, self.problem.likelihood, grouping)
+    def labels(self, grouping: Callable[[], Indices]) -> Indices:
+        return grouping()
 
     @property
     def n_rows(self) -> int:
@@ -82,8 +83,12 @@ class InMemory:
     def map[T](self, function: Callable[[Block], T]) -> list[T]:
         return [function(self)]
 
-    def groupings(self, groups: Any) -> list[Any]:
-        return groupings(self.problem.graph, groups)
+    def groupings(self, groups: Any) -> list[Callable[[], Indices]]:
+        """Each is lined up with the rows once, when it is first used."""
+        graph, likelihood = self.problem.graph, self.problem.likelihood
+        return [
+            cache(partial(group_codes, graph, likelihood, way)) for way in groupings(graph, groups)
+        ]
 
     def map_clusters[T](
         self,

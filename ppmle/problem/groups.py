@@ -62,13 +62,13 @@ def group_codes(
     return by_row
 
 
-def label_hashes(labels: Array) -> Array:
-    """The same in every block, even if a label is an integer in one and a float in another."""
+def label_buckets(labels: Array, count: int) -> Indices:
+    """A number below ``count`` for each label, whether a block has it as an integer or a float."""
     index = pd.Index(labels).infer_objects()
     is_numeric = pd.api.types.is_numeric_dtype(index)
     # Adding zero turns -0.0 into 0.0.
     keys = index.astype(float) + 0.0 if is_numeric else index.astype(str)
-    return pd.util.hash_array(keys.to_numpy())
+    return (pd.util.hash_array(keys.to_numpy()) % count).astype(np.intp)
 
 
 def cluster_sums(values: Matrix, counts: Vector, codes: Indices) -> Matrix:
@@ -99,7 +99,7 @@ class ClusterTotals(NamedTuple):
 
     def split(self, n_batches: int) -> list["ClusterTotals"]:
         """Into batches that a cluster's label alone decides."""
-        batch = label_hashes(self.labels[0]) % n_batches
+        batch = label_buckets(self.labels[0], n_batches)
         return [
             ClusterTotals([way[kept] for way in self.labels], self.counts[kept], self.scores[kept])
             for kept in (batch == k for k in range(n_batches))

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import (
     ScoreVariance,
@@ -43,7 +43,12 @@ def independent(
     meat, outer, n = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
     factor = n / residual_df(float(n), basis) if correction == "HC1" else 1.0
     notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
-    return ScoreVariance(factor * meat, notes, (Units(outer),))
+    return ScoreVariance(factor * meat, notes, (Units(outer, partial(_row_numbers, x)),))
+
+
+def _row_numbers(x: Vector, block: Block) -> Indices:
+    """No two blocks have any in common."""
+    return (block.number << 32) + np.arange(block.problem.likelihood.pointwise(x).size)
 
 
 def _sums(x: Vector, basis: Matrix, correction: str, block: Block) -> tuple[Matrix, Matrix, float]:

@@ -16,8 +16,8 @@ class Units(NamedTuple):
     """Independent rows, clusters or times, with the sum of their scores' outer products."""
 
     outer: Matrix
-    # The unit of each row of a block. None where each row is a unit.
-    labels: Callable[[Block], Array] | None = None
+    # The unit of each row of a block.
+    labels: Callable[[Block], Array]
 
 
 class ScoreVariance(NamedTuple):

@@ -1,14 +1,12 @@
 """Finds the directions that rest on one row or cluster, and so have a score of zero."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.fitting.covariance.scores import Units, scores_along
 from ppmle.problem.blocks import Block
-from ppmle.problem.groups import cluster_sums, label_hashes
+from ppmle.problem.groups import cluster_sums, label_buckets
 from ppmle.problem.problem import Problem
 
 # Below this share of the largest variance, an eigenvalue is rounding.
@@ -18,6 +16,8 @@ _ROUNDED_SCORE = 1e-12
 # Scores of one sign have squares that add up to no more than their sum squared. The factor for
 # few clusters, G / (G - 1), is at most 2.
 _ONE_SIGNED = 2.5
+# So many pools that a few units seldom share one, and that balancing moves no weight far.
+_FEWEST_POOLS, _POOLS_PER_PARAMETER = 1024, 4
 
 
 def rounding_of(values: Vector) -> float:
@@ -41,34 +41,36 @@ def unreplicated(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Ma
     whitening = np.eye(total.size)
     if plain is not problem.likelihood:
         sizes, vectors = np.linalg.eigh(plain.expand(x, basis).information)
-        whitening = vectors[:, sizes > NEGLIGIBLE_VARIANCE] / np.sqrt(
-            sizes[sizes > NEGLIGIBLE_VARIANCE]
-        )
-    reweighted = sum(problem.blocks.map(partial(_reweighted_information, x, basis, units)))
+        kept = sizes > NEGLIGIBLE_VARIANCE
+        whitening = vectors[:, kept] / np.sqrt(sizes[kept])
+    reweighted = _reweighted_information(problem, x, basis, units)
     candidates = whitening @ np.linalg.eigh(whitening.T @ reweighted @ whitening)[1]
     spread = ((units.outer @ candidates) * candidates).sum(axis=0)
     return candidates[:, spread <= rounding_of(values) + _ONE_SIGNED * (total @ candidates) ** 2]
 
 
-def _reweighted_information(x: Vector, basis: Matrix, units: Units, block: Block) -> Matrix:
-    """The observed information, with an arbitrary weight for each unit."""
-    scores, counts = scores_along(block.problem, x, basis)
-    rows = (block.number << 32) + np.arange(counts.size)
-    labels = rows if units.labels is None else units.labels(block)
-    if block.is_whole:
-        weights = _balanced_weights(cluster_sums(scores, counts, labels))[labels]
-    else:  # A unit's total score may be in several blocks.
-        weights = 1 + _spread(label_hashes(labels))
-    return (
-        block.problem.likelihood.unpenalised.weighted(weights * counts).expand(x, basis).information
-    )
+def _reweighted_information(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Matrix:
+    """The observed information, with an arbitrary weight for each unit.
 
+    Units in several blocks are pooled by label into a bounded number, whose sums can travel.
+    """
+    labels, n_pools = units.labels, _FEWEST_POOLS + _POOLS_PER_PARAMETER * basis.shape[1]
 
-def _spread(hashes: Array) -> Vector:
-    """How far each unit's weight is from 1."""
-    uniform = hashes / 2.0**64 - 0.5
-    # No weight is near the mean, which is the eigenvalue of a direction that many units share.
-    return uniform + np.copysign(0.25, uniform)
+    def codes(block: Block) -> Indices:
+        return labels(block) if block.is_whole else label_buckets(labels(block), n_pools)
+
+    def totals(block: Block) -> Matrix:
+        sums = cluster_sums(*scores_along(block.problem, x, basis), codes(block))
+        return sums if block.is_whole else np.pad(sums, ((0, n_pools - len(sums)), (0, 0)))
+
+    weights = _balanced_weights(np.sum(problem.blocks.map(totals), axis=0))
+
+    def information(block: Block) -> Matrix:
+        plain = block.problem.likelihood.unpenalised
+        counts = weights[codes(block)] * (1.0 if plain.weights is None else plain.weights)
+        return plain.weighted(counts).expand(x, basis).information
+
+    return np.sum(problem.blocks.map(information), axis=0)
 
 
 def _balanced_weights(sums: Matrix) -> Vector:
@@ -76,7 +78,9 @@ def _balanced_weights(sums: Matrix) -> Vector:
 
     The information then does not depend on how the model is parametrised.
     """
-    spread = _spread(pd.util.hash_array(np.arange(len(sums))))
+    uniform = pd.util.hash_array(np.arange(len(sums))) / 2.0**64 - 0.5
+    # No weight is near the mean, which is the eigenvalue of a direction that many units share.
+    spread = uniform + np.copysign(0.25, uniform)
     slopes, _, rank, _ = np.linalg.lstsq(sums, spread, np.sqrt(NEGLIGIBLE_VARIANCE))
     if np.count_nonzero(sums.any(axis=1)) > rank + 2:
         spread = spread - sums @ slopes

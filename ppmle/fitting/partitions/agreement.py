@@ -87,8 +87,9 @@ def deterministic_fingerprints(problem: Problem) -> dict[str, Vector]:
     return found
 
 
-def shared_deterministics(fingerprints: Sequence[Mapping[str, Vector]]) -> list[str]:
-    first, *others = fingerprints
+def shared_deterministics(
+    first: Mapping[str, Vector], others: Sequence[Mapping[str, Vector]]
+) -> list[str]:
     return [
         name
         for name, own in first.items()

@@ -28,7 +28,7 @@ from ppmle.problem.restrictions import with_restrictions
 from ppmle.problem.starts import first_point
 from ppmle.text.wording import counted, listing, suggestion
 
-_FOR_EACH_PARTITION = ("bounds", "likelihood", "latent", "weights", "backend")
+_DEFINING = ("fixed", "bounds", "constraints", "likelihood", "latent", "weights", "backend")
 _NOT_ADDITIVE = ("quadrature", "reml", "penalty")
 
 
@@ -65,27 +65,24 @@ def fit_partitions(
         ConvergenceError: The search ended at a point that is no maximum.
     """
     _check_arguments(build, dask_dataframe)
-    options = _with_defaults(fit_options)
-    searching = (options[name] for name in ("method", "starts", "tolerance", "max_iterations"))
+    given = _with_defaults(fit_options)
+    searching = (given[name] for name in ("method", "starts", "tolerance", "max_iterations"))
     settings = checked_settings(*searching)
-    builder = ProblemBuilder(build, Options(**{k: options[k] for k in _FOR_EACH_PARTITION}))
-    partitions = Collection.of(builder, dask_dataframe, client_in_use(options["workers"]))
+    options = Options(**{name: given[name] for name in _DEFINING})
+    # Restrictions apply to the sum.
+    builder = ProblemBuilder(build, replace(options, fixed=None, constraints=None))
+    partitions = Collection.of(builder, dask_dataframe, client_in_use(given["workers"]))
     summaries = partitions.map(agreement.summarise)
     agreement.require_agreement(summaries)
 
     largest = int(np.argmax([found.length for found in summaries]))
     sample = builder(partitions.only([largest]).map(agreement.fewest_rows)[0])
     problem = _summed(sample, partitions, summaries, options)
-    start = _usable_start(problem, partitions, summaries[largest].initial, options["initvals"])
+    start = _usable_start(problem, partitions, summaries[largest].initial, given["initvals"])
     require_additivity(partitions, start, by_rows=check_rows)
     declared = replace(problem.declared, initial=problem.space.natural(start))
-    return maximised(
-        replace(problem, declared=declared, settings=settings),
-        None,
-        options["starts"],
-        options["random_seed"],
-        options["progressbar"],
-    )
+    problem = replace(problem, declared=declared, settings=settings)
+    return maximised(problem, None, given["starts"], given["random_seed"], given["progressbar"])
 
 
 def _check_arguments(build: Any, frame: Any) -> None:
@@ -114,24 +111,17 @@ def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _summed(
-    sample: Problem,
-    partitions: Collection,
-    summaries: Sequence[PartitionSummary],
-    options: Mapping[str, Any],
+    sample: Problem, partitions: Collection, summaries: Sequence[PartitionSummary], options: Options
 ) -> Problem:
     """The problem of all partitions, with the names and supports of that of a few rows."""
-    fingerprints = [
-        agreement.deterministic_fingerprints(sample),
-        *(d.deterministics for d in summaries),
-    ]
-    shared = agreement.shared_deterministics(fingerprints)
+    first = agreement.deterministic_fingerprints(sample)
+    shared = agreement.shared_deterministics(first, [found.deterministics for found in summaries])
     notes = [f"Summed over {counted(len(partitions), 'partition')}."]
-    if own := [name for name in fingerprints[0] if name not in shared]:
+    if own := [name for name in first if name not in shared]:
         notes.append(f"Deterministics of the rows stay on the workers: {listing(own)}.")
-    if options["weights"] is not None:
-        notes.append(f"Frequency weights from the column {options['weights']}.")
+    if options.weights is not None:
+        notes.append(f"Frequency weights from the column {options.weights}.")
         notes += dict.fromkeys(note for found in summaries for note in found.weight_cautions)
-    given = {k: options[k] for k in ("weights", "fixed", "constraints") if options[k] is not None}
     n_rows = sum(found.n_rows for found in summaries)
     is_mixture = any(found.is_mixture for found in summaries)
     problem = replace(
@@ -140,10 +130,10 @@ def _summed(
         partitions=PartitionedBlocks(partitions, n_rows, is_mixture),
         likelihood=PartitionedLikelihood(partitions, sample.space.size),
         nobs=sum(found.nobs for found in summaries),
-        options=replace(sample.options, **given),
+        options=options,
         notes=tuple(notes),
     )
-    return with_restrictions(problem, options["fixed"], options["constraints"])
+    return with_restrictions(problem, options.fixed, options.constraints)
 
 
 def _usable_start(

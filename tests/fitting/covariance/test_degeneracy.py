@@ -144,3 +144,21 @@ def test_partitions_give_the_same_errors():
         assert_allclose(
             robust(split, kind, **ours).se["b"], robust(whole, kind, **theirs).se["b"], 1e-5
         )
+
+
+@pytest.mark.parametrize(("kind", "options"), [("sandwich", {}), ("cluster", {"groups": "unit"})])
+def test_partitions_find_a_lone_level_however_the_model_is_parametrised(kind, options):
+    dd = pytest.importorskip("dask.dataframe")
+    is_lone = LONE[:, 2] == 1
+    rows = pd.DataFrame({"y": Y + 5, "is_lone": is_lone, "unit": np.where(is_lone, -1, YEAR)})
+
+    def build(part):
+        with pm.Model() as model:
+            level, ratio = pm.HalfFlat("level"), pm.HalfFlat("ratio")
+            mean = level * pm.math.switch(part["is_lone"].to_numpy(), 1.0, ratio)
+            pm.Normal("y", mean, pm.HalfFlat("s"), observed=part["y"])
+        return model
+
+    found = robust(ppmle.fit_partitions(build, dd.from_pandas(rows, 3)), kind, **options)
+    assert np.isnan(found.se["ratio"])
+    assert np.isfinite(found.se["s"])

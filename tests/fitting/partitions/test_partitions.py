@@ -67,6 +67,17 @@ def test_a_deterministic_is_offered_only_if_it_uses_no_rows(fits):
         ppmle.summary(fits[0], ["rate"])
 
 
+def test_a_deterministic_may_hold_a_large_array_that_is_no_column():
+    grid = np.linspace(0, 1, 3000)
+
+    def with_curve(rows):
+        pm.Deterministic("curve", (a := pm.Flat("a")) * grid)
+        return a
+
+    found = ppmle.summary(ppmle.fit_partitions(with_mean(with_curve), split()), "curve")
+    np.testing.assert_allclose(found["mle"], ROWS["y"].mean() * grid, atol=1e-8)
+
+
 def test_fits_are_compared_only_on_the_same_data(fits):
     smaller = ppmle.fit_partitions(poisson, split(count=2), fixed={"beta[z]": 0})
     expected = ppmle.lr_test(fits[1], {"beta[z]": 0}).statistic
