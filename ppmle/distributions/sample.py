@@ -10,7 +10,7 @@ import pandas as pd
 
 from ppmle.arrays import Indices, Mask, Vector
 from ppmle.errors import ModelError
-from ppmle.text.wording import counted, listing
+from ppmle.text.wording import counted, listing, row_numbers
 
 _SIDES = {"left": -1, "none": 0, "right": 1, -1: -1, 0: 0, 1: 1}
 _NUMERIC = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
@@ -66,7 +66,7 @@ class Sample:
     def refuse(self, wrong: Mask, message: str) -> None:
         if wrong.any():
             shown = listing(str(value).removesuffix(".0") for value in self.values[wrong])
-            raise ModelError(f"{message}: see {_rows(self.rows[wrong])}, with {shown}.")
+            raise ModelError(f"{message}: see {row_numbers(self.rows[wrong])}, with {shown}.")
 
 
 def read_sample(
@@ -82,7 +82,7 @@ def read_sample(
     weights = aligned(weights, index, "weights")
     counts = np.ones(size) if weights is None else as_floats(weights, "weights", size)
     if (wrong := ~(np.isfinite(counts) & (counts >= 0))).any():
-        raise ModelError(f"weights must be finite and at least 0: see {_where(wrong)}.")
+        raise ModelError(f"weights must be finite and at least 0: see {row_numbers(wrong)}.")
     is_missing = np.isnan(low) | (np.isneginf(low) & np.isposinf(high))
     kept = np.flatnonzero(~is_missing & (counts > 0))
     if not kept.size:
@@ -160,8 +160,8 @@ def _censoring_limits(values: Vector, censored: Any, upper: Any) -> tuple[Vector
         # Some programs write NaN for an exact value here, and others for an open end.
         if (wrong := np.isnan(ends) != np.isnan(values)).any():
             raise ModelError(
-                f"One of data and upper is missing in {_where(wrong)}. Write -inf or inf for an "
-                "open end, and the same value in both for an exact observation."
+                f"One of data and upper is missing in {row_numbers(wrong)}. Write -inf or inf for "
+                "an open end, and the same value in both for an exact observation."
             )
         return values, ends
     if censored is None:
@@ -171,7 +171,7 @@ def _censoring_limits(values: Vector, censored: Any, upper: Any) -> tuple[Vector
     if (wrong := np.isnan(sides) & ~np.isnan(values)).any():
         raise ModelError(
             'censored takes "right", 1 or True; "left" or -1; and "none", 0 or False, not '
-            f"{marks[wrong].tolist()[0]!r}: see {_where(wrong)}."
+            f"{marks[wrong].tolist()[0]!r}: see {row_numbers(wrong)}."
         )
     sides[np.isnan(values)] = 0
     return np.where(sides < 0, -np.inf, values), np.where(sides > 0, np.inf, values)
@@ -189,13 +189,5 @@ def _truncation_limits(truncation: Any, size: int, index: pd.Index | None) -> tu
 
     floor, ceiling = end(truncation[0], -np.inf), end(truncation[1], np.inf)
     if (wrong := ~(floor < ceiling)).any():
-        raise ModelError(f"truncation needs a lower end below the upper: see {_where(wrong)}.")
+        raise ModelError(f"truncation needs a lower end below the upper: see {row_numbers(wrong)}.")
     return floor, ceiling
-
-
-def _where(mask: Mask) -> str:
-    return _rows(np.flatnonzero(mask))
-
-
-def _rows(rows: Indices) -> str:
-    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"

@@ -22,6 +22,12 @@ def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
     return without_named_dims(plain)
 
 
+def aligned(variable: Variable, dims: Sequence[str]) -> Variable:
+    """A variable with named dims as a tensor that broadcasts against one with these."""
+    own = variable.type.dims
+    return variable.values.dimshuffle([own.index(dim) if dim in own else "x" for dim in dims])
+
+
 def typed_as(rv: Variable, value: Variable) -> Variable:
     """A tensor that can stand in for this variable, whether or not that has named dims."""
     if has_named_dims(rv):

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.type import TensorType
 
 type Rule = Callable[[Apply], Sequence[Variable] | Variable | None]
 
@@ -51,3 +54,14 @@ def inlined(node: Apply, rule: Rule | None = None) -> list[Variable]:
     """The outputs of an ``OpFromGraph``, as its inner graph on the node's own inputs."""
     inner = node.op.fgraph.unfreeze()
     return rebuild(inner.outputs, rule, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
+def inline_all(node: Apply) -> list[Variable] | None:
+    """The rule that inlines each ``OpFromGraph`` at any depth, unless it is a distribution."""
+    is_plain = isinstance(node.op, OpFromGraph) and not isinstance(node.op, SymbolicRandomVariable)
+    return inlined(node, inline_all) if is_plain else None
+
+
+def new_input(name: str, dtype: str, shape: Sequence[int | None]) -> Variable:
+    # pt.tensor would try to read the name as a dtype, and fail on ones like "1|group".
+    return TensorType(dtype, tuple(shape))(name)

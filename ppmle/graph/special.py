@@ -23,6 +23,8 @@ _STIRLING_TERMS = ((1 / 12, 1), (-1 / 360, 3), (1 / 1260, 5))
 class VectorisedOp(ps.ScalarOp):
     """A scalar Op whose ``impl`` takes whole arrays."""
 
+    nin = 1
+
     def resolve_dtypes(self, input_dtypes: tuple[str, ...]) -> Any:
         return ("float64",) * self.nin, ("float64",)
 
@@ -32,8 +34,6 @@ class VectorisedOp(ps.ScalarOp):
 
 class StopGradient(VectorisedOp):
     """The identity, treated as a constant when differentiating."""
-
-    nin = 1
 
     def impl(self, x: Array) -> Array:
         return x
@@ -45,8 +45,6 @@ class StopGradient(VectorisedOp):
 class LogNormalCdf(VectorisedOp):
     """log Φ(z), exact in both tails."""
 
-    nin = 1
-
     def impl(self, z: Array) -> Array:
         return special.log_ndtr(z)
 
@@ -56,8 +54,6 @@ class LogNormalCdf(VectorisedOp):
 
 class InverseMills(VectorisedOp):
     """φ(z) / Φ(z)."""
-
-    nin = 1
 
     def impl(self, z: Array) -> Array:
         return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
@@ -76,8 +72,6 @@ class LogComplement(Log1mexp):
 class Odds(VectorisedOp):
     """p / (1 - p), as a function of log p."""
 
-    nin = 1
-
     def impl(self, x: Array) -> Array:
         return 1 / np.abs(np.expm1(-x))
 
@@ -93,16 +87,11 @@ class LogRising(VectorisedOp):
     """
 
     nin = 2
+    __props__ = ("order",)
 
     def __init__(self, order: int = 0) -> None:
         super().__init__()
         self.order = order
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, LogRising) and other.order == self.order
-
-    def __hash__(self) -> int:
-        return hash((LogRising, self.order))
 
     def impl(self, a: Array, b: Array) -> Array:
         if np.size(a) == 1 and np.ndim(a) <= np.ndim(b):

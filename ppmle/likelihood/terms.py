@@ -7,7 +7,6 @@ from functools import cached_property, wraps
 from typing import Any, Self
 
 import numpy as np
-from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from scipy import sparse
@@ -16,7 +15,7 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rewrites.columns import by_columns
-from ppmle.graph.rewrites.library import before_differentiating
+from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.graph.rewrites.simplify import with_products
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction, NoDerivative
@@ -296,14 +295,6 @@ def _rows_pay(parts: Decomposition, space: Space, anchor: Vector, most_heads: in
         return sum(sizes) <= _SMALL_HEADS and len(sizes) <= most_heads
     whole = [size for size, region in zip(sizes, parts.heads.values(), strict=True) if not region]
     return sum(whole) <= _SMALL_HEADS
-
-
-def with_pymc_rewrites(logp: Variable) -> Variable:
-    """PyMC's own rewrites, for the graphs that ours do not reach: loops and linear algebra."""
-    modules = (type(getattr(n.op, "core_op", n.op)).__module__ for n in toposort([logp]))
-    if any(".scan" in module or ".linalg" in module for module in modules):
-        return before_differentiating([logp])[0]
-    return logp
 
 
 def _negated(matrix: Any) -> Matrix:

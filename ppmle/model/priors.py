@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on, generators
-from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution.structure import parameters
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -51,16 +49,6 @@ def hyperparameters(graph: ModelGraph, terms: list[Term]) -> Mapping[str, Variab
         for root in ancestors([graph.substitutes[rv]])
         if root in graph.data and root in used
     }
-
-
-def trials(term: Term, graph: ModelGraph) -> Vector:
-    """How many observations each row stands for: its trials, if it is a count of successes."""
-    count: Array | int = 1
-    if (rv := term.distribution) is not None and isinstance(
-        rv.owner.op, pm.Binomial | pm.Multinomial
-    ):
-        [count] = evaluate(parameters(rv)[:1], graph.at_anchor)
-    return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
 
 
 def prior_draws(graph: ModelGraph, name: str, count: int) -> Array:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -15,11 +14,10 @@ from pytensor.graph.traversal import ancestors
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
-from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import rebuild, with_inputs_replaced
+from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
 from ppmle.model.data import snapshot
 from ppmle.model.declaration import Declaration
 from ppmle.model.distribution.custom import is_black_box, user_densities
@@ -29,7 +27,7 @@ from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.bounds import BoundsArgument
 from ppmle.model.support.supports import SupportReader
-from ppmle.model.terms import Term, log_density, row_shape, without_randomness
+from ppmle.model.terms import Term, log_density, row_shape, shape_of, without_randomness
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +69,15 @@ class ModelGraph(Declaration):
         name = variable.name
         if variable not in self.model.rvs_to_values:
             logp = without_randomness(name, self.express([variable])[0])
-            return Term(name, logp, self._shape(logp), None)
+            return Term(name, logp, shape_of(logp, self.at_anchor), None)
         distribution, logp = _density(variable, self.substitutes)
         if variable not in self.model.observed_RVs:
-            return Term(name, logp, self._shape(logp), distribution)
-        observed = self._input(variable)
+            return Term(name, logp, shape_of(logp, self.at_anchor), distribution)
+        substitute = self.substitutes[variable]
+        observed = substitute.owner.inputs[0] if substitute.owner else substitute
         observed_shape = np.shape(self.data[observed])
         try:
-            shape = self._shape(logp)
+            shape = shape_of(logp, self.at_anchor)
         except IMPOSSIBLE:  # The search may yet find a point at which it can be computed.
             shape = observed_shape[: logp.ndim]
         rows = row_shape(distribution, shape, observed_shape)
@@ -117,15 +116,6 @@ class ModelGraph(Declaration):
         share = np.random.default_rng(0).uniform(0.1, 0.4, lower.size)
         return self.anchor + share * np.minimum((upper - lower) / 2, 1)
 
-    def _input(self, rv: Variable) -> Variable:
-        substitute = self.substitutes[rv]
-        return substitute.owner.inputs[0] if substitute.owner else substitute
-
-    def _shape(self, graph: Variable) -> tuple[int, ...]:
-        if None not in graph.type.shape:
-            return graph.type.shape
-        return shape_of(graph, self.at_anchor)
-
 
 def read_model(
     model: pm.Model,
@@ -144,16 +134,14 @@ def read_model(
         data, substitutes, shared = snapshot.take_data(declared, user_densities(model))
         starts = initial_values(model, data)
 
-    def express(variables: list[Variable]) -> list[Variable]:
-        return as_tensors(rebuild(variables, replace=substitutes))
-
     def stand_in(rv: Variable, value: Array) -> None:
-        symbol = _symbol(rv.name, rv.type.dtype, _static(rv, value.shape))
+        symbol = new_input(rv.name, rv.type.dtype, _static(rv, value.shape))
         data[symbol] = value
         substitutes[rv] = typed_as(rv, symbol)
 
     for rv in model.observed_RVs:
-        stand_in(rv, np.asarray(evaluate(express([model.rvs_to_values[rv]]), data)[0]))
+        given = as_tensors(rebuild([model.rvs_to_values[rv]], replace=substitutes))
+        stand_in(rv, np.asarray(evaluate(given, data)[0]))
     for rv in roles.uninformed:
         stand_in(rv, np.full(starts[rv].shape, np.nan if is_real(rv) else 0))
 
@@ -170,7 +158,7 @@ def read_model(
         with BUILDING, np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])
         chart = requested.apply(field, own := chart)
-        symbol = _symbol(rv.name, "float64", chart.box[0].shape)
+        symbol = new_input(rv.name, "float64", chart.box[0].shape)
         natural = chart.natural(symbol)
         known[symbol] = _inside(*chart.box)
         substitutes[rv] = typed_as(rv, natural)
@@ -197,11 +185,6 @@ def _prior_density(rv: Variable, substitutes: Mapping[Variable, Variable]) -> Va
         return _density(rv, substitutes)[1]
     except ModelError:  # A prior that can only be drawn from says nothing of its support.
         return None
-
-
-def _symbol(name: str, dtype: str, shape: tuple[int | None, ...]) -> Variable:
-    # pt.tensor would try to read the name as a dtype, and fail on ones like "1|group".
-    return pt.TensorType(dtype, shape)(name)
 
 
 def _inside(lower: Array, upper: Array) -> Array:

@@ -15,7 +15,7 @@ from ppmle.graph.analysis.dependence import value_ancestors
 from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.model.bambi.adapter import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
-from ppmle.model.labels import name_of
+from ppmle.model.labels import keys_of
 from ppmle.text.wording import listing, suggestion
 
 
@@ -71,12 +71,10 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
         if model.potentials and len(available) > 1:
             raise ModelError(_potential_advice(model, list(available)))
         return list(available.values())
-    keys = [likelihood] if isinstance(likelihood, str | Variable) else list(likelihood)
-    if not keys:
+    if not (names := keys_of(likelihood)):
         raise ModelError(f"likelihood= is empty. {suggestion('', available)}")
     split, chosen = split_variables(model), set()
-    for key in keys:
-        name = name_of(key)
+    for name in names:
         # PyMC renames a response that has missing values.
         if (match := split[name].observed if name in split else available.get(name)) is None:
             raise ModelError(

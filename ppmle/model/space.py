@@ -1,6 +1,6 @@
 """The parameters of a model as one vector of coordinates in a box."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -77,10 +77,7 @@ class Space:
 
     @cached_property
     def discrete(self) -> Mask:
-        mask = np.zeros(self.size, dtype=bool)
-        for p in self.parameters:
-            mask[self.slices[p.name]] = isinstance(p.chart, charts.Integers)
-        return mask
+        return self.mask(*(p.name for p in self.parameters if isinstance(p.chart, charts.Integers)))
 
     @property
     def angles(self) -> tuple[str, ...]:
@@ -93,9 +90,15 @@ class Space:
         index = np.full(self.layout.size, -1)
         for p in self.parameters:
             if p.is_plain:
-                name = p.name
-                index[self.layout.slices[name]] = np.arange(self.size)[self.slices[name]]
+                index[self.layout.slices[p.name]] = np.arange(self.size)[self.slices[p.name]]
         return index
+
+    def mask(self, *names: str) -> Mask:
+        """Marks the coordinates of these variables."""
+        mask = np.zeros(self.size, dtype=bool)
+        for name in names:
+            mask[self.slices[name]] = True
+        return mask
 
     def parameters_in(self, graphs: Iterable[Variable]) -> list[Parameter]:
         """Those whose values enter the graphs."""
@@ -117,19 +120,21 @@ class Space:
         """The graphs as a function of the ``arguments`` of a point."""
         return Program(list(self.inputs), graphs).bind(self.data)
 
-    def natural(self, x: Vector) -> Vector:
+    def flat_values(self, program: Program, x: Vector) -> Vector:
+        """The outputs of such a ``program`` at a point, end to end."""
         with np.errstate(all="ignore"):
-            return self.layout.join(
-                dict(zip(self.layout.names, self._natural(*self.arguments(x)), strict=True))
-            )
+            outputs = program(*self.arguments(x))
+        return np.concatenate([np.empty(0), *map(np.ravel, outputs)])
+
+    def natural(self, x: Vector) -> Vector:
+        return self.flat_values(self._natural, x)
 
     def named(self, x: Vector) -> dict[str, Array]:
         return self.layout.split(self.natural(x))
 
     def coordinates(self, natural: Vector) -> Vector:
         """The point with these natural values. It is outside the box, or NaN, if they are."""
-        values: Mapping[str, Array] = self.layout.split(natural)
-        known = dict(self.data)
+        values, known = self.layout.split(natural), dict(self.data)
         with np.errstate(all="ignore"):
             for p in self.parameters:
                 known[p.coordinates] = p.chart.coordinates(values[p.name], known)

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+import numpy as np
 import pymc as pm
 from pymc.distributions import timeseries
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
-from ppmle.graph.analysis.nodes import nodes_of
+from ppmle.graph.analysis.nodes import nodes_of, scalar_op
+from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rewrites.library import with_shapes_inferred
@@ -94,6 +97,21 @@ class Term:
         )
 
 
+def shape_of(graph: Variable, values: Values) -> tuple[int, ...]:
+    """Its shape. Elementwise steps only broadcast, so just the arrays beneath them are computed."""
+
+    def is_open(variable: Variable) -> bool:
+        return None in variable.type.shape
+
+    def beneath(variable: Variable) -> list[Variable]:
+        return variable.owner.inputs if scalar_op(variable) and is_open(variable) else []
+
+    leaves = [v for v in walk([graph], beneath) if not beneath(v)]
+    arrays = evaluate([v for v in leaves if is_open(v)], values)
+    shapes = [*map(np.shape, arrays), *(v.type.shape for v in leaves if not is_open(v))]
+    return np.broadcast_shapes(*shapes)
+
+
 def row_shape(
     distribution: Variable, shape: tuple[int, ...], observed_shape: tuple[int, ...]
 ) -> tuple[int, ...]:
@@ -149,7 +167,6 @@ def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:
         if (rows := complete_rows(distribution)) is not None:
             own = ~rows if distribution.index else rows
             return rows_logp(distribution, values[distribution.index], own)
-        return conditional_logp(dict(zip(node.outputs, values, strict=True)))[
-            values[distribution.index]
-        ]
+        logps = conditional_logp(dict(zip(node.outputs, values, strict=True)))
+        return logps[values[distribution.index]]
     return pm.logp(distribution, values[0], warn_rvs=False)

@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+import numpy as np
+
+from ppmle.arrays import Array
+
 
 def listing(items: Iterable[object], limit: int = 6) -> str:
     """``a, b and c``, cut to ``a, b and 40 more`` past the limit."""
@@ -15,6 +19,13 @@ def listing(items: Iterable[object], limit: int = 6) -> str:
 def counted(count: float, noun: str) -> str:
     """``1 row`` or ``3 rows``."""
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def row_numbers(rows: Array) -> str:
+    """``rows 3 and 7 (counting from 0)``, from their positions or from a mask of their cells."""
+    if rows.dtype == bool:
+        rows = np.unique(np.atleast_1d(rows).nonzero()[0])
+    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from ppmle.graph.analysis.linearity import affine_dependents
 from ppmle.graph.analysis.scalars import NotByRows, scalar_graph
 from ppmle.graph.analysis.sparsity import Sparsity
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.rewrites.library import with_pymc_rewrites
 
 U, SCALE = pt.tensor("u", shape=(3,)), pt.dscalar("scale")
 CODES, MATRIX = np.array([0, 0, 2, 1]), np.tril(np.ones((3, 3)))
@@ -56,3 +57,13 @@ def test_the_patterns_are_those_of_the_jacobian_and_the_hessian():
     sparsity = Sparsity([SCALE * U[CODES], pt.exp(U[0] - U[1])], {U: slice(0, 3)}, [SCALE], values)
     assert_array_equal(sparsity.patterns[0].toarray(), np.eye(3)[CODES])
     assert_array_equal(sparsity.curvature().toarray(), [[1, 1, 0], [1, 1, 0], [0, 0, 0]])
+
+
+def test_only_linear_algebra_is_handed_to_pymcs_rewrites():
+    matrix, linalg = pt.matrix(shape=(3, 3)), pt.linalg
+    for plain in (matrix @ U, pt.exp(matrix).cumsum(0), pt.diag(matrix)):
+        assert with_pymc_rewrites(plain) is plain
+    for function in (linalg.cholesky, linalg.det, linalg.inv, linalg.expm):
+        assert with_pymc_rewrites(graph := function(matrix)) is not graph
+    for graph in (linalg.solve(matrix, U), linalg.eigh(matrix)[0]):
+        assert with_pymc_rewrites(graph) is not graph

@@ -15,7 +15,7 @@ from scipy import signal, special, stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppmle
-from ppmle.graph.evaluation import compiling, kernels
+from ppmle.graph.evaluation import kernels, loops
 from ppmle.graph.special import by_table
 from ppmle.likelihood.rowwise import blocks
 from ppmle.optimize.local.quadratic import large_factor
@@ -137,8 +137,8 @@ def test_the_numba_backend_changes_no_digit_of_a_model_without_a_scan():
 
 @pytest.mark.parametrize(("length", "is_compiled"), [(50, False), (3000, True)])
 def test_only_a_long_recurrence_is_compiled(length, is_compiled, monkeypatch):
-    y, made, compile_ = ETA[:length], [], compiling._compile
-    monkeypatch.setattr(compiling, "_compile", lambda n: made.append(compile_(n)) or made[-1])
+    y, made, compile_ = ETA[:length], [], loops._compile
+    monkeypatch.setattr(loops, "_compile", lambda n: made.append(compile_(n)) or made[-1])
     with pm.Model() as model:
         level = pytensor.scan(
             lambda new, old, share: old + share * (new - old),

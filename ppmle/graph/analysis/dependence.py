@@ -29,12 +29,20 @@ _PIECEWISE_CONSTANT = (StopGradient, ps.Sign, *_ROUNDINGS)
 
 
 def dependents(
-    outputs: Sequence[Variable], sources: Iterable[Variable], *, smoothly: bool = False
+    outputs: Sequence[Variable],
+    sources: Iterable[Variable],
+    *,
+    smoothly: bool = False,
+    by_shape: bool = True,
 ) -> set[Variable]:
-    """The sources, and all that varies with them or, if ``smoothly``, has a derivative in them."""
+    """The sources, and all that varies with them or, if ``smoothly``, has a derivative in them.
+
+    ``zeros_like(x)`` and its kin, which only take the shape of x, count only with ``by_shape``.
+    """
     found = set(sources)
     for node in toposort(outputs):
-        if found.isdisjoint(node.inputs) or reads_shape(node):
+        takes_shape = not by_shape and isinstance(core_op(node), ps.Second)
+        if found.isdisjoint(node.inputs[takes_shape:]) or reads_shape(node):
             continue
         if not smoothly:
             found.update(node.outputs)
@@ -48,17 +56,6 @@ def depends_on(
 ) -> bool:
     """Whether any of the outputs is among the ``dependents``."""
     return not dependents(outputs, sources, smoothly=smoothly).isdisjoint(outputs)
-
-
-def smooth_dependents(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
-    """The ``dependents`` with a derivative, less those like ``zeros_like(x)`` that take a shape."""
-    sources = list(sources)
-    smooth, found = dependents(outputs, sources, smoothly=True), set(sources)
-    for node in toposort(outputs):
-        inputs = node.inputs[isinstance(core_op(node), ps.Second) :]
-        if not found.isdisjoint(inputs):
-            found.update(smooth.intersection(node.outputs))
-    return found
 
 
 def value_ancestors(outputs: Iterable[Variable], blocked: Container[Apply] = ()) -> set[Variable]:

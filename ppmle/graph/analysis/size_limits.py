@@ -1,7 +1,5 @@
 """How large a latent structure may be."""
 
-from typing import NoReturn
-
 # Entries of any one pattern or index table, and the side of a matrix that is factored whole.
 MOST_ENTRIES = 60_000_000
 LARGEST_DENSE = 6_000
@@ -16,7 +14,8 @@ def require_entries(count: float) -> None:
         raise TooDense(f"it would take {count:,.0f} entries, and the limit is {MOST_ENTRIES:,}")
 
 
-def refuse_block(size: int) -> NoReturn:
-    raise TooDense(
-        f"{size:,} of them are all tied to each other, and the limit is {LARGEST_DENSE:,}"
-    )
+def require_block(size: int) -> None:
+    if size > LARGEST_DENSE:
+        raise TooDense(
+            f"{size:,} of them are all tied to each other, and the limit is {LARGEST_DENSE:,}"
+        )

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
@@ -17,13 +15,13 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Sparse
-from ppmle.graph.analysis.dependence import dependents, smooth_dependents
+from ppmle.arrays import Indices, Sparse
+from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import WRITING, is_affine, is_running_sum, selected_inputs
 from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real
-from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
-from ppmle.graph.evaluation.program import Program, Values, evaluate
-from ppmle.graph.rebuilding import inlined, rebuild
+from ppmle.graph.analysis.size_limits import require_block, require_entries
+from ppmle.graph.evaluation.program import Values, evaluate, evaluate_node
+from ppmle.graph.rebuilding import inline_all, rebuild
 
 # About how many multiplications a dense product does in the time of one sparse one.
 _DENSE_SPEEDUP = 20
@@ -44,8 +42,8 @@ class Sparsity:
         values: Values,
     ) -> None:
         self.width = max(where.stop for where in columns.values())
-        outputs = rebuild(outputs, _inlined)
-        self._active = smooth_dependents(outputs, columns)
+        outputs = rebuild(outputs, inline_all)
+        self._active = dependents(outputs, columns, smoothly=True, by_shape=False)
         self._varying = dependents(outputs, [*columns, *parameters])
         nodes = [n for n in toposort(outputs) if not self._active.isdisjoint(n.outputs)]
         self._evaluate(nodes, outputs, values)
@@ -74,8 +72,7 @@ class Sparsity:
             if v not in self._active
             and (not isinstance(node.op, Elemwise) or self._is_data_matrix(v))
         ]
-        with np.errstate(all="ignore"):
-            results = evaluate([*(v.shape for v in arrays), *wanted], values)
+        results = evaluate([*(v.shape for v in arrays), *wanted], values)
         self._shapes = {v: tuple(map(int, s)) for v, s in zip(arrays, results, strict=False)}
         self._values = dict(zip(wanted, results[len(arrays) :], strict=True))
 
@@ -121,9 +118,7 @@ class Sparsity:
         parts = [_spread(self._patterns[v], self._shapes[v], shape) for v in moving]
         pattern = _union(parts)
         if isinstance(op, ps.Mul):
-            for matrix in (
-                v for v in node.inputs if v not in self._active and self._is_data_matrix(v)
-            ):
+            for matrix in filter(self._is_data_matrix, node.inputs):
                 kept = np.broadcast_to(self._values[matrix] != 0, shape).ravel()
                 pattern = sparse.csr_array(sparse.diags_array(kept, dtype=bool) @ pattern)
         if isinstance(op, ps.Mul) and len(parts) == 2:
@@ -144,13 +139,13 @@ class Sparsity:
             given[variable] = start + _positions(self._shapes[variable]).astype(float)
             start += parts[-1].shape[0]
         stacked = sparse.vstack(parts, format="csr")
-        return [_take(stacked, np.ravel(index).astype(np.intp)) for index in _run(node, given)]
+        return [_take(stacked, np.ravel(k).astype(np.intp)) for k in evaluate_node(node, given)]
 
     def _incremented(self, node: Apply) -> Sparse:
         target, source, *indices = node.inputs
         reader = Subtensor if isinstance(node.op, IncSubtensor) else AdvancedSubtensor
         given = {**self._values, target: _positions(self._shapes[target]).astype(float)}
-        [where] = _run(reader(node.op.idx_list).make_node(target, *indices), given)
+        [where] = evaluate_node(reader(node.op.idx_list).make_node(target, *indices), given)
         added = _spread(self._of(source), self._shapes[source], np.shape(where))
         size = prod(self._shapes[target])
         return _union([self._of(target), _gathered(added, np.ravel(where).astype(np.intp), size)])
@@ -193,8 +188,7 @@ class Sparsity:
 def linked(left: Sparse, right: Sparse) -> Sparse:
     """The pairs of columns, one of each pattern, that share a row."""
     counts = np.diff(left.indptr), np.diff(right.indptr)
-    if (widest := int(np.minimum(*counts).max(initial=0))) > LARGEST_DENSE:
-        refuse_block(widest)
+    require_block(int(np.minimum(*counts).max(initial=0)))
     work = float(counts[0].astype(float) @ counts[1])
     require_entries(min(work, left.shape[1] ** 2))
     if work > _DENSE_SPEEDUP * left.shape[0] * left.shape[1]:
@@ -217,15 +211,6 @@ def colouring(pattern: Sparse) -> Indices:
         taken = colours[clashes.indices[clashes.indptr[column] : clashes.indptr[column + 1]]]
         colours[column] = np.argmin(np.bincount(taken + 1, minlength=taken.size + 2)[1:])
     return colours
-
-
-def _inlined(node: Apply) -> list[Variable] | None:
-    return inlined(node, _inlined) if isinstance(node.op, OpFromGraph) else None
-
-
-def _run(node: Apply, given: Mapping[Variable, Any]) -> list[Array]:
-    inputs = list(dict.fromkeys(node.inputs))
-    return Program(inputs, node.outputs)(*(given[variable] for variable in inputs))
 
 
 def _positions(shape: tuple[int, ...]) -> Indices:
@@ -251,8 +236,7 @@ def _gathered(pattern: Sparse, cells: Indices, size: int) -> Sparse:
 
 def _running(pattern: Sparse, shape: tuple[int, ...], axis: int) -> Sparse:
     before, length, after = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-    if length > LARGEST_DENSE:
-        refuse_block(length)
+    require_block(length)
     require_entries(prod(shape) * length / 2)
     triangle = sparse.kron(sparse.eye_array(before), sparse.csr_array(np.tri(length, dtype=bool)))
     mixing = sparse.csr_array(sparse.kron(triangle, sparse.eye_array(after)), dtype=bool)

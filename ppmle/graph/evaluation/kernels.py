@@ -102,18 +102,15 @@ ABSORBING: dict[Kernel, Kernel] = {
     np.matmul: _matmul_absorbing,
 }
 
+# The scalar Ops for which PyTensor names no NumPy function, or a slower or binary one.
 _SCALAR: dict[type, Kernel] = {
     ps.Add: add,
     ps.Mul: multiply,
-    ps.TrueDiv: np.divide,
     ps.Second: second,
     ps.Identity: identity,
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Switch: choose,
-    ps.Reciprocal: np.reciprocal,
     ps.RoundHalfAwayFromZero: lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
-    ps.AND: np.bitwise_and,
-    ps.OR: np.bitwise_or,
     psm.Softplus: psm.softplus.impl,
     psm.Sigmoid: _sigmoid,
     psm.Log1mexp: _log1mexp,

@@ -18,7 +18,6 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
 from ppmle.graph.evaluation import kernels, loops
-from ppmle.graph.evaluation.compiling import Recurrence
 from ppmle.graph.evaluation.kernels import Kernel
 
 type Values = Mapping[Variable, Any]
@@ -68,7 +67,7 @@ class Program:
         """The program with its scans compiled: always, never, or under "auto" where that repays."""
         steps = [
             step._replace(kernel=replace(step.kernel, backend=backend))
-            if isinstance(step.kernel, Recurrence)
+            if isinstance(step.kernel, loops.Recurrence)
             else step
             for step in self._steps
         ]
@@ -157,8 +156,14 @@ def _scheduled(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[list[Any]
 
 
 def evaluate(outputs: Sequence[Variable], values: Values) -> list[Any]:
-    """The values of graphs, given those of all their roots."""
+    """The values of graphs, given those of all their roots. NumPy warns of nothing here."""
     return Program([], outputs).bind(values)()
+
+
+def evaluate_node(node: Apply, values: Values) -> list[Any]:
+    """The outputs of one node for these values of its inputs, even of those that are constants."""
+    inputs = list(dict.fromkeys(node.inputs))
+    return Program(inputs, node.outputs).bind(values)()
 
 
 def _stored(value: Any) -> Any:
@@ -284,7 +289,7 @@ def _kernel(node: Apply, op: Any) -> Kernel:
         return kernels.tensor_kernel(node)
     body = Program(op.fgraph.inputs, op.fgraph.outputs)
     if isinstance(op, Scan):
-        return Recurrence(node, loops.scan(node, body), len(body._steps))
+        return loops.Recurrence(node, loops.scan(node, body), len(body._steps))
     if isinstance(op, ScalarLoop):
         return loops.scalar_loop(node, body, op.is_while)
     return body if len(node.outputs) > 1 else lambda *inputs: body(*inputs)[0]

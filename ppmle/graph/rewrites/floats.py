@@ -12,26 +12,16 @@ from ppmle.graph.analysis.nodes import is_real, scalar_op
 from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
 
 
-def with_float_data(output: Variable, data: Iterable[Variable]) -> Variable:
-    """The graph with these data read as floats."""
-    return _with_floats(output, {v: v.astype("float64") for v in data if not is_real(v)})
-
-
 def float_symbols(data: Iterable[Variable]) -> dict[Variable, Variable]:
+    """Inputs to put in the place of the data, in which a graph can be differentiated."""
     return {variable: pt.TensorType("float64", variable.type.shape)() for variable in data}
 
 
-def with_symbols(output: Variable, symbols: Mapping[Variable, Variable]) -> Variable:
-    """The graph as a function of these ``float_symbols``, in which it can be differentiated."""
-    floats = {v: typed_as(v, s) if has_named_dims(v) else s for v, s in symbols.items()}
-    return _with_floats(output, floats)
-
-
-def _with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
+def with_floats(output: Variable, floats: Mapping[Variable, Variable]) -> Variable:
     """The graph with floats in the place of some variables, in every Op that can take them."""
     if not floats:
         return output
-    new = dict(floats)
+    new = {v: typed_as(v, x) if has_named_dims(v) else x for v, x in floats.items()}
     for node in toposort([output], blockers=list(new)):
         inputs = [new.get(v, v) for v in node.inputs]
         if inputs == node.inputs:

@@ -1,5 +1,6 @@
 """PyTensor's and PyMC's own rewrites, for the graphs that ours do not reach."""
 
+import re
 from collections.abc import Sequence
 
 import pytensor.scalar as ps
@@ -7,13 +8,30 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.linalg.decomposition.eigen import Eigh, Eigvalsh
+from pytensor.tensor.math import Dot
 
-from ppmle.graph.analysis.nodes import operands
+from ppmle.graph.analysis.nodes import core_op, operands
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.rebuilding import rebuild
 
 
-def before_differentiating(graphs: Sequence[Variable]) -> list[Variable]:
+def with_pymc_rewrites(logp: Variable) -> Variable:
+    """The density as PyMC would differentiate it, if it has loops or linear algebra."""
+    is_needed = any(map(_is_loop_or_linear_algebra, toposort([logp])))
+    return _before_differentiating([logp])[0] if is_needed else logp
+
+
+def _is_loop_or_linear_algebra(node: Apply) -> bool:
+    op = core_op(node)
+    # A signature such as "(m,m)->()" shows an Op on whole matrices. Eigh and Eigvalsh have none.
+    takes_matrix = re.search(r"\(\w+,", getattr(op, "gufunc_signature", None) or "")
+    return isinstance(op, Scan | Eigh | Eigvalsh) or bool(takes_matrix and not isinstance(op, Dot))
+
+
+def _before_differentiating(graphs: Sequence[Variable]) -> list[Variable]:
     """What PyMC does to a log density before it takes the gradient."""
     with BUILDING:
         return rewrite_pregrad(clone_replace(rebuild(graphs, _truth_values_cast)))
@@ -28,7 +46,7 @@ def with_shapes_inferred(graphs: Sequence[Variable]) -> list[Variable]:
 
 def without_named_dims(graphs: Sequence[Variable]) -> list[Variable]:
     with BUILDING:
-        return before_differentiating(rewrite_graph(graphs, include=("lower_xtensor",), clone=True))
+        return _before_differentiating(rewrite_graph(graphs, ("lower_xtensor",), clone=True))
 
 
 def _truth_values_cast(node: Apply) -> Variable | None:

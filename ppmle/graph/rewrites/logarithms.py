@@ -1,6 +1,7 @@
 """Logarithms of probabilities that stay exact in the tails, however the link was spelled."""
 
 from collections.abc import Callable
+from functools import reduce
 from math import isclose, log, sqrt
 
 import pytensor.scalar as ps
@@ -50,9 +51,7 @@ def log_sum_exp(x: Variable, axis: tuple[int, ...] | None, weights: Variable | N
 
 
 def log_add_exp(*terms: Variable) -> Variable:
-    peak = terms[0]
-    for term in terms[1:]:
-        peak = pt.maximum(peak, term)
+    peak = reduce(pt.maximum, terms)
     peak = stop_gradient(pt.switch(pt.isinf(peak), 0.0, peak))
     return peak + pt.log(pt.add(*(pt.exp(term - peak) for term in terms)))
 

@@ -1,4 +1,6 @@
-"""Identities that shorten a graph, and with it every derivative of that graph."""
+"""Identities that make a graph plainer or shorter, and with it every derivative of that graph."""
+
+import sys
 
 import numpy as np
 import pytensor.scalar as ps
@@ -8,7 +10,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.math import Sum
 
 from ppmle.graph.analysis.dependence import depends_on
-from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
+from ppmle.graph.analysis.nodes import is_padding, is_sparse_product, number, operands, scalar_op
 from ppmle.graph.rebuilding import rebuild
 
 
@@ -27,6 +29,23 @@ def with_products(graph: Variable, sources: list[Variable]) -> Variable:
         return pt.dot(matrix, row.T).squeeze(1)
 
     return rebuild([graph], product)[0]
+
+
+def as_indexed_sum(node: Apply) -> Variable | None:
+    """A product with a sparse matrix as the plain indexing that the rest of ppmle knows."""
+    if not is_sparse_product(node):
+        return None
+    sparse = sys.modules["pytensor.sparse"]
+    left, right = (isinstance(x.type, sparse.SparseTensorType) for x in node.inputs)
+    if left == right:
+        return None
+    matrix, dense = node.inputs if left else (node.inputs[1], node.inputs[0].T)
+    entries, inner, starts, shape = sparse.csm_properties(matrix)
+    outer = pt.repeat(pt.arange(starts.size - 1), pt.diff(starts))
+    rows, columns = (outer, inner) if (matrix.format == "csr") == left else (inner, outer)
+    terms = pt.shape_padright(entries, dense.ndim - 1) * dense[columns]
+    product = pt.zeros((shape[0 if left else 1], *tuple(dense.shape)[1:]))[rows].inc(terms)
+    return pt.specify_shape(product if left else product.T, node.outputs[0].type.shape)
 
 
 def simplified(x: Variable) -> Variable:

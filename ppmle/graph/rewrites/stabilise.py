@@ -25,7 +25,7 @@ from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
-from ppmle.graph.rewrites.sparse import as_indexed_sum
+from ppmle.graph.rewrites.simplify import as_indexed_sum
 from ppmle.graph.special import (
     StopGradient,
     log_complement,

@@ -102,7 +102,7 @@ class Changes:
         fitted = scenario.fitted
         term = scenario.terms.get(name)
         outputs = (
-            predictors.carriers(term) if term else fitted.express([fitted.deterministics[name]])
+            predictors.arguments_of(term) if term else fitted.express([fitted.deterministics[name]])
         )
         self._reaching = [v for v in containers(fitted).values() if depends_on(outputs, [v])]
         self._codes = {v for v in self._reaching if predictors.is_categorical(fitted, v, outputs)}

@@ -79,7 +79,7 @@ def marginal_effects(
         response, index = responses[key], [change.label + cell for cell in cells]
         if isinstance(change, Contrast):
             found = base.vantage.estimates(*response.difference(change, weights))
-        elif not response.is_only_cut:
+        elif not response.is_stepwise:
             found = base.vantage.estimates(*response.slope(change, weights))
         else:
             tables.append(pd.DataFrame({"effect": np.nan, "se": np.nan, "kind": "step"}, index))

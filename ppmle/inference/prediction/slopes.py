@@ -15,13 +15,13 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
-from ppmle.graph.rewrites.floats import float_symbols, with_symbols
+from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.changes import Contrast, Data, Slope
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
-from ppmle.model.new_data.predictors import carriers, is_only_cut
+from ppmle.model.new_data.predictors import arguments_of, is_stepwise
 from ppmle.problem.latent.interface import Summand
 
 # The steps of a difference, as shares of the predictor's spread. Each row takes the first that
@@ -51,9 +51,10 @@ class Response:
         return ends
 
     @cached_property
-    def is_only_cut(self) -> bool:
+    def is_stepwise(self) -> bool:
         term, formula = self._target.term, self._target.formula
-        return is_only_cut(carriers(term) if term and formula is None else [formula], self._moving)
+        outputs = arguments_of(term) if term and formula is None else [formula]
+        return is_stepwise(outputs, self._moving)
 
     def slope(self, slope: Slope, weights: Sparse) -> list[Summand]:
         if self._derivative is None:
@@ -71,7 +72,7 @@ class Response:
             return None
         symbols = float_symbols(self._moving)
         values, rates = list(symbols.values()), [symbol.type() for symbol in symbols.values()]
-        [mean] = stabilise([with_symbols(formula, symbols).astype("float64")])
+        [mean] = stabilise([with_floats(formula, symbols).astype("float64")])
         if depends_on([mean], self._moving):
             # Some Op would not take floats.
             return None

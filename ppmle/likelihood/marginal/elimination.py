@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
-from ppmle.graph.analysis.size_limits import LARGEST_DENSE, refuse_block, require_entries
+from ppmle.graph.analysis.size_limits import require_block, require_entries
 
 # Blocks up to this size are factored many at a time, and larger ones each by LAPACK.
 SMALL_BLOCK = 16
@@ -211,8 +211,7 @@ def _plan(
         owners = np.repeat(np.arange(links.shape[0]), np.diff(links.indptr))
         steps.append((left[chosen], left[~chosen][links.indices], owners))
         graph, left = sparse.csr_array(rest[~chosen] + links.T @ links), left[~chosen]
-    if sizes.max() > LARGEST_DENSE:
-        refuse_block(int(sizes.max()))
+    require_block(int(sizes.max()))
     return steps, left, labels
 
 

@@ -14,10 +14,10 @@ from scipy import sparse
 from ppmle.arrays import Array, Indices, Sparse, Vector
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import Program, Values
+from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.joint_term import Split
-from ppmle.likelihood.terms import with_pymc_rewrites
 from ppmle.likelihood.weighting import times_weights
 from ppmle.model.terms import Term
 

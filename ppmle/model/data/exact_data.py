@@ -18,7 +18,7 @@ from pymc import pytensorf
 from pytensor.graph.basic import Variable
 
 from ppmle.errors import ModelError
-from ppmle.text.wording import listing
+from ppmle.text.wording import listing, row_numbers
 
 # Relative. Counts that were worked out, as a rate times an exposure, miss by rounding errors.
 _ROUNDING = 1e-12
@@ -80,10 +80,9 @@ def _whole_numbers(name: str, data: Any) -> Any:
     rounded = np.round(values)
     is_whole = np.isclose(values, rounded, _ROUNDING, _ROUNDING) & (np.abs(values) < 2.0**63)
     if not is_whole.all():
-        rows = np.unique(np.nonzero(np.atleast_1d(~is_whole))[0])
         raise ModelError(
             f"{name} takes whole numbers, but its data are {listing(values[~is_whole][:3])} in "
-            f"row{'s' * (rows.size > 1)} {listing(rows)} (counting from 0). PyMC would drop the "
-            "fractions; round first if that is meant."
+            f"{row_numbers(~is_whole)}. PyMC would drop the fractions; round first if that is "
+            "meant."
         )
     return np.ma.array(rounded, mask=data.mask) if np.ma.is_masked(data) else rounded

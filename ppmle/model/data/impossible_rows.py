@@ -7,10 +7,10 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Mask, Vector
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program
-from ppmle.model.data.validation import bad_predictor, data_value, is_float_array, rows_text
+from ppmle.model.data.validation import bad_predictor, data_value, is_float_array
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
-from ppmle.text.wording import listing
+from ppmle.text.wording import listing, row_numbers
 
 
 def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:
@@ -60,9 +60,8 @@ class RowChecker:
             if broken.any() and not term.is_divisible:
                 parts.append(f"{term.name} has no finite density")
             elif broken.any():
-                parts.append(
-                    f"{term.name} is impossible in {rows_text(broken)}{self._seen(term, broken)}"
-                )
+                seen = self._seen(term, broken)
+                parts.append(f"{term.name} is impossible in {row_numbers(broken)}{seen}")
         return listing(parts) or "it cannot be computed"
 
     def explain_hopeless(self, x: Vector, *, is_restricted: bool) -> str:
@@ -98,5 +97,4 @@ class RowChecker:
 
     @cached_property
     def _programs(self) -> list[Program]:
-        space = self._graph.space
-        return [space.program([t.logp]) for t in self._graph.terms]
+        return [self._graph.space.program([term.logp]) for term in self._graph.terms]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -49,16 +49,13 @@ class SharedArray:
         return SharedArray.of, (self.name, self.values, self.is_intact)
 
 
-class Snapshot(NamedTuple):
-    """The value of each graph input, what stands in for each constant, and what is no copy."""
+def take_data(
+    declared: Sequence[Variable], densities: Sequence[Variable]
+) -> tuple[dict[Variable, Any], dict[Variable, Variable], tuple[SharedArray, ...]]:
+    """The value of each graph input, what stands in for each constant, and what is no copy.
 
-    data: dict[Variable, Any]
-    stand_ins: dict[Variable, Variable]
-    shared: tuple[SharedArray, ...]
-
-
-def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Snapshot:
-    """``densities`` are those that the user wrote, which can read what the model never names."""
+    ``densities`` are those that the user wrote, which can read what the model never names.
+    """
     everything, constants = [*declared, *densities], _arrays(declared)
     stand_ins = _copies(v for v in constants if not _is_lifted(v))
     stand_ins |= {v: v.type(name=v.name) for v in constants if _is_lifted(v)}
@@ -71,7 +68,7 @@ def take_data(declared: Sequence[Variable], densities: Sequence[Variable]) -> Sn
     shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
     shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
     stand_ins |= _interpolation_grids(declared)
-    return Snapshot(data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared))
+    return data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared)
 
 
 def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
@@ -12,14 +12,14 @@ from ppmle.arrays import Array, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import operands, stripped
-from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
+from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.distribution.structure import censoring_limits, is_discrete
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.support.probing import is_ruled_out
 from ppmle.model.terms import Term
-from ppmle.text.wording import listing
+from ppmle.text.wording import listing, row_numbers
 
 # Counts that were computed, as a rate times an exposure, miss a whole number by less than this.
 _WHOLE_TO = 1e-9
@@ -32,14 +32,19 @@ def check_data(graph: ModelGraph) -> None:
     for term in graph.terms:
         if term.observed is not None:
             _check_response(graph, term, np.asarray(graph.data[term.observed]))
-        for variable in _factors(graph, term):
+        varying = dependents([term.logp], graph.space.inputs)
+        for variable in _factors(graph, varying):
             values = np.asarray(data_value(graph, variable))
             # An infinite predictor can saturate a link and so pass for a perfect observation.
             is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
             if is_infinite and not _is_guarded(graph, term, variable, values):
                 raise bad_predictor(graph, term, variable, values)
-        _check_integer_arithmetic(graph, term)
-        _check_real(graph, term)
+        _check_integer_arithmetic(graph, term, varying)
+        if any(getattr(v.type, "dtype", "").startswith("complex") for v in varying):
+            raise ModelError(
+                f"The likelihood of {term.name} passes its parameters through complex numbers, "
+                "which PyTensor cannot differentiate. Write out the real and the imaginary parts."
+            )
 
 
 def _is_guarded(graph: ModelGraph, term: Term, factor: Variable, values: Array) -> bool:
@@ -56,20 +61,15 @@ def _is_guarded(graph: ModelGraph, term: Term, factor: Variable, values: Array) 
             ]
             return node.op(*given)
 
-        with np.errstate(all="ignore"):
-            return evaluate(
-                rebuild([term.logp], in_products), graph.space.values(graph.some_point)
-            )[0]
+        return evaluate(rebuild([term.logp], in_products), graph.space.values(graph.some_point))[0]
 
     harmless = rows(0.0)
-    return np.array_equal(harmless, rows(np.nan), equal_nan=True) and bool(
-        np.isfinite(harmless).any()
-    )
+    is_same = np.array_equal(harmless, rows(np.nan), equal_nan=True)
+    return is_same and bool(np.isfinite(harmless).any())
 
 
-def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
+def _check_integer_arithmetic(graph: ModelGraph, term: Term, varying: set[Variable]) -> None:
     """PyMC keeps integer data in 32 bits, where the square of an income wraps around."""
-    varying = dependents([term.logp], graph.space.inputs)
     results = [
         v
         for v in ancestors([term.logp])
@@ -94,15 +94,6 @@ def _check_integer_arithmetic(graph: ModelGraph, term: Term) -> None:
             )
 
 
-def _check_real(graph: ModelGraph, term: Term) -> None:
-    varying = dependents([term.logp], graph.space.inputs)
-    if any(getattr(v.type, "dtype", "").startswith("complex") for v in varying):
-        raise ModelError(
-            f"The likelihood of {term.name} passes its parameters through complex numbers, which "
-            "PyTensor cannot differentiate. Write out the real and the imaginary parts."
-        )
-
-
 def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
     """Refuse an estimate in a gap of its prior's support, which the search's box cannot show.
 
@@ -112,9 +103,8 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
     # A density may be zero at the very end of its support.
     is_exempt = space.layout.split(is_given | np.equal(natural, space.limits).any(axis=0))
     for p in space.parameters:
-        if p.prior is None or any(
-            not v.owner and not _is_known(v, values) for v in ancestors([p.prior])
-        ):
+        roots = [] if p.prior is None else graph_inputs([p.prior])
+        if p.prior is None or not all(isinstance(v, Constant) or v in values for v in roots):
             continue
         name, exempt = p.name, is_exempt[p.name].astype(bool)
         is_outside = is_ruled_out(p.prior, values)
@@ -125,10 +115,6 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
                 "out, and that prior's support is no simple interval. Widen the prior, or say "
                 f"where to search with bounds={{{name!r}: (lower, upper)}} or constraints=."
             )
-
-
-def _is_known(root: Variable, values: Values) -> bool:
-    return isinstance(root, Constant) or root in values
 
 
 def _has_finite_norm(values: Array) -> bool:
@@ -143,7 +129,7 @@ def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
         raise ModelError(f"{term.name} has no observations.")
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ModelError(
-            f"The data of {term.name} are NaN or infinite in {rows_text(~np.isfinite(values))}. "
+            f"The data of {term.name} are NaN or infinite in {row_numbers(~np.isfinite(values))}. "
             "Drop those rows, or pass missing values as NaN in a NumPy array or pandas column."
         )
     rv, given = term.distribution, graph.model.rvs_to_values[graph.model[term.name]]
@@ -159,19 +145,15 @@ def _check_whole(term: Term, given: Array, used: Array) -> None:
     if (broken := ~(np.abs(given - used) < _WHOLE_TO)).any():
         raise ModelError(
             f"{term.name} takes whole numbers, but its data are {listing(given[broken][:3])} in "
-            f"{rows_text(broken)}. PyMC would misread the fractions; round first if that is meant."
+            f"{row_numbers(broken)}. PyMC would misread the fractions; round first if that is "
+            "meant."
         )
 
 
-def _factors(graph: ModelGraph, term: Term) -> set[Variable]:
+def _factors(graph: ModelGraph, varying: set[Variable]) -> set[Variable]:
     """The data arrays that multiply a parameter."""
-    varying = dependents([term.logp], graph.space.inputs)
-    found: set[Variable] = set()
-    for node in toposort([term.logp]):
-        if node.outputs[0] in varying:
-            factors = map(_bare, operands(node.outputs[0], (ps.Mul, Dot)))
-            found.update(factor for factor in factors if is_float_array(graph, factor))
-    return found
+    factors = {_bare(x) for variable in varying for x in operands(variable, (ps.Mul, Dot))}
+    return {factor for factor in factors if is_float_array(graph, factor)}
 
 
 def _bare(factor: Variable) -> Variable:
@@ -197,10 +179,5 @@ def bad_predictor(graph: ModelGraph, term: Term, variable: Variable, values: Arr
         columns = f", column {listing(field.coords[1][broken.any(axis=0)], 4)}"
     return ModelError(
         f"{name}, which the likelihood of {term.name} uses, is {kind} in "
-        f"{rows_text(broken)}{columns}. Drop those rows or fill them in."
+        f"{row_numbers(broken)}{columns}. Drop those rows or fill them in."
     )
-
-
-def rows_text(mask: Mask) -> str:
-    rows = np.flatnonzero(mask.reshape(len(mask), -1).any(axis=1)) if mask.ndim else [0]
-    return f"row{'s' * (len(rows) > 1)} {listing(rows)} (counting from 0)"

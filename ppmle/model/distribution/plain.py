@@ -6,7 +6,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.xtensor.shape import Transpose
 
 from ppmle.graph.analysis.nodes import operands
-from ppmle.graph.named_dims import as_tensors, has_named_dims
+from ppmle.graph.named_dims import aligned, as_tensors, has_named_dims
 
 
 def plain_distribution(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:
@@ -28,10 +28,7 @@ def _without_dims(distribution: Variable) -> tuple[Variable, list[str]]:
         return plain, [distribution.type.dims[axis] for axis in axes]
     base, dims = _without_dims(inputs[0])
     dims = [*(dim for dim in distribution.type.dims if dim not in dims), *dims]
-    limits = [
-        limit.values.dimshuffle([limit.dims.index(d) if d in limit.dims else "x" for d in dims])
-        for limit in inputs[1:3]
-    ]
+    limits = [aligned(limit, dims) for limit in inputs[1:3]]
     return pm.Censored.dist(base, *as_tensors(limits)), dims
 
 

@@ -14,9 +14,9 @@ from pytensor.tensor.random.basic import UniformRV
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
 from ppmle.model.distribution.structure import atoms, family
-from ppmle.model.labels import name_of
-from ppmle.model.latent.noncentred import SEVERAL, Verdict, noncentred_vectors
-from ppmle.model.latent.shared_scales import has_own_variance
+from ppmle.model.labels import keys_of
+from ppmle.model.latent import noncentred
+from ppmle.model.latent.noncentred import Candidate, Verdict
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
@@ -50,12 +50,10 @@ def read_with_latents(
 def _named(model: pm.Model, latent: Any) -> list[str]:
     if not isinstance(latent, str | Variable) and not hasattr(latent, "__iter__"):
         raise ModelError(f"latent takes a list of the names of free variables, not {latent!r}.")
-    keys = [latent] if isinstance(latent, str | Variable) else list(latent)
     free = [rv.name for rv in model.free_RVs]
     split, chosen = split_variables(model), set()
-    for key in keys:
-        name = name_of(key)
-        name = split[name].missing.name if name in split else name
+    for key in keys_of(latent):
+        name = split[key].missing.name if key in split else key
         if name not in free:
             behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
             hint = f"It is made from {listing(rv.name for rv in behind)}." if behind else ""
@@ -99,35 +97,31 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
         return sure
-    noncentred = list(noncentred_vectors(graph, known))
-    if sure := [name for name, verdict, _ in noncentred if verdict is Verdict.LATENT]:
-        ambiguous = [entry for entry in noncentred if entry[1] is Verdict.AMBIGUOUS]
-    else:
-        ambiguous = centred + noncentred
+    scaled = list(noncentred.vectors(graph, known))
+    sure = [name for name, verdict, _ in scaled if verdict is Verdict.LATENT]
+    ambiguous = [c for c in scaled if c[1] is Verdict.AMBIGUOUS] if sure else centred + scaled
     if ambiguous:
         raise _ambiguity(ambiguous, [*known, *sure])
     return sure
 
 
-def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[tuple[str, Verdict, list[str]]]:
+def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[Candidate]:
     """Variables whose distributions hold other free variables."""
     model = graph.model
     above = {p: _hyperparameters(model, model[p.name]) for p in free}
     children = Counter(name for names in above.values() for name in names)
     for parameter, names in above.items():
-        name, chart = parameter.name, parameter.chart
+        name, chart, size = parameter.name, parameter.chart, parameter.field.size
         if isinstance(chart, charts.Ordered | charts.CovarianceMatrix):
             continue
         hyper = [parent for parent in names if parent not in graph.space.slices]
-        is_one_draw = parameter.field.size == 1 or (
-            isinstance(chart, charts.Simplex) and len(chart.shape) == 1
-        )
+        is_one_draw = size == 1 or (isinstance(chart, charts.Simplex) and len(chart.shape) == 1)
         if hyper and (not is_one_draw or any(children[parent] > 1 for parent in hyper)):
             yield name, Verdict.LATENT, hyper
         elif names and not hyper and not isinstance(chart, charts.Integers):
-            is_free = has_own_variance(graph, name, names)
+            is_free = noncentred.has_own_variance(graph, name, names)
             yield name, Verdict.LATENT if is_free else Verdict.AMBIGUOUS, names
-        elif parameter.field.size >= SEVERAL and len(ends := parents(model, model[name])) > 1:
+        elif size >= noncentred.SEVERAL and len(ends := parents(model, model[name])) > 1:
             yield name, Verdict.AMBIGUOUS, [rv.name for rv in ends]
 
 
@@ -138,7 +132,7 @@ def _hyperparameters(model: pm.Model, rv: Variable) -> list[str]:
     return [parent.name for parent in free_variables_in(model, inputs[: -2 if has_ends else None])]
 
 
-def _ambiguity(ambiguous: list[tuple[str, Verdict, list[str]]], sure: list[str]) -> ModelError:
+def _ambiguity(ambiguous: list[Candidate], sure: list[str]) -> ModelError:
     names = list(dict.fromkeys(name for name, _, _ in ambiguous))
     partners = listing(dict.fromkeys(other for _, _, others in ambiguous for other in others))
     it = "it" if len(names) == 1 else "them"

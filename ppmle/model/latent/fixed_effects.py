@@ -40,11 +40,8 @@ def linear_predictors(hierarchy: Hierarchy, *, by_row: bool = False) -> list[Var
     found, latents = [], [latent.coordinates for latent in hierarchy.latent_variables]
     for term in hierarchy.graph.terms:
         [output] = as_tensors([term.definition])
-        affine, position = (
-            affine_dependents([output], latents),
-            _POSITION_OF_MEAN.get(family(output)),
-        )
-        if position is not None:
+        affine = affine_dependents([output], latents)
+        if (position := _POSITION_OF_MEAN.get(family(output))) is not None:
             mean = parameters(output)[position]
             if mean in affine or not depends_on([mean], latents):
                 found.append(pt.broadcast_to(mean, term.observed_shape) if by_row else mean)

@@ -68,13 +68,13 @@ def build_hierarchy(
         form = latent.for_new_groups() if name in new_groups else latent.for_integration()
         shape = form.coordinates.type.shape
         substitutes[rv] = typed_as(rv, form.value)
-        known[form.coordinates] = np.broadcast_to(form.start, shape)
-        chart = charts.Interval(np.full(shape, -np.inf), np.full(shape, np.inf))
+        known[form.coordinates] = np.full(shape, np.where(np.isfinite(form.start), form.start, 0.0))
+        chart = charts.Interval(*charts.full_limits(shape, -np.inf, np.inf))
         [value] = as_tensors([form.value])
         parameters.append(Parameter(parameter.field, chart, form.coordinates, value))
         densities += [(name, logp) for logp in form.densities]
         starts.append(known[form.coordinates].ravel())
-        walks += [form.running_sum] if form.running_sum else []
+        walks += [form.walk] if form.walk else []
     for walk in walks:
         substitutes |= walk.shortcut(substitutes)
 
@@ -84,8 +84,7 @@ def build_hierarchy(
     priors = []
     for name, density in densities:
         logp = evaluable(name, density)
-        with np.errstate(all="ignore"):
-            priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
+        priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
     start = np.concatenate([np.empty(0), *starts])
     names = tuple(p.name for p in integrated)
     return Hierarchy(joint, names, tuple(term for term in priors if term.n_rows), start)

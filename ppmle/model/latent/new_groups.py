@@ -38,10 +38,7 @@ def with_new_groups(
     joint = build_hierarchy(graph, latents, new_groups).graph
     model, space, substitutes = joint.model, joint.space, dict(joint.substitutes)
     # No two parameters or known effects are alike here, and all the new ones are.
-    lower, upper = space.box
-    point = joint.anchor + np.minimum(upper - lower, 1) * np.cos(np.arange(space.size) + 1) / 10
-    for name in new_groups:
-        point[space.slices[name]] = 0.7
+    point = np.where(space.mask(*new_groups), 0.7, joint.generic_point)
     outputs = [*model.observed_RVs, *joint.deterministics.values()]
     random = dependents(outputs, [model[name] for name in new_groups])
     for node in nodes_of(outputs, AdvancedSubtensor):
@@ -82,8 +79,7 @@ def whitened_by(
 
 def _with_clipped_codes(node: Apply, inputs: list[Variable], values: Values) -> Variable:
     """The lookup, with any code past the last taken as the last if all elements are equal."""
-    with np.errstate(all="ignore"):
-        [array] = evaluate(inputs[:1], values)
+    [array] = evaluate(inputs[:1], values)
     indices = indices_from_subtensor(inputs[1:], node.op.idx_list)
     clipped = {
         index: pt.minimum(index, array.shape[axis] - 1).astype(index.dtype)

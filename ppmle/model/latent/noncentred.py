@@ -7,7 +7,6 @@ maps with coefficients that hold parameters, and those must be able to undo a re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
@@ -16,17 +15,16 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Array, Vector, axes_of
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import is_affine, is_product, summands
 from ppmle.graph.analysis.nodes import core_op, reads_shape
-from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims
 from ppmle.model.distribution.structure import family, is_improper, parameters
-from ppmle.model.latent.shared_scales import STEP, has_own_variance
 from ppmle.model.latent.standard_forms import LOCATION_AND_SCALE
 from ppmle.model.reader import ModelGraph
-from ppmle.model.space import Parameter
+from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 
 # A shorter vector with a wide prior is a few coefficients, not a sample of effects.
@@ -39,11 +37,19 @@ _SPARE_ROWS = 500
 _UNEXPLAINED = 1e-5
 # Singular values below this share of the largest are the error of the differences.
 _RANK_CUTOFF = 1e-8
+# The least singular value at which slopes of unit length are dependent but for their errors.
+_DEPENDENT = 1e-6
+# Of central differences, at a point whose coordinates are near 1.
+_STEP = 1e-5
 
 
 class Verdict(Enum):
     LATENT = auto()
     AMBIGUOUS = auto()
+
+
+# A variable that may be a random effect, how sure that is, and the parameters that it is tied to.
+type Candidate = tuple[str, Verdict, list[str]]
 
 
 @dataclass(frozen=True)
@@ -57,16 +63,18 @@ class _Route:
     affine: set[Variable]
     has_offset: bool
 
+    @property
+    def factors(self) -> list[Variable]:
+        return [x for node in self.products for x in node.inputs if x not in self.affine]
 
-def noncentred_vectors(
-    graph: ModelGraph, known: Collection[str]
-) -> Iterator[tuple[str, Verdict, list[str]]]:
-    """Each non-centred vector, how sure that is, and the parameters that scale it."""
+
+def vectors(graph: ModelGraph, known: Collection[str]) -> Iterator[Candidate]:
+    """Each non-centred vector, with the parameters that scale it."""
     free = [p for p in graph.space.parameters if p.name not in known]
-    vectors = [p for p in free if p.field.size > 1 and _is_cone(p)]
-    vectors = [p for p in vectors if not is_improper(graph.model[p.name])]
-    if vectors and len(free) > 1:
-        yield from _Detector(graph, free).run(vectors)
+    cones = [p for p in free if p.field.size > 1 and _is_cone(p)]
+    proper = [p for p in cones if not is_improper(graph.model[p.name])]
+    if proper and len(free) > 1:
+        yield from _Detector(graph, free).run(proper)
 
 
 class _Detector:
@@ -76,32 +84,29 @@ class _Detector:
         self._graph, self._free = graph, list(free)
         self._outputs = as_tensors([term.definition for term in graph.terms])
         self._nodes = list(toposort(self._outputs))
+        self._values = graph.space.values(graph.generic_point)
         self._varying = dependents(self._outputs, [p.coordinates for p in free])
 
-    def run(self, vectors: list[Parameter]) -> Iterator[tuple[str, Verdict, list[str]]]:
+    def run(self, vectors: list[Parameter]) -> Iterator[Candidate]:
         routes = {p: route for p in vectors if (route := self._route(p))}
         products = {node for route in routes.values() for node in route.products}
         claimed: set[Parameter] = set()
         for vector in sorted(routes, key=lambda p: (not self._has_unit_scale(p), -p.field.size)):
             route = routes[vector]
-            factors = [x for n in route.products for x in n.inputs if x not in route.affine]
-            scales = [p for p in self._parameters_in(factors) if p.field.size < vector.field.size]
+            multipliers = self._parameters_in(route.factors)
+            scales = [p for p in multipliers if p.field.size < vector.field.size]
             if vector in claimed or not scales or not self._is_absorbed(vector, route):
                 continue
             own = [p for p in scales if not self._has_other_role(p, products)]
-            if verdict := self._verdict(vector, route, factors, own, claimed):
+            if verdict := self._verdict(vector, route, own, claimed):
                 yield vector.name, verdict, [p.name for p in scales]
-                claimed.update(self._parameters_in(factors))
+                claimed.update(multipliers)
                 self._free.remove(vector)
 
     def _verdict(
-        self,
-        vector: Parameter,
-        route: _Route,
-        factors: list[Variable],
-        own: list[Parameter],
-        claimed: set[Parameter],
+        self, vector: Parameter, route: _Route, own: list[Parameter], claimed: set[Parameter]
     ) -> Verdict | None:
+        """``own`` are its scales that have no other role."""
         has_unit_scale, is_long = self._has_unit_scale(vector), vector.field.size >= SEVERAL
         if not claimed.issuperset(own):
             if has_unit_scale and (is_long or self._is_scaled_first(route)):
@@ -110,22 +115,20 @@ class _Detector:
         if not has_unit_scale:
             return None
         if not own:
-            return self._shared_verdict(vector, route, factors)
+            return self._shared_verdict(vector, route)
         # Its scale is also another vector's: a second effect, or an item's difficulty?
-        is_scalar = all(np.size(value) == 1 for value in evaluate(factors, self._values))
+        is_scalar = all(np.size(value) == 1 for value in evaluate(route.factors, self._values))
         if route.has_offset:
             return Verdict.AMBIGUOUS if is_scalar else None
         return Verdict.LATENT if is_scalar or self._is_scaled_first(route) else None
 
-    def _shared_verdict(
-        self, vector: Parameter, route: _Route, factors: list[Variable]
-    ) -> Verdict | None:
+    def _shared_verdict(self, vector: Parameter, route: _Route) -> Verdict | None:
         """For a vector whose scales all have another role too."""
         is_design = any(v.owner and isinstance(core_op(v.owner), Dot) for v in route.affine)
         if is_design and not self._is_scaled_first(route):
             # A whole linear predictor is rescaled, as by the shape of a Weibull regression.
             return None
-        scales = [p.name for p in self._parameters_in(factors)]
+        scales = [p.name for p in self._parameters_in(route.factors)]
         is_free = not route.has_offset and has_own_variance(self._graph, vector.name, scales)
         return Verdict.LATENT if is_free else Verdict.AMBIGUOUS
 
@@ -165,6 +168,7 @@ class _Detector:
         limit = sum(p.field.size for p in self._graph.space.parameters_in(scaled))
         return all(np.size(v) <= limit for v in evaluate([*scaled, *results], self._values))
 
+    @np.errstate(all="ignore")
     def _is_absorbed(self, vector: Parameter, route: _Route) -> bool:
         """Whether the other parameters can make up for a rescaling of the vector."""
         if self._is_scaled_first(route):
@@ -174,31 +178,22 @@ class _Detector:
         program = space.program(outputs)
         others = [p for p in self._parameters_in(outputs) if p is not vector]
         n_columns = sum(min(p.field.size, _LONG) for p in others)
+        count = space.flat_values(program, x).size
+        rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + _SPARE_ROWS]
 
-        def flat(point: Vector) -> Vector:
-            return np.concatenate([np.ravel(part) for part in program(*space.arguments(point))])
+        def change(move: Array) -> Vector:
+            return _central_difference(space, program, x, move)[rows]
 
-        with np.errstate(all="ignore"):
-            count = flat(x).size
-            rows = np.random.default_rng(0).permutation(count)[: 4 * n_columns + _SPARE_ROWS]
-
-            def change(move: Vector) -> Vector:
-                return flat(x + STEP * move)[rows] - flat(x - STEP * move)[rows]
-
-            stretch = np.zeros(x.size)
-            stretch[space.slices[vector.name]] = x[space.slices[vector.name]]
-            target = change(stretch)
-            if not np.isfinite(target).all():
-                return False
-            # The short variables usually suffice, and a long one costs a pass for each element.
-            slopes: list[Vector] = []
-            for other in sorted(others, key=lambda p: p.field.size):
-                own = np.zeros(x.size)
-                own[space.slices[other.name]] = 1.0
-                singly = (np.eye(1, x.size, j)[0] for j in np.flatnonzero(own))
-                slopes += map(change, [own, own * x] if own.sum() > _LONG else singly)
-                if _spans(np.nan_to_num(np.array(slopes).T), target):
-                    return True
+        target = change(np.where(space.mask(vector.name), x, 0.0))
+        if not np.isfinite(target).all():
+            return False
+        # The short variables usually suffice, and a long one costs a pass for each element.
+        slopes: list[Vector] = []
+        for other in sorted(others, key=lambda p: p.field.size):
+            own = space.mask(other.name)
+            slopes += map(change, [own, own * x] if own.sum() > _LONG else axes_of(own).T)
+            if _spans(np.nan_to_num(np.array(slopes).T), target):
+                return True
         return False
 
     def _has_unit_scale(self, vector: Parameter) -> bool:
@@ -214,9 +209,30 @@ class _Detector:
         is_fixed = np.isfinite(width).all() and not self._parameters_in(graphs)
         return bool(not is_fixed or np.all(width == 1))
 
-    @cached_property
-    def _values(self) -> dict:
-        return self._graph.space.values(self._graph.generic_point)
+
+@np.errstate(all="ignore")
+def has_own_variance(graph: ModelGraph, effect: str, scales: Sequence[str]) -> bool:
+    """Whether scales that the noise shares can still set an effect's size by themselves.
+
+    They can if some change of them is invisible in the data once the effect is zero. So it is for
+    a total variance and the share of it that lies between groups.
+    """
+    space = graph.space
+    is_scale = space.mask(*scales)
+    if not 1 < is_scale.sum() < space.layout[effect].size:
+        return False
+    x = np.where(space.mask(effect), 0.0, graph.generic_point)
+    program = space.program([term.logp for term in graph.terms])
+    slopes = np.array([_central_difference(space, program, x, e) for e in axes_of(is_scale).T]).T
+    slopes /= np.linalg.norm(slopes, axis=0)
+    if len(slopes) <= is_scale.sum() or not np.isfinite(slopes).all():
+        return False
+    return bool(np.linalg.svd(slopes, compute_uv=False)[-1] < _DEPENDENT)
+
+
+def _central_difference(space: Space, program: Program, x: Vector, move: Vector) -> Vector:
+    step = _STEP * move
+    return space.flat_values(program, x + step) - space.flat_values(program, x - step)
 
 
 def _is_cone(parameter: Parameter) -> bool:

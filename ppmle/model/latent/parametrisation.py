@@ -24,10 +24,10 @@ from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
-from ppmle.graph.rebuilding import with_inputs_replaced
+from ppmle.graph.rebuilding import new_input, with_inputs_replaced
 from ppmle.model.distribution.structure import family, parameters
 from ppmle.model.latent import standard_forms
-from ppmle.model.latent.running_sums import RunningSum, running_sum_along, running_sums
+from ppmle.model.latent.running_sums import RunningSum, running_sum
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI, LocationScale, standard_normal
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
@@ -42,7 +42,7 @@ class Parametrisation(NamedTuple):
     value: Variable
     densities: list[Variable]
     start: Array | float = 0.0
-    running_sum: RunningSum | None = None
+    walk: RunningSum | None = None
 
 
 class LatentVariable:
@@ -59,49 +59,44 @@ class LatentVariable:
         self._name, self._shape = parameter.name, parameter.field.shape
         self._chart, self._known, self._initial = parameter.chart, known, initial
         self._rv = graph.model[self._name]
-        self._transform = graph.model.rvs_to_transforms[self._rv]
         self._declared = with_inputs_replaced(self._rv, substitutes)
         self._is_partial = isinstance(self._rv.owner.op, PartialObservedRV)
-        self._graph, self._substitutes = graph, substitutes
+        self._model, self._substitutes = graph.model, substitutes
 
     def for_integration(self) -> Parametrisation:
-        if self._is_partial:
-            return self._imputed()
         is_named = has_named_dims(self._declared)
         distribution = as_tensors([self._declared])[0] if is_named else self._declared
-        kind, z = family(distribution), self._symbol(self._shape)
+        kind, z = family(distribution), new_input(self._name, "float64", self._shape)
         if kind is ZeroSumNormalRV and isinstance(self._chart, charts.ZeroSum):
             return self._zero_sum(distribution, self._chart.axes)
         if kind is ICARRV:
-            return self._icar(distribution)
+            return self._icar(distribution, z)
         if kind is CARRV:
             return self._car(distribution, z)
         if not isinstance(self._chart, charts.Interval):
-            return self._transformed()
-        lower, upper = self._chart.box
-        is_unbounded = np.isinf(lower).all() and np.isinf(upper).all()
+            # The missing part of a variable that PyMC could not split has no transform.
+            return self._as_declared(z) if self._is_partial else self._transformed()
+        is_unbounded = np.isinf(self._chart.box).all()
         if (is_unbounded or kind is LogNormalRV) and (
             value := standard_forms.from_normal(distribution, z)
         ) is not None:
             return Parametrisation(z, value, [standard_normal(z)])
         if not is_unbounded:
-            return self._bounded(z, lower, upper)
+            return self._bounded(z, *self._chart.box)
         if standard := standard_forms.location_scale(distribution):
-            total = next(running_sums(self._graph.model, self._rv), None)
-            walk = running_sum_along(total, z) if total else None
+            walk = running_sum(self._model, self._rv, z)
             steps = walk.steps if walk else z
-            return Parametrisation(
-                z, standard.value(steps), [standard.density(steps)], running_sum=walk
-            )
+            return Parametrisation(z, standard.value(steps), [standard.density(steps)], walk=walk)
         if isinstance(distribution.owner.op, RandomWalkRV) and (
             step := standard_forms.location_scale(distribution.owner.inputs[1])
         ):
             return self._random_walk(distribution, step, z)
-        return Parametrisation(z, z, [self._logp(z)], self._initial)
+        return self._as_declared(z)
 
     def for_new_groups(self) -> Parametrisation:
         """Independent standard normals, from which new values can be drawn."""
-        distribution, z = as_tensors([self._declared])[0], self._symbol(self._shape)
+        [distribution] = as_tensors([self._declared])
+        z = new_input(self._name, "float64", self._shape)
         if isinstance(self._chart, charts.ZeroSum) and len(self._shape) > 1:
             return self.for_integration()
         if (value := standard_forms.from_independent_normals(distribution, z)) is None:
@@ -111,34 +106,19 @@ class LatentVariable:
             )
         return Parametrisation(z, value, [standard_normal(z)])
 
-    def _symbol(self, shape: Sequence[int]) -> Variable:
-        # pt.tensor would try to read the name as a dtype.
-        return pt.TensorType("float64", tuple(shape))(self._name)
-
     def _logp(self, value: Variable) -> Variable:
-        if self._is_partial:
-            observed = self._substitutes[self._rv.owner.outputs[0]]
-            return log_density(self._name, self._declared, [observed, value])
-        try:
-            logp = pm.logp(self._declared, typed_as(self._rv, value), warn_rvs=False)
-        except NotImplementedError as error:
-            raise ModelError(f"PyMC has no log density for {self._name}: {error}") from None
-        return as_tensors([logp])[0]
+        observed = [self._substitutes[self._rv.owner.outputs[0]]] if self._is_partial else []
+        return log_density(self._name, self._declared, [*observed, typed_as(self._rv, value)])
 
-    def _imputed(self) -> Parametrisation:
-        """The missing part of a variable that PyMC could not split."""
-        z = self._symbol(self._shape)
-        if isinstance(self._chart, charts.Interval) and np.isfinite(self._chart.box).any():
-            return self._bounded(z, *self._chart.box)
+    def _as_declared(self, z: Variable) -> Parametrisation:
         return Parametrisation(z, z, [self._logp(z)], self._initial)
 
     def _zero_sum(self, distribution: Variable, axes: Sequence[int]) -> Parametrisation:
-        z = value = self._symbol(self._chart.box[0].shape)
+        z = value = new_input(self._name, "float64", self._chart.box[0].shape)
         for axis in axes:
             value = standard_forms.zero_sum(value, axis, self._shape[axis])
-        return Parametrisation(
-            z, standard_forms.scaled_by(parameters(distribution)[0])(value), [standard_normal(z)]
-        )
+        scale = standard_forms.scaled_by(parameters(distribution)[0])
+        return Parametrisation(z, scale(value), [standard_normal(z)])
 
     def _random_walk(
         self, distribution: Variable, step: LocationScale, z: Variable
@@ -156,7 +136,7 @@ class LatentVariable:
         value = pt.moveaxis(first + times * step.location + step.scale(path), 0, axis)
         return Parametrisation(z, value, [density, step.density(path[1:] - path[:-1])])
 
-    def _icar(self, distribution: Variable) -> Parametrisation:
+    def _icar(self, distribution: Variable, z: Variable) -> Parametrisation:
         """PyMC's ICAR density lacks the power of its scale, without which it has no MLE."""
         adjacency, scale, spread = parameters(distribution)
         size, links = self._shape[-1], (self._adjacency(adjacency) == 1).astype(float)
@@ -168,7 +148,6 @@ class LatentVariable:
         pivots = splu(sparse.csc_array(laplacian(links))[1:, 1:]).U.diagonal()
         log_det = np.log(size) + np.log(np.abs(pivots)).sum()
         first, second = sparse.tril(links, -1).nonzero()
-        z = self._symbol(self._shape)
         field = standard_forms.zero_sum(z[..., :-1], -1, size)
         constant = (log_det / 2 - (size - 1) * LOG_ROOT_TWO_PI) / first.size
         pairs = constant - 0.5 * pt.sqr(field[..., first] - field[..., second])
@@ -204,20 +183,17 @@ class LatentVariable:
             value, jacobian, start = upper - pt.exp(z), z, np.log(upper - self._initial)
         else:
             return self._transformed()
-        return Parametrisation(z, value, [self._logp(value), jacobian], _finite(start))
+        return Parametrisation(z, value, [self._logp(value), jacobian], start)
 
     def _transformed(self) -> Parametrisation:
         inputs = self._declared.owner.inputs
-        transform = self._transform or transforms._default_transform(self._rv.owner.op, self._rv)
+        given = self._model.rvs_to_transforms[self._rv]
+        transform = given or transforms._default_transform(self._rv.owner.op, self._rv)
         initial = typed_as(self._rv, pt.as_tensor(self._initial))
         [start] = evaluate(as_tensors([transform.forward(initial, *inputs)]), self._known)
-        z = self._symbol(np.shape(start))
+        z = new_input(self._name, "float64", np.shape(start))
         free = typed_as(self._rv, z) if has_named_dims(self._rv) else z
         value, jacobian = as_tensors(
             [transform.backward(free, *inputs), transform.log_jac_det(free, *inputs)]
         )
-        return Parametrisation(z, value, [self._logp(value), jacobian], _finite(start))
-
-
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0.0)
+        return Parametrisation(z, value, [self._logp(value), jacobian], start)

@@ -4,7 +4,6 @@ Every position depends on all the steps before it. With the positions as coordin
 as their differences, each depends on one, and the change of variables has a determinant of 1.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import pymc as pm
@@ -40,17 +39,14 @@ class RunningSum(NamedTuple):
         return {self.node.outputs[0]: moved - drift + pt.cumsum(drift, axis=axis)}
 
 
-def running_sums(model: pm.Model, rv: Variable) -> Iterator[Apply]:
-    """The model's running sums of this variable, scaled or shifted."""
+def running_sum(model: pm.Model, rv: Variable, positions: Variable) -> RunningSum | None:
+    """The model's first running sum of this variable, scaled or shifted."""
     for node in toposort([*model.basic_RVs, *model.potentials]):
         if is_running_sum(node) and _is_rescaled(node.inputs[0], rv, node.op.axis):
-            yield node
-
-
-def running_sum_along(node: Apply, positions: Variable) -> RunningSum:
-    by_time = pt.moveaxis(positions, node.op.axis, 0)
-    steps = pt.concatenate([by_time[:1], by_time[1:] - by_time[:-1]])
-    return RunningSum(node, positions, pt.moveaxis(steps, 0, node.op.axis))
+            by_time = pt.moveaxis(positions, node.op.axis, 0)
+            steps = pt.concatenate([by_time[:1], by_time[1:] - by_time[:-1]])
+            return RunningSum(node, positions, pt.moveaxis(steps, 0, node.op.axis))
+    return None
 
 
 def _is_rescaled(variable: Variable, source: Variable, axis: int | None) -> bool:

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
-from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import IMPOSSIBLE
-from ppmle.graph.rebuilding import inlined, rebuild
-from ppmle.graph.rewrites.floats import with_float_data
-from ppmle.model.distribution import structure
+from ppmle.graph.rebuilding import inline_all, rebuild
+from ppmle.graph.rewrites.floats import with_floats
 from ppmle.model.new_data.summaries import DataChange, has_summaries, inputs_of, with_summaries_held
 from ppmle.text.wording import listing
 
@@ -35,7 +34,8 @@ def for_new_data(
         return output
     held = with_summaries_held(change, output, shape)
     if not is_series and _data_coupling_rows(change, held, shape):
-        [opened] = rebuild([output], _inlined)
+        # An Op with a graph inside may hide a summary, as a softmax over the rows does.
+        [opened] = rebuild([output], inline_all)
         held = with_summaries_held(change, opened, shape, selections=True)
         if data := _data_coupling_rows(change, held, shape):
             raise ModelError(
@@ -45,9 +45,8 @@ def for_new_data(
                 "declare it with pm.Data, or pass series=True if the data are one whole series "
                 "from which it is to be computed afresh."
             )
-    return with_float_data(
-        held, [v for v in change.moved if np.asarray(change.new.data[v]).dtype.kind == "f"]
-    )
+    fractional = [v for v in change.moved if np.asarray(change.new.data[v]).dtype.kind == "f"]
+    return with_floats(held, {v: v.astype("float64") for v in fractional if not is_real(v)})
 
 
 def require_plain_density(
@@ -61,13 +60,6 @@ def require_plain_density(
             f"The CustomDist {name} computes something from several rows of its data, which would "
             "lose its fitted value. Compute that before the CustomDist, and pass it as an argument."
         )
-
-
-def _inlined(node: Apply) -> list[Variable] | None:
-    """An Op with a graph inside may hide a summary, as a softmax over the rows does."""
-    if not isinstance(node.op, OpFromGraph) or any(map(structure.is_random, node.outputs)):
-        return None
-    return inlined(node, _inlined)
 
 
 def _data_coupling_rows(

@@ -14,7 +14,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on, made_by
 from ppmle.graph.analysis.nodes import REARRANGING, nodes_of
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.rewrites.floats import float_symbols, with_symbols
+from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.distribution.plain import plain_distribution
@@ -26,17 +26,17 @@ _COPYING = (*REARRANGING, TypeCastingOp, ps.Cast)
 _KEEPING_CODES = (*_COPYING, ps.Add, ps.Sub, ps.Mul, ps.Minimum)
 
 
-def carriers(term: Term) -> list[Variable]:
-    """The graphs through which data shape a response's distribution."""
+def arguments_of(term: Term) -> list[Variable]:
+    """The arguments of a response's distribution, or its density if that is the user's own."""
     distribution, _ = plain_distribution(term.distribution)
     is_own = has_user_defined_part(distribution)
     return [term.logp] if is_own else structure.arguments(distribution)
 
 
-def is_only_cut(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
+def is_stepwise(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:
     """Whether the data enter, but only through steps such as ``age > 65``, which have no slope."""
     symbols = float_symbols(data)
-    graphs = [with_symbols(output, symbols) for output in outputs]
+    graphs = [with_floats(output, symbols) for output in outputs]
     # What could not take floats is not known to be a step.
     if depends_on(graphs, data) or not depends_on(graphs, symbols.values()):
         return False
@@ -52,7 +52,7 @@ def is_categorical(graph: ModelGraph, variable: Variable, outputs: Sequence[Vari
     """Whether the data are codes, or whole numbers of which the graphs ask only what they equal."""
     copies = made_by(outputs, variable, _COPYING)
     compared = (node.inputs for node in nodes_of(outputs, (ps.EQ, ps.NEQ)))
-    if any(not copies.isdisjoint(pair) for pair in compared) and is_only_cut(outputs, [variable]):
+    if any(not copies.isdisjoint(pair) for pair in compared) and is_stepwise(outputs, [variable]):
         return _is_whole(graph.data[variable])
     return is_index(graph, variable)
 

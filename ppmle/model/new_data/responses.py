@@ -18,7 +18,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import new_input, rebuild
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
@@ -73,11 +73,10 @@ def response_at(
         values = _stand_ins(seen, cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
         is_same &= not is_transposed
-        symbol = term.observed if is_same else pt.TensorType(values.dtype.name, shape)(name)
+        symbol = term.observed if is_same else new_input(name, values.dtype.name, shape)
         logp = log_density(name, distribution, [symbol])
         graph = new.with_data({symbol: values})
-        with np.errstate(all="ignore"):
-            given = np.shape(evaluate([logp], graph.space.values(change.point))[0])
+        given = np.shape(evaluate([logp], graph.space.values(change.point))[0])
         rows = row_shape(distribution, given, shape)
         logp = logp if rows == given else logp.reshape(rows)
         follows_data = term.shape == term.observed_shape[: len(term.shape)] or name != term.name
@@ -130,8 +129,7 @@ def _new_shape(
     """Each axis follows the arguments that span it, or else the data that had its length."""
     arguments = as_tensors(structure.arguments(distribution))
     arrays = [*arguments, *(v for v in ancestors([distribution]) if v in change.fitted.data)]
-    with np.errstate(all="ignore"):
-        before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)
+    before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)
     pairs = [(np.shape(old), np.shape(new)) for old, new in zip(before, after, strict=True)]
     lengths: dict[int, int] = {}
     for old, new in pairs:

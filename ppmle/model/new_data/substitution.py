@@ -22,11 +22,8 @@ from ppmle.text.wording import listing, suggestion
 
 def containers(graph: ModelGraph) -> dict[str, Variable]:
     """The model's ``pm.Data``, by name."""
-    shared = {
-        variable.name: variable for variable in graph.data if isinstance(variable, SharedVariable)
-    }
-    known = (variable.name for variable in graph.model.data_vars)
-    return {name: shared[name] for name in known if name in shared}
+    shared = {v.name: v for v in graph.data if isinstance(v, SharedVariable)}
+    return {v.name: shared[v.name] for v in graph.model.data_vars if v.name in shared}
 
 
 def container(graph: ModelGraph, name: str, argument: str) -> Variable:

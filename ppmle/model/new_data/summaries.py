@@ -22,7 +22,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from ppmle.arrays import Array, Vector
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import operands, reads_shape, scalar_op, working_dtype
-from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, evaluate
+from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate, evaluate_node
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.distribution import structure
@@ -231,11 +231,9 @@ def _shapes_with(
     node: Apply, values: Mapping[Variable, Array], length: int, count: int
 ) -> list[tuple[int, ...]] | None:
     """The shapes of its outputs if each axis of this length had another. None if that fails."""
-    inputs = list(dict.fromkeys(node.inputs))
-    arrays = [_taken(values[v], length, np.arange(count) % length) for v in inputs]
+    arrays = {v: _taken(values[v], length, np.arange(count) % length) for v in node.inputs}
     try:
-        with np.errstate(all="ignore"):
-            return [np.shape(result) for result in Program(inputs, node.outputs)(*arrays)]
+        return [np.shape(result) for result in evaluate_node(node, arrays)]
     except IMPOSSIBLE:
         return None
 

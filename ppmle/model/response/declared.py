@@ -1,8 +1,9 @@
 """A response as the user declared it, before PyMC split off its missing values."""
 
 import numpy as np
+from pytensor.tensor.random.basic import BinomialRV, MultinomialRV
 
-from ppmle.arrays import Mask
+from ppmle.arrays import Mask, Vector
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.missing import split_variables
 from ppmle.model.distribution import structure
@@ -46,6 +47,14 @@ def observed_rows(graph: ModelGraph, term: Term) -> Mask:
     while rows.sum() > term.n_rows and rows.ndim:
         rows = np.asarray(rows.any(axis=-1))
     return rows if rows.sum() == term.n_rows else np.ones(term.shape, dtype=bool)
+
+
+def trials(term: Term, graph: ModelGraph) -> Vector:
+    """How many observations each row stands for: its trials, if it is a count of successes."""
+    count, rv = 1, term.distribution
+    if rv is not None and isinstance(rv.owner.op, BinomialRV | MultinomialRV):
+        [count] = evaluate(structure.parameters(rv)[:1], graph.at_anchor)
+    return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
 
 
 def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:

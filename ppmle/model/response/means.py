@@ -31,9 +31,8 @@ _OUT_OF_N = (basic.BinomialRV, basic.BetaBinomialRV, basic.MultinomialRV, Dirich
 
 
 def is_categorical(term: Term) -> bool:
-    return term.distribution is not None and isinstance(
-        term.distribution.owner.op, basic.CategoricalRV
-    )
+    rv = term.distribution
+    return rv is not None and isinstance(rv.owner.op, basic.CategoricalRV)
 
 
 def has_one_value(argument: Variable) -> bool:
@@ -56,8 +55,7 @@ def mean_graph(term: Term) -> Variable | None:
     For a categorical response it is the probability of each category, along a last axis.
     """
     try:
-        mean = _formula(term.distribution, term.observed_shape)
-        return evaluable(term.name, mean)
+        return evaluable(term.name, _formula(term.distribution, term.observed_shape))
     except UndefinedMomentException:
         is_bare = term.distribution is not None and not structure.components(term.distribution)
         return pt.full(term.observed_shape, np.nan) if is_bare else None
@@ -110,7 +108,8 @@ def _censored_normal(mu: Variable, sigma: Variable, lower: Variable, upper: Vari
     return floored - beyond(mu - upper, no_upper)
 
 
-def _support(leaf: Variable) -> tuple[float, float]:
+def _support(leaf: Variable) -> Range:
+    """The bounds of its family, which hold at any arguments, unlike those of ``prior_bounds``."""
     op = leaf.owner.op
     if isinstance(op, DiracDeltaRV):
         return value_range(leaf.owner.inputs[-1])

@@ -1,6 +1,6 @@
 """The distribution of each row of a univariate response: probabilities, expectations, quantiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -25,6 +25,8 @@ from ppmle.model.response import quadrature
 from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.space import Space
 from ppmle.model.terms import Term, without_randomness
+
+type Parts = Callable[[Variable], list[Variable]]
 
 # Exact for polynomials up to degree 7.
 _HERMITE = np.polynomial.hermite_e.hermegauss(4)
@@ -54,6 +56,7 @@ class UnivariateResponse:
         self.distribution, self.observed = as_tensors([term.distribution])[0], term.observed
         is_partial = isinstance(self.distribution.owner.op, PartialObservedRV)
         self.rows = complete_rows(self.distribution) if is_partial else np.ones(term.shape, bool)
+        self._programs: dict[Parts, Program] = {}
 
     def at(self, x: Vector) -> "RowDistributions":
         is_discrete = self.is_discrete or (self.may_be_counts and self.only_sums_to_one(x))
@@ -77,13 +80,10 @@ class UnivariateResponse:
 
     def only_sums_to_one(self, x: Vector, reach: int = _LONG_REACH) -> bool:
         """Whether the density sums to one over the whole numbers, but has another integral."""
-        continuous, discrete = (
-            RowDistributions(self, x, is_discrete=False),
-            RowDistributions(self, x, is_discrete=True),
-        )
+        discrete = RowDistributions(self, x, is_discrete=True)
         with np.errstate(all="ignore"):
             with suppress(NotExact):
-                continuous.expect(_no_sum)
+                RowDistributions(self, x, is_discrete=False).expect(_no_sum)
                 return False
             with suppress(NotExact):
                 quadrature.summed(discrete.logp, discrete.centre, _no_sum, reach)
@@ -104,30 +104,23 @@ class UnivariateResponse:
         except (NotImplementedError, RuntimeError, TypeError, ValueError, ModelError):
             return None
 
-    @cached_property
-    def centres(self) -> Program:
-        return self._program(self._prepared(structure.centres(self.distribution)))
-
-    @cached_property
-    def atoms(self) -> Program:
-        return self._program(self._prepared(structure.atoms(self.distribution)))
-
-    @cached_property
-    def arguments(self) -> Program:
-        return self._program(self._prepared(structure.arguments(self.distribution)))
+    def program_of(self, parts: Parts) -> Program:
+        """Computes these parts of the distribution, such as its centres or its arguments."""
+        if parts not in self._programs:
+            self._programs[parts] = self._program(self._prepared(parts(self.distribution)))
+        return self._programs[parts]
 
     @cached_property
     def outcomes(self) -> Matrix | None:
         """All possible values, where they are few and the same in every row."""
         op = self.distribution.owner.op
-        if isinstance(op, CategoricalRV):
-            [p] = evaluate(
-                self._prepared(structure.arguments(self.distribution)),
-                self.space.values(np.zeros(self.space.size)),
-            )
-        elif not isinstance(op, BernoulliRV):
+        if not isinstance(op, BernoulliRV | CategoricalRV):
             return None
-        count = 2 if isinstance(op, BernoulliRV) else np.shape(p)[-1]
+        count = 2
+        if isinstance(op, CategoricalRV):
+            origin = self.space.values(np.zeros(self.space.size))
+            [p] = evaluate(self._prepared(structure.arguments(self.distribution)), origin)
+            count = np.shape(p)[-1]
         return np.repeat(np.arange(count)[:, None], self.term.n_rows, axis=1)
 
     def _prepared(self, graphs: Sequence[Variable]) -> list[Variable]:
@@ -173,11 +166,11 @@ class RowDistributions:
         """
         op = self._response.distribution.owner.op
         if type(op) is NormalRV:
-            mean, sd = self._per_row(self._response.arguments)
+            mean, sd = self._per_row(structure.arguments)
             nodes, weights = (part[:, None] for part in _HERMITE)
             return weighted_sum(mean + sd * nodes, weights / weights.sum() + 0 * mean)
         if type(op) is PoissonRV:
-            [mean] = self._per_row(self._response.arguments)
+            [mean] = self._per_row(structure.arguments)
             spread = np.sqrt(mean + 0.25)
             high = mean + 0.5 + spread
             share = mean / (spread + 0.5) / (2 * spread)
@@ -230,24 +223,24 @@ class RowDistributions:
 
     @cached_property
     def atoms(self) -> Matrix:
-        return self._per_row(self._response.atoms)
+        return self._per_row(structure.atoms)
 
     @cached_property
     def centre(self) -> Vector:
         """A likely value of each row."""
         response = self._response
-        candidates = [self._per_row(response.centres), self.atoms]
+        candidates = [self._per_row(structure.centres), self.atoms]
         if has_user_defined_part(response.distribution):
             ladder = np.concatenate([[0.0], quadrature.LADDER[12:], -quadrature.LADDER[12:]])
             seen = np.reshape(response.space.data[response.observed], (1, -1))
-            candidates += [self._per_row(response.arguments), seen, ladder[:, None] + 0 * seen]
+            candidates += [self._per_row(structure.arguments), seen, ladder[:, None] + 0 * seen]
         stack = np.nan_to_num(np.vstack(candidates), nan=0.0, posinf=0.0, neginf=0.0)
         return quadrature.densest(self.logp, np.round(stack) if self.is_discrete else stack)
 
     @cached_property
     def _cuts(self) -> Matrix:
         """The ends of the support, and between them each centre and point mass."""
-        marks = np.vstack([self._per_row(self._response.centres), self.atoms, self.centre])
+        marks = np.vstack([self._per_row(structure.centres), self.atoms, self.centre])
         marks = np.where(np.isfinite(marks) & np.isfinite(self.logp(marks)), marks, self.centre)
         if not np.isfinite(self.logp(self.centre[None])).all():
             raise NotExact
@@ -255,13 +248,13 @@ class RowDistributions:
         upper = quadrature.support_end(self.logp, marks.max(axis=0), 1.0)
         return np.vstack([lower, np.sort(marks, axis=0), upper])
 
-    def _per_row(self, program: Program) -> Matrix:
-        """The outputs, each spread over the rows. An axis of components gives several lines."""
+    def _per_row(self, parts: Parts) -> Matrix:
+        """The parts, each spread over the rows. An axis of components gives several lines."""
         rows = self._response.rows
         assert rows is not None
         lines = [np.zeros((0, self._response.term.n_rows))]
         with np.errstate(all="ignore"):
-            outputs = program(*self._point.values())
+            outputs = self._response.program_of(parts)(*self._point.values())
         for output in map(np.asarray, outputs):
             stacked = output.reshape(*output.shape[: rows.ndim], -1)
             if all(n in (1, m) for n, m in zip(stacked.shape[-2::-1], rows.shape[::-1])):  # noqa: B905

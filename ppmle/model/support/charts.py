@@ -37,7 +37,7 @@ class Chart(Protocol):
         """The inverse map, given the data and the coordinates of earlier variables."""
 
 
-def _full(shape: tuple[int, ...], lower: Any, upper: Any) -> Limits:
+def full_limits(shape: tuple[int, ...], lower: Any, upper: Any) -> Limits:
     return np.full(shape, lower, dtype=float), np.full(shape, upper, dtype=float)
 
 
@@ -95,7 +95,7 @@ class MovingInterval:
 
     @property
     def box(self) -> Limits:
-        return _full(self.shape, 0, np.inf if self.lower is None or self.upper is None else 1)
+        return full_limits(self.shape, 0, np.inf if self.lower is None or self.upper is None else 1)
 
     def natural(self, x: Variable) -> Variable:
         origin, span = self._origin_and_span()
@@ -122,13 +122,13 @@ class Ordered:
 
     @property
     def limits(self) -> Limits:
-        return _full(self.shape, self.lower, self.upper)
+        return full_limits(self.shape, self.lower, self.upper)
 
     @property
     def box(self) -> Limits:
         if self._enclosed:
-            return _full(self.shape, 0, 1)
-        lower, upper = _full(self.shape, 0, np.inf)
+            return full_limits(self.shape, 0, 1)
+        lower, upper = full_limits(self.shape, 0, np.inf)
         lower[..., 0] = -self.upper if self._mirrored else self.lower
         return lower, upper
 
@@ -165,12 +165,12 @@ class Simplex:
 
     @property
     def limits(self) -> Limits:
-        return _full(self.shape, 0, 1)
+        return full_limits(self.shape, 0, 1)
 
     @property
     def box(self) -> Limits:
         *batch, cells = np.moveaxis(np.empty(self.shape), self.axis, -1).shape
-        return _full((*batch, cells - 1), 0, 1)
+        return full_limits((*batch, cells - 1), 0, 1)
 
     def natural(self, x: Variable) -> Variable:
         one = np.ones((*x.type.shape[:-1], 1))
@@ -191,11 +191,11 @@ class ZeroSum:
 
     @property
     def limits(self) -> Limits:
-        return _full(self.shape, -np.inf, np.inf)
+        return full_limits(self.shape, -np.inf, np.inf)
 
     @property
     def box(self) -> Limits:
-        return _full(self.coordinates(np.empty(self.shape), {}).shape, -np.inf, np.inf)
+        return full_limits(self.coordinates(np.empty(self.shape), {}).shape, -np.inf, np.inf)
 
     def natural(self, x: Variable) -> Variable:
         for axis in self.axes:
@@ -216,7 +216,7 @@ class CovarianceMatrix:
 
     @property
     def limits(self) -> Limits:
-        return _full(self.shape, np.where(np.eye(self.shape[-1]), 0, -np.inf), np.inf)
+        return full_limits(self.shape, np.where(np.eye(self.shape[-1]), 0, -np.inf), np.inf)
 
     @property
     def box(self) -> Limits:
@@ -240,11 +240,11 @@ class CorrelationFactor:
 
     @property
     def limits(self) -> Limits:
-        return _full(self.shape, np.where(np.eye(self.shape[-1]), 0, -1), 1)
+        return full_limits(self.shape, np.where(np.eye(self.shape[-1]), 0, -1), 1)
 
     @property
     def box(self) -> Limits:
-        return _full((*self.shape[:-2], self._below[0].size), 0, np.pi)
+        return full_limits((*self.shape[:-2], self._below[0].size), 0, np.pi)
 
     def natural(self, x: Variable) -> Variable:
         angles = pt.specify_shape(pt.zeros(self.shape)[..., *self._below].set(x), self.shape)
@@ -285,7 +285,7 @@ def packed_cholesky(batch: tuple[int, ...], n: int) -> Interval:
     """The lower triangle of a Cholesky factor, row by row: only the diagonal is bounded."""
     rows, columns = np.tril_indices(n)
     return CholeskyFactor(
-        *_full((*batch, rows.size), np.where(rows == columns, 0, -np.inf), np.inf)
+        *full_limits((*batch, rows.size), np.where(rows == columns, 0, -np.inf), np.inf)
     )
 
 

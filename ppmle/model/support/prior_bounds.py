@@ -25,7 +25,7 @@ from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import depends_on, mixes_elements
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Values, evaluate
-from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
+from ppmle.graph.named_dims import aligned, as_tensors, has_named_dims, typed_as
 from ppmle.graph.rebuilding import inlined, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import missing_cells
@@ -99,7 +99,7 @@ class BoundsReader:
         if hasattr(step, "args_fn"):
             return self._read(*step.args_fn(*rv.owner.inputs))
         if kind(step) is IntervalTransform:  # That of pymc.dims holds its bounds itself.
-            return self._read(*(_aligned(bound, rv) for bound in (step.lower, step.upper)))
+            return self._read(*(aligned(bound, rv.type.dims) for bound in (step.lower, step.upper)))
         ends = [step.backward(pt.constant(end), *rv.owner.inputs) for end in UNBOUNDED]
         return self._read(pt.minimum(*ends), pt.maximum(*ends))
 
@@ -192,9 +192,3 @@ def _only_wrapped(rv: Variable) -> Variable | None:
     node = rv.owner
     inner = inlined(node)[rv.index] if node.op.inline_logprob else None
     return inner if inner is not None and is_random(inner) else None
-
-
-def _aligned(bound: Variable, rv: Variable) -> Variable:
-    """A bound with named dims as a tensor that broadcasts against the variable."""
-    own = bound.type.dims
-    return bound.values.dimshuffle([own.index(d) if d in own else "x" for d in rv.type.dims])

@@ -45,10 +45,8 @@ class Probe:
             below, above = (self._crossing(inside, sense) for sense in (-1, 1))
             # The start may lie on an end, where the least change of that end would leave it out.
             reach = np.maximum(np.abs(inside), 1)
-            interior = (
-                np.maximum(below[0], inside - reach) + np.minimum(above[0], inside + reach)
-            ) / 2
-            interior = interior.round() if self.is_whole else interior
+            low, high = np.maximum(below[0], inside - reach), np.minimum(above[0], inside + reach)
+            interior = np.round((low + high) / 2) if self.is_whole else (low + high) / 2
             return self._end(interior, *below, -np.inf), self._end(interior, *above, np.inf)
 
     @cached_property

@@ -1,8 +1,6 @@
 """Reads the support of a prior, which is all that a prior contributes to a fit."""
 
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -21,11 +19,11 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import has_named_dims
 from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.support import charts
+from ppmle.model.support.charts import full_limits
 from ppmle.model.support.prior_bounds import UNBOUNDED, Bounds, BoundsReader, fixed, intersection
 from ppmle.model.support.transforms import default_steps, is_elementwise, kind, kinds, steps_of
 
 
-@dataclass(frozen=True)
 class SupportReader(BoundsReader):
     """Finds the chart whose box is a variable's support."""
 
@@ -33,7 +31,7 @@ class SupportReader(BoundsReader):
         """The chart of a free variable that the model declares with this transform."""
         shape = start.shape
         if is_discrete(rv):
-            return charts.Integers(*_broadcast(fixed(self.bounds(rv, start)), shape))
+            return charts.Integers(*full_limits(shape, *fixed(self.bounds(rv, start))))
         steps = steps_of(transform)
         if isinstance(rv.owner.op, _BaseMixtureRV):
             # PyMC's own interval for a mixture is that of its first component.
@@ -52,11 +50,11 @@ class SupportReader(BoundsReader):
 
     def _elementwise(self, rv: Variable, default: list, extra: list, start: Array) -> charts.Chart:
         if kinds([*default, *extra]) == [CircularTransform]:
-            return charts.Angle(*_broadcast(UNBOUNDED, start.shape))
+            return charts.Angle(*full_limits(start.shape, *UNBOUNDED))
         lower, upper = self._narrowed(rv, extra, start)
         if not isinstance(lower, Variable) and not isinstance(upper, Variable):
-            return charts.Interval(*_broadcast((lower, upper), start.shape))
-        limits = _broadcast(fixed((lower, upper)), start.shape)
+            return charts.Interval(*full_limits(start.shape, lower, upper))
+        limits = full_limits(start.shape, *fixed((lower, upper)))
         graphs = [
             bound if isinstance(bound, Variable) or np.isfinite(bound).all() else None
             for bound in (lower, upper)
@@ -82,7 +80,7 @@ class SupportReader(BoundsReader):
         inputs = self.express(list(rv.owner.inputs))
         [free] = evaluate([transform.forward(pt.as_tensor(start), *inputs)], self.known)
         ends = (0, 1) if kind(steps[0]) is SimplexTransform else UNBOUNDED
-        box, limits = _broadcast(UNBOUNDED, np.shape(free)), _broadcast(ends, start.shape)
+        box, limits = full_limits(np.shape(free), *UNBOUNDED), full_limits(start.shape, *ends)
         return charts.Transformed(transform, inputs, box, limits)
 
 
@@ -100,7 +98,3 @@ def _structured(rv: Variable, step: Transform, shape: tuple[int, ...]) -> charts
     if own is transforms.CholeskyCovTransform:
         return charts.CovarianceMatrix(shape)
     return None
-
-
-def _broadcast(bounds: tuple[Any, Any], shape: tuple[int, ...]) -> charts.Limits:
-    return np.full(shape, bounds[0], dtype=float), np.full(shape, bounds[1], dtype=float)

@@ -9,7 +9,8 @@ from scipy.linalg import orth
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.model.priors import trials, variables_in
+from ppmle.model.priors import variables_in
+from ppmle.model.response.declared import data_terms, trials
 from ppmle.posterior.draws.scales import Unconstrained
 from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.priors.factors import Factor, Priors
@@ -92,7 +93,7 @@ def _informative_counts(problem: Problem, priors: Priors, x: Vector) -> Vector:
     graph = problem.graph
     if problem.nobs is None:
         return np.full(len(priors.factors), np.nan)
-    terms = [term for term in graph.terms if term.name not in graph.space.slices]
+    terms = data_terms(graph)
     sizes = np.concatenate([trials(term, graph) for term in terms])
     total = sizes.sum() if sizes.size == problem.nobs else problem.nobs
     counts = np.full(len(priors.factors), float(total))

@@ -10,12 +10,11 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from pytensor.tensor.random.basic import BinomialRV
 
 from ppmle.arrays import Array, Vector
-from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
+from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal import panels
-from ppmle.model.distribution.structure import family, parameters
+from ppmle.model.response.declared import trials
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.infinite_variance import (
     STRIDE,
@@ -145,7 +144,8 @@ def _is_open(problem: Problem, x: Vector, growth: Growth) -> bool:
 def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution | None:
     """Where effects are tied together, only the variance's fate is known."""
     n_effects, space = problem.objective.n_effects, problem.space
-    n_trials = _n_trials(problem)
+    graph = marginal(problem).joint.hierarchy.graph
+    n_trials = (problem.nobs or 0) + sum((trials(term, graph) - 1).sum() for term in graph.terms)
 
     def is_replicated(j: int) -> bool:
         [own] = [at for at in space.slices.values() if at.start <= j < at.stop]
@@ -162,14 +162,3 @@ def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution 
     )
     limit = unfollowed(problem.objective, x, growths)
     return replace(limit, findings=(Finding("approximation", (), message),))
-
-
-def _n_trials(problem: Problem) -> float:
-    """The observations, with a binomial count as many as it has trials."""
-    hierarchy, total = marginal(problem).joint.hierarchy, float(problem.nobs or 0)
-    for term in hierarchy.terms[: hierarchy.n_data_terms]:
-        if term.distribution is not None and family(term.distribution) is BinomialRV:
-            known = hierarchy.graph.space.values(hierarchy.graph.anchor)
-            [n] = evaluate(parameters(term.distribution)[:1], known)
-            total += float(np.broadcast_to(n - 1, term.shape).sum())
-    return total
