@@ -12,7 +12,7 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood import subsample
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.protocol import ROWS_ELSEWHERE, Edges, Likelihood, Subsample
+from ppmle.likelihood.protocol import ROWS_ELSEWHERE, Likelihood, NonsmoothSet, Subsample
 from ppmle.likelihood.total import Sum
 from ppmle.likelihood.vector_function import VectorFunction
 
@@ -21,7 +21,7 @@ _MARGINS, _FEWEST_MARGINS = 4096, 8
 # Far more thresholds than a search would try, so that thinning them changes no answer.
 _MOST_THRESHOLDS = 20_000
 
-type MarginKind = Literal["walls", "kinks"]
+type MarginKind = Literal["boundaries", "kinks"]
 
 
 class Holder(Protocol):
@@ -103,8 +103,8 @@ class PartitionedLikelihood(Sum):
         return Subsample(drawn, size, is_exact=False)
 
     @cached_property
-    def edges(self) -> Edges | None:
-        return None if self.view else _PartitionedEdges(self.partitions, self.size)
+    def nonsmooth(self) -> NonsmoothSet | None:
+        return None if self.view else _PartitionedNonsmoothSet(self.partitions, self.size)
 
     def _viewed(self, change: Callable[[ModelLikelihood], Likelihood]) -> Likelihood:
         return replace(self, view=_View(change))
@@ -117,17 +117,17 @@ class PartitionedLikelihood(Sum):
 
 
 @dataclass(frozen=True, eq=False)
-class _PartitionedEdges:
+class _PartitionedNonsmoothSet:
     partitions: Holders
     size: int
 
-    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        view = _View(lambda own: own.edges.softened(x, width, frozen=frozen))
+    def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+        view = _View(lambda own: own.nonsmooth.smoothed(x, width, frozen=frozen))
         return PartitionedLikelihood(self.partitions, self.size, view)
 
     @cached_property
-    def walls(self) -> VectorFunction | None:
-        return self._nearest("walls")
+    def boundaries(self) -> VectorFunction | None:
+        return self._nearest("boundaries")
 
     @cached_property
     def kinks(self) -> VectorFunction | None:
@@ -135,7 +135,7 @@ class _PartitionedEdges:
 
     @cached_property
     def stepwise(self) -> Mask:
-        return np.all(self.partitions.map(lambda holder: _own(holder).edges.stepwise), axis=0)
+        return np.all(self.partitions.map(lambda holder: _own(holder).nonsmooth.stepwise), axis=0)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
         found = self.partitions.map(lambda holder: _thinned_thresholds(_own(holder), x))
@@ -151,7 +151,7 @@ class _PartitionedEdges:
 
 def _thinned_thresholds(likelihood: ModelLikelihood, x: Vector) -> dict[int, Vector]:
     lower, upper = likelihood.graph.space.box
-    found = likelihood.edges.thresholds(x)
+    found = likelihood.nonsmooth.thresholds(x)
     inside = {j: at[(lower[j] < at) & (at < upper[j])] for j, at in found.items()}
     return {j: at[:: max(at.size // _MOST_THRESHOLDS, 1)] for j, at in inside.items()}
 
@@ -187,13 +187,15 @@ class _NearestMargins(VectorFunction):
 
 
 def _margins(holder: Holder, kind: MarginKind) -> VectorFunction | None:
-    return getattr(_own(holder).edges, kind)
+    return getattr(_own(holder).nonsmooth, kind)
 
 
 def _nearest_in_groups(values: Vector, kind: MarginKind, count: int) -> Indices:
-    """A wall that has been crossed comes first; a kink is as near from either side."""
+    """A boundary that has been crossed comes first; a kink is as near from either side."""
     if values.size <= count:
         return np.arange(values.size)
-    distance = np.where(np.isnan(values), np.inf, values if kind == "walls" else np.abs(values))
+    distance = np.where(
+        np.isnan(values), np.inf, values if kind == "boundaries" else np.abs(values)
+    )
     groups = np.pad(distance, (0, -values.size % count), constant_values=np.inf).reshape(-1, count)
     return groups.argmin(axis=0) * count + np.arange(count)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from ppmle.likelihood import subsample
 from ppmle.likelihood.dense_limits import require_dense_scores
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.new_response import ResponseChanger, has_own_predictors
-from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
+from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
@@ -23,8 +23,8 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing
 
-_THINNED_FROM = 50_000
-_ROWS_PER_PARAMETER = 100
+# Thinning saves time only from this many rows, and must leave this many for each parameter.
+_THINNED_FROM, _ROWS_PER_PARAMETER = 50_000, 100
 
 
 class ModelLikelihood(Total):
@@ -42,6 +42,7 @@ class ModelLikelihood(Total):
     ) -> None:
         self.graph = graph
         self._weights: Vector | None = None
+        self._nonsmooth: GraphNonsmoothSet | None = None
         chosen = graph.terms if terms is None else terms
         super().__init__([_likelihood_of(term, graph, by_rows, backend) for term in chosen])
 
@@ -106,20 +107,21 @@ class ModelLikelihood(Total):
         require_dense_scores(self.n_rows, self.size)
         return super().scores(x)
 
-    @cached_property
-    def edges(self) -> GraphEdges:
-        return GraphEdges(self.parts, self.graph.anchor)
+    @property
+    def nonsmooth(self) -> GraphNonsmoothSet:
+        if self._nonsmooth is None:
+            self._nonsmooth = GraphNonsmoothSet(self.parts, self.graph.anchor)
+        return self._nonsmooth
 
     def _with_parts(self, parts: Sequence[TermLikelihood]) -> Self:
         changed = copy.copy(self)
-        changed.parts = tuple(parts)
-        vars(changed).pop("edges", None)
+        changed.parts, changed._nonsmooth = tuple(parts), None
         return changed
 
     def _require_rows(self) -> None:
-        if whole := [part.term.name for part in self.parts if not part.term.is_divisible]:
+        if names := [part.term.name for part in self.parts if not part.term.is_divisible]:
             raise ModelError(
-                f"PyMC gives one log density for the whole of {listing(whole)}, so the likelihood "
+                f"PyMC gives one log density for the whole of {listing(names)}, so the likelihood "
                 "has no term for each observation."
             )
 

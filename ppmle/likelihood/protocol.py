@@ -158,7 +158,7 @@ class Likelihood(Protocol):
         return set(self.derivatives) <= {Derivatives.EXACT_BY_ROWS, Derivatives.EXACT_BY_PRODUCTS}
 
     @property
-    def edges(self) -> "Edges | None":
+    def nonsmooth(self) -> "NonsmoothSet | None":
         """Where the graph shows that the likelihood may not be smooth."""
         return None
 
@@ -177,17 +177,20 @@ class Likelihood(Protocol):
         )
 
 
-class Edges(Protocol):
-    """The walls, kinks and steps of a likelihood. Each is where some margin is zero."""
+class NonsmoothSet(Protocol):
+    """The support boundaries, kinks and steps of a likelihood.
 
-    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+    Each lies where a *margin* is zero: the difference between the two sides of a comparison.
+    """
+
+    def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
         """A smooth likelihood that tends to the true one as ``width`` falls from 1 to 0.
 
         ``frozen`` keeps the slope but drops the curvature that rounding a kink adds.
         """
 
     @property
-    def walls(self) -> VectorFunction | None:
+    def boundaries(self) -> VectorFunction | None:
         """Margins that are negative where the likelihood is -inf."""
 
     @property

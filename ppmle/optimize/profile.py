@@ -201,8 +201,12 @@ class Profile:
         self, held: Objective, values: Vector, guesses: list[Vector]
     ) -> ProfilePoint | None:
         """Follow the maximum of ever less rounded kinks, which is far quicker than a diagnosis."""
-        likelihood, edges = held.likelihood, held.likelihood.edges
-        if edges is None or self._solution.troubles.keys() != {Trouble.KINK} or self._is_enumerated:
+        likelihood, nonsmooth = held.likelihood, held.likelihood.nonsmooth
+        if (
+            nonsmooth is None
+            or self._solution.troubles.keys() != {Trouble.KINK}
+            or self._is_enumerated
+        ):
             return None
         x = max((held.box.clip(guess) for guess in guesses), key=likelihood.value)
         if likelihood.value(x) == -np.inf:
@@ -214,7 +218,7 @@ class Profile:
             return None if whitening is None or whitening.decrement > _SETTINGS.tolerance else end
 
         widths = WIDTHS[:-2]
-        for count, end in enumerate(smoothed_maxima(edges, x, widths, climb), 1):
+        for count, end in enumerate(smoothed_maxima(nonsmooth, x, widths, climb), 1):
             error = abs((value := likelihood.value(end.point)) - end.value)
             if error < (NEGLIGIBLE_LOGLIK if count == len(widths) else _SMOOTHING_ERROR):
                 return ProfilePoint(values, end.point, value, self._slope(end))

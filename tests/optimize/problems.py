@@ -101,17 +101,17 @@ def normal(y):
 class Laplace(Likelihood):
     """Minus the sum of absolute deviations from one location, with its corners rounded by width."""
 
-    size, walls, stepwise = 1, None, np.array([False])
+    size, boundaries, stepwise = 1, None, np.array([False])
 
     def __init__(self, y, width=0.0):
         self._y, self._width = y, width
         self.kinks = Function(lambda x: y - x[0])
 
     @property
-    def edges(self):
+    def nonsmooth(self):
         return None if self._width else self
 
-    def softened(self, x, width, *, frozen=False):
+    def smoothed(self, x, width, *, frozen=False):
         return Laplace(self._y, width)
 
     def thresholds(self, x):

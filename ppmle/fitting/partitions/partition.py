@@ -73,7 +73,7 @@ class ProblemBuilder:
                 require_rows_in_order(problem.graph, frame, "weights")
             _require_separate_rows(problem)
             # Their graphs are built now, while this thread has the lock.
-            _ = problem.likelihood.derivatives, problem.likelihood.edges
+            _ = problem.likelihood.derivatives, problem.likelihood.nonsmooth
         return problem
 
 

@@ -19,12 +19,14 @@ def critical_root(
 ) -> float:
     """The root of the deviance at the limits of this element's interval."""
     usual = critical_z(ci_prob)
-    walls, switches = _jumps(problem, solution, element)
+    boundaries, switches = _jumps(problem, solution, element)
     if switches.size:
         # The deviance is the greater of two exponential maxima, one each side (Siegmund 1988).
         return float(np.sqrt(-2 * np.log1p(-np.sqrt(ci_prob))))
     # The gap between an end of the support and the nearest observation is exponential.
-    return float(np.sqrt(stats.chi2.ppf(ci_prob, 2 * walls.size))) if walls.size else usual
+    return (
+        float(np.sqrt(stats.chi2.ppf(ci_prob, 2 * boundaries.size))) if boundaries.size else usual
+    )
 
 
 def has_normal_root(problem: Problem, solution: Solution, element: VectorFunction) -> bool:
@@ -39,26 +41,28 @@ def _jumps(
     They converge faster than other parameters, so they do not count beside any of those.
     """
     x, none = solution.point, np.zeros(0, dtype=np.intp)
-    walls, steps = solution.on_support_boundary, solution.stepped
-    if not walls.size + steps.size:
+    boundaries, steps = solution.on_support_boundary, solution.stepped
+    if not boundaries.size + steps.size:
         return none, none
     spread = np.linalg.norm(element.jacobian(x, solution.root))
     switches = [j for j in steps if not spread and _follows_switch(element, problem, x, j)]
-    if walls.size:
-        slopes = element.jacobian(x)[0, walls]
-        own, slopes = walls[slopes != 0], slopes[slopes != 0]
+    if boundaries.size:
+        slopes = element.jacobian(x)[0, boundaries]
+        own, slopes = boundaries[slopes != 0], slopes[slopes != 0]
         with np.errstate(all="ignore"):
             # How far the element moves as the log-likelihood falls by one from each end.
             reach = np.abs(slopes / problem.likelihood.score(x)[own]).sum()
-        walls = none if spread > reach else np.intersect1d(walls, _sharing(problem, x, own))
-    return walls, np.array(switches, dtype=np.intp)
+        boundaries = (
+            none if spread > reach else np.intersect1d(boundaries, _sharing(problem, x, own))
+        )
+    return boundaries, np.array(switches, dtype=np.intp)
 
 
 def _sharing(problem: Problem, x: Vector, own: Indices) -> Indices:
     """These coordinates, and any that set the same ends, as a slope does with an intercept."""
-    if (edges := problem.likelihood.edges) is None or edges.walls is None:
+    if (nonsmooth := problem.likelihood.nonsmooth) is None or nonsmooth.boundaries is None:
         return own
-    margins, slopes = edges.walls.value(x), np.nan_to_num(edges.walls.jacobian(x))
+    margins, slopes = nonsmooth.boundaries.value(x), np.nan_to_num(nonsmooth.boundaries.jacobian(x))
     with np.errstate(all="ignore"):
         distances = np.nan_to_num(np.abs(margins[:, None] / slopes[:, own]), nan=np.inf)
     return np.union1d(own, np.nonzero(slopes[distances.argmin(axis=0)])[1])

@@ -179,7 +179,7 @@ def _support_moves(scheme: Parametric, ideal: Solution) -> bool:
     """Whether data drawn at the truth are mostly impossible half a standard error away."""
     nearby = [ideal.point + sense * column for column in ideal.root.T for sense in (0.5, -0.5)]
     drawn = [scheme(rng) for rng in np.random.default_rng(0).spawn(5)]
-    if not (edges := drawn[0].likelihood.edges) or not edges.walls:
+    if not (nonsmooth := drawn[0].likelihood.nonsmooth) or not nonsmooth.boundaries:
         return False
     inside = [x for x in nearby if drawn[0].box.contains(x)]
     return sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn) > 2

@@ -1,8 +1,10 @@
-"""Smooth stand-ins for a likelihood that has walls or kinks."""
+"""Smooth approximations to a likelihood that has support boundaries or kinks.
+
+A boundary gets a barrier, and a kink is rounded as |d| is by √(d² + ε²).
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pytensor.scalar as ps
@@ -10,105 +12,64 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
-from ppmle.arrays import Mask, Vector
-from ppmle.graph.analysis.comparisons import Nonsmoothness, find_nonsmoothness
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.arrays import Vector
+from ppmle.graph.analysis.comparisons import Nonsmoothness
 from ppmle.graph.analysis.nodes import scalar_op
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.special import stop_gradient
-from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.terms import Term
 
-# A longer vector is a regression's coefficients, not a few thresholds.
-_MOST_THRESHOLDS = 4
 
+class Smoothing:
+    """The graphs are built once. The width and the scales are inputs, which ``at`` sets as data."""
 
-class GraphEdges:
-    """Walls get a barrier, and each kink is rounded as |d| is by √(d² + ε²)."""
-
-    def __init__(self, parts: Sequence[TermLikelihood], anchor: Vector) -> None:
-        self._parts, self._anchor = parts, anchor
-        self._space = parts[0].space
-        self._sources = list(self._space.inputs)
-        self._found = [find_nonsmoothness(part.term.logp, self._sources) for part in parts]
-        self._walls = [margin for found in self._found for margin in found.boundaries]
-        self._kinks = [m for found in self._found for some in found.kinks.values() for m in some]
+    def __init__(
+        self, parts: Sequence[TermLikelihood], found: Sequence[Nonsmoothness], anchor: Vector
+    ) -> None:
+        self._space, self._anchor = parts[0].space, anchor
         self._width = pt.scalar("width", dtype="float64")
         self._frozen = pt.scalar("frozen", dtype="bool")
-        # Each softening reads its scale from an input, set to the size of a gap at some point.
+        # The input that holds the typical size of each gap, and that which marks where each
+        # margin is satisfied.
         self._gaps: dict[Variable, Variable] = {}
-        self._open: dict[Variable, Variable] = {}
-
-    @cached_property
-    def walls(self) -> GraphFunction | None:
-        return GraphFunction(joined(self._walls), self._space) if self._walls else None
-
-    @cached_property
-    def kinks(self) -> GraphFunction | None:
-        return GraphFunction(joined(self._kinks), self._space) if self._kinks else None
-
-    @cached_property
-    def stepwise(self) -> Mask:
-        smooth = set().union(*(found.smooth_in for found in self._found))
-        mask = np.zeros(self._space.size, dtype=bool)
-        for symbol, where in self._space.inputs.items():
-            if symbol not in smooth:
-                at_walls = _involves(self._walls, symbol, smoothly=True)
-                mask[where] = _involves(self._kinks, symbol) or not at_walls
-        return mask
-
-    def thresholds(self, x: Vector) -> dict[int, Vector]:
-        margins = [
-            margin
-            for margin in self._kinks
-            if not all(margin.type.broadcastable)
-            and sum(self._size(s) for s in self._sources if _involves([margin], s))
-            <= _MOST_THRESHOLDS
+        self._inside: dict[Variable, Variable] = {}
+        self._terms = [
+            replace(part.term, logp=self._rounded(part.term.logp, own))
+            for part, own in zip(parts, found, strict=True)
         ]
-        if not margins:
-            return {}
-        function = GraphFunction(joined(margins), self._space)
-        slopes = function.jacobian(x)
-        alone = np.isfinite(function.value(x)) & (np.count_nonzero(slopes, axis=1) == 1)
-        rows = {int(j): np.flatnonzero(alone & (slopes[:, j] != 0)) for j in function.columns}
-        return {j: _roots(function, x, j, some) for j, some in rows.items() if some.size}
+        margins = [margin for own in found for margin in own.boundaries]
+        for margin, value in zip(
+            margins, evaluate(margins, self._space.values(anchor)), strict=True
+        ):
+            self._terms.append(Term("barrier", self._barrier(margin), np.shape(value), None))
+        self._weights = [part.weights for part in parts] + [None] * len(margins)
+        self._parts: list[TermLikelihood] = []
 
-    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        terms = self._soft_terms
-        graphs = [*self._gaps.values(), *self._open.values()]
+    def at(self, x: Vector, width: float, *, frozen: bool) -> Likelihood:
+        """The approximation whose scales are the sizes of the gaps at ``x``."""
+        graphs = [*self._gaps.values(), *self._inside.values()]
         values = evaluate(graphs, self._space.values(x))
         data = {**self._space.data, self._width: np.float64(width), self._frozen: frozen}
-        for symbol, value in zip([*self._gaps, *self._open], values, strict=True):
+        for symbol, value in zip([*self._gaps, *self._inside], values, strict=True):
             finite = np.abs(value[np.isfinite(value)])
             size = np.float64(finite.mean() if finite.any() else 1.0)
             data[symbol] = size if symbol in self._gaps else np.isfinite(value) & (value >= 0)
         space = replace(self._space, data=data)
-        if "_soft_parts" not in vars(self):
-            self._soft_parts = [term_likelihood(term, space, self._anchor) for term in terms]
-        weights = [part.weights for part in self._parts] + [None] * len(self._walls)
-        pairs = zip(self._soft_parts, weights, strict=True)
-        return Total([part.with_space(space).weighted(w) for part, w in pairs])
-
-    @cached_property
-    def _soft_terms(self) -> list[Term]:
-        rounded = [
-            replace(part.term, logp=self._rounded(part.term.logp, found))
-            for part, found in zip(self._parts, self._found, strict=True)
-        ]
-        shapes = map(np.shape, evaluate(self._walls, self._space.values(self._anchor)))
-        barriers = zip(map(self._barrier, self._walls), shapes, strict=True)
-        return rounded + [Term("barrier", logp, shape, None) for logp, shape in barriers]
+        if not self._parts:
+            self._parts = [term_likelihood(term, space, self._anchor) for term in self._terms]
+        pairs = zip(self._parts, self._weights, strict=True)
+        return Total([part.with_space(space).weighted(weights) for part, weights in pairs])
 
     def _barrier(self, margin: Variable) -> Variable:
-        """Like log(margin) near the wall, but bounded above so that it pulls nothing away."""
-        is_open = margin.type.clone(dtype="bool")()
-        self._open[is_open] = margin
-        height = -self._width * pt.log1p(self._scale_of(margin) / margin)
-        return pt.switch(is_open, pt.switch(margin > 0, height, -np.inf), 0.0)
+        """Like log(margin) near the boundary, but bounded above so that it pulls nothing away."""
+        is_inside = margin.type.clone(dtype="bool")()
+        self._inside[is_inside] = margin
+        barrier = -self._width * pt.log1p(self._scale_of(margin) / margin)
+        return pt.switch(is_inside, pt.switch(margin > 0, barrier, -np.inf), 0.0)
 
     def _scale_of(self, gap: Variable) -> Variable:
         scale = pt.scalar(dtype="float64")
@@ -116,13 +77,13 @@ class GraphEdges:
         return scale
 
     def _rounded(self, logp: Variable, found: Nonsmoothness) -> Variable:
-        soft: dict[Variable, Variable] = {}
+        rounded_of: dict[Variable, Variable] = {}
         for variable in (node.outputs[0] for node in toposort([logp])):
             if variable in found.kinks and (branches := _branches(variable)):
-                upper, first, second = rebuild(branches, replace=soft)
+                upper, first, second = rebuild(branches, replace=rounded_of)
                 scale = self._scale_of(branches[1] - branches[2])
-                soft[variable] = self._blend(upper, first, second, scale)
-        [result] = rebuild([logp], replace=soft)
+                rounded_of[variable] = self._blend(upper, first, second, scale)
+        [result] = rebuild([logp], replace=rounded_of)
         # A sign jumps, so the two branches that meet continuously are those of the whole row.
         for sign in found.kinks:
             if isinstance(scalar_op(sign), ps.Sign) and sign.ndim == logp.ndim:
@@ -138,16 +99,12 @@ class GraphEdges:
         """``first if upper else second``, rounded where the two cross."""
         gap, chosen = first - second, pt.switch(upper, first, second)
         sense = pt.switch(pt.eq(upper, stop_gradient(gap) > 0), 1.0, -1.0)
-        size, softness = sense * pt.switch(upper, gap, -gap), (self._width * scale) ** 2
-        rounded = pt.sqrt(gap**2 + softness)
+        size, epsilon_squared = sense * pt.switch(upper, gap, -gap), (self._width * scale) ** 2
+        rounded = pt.sqrt(gap**2 + epsilon_squared)
         # Not as a mean of the two branches, since the other one may be huge.
-        excess = softness / (rounded + size)
+        excess = epsilon_squared / (rounded + size)
         excess = pt.switch(self._frozen, stop_gradient(gap / rounded) * gap - size, excess)
         return pt.switch(pt.isfinite(stop_gradient(gap)), chosen + sense * excess / 2, chosen)
-
-    def _size(self, symbol: Variable) -> int:
-        where = self._space.inputs[symbol]
-        return where.stop - where.start
 
 
 def _branches(variable: Variable) -> list[Variable]:
@@ -166,35 +123,3 @@ def _branches(variable: Variable) -> list[Variable]:
         case ps.Switch():
             return [pt.neq(x, 0), *others]
     return []
-
-
-def _involves(graphs: Sequence[Variable], symbol: Variable, smoothly: bool = False) -> bool:
-    return not dependents(graphs, [symbol], smoothly=smoothly).isdisjoint(graphs)
-
-
-def _roots(function: GraphFunction, x: Vector, coordinate: int, rows: np.ndarray) -> Vector:
-    """Where each of these margins crosses zero as one coordinate moves, by Newton's method."""
-    direction = np.eye(x.size)[:, [coordinate]]
-
-    def newton(position: float) -> Vector:
-        point = np.where(direction[:, 0] == 1, position, x)
-        with np.errstate(all="ignore"):
-            return position - (function.value(point) / function.jacobian(point, direction)[:, 0])
-
-    guesses, first = np.unique(newton(x[coordinate])[rows], return_index=True)
-    if np.allclose(newton(guesses[0])[rows[first]], guesses, rtol=1e-10, atol=0):
-        return guesses
-    roots = []
-    position = x[coordinate]
-    for row in rows[first]:
-        for _ in range(60):
-            reach = max(1.0, abs(position))
-            step = np.clip(newton(position)[row] - position, -reach / 2, reach / 2)
-            if not abs(step) > 1e-13 * reach:
-                break
-            position += step
-        if abs(step) <= 1e-13 * reach:
-            roots.append(position)
-        else:
-            position = x[coordinate]
-    return np.unique(roots)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.likelihood.protocol import Derivatives, Edges, Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood, NonsmoothSet
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.constrained.elimination import VariableElimination
 
@@ -71,8 +71,12 @@ class ConstrainedLikelihood(Likelihood):
         return self._inner.derivatives
 
     @property
-    def edges(self) -> Edges | None:
-        return None if (edges := self._inner.edges) is None else _ConstrainedEdges(edges, self)
+    def nonsmooth(self) -> NonsmoothSet | None:
+        return (
+            None
+            if (nonsmooth := self._inner.nonsmooth) is None
+            else _ConstrainedNonsmoothSet(nonsmooth, self)
+        )
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         point = self.lifted_or_anchor(x)
@@ -103,20 +107,20 @@ class ConstrainedLikelihood(Likelihood):
 
 
 @dataclass(frozen=True)
-class _ConstrainedEdges:
-    inner: Edges
+class _ConstrainedNonsmoothSet:
+    inner: NonsmoothSet
     constrained: ConstrainedLikelihood
 
-    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+    def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
         point = self.constrained.lifted_or_anchor(x)
-        return self.constrained.over(self.inner.softened(point, width, frozen=frozen))
+        return self.constrained.over(self.inner.smoothed(point, width, frozen=frozen))
 
     @property
-    def walls(self) -> VectorFunction | None:
+    def boundaries(self) -> VectorFunction | None:
         return (
             None
-            if self.inner.walls is None
-            else _ConstrainedMargins(self.inner.walls, self.constrained)
+            if self.inner.boundaries is None
+            else _ConstrainedMargins(self.inner.boundaries, self.constrained)
         )
 
     @property

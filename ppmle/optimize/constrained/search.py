@@ -131,8 +131,8 @@ def diagnosed(
 
 
 def _is_stepped(objective: Objective) -> Mask:
-    edges = objective.likelihood.edges
-    return objective.is_whole | (False if edges is None else edges.stepwise)
+    nonsmooth = objective.likelihood.nonsmooth
+    return objective.is_whole | (False if nonsmooth is None else nonsmooth.stepwise)
 
 
 def _best_ascent(

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes_of
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Edges, Likelihood
+from ppmle.likelihood.protocol import Likelihood, NonsmoothSet
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box, jitters
 from ppmle.optimize.local.continuation import WIDTHS, smoothed_maxima
@@ -52,12 +52,12 @@ def nonsmooth_solution(
     likelihood: Likelihood, ascent: Ascent, box: Box
 ) -> Solution | Vector | None:
     """The nonsmooth maximum; or a better point that is smooth; or None if smoothing is no help."""
-    edges = likelihood.edges
-    if edges is None or not _may_be_at_fault(likelihood, edges, ascent, box):
+    nonsmooth = likelihood.nonsmooth
+    if nonsmooth is None or not _may_be_at_fault(likelihood, nonsmooth, ascent, box):
         return None
     # A wide smoothing can carry the search to a lower maximum, which a narrow one does not.
     for widths in (WIDTHS, WIDTHS[3:], WIDTHS[5:]):
-        ascents = _continuation(edges, ascent, box, widths)
+        ascents = _continuation(nonsmooth, ascent, box, widths)
         if _runs_away(ascents, box):
             return ascents[-2].point if likelihood.value(ascents[-2].point) > ascent.value else None
         floor = ascent.value - _SMOOTHING_LOSS * (1 + box.free.sum())
@@ -66,23 +66,30 @@ def nonsmooth_solution(
     else:
         return None
     coarse, fine = ascents[-4].point, ascents[-1].point
-    at_boundaries, at_kinks = (_vanishing(m, coarse, fine) for m in (edges.walls, edges.kinks))
-    at_boundaries = _can_be_crossed(edges.walls, at_boundaries, coarse, box)
-    at_kinks = _can_be_crossed(edges.kinks, at_kinks, coarse, box)
-    x = _snapped(likelihood, fine, box, [(edges.walls, at_boundaries), (edges.kinks, at_kinks)])
+    at_boundaries, at_kinks = (
+        _vanishing(m, coarse, fine) for m in (nonsmooth.boundaries, nonsmooth.kinks)
+    )
+    at_boundaries = _can_be_crossed(nonsmooth.boundaries, at_boundaries, coarse, box)
+    at_kinks = _can_be_crossed(nonsmooth.kinks, at_kinks, coarse, box)
+    x = _snapped(
+        likelihood, fine, box, [(nonsmooth.boundaries, at_boundaries), (nonsmooth.kinks, at_kinks)]
+    )
     value = likelihood.value(x)
-    on_boundary = _touched(edges.walls, at_boundaries, fine) & box.off_bounds(fine)
-    kinked = _touched(edges.kinks, at_kinks, fine) & box.free & ~on_boundary
-    if edges.kinks is not None:
+    on_boundary = _touched(nonsmooth.boundaries, at_boundaries, fine) & box.off_bounds(fine)
+    kinked = _touched(nonsmooth.kinks, at_kinks, fine) & box.free & ~on_boundary
+    if nonsmooth.kinks is not None:
         # Between two kinks, as for the median of an even count, the maximum is a level piece.
         curvatures = np.abs(likelihood.expand(x).information.diagonal())
-        everywhere = np.isfinite(edges.kinks.value(x))
+        everywhere = np.isfinite(nonsmooth.kinks.value(x))
         kinked |= (
-            _touched(edges.kinks, everywhere, fine) & box.free & ~on_boundary & (curvatures == 0)
+            _touched(nonsmooth.kinks, everywhere, fine)
+            & box.free
+            & ~on_boundary
+            & (curvatures == 0)
         )
     whitening = ascents[-1].whitening
     if kinked.any():
-        frozen = edges.softened(ascents[-2].point, WIDTHS[-1], frozen=True)
+        frozen = nonsmooth.smoothed(ascents[-2].point, WIDTHS[-1], frozen=True)
         information = _information_at_kinks(likelihood, frozen, fine, kinked)
         free = box.off_bounds(x) & ~on_boundary
         is_known = np.isfinite(information[np.ix_(free, free)]).all()
@@ -95,15 +102,17 @@ def nonsmooth_solution(
     return x if value > ascent.value + SEARCH_ERROR_LOGLIK else None
 
 
-def _may_be_at_fault(likelihood: Likelihood, edges: Edges, ascent: Ascent, box: Box) -> bool:
+def _may_be_at_fault(
+    likelihood: Likelihood, nonsmooth: NonsmoothSet, ascent: Ascent, box: Box
+) -> bool:
     """Whether a kink is within easy reach, or the search has run into a kink or a boundary."""
     x = ascent.point
-    if edges.kinks is not None and edges.kinks.value(x).size > 1:
-        everywhere = np.isfinite(edges.kinks.value(x))
-        for _, move in _crossings(edges.kinks, everywhere, x, box):
+    if nonsmooth.kinks is not None and nonsmooth.kinks.value(x).size > 1:
+        everywhere = np.isfinite(nonsmooth.kinks.value(x))
+        for _, move in _crossings(nonsmooth.kinks, everywhere, x, box):
             if ascent.value - _WITHIN_REACH < likelihood.value(box.clip(x + move / 2)) < np.inf:
                 return True
-    for margins in filter(None, (edges.walls, edges.kinks)):
+    for margins in filter(None, (nonsmooth.boundaries, nonsmooth.kinks)):
         now, before = (np.abs(margins.value(point)) for point in (x, ascent.path[0][0]))
         close = now <= _SHRUNK * np.where(np.isfinite(before), before, -1)
         close |= now < _BEGAN_AT_ZERO
@@ -148,10 +157,12 @@ def _nearest_first(
     return movable[np.argsort(np.abs(values[movable]))], values, slopes
 
 
-def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: Sequence[float]) -> list[Ascent]:
+def _continuation(
+    nonsmooth: NonsmoothSet, ascent: Ascent, box: Box, widths: Sequence[float]
+) -> list[Ascent]:
     """The maxima at each width, or as far as they stay put; none if some width has no start."""
     first = [point for point, _ in reversed(ascent.path)]
-    if edges.walls is not None:
+    if nonsmooth.boundaries is not None:
         # From right against a support boundary, a barrier takes many steps to get clear.
         blends = [ascent.point + share * (first[-1] - ascent.point) for share in _BACK_SHARES]
         first = [*blends, *first, *jitters(ascent.point, box, _JITTERS)]
@@ -163,7 +174,7 @@ def _continuation(edges: Edges, ascent: Ascent, box: Box, widths: Sequence[float
         )
         return None if start is None else maximize(smoothed, start, box, settings)
 
-    for found in smoothed_maxima(edges, ascent.point, widths, climb):
+    for found in smoothed_maxima(nonsmooth, ascent.point, widths, climb):
         ascents.append(found)
         if _runs_away(ascents, box):
             return ascents

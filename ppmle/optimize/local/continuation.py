@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from ppmle.arrays import Vector
-from ppmle.likelihood.protocol import Edges, Likelihood
+from ppmle.likelihood.protocol import Likelihood, NonsmoothSet
 from ppmle.optimize.objective import Settings
 
 # Shares of the margins' typical size. Each maximum is a good start for a tenth of its width.
@@ -18,14 +18,14 @@ class _HasPoint(Protocol):
 
 
 def smoothed_maxima[End: _HasPoint](
-    edges: Edges,
+    nonsmooth: NonsmoothSet,
     x: Vector,
     widths: Sequence[float],
     climb: Callable[[Likelihood, Vector, Settings], End | None],
 ) -> Iterator[End]:
     """The end of a climb at each width, each from the last, until one cannot start."""
     for width in widths:
-        if (end := climb(edges.softened(x, width), x, _SETTINGS)) is None:
+        if (end := climb(nonsmooth.smoothed(x, width), x, _SETTINGS)) is None:
             return
         yield end
         x = end.point

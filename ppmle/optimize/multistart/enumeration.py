@@ -63,10 +63,10 @@ def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
     for name, where in objective.variables.items():
         names[where] = [name] * len(names[where])
     choices = {int(j): _whole_numbers(box, j, names) for j in np.flatnonzero(discrete & box.free)}
-    if (edges := likelihood.edges) is not None:
-        stepwise = edges.stepwise & box.free & ~discrete
+    if (nonsmooth := likelihood.nonsmooth) is not None:
+        stepwise = nonsmooth.stepwise & box.free & ~discrete
         generic = _generic_point(likelihood, x, box)
-        for j, breaks in edges.thresholds(generic).items():
+        for j, breaks in nonsmooth.thresholds(generic).items():
             inside = breaks[(breaks > box.lower[j]) & (breaks < box.upper[j])]
             if box.free[j] and not discrete[j] and inside.size:
                 found = _between(likelihood, generic, box, j, inside, bool(stepwise[j]))
@@ -143,7 +143,11 @@ def _generic_point(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
     """Near the start but free of its symmetries: between two equal rates a step is invisible."""
     u = box.unconstrain(x)
     wobble = irregular(x.size) * np.where(box.bounded | (u == 0), 1, np.abs(u))
-    return box.constrain(u + 0.1 * wobble) if likelihood.edges and likelihood.edges.kinks else x
+    return (
+        box.constrain(u + 0.1 * wobble)
+        if likelihood.nonsmooth and likelihood.nonsmooth.kinks
+        else x
+    )
 
 
 def _between(

@@ -54,9 +54,11 @@ def climb_from_best(
 
 def repaired_start(objective: Objective, x: Vector) -> Vector | None:
     """Where a value puts the data outside their support, other parameters may make up for it."""
-    likelihood, edges = objective.likelihood, objective.likelihood.edges
-    if edges is not None and edges.walls is not None:
-        blocked = np.nan_to_num(edges.walls.jacobian(x))[~(edges.walls.value(x) > 0)]
+    likelihood, nonsmooth = objective.likelihood, objective.likelihood.nonsmooth
+    if nonsmooth is not None and nonsmooth.boundaries is not None:
+        blocked = np.nan_to_num(nonsmooth.boundaries.jacobian(x))[
+            ~(nonsmooth.boundaries.value(x) > 0)
+        ]
         if blocked.any() and not blocked[:, objective.box.free].any():
             return None
     if (x == objective.least)[~objective.box.free].any():
@@ -66,11 +68,11 @@ def repaired_start(objective: Objective, x: Vector) -> Vector | None:
 
 def _within_support(objective: Objective, x: Vector, unit: Vector) -> list[VariableElimination]:
     """Under conditions, an elimination at a point where the data are possible, if one is found."""
-    edges, conditions = objective.likelihood.edges, objective.conditions
-    if edges is None or edges.walls is None:
+    nonsmooth, conditions = objective.likelihood.nonsmooth, objective.conditions
+    if nonsmooth is None or nonsmooth.boundaries is None:
         return []
     point = projected(conditions, x, objective.box, unit)
-    if point is None or not (edges.walls.value(point) < 0).any():
+    if point is None or not (nonsmooth.boundaries.value(point) < 0).any():
         return []
     if (elimination := elimination_at(conditions, point, objective.box, unit)) is None:
         return []

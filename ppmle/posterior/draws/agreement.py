@@ -28,7 +28,7 @@ def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
     box = problem.box
     outside = ~((box.lower - 1e-6 <= flat) & (flat <= box.upper + 1e-6)).all(axis=0)
     has_jumps = baseline.solution.jumping.size
-    if outside.any() or has_jumps or priors.held or priors.has_walls:
+    if outside.any() or has_jumps or priors.held or priors.has_boundaries:
         return outside
     u = box.unconstrain(flat)
     tested = independently_charted(problem) & np.isfinite(u).all(axis=0)

@@ -9,8 +9,8 @@ import xarray as xr
 
 from ppmle.arrays import Indices, Mask, Vector
 from ppmle.graph.evaluation.program import Values
-from ppmle.likelihood.nonsmooth.smoothing import GraphEdges
-from ppmle.likelihood.protocol import Edges, Likelihood
+from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
+from ppmle.likelihood.protocol import Likelihood, NonsmoothSet
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
@@ -63,7 +63,7 @@ class Priors:
         self._active = [part for part in self._parts if not is_level(part.term, space)]
         count = sum(part.term.n_rows for part in self._active)
         work = count * space.size**2 * (problem.n_rows + space.size)
-        has_kinks = bool(self._active and GraphEdges(self._active, problem.box.centre).kinks)
+        has_kinks = bool(self._active and GraphNonsmoothSet(self._active, problem.box.centre).kinks)
         most = _MOST_KINKED_FACTORS if has_kinks else _MOST_FACTORS
         self.is_by_element = count <= most and work <= _MOST_WORK
         self.factors = [factor for part in self._parts for factor in self._factors(part)]
@@ -83,10 +83,12 @@ class Priors:
         return sum((part.score(x) for part in self._active), np.zeros(x.size))
 
     @property
-    def has_walls(self) -> bool:
+    def has_boundaries(self) -> bool:
         """Whether a Potential rules out part of the parameters' range."""
         added = [part for part in self._active if part.term.distribution is None]
-        return bool(added) and GraphEdges(added, self.problem.box.centre).walls is not None
+        return (
+            bool(added) and GraphNonsmoothSet(added, self.problem.box.centre).boundaries is not None
+        )
 
     def _joined(self, parts: Sequence[TermLikelihood]) -> Likelihood:
         likelihood = self.problem.likelihood
@@ -124,7 +126,7 @@ class Priors:
 
 
 class _Posterior(Total):
-    """A likelihood and some priors, with the edges of both."""
+    """A likelihood and some priors, nonsmooth wherever either is."""
 
     def __init__(
         self, likelihood: Likelihood, priors: Sequence[TermLikelihood], anchor: Vector
@@ -133,41 +135,45 @@ class _Posterior(Total):
         self._priors, self._anchor = priors, anchor
 
     @cached_property
-    def edges(self) -> Edges:
-        return _JointEdges(self.parts[0], GraphEdges(self._priors, self._anchor))
+    def nonsmooth(self) -> NonsmoothSet:
+        return _JointNonsmoothSet(self.parts[0], GraphNonsmoothSet(self._priors, self._anchor))
 
 
 @dataclass(frozen=True, eq=False)
-class _JointEdges:
-    """Priors add walls and kinks, but only the likelihood has steps."""
+class _JointNonsmoothSet:
+    """Priors add support boundaries and kinks, but only the likelihood has steps."""
 
     likelihood: Likelihood
-    priors: Edges
+    priors: NonsmoothSet
 
-    def softened(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        own = self.likelihood.edges
-        is_smooth = own is None or (own.walls is None and own.kinks is None)
-        soft = (
-            self.likelihood if own is None or is_smooth else own.softened(x, width, frozen=frozen)
+    def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
+        own = self.likelihood.nonsmooth
+        is_smooth = own is None or (own.boundaries is None and own.kinks is None)
+        smooth = (
+            self.likelihood if own is None or is_smooth else own.smoothed(x, width, frozen=frozen)
         )
-        return Total([soft, self.priors.softened(x, width, frozen=frozen)])
+        return Total([smooth, self.priors.smoothed(x, width, frozen=frozen)])
 
     @property
-    def walls(self) -> VectorFunction | None:
-        return self._stacked(lambda edges: edges.walls)
+    def boundaries(self) -> VectorFunction | None:
+        return self._stacked(lambda nonsmooth: nonsmooth.boundaries)
 
     @property
     def kinks(self) -> VectorFunction | None:
-        return self._stacked(lambda edges: edges.kinks)
+        return self._stacked(lambda nonsmooth: nonsmooth.kinks)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
-        return self.likelihood.edges.thresholds(x) if self.likelihood.edges else {}
+        return self.likelihood.nonsmooth.thresholds(x) if self.likelihood.nonsmooth else {}
 
     @property
     def stepwise(self) -> Mask:
-        own = self.likelihood.edges
+        own = self.likelihood.nonsmooth
         return own.stepwise if own else np.zeros(self.likelihood.size, dtype=bool)
 
-    def _stacked(self, kind: Callable[[Edges], VectorFunction | None]) -> VectorFunction | None:
-        found = [kind(edges) for edges in (self.likelihood.edges, self.priors) if edges]
+    def _stacked(
+        self, kind: Callable[[NonsmoothSet], VectorFunction | None]
+    ) -> VectorFunction | None:
+        found = [
+            kind(nonsmooth) for nonsmooth in (self.likelihood.nonsmooth, self.priors) if nonsmooth
+        ]
         return Stacked(parts) if (parts := [part for part in found if part]) else None
