@@ -2,21 +2,40 @@
 
 from collections.abc import Sequence
 
+from ppmle.errors import ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
-from ppmle.optimize.solution import Solution
-from ppmle.problem.latent.common_rule import with_common_rule
-from ppmle.problem.problem import Problem
+from ppmle.optimize.solution import SearchFailed
+
+_PURPOSE = "Comparing likelihoods"
 
 
 def approximated_alike(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
-    """The fits, some of them refitted, and a note if any was."""
-    solved, notes = with_common_rule([fit.engine("Comparing likelihoods") for fit in fits])
-    return [_refitted(fit, *pair) for fit, pair in zip(fits, solved, strict=True)], notes
+    """The fits, some of them refitted, and a note if any was.
+
+    All get the finest rule among them, or Laplace's if one of them can have no other.
+    """
+    latents = [fit.engine(_PURPOSE)[0].latents for fit in fits]
+    if len(counts := {each.n_points for each in latents if each.n_points}) < 2:
+        return list(fits), ()
+    points = 1 if any(each.n_points and each.most_points == 1 for each in latents) else max(counts)
+    method = "the Laplace approximation" if points == 1 else f"quadrature of up to {points} points"
+    note = f"The fits' integrals were approximated differently, so all now use {method}."
+    return [_refitted(fit, points) for fit in fits], (note,)
 
 
-def _refitted(fit: Fit, problem: Problem, solution: Solution) -> Fit:
-    if problem is fit.problem:
+def _refitted(fit: Fit, points: int) -> Fit:
+    problem, solution = fit.engine(_PURPOSE)
+    latents = problem.latents
+    own = latents.n_points
+    # No fit is asked for more points than it has or could have been given.
+    if own is None or (points := min(points, max(latents.most_points, own))) == own:
         return fit
-    again = assemble(problem, solution)
+    try:
+        again = assemble(*latents.solve_with(points, solution))
+    except SearchFailed as failure:
+        raise ModelError(
+            f"The fits' integrals were approximated differently, and one has no maximum with "
+            f"quadrature={points} ({failure}). Fit them all with the same quadrature=."
+        ) from None
     return again if fit.cov_kind == "observed" else again.with_cov(fit.cov_kind, **fit.cov_options)

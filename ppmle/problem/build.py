@@ -4,13 +4,18 @@ from dataclasses import replace
 
 import pymc as pm
 
+from ppmle.errors import ModelError
+from ppmle.likelihood.dense_limits import require_dense_information
+from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.data import validation
 from ppmle.model.latent.detection import read_with_latents
+from ppmle.model.latent.variances import summed_variances
 from ppmle.model.roles import current_model
+from ppmle.optimize.box import Box
 from ppmle.problem.latent.build import marginal_problem, with_reml
+from ppmle.problem.latent.interface import Latents
 from ppmle.problem.options import Options
-from ppmle.problem.penalty import with_penalty
-from ppmle.problem.plain import plain_problem
+from ppmle.problem.penalty import NO_EXACT_INFORMATION, with_firth_penalty
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
 from ppmle.problem.weights import observation_weights, with_weighted_count
@@ -26,8 +31,20 @@ def build_problem(model: pm.Model | None = None, options: Options | None = None)
     if options.weights is not None:
         options = replace(options, weights=observation_weights(graph, options.weights))
     if latents or options.reml:
-        problem = marginal_problem(graph, latents, options)
-    else:
-        problem = plain_problem(graph, options)
-    problem = with_restrictions(with_weighted_count(problem), options.fixed, options.constraints)
-    return with_penalty(with_reml(problem))
+        if options.penalty:
+            raise ModelError(NO_EXACT_INFORMATION)
+        return with_reml(_counted_and_restricted(marginal_problem(graph, latents, options)))
+    space = graph.space
+    require_dense_information(space)
+    likelihood = ModelLikelihood(graph, backend=options.backend)
+    if options.weights is not None:
+        likelihood = likelihood.weighted(options.weights)
+    box, variances = Box(*space.box), summed_variances(space, graph.terms)
+    problem = Problem(graph, space, likelihood, box, Latents, graph.nobs, options, variances)
+    problem = _counted_and_restricted(problem)
+    return with_firth_penalty(problem, likelihood) if options.penalty else problem
+
+
+def _counted_and_restricted(problem: Problem) -> Problem:
+    options = problem.options
+    return with_restrictions(with_weighted_count(problem), options.fixed, options.constraints)

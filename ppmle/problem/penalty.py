@@ -13,28 +13,31 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.starts import usable_start
 from ppmle.text.wording import listing
 
+NO_EXACT_INFORMATION = (
+    'penalty="firth" cannot be used with random effects or discrete parameters, because their '
+    "expected information has no exact form."
+)
 _NOTE = "Penalised by Firth's ½ log det I, which the log-likelihood shown leaves out."
 _NOT_CANONICAL = (
     "These are not the canonical parameters of an exponential family, so the penalty does not "
     "remove the first-order bias."
 )
+# Moves from the start on the unconstrained scale, of which the largest that is usable is taken.
+_TRIAL_MOVES = (1e-5, 1e-3, 0.1)
+# With a unit diagonal: a difference of informations, and a part of a null vector, that is rounding.
+_SAME_INFORMATION, _NO_PART = 1e-8, 1e-4
 
 
-def with_penalty(problem: Problem) -> Problem:
-    if not problem.options.penalty:
-        return problem
-    plain = problem.likelihood
-    if not isinstance(plain, ModelLikelihood) or problem.space.discrete[problem.box.free].any():
-        raise ModelError(
-            'penalty="firth" cannot be used with random effects or discrete parameters, because '
-            "their expected information has no exact form."
-        )
+def with_firth_penalty(problem: Problem, plain: ModelLikelihood) -> Problem:
+    """``plain`` is the problem's likelihood."""
+    if problem.space.discrete[problem.box.free].any():
+        raise ModelError(NO_EXACT_INFORMATION)
     points = _trial_points(problem)
     try:
         firth = FirthLikelihood(plain, problem.box.free)
         usable = [x for x in points if np.isfinite(firth.value(x))]
         if not usable:
-            raise _singular(problem, firth, points[-1])
+            raise _singular_error(problem, firth, points[-1])
     except NotExact:
         raise ModelError(
             'penalty="firth" needs the exact expected information, and that of '
@@ -49,7 +52,7 @@ def _trial_points(problem: Problem) -> list[Vector]:
     """The default start and points beside it, since a start is often a point of symmetry."""
     start, box = usable_start(problem, None), problem.box
     shift = irregular(start.size)
-    nearby = (box.constrain(box.unconstrain(start) + size * shift) for size in (1e-5, 1e-3, 0.1))
+    nearby = (box.constrain(box.unconstrain(start) + size * shift) for size in _TRIAL_MOVES)
     floor = 2 * min(problem.likelihood.value(start), 0) - 100
     return [start, *(x for x in nearby if problem.likelihood.value(x) > floor)]
 
@@ -59,15 +62,15 @@ def _is_canonical(problem: Problem, firth: FirthLikelihood, x: Vector) -> bool:
     free = np.ix_(problem.box.free, problem.box.free)
     expected, observed = firth.expected_information(x), firth.plain.expand(x).information[free]
     scale = np.sqrt(expected.diagonal())
-    return bool((np.abs(observed - expected) <= 1e-8 * np.outer(scale, scale)).all())
+    return bool((np.abs(observed - expected) <= _SAME_INFORMATION * np.outer(scale, scale)).all())
 
 
-def _singular(problem: Problem, firth: FirthLikelihood, x: Vector) -> ModelError:
+def _singular_error(problem: Problem, firth: FirthLikelihood, x: Vector) -> ModelError:
     information = np.nan_to_num(firth.expected_information(x))
     scale = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1.0))
     null = np.linalg.eigh(information / np.outer(scale, scale))[1][:, 0]
     involved = np.zeros(x.size, dtype=bool)
-    involved[problem.box.free] = np.abs(null) > 1e-4
+    involved[problem.box.free] = np.abs(null) > _NO_PART
     names = [name for name, where in problem.space.slices.items() if involved[where].any()]
     return ModelError(
         f"Firth's penalty is undefined, because the information about {listing(names)} is "

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 # Stands in for the number of observations where a Potential hides it.
 _UNCOUNTED_ROWS = 50
 
+type Solved = tuple[Problem, Solution]
+
 
 @dataclass(frozen=True, eq=False)
 class Problem(HoldsGraphs):

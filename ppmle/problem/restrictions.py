@@ -41,17 +41,19 @@ def restricted(lookup: Lookup, given: Any, argument: str) -> Problem:
     problem, is_values = lookup.problem, hasattr(given, "items")
     box = problem.box
     if is_values:
-        box, given = _boxed(lookup, dict(given), argument)
+        box, given = _fixed_in_box(lookup, dict(given), argument)
     added = as_conditions(lookup, given, argument)
     _require_defined(added, lookup.probes, argument)
-    box, added = _cornered(added, box, lookup.probes)
+    box, added = _with_corners_fixed(added, box, lookup.probes)
     # Naming every element of a tied variable says one thing twice, and no harm is done.
     may_repeat = np.repeat([True, is_values], [len(problem.conditions), len(added)])
     conditions = _independent(problem.conditions + added, may_repeat, box, lookup, argument)
     return replace(problem, box=box, conditions=conditions)
 
 
-def _boxed(lookup: Lookup, values: dict[Any, Any], argument: str) -> tuple[Box, dict[str, Any]]:
+def _fixed_in_box(
+    lookup: Lookup, values: dict[Any, Any], argument: str
+) -> tuple[Box, dict[str, Any]]:
     """The box that holds the values that are coordinates, and the values that are not."""
     space, box = lookup.problem.space, lookup.problem.box
     layout = space.layout
@@ -93,7 +95,9 @@ def _require_defined(conditions: Conditions, probes: list[Vector], argument: str
         raise ModelError(f"{argument}: {labels} is NaN or infinite wherever it was tried.")
 
 
-def _cornered(conditions: Conditions, box: Box, probes: list[Vector]) -> tuple[Box, Conditions]:
+def _with_corners_fixed(
+    conditions: Conditions, box: Box, probes: list[Vector]
+) -> tuple[Box, Conditions]:
     """Fix the coordinates of an equality that only one corner meets, such as √(a² + b²) = 0.
 
     Such a condition has no slope where it holds, so it could not be solved for a pivot.

@@ -14,6 +14,9 @@ from ppmle.optimize.repair import repaired
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
+# A value comes back from its coordinates to within this share, even if it was typed to few digits.
+_ROUND_TRIP = 1e-6
+
 
 def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector:
     """A point at which the likelihood is finite, or an error that says why there is none."""
@@ -63,9 +66,8 @@ def require_in_support(space: Space, x: Vector, name: str, natural: Vector, argu
     elements, where = space.layout.slices[name], space.slices[name]
     lower, upper = (bound[where] for bound in space.box)
     inside = np.isfinite(x[where]).all() and ((lower <= x[where]) & (x[where] <= upper)).all()
-    wanted = natural[elements]
-    reached = space.natural(x)[elements]
-    if inside and np.allclose(reached, wanted, rtol=1e-6, atol=1e-6 * np.abs(wanted).max()):
+    wanted, reached = natural[elements], space.natural(x)[elements]
+    if inside and np.allclose(reached, wanted, _ROUND_TRIP, _ROUND_TRIP * np.abs(wanted).max()):
         return
     shown = listing((f"{value:g}" for value in wanted), 8)
     raise ModelError(

@@ -1,5 +1,5 @@
 """Variables that a likelihood integrates out.
 
-``interface`` says what the layers above may ask about them, and ``conditional`` and
-``common_rule`` build on that alone. The other modules implement it for random effects.
+``interface`` says what the layers above may ask about them, and ``conditional`` builds on that
+alone. The other modules implement it for random effects.
 """

@@ -8,14 +8,13 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Matrix, Seed, Sparse, Vector
-from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import usable_start
 
 
@@ -76,7 +75,7 @@ class Latents:
 
     def solve(
         self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-    ) -> tuple[Problem, Solution]:
+    ) -> Solved:
         """The maximum, and its problem, whose rule may have been refined on the way.
 
         Raises ``SearchFailed``.
@@ -90,22 +89,18 @@ class Latents:
         return None
 
     @property
-    def rule(self) -> Rule | None:
-        """The rule of quadrature, 1 for Laplace, or None if the likelihood is exact."""
+    def n_points(self) -> int | None:
+        """Those of the quadrature, 1 for Laplace, or None if the likelihood is exact."""
         return None
 
     @property
-    def n_points(self) -> int | None:
-        return None if self.rule is None else n_points(self.rule)
+    def most_points(self) -> int:
+        """The most that are ever chosen unasked for such latents."""
+        return 1
 
-    @property
-    def finest_rule(self) -> Rule:
-        """The finest that is ever chosen for such latents. Asked only if there is a ``rule``."""
-        raise NotImplementedError
-
-    def solve_with(self, rule: Rule, solution: Solution) -> tuple[Problem, Solution]:
-        """The maximum under another rule, from that under this one. Raises ``SearchFailed``."""
-        raise NotImplementedError
+    def solve_with(self, points: int, solution: Solution) -> Solved:
+        """The maximum with this many points, if any are needed. Raises ``SearchFailed``."""
+        return self.problem, solution
 
     # Estimating them, given the parameters and the data.
 

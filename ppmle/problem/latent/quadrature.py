@@ -10,9 +10,10 @@ from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-MOST_NODES = 20_000
+# The nodes of one block's grid, each of which costs a pass over the rows.
+_MOST_NODES = 20_000
 # For each size of block, the rules that are tried in turn: each checks the one before.
-_LADDERS = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
+_POINTS_TRIED = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
 
 
 def marginal(problem: Problem) -> MarginalLikelihood:
@@ -21,9 +22,9 @@ def marginal(problem: Problem) -> MarginalLikelihood:
     return problem.likelihood
 
 
-def ladder_of(joint: Joint) -> tuple[Rule, ...]:
+def finer_rules(joint: Joint) -> tuple[int, ...]:
     """The rules finer than Laplace's that are chosen unasked, in order."""
-    return () if joint.effects else _LADDERS.get(joint.largest_block, ())
+    return () if joint.effects else _POINTS_TRIED.get(joint.largest_block, ())
 
 
 def checked_rule(joint: Joint, rule: Rule) -> Rule:
@@ -58,8 +59,8 @@ def _require_small_blocks(joint: Joint, points: int) -> None:
             "reml=True ties all the groups together through the fixed effects, so it cannot be "
             "combined with quadrature above 1."
         )
-    if size > SMALL_BLOCK or points**size > MOST_NODES:
-        most = int(MOST_NODES ** (1 / size) + 1e-9) if size <= SMALL_BLOCK else 1
+    if size > SMALL_BLOCK or points**size > _MOST_NODES:
+        most = int(_MOST_NODES ** (1 / size)) if size <= SMALL_BLOCK else 1
         raise ModelError(
             f"quadrature={points} needs effects that fall into small independent blocks, but "
             f"{size:,} values of {listing(joint.hierarchy.latents)} are tied together. The most "

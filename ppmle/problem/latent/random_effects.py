@@ -15,16 +15,16 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.conditional import latent_variance
-from ppmle.likelihood.marginal.marginal import Rule
+from ppmle.likelihood.marginal.marginal import n_points
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
 from ppmle.problem.latent.interface import Latents, Summand
-from ppmle.problem.latent.quadrature import ladder_of, marginal, with_rule
+from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
 from ppmle.problem.latent.refinement import solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
 from ppmle.problem.latent.start import marginal_start
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
 from ppmle.text.wording import counted, listing
 
 # Drawing the effects takes a dense factor of their covariance.
@@ -47,30 +47,41 @@ class RandomEffects(Latents):
             return ()
         layout, error = self.problem.graph.space.layout, self.problem.approximation_error
         sizes = (f"{name} ({counted(layout[name].size, 'value')})" for name in self.names)
-        note = f"Integrated out: {listing(sizes, 12)}, by {_method(self.rule)}."
+        note = f"Integrated out: {listing(sizes, 12)}, by {self._method}."
         if error is None:
             return (note,)
+        # Half of the last digit is added, to round up.
         check = f"Quadrature would move no estimate by over {error + 0.005:.2f} standard errors."
         return note, _UNCHECKED if np.isnan(error) else check
 
+    @property
+    def _method(self) -> str:
+        if (points := self.n_points) is None:
+            return "an exact formula, since the model is Gaussian in them"
+        if points == 1:
+            return "the Laplace approximation"
+        family = "Legendre" if self._likelihood.points == panels.LEGENDRE else "Hermite"
+        return f"adaptive Gauss-{family} quadrature with {points} points"
+
     def solve(
         self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-    ) -> tuple[Problem, Solution]:
+    ) -> Solved:
         return solve_marginal(self.problem, initvals, starts, random_seed)
 
     def known_limit(self, x: Vector) -> Solution | None:
         return infinite_variance(self.problem, x)
 
     @property
-    def rule(self) -> Rule | None:
-        return None if self._joint.is_quadratic or not self.names else self._likelihood.points
+    def n_points(self) -> int | None:
+        is_exact = self._joint.is_quadratic or not self.names
+        return None if is_exact else n_points(self._likelihood.points)
 
     @property
-    def finest_rule(self) -> Rule:
-        return (1, *ladder_of(self._joint))[-1]
+    def most_points(self) -> int:
+        return max(finer_rules(self._joint), default=1)
 
-    def solve_with(self, rule: Rule, solution: Solution) -> tuple[Problem, Solution]:
-        other = with_rule(self.problem, rule)
+    def solve_with(self, points: int, solution: Solution) -> Solved:
+        other = with_rule(self.problem, points)
         start = solution.point if solution.is_regular else marginal_start(other, None)
         return other, solve_by_gradients(other.objective, start, None, None)
 
@@ -143,7 +154,7 @@ class RandomEffects(Latents):
         """Not if they separate the data, and so have a variance that is infinite or left open."""
         problem, moved = self.problem, solution.limit != solution.point
         is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
-        return not (is_lost and self.rule == panels.LEGENDRE)
+        return not (is_lost and self._likelihood.points == panels.LEGENDRE)
 
     def is_scale(self, x: Vector, j: int) -> bool:
         """Then it does nothing to the data of a typical group, whose effects are zero."""
@@ -151,13 +162,3 @@ class RandomEffects(Latents):
         point = np.append(x, np.zeros(self._joint.hierarchy.start.size))
         moved = np.where(np.arange(point.size) == j, point + 1, point)
         return np.array_equal(rows.value(point), rows.value(moved))
-
-
-def _method(rule: Rule | None) -> str:
-    if rule is None:
-        return "an exact formula, since the model is Gaussian in them"
-    if rule == 1:
-        return "the Laplace approximation"
-    if rule == panels.LEGENDRE:
-        return f"adaptive Gauss-Legendre quadrature with {panels.POINTS} points"
-    return f"adaptive Gauss-Hermite quadrature with {rule} points"

@@ -1,7 +1,8 @@
 """Maximises a marginal likelihood, and checks the Laplace approximation against quadrature."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.findings import Finding
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
-from ppmle.problem.latent.quadrature import ladder_of, marginal, with_rule
+from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
 from ppmle.problem.latent.separation import (
     can_follow,
     infinite_spread,
@@ -20,36 +21,40 @@ from ppmle.problem.latent.separation import (
     separating,
 )
 from ppmle.problem.latent.start import marginal_start
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
 from ppmle.text.wording import listing
 
-# An error that matters, in standard errors or in log-likelihood, and one that is left alone.
-_MATERIAL, _MATERIAL_LOGLIK, _NEGLIGIBLE = 0.1, 1.0, 0.01
+# A rule's error in the estimates (in standard errors) and in the log-likelihood: one that could
+# change a conclusion, so that Laplace's is given up, and one at which a finer rule has settled.
+_MATERIAL, _MATERIAL_LOGLIK = 0.1, 1.0
+_SETTLED, _SETTLED_LOGLIK = 0.01, 0.05
+
+# ``solve_by_gradients``, with the user's starts and seed.
+type Search = Callable[..., Solution]
 
 
 def solve_marginal(
     problem: Problem, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-) -> tuple[Problem, Solution]:
+) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
+    search = partial(solve_by_gradients, starts=starts, random_seed=random_seed)
     start = marginal_start(problem, initvals)
-    if problem.latents.rule is None:
-        return problem, solve_by_gradients(problem.objective, start, starts, random_seed)
-    if separated := _if_separated(problem, start, starts, random_seed):
+    if problem.latents.n_points is None:
+        return problem, search(problem.objective, start)
+    if separated := _if_separated(problem, start, search):
         return separated
     # Effects that separate the data only along with the coefficients show once those have grown.
     approached = None if problem.space.discrete.any() else approach(problem.objective, start)
     near = approached.path[-1][0] if approached and not problem.conditions else None
-    if near is not None and (separated := _if_separated(problem, near, starts, random_seed)):
+    if near is not None and (separated := _if_separated(problem, near, search)):
         return separated
-    solved, solution = _approximated(problem, start, starts, random_seed, approached)
+    solved, solution = _approximated(problem, start, search, approached)
     if marginal(solved).points == 1:
         return solved, solution
-    return _if_separated(problem, solution.point, starts, random_seed) or (solved, solution)
+    return _if_separated(problem, solution.point, search) or (solved, solution)
 
 
-def _if_separated(
-    problem: Problem, x: Vector, starts: int | None, random_seed: Seed
-) -> tuple[Problem, Solution] | None:
+def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
     """Where the effects separate the data, the usual approximations cannot be trusted."""
     if not separating(problem, x, with_coefficients=can_follow(problem)):
         return None if (limit := infinite_spread(problem, x)) is None else (problem, limit)
@@ -59,51 +64,44 @@ def _if_separated(
     if accurate is problem or problem.options.quadrature:
         return None
     # The variance is finite or bounded, but may still be too large for Gauss-Hermite nodes.
-    solution = solve_by_gradients(replace(accurate, variances=()).objective, x, starts, random_seed)
-    return accurate, solution
+    return accurate, search(replace(accurate, variances=()).objective, x)
 
 
 def _approximated(
-    problem: Problem, start: Vector, starts: int | None, random_seed: Seed, way: Approach | None
-) -> tuple[Problem, Solution]:
+    problem: Problem, start: Vector, search: Search, approached: Approach | None
+) -> Solved:
     joint = marginal(problem).joint
-    ladder = ladder_of(joint)
-    if problem.options.quadrature:
-        return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
-    if not ladder:
-        problem = replace(problem, approximation_error=np.nan)
-        return problem, solve_by_gradients(problem.objective, start, starts, random_seed, way)
+    rules: tuple[Rule, ...] = finer_rules(joint)
+    if problem.options.quadrature or not rules:
+        unchecked = None if problem.options.quadrature else np.nan
+        solution = search(problem.objective, start, approached=approached)
+        return replace(problem, approximation_error=unchecked), solution
     if can_follow(problem) and panels.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
-        ladder = (*ladder[:-1], panels.LEGENDRE)
+        rules = (*rules[:-1], panels.LEGENDRE)
     try:
-        laplace = solve_by_gradients(problem.objective, start, starts, random_seed, way)
+        laplace = search(problem.objective, start, approached=approached)
     except SearchFailed:
-        return _climb_ladder(problem, ladder, start, starts, random_seed)
-    shift, gap = _error(with_rule(problem, ladder[0]), laplace)
+        return _refined(problem, rules, start, search)
+    shift, gap = _error(with_rule(problem, rules[0]), laplace)
     if laplace.is_ordinary and shift < _MATERIAL and gap < _MATERIAL_LOGLIK:
         return replace(problem, approximation_error=shift), laplace
-    is_inside = laplace.is_regular
-    origin = laplace.point if is_inside else start
+    origin = laplace.point if laplace.is_regular else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
-    variances = () if is_inside and len(laplace.peaks) < 2 else problem.variances
-    swept = replace(problem, variances=variances)
-    finer, solution = _climb_ladder(swept, ladder, origin, starts, random_seed)
+    variances = () if laplace.is_regular and len(laplace.peaks) < 2 else problem.variances
+    finer, solution = _refined(replace(problem, variances=variances), rules, origin, search)
     finer = replace(finer, variances=problem.variances)
-    remark = _switched(finer, laplace, solution)
-    return finer, replace(solution, findings=(*solution.findings, *remark))
+    return finer, _with_switch_noted(finer, laplace, solution)
 
 
-def _climb_ladder(
-    problem: Problem, ladder: tuple[Rule, ...], start: Vector, starts: int | None, random_seed: Seed
-) -> tuple[Problem, Solution]:
+def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: Search) -> Solved:
     """Add points until still more would change nothing."""
-    beyond = last if (last := ladder[-1]) == panels.LEGENDRE else last + 2
-    for points, more in zip(ladder, [*ladder[1:], beyond], strict=True):
+    beyond = last if (last := rules[-1]) == panels.LEGENDRE else last + 2
+    for points, more in zip(rules, [*rules[1:], beyond], strict=True):
         finer = with_rule(problem, points)
-        solution = solve_by_gradients(finer.objective, start, starts, random_seed)
+        solution = search(finer.objective, start)
         shift, gap = (0, 0) if more == points else _error(with_rule(problem, more), solution)
-        if shift < _NEGLIGIBLE and gap < 0.05:
+        if shift < _SETTLED and gap < _SETTLED_LOGLIK:
             return finer, solution
         start = solution.point if solution.is_regular else start
     if shift < _MATERIAL:
@@ -121,16 +119,16 @@ def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
     x, root = solution.point, solution.root
     used = root.any(axis=1)
     step = root[used] @ (finer.likelihood.score(x)[used] @ root[used])
-    shift = np.max(np.abs(step) / np.linalg.norm(root[used], axis=1), initial=0)
+    shift = np.max(np.abs(step) / solution.se[used], initial=0)
     gap = abs(finer.likelihood.value(x) - solution.loglik)
     return float(np.nan_to_num(shift, nan=np.inf)), gap
 
 
-def _switched(problem: Problem, laplace: Solution, accurate: Solution) -> list[Finding]:
+def _with_switch_noted(problem: Problem, laplace: Solution, accurate: Solution) -> Solution:
     space, points = problem.space, n_points(marginal(problem).points)
     if not accurate.is_ordinary:
-        return []
-    se = np.linalg.norm(accurate.root, axis=1)
+        return accurate
+    se = accurate.se
     with np.errstate(all="ignore"):
         shifts = np.where(se > 0, np.abs(laplace.point - accurate.point) / se, 0.0)
     least = min(_MATERIAL, shifts.max())
@@ -141,4 +139,5 @@ def _switched(problem: Problem, laplace: Solution, accurate: Solution) -> list[F
         f"this fit uses adaptive quadrature with {points} points. Pass quadrature=1 for Laplace."
     )
     labels = [label for name in names for label in space.layout[name].labels]
-    return [Finding("quadrature", tuple(labels), message)]
+    finding = Finding("quadrature", tuple(labels), message)
+    return replace(accurate, findings=(*accurate.findings, finding))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.arrays import Matrix, irregular
+from ppmle.arrays import Matrix, axes, irregular
 from ppmle.errors import ModelError
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.latent.fixed_effects import linear_predictors
@@ -13,6 +13,8 @@ from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
 _ADVICE = "Fit with reml=False to compare fixed effects, or use a Wald test."
+# What rounding leaves of a column of the design, as a share, and of a log determinant.
+_SAME_COLUMN, _SAME_LOG_VOLUME = 1e-8, 1e-6
 
 
 def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
@@ -53,10 +55,8 @@ def _design(problem: Problem) -> Matrix:
     """What each fixed effect adds to the linear predictors."""
     hierarchy = marginal(problem).joint.hierarchy
     graph, effects = hierarchy.graph, np.flatnonzero(marginal(problem).restricted)
-    directions = np.zeros((graph.space.size, effects.size))
-    directions[effects, np.arange(effects.size)] = 1.0
     function = GraphFunction(joined(linear_predictors(hierarchy, by_row=True)), graph.space)
-    design = function.jacobian(graph.anchor, directions)
+    design = function.jacobian(graph.anchor, axes(graph.space.size, effects))
     return design[design.any(axis=1)]
 
 
@@ -65,5 +65,5 @@ def _is_equivalent(first: Matrix, second: Matrix) -> bool:
     if first.shape != second.shape or not first.size:
         return first.shape == second.shape
     change = np.linalg.lstsq(first, second)[0]
-    spans = np.allclose(first @ change, second, rtol=0, atol=1e-8 * np.abs(second).max(axis=0))
-    return bool(spans and abs(np.linalg.slogdet(change)[1]) < 1e-6)
+    spans = np.allclose(first @ change, second, 0, _SAME_COLUMN * np.abs(second).max(axis=0))
+    return bool(spans and abs(np.linalg.slogdet(change)[1]) < _SAME_LOG_VOLUME)

@@ -7,10 +7,12 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
+from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.labels import name_of
+from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
+from ppmle.problem.latent.interface import Latents
 from ppmle.problem.latent.quadrature import marginal
-from ppmle.problem.plain import joint_problem
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import first_point, usable_start
 from ppmle.text.wording import listing
@@ -31,7 +33,9 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     if np.isfinite(likelihood.value(x)):
         return x
     # The joint density can say which data are at fault, and otherwise shows a way out.
-    found, whole = usable_start(joint_problem(problem), initvals), graph.space
+    whole = graph.space
+    joint = Problem(graph, whole, ModelLikelihood(graph), Box(*whole.box), Latents, graph.nobs)
+    found = usable_start(joint, initvals)
     moved = problem.box.clip(np.concatenate([found[whole.slices[n]] for n in space.slices]))
     movable = problem.box.fixing(chosen, moved[chosen])
     if (start := repaired(likelihood, moved, movable, lambda _: 1)) is None:
@@ -53,10 +57,9 @@ def _require_full_rank(problem: Problem, x: Vector) -> None:
     diagonal = mode.information[joint.plan.diagonal]
     factor = joint.factor(mode.information, held)
     with np.errstate(all="ignore"):
-        is_lost = (
-            factor is None or (factor.log_pivots - np.log(diagonal))[~held].min() < _LEAST_LOG_PIVOT
-        )
-    if is_lost and (joint.is_quadratic or factor is not None):
+        pivots = None if factor is None else (factor.log_pivots - np.log(diagonal))[~held]
+    # Unless the density is Gaussian, a failure to factor may be this point's alone.
+    if joint.is_quadratic if pivots is None else pivots.min() < _LEAST_LOG_PIVOT:
         raise ModelError(
             f"REML needs fixed effects that the data determine, but {listing(joint.effects)} "
             "are collinear. Fit with reml=False to see which, then drop one or hold it with fixed=."
