@@ -14,6 +14,7 @@ from .distributions.density import Density
 from .distributions.fit import fit_distribution
 from .distributions.ranking import Ranking, rank_distributions
 from .errors import ConvergenceError, FitWarning, ModelError, PpmleError
+from .findings import Finding, Status
 from .fitting.fit import fit
 from .fitting.partitions.fit import fit_partitions
 from .fitting.quantities.latent_summary import latent_summary
@@ -46,7 +47,6 @@ from .inference.resampling.bootstrap import Bootstrap, bootstrap
 from .inference.resampling.study import Study, simulation_study
 from .io.loading import load
 from .io.saving import save
-from .optimize.findings import Finding, Status
 from .posterior.compare import compare_posterior
 from .posterior.priors.densities import prior_density
 from .posterior.result import Comparison, Comparisons

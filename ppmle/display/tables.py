@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices
+from ppmle.findings import Status
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import interval_kind
-from ppmle.optimize.findings import Status
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.numbers import estimate, interval, number, p_value, percent, with_error
 from ppmle.text.table import Table, from_columns, from_rows

@@ -17,8 +17,8 @@ from ppmle.distributions.fit import choose_family, fit_family
 from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample, read_sample
 from ppmle.errors import ModelError, PpmleError
+from ppmle.findings import Status
 from ppmle.fitting.result import Fit
-from ppmle.optimize.findings import Status
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Part, Printable

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import axes
+from ppmle.findings import Status
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.quantities.latent_estimates import latent_datasets
 from ppmle.fitting.result import Fit
 from ppmle.optimize.constrained.held import held_elements
-from ppmle.optimize.findings import Status
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem

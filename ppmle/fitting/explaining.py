@@ -8,12 +8,12 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, axes
 from ppmle.errors import ModelError
+from ppmle.findings import Finding, Status
 from ppmle.fitting.estimable import estimable_functions
 from ppmle.fitting.observed_values import observed_spans, perfect_spans
 from ppmle.fitting.quantities.estimates import tied
 from ppmle.model.data.missing import missing_names
 from ppmle.model.support import charts
-from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.problem.functions.parameters import NaturalValues

@@ -10,10 +10,10 @@ import pymc as pm
 
 from ppmle.arrays import Seed
 from ppmle.errors import ConvergenceError, ModelError
+from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
 from ppmle.model.data.validation import check_estimate
-from ppmle.optimize.findings import Status
 from ppmle.optimize.objective import METHODS, Settings
 from ppmle.optimize.solution import SearchFailed
 from ppmle.problem.build import build_problem

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ppmle.optimize.findings import Status
+from ppmle.findings import Status
 from ppmle.text.numbers import Number, rounded
 from ppmle.text.printout import Banner, Lines, Part
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_rows

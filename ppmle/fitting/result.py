@@ -13,6 +13,7 @@ import xarray as xr
 
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.findings import Finding, Status
 from ppmle.fitting import datatree, printing
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
@@ -20,7 +21,6 @@ from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.stored import Stored
 from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
-from ppmle.optimize.findings import Finding, Status
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options

@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.findings import Status
 from ppmle.fitting.fit import maximised
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import arrays_in
@@ -17,7 +18,6 @@ from ppmle.io.search_state import constraint_values, with_history
 from ppmle.model.data.fingerprints import Fingerprints, is_same
 from ppmle.model.label_values import canonical
 from ppmle.model.layout import Layout
-from ppmle.optimize.findings import Status
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.problem.build import build_problem

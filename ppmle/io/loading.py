@@ -14,6 +14,7 @@ import xarray as xr
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.findings import Finding, Status
 from ppmle.fitting.result import Fit
 from ppmle.fitting.stored import Stored
 from ppmle.io import container, format1
@@ -22,7 +23,6 @@ from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_i
 from ppmle.io.search_state import saved_covariance, saved_solution
 from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
-from ppmle.optimize.findings import Finding, Status
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
 

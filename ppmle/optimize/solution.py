@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
-from ppmle.optimize.findings import Finding
+from ppmle.findings import Finding
 from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
 # A standard error this small beside its estimate is the rounding of zero.

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from ppmle.arrays import Indices, Mask
-from ppmle.optimize.findings import Status
+from ppmle.findings import Status
 
 
 class Trouble(StrEnum):

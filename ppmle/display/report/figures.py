@@ -16,7 +16,7 @@ from ppmle.display.report import images
 from ppmle.display.report.blocks import Block, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.errors import ModelError
-from ppmle.optimize.findings import Status
+from ppmle.findings import Status
 from ppmle.problem.functions.quantity import Quantity
 
 _MOST_RESPONSES = 6

@@ -8,9 +8,9 @@ import numpy as np
 from ppmle.arrays import Matrix
 from ppmle.display.sources import Results
 from ppmle.errors import ConvergenceError
+from ppmle.findings import Status
 from ppmle.fitting.printing import MEANINGS
 from ppmle.fitting.result import Fit
-from ppmle.optimize.findings import Status
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import estimate, interval, number, percent
 from ppmle.text.wording import counted, listing

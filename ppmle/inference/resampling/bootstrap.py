@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.findings import Status
 from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
@@ -22,7 +23,6 @@ from ppmle.inference.resampling.mapping import map_replicates
 from ppmle.inference.resampling.replicates import Recorder, Replicate
 from ppmle.inference.resampling.schemes import Parametric, Reweighting
 from ppmle.model.layout import Layout
-from ppmle.optimize.findings import Status
 from ppmle.problem.replication import checked_draws, require_known_censoring
 from ppmle.remarks import warn
 from ppmle.text.printout import Lines, as_text

@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector
+from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.likelihood.protocol import Expansion
 from ppmle.model.layout import Layout
-from ppmle.optimize.findings import Status
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Quantity

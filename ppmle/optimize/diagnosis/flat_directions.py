@@ -176,7 +176,7 @@ class FlatEnd:
         return Explorer(self.ascent.value, self._noise_at, self.slack, hopeless)
 
     def _noise_at(self, x: Vector) -> float:
-        """Rounding error, including any that shows only as a uninformed coordinate changes."""
+        """Rounding error, including any that shows only as an uninformed coordinate changes."""
         noise = noise_at(self.likelihood, x, self.box)
         if self.uninformed.any():
             points = [self.box.clip(x + k * _NUDGE * x * self.uninformed) for k in range(-2, 3)]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ppmle.arrays import Seed, Vector
+from ppmle.findings import Finding
 from ppmle.likelihood.marginal import panels
 from ppmle.likelihood.marginal.marginal import Rule, n_points
-from ppmle.optimize.findings import Finding
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
 from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule

@@ -12,10 +12,10 @@ from itertools import product
 import numpy as np
 
 from ppmle.arrays import Array, Vector
+from ppmle.findings import Finding
 from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal import panels
 from ppmle.model.response.declared import trials
-from ppmle.optimize.findings import Finding
 from ppmle.optimize.infinite_variance import (
     STRIDE,
     Growth,
