@@ -30,14 +30,11 @@ def predicted(fit: Fit, data: Mapping[str, ArrayLike]) -> list[Quantity]:
 
     def mean(name: str) -> Quantity:
         target = scenario.target(name)
-        field, limits = target.field, scenario.limits(target)
         if not problem.latents.names:
-            return estimated(
-                Quantity.of(field, limits, target.mean), problem, solution, fit.covariance
-            )
-        found = Quantity.of(field, limits, None, scenario.vantage.estimates(target.summand))
+            found = Quantity.of(target.field, scenario.limits(target), target.mean)
+            return estimated(found, problem, solution, fit.covariance)
         unconditional = Scenario(fit, "A prediction", data, conditional=False)
-        return replace(found, given_effects=unconditional.target(name).mean)
+        return replace(scenario.estimate(target), given_effects=unconditional.target(name).mean)
 
     return [mean(name) for name in scenario.names(None)]
 

@@ -9,6 +9,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.optimize.box import Box
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.workers import Workers
 
 
@@ -18,9 +19,10 @@ def critical_z(ci_prob: float) -> float:
     return float(ndtri((1 + ci_prob) / 2))
 
 
-def wald_limits(value: Vector, se: Vector, lower: Vector, upper: Vector, ci_prob: float) -> Matrix:
-    """A row of lower and upper limits for each estimate, given the range that it must be in."""
-    box = Box(lower, upper)
+def wald_limits(quantity: Quantity, ci_prob: float, spread: Vector | float = 0.0) -> Matrix:
+    """A row of limits for each element. ``spread`` is any standard deviation beside its error."""
+    value, se = quantity.estimates.value, np.hypot(quantity.estimates.se, spread)
+    box = Box(quantity.lower, quantity.upper)
     with np.errstate(all="ignore"):
         half_width = critical_z(ci_prob) * se / box.slopes(value)[0]
         limits = box.constrain(box.unconstrain(value) + np.outer([-1, 1], half_width))
@@ -30,7 +32,7 @@ def wald_limits(value: Vector, se: Vector, lower: Vector, upper: Vector, ci_prob
 def wald_intervals(
     chosen: Selection, ci_prob: float, workers: Workers = None, progressbar: bool = True
 ) -> Matrix:
-    return wald_limits(chosen.mle, chosen.se, *chosen.limits, ci_prob)
+    return np.concatenate([wald_limits(quantity, ci_prob) for quantity in chosen])
 
 
 def wald_z(chosen: Selection, nulls: Vector) -> Vector:

@@ -10,7 +10,7 @@ from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.predictive_state import PredictiveState
-from ppmle.inference.prediction.scenario import Scenario, Target
+from ppmle.inference.prediction.scenario import Predictand, Scenario
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.drawing import Sampler
@@ -18,7 +18,7 @@ from ppmle.model.response.means import has_one_value, is_categorical, normal_arg
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
-from ppmle.problem.functions.quantity import Estimates
+from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.latent.interface import Summand
 from ppmle.problem.replication import generator
 
@@ -28,16 +28,16 @@ _STEP = 1e-3
 
 
 def prediction_limits(
-    scenario: Scenario, target: Target, mean: Estimates, prob: float, random_seed: Seed
+    scenario: Scenario, target: Predictand, estimated: Quantity, prob: float, random_seed: Seed
 ) -> Matrix:
     """A row of limits for each element; NaN for a categorical response."""
     term, vantage, z = target.term, scenario.vantage, critical_z(prob)
+    mean = estimated.estimates
     if term is None:
         # A Deterministic has no noise of its own, but it varies between new groups.
         averaged = target.mean if isinstance(target.mean, Averaged) else None
         if averaged is None or averaged.is_linear:
-            spread = np.hypot(mean.se, averaged.spread if averaged else 0.0)
-            return wald_limits(mean.value, spread, *scenario.limits(target), prob)
+            return wald_limits(estimated, prob, averaged.spread if averaged else 0.0)
     elif is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
     if isinstance(target.mean, Averaged):
@@ -54,7 +54,9 @@ def prediction_limits(
     return _simulated(target, vantage, z, generator(random_seed))
 
 
-def _normal(target: Target, mean: Estimates, vantage: PredictiveState, z: float) -> Matrix | None:
+def _normal(
+    target: Predictand, mean: Estimates, vantage: PredictiveState, z: float
+) -> Matrix | None:
     """Closed forms for a normal response: Student's interval wherever least squares has it."""
     assert target.term is not None
     if (parts := normal_arguments(target.term)) is None:
@@ -72,7 +74,7 @@ def _normal(target: Target, mean: Estimates, vantage: PredictiveState, z: float)
 
 
 def _for_new_groups(
-    target: Target,
+    target: Predictand,
     averaged: Averaged,
     mean: Estimates,
     vantage: PredictiveState,
@@ -137,7 +139,7 @@ class _NormalScore(VectorFunction):
 
 
 def _simulated(
-    target: Target, vantage: PredictiveState, z: float, rng: np.random.Generator
+    target: Predictand, vantage: PredictiveState, z: float, rng: np.random.Generator
 ) -> Matrix:
     """Responses drawn at parameters that are drawn from the normal approximation."""
     x, box = vantage.point, Box(*target.graph.space.box)
@@ -150,7 +152,7 @@ def _simulated(
 
 
 def _quantiles(
-    target: Target, points: Iterable[Vector], z: float, rng: np.random.Generator
+    target: Predictand, points: Iterable[Vector], z: float, rng: np.random.Generator
 ) -> Matrix:
     """Those of one response drawn at each point, or of a Deterministic's values there."""
     if _DRAWS * target.field.size > _MOST_CELLS:

@@ -66,11 +66,11 @@ def predict(
     targets = [scenario.target(name) for name in scenario.names(var_names)]
     tables = []
     for target in targets:
-        found = scenario.vantage.estimates(target.summand)
-        columns = [found.value, found.se]
-        columns.append(wald_limits(found.value, found.se, *scenario.limits(target), ci_prob))
+        mean = scenario.estimate(target)
+        found = mean.estimates
+        columns = [found.value, found.se, wald_limits(mean, ci_prob)]
         if pi_prob is not None:
-            limits = prediction_limits(scenario, target, found, pi_prob, random_seed)
+            limits = prediction_limits(scenario, target, mean, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
             has_mean = np.isfinite(target.mean.value(scenario.vantage.point))
             columns.append(

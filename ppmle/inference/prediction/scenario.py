@@ -38,6 +38,7 @@ from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
+from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import Summand
 from ppmle.text.wording import listing
 
@@ -48,7 +49,7 @@ _SOME_EFFECT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Predictand:
     """The mean of a response, or a Deterministic, as a function of the vantage's point.
 
     ``given`` is the same given all random effects, and ``formula`` is its graph if it has one.
@@ -152,7 +153,7 @@ class Scenario:
             results[name] = array.transpose(*(next(ordered) if d in own else d for d in array.dims))
         return results
 
-    def target(self, name: str) -> Target:
+    def target(self, name: str) -> Predictand:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
     def summand(self, given: VectorFunction, graph: ModelGraph, rows: Variable) -> Summand:
@@ -161,7 +162,12 @@ class Scenario:
             given = Averaged(given, self._population, graph, rows, self.vantage.point)
         return Summand(given, rows, graph.space, self.fresh)
 
-    def limits(self, target: Target) -> tuple[Vector, Vector]:
+    def estimate(self, target: Predictand) -> Quantity:
+        """Its estimates and ranges, which allow for the uncertainty of any random effects."""
+        found = self.vantage.estimates(target.summand)
+        return Quantity.of(target.field, self.limits(target), None, found)
+
+    def limits(self, target: Predictand) -> tuple[Vector, Vector]:
         """The range of each element. It is read from the model, and not from other rows."""
         name, field = target.field.name, target.field
         if target.term is None:
@@ -215,7 +221,7 @@ class Scenario:
             self._heights[key] = vantage.loglik(x)
         return self._heights[key]
 
-    def _mean(self, name: str) -> Target:
+    def _mean(self, name: str) -> Predictand:
         graph, term = self.response(name)
         field = self.field(graph, term)
         mean: GraphFunction | IntegratedMean
@@ -229,9 +235,9 @@ class Scenario:
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
         summand = self.summand(mean, graph, term.logp if formula is None else formula)
-        return Target(field, summand, mean, graph, term, formula)
+        return Predictand(field, summand, mean, graph, term, formula)
 
-    def _deterministic(self, name: str) -> Target:
+    def _deterministic(self, name: str) -> Predictand:
         fitted, graph = self.fitted, self.graph
         variable = fitted.deterministics[name]
         needed = [rv.name for rv in free_variables_in(fitted.model, [variable])]
@@ -251,7 +257,9 @@ class Scenario:
             field = graph.field(name, function.array(graph.anchor).shape)
         except SHAPE_ERRORS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
-        return Target(field, self.summand(function, graph, output), function, graph, None, output)
+        return Predictand(
+            field, self.summand(function, graph, output), function, graph, None, output
+        )
 
 
 def _tightest(
