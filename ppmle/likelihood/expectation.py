@@ -10,34 +10,39 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.likelihood.new_response import has_own_predictors, with_open_response
-from ppmle.likelihood.protocol import Derivatives, Expectation
-from ppmle.likelihood.rowwise.chain_rule import State
+from ppmle.likelihood.protocol import Expectation
+from ppmle.likelihood.rowwise.chain_rule import ChainRule
+from ppmle.likelihood.rowwise.regions import Order
+from ppmle.likelihood.rowwise.row_kernel import ForwardPass
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model.distribution import structure
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 
+# ``ByMoments`` takes a Hessian or two for each dimension of the response.
 _MOST_DIMENSIONS = 100
+# Where a node is this unlikely, its derivatives may overflow and nothing is lost without it.
+_UNLIKELY = 1e-14
+# The product of three derivatives that are each below this is still finite.
+_HUGE = 1e100
+_ALL = slice(None)
 
 
 def exact_expectation(part: TermLikelihood) -> Expectation:
     """Raises ``NotExact`` for a term whose rows cannot be summed or integrated."""
     term = part.term
     if is_univariate(term):
-        if not isinstance(part, RowTerm):
-            part = _by_rows(part)
-        return ByPredictors(part) if has_own_predictors(part) else ByScores(part)  # type: ignore[arg-type]
+        # Rows may not pay for one Hessian, but they do for the hundreds of nodes of an integral.
+        rows = part
+        if not isinstance(rows, RowTerm):
+            rows = term_likelihood(term, part.space, np.clip(0.5, *part.space.box), by_rows=True)
+        if isinstance(rows, RowTerm) and rows.chain.final.region.has_own_predictors:
+            return ByPredictors(rows)
+        return ByScores(part)
     op = term.distribution.owner.op if term.distribution is not None else None
     if isinstance(op, MvNormalRV | MultinomialRV) and term.observed_shape[-1] <= _MOST_DIMENSIONS:
         return ByMoments(part)
     raise NotExact
-
-
-def _by_rows(part: TermLikelihood) -> TermLikelihood:
-    """Rows may not pay for one Hessian, but they do for the hundreds of nodes of an integral."""
-    rows = term_likelihood(part.term, part.space, np.clip(0.5, *part.space.box), by_rows=True)
-    return rows if has_own_predictors(rows) else part
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,55 +52,53 @@ class RowMoments:
     ``information[a, b]`` is E[lₐ l_b], and ``change[a, b, c]`` its derivative in predictor c.
     """
 
-    part: RowTerm
-    state: State
+    chain: ChainRule
+    at: ForwardPass
     predictors: Matrix
     information: Array
-    change: Array | None
+    change: Array
 
-    def images(self, basis: Matrix) -> Array:
-        """How each predictor moves along each column: predictors by rows by columns."""
-        network = self.part.network
-        lifted = network.chain(self.state) @ basis if network.heads else basis
+    def tangents(self, basis: Matrix) -> Array:
+        """Each predictor's derivative along each column: predictors by rows by columns."""
+        tangents = self.chain.final.tangents(self.chain.extended(self.at, basis), _ALL)
         shape = (self.predictors.shape[1], basis.shape[1])
-        return np.stack([np.broadcast_to(j, shape) for j in network.top._images(lifted, _ALL)])
+        return np.stack([np.broadcast_to(tangent, shape) for tangent in tangents])
 
     def gram(self, basis: Matrix, counts: Vector) -> Matrix:
-        images = self.images(basis)
-        weighted = np.einsum("abi,bir->air", self.information * counts, images)
-        return images.reshape(-1, basis.shape[1]).T @ weighted.reshape(-1, basis.shape[1])
+        """The expected information along the basis: Σ Jᵀ E[l lᵀ] J over the rows."""
+        tangents = self.tangents(basis)
+        weighted = np.einsum("abi,bir->air", self.information * counts, tangents)
+        return tangents.reshape(-1, basis.shape[1]).T @ weighted.reshape(-1, basis.shape[1])
 
-    def log_det_gradient(self, root: Matrix, counts: Vector) -> Vector:
-        """This term's share of the gradient of log det, if the predictors are affine."""
-        assert self.change is not None
-        images = self.images(root)
-        leverage = np.einsum("air,bir->abi", images, images)
-        pull = np.einsum("abi,abci->ci", leverage * counts, self.change)
-        return pull.ravel() @ self.images(np.eye(len(root))).reshape(pull.size, -1)
-
-
-_ALL = slice(None)
+    def log_det_gradient(self, covariance_factor: Matrix, counts: Vector) -> Vector:
+        """This term's share of tr(I⁻¹ dI), if the predictors are affine."""
+        whitened = self.tangents(covariance_factor)
+        leverage = np.einsum("air,bir->abi", whitened, whitened)
+        slopes = np.einsum("abi,abci->ci", leverage * counts, self.change).ravel()
+        return slopes @ self.tangents(np.eye(len(covariance_factor))).reshape(slopes.size, -1)
 
 
 class ByPredictors:
     """The expectation is taken in each row's few predictors, and the design enters once."""
 
     def __init__(self, part: RowTerm) -> None:
-        self._part, self._family = part, UnivariateResponse(part.term, part.space)
-        self._region = part.network.top.region
+        self._part, self._response = part, UnivariateResponse(part.term, part.space)
+        self._chain, self._kernel = part.chain, part.chain.final
 
     @property
     def is_affine(self) -> bool:
         """Whether ``moments`` can give the exact derivative of the information."""
-        return not self._part.network.heads and self._part.way is Derivatives.EXACT_BY_ROWS
+        return not self._chain.intermediates and self._part.has_exact_information
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
         return self.moments(x).gram(basis, counts)
 
+    @np.errstate(all="ignore")
     def moments(self, x: Vector, *, with_change: bool = False) -> RowMoments:
-        state, inputs = self._inputs(x)
-        m, n = len(self._region.predictors), self._part.term.n_rows
-        program = self._bends if with_change else self._slopes
+        """The change of E[lₐ l_b] in predictor c is E[lₐ l_bc + l_ac l_b + lₐ l_b l_c]."""
+        at, order = self._chain.forward(x), Order.HESSIAN if with_change else Order.GRADIENT
+        inputs, m = self._kernel.inputs(at)(_ALL), len(self._kernel.predictors)
+        program = self._kernel.with_open_response(order)
 
         def products(nodes: Matrix, weights: Matrix) -> Array:
             outputs = _where_possible(program, inputs, nodes, weights)
@@ -103,56 +106,36 @@ class ByPredictors:
             pairs = np.einsum("aki,bki->abi", weighted, slopes)[:, :, None]
             if not with_change:
                 return pairs
-            bends = outputs[m:][self._pair_of]
-            half = np.einsum("aki,bcki->abci", weighted, bends + slopes[:, None] * slopes / 2)
+            hessians = outputs[m:][self._pair_of]
+            half = np.einsum("aki,bcki->abci", weighted, hessians + slopes[:, None] * slopes / 2)
             return np.concatenate([pairs, half + half.swapaxes(0, 1)], axis=2)
 
-        with np.errstate(all="ignore"):
-            found = self._family.at(x).expect_scores(products)
-        if not np.ndim(found):
+        if not np.ndim(found := self._response.at(x).expect_scores(products)):
             raise NotExact
-        predictors = np.stack([np.broadcast_to(values, n) for values in inputs[:m]])
-        return RowMoments(self._part, state, predictors, found[:, :, 0], found[:, :, 1:])
+        predictors = np.stack([np.broadcast_to(v, self._kernel.n_rows) for v in inputs[:m]])
+        return RowMoments(self._chain, at, predictors, found[:, :, 0], found[:, :, 1:])
 
+    @np.errstate(all="ignore")
     def observed_slopes(self, x: Vector) -> Matrix:
         """The derivative of each row's log density in each of its predictors."""
-        state = self._part.network.forward(x)
-        top = self._part.network.top
-        with np.errstate(all="ignore"):
-            return top.outputs(self._region.slope_program, state.s, state.signals[top])
-
-    def _inputs(self, x: Vector) -> tuple[State, list[Array]]:
-        top = self._part.network.top
-        with np.errstate(all="ignore"):
-            state = self._part.network.forward(x)
-        features = top.mixing @ state.s
-        predictors = [design.predict(features, state.s, _ALL) for design in top.designs]
-        return state, [*predictors, *state.signals[top]]
+        return self._kernel.outputs(Order.GRADIENT, self._chain.forward(x))
 
     @cached_property
     def _pair_of(self) -> Array:
-        index = np.zeros((len(self._region.predictors),) * 2, dtype=np.intp)
-        for position, (j, k) in enumerate(self._region.pairs):
+        index = np.zeros((len(self._kernel.predictors),) * 2, dtype=np.intp)
+        for position, (j, k) in enumerate(self._kernel.region.pairs):
             index[j, k] = index[k, j] = position
         return index
-
-    @cached_property
-    def _slopes(self) -> Program:
-        return with_open_response(self._part, self._region.slopes)
-
-    @cached_property
-    def _bends(self) -> Program:
-        return with_open_response(self._part, [*self._region.slopes, *self._region.bends])
 
 
 class ByScores:
     """Each node is a data set of its own. This serves any univariate term."""
 
     def __init__(self, part: TermLikelihood) -> None:
-        self._part, self._family = part, UnivariateResponse(part.term, part.space)
+        self._part, self._response = part, UnivariateResponse(part.term, part.space)
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
-        distributions, moving = self._family.at(x), basis.any(axis=1)
+        distributions, moving = self._response.at(x), basis.any(axis=1)
 
         def gram(nodes: Matrix, weights: Matrix) -> Matrix:
             total = np.zeros((basis.shape[1],) * 2)
@@ -163,7 +146,7 @@ class ByScores:
             )
             for part, weight in zip(parts, weights * counts, strict=True):
                 scores = part.scores(x)[:, moving] @ basis[moving]
-                scores[(weight < _UNDERFLOW) & ~np.isfinite(scores).all(axis=1)] = 0.0
+                scores[(weight < _UNLIKELY) & ~np.isfinite(scores).all(axis=1)] = 0.0
                 total += scores.T @ (scores * weight[:, None])
             return total
 
@@ -171,7 +154,7 @@ class ByScores:
 
     @cached_property
     def _at_outcomes(self) -> list[TermLikelihood]:
-        outcomes = self._family.outcomes
+        outcomes = self._response.outcomes
         return [] if outcomes is None else [_with_response(self._part, y) for y in outcomes]
 
 
@@ -211,19 +194,15 @@ class ByMoments:
                 yield first + sense * spread[..., k], 1 / (2 * size)
 
 
-# Where a node is this unlikely, its derivatives may overflow and nothing is lost without it.
-_UNDERFLOW = 1e-14
-
-
 def _where_possible(program: Program, inputs: list[Array], nodes: Matrix, weights: Matrix) -> Array:
     def run(absorbing: bool) -> Array:
         outputs = program(*inputs, nodes, absorbing=absorbing)
         return np.stack([np.broadcast_to(output, weights.shape) for output in outputs])
 
-    if np.isfinite(outputs := run(False)).all() and np.abs(outputs).max() < 1e100:
+    if np.isfinite(outputs := run(False)).all() and np.abs(outputs).max() < _HUGE:
         return outputs
     outputs = run(True)
-    return np.where((weights < _UNDERFLOW) & ~(np.abs(outputs) < 1e100), 0.0, outputs)
+    return np.where((weights < _UNLIKELY) & ~(np.abs(outputs) < _HUGE), 0.0, outputs)
 
 
 def _with_response(part: TermLikelihood, y: Array) -> TermLikelihood:

@@ -190,7 +190,9 @@ class FirthLikelihood(Likelihood):
         lengths = np.zeros(directions.shape[1])
         for moments, counts in zip(here.moments, self._counts, strict=True):
             assert moments is not None
-            reach = np.abs(moments.images(directions)) / (1 + np.abs(moments.predictors))[..., None]
+            reach = (
+                np.abs(moments.tangents(directions)) / (1 + np.abs(moments.predictors))[..., None]
+            )
             own = np.sqrt(moments.gram(directions, counts).diagonal())
             lengths = np.maximum(lengths, np.maximum(own, reach.max(axis=(0, 1))))
         return lengths

@@ -1,10 +1,10 @@
 """Any graph of the coordinates, with derivatives by PyTensor's reverse and forward modes."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -50,12 +50,12 @@ def reverse(
         return grad(total, list(inputs), disconnected_inputs="ignore", add_names=False)
 
 
-def finite_outputs(run: Callable[..., list[Array]], *arguments: Any, **options: Any) -> list[Array]:
+def finite_outputs(program: Program, *arguments: Array, rows: slice | None = None) -> list[Array]:
     """Run a derivative program, and again with 0 × NaN = 0 if its result is not finite."""
-    outputs = run(*arguments, **options)
+    outputs = program(*arguments, rows=rows)
     if all(np.isfinite(np.add.reduce(output, axis=None)) for output in outputs):
         return outputs
-    return run(*arguments, absorbing=True, **options)
+    return program(*arguments, rows=rows, absorbing=True)
 
 
 class _Graphs:
@@ -79,20 +79,16 @@ class _Graphs:
         return Program([*self.inputs, self.cotangent], self.gradients)
 
     @cached_property
-    def images(self) -> list[Variable]:
-        # The pullback is linear in its cotangent, so its own pullback is the pushforward.
-        return reverse(self.gradients, [self.cotangent], self.tangents)
-
-    @cached_property
     def products(self) -> list[Variable]:
         return reverse(self.gradients, self.inputs, self.tangents)
 
     @cached_property
     def pushforward(self) -> Program:
-        return self._stacked(self.images)
+        # The pullback is linear in its cotangent, so its own pullback is the pushforward.
+        return self._stacked(reverse(self.gradients, [self.cotangent], self.tangents))
 
     @cached_property
-    def curvature(self) -> Program:
+    def hessian_products(self) -> Program:
         return self._stacked(self.products)
 
     def _stacked(self, outputs: list[Variable]) -> Program:
@@ -110,7 +106,7 @@ class GraphFunction(VectorFunction):
         self._space, self._backend = space, backend
         self._data = space.data
         self._largest = 0
-        self._bound: dict[str, Program] = {}
+        self._bound: dict[Program, Program] = {}
         self._inputs = {s: where for s, where in space.inputs.items() if _reaches(s, output)}
         self._graphs = _Graphs(output.astype("float64"), list(self._inputs))
         everything = np.arange(space.size)
@@ -132,22 +128,24 @@ class GraphFunction(VectorFunction):
 
     def array(self, x: Vector) -> Array:
         """The value in the graph's own shape."""
+        program = self._program(self._graphs.value, x)
         with np.errstate(all="ignore"):
-            return np.asarray(self._program("value", x)(*self._arguments(x))[0], dtype=float)
+            return np.asarray(program(*self._arguments(x))[0], dtype=float)
 
     def value(self, x: Vector) -> Vector:
         return self.array(x).ravel()
 
     def pullback(self, x: Vector, cotangent: Array) -> Vector:
         """The gradient of Σ cotangent · value, for a cotangent in the graph's shape."""
+        program = self._program(self._graphs.pullback, x)
         with np.errstate(all="ignore"):
-            parts = finite_outputs(self._program("pullback", x), *self._arguments(x), cotangent)
-        return self._gathered(parts)
+            parts = finite_outputs(program, *self._arguments(x), cotangent)
+        return self._as_gradient(parts)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         cotangent = np.zeros(self.array(x).shape)
         try:
-            return self._along("pushforward", x, cotangent, directions, cotangent.size)
+            return self._along(x, cotangent, directions, is_hessian=False)
         except NoDerivative:
             steps = differences.relative_steps(x, directions)
             return differences.jacobian(self.value, x, directions, steps)
@@ -155,18 +153,22 @@ class GraphFunction(VectorFunction):
     def hessian(self, x: Vector, weights: Vector) -> Matrix:
         if not self.has_derivative(2):
             return super().hessian(x, weights)
-        return self.curvature(x, weights.reshape(self.array(x).shape))
+        return self.hessian_products(x, weights.reshape(self.array(x).shape))
 
     def picked(self, rows: Indices) -> VectorFunction:
         return _GraphElements(self, rows)
 
-    def curvature(self, x: Vector, cotangent: Array, directions: Matrix | None = None) -> Matrix:
+    def hessian_products(
+        self, x: Vector, cotangent: Array, directions: Matrix | None = None
+    ) -> Matrix:
         """The Hessian of Σ cotangent · value, times the directions."""
-        return self._along("curvature", x, cotangent, directions, x.size)
+        return self._along(x, cotangent, directions, is_hessian=True)
 
     def _along(
-        self, kind: str, x: Vector, cotangent: Array, directions: Matrix | None, length: int
+        self, x: Vector, cotangent: Array, directions: Matrix | None, *, is_hessian: bool
     ) -> Matrix:
+        """The Jacobian or the Hessian times the directions, many directions to a pass."""
+        length = x.size if is_hessian else cotangent.size
         count = x.size if directions is None else directions.shape[1]
         result = np.zeros((count, length))
         moving = self.columns
@@ -175,17 +177,16 @@ class GraphFunction(VectorFunction):
         if not moving.size:
             return result.T
         given = [*self._arguments(x), cotangent]
-        program = self._program(kind, x)
+        graphs = self._graphs
+        program = self._program(graphs.hessian_products if is_hessian else graphs.pushforward, x)
         shared = partial(program, *given)
         with np.errstate(all="ignore"):
             if not self._largest or moving.size * self._largest > _CELLS:
                 # Binding the point does the work that all directions share, once.
                 inputs = [*self._inputs, self._graphs.cotangent]
                 bound = program.bind(dict(zip(inputs, given, strict=True)))
-                self._largest, shared = (
-                    max(bound.largest_known, x.size, cotangent.size),
-                    partial(bound),
-                )
+                self._largest = max(bound.largest_known, x.size, cotangent.size)
+                shared = partial(bound)
             stacks = min(-(-moving.size * self._largest // _CELLS), moving.size)
             for some in np.array_split(moving, stacks):
                 stack = (
@@ -195,31 +196,40 @@ class GraphFunction(VectorFunction):
                 parts = shared(*tangents)
                 if not all(np.isfinite(part).all() for part in parts):
                     parts = program(*given, *tangents, absorbing=True)
-                if kind == "curvature":
-                    result[some] = self._gathered(parts, (some.size,))
+                if is_hessian:
+                    result[some] = self._as_gradient(parts, (some.size,))
                 else:
                     result[some] = np.reshape(parts[0], (-1, length))
         return result.T
 
-    def _program(self, kind: str, x: Vector) -> Program:
-        if kind not in self._bound:
+    def _program(self, program: Program, x: Vector) -> Program:
+        """One of the graph's programs, on this function's data."""
+        if program not in self._bound:
             # A parameter that lends only its shape is bound like data.
             values = self._space.values(x)
             idle = {s: values[s] for s in self._space.inputs if s not in self._inputs}
-            bound = getattr(self._graphs, kind).bind({**self._data, **idle})
-            self._bound[kind] = bound.using(self._backend)
-        return self._bound[kind]
+            self._bound[program] = program.bind({**self._data, **idle}).using(self._backend)
+        return self._bound[program]
 
     def _arguments(self, x: Array) -> list[Array]:
         batch = x.shape[:-1]
         return [x[..., at].reshape(batch + s.type.shape) for s, at in self._inputs.items()]
 
-    def _gathered(self, parts: Sequence[Array], batch: tuple[int, ...] = ()) -> Array:
+    def _as_gradient(self, parts: Sequence[Array], batch: tuple[int, ...] = ()) -> Array:
         gradient = np.zeros((*batch, self._space.size))
         for part, where in zip(parts, self._inputs.values(), strict=True):
             if size := where.stop - where.start:
                 gradient[..., where] = np.reshape(part, (-1, size))
         return gradient
+
+
+class DerivativeFunction(GraphFunction):
+    """A graph that is a derivative, in which a branch not taken must not spread its NaN."""
+
+    @np.errstate(all="ignore")
+    def array(self, x: Vector) -> Array:
+        [found] = finite_outputs(self._program(self._graphs.value, x), *self._arguments(x))
+        return np.asarray(found, dtype=float)
 
 
 class _GraphElements(Picked):

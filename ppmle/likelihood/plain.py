@@ -1,8 +1,7 @@
 """The likelihood of a model with nothing integrated out."""
 
 import copy
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -13,10 +12,9 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood import subsample
 from ppmle.likelihood.dense_limits import require_dense_scores
 from ppmle.likelihood.expectation import exact_expectation
-from ppmle.likelihood.new_response import ResponseChanger, has_own_predictors
 from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
-from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
+from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.data.impossible_rows import explain_failure
 from ppmle.model.reader import ModelGraph
@@ -64,19 +62,8 @@ class ModelLikelihood(Total):
 
     def with_data(self, changes: Values) -> Self:
         """The likelihood of other data of the same shapes, with no graph built again."""
-        return self._with_data(changes, None)
-
-    def for_new_responses(self) -> Callable[[Values], Self]:
-        part, *others = self.parts
-        if others or not (isinstance(part, RowTerm) and has_own_predictors(part)):
-            return self.with_data
-        return partial(self._with_data, changer=ResponseChanger(part))
-
-    def _with_data(self, changes: Values, changer: ResponseChanger | None) -> Self:
         graph = self.graph.with_data(changes)
-        space = graph.space
-        parts = [changer(space)] if changer else [part.with_space(space) for part in self.parts]
-        changed = self._with_parts(parts)
+        changed = self._with_parts([part.with_space(graph.space) for part in self.parts])
         changed.graph = graph
         return changed
 

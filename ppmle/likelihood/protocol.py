@@ -132,10 +132,6 @@ class Likelihood(Protocol):
         """The likelihood of other data of the same shapes, such as a simulated response."""
         raise ModelError("This likelihood cannot be evaluated on other data.")
 
-    def for_new_responses(self) -> Callable[[Mapping[Any, Any]], "Likelihood"]:
-        """``with_data`` for many draws of the responses, which may share their preparation."""
-        return self.with_data
-
     def expectations(self) -> list[tuple[Expectation, Vector]]:
         """Each term's expectation over its response, and its rows' weights. Raises ``NotExact``."""
         raise NotExact

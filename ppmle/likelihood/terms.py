@@ -1,17 +1,17 @@
-"""One term of a model as a ``Likelihood``: through its rows where that pays, else as a whole."""
+"""One term of a model as a ``Likelihood``: by rows where that pays, else by products."""
 
 import copy
-from collections.abc import Callable
+from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property, wraps
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
-from scipy import sparse
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Sparse, Vector
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rewrites.columns import by_columns
@@ -20,44 +20,36 @@ from ppmle.graph.rewrites.simplify import with_products
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction, NoDerivative
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
-from ppmle.likelihood.rowwise.chain_rule import BENDS, GAUSS_NEWTON, SLOPES, ChainRule
-from ppmle.likelihood.rowwise.regions import Decomposition
+from ppmle.likelihood.rowwise.chain_rule import ChainRule
+from ppmle.likelihood.rowwise.regions import Decomposition, Order
+from ppmle.likelihood.weighting import times_weights
 from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 
-# With few parameters, a Hessian-vector product for each beats sparse algebra on large heads.
-_FEW_PARAMETERS = 40
-_SMALL_HEADS = 60
-_MOST_PREDICTORS = 16
+# With few parameters, a Hessian-vector product for each beats sparse algebra on many predictors,
+# or on intermediates of more than a few elements.
+_FEW_PARAMETERS, _MOST_PREDICTORS, _FEW_ELEMENTS = 40, 16, 60
 # From here, the passes save more than it costs to differentiate a row that has many predictors.
 _MANY_ROWS = 10_000
-
-
-def _quietly[F: Callable[..., Any]](method: F) -> F:
-    @wraps(method)
-    def quiet(*arguments: Any, **options: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return method(*arguments, **options)
-
-    return quiet  # type: ignore[return-value]
+# A positive second derivative above this share of the largest is more than rounding.
+_CONVEX = 1e-6
 
 
 class TermLikelihood(Likelihood):
     """What the two paths share. Each falls back on differences where a derivative is missing."""
 
-    def __init__(self, term: Term, space: Space, backend: str) -> None:
-        self.term, self.space, self._backend = term, space, backend
-        self.size = space.size
+    def __init__(self, term: Term, space: Space) -> None:
+        self.term, self.space, self.size = term, space, space.size
         self._weights: Vector | None = None
 
-    @property
-    def way(self) -> Derivatives:
-        raise NotImplementedError
+    @cached_property
+    @abstractmethod
+    def method(self) -> Derivatives: ...
 
     @property
     def derivatives(self) -> tuple[Derivatives, ...]:
-        return (self.way,)
+        return (self.method,)
 
     @property
     def weights(self) -> Vector | None:
@@ -68,15 +60,15 @@ class TermLikelihood(Likelihood):
         changed._weights = weights
         return changed
 
+    @abstractmethod
     def with_space(self, space: Space) -> Self:
         """The same graphs on the data that this space holds."""
-        raise NotImplementedError
 
     @property
     def is_probability(self) -> bool:
         return self.term.distribution is not None and is_discrete(self.term.distribution)
 
-    @_quietly
+    @np.errstate(all="ignore")
     def value(self, x: Vector) -> float:
         try:
             total = self._total(x)
@@ -84,7 +76,7 @@ class TermLikelihood(Likelihood):
             return -np.inf
         return -np.inf if np.isnan(total) else total
 
-    @_quietly
+    @np.errstate(all="ignore")
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         if not self.has_exact_information:
             return super().expand(x, basis)
@@ -96,34 +88,38 @@ class TermLikelihood(Likelihood):
         known = np.isfinite(exact.information)
         return exact._replace(information=np.where(known, exact.information, -hessian))
 
-    def _total(self, x: Vector) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def _total(self, x: Vector) -> float: ...
 
-    def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
-        raise NotImplementedError
+    @abstractmethod
+    def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion: ...
 
 
 class RowTerm(TermLikelihood):
     """The Hessian as a sum of ``Jᵀ diag(w) J`` over pairs of predictors."""
 
     def __init__(
-        self, term: Term, space: Space, parts: Decomposition, anchor: Vector, backend: str
+        self, term: Term, space: Space, graph: Decomposition, anchor: Vector, backend: str
     ) -> None:
-        super().__init__(term, space, backend)
-        self._anchor = anchor
-        self.network = ChainRule(parts, space, anchor, term.shape, backend)
+        super().__init__(term, space)
+        self._graph, self._anchor, self._backend = graph, anchor, backend
+        self.chain = ChainRule(graph, space, anchor, term.shape, backend)
 
     def with_space(self, space: Space) -> Self:
-        changed = copy.copy(self)
+        changed, response = copy.copy(self), self.term.observed
         changed.space = space
-        changed.network = ChainRule(
-            self.network.parts, space, self._anchor, self.term.shape, self._backend
-        )
+        new = {v for v, values in space.data.items() if values is not self.space.data.get(v)}
+        if new == {response} and self._graph.final.has_own_predictors:
+            # The designs stay, which is most of the work for a simulated data set.
+            changed.chain = self.chain.with_response(space.data[response])
+        else:
+            shape = self.term.shape
+            changed.chain = ChainRule(self._graph, space, self._anchor, shape, self._backend)
         return changed
 
     def thinned(self, factor: int) -> Self | None:
-        n_rows = self.network.top.n_rows
-        if self.network.heads and self.network.width > n_rows // factor:
+        n_rows = self.chain.final.n_rows
+        if self.chain.intermediates and self.chain.final.width > n_rows // factor:
             return None
         # One row from each run of rows: neither sorted nor periodic data can bias that.
         starts = np.arange(0, n_rows - factor + 1, factor)
@@ -134,74 +130,71 @@ class RowTerm(TermLikelihood):
     def keeping(self, rows: Indices) -> Self:
         """The term of these rows alone, without weights."""
         changed = self.weighted(None)
-        changed.network = copy.copy(self.network)
-        changed.network.top = self.network.top.keeping(rows)
+        changed.chain = self.chain.keeping(rows)
         return changed
 
     @cached_property
-    def way(self) -> Derivatives:
-        parts = self.network.parts
+    def method(self) -> Derivatives:
         try:
-            for region in [parts.top, *parts.heads.values()]:
-                _ = region and region.bends
+            for region in self._graph.regions:
+                region.outputs(Order.HESSIAN)
         except NoDerivative:
             return Derivatives.DIFFERENCED_GRADIENT
-        whole = [head for head in self.network.heads.values() if isinstance(head, GraphFunction)]
-        exact = all(head.has_derivative(2) for head in whole)
+        functions = self.chain.intermediates.values()
+        exact = all(f.has_derivative(2) for f in functions if isinstance(f, GraphFunction))
         return Derivatives.EXACT_BY_ROWS if exact else Derivatives.DIFFERENCED_GRADIENT
 
     def _total(self, x: Vector) -> float:
-        return self.network.total(x, self._weights)
+        return self.chain.final.total(self.chain.forward(x), self._weights)
 
-    @_quietly
+    @np.errstate(all="ignore")
     def pointwise(self, x: Vector) -> Vector:
-        return self.network.rows(x)
+        return self.chain.final.outputs(Order.VALUE, self.chain.forward(x))[0]
 
-    @_quietly
+    @np.errstate(all="ignore")
     def score(self, x: Vector) -> Vector:
-        return self.network.derivatives(x, self._weights, SLOPES)[1]
+        return self.chain.derivatives(Order.GRADIENT, x, self._weights)[1]
 
-    @_quietly
+    @np.errstate(all="ignore")
     def scores(self, x: Vector) -> Matrix:
-        return self.network.row_slopes(x)
+        at = self.chain.forward(x)
+        return self.chain.final.pushforward(at, self.chain.extended(at, np.eye(x.size)))
 
     def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
-        total, score, hessian = self.network.derivatives(x, self._weights, BENDS, basis)
+        total, score, hessian = self.chain.derivatives(Order.HESSIAN, x, self._weights, basis)
         value = -np.inf if np.isnan(total) else total
         return Expansion(value, score if basis is None else score @ basis, _negated(hessian))
 
-    @_quietly
+    @np.errstate(all="ignore")
     def curvature(self, x: Vector) -> Matrix | None:
-        if self.way is not Derivatives.EXACT_BY_ROWS or not self.network.parts.top.is_nonlinear:
+        if not (self.has_exact_information and self._graph.final.is_nonlinear):
             return None
-        return _negated(self.network.derivatives(x, self._weights, GAUSS_NEWTON)[2])
+        return _negated(self.chain.derivatives(Order.GAUSS_NEWTON, x, self._weights)[2])
 
-    @_quietly
+    @np.errstate(all="ignore")
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
-        network, top = self.network, self.network.top
-        if self.term.is_mixture or top.region.is_nonlinear:
+        kernel, region = self.chain.final, self._graph.final
+        if self.term.is_mixture or region.is_nonlinear:
             return True
-        if self.way is not Derivatives.EXACT_BY_ROWS:
+        if not self.has_exact_information:
             return False
         # A row whose log density is convex in a location is an outlier of a heavy tail.
-        free = np.concatenate([unbounded, np.zeros(network.width - x.size, dtype=bool)])
-        locations = [
-            len(top.designs) + top.region.pairs.index((j, j))
-            for j, affine in enumerate(top.predictors)
-            if any(free[mixing.indices].any() for _, mixing in affine.pieces)
+        free = np.concatenate([unbounded, np.zeros(kernel.width - x.size, dtype=bool)])
+        _, outputs = next(kernel.run(Order.HESSIAN, self.chain.forward(x)))
+        in_locations = [
+            outputs[len(region.predictors) + region.pairs.index((j, j))]
+            for j, affine in enumerate(kernel.predictors)
+            if any(free[mapping.indices].any() for _, mapping in affine.dense)
         ]
-        state = network.forward(x)
-        _, _, outputs = next(top.run(top.region.bend_program, state.s, state.signals[top]))
-        return any(np.max(outputs[k]) > 1e-6 * np.max(np.abs(outputs[k])) for k in locations)
+        return any(np.max(second) > _CONVEX * np.max(np.abs(second)) for second in in_locations)
 
 
-class WholeTerm(TermLikelihood):
+class ProductTerm(TermLikelihood):
     """The general path: a Hessian-vector product for each parameter."""
 
-    def __init__(self, term: Term, space: Space, anchor: Vector, backend: str) -> None:
-        super().__init__(term, space, backend)
-        self._anchor = anchor
-        self._has_scan = any(isinstance(node.op, Scan) for node in toposort([term.logp]))
+    def __init__(self, term: Term, space: Space, backend: str) -> None:
+        super().__init__(term, space)
+        self._has_scan = _has_scan([term.logp])
         self.function = GraphFunction(with_pymc_rewrites(term.logp), space, backend)
 
     def with_space(self, space: Space) -> Self:
@@ -210,7 +203,7 @@ class WholeTerm(TermLikelihood):
         return changed
 
     @cached_property
-    def way(self) -> Derivatives:
+    def method(self) -> Derivatives:
         if not self.function.has_derivative(1):
             return Derivatives.DIFFERENCED_VALUE
         # A Scan's second derivative takes longer to build and run than differences do.
@@ -219,26 +212,23 @@ class WholeTerm(TermLikelihood):
         return Derivatives.EXACT_BY_PRODUCTS
 
     def _total(self, x: Vector) -> float:
-        rows = self.pointwise(x)
-        if self._weights is None:
-            return float(rows.sum())
-        return float(np.where(self._weights == 0, 0, rows) @ self._weights)
+        return float(times_weights(self.pointwise(x), self._weights).sum())
 
     def pointwise(self, x: Vector) -> Vector:
         return self.function.value(x)
 
     def score(self, x: Vector) -> Vector:
-        if self.way is Derivatives.DIFFERENCED_VALUE:
+        if self.method is Derivatives.DIFFERENCED_VALUE:
             return super().score(x)
         return self.function.pullback(x, self._cotangent)
 
     def scores(self, x: Vector) -> Matrix:
-        if self._has_scan or self.way is Derivatives.DIFFERENCED_VALUE:
+        if self._has_scan or self.method is Derivatives.DIFFERENCED_VALUE:
             return super().scores(x)
         return self.function.jacobian(x)
 
     def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
-        score, hessian = self.score(x), self.function.curvature(x, self._cotangent, basis)
+        score, hessian = self.score(x), self.function.hessian_products(x, self._cotangent, basis)
         if basis is not None:
             score, hessian = score @ basis, basis.T @ hessian
         return Expansion(self.value(x), score, -(hessian + hessian.T) / 2)
@@ -256,46 +246,47 @@ def term_likelihood(
     term: Term, space: Space, anchor: Vector, *, by_rows: bool | None = None, backend: str = "auto"
 ) -> TermLikelihood:
     """The quicker path for this graph, or the one that ``by_rows`` asks for."""
-    parts = None if by_rows is False else decompose(term, space)
-    if parts and (by_rows or _rows_pay(parts, space, anchor)):
-        return RowTerm(term, space, parts, anchor, backend)
-    if parts and term.n_rows >= _MANY_ROWS and len(term.shape) == 1:
+    graph = None if by_rows is False else _decomposed(term, space)
+    if graph and (by_rows or _rows_pay(graph, space, anchor, most_intermediates=1)):
+        return RowTerm(term, space, graph, anchor, backend)
+    if graph and term.n_rows >= _MANY_ROWS and len(term.shape) == 1:
         # Without the response, no column passes for the mean of a nonlinear regression.
-        parts = decompose(replace(term, logp=by_columns(term.logp), observed=None), space)
-        if parts and _rows_pay(parts, space, anchor, most_heads=_SMALL_HEADS):
-            return RowTerm(term, space, parts, anchor, backend)
-    return WholeTerm(term, space, anchor, backend)
+        graph = _decomposed(replace(term, logp=by_columns(term.logp), observed=None), space)
+        if graph and _rows_pay(graph, space, anchor, most_intermediates=_FEW_ELEMENTS):
+            return RowTerm(term, space, graph, anchor, backend)
+    return ProductTerm(term, space, backend)
 
 
-def decompose(term: Term, space: Space) -> Decomposition | None:
+def _decomposed(term: Term, space: Space) -> Decomposition | None:
     """The term's regions, or None if they lack a first derivative or a parameter."""
-    sources = list(space.inputs)
-    if term.logp not in dependents([term.logp], sources, smoothly=True):
+    inputs = list(space.inputs)
+    if term.logp not in dependents([term.logp], inputs, smoothly=True):
         return None
-    logp = with_products(term.logp, sources) if term.n_rows >= _MANY_ROWS else term.logp
-    parts = Decomposition(logp, sources, term.observed)
+    logp = with_products(term.logp, inputs) if term.n_rows >= _MANY_ROWS else term.logp
+    graph = Decomposition(logp, inputs, term.observed)
     try:
-        for head, region in [*parts.heads.items(), (logp, parts.top)]:
-            if region:
-                _ = region.slopes
-            elif not GraphFunction(head, space).has_derivative(1):
-                return None
+        for region in graph.regions:
+            region.outputs(Order.GRADIENT)
     except NoDerivative:
         return None
-    return parts
+    others = (v for v, region in graph.intermediates.items() if not region)
+    return graph if all(GraphFunction(v, space).has_derivative(1) for v in others) else None
 
 
-def _rows_pay(parts: Decomposition, space: Space, anchor: Vector, most_heads: int = 1) -> bool:
-    if len(parts.top.predictors) > _MOST_PREDICTORS and space.size <= _FEW_PARAMETERS:
+def _rows_pay(graph: Decomposition, space: Space, anchor: Vector, most_intermediates: int) -> bool:
+    is_few, intermediates = space.size <= _FEW_PARAMETERS, list(graph.intermediates)
+    if (is_few and len(graph.final.predictors) > _MOST_PREDICTORS) or _has_scan(intermediates):
         return False
-    if any(isinstance(node.op, Scan) for node in toposort(list(parts.heads))):
-        return False
-    sizes = [np.size(value) for value in evaluate(list(parts.heads), space.values(anchor))]
-    if space.size <= _FEW_PARAMETERS:
-        return sum(sizes) <= _SMALL_HEADS and len(sizes) <= most_heads
-    whole = [size for size, region in zip(sizes, parts.heads.values(), strict=True) if not region]
-    return sum(whole) <= _SMALL_HEADS
+    sizes = [np.size(value) for value in evaluate(intermediates, space.values(anchor))]
+    if is_few:
+        return sum(sizes) <= _FEW_ELEMENTS and len(sizes) <= most_intermediates
+    pairs = zip(sizes, graph.intermediates.values(), strict=True)
+    return sum(size for size, region in pairs if not region) <= _FEW_ELEMENTS
 
 
-def _negated(matrix: Any) -> Matrix:
-    return (-matrix).toarray() if sparse.issparse(matrix) else -matrix
+def _has_scan(outputs: list[Variable]) -> bool:
+    return any(isinstance(node.op, Scan) for node in toposort(outputs))
+
+
+def _negated(matrix: Matrix | Sparse) -> Matrix:
+    return -matrix if isinstance(matrix, np.ndarray) else (-matrix).toarray()

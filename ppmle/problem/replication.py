@@ -1,7 +1,5 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
-from collections.abc import Callable
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +7,6 @@ import numpy as np
 
 from ppmle.arrays import Array, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.response.declared import has_censoring_by_outcome
 from ppmle.model.response.drawing import Sampler
@@ -29,12 +26,7 @@ class Replicator:
         return self._sampler.draw(self._problem.latents.embedded(x), rng)
 
     def problem(self, x: Vector, rng: np.random.Generator) -> Problem:
-        changes = self.data(x, rng)
-        return self._problem.with_data(changes, self._likelihood_of(changes))
-
-    @cached_property
-    def _likelihood_of(self) -> Callable[[dict[Any, Array]], Likelihood]:
-        return self._problem.likelihood.for_new_responses()
+        return self._problem.with_data(self.data(x, rng))
 
 
 def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None:

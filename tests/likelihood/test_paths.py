@@ -12,7 +12,7 @@ from statsmodels.tools.numdiff import approx_fprime
 from ppmle.likelihood import terms
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.rowwise import row_kernel
-from ppmle.likelihood.terms import RowTerm, WholeTerm
+from ppmle.likelihood.terms import ProductTerm, RowTerm
 from ppmle.model.reader import read_model
 
 RNG = np.random.default_rng(0)
@@ -96,7 +96,7 @@ def test_the_paths_agree_with_each_other_and_with_pymc(name, monkeypatch):
     monkeypatch.setattr(row_kernel, "BLOCK_ROWS", 16)
     model, x, rows, whole = both_paths(MODELS[name])
     assert isinstance(rows.parts[0], RowTerm)
-    assert isinstance(whole.parts[0], WholeTerm)
+    assert isinstance(whole.parts[0], ProductTerm)
     weights = np.arange(rows.n_rows) % 3.0
     basis = np.random.default_rng(2).normal(size=(x.size, 2))
     for first, second in [(rows, whole), (rows.weighted(weights), whole.weighted(weights))]:

@@ -99,7 +99,7 @@ def _inflated(
     moments: RowMoments, slopes: Matrix, basis: Matrix, power: float, decisive: float
 ) -> Matrix:
     # A row moves only the few directions that its predictors span, so nothing here is p by p.
-    span, triangle = np.linalg.qr(moments.images(basis).transpose(1, 2, 0))
+    span, triangle = np.linalg.qr(moments.tangents(basis).transpose(1, 2, 0))
     leverage, axes = np.linalg.eigh(triangle @ moments.information.transpose(2, 0, 1) @ triangle.mT)
     rest = np.where(leverage < _FULL_LEVERAGE, 1 - leverage, np.nan)[..., None]
     with np.errstate(invalid="ignore"):

@@ -90,6 +90,11 @@ class Program:
         return bound
 
     @property
+    def inputs(self) -> list[Variable]:
+        """Those that are still open."""
+        return list(self._inputs)
+
+    @property
     def largest_known(self) -> int:
         """The size of the largest array that has been bound or computed in advance."""
         return max((getattr(value, "size", 1) for value in self._known.values()), default=1)

@@ -1,16 +1,15 @@
 """Each row's change in the mean, as some of the data change."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Sparse, Vector
+from ppmle.arrays import Sparse, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
@@ -20,14 +19,15 @@ from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.changes import Contrast, Data, Slope
 from ppmle.inference.prediction.integrated import IntegratedMean
 from ppmle.inference.prediction.scenario import Scenario
-from ppmle.likelihood.function import GraphFunction, NoDerivative, finite_outputs, reverse
+from ppmle.likelihood import differences
+from ppmle.likelihood.function import (
+    DerivativeFunction,
+    GraphFunction,
+    NoDerivative,
+    reverse,
+)
 from ppmle.model.new_data.predictors import arguments_of, is_stepwise
 from ppmle.problem.latent.interface import Summand
-
-# The steps of a difference, as shares of the predictor's spread. Each row takes the first that
-# agrees this well with the one before, so a row near a pole does not shorten those of the rest.
-_STEPS = 1e-3 / 8.0 ** np.arange(12)
-_AGREEMENT = 1e-5
 
 
 class Response:
@@ -84,35 +84,36 @@ class Response:
         [slopes] = rebuild([slopes], replace={cotangent: pt.zeros_like(mean)})
         # A mean that does not exist has no slope.
         slopes = pt.switch(pt.isnan(mean), np.nan, slopes)
-        return _Derivative(slopes, self._target.graph.space), slopes, values, rates
+        return DerivativeFunction(slopes, self._target.graph.space), slopes, values, rates
 
     def _by_differences(self, slope: Slope, weights: Sparse) -> list[Summand]:
         data, x = self._target.graph.data, self._scenario.vantage.point
-        is_open = np.asarray(abs(weights).sum(axis=0)) > 0
-        found, before = list[Summand](), np.full(is_open.size, np.nan)
-        for step in slope.unit * _STEPS:
-            moves = (
-                {v: data[v] + h * rate for v, rate in slope.rates.items()} for h in (step, -step)
+        wanted = np.asarray(abs(weights).sum(axis=0)) > 0
+
+        @cache
+        def moved(distance: float) -> Summand:
+            return self._at({v: data[v] + distance * r for v, r in slope.rates.items()}, weights)
+
+        def mean(distance: float) -> Vector:
+            function = moved(distance).function
+            try:
+                return function.value(x)
+            except (ModelError, *IMPOSSIBLE):
+                return np.full(wanted.size, np.nan)
+
+        steps = differences.settled_steps(mean, slope.unit, wanted)
+        if np.isnan(steps[wanted]).any():
+            raise ModelError(
+                f"The mean of {self._target.field.name} has no slope in {slope.label} in some "
+                "rows. Give two values to compare in contrasts=."
             )
-            ends = [self._at(moved, weights) for moved in moves]
-            slopes = np.full(is_open.size, np.nan)
-            with suppress(ModelError, *IMPOSSIBLE), np.errstate(all="ignore"):
-                slopes = (ends[0].function.value(x) - ends[1].function.value(x)) / (2 * step)
-            size = np.abs(slopes) + (
-                np.nanmedian(np.abs(slopes)) if np.isfinite(slopes).any() else 0
-            )
-            is_settled = is_open & (np.abs(slopes - before) <= _AGREEMENT * size)
-            if is_settled.any():
-                own = sparse.csr_array(weights * (is_settled / (2 * step)))
-                own.eliminate_zeros()
-                found += [replace(ends[0], weights=own), replace(ends[1], weights=-own)]
-            is_open, before = is_open & ~is_settled, slopes
-            if not is_open.any():
-                return found
-        raise ModelError(
-            f"The mean of {self._target.field.name} has no slope in {slope.label} in some rows. "
-            "Give two values to compare in contrasts=."
-        )
+        found = []
+        for step in np.unique(steps[wanted]):
+            own = sparse.csr_array(weights * (steps == step))
+            own.eliminate_zeros()
+            nodes = differences.nodes(differences.CENTRAL, step)
+            found += [replace(moved(at), weights=own * weight) for at, weight in nodes]
+        return found
 
     def _at(self, changes: Data, weights: Sparse) -> Summand:
         target = self._target
@@ -127,12 +128,3 @@ class Response:
         return replace(
             self._scenario.summand(function.with_data(data), graph, rows), weights=weights
         )
-
-
-class _Derivative(GraphFunction):
-    """In a derivative, a branch that is not taken must not spoil the result with its NaN."""
-
-    def array(self, x: Vector) -> Array:
-        with np.errstate(all="ignore"):
-            [found] = finite_outputs(self._program("value", x), *self._arguments(x))
-        return np.asarray(found, dtype=float)

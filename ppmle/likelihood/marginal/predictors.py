@@ -41,7 +41,7 @@ class RowGraphs:
             raise NotByRows
         self.pairs = [(j, k) for j in range(len(self.predictors)) for k in range(j + 1)]
         self.flat_predictors = [self.flat(v, always=True) for v in self.predictors]
-        self._cut()
+        self._cut_at_coefficients()
 
     def flat(self, variable: Variable, *, always: bool = False) -> Variable:
         """An array that broadcasts over the rows, as a vector, or a scalar if it is one number."""
@@ -81,19 +81,19 @@ class RowGraphs:
             steps |= set().union(*group) - set.intersection(*map(set, group))
         return steps
 
-    def _cut(self) -> None:
-        """Give a symbol to each array that the parameters hand to the predictors."""
+    def _cut_at_coefficients(self) -> None:
+        """Give a symbol to each array through which the parameters set the predictors."""
         affine = affine_dependents(self.flat_predictors, self.inner)
         varying = dependents(self.flat_predictors, self._outer)
         nodes = [n for n in toposort(self.flat_predictors) if n.outputs[0] in affine]
-        handed = [v for n in nodes for v in n.inputs if v in varying and v not in affine]
-        self._handed = {variable: variable.type() for variable in dict.fromkeys(handed)}
-        self._cut_predictors = rebuild(self.flat_predictors, replace=self._handed)
+        coefficients = [v for n in nodes for v in n.inputs if v in varying and v not in affine]
+        self._coefficients = {variable: variable.type() for variable in dict.fromkeys(coefficients)}
+        self._cut_predictors = rebuild(self.flat_predictors, replace=self._coefficients)
         self._seeds = [symbol.type() for symbol in self.inner]
         self._cotangents = [variable.type() for variable in self.flat_predictors]
-        self._sources = [*self._handed, *map(self.flat, self.others)]
-        self.n_handed = len(self._handed)
-        self.is_real = [v.dtype.startswith("float") for v in self._sources]
+        self._outer_values = [*self._coefficients, *map(self.flat, self.others)]
+        self.n_coefficients = len(self._coefficients)
+        self.is_real = [v.dtype.startswith("float") for v in self._outer_values]
 
     @cached_property
     def _tangents(self) -> list[Variable]:
@@ -106,19 +106,20 @@ class RowGraphs:
         return [new[variable] for variable in self._cut_predictors]
 
     def _program(self, inputs: list[Variable], outputs: list[Variable]) -> Program:
-        return Program([*self._handed.values(), *inputs], outputs)
+        return Program([*self._coefficients.values(), *inputs], outputs)
 
-    def _pulled(self, outputs: list[Variable]) -> list[Variable]:
-        real = [s for s in self._handed.values() if s.dtype.startswith("float")]
+    def _pullback(self, outputs: list[Variable]) -> list[Variable]:
+        real = [s for s in self._coefficients.values() if s.dtype.startswith("float")]
         return reverse(outputs, real, self._cotangents) if real else []
 
     @cached_property
-    def sources(self) -> Program:
-        return Program(self._outer, self._sources)
+    def outer_values(self) -> Program:
+        """All that the parameters set: the coefficients, and then the others."""
+        return Program(self._outer, self._outer_values)
 
     @cached_property
-    def sources_back(self) -> Program:
-        real = [v for v, is_real in zip(self._sources, self.is_real, strict=True) if is_real]
+    def outer_pullback(self) -> Program:
+        real = [v for v, is_real in zip(self._outer_values, self.is_real, strict=True) if is_real]
         cotangents = [variable.type() for variable in real]
         zeros = [pt.zeros_like(symbol) for symbol in self._outer]
         gradients = reverse(real, self._outer, cotangents) if real and self._outer else zeros
@@ -126,27 +127,30 @@ class RowGraphs:
 
     @cached_property
     def offsets(self) -> Program:
+        """The predictors, once the latents are bound to zero."""
         return self._program([], self._cut_predictors)
 
     @cached_property
-    def offsets_back(self) -> Program:
-        return self._program(self._cotangents, self._pulled(self._cut_predictors))
+    def offsets_pullback(self) -> Program:
+        return self._program(self._cotangents, self._pullback(self._cut_predictors))
 
     @cached_property
     def tangents(self) -> Program:
         return self._program(self._seeds, self._tangents)
 
     @cached_property
-    def tangents_back(self) -> Program:
-        return self._program([*self._seeds, *self._cotangents], self._pulled(self._tangents))
+    def tangents_pullback(self) -> Program:
+        return self._program([*self._seeds, *self._cotangents], self._pullback(self._tangents))
 
     @cached_property
     def _derivatives(self) -> list[Variable]:
-        """The row, its slopes in the predictors, and its second derivatives pair by pair."""
+        """The row, its gradient in the predictors, and its second derivatives pair by pair."""
         symbols, one = list(self.predictors.values()), [pt.constant(1.0, dtype="float64")]
-        slopes = reverse([self.row], symbols, one)
-        bends = [b for j, s in enumerate(slopes) for b in reverse([s], symbols[: j + 1], one)]
-        return [self.row, *slopes, *bends]
+        gradient = reverse([self.row], symbols, one)
+        hessian = [
+            entry for j, s in enumerate(gradient) for entry in reverse([s], symbols[: j + 1], one)
+        ]
+        return [self.row, *gradient, *hessian]
 
     @cached_property
     def multipliers(self) -> list[Variable]:

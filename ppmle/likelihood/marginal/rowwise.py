@@ -5,6 +5,7 @@ kept compressed: the latents are coloured so that no row holds two of a colour, 
 *column* for each colour holds, in each row, the coefficient of whichever latent is there.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -51,9 +52,8 @@ class JointRowTerm:
         zeros = {symbol: np.zeros(symbol.type.shape) for symbol in graphs.inner}
         row_data = dict(zip(graphs.data.values(), flat_data, strict=True))
         self._known = {**split.space.data, **zeros, **row_data}
-        # Past the sources, the parameters' own symbols only lend their shapes.
         self._outer_shapes = {symbol: values[symbol] for symbol in split.outer}
-        self._programs: dict[tuple[str, tuple[bool, ...]], Program] = {}
+        self._programs: dict[tuple[Program, tuple[bool, ...]], Program] = {}
 
     def _latents(self, is_dense: Array) -> list[Indices]:
         """For each column, its latent in each row, or -1, or the one latent of a dense column."""
@@ -92,18 +92,17 @@ class JointRowTerm:
             found.setdefault(colour, []).append(column)
         return found
 
-    def program(self, kind: str, absent: tuple[bool, ...] = ()) -> Program:
-        """A program on this term's data, less the work for multipliers that are absent."""
-        if (kind, absent) not in self._programs:
-            known = dict(self._known)
-            if not kind.startswith("sources"):
-                known |= self._outer_shapes
+    def bound(self, program: Program, absent: tuple[bool, ...] = ()) -> Program:
+        """One of the graphs' programs on the data, less the work for absent multipliers."""
+        if (program, absent) not in self._programs:
+            # Where the parameters' own symbols are no inputs, they only lend their shapes.
+            known = {s: v for s, v in self._outer_shapes.items() if s not in program.inputs}
             if absent:
                 pairs = zip(self.graphs.multipliers, absent, strict=True)
                 known |= {symbol: np.float64(0) for symbol, is_absent in pairs if is_absent}
-            bound = getattr(self.graphs, kind).bind(known)
-            self._programs[kind, absent] = bound.using(self.split.backend)
-        return self._programs[kind, absent]
+            bound = program.bind(self._known | known)
+            self._programs[program, absent] = bound.using(self.split.backend)
+        return self._programs[program, absent]
 
     def at(self, x: Vector) -> "_RowConditional":
         return _RowConditional(self, x)
@@ -112,13 +111,13 @@ class JointRowTerm:
 class _RowConditional:
     def __init__(self, term: JointRowTerm, x: Vector) -> None:
         self.term, self.outer = term, term.split.outer_arguments(x)
-        self.sources = term.program("sources")(*self.outer)
-        count = term.graphs.n_handed
-        self.handed, self._others = self.sources[:count], self.sources[count:]
-        self._offsets = term.program("offsets")(*self.handed)
+        self.outer_values = term.bound(term.graphs.outer_values)(*self.outer)
+        count = term.graphs.n_coefficients
+        self.coefficients, self._others = self.outer_values[:count], self.outer_values[count:]
+        self._offsets = term.bound(term.graphs.offsets)(*self.coefficients)
         self.columns = np.empty((len(term.predictor_of), term.graphs.n_rows))
         for colour, columns in term.columns_of.items():
-            tangents = term.program("tangents")(*self.handed, *term.seeds(colour))
+            tangents = term.bound(term.graphs.tangents)(*self.coefficients, *term.seeds(colour))
             for column in columns:
                 self.columns[column] = tangents[term.predictor_of[column]]
         self._expanded: tuple[Vector, list[Array], list[Array]] | None = None
@@ -148,7 +147,7 @@ class _RowConditional:
         """Each row's value, first and second derivatives, times its frequency."""
         if not (self._expanded and self._expanded[0] is u):
             inputs = self.inputs(u)
-            outputs = finite_outputs(self.term.program("derivatives"), *inputs)
+            outputs = finite_outputs(self.term.bound(self.term.graphs.derivatives), *inputs)
             if np.isnan(np.sum(outputs[-1])):
                 # A row that has become certain is level, even where its link overflows.
                 outputs = [np.where(np.isnan(d) & (outputs[0] == 0), 0.0, d) for d in outputs]
@@ -171,7 +170,7 @@ class _RowConditional:
         return total[:-1]
 
     def rows(self, u: Vector) -> Vector:
-        [rows] = self.term.program("value")(*self.inputs(u))
+        [rows] = self.term.bound(self.term.graphs.value)(*self.inputs(u))
         return np.broadcast_to(times_weights(rows, self.term.weights), self.term.graphs.n_rows)
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
@@ -217,14 +216,16 @@ class _RowConditional:
             self._leverages = matrix, products, multipliers
         return self._leverages[1:]
 
-    def adjoints(self, kind: str, u: Vector, multipliers: list) -> list[Array]:
+    def adjoints(
+        self, program: Program, u: Vector, multipliers: Sequence[Array | None]
+    ) -> list[Array]:
         absent = tuple(m is None for m in multipliers)
         given = [times_weights(m, self.term.weights) for m in multipliers if m is not None]
-        return finite_outputs(self.term.program(kind, absent), *self.inputs(u), *given)
+        return finite_outputs(self.term.bound(program, absent), *self.inputs(u), *given)
 
     def log_det_gradient(self, u: Vector, matrix: Vector) -> Vector:
         multipliers = [*[None] * (1 + len(self._offsets)), *self.leverages(matrix)[1]]
-        return self.pullback(self.adjoints("inner_adjoints", u, multipliers), u.size)
+        return self.pullback(self.adjoints(self.term.graphs.inner_adjoints, u, multipliers), u.size)
 
     def accumulator(self) -> "_RowAccumulator":
         return _RowAccumulator(self)
@@ -251,7 +252,7 @@ class _RowAccumulator:
             (None, [None] * len(term.graphs.pairs)) if matrix is None else at.leverages(matrix)
         )
         first = np.asarray(weights) if np.any(weights) else None
-        adjoints = at.adjoints("adjoints", u, [first, *along, *leverages])
+        adjoints = at.adjoints(term.graphs.adjoints, u, [first, *along, *leverages])
         pairs = zip(self._by_input, adjoints, strict=False)
         self._by_input = [a + b for a, b in pairs] if self._by_input else adjoints
         padded = np.append(u, 0.0)
@@ -269,16 +270,21 @@ class _RowAccumulator:
         at, term, graphs = self._conditional, self._conditional.term, self._conditional.term.graphs
         count, n_rows = len(graphs.predictors), graphs.n_rows
         rows = [np.broadcast_to(adjoint, n_rows) for adjoint in self._by_input]
-        handed = finite_outputs(term.program("offsets_back"), *at.handed, *rows[:count])
-        for colour, columns in term.columns_of.items() if handed else ():
+        coefficients = finite_outputs(
+            term.bound(graphs.offsets_pullback), *at.coefficients, *rows[:count]
+        )
+        for colour, columns in term.columns_of.items() if coefficients else ():
             cotangents = [np.broadcast_to(0.0, n_rows)] * count
             for column in columns:
                 cotangents[term.predictor_of[column]] = self._by_column[column]
-            arguments = [*at.handed, *term.seeds(colour), *cotangents]
-            more = finite_outputs(term.program("tangents_back"), *arguments)
-            handed = [a + b for a, b in zip(handed, more, strict=True)]
-        real = [v for v, is_real in zip(at.sources, graphs.is_real, strict=True) if is_real]
-        others = zip(real[len(handed) :], rows[count:], strict=True)
-        cotangents = [*handed, *(row if np.ndim(value) else row.sum() for value, row in others)]
-        parts = finite_outputs(term.program("sources_back"), *at.outer, *cotangents)
+            arguments = [*at.coefficients, *term.seeds(colour), *cotangents]
+            more = finite_outputs(term.bound(graphs.tangents_pullback), *arguments)
+            coefficients = [a + b for a, b in zip(coefficients, more, strict=True)]
+        real = [v for v, is_real in zip(at.outer_values, graphs.is_real, strict=True) if is_real]
+        others = zip(real[len(coefficients) :], rows[count:], strict=True)
+        cotangents = [
+            *coefficients,
+            *(row if np.ndim(value) else row.sum() for value, row in others),
+        ]
+        parts = finite_outputs(term.bound(graphs.outer_pullback), *at.outer, *cotangents)
         term.split.add_outer(gradient, parts)

@@ -1,4 +1,4 @@
-"""Arrays that are affine in a vector of sources, with the data's own matrices never copied."""
+"""Arrays that are affine in a vector ``z``, with the data's own matrices never copied."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,23 +12,24 @@ from ppmle.arrays import Array, Indices, Matrix, Sparse
 
 @dataclass(frozen=True)
 class Affine:
-    """Flattened, the array is ``Σ dense @ mixing @ s + gathered @ s + offset``.
+    """Flattened, the array is ``Σ columns @ mapping @ z + indexed @ z + offset``.
 
-    ``X @ beta`` and ``slope * x`` are dense pieces with a small sparse ``mixing``;
-    ``effect[group]`` goes in ``gathered``.
+    ``X @ beta`` and ``slope * x`` go in ``dense``, as the data's columns and a small sparse mapping
+    to their coefficients. ``effect[group]`` goes in ``indexed``. ``width`` is the length of ``z``.
     """
 
     shape: tuple[int, ...]
     width: int
-    pieces: tuple[tuple[Matrix, Sparse], ...] = ()
-    gathered: Sparse | None = None
+    dense: tuple[tuple[Matrix, Sparse], ...] = ()
+    indexed: Sparse | None = None
     offset: Array | float = 0.0
 
     @classmethod
-    def source(cls, shape: tuple[int, ...], start: int, width: int) -> "Affine":
+    def segment(cls, shape: tuple[int, ...], start: int, width: int) -> "Affine":
+        """The elements of ``z`` from ``start`` on."""
         size = prod(shape)
         parts = (np.ones(size), np.arange(start, start + size), np.arange(size + 1))
-        return cls(shape, width, gathered=sparse.csr_array(parts, shape=(size, width)))
+        return cls(shape, width, indexed=sparse.csr_array(parts, shape=(size, width)))
 
     @classmethod
     def constant(cls, value: Array, width: int) -> "Affine":
@@ -38,7 +39,7 @@ class Affine:
     def stack(cls, parts: Sequence["Affine"]) -> "Affine":
         matrix = sparse.vstack([part.matrix() for part in parts], format="csr")
         offset = np.concatenate([np.broadcast_to(part.offset, part.size) for part in parts])
-        return cls((offset.size,), matrix.shape[1], gathered=matrix, offset=offset)
+        return cls((offset.size,), matrix.shape[1], indexed=matrix, offset=offset)
 
     @property
     def size(self) -> int:
@@ -46,9 +47,9 @@ class Affine:
 
     def matrix(self) -> Sparse:
         """The whole Jacobian as one sparse matrix."""
-        parts = [sparse.csr_array(dense) @ mixing for dense, mixing in self.pieces]
-        if self.gathered is not None:
-            parts.append(self.gathered)
+        parts = [sparse.csr_array(columns) @ mapping for columns, mapping in self.dense]
+        if self.indexed is not None:
+            parts.append(self.indexed)
         return sum(parts[1:], parts[0]) if parts else sparse.csr_array((self.size, self.width))
 
     def reshaped(self, shape: tuple[int, ...]) -> "Affine":
@@ -60,46 +61,46 @@ class Affine:
         if self.size != 1:
             return self.take(np.broadcast_to(np.arange(self.size).reshape(self.shape), shape))
         ones = np.broadcast_to(1.0, (prod(shape), 1))
-        is_constant = not self.pieces and self.gathered is None
-        pieces = () if is_constant else ((ones, self.matrix()),)
-        return Affine(shape, self.width, pieces, offset=float(np.sum(self.offset)))
+        is_constant = not self.dense and self.indexed is None
+        dense = () if is_constant else ((ones, self.matrix()),)
+        return Affine(shape, self.width, dense, offset=float(np.sum(self.offset)))
 
     def take(self, index: Indices) -> "Affine":
         """The elements at these flat positions, in the index's shape."""
         if self.size == 1:
             return self.broadcast(index.shape)
         rows = index.ravel()
-        pieces = tuple((dense[rows], mixing) for dense, mixing in self.pieces)
-        gathered = None if self.gathered is None else self.gathered[rows]
+        dense = tuple((columns[rows], mapping) for columns, mapping in self.dense)
+        indexed = None if self.indexed is None else self.indexed[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
-        return Affine(index.shape, self.width, pieces, gathered, offset)
+        return Affine(index.shape, self.width, dense, indexed, offset)
 
     def __add__(self, other: "Affine") -> "Affine":
         shape = np.broadcast_shapes(self.shape, other.shape)
         a, b = self.broadcast(shape), other.broadcast(shape)
-        parts = [x.gathered for x in (a, b) if x.gathered is not None]
-        gathered = sum(parts[1:], parts[0]) if parts else None
-        return Affine(shape, self.width, a.pieces + b.pieces, gathered, a.offset + b.offset)
+        parts = [x.indexed for x in (a, b) if x.indexed is not None]
+        indexed = sum(parts[1:], parts[0]) if parts else None
+        return Affine(shape, self.width, a.dense + b.dense, indexed, a.offset + b.offset)
 
     def scaled(self, factor: Array | float) -> "Affine":
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
         full, by = self.broadcast(shape), _flat(factor, shape)
         if isinstance(by, np.ndarray):
-            pieces = tuple((_scaled_rows(dense, by), mixing) for dense, mixing in full.pieces)
+            dense = tuple((_scaled_rows(columns, by), mapping) for columns, mapping in full.dense)
         else:
-            pieces = tuple((dense, mixing * by) for dense, mixing in full.pieces)
-        gathered = None if full.gathered is None else scale_rows(full.gathered, by)
+            dense = tuple((columns, mapping * by) for columns, mapping in full.dense)
+        indexed = None if full.indexed is None else scale_rows(full.indexed, by)
         has_offset = isinstance(full.offset, np.ndarray) or full.offset != 0
-        return Affine(shape, self.width, pieces, gathered, full.offset * by if has_offset else 0.0)
+        return Affine(shape, self.width, dense, indexed, full.offset * by if has_offset else 0.0)
 
     def mapped(self, matrix: Matrix | Sparse, shape: tuple[int, ...]) -> "Affine":
         """A matrix times the flattened array."""
         offset = matrix @ np.broadcast_to(self.offset, self.size) if np.any(self.offset) else 0.0
         if isinstance(matrix, np.ndarray):
             return Affine(shape, self.width, ((matrix, self.matrix()),), offset=offset)
-        pieces = tuple((matrix @ dense, mixing) for dense, mixing in self.pieces)
-        gathered = None if self.gathered is None else sparse.csr_array(matrix @ self.gathered)
-        return Affine(shape, self.width, pieces, gathered, offset)
+        dense = tuple((matrix @ columns, mapping) for columns, mapping in self.dense)
+        indexed = None if self.indexed is None else sparse.csr_array(matrix @ self.indexed)
+        return Affine(shape, self.width, dense, indexed, offset)
 
 
 def scale_rows(matrix: Sparse, by: Array | float) -> Sparse:
@@ -107,10 +108,12 @@ def scale_rows(matrix: Sparse, by: Array | float) -> Sparse:
     return sparse.csr_array((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _scaled_rows(dense: Matrix, by: Array) -> Matrix:
+def _scaled_rows(columns: Matrix, by: Array) -> Matrix:
     """A broadcast column of ones, times the data's own column, is that column."""
-    is_ones = dense.shape[1] == 1 and dense.size and not dense.strides[0] and dense[0, 0] == 1
-    return by[:, None] if is_ones else dense * by[:, None]
+    is_ones = (
+        columns.shape[1] == 1 and columns.size and not columns.strides[0] and columns[0, 0] == 1
+    )
+    return by[:, None] if is_ones else columns * by[:, None]
 
 
 def _flat(value: Array | float, shape: tuple[int, ...]) -> Array | float:

@@ -1,150 +1,142 @@
-"""A log density as stages of elementwise functions, differentiated through its rows."""
+"""The derivatives of a decomposed log density, by the chain rule through its regions.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The *extended point* z is the point x followed by the values of the intermediates. Every predictor
+is affine in z, so with J = dz/dx the Hessian in x is Jᵀ (Σ Hₖ) J. Here Hₖ is the Hessian in z of
+one region's rows, each weighted by the gradient of the total in that row.
+"""
+
+import copy
+from functools import reduce
 from math import prod
-from operator import attrgetter
+from operator import add
 
 import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Matrix, Sparse, Vector
+from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.rowwise.affine import Affine
 from ppmle.likelihood.rowwise.linear import collapse
-from ppmle.likelihood.rowwise.regions import Decomposition, Region
-from ppmle.likelihood.rowwise.row_kernel import RowKernel
+from ppmle.likelihood.rowwise.regions import Decomposition, Order, Region
+from ppmle.likelihood.rowwise.row_kernel import ForwardPass, RowKernel
 from ppmle.model.space import Space
-
-type Pick = Callable[[Region], Program]
-
-SLOPES: Pick = attrgetter("slope_program")
-BENDS: Pick = attrgetter("bend_program")
-GAUSS_NEWTON: Pick = attrgetter("gauss_newton_program")
-
-
-@dataclass(frozen=True)
-class State:
-    """The forward pass at a point: the sources, and each stage's signals."""
-
-    x: Vector
-    s: Vector
-    signals: dict[RowKernel, list[Array]]
 
 
 class ChainRule:
-    """The sources ``s`` are the point followed by the heads; the top stage gives the rows.
+    """A decomposition bound to data. ``final`` gives the rows of the log density.
 
-    A head is a ``RowKernel`` that reads earlier sources, or a ``GraphFunction`` of the point.
+    An intermediate is a ``RowKernel`` of the earlier part of z, or a ``GraphFunction`` of x.
     """
 
     def __init__(
-        self, parts: Decomposition, space: Space, anchor: Vector, shape: tuple, backend: str
+        self,
+        graph: Decomposition,
+        space: Space,
+        anchor: Vector,
+        shape: tuple[int, ...],
+        backend: str,
     ) -> None:
-        self.parts, self.space = parts, space
-        regions = [region for region in [*parts.heads.values(), parts.top] if region]
-        signals = [variable for region in regions for variable in region.signals]
-        self._signals = Program(list(space.inputs), signals).bind(space.data)
-        constants = [variable for region in regions for variable in region.data]
-        constants += [x for v in parts.collapsed for x in v.owner.inputs if x not in parts.active]
-        wanted = [*constants, *parts.heads]
+        self._space = space
+        passives = [variable for region in graph.regions for variable in region.passives]
+        self._passives = (
+            Program(list(space.inputs), passives).bind(space.data) if passives else None
+        )
+        constants = [variable for region in graph.regions for variable in region.data]
+        constants += [x for v in graph.collapsed for x in v.owner.inputs if x not in graph.active]
+        wanted = [*constants, *graph.intermediates]
         known = dict(zip(wanted, evaluate(wanted, space.values(anchor)), strict=True))
 
-        shapes = {symbol: symbol.type.shape for symbol in space.inputs}
-        shapes |= {head: np.shape(known[head]) for head in parts.heads}
-        self.width = sum(map(prod, shapes.values()))
-        self.slices: dict[Variable, slice] = {}
-        start = 0
-        for variable, own_shape in shapes.items():
-            known[variable] = Affine.source(own_shape, start, self.width)
-            self.slices[variable] = slice(start, start := start + prod(own_shape))
+        self._shapes = {symbol: symbol.type.shape for symbol in space.inputs}
+        self._shapes |= {variable: np.shape(known[variable]) for variable in graph.intermediates}
+        width, start = sum(map(prod, self._shapes.values())), 0
+        self._slices: dict[Variable, slice] = {}
+        for variable, own_shape in self._shapes.items():
+            known[variable] = Affine.segment(own_shape, start, width)
+            self._slices[variable] = slice(start, start := start + prod(own_shape))
         with np.errstate(all="ignore"):
-            for variable in parts.collapsed:
-                known[variable] = collapse(variable.owner, known, self.width)
+            for variable in graph.collapsed:
+                known[variable] = collapse(variable.owner, known, width)
 
-        def staged(region: Region, own_shape: tuple) -> RowKernel:
+        def kernel(region: Region, own_shape: tuple[int, ...]) -> RowKernel:
             return RowKernel(region, [known[p] for p in region.predictors], known, own_shape)
 
-        self.shapes = shapes
-        self.heads: dict[Variable, RowKernel | GraphFunction] = {
-            head: staged(region, shapes[head]) if region else GraphFunction(head, space, backend)
-            for head, region in parts.heads.items()
+        self.intermediates: dict[Variable, RowKernel | GraphFunction] = {
+            v: kernel(region, self._shapes[v]) if region else GraphFunction(v, space, backend)
+            for v, region in graph.intermediates.items()
         }
-        self.top = staged(parts.top, shape)
-        self._has_signals = bool(signals)
+        self.final = kernel(graph.final, shape)
 
-    def forward(self, x: Vector) -> State:
-        values = iter(self._signals(*self.space.arguments(x)) if self._has_signals else ())
-        stages = [s for s in [*self.heads.values(), self.top] if isinstance(s, RowKernel)]
-        signals = {s: [s.flat(next(values)) for _ in s.region.signals] for s in stages}
-        s = np.concatenate([x, np.zeros(self.width - x.size)]) if self.heads else x
-        for head, stage in self.heads.items():
-            if isinstance(stage, RowKernel):
-                s[self.slices[head]] = stage.values(s, signals[stage])
+    def keeping(self, rows: Indices) -> "ChainRule":
+        return self._with_final(self.final.keeping(rows))
+
+    def with_response(self, y: Array) -> "ChainRule":
+        return self._with_final(self.final.with_response(y))
+
+    def forward(self, x: Vector) -> ForwardPass:
+        values = iter(self._passives(*self._space.arguments(x)) if self._passives else ())
+        kernels = [
+            k for k in [*self.intermediates.values(), self.final] if isinstance(k, RowKernel)
+        ]
+        passives = {k: [k.flat(next(values)) for _ in k.region.passives] for k in kernels}
+        z = np.concatenate([x, np.zeros(self.final.width - x.size)]) if self.intermediates else x
+        at = ForwardPass(x, z, passives)
+        for variable, function in self.intermediates.items():
+            if isinstance(function, RowKernel):
+                z[self._slices[variable]] = function.outputs(Order.VALUE, at)[0]
             else:
-                s[self.slices[head]] = stage.value(x)
-        return State(x, s, signals)
+                z[self._slices[variable]] = function.value(x)
+        return at
 
-    def total(self, x: Vector, weights: Vector | None) -> float:
-        state = self.forward(x)
-        return self.top.total(state.s, state.signals[self.top], weights)
+    def extended(self, at: ForwardPass, directions: Matrix) -> Matrix:
+        """Directions of x, as those of z."""
+        return self._jacobian(at) @ directions if self.intermediates else directions
 
-    def rows(self, x: Vector) -> Vector:
-        state = self.forward(x)
-        return self.top.values(state.s, state.signals[self.top])
+    def derivatives(
+        self, order: Order, x: Vector, weights: Vector | None, basis: Matrix | None = None
+    ) -> tuple[float, Vector, Matrix | Sparse | None]:
+        """The sum of the rows, its gradient in ``x``, and its Hessian in ``x`` or the basis.
 
-    def row_slopes(self, x: Vector) -> Matrix:
-        state = self.forward(x)
-        chain = self.chain(state).toarray() if self.heads else np.eye(x.size)
-        return self.top.pushforward(state.s, state.signals[self.top], chain)
+        Gauss-Newton leaves out the intermediates' own second derivatives.
+        """
+        at = self.forward(x)
+        basis_in_z = None if basis is None else self.extended(at, basis)
+        total, gradient, hessian = self.final.accumulate(order, at, weights, basis_in_z)
+        inner_order = Order.HESSIAN if order is Order.HESSIAN else Order.GRADIENT
+        in_z, in_x = [hessian], []
+        for variable, function in reversed(self.intermediates.items()):
+            cotangent = gradient[self._slices[variable]]
+            if isinstance(function, RowKernel):
+                _, more, hessian = function.accumulate(inner_order, at, cotangent, basis_in_z)
+                gradient = gradient + more
+                in_z.append(hessian)
+                continue
+            cotangent = cotangent.reshape(self._shapes[variable])
+            gradient[: x.size] += function.pullback(x, cotangent)
+            if order is Order.HESSIAN:
+                products = function.hessian_products(x, cotangent, basis)
+                in_x.append(sparse.csr_array(products) if basis is None else basis.T @ products)
+        if order is Order.GRADIENT:
+            return total, gradient[: x.size], None
+        hessian = reduce(add, (own for own in in_z if own is not None))
+        if basis is None and self.intermediates:
+            jacobian = self._jacobian(at)
+            hessian = jacobian.T @ (hessian @ jacobian)
+        return total, gradient[: x.size], reduce(add, in_x, hessian)
 
-    def chain(self, state: State) -> Sparse:
-        """The Jacobian of the sources in the point."""
-        jacobian = sparse.eye_array(state.x.size, format="csr")
-        for stage in self.heads.values():
-            if isinstance(stage, RowKernel):
-                local = stage.jacobian(state.s, state.signals[stage])
-                block = local[:, : jacobian.shape[0]] @ jacobian
+    def _jacobian(self, at: ForwardPass) -> Sparse:
+        """dz/dx."""
+        jacobian = sparse.eye_array(at.x.size, format="csr")
+        for function in self.intermediates.values():
+            if isinstance(function, RowKernel):
+                block = function.jacobian(at)[:, : jacobian.shape[0]] @ jacobian
             else:
-                block = sparse.csr_array(stage.jacobian(state.x))
+                block = sparse.csr_array(function.jacobian(at.x))
             jacobian = sparse.vstack([jacobian, block], format="csr")
         return jacobian
 
-    def derivatives(
-        self, x: Vector, weights: Vector | None, pick: Pick, basis: Matrix | None = None
-    ) -> tuple[float, Vector, Matrix | Sparse | None]:
-        """The sum of the rows, its gradient in ``x``, and its Hessian in ``x`` or the basis."""
-        state = self.forward(x)
-        chain = self.chain(state) if self.heads and pick is not SLOPES else None
-        lifted = basis if chain is None or basis is None else chain @ basis
-
-        def swept(stage: RowKernel, pick: Pick, cotangent: Vector | None) -> tuple:
-            program = pick(stage.region)
-            return stage.accumulate(program, state.s, state.signals[stage], cotangent, lifted)
-
-        total, gradient, hessian = swept(self.top, pick, weights)
-        hessians, direct = [hessian], []
-        for head, stage in reversed(self.heads.items()):
-            cotangent = gradient[self.slices[head]]
-            if isinstance(stage, RowKernel):
-                _, more, hessian = swept(stage, BENDS if pick is BENDS else SLOPES, cotangent)
-                gradient = gradient + more
-                hessians.append(hessian)
-                continue
-            cotangent = cotangent.reshape(self.shapes[head])
-            gradient[: x.size] += stage.pullback(x, cotangent)
-            if pick is BENDS:
-                products = stage.curvature(x, cotangent, basis)
-                direct.append(sparse.csr_array(products) if basis is None else basis.T @ products)
-        if pick is SLOPES:
-            return total, gradient[: x.size], None
-        hessian = _added([part for part in hessians if part is not None])
-        if chain is not None and basis is None:
-            hessian = chain.T @ (hessian @ chain)
-        return total, gradient[: x.size], _added([hessian, *direct])
-
-
-def _added(matrices: list[Matrix | Sparse]) -> Matrix | Sparse:
-    return sum(matrices[1:], matrices[0])
+    def _with_final(self, kernel: RowKernel) -> "ChainRule":
+        changed = copy.copy(self)
+        changed.final = kernel
+        return changed

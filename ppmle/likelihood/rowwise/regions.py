@@ -5,7 +5,8 @@ differentiate it for one row.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
 
@@ -23,24 +24,34 @@ from ppmle.graph.rewrites.simplify import simplified
 from ppmle.likelihood.function import differentiating
 from ppmle.likelihood.rowwise.linear import is_collapsible
 
+# Where the flow of ``_minimum_cut`` starts.
 _SOURCE = (None, "out")
+
+
+class Order(Enum):
+    """What a row's program gives. The last two give the gradient, then an entry for each pair."""
+
+    VALUE = auto()
+    GRADIENT = auto()
+    HESSIAN = auto()
+    GAUSS_NEWTON = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """``output`` as ``row``, a graph on scalars, applied to arrays that broadcast.
+    """An elementwise function: ``row``, a graph on scalars, applied to arrays that broadcast.
 
     Each mapping takes an array of the model's graph to the scalar that stands for it:
-    ``predictors`` are affine in the sources, ``data`` are fixed, and ``signals`` vary but have
-    no derivative, like the outcome of a comparison.
+    ``predictors`` are affine in the extended point, ``data`` are fixed, and ``passives`` vary but
+    have no derivative, like the outcome of a comparison.
     """
 
-    output: Variable
     row: Variable
     predictors: dict[Variable, Variable]
-    signals: dict[Variable, Variable]
+    passives: dict[Variable, Variable]
     data: dict[Variable, Variable]
     response: Variable | None
+    _programs: dict[Order, Program] = field(default_factory=dict, init=False)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -48,14 +59,16 @@ class Region:
         return [(j, k) for j in range(len(self.predictors)) for k in range(j + 1)]
 
     @cached_property
-    def slopes(self) -> list[Variable]:
+    def gradient(self) -> list[Variable]:
         return _gradient(self.row, list(self.predictors.values()))
 
     @cached_property
-    def bends(self) -> list[Variable]:
+    def hessian(self) -> list[Variable]:
         symbols = list(self.predictors.values())
         return [
-            b for j, slope in enumerate(self.slopes) for b in _gradient(slope, symbols[: j + 1])
+            entry
+            for j, slope in enumerate(self.gradient)
+            for entry in _gradient(slope, symbols[: j + 1])
         ]
 
     @cached_property
@@ -64,8 +77,8 @@ class Region:
         symbols = list(self.predictors.values())
         if self.response not in self.data:
             return symbols
-        forced = dependents([self.row], [self.data[self.response]])
-        cut = _narrowest_cut(self.row, symbols, forced)
+        forced = dependents([self.row], [self.response_symbol])
+        cut = _minimum_cut(self.row, symbols, forced)
         return symbols if len(cut) >= len(symbols) else cut
 
     @property
@@ -73,58 +86,74 @@ class Region:
         """Whether several predictors combine into one argument of the density."""
         return len(self.arguments) < len(self.predictors)
 
-    def program(self, outputs: list[Variable]) -> Program:
-        inputs = [*self.predictors.values(), *self.signals.values()]
-        return Program(inputs, outputs, elementwise=True)
-
     @cached_property
-    def value_program(self) -> Program:
-        return self.program([self.row])
+    def has_own_predictors(self) -> bool:
+        """Whether the response enters only its own row's function, and chooses no predictor."""
+        others = [
+            v for v in (*self.predictors, *self.passives, *self.data) if v is not self.response
+        ]
+        return self.response in self.data and dependents(others, [self.response]).isdisjoint(others)
 
-    @cached_property
-    def slope_program(self) -> Program:
-        return self.program(self.slopes)
+    @property
+    def response_symbol(self) -> Variable:
+        return self.data[self.response]
 
-    @cached_property
-    def bend_program(self) -> Program:
-        return self.program([*self.slopes, *self.bends])
+    @property
+    def inputs(self) -> list[Variable]:
+        return [*self.predictors.values(), *self.passives.values()]
 
-    @cached_property
-    def gauss_newton_program(self) -> Program:
-        """Like ``bend_program``, but with each argument's own curvature alone, made negative."""
+    def outputs(self, order: Order) -> list[Variable]:
+        match order:
+            case Order.VALUE:
+                return [self.row]
+            case Order.GRADIENT:
+                return self.gradient
+            case Order.HESSIAN:
+                return [*self.gradient, *self.hessian]
+        return [*self.gradient, *self._gauss_newton()]
+
+    def program(self, order: Order) -> Program:
+        if order not in self._programs:
+            self._programs[order] = Program(self.inputs, self.outputs(order), elementwise=True)
+        return self._programs[order]
+
+    def _gauss_newton(self) -> list[Variable]:
+        """-Σ |∂²row/∂a²| ∇a ∇aᵀ over the density's arguments a, in place of the Hessian."""
         symbols = list(self.predictors.values())
-        bends = [pt.constant(0.0) for _ in self.pairs]
+        entries = [pt.constant(0.0) for _ in self.pairs]
         for argument in self.arguments:
             others = [other for other in self.arguments if other is not argument]
             [slope] = _gradient(self.row, [argument], others)
             weight = pt.abs(_gradient(slope, [argument], others)[0])
             inner = _gradient(argument, symbols)
             for position, (j, k) in enumerate(self.pairs):
-                bends[position] = bends[position] + -weight * inner[j] * inner[k]
-        return self.program([*self.slopes, *bends])
+                entries[position] = entries[position] + -weight * inner[j] * inner[k]
+        return entries
 
 
 class Decomposition:
     """The regions of a graph, with the linear nodes between them.
 
-    ``heads`` are the nonlinear arrays that linear maps read, inputs before outputs. Each has
-    a region, or None if it is not elementwise and must be differentiated whole.
+    ``intermediates`` are the nonlinear arrays that linear maps read, inputs before outputs. Each
+    has a region, or None if it is not elementwise and PyTensor must differentiate all its graph.
+    ``final`` is the region of the output.
     """
 
     def __init__(
-        self, output: Variable, sources: list[Variable], response: Variable | None = None
+        self, output: Variable, inputs: list[Variable], response: Variable | None = None
     ) -> None:
-        self.active = dependents([output], sources, smoothly=True)
-        self.varying = dependents([output], sources)
+        self.active = dependents([output], inputs, smoothly=True)
+        self.varying = dependents([output], inputs)
         self._response = response
-        self._linear = set(sources)
+        self._linear = set(inputs)
         for node in toposort([output]):
             if node.outputs[0] in self.active and self._is_affine(node.outputs[0]):
                 self._linear.update(node.outputs)
-        self._visited = set(sources)
-        self.heads: dict[Variable, Region | None] = {}
+        self._visited = set(inputs)
+        self.intermediates: dict[Variable, Region | None] = {}
         self.collapsed: list[Variable] = []
-        self.top = self._region(output)
+        self.final = self._region(output)
+        self.regions = [region for region in [*self.intermediates.values(), self.final] if region]
 
     def _is_affine(self, variable: Variable) -> bool:
         if not is_elementwise(variable):
@@ -134,22 +163,22 @@ class Decomposition:
         return linear and all(x in self._linear for x in moving)
 
     def _region(self, output: Variable) -> Region:
-        tables: tuple[dict, dict, dict] = ({}, {}, {})
-        predictors, signals, data = tables
+        tables: tuple[ScalarInputs, ScalarInputs, ScalarInputs] = ({}, {}, {})
+        predictors, passives, data = tables
 
         def table_for(variable: Variable) -> ScalarInputs | None:
             if variable in self._linear and not self._is_unary(variable):
                 return predictors
             if is_elementwise(variable):
                 return None
-            return signals if variable in self.varying else data
+            return passives if variable in self.varying else data
 
         row = scalar_graph(
             output, self.varying, table_for, operands_of=self._regrouped, simplify=simplified
         )
         for predictor in predictors:
             self._visit(predictor)
-        return Region(output, row, predictors, signals, data, self._response)
+        return Region(row, predictors, passives, data, self._response)
 
     def _is_unary(self, variable: Variable) -> bool:
         """η, -η and y - η are one predictor, so the region takes in the step between them."""
@@ -185,7 +214,7 @@ class Decomposition:
             self.collapsed.append(variable)
         else:
             region = self._region(variable) if is_elementwise(variable) else None
-            self.heads[variable] = region
+            self.intermediates[variable] = region
 
 
 def _gradient(
@@ -203,25 +232,25 @@ def _gradient(
         )
 
 
-def _narrowest_cut(row: Variable, sources: list[Variable], forced: set[Variable]) -> list[Variable]:
-    """The fewest variables, none of them forced, through which the sources reach the row.
+def _minimum_cut(row: Variable, inputs: list[Variable], forced: set[Variable]) -> list[Variable]:
+    """The fewest variables, none of them forced, through which the inputs reach the row.
 
-    By augmenting paths; of equal cuts this finds the one nearest the sources.
+    A minimum vertex cut, by augmenting paths. Of equal cuts this finds the one nearest the inputs.
     """
-    active = dependents([row], sources, smoothly=True)
-    room: dict[object, dict[object, int]] = defaultdict(lambda: defaultdict(int))
-    plenty = len(sources) + 1
+    active = dependents([row], inputs, smoothly=True)
+    residual: dict[object, dict[object, int]] = defaultdict(lambda: defaultdict(int))
+    unlimited = len(inputs) + 1
     variables = [variable for variable in ancestors([row]) if variable in active]
     for variable in variables:
-        room[variable, "in"][variable, "out"] = plenty if variable in forced else 1
+        residual[variable, "in"][variable, "out"] = unlimited if variable in forced else 1
         parents = variable.owner.inputs if variable.owner else []
         for parent in [(x, "out") for x in parents if x in active] or [_SOURCE]:
-            room[parent][variable, "in"] = plenty
+            residual[parent][variable, "in"] = unlimited
     while True:
         came_from: dict[object, object] = {_SOURCE: None}
         queue: list[object] = [_SOURCE]
         for here in queue:
-            for there, capacity in room[here].items():
+            for there, capacity in residual[here].items():
                 if capacity and there not in came_from:
                     came_from[there] = here
                     queue.append(there)
@@ -231,5 +260,5 @@ def _narrowest_cut(row: Variable, sources: list[Variable], forced: set[Variable]
         while path[-1] != _SOURCE:
             path.append(came_from[path[-1]])
         for there, here in pairwise(path):
-            room[here][there] -= 1
-            room[there][here] += 1
+            residual[here][there] -= 1
+            residual[there][here] += 1

@@ -6,264 +6,276 @@ from functools import cached_property
 from itertools import accumulate
 from math import prod
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
+from ppmle.graph.evaluation.kernels import as_float
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.rowwise.affine import Affine, scale_rows
 from ppmle.likelihood.rowwise.blocks import cut, fold
-from ppmle.likelihood.rowwise.gram import Design, Gram, block_gram, projected_gram
-from ppmle.likelihood.rowwise.regions import Region
+from ppmle.likelihood.rowwise.gram import DesignMatrix, Gram, block_gram, projected_gram
+from ppmle.likelihood.rowwise.regions import Order, Region
+from ppmle.likelihood.weighting import times_weights
 
 BLOCK_ROWS = 32_768
 # Up to this many numbers, copying a predictor's columns side by side costs less than it saves.
 _MERGED_UP_TO = 2**20
+# Up to this many numbers a matrix is kept dense, since SciPy's overhead would dominate.
+_DENSE_UP_TO = 10_000
+
+
+class ForwardPass(NamedTuple):
+    """The point, the extended point, and each kernel's passive inputs."""
+
+    x: Vector
+    z: Vector
+    passives: dict["RowKernel", list[Array]]
 
 
 class _Sums(NamedTuple):
-    """What some rows add to the value, the slopes in features and sources, and the Hessian."""
+    """What some rows add to the value, the gradient in its two parts, and the Hessian."""
 
     total: float
-    by_feature: Vector
-    by_source: Vector
+    by_coefficient: Vector
+    by_indexed: Vector
     gram: Gram | None
 
     def plus(self, other: "_Sums") -> "_Sums":
         return _Sums(
             self.total + other.total,
-            self.by_feature + other.by_feature,
-            self.by_source + other.by_source,
+            self.by_coefficient + other.by_coefficient,
+            self.by_indexed + other.by_indexed,
             self.gram and other.gram and self.gram.plus(other.gram),
         )
 
 
 class RowKernel:
-    """The rows of one region, as a function of the source vector ``s``.
+    """The rows of one region, as a function of the extended point ``z``.
 
-    The dense pieces of all predictors act on *features*, ``mixing @ s``.
+    The dense columns of all its predictors multiply one vector of *coefficients*, linear in ``z``.
     """
 
     def __init__(
-        self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple
+        self, region: Region, predictors: Sequence[Affine], data: Values, shape: tuple[int, ...]
     ) -> None:
         self.region, self.shape = region, shape
         self.n_rows = prod(shape)
         self._kept: Indices | None = None
         self.width = predictors[0].width
         self.predictors = [_compact(affine.broadcast(shape)) for affine in predictors]
-        mixings = [mixing for affine in self.predictors for _, mixing in affine.pieces]
-        self.mixing = sparse.vstack([sparse.csr_array((0, self.width)), *mixings], format="csr")
-        ends = iter(accumulate((mixing.shape[0] for mixing in mixings), initial=0))
+        mappings = [mapping for affine in self.predictors for _, mapping in affine.dense]
+        mapping = sparse.vstack([sparse.csr_array((0, self.width)), *mappings], format="csr")
+        self._mapping = mapping.toarray() if prod(mapping.shape) <= _DENSE_UP_TO else mapping
+        ends = iter(accumulate((own.shape[0] for own in mappings), initial=0))
         start = next(ends)
-        self.designs = []
+        self._designs = []
         for affine, given in zip(self.predictors, predictors, strict=True):
-            dense = [(piece, slice(start, start := next(ends))) for piece, _ in affine.pieces]
+            dense = [(columns, slice(start, start := next(ends))) for columns, _ in affine.dense]
             is_scalar = given.size == 1 and self.n_rows > 1
-            self.designs.append(Design(dense, affine.gathered, affine.offset, is_scalar))
-        # SciPy's overhead would dominate a small problem.
-        small = prod(self.mixing.shape) <= 10_000
-        self._mixing = self.mixing.toarray() if small else self.mixing
+            self._designs.append(DesignMatrix(dense, affine.indexed, affine.offset, is_scalar))
         self._data = {symbol: self.flat(data[v]) for v, symbol in region.data.items()}
-        self._programs: dict[Program, Any] = {}
+        self._programs: dict[Order, Program] = {}
+        # Kernels that differ only in their response share these, and pass it as an argument.
+        self._open_programs: dict[Order, Program] = {}
+        self._passes_response = False
 
     def flat(self, array: Array) -> Array:
         """An array that broadcasts over the rows, as a vector, or a scalar if it is uniform."""
         array = np.asarray(array)
         if array.size == 1 or (array.size and not any(array.strides)):
             return array.flat[0]
-        whole = np.broadcast_to(array, self.shape).reshape(-1)
-        return whole if self._kept is None else whole[self._kept]
+        every_row = np.broadcast_to(array, self.shape).reshape(-1)
+        return every_row if self._kept is None else every_row[self._kept]
 
     def keeping(self, rows: Indices) -> "RowKernel":
-        """The stage of these rows alone."""
-        stage = copy.copy(self)
-        stage.n_rows, stage._kept = rows.size, rows if self._kept is None else self._kept[rows]
-        stage.designs = [design.keeping(rows) for design in self.designs]
-        stage._data = {symbol: x[rows] if x.ndim else x for symbol, x in self._data.items()}
-        stage._programs = {}
-        vars(stage).pop("_finite_designs", None)
-        return stage
+        """The kernel of these rows alone."""
+        kernel = copy.copy(self)
+        kernel._data = {symbol: x[rows] if x.ndim else x for symbol, x in self._data.items()}
+        kernel._programs, kernel._open_programs = {}, {}
+        kernel.n_rows, kernel._kept = rows.size, rows if self._kept is None else self._kept[rows]
+        kernel._designs = [design.keeping(rows) for design in self._designs]
+        return kernel
 
-    def run(
-        self, program: Program, s: Vector, signals: Sequence[Array], *, derivative: bool = True
-    ) -> Iterator[tuple[slice, list[Array], list[Array]]]:
-        """For each block: its rows, its inputs, and the outputs of a program of the region."""
-        inputs, ready = self._inputs(s, signals), self._ready(program, s, signals, derivative)
-        for rows in self._blocks:
-            given = inputs(rows)
-            yield rows, given, ready(given, rows)
+    def with_response(self, y: Array) -> "RowKernel":
+        """The kernel of another response, which must choose no predictor."""
+        kernel, y = copy.copy(self), self.flat(y)
+        y = as_float(y) if y.dtype.kind == "f" else y
+        kernel._data, kernel._passes_response = self._data | {self.region.response_symbol: y}, True
+        return kernel
 
-    def outputs(
-        self, program: Program, s: Vector, signals: Sequence[Array], *, derivative: bool = True
-    ) -> Matrix:
-        """A program's outputs for all rows, one output to a line."""
-        result = None
-        for rows, _, outputs in self.run(program, s, signals, derivative=derivative):
-            if result is None:
-                result = np.empty((len(outputs), self.n_rows))
+    def with_open_response(self, order: Order) -> Program:
+        """A program that takes what ``inputs`` gives, and then any values of the response."""
+        if order not in self._open_programs:
+            region, response = self.region, self.region.response_symbol
+            program = Program([*region.inputs, response], region.outputs(order), elementwise=True)
+            others = {s: values for s, values in self._data.items() if s is not response}
+            self._open_programs[order] = program.bind(others)
+        return self._open_programs[order]
+
+    def inputs(self, at: ForwardPass) -> Callable[[slice], list[Array]]:
+        """The predictors and passive inputs, as a function of the rows."""
+        z, passives = at.z, at.passives[self]
+        coefficients = self._mapping @ z
+
+        def inputs(rows: slice) -> list[Array]:
+            predictors = [design.predict(coefficients, z, rows) for design in self._designs]
+            return predictors + _in_rows(passives, rows)
+
+        return inputs
+
+    def run(self, order: Order, at: ForwardPass) -> Iterator[tuple[slice, list[Array]]]:
+        """Each block's rows, with the outputs there."""
+        inputs, program = self.inputs(at), self._program(order, at)
+        return ((rows, program(inputs(rows), rows)) for rows in self._blocks)
+
+    def outputs(self, order: Order, at: ForwardPass) -> Matrix:
+        """The outputs in all rows, one output to a line."""
+        result = np.empty((len(self.region.outputs(order)), self.n_rows))
+        for rows, outputs in self.run(order, at):
             for line, output in zip(result, outputs, strict=True):
                 line[rows] = output
-        return np.empty((1, 0)) if result is None else result
+        return result
 
-    def values(self, s: Vector, signals: Sequence[Array]) -> Vector:
-        return self.outputs(self.region.value_program, s, signals, derivative=False)[0]
-
-    def total(self, s: Vector, signals: Sequence[Array], weights: Vector | None) -> float:
-        inputs = self._inputs(s, signals)
-        value = self._ready(self.region.value_program, s, signals, derivative=False)
+    def total(self, at: ForwardPass, weights: Vector | None) -> float:
+        inputs, value = self.inputs(at), self._program(Order.VALUE, at)
         return fold(lambda r: _summed(value(inputs(r), r)[0], weights, r), add, self._blocks)
 
+    def jacobian(self, at: ForwardPass) -> Sparse:
+        """Each row's gradient in ``z``."""
+        pairs = zip(self._matrices, self.outputs(Order.GRADIENT, at), strict=True)
+        first, *others = (scale_rows(matrix, slope) for matrix, slope in pairs)
+        return sum(others, first)
+
+    def pushforward(self, at: ForwardPass, directions: Matrix) -> Matrix:
+        """Each row's derivative along each column of ``directions``."""
+        result = np.zeros((self.n_rows, directions.shape[1]))
+        for rows, slopes in self.run(Order.GRADIENT, at):
+            for tangent, slope in zip(self.tangents(directions, rows), slopes, strict=True):
+                result[rows] += tangent * _weighted(slope, None, rows)[:, None]
+        return result
+
+    def tangents(self, directions: Matrix, rows: slice) -> list[Matrix]:
+        """Each predictor's derivative in these rows, along each column of ``directions``."""
+        return self._tangents([design.finite for design in self._designs], directions, rows)
+
+    def accumulate(
+        self, order: Order, at: ForwardPass, weights: Vector | None, basis: Matrix | None
+    ) -> tuple[float, Vector, Matrix | Sparse | None]:
+        """The weighted sum of the rows, its gradient in ``z``, and its Hessian in ``z`` or basis.
+
+        With ``Order.GRADIENT`` there is no Hessian, and the sum itself is left at zero.
+        """
+        count, inputs, derivatives = len(self._designs), self.inputs(at), self._program(order, at)
+        value = None if order is Order.GRADIENT else self._program(Order.VALUE, at)
+
+        def block(rows: slice) -> _Sums:
+            given = inputs(rows)
+            outputs = derivatives(given, rows)
+            slopes = [_weighted(x, weights, rows) for x in outputs[:count]]
+            gradient = self._pullback(designs := self._designs, slopes, rows)
+            if not np.isfinite(gradient[0].sum() + gradient[1].sum()):
+                # A row whose predictor is not finite has a slope of zero, or no finite density.
+                gradient = self._pullback(designs := [d.finite for d in designs], slopes, rows)
+            if value is None:
+                return _Sums(0.0, *gradient, None)
+            hessians = {
+                pair: _weighted(entry, weights, rows)
+                for pair, entry in zip(self.region.pairs, outputs[count:], strict=True)
+                if np.ndim(entry) or entry != 0
+            }
+            if basis is None:
+                gram = block_gram(designs, hessians, rows, self._mapping.shape)
+            else:
+                gram = projected_gram(self._tangents(designs, basis, rows), hessians)
+            return _Sums(_summed(value(given, rows)[0], weights, rows), *gradient, gram)
+
+        total, by_coefficient, by_indexed, gram = fold(block, _Sums.plus, self._blocks)
+        gradient = by_indexed + by_coefficient @ self._mapping
+        if gram is None:
+            return total, gradient, None
+        hessian = gram.hessian(self._mapping) if basis is None else gram.dense + gram.dense.T
+        return total, gradient, hessian
+
+    def _pullback(
+        self, designs: list[DesignMatrix], slopes: list[Vector], rows: slice
+    ) -> tuple[Vector, Vector]:
+        by_coefficient, by_indexed = np.zeros(self._mapping.shape[0]), np.zeros(self.width)
+        for design, slope in zip(designs, slopes, strict=True):
+            for columns, where in design.dense:
+                by_coefficient[where] = slope @ columns[rows]
+            if (indexed := design.indexed_in(rows)) is not None:
+                by_indexed += slope @ indexed
+        return by_coefficient, by_indexed
+
+    def _tangents(self, designs: list[DesignMatrix], basis: Matrix, rows: slice) -> list[Matrix]:
+        coefficients = self._mapping @ basis
+        return [design.times(coefficients, basis, rows) for design in designs]
+
     @cached_property
-    def matrices(self) -> list[Sparse]:
+    def _matrices(self) -> list[Sparse]:
         matrices = [affine.matrix().copy() for affine in self.predictors]
         for matrix in matrices:
             matrix.data[~np.isfinite(matrix.data)] = 0
         return matrices
 
-    @cached_property
-    def _finite_designs(self) -> list[Design]:
-        """A row whose predictor is not finite has a slope of zero, or else no finite density."""
-        return [design.finite() for design in self.designs]
-
-    def jacobian(self, s: Vector, signals: Sequence[Array]) -> Sparse:
-        slopes = self.outputs(self.region.slope_program, s, signals)
-        parts = [scale_rows(m, slope) for m, slope in zip(self.matrices, slopes, strict=True)]
-        return sum(parts[1:], parts[0])
-
-    def pushforward(self, s: Vector, signals: Sequence[Array], directions: Matrix) -> Matrix:
-        """Each row's derivative along each column of ``directions``."""
-        result = np.zeros((self.n_rows, directions.shape[1]))
-        for rows, _, slopes in self.run(self.region.slope_program, s, signals):
-            for image, slope in zip(self._images(directions, rows), slopes, strict=True):
-                result[rows] += image * _weighted(slope, None, rows)[:, None]
-        return result
-
-    def accumulate(
-        self,
-        program: Program,
-        s: Vector,
-        signals: Sequence[Array],
-        weights: Vector | None,
-        basis: Matrix | None = None,
-    ) -> tuple[float, Vector, Matrix | Sparse | None]:
-        """The weighted sum of the rows, its gradient in ``s``, and its Hessian in ``s`` or basis.
-
-        ``program`` gives the slopes, and the second derivatives too if a Hessian is wanted.
-        Without those, the sum itself is left at zero.
-        """
-        count, inputs = len(self.designs), self._inputs(s, signals)
-        derivatives = self._ready(program, s, signals, derivative=True)
-        value = None
-        if program is not self.region.slope_program:
-            value = self._ready(self.region.value_program, s, signals, derivative=False)
-
-        def block(rows: slice) -> _Sums:
-            given = inputs(rows)
-            outputs = derivatives(given, rows)
-            by_row = [_weighted(x, weights, rows) for x in outputs[:count]]
-            slopes = self._pulled(designs := self.designs, by_row, rows)
-            if not np.isfinite(slopes[0].sum() + slopes[1].sum()):
-                slopes = self._pulled(designs := self._finite_designs, by_row, rows)
-            if value is None:
-                return _Sums(0.0, *slopes, None)
-            bends = {
-                pair: _weighted(bend, weights, rows)
-                for pair, bend in zip(self.region.pairs, outputs[count:], strict=True)
-                if np.ndim(bend) or bend != 0
-            }
-            if basis is None:
-                gram = block_gram(designs, bends, rows, self.mixing.shape)
-            else:
-                gram = projected_gram(self._images(basis, rows, designs), bends)
-            return _Sums(_summed(value(given, rows)[0], weights, rows), *slopes, gram)
-
-        total, by_feature, by_source, gram = fold(block, _Sums.plus, self._blocks)
-        gradient = by_source + by_feature @ self._mixing
-        if gram is None:
-            return total, gradient, None
-        hessian = gram.hessian(self._mixing) if basis is None else gram.dense + gram.dense.T
-        return total, gradient, hessian
-
-    def _pulled(
-        self, designs: list[Design], slopes: list[Vector], rows: slice
-    ) -> tuple[Vector, Vector]:
-        by_feature, by_source = np.zeros(self.mixing.shape[0]), np.zeros(self.width)
-        for design, slope in zip(designs, slopes, strict=True):
-            for dense, where in design.dense:
-                by_feature[where] = slope @ dense[rows]
-            if design.gathered is not None:
-                by_source += slope @ design.gathered_in(rows)
-        return by_feature, by_source
-
-    def _images(
-        self, directions: Matrix, rows: slice, designs: list[Design] | None = None
-    ) -> list[Matrix]:
-        features = self._mixing @ directions
-        return [
-            design.image(features, directions, rows) for design in designs or self._finite_designs
-        ]
-
     @property
     def _blocks(self) -> list[slice]:
-        # Each block has its own sums over the sources, which must stay small beside its rows.
-        is_wide = self.width > 1000
-        size = max(BLOCK_ROWS, 16 * self.width) if is_wide else BLOCK_ROWS
+        # Each block has its own sums over all of z, which must stay small beside its rows.
+        size = max(BLOCK_ROWS, 16 * self.width) if self.width > 1000 else BLOCK_ROWS
         return cut(self.n_rows, size) or [slice(0, 0)]
 
-    def _inputs(self, s: Vector, signals: Sequence[Array]) -> Callable[[slice], list[Array]]:
-        features = self._mixing @ s
-
-        def inputs(rows: slice) -> list[Array]:
-            predictors = [design.predict(features, s, rows) for design in self.designs]
-            return predictors + [signal[rows] if signal.ndim else signal for signal in signals]
-
-        return inputs
-
-    def _ready(
-        self, program: Program, s: Vector, signals: Sequence[Array], derivative: bool
+    def _program(
+        self, order: Order, at: ForwardPass
     ) -> Callable[[list[Array], slice], list[Array]]:
-        """The program as a function of a block's inputs and rows."""
-        bound = self._bound(program)
-        if self.n_rows > BLOCK_ROWS // 2 and isinstance(bound, Program):
-            bound = bound.given_scalars(self._inputs(s, signals)(slice(0, 0)))
-        if derivative:
-            return lambda inputs, rows: finite_outputs(bound, *inputs, rows=rows)
-        return lambda inputs, rows: bound(*inputs, rows=rows)
+        """The region's program on the data, as a function of a block's inputs and rows."""
+        passed = []
+        if self._passes_response:
+            bound, passed = (
+                self.with_open_response(order),
+                [self._data[self.region.response_symbol]],
+            )
+        elif order in self._programs:
+            bound = self._programs[order]
+        else:
+            bound = self._programs[order] = self.region.program(order).bind(self._data)
+        if self.n_rows > BLOCK_ROWS // 2:
+            bound = bound.given_scalars(self.inputs(at)(slice(0, 0)) + passed)
+        if order is Order.VALUE:
+            return lambda inputs, rows: bound(*inputs, *_in_rows(passed, rows), rows=rows)
+        return lambda inputs, rows: finite_outputs(
+            bound, *inputs, *_in_rows(passed, rows), rows=rows
+        )
 
-    def _bound(self, program: Program) -> Program:
-        if program not in self._programs:
-            self._programs[program] = program.bind(self._data)
-        return self._programs[program]
+
+def _in_rows(arrays: list[Array], rows: slice) -> list[Array]:
+    return [array[rows] if array.ndim else array for array in arrays]
 
 
 def _compact(affine: Affine) -> Affine:
-    """The same array in the pieces that are quickest to multiply."""
-    pieces, gathered = list(affine.pieces), affine.gathered
-    if gathered is not None:
-        used = np.flatnonzero(np.bincount(gathered.indices, minlength=affine.width))
+    """The same array, split into the dense and indexed parts that are quickest to multiply."""
+    dense, indexed = list(affine.dense), affine.indexed
+    if indexed is not None:
+        used = np.flatnonzero(np.bincount(indexed.indices, minlength=affine.width))
         cells = affine.size * used.size
-        if cells <= 4 * gathered.nnz or (used.size <= 32 and cells <= _MERGED_UP_TO):
-            picking = sparse.eye_array(affine.width, format="csr")[used]
-            pieces, gathered = [*pieces, (gathered[:, used].toarray(), picking)], None
-    small = affine.size * sum(dense.shape[1] for dense, _ in pieces) <= _MERGED_UP_TO
-    narrow = [piece for piece in pieces if small or piece[0].shape[1] == 1]
-    if narrow:
-        columns = np.concatenate([dense.T for dense, _ in narrow]).T
-        merged = (columns, sparse.vstack([mixing for _, mixing in narrow], format="csr"))
-        pieces = [merged, *(piece for piece in pieces if not small and piece[0].shape[1] > 1)]
-    return Affine(affine.shape, affine.width, tuple(pieces), gathered, affine.offset)
+        if cells <= 4 * indexed.nnz or (used.size <= 32 and cells <= _MERGED_UP_TO):
+            selection = sparse.eye_array(affine.width, format="csr")[used]
+            dense, indexed = [*dense, (indexed[:, used].toarray(), selection)], None
+    small = affine.size * sum(columns.shape[1] for columns, _ in dense) <= _MERGED_UP_TO
+    if narrow := [pair for pair in dense if small or pair[0].shape[1] == 1]:
+        merged = np.concatenate([columns.T for columns, _ in narrow]).T
+        mapping = sparse.vstack([own for _, own in narrow], format="csr")
+        dense = [(merged, mapping), *(pair for pair in dense if not small and pair[0].shape[1] > 1)]
+    return Affine(affine.shape, affine.width, tuple(dense), indexed, affine.offset)
 
 
 def _weighted(values: Array, weights: Vector | None, rows: slice) -> Vector:
-    if weights is None:
-        return values if np.ndim(values) else np.full(rows.stop - rows.start, values, dtype=float)
-    product = values * weights[rows]
-    # A row of weight zero is absent, even if it is impossible.
-    return product if np.isfinite(product.sum()) else np.where(weights[rows] == 0, 0.0, product)
+    if weights is not None:
+        return times_weights(values, weights[rows])
+    return values if np.ndim(values) else np.full(rows.stop - rows.start, values, dtype=float)
 
 
 def _summed(values: Array, weights: Vector | None, rows: slice) -> float:
