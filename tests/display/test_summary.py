@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -57,8 +55,9 @@ def test_rounding_is_by_decimals_or_by_digits(fit):
     assert list(ppmle.summary(fit, round_to="1g")["mle"]) == [float(f"{v:.1g}") for v in mle]
 
 
-def test_a_fit_without_its_model_has_wald_intervals_only(fit):
-    bare = replace(fit, problem=None, solution=None)
+def test_a_fit_without_its_model_has_wald_intervals_only(fit, tmp_path):
+    ppmle.save(fit, tmp_path / "fit.nc")
+    bare = ppmle.load(tmp_path / "fit.nc")
     assert ppmle.summary(bare).equals(ppmle.summary(fit))
     with pytest.raises(ppmle.ModelError, match="needs the model"):
         ppmle.summary(bare, ci_kind="profile")
