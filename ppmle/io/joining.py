@@ -16,7 +16,7 @@ from ppmle.fitting.result import Fit
 from ppmle.io.schema import arrays_in
 from ppmle.io.search_state import constraint_values, with_history
 from ppmle.model.data.fingerprints import Fingerprints, is_same
-from ppmle.model.label_values import canonical
+from ppmle.model.label_values import absent
 from ppmle.model.layout import Layout
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
@@ -113,16 +113,10 @@ def _found_again(fit: Fit, contents: xr.DataTree, problem: Problem) -> Fit:
 
 def _require_same_labels(saved: Layout, found: Layout) -> None:
     if not saved.matches(found):
-        lacking, extra = _absent(saved, found), _absent(found, saved)
+        lacking, extra = absent(saved.labels, found.labels), absent(found.labels, saved.labels)
         reasons = [f"it lacks {listing(lacking)}"] * bool(lacking)
         reasons += [f"it adds {listing(extra)}"] * bool(extra)
         _refuse(", and ".join(reasons) or "its parameters come in another order")
-
-
-def _absent(layout: Layout, other: Layout) -> list[str]:
-    """The labels of the first that the other does not have."""
-    known = set(map(canonical, other.labels))
-    return [label for label in layout.labels if canonical(label) not in known]
 
 
 def _require_same_ranges(

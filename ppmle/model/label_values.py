@@ -31,6 +31,12 @@ def are_same(first: pd.Index, second: pd.Index) -> bool:
     return first.equals(second) or canonical_index(first).equals(canonical_index(second))
 
 
+def absent(labels: Iterable[str], others: Iterable[str]) -> list[str]:
+    """The labels whose values are not among the others."""
+    known = set(map(canonical, others))
+    return [label for label in labels if canonical(label) not in known]
+
+
 def _standard(label: object) -> object:
     """The same value in the one type that stands for its kind."""
     match label:

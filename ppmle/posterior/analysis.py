@@ -1,7 +1,6 @@
 """Everything in a comparison that needs the model: the MAP, the refits and the joint checks."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,10 @@ import xarray as xr
 from ppmle.arrays import Array, Mask, Matrix
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.draws import montecarlo
-from ppmle.posterior.draws.agreement import contradicted
-from ppmle.posterior.draws.health import Doubt
-from ppmle.posterior.draws.provenance import prior_settings
-from ppmle.posterior.draws.switching import mirrored
+from ppmle.posterior.draws.diagnostics import Doubt
+from ppmle.posterior.draws.label_switching import switched_labels
+from ppmle.posterior.draws.recorded_data import prior_settings
+from ppmle.posterior.draws.stein import fails_stein_test
 from ppmle.posterior.joint import joint_check, power_scaling
 from ppmle.posterior.priors.attribution import Attribution, attribute
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, other_baseline
@@ -23,16 +22,18 @@ from ppmle.posterior.priors.modes import coordinate_names
 from ppmle.posterior.priors.worth import prior_worth
 from ppmle.posterior.result import JointCheck
 from ppmle.text.wording import listing
+from ppmle.tolerances import NEAR_TOP_LOGLIK
 
 # The likelihood is evaluated at this many draws, or at fewer where rows times draws is too much.
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_WORK = 4000, 400, 4e7
 # An integral over random effects costs about as much as this many more rows.
 _INTEGRAL = 40_000
-_ABOVE_MAXIMUM = 0.01
+# The search for the MAP starts from the draw at this quantile of the posterior density.
+_TYPICAL_QUANTILE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class PosteriorDraws:
     """One posterior. Its ``model`` is the one that the user named or that was sampled, if any."""
 
     tree: xr.DataTree
@@ -48,7 +49,7 @@ class Analysis:
     """Whatever could be worked out. ``notes`` and ``doubts`` say why the rest could not."""
 
     attribution: Attribution
-    is_mirrored: Mask
+    is_switched: Mask
     priors: Priors | None = None
     joint: JointCheck | None = None
     worth: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -57,51 +58,56 @@ class Analysis:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, eq=False)
+class _Evaluated:
+    """About ``count`` of the draws, with axes for the chain and the draw."""
+
+    count: int
+    points: Array
+    loglik: Matrix
+
+    @property
+    def flat(self) -> Matrix:
+        return self.points.reshape(-1, self.points.shape[-1])
+
+
 def analyse(
-    chosen: Selection, own: Baseline | Unavailable, posterior: Posterior, ci_prob: float, show: bool
+    chosen: Selection,
+    own: Baseline | Unavailable,
+    posterior: PosteriorDraws,
+    ci_prob: float,
+    show: bool,
 ) -> Analysis:
     found = Analysis(Attribution.unknown(chosen.size), np.zeros(chosen.fit.layout.size, bool))
     try:
         if isinstance(own, Unavailable):
             raise own
-        draws = _Draws(own, posterior)
-        _check_likelihood(found, draws, ci_prob)
-        if posterior.model not in (None, own.problem.graph.model):
-            draws = _Draws(other_baseline(chosen.fit, own, posterior.model), posterior, draws)
-        _examine_priors(found, chosen, draws, show)
+        baseline, problem = own, own.problem
+        cost = problem.n_rows + _INTEGRAL * bool(problem.latents.names)
+        count = int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
+        natural = montecarlo.thinned(posterior.parameters, count)
+        points = own.points(natural)
+        draws = _Evaluated(count, points, np.apply_along_axis(problem.likelihood.value, -1, points))
+        _check_likelihood(found, own, draws, ci_prob)
+        if posterior.model not in (None, problem.graph.model):
+            baseline = other_baseline(chosen.fit, own, posterior.model)
+            draws = replace(draws, points=baseline.points(natural))
+        settings = prior_settings(baseline.problem.graph, posterior.tree)
+        priors = Priors(baseline, posterior.samples, settings)
+        _check_priors(found, priors, draws, is_named=posterior.model is not None)
+        _examine_priors(found, chosen, priors, draws, posterior.rows, show)
     except Unavailable as reason:
         found.notes.append(f"{reason} So there is no MAP, attribution, worth or conflict.")
     return found
 
 
-class _Draws:
-    """Some of the draws as points of a baseline, with their log-likelihoods."""
-
-    def __init__(
-        self, baseline: Baseline, posterior: Posterior, twin: "_Draws | None" = None
-    ) -> None:
-        self.baseline, self.posterior, self._twin = baseline, posterior, twin
-        problem = baseline.problem
-        cost = problem.n_rows + _INTEGRAL * bool(problem.latents.names)
-        self.count: int = (
-            twin.count if twin else int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
-        )
-        self.points = baseline.points(montecarlo.thinned(posterior.parameters, self.count))
-        self.flat = self.points.reshape(-1, problem.space.size)
-
-    @cached_property
-    def loglik(self) -> Matrix:
-        if self._twin:
-            return self._twin.loglik
-        return np.apply_along_axis(self.baseline.problem.likelihood.value, -1, self.points)
-
-
-def _check_likelihood(found: Analysis, draws: _Draws, ci_prob: float) -> None:
-    baseline = draws.baseline
+def _check_likelihood(
+    found: Analysis, baseline: Baseline, draws: _Evaluated, ci_prob: float
+) -> None:
     found.joint = joint_check(baseline, draws.loglik, ci_prob)
-    found.is_mirrored = mirrored(baseline, draws.flat, draws.loglik.ravel())
-    if found.is_mirrored.any():
-        names = listing(np.array(baseline.layout.labels)[found.is_mirrored], 4)
+    found.is_switched = switched_labels(baseline, draws.flat, draws.loglik.ravel())
+    if found.is_switched.any():
+        names = listing(np.array(baseline.layout.labels)[found.is_switched], 4)
         message = (
             f"The labels switch: some or all draws of {names} lie around a mirror image of the "
             "MLE that has the same likelihood, so their means cannot be compared with it. Break "
@@ -110,7 +116,7 @@ def _check_likelihood(found: Analysis, draws: _Draws, ci_prob: float) -> None:
         found.doubts.append(Doubt(message, is_fatal=True))
     inside = [baseline.problem.box.contains(x) for x in draws.flat]
     gain = np.max(draws.loglik.ravel()[inside], initial=-np.inf) - baseline.solution.loglik
-    if gain > _ABOVE_MAXIMUM:
+    if gain > NEAR_TOP_LOGLIK:
         message = (
             f"A draw has a log-likelihood {gain:.3g} above the fit's, so the fit is only a local "
             "maximum. Fit again with more starts=, or with initvals= from the posterior."
@@ -118,53 +124,49 @@ def _check_likelihood(found: Analysis, draws: _Draws, ci_prob: float) -> None:
         found.doubts.append(Doubt(message))
 
 
-def _examine_priors(found: Analysis, chosen: Selection, draws: _Draws, show: bool) -> None:
-    baseline, posterior = draws.baseline, draws.posterior
-    problem = baseline.problem
-    priors = Priors(problem, posterior.samples, prior_settings(problem.graph, posterior.tree))
-    _check_priors(found, priors, draws)
-    if priors.held:
+def _examine_priors(
+    found: Analysis, chosen: Selection, priors: Priors, draws: _Evaluated, rows: Array, show: bool
+) -> None:
+    if priors.hyperparameters:
         found.notes.append(
-            f"The MAP, attribution and worth hold {listing(priors.held)} at the posterior median, "
-            "since only the priors depend on it."
+            f"The MAP, attribution and worth hold {listing(priors.hyperparameters)} at the "
+            "posterior median, since only the priors depend on it."
         )
     logprior = np.apply_along_axis(priors.value, -1, draws.points)
-    height = np.nan_to_num(draws.loglik + logprior, nan=-np.inf, posinf=-np.inf)
-    typical = draws.flat[np.argsort(height, axis=None)[int(0.9 * height.size)]]
-    sd = posterior.rows.std(axis=(0, 1), ddof=1)
+    density = np.nan_to_num(draws.loglik + logprior, nan=-np.inf, posinf=-np.inf)
+    typical = draws.flat[np.argsort(density, axis=None)[int(_TYPICAL_QUANTILE * density.size)]]
+    sd = rows.std(axis=(0, 1), ddof=1)
     found.priors = priors
-    found.attribution = attribute(chosen, baseline, priors, typical, sd, show)
+    found.attribution = attribute(chosen, priors, typical, sd, show)
     found.notes += found.attribution.notes
-    if runaway := found.attribution.runaway:
+    if improper := found.attribution.improper:
         message = (
-            f"The posterior is improper: its density keeps rising as {listing(runaway)} runs off "
+            f"The posterior is improper: its density keeps rising as {listing(improper)} runs off "
             "to infinity, so no sampler can draw from it. Give that a proper prior."
         )
         found.doubts.append(Doubt(message, is_fatal=True))
-    if found.is_mirrored.any():
+    if found.is_switched.any():
         return
-    found.worth = prior_worth(baseline, priors, draws.flat)
-    if not priors.held:
-        rows = montecarlo.thinned(posterior.rows, draws.count)
+    found.worth = prior_worth(priors, draws.flat)
+    if not priors.hyperparameters:
+        rows = montecarlo.thinned(rows, draws.count)
         found.conflict = power_scaling(rows, chosen.labels, draws.loglik, logprior)
 
 
-def _check_priors(found: Analysis, priors: Priors, draws: _Draws) -> None:
-    """Raises ``Unavailable`` if the draws are not from these priors, and nobody said they are."""
+def _check_priors(found: Analysis, priors: Priors, draws: _Evaluated, is_named: bool) -> None:
+    """Raises ``Unavailable`` if the draws are not from these priors, unless the user named them."""
     points = montecarlo.thinned(draws.points, max(draws.count // 2, _FEWEST_DRAWS))
-    if found.is_mirrored.any() or not (off := contradicted(draws.baseline, priors, points)).any():
+    if found.is_switched.any() or not (off := fails_stein_test(priors, points)).any():
         return
-    names = listing(coordinate_names(draws.baseline.problem, np.flatnonzero(off)), 4)
+    names = listing(coordinate_names(priors.problem, np.flatnonzero(off)), 4)
     opening = f"The draws of {names} do not follow this model's posterior"
-    if draws.posterior.model is not None:
-        found.doubts.append(
-            Doubt(f"{opening}: they are approximate, unconverged, or from another model.")
-        )
+    if is_named:
+        message = f"{opening}: they are approximate, unconverged, or from another model."
+        found.doubts.append(Doubt(message))
         return
-    found.doubts.append(
-        Doubt(
-            f"{opening}. They come from other priors or predictors, or from an approximate or "
-            "unconverged sampler. Pass the model that was sampled as model=."
-        )
+    message = (
+        f"{opening}. They come from other priors or predictors, or from an approximate or "
+        "unconverged sampler. Pass the model that was sampled as model=."
     )
+    found.doubts.append(Doubt(message))
     raise Unavailable("The posterior's priors are not known.")

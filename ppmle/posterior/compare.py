@@ -19,22 +19,22 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.bambi.adapter import is_bambi_model
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
-from ppmle.posterior.analysis import Posterior, analyse
-from ppmle.posterior.draws.health import sampler_doubts
-from ppmle.posterior.draws.provenance import require_same_data
+from ppmle.posterior.analysis import PosteriorDraws, analyse
+from ppmle.posterior.draws.diagnostics import sampler_doubts
 from ppmle.posterior.draws.reading import SAMPLE_DIMS, Source, read_posterior, sample_dataset
+from ppmle.posterior.draws.recorded_data import require_same_data
 from ppmle.posterior.draws.sampling import repeatable, sample
-from ppmle.posterior.groups import group_table
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.rows import parameter_draws, predicted, row_draws
-from ppmle.posterior.table import main_table, posterior_side
+from ppmle.posterior.tables import group_table, main_table, posterior_summary
 from ppmle.posterior.verdict.conclusions import changed_conclusions
 from ppmle.posterior.verdict.sentences import verdict, verdict_of_several
 
 _MAP = "map is the mode of the {} on the natural scale, with no Jacobian."
-_BY_LABEL = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]
+# The columns that mean nothing if labels switch.
+_DIFFERENCES = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]
 
 
 @overload
@@ -97,28 +97,25 @@ def compare_posterior(  # type: ignore[misc]
         chosen = Selection(fit, [*chosen, *predicted(fit, predictions)])
     sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
     sampling["random_seed"] = repeatable(sampling["random_seed"])
-    study = _Study(chosen, ci_prob, kind, sampling, progressbar)
+    side = _LikelihoodSide(chosen, ci_prob, kind, sampling, progressbar)
     if not _is_several(idata):
-        return study.compare(idata, model)
-    named = (
-        idata
-        if isinstance(idata, Mapping)
-        else {f"posterior {k}": v for k, v in enumerate(idata, 1)}
-    )
-    if not named:
+        return side.compare(idata, model)
+    if not isinstance(idata, Mapping):
+        idata = {f"posterior {k}": given for k, given in enumerate(idata, 1)}
+    if not idata:
         raise ModelError("idata is empty. Give it a posterior for each choice of prior.")
     members = {}
-    for name, given in named.items():
+    for name, given in idata.items():
         try:
-            members[str(name)] = study.compare(given, model)
+            members[str(name)] = side.compare(given, model)
         except ModelError as error:
             raise ModelError(f"{name}: {error}") from None
     return Comparisons(fit, verdict_of_several(members), members)
 
 
 @dataclass(frozen=True, eq=False)
-class _Study:
-    """The likelihood's side, which is worked out once for any number of posteriors."""
+class _LikelihoodSide:
+    """The intervals and the baseline, which are worked out once for any number of posteriors."""
 
     chosen: Selection
     ci_prob: float
@@ -148,24 +145,21 @@ class _Study:
         notes = require_same_data(fit, tree)
         samples = sample_dataset(tree)
         parameters = parameter_draws(fit, samples)
-        posterior = Posterior(
-            tree, samples, parameters, row_draws(chosen, samples, parameters), model
-        )
+        rows = row_draws(chosen, samples, parameters)
+        posterior = PosteriorDraws(tree, samples, parameters, rows, model)
         found = analyse(chosen, self.baseline, posterior, ci_prob, self.progressbar)
-        table = main_table(
-            chosen, posterior.rows, self.intervals.limits, found.attribution.mode, ci_prob
-        )
+        table = main_table(chosen, rows, self.intervals.limits, found.attribution.mode, ci_prob)
         table["main_prior"] = found.attribution.main
-        is_mirrored = chosen.values(found.is_mirrored, lambda _: bool(found.is_mirrored.any()))
-        table.loc[is_mirrored, _BY_LABEL] = np.nan
+        is_switched = chosen.values(found.is_switched, lambda _: bool(found.is_switched.any()))
+        table.loc[is_switched, _DIFFERENCES] = np.nan
         groups = group_table(fit, samples, ci_prob)
-        sampled = pd.DataFrame(posterior_side(parameters, ci_prob), fit.layout.labels)
+        sampled = pd.DataFrame(posterior_summary(parameters, ci_prob), fit.layout.labels)
         doubts = sampler_doubts(tree, pd.concat([sampled, groups]))
         doubts += [*found.doubts, *self.intervals.doubts]
         lower, upper = chosen.limits
         is_signed = (lower < 0) & (upper > 0) & (chosen.se != 0)
         is_signed &= not any(doubt.is_fatal for doubt in doubts)
-        changes, close = changed_conclusions(table, posterior.rows, is_signed, ci_prob)
+        changes, close = changed_conclusions(table, rows, is_signed, ci_prob)
         if table["map"].notna().any():
             notes.append(_MAP.format("marginal posterior" if fit.latent else "posterior"))
         if samples.sizes["chain"] == 1:
@@ -174,7 +168,7 @@ class _Study:
             fit=fit,
             verdict="",
             table=table,
-            draws=self._labelled(parameters, posterior.rows),
+            draws=self._labelled(parameters, rows),
             idata=tree,
             ci_prob=ci_prob,
             ci_kind=self.intervals.kind.name,

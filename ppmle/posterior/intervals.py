@@ -1,4 +1,4 @@
-"""The interval on the likelihood's side: the profile, unless that is out of reach or of place."""
+"""The likelihood's intervals: profiles, unless those are too slow or do not apply."""
 
 from dataclasses import replace
 from itertools import compress
@@ -10,7 +10,7 @@ from ppmle.arrays import Mask, Matrix
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.intervals.kinds import PREFERRED, PROFILE, IntervalKind
-from ppmle.posterior.draws.health import Doubt
+from ppmle.posterior.draws.diagnostics import Doubt
 from ppmle.remarks import collected_warnings
 from ppmle.text.wording import listing
 
@@ -18,6 +18,7 @@ from ppmle.text.wording import listing
 _MOST_PROFILES, _MOST_WORK = 100, 5e9
 # An integral over random effects makes each observation about this many times as dear.
 _INTEGRAL = 500
+# Up to this many rows that have no standard error are profiled even so.
 _MOST_EXCEPTIONS = 10
 
 _LOCAL = (
@@ -78,7 +79,7 @@ def _why_no_refits(chosen: Selection) -> str | None:
         return f"the fit has the {fit.cov_kind} covariance"
     problem, _ = fit.engine("A comparison")
     count, size = chosen.size, problem.space.size
-    cost = problem.n_rows * (1 if size == problem.graph.space.size else _INTEGRAL)
+    cost = problem.n_rows * (_INTEGRAL if problem.latents.names else 1)
     if count > _MOST_PROFILES or count * size**2 * (cost + size) > _MOST_WORK:
         return f'profiles would be slow here; ci_kind="{PREFERRED.name}" asks for them'
     return None

@@ -13,9 +13,11 @@ from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.draws.reading import SAMPLE_DIMS
 from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.result import JointCheck
+from ppmle.text.numbers import percent
+from ppmle.tolerances import ROUNDING_LOGLIK
 
 CONFLICT = "potential prior-data conflict"
-STRONG_PRIOR = "potential strong prior / weak likelihood"
+_STRONG_PRIOR = "potential strong prior / weak likelihood"
 # ArviZ's own powers and threshold.
 _POWERS = (0.99, 1.01)
 _SENSITIVE = 0.05
@@ -34,13 +36,12 @@ def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointChec
     mean, [error] = float(deviance.mean()), montecarlo.mcse(deviance[..., None])
     coverage = float(np.mean(deviance <= chdtri(df, 1 - ci_prob)))
     differs = abs(mean - df) > max(
-        montecarlo.noise_multiple(1) * error, _MATERIAL * np.sqrt(2 * df)
+        montecarlo.critical_multiple(1) * error, _MATERIAL * np.sqrt(2 * df)
     )
-    level = f"{100 * ci_prob:g}%"
     message = (
         f"Jointly, the draws' deviance averages {mean:.2f} ± {error:.2f} above its minimum, "
         f"{'against' if differs else 'in line with'} the {df} of a chi-squared reference; "
-        f"{coverage:.0%} of them lie in the {level} likelihood region."
+        f"{coverage:.0%} of them lie in the {percent(ci_prob)} likelihood region."
     )
     if not solution.is_regular and solution.is_identified:
         message += " The reference is only a rough guide, since the maximum is not a regular one."
@@ -55,7 +56,7 @@ def power_scaling(
         return pd.DataFrame()
     prior, likelihood = _sensitivity(draws, logprior), _sensitivity(draws, loglik)
     diagnosis = np.select(
-        [~(prior >= _SENSITIVE), likelihood >= _SENSITIVE], ["", CONFLICT], STRONG_PRIOR
+        [~(prior >= _SENSITIVE), likelihood >= _SENSITIVE], ["", CONFLICT], _STRONG_PRIOR
     )
     return pd.DataFrame({"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}, labels)
 
@@ -66,7 +67,7 @@ def _sensitivity(draws: Array, log_density: Matrix) -> Vector:
     result = np.full(draws.shape[-1], np.nan)
     with np.errstate(invalid="ignore"):
         varies = np.isfinite(draws).all(axis=(0, 1)) & (np.ptp(draws, axis=(0, 1)) > 0)
-    if np.ptp(log_density) <= 1e-9 or not varies.any():
+    if np.ptp(log_density) <= ROUNDING_LOGLIK or not varies.any():
         return np.where(varies, 0.0, np.nan)
     # Power-scaling weights each draw by a power of one density, whichever it is called.
     density = xr.DataArray(log_density - log_density.mean(), dims=SAMPLE_DIMS)

@@ -1,6 +1,6 @@
 """The records of a comparison between a fit and one posterior, or several."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -10,7 +10,9 @@ import xarray as xr
 from ppmle.fitting.result import Fit
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.verdict import printing
-from ppmle.text import printout
+from ppmle.text.numbers import percent
+from ppmle.text.printout import Banner, Lines, Part, Printable
+from ppmle.text.table import Table
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class JointCheck:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Printable):
     """A fit beside a posterior. Read ``warnings`` and ``verdict`` before the numbers.
 
     Attributes:
@@ -101,15 +103,15 @@ class Comparison:
     # The posterior's priors as densities, where they are known.
     priors: Priors | None = None
 
-    def __repr__(self) -> str:
-        return printout.as_text(printing.parts_of(self))
-
-    def _repr_html_(self) -> str:
-        return printout.as_html(printing.parts_of(self))
+    def _printout(self) -> list[Part]:
+        intervals = f"{percent(self.ci_prob)} intervals ({self.ci_kind} and equal-tailed)"
+        tables = printing.tables_of_one(self.table, self.groups, self.worth, intervals)
+        joint = (self.joint.message,) if self.joint else ()
+        return _in_order(self, tables, joint + self.notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparisons(Mapping[str, Comparison]):
+class Comparisons(Mapping[str, Comparison], Printable):
     """One fit beside several posteriors: a mapping from their names to their comparisons.
 
     Attributes:
@@ -141,8 +143,14 @@ class Comparisons(Mapping[str, Comparison]):
     def __len__(self) -> int:
         return len(self.members)
 
-    def __repr__(self) -> str:
-        return printout.as_text(printing.parts_of_several(self))
+    def _printout(self) -> list[Part]:
+        table = printing.table_of_several({name: member.table for name, member in self.items()})
+        notes = dict.fromkeys(note for member in self.values() for note in member.notes)
+        return _in_order(self, [table], list(notes))
 
-    def _repr_html_(self) -> str:
-        return printout.as_html(printing.parts_of_several(self))
+
+def _in_order(
+    compared: Comparison | Comparisons, tables: Sequence[Table], notes: Sequence[str]
+) -> list[Part]:
+    warnings = [Banner("Warning", warning) for warning in compared.warnings]
+    return [*warnings, *filter(None, compared.verdict.splitlines()), *tables, Lines(bullets=notes)]

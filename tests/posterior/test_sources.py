@@ -250,3 +250,25 @@ def test_a_mean_field_approximation_is_noticed_and_repeated_labels_do_no_harm():
     assert "they are approximate" in found.warnings[0]
     assert list(found.table["map"]) == pytest.approx(mean)
     assert "b[x]" in repr(found)
+
+
+def test_other_data_are_refused_however_small_their_unit():
+    with pm.Model() as model:
+        x = pm.Data("x", 1e-16 * np.arange(8.0))
+        pm.Normal("y", pm.Normal("mu") + 1e16 * x, SIGMA, observed=HEIGHTS)
+    posterior = tree({"mu": exact(normal_law())}, constant_data={"x": ("row", np.zeros(8))})
+    with pytest.raises(ppmle.ModelError, match="x differs in 7 of 8"):
+        ppmle.compare_posterior(ppmle.fit(model), posterior)
+
+
+def test_the_posteriors_model_may_hold_the_same_dates_in_another_type(grid):
+    fit, posterior = grid
+    days = [day.date() for day in COORDS["day"]]
+    with pm.Model(coords=COORDS | {"day": days}) as model:
+        mu = pm.Normal("mu", 0, 1, dims=("site", "day"))
+        pm.Normal("y", mu, 1, observed=CELLS, dims=("site", "day"))
+    found = ppmle.compare_posterior(fit, posterior, model=model, ci_kind="wald")
+    labels = list(found.table.index)
+    assert list(found.table["map"]) == pytest.approx(CELLS.ravel() / 2, abs=1e-6)
+    assert list(found.table["main_prior"])[1:] == labels[1:]
+    assert ppmle.prior_density(found, labels[1], [0.3]) == pytest.approx(stats.norm.pdf(0.3))

@@ -11,7 +11,7 @@ from ppmle.arrays import Array, Vector
 _FALSE_ALARM = 2 * ndtr(-3.0)
 
 
-def noise_multiple(count: int) -> float:
+def critical_multiple(count: int) -> float:
     """How many Monte Carlo errors the largest of so many figures can be off by chance."""
     return float(-ndtri(_FALSE_ALARM / (2 * max(count, 1))))
 

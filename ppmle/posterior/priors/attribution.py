@@ -1,6 +1,6 @@
 """Which prior moves which estimate, found by refitting with one prior at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.posterior.priors.baseline import Baseline, unsampled_options
+from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.priors.modes import coordinate_names, mode_with_one, posterior_mode
 from ppmle.posterior.rows import estimates_at
@@ -18,6 +18,8 @@ from ppmle.text.wording import listing
 
 # No prior is named for a pull, or a move, of fewer standard errors than this.
 _NEGLIGIBLE = 0.01
+# Two searches for one maximum agree to this many standard errors.
+_SAME_ESTIMATE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +27,15 @@ class Attribution:
     """``moves`` and ``refits`` have a row for each element and a column for each cause."""
 
     mode: Vector
+    # For each element, the cause that moves it most, or "".
     main: list[str]
     moves: pd.DataFrame = field(default_factory=pd.DataFrame)
     refits: pd.DataFrame = field(default_factory=pd.DataFrame)
     # Each cause as it reads in a sentence.
     descriptions: Mapping[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
     # The parameters whose MAP is infinite.
-    runaway: tuple[str, ...] = ()
+    improper: Sequence[str] = ()
 
     @classmethod
     def unknown(cls, size: int) -> "Attribution":
@@ -40,30 +43,29 @@ class Attribution:
 
 
 def attribute(
-    chosen: Selection, baseline: Baseline, priors: Priors, typical: Vector, sd: Vector, show: bool
+    chosen: Selection, priors: Priors, typical: Vector, sd: Vector, show: bool
 ) -> Attribution:
     """``typical`` is a point among the draws, and ``sd`` the unit where there is no se."""
-    at = partial(estimates_at, chosen, baseline)
-    found, notes = posterior_mode(baseline, priors, typical)
-    mode, flat = at(found), at(baseline.solution)
-    refits, failed = {}, []
-    with progress("Refitting with each prior", len(priors.factors), show=show) as advance:
-        for k, factor in enumerate(priors.factors):
-            is_alone = len(priors.factors) == 1
-            alone = found if is_alone else mode_with_one(baseline, priors, factor, typical)
-            refits[k] = at(alone)
-            failed += [factor.label] if alone is None and not is_alone else []
+    at, factors = partial(estimates_at, chosen, priors.baseline), priors.factors
+    found, notes = posterior_mode(priors, typical)
+    mode, flat = at(found), at(priors.baseline.solution)
+    refits, failed, is_alone = [], [], len(factors) == 1
+    with progress("Refitting with each prior", len(factors), show=show) as advance:
+        for factor in factors:
+            refit = found if is_alone else mode_with_one(priors, factor, typical)
+            refits.append(at(refit))
+            failed += [factor.label] if refit is None and not is_alone else []
             advance(factor.label)
-    labels = [factor.label for factor in priors.factors]
-    descriptions = {factor.label: factor.description for factor in priors.factors}
-    values = np.column_stack(list(refits.values()))
+    labels = [factor.label for factor in factors]
+    descriptions = {factor.label: factor.description for factor in factors}
+    values = np.column_stack(refits)
     unit = np.where(chosen.se > 0, chosen.se, sd)[:, None]
     moves = _moves(flat[:, None], values, unit)
-    beforehand = _moves(chosen.mle[:, None], flat[:, None], unit)
-    if (np.abs(beforehand) > 1e-4).any():
-        label, descriptions[label] = _other_question(chosen)
+    without_priors = _moves(chosen.mle[:, None], flat[:, None], unit)
+    if (np.abs(without_priors) > _SAME_ESTIMATE).any():
+        label, descriptions[label] = _other_cause(chosen)
         labels.append(label)
-        values, moves = np.column_stack([values, flat]), np.hstack([moves, beforehand])
+        values, moves = np.column_stack([values, flat]), np.hstack([moves, without_priors])
     pull = _moves(chosen.mle, mode, unit[:, 0])
     main = [
         "" if (column := _main(*row)) is None else labels[column]
@@ -75,11 +77,10 @@ def attribute(
         notes.append("Where there is no standard error, attribution is in posterior sds.")
     if not priors.is_by_element:
         notes.append("The model is large, so each variable's prior was refitted as a whole.")
-    rows = chosen.labels
-    frames = (pd.DataFrame(cells, rows, labels) for cells in (moves, values))
-    running = np.flatnonzero(np.isinf(found.limit) if found else [])
-    runaway = tuple(coordinate_names(baseline.problem, running))
-    return Attribution(mode, main, next(frames), next(frames), descriptions, tuple(notes), runaway)
+    infinite = np.flatnonzero(np.isinf(found.limit) if found else [])
+    improper = coordinate_names(priors.problem, infinite)
+    by_cause = partial(pd.DataFrame, index=chosen.labels, columns=labels)
+    return Attribution(mode, main, by_cause(moves), by_cause(values), descriptions, notes, improper)
 
 
 def _moves(start: Matrix, end: Matrix, unit: Matrix) -> Matrix:
@@ -97,7 +98,7 @@ def _main(moves: Vector, values: Vector, pull: float, mode: float, has_mle: bool
     return int(along.argmax()) if min(abs(pull), along.max()) > _NEGLIGIBLE else None
 
 
-def _other_question(chosen: Selection) -> tuple[str, str]:
+def _other_cause(chosen: Selection) -> tuple[str, str]:
     """The column for what separates the fit from the posterior's model with flat priors."""
     if options := unsampled_options(chosen.fit):
         return ", ".join(options), f"the fit's {listing(options)}, which the posterior ignores"

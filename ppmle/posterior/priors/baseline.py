@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,6 +10,7 @@ from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.data.original import original_data
+from ppmle.model.label_values import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.solution import SearchFailed, Solution
@@ -20,9 +20,12 @@ from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import usable_start
 from ppmle.text.wording import listing
+from ppmle.tolerances import TIED_LOGLIK
 
 # Arguments of ``fit`` that a sampler knows nothing of.
 _UNSAMPLED = ("fixed", "bounds", "constraints", "weights", "penalty", "reml")
+# Two models of one likelihood may sum it differently, or hold their data in single precision.
+_SUM_ROUNDING = 1e-6
 
 
 class Unavailable(Exception):
@@ -41,10 +44,18 @@ class Baseline:
     @cached_property
     def positions(self) -> Indices:
         """Where each of the fit's elements is among this problem's."""
-        own = {label: k for k, label in enumerate(self.problem.space.layout.labels)}
-        if self.problem.space.layout.labels == self.layout.labels:
-            return np.arange(self.layout.size)
-        return np.array([own[label] for label in self.layout.labels])
+        # A stable sort pairs repeated labels in their order.
+        ours, theirs = (
+            canonical_index(layout.labels).argsort(kind="stable")
+            for layout in (self.layout, self.problem.space.layout)
+        )
+        return theirs[ours.argsort()]
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """The fit's text for each of this problem's labels. A date has several."""
+        labels = self.problem.space.layout.labels
+        return {labels[k]: ours for k, ours in zip(self.positions, self.layout.labels, strict=True)}
 
     def points(self, natural: Array) -> Array:
         """The coordinates of natural values that are in the fit's order, along the last axis."""
@@ -62,7 +73,7 @@ def coordinates_of(space: Space, natural: Array) -> Array:
 
 
 def unsampled_options(fit: Fit) -> list[str]:
-    """The arguments through which the fit answers another question than a posterior does."""
+    """The arguments of the fit that a sampler ignores, such as ``weights=``."""
     given = fit.options.given
     return [f"{name}=" for name in _UNSAMPLED if _is_used(given.get(name))]
 
@@ -76,17 +87,17 @@ def own_baseline(fit: Fit) -> Baseline | Unavailable:
         return Baseline(problem, solution, fit.layout)
     try:
         with original_data(problem.graph):
-            return _posed_again(fit, problem.graph.model)
+            return _fitted_with_flat_priors(fit, problem.graph.model)
     except Unavailable as reason:
         return reason
 
 
 def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:
     """The baseline of a model that has the same likelihood, and perhaps other supports."""
-    other = _posed_again(fit, model)
+    other = _fitted_with_flat_priors(fit, model)
     there = own.problem.likelihood.value(own.points(other.natural(other.solution.point)))
     here = other.problem.likelihood.value(other.solution.point)
-    if np.isfinite(there) and not np.isclose(there, here, rtol=1e-6, atol=1e-4):
+    if np.isfinite(there) and not np.isclose(there, here, _SUM_ROUNDING, TIED_LOGLIK):
         raise ModelError(
             "The posterior's model has other data or another likelihood than the fit: at the same "
             f"parameters its log-likelihood is {here:.8g}, and the fit's is {there:.8g}. Only the "
@@ -95,7 +106,7 @@ def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:
     return other
 
 
-def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
+def _fitted_with_flat_priors(fit: Fit, model: pm.Model) -> Baseline:
     original, solution = fit.engine("A comparison")
     graph = original.graph
     options = {name: v for name, v in original.options.given.items() if name not in _UNSAMPLED}
@@ -104,7 +115,8 @@ def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
         options["latent"] = [name for name in graph.space.slices if name not in fit.layout.slices]
     try:
         problem = replace(build_problem(model, Options(**options)), settings=original.settings)
-        if odd := set(problem.space.layout.labels) ^ set(fit.layout.labels):
+        ours, theirs = fit.layout.labels, problem.space.layout.labels
+        if odd := {*absent(ours, theirs), *absent(theirs, ours)}:
             raise ModelError(f"it differs from the fit in {listing(sorted(odd))}.")
         baseline = Baseline(problem, solution, fit.layout)
         start = baseline.points(original.space.natural(solution.point))
@@ -117,6 +129,6 @@ def _posed_again(fit: Fit, model: pm.Model) -> Baseline:
         ) from None
 
 
-def _is_used(option: Any) -> bool:
+def _is_used(option: object) -> bool:
     is_empty = isinstance(option, dict | list | tuple) and not option
     return not (option is None or option is False or is_empty)

@@ -11,7 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.distribution.structure import is_improper
-from ppmle.model.labels import owner_of
+from ppmle.model.labels import matching, owner_of
 from ppmle.model.priors import prior_draws, prior_terms, variables_in
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import parents
@@ -21,6 +21,8 @@ from ppmle.posterior.result import Comparison
 
 _DRAWS = 4000
 _FEWEST_DRAWS = 200
+# Two elements have the same prior unless a test on their draws gives a p-value below this.
+_DIFFERENT_PRIORS_P = 1e-4
 
 
 def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vector:
@@ -46,7 +48,7 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
     if (positions := layout.locate(label, "label")).size != 1:
         raise ModelError(f"label: {label} has several elements. Name one, as the table does.")
     name = next(name for name, where in layout.slices.items() if positions[0] < where.stop)
-    parameter = graph.space.parameters[layout.names.index(name)]
+    parameter = graph.space.parameter(name)
     element = int(positions[0]) - layout.slices[name].start
     if is_improper(graph.model[name]) or _is_altered(graph, name):
         return unknown
@@ -54,10 +56,10 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
     if parameter.is_plain and is_elementwise and not parents(graph.model, graph.model[name]):
         return _exact(graph, name, element, values)
     with suppress(ModelError):
-        draws = _within_chart(parameter, prior_draws(graph, name, _DRAWS))[:, element]
+        draws = _in_order(parameter, prior_draws(graph, name, _DRAWS))[:, element]
         if (draws := draws[np.isfinite(draws)]).size >= _FEWEST_DRAWS and np.ptp(draws) > 0:
             limits = [ends[positions[0]] for ends in graph.space.limits]
-            return _smoothed(draws, values, *limits)
+            return _kernel_density(draws, values, *limits)
     return unknown
 
 
@@ -73,7 +75,7 @@ def _is_derived(source: Fit | Comparison, graph: ModelGraph, label: str) -> bool
     rows = () if isinstance(source, Fit) else source.table.index
     owner = owner_of(label, [*graph.space.layout.names, *graph.deterministics])
     is_known = label in rows or owner in graph.deterministics
-    return is_known and label not in graph.space.layout.labels
+    return is_known and not matching(label, graph.space.layout.labels)
 
 
 def _is_altered(graph: ModelGraph, name: str) -> bool:
@@ -92,18 +94,18 @@ def _exact(graph: ModelGraph, name: str, element: int, values: Array) -> Vector:
     return np.exp([logp.value(point)[element] for point in points]).reshape(values.shape)
 
 
-def _within_chart(parameter: Parameter, draws: Array) -> Array:
+def _in_order(parameter: Parameter, draws: Array) -> Array:
     """Random draws ignore an ordering, which for identical priors is the same as sorting."""
     if isinstance(chart := parameter.chart, charts.Ordered):
         sense = 1 if chart.ascending else -1
-        in_order = (sense * np.diff(draws) >= 0).reshape(len(draws), -1).all(axis=1)
+        is_ordered = (sense * np.diff(draws) >= 0).reshape(len(draws), -1).all(axis=1)
         first, *others = np.moveaxis(draws, -1, 0).reshape(draws.shape[-1], -1)
-        is_alike = all(stats.ks_2samp(first, other).pvalue > 1e-4 for other in others)
-        draws = sense * np.sort(sense * draws) if is_alike else draws[in_order]
+        is_iid = all(stats.ks_2samp(first, other).pvalue > _DIFFERENT_PRIORS_P for other in others)
+        draws = sense * np.sort(sense * draws) if is_iid else draws[is_ordered]
     return draws.reshape(len(draws), parameter.field.size)
 
 
-def _smoothed(draws: Vector, values: Array, lower: float, upper: float) -> Vector:
+def _kernel_density(draws: Vector, values: Array, lower: float, upper: float) -> Vector:
     """A kernel estimate that is reflected at the bounds, and not widened by heavy tails."""
     spread = min(draws.std(), stats.iqr(draws, scale="normal")) or draws.std()
     kernel = stats.gaussian_kde(draws, 0.9 * spread * draws.size**-0.2 / draws.std())

@@ -1,6 +1,6 @@
 """The maximum of the likelihood times all the priors, and times each prior alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -11,12 +11,10 @@ from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.optimize.troubles import Trouble
 from ppmle.posterior.priors.baseline import Baseline
-from ppmle.posterior.priors.factors import Factor, Priors
+from ppmle.posterior.priors.factors import PriorFactor, Priors
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
-
-# Of two modes this close in log density, the one that was reached from the MLE is kept.
-_TIE = 1e-4
+from ppmle.tolerances import TIED_LOGLIK
 
 _REMARKS = {
     Trouble.BOUND: "The MAP of {} is on the edge of its range.",
@@ -27,62 +25,48 @@ _REMARKS = {
 }
 
 
-def posterior_mode(
-    baseline: Baseline, priors: Priors, typical: Vector
-) -> tuple[Solution | None, list[str]]:
-    """The MAP, searched from the MLE and from a typical draw, and what must be said of it."""
-    starts = [baseline.solution.point, typical] if _is_near(baseline.solution) else [typical]
-    found = _modes(baseline.problem, priors.posterior, starts)
-    spikes = [mode for mode in found if mode.is_unbounded]
-    proper = [mode for mode in found if mode not in spikes]
-    notes = []
-    if spikes:
-        names = _names(baseline.problem, spikes[0], Trouble.UNBOUNDED)
-        outcome = "map is a local mode" if proper else "there is no MAP"
-        notes.append(f"The posterior density has an infinite spike in {names}, so {outcome}.")
-    if not proper:
+def posterior_mode(priors: Priors, typical: Vector) -> tuple[Solution | None, list[str]]:
+    """The MAP, and notes on anything irregular about it."""
+
+    def names(mode: Solution, trouble: Trouble) -> str:
+        return listing(coordinate_names(priors.problem, mode.troubles[trouble]))
+
+    found = list(_modes(priors.baseline, priors.posterior, typical))
+    finite, notes = [mode for mode in found if not mode.is_unbounded], []
+    if spike := next((mode for mode in found if mode.is_unbounded), None):
+        where = names(spike, Trouble.UNBOUNDED)
+        outcome = "map is a local mode" if finite else "there is no MAP"
+        notes.append(f"The posterior density has an infinite spike in {where}, so {outcome}.")
+    if not finite:
         return None, notes or ["The search for the MAP failed, so shift is not split in two."]
-    highest = max(mode.loglik for mode in proper)
-    best = next(mode for mode in proper if mode.loglik >= highest - _TIE)
+    # Of two modes that tie, the one that was reached from the MLE is kept.
+    highest = max(mode.loglik for mode in finite)
+    best = next(mode for mode in finite if mode.loglik >= highest - TIED_LOGLIK)
     return best, notes + [
-        remark.format(_names(baseline.problem, best, trouble))
+        remark.format(names(best, trouble))
         for trouble, remark in _REMARKS.items()
         if trouble in best.troubles
     ]
 
 
-def mode_with_one(
-    baseline: Baseline, priors: Priors, factor: Factor, typical: Vector
-) -> Solution | None:
+def mode_with_one(priors: Priors, factor: PriorFactor, typical: Vector) -> Solution | None:
     """The maximum when all the other priors are flat."""
-    if factor.is_level:
-        return baseline.solution
-    likelihood = priors.with_only(factor)
-    for start in [baseline.solution.point, typical] if _is_near(baseline.solution) else [typical]:
-        for mode in _modes(baseline.problem, likelihood, [start]):
-            if not mode.is_unbounded:
-                return mode
-    return None
+    if factor.is_flat:
+        return priors.baseline.solution
+    modes = _modes(priors.baseline, priors.with_only(factor), typical)
+    return next((mode for mode in modes if not mode.is_unbounded), None)
 
 
-def _modes(problem: Problem, density: Likelihood, starts: Sequence[Vector]) -> list[Solution]:
-    objective, found = problem.objective, []
+def _modes(baseline: Baseline, density: Likelihood, typical: Vector) -> Iterator[Solution]:
+    """What a search finds from the MLE, unless that is infinite, and from a typical draw."""
+    problem, mle, objective = baseline.problem, baseline.solution, baseline.problem.objective
     if density is not problem.likelihood:
         objective = objective.seen_as(density)
-    for start in starts:
+    is_finite = np.isfinite(mle.limit).all() and not mle.is_unbounded
+    for start in [mle.point, typical] if is_finite else [typical]:
         if problem.box.contains(start) and np.isfinite(density.value(start)):
             with suppress(SearchFailed):
-                found.append(solve(objective, start, starts=1))
-    return found
-
-
-def _is_near(solution: Solution) -> bool:
-    """Whether the point is an estimate, and not somewhere on the way to infinity."""
-    return bool(np.isfinite(solution.limit).all()) and not solution.is_unbounded
-
-
-def _names(problem: Problem, mode: Solution, trouble: Trouble) -> str:
-    return listing(coordinate_names(problem, mode.troubles[trouble]))
+                yield solve(objective, start, starts=1)
 
 
 def coordinate_names(problem: Problem, coordinates: Indices) -> list[str]:

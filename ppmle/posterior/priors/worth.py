@@ -1,4 +1,4 @@
-"""How many observations each prior is worth, from its share of the posterior's curvature."""
+"""Each prior's effective sample size, from its share of the posterior's curvature."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,86 +11,88 @@ from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.model.priors import variables_in
 from ppmle.model.response.declared import data_terms, trials
-from ppmle.posterior.draws.scales import Unconstrained
-from ppmle.posterior.priors.baseline import Baseline
-from ppmle.posterior.priors.factors import Factor, Priors
-from ppmle.problem.problem import Problem
+from ppmle.posterior.draws.unconstrained import UnconstrainedScale
+from ppmle.posterior.priors.factors import PriorFactor, Priors
 
-_MOST_DIRECTIONS = 20
-_MOST_SCORES = 2e7
+# Limits on the work: the directions for each prior, and the size of the matrix of rows' scores.
+_MOST_DIRECTIONS, _MOST_SCORES = 20, 2e7
+# Standardised features are collinear if a singular value is below this share of the largest.
+_COLLINEAR = 1e-9
+# A share is rounded to this many decimals, so that a flat prior's is exactly zero.
+_SHARE_DECIMALS = 12
 # One standard deviation costs a bell-shaped log density 1/2 each way. Outside this range the
 # straight step has left a curved ridge, and says nothing of the posterior's width.
-_CREDIBLE_BEND = (2 / 3, 3 / 2)
+_LEAST_CURVATURE, _MOST_CURVATURE = 2 / 3, 3 / 2
 
 
-def prior_worth(baseline: Baseline, priors: Priors, points: Matrix) -> pd.DataFrame:
+def prior_worth(priors: Priors, points: Matrix) -> pd.DataFrame:
     """A row for each prior. ``points`` are the draws, as coordinates."""
-    problem, scale = baseline.problem, Unconstrained(baseline.problem)
+    problem, scale = priors.problem, UnconstrainedScale(priors.problem)
     discrete = problem.space.discrete
     u = np.array([scale.forward(x) for x in points])
     u[:, discrete] = scale.forward(problem.box.interior(np.round(np.median(points, 0))))[discrete]
     u = u[np.isfinite(u).all(axis=1)]
     shares = np.array([_share(priors, factor, scale, u) for factor in priors.factors])
-    counts = _informative_counts(problem, priors, points[len(points) // 2])
+    counts = _informative_counts(priors, points[len(points) // 2])
     with np.errstate(all="ignore"):
         observations = np.where(shares >= 1, np.inf, counts * shares / (1 - shares))
-    # No number of observations like these tells what the likelihood leaves open.
-    is_open = np.isnan(baseline.solution.limit)
+    # No number of such observations would determine an unidentified parameter.
+    is_unidentified = np.isnan(priors.baseline.solution.limit)
     for k, factor in enumerate(priors.factors):
-        if is_open[factor.coordinates].all() and not factor.is_level and shares[k] > 0:
+        if is_unidentified[factor.coordinates].all() and not factor.is_flat and shares[k] > 0:
             observations[k] = np.inf
     labels = [factor.label for factor in priors.factors]
     return pd.DataFrame({"observations": observations, "share": np.minimum(shares, 1)}, labels)
 
 
-def _share(priors: Priors, factor: Factor, scale: Unconstrained, u: Matrix) -> float:
+def _share(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Matrix) -> float:
     """The prior's part of the fall in log density over one posterior standard deviation."""
     if len(u) < 2 or not (directions := _directions(u, _features(priors, factor, scale, u))).size:
         return np.nan
     owned = factor.coordinates if factor.is_declared else factor.coordinates[:0]
     continuous = ~priors.problem.space.discrete
 
-    def bends(density: Callable[[Vector], float], jacobian: Indices) -> Vector:
-        def height(position: Vector) -> float:
+    def curvatures(density: Callable[[Vector], float], jacobian: Indices) -> Vector:
+        def log_density(position: Vector) -> float:
             x = scale.backward(position)
             return density(x) + scale.log_jacobian(x)[jacobian].sum()
 
         centre = u.mean(axis=0)
-        sides = [height(centre + step) + height(centre - step) for step in directions]
-        return 2 * height(centre) - np.array(sides)
+        sides = [log_density(centre + step) + log_density(centre - step) for step in directions]
+        return 2 * log_density(centre) - np.array(sides)
 
     with np.errstate(all="ignore"):
-        own = bends(factor.density.value, owned)
-        whole = bends(priors.posterior.value, np.flatnonzero(continuous))
-        whole = np.where((_CREDIBLE_BEND[0] < whole) & (whole < _CREDIBLE_BEND[1]), whole, 1.0)
+        own = curvatures(factor.density.value, owned)
+        whole = curvatures(priors.posterior.value, np.flatnonzero(continuous))
+        whole = np.where((whole > _LEAST_CURVATURE) & (whole < _MOST_CURVATURE), whole, 1.0)
         share = own.sum() / whole.sum()
-    return float(np.round(share, 12)) + 0.0 if np.isfinite(share) else np.nan
+    return float(np.round(share, _SHARE_DECIMALS)) + 0.0 if np.isfinite(share) else np.nan
 
 
-def _features(priors: Priors, factor: Factor, scale: Unconstrained, u: Matrix) -> Matrix:
-    """What the prior restrains: its own coordinates, or the mixtures that its slopes follow."""
+def _features(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Matrix) -> Matrix:
+    """What the prior restricts: its own coordinates, or its scores if it ties several variables."""
     term, problem = factor.density.term, priors.problem
-    if factor.is_level or (factor.is_declared and variables_in(term, problem.space) == [term.name]):
+    if factor.is_flat or (factor.is_declared and variables_in(term, problem.space) == [term.name]):
         return u[:, factor.coordinates]
-    slopes = np.array([factor.density.score(scale.backward(row)) for row in u])
-    slopes = slopes[:, factor.coordinates]
-    is_usable = np.isfinite(slopes).all() and np.ptp(slopes, axis=0).any()
-    return slopes if is_usable else u[:, factor.coordinates]
+    scores = np.array([factor.density.score(scale.backward(row)) for row in u])
+    scores = scores[:, factor.coordinates]
+    is_usable = np.isfinite(scores).all() and np.ptp(scores, axis=0).any()
+    return scores if is_usable else u[:, factor.coordinates]
 
 
 def _directions(u: Matrix, features: Matrix) -> Matrix:
-    """Steps of one standard deviation in the features, with all coordinates following suit."""
+    """Steps of one standard deviation in the features, with each coordinate regressed on them."""
     moving = features[:, np.ptp(features, axis=0) > 0]
     if not moving.size:
         return np.zeros((0, u.shape[1]))
-    whitened = orth((moving - moving.mean(axis=0)) / moving.std(axis=0), rcond=1e-9)
+    whitened = orth((moving - moving.mean(axis=0)) / moving.std(axis=0), rcond=_COLLINEAR)
     kept = whitened[:, :: max(1, whitened.shape[1] // _MOST_DIRECTIONS)]
     return kept.T @ (u - u.mean(axis=0)) / np.sqrt(len(u) - 1)
 
 
-def _informative_counts(problem: Problem, priors: Priors, x: Vector) -> Vector:
+def _informative_counts(priors: Priors, x: Vector) -> Vector:
     """For each prior, the observations whose density depends on its parameters."""
-    graph = problem.graph
+    problem, graph = priors.problem, priors.problem.graph
     if problem.nobs is None:
         return np.full(len(priors.factors), np.nan)
     terms = data_terms(graph)

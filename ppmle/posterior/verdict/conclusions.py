@@ -8,6 +8,7 @@ import pandas as pd
 from ppmle.arrays import Array, Mask
 from ppmle.posterior.draws import montecarlo
 from ppmle.posterior.result import Change
+from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 
 # An MLE this many posterior standard deviations from zero is zero, but for rounding.
@@ -19,7 +20,7 @@ def changed_conclusions(
 ) -> tuple[list[Change], list[str]]:
     """The changes among the elements that can take either sign, and a note on close calls."""
     rows, draws = table[is_signed], draws[..., is_signed]
-    multiple, tail = montecarlo.noise_multiple(len(rows)), (1 - ci_prob) / 2
+    multiple, tail = montecarlo.critical_multiple(len(rows)), (1 - ci_prob) / 2
     lower_noise, upper_noise = (
         multiple * montecarlo.mcse(draws, "quantile", prob=prob) for prob in (tail, 1 - tail)
     )
@@ -27,7 +28,7 @@ def changed_conclusions(
     for k, row in enumerate(rows.itertuples()):
         ours, theirs = _side(row.mle_lower, row.mle_upper), _side(row.post_lower, row.post_upper)
         if _changes_sign(row, multiple):
-            changes.append(_sign_change(row, is_open=ours == theirs == 0))
+            changes.append(_sign_change(row, both_include_zero=ours == theirs == 0))
         if ours is None or theirs is None or (ours == 0) == (theirs == 0):
             continue
         if abs(row.post_lower) > lower_noise[k] and abs(row.post_upper) > upper_noise[k]:
@@ -53,10 +54,10 @@ def _changes_sign(row: Any, multiple: float) -> bool:
     return bool(is_clear and np.sign(row.mle) == -np.sign(row.mean))
 
 
-def _sign_change(row: Any, is_open: bool) -> Change:
+def _sign_change(row: Any, both_include_zero: bool) -> Change:
     message = (
         f"{row.Index} changes sign, from an MLE of {row.mle:.3g} to a posterior mean of "
-        f"{row.mean:.3g}{', though both intervals include zero' if is_open else ''}."
+        f"{row.mean:.3g}{', though both intervals include zero' if both_include_zero else ''}."
     )
     return Change("sign", row.Index, message)
 
@@ -68,7 +69,7 @@ def _interval_change(row: Any, likelihood_excludes: bool, ci_prob: float) -> Cha
     ]
     excluding, including = sides if likelihood_excludes else sides[::-1]
     message = (
-        f"For {row.Index}, the {100 * ci_prob:g}% {excluding} excludes zero, and the "
+        f"For {row.Index}, the {percent(ci_prob)} {excluding} excludes zero, and the "
         f"{including} does not."
     )
     return Change("interval", row.Index, message)

@@ -1,47 +1,41 @@
-"""What a printed comparison says: warnings, the verdict, tables and notes."""
+"""The tables of a printed comparison."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices
-from ppmle.text.numbers import Number, formatted, percent, rounded
-from ppmle.text.printout import Banner, Lines, Part
+from ppmle.text.numbers import Number, formatted, rounded
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns, from_rows, largest
-
-if TYPE_CHECKING:
-    from ppmle.posterior.result import Comparison, Comparisons
 
 # Numbers are rounded as for an error this many times as large: two digits of the error are enough
 # beside a mean that has Monte Carlo error.
 _COARSER = 10
 
 
-def parts_of(comparison: "Comparison") -> list[Part]:
-    rows = comparison.table.iloc[most_shifted(comparison.table, MOST_PRINTED_ROWS)]
-    tables = [_estimates(comparison, rows), _differences(rows)]
-    if len(comparison.groups):
-        tables.append(_groups(comparison.groups))
-    if comparison.worth.size and comparison.worth["observations"].notna().any():
-        tables.append(_worth(comparison.worth))
-    joint = (comparison.joint.message,) if comparison.joint else ()
-    return _parts(comparison, tables, joint + comparison.notes)
+def tables_of_one(
+    table: pd.DataFrame, groups: pd.DataFrame, worth: pd.DataFrame, intervals: str
+) -> list[Table]:
+    rows = table.iloc[most_shifted(table, MOST_PRINTED_ROWS)]
+    tables = [_estimates(rows, f"Estimates, with {intervals}{_omitted(table)}"), _differences(rows)]
+    if len(groups):
+        tables.append(_groups(groups))
+    if worth.size and worth["observations"].notna().any():
+        tables.append(_worth(worth))
+    return tables
 
 
-def parts_of_several(several: "Comparisons") -> list[Part]:
-    first = next(iter(several.values())).table
+def table_of_several(tables: Mapping[str, pd.DataFrame]) -> Table:
+    first = next(iter(tables.values()))
     rows = first.iloc[:MOST_PRINTED_ROWS]
     header, columns = ["", "mle (se)"], [rows.index, _with_error(rows["mle"], rows["se"])]
-    for name, member in several.items():
-        rows = member.table.iloc[:MOST_PRINTED_ROWS]
+    for name, table in tables.items():
+        rows = table.iloc[:MOST_PRINTED_ROWS]
         header += [f"{name}: mean (sd)", "shift"]
         columns += [_with_error(rows["mean"], rows["sd"]), _formatted(rows["shift"], "+.2f")]
     title = "Estimates, and shifts in standard errors" + _omitted(first)
-    table = Table(from_rows(header, zip(*columns, strict=True)), title=title)
-    notes = dict.fromkeys(note for member in several.values() for note in member.notes)
-    return _parts(several, [table], list(notes))
+    return Table(from_rows(header, zip(*columns, strict=True)), title=title)
 
 
 def most_shifted(table: pd.DataFrame, most: int) -> Indices:
@@ -49,18 +43,11 @@ def most_shifted(table: pd.DataFrame, most: int) -> Indices:
     return largest(table["shift"].abs().fillna(np.inf).where(table["se"] != 0, 0.0), most)
 
 
-def _parts(
-    compared: "Comparison | Comparisons", tables: Iterable[Table], notes: Sequence[str]
-) -> list[Part]:
-    warnings = [Banner("Warning", warning) for warning in compared.warnings]
-    return [*warnings, *filter(None, compared.verdict.splitlines()), *tables, Lines(bullets=notes)]
-
-
 def _omitted(table: pd.DataFrame) -> str:
     return f": {MOST_PRINTED_ROWS} of {len(table):,} rows" if len(table) > MOST_PRINTED_ROWS else ""
 
 
-def _estimates(comparison: "Comparison", rows: pd.DataFrame) -> Table:
+def _estimates(rows: pd.DataFrame, title: str) -> Table:
     errors = np.fmin(rows["se"].where(rows["se"] > 0), rows["sd"].where(rows["sd"] > 0))
 
     def cells(name: str) -> list[Number]:
@@ -80,8 +67,6 @@ def _estimates(comparison: "Comparison", rows: pd.DataFrame) -> Table:
         "sd": cells("sd"),
         "posterior": interval("post_"),
     }
-    intervals = f"{percent(comparison.ci_prob)} intervals ({comparison.ci_kind} and equal-tailed)"
-    title = f"Estimates, with {intervals}{_omitted(comparison.table)}"
     return Table(from_columns(columns), title=title)
 
 

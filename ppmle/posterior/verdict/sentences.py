@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Mask
-from ppmle.posterior.draws.health import Doubt
-from ppmle.posterior.draws.montecarlo import noise_multiple
+from ppmle.posterior.draws.diagnostics import Doubt
+from ppmle.posterior.draws.montecarlo import critical_multiple
 from ppmle.posterior.joint import CONFLICT
 from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.result import Comparison
@@ -18,12 +18,15 @@ from ppmle.text.wording import counted, listing
 WITHHELD = "No verdict: the draws cannot be trusted, as the warnings say."
 # Smaller differences are not worth a sentence: a shift in standard errors, a log ratio of spreads.
 _SHIFT, _SPREAD = 0.2, np.log(1.15)
+# Nor is a prior with a smaller share of the posterior's precision.
 _WORTH_MENTIONING = 0.1
+# A prior conflicts with the data only if their centres are this many standard deviations apart.
+_CONFLICT_Z = 2
 _MOST_CHANGES = 2
 
 
 def verdict(found: Comparison, doubts: Sequence[Doubt], causes: Mapping[str, str]) -> str:
-    """``causes`` says each column of the attribution in words."""
+    """``causes`` describes each column of the attribution."""
     if any(doubt.is_fatal for doubt in doubts):
         return WITHHELD
     table = found.table
@@ -32,14 +35,14 @@ def verdict(found: Comparison, doubts: Sequence[Doubt], causes: Mapping[str, str
     differs = bool(is_shifted.any() or is_rescaled.any())
     sentences = [
         "Read this with caution: see the warnings." * bool(doubts),
-        _other_question(found),
+        _ignored_options(found),
         _infinite(table, causes),
         _unidentified(table),
         _on_edge(table[np.isfinite(table["mle"]) & table["se"].isna()]),
         _shifts(table, is_shifted, causes) if is_shifted.any() else _agreement(table),
         _spreads(table[is_rescaled]),
         _changes(found, causes, differs),
-        _weight(found, causes) if differs else _jointly(found),
+        _worth_and_conflict(found, causes) if differs else _jointly(found),
     ]
     return " ".join(filter(None, sentences)) or "The table sets the two side by side."
 
@@ -48,10 +51,10 @@ def verdict_of_several(members: Mapping[str, Comparison]) -> str:
     """How much the choice among the posteriors matters, and then each one's own verdict."""
     trusted = {name: found for name, found in members.items() if found.verdict != WITHHELD}
     each = [f"{name}: {found.verdict}" for name, found in members.items()]
-    return "\n".join([_between(trusted), *each] if len(trusted) > 1 else each)
+    return "\n".join([_among_posteriors(trusted), *each] if len(trusted) > 1 else each)
 
 
-def _between(members: Mapping[str, Comparison]) -> str:
+def _among_posteriors(members: Mapping[str, Comparison]) -> str:
     gaps = []
     for (first, a), (second, b) in combinations(((k, m.table) for k, m in members.items()), 2):
         unit = np.sqrt((a["sd"] ** 2 + b["sd"] ** 2) / 2)
@@ -78,7 +81,7 @@ def _between(members: Mapping[str, Comparison]) -> str:
     return "The posteriors do not differ materially from each other, beyond Monte Carlo error."
 
 
-def _other_question(found: Comparison) -> str:
+def _ignored_options(found: Comparison) -> str:
     if not (options := unsampled_options(found.fit)):
         return ""
     return (
@@ -132,7 +135,7 @@ def _on_edge(rows: pd.DataFrame) -> str:
 def _agreement(table: pd.DataFrame) -> str:
     if (rows := table[np.isfinite(table["shift"] + table["shift_mcse"])]).empty:
         return ""
-    noise = noise_multiple(len(table)) * rows["shift_mcse"]
+    noise = critical_multiple(len(table)) * rows["shift_mcse"]
     subject = "The posterior" if len(rows) == len(table) else "Elsewhere the posterior"
     if (rows["shift"].abs() < _SHIFT).all() and (noise < _SHIFT).all():
         return (
@@ -154,7 +157,7 @@ def _shifts(table: pd.DataFrame, is_shifted: Mask, causes: Mapping[str, str]) ->
     return (
         f"The posterior differs from the MLE{where} {row.name}: its mean of {mean} is "
         f"{size:.{1 if size >= 1 else 2}f} standard errors {side} the MLE of {mle}. "
-        f"{_reason(row, causes, noise_multiple(len(table)))}"
+        f"{_reason(row, causes, critical_multiple(len(table)))}"
     ).rstrip()
 
 
@@ -205,8 +208,8 @@ def _changes(found: Comparison, causes: Mapping[str, str], differs: bool) -> str
     return " ".join(sentences)
 
 
-def _weight(found: Comparison, causes: Mapping[str, str]) -> str:
-    """The weightiest prior, and any conflict with the data."""
+def _worth_and_conflict(found: Comparison, causes: Mapping[str, str]) -> str:
+    """The prior that is worth the most observations, and any conflict with the data."""
     sentences = []
     if not found.worth.empty:
         worth = found.worth
@@ -222,12 +225,12 @@ def _weight(found: Comparison, causes: Mapping[str, str]) -> str:
 
 
 def _conflicts(found: Comparison) -> list[str]:
-    """Power-scaling also flags a strong prior that agrees, and what another's prior drags along."""
+    """Power-scaling alone also flags a strong prior that agrees, and what another prior moves."""
     if found.conflict.empty:
         return []
     table = found.table
     apart = table["pull"].abs() / np.sqrt((1 - table["sd_ratio"] ** 2).clip(lower=0.5))
-    rows = table[(found.conflict["diagnosis"] == CONFLICT) & (apart > 2)]
+    rows = table[(found.conflict["diagnosis"] == CONFLICT) & (apart > _CONFLICT_Z)]
     owners = found.attribution.columns
     return [
         label for label, main in rows["main_prior"].items() if main == label or label not in owners
@@ -235,7 +238,7 @@ def _conflicts(found: Comparison) -> list[str]:
 
 
 def _jointly(found: Comparison) -> str:
-    """What no single row shows."""
+    """A difference that shows in the joint deviance, though in no single row."""
     joint = found.joint
     if joint is None or not joint.differs or not np.isfinite(found.table["shift"]).all():
         return ""
@@ -248,7 +251,7 @@ def _jointly(found: Comparison) -> str:
 def _is_clear(size: pd.Series, error: pd.Series, material: float) -> Mask:
     """Large enough to matter, and too large to be Monte Carlo noise."""
     values = size.abs().to_numpy()
-    return (values >= material) & (values > noise_multiple(len(size)) * error.to_numpy())
+    return (values >= material) & (values > critical_multiple(len(size)) * error.to_numpy())
 
 
 def _relative_error(table: pd.DataFrame) -> pd.Series:

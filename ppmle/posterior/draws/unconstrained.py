@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import softmax
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Vector
 from ppmle.model.support import charts
 from ppmle.problem.problem import Problem
 
 
-class Unconstrained:
+class UnconstrainedScale:
     """Maps a point ``x`` of the box to a point ``u`` that can take any value, and back."""
 
     def __init__(self, problem: Problem) -> None:
@@ -41,24 +41,6 @@ class Unconstrained:
             logs = _log_cells(x[where].reshape(-1, sticks))
             parts[where] = (logs[:, :-1] + logs[:, -1:] / sticks).ravel()
         return parts
-
-
-def independently_charted(problem: Problem) -> Mask:
-    """The continuous coordinates that move the natural values in a straight line."""
-    space = problem.space
-    mask = np.zeros(space.size, dtype=bool)
-    if any(
-        isinstance(p.chart, charts.MovingInterval | charts.Transformed) for p in space.parameters
-    ):
-        return mask
-    for p in space.parameters:
-        is_open = isinstance(p.chart, charts.Ordered) and np.isinf(p.chart.box[1]).all()
-        mask[space.slices[p.field.name]] = is_open or type(p.chart) in (
-            charts.Interval,
-            charts.CholeskyFactor,
-            charts.ZeroSum,
-        )
-    return mask
 
 
 def _log_cells(shares: Vector) -> Vector:

@@ -7,9 +7,9 @@ needs the normalising constant, or anything that a particular sampler records.
 import numpy as np
 
 from ppmle.arrays import Array, Mask, Matrix
+from ppmle.model.space import Space
+from ppmle.model.support import charts
 from ppmle.posterior.draws import montecarlo
-from ppmle.posterior.draws.scales import independently_charted
-from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.priors.factors import Priors
 
 # The score is heavy-tailed, so its errors are less sure than those of a mean.
@@ -17,21 +17,25 @@ _EXTRA_ERRORS = 2.0
 # What is too small to matter, in standard deviations. An integral that was approximated is
 # itself a little off.
 _SLACK, _MARGINAL_SLACK = 0.1, 0.35
+# With fewer draws for each coordinate, the scores' correlations are too noisy to use.
 _DRAWS_PER_COORDINATE = 20
 # With fewer draws, a skewed posterior's own draws sometimes fail.
 _FEWEST_DRAWS = 300
+# Draws in single precision may be outside a bound by this share of their size.
+_ROUNDING = 1e-6
+_AFFINE_CHARTS = (charts.Interval, charts.CholeskyFactor, charts.ZeroSum)
 
 
-def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
+def fails_stein_test(priors: Priors, points: Array) -> Mask:
     """The coordinates in which the draws plainly do not follow the likelihood times the priors."""
-    problem, flat = baseline.problem, points.reshape(-1, points.shape[-1])
-    box = problem.box
-    outside = ~((box.lower - 1e-6 <= flat) & (flat <= box.upper + 1e-6)).all(axis=0)
-    has_jumps = baseline.solution.jumping.size
-    if outside.any() or has_jumps or priors.held or priors.has_boundaries:
+    problem, flat = priors.problem, points.reshape(-1, points.shape[-1])
+    box, error = problem.box, _ROUNDING * np.abs(flat).max(0, where=np.isfinite(flat), initial=0)
+    outside = ~((box.lower - error <= flat) & (flat <= box.upper + error)).all(axis=0)
+    has_jumps = priors.baseline.solution.jumping.size
+    if outside.any() or has_jumps or priors.hyperparameters or priors.has_boundaries:
         return outside
     u = box.unconstrain(flat)
-    tested = independently_charted(problem) & np.isfinite(u).all(axis=0)
+    tested = _affine_coordinates(problem.space) & np.isfinite(u).all(axis=0)
     tested[tested] = np.ptp(u[:, tested], axis=0) > 0
     if not tested.any() or len(flat) < _FEWEST_DRAWS:
         return outside
@@ -44,8 +48,19 @@ def contradicted(baseline: Baseline, priors: Priors, points: Array) -> Mask:
     offsets, spreads = _residuals(scores[:, tested] * sd, (u - u.mean(axis=0)) / sd)
     slack = _MARGINAL_SLACK if problem.latents.names else _SLACK
     chains = points.shape[0]
-    outside[tested] = _is_off(offsets, chains, slack) | _is_off(spreads, chains, 2 * slack)
+    outside[tested] = _is_biased(offsets, chains, slack) | _is_biased(spreads, chains, 2 * slack)
     return outside
+
+
+def _affine_coordinates(space: Space) -> Mask:
+    """The continuous coordinates that move the natural values in a straight line."""
+    mask = np.zeros(space.size, dtype=bool)
+    for p in space.parameters:
+        if isinstance(p.chart, charts.MovingInterval | charts.Transformed):
+            return np.zeros_like(mask)
+        is_open = isinstance(p.chart, charts.Ordered) and np.isinf(p.chart.box[1]).all()
+        mask[space.slices[p.name]] = is_open or type(p.chart) in _AFFINE_CHARTS
+    return mask
 
 
 def _residuals(scores: Matrix, z: Matrix) -> tuple[Matrix, Matrix]:
@@ -60,7 +75,7 @@ def _residuals(scores: Matrix, z: Matrix) -> tuple[Matrix, Matrix]:
         return steps, steps * z / inverse.diagonal() + 1
 
 
-def _is_off(residuals: Matrix, chains: int, slack: float) -> Mask:
+def _is_biased(residuals: Matrix, chains: int, slack: float) -> Mask:
     errors = montecarlo.mcse(residuals.reshape(chains, -1, residuals.shape[1]))
-    multiple = montecarlo.noise_multiple(residuals.shape[1]) + _EXTRA_ERRORS
+    multiple = montecarlo.critical_multiple(residuals.shape[1]) + _EXTRA_ERRORS
     return np.abs(residuals.mean(axis=0)) > np.maximum(slack, multiple * errors)

@@ -1,4 +1,4 @@
-"""Reasons to distrust the draws, which come before any verdict."""
+"""Warnings from a sampler's divergences, R-hat and effective sample size."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ _FAILED_DIVERGENCES = 0.1
 
 
 class Doubt(NamedTuple):
+    """A comparison's warning. A fatal one withholds the verdict."""
+
     message: str
     is_fatal: bool = False
 

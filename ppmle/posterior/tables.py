@@ -1,20 +1,26 @@
-"""The main table: both estimates, both intervals, and how far apart they are."""
+"""The tables that set the two sides together: of the estimates, and of the group effects."""
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppmle.arrays import Array, Matrix, Vector
+from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.fitting.result import Fit
+from ppmle.model.layout import Layout
 from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.reading import draws_of
 
 
 def main_table(
     chosen: Selection, draws: Array, limits: Matrix, mode: Vector, ci_prob: float
 ) -> pd.DataFrame:
     """``limits`` has the likelihood's interval in each row, and ``mode`` is the MAP."""
-    side = posterior_side(draws, ci_prob)
-    mle, mean, sd = chosen.mle, side["mean"], side["sd"]
+    summary = posterior_summary(draws, ci_prob)
+    mle, mean, sd = chosen.mle, summary["mean"], summary["sd"]
     se = np.where(chosen.se > 0, chosen.se, np.nan)
+    credible = np.column_stack([summary["post_lower"], summary["post_upper"]])
     with np.errstate(all="ignore"):
         columns = {
             "mle": mle,
@@ -25,23 +31,36 @@ def main_table(
             "sd_ratio": sd / se,
             "mle_lower": limits[:, 0],
             "mle_upper": limits[:, 1],
-            "post_lower": side["post_lower"],
-            "post_upper": side["post_upper"],
-            "overlap": overlap(limits, np.column_stack([side["post_lower"], side["post_upper"]])),
+            "post_lower": summary["post_lower"],
+            "post_upper": summary["post_upper"],
+            "overlap": _overlap(limits, credible),
             "map": mode,
             "pull": (mode - mle) / se,
             "skew": (mean - mode) / se,
             "mcse": (error := montecarlo.mcse(draws)),
             "shift_mcse": error / se,
             "sd_mcse": montecarlo.mcse(draws, "sd"),
-            "r_hat": side["r_hat"],
-            "ess": side["ess"],
+            "r_hat": summary["r_hat"],
+            "ess": summary["ess"],
         }
     return pd.DataFrame(columns, chosen.labels)
 
 
-def posterior_side(draws: Array, ci_prob: float) -> dict[str, Vector]:
-    """What the draws alone say of each element."""
+def group_table(fit: Fit, posterior: xr.Dataset, ci_prob: float) -> pd.DataFrame:
+    """A row for each element of each variable that was integrated out and also sampled."""
+    layout = Layout.of_dataset(fit.latent[[name for name in fit.latent if name in posterior]])
+    if not layout.fields:
+        return pd.DataFrame()
+    table = latent_summary(fit, layout.names, ci_prob=ci_prob)
+    table = table.rename(columns={"lower": "mode_lower", "upper": "mode_upper"})
+    table.insert(0, "variable", [field.name for field in layout.fields for _ in range(field.size)])
+    summary = posterior_summary(draws_of(posterior, layout), ci_prob)
+    mode, se = table["mode"].to_numpy(), np.where(table["se"] > 0, table["se"], np.nan)
+    return table.assign(**summary, shift=(summary["mean"] - mode) / se, sd_ratio=summary["sd"] / se)
+
+
+def posterior_summary(draws: Array, ci_prob: float) -> dict[str, Vector]:
+    """The mean, standard deviation, equal-tailed interval and diagnostics of each element."""
     tail = (1 - ci_prob) / 2
     with np.errstate(invalid="ignore"):
         lower, upper = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
@@ -57,7 +76,7 @@ def posterior_side(draws: Array, ci_prob: float) -> dict[str, Vector]:
     }
 
 
-def overlap(first: Matrix, second: Matrix) -> Vector:
+def _overlap(first: Matrix, second: Matrix) -> Vector:
     """The length that two intervals share, over the length that they span; NaN if infinite."""
     inner = np.minimum(first[:, 1], second[:, 1]) - np.maximum(first[:, 0], second[:, 0])
     outer = np.maximum(first[:, 1], second[:, 1]) - np.minimum(first[:, 0], second[:, 0])

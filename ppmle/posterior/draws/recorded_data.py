@@ -1,4 +1,4 @@
-"""Refuses a posterior that was sampled on other data than the fit's."""
+"""The data that a posterior records: the fit's own, and any that only the priors read."""
 
 from collections.abc import Mapping
 from typing import NoReturn
@@ -17,13 +17,18 @@ from ppmle.posterior.draws.reading import aligned
 from ppmle.text.wording import counted, listing
 
 _UNCHECKED = "The posterior has no observed_data group, so its data could not be checked."
+# Relative errors that a sampler's copy of the data may have, in single and in double precision.
+_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-10
+# A value below this share of the largest is zero but for rounding, as after centring.
+_ZERO_SHARE = 1e-14
 
 
 def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
     """Raises ``ModelError`` if the data differ; returns a note if they cannot be compared."""
     observed, constant = _group(tree, "observed_data"), _group(tree, "constant_data")
     ours = fit.fingerprints
-    _require_responses(list(ours.observed), observed)
+    if observed and (missing := [name for name in ours.observed if name not in observed]):
+        _refuse(f"it observed {listing(observed.data_vars)}, and not {listing(missing)}")
     if fit.has_model:
         # The data themselves show where they differ.
         graph = fit.engine("A comparison")[0].graph
@@ -46,11 +51,6 @@ def prior_settings(graph: ModelGraph, tree: xr.DataTree) -> Values:
     return settings
 
 
-def _require_responses(names: list[str], observed: xr.Dataset) -> None:
-    if observed and (missing := [name for name in names if name not in observed]):
-        _refuse(f"it observed {listing(observed.data_vars)}, and not {listing(missing)}")
-
-
 def _compare(graph: ModelGraph, ours: Mapping[str, Array], theirs: xr.Dataset) -> None:
     for name, values in ours.items():
         if name not in theirs:
@@ -62,8 +62,9 @@ def _compare(graph: ModelGraph, ours: Mapping[str, Array], theirs: xr.Dataset) -
         except ModelError:
             # The same numbers under other labels are still the same data.
             other = theirs[name].to_numpy().reshape(values.shape)
-        tolerance = 1e-6 if other.dtype == np.float32 else 1e-10
-        differs = ~np.isclose(other, values, rtol=tolerance, atol=1e-14, equal_nan=True)
+        rtol = _SINGLE_ROUNDING if other.dtype == np.float32 else _DOUBLE_ROUNDING
+        atol = _ZERO_SHARE * np.abs(values[np.isfinite(values)]).max(initial=0)
+        differs = ~np.isclose(other, values, rtol, atol, equal_nan=True)
         if differs.any():
             first = int(differs.argmax())
             _refuse(
