@@ -1,9 +1,9 @@
-"""Names for the kinds of array that the package passes around, and two that recur."""
+"""Names for the kinds of array that the package passes around, and a few that recur."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
 type Array = NDArray[Any]
@@ -23,6 +23,13 @@ def irregular(size: int) -> Vector:
     Saved fits hold fingerprints made from them, so they must never change.
     """
     return np.cos(1 + 2.4 * np.arange(size))
+
+
+def replaced(x: Vector, which: Indices | int | np.integer, values: ArrayLike) -> Vector:
+    """A copy of the point, with these coordinates at these values."""
+    changed = x.copy()
+    changed[which] = values
+    return changed
 
 
 def axes(size: int, which: Indices) -> Matrix:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from ppmle.display.plots.canvas import PlotCollection
 from ppmle.distributions import plots
@@ -19,6 +18,7 @@ from ppmle.distributions.sample import Sample, read_sample
 from ppmle.errors import ModelError, PpmleError
 from ppmle.findings import Status
 from ppmle.fitting.result import Fit
+from ppmle.inference.choice.criteria import criteria_of, with_akaike_weights
 from ppmle.progress import progress
 from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Part, Printable
@@ -129,7 +129,9 @@ def rank_distributions(
         causes = "".join(f"\n{name}: {cause}" for name, cause in failures.items())
         raise ModelError(f"No candidate can be fitted.{causes}")
     ecdf = empirical(sample, is_discrete)
-    table = _table({name: each.fit for name, each in fitted.items()}, criterion)
+    rows = [{"status": each.fit.status, **criteria_of(each.fit)} for each in fitted.values()]
+    table = with_akaike_weights(pd.DataFrame(rows, list(fitted)), criterion)
+    table = table.sort_values(criterion, kind="stable")
     table["ks"] = [_ks_distance(fitted[name], ecdf) for name in table.index]
     fits = {name: fitted[name].fit for name in table.index}
     return Ranking(table, fits, failures, plots.PlotData(sample, ecdf, fitted, is_discrete))
@@ -179,18 +181,6 @@ def _finite_fit(
     if not np.isfinite(fitted.fit.loglik):
         raise ModelError(" ".join(finding.message for finding in fitted.fit.findings))
     return fitted
-
-
-def _table(fits: Mapping[str, Fit], criterion: str) -> pd.DataFrame:
-    columns = ("status", "loglik", "n_params", "aic", "bic", "nobs")
-    table = pd.DataFrame(
-        [[getattr(f, c) for c in columns] for f in fits.values()], list(fits), columns
-    )
-    k, spare = table["n_params"], table.pop("nobs") - table["n_params"] - 1
-    table.insert(4, "aicc", (table["aic"] + 2 * k * (k + 1) / spare).where(spare > 0))
-    table["delta"] = table[criterion] - table[criterion].min()
-    table["weight"] = softmax(-table["delta"].fillna(np.inf) / 2)
-    return table.sort_values(criterion, kind="stable")
 
 
 def _ks_distance(fitted: FittedDistribution, ecdf: EmpiricalCdf) -> float:

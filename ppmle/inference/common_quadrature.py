@@ -10,7 +10,7 @@ from ppmle.optimize.solution import SearchFailed
 _PURPOSE = "Comparing likelihoods"
 
 
-def approximated_alike(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
+def on_common_quadrature(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
     """The fits, some of them refitted, and a note if any was.
 
     All get the finest rule among them, or Laplace's if one of them can have no other.

@@ -1,26 +1,53 @@
-"""Whether two fits' likelihoods are of the same data, so that their ratio means something."""
+"""Whether fits' likelihoods are of the same data, so that their ratio means something."""
 
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.result import Fit
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.problem.blocks import Block
+from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import term_weights
 from ppmle.text.wording import listing
+
+# Sums of the same numbers in another order differ by no more than this share.
+_ROUNDING = 1e-12
+
+
+def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise ModelError(
+                f"{name} should be the result of ppmle.fit, not a {type(fit).__name__}."
+            )
+        if np.isnan(fit.loglik):
+            raise ModelError(f"The log-likelihood of {name} is unknown, as its findings explain.")
+        if not np.isfinite(fit.loglik):
+            raise ModelError(f"The likelihood of {name} has no finite maximum, so it has no rank.")
+    # A fit without its model is refused just below.
+    require_comparable([fit.problem for fit in fits.values() if fit.problem])
+    purpose = "Checking that the data are the same"
+    for first, second in pairwise(fits):
+        try:
+            require_same_data(fits[first].engine(purpose)[0], fits[second].engine(purpose)[0])
+        except ModelError as error:
+            raise ModelError(f"{first} and {second}: {error}") from None
 
 
 def require_same_data(first: Problem, second: Problem) -> None:
     """Observations may be in another order, or split among variables in another way."""
     ours, theirs = (problem.blocks.map(_responses) for problem in (first, second))
     names = listing(dict.fromkeys(name for block in ours + theirs for name in block.names))
-    is_same, has_values = _compared(first, second)
+    is_same, has_values = _compare_values(first, second)
     if not is_same:
         is_weighted = any(p.options.weights is not None for p in (first, second))
         what = "values or weights" if is_weighted else "values"
@@ -41,13 +68,13 @@ def require_same_data(first: Problem, second: Problem) -> None:
         )
 
 
-def _compared(first: Problem, second: Problem) -> tuple[bool, bool]:
+def _compare_values(first: Problem, second: Problem) -> tuple[bool, bool]:
     """Whether the observed values agree, and whether there are any. Partitions give only sums."""
     if not (first.has_rows and second.has_rows):
         a, b = (np.sum(p.blocks.map(_sums), axis=0) for p in (first, second))
-        return bool((np.abs(a - b) <= 1e-12 * a[[0, 1, 1, 0]]).all()), bool(a[0])
+        return bool((np.abs(a - b) <= _ROUNDING * a[[0, 1, 1, 0]]).all()), bool(a[0])
     (ours, our_counts), (theirs, their_counts) = _tally(first), _tally(second)
-    is_same = np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, rtol=1e-12)
+    is_same = np.array_equal(ours, theirs) and np.allclose(our_counts, their_counts, _ROUNDING)
     return is_same, bool(ours.size)
 
 

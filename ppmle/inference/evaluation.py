@@ -113,13 +113,17 @@ def likelihood_at(source: Source = None, values: Values = None, **options: Any) 
     """
     if isinstance(source, Mapping) and values is None:
         source, values = None, source
-    problem, known = _posed(source, options)
+    problem, known = _problem_of(source, options)
     layout = problem.space.layout
     natural = layout.fill(known, {} if values is None else values, "values")
     if (missing := np.isnan(natural)).any():
         labels = listing(np.array(layout.labels)[missing])
         raise ModelError(f"values: give a value for {labels}, or pass a fit to take it from.")
-    return LikelihoodAt(pd.Series(natural, layout.labels), problem, _coordinates(problem, natural))
+    x = problem.space.coordinates(natural)
+    for parameter in problem.space.parameters:
+        if not isinstance(parameter.chart, charts.Angle):
+            require_in_support(problem.space, x, parameter.field.name, natural, "values")
+    return LikelihoodAt(pd.Series(natural, layout.labels), problem, x)
 
 
 def loglik(source: Source = None, values: Values = None, **options: Any) -> float:
@@ -142,7 +146,7 @@ def information(source: Source = None, values: Values = None, **options: Any) ->
     return likelihood_at(source, values, **options).information
 
 
-def _posed(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Vector]:
+def _problem_of(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Vector]:
     """The problem, and the natural values that need not be given."""
     if isinstance(source, Fit):
         if options:
@@ -155,14 +159,3 @@ def _posed(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Vector]
     problem = build_problem(source, Options(**options))
     layout = problem.space.layout
     return problem, layout.fill(np.full(layout.size, np.nan), options.get("fixed") or {}, "fixed")
-
-
-def _coordinates(problem: Problem, natural: Vector) -> Vector:
-    space = problem.space
-    x = space.coordinates(natural)
-    for parameter in space.parameters:
-        name = parameter.field.name
-        if isinstance(parameter.chart, charts.Angle):
-            continue
-        require_in_support(space, x, name, natural, "values")
-    return x

@@ -40,13 +40,17 @@ def clustered(
     return ScoreVariance(total, (_note(sizes[: len(ways)].tolist()),), units)
 
 
-def cluster_codes(problem: Problem, groups: Any, counts: Vector) -> list[Indices]:
-    """The cluster of each row in memory, for each way of clustering."""
+def one_way_clusters(
+    problem: Problem, groups: Any, counts: Vector, refusal: str
+) -> tuple[Indices, Vector]:
+    """The cluster of each row in memory, and 1 for each cluster in which some row counts."""
     rows = InMemory(problem)
     ways = [rows.labels(way) for way in rows.groupings(groups)]
-    sizes = [int(np.count_nonzero(np.bincount(codes, counts))) for codes in ways]
-    _require_clusters(min(sizes, default=0) >= 2)
-    return ways
+    present = [(np.bincount(codes, counts) > 0).astype(float) for codes in ways]
+    _require_clusters(min((clusters.sum() for clusters in present), default=0) >= 2)
+    if len(ways) > 1:
+        raise ModelError(refusal)
+    return ways[0], present[0]
 
 
 def _subsets[T](ways: list[T]) -> list[tuple[T, ...]]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.arrays import Matrix, Vector, replaced
 from ppmle.fitting.covariance.sandwich import levered_scores
 from ppmle.fitting.covariance.scores import row_scores, scores_along
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.resampling.replicates import Recorder
+from ppmle.inference.resampling.replicates import Refitter
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, derivative, restricted
 from ppmle.model.response.declared import data_terms, declared_name, observed_rows
 from ppmle.model.response.quadrature import NotExact
@@ -51,7 +51,7 @@ def influence(
     """
     problem, solution = fit.engine("Influence")
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
-    x, basis, root = solution.point, solution.root, chosen.root
+    x, basis, slopes = solution.point, solution.root, chosen.root
     steps, counts = row_scores(problem, x, basis)
     is_refitted = np.full(counts.size, exact)
     if not exact:
@@ -60,15 +60,17 @@ def influence(
         except NotExact:
             is_refitted = ~(_leverages(problem, x, basis, steps) < _SLIGHT_LEVERAGE) & (counts > 0)
     steps = steps * np.minimum(counts, 1)[:, None]
-    change = steps @ root.T
+    change = steps @ slopes.T
     displacement = (steps**2).sum(axis=1)
-    if (rows := np.flatnonzero(is_refitted)).size:
-        record = Recorder(problem, solution, chosen)
-        left_out, displacement[rows] = _refitted(
-            problem, solution, record, counts, rows, progressbar
-        )
-        with np.errstate(invalid="ignore"):
-            change[rows] = chosen.mle - left_out
+    refit, rows = Refitter(problem, solution, chosen), np.flatnonzero(is_refitted)
+    with progress("Leaving out", rows.size, show=progressbar) as advance:
+        for row in rows:
+            fewer = problem.likelihood.weighted(replaced(counts, row, max(counts[row] - 1, 0)))
+            _, left_out, found = refit(replace(problem, likelihood=fewer))
+            with np.errstate(invalid="ignore"):
+                change[row] = chosen.mle - left_out
+            displacement[row] = _displacement(problem, solution, found)
+            advance("")
     table = ("observation", "parameter")
     variables = {
         "loglik": ("observation", problem.likelihood.pointwise(x)),
@@ -76,10 +78,8 @@ def influence(
         "dfbeta": (table, change),
         "dfbetas": (table, change / np.where(chosen.se > 0, chosen.se, np.nan)),
     }
-    return xr.Dataset(
-        variables,
-        {"observation": _labels(problem, counts.size), "parameter": chosen.labels},
-    )
+    labels = {"observation": _labels(problem, counts.size), "parameter": chosen.labels}
+    return xr.Dataset(variables, labels)
 
 
 def _leverages(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Vector:
@@ -91,30 +91,11 @@ def _leverages(problem: Problem, x: Vector, basis: Matrix, scores: Matrix) -> Ve
     return np.sqrt(sum(((column**2).sum(axis=1) for column in columns), np.zeros(len(scores))))
 
 
-def _refitted(
-    problem: Problem,
-    solution: Solution,
-    record: Recorder,
-    counts: Vector,
-    rows: Indices,
-    progressbar: bool,
-) -> tuple[Matrix, Vector]:
-    """The estimates without each row in turn, and twice the log-likelihood that they lose."""
-    values, displacement = [], np.full(counts.size, np.nan)
-    with progress("Leaving out", rows.size, show=progressbar) as advance:
-        for row in rows:
-            fewer = counts.copy()
-            fewer[row] = max(fewer[row] - 1, 0)
-            replicate, found = record(
-                replace(problem, likelihood=problem.likelihood.weighted(fewer))
-            )
-            values.append(replicate.values)
-            if found is not None and found.flat.shape[1] <= solution.flat.shape[1]:
-                displacement[row] = max(
-                    2 * (solution.loglik - problem.likelihood.value(found.point)), 0
-                )
-            advance("")
-    return np.array(values), displacement[rows]
+def _displacement(problem: Problem, solution: Solution, found: Solution | None) -> float:
+    """Twice the log-likelihood lost at a refit's estimates; NaN if it identifies less."""
+    if found is None or found.flat.shape[1] > solution.flat.shape[1]:
+        return np.nan
+    return max(2 * (solution.loglik - problem.likelihood.value(found.point)), 0)
 
 
 def _labels(problem: Problem, count: int) -> list[str]:

@@ -1,20 +1,19 @@
 """White's (1982) test of whether the squared score and the curvature agree, as they should."""
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.result import HypothesisTest
-from ppmle.inference.resampling.mapping import map_replicates
-from ppmle.inference.resampling.schemes import Parametric
+from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
+from ppmle.inference.resampling.replicates import map_replicates
+from ppmle.inference.resampling.resamplers import ParametricResampler
 from ppmle.likelihood.differences import STEP, derivative
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import checked_draws, require_known_censoring
+from ppmle.problem.replication import checked_draws
 from ppmle.problem.weights import require_unweighted_density
 from ppmle.text.wording import counted
 from ppmle.workers import Workers
@@ -22,6 +21,7 @@ from ppmle.workers import Workers
 _KIND, _NULL = "Information matrix", "the model as specified"
 # The columns have norms near 1, and the differences of the scores err by far less than this.
 _REDUNDANT = 1e-6
+# The most numbers that the table of moments may take in memory.
 _MOST_CELLS = 2**26
 _OVERSIZED = "In all but very large samples the chi-square rejects a right model far too often."
 _ADVICE = "bootstrap=None gives the chi-square p-value, which is too small unless n is very large."
@@ -61,30 +61,19 @@ def information_matrix_test(
     if not df:
         raise ModelError("The model fits every moment that the test compares, so there is no test.")
     if bootstrap is None:
-        pvalue = float(chdtrc(df, statistic))
-        return HypothesisTest(
-            _KIND, _NULL, statistic, df, pvalue, f"chi2({df})", {df: 1.0}, (_OVERSIZED,)
-        )
+        return concluded(_KIND, _NULL, statistic, Reference.chi2(df, _OVERSIZED))
     draws = checked_draws(bootstrap, 19, "bootstrap")
     try:
-        require_known_censoring(problem, "The test's bootstrap", "")
-        scheme = Parametric(problem, solution.point)
+        resample = ParametricResampler(problem, solution.point, "The test's bootstrap", "")
     except ModelError as error:
         raise ModelError(f"{str(error).strip()} {_ADVICE}") from None
 
     def replicate(rng: np.random.Generator) -> float:
-        found = refit((drawn := scheme(rng)).objective, solution)
+        found = refit((drawn := resample(rng)).objective, solution)
         return _statistic(drawn, found)[0] if found and found.is_regular else np.nan
 
-    simulated = np.array(
-        map_replicates(replicate, draws, random_seed, workers=workers, progressbar=progressbar)
-    )
-    usable = simulated[~np.isnan(simulated)]
-    pvalue = (1 + int(np.sum(usable >= statistic))) / (1 + usable.size) if usable.size else np.nan
-    lost = f"{counted(draws - usable.size, 'replicate')} had no regular maximum, and were left out."
-    source = f"parametric bootstrap, {counted(usable.size, 'replicate')}"
-    notes = (lost,) if usable.size < draws else ()
-    return HypothesisTest(_KIND, _NULL, statistic, df, pvalue, source, {}, notes, simulated)
+    simulated = map_replicates(replicate, draws, random_seed, workers, progressbar)
+    return bootstrapped(_KIND, _NULL, statistic, df, simulated, "had no regular maximum")
 
 
 def _statistic(problem: Problem, solution: Solution) -> tuple[float, int]:

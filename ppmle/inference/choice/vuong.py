@@ -1,6 +1,5 @@
 """Vuong's (1989) test of which of two models is nearer the truth."""
 
-import textwrap
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +7,19 @@ from scipy.special import chdtrc, ndtr
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.cluster import cluster_codes
+from ppmle.fitting.covariance.cluster import one_way_clusters
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
-from ppmle.inference.choice.criteria import require_comparable_fits
-from ppmle.inference.common_quadrature import approximated_alike
+from ppmle.inference.common_quadrature import on_common_quadrature
+from ppmle.inference.comparable import require_comparable_fits
 from ppmle.model.response.declared import data_terms
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
 
+# The level at which the printed verdict is drawn.
 _LEVEL = 0.05
+# If the rows' differences in log-likelihood vary by less, the two fits are one distribution.
+_NO_VARIANCE = 1e-14
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,14 +50,11 @@ class VuongTest:
         else:
             verdict = f"The {'first' if self.statistic > 0 else 'second'} fit is nearer the truth."
         corrected = f", corrected as {self.correction.upper()} is" if self.correction else ""
-        return "\n".join(
-            [
-                f"Vuong's test{corrected}",
-                f"statistic {self.statistic:.6g}, p-value {self.pvalue:.4g} "
-                f"(normal {self.normal_pvalue:.4g}, variance {self.variance_pvalue:.4g})",
-                textwrap.fill(verdict, 88),
-            ]
+        numbers = (
+            f"statistic {self.statistic:.6g}, p-value {self.pvalue:.4g} "
+            f"(normal {self.normal_pvalue:.4g}, variance {self.variance_pvalue:.4g})"
         )
+        return f"Vuong's test{corrected}\n{numbers}\n{verdict}"
 
 
 def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> VuongTest:
@@ -75,17 +74,15 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Vuo
     if correction not in (None, "aic", "bic"):
         raise ModelError(f"correction must be None, 'aic' or 'bic', not {correction!r}.")
     require_comparable_fits({"the first fit": first, "the second fit": second})
-    first, second = approximated_alike([first, second])[0]
+    first, second = on_common_quadrature([first, second])[0]
     differences, scores, counts = _units(first, second)
     centred = differences - np.average(differences, weights=counts)
-    if (spread := float(counts @ centred**2)) < 1e-14 * counts.sum():
+    if (spread := float(counts @ centred**2)) < _NO_VARIANCE * counts.sum():
         return VuongTest(np.nan, 1.0, np.nan, 1.0, correction)
-    price = {None: 0.0, "aic": 1.0, "bic": np.log(first.nobs or 1) / 2}[correction]
-    gain = counts @ differences - price * (first.n_params - second.n_params)
+    penalty = {None: 0.0, "aic": 1.0, "bic": np.log(first.nobs or 1) / 2}[correction]
+    gain = counts @ differences - penalty * (first.n_params - second.n_params)
     statistic = float(gain / np.sqrt(spread))
-    signs = np.concatenate(
-        [np.full(s.shape[1], sign) for s, sign in zip(scores, (1, -1), strict=True)]
-    )
+    signs = np.repeat([1, -1], [own.shape[1] for own in scores])
     joint = np.hstack(scores)
     weights = np.linalg.eigvals(joint.T @ (joint * counts[:, None]) * signs).real ** 2
     normal, variance = float(2 * ndtr(-abs(statistic))), _weighted_chi2_tail(spread, weights)
@@ -109,11 +106,11 @@ def _units(first: Fit, second: Fit) -> tuple[Vector, list[Matrix], Vector]:
     clustered = next((fit for fit in (first, second) if fit.cov_kind == "cluster"), None)
     if clustered is None:
         return ours - theirs, scores, counts
-    codes, *others = cluster_codes(clustered.engine("")[0], clustered.cov_options["groups"], counts)
-    if others:
-        raise ModelError("Vuong's test takes clusters in one way only.")
+    problem, groups = clustered.engine("")[0], clustered.cov_options["groups"]
+    refusal = "Vuong's test takes clusters in one way only."
+    codes, present = one_way_clusters(problem, groups, counts, refusal)
     sums = [cluster_sums(values, counts, codes) for values in (ours - theirs, *scores)]
-    return sums[0], sums[1:], np.sign(np.bincount(codes, counts)).astype(float)
+    return sums[0], sums[1:], present
 
 
 def _order(problem: Problem) -> tuple[Array, Array]:

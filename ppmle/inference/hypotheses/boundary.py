@@ -1,4 +1,4 @@
-"""The null distribution: a chi-square, or on an edge a mixture of them (Self and Liang 1987)."""
+"""The null distribution: a chi-square, or on a boundary a mixture (Self and Liang 1987)."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,21 +8,33 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, optimize
 
-from ppmle.arrays import Mask, Matrix, Vector, axes
+from ppmle.arrays import Mask, Matrix, Vector, axes, axes_of, replaced
 from ppmle.errors import ModelError
-from ppmle.inference.hypotheses.result import Reference
-from ppmle.inference.hypotheses.vanishing import is_fold
+from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.differences import step_along
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.reparametrisations import OuterProduct
 from ppmle.problem.problem import Problem
 
+# Enough to simulate the weights of a mixture to within 0.005.
 _DRAWS = 40_000
+# A log-likelihood that changes by less does not depend on the change, but for its integrals' error.
+UNCHANGED_LOGLIK = 1e-7
+# Squared scores below this share of the information are zero.
+_NO_SCORE = 1e-8
+# In standard errors: how near its limit an inequality is active, and how far inside is a start.
+_ACTIVE, _JUST_INSIDE = 1e-8, 1e-3
+# The share of the way to the centre by which that start leaves any other bound.
+_OFF_BOUND = 1e-6
+# An eigenvalue of the information, scaled to a unit diagonal, that is only rounding.
+_SINGULAR = 1e-10
+# A unit normal this near the span of the tested ones lies in it.
+_IN_SPAN = 1e-6
 _ON_EDGE = "The hypothesis is on the edge of the parameter space"
 
 
 @dataclass(frozen=True, eq=False)
-class Edge:
+class ActiveSet:
     """The bounds and inequalities that hold at a null point ``x``, by their inward normals.
 
     ``forced`` are those that the hypothesis itself puts there, and ``incidental`` the rest.
@@ -44,7 +56,7 @@ class Edge:
         spread = score**2
         with suppress(ModelError):
             spread = np.sum(likelihood.map_blocks(_squared_scores, self.x, inward), axis=0)
-        return not (spread > 1e-8 * np.abs(information.diagonal())).all()
+        return not (spread > _NO_SCORE * np.abs(information.diagonal())).all()
 
     def reference(self, df: int) -> Reference:
         count = len(self.forced)
@@ -55,14 +67,14 @@ class Edge:
                 "approximate. lr_test(..., bootstrap=999) simulates it.",
             )
         if not count:
-            return Reference(df, {df: 1.0}, notes)
+            return Reference.chi2(df, *notes)
         # Variances that have covariances with each other fill no orthant, but a rounder cone.
         is_orthant = count <= df and not (count < df and self.is_degenerate)
         weights = [0.5, 0.5] if count == 1 else self._weights() if is_orthant else None
         if weights is None:
             note = (
                 f"{_ON_EDGE} in several directions, and the p-value is an upper bound (Kodde and "
-                "Palm 1986). lr_test(..., bootstrap=999) simulates the null distribution."
+                f"Palm 1986). {SIMULATE}"
             )
             return Reference(df, {df - 1: 0.5, df: 0.5}, (note, *notes))
         mixture = {df - count + k: float(weight) for k, weight in enumerate(weights)}
@@ -70,49 +82,62 @@ class Edge:
 
     @cached_property
     def _inward(self) -> Matrix:
-        """Directions that each leave one forced edge, and stay on the others."""
+        """Directions that each leave one forced bound, and stay on the others."""
         return self.unit[:, None] * np.linalg.pinv(self.forced * self.unit)
 
     def _weights(self) -> list[float] | None:
         likelihood, x, box = self.problem.likelihood, self.x, self.problem.box
         conditions = self.problem.conditions
-        held = axes(x.size, np.flatnonzero(~box.free)).T
+        held = axes_of(~box.free).T
         kept = np.vstack([held, self.incidental, conditions.slopes(x)[conditions.is_equality]])
-        basis = self.unit[:, None] * linalg.null_space(_rows(kept * self.unit))
+        basis = self.unit[:, None] * linalg.null_space(_unit_rows(kept * self.unit))
         attempts = [] if self.is_degenerate else [(likelihood, x)]
-        # Just inside the edge, the rows' scores in a deviation are those in its variance, scaled.
-        inside = box.interior(x + self._inward.sum(axis=1) * 1e-3, 1e-6)
-        steps = [
-            step_along(likelihood.value, inside, d, likelihood.value(inside))
-            for d in self._inward.T
-        ]
+        # Just inside, the rows' scores in a standard deviation are those in its variance, scaled.
+        inside = box.interior(x + self._inward.sum(axis=1) * _JUST_INSIDE, _OFF_BOUND)
+        value = likelihood.value(inside)
+        steps = [step_along(likelihood.value, inside, d, value) for d in self._inward.T]
         attempts.append((OuterProduct(likelihood), box.clip(x + self._inward @ steps)))
         for source, point in attempts:
             with suppress(ModelError, np.linalg.LinAlgError, ValueError):
                 information = source.expand(point, basis).information
                 scale = np.sqrt(np.abs(information.diagonal()))
-                if np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > 1e-10:
+                if np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > _SINGULAR:
                     normals = self.forced @ basis
                     return orthant_weights(normals @ np.linalg.solve(information, normals.T))
         return None
 
 
-def edge_at(problem: Problem, x: Vector, unit: Vector, tested: Matrix, endless: Mask) -> Edge:
+def active_at(
+    problem: Problem, x: Vector, unit: Vector, tested: Matrix, infinite: Mask
+) -> ActiveSet:
     """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
     box, conditions = problem.box, problem.conditions
-    senses = 1.0 * (x == box.lower) - ((x == box.upper) | endless)
+    senses = 1.0 * (x == box.lower) - ((x == box.upper) | infinite)
     for j in np.flatnonzero((x == 0) & tested.any(axis=0)).tolist():
-        senses[j] += is_fold(problem, x, j, unit)
+        senses[j] += is_signed_scale(problem, x, j, unit)
     on_bound = np.flatnonzero(box.free & (senses != 0) & ~problem.space.discrete)
     slopes, value = conditions.slopes(x) * box.free, conditions.function.value(x)
-    near = 1e-8 * np.linalg.norm(slopes * unit, axis=1)
+    near = _ACTIVE * np.linalg.norm(slopes * unit, axis=1)
     sides = 1.0 * (value - conditions.lower <= near) - (conditions.upper - value <= near)
     normals = np.vstack(
         [(axes(x.size, on_bound) * senses[on_bound]).T, (slopes.T * sides).T[sides != 0]]
     )
-    span, scaled = _rows(tested * unit), _rows(normals * unit)
-    is_forced = np.linalg.norm(scaled - scaled @ np.linalg.pinv(span) @ span, axis=1) < 1e-6
-    return Edge(problem, x, unit, normals[is_forced], normals[~is_forced])
+    span, scaled = _unit_rows(tested * unit), _unit_rows(normals * unit)
+    is_forced = np.linalg.norm(scaled - scaled @ np.linalg.pinv(span) @ span, axis=1) < _IN_SPAN
+    return ActiveSet(problem, x, unit, normals[is_forced], normals[~is_forced])
+
+
+def is_unbounded_scale(problem: Problem, x: Vector, j: int) -> bool:
+    """Whether it is a random effect's scale that has no bound: signed, or a logarithm."""
+    return not problem.box.bounded[j] and problem.latents.is_scale(x, j)
+
+
+def is_signed_scale(problem: Problem, x: Vector, j: int, unit: Vector) -> bool:
+    """Whether only the size of a coordinate counts, so that 0 is like any bound."""
+    if not is_unbounded_scale(problem, x, j):
+        return False
+    left, zero, right = (problem.likelihood.value(replaced(x, j, k * unit[j])) for k in (-1, 0, 1))
+    return bool(abs(left - right) < UNCHANGED_LOGLIK < abs(left - zero))
 
 
 def orthant_weights(covariance: Matrix) -> list[float]:
@@ -136,7 +161,7 @@ def _orthant(covariance: Matrix) -> float:
     return float(0.5**count + angles / (2 ** (count - 1) * np.pi))
 
 
-def _rows(matrix: Matrix) -> Matrix:
+def _unit_rows(matrix: Matrix) -> Matrix:
     size = np.linalg.norm(matrix, axis=1, keepdims=True)
     return matrix / np.where(size > 0, size, 1.0)
 

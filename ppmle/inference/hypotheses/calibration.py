@@ -2,26 +2,53 @@
 
 import numpy as np
 
-from ppmle.arrays import Indices, Vector, axes
+from ppmle.arrays import Indices, Mask, Vector, axes, replaced
 from ppmle.errors import ModelError
-from ppmle.inference.hypotheses.boundary import Edge, edge_at
+from ppmle.fitting.covariance.covariance import lacks_robust_error
+from ppmle.fitting.covariance.kinds import why_no_error
+from ppmle.inference.hypotheses.boundary import ActiveSet, active_at
 from ppmle.inference.hypotheses.null import Null
-from ppmle.inference.hypotheses.result import Reference
+from ppmle.inference.hypotheses.result import Reference, Undefined
 from ppmle.model.distribution.structure import is_over_covariances
+from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
+from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
+USE_LR = "Use lr_test."
+# In standard errors: a coordinate that was solved for may miss its bound by this much.
+_ROUNDING = 1e-9
+# Stands for an infinite bound on a whole number, and is still exact as a float.
+_LARGEST_WHOLE = 1e15
 
 
-def edge_under(null: Null, x: Vector) -> Edge:
+def active_under(null: Null, x: Vector) -> ActiveSet:
     box = null.problem.box
-    # A pivot that was solved for may miss its bound by rounding.
     for bound in (box.lower, box.upper) if null.problem.conditions else ():
-        x = np.where(np.abs(x - bound) < 1e-9 * null.unit, bound, x)
-    return edge_at(null.alternative, x, null.unit, np.vstack(null.normals(x)), null.endless)
+        x = np.where(np.abs(x - bound) < _ROUNDING * null.unit, bound, x)
+    return active_at(null.alternative, x, null.unit, np.vstack(null.normals(x)), null.at_infinity)
+
+
+def require_regular(null: Null, active: ActiveSet) -> None:
+    """Raises ``Undefined`` if a Wald or score statistic would have no chi-square distribution."""
+    if null.at_infinity.any():
+        raise Undefined(f"The statistic does not exist at infinity. {USE_LR}")
+    if active.is_degenerate:
+        raise Undefined(
+            "On this edge the score is zero, or undefined, whatever the data, as it is for a "
+            f"standard deviation of 0, so the statistic has no chi-square distribution. {USE_LR}"
+        )
+    if null.fit.covariance is None or (degeneracy := null.fit.covariance.degeneracy) is None:
+        return
+    slopes = null.stated.function.jacobian(null.fitted.point, null.fitted.root)
+    if (lacking := lacks_robust_error(slopes, degeneracy)).any():
+        raise Undefined(why_no_error(null.fit.cov_kind, tested_labels(null.stated, lacking)))
+
+
+def tested_labels(stated: Conditions, which: Mask) -> list[str]:
+    return [label.rpartition(" = ")[0] for label in stated.keeping(which).labels]
 
 
 def reference_under(null: Null, solution: Solution) -> Reference:
@@ -29,62 +56,61 @@ def reference_under(null: Null, solution: Solution) -> Reference:
     problem, fitted = null.alternative, null.fitted
     if tested := [j for j in fitted.jumping if null.normals(solution.point)[1][:, j].any()]:
         cause = f"The likelihood jumps with {labels_of(problem, np.array(tested))}"
-        return Reference(null.df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
-    before = n_unidentified(fitted) * (not fitted.is_on_boundary)
-    df = null.df - before + n_unidentified(solution)
+        return Reference.unknown(null.df, cause)
+    before = _n_unidentified(fitted) * (not fitted.is_on_boundary)
+    df = null.df - before + _n_unidentified(solution)
     if df < 1:
         raise ModelError(
             f"null: the data cannot tell whether {null.words}, because other parameters make up "
             "for it. Test a function that the fit's findings name as determined."
         )
-    edge = edge_under(null, solution.point)
-    lost = _idle_steps(null.problem, solution, solution.point)
+    active = active_under(null, solution.point)
+    lost = _irrelevant_steps(null.problem, solution, solution.point)
     if df > null.df:
         lost = np.union1d(lost, np.flatnonzero(solution.flat.any(axis=1)))
-    return reference_given(edge, df, lost)
+    return reference_given(active, df, lost)
 
 
-def reference_near(null: Null, edge: Edge) -> Reference:
-    """The same without a restricted fit, from what has no effect at one point of the hypothesis."""
-    x, likelihood, box = edge.x, null.problem.likelihood, null.problem.box
+def reference_near(null: Null, active: ActiveSet) -> Reference:
+    """The same without a restricted fit, judged at one point of the hypothesis."""
+    x, likelihood, box = active.x, null.problem.likelihood, null.problem.box
     value, informed = likelihood.value(x), null.fitted.root.any(axis=1)
     if not np.isfinite(value):
-        return edge.reference(null.df)
+        return active.reference(null.df)
     moved = box.clip(np.where(x + null.unit < box.upper, x + null.unit, x - null.unit))
     lost = [
         j
         for j in np.flatnonzero(box.free & informed & (likelihood.score(x) == 0))
-        if likelihood.value(np.where(np.arange(x.size) == j, moved, x)) == value
+        if likelihood.value(replaced(x, j, moved[j])) == value
     ]
-    steps = _idle_steps(null.problem, null.fitted, x)
-    return reference_given(edge, null.df, np.union1d(lost, steps).astype(np.intp))
+    steps = _irrelevant_steps(null.problem, null.fitted, x)
+    return reference_given(active, null.df, np.union1d(lost, steps).astype(np.intp))
 
 
-def reference_given(edge: Edge, df: int, lost: Indices) -> Reference:
-    """``lost`` are the coordinates that mean nothing under the hypothesis."""
-    problem = edge.problem
-    if lost.size and not (len(edge.forced) and _are_correlations(problem, lost)):
-        note = (
-            f"Under the hypothesis the likelihood does not depend on {labels_of(problem, lost)}, "
-            f"so no chi-square applies (Davies 1977). {SIMULATE}"
-        )
-        return Reference(df, {}, (note,))
-    return edge.reference(df)
+def reference_given(active: ActiveSet, df: int, lost: Indices) -> Reference:
+    """``lost`` are the coordinates that the hypothesis leaves unidentified."""
+    problem = active.problem
+    if lost.size and not (len(active.forced) and _are_correlations(problem, lost)):
+        cause = f"Under the hypothesis the likelihood does not depend on {labels_of(problem, lost)}"
+        return Reference.unknown(df, cause, " (Davies 1977)")
+    return active.reference(df)
 
 
-def n_unidentified(solution: Solution) -> int:
+def _n_unidentified(solution: Solution) -> int:
     return 0 if solution.is_identified else max(solution.flat.shape[1] - solution.running.size, 0)
 
 
-def _idle_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:
+def _irrelevant_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:
     """Stepped coordinates that change nothing here, as a switchpoint between equal rates."""
     box, value = problem.box, problem.likelihood.value(x)
-    idle = []
+    irrelevant = []
     for j in solution.stepped:
-        ends = np.nan_to_num([box.lower[j], box.upper[j]], posinf=1e15, neginf=-1e15)
-        values = [problem.likelihood.value(np.where(np.arange(x.size) == j, e, x)) for e in ends]
-        idle += [j] * bool(np.allclose(values, value, rtol=0, atol=1e-6))
-    return np.array(idle, dtype=np.intp)
+        ends = np.nan_to_num(
+            [box.lower[j], box.upper[j]], posinf=_LARGEST_WHOLE, neginf=-_LARGEST_WHOLE
+        )
+        values = [problem.likelihood.value(replaced(x, j, e)) for e in ends]
+        irrelevant += [j] * bool(np.allclose(values, value, rtol=0, atol=SEARCH_ERROR_LOGLIK))
+    return np.array(irrelevant, dtype=np.intp)
 
 
 def labels_of(problem: Problem, which: Indices) -> str:

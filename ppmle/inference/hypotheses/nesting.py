@@ -1,32 +1,37 @@
-"""Finds where a smaller fit lies in a larger one, since on an edge the test is another."""
+"""Finds where a smaller fit lies in a larger one, since a boundary changes the test."""
 
 from collections.abc import Iterator
 from itertools import combinations, islice
 
 import numpy as np
 
-from ppmle.arrays import Indices, Vector, axes
+from ppmle.arrays import Indices, Vector, axes, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.boundary import edge_at
-from ppmle.inference.hypotheses.calibration import (
-    SIMULATE,
-    labels_of,
-    reference_given,
-    reference_under,
+from ppmle.inference.hypotheses.boundary import (
+    UNCHANGED_LOGLIK,
+    active_at,
+    is_signed_scale,
+    is_unbounded_scale,
 )
-from ppmle.inference.hypotheses.null import FAR, Null, stand_in_for_infinity
-from ppmle.inference.hypotheses.result import Reference
-from ppmle.inference.hypotheses.vanishing import far_ends, is_fold
+from ppmle.inference.hypotheses.calibration import labels_of, reference_given, reference_under
+from ppmle.inference.hypotheses.null import NEAR_INFINITY, Null, stand_in_for_infinity
+from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.support import charts
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK, ROUNDING_LOGLIK
 
-_SAME = 1e-3
-_MOST_EDGES, _MOST_TRIALS = 24, 40
+# The most bounds to profile at, and the most placements of the smaller fit to try.
+_MOST_BOUNDS, _MOST_TRIALS = 24, 40
+# A condition is met to this share of the size of its terms, in which a coordinate counts as at
+# least this large.
+_SLACK, _LEAST_SIZE = 1e-6, 1e-3
+# A logarithm this far from its estimate stands for infinity.
+_FAR_LOGARITHM = 50.0
 
 
 def reference_between(large: Fit, small: Fit) -> Reference:
@@ -37,34 +42,34 @@ def reference_between(large: Fit, small: Fit) -> Reference:
             raise ModelError(
                 "The fits are not nested: each has a restriction that the other lacks."
             )
-        endless = (restricted.point >= FAR) & ~inner.box.free & problem.box.bounded
-        null = Null("the smaller fit holds", Conditions.none(), inner, problem, solution, endless)
+        at_infinity = (restricted.point >= NEAR_INFINITY) & ~inner.box.free & problem.box.bounded
+        words = "the smaller fit holds"
+        null = Null(words, Conditions.none(), inner, large, problem, solution, at_infinity)
         return reference_under(null, restricted)
-    df, extra = large.n_params - small.n_params, _extra(large, small)
+    df, extra = large.n_params - small.n_params, _extra_coordinates(large, small)
     if (jumps := np.intersect1d(extra, solution.jumping).astype(np.intp)).size:
         cause = f"Only the larger fit has {labels_of(problem, jumps)}, in which it jumps"
-        return Reference(df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
+        return Reference.unknown(df, cause)
     if _components(problem) > _components(inner):
-        cause = "The larger fit has more components in a mixture"
-        return Reference(df, {}, (f"{cause}, so no chi-square applies. {SIMULATE}",))
-    edges = [(j, end) for j in extra for end in _ends(problem, solution, j)]
+        return Reference.unknown(df, "The larger fit has more components in a mixture")
+    bounds = [(j, end) for j in extra for end in _bounds_of(problem, solution, j)]
     near = [
         (j, end)
-        for j, end in edges[:_MOST_EDGES]
-        if _height(problem, solution, {j: end}).loglik > restricted.loglik - _SAME
+        for j, end in bounds[:_MOST_BOUNDS]
+        if _profile_at(problem, solution, {j: end}).loglik > restricted.loglik - NEGLIGIBLE_LOGLIK
     ]
     for values in islice(_placements(problem, extra, near, df), _MOST_TRIALS):
-        height = _height(problem, solution, values)
-        if abs(height.loglik - restricted.loglik) < _SAME:
-            return _reference_at(problem, solution, height.point, np.array(list(values)), df)
-    if not near and len(edges) <= _MOST_EDGES:
-        return Reference(df, {df: 1.0})
-    doubtful = labels_of(problem, np.array([j for j, _ in near or edges]))
+        profiled = _profile_at(problem, solution, values)
+        if abs(profiled.loglik - restricted.loglik) < NEGLIGIBLE_LOGLIK:
+            return _reference_at(problem, solution, profiled.point, np.array(list(values)), df)
+    if not near and len(bounds) <= _MOST_BOUNDS:
+        return Reference.chi2(df)
+    doubtful = labels_of(problem, np.array([j for j, _ in near or bounds]))
     note = (
         f"If the smaller fit puts {doubtful} on a bound, the chi-square does not apply. Give the "
         f"hypothesis as values instead; or {SIMULATE}"
     )
-    return Reference(df, {df: 1.0}, (note,))
+    return Reference.chi2(df, note)
 
 
 def _is_same_model(large: Fit, small: Fit) -> bool:
@@ -73,15 +78,15 @@ def _is_same_model(large: Fit, small: Fit) -> bool:
     if large.layout.labels != small.layout.labels or problem.space.size != inner.space.size:
         return False
     pairs = ((problem, restricted), (inner, solution))
-    return all(abs(p.likelihood.value(s.point) - s.loglik) < _SAME for p, s in pairs)
+    return all(abs(p.likelihood.value(s.point) - s.loglik) < NEGLIGIBLE_LOGLIK for p, s in pairs)
 
 
 def _allows(problem: Problem, x: Vector) -> bool:
-    slack = 1e-6 * (np.abs(problem.conditions.slopes(x)) @ (np.abs(x) + 1e-3))
+    slack = _SLACK * (np.abs(problem.conditions.slopes(x)) @ (np.abs(x) + _LEAST_SIZE))
     return problem.box.contains(x) and bool((np.abs(problem.conditions.excess(x)) <= slack).all())
 
 
-def _extra(large: Fit, small: Fit) -> Indices:
+def _extra_coordinates(large: Fit, small: Fit) -> Indices:
     """The larger fit's free coordinates that the smaller does not estimate under the same name."""
     problem, inner = large.engine("A test")[0], small.engine("A test")[0]
     space = problem.space
@@ -105,57 +110,62 @@ def _components(problem: Problem) -> int:
     return count if problem.is_mixture else 1
 
 
-def _ends(problem: Problem, solution: Solution, j: int) -> list[float]:
+def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
     x = solution.point
-    if is_fold(problem, x, j, solution.units):
+    if is_signed_scale(problem, x, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
     if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
         ends.append(far)
-    return ends or far_ends(problem, x, j)
+    return ends or _vanishing_logarithms(problem, x, j)
+
+
+def _vanishing_logarithms(problem: Problem, x: Vector, j: int) -> list[float]:
+    """Values that stand for an infinite log scale, past which the likelihood stays level."""
+
+    def is_level(move: float) -> bool:
+        far, beyond = (problem.likelihood.value(replaced(x, j, x[j] + k * move)) for k in (1, 1.2))
+        return abs(far - beyond) < UNCHANGED_LOGLIK
+
+    moves = (-_FAR_LOGARITHM, _FAR_LOGARITHM) if is_unbounded_scale(problem, x, j) else ()
+    return [x[j] + move for move in moves if is_level(move)]
 
 
 def _placements(
     problem: Problem, extra: Indices, near: list[tuple[int, float]], df: int
 ) -> Iterator[dict[int, float]]:
-    """Values for ``df`` extra coordinates: some on an edge, the others at 0 (1 if positive)."""
+    """Values for ``df`` extra coordinates: some on a bound, the others at 0 (1 if positive)."""
     centre = problem.box.centre
     for count in range(1, min(df, len(near)) + 1):
-        for on_edge in map(dict, combinations(near[::-1], count)):
-            others = [j for j in extra[::-1] if j not in on_edge]
-            for rest in islice(combinations(others, df - len(on_edge)), _MOST_TRIALS // 4):
-                yield on_edge | {j: centre[j] for j in rest}
+        for on_bound in map(dict, combinations(near[::-1], count)):
+            others = [j for j in extra[::-1] if j not in on_bound]
+            for rest in islice(combinations(others, df - len(on_bound)), _MOST_TRIALS // 4):
+                yield on_bound | {j: centre[j] for j in rest}
 
 
-def _height(problem: Problem, solution: Solution, values: dict[int, float]) -> ProfilePoint:
-    se = np.linalg.norm(solution.root, axis=1)
+def _profile_at(problem: Problem, solution: Solution, values: dict[int, float]) -> ProfilePoint:
+    se, at = solution.se, np.array(list(values.values()))
     targets = [
         Target("", Coordinates(np.array([j])), solution.limit[j], se[j], -np.inf, np.inf)
         for j in values
     ]
     with np.errstate(all="ignore"):
-        return Profile(problem.objective, solution, targets).roughly_at(
-            np.array(list(values.values()))
-        )
+        return Profile(problem.objective, solution, targets).roughly_at(at)
 
 
 def _reference_at(
     problem: Problem, solution: Solution, x: Vector, which: Indices, df: int
 ) -> Reference:
     likelihood, box = problem.likelihood, problem.box
-    endless = np.isin(np.arange(x.size), which) & (x >= FAR) & box.bounded & (box.upper == np.inf)
+    at_infinity = np.zeros(x.size, dtype=bool)
     for j in which:
-        endless[j] |= x[j] in far_ends(problem, solution.point, j)
+        is_far = x[j] >= NEAR_INFINITY and box.bounded[j] and box.upper[j] == np.inf
+        at_infinity[j] = is_far or x[j] in _vanishing_logarithms(problem, solution.point, j)
     moved = box.constrain(np.nan_to_num(box.unconstrain(x), posinf=0, neginf=0) + 0.5)
-    moved[endless] = box.centre[endless]
+    moved[at_infinity] = box.centre[at_infinity]
     value = likelihood.value(x)
-    lost = [
-        j
-        for j in which
-        if abs(likelihood.value(np.where(np.arange(x.size) == j, moved, x)) - value) < 1e-9
-    ]
-    tested = axes(x.size, np.setdiff1d(which, lost).astype(np.intp)).T
-    x = np.where(np.isin(np.arange(x.size), lost), box.centre, x)
-    edge = edge_at(problem, x, solution.units, tested, endless)
-    return reference_given(edge, df, np.array(lost, dtype=np.intp))
+    changes = np.array([likelihood.value(replaced(x, j, moved[j])) - value for j in which])
+    lost = which[np.abs(changes) < ROUNDING_LOGLIK]
+    x, tested = replaced(x, lost, box.centre[lost]), axes(x.size, np.setdiff1d(which, lost)).T
+    return reference_given(active_at(problem, x, solution.units, tested, at_infinity), df, lost)

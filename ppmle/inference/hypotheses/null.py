@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector, axes
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes_of, replaced
 from ppmle.errors import ConvergenceError, ModelError
-from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.result import Fit
+from ppmle.inference.higher_maximum import handing_over
 from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.refit import refit_restricted
@@ -22,10 +22,13 @@ from ppmle.problem.latent.reml import require_same_fixed_effects
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import restricted
 from ppmle.text.wording import listing
+from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # The least value that stands for a positive parameter at infinity.
-FAR = 1e8
-_DECADES, _LEVEL, _NEARLY_LEVEL = 12, 1e-6, 0.1
+NEAR_INFINITY = 1e8
+# How many powers of ten beyond it are tried, and the most that the log-likelihood may still change
+# from the chosen one to the next.
+_DECADES, _NEARLY_LEVEL = 12, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +38,12 @@ class Null:
     words: str
     stated: Conditions
     problem: Problem
+    fit: Fit
+    # The fit's problem and its maximum.
     alternative: Problem
     fitted: Solution
     # The coordinates that the hypothesis puts at infinity.
-    endless: Mask
-    # The fit's covariance, if it is not the observed one.
-    covariance: Covariance | None = None
+    at_infinity: Mask
 
     @property
     def df(self) -> int:
@@ -53,12 +56,12 @@ class Null:
     @cached_property
     def nearest(self) -> Vector:
         """The point under the hypothesis that the fit's covariance makes most likely."""
-        x, root, box = self.fitted.point, self.fitted.root, self.problem.box
+        x, factor, box = self.fitted.point, self.fitted.root, self.problem.box
         with np.errstate(all="ignore"):
-            slopes = np.nan_to_num(self.stated.function.jacobian(x, root), posinf=0, neginf=0)
-            move = -root @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
-            bent = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
-        guesses = [box.clip(g) for g in (np.where(np.isfinite(bent), bent, x), x)]
+            slopes = np.nan_to_num(self.stated.function.jacobian(x, factor), posinf=0, neginf=0)
+            move = -factor @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
+            unconstrained = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
+        guesses = [box.clip(g) for g in (np.where(np.isfinite(unconstrained), unconstrained, x), x)]
         met = [projected(self.problem.conditions, guess, box, self.unit) for guess in guesses]
         points = [point for point in met if point is not None] or guesses
         return max(points, key=self.problem.likelihood.value)
@@ -69,7 +72,8 @@ class Null:
         require_same_fixed_effects(self.alternative, self.problem)
         objectives = self.problem.objective, self.alternative.objective
         try:
-            return refit_restricted(*objectives, self.fitted, self.nearest)
+            with handing_over(self.fit, f"The fit under {self.words}"):
+                return refit_restricted(*objectives, self.fitted, self.nearest)
         except SearchFailed as failure:
             raise ConvergenceError(
                 f"The search found no maximum under {self.words}: {failure}.",
@@ -81,7 +85,7 @@ class Null:
         """The slopes of the fit's own equalities, and of those that the hypothesis adds."""
         free = self.alternative.box.free
         own, every = (_equality_slopes(p, x) * free for p in (self.alternative, self.problem))
-        fixed = axes(x.size, np.flatnonzero(free & ~self.problem.box.free)).T
+        fixed = axes_of(free & ~self.problem.box.free).T
         added = np.vstack([fixed, every])
         return own, added[independent_rows(np.vstack([own, added]))[len(own) :]]
 
@@ -102,12 +106,11 @@ def null_of(fit: Fit, given: Any) -> Null:
     stated = as_conditions(lookup, given, "null")
     if not stated:
         raise ModelError("null is empty: give {name: value}, or a function that is 0 under it.")
-    words, endless = listing(stated.labels), stand_ins > 0
-    for value in stand_ins[endless]:
+    words, at_infinity = listing(stated.labels), stand_ins > 0
+    for value in stand_ins[at_infinity]:
         words = words.replace(f"= {value:g}", "= inf")
-    null = Null(
-        words, stated, restricted(lookup, given, "null"), problem, solution, endless, fit.covariance
-    )
+    under_null = restricted(lookup, given, "null")
+    null = Null(words, stated, under_null, fit, problem, solution, at_infinity)
     if null.df < 1:
         raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
     return null
@@ -123,13 +126,12 @@ def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> 
     No one value serves: a negative binomial is a Poisson only once ``alpha`` dwarfs the counts,
     and a density that was written by hand drowns in rounding soon after.
     """
-    is_moved = np.isin(np.arange(x.size), which)
-    values = FAR * 10.0 ** np.arange(_DECADES)
+    values = NEAR_INFINITY * 10.0 ** np.arange(_DECADES)
     with np.errstate(all="ignore"):
-        heights = [problem.likelihood.value(np.where(is_moved, value, x)) for value in values]
-        changes = np.nan_to_num(np.abs(np.diff(heights)), nan=np.inf)
-    calmest = np.argmin(np.maximum(changes, _LEVEL))
-    return float(values[calmest]) if changes[calmest] < _NEARLY_LEVEL else None
+        logliks = [problem.likelihood.value(replaced(x, which, value)) for value in values]
+        changes = np.nan_to_num(np.abs(np.diff(logliks)), nan=np.inf)
+    flattest = np.argmin(np.maximum(changes, SEARCH_ERROR_LOGLIK))
+    return float(values[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
 
 
 def _equality_slopes(problem: Problem, x: Vector) -> Matrix:
@@ -148,5 +150,6 @@ def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
             with suppress(ModelError):
                 which = space.coordinate_of[space.layout.locate(name_of(key))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
-                    finite[key] = stand_ins[which] = stand_in_for_infinity(problem, x, which) or FAR
+                    stand_in = stand_in_for_infinity(problem, x, which) or NEAR_INFINITY
+                    finite[key] = stand_ins[which] = stand_in
     return finite, stand_ins

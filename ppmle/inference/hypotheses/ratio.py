@@ -1,22 +1,24 @@
 """The likelihood ratio test, of a restriction or between two fits."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Seed
+from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.common_quadrature import approximated_alike
+from ppmle.inference.common_quadrature import on_common_quadrature
 from ppmle.inference.comparable import require_same_data
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
 from ppmle.inference.hypotheses.null import null_of
-from ppmle.inference.hypotheses.result import ZERO, HypothesisTest, Reference, concluded
-from ppmle.inference.resampling.mapping import map_replicates
+from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
+from ppmle.inference.resampling.replicates import map_replicates
 from ppmle.model.response.declared import data_terms
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import SearchFailed, Solution
@@ -27,13 +29,14 @@ from ppmle.problem.replication import Replicator, checked_draws, require_known_c
 from ppmle.problem.starts import usable_start
 from ppmle.remarks import warn
 from ppmle.text.wording import counted
+from ppmle.tolerances import TIED_LOGLIK
 from ppmle.workers import Workers
 
 _KIND = "Likelihood ratio"
 
 
 @dataclass(frozen=True, eq=False)
-class _Pair:
+class _NestedFits:
     """The larger and the smaller model, each with its maximum."""
 
     large: Problem
@@ -82,29 +85,30 @@ def lr_test(
     draws = None if bootstrap is None else _checked(bootstrap)
     notes: tuple[str, ...] = ()
     if isinstance(null, Fit):
-        (small, large), notes = approximated_alike(_ordered(fit, null))
+        (small, large), notes = on_common_quadrature(_ordered(fit, null))
         _require_higher(large, small)
         words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
-        pair = _Pair(*large.engine("A test"), *small.engine("A test"))
+        nested = _NestedFits(*large.engine("A test"), *small.engine("A test"))
         with handing_over(large, "The test"):
             reference = reference_between(large, small)
     else:
         hypothesis = null_of(fit, null)
         words = hypothesis.words
         _require_usable(fit)
-        with handing_over(fit, f"The fit under {words}"):
-            solution = hypothesis.solution
-        if solution is None:
+        if (solution := hypothesis.solution) is None:
             note = "The data are impossible under the hypothesis."
-            return concluded(
-                _KIND, words, np.inf, Reference(hypothesis.df, {hypothesis.df: 1.0}, (note,))
-            )
-        pair = _Pair(hypothesis.alternative, hypothesis.fitted, hypothesis.problem, solution)
+            return concluded(_KIND, words, np.inf, Reference.chi2(hypothesis.df, note))
+        nested = _NestedFits(
+            hypothesis.alternative, hypothesis.fitted, hypothesis.problem, solution
+        )
         reference = reference_under(hypothesis, solution)
     if draws is None:
-        test = concluded(_KIND, words, pair.statistic, reference)
+        test = concluded(_KIND, words, nested.statistic, reference)
     else:
-        test = _bootstrapped(pair, words, reference.df, draws, random_seed, workers, progressbar)
+        simulated = map_replicates(_simulator(nested), draws, random_seed, workers, progressbar)
+        test = bootstrapped(_KIND, words, nested.statistic, reference.df, simulated, "failed")
+        for note in test.notes:
+            warn(note)
     return replace(test, notes=(*test.notes, *notes))
 
 
@@ -154,7 +158,7 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
 
 
 def _require_higher(large: Fit, small: Fit) -> None:
-    if large.loglik < small.loglik - 1e-4:
+    if large.loglik < small.loglik - TIED_LOGLIK:
         raise ModelError(
             f"The larger fit has the lower log-likelihood ({large.loglik:.8g} against "
             f"{small.loglik:.8g}). Either the models are not nested, and compare_models suits "
@@ -162,62 +166,39 @@ def _require_higher(large: Fit, small: Fit) -> None:
         )
 
 
-def _bootstrapped(
-    pair: _Pair,
-    words: str,
-    df: int,
-    draws: int,
-    random_seed: Seed,
-    workers: Workers,
-    progressbar: bool,
-) -> HypothesisTest:
-    if any(p.options.weights is not None for p in (pair.large, pair.small)):
+def _simulator(nested: _NestedFits) -> Callable[[np.random.Generator], float]:
+    if any(p.options.weights is not None for p in (nested.large, nested.small)):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
-    require_known_censoring(pair.small, "bootstrap", "Give every row its limit.")
-    shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (pair.large, pair.small)]
+    require_known_censoring(nested.small, "bootstrap", "Give every row its limit.")
+    shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (nested.large, nested.small)]
     if shapes[0] != shapes[1]:
         raise ModelError("bootstrap needs both models to declare their observed variables alike.")
-    task = partial(_replicate, pair, Replicator(pair.small))
-    found = np.array(
-        map_replicates(task, draws, random_seed, workers=workers, progressbar=progressbar)
-    )
-    usable, notes = found[~np.isnan(found)], []
-    if usable.size < draws:
-        notes.append(f"{counted(draws - usable.size, 'replicate')} failed, and were left out.")
-        warn(notes[0])
-    # Counting the data as one more replicate makes the test exact for a simple hypothesis.
-    count = np.count_nonzero(usable >= pair.statistic - ZERO)
-    pvalue = (1 + count) / (1 + usable.size) if usable.size else np.nan
-    source = f"parametric bootstrap, {counted(usable.size, 'replicate')}"
-    return HypothesisTest(_KIND, words, pair.statistic, df, pvalue, source, {}, tuple(notes), found)
+    return partial(_replicate, nested, Replicator(nested.small))
 
 
-def _replicate(pair: _Pair, replicator: Replicator, rng: np.random.Generator) -> float:
+def _replicate(nested: _NestedFits, replicator: Replicator, rng: np.random.Generator) -> float:
     """The statistic of one data set drawn under the hypothesis; NaN if a fit fails."""
-    draws = replicator.data(pair.restricted.point, rng)
-    responses = [draws.get(term.observed) for term in data_terms(pair.small.graph)]
-    small = _refitted(pair.small, responses)
-    if pair.large.likelihood is pair.small.likelihood:
-        large = replace(small, box=pair.large.box, conditions=pair.large.conditions)
+    draws = replicator.data(nested.restricted.point, rng)
+    responses = [draws.get(term.observed) for term in data_terms(nested.small.graph)]
+    small = _with_responses(nested.small, responses)
+    if nested.large.likelihood is nested.small.likelihood:
+        large = replace(small, box=nested.large.box, conditions=nested.large.conditions)
     else:
-        large = _refitted(pair.large, responses)
-    restricted = refit(small.objective, pair.restricted)
+        large = _with_responses(nested.large, responses)
+    restricted = refit(small.objective, nested.restricted)
     if restricted is None:
         return np.nan
-    fitted = refit(large.objective, pair.fitted)
-    is_mixture = large.is_mixture
-    if fitted is None or is_mixture or fitted.loglik < restricted.loglik - 1e-4:
+    fitted = refit(large.objective, nested.fitted)
+    if fitted is None or large.is_mixture or fitted.loglik < restricted.loglik - TIED_LOGLIK:
         # Search as the fit itself did, or the replicates would fall short of it.
-        try:
+        with suppress(SearchFailed, ModelError):
             again = solve(large.objective, usable_start(large, None))
             fitted = again if fitted is None or again.loglik > fitted.loglik else fitted
-        except (SearchFailed, ModelError):
-            pass
     if fitted is None or not np.isfinite(fitted.loglik):
         return np.nan
-    return _Pair(large, fitted, small, restricted).statistic
+    return _NestedFits(large, fitted, small, restricted).statistic
 
 
-def _refitted(problem: Problem, responses: list[Any]) -> Problem:
+def _with_responses(problem: Problem, responses: list[Array | None]) -> Problem:
     pairs = zip(data_terms(problem.graph), responses, strict=True)
     return problem.with_data({term.observed: y for term, y in pairs if y is not None})

@@ -1,16 +1,19 @@
 """The outcome of a test, and the distribution that it is referred to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from scipy import stats
 
 from ppmle.remarks import warn
 from ppmle.text.printout import Lines, as_text
+from ppmle.text.wording import counted
 
-# A statistic below this is zero, which matters where the null distribution has an atom there.
-ZERO = 1e-7
+SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
+# Statistics this close are equal, which matters where the null distribution has an atom.
+_TIED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,18 @@ class Reference:
     mixture: Mapping[int, float]
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def chi2(cls, df: int, *notes: str) -> Self:
+        return cls(df, {df: 1.0}, notes)
+
+    @classmethod
+    def unknown(cls, df: int, cause: str, source: str = "") -> Self:
+        return cls(df, {}, (f"{cause}, so no chi-square applies{source}. {SIMULATE}",))
+
     def tail(self, statistic: float) -> float:
         if not self.mixture or np.isnan(statistic):
             return np.nan
-        if statistic < ZERO and 0 in self.mixture:
+        if statistic < _TIED and 0 in self.mixture:
             return 1.0
         return float(sum(w * stats.chi2.sf(statistic, df) for df, w in self.mixture.items() if df))
 
@@ -75,16 +86,22 @@ def concluded(kind: str, null: str, statistic: float, reference: Reference) -> H
     pvalue = reference.tail(statistic)
     if np.isnan(pvalue):
         warn(f"{kind} test of {null}: there is no p-value. {' '.join(reference.notes)}")
-    return HypothesisTest(
-        kind,
-        null,
-        float(statistic),
-        reference.df,
-        pvalue,
-        str(reference),
-        reference.mixture,
-        reference.notes,
-    )
+    df, mixture, notes = reference.df, reference.mixture, reference.notes
+    return HypothesisTest(kind, null, float(statistic), df, pvalue, str(reference), mixture, notes)
+
+
+def bootstrapped(
+    kind: str, null: str, statistic: float, df: int, simulated: Sequence[float], why_lost: str
+) -> HypothesisTest:
+    """The test's record, from statistics simulated under the hypothesis. NaN marks a lost one."""
+    replicates = np.array(simulated)
+    n_lost = int(np.isnan(replicates).sum())
+    n_used = replicates.size - n_lost
+    # Counting the data as one more replicate makes the test exact for a simple hypothesis.
+    pvalue = (1 + int(np.sum(replicates >= statistic - _TIED))) / (1 + n_used) if n_used else np.nan
+    source = f"parametric bootstrap, {counted(n_used, 'replicate')}"
+    notes = (f"{counted(n_lost, 'replicate')} {why_lost}, and were left out.",) if n_lost else ()
+    return HypothesisTest(kind, null, statistic, df, pvalue, source, {}, notes, replicates)
 
 
 class Undefined(Exception):

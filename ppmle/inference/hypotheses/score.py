@@ -8,11 +8,14 @@ from scipy import optimize
 from ppmle.arrays import Matrix, Vector, axes
 from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
-from ppmle.inference.higher_maximum import handing_over
-from ppmle.inference.hypotheses.boundary import Edge
-from ppmle.inference.hypotheses.calibration import edge_under, reference_under
+from ppmle.inference.hypotheses.boundary import ActiveSet
+from ppmle.inference.hypotheses.calibration import (
+    USE_LR,
+    active_under,
+    reference_under,
+    require_regular,
+)
 from ppmle.inference.hypotheses.null import Null, null_of
-from ppmle.inference.hypotheses.regularity import USE_LR, require_regular
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import natural_curvature
@@ -38,33 +41,30 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
         estimate is indefinite, it is NaN with a ``FitWarning``.
     """
     hypothesis = null_of(fit, null)
-    with handing_over(fit, f"The fit under {hypothesis.words}"):
-        solution = hypothesis.solution
+    solution = hypothesis.solution
     try:
         if solution is None or not np.isfinite(solution.loglik):
             raise Undefined(f"The likelihood under the hypothesis is zero or infinite. {USE_LR}")
-        reference, edge = (
-            reference_under(hypothesis, solution),
-            edge_under(hypothesis, solution.point),
-        )
+        reference = reference_under(hypothesis, solution)
+        active = active_under(hypothesis, solution.point)
         if not reference.mixture:
             raise Undefined(" ".join(reference.notes))
-        require_regular(hypothesis, edge, fit.cov_kind)
+        require_regular(hypothesis, active)
         if not solution.is_smooth or reference.df != hypothesis.df:
             raise Undefined(f"The likelihood has no curvature at the restricted estimate. {USE_LR}")
-        statistic = _score(hypothesis, solution, edge, fit)
+        statistic = _score(hypothesis, solution, active, fit)
     except Undefined as reason:
         return undefined("Score", hypothesis.words, hypothesis.df, reason)
     return concluded("Score", hypothesis.words, statistic, reference)
 
 
-def _score(null: Null, solution: Solution, edge: Edge, fit: Fit) -> float:
+def _score(null: Null, solution: Solution, active: ActiveSet, fit: Fit) -> float:
     """Split the directions into nuisance and tested, and test what the first leave of the score."""
     x, nuisance = solution.point, solution.root
     count = nuisance.shape[1]
     own, added = null.normals(x)
     still = axes(x.size, np.flatnonzero(~null.alternative.box.free)).T
-    rows = np.vstack([added, own, edge.incidental, still]) * null.unit
+    rows = np.vstack([added, own, active.incidental, still]) * null.unit
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     tested = null.unit[:, None] * np.linalg.pinv(rows)[:, : len(added)]
     tested[np.abs(tested) < _ROUNDED_ZERO * null.unit[:, None]] = 0.0
@@ -83,11 +83,11 @@ def _score(null: Null, solution: Solution, edge: Edge, fit: Fit) -> float:
     efficient = np.hstack([-regression.T, np.eye(len(added))])
     factor = _factor(efficient @ variance @ efficient.T, fit.cov_kind)
     whitened = np.linalg.solve(factor, efficient @ score)
-    if not len(edge.forced):
+    if not len(active.forced):
         return float(whitened @ whitened)
     # Only the part of the Newton step that stays inside the parameter space counts.
     steps = np.linalg.solve(efficient @ information @ efficient.T, factor)
-    return float(optimize.nnls((edge.forced @ tested @ steps).T, -whitened)[1] ** 2)
+    return float(optimize.nnls((active.forced @ tested @ steps).T, -whitened)[1] ** 2)
 
 
 def _added_curvature(null: Null, x: Vector, own: Matrix) -> Matrix:

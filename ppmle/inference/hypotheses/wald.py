@@ -6,9 +6,14 @@ import numpy as np
 
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.calibration import edge_under, reference_near
+from ppmle.inference.hypotheses.calibration import (
+    USE_LR,
+    active_under,
+    reference_near,
+    require_regular,
+    tested_labels,
+)
 from ppmle.inference.hypotheses.null import Null, null_of
-from ppmle.inference.hypotheses.regularity import USE_LR, require_regular, tested_labels
 from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.text.wording import listing
@@ -37,22 +42,22 @@ def wald_test(fit: Fit, null: Any) -> HypothesisTest:
     """
     hypothesis = null_of(fit, null)
     try:
-        edge = edge_under(hypothesis, hypothesis.nearest)
-        require_regular(hypothesis, edge, fit.cov_kind)
-        statistic = _wald(hypothesis, fit.cov_kind)
+        active = active_under(hypothesis, hypothesis.nearest)
+        require_regular(hypothesis, active)
+        statistic = _wald(hypothesis)
     except Undefined as reason:
         return undefined("Wald", hypothesis.words, hypothesis.df, reason)
-    return concluded("Wald", hypothesis.words, statistic, reference_near(hypothesis, edge))
+    return concluded("Wald", hypothesis.words, statistic, reference_near(hypothesis, active))
 
 
-def _wald(null: Null, cov_kind: str) -> float:
+def _wald(null: Null) -> float:
     problem, solution, stated = null.alternative, null.fitted, null.stated
     own, x = null.normals(solution.point)[0], solution.point
     slopes = np.vstack([own, stated.slopes(x) * problem.box.free])
     stated = stated.keeping(independent_rows(slopes)[len(own) :])
     if len(stated) != null.df:
         raise Undefined(f"The restrictions have no independent slopes at the estimate. {USE_LR}")
-    found = derived_estimates(stated.function, problem, solution, null.covariance)
+    found = derived_estimates(stated.function, problem, solution, null.fit.covariance)
     gap = found.value - stated.lower
     # An estimate that sits on the very edge being tested adds nothing.
     counted = ~(found.is_undefined & (gap == 0) & solution.is_on_boundary)
@@ -60,11 +65,12 @@ def _wald(null: Null, cov_kind: str) -> float:
         labels = listing(tested_labels(stated, lacking))
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {USE_LR}")
     root = found.root[counted]
-    singular = f"The {cov_kind} covariance of what is tested is singular, as with too few clusters."
+    kind = null.fit.cov_kind
+    singular = f"The {kind} covariance of what is tested is singular, as with too few clusters."
     plain = np.linalg.norm(stated.function.jacobian(x, solution.root)[counted], axis=1)
     if not (np.linalg.norm(root, axis=1) > _VANISHED_ERROR * plain).all():
         raise Undefined(singular)
-    if null.covariance is not None and counted.any():
+    if null.fit.covariance is not None and counted.any():
         # Measured against the observed covariance, ill conditioning cannot pass for singularity.
         basis = np.linalg.qr(stated.function.jacobian(x, solution.root)[counted].T, mode="r")
         ratios = np.linalg.svdvals(np.linalg.solve(basis.T, root))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,10 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
-from ppmle.inference.resampling.mapping import map_replicates
-from ppmle.inference.resampling.replicates import Recorder, Replicate
-from ppmle.inference.resampling.schemes import Parametric, Reweighting
+from ppmle.inference.resampling.replicates import Refitter, map_replicates
+from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResampler
 from ppmle.model.layout import Layout
-from ppmle.problem.replication import checked_draws, require_known_censoring
+from ppmle.problem.replication import checked_draws
 from ppmle.remarks import warn
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
@@ -31,6 +29,8 @@ from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers
 
 _KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")
+# A replicate within this share of the estimate is equal to it, as is common with discrete data.
+_TIED = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,10 +96,8 @@ class Bootstrap:
         limits = np.full((self.mle.size, 2), np.nan)
         for k, column in enumerate(self.values.T):
             if (column := np.sort(column[~np.isnan(column)])).size:
-                moved = (
-                    _bca(z, column, self.mle[k], self.acceleration[k]) if ci_kind == "bca" else z
-                )
-                limits[k] = _quantiles(column, ndtr(moved))
+                adjusted = _bca(z, column, self.mle[k], self.acceleration[k])
+                limits[k] = _quantiles(column, ndtr(adjusted if ci_kind == "bca" else z))
         return limits
 
 
@@ -146,52 +144,40 @@ def bootstrap(
             "The fit has no maximum, so there is no estimate to bootstrap. Use confint(fit) for "
             'one-sided intervals, or fit with penalty="firth".'
         )
-    kind, scheme = _scheme(fit, kind, groups)
-    observed = fit.with_cov("observed")
-    chosen = select(observed, var_names, filter_vars=filter_vars, coords=coords)
-    record, x, basis = Recorder(problem, solution, chosen), solution.point, solution.root
+    kind, resample = _resampler(fit, kind, groups)
+    chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
+    refit = Refitter(problem, solution, chosen)
 
-    def replicate(rng: np.random.Generator) -> tuple[Replicate, Vector]:
-        drawn = scheme(rng)
-        first = drawn.likelihood.expand(x, basis)
-        return record(drawn, first)[0], first.score
+    def replicate(rng: np.random.Generator) -> tuple[str, Vector, Vector]:
+        drawn = resample(rng)
+        first = drawn.likelihood.expand(solution.point, solution.root)
+        return *refit(drawn, first)[:2], first.score
 
-    results = map_replicates(
-        replicate, draws, random_seed, workers=workers, title="Bootstrap", progressbar=progressbar
-    )
-    if isinstance(scheme, Reweighting):
-        scores, counts = scheme.unit_scores()
+    results = map_replicates(replicate, draws, random_seed, workers, progressbar, "Bootstrap")
+    status, estimates, scores = zip(*results, strict=True)
+    values, slopes, lacking = np.array(estimates), chosen.root, np.zeros(chosen.size, dtype=bool)
+    if isinstance(resample, CaseResampler):
+        centred, counts = resample.unit_scores()
+        if degeneracy := resample.degeneracy():
+            lacking = lacks_robust_error(slopes, degeneracy)
     else:
-        scores, counts = np.array([score for _, score in results]), np.full(draws, 1 / draws)
-        scores -= scores.mean(axis=0)
-    slopes = chosen.root
-    values = np.array([result.values for result, _ in results])
-    lacking = np.zeros(len(slopes), dtype=bool)
-    if isinstance(scheme, Reweighting) and (degeneracy := scheme.degeneracy(solution)):
-        lacking = lacks_robust_error(slopes, degeneracy)
-    values[:, lacking] = np.nan
-    found = Bootstrap(
-        kind,
-        tuple(result.status for result, _ in results),
-        chosen.layout,
-        chosen.mle,
-        values,
-        np.array([_acceleration(scores @ slope, counts) for slope in slopes]),
-    )
+        centred, counts = scores - np.mean(scores, axis=0), np.full(draws, 1 / draws)
+    labels, known = np.array(chosen.layout.labels), ~np.isnan(chosen.mle) & ~lacking
     if lacking.any():
+        values[:, lacking] = np.nan
         warn(
-            f"The {kind} bootstrap of {listing(compress(found.layout.labels, lacking))} is NaN: "
+            f"The {kind} bootstrap of {listing(labels[lacking])} is NaN: "
             f"it rests on a single {'observation' if kind == 'case' else 'cluster'}, which every "
             'replicate either has as it is or lacks. kind="parametric" draws it anew.'
         )
-    known = ~np.isnan(found.mle) & ~lacking
-    replicates.warn_of_losses(
-        found.values[:, known], np.array(found.layout.labels)[known].tolist(), found.counts
-    )
-    return found
+    replicates.warn_of_losses(values[:, known], labels[known].tolist(), replicates.tally(status))
+    acceleration = np.array([_acceleration(centred @ slope, counts) for slope in slopes])
+    return Bootstrap(kind, status, chosen.layout, chosen.mle, values, acceleration)
 
 
-def _scheme(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Parametric | Reweighting]:
+def _resampler(
+    fit: Fit, kind: str | None, groups: Any
+) -> tuple[str, ParametricResampler | CaseResampler]:
     problem, solution = fit.engine("The bootstrap")
     if kind is None and groups is None and fit.cov_kind == "hac":
         raise ModelError(
@@ -206,10 +192,10 @@ def _scheme(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Parametric | 
     if (kind == "cluster") != (groups is not None):
         raise ModelError('groups= and kind="cluster" go together.')
     if kind == "parametric":
-        require_known_censoring(problem, "The parametric bootstrap", 'Use kind="case".')
-        return kind, Parametric(problem, solution.point)
+        purpose, advice = "The parametric bootstrap", 'Use kind="case".'
+        return kind, ParametricResampler(problem, solution.point, purpose, advice)
     try:
-        return kind, Reweighting(problem, solution.point, solution.root, groups)
+        return kind, CaseResampler(problem, solution, groups)
     except ModelError as error:
         raise (ModelError(f'{error} Use kind="parametric".') if kind == "case" else error) from None
 
@@ -224,7 +210,7 @@ def _bca(z: Vector, column: Vector, mle: float, acceleration: float) -> Vector:
     """NaN where the estimate has no influence function, or lies outside all the replicates."""
     if column[0] == column[-1] == mle:
         return z
-    ties = np.isclose(column, mle, rtol=1e-9, atol=0)
+    ties = np.isclose(column, mle, rtol=_TIED, atol=0)
     bias = ndtri(np.mean((column < mle) & ~ties) + ties.mean() / 2)
     with np.errstate(all="ignore"):
         stretch = np.maximum(1 - acceleration * (bias + z), 0)

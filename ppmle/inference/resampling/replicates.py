@@ -1,14 +1,14 @@
-"""One refit as a record, and what a collection of them says about chosen variables."""
+"""Runs replicates, refits each, and sums up their estimates."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.quantities.estimates import estimates
@@ -19,23 +19,39 @@ from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
+from ppmle.problem.replication import generator
+from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.text.wording import listing
+from ppmle.workers import Workers, mapping
 
 FAILED = "failed"
+# If a larger share of the replicates gives no estimate, the rest may mislead.
 _TOO_MANY_LOST = 0.05
 
 
-@dataclass(frozen=True, eq=False)
-class Replicate:
-    """``values`` are the chosen elements: ±inf where they diverge, NaN where undefined."""
+def map_replicates[T](
+    task: Callable[[np.random.Generator], T],
+    draws: int,
+    random_seed: Seed,
+    workers: Workers,
+    progressbar: bool,
+    title: str = "Refitting",
+) -> list[T]:
+    """The results of a pure task, each from a generator of its own.
 
-    status: str
-    values: Vector
+    Replicate k is therefore the same however many there are, and wherever or whenever it runs.
+    """
+    results = []
+    with progress(title, draws, show=progressbar) as advance, mapping(task, workers) as run:
+        for result in run(generator(random_seed).spawn(draws)):
+            results.append(result)
+            advance("")
+    return results
 
 
-class Recorder:
-    """Refits a replicate, and keeps only the elements that were asked for."""
+class Refitter:
+    """Refits replicates of a problem from its solution, and reads off the chosen elements."""
 
     def __init__(self, problem: Problem, warm: Solution, chosen: Selection) -> None:
         chosen.require_not_random()
@@ -43,9 +59,10 @@ class Recorder:
 
     def __call__(
         self, problem: Problem, first: Expansion | None = None
-    ) -> tuple[Replicate, Solution | None]:
+    ) -> tuple[str, Vector, Solution | None]:
+        """The status, the elements (±inf if they diverge, NaN if undefined), and the solution."""
         if (solution := refit(problem.objective, self._warm, first)) is None:
-            return Replicate(FAILED, np.full(self._chosen.size, np.nan)), None
+            return FAILED, np.full(self._chosen.size, np.nan), None
         if solution.is_regular and not solution.findings:
             status, natural = Status.converged, self._problem.space.natural(solution.point)
         else:
@@ -53,8 +70,7 @@ class Recorder:
             status, natural = diagnosed.status, diagnosed.estimates.value
         values = self._chosen.values(natural, partial(self._derived, solution))
         # Of the search's steps only the first is kept, which tells what has moved.
-        light = replace(solution, path=solution.path[:1], peaks=())
-        return Replicate(str(status), values), light
+        return str(status), values, replace(solution, path=solution.path[:1], peaks=())
 
     def _derived(self, solution: Solution, quantity: Quantity) -> Vector:
         if solution.is_regular:
@@ -67,7 +83,7 @@ def tally(statuses: Sequence[str]) -> dict[str, int]:
     return {str(status): counts[status] for status in (*Status, FAILED) if counts[status]}
 
 
-def described(counts: dict[str, int]) -> str:
+def described(counts: Mapping[str, int]) -> str:
     return listing(f"{count:,} {status}" for status, count in counts.items())
 
 

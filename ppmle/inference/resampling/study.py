@@ -1,6 +1,6 @@
 """How the estimates, intervals and tests of a model behave at known true values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 from scipy.linalg import null_space
 
-from ppmle.arrays import Matrix, Seed, Vector, axes
+from ppmle.arrays import Mask, Matrix, Seed, Vector, axes_of
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.kinds import score_variance
@@ -19,14 +19,13 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
-from ppmle.inference.resampling.mapping import map_replicates
-from ppmle.inference.resampling.replicates import Recorder, Replicate
-from ppmle.inference.resampling.schemes import Parametric
+from ppmle.inference.resampling.replicates import Refitter, map_replicates
+from ppmle.inference.resampling.resamplers import ParametricResampler
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import checked_draws, require_known_censoring
+from ppmle.problem.replication import checked_draws
 from ppmle.problem.starts import require_in_support
 from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Lines, as_text
@@ -35,6 +34,9 @@ from ppmle.text.wording import listing
 from ppmle.workers import Workers
 
 type Statistics = Callable[[Fit], Mapping[str, float]]
+
+# How far the truth may miss an equality, in its own terms, and a fixed value, as a share of it.
+_MISSED_EQUALITY, _MISSED_VALUE = 1e-6, 1e-10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,16 +59,8 @@ class Study:
     counts: Mapping[str, int]
 
     def __repr__(self) -> str:
-        heading = f"Simulation study: {replicates.described(dict(self.counts))}"
+        heading = f"Simulation study: {replicates.described(self.counts)}"
         return as_text([Lines([heading]), Table(self.table, ".4g")], MOST_PRINTED_ROWS)
-
-
-@dataclass(frozen=True, eq=False)
-class _Outcome:
-    replicate: Replicate
-    se: Vector
-    limits: Matrix
-    statistics: Mapping[str, float]
 
 
 def simulation_study(
@@ -106,93 +100,92 @@ def simulation_study(
     kind = interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
     problem = fit.engine("A simulation study")[0] if fit else build_problem(model)
-    require_known_censoring(problem, "A simulation study", "Give every row its limit.")
     x = _true_point(problem, fit, {} if truth is None else truth)
-    scheme, (ideal, has_bound) = Parametric(problem, x), _ideal(problem, x)
-    has_bound = has_bound and not _support_moves(scheme, ideal)
-    true = select(assemble(problem, ideal), var_names)
-    record = Recorder(problem, ideal, true)
+    resample = ParametricResampler(problem, x, "A simulation study", "Give every row its limit.")
+    at_truth, has_bound = _truth_as_solution(problem, x)
+    has_bound = has_bound and not _support_moves(resample, at_truth)
+    true = select(assemble(problem, at_truth), var_names)
+    refit, unknown = Refitter(problem, at_truth, true), np.full(true.size, np.nan)
 
-    def outcome(rng: np.random.Generator) -> _Outcome:
-        replicate, solution = record(drawn := scheme(rng))
-        nothing = np.full((replicate.values.size, 2), np.nan)
+    def replicate(rng: np.random.Generator) -> tuple[str, Matrix, dict[str, float]]:
+        """Its status; its estimates, errors, lower and upper limits; and its statistics."""
+        status, values, solution = refit(drawn := resample(rng))
+        bare = status, np.vstack([values, unknown, unknown, unknown]), dict[str, float]()
         if solution is None:
-            return _Outcome(replicate, nothing[:, 0], nothing, {})
+            return bare
         with collected_warnings():
             refitted = assemble(drawn, solution)
             try:
                 refitted = refitted.with_cov(fit.cov_kind, **fit.cov_options) if fit else refitted
                 chosen = select(refitted, var_names)
-                limits = kind.limits(chosen, ci_prob, None, False)
+                table = np.vstack([values, chosen.se, kind.limits(chosen, ci_prob, None, False).T])
             except PpmleError:
-                return _Outcome(replicate, nothing[:, 0], nothing, {})
-            return _Outcome(
-                replicate, chosen.se, limits, statistics(refitted) if statistics else {}
-            )
+                return bare
+            return status, table, dict(statistics(refitted)) if statistics else {}
 
-    outcomes = map_replicates(
-        outcome, draws, random_seed, workers=workers, title="Study", progressbar=progressbar
+    results = map_replicates(replicate, draws, random_seed, workers, progressbar, "Study")
+    status, tables, asked = zip(*results, strict=True)
+    values, se, lower, upper = np.stack(tables, axis=1)
+    counts = replicates.tally(status)
+    replicates.warn_of_losses(values, true.layout.labels, counts)
+    return Study(
+        _performance(true, has_bound, values, se, (lower <= true.mle) & (true.mle <= upper)),
+        replicates.as_draws(true.layout, values, status),
+        pd.DataFrame(list(asked)).rename_axis("draw"),
+        counts,
     )
-    return _study(true, outcomes, has_bound)
 
 
 def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> Vector:
     space, layout = problem.space, problem.space.layout
-    natural = layout.fill(
-        fit.estimates.value if fit else np.full(layout.size, np.nan), truth, "truth"
-    )
-    if lacking := [
-        label for label, v in zip(layout.labels, natural, strict=True) if not np.isfinite(v)
-    ]:
-        raise ModelError(f"truth needs a finite value for {listing(lacking)}.")
+    known = fit.estimates.value if fit else np.full(layout.size, np.nan)
+    natural = layout.fill(known, truth, "truth")
+    if lacking := listing(np.array(layout.labels)[~np.isfinite(natural)]):
+        raise ModelError(f"truth needs a finite value for {lacking}.")
     x = space.coordinates(natural)
     for name in layout.names:
         require_in_support(space, x, name, natural, "truth")
     conditions = problem.conditions
-    excess = conditions.excess(x) if conditions else np.zeros(0)
-    is_broken = (np.abs(excess[conditions.is_equality]) > 1e-6).any() if conditions else False
-    if is_broken or not np.allclose(problem.box.clip(x), x, rtol=1e-10, atol=0):
+    is_broken = (np.abs(conditions.excess(x)[conditions.is_equality]) > _MISSED_EQUALITY).any()
+    if is_broken or not np.allclose(problem.box.clip(x), x, rtol=_MISSED_VALUE, atol=0):
         raise ModelError("truth contradicts the fit's fixed= or constraints=.")
     return problem.box.clip(x)
 
 
-def _ideal(problem: Problem, x: Vector) -> tuple[Solution, bool]:
+def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
     """The truth as a solution whose covariance is the Cramér-Rao bound, if there is one."""
     box, conditions = problem.box, problem.conditions
-    basis = axes(x.size, np.flatnonzero(box.free & ~box.touching(x) & ~problem.space.discrete))
-    if conditions and conditions.is_equality.any():
+    basis = axes_of(box.off_bounds(x) & ~problem.space.discrete)
+    if conditions.is_equality.any():
         basis = basis @ null_space(conditions.slopes(x)[conditions.is_equality] @ basis)
     size = basis.shape[1]
     # The second pass wins back the digits that an ill-conditioned design cost the first.
     for _ in range(2 if size and not problem.latents.names else min(size, 1)):
         information = score_variance(problem, x, "expected", basis=basis)
-        basis = (
-            basis
-            @ whitening_of(np.nan_to_num(information), np.ones(basis.shape[1], bool)).cov_factor
-        )
+        whitening = whitening_of(np.nan_to_num(information), np.ones(basis.shape[1], bool))
+        basis = basis @ whitening.cov_factor
     has_bound = basis.shape[1] == size and not problem.space.discrete.any()
     solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
     return solution.with_bounds(np.flatnonzero(box.touching(x))), has_bound
 
 
-def _support_moves(scheme: Parametric, ideal: Solution) -> bool:
+def _support_moves(resample: ParametricResampler, at_truth: Solution) -> bool:
     """Whether data drawn at the truth are mostly impossible half a standard error away."""
-    nearby = [ideal.point + sense * column for column in ideal.root.T for sense in (0.5, -0.5)]
-    drawn = [scheme(rng) for rng in np.random.default_rng(0).spawn(5)]
+    nearby = [at_truth.point + k * column for column in at_truth.root.T for k in (0.5, -0.5)]
+    drawn = [resample(rng) for rng in np.random.default_rng(0).spawn(5)]
     if not (nonsmooth := drawn[0].likelihood.nonsmooth) or not nonsmooth.boundaries:
         return False
     inside = [x for x in nearby if drawn[0].box.contains(x)]
     return sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn) > 2
 
 
-def _study(true: Selection, outcomes: Sequence[_Outcome], has_bound: bool) -> Study:
-    layout, status = true.layout, [outcome.replicate.status for outcome in outcomes]
-    truth = true.mle
+def _performance(
+    true: Selection, has_bound: bool, values: Matrix, se: Matrix, is_covered: Mask
+) -> pd.DataFrame:
+    """The study's table, from arrays with a row for each replicate."""
+    truth, coverage = true.mle, is_covered.mean(axis=0)
     bound = true.se * (1 if has_bound else np.nan)
-    values = np.array([outcome.replicate.values for outcome in outcomes])
-    lower, upper = np.array([outcome.limits for outcome in outcomes]).transpose(2, 0, 1)
     (mean, sd), mse = replicates.moments(values), replicates.moments((values - truth) ** 2)[0]
-    coverage = ((lower <= truth) & (truth <= upper)).mean(axis=0)
     used = (~np.isnan(values)).sum(axis=0)
     columns = {
         "truth": truth,
@@ -200,21 +193,11 @@ def _study(true: Selection, outcomes: Sequence[_Outcome], has_bound: bool) -> St
         "mcse_bias": sd / np.sqrt(np.maximum(used, 1)),
         "sd": sd,
         "rmse": np.sqrt(mse),
-        "se": replicates.moments(np.array([outcome.se for outcome in outcomes]))[0],
+        "se": replicates.moments(se)[0],
         "bound": bound,
         "efficiency": bound**2 / np.where(mse > 0, mse, np.nan),
         "coverage": coverage,
-        "mcse_coverage": np.sqrt(coverage * (1 - coverage) / len(outcomes)),
+        "mcse_coverage": np.sqrt(coverage * (1 - coverage) / len(values)),
         "draws": used,
     }
-    counts = replicates.tally(status)
-    replicates.warn_of_losses(values, layout.labels, counts)
-    statistics = pd.DataFrame([dict(outcome.statistics) for outcome in outcomes]).rename_axis(
-        "draw"
-    )
-    return Study(
-        pd.DataFrame(columns, layout.labels),
-        replicates.as_draws(layout, values, status),
-        statistics,
-        counts,
-    )
+    return pd.DataFrame(columns, true.layout.labels)

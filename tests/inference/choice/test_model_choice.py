@@ -73,6 +73,16 @@ def test_bootstrapped_information_matrix_test_tells_a_wrong_model_from_a_right_o
     assert wrong.pvalue == 0.01 and right.pvalue > 0.05
 
 
+def test_a_replicate_with_the_same_counts_in_another_order_counts_as_extreme():
+    with pm.Model():
+        pm.Binomial("y", 2, pm.Beta("p", 1, 1), observed=[0, 0, 0, 1, 1, 1, 1, 2])
+        found = ppmle.information_matrix_test(fit(), bootstrap=99, **QUIET)
+    used = found.replicates[~np.isnan(found.replicates)]
+    is_tied = np.isclose(used, found.statistic)
+    assert is_tied.any()
+    assert found.pvalue == (1 + np.sum(is_tied | (used > found.statistic))) / (1 + used.size)
+
+
 @pytest.mark.parametrize("exact", [False, True])
 def test_influence_on_a_linear_regression_is_that_of_leaving_the_row_out(exact):
     found = ppmle.influence(fitted("normal"), "beta", exact=exact, progressbar=False)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.cluster import cluster_codes
+from ppmle.fitting.covariance.cluster import one_way_clusters
 from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
@@ -15,15 +15,17 @@ from ppmle.likelihood.total import WeightedTotal
 from ppmle.optimize.solution import Solution
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import Replicator
+from ppmle.problem.replication import Replicator, require_known_censoring
 
+# Each unit of the largest weight costs a whole simulated data set.
 _MOST_COPIES = 200
 
 
-class Parametric:
+class ParametricResampler:
     """New responses from the model at a point."""
 
-    def __init__(self, problem: Problem, x: Vector) -> None:
+    def __init__(self, problem: Problem, x: Vector, purpose: str, advice: str) -> None:
+        require_known_censoring(problem, purpose, advice)
         self._problem, self._x, self._replicator = problem, x, Replicator(problem)
         weights = problem.likelihood.weights
         is_weighted = problem.options.weights is not None and (
@@ -42,19 +44,16 @@ class Parametric:
         return replace(self._problem, likelihood=WeightedTotal(copies, weights))
 
 
-class Reweighting:
+class CaseResampler:
     """Rows, or clusters of them, drawn with replacement. The data stay; only the weights change."""
 
-    def __init__(self, problem: Problem, x: Vector, basis: Matrix, groups: Any = None) -> None:
-        self._problem, self._groups = problem, groups
-        self._scores, self._counts = row_scores(problem, x, basis)
-        self._codes: Indices | None = None
-        self._units = self._counts
+    def __init__(self, problem: Problem, solution: Solution, groups: Any) -> None:
+        self._problem, self._solution, self._groups = problem, solution, groups
+        self._scores, self._counts = row_scores(problem, solution.point, solution.root)
+        self._codes, self._units = None, self._counts
         if groups is not None:
-            self._codes, *others = cluster_codes(problem, groups, self._counts)
-            if others:
-                raise ModelError("The cluster bootstrap takes one column of groups.")
-            self._units = np.sign(np.bincount(self._codes, self._counts)).astype(float)
+            refusal = "The cluster bootstrap takes one column of groups."
+            self._codes, self._units = one_way_clusters(problem, groups, self._counts, refusal)
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         units = self._units
@@ -65,15 +64,13 @@ class Reweighting:
         weights = drawn.astype(float) if self._codes is None else drawn[self._codes] * self._counts
         return replace(self._problem, likelihood=self._problem.likelihood.weighted(weights))
 
-    def degeneracy(self, solution: Solution) -> Degeneracy | None:
+    def degeneracy(self) -> Degeneracy | None:
         """The directions in which no drawing of these units can move the estimate."""
         if not np.isfinite(self._scores).all():
             return None
-        if self._groups is None:
-            return covariance_of(self._problem, solution, "sandwich", {}).degeneracy
-        return covariance_of(
-            self._problem, solution, "cluster", {"groups": self._groups}
-        ).degeneracy
+        options = {} if self._groups is None else {"groups": self._groups}
+        kind = "cluster" if options else "sandwich"
+        return covariance_of(self._problem, self._solution, kind, options).degeneracy
 
     def unit_scores(self) -> tuple[Matrix, Vector]:
         """The centred score of each unit that is drawn, and how many such units there are."""
