@@ -1,13 +1,13 @@
 """Firth's penalised log-likelihood, l + ½ log det I, with I the expected information."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
 from ppmle.likelihood.function import GraphFunction, joined
@@ -58,9 +58,8 @@ class FirthLikelihood(Likelihood):
         return -np.inf if found is None else found.value
 
     def score(self, x: Vector) -> Vector:
-        return self.plain.score(x) + self._gradient(
-            x, self._penalty_at(x, with_change=self._has_gradient)
-        )
+        here = self._penalty_at(x, with_change=self._has_gradient)
+        return self.plain.score(x) + self._gradient(x, here)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         value, score, information = self.plain.expand(x, basis)
@@ -99,7 +98,7 @@ class FirthLikelihood(Likelihood):
         changed.plain = self.plain.weighted(weights)
         return changed
 
-    def with_data(self, changes: Mapping[Any, Any]) -> Self:
+    def with_data(self, changes: Values) -> Self:
         changed = copy.copy(self)
         changed.plain = self.plain.with_data(changes)
         # An expectation over a response does not depend on that response's data.
@@ -117,8 +116,7 @@ class FirthLikelihood(Likelihood):
 
     @property
     def _counts(self) -> list[Vector]:
-        parts = self.plain.parts
-        return [np.ones(p.term.n_rows) if p.weights is None else p.weights for p in parts]
+        return [part.counts for part in self.plain.parts]
 
     def _penalty_at(self, x: Vector, *, with_change: bool = False) -> _Penalty | None:
         """None where the information is singular or cannot be computed."""

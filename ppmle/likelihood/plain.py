@@ -68,10 +68,7 @@ class ModelLikelihood(Total):
         return changed
 
     def expectations(self) -> list[tuple[Expectation, Vector]]:
-        return [
-            (exact_expectation(p), np.ones(p.term.n_rows) if p.weights is None else p.weights)
-            for p in self.parts
-        ]
+        return [(exact_expectation(part), part.counts) for part in self.parts]
 
     def thinned(self, factor: int) -> Total | None:
         """An estimate from one row in ``factor``, where so few still fix the parameters well."""

@@ -69,7 +69,7 @@ def _kept(parts: Sequence[TermLikelihood], chosen: Sequence[_Chosen], scale: flo
 
 
 def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chosen:
-    weights = np.ones(part.term.n_rows) if part.weights is None else part.weights
+    weights = part.counts
     with np.errstate(all="ignore"):
         here, there = part.pointwise(x), part.pointwise(moved)
     if not part.term.is_divisible or not np.isfinite((here + there)[weights > 0]).all():

@@ -55,6 +55,11 @@ class TermLikelihood(Likelihood):
     def weights(self) -> Vector | None:
         return self._weights
 
+    @property
+    def counts(self) -> Vector:
+        """The weights, or ones."""
+        return np.ones(self.term.n_rows) if self._weights is None else self._weights
+
     def weighted(self, weights: Vector | None) -> Self:
         changed = copy.copy(self)
         changed._weights = weights
@@ -220,7 +225,7 @@ class ProductTerm(TermLikelihood):
     def score(self, x: Vector) -> Vector:
         if self.method is Derivatives.DIFFERENCED_VALUE:
             return super().score(x)
-        return self.function.pullback(x, self._cotangent)
+        return self.function.pullback(x, self.counts.reshape(self.term.shape))
 
     def scores(self, x: Vector) -> Matrix:
         if self._has_scan or self.method is Derivatives.DIFFERENCED_VALUE:
@@ -228,18 +233,14 @@ class ProductTerm(TermLikelihood):
         return self.function.jacobian(x)
 
     def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
-        score, hessian = self.score(x), self.function.hessian_products(x, self._cotangent, basis)
+        cotangent = self.counts.reshape(self.term.shape)
+        score, hessian = self.score(x), self.function.hessian_products(x, cotangent, basis)
         if basis is not None:
             score, hessian = score @ basis, basis.T @ hessian
         return Expansion(self.value(x), score, -(hessian + hessian.T) / 2)
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return self.term.is_mixture
-
-    @property
-    def _cotangent(self) -> Matrix:
-        weights = np.ones(self.term.n_rows) if self._weights is None else self._weights
-        return weights.reshape(self.term.shape)
 
 
 def term_likelihood(

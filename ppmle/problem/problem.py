@@ -140,13 +140,11 @@ class Problem(HoldsGraphs):
                 "the model's own Python function reads has changed since. Fit again."
             )
 
-    def with_data(
-        self, changes: Mapping[Any, Any], likelihood: Likelihood | None = None
-    ) -> "Problem":
-        """The same problem for other data of the same shapes, whose likelihood may be at hand."""
+    def with_data(self, changes: Mapping[Any, Any]) -> "Problem":
+        """The same problem for other data of the same shapes, such as a simulated response."""
         graph = self.graph.with_data(changes)
         space = graph.space if self.space is self.graph.space else self.space
-        likelihood = likelihood or self.likelihood.with_data(changes)
+        likelihood = self.likelihood.with_data(changes)
         return replace(self, declared=graph, space=space, likelihood=likelihood)
 
     @property

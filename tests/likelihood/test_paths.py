@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pytensor.sparse import dot
 from scipy.sparse import csc_matrix
+from scipy.stats import poisson
 from statsmodels.tools.numdiff import approx_fprime
 
 from ppmle.likelihood import terms
@@ -161,3 +162,16 @@ def test_many_rows_of_few_columns_take_the_row_path_with_the_same_derivatives(na
     observed = whole.graph.terms[0].observed
     other = {observed: whole.graph.data[observed][::-1]}
     assert_allclose(rows.with_data(other).pointwise(x), whole.with_data(other).pointwise(x))
+
+
+def test_a_new_response_gives_its_own_likelihood_and_leaves_the_old_one_alone():
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(DESIGN @ vector("b", 3)), observed=COUNTS)
+    old, b = ModelLikelihood(read_model(model)), np.array([0.2, -0.1, 0.3])
+    mean, response = np.exp(DESIGN @ b), old.graph.terms[0].observed
+    new = old.with_data({response: GROUP})
+    newer = new.with_data({response: COUNTS + 1})
+    for likelihood, y in [(new, GROUP), (newer, COUNTS + 1), (old, COUNTS)]:
+        value, score, _ = likelihood.expand(b)
+        assert_allclose(value, poisson.logpmf(y, mean).sum())
+        assert_allclose(score, (y - mean) @ DESIGN)

@@ -11,6 +11,7 @@ from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.population import Averaged
 from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.inference.prediction.scenario import Predictand, Scenario
+from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.drawing import Sampler
@@ -24,7 +25,6 @@ from ppmle.problem.replication import generator
 
 _DRAWS, _MOST_CELLS = 4000, 2**27
 _MOST_DRAWS, _QUICK_CELLS = 10_000, 2**22
-_STEP = 1e-3
 
 
 def prediction_limits(
@@ -128,13 +128,11 @@ class _NormalScore(VectorFunction):
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         """The directions are about one standard error long."""
-        assert directions is not None
-        here, box = self.value(x), Box(*self._family.space.box)
-        slopes = np.zeros((here.size, directions.shape[1]))
-        for k, direction in enumerate(directions.T):
-            step = _STEP if box.contains(x + _STEP * direction) else -_STEP
-            with np.errstate(invalid="ignore"):
-                slopes[:, k] = (self.value(x + step * direction) - here) / step
+        here = self.value(x)
+        value = differences.restricted(self.value, Box(*self._family.space.box).contains, here.size)
+        slopes = differences.jacobian(
+            value, x, directions, differences.STEP, differences.FIRST_ORDER, here
+        )
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
 

@@ -16,7 +16,7 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, SparseCholesky
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
-from ppmle.likelihood.marginal.predictors import RowGraphs
+from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
@@ -75,18 +75,18 @@ class Joint:
         self.graphs = list(graphs) or [_graphs(term, split) for term in hierarchy.terms]
         values = space.values(np.append(hierarchy.graph.anchor[: self.size], hierarchy.start))
         counts = [*weights, *[None] * len(self.graphs)]
-        self.parts: list[JointTerm] = [
+        self.terms: list[JointTerm] = [
             JointRowTerm(g, split, values, w)
             if isinstance(g, RowGraphs)
             else JointProductTerm(g, split, values, w)
             for g, w in zip(self.graphs, counts, strict=False)
         ]
-        pattern = reduce(add, (part.hessian_pattern for part in self.parts))
+        pattern = reduce(add, (term.hessian_pattern for term in self.terms))
         self._find_clusters(pattern)
         sizes = np.array([where.stop - where.start for where in split.columns.values()])
         self.plan = Elimination(self._with_dense_blocks(pattern), np.repeat(-sizes, sizes))
-        for part in self.parts:
-            part.prepare(self.plan)
+        for term in self.terms:
+            term.prepare(self.plan)
         with np.errstate(all="ignore"):
             self.is_quadratic = self._is_quadratic()
 
@@ -97,7 +97,7 @@ class Joint:
 
     def _find_clusters(self, pattern: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""
-        rows = sparse.vstack([part.dependence for part in self.parts], format="csr")
+        rows = sparse.vstack([term.dependence for term in self.terms], format="csr")
         counts, order = np.diff(rows.indptr), rows.shape[1]
         first = rows.indices[rows.indptr[:-1][counts > 0]]
         ends = np.repeat(first, counts[counts > 0]), rows.indices
@@ -106,7 +106,7 @@ class Joint:
         labels = n_blocks + np.cumsum(counts == 0) - 1
         labels[counts > 0] = self.cluster_of_latent[first]
         self.n_clusters = n_blocks + int((counts == 0).sum())
-        cuts = np.cumsum([part.dependence.shape[0] for part in self.parts])[:-1]
+        cuts = np.cumsum([term.dependence.shape[0] for term in self.terms])[:-1]
         self.cluster_of_row: list[Indices] = np.split(labels, cuts)
         self.largest_block = int(np.bincount(self.cluster_of_latent).max())
 
@@ -131,7 +131,7 @@ class Joint:
         x = x + rng.uniform(0.05, 0.1, x.size) * np.minimum(upper - x, np.maximum(np.abs(x), 0.1))
         u = np.append(x[self.given], self.hierarchy.start)
         try:
-            terms = [part.at(x) for part in self.parts]
+            terms = [term.at(x) for term in self.terms]
             value, _, here = self.expand(terms, u)
             if not np.isfinite(value):
                 return None
@@ -156,10 +156,10 @@ class Joint:
             information[self.plan.diagonal[held]] = 1.0
         return self.plan.factor(information)
 
-    def by_cluster(self, terms: Sequence[ConditionalTerm], u: Vector) -> Vector:
-        """Each cluster's log density, never NaN, from all the terms or from the first few."""
+    def by_cluster(self, terms: Sequence[ConditionalTerm], u: Vector, first: int = 0) -> Vector:
+        """Each cluster's log density, never NaN, from a run of terms that starts at ``first``."""
         total = np.zeros(self.n_clusters)
-        for term, labels in zip(terms, self.cluster_of_row, strict=False):
+        for term, labels in zip(terms, self.cluster_of_row[first:], strict=False):
             total += np.bincount(labels, term.rows(u), self.n_clusters)
         return np.fmax(total, -np.inf)
 
@@ -176,7 +176,7 @@ class Joint:
     def mode(self, x: Vector, guess: Vector | None = None) -> Mode | None:
         """The maximum over the latents, or None if they have no strict one."""
         try:
-            terms = [part.at(x) for part in self.parts]
+            terms = [term.at(x) for term in self.terms]
             for start in [self.cold_start] if guess is None else [guess, self.cold_start]:
                 u = np.append(x[self.given], start[self.given.size :])
                 if mode := self._newton(x.copy(), u, terms):

@@ -1,4 +1,7 @@
-"""The marginal likelihood, as one more implementation of the protocol."""
+"""The marginal likelihood, log ∫ exp f(x, u) du for a joint log density f and latents u.
+
+Its score is exact, and its information comes from forward differences of the score.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -11,7 +14,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
-from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
@@ -30,7 +33,7 @@ _WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
 # How many integrals are kept: the point's, and one trial's.
 _REMEMBERED = 2
 
-# A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or the rule of `panels`.
+# A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or Gauss-Legendre.
 type Rule = int | Literal["legendre"]
 
 
@@ -41,7 +44,7 @@ class _Curvature(NamedTuple):
 
 
 def n_points(rule: Rule) -> int:
-    return panels.POINTS if rule == panels.LEGENDRE else rule
+    return legendre.POINTS if rule == legendre.RULE else rule
 
 
 class MarginalLikelihood(Likelihood):
@@ -73,9 +76,7 @@ class MarginalLikelihood(Likelihood):
         self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
-        changed = MarginalLikelihood(self.joint, points, self.restricted, self._weights)
-        changed._guess = self._guess
-        return changed
+        return self._with(points, self._weights)
 
     def with_data(self, changes: Values) -> "MarginalLikelihood":
         joint = self.joint.with_data(changes)
@@ -185,16 +186,18 @@ class MarginalLikelihood(Likelihood):
     def _integrated(self, x: Vector) -> Integral | None:
         if not np.isfinite(x).all():
             return None
-        by_panels = self.points == panels.LEGENDRE
+        is_legendre = self.points == legendre.RULE
         mode = self.joint.mode(x, self._guess)
-        if (mode := mode or (panels.mode_from_grid(self.joint, x) if by_panels else None)) is None:
+        if (
+            mode := mode or (legendre.mode_from_grid(self.joint, x) if is_legendre else None)
+        ) is None:
             return None
         weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
         integral: Integral | None
         if self.points == 1:
             integral = laplace(self.joint, mode, weights, self._held)
-        elif self.points == panels.LEGENDRE:
-            integral = panels.GaussLegendre(self.joint, mode, weights)
+        elif self.points == legendre.RULE:
+            integral = legendre.GaussLegendre(self.joint, mode, weights)
         else:
             integral = GaussHermite(self.joint, mode, weights, self.points)
         return integral if integral and np.isfinite(integral.value) else None
@@ -208,8 +211,10 @@ class MarginalLikelihood(Likelihood):
     def _extrapolated(
         self, read: Callable[[Integral], Vector], x: Vector, first: int, size: int
     ) -> Vector:
+        """What is read from the integral, with tiny scales from ``first`` on extrapolated."""
         if line := self._zero_scales.extrapolation(x, self._value, first):
-            low, high = (self._extrapolated(read, y, line.coordinate + 1, size) for y in line[1:3])
+            ends, later = (line.low, line.high), line.coordinate + 1
+            low, high = (self._extrapolated(read, y, later, size) for y in ends)
             return low + line.share * (high - low)
         return np.full(size, np.nan) if (integral := self._integral(x)) is None else read(integral)
 
@@ -249,9 +254,7 @@ class MarginalLikelihood(Likelihood):
 
     def weighted(self, weights: Vector | None) -> "MarginalLikelihood":
         self._require_clusters()
-        changed = MarginalLikelihood(self.joint, self.points, self.restricted, weights)
-        changed._guess = self._guess
-        return changed
+        return self._with(self.points, weights)
 
     def pointwise(self, x: Vector) -> Vector:
         self._require_clusters()
@@ -266,6 +269,11 @@ class MarginalLikelihood(Likelihood):
         information = np.abs(np.nan_to_num(self.expand(x).information.diagonal()))
         steps = differences.information_steps(information, x, np.eye(x.size))
         return differences.jacobian(self.pointwise, x, None, steps, differences.SECOND_ORDER)
+
+    def _with(self, points: Rule, weights: Vector | None) -> "MarginalLikelihood":
+        changed = MarginalLikelihood(self.joint, points, self.restricted, weights)
+        changed._guess = self._guess
+        return changed
 
     def _require_clusters(self) -> None:
         if self.restricted.any():

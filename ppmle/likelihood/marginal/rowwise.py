@@ -18,7 +18,7 @@ from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.joint_term import Split
-from ppmle.likelihood.marginal.predictors import RowGraphs
+from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.weighting import times_weights
 
 # From this many colours of a single latent each, their products go to BLAS.

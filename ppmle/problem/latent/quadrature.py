@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ppmle.errors import ModelError
-from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
@@ -31,7 +31,7 @@ def checked_rule(joint: Joint, rule: Rule) -> Rule:
     """Laplace's where that is exact, and otherwise the rule, if these effects allow it."""
     if joint.is_quadratic or not joint.hierarchy.latents:
         return 1
-    if rule == panels.LEGENDRE:
+    if rule == legendre.RULE:
         if joint.largest_block > 1 or joint.effects:
             raise ModelError(
                 f"quadrature={rule!r} needs a single effect in each group, and reml=False."

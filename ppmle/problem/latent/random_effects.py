@@ -13,7 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conditional import latent_variance
 from ppmle.likelihood.marginal.marginal import n_points
 from ppmle.model.reader import ModelGraph
@@ -60,7 +60,7 @@ class RandomEffects(Latents):
             return "an exact formula, since the model is Gaussian in them"
         if points == 1:
             return "the Laplace approximation"
-        family = "Legendre" if self._likelihood.points == panels.LEGENDRE else "Hermite"
+        family = "Legendre" if self._likelihood.points == legendre.RULE else "Hermite"
         return f"adaptive Gauss-{family} quadrature with {points} points"
 
     def solve(
@@ -154,7 +154,7 @@ class RandomEffects(Latents):
         """Not if they separate the data, and so have a variance that is infinite or left open."""
         problem, moved = self.problem, solution.limit != solution.point
         is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
-        return not (is_lost and self._likelihood.points == panels.LEGENDRE)
+        return not (is_lost and self._likelihood.points == legendre.RULE)
 
     def is_scale(self, x: Vector, j: int) -> bool:
         """Then it does nothing to the data of a typical group, whose effects are zero."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppmle.arrays import Seed, Vector
 from ppmle.findings import Finding
-from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
@@ -58,7 +58,7 @@ def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
     """Where the effects separate the data, the usual approximations cannot be trusted."""
     if not separating(problem, x, with_coefficients=can_follow(problem)):
         return None if (limit := infinite_spread(problem, x)) is None else (problem, limit)
-    accurate = with_rule(problem, panels.LEGENDRE) if can_follow(problem) else problem
+    accurate = with_rule(problem, legendre.RULE) if can_follow(problem) else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
     if accurate is problem or problem.options.quadrature:
@@ -76,9 +76,9 @@ def _approximated(
         unchecked = None if problem.options.quadrature else np.nan
         solution = search(problem.objective, start, approached=approached)
         return replace(problem, approximation_error=unchecked), solution
-    if can_follow(problem) and panels.has_normal_effects(joint, start):
+    if can_follow(problem) and legendre.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
-        rules = (*rules[:-1], panels.LEGENDRE)
+        rules = (*rules[:-1], legendre.RULE)
     try:
         laplace = search(problem.objective, start, approached=approached)
     except SearchFailed:
@@ -96,7 +96,7 @@ def _approximated(
 
 def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: Search) -> Solved:
     """Add points until still more would change nothing."""
-    beyond = last if (last := rules[-1]) == panels.LEGENDRE else last + 2
+    beyond = last if (last := rules[-1]) == legendre.RULE else last + 2
     for points, more in zip(rules, [*rules[1:], beyond], strict=True):
         finer = with_rule(problem, points)
         solution = search(finer.objective, start)

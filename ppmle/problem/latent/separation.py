@@ -14,7 +14,7 @@ import numpy as np
 from ppmle.arrays import Array, Vector
 from ppmle.findings import Finding
 from ppmle.graph.evaluation.program import IMPOSSIBLE
-from ppmle.likelihood.marginal import panels
+from ppmle.likelihood.marginal import legendre
 from ppmle.model.response.declared import trials
 from ppmle.optimize.infinite_variance import (
     STRIDE,
@@ -51,7 +51,7 @@ def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[
     if not n_effects.any() or (mode := likelihood.mode(x)) is None:
         return []
     joint, box = likelihood.joint, problem.box
-    parts = joint.parts[: joint.hierarchy.n_data_terms]
+    parts = joint.terms[: joint.hierarchy.n_data_terms]
     has_effect = np.concatenate([np.diff(part.dependence.indptr) > 0 for part in parts])
     # A group of mixed outcomes can have its mode at zero, where no variance would move it.
     effects = np.where(np.abs(mode.u) < _ZERO, _OFF_ZERO, mode.u)[joint.given.size :]
@@ -91,15 +91,12 @@ def infinite_spread(problem: Problem, x: Vector) -> Solution | None:
 
     def at_ends(point: Vector, terms: slice) -> Array:
         """The log density of these terms in each cluster that has an effect, at either end."""
-        pairs = list(zip(joint.parts, joint.cluster_of_row, strict=True))[terms]
-        ends = np.zeros((2, joint.n_clusters))
-        for (part, labels), (k, end) in product(pairs, enumerate((-_FAR, _FAR))):
-            rows = part.at(point).rows(joint.cold_start + end)
-            ends[k] += np.bincount(labels, rows, joint.n_clusters)
-        return np.fmax(ends[:, joint.cluster_of_latent], -np.inf)
+        given = [term.at(point) for term in joint.terms[terms]]
+        ends = [joint.by_cluster(given, joint.cold_start + u, terms.start) for u in (-_FAR, _FAR)]
+        return np.array(ends)[:, joint.cluster_of_latent]
 
     with np.errstate(all="ignore"), suppress(*IMPOSSIBLE):
-        if at_ends(x, slice(n_data)).max(axis=0).min() < _CERTAIN:
+        if at_ends(x, slice(0, n_data)).max(axis=0).min() < _CERTAIN:
             return None
         before = at_ends(x, slice(n_data, None))
         for senses in sorted(product((0, -1, 1), repeat=shapes.size), key=np.count_nonzero):
@@ -118,7 +115,7 @@ def can_follow(problem: Problem) -> bool:
 
 def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
     """The limit, if the likelihood is highest as some variance goes to infinity."""
-    is_followed = can_follow(problem) and marginal(problem).points == panels.LEGENDRE
+    is_followed = can_follow(problem) and marginal(problem).points == legendre.RULE
     growths = separating(problem, x, with_coefficients=is_followed)
     if is_followed and not growths:
         # A warm start may be so near the limit that nothing is left to gain.
@@ -127,7 +124,7 @@ def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
         return None
     with np.errstate(all="ignore"):
         if can_follow(problem) and not problem.conditions:
-            accurate = replace(problem, likelihood=marginal(problem).with_points(panels.LEGENDRE))
+            accurate = replace(problem, likelihood=marginal(problem).with_points(legendre.RULE))
             return followed(accurate.objective, x, growths, marginal(problem).with_points(1))
         return _unfollowed(problem, x, growths)
 

@@ -19,8 +19,8 @@ from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.weighting import times_weights
 
 # The value of ``quadrature=`` that names this rule.
-LEGENDRE: Final = "legendre"
-# There are four panels: one on each side of each shoulder.
+RULE: Final = "legendre"
+# The range is cut into four panels: one on each side of each shoulder.
 POINTS = 160
 _NODES, _WEIGHTS = leggauss(POINTS // 4)
 # The values of a standardised effect from which a mode is sought, when Newton's method fails.
@@ -36,7 +36,7 @@ _NO_TAIL = 1e-12
 def mode_from_grid(joint: Joint, x: Vector) -> Mode | None:
     """The mode, from the best of a grid: past a steep shoulder, a link's slopes overflow."""
     try:
-        terms = [part.at(x) for part in joint.parts]
+        terms = [term.at(x) for term in joint.terms]
         densities = [joint.by_cluster(terms, joint.cold_start + z) for z in _GRID]
     except IMPOSSIBLE:
         return None
@@ -47,7 +47,7 @@ def mode_from_grid(joint: Joint, x: Vector) -> Mode | None:
 @np.errstate(all="ignore")
 def has_normal_effects(joint: Joint, x: Vector) -> bool:
     """Heavier tails would stretch the panels too far. A normal's third differences vanish."""
-    terms = [part.at(x) for part in joint.parts[joint.hierarchy.n_data_terms :]]
+    terms = [term.at(x) for term in joint.terms[joint.hierarchy.n_data_terms :]]
     rows = [np.concatenate([t.rows(joint.cold_start + z) for t in terms]) for z in range(4)]
     return bool(np.allclose(np.diff(rows, 3, axis=0), 0))
 
