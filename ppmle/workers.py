@@ -58,12 +58,12 @@ def mapping[A, R](
     if (workers := checked_workers(workers)) is None:
         yield partial(map, task)
         return
-    parcel = Parcel(_packed(task))
+    sent = _pickled_task(task)
     if isinstance(workers, int):
-        count, team = workers, _processes(parcel, workers)
+        count, pool = workers, _processes(sent, workers)
     else:
-        count, team = max(sum(workers.nthreads().values()), 1), _cluster(parcel, workers)
-    with team as submit:
+        count, pool = max(sum(workers.nthreads().values()), 1), _cluster(sent, workers)
+    with pool as submit:
         yield partial(_in_order, submit, count)
 
 
@@ -74,7 +74,7 @@ def _in_order(submit: Submit, count: int, items: Iterable[Any]) -> Iterator[Any]
         yield from future.result()
 
 
-def _packed(task: Callable[..., Any]) -> bytes:
+def _pickled_task(task: Callable[..., Any]) -> bytes:
     try:
         return pickled(task)
     except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
@@ -84,30 +84,30 @@ def _packed(task: Callable[..., Any]) -> bytes:
         ) from error
 
 
-class Parcel:
-    """A pickled task. Each thread opens a copy of its own, since likelihoods keep warm starts."""
+class PickledTask:
+    """Each thread unpickles a copy of its own, since likelihoods keep warm starts."""
 
     def __init__(self, contents: bytes) -> None:
-        self.contents, self._opened = contents, threading.local()
+        self.contents, self._local = contents, threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.contents,)
+        return PickledTask, (self.contents,)
 
     def run(self, items: Sequence[Any]) -> list[Any]:
-        if not hasattr(self._opened, "task"):
-            self._opened.task = pickle.loads(self.contents)
-        return [self._opened.task(item) for item in items]
+        if not hasattr(self._local, "task"):
+            self._local.task = pickle.loads(self.contents)
+        return [self._local.task(item) for item in items]
 
 
 @contextmanager
-def _processes(parcel: Parcel, count: int) -> Iterator[Submit]:
+def _processes(task: bytes, count: int) -> Iterator[Submit]:
     # Unlike the standard pool, loky never runs the user's script again in its workers.
     from joblib.externals import loky
 
     threads = str(max(loky.cpu_count() // count, 1))
     with ExitStack() as stack:
         path = Path(stack.enter_context(TemporaryDirectory(prefix="ppmle-"))) / "task"
-        path.write_bytes(parcel.contents)
+        path.write_bytes(task)
         pool = loky.ProcessPoolExecutor(
             count,
             timeout=_IDLE_SECONDS,
@@ -121,22 +121,22 @@ def _processes(parcel: Parcel, count: int) -> Iterator[Submit]:
 
 
 @cache
-def _parcel_at(path: Path) -> Parcel:
-    return Parcel(path.read_bytes())
+def _task_at(path: Path) -> PickledTask:
+    return PickledTask(path.read_bytes())
 
 
 def _run_file(path: Path, items: Sequence[Any]) -> list[Any]:
-    return _parcel_at(path).run(items)
+    return _task_at(path).run(items)
 
 
 @contextmanager
-def _cluster(parcel: Parcel, client: "Client") -> Iterator[Submit]:
+def _cluster(task: bytes, client: "Client") -> Iterator[Submit]:
     # The result of a task, unlike scattered data, is made again if its worker is lost.
-    sent = client.submit(Parcel, parcel.contents, pure=False)
+    sent = client.submit(PickledTask, task, pure=False)
     futures: list[Any] = [sent]
 
     def submit(items: Sequence[Any]) -> Any:
-        futures.append(client.submit(partial(Parcel.run, items=items), sent, pure=False))
+        futures.append(client.submit(partial(PickledTask.run, items=items), sent, pure=False))
         return futures[-1]
 
     try:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import axes
+from ppmle.arrays import axes_of
 from ppmle.findings import Status
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.quantities.estimates import parameter_estimates
@@ -21,16 +21,14 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
     estimates = parameter_estimates(problem, solution, None)
     explanation = Explanation(problem, solution, estimates)
-    lost = 0 if explanation.status is Status.boundary else solution.n_unidentified
-    plain = space.coordinate_of >= 0
+    n_unidentified = 0 if explanation.status is Status.boundary else solution.n_unidentified
+    natural, plain = NaturalValues(space), space.coordinate_of >= 0
     is_fixed = plain & ~box.free[space.coordinate_of]
     if not (plain.all() or box.free.all()):
-        free = axes(space.size, np.flatnonzero(box.free))
-        is_fixed |= ~plain & ~NaturalValues(space).jacobian(box.centre, free).any(axis=1)
-    pinned = held_elements(NaturalValues(space), solution.point, problem.conditions, box)
-    if pinned.any():
-        is_fixed |= pinned
-        estimates = replace(estimates, root=np.where(pinned[:, None], 0.0, estimates.root))
+        is_fixed |= ~plain & ~natural.jacobian(box.centre, axes_of(box.free)).any(axis=1)
+    if (held := held_elements(natural, solution.point, problem.conditions, box)).any():
+        is_fixed |= held
+        estimates = replace(estimates, root=np.where(held[:, None], 0.0, estimates.root))
     latent, latent_se = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]
@@ -40,7 +38,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         findings=explanation.findings,
         loglik=float(solution.loglik - problem.likelihood.penalty(solution.point)),
         nobs=problem.nobs,
-        n_params=int(box.free.sum()) - solution.n_restrictions - lost,
+        n_params=int(box.free.sum()) - solution.n_restrictions - n_unidentified,
         method=problem.settings.method,
         derivatives="; ".join(way.value for way in problem.likelihood.derivatives),
         path=pd.DataFrame(np.array(steps), columns=labels).rename_axis("step"),
@@ -49,6 +47,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         estimates=estimates,
         limits=space.limits,
         is_fixed=is_fixed,
+        angles=space.angles,
         latent=latent,
         latent_se=latent_se,
         notes=(*problem.latents.notes, *problem.notes),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import compress
 from numbers import Integral
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,8 @@ SAMPLE_DIMS = ("chain", "draw")
 _MARK = "normal approximation at the MLE, not a posterior"
 # Deterministics are drawn up to this many elements each, in models of up to this many rows.
 _MOST_ELEMENTS, _MOST_ROWS = 200, 100_000
+# The share of the draws that must meet the constraints, for them to stand for the rest.
+_LEAST_KEPT = 0.9
 
 # A variable, its draws in rows, and which of its elements have none.
 type Drawn = tuple[Field, Matrix, Mask]
@@ -65,7 +68,8 @@ def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
     problem, solution = fit.engine("Drawing parameters that are tied to each other")
     root = (fit.covariance or solution).root
     points = _normal(solution.point, root, problem.box, _gaps(problem), count, rng)
-    points = _within_conditions(problem, solution, points) if problem.conditions else points
+    if problem.conditions:
+        points = _within_conditions(problem, solution, points)
     yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
     if problem.n_rows <= _MOST_ROWS:
         yield from _deterministics(problem, solution, fit.covariance, points)
@@ -102,7 +106,7 @@ def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> 
     """Each point moved to the nearest that meets the constraints."""
     unit = solution.units
     moved = (projected(problem.conditions, x, problem.box, unit) for x in points)
-    if len(kept := [x for x in moved if x is not None]) < 0.9 * len(points):
+    if len(kept := [x for x in moved if x is not None]) < _LEAST_KEPT * len(points):
         raise ModelError("Too few draws from the normal approximation can meet the constraints.")
     return np.resize(kept, points.shape)
 
@@ -112,25 +116,20 @@ def _deterministics(
 ) -> Iterator[Drawn]:
     declared = problem.declared
     for name, variable in declared.deterministics.items():
-        if all(
-            rv.name in problem.space.slices for rv in free_variables_in(declared.model, [variable])
-        ):
-            field, function = deterministic(problem, name)
-            if field.size <= _MOST_ELEMENTS:
-                undefined = np.zeros(field.size, dtype=bool)
-                if not solution.is_regular:
-                    undefined = estimates(function, problem, solution, covariance).is_undefined
-                yield field, np.array([function.value(x) for x in points]), undefined
+        used = {rv.name for rv in free_variables_in(declared.model, [variable])}
+        if not used <= problem.space.slices.keys():
+            continue
+        field, function = deterministic(problem, name)
+        if field.size <= _MOST_ELEMENTS:
+            undefined = np.zeros(field.size, dtype=bool)
+            if not solution.is_regular:
+                undefined = estimates(function, problem, solution, covariance).is_undefined
+            yield field, np.array([function.value(x) for x in points]), undefined
 
 
 def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.Dataset:
     """An element that has no standard error gets no draws, and is named in the attributes."""
-    lacking = [
-        label
-        for field, _, mask in drawn
-        for label, gone in zip(field.labels, mask, strict=True)
-        if gone
-    ]
+    lacking = [label for field, _, mask in drawn for label in compress(field.labels, mask)]
     kept = [(field, np.where(mask, np.nan, x)) for field, x, mask in drawn if not mask.all()]
     if not kept:
         raise ModelError(
@@ -148,7 +147,7 @@ def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.
 
 
 def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
-    """One draw, at the MLE. Where effects were integrated out, the rows are their clusters."""
+    """One draw, at the MLE. Where latents were integrated out, the rows are their clusters."""
     graph, x = problem.graph, solution.point
     if not problem.latents.names:
         with np.errstate(all="ignore"):
@@ -164,11 +163,4 @@ def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
 
 
 def _labelled(graph: ModelGraph, arrays: Mapping[str, Array]) -> xr.Dataset:
-    variables = {}
-    for name, values in arrays.items():
-        field = graph.field(name, values.shape)
-        coords = {
-            dim: index.to_numpy() for dim, index in zip(field.dims, field.coords, strict=True)
-        }
-        variables[name] = xr.DataArray(values.copy(), coords, field.dims)
-    return xr.Dataset(variables)
+    return xr.Dataset({n: graph.field(n, a.shape).labelled(a.copy()) for n, a in arrays.items()})

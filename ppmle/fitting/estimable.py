@@ -9,6 +9,12 @@ from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 
 _MOST_ELEMENTS = 300
+# The error of a weight or a power, as a share, since the ridge's points come from searches.
+_WEIGHT_ERROR = 1e-4
+# A change along a line beside the ridge that counts as none, as a share of the fall to that line.
+_LEVEL = 1e-5
+# With directions scaled to 1: a singular value, and a weight, that is the rounding of zero.
+_NULL, _NO_WEIGHT = 1e-7, 1e-6
 
 
 def estimable_functions(
@@ -30,13 +36,13 @@ def estimable_functions(
     if is_scaling and not _is_parallel(problem, solution):
         logs = np.log(np.abs([here, *others]))
         for powers in _complement(flat / here[:, None]):
-            whole = np.allclose(powers, np.round(powers), atol=1e-4)
+            whole = np.allclose(powers, np.round(powers), atol=_WEIGHT_ERROR)
             if _is_constant(powers, logs) and (whole or (here > 0).all()):
                 value = np.prod(here ** (np.round(powers) if whole else powers))
                 se = abs(value) * np.linalg.norm((powers / here) @ root)
-                products.append(_described(_product(powers, labels), value, se))
+                products.append(_with_estimate(_product(powers, labels), value, se))
     sums = [
-        _described(_sum(weights, labels), weights @ here, se)
+        _with_estimate(_sum(weights, labels), weights @ here, se)
         for weights in _complement(flat)
         if _is_constant(weights, np.array([here, *others]))
         and (se := np.linalg.norm(weights @ root)) > 0
@@ -49,30 +55,31 @@ def _is_parallel(problem: Problem, solution: Solution) -> bool:
     x, value = solution.point, problem.likelihood.value
     aside = solution.root @ irregular(solution.root.shape[1])
     change = value(solution.trail[-1] + aside) - value(x + aside)
-    return solution.has_level_line and abs(change) < 1e-5 * (value(x) - value(x + aside))
+    return solution.has_level_line and abs(change) < _LEVEL * (value(x) - value(x + aside))
 
 
 def _is_constant(weights: Vector, points: Matrix) -> bool:
     moves = points[1:] - points[0]
-    return bool((np.abs(moves @ weights) <= 1e-4 * np.abs(moves) @ np.abs(weights)).all())
+    return bool((np.abs(moves @ weights) <= _WEIGHT_ERROR * np.abs(moves) @ np.abs(weights)).all())
 
 
 def _complement(directions: Matrix) -> Matrix:
     """Weights that cancel every direction, in echelon form with the earliest elements leading."""
     unit = np.abs(directions).max(axis=1)
     unit[unit == 0] = 1.0
-    rows = linalg.null_space((directions / unit[:, None]).T, rcond=1e-7).T
+    rows = linalg.null_space((directions / unit[:, None]).T, rcond=_NULL).T
     pivots: list[int] = []
     for column in range(rows.shape[1]):
-        if len(pivots) < len(rows):
-            independent = np.linalg.matrix_rank(rows[:, [*pivots, column]], 1e-6) > len(pivots)
-            pivots += [column] * bool(independent)
+        if len(pivots) == len(rows):
+            break
+        if np.linalg.matrix_rank(rows[:, [*pivots, column]], _NO_WEIGHT) > len(pivots):
+            pivots.append(column)
     echelon = np.linalg.solve(rows[:, pivots], rows)
-    echelon[np.abs(echelon) < 1e-6] = 0.0
+    echelon[np.abs(echelon) < _NO_WEIGHT] = 0.0
     return echelon / unit * unit[pivots, None]
 
 
-def _described(formula: str, value: float, se: float | np.floating) -> str:
+def _with_estimate(formula: str, value: float, se: float | np.floating) -> str:
     return f"{formula} = {value:.6g} (se {se:.3g})"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ppmle.fitting.estimable import estimable_functions
 from ppmle.fitting.observed_values import observed_spans, perfect_spans
 from ppmle.fitting.quantities.estimates import tied
 from ppmle.model.data.missing import missing_names
+from ppmle.model.labels import name_of
+from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
@@ -20,10 +23,19 @@ from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
-_SHOWN_SINGLY, _MANY = 3, 10
+# The other maxima that a finding lists, and the elements that suggest a sample of effects.
+_MOST_LISTED, _MANY = 3, 10
 # In log-likelihood: enough to show in an information criterion's printed digits.
 _NOTABLE_EXTRAPOLATION = 1e-2
+# Maxima this near in log-likelihood are mirror images, and their estimates differ if they are this
+# many standard errors apart, beyond this share of rounding.
+_JUST_AS_HIGH, _APART, _SAME_VALUE = 1e-5, 0.3, 1e-6
+# A step past a bound is at most this share of the way from the centre, and is meant to gain at most
+# a negligible log-likelihood. It must gain more than rounding does.
+_STEP_PAST, _LEAST_RISE = 1e-4, 1e-10
+_MATRIX_CHARTS = (charts.CholeskyFactor, charts.CorrelationFactor, charts.CovarianceMatrix)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,28 +81,33 @@ class Explanation:
         is_identified = Status.unidentified not in found and np.isfinite(self.estimates.value).all()
         return Status.converged if is_identified else Status.unidentified
 
-    def _elements(self, trouble: Trouble) -> Mask:
-        """The natural elements that the troubled coordinates move."""
-        x, which = self.solution.point, self.solution.coordinates(trouble)
-        space = self.problem.space
-        moved = (NaturalValues(space).jacobian(x, axes(x.size, which)) != 0).any(axis=1)
-        return np.where(space.coordinate_of >= 0, np.isin(space.coordinate_of, which), moved)
+    @cached_property
+    def _natural(self) -> NaturalValues:
+        return NaturalValues(self.problem.space)
 
-    def _labels(self, elements: Mask | Indices) -> tuple[str, ...]:
-        labels = self.problem.space.layout.labels
-        return tuple(labels[k] for k in np.arange(len(labels))[elements])
+    def _moved_by(self, coordinates: Indices) -> Mask:
+        x = self.solution.point
+        return self._natural.jacobian(x, axes(x.size, coordinates)).any(axis=1)
+
+    def _elements(self, *troubles: Trouble) -> Mask:
+        """The natural elements that the troubled coordinates move."""
+        own, which = self.problem.space.coordinate_of, self.solution.coordinates(*troubles)
+        return np.where(own >= 0, np.isin(own, which), self._moved_by(which))
+
+    def _labels(self, elements: Mask) -> tuple[str, ...]:
+        return tuple(compress(self.problem.space.layout.labels, elements))
 
     def _values(self, elements: Mask, verb: str) -> str:
         pairs = zip(self._labels(elements), self.estimates.value[elements], strict=True)
         return listing(f"{label} {verb} {_signed(value)}" for label, value in pairs)
 
     def _unbounded(self) -> Iterator[Finding]:
-        if (culprits := self._elements(Trouble.UNBOUNDED)).any():
+        if (running := self._elements(Trouble.UNBOUNDED)).any():
             yield Finding(
                 "unbounded",
-                self._labels(culprits),
+                self._labels(running),
                 f"The likelihood has no maximum: it rises without limit as "
-                f"{self._values(culprits, 'tends to')}, where the model gives some observations "
+                f"{self._values(running, 'tends to')}, where the model gives some observations "
                 "an infinite density. Keep away from that edge with bounds= or fixed=, simplify "
                 "the model, or rely on the posterior.",
             )
@@ -100,13 +117,13 @@ class Explanation:
         running = self._elements(Trouble.RUNAWAY) & ~np.isfinite(value)
         if not running.any():
             return
-        loose = self._elements(Trouble.IDLE) & np.isnan(value)
+        idle = self._elements(Trouble.IDLE) & np.isnan(value)
         names, signed = self._labels(running), running & np.isinf(value)
         how = self._values(signed, "goes to") if signed.any() else "a combination of them grows"
         has = "has no finite estimate" if len(names) == 1 else "have no finite estimates"
         rest = " The other estimates stand." if np.isfinite(self.estimates.se).any() else ""
-        if loose.any():
-            rest = f" That leaves {listing(self._labels(loose))} undetermined.{rest}"
+        if idle.any():
+            rest = f" That leaves {listing(self._labels(idle))} undetermined.{rest}"
         advice = "Use ppmle.confint(fit) for a one-sided interval"
         if reason := self._perfect_rows():
             kind, reason = "separation", f", because {reason} (separation)"
@@ -118,7 +135,7 @@ class Explanation:
             advice += f". If {listing(many)} is a sample of effects, pass latent={many!r}"
         yield Finding(
             kind,
-            self._labels(running | loose),
+            self._labels(running | idle),
             f"{listing(names)} {has}: the likelihood keeps rising as {how}{reason}.{rest} "
             f"{advice}.",
         )
@@ -161,10 +178,8 @@ class Explanation:
 
     def _flat(self) -> Iterator[Finding]:
         """Lines and ridges, and what is idle with no runaway to explain it."""
-        flat = self._elements(Trouble.LINE) | self._elements(Trouble.RIDGE)
-        flat &= np.isnan(self.estimates.value)
-        if not any(self._runaway()):
-            flat |= self._elements(Trouble.IDLE) & np.isnan(self.estimates.value)
+        idle = () if any(self._runaway()) else (Trouble.IDLE,)
+        flat = self._elements(Trouble.LINE, Trouble.RIDGE, *idle) & np.isnan(self.estimates.value)
         if not flat.any():
             return
         names = self._labels(flat)
@@ -185,82 +200,75 @@ class Explanation:
 
     def _bounds(self) -> Iterator[Finding]:
         space, value = self.problem.space, self.estimates.value
-        held = self._elements(Trouble.BOUND) | (
-            self._elements(Trouble.RUNAWAY) & np.isfinite(value)
-        )
-        held = (held | tied(space, value)) & self.estimates.is_undefined & np.isfinite(value)
+        held = self._elements(Trouble.BOUND, Trouble.RUNAWAY) | tied(space, value)
+        held &= self.estimates.is_undefined & np.isfinite(value)
+        on_bound = np.isin(np.arange(space.size), self.solution.on_bounds)
         for parameter in space.parameters:
-            own = np.zeros(value.size, dtype=bool)
-            own[space.layout.slices[parameter.field.name]] = True
-            where = space.slices[parameter.field.name]
-            touching = self.solution.on_bounds
-            is_held = ((touching >= where.start) & (touching < where.stop)).any()
+            own, where = np.zeros(value.size, dtype=bool), space.slices[parameter.name]
+            own[space.layout.slices[parameter.name]] = True
             runs = np.isinf(self.solution.limit[where]).any() and np.isfinite(value[own]).all()
-            if is_held or runs:
+            if on_bound[where].any() or runs:
                 named = own & held if (own & held).any() else own
                 yield Finding(
-                    "boundary", self._labels(named), self._on_bound(parameter.chart, named)
+                    "boundary",
+                    self._labels(named),
+                    f"{self._which_bound(parameter, named)} No standard error applies there, and "
+                    "the others treat it as known. ppmle.confint(fit) gives a valid interval.",
                 )
 
-    def _on_bound(self, chart: charts.Chart, named: Mask) -> str:
-        facts = self._values(named, "=")
-        ending = (
-            "No standard error applies there, and the others treat it as known. "
-            "ppmle.confint(fit) gives a valid interval."
-        )
+    def _which_bound(self, parameter: Parameter, named: Mask) -> str:
+        name, chart, facts = parameter.name, parameter.chart, self._values(named, "=")
         if isinstance(chart, charts.Ordered):
-            return f"The order binds at {facts}: the data would rather reverse it. {ending}"
-        if isinstance(
-            chart, charts.CholeskyFactor | charts.CorrelationFactor | charts.CovarianceMatrix
-        ):
+            return f"The order binds at {facts}: the data would rather reverse it."
+        if isinstance(chart, _MATRIX_CHARTS):
             return (
                 f"The estimate {facts} makes the matrix singular: a standard deviation is 0, or a "
-                f"correlation is ±1. {ending}"
+                "correlation is ±1."
             )
-        if not isinstance(chart, charts.Interval | charts.MovingInterval):
-            return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
-        if self.problem.rebounded[named].all():
-            return f"The estimate {facts} is on a bound given in bounds=. {ending}"
-        if together := self._arriving_with(named):
-            return (
-                f"The estimate {facts} is a limit that is reached together with "
-                f"{listing(together)}, so the best model is a limit of yours. {ending}"
-            )
-        if not self._rises_past(named):
-            return f"The estimate {facts} is on the edge of the values that it can take. {ending}"
-        layout = self.problem.space.layout
-        owner = next(name for name, where in layout.slices.items() if named[where].any())
-        prior = self.problem.declared.prior_name(owner)
-        return (
-            f"The estimate {facts} is on a bound that only its {prior} prior sets, and the "
-            f'likelihood is higher beyond it. To lift the bound, use bounds={{"{owner}": (None, '
-            f"None)}}. {ending}"
-        )
+        if isinstance(chart, charts.Interval | charts.MovingInterval):
+            if self._has_given_bounds(named):
+                return f"The estimate {facts} is on a bound given in bounds=."
+            if together := self._arriving_with(named):
+                return (
+                    f"The estimate {facts} is a limit that is reached together with "
+                    f"{listing(together)}, so the best model is a limit of yours."
+                )
+            if self._rises_past(self.problem.space.slices[name]):
+                return (
+                    f"The estimate {facts} is on a bound that only its "
+                    f"{self.problem.declared.prior_name(name)} prior sets, and the likelihood is "
+                    f'higher beyond it. To lift the bound, use bounds={{"{name}": (None, None)}}.'
+                )
+        return f"The estimate {facts} is on the edge of the values that it can take."
+
+    def _has_given_bounds(self, named: Mask) -> bool:
+        """Whether all their bounds came from bounds=, and not from a prior."""
+        layout, keys = self.problem.space.layout, self.problem.options.bounds or ()
+        given = {k for key in keys for k in layout.locate(name_of(key))}
+        return given.issuperset(np.flatnonzero(named))
 
     def _arriving_with(self, named: Mask) -> tuple[str, ...]:
         """The other elements that must move if these are to reach their bound."""
         coordinate, flat = self.problem.space.coordinate_of, self.solution.flat
         ridges = flat[:, flat[coordinate[named & (coordinate >= 0)]].any(axis=0)]
-        running = self._elements(Trouble.BOUND) | self._elements(Trouble.RUNAWAY)
+        running = self._elements(Trouble.BOUND, Trouble.RUNAWAY)
         return self._labels(running & ~named & (coordinate >= 0) & ridges[coordinate].any(axis=1))
 
-    def _rises_past(self, named: Mask) -> bool:
-        """Whether the likelihood exists, and is higher, just outside the box."""
-        space, box, x = self.problem.space, self.problem.box, self.solution.point
-        owners = [name for name, where in space.layout.slices.items() if named[where].any()]
+    def _rises_past(self, where: slice) -> bool:
+        """Whether the likelihood exists, and is higher, just past these coordinates' bounds."""
+        box, x = self.problem.box, self.solution.point
         outward = np.zeros(x.size)
-        where = space.slices[owners[0]]
         outward[where] = np.where(box.touching(x), x - box.centre, 0.0)[where]
         score = abs(float(np.nan_to_num(self.problem.likelihood.score(x)) @ outward))
-        beyond = x + outward * min(1e-4, 1e-3 / score) if score else x
-        return self.problem.likelihood.value(beyond) > self.solution.loglik + 1e-10
+        beyond = x + outward * min(_STEP_PAST, NEGLIGIBLE_LOGLIK / score) if score else x
+        return self.problem.likelihood.value(beyond) > self.solution.loglik + _LEAST_RISE
 
     def _support_boundary(self) -> Iterator[Finding]:
-        if (walled := self._elements(Trouble.SUPPORT_BOUNDARY)).any():
+        if (held := self._elements(Trouble.SUPPORT_BOUNDARY)).any():
             yield Finding(
                 "boundary",
-                self._labels(walled),
-                f"The estimate {self._values(walled, '=')} is on an edge that the data set: any "
+                self._labels(held),
+                f"The estimate {self._values(held, '=')} is on an edge that the data set: any "
                 "further, and some observation would be impossible. No standard error applies "
                 "there, and the others treat it as known.",
             )
@@ -293,10 +301,9 @@ class Explanation:
     def _binding(self) -> Iterator[Finding]:
         x, conditions = self.solution.point, self.problem.conditions
         for row in self.solution.binding:
-            moving = axes(x.size, np.flatnonzero(conditions.slopes(x)[row]))
             yield Finding(
                 "boundary",
-                self._labels(NaturalValues(self.problem.space).jacobian(x, moving).any(axis=1)),
+                self._labels(self._moved_by(np.flatnonzero(conditions.slopes(x)[row]))),
                 f"The constraint {conditions.labels[row]} binds. The standard errors treat it as "
                 "an equality; ppmle.confint(fit) gives intervals that do not.",
             )
@@ -316,16 +323,15 @@ class Explanation:
         if len(peaks) < 2:
             return
         points = np.array([space.natural(peak.point) for peak in peaks])
-        spread = 0.3 * np.nan_to_num(self.estimates.se)
-        differing = ~np.isclose(points, points[0], rtol=1e-6, atol=spread).all(axis=0)
-        equal = sum(abs(peak.loglik - peaks[0].loglik) < 1e-5 for peak in peaks[1:])
-        others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= 1e-5]
-        parts = [f"{counted(equal, 'other')} just as high (a relabelling or symmetry)"] * bool(
-            equal
-        )
+        apart = _APART * np.nan_to_num(self.estimates.se)
+        differing = ~np.isclose(points, points[0], rtol=_SAME_VALUE, atol=apart).all(axis=0)
+        others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= _JUST_AS_HIGH]
+        parts = []
+        if equal := sum(abs(p.loglik - peaks[0].loglik) < _JUST_AS_HIGH for p in peaks[1:]):
+            parts.append(f"{counted(equal, 'other')} just as high (a relabelling or symmetry)")
         parts += [
             f"one at {peak.loglik:.6g}" + (f" ({peak.remark}, passed over)" if peak.remark else "")
-            for peak in others[:_SHOWN_SINGLY]
+            for peak in others[:_MOST_LISTED]
         ]
         yield Finding(
             "several_maxima",

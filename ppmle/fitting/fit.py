@@ -24,6 +24,9 @@ from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers, checked_workers
 
+# In standard errors. Any further from the maximum, and the printed digits would be wrong.
+_LOOSEST_TOLERANCE = 0.01
+
 
 def fit(
     model: pm.Model | None = None,
@@ -110,12 +113,12 @@ def maximised(
     random_seed: Seed,
     progressbar: bool,
 ) -> Fit:
-    """The fit of a problem that has been posed."""
+    """The fit of a problem, with one warning at the user's line unless it has converged."""
     settings = problem.settings
     with progress("Fitting", show=progressbar) as advance:
-        watched = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
+        reporting = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
         try:
-            solved, solution = replace(problem, settings=watched).latents.solve(
+            solved, solution = replace(problem, settings=reporting).latents.solve(
                 initvals, starts, random_seed
             )
         except SearchFailed as failure:
@@ -124,16 +127,10 @@ def maximised(
     if not problem.options.constraints:
         is_given = result.is_fixed | ~np.isfinite(result.estimates.value)
         check_estimate(solved.space, solution.point, is_given)
-    seed = int(random_seed) if isinstance(random_seed, Integral) else None
-    return warned(replace(result, random_seed=seed))
-
-
-def warned(result: Fit) -> Fit:
-    """Warn once, at the user's line, if the status is not ``converged``."""
     if result.status is not Status.converged:
-        message = " ".join(finding.message for finding in result.findings[:3])
-        warn(f"{result.status}: {message}")
-    return result
+        warn(f"{result.status}: {' '.join(finding.message for finding in result.findings[:3])}")
+    seed = int(random_seed) if isinstance(random_seed, Integral) else None
+    return replace(result, random_seed=seed)
 
 
 def checked_settings(
@@ -145,8 +142,10 @@ def checked_settings(
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:
             raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
-    if not isinstance(tolerance, Real) or not 0 < tolerance <= 1e-2:
-        raise ModelError(f"tolerance must be above 0 and at most 0.01, not {tolerance!r}.")
+    if not isinstance(tolerance, Real) or not 0 < tolerance <= _LOOSEST_TOLERANCE:
+        raise ModelError(
+            f"tolerance must be above 0 and at most {_LOOSEST_TOLERANCE}, not {tolerance!r}."
+        )
     return Settings(method.lower(), float(tolerance), int(max_iterations))
 
 

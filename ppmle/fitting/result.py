@@ -18,7 +18,6 @@ from ppmle.fitting import datatree, printing
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.quantities.estimates import parameter_estimates
-from ppmle.fitting.stored import Stored
 from ppmle.model.data.fingerprints import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.optimize.solution import Solution
@@ -27,6 +26,20 @@ from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
 from ppmle.text import printout
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """What a fit that was loaded without its model has in place of a problem."""
+
+    # An argument that held a function is an ellipsis here.
+    options: Options
+    fingerprints: Fingerprints
+    deterministics: Mapping[str, Quantity]
+    # Whether anything but its own range restricts a parameter, as a simplex or a constraint does.
+    is_tied: bool
+    # All that the file holds, so that the fit can be saved again.
+    contents: xr.DataTree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +78,8 @@ class Fit:
     estimates: Estimates
     limits: tuple[Vector, Vector]
     is_fixed: Mask
+    # The names of the parameters that wrap around.
+    angles: tuple[str, ...]
     latent: xr.Dataset = field(default_factory=xr.Dataset)
     latent_se: xr.Dataset = field(default_factory=xr.Dataset)
     cov_kind: str = "observed"
@@ -172,29 +187,17 @@ class Fit:
         return self.problem.options if self.problem else self._stored.options
 
     @property
-    def angles(self) -> tuple[str, ...]:
-        """The names of the parameters that wrap around."""
-        return self.problem.space.angles if self.problem else self._stored.angles
-
-    @property
     def fingerprints(self) -> Fingerprints:
         """Sums that tell its data from others."""
-        if self.problem is None:
-            return self._stored.fingerprints
-        return (
-            Fingerprints.of(self.problem.graph) if self.problem.has_rows else Fingerprints({}, {})
-        )
+        if self.problem and self.problem.has_rows:
+            return Fingerprints.of(self.problem.graph)
+        return self.stored.fingerprints if self.stored else Fingerprints({}, {})
 
     @property
     def deterministic_names(self) -> list[str]:
         """The model's Deterministics, or those of them that its file kept."""
         source = self.problem.declared if self.problem else self._stored
         return list(source.deterministics)
-
-    @property
-    def stored_deterministics(self) -> Mapping[str, Quantity]:
-        """The Deterministics that come from its file. Any other needs ``engine``."""
-        return {} if self.problem else self._stored.deterministics
 
     @property
     def _stored(self) -> Stored:

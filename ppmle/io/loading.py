@@ -15,8 +15,7 @@ import xarray as xr
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.findings import Finding, Status
-from ppmle.fitting.result import Fit
-from ppmle.fitting.stored import Stored
+from ppmle.fitting.result import Fit, Stored
 from ppmle.io import container, format1
 from ppmle.io.joining import joined
 from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
@@ -66,6 +65,7 @@ def _fit(contents: xr.DataTree) -> Fit:
     )
     columns = ["loglik", *layouts["/"].labels]
     peaks = zip(maxima["starts"], maxima["loglik"], *maxima["value"].T, strict=True)
+    variables = arrays_in(contents, "variables")
     cov_options = arguments_in(contents, "cov_arguments")
     return Fit(
         status=Status(attrs["status"]),
@@ -81,6 +81,7 @@ def _fit(contents: xr.DataTree) -> Fit:
         estimates=_estimates(root, slice(None)),
         limits=(root["lower"], root["upper"]),
         is_fixed=root["fixed"],
+        angles=tuple(compress(variables["name"].tolist(), variables["is_angle"])),
         latent=layouts["latent"].dataset(latent["mode"]),
         latent_se=layouts["latent"].dataset(latent["se"]),
         cov_kind=attrs["cov_kind"],
@@ -93,14 +94,13 @@ def _fit(contents: xr.DataTree) -> Fit:
 
 
 def _stored(contents: xr.DataTree, deterministics: Layout) -> Stored:
-    variables, data = arrays_in(contents, "variables"), arrays_in(contents, "data")
+    data = arrays_in(contents, "data")
     observed, constant = (
         dict(zip(data["name"][rows].tolist(), data["checksum"][rows], strict=True))
         for rows in (data["observed"] == 1, data["observed"] == 0)
     )
     return Stored(
         options=Options(**arguments_in(contents, "arguments")),
-        angles=tuple(compress(variables["name"].tolist(), variables["is_angle"])),
         fingerprints=Fingerprints(observed, constant),
         deterministics=_deterministics(arrays_in(contents, "deterministics"), deterministics),
         is_tied=bool(contents.attrs["tied"]),

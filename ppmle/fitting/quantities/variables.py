@@ -28,8 +28,8 @@ def names_in(fit: Fit) -> list[str]:
 def variable_of(fit: Fit, name: str) -> Quantity:
     if name in fit.layout.slices:
         return _parameter(fit, name)
-    if name in fit.stored_deterministics:
-        return fit.stored_deterministics[name]
+    if fit.stored and name in fit.stored.deterministics:
+        return fit.stored.deterministics[name]
     problem, solution = fit.engine(f"The Deterministic {name}")
     if is_random(problem, name):
         return _at_modes(name, problem, solution, fit.covariance)
