@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import typer
@@ -21,6 +20,8 @@ from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.wording import suggestion
+
+_SAMPLER_OPTIONS = ("draws", "tune", "chains", "cores")
 
 
 @contextmanager
@@ -56,21 +57,16 @@ def compared(
 ) -> Comparison | Comparisons:
     """The fit beside the saved posteriors, or else beside one that is sampled now."""
     files = posterior_options.posterior or []
-    options: dict[str, Any] = {
-        "ci_prob": output.ci_prob,
-        "var_names": output.var_names,
-        "random_seed": seed,
-    }
-    if len(files) > 1:
-        is_distinct = len({path.stem for path in files}) == len(files)
-        named = {path.stem if is_distinct else str(path): path for path in files}
-        return compare_posterior(result, named, **options)
-    if files:
-        return compare_posterior(result, files[0], **options)
-    sampler = {
-        name: getattr(posterior_options, name) for name in ("draws", "tune", "chains", "cores")
-    }
-    return compare_posterior(result, sample_kwargs=sampler, **options)
+    is_distinct = len({path.stem for path in files}) == len(files)
+    named = {path.stem if is_distinct else str(path): path for path in files}
+    return compare_posterior(
+        result,
+        named if len(files) > 1 else next(iter(files), None),
+        ci_prob=output.ci_prob,
+        var_names=output.var_names,
+        sample_kwargs={name: getattr(posterior_options, name) for name in _SAMPLER_OPTIONS},
+        random_seed=seed,
+    )
 
 
 def require_writable(path: Path, inputs: Iterable[Path | None]) -> None:

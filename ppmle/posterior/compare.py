@@ -26,8 +26,8 @@ from ppmle.posterior.draws.recorded_data import require_same_data
 from ppmle.posterior.draws.sampling import repeatable, sample
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
+from ppmle.posterior.quantities import parameter_draws, predicted, row_draws
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.rows import parameter_draws, predicted, row_draws
 from ppmle.posterior.tables import group_table, main_table, posterior_summary
 from ppmle.posterior.verdict.conclusions import changed_conclusions
 from ppmle.posterior.verdict.sentences import verdict, verdict_of_several

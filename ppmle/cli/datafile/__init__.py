@@ -22,9 +22,11 @@ def read_data(path: Path, dialect: Dialect | None = None) -> pd.DataFrame:
     try:
         if path.suffix.lower() in _PARQUET:
             return _read_parquet(path)
-        read = cells.read_workbook if path.suffix.lower() in _WORKBOOKS else cells.read_text
-        grid = read(path, dialect)
-        return convert_columns(find_table(grid, dialect), dialect, grid.delimiter)
+        if path.suffix.lower() in _WORKBOOKS:
+            grid, delimiter = cells.read_workbook(path, dialect), None
+        else:
+            grid, delimiter = cells.read_text(path, dialect)
+        return convert_columns(find_table(grid, dialect), dialect, delimiter)
     except DataFileError as error:
         raise DataFileError(f"{path}: {error}") from None
     except OSError as error:

@@ -1,10 +1,12 @@
-"""Splits a file of text or a workbook into cells of text, whatever they mean."""
+"""Splits a file of text or a workbook into cells of text, whatever they mean.
+
+The cells are indexed by line, from 1, and hold NaN past the end of a short line.
+"""
 
 import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import batched, islice
 from pathlib import Path
 
@@ -23,15 +25,8 @@ WORKBOOK_NUMBER = r"-?\d\.\d{17}e[-+]\d+"
 _TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))
 
 
-@dataclass(frozen=True)
-class Grid:
-    """``cells`` is indexed by line, from 1, and holds NaN past the end of a short line."""
-
-    cells: pd.DataFrame
-    delimiter: str | None = None
-
-
-def read_text(path: Path, dialect: Dialect) -> Grid:
+def read_text(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, str]:
+    """The cells, and the delimiter that was used."""
     try:
         text = normalized(path.read_text(dialect.encoding))
     except LookupError:
@@ -43,17 +38,17 @@ def read_text(path: Path, dialect: Dialect) -> Grid:
     delimiter = dialect.delimiter or _delimiter(text)
     batches = batched(_records(text, delimiter), _ROWS_AT_ONCE)
     parts = [_frame(dict(batch)) for batch in batches]
-    return Grid(pd.concat(parts) if parts else pd.DataFrame(), delimiter)
+    return pd.concat(parts) if parts else pd.DataFrame(), delimiter
 
 
-def read_workbook(path: Path, dialect: Dialect) -> Grid:
+def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheet = book.get_sheet_by_name(_sheet_name(book, dialect.sheet))
             rows = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataFileError(f"this is no workbook, or a damaged one ({error}).") from None
-    return Grid(_frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)}))
+    return _frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)})
 
 
 def as_labels(cells: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ppmle.cli.datafile.cells import Grid, as_labels
+from ppmle.cli.datafile.cells import as_labels
 from ppmle.cli.datafile.columns import looks_numeric
 from ppmle.cli.datafile.dialect import DataFileError, Dialect
 from ppmle.text.wording import counted, listing
@@ -12,9 +12,9 @@ _TOTAL = r"(?i)(?:grand |sub-?)?(?:totals?|sum|mean|average|gesamt|summe):?"
 _OTHER_HEADER = "If the header is on another line, name that with --header-line."
 
 
-def find_table(grid: Grid, dialect: Dialect) -> pd.DataFrame:
+def find_table(grid: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
     """The cells under the header, with its names, without the rows and columns of spacing."""
-    cells = grid.cells[grid.cells.fillna("").ne("").any(axis=1)]
+    cells = grid[grid.fillna("").ne("").any(axis=1)]
     if cells.empty:
         raise DataFileError("the file is empty.")
     line = dialect.header_line or _header_line(cells.head(_HEADER_WITHIN), dialect)
@@ -28,7 +28,7 @@ def find_table(grid: Grid, dialect: Dialect) -> pd.DataFrame:
     used = header.ne("") | body.ne("").any()
     table = body.loc[:, used].set_axis(_names(as_labels(header[used]), line), axis=1)
     _require_observations(table)
-    return _with_empty_cells(table, grid.cells.index[grid.cells.index > line])
+    return _with_empty_cells(table, grid.index[grid.index > line])
 
 
 def _with_empty_cells(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:

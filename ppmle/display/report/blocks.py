@@ -19,7 +19,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Block:
+class PageBlock:
     """A table or some plots under one heading. ``omissions`` say what is missing, and why."""
 
     title: str
@@ -50,7 +50,9 @@ def attempt[T](
 
 
 def block_or_reason(
-    title: str, make: Callable[[str], Block], higher_maxima: list[HigherMaximumError] | None = None
-) -> Block:
+    title: str,
+    make: Callable[[str], PageBlock],
+    higher_maxima: list[HigherMaximumError] | None = None,
+) -> PageBlock:
     found = attempt(lambda: make(title), higher_maxima)
-    return Block(title, omissions=[f"Left out. {found}"]) if isinstance(found, str) else found
+    return PageBlock(title, omissions=[f"Left out. {found}"]) if isinstance(found, str) else found

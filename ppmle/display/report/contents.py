@@ -11,7 +11,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.display import tables
 from ppmle.display.plots.curve import ProfileCurve, curve_of
 from ppmle.display.plots.observations import ObservedVariable, responses
-from ppmle.display.report.blocks import Block, attempt
+from ppmle.display.report.blocks import PageBlock, attempt
 from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.table_blocks import MOST_ROWS
 from ppmle.display.sources import Results
@@ -108,7 +108,7 @@ class Contents:
     def is_profiled(self, k: int) -> bool:
         return not isinstance(self.profile_limits.get(k, ""), str)
 
-    def estimates_block(self) -> Block:
+    def estimates_block(self) -> PageBlock:
         shown, level = self.leading(MOST_ROWS), self.results.ci_prob
         profiled, label, quick = {}, self.kind.label, self.kind.without_refits
         caption = f"z and p are the {quick.label} test of the null value."
@@ -124,7 +124,7 @@ class Contents:
             omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
         if len(shown) < len(self.elements):
             omissions.append(f"Only {len(shown)} of {len(self.elements):,} rows are shown.")
-        return Block("Estimates", caption, table, omissions=omissions)
+        return PageBlock("Estimates", caption, table, omissions=omissions)
 
     def reasons(self, found: dict, opening: str) -> list[str]:
         """One line for each reason why some elements have no result."""

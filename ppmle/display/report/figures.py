@@ -13,7 +13,7 @@ from ppmle.display.plots.likelihood import PanelMaker, likelihood_panel
 from ppmle.display.plots.observations import ObservedVariable
 from ppmle.display.plots.overlay import overlay_panel
 from ppmle.display.report import images
-from ppmle.display.report.blocks import Block, attempt, block_or_reason
+from ppmle.display.report.blocks import PageBlock, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.errors import ModelError
 from ppmle.findings import Status
@@ -26,10 +26,10 @@ _CONTOUR_POINTS = 9
 _TIED_CORRELATION = 1 - 1e-9
 _CLOSE_CORRELATION = 0.7
 
-type Maker = Callable[[Contents, str], Block]
+type Maker = Callable[[Contents, str], PageBlock]
 
 
-def plot_blocks(contents: Contents) -> list[Block]:
+def plot_blocks(contents: Contents) -> list[PageBlock]:
     results = contents.results
     makers: dict[str, Maker | None] = {
         "Estimates and intervals": _forest,
@@ -53,7 +53,7 @@ def plot_blocks(contents: Contents) -> list[Block]:
     return [blocks[title] for title in wanted]
 
 
-def _forest(contents: Contents, title: str) -> Block:
+def _forest(contents: Contents, title: str) -> PageBlock:
     shown = contents.leading(MOST_INTERVALS)
     profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
     slow, quick = contents.kind.label, contents.kind.without_refits.label
@@ -63,7 +63,7 @@ def _forest(contents: Contents, title: str) -> Block:
     figure = images.blank(forest.inches)
     forest.draw(figure)
     words = "A forest plot of the estimates and intervals in the tables above."
-    return Block(
+    return PageBlock(
         title,
         "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
         images=[images.svg_image(figure, words)],
@@ -71,7 +71,7 @@ def _forest(contents: Contents, title: str) -> Block:
     )
 
 
-def _overlays(contents: Contents, title: str) -> Block:
+def _overlays(contents: Contents, title: str) -> PageBlock:
     caption = (
         "Where the posterior is off the likelihood, the priors have moved it. The bars are the "
         "two intervals, around the MLE and the posterior mean."
@@ -82,19 +82,19 @@ def _overlays(contents: Contents, title: str) -> Block:
         with contents.budget.deadline().enforced():
             return overlay_panel(contents.results, curve)
 
-    return _of_curves(contents, Block(title, caption), make, "plot_overlay")
+    return _of_curves(contents, PageBlock(title, caption), make, "plot_overlay")
 
 
-def _curves(contents: Contents, title: str) -> Block:
+def _curves(contents: Contents, title: str) -> PageBlock:
     caption = (
         "The highest log-likelihood at each value, less the maximum. Where it parts from the "
         "dashed parabola, the standard error and the Wald interval mislead."
     )
     make = partial(likelihood_panel, kind="loglik", ci_prob=contents.results.ci_prob)
-    return _of_curves(contents, Block(title, caption), make, "plot_likelihood")
+    return _of_curves(contents, PageBlock(title, caption), make, "plot_likelihood")
 
 
-def _of_curves(contents: Contents, block: Block, make: PanelMaker, function: str) -> Block:
+def _of_curves(contents: Contents, block: PageBlock, make: PanelMaker, function: str) -> PageBlock:
     contents.results.fit.engine("A profile likelihood")
     found = {
         k: curve
@@ -111,14 +111,14 @@ def _of_curves(contents: Contents, block: Block, make: PanelMaker, function: str
     return _drawn(replace(block, omissions=omissions), panels)
 
 
-def _contour(contents: Contents, title: str) -> Block:
+def _contour(contents: Contents, title: str) -> PageBlock:
     results = contents.results
     levels = sorted({0.5, results.ci_prob})
     with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, title):
         pair, which = _pair(contents)
         panel, _ = contour.contour_panel(results, pair, levels, _CONTOUR_POINTS, False)
     caption = f"The joint likelihood regions of {which}, with any others maximised over."
-    return _drawn(Block(title, caption), [panel], (4.4, 3.5))
+    return _drawn(PageBlock(title, caption), [panel], (4.4, 3.5))
 
 
 def _pair(contents: Contents) -> tuple[list[Quantity], str]:
@@ -148,26 +148,26 @@ def _pair(contents: Contents) -> tuple[list[Quantity], str]:
     return pair, "two estimates that are closely correlated" if is_close else "two estimates"
 
 
-def _effects(contents: Contents, title: str) -> Block:
+def _effects(contents: Contents, title: str) -> PageBlock:
     contents.budget.deadline().check()
     effects = shrinkage.effects_of(contents.results)
     caption = "Each group's effect, which its distribution has shrunk toward the common mean."
     shown = effects[:_MOST_EFFECTS]
-    block = Block(title, caption, omissions=_cut(len(shown), len(effects), "plot_shrinkage"))
+    block = PageBlock(title, caption, omissions=_cut(len(shown), len(effects), "plot_shrinkage"))
     return _drawn(block, [each.panel for each in shown], shrinkage.inches_for(shown))
 
 
-def _fitted(contents: Contents, title: str) -> Block:
+def _fitted(contents: Contents, title: str) -> PageBlock:
     def panels(response: ObservedVariable) -> list[canvas.Panel]:
         return [diagnostics.fitted_panel(response, contents.seed)]
 
     caption = "If the model fits, the data follow the line."
     if any(response.is_censored_by_outcome for response in contents.responses):
         caption += " Censored values are drawn at their limits, so they are not expected to."
-    return _of_responses(contents, Block(title, caption), panels, "plot_fitted")
+    return _of_responses(contents, PageBlock(title, caption), panels, "plot_fitted")
 
 
-def _residuals(contents: Contents, title: str) -> Block:
+def _residuals(contents: Contents, title: str) -> PageBlock:
     def panels(response: ObservedVariable) -> list[canvas.Panel]:
         return diagnostics.residual_panels(response, response.residuals(contents.seed))
 
@@ -180,15 +180,15 @@ def _residuals(contents: Contents, title: str) -> Block:
             " These take the group effects at their modes, so with small groups they are a little "
             "narrow and rise with the fitted mean even if the model is right."
         )
-    return _of_responses(contents, Block(title, caption), panels, "plot_residuals")
+    return _of_responses(contents, PageBlock(title, caption), panels, "plot_residuals")
 
 
 def _of_responses(
     contents: Contents,
-    block: Block,
+    block: PageBlock,
     make: Callable[[ObservedVariable], list[canvas.Panel]],
     function: str,
-) -> Block:
+) -> PageBlock:
     def in_time(response: ObservedVariable) -> list[canvas.Panel]:
         contents.budget.deadline().check()
         return make(response)
@@ -202,8 +202,8 @@ def _of_responses(
 
 
 def _drawn(
-    block: Block, panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
-) -> Block:
+    block: PageBlock, panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
+) -> PageBlock:
     drawn, legend = images.panel_images(panels, inches)
     return replace(block, caption=block.caption if panels else "", images=drawn, legend=legend)
 

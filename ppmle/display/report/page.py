@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppmle.display.report import provenance, sentences, table_blocks
-from ppmle.display.report.blocks import Block, block_or_reason
+from ppmle.display.report.blocks import PageBlock, block_or_reason
 from ppmle.display.report.budget import TimeBudget
 from ppmle.display.report.contents import Contents, default_rows
 from ppmle.display.report.figures import plot_blocks
@@ -97,7 +97,7 @@ def _render(contents: Contents, title: str | None) -> str:
     )
 
 
-def _tables(contents: Contents) -> list[Block]:
+def _tables(contents: Contents) -> list[PageBlock]:
     fit, compared = contents.results.fit, contents.results.compared
     blocks = [] if compared is None else list(table_blocks.comparison_blocks(compared))
     blocks.append(contents.estimates_block())

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
-from ppmle.display.report.blocks import Block, attempt
+from ppmle.display.report.blocks import PageBlock, attempt
 from ppmle.display.sources import Results
 from ppmle.fitting.result import Fit
 from ppmle.text.table import Table, from_rows
@@ -16,7 +16,7 @@ _PACKAGES = ("ppmle", "pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "
 _MOST_VARIABLES = 60
 
 
-def model_block(title: str, fit: Fit) -> Block:
+def model_block(title: str, fit: Fit) -> PageBlock:
     """Each variable as PyMC prints it, with the part that it played in the fit."""
     problem, _ = fit.engine("Printing it")
     model, roles = problem.declared.model, problem.declared.roles
@@ -36,7 +36,7 @@ def model_block(title: str, fit: Fit) -> Block:
     kept = set(sorted(variables, key=lambda v: v not in roles.terms)[:_MOST_VARIABLES])
     rows = [(v.name, parts[v.name], _declared(v, named)) for v in variables if v in kept]
     cut = len(variables) - len(rows)
-    return Block(
+    return PageBlock(
         title,
         "In the maximum likelihood fit, a parameter's prior gives its range and nothing else.",
         Table(from_rows(["Variable", "Role", "Declaration"], rows)),

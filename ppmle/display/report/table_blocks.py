@@ -7,7 +7,7 @@ import pandas as pd
 
 from ppmle.arrays import Indices
 from ppmle.display import tables
-from ppmle.display.report.blocks import Block
+from ppmle.display.report.blocks import PageBlock
 from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
@@ -23,7 +23,7 @@ _SHIFT = "The shift is the posterior mean less the MLE, in standard errors."
 _FURTHEST = ", those that shift most,"
 
 
-def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[Block]:
+def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[PageBlock]:
     if isinstance(compared, Comparison):
         yield _side_by_side("Likelihood and posterior", compared)
         yield from _details(compared, "")
@@ -31,18 +31,19 @@ def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[Block]:
     first = next(iter(compared.values())).table
     shown = most_shifted(first, MOST_ROWS)
     table = tables.several_table(compared, shown)
-    yield Block("Likelihood and posteriors", _SHIFT, table, omissions=_cut(shown, first, _FURTHEST))
+    omissions = _cut(shown, first, _FURTHEST)
+    yield PageBlock("Likelihood and posteriors", _SHIFT, table, omissions=omissions)
     for name, member in compared.items():
         yield _side_by_side(f"{name}: likelihood and posterior", member)
         yield from _details(member, f" ({name})")
 
 
-def statistics_block(fit: Fit) -> Block:
+def statistics_block(fit: Fit) -> PageBlock:
     cells = from_rows(["Quantity", "Value"], tables.statistics(fit).items())
-    return Block("The fit as a whole", table=Table(cells, ".2f"))
+    return PageBlock("The fit as a whole", table=Table(cells, ".2f"))
 
 
-def modes_block(fit: Fit) -> Block:
+def modes_block(fit: Fit) -> PageBlock:
     """The first few effects of each variable that was integrated out."""
     whole, each = latent_summary(fit), max(1, _MOST_DETAILS // len(fit.latent))
     rows = [
@@ -51,7 +52,7 @@ def modes_block(fit: Fit) -> Block:
         for label, mode, se in whole[["mode", "se"]].iloc[at].head(each).itertuples()
     ]
     cut = f"Only {len(rows)} of {len(whole):,} rows are shown: see ppmle.latent_summary."
-    return Block(
+    return PageBlock(
         "Group effects",
         "Predictions of what was integrated out. Their errors include that of the parameters.",
         Table(from_rows(["Effect", "Conditional mode", "SE"], rows)),
@@ -59,10 +60,10 @@ def modes_block(fit: Fit) -> Block:
     )
 
 
-def maxima_block(fit: Fit) -> Block:
+def maxima_block(fit: Fit) -> PageBlock:
     shown = fit.maxima.iloc[:10, :10]
     rows = [[int(starts), *rest] for starts, *rest in shown.to_numpy()]
-    return Block(
+    return PageBlock(
         "Where the searches ended",
         "Searches from different starts did not all end at the same point.",
         Table(from_rows(["Starts", "Log-likelihood", *shown.columns[2:]], rows)),
@@ -70,14 +71,14 @@ def maxima_block(fit: Fit) -> Block:
     )
 
 
-def _side_by_side(title: str, comparison: Comparison) -> Block:
+def _side_by_side(title: str, comparison: Comparison) -> PageBlock:
     shown = most_shifted(comparison.table, MOST_ROWS)
     table = tables.comparison_table(comparison, comparison.table.iloc[shown])
     caption = f"Each estimate has its interval beside it. {_SHIFT}"
-    return Block(title, caption, table, omissions=_cut(shown, comparison.table, _FURTHEST))
+    return PageBlock(title, caption, table, omissions=_cut(shown, comparison.table, _FURTHEST))
 
 
-def _details(comparison: Comparison, suffix: str) -> Iterator[Block]:
+def _details(comparison: Comparison, suffix: str) -> Iterator[PageBlock]:
     blocks = [_differences(comparison.table)]
     if comparison.attribution.notna().any(axis=None):
         blocks.append(_attribution(comparison.attribution))
@@ -90,7 +91,7 @@ def _details(comparison: Comparison, suffix: str) -> Iterator[Block]:
     return (replace(block, title=block.title + suffix) for block in blocks)
 
 
-def _differences(whole: pd.DataFrame) -> Block:
+def _differences(whole: pd.DataFrame) -> PageBlock:
     shown = most_shifted(whole, _MOST_DETAILS)
     rows = whole.iloc[shown]
     formats = {
@@ -106,7 +107,7 @@ def _differences(whole: pd.DataFrame) -> Block:
     columns = {"Parameter": rows.index, "MAP": map(estimate, rows["map"], rows["sd"])}
     for title, (name, spec) in formats.items():
         columns[title] = [number(value, spec) for value in rows[name]]
-    return Block(
+    return PageBlock(
         "Why they differ",
         "In standard errors, the shift is the priors' pull (from the MLE to the posterior mode, "
         "MAP) plus skew (from the mode to the mean). MC error is the shift's Monte Carlo error, "
@@ -116,10 +117,10 @@ def _differences(whole: pd.DataFrame) -> Block:
     )
 
 
-def _attribution(moves: pd.DataFrame) -> Block:
+def _attribution(moves: pd.DataFrame) -> PageBlock:
     rows = largest(moves.abs().max(axis=1), _MOST_DETAILS)
     priors = largest(moves.abs().max(axis=0), _MOST_PRIORS)
-    return Block(
+    return PageBlock(
         "Which prior moves what",
         "How far each estimate moves, in standard errors, when the prior at the head of the "
         "column is the only one.",
@@ -129,12 +130,12 @@ def _attribution(moves: pd.DataFrame) -> Block:
     )
 
 
-def _worth(worth: pd.DataFrame) -> Block:
+def _worth(worth: pd.DataFrame) -> PageBlock:
     shown = largest(worth["share"], _MOST_DETAILS)
     rows = worth.iloc[shown]
     counts = [number(n, ".0f" if abs(n) >= 10 else ".2g") for n in rows["observations"]]
     columns = {"Prior": rows.index, "Observations": counts, "Share": rows["share"]}
-    return Block(
+    return PageBlock(
         "What each prior is worth",
         "Roughly how many observations would carry as much information as the prior, and its "
         "share of the posterior's precision.",
@@ -143,10 +144,10 @@ def _worth(worth: pd.DataFrame) -> Block:
     )
 
 
-def _conflict(conflict: pd.DataFrame) -> Block:
+def _conflict(conflict: pd.DataFrame) -> PageBlock:
     shown = largest(conflict["prior"], _MOST_DETAILS)
     rows = conflict.iloc[shown].rename_axis("Parameter").rename(columns=str.capitalize)
-    return Block(
+    return PageBlock(
         "Conflict between priors and data",
         "How much each posterior changes when the priors or the likelihood are raised to a power "
         "near 1. To be sensitive to both suggests that they disagree.",
@@ -155,7 +156,7 @@ def _conflict(conflict: pd.DataFrame) -> Block:
     )
 
 
-def _groups(groups: pd.DataFrame) -> Block:
+def _groups(groups: pd.DataFrame) -> PageBlock:
     shown = most_shifted(groups, _MOST_DETAILS)
     rows = groups.iloc[shown]
     columns = {
@@ -165,7 +166,7 @@ def _groups(groups: pd.DataFrame) -> Block:
         "Shift in SE": rows["shift"],
     }
     table = Table(from_columns(columns), "+.2f")
-    return Block("Group effects", table=table, omissions=_cut(shown, groups, _FURTHEST))
+    return PageBlock("Group effects", table=table, omissions=_cut(shown, groups, _FURTHEST))
 
 
 def _cut(shown: Indices, whole: Sequence, which: str, noun: str = "rows") -> list[str]:

@@ -12,7 +12,7 @@ from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.priors.modes import coordinate_names, mode_with_one, posterior_mode
-from ppmle.posterior.rows import estimates_at
+from ppmle.posterior.quantities import estimates_at
 from ppmle.progress import progress
 from ppmle.text.wording import listing
 

@@ -1,4 +1,4 @@
-"""The rows of a comparison: their values in a posterior's draws, and at another maximum."""
+"""The quantities that are compared: their values in a posterior's draws, and at a mode."""
 
 from collections.abc import Mapping
 from dataclasses import replace
