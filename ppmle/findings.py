@@ -20,6 +20,15 @@ class Status(StrEnum):
     unidentified = "unidentified"
 
 
+# What a printed fit, a table's note and a report say of each status.
+STATUS_MEANINGS = {
+    Status.converged: "the likelihood has a strict maximum here",
+    Status.boundary: "an estimate is on the edge of its range",
+    Status.no_maximum: "an estimate or the likelihood runs off to infinity",
+    Status.unidentified: "the data cannot determine every parameter",
+}
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something about a fit that you should know before you use its numbers.

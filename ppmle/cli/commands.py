@@ -23,8 +23,7 @@ from ppmle.cli.steps import compared, fitted, require_writable
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
 from ppmle.findings import Status
-from ppmle.fitting.printing import heading
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, heading
 from ppmle.inference.intervals.kinds import INTERVAL_KINDS, WALD
 from ppmle.text.printout import as_text
 from ppmle.text.table import Table

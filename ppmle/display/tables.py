@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices
-from ppmle.findings import Status
-from ppmle.fitting.printing import MEANINGS
+from ppmle.findings import STATUS_MEANINGS, Status
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.posterior.result import Comparison, Comparisons
@@ -74,7 +73,9 @@ def statistics(fit: Fit) -> dict[str, float | str]:
 
 def caveats(fit: Fit) -> list[str]:
     """What a reader who sees only the table must be told."""
-    trouble = [] if fit.status is Status.converged else [f"{fit.status}: {MEANINGS[fit.status]}."]
+    trouble = (
+        [] if fit.status is Status.converged else [f"{fit.status}: {STATUS_MEANINGS[fit.status]}."]
+    )
     return [*trouble, *fit.notes]
 
 

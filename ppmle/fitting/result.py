@@ -13,8 +13,8 @@ import xarray as xr
 
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.findings import Finding, Status
-from ppmle.fitting import datatree, printing
+from ppmle.findings import STATUS_MEANINGS, Finding, Status
+from ppmle.fitting import datatree
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.quantities.estimates import parameter_estimates
@@ -25,7 +25,10 @@ from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.remarks import warn
-from ppmle.text import printout
+from ppmle.text.numbers import Number, rounded
+from ppmle.text.printout import Banner, Lines, Part, Printable
+from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_rows
+from ppmle.text.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Printable):
     """A maximum likelihood fit. Read ``status`` and ``findings`` before the numbers.
 
     Attributes:
@@ -213,8 +216,32 @@ class Fit:
         self.problem.require_unchanged(self.solution, purpose)
         return self.problem, self.solution
 
-    def __repr__(self) -> str:
-        return printout.as_text(printing.parts_of(self))
+    def _printout(self) -> list[Part]:
+        return [*heading(self), _estimates_table(self)]
 
-    def _repr_html_(self) -> str:
-        return printout.as_html(printing.parts_of(self))
+
+def heading(fit: Fit) -> list[Part]:
+    """What a printed fit opens with: the status, the findings, and the figures of the whole."""
+    findings = [finding.message for finding in fit.findings]
+    is_good = fit.status is Status.converged
+    status = Banner(fit.status, STATUS_MEANINGS[fit.status], findings, is_good)
+    sizes = counted(fit.n_params, "parameter")
+    sizes += "" if fit.nobs is None else f", {counted(fit.nobs, 'observation')}"
+    criteria = f"AIC {fit.aic:.2f}" + ("" if fit.nobs is None else f", BIC {fit.bic:.2f}")
+    facts = [
+        f"Log-likelihood {fit.loglik:.4f} ({sizes}); {criteria}",
+        f"Covariance: {fit.cov_kind}. Derivatives: {fit.derivatives}.",
+    ]
+    return [status, Lines([*facts, *fit.notes])]
+
+
+def _estimates_table(fit: Fit) -> Table:
+    labels = fit.layout.labels[:MOST_PRINTED_ROWS]
+    shown = zip(labels, fit.estimates.value, fit.estimates.se, fit.is_fixed, strict=False)
+    rows = [
+        (label, rounded(mle, se), Number("fixed") if is_fixed else rounded(se, se))
+        for label, mle, se, is_fixed in shown
+    ]
+    omitted = fit.layout.size - len(rows)
+    notes = [f"and {omitted:,} more: see ppmle.summary(fit)"] if omitted else []
+    return Table(from_rows(["", "mle", "se"], rows), notes=notes)

@@ -8,8 +8,7 @@ import numpy as np
 from ppmle.arrays import Matrix
 from ppmle.display.sources import Results
 from ppmle.errors import ConvergenceError
-from ppmle.findings import Status
-from ppmle.fitting.printing import MEANINGS
+from ppmle.findings import STATUS_MEANINGS, Status
 from ppmle.fitting.result import Fit
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import estimate, interval, number, percent
@@ -44,7 +43,7 @@ def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> list[
         )
         found.append(Alarm("This fit is only a local maximum.", [advice]))
     if fit.status is not Status.converged:
-        heading = f"The fit's status is {fit.status}: {MEANINGS[fit.status]}."
+        heading = f"The fit's status is {fit.status}: {STATUS_MEANINGS[fit.status]}."
         found.append(Alarm(heading, _cut(map(str, fit.findings), 3)))
     return found
 
