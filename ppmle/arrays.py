@@ -1,5 +1,6 @@
 """Names for the kinds of array that the package passes around, and a few that recur."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def replaced(x: Vector, which: Indices | int | np.integer, values: ArrayLike) ->
     changed = x.copy()
     changed[which] = values
     return changed
+
+
+def masked_names(slices: Mapping[str, slice], mask: Mask) -> list[str]:
+    """The variables that have any of their elements in the mask."""
+    return [name for name, where in slices.items() if mask[where].any()]
 
 
 def axes(size: int, which: Indices) -> Matrix:

@@ -18,17 +18,13 @@ def mixture_starts(
     u = ranges.unconstrain(ranges.interior(space.natural(box.interior(centre))))
     while True:
         drawn = u.copy()
-        for parameter in space.parameters:
-            name, shape = parameter.field.name, parameter.field.shape
-            if parameter.field.size < 2:
-                continue
-            where = space.layout.slices[name]
-            drawn[where] = _redrawn(
-                u[where].reshape(shape), ranges.bounded[where].any(), rng
-            ).ravel()
+        for field, where in zip(space.layout.fields, space.layout.slices.values(), strict=True):
+            if field.size > 1:
+                is_scale = ranges.bounded[where].any()
+                drawn[where] = _redrawn(u[where].reshape(field.shape), is_scale, rng).ravel()
         natural = space.layout.split(ranges.constrain(drawn))
         for parameter in space.parameters:
-            name, chart = parameter.field.name, parameter.chart
+            name, chart = parameter.name, parameter.chart
             if isinstance(chart, charts.Simplex):
                 natural[name] = np.full(chart.shape, 1 / chart.shape[chart.axis])
             elif isinstance(chart, charts.Ordered):

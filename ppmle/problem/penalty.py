@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Vector, irregular
+from ppmle.arrays import Vector, irregular, masked_names
 from ppmle.errors import ModelError
 from ppmle.likelihood.firth import FirthLikelihood
 from ppmle.likelihood.plain import ModelLikelihood
@@ -71,7 +71,7 @@ def _singular_error(problem: Problem, firth: FirthLikelihood, x: Vector) -> Mode
     null = np.linalg.eigh(information / np.outer(scale, scale))[1][:, 0]
     involved = np.zeros(x.size, dtype=bool)
     involved[problem.box.free] = np.abs(null) > _NO_PART
-    names = [name for name, where in problem.space.slices.items() if involved[where].any()]
+    names = masked_names(problem.space.slices, involved)
     return ModelError(
         f"Firth's penalty is undefined, because the information about {listing(names)} is "
         "singular. Fit without penalty= to see what the data leave open, and fix or drop that."

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
 from ppmle.likelihood.protocol import ROWS_ELSEWHERE, Likelihood
 from ppmle.model.declaration import Declaration
-from ppmle.model.labels import name_of
 from ppmle.model.latent.variances import VarianceParameter
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
@@ -39,8 +38,9 @@ type Solved = tuple[Problem, Solution]
 
 @dataclass(frozen=True, eq=False)
 class Problem(HoldsGraphs):
-    """``likelihood`` takes the coordinates of ``space``; ``box`` also holds what is fixed.
+    """A likelihood to maximise, with the model that it came from.
 
+    ``likelihood`` takes the coordinates of ``space``, and ``box`` bounds or fixes them.
     ``space`` is the declared one, less any variables that are integrated out. Names, supports and
     Deterministics are in ``declared``; ``graph`` and ``blocks`` are for what needs the rows.
     """
@@ -155,12 +155,3 @@ class Problem(HoldsGraphs):
     @property
     def is_mixture(self) -> bool:
         return self.blocks.is_mixture
-
-    @property
-    def rebounded(self) -> Mask:
-        """The natural elements whose bounds came from bounds=, and not from a prior."""
-        layout = self.space.layout
-        mask = np.zeros(layout.size, dtype=bool)
-        for key in self.options.bounds or ():
-            mask[layout.locate(name_of(key))] = True
-        return mask

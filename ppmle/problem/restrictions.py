@@ -64,7 +64,7 @@ def _fixed_in_box(
     labels = np.array(layout.labels, dtype=object)
     x = box.centre.copy()
     for parameter in space.parameters:
-        name = parameter.field.name
+        name = parameter.name
         elements, which = layout.slices[name], np.arange(space.size)[space.slices[name]]
         is_given = ~np.isnan(given[elements])
         if not is_given.any():

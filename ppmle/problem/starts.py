@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Mask, Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.space import Space
@@ -31,7 +31,7 @@ def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector
         return start
     anywhere = repaired(problem.likelihood, x, box, rows.count_impossible)
     if chosen.any() and anywhere is not None:
-        named = [name for name, where in space.slices.items() if chosen[where].any()]
+        named = masked_names(space.slices, chosen)
         raise ModelError(
             f"The likelihood is not finite at the start given for {listing(named)}: "
             f"{rows.describe_impossible(x)}. Change initvals=, or leave it out."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.likelihood.function import NoDerivative
@@ -47,8 +47,7 @@ def with_reml(problem: Problem) -> Problem:
     likelihood = marginal(problem)
     joint = likelihood.joint
     effects = np.isin(np.arange(joint.size), joint.given) & problem.box.free
-    names = [name for name, where in problem.space.slices.items() if effects[where].any()]
-    over = listing(names, 12) or "no fixed effects"
+    over = listing(masked_names(problem.space.slices, effects), 12) or "no fixed effects"
     note = f"REML: the likelihood is restricted by integrating over {over}."
     restricted = MarginalLikelihood(joint, likelihood.points, effects)
     return replace(problem, likelihood=restricted, notes=(*problem.notes, note))
@@ -58,9 +57,9 @@ def _joint(
     hierarchy: Hierarchy, effects: list[str], weights: Sequence[Vector], backend: str
 ) -> Joint:
     names = listing([*hierarchy.latents, *effects])
-    if rough := nonsmooth_terms(hierarchy, effects):
+    if terms := nonsmooth_terms(hierarchy, effects):
         raise ModelError(
-            f"The density of {listing(rough)} has kinks or edges that move with {names}, so its "
+            f"The density of {listing(terms)} has kinks or edges that move with {names}, so its "
             "curvature cannot stand for the integral over them. Use a smooth distribution, such "
             "as StudentT, or sample the posterior."
         )

@@ -106,7 +106,10 @@ class Latents:
 
     @property
     def graph(self) -> ModelGraph:
-        """The terms of the data, in coordinates that hold the parameters and then the latents."""
+        """The terms of the data alone, with the parameters' coordinates and then the latents'.
+
+        A kind that has latents overrides this and the next five, which answer for none.
+        """
         return self.problem.graph
 
     def point(self, x: Vector) -> Vector:

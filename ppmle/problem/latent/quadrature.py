@@ -27,12 +27,17 @@ def finer_rules(joint: Joint) -> tuple[int, ...]:
     return () if joint.effects else _POINTS_TRIED.get(joint.largest_block, ())
 
 
+def allows_legendre(joint: Joint) -> bool:
+    """Whether the effects can have the rule that holds at any variance."""
+    return joint.largest_block == 1 and not joint.effects
+
+
 def checked_rule(joint: Joint, rule: Rule) -> Rule:
     """Laplace's where that is exact, and otherwise the rule, if these effects allow it."""
     if joint.is_quadratic or not joint.hierarchy.latents:
         return 1
     if rule == legendre.RULE:
-        if joint.largest_block > 1 or joint.effects:
+        if not allows_legendre(joint):
             raise ModelError(
                 f"quadrature={rule!r} needs a single effect in each group, and reml=False."
             )

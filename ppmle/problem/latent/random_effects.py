@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Matrix, Seed, Sparse, Vector
+from ppmle.arrays import Matrix, Seed, Sparse, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
@@ -113,9 +113,9 @@ class RandomEffects(Latents):
         point, space = self.point(x), summand.space
         known = set(self.names) - set(summand.fresh)
         columns = {
-            p.coordinates: self.graph.space.slices[p.field.name]
+            p.coordinates: self.graph.space.slices[p.name]
             for p in space.parameters
-            if p.field.name in known
+            if p.name in known
         }
         others = [symbol for symbol in space.inputs if symbol not in columns]
         # Fresh effects have coordinates of their own, which the point lacks.
@@ -160,5 +160,4 @@ class RandomEffects(Latents):
         """Then it does nothing to the data of a typical group, whose effects are zero."""
         rows = GraphFunction(joined([term.logp for term in self.graph.terms]), self.graph.space)
         point = np.append(x, np.zeros(self._joint.hierarchy.start.size))
-        moved = np.where(np.arange(point.size) == j, point + 1, point)
-        return np.array_equal(rows.value(point), rows.value(moved))
+        return np.array_equal(rows.value(point), rows.value(replaced(point, j, x[j] + 1)))

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Seed, Vector
+from ppmle.arrays import Seed, Vector, masked_names
 from ppmle.findings import Finding
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
-from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
+from ppmle.problem.latent.quadrature import allows_legendre, finer_rules, marginal, with_rule
 from ppmle.problem.latent.separation import (
-    can_follow,
     infinite_spread,
     infinite_variance,
-    separating,
+    separating_variances,
 )
 from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem, Solved
@@ -56,9 +55,10 @@ def solve_marginal(
 
 def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
     """Where the effects separate the data, the usual approximations cannot be trusted."""
-    if not separating(problem, x, with_coefficients=can_follow(problem)):
+    has_legendre = allows_legendre(marginal(problem).joint)
+    if not separating_variances(problem, x, with_coefficients=has_legendre):
         return None if (limit := infinite_spread(problem, x)) is None else (problem, limit)
-    accurate = with_rule(problem, legendre.RULE) if can_follow(problem) else problem
+    accurate = with_rule(problem, legendre.RULE) if has_legendre else problem
     if (limit := infinite_variance(accurate, x)) is not None:
         return accurate, limit
     if accurate is problem or problem.options.quadrature:
@@ -76,7 +76,7 @@ def _approximated(
         unchecked = None if problem.options.quadrature else np.nan
         solution = search(problem.objective, start, approached=approached)
         return replace(problem, approximation_error=unchecked), solution
-    if can_follow(problem) and legendre.has_normal_effects(joint, start):
+    if allows_legendre(joint) and legendre.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
         rules = (*rules[:-1], legendre.RULE)
     try:
@@ -131,8 +131,7 @@ def _with_switch_noted(problem: Problem, laplace: Solution, accurate: Solution) 
     se = accurate.se
     with np.errstate(all="ignore"):
         shifts = np.where(se > 0, np.abs(laplace.point - accurate.point) / se, 0.0)
-    least = min(_MATERIAL, shifts.max())
-    names = [name for name, where in space.slices.items() if shifts[where].max() >= least]
+    names = masked_names(space.slices, shifts >= min(_MATERIAL, shifts.max()))
     message = (
         f"The Laplace approximation is off here, by up to {shifts.max():.2g} standard errors in "
         f"{listing(names)} and {abs(laplace.loglik - accurate.loglik):.2g} in log-likelihood, so "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.arrays import Matrix, axes, irregular
+from ppmle.arrays import Matrix, axes, irregular, masked_names
 from ppmle.errors import ModelError
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.latent.fixed_effects import linear_predictors
@@ -26,7 +26,7 @@ def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
     if effects.any() and len(null.conditions) > len(problem.conditions):
         x = problem.box.interior(problem.box.centre + irregular(effects.size))
         touched = touched | (null.conditions.slopes(x)[len(problem.conditions) :] != 0).any(axis=0)
-    if names := [n for n, at in problem.space.slices.items() if (effects & touched)[at].any()]:
+    if names := masked_names(problem.space.slices, effects & touched):
         raise ModelError(
             f"A REML likelihood cannot test {listing(names)}, since it has the fixed effects "
             f"integrated out. {_ADVICE}"

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Vector, replaced
 from ppmle.findings import Finding
 from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal import legendre
@@ -26,7 +26,7 @@ from ppmle.optimize.infinite_variance import (
     unfollowed,
 )
 from ppmle.optimize.solution import Solution
-from ppmle.problem.latent.quadrature import marginal
+from ppmle.problem.latent.quadrature import allows_legendre, marginal
 from ppmle.problem.problem import Problem
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
@@ -42,24 +42,21 @@ _REPLICATED = 1.5
 _MOST_SHAPES = 4
 
 
-def separating(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[Growth]:
+def separating_variances(problem: Problem, x: Vector, *, with_coefficients: bool) -> list[Growth]:
     """The variances whose growth, with the effects at their modes, makes no row less likely."""
-    if marginal(problem).joint.is_quadratic:
-        return []
     likelihood, objective = marginal(problem), problem.objective
-    n_effects = objective.n_effects
-    if not n_effects.any() or (mode := likelihood.mode(x)) is None:
+    joint, box, n_effects = likelihood.joint, problem.box, objective.n_effects
+    if joint.is_quadratic or not n_effects.any() or (mode := likelihood.mode(x)) is None:
         return []
-    joint, box = likelihood.joint, problem.box
-    parts = joint.terms[: joint.hierarchy.n_data_terms]
-    has_effect = np.concatenate([np.diff(part.dependence.indptr) > 0 for part in parts])
+    terms = joint.terms[: joint.hierarchy.n_data_terms]
+    has_effect = np.concatenate([np.diff(term.dependence.indptr) > 0 for term in terms])
     # A group of mixed outcomes can have its mode at zero, where no variance would move it.
     effects = np.where(np.abs(mode.u) < _ZERO, _OFF_ZERO, mode.u)[joint.given.size :]
 
     def rows(point: Vector) -> Vector:
         u = np.append(point[joint.given], effects)
         try:
-            return np.concatenate([part.at(point).rows(u) for part in parts])
+            return np.concatenate([term.at(point).rows(u) for term in terms])
         except IMPOSSIBLE:
             return np.array(-np.inf)
 
@@ -85,7 +82,7 @@ def infinite_spread(problem: Problem, x: Vector) -> Solution | None:
     send the effects to both ends.
     """
     joint, shapes = marginal(problem).joint, np.flatnonzero(problem.objective.n_effects)
-    if not can_follow(problem) or not 0 < shapes.size <= _MOST_SHAPES:
+    if not allows_legendre(joint) or not 0 < shapes.size <= _MOST_SHAPES:
         return None
     n_data = joint.hierarchy.n_data_terms
 
@@ -102,40 +99,35 @@ def infinite_spread(problem: Problem, x: Vector) -> Solution | None:
         for senses in sorted(product((0, -1, 1), repeat=shapes.size), key=np.count_nonzero):
             growths = [Growth(int(j), s, True) for j, s in zip(shapes, senses, strict=True) if s]
             after = at_ends(grown(problem.objective, x, growths, STRIDE), slice(n_data, None))
-            if (after > before).all() and all(_is_open(problem, x, g) for g in growths):
+            if (after > before).all() and all(_can_grow(problem, x, g) for g in growths):
                 return _unfollowed(problem, x, growths)
     return None
 
 
-def can_follow(problem: Problem) -> bool:
-    """Whether the likelihood can be computed at any variance."""
-    joint = marginal(problem).joint
-    return joint.largest_block == 1 and not joint.effects
-
-
 def infinite_variance(problem: Problem, x: Vector) -> Solution | None:
     """The limit, if the likelihood is highest as some variance goes to infinity."""
-    is_followed = can_follow(problem) and marginal(problem).points == legendre.RULE
-    growths = separating(problem, x, with_coefficients=is_followed)
+    likelihood = marginal(problem)
+    is_followed = likelihood.points == legendre.RULE
+    growths = separating_variances(problem, x, with_coefficients=is_followed)
     if is_followed and not growths:
         # A warm start may be so near the limit that nothing is left to gain.
-        growths = separating(problem, moderate(problem.objective, x, []), with_coefficients=True)
-    if not (growths := [growth for growth in growths if _is_open(problem, x, growth)]):
+        start = moderate(problem.objective, x, [])
+        growths = separating_variances(problem, start, with_coefficients=True)
+    if not (growths := [growth for growth in growths if _can_grow(problem, x, growth)]):
         return None
     with np.errstate(all="ignore"):
-        if can_follow(problem) and not problem.conditions:
-            accurate = replace(problem, likelihood=marginal(problem).with_points(legendre.RULE))
-            return followed(accurate.objective, x, growths, marginal(problem).with_points(1))
+        if allows_legendre(likelihood.joint) and not problem.conditions:
+            accurate = replace(problem, likelihood=likelihood.with_points(legendre.RULE))
+            return followed(accurate.objective, x, growths, likelihood.with_points(1))
         return _unfollowed(problem, x, growths)
 
 
-def _is_open(problem: Problem, x: Vector, growth: Growth) -> bool:
+def _can_grow(problem: Problem, x: Vector, growth: Growth) -> bool:
     """Whether no bound or constraint stops the variance. A precision's zero is no such bound."""
     j, end = growth.coordinate, growth.end(problem.objective, x)
     if problem.conditions and problem.conditions.slopes(x)[:, j].any():
         return False
-    at_end = np.where(np.arange(x.size) == j, end, x)
-    return not np.isfinite(end) or marginal(problem).joint.mode(at_end) is None
+    return not np.isfinite(end) or marginal(problem).joint.mode(replaced(x, j, end)) is None
 
 
 def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution | None:
@@ -148,9 +140,7 @@ def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution 
         [own] = [at for at in space.slices.values() if at.start <= j < at.stop]
         return n_trials >= _REPLICATED * n_effects[j] / np.count_nonzero(n_effects[own])
 
-    growths = [
-        growth for growth in growths if growth.is_complete and is_replicated(growth.coordinate)
-    ]
+    growths = [g for g in growths if g.is_complete and is_replicated(g.coordinate)]
     if not growths:
         return None
     message = (
