@@ -1,6 +1,6 @@
 """Names, dims, coords and labels of the elements of a flat vector."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, product
@@ -35,18 +35,13 @@ class Field:
         coords: Mapping[str, Any] | None = None,
     ) -> "Field":
         """Fill in what is not given as ArviZ would: ``beta_dim_0``, counted from zero."""
-        padded = [*dims, *[None] * len(shape)][: len(shape)]
-        names = [
-            dim if dim and dim not in padded[:axis] else f"{name}_dim_{axis}"
-            for axis, dim in enumerate(padded)
-        ]
-        indexes = []
-        for dim, length in zip(padded, shape, strict=True):
-            given = (coords or {}).get(dim) if dim else None
-            usable = given is not None and len(given) == length
-            indexes.append(
-                pd.Index(given, tupleize_cols=False) if usable else pd.RangeIndex(length)
-            )
+        names, indexes = [], []
+        for axis, length in enumerate(shape):
+            dim = dims[axis] if axis < len(dims) else None
+            names.append(dim if dim and dim not in dims[:axis] else f"{name}_dim_{axis}")
+            given = coords.get(dim) if dim and coords else None
+            has_labels = given is not None and len(given) == length
+            indexes.append(pd.Index(given if has_labels else range(length), tupleize_cols=False))
         return cls(name, tuple(names), tuple(indexes))
 
     @classmethod
@@ -72,10 +67,6 @@ class Field:
     def _cells(self) -> list[str]:
         texts = ([f"{value}" for value in index.to_numpy()] for index in self.coords)
         return [", ".join(cell) for cell in product(*texts)]
-
-    def find(self, key: str) -> list[int]:
-        """The positions that its name or a label picks, however loosely the label is typed."""
-        return list(range(self.size)) if key == self.name else matching(key, self.labels)
 
     def take(self, positions: Indices) -> "Field":
         """The elements at these flat positions, in this order and with the same labels."""
@@ -152,7 +143,7 @@ class Layout:
         if key in self.slices:
             return np.arange(self.size)[self.slices[key]]
         owner = owner_of(key, self.names)
-        found = [] if owner is None else self[owner].find(key)
+        found = [] if owner is None else matching(key, self[owner].labels)
         if len(found) > 1:
             raise ModelError(f"{argument}: {key!r} is ambiguous, because its coords repeat.")
         if owner is None or not found:
@@ -160,23 +151,16 @@ class Layout:
             raise ModelError(f"{argument}: the model has no parameter {key!r}. {hint}")
         return self.slices[owner].start + np.array(found, dtype=np.intp)
 
-    def assignments(
-        self, values: Mapping[Any, Any], argument: str
-    ) -> Iterator[tuple[Indices, Vector]]:
-        """Positions and numbers from ``{name, label or variable: value}``."""
+    def fill(self, vector: Vector, values: Mapping[Any, Any], argument: str) -> Vector:
+        """A copy of the vector with ``{name, label or variable: value}`` written in."""
         if not hasattr(values, "items"):
             raise ModelError(f"{argument} takes a dict from names to values, not {values!r}.")
+        filled = np.array(vector, dtype=float)
         for given, value in values.items():
             key = name_of(given)
             positions = self.locate(key, argument)
             field = self[key] if key in self.slices else Field(key, (), ())
-            yield positions, _numbers(value, field, argument).ravel()
-
-    def fill(self, vector: Vector, values: Mapping[Any, Any], argument: str) -> Vector:
-        """A copy of the vector with these named values written in."""
-        filled = np.array(vector, dtype=float)
-        for positions, numbers in self.assignments(values, argument):
-            filled[positions] = numbers
+            filled[positions] = _numbers(value, field, argument).ravel()
         return filled
 
     def split(self, vector: Array) -> dict[str, Array]:

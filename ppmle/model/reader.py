@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import toposort
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
@@ -27,7 +27,7 @@ from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.bounds import BoundsArgument
 from ppmle.model.support.supports import SupportReader
-from ppmle.model.terms import Term, log_density, row_shape, shape_of, without_randomness
+from ppmle.model.terms import Term, evaluable, log_density, row_shape, shape_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +61,14 @@ class ModelGraph(Declaration):
 
     @cached_property
     def has_black_box(self) -> bool:
-        variables = ancestors(term.logp for term in self.terms)
-        return any(v.owner and is_black_box(v.owner.op) for v in variables)
+        return any(is_black_box(node.op) for node in toposort(t.logp for t in self.terms))
 
     def term(self, variable: Variable) -> Term:
         """The log density of an observed variable, a Potential, or a parameter's prior."""
         name = variable.name
         if variable not in self.model.rvs_to_values:
-            logp = without_randomness(name, self.express([variable])[0])
+            potential = evaluable(name, rebuild([variable], replace=self.substitutes))
+            [logp] = snapshot.with_own_constants(potential)
             return Term(name, logp, shape_of(logp, self.at_anchor), None)
         distribution, logp = _density(variable, self.substitutes)
         if variable not in self.model.observed_RVs:
@@ -135,7 +135,9 @@ def read_model(
         starts = initial_values(model, data)
 
     def stand_in(rv: Variable, value: Array) -> None:
-        symbol = new_input(rv.name, rv.type.dtype, _static(rv, value.shape))
+        # Data keep the lengths that the model knows, so that the same graph can take new data.
+        shape = [n if n == m else None for n, m in zip(rv.type.shape, value.shape, strict=True)]
+        symbol = new_input(rv.name, rv.type.dtype, shape)
         data[symbol] = value
         substitutes[rv] = typed_as(rv, symbol)
 
@@ -191,8 +193,3 @@ def _inside(lower: Array, upper: Array) -> Array:
     with np.errstate(invalid="ignore"):
         one_sided = np.where(np.isfinite(lower), lower + 1, np.minimum(upper - 1, 0))
         return np.where(np.isfinite(lower + upper), (lower + upper) / 2, one_sided)
-
-
-def _static(rv: Variable, shape: tuple[int, ...]) -> tuple[int | None, ...]:
-    """Data keep the lengths that the model knows, so that the same graph can take new data."""
-    return tuple(n if n == m else None for n, m in zip(rv.type.shape, shape, strict=True))

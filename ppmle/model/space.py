@@ -116,9 +116,10 @@ class Space:
         """Everything that a graph of this model needs in order to be evaluated at ``x``."""
         return {**self.data, **dict(zip(self.inputs, self.arguments(x), strict=True))}
 
-    def program(self, graphs: Sequence[Variable]) -> Program:
-        """The graphs as a function of the ``arguments`` of a point."""
-        return Program(list(self.inputs), graphs).bind(self.data)
+    def program(self, graphs: Sequence[Variable], *more: Variable) -> Program:
+        """The graphs as a function of the ``arguments`` of a point, and of any more inputs."""
+        data = {v: value for v, value in self.data.items() if v not in more}
+        return Program([*self.inputs, *more], graphs).bind(data)
 
     def flat_values(self, program: Program, x: Vector) -> Vector:
         """The outputs of such a ``program`` at a point, end to end."""

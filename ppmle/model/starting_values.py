@@ -20,17 +20,15 @@ from ppmle.graph.rewrites.library import with_shapes_inferred
 
 def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable, Array]:
     """PyMC's initial point on the natural scale, without compiling anything."""
-    strategies = {
-        rv: value for rv, value in model.rvs_to_initial_values.items() if not isinstance(value, str)
-    }
-    drawn = {rv: "prior" for rv in model.free_RVs if not _has_support_point(rv)}
+    free, initvals = model.free_RVs, model.rvs_to_initial_values
+    given = {rv: x for rv, x in initvals.items() if x is not None and not isinstance(x, str)}
+    drawn = {rv: "prior" for rv in free if not _has_support_point(rv)}
     graphs = make_initial_point_expression(
-        free_rvs=model.free_RVs,
-        rvs_to_transforms={},
-        initval_strategies=drawn | {rv: x for rv, x in strategies.items() if x is not None},
+        free_rvs=free, rvs_to_transforms={}, initval_strategies=drawn | given
     )
-    given = [rv.shape for rv in model.free_RVs if _needs_shape(rv, strategies)]
-    graphs = as_tensors([*graphs, *given])
+    # An initval may be one number for a whole vector.
+    vectors = [rv for rv in free if rv in given and rv.type.ndim]
+    graphs = as_tensors([*graphs, *(rv.shape for rv in vectors)])
     if generators(graphs):
         graphs = with_shapes_inferred(graphs)
     seeds = {rng: np.random.default_rng(0) for rng in generators(graphs)}
@@ -40,12 +38,10 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
         if isinstance(v, SharedVariable) and v not in data
     }
     values = evaluate(graphs, missing | data | seeds)
-    shapes = iter(values[len(model.free_RVs) :])
-    starts = {}
-    for rv, value in zip(model.free_RVs, values, strict=False):
-        shape = tuple(next(shapes)) if _needs_shape(rv, strategies) else np.shape(value)
-        starts[rv] = np.broadcast_to(value, shape).astype(float)
-    return starts
+    starts = dict(zip(free, values, strict=False))
+    for rv, shape in zip(vectors, values[len(free) :], strict=True):
+        starts[rv] = np.broadcast_to(starts[rv], shape)
+    return {rv: np.array(start, dtype=float) for rv, start in starts.items()}
 
 
 def _has_support_point(rv: Variable) -> bool:
@@ -56,8 +52,3 @@ def _has_support_point(rv: Variable) -> bool:
     except (NotImplementedError, AttributeError):
         return has_named_dims(rv)  # Those get theirs once PyMC has taken the dims off.
     return True
-
-
-def _needs_shape(rv: Variable, strategies: dict[Variable, Any]) -> bool:
-    """An ``initval`` may be one number for a whole vector."""
-    return rv.type.ndim > 0 and strategies.get(rv) is not None

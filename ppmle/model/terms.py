@@ -59,9 +59,10 @@ class Term:
     @property
     def is_divisible(self) -> bool:
         """Whether the rows are separate observations, rather than one density for them all."""
-        if self.distribution is None:
+        if self.shape != () or (rv := self.distribution) is None:
             return self.shape != ()
-        return self.shape != () or prod(self.observed_shape) == 1 or self._is_one_count_vector
+        is_one_count_vector = _core_ndim(rv) > 0 and is_discrete(rv)
+        return prod(self.observed_shape) == 1 or is_one_count_vector
 
     @property
     def nobs(self) -> int | None:
@@ -79,12 +80,6 @@ class Term:
             return prod(shape[: len(self.shape) + 1]) if is_series else self.n_rows
         row_ndim = seen.ndim - _core_ndim(whole) + is_series
         return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum())
-
-    @property
-    def _is_one_count_vector(self) -> bool:
-        """Whether it is one vector of counts, such as a multinomial draw."""
-        rv = self.distribution
-        return rv is not None and _core_ndim(rv) > 0 and is_discrete(rv)
 
     @cached_property
     def is_mixture(self) -> bool:
@@ -141,24 +136,20 @@ def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -
             logp = _derived(distribution, values)
     except (NotImplementedError, RuntimeError, IndexError) as error:
         raise ModelError(f"PyMC has no log density for {name}: {error}") from None
-    return with_own_constants([evaluable(name, logp)])[0]
+    return with_own_constants(evaluable(name, [logp]))[0]
 
 
-def evaluable(name: str, graph: Variable) -> Variable:
-    """A graph that PyMC derived from this variable, stabilised and in plain tensors."""
-    return without_randomness(name, stabilise(as_tensors([graph]))[0])
-
-
-def without_randomness(name: str, logp: Variable) -> Variable:
-    if generators([logp]):
-        # Some densities mention a random variable only for its shape.
-        [logp] = with_shapes_inferred([logp])
-    if generators([logp]):
+def evaluable(name: str, graphs: Sequence[Variable]) -> list[Variable]:
+    """Graphs that are derived from this variable: stabilised, in plain tensors, and not random."""
+    stable = stabilise(as_tensors(graphs))
+    # Some densities mention a random variable only for its shape.
+    found = [with_shapes_inferred([g])[0] if generators([g]) else g for g in stable]
+    if generators(found):
         raise ModelError(
             f"The log density of {name} is random: it involves a simulator, a variable made with "
             ".dist(), or one from another model."
         )
-    return logp
+    return found
 
 
 def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:

@@ -45,10 +45,8 @@ def chosen_elements(
 
     wanted, unwanted = kept_and_dropped(keys, known)
     dropped = picked(unwanted, filter_vars)
-    if wanted:
-        kept = picked(wanted, filter_vars)
-    else:
-        kept = picked(known if default is None else default, None)
+    everything = known if default is None else default
+    kept = picked(wanted, filter_vars) if wanted else picked(everything, None)
     left = {name: pd.unique(np.array(found, dtype=np.intp)) for name, found in kept.items()}
     left = {name: found[~np.isin(found, dropped.get(name, []))] for name, found in left.items()}
     return {name: found for name, found in left.items() if found.size or name not in dropped}
@@ -101,11 +99,10 @@ def _unknown(message: str, key: str, known: Sequence[str]) -> ModelError:
 
 
 def _along(name: str, dim: str, index: pd.Index, wanted: Any) -> Indices:
+    positions = np.arange(len(index))
     if isinstance(wanted, slice):
         try:
-            return np.arange(len(index))[
-                index.slice_indexer(wanted.start, wanted.stop, wanted.step)
-            ]
+            return positions[index.slice_indexer(wanted.start, wanted.stop, wanted.step)]
         except (KeyError, TypeError):
             raise ModelError(f"coords: {name} has no {wanted} along {dim}.") from None
     is_single = not pd.api.types.is_list_like(wanted) or (
@@ -114,5 +111,5 @@ def _along(name: str, dim: str, index: pd.Index, wanted: Any) -> Indices:
     values = [wanted] if is_single else list(getattr(wanted, "values", wanted))
     if missing := [value for value in values if value not in index]:
         raise ModelError(f"coords: {name} has no {listing(missing)} along {dim}.")
-    places = [np.atleast_1d(np.arange(len(index))[index.get_loc(value)]) for value in values]
+    places = [np.atleast_1d(positions[index.get_loc(value)]) for value in values]
     return pd.unique(np.concatenate([np.empty(0, np.intp), *places]))

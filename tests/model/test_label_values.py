@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from ppmle.model.label_values import are_same
+from ppmle.model.labels import matching
 from ppmle.model.layout import Field
 from ppmle.posterior.draws.reading import aligned
 
@@ -52,4 +53,4 @@ def test_labels_of_other_values_do_not_match(ours, theirs):
     ],
 )
 def test_a_key_finds_its_element_in_any_resolution(labels, key):
-    assert Field("mu", ("when",), (labels.as_unit("us"),)).find(key) == [1]
+    assert matching(key, Field("mu", ("when",), (labels.as_unit("us"),)).labels) == [1]

@@ -33,17 +33,19 @@ def read_with_latents(
     """The model's joint graph and its latent variables: those named, or else those found."""
 
     def read(names: list[str], limits: Mapping[Any, Any] | None) -> ModelGraph:
-        return read_model(model, likelihood=likelihood, bounds=limits, priors=names)
+        graph = read_model(model, likelihood=likelihood, bounds=limits, priors=names)
+        _require_integrable(graph, names)
+        return graph
 
     if latent is not None:
         names = _named(model, latent)
-        return _checked(read(names, bounds), names), names
+        return read(names, bounds), names
     # Bounds may name a hyperparameter, which is no parameter until its children are latent.
     delays_bounds = bool(bounds) and any(parents(model, rv) for rv in model.free_RVs)
     names, graph = [], read([], None if delays_bounds else bounds)
     while found := _more_latents(graph, names):
         names = [rv.name for rv in model.free_RVs if rv.name in {*names, *found}]
-        graph = _checked(read(names, None if delays_bounds else bounds), names)
+        graph = read(names, None if delays_bounds else bounds)
     return read(names, bounds) if delays_bounds else graph, names
 
 
@@ -65,26 +67,24 @@ def _named(model: pm.Model, latent: Any) -> list[str]:
     return [name for name in free if name in chosen]
 
 
-def _checked(graph: ModelGraph, names: list[str]) -> ModelGraph:
-    for parameter in graph.space.parameters:
-        name = parameter.name
-        if name in names and isinstance(parameter.chart, charts.Integers):
+def _require_integrable(graph: ModelGraph, names: list[str]) -> None:
+    for name in names:
+        if isinstance(graph.space.parameter(name).chart, charts.Integers):
             raise ModelError(
                 f"{name} is a discrete latent variable, which can be neither integrated out nor "
                 "maximised over. Sum it out in the model: pm.Mixture does that for the labels of "
                 "components, and for the values that a missing category may take."
             )
-        if name in names and atoms(graph.model[name]):
+        if atoms(graph.model[name]):
             raise ModelError(
                 f"{name} is censored or has a point mass, so it cannot be integrated out. For a "
                 "predictor with missing values, drop those rows or impute the uncensored value."
             )
-    if names and len(names) == len(graph.space.parameters):
+    if len(names) == len(graph.space.parameters):
         raise ModelError(
             f"With {listing(names)} integrated out, no parameter is left to estimate. "
             "Name fewer variables in latent=."
         )
-    return graph
 
 
 def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:

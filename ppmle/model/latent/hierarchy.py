@@ -57,10 +57,15 @@ def build_hierarchy(
     old = graph.space
     kept = [p for p in old.parameters if p.name not in latents]
     integrated = [p for p in old.parameters if p.name in latents]
-    _require_free_of_latents(kept, integrated)
+    for parameter in kept:
+        if depends_on([parameter.natural], [p.coordinates for p in integrated]):
+            raise ModelError(
+                f"The range of {parameter.name} is set by a variable that is integrated "
+                "out. Add it to latent=, or give it a fixed range with bounds=."
+            )
     initial = old.layout.split(graph.initial)
     substitutes, known = dict(graph.substitutes), graph.at_anchor
-    parameters, densities, starts, walks = list(kept), [], [], []
+    standard, densities, walks = [], [], []
     for parameter in integrated:
         name = parameter.name
         rv = graph.model[name]
@@ -71,29 +76,16 @@ def build_hierarchy(
         known[form.coordinates] = np.full(shape, np.where(np.isfinite(form.start), form.start, 0.0))
         chart = charts.Interval(*charts.full_limits(shape, -np.inf, np.inf))
         [value] = as_tensors([form.value])
-        parameters.append(Parameter(parameter.field, chart, form.coordinates, value))
-        densities += [(name, logp) for logp in form.densities]
-        starts.append(known[form.coordinates].ravel())
+        standard.append(Parameter(parameter.field, chart, form.coordinates, value))
+        for logp in (evaluable(name, [density])[0] for density in form.densities):
+            densities.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
         walks += [form.walk] if form.walk else []
     for walk in walks:
         substitutes |= walk.shortcut(substitutes)
 
-    space = Space(tuple(parameters), old.data)
+    space = Space((*kept, *standard), old.data)
     joint = replace(graph, space=space, substitutes=substitutes, initial=space.layout.join(initial))
     joint = joint.with_terms_of(v for v in graph.roles.terms if v.name not in latents)
-    priors = []
-    for name, density in densities:
-        logp = evaluable(name, density)
-        priors.append(Term(name, logp, np.shape(evaluate([logp], known)[0]), None))
-    start = np.concatenate([np.empty(0), *starts])
-    names = tuple(p.name for p in integrated)
-    return Hierarchy(joint, names, tuple(term for term in priors if term.n_rows), start)
-
-
-def _require_free_of_latents(kept: list[Parameter], integrated: list[Parameter]) -> None:
-    for parameter in kept:
-        if depends_on([parameter.natural], [p.coordinates for p in integrated]):
-            raise ModelError(
-                f"The range of {parameter.name} is set by a variable that is integrated "
-                "out. Add it to latent=, or give it a fixed range with bounds=."
-            )
+    start = np.concatenate([np.empty(0), *(known[p.coordinates].ravel() for p in standard)])
+    names = tuple(p.name for p in standard)
+    return Hierarchy(joint, names, tuple(term for term in densities if term.n_rows), start)

@@ -90,6 +90,8 @@ class _Detector:
     def run(self, vectors: list[Parameter]) -> Iterator[Candidate]:
         routes = {p: route for p in vectors if (route := self._route(p))}
         products = {node for route in routes.values() for node in route.products}
+        # A scale may also reach the data other than by these products, as that of the noise does.
+        other_roles = value_ancestors(self._outputs, products)
         claimed: set[Parameter] = set()
         for vector in sorted(routes, key=lambda p: (not self._has_unit_scale(p), -p.field.size)):
             route = routes[vector]
@@ -97,7 +99,7 @@ class _Detector:
             scales = [p for p in multipliers if p.field.size < vector.field.size]
             if vector in claimed or not scales or not self._is_absorbed(vector, route):
                 continue
-            own = [p for p in scales if not self._has_other_role(p, products)]
+            own = [p for p in scales if p.coordinates not in other_roles]
             if verdict := self._verdict(vector, route, own, claimed):
                 yield vector.name, verdict, [p.name for p in scales]
                 claimed.update(multipliers)
@@ -152,12 +154,7 @@ class _Detector:
         return _Route(products, affine, has_offset) if is_scaled else None
 
     def _parameters_in(self, graphs: Sequence[Variable]) -> list[Parameter]:
-        found = value_ancestors(graphs)
-        return [p for p in self._free if p.coordinates in found]
-
-    def _has_other_role(self, parameter: Parameter, products: set[Apply]) -> bool:
-        """Whether it also reaches the data in some other role, as the noise's scale may."""
-        return parameter.coordinates in value_ancestors(self._outputs, products)
+        return [p for p in self._graph.space.parameters_in(graphs) if p in self._free]
 
     def _is_scaled_first(self, route: _Route) -> bool:
         """Whether it is scaled before it is spread over the rows, so that any scaling is lost."""
@@ -237,12 +234,9 @@ def _central_difference(space: Space, program: Program, x: Vector, move: Vector)
 
 def _is_cone(parameter: Parameter) -> bool:
     """Whether any positive multiple of the variable is a value of it too."""
-    chart = parameter.chart
-    if type(chart) not in (charts.Interval, charts.ZeroSum):
-        return False
-    lower, upper = chart.box
-    is_uniform = np.isinf(lower).all() or (lower == 0).all()
-    return bool(is_uniform and np.isinf(upper).all())
+    lower, upper = parameter.chart.box
+    is_linear = type(parameter.chart) in (charts.Interval, charts.ZeroSum)
+    return bool(is_linear and np.isinf(upper).all() and (np.isinf(lower).all() or not lower.any()))
 
 
 def _spans(columns: np.ndarray, target: Vector) -> bool:

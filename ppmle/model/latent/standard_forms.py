@@ -146,7 +146,9 @@ def _haar_basis(length: int) -> tuple[Indices, Matrix]:
 
 
 def _by_factor_of(cov: Variable) -> Map:
-    factor = _factor(_unpadded(cov))
+    while is_padding(cov) and cov.owner.inputs[0].ndim >= 2:
+        cov = cov.owner.inputs[0]
+    factor = _factor(cov)
     if factor.ndim == 2:
         return lambda z: pt.dot(z, factor.T)
     return lambda z: (factor * z[..., None, :]).sum(-1)
@@ -162,12 +164,6 @@ def _factor(cov: Variable) -> Variable:
         if is_gram and is_square:
             return left
     return pt.linalg.cholesky(cov + _JITTER * pt.eye(cov.shape[-1]))
-
-
-def _unpadded(variable: Variable) -> Variable:
-    while is_padding(variable) and variable.owner.inputs[0].ndim >= 2:
-        variable = variable.owner.inputs[0]
-    return variable
 
 
 def _standard_multivariate_t(z: Variable, nu: Variable) -> Variable:

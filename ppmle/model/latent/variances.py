@@ -3,7 +3,7 @@
 They may be declared as a standard deviation, a variance, a precision, a share or a logarithm.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -185,7 +185,5 @@ def _is_squared(parameter: Parameter, outputs: Sequence[Variable]) -> bool:
     return parameter.field.size == 1 and _enters(parameter, outputs, bases)
 
 
-def _enters(
-    parameter: Parameter, outputs: Sequence[Variable], inputs: Collection[Variable]
-) -> bool:
+def _enters(parameter: Parameter, outputs: Sequence[Variable], inputs: set[Variable]) -> bool:
     return not affine_dependents(outputs, [parameter.coordinates]).isdisjoint(inputs)

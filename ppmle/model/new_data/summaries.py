@@ -4,7 +4,7 @@ A summary is known by what it does, whatever its Op: its input has an axis along
 own shape stays the same when their number changes.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,10 +91,8 @@ def with_summaries_held(
     """
     output = _with_linear_factors(change, output)
     flow = _RowFlow(change, inputs_of(output), shape, selections)
-    held = dict(zip(flow.held, _at_fitted_data(change, flow.held), strict=True))
-    uses = flow.uses_of_counts()
-    counts = list({count for used in uses.values() for count in used})
-    numbers = dict(zip(counts, _at_fitted_data(change, counts), strict=True))
+    held, uses = _at_fitted_data(change, flow.held), flow.uses_of_counts()
+    numbers = _at_fitted_data(change, list({count for used in uses.values() for count in used}))
     if not held and not uses:
         return output
     # A count may also give a shape, so it is replaced only where it is used as a number.
@@ -245,9 +243,9 @@ def _taken(array: Array, length: int, rows: Array) -> Array:
     return array
 
 
-def _at_fitted_data(change: DataChange, graphs: Collection[Variable]) -> list[Variable]:
-    """Constants, or graphs of the parameters alone."""
-    graphs, data = list(graphs), change.fitted.data
+def _at_fitted_data(change: DataChange, graphs: list[Variable]) -> dict[Variable, Variable]:
+    """Each as a constant, or as a graph of the parameters alone."""
+    data = change.fitted.data
     varying = dependents(graphs, change.fitted.space.inputs)
     known = [graph for graph in graphs if graph not in varying]
     found = {
@@ -257,7 +255,7 @@ def _at_fitted_data(change: DataChange, graphs: Collection[Variable]) -> list[Va
     if rest := [graph for graph in graphs if graph in varying]:
         old = {v: typed_as(v, pt.constant(data[v], dtype=working_dtype(v))) for v in change.moved}
         found |= zip(rest, as_tensors(rebuild(rest, replace=old)), strict=True)
-    return [found[graph] for graph in graphs]
+    return found
 
 
 def _with_linear_factors(change: DataChange, output: Variable) -> Variable:

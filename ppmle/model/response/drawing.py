@@ -48,10 +48,9 @@ class Sampler:
             for term in self._terms
         ]
         self._generators = generators(outputs)
-        observed = [term.observed for term in responses]
-        self._inputs = [*graph.space.inputs, *observed, *self._generators]
-        fixed = {v: value for v, value in graph.data.items() if v not in observed}
-        self._programs = [Program(self._inputs, [output]).bind(fixed) for output in outputs]
+        more = [*(term.observed for term in responses), *self._generators]
+        self._inputs = [*graph.space.inputs, *more]
+        self._programs = [graph.space.program([output], *more) for output in outputs]
 
     def draw(self, x: Vector, rng: np.random.Generator) -> dict[Variable, Array]:
         """New values for the ``observed`` input of each response, at a point of the graph."""

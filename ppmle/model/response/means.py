@@ -55,7 +55,7 @@ def mean_graph(term: Term) -> Variable | None:
     For a categorical response it is the probability of each category, along a last axis.
     """
     try:
-        return evaluable(term.name, _formula(term.distribution, term.observed_shape))
+        return evaluable(term.name, [_formula(term.distribution, term.observed_shape)])[0]
     except UndefinedMomentException:
         is_bare = term.distribution is not None and not structure.components(term.distribution)
         return pt.full(term.observed_shape, np.nan) if is_bare else None

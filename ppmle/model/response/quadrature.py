@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.arrays import Array, Matrix, Vector
 from ppmle.model.support.probing import bisected
 
 type LogDensity = Callable[[Matrix], Matrix]
@@ -37,7 +37,7 @@ class NotExact(Exception):
     """The probabilities at the nodes do not add up to one."""
 
 
-def blocks(count: int, n_rows: int) -> Iterator[slice]:
+def _blocks(count: int, n_rows: int) -> Iterator[slice]:
     size = max(_CELLS // n_rows, 1)
     return (slice(start, start + size) for start in range(0, count, size))
 
@@ -50,7 +50,7 @@ def summed(
     near, far = 1, 4
     while far <= reach and far * centre.size <= _MOST_COUNT_CELLS:
         offsets, last = np.arange(near, far), np.zeros(centre.size)
-        for block in blocks(offsets.size, 2 * centre.size):
+        for block in _blocks(offsets.size, 2 * centre.size):
             nodes = centre + np.concatenate([offsets[block], -offsets[block]])[:, None]
             part, more = _weigh(logp, weighted_sum, nodes, 1.0)
             total, last = total + part, last + more
@@ -73,7 +73,7 @@ def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, weighted_sum: Weig
         grid = np.arange(-_REACH, _REACH + step / 2, step)
         added = grid if step == _STEPS[0] else grid[1::2]
         for start, stop in pairwise(cuts):
-            for block in blocks(added.size, mass.size) if (start < stop).any() else ():
+            for block in _blocks(added.size, mass.size) if (start < stop).any() else ():
                 part, more = _weigh(
                     logp, weighted_sum, *_piece(start, stop, scales, added[block, None])
                 )
@@ -87,23 +87,14 @@ def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, weighted_sum: Weig
 def support_end(logp: LogDensity, inside: Vector, sense: float) -> Vector:
     """The last float on this side that has a density, or ±inf if that is very far away."""
     outside = inside + sense * _FAR * _scale(logp, inside, sense) + sense * 2 * np.abs(inside)
-
-    def has_density(y: Vector) -> Mask:
-        return np.isfinite(logp(y[None])[0])
-
-    last, _ = bisected(has_density, inside, outside)
+    last, _ = bisected(lambda y: np.isfinite(logp(y[None])[0]), inside, outside)
     return np.where(last == outside, sense * np.inf, last)
-
-
-def densest(logp: LogDensity, candidates: Matrix) -> Vector:
-    best = np.nan_to_num(logp(candidates), nan=-np.inf, posinf=-np.inf).argmax(axis=0)
-    return candidates[best, np.arange(candidates.shape[1])]
 
 
 def _scale(logp: LogDensity, origin: Vector, sense: float) -> Vector:
     """The distance on this side around which there is most mass."""
     best, scale = np.full(origin.size, -np.inf), np.ones(origin.size)
-    for block in blocks(LADDER.size, origin.size):
+    for block in _blocks(LADDER.size, origin.size):
         distances = LADDER[block, None]
         mass = logp(origin + sense * distances) + np.log(distances)
         mass = np.where(np.isfinite(mass), mass, -np.inf)

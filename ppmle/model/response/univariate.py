@@ -1,6 +1,6 @@
 """The distribution of each row of a univariate response: probabilities, expectations, quantiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -15,16 +15,15 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
-from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
-from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.response import quadrature
 from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.space import Space
-from ppmle.model.terms import Term, without_randomness
+from ppmle.model.terms import Term, evaluable, shape_of
 
 type Parts = Callable[[Variable], list[Variable]]
 
@@ -94,20 +93,21 @@ class UnivariateResponse:
     def logp(self) -> Program:
         """Takes a stack of responses."""
         stack = pt.tensor(dtype=self.observed.dtype, shape=(None, *self.observed.type.shape))
-        return self._program([vectorize_graph(self.term.logp, {self.observed: stack})], stack)
+        return self.space.program([vectorize_graph(self.term.logp, {self.observed: stack})], stack)
 
     @cached_property
     def log_tails(self) -> Program | None:
         try:
             tails = [f(self.distribution, self.observed, False) for f in (pm.logcdf, pm.logccdf)]
-            return self._program(self._prepared(tails), self.observed)
+            return self.space.program(evaluable(self.term.name, tails), self.observed)
         except (NotImplementedError, RuntimeError, TypeError, ValueError, ModelError):
             return None
 
     def program_of(self, parts: Parts) -> Program:
         """Computes these parts of the distribution, such as its centres or its arguments."""
         if parts not in self._programs:
-            self._programs[parts] = self._program(self._prepared(parts(self.distribution)))
+            graphs = evaluable(self.term.name, parts(self.distribution))
+            self._programs[parts] = self.space.program(graphs)
         return self._programs[parts]
 
     @cached_property
@@ -118,17 +118,9 @@ class UnivariateResponse:
             return None
         count = 2
         if isinstance(op, CategoricalRV):
-            origin = self.space.values(np.zeros(self.space.size))
-            [p] = evaluate(self._prepared(structure.arguments(self.distribution)), origin)
-            count = np.shape(p)[-1]
+            [p] = evaluable(self.term.name, structure.arguments(self.distribution))
+            count = shape_of(p, self.space.values(np.zeros(self.space.size)))[-1]
         return np.repeat(np.arange(count)[:, None], self.term.n_rows, axis=1)
-
-    def _prepared(self, graphs: Sequence[Variable]) -> list[Variable]:
-        return [without_randomness(self.term.name, g) for g in stabilise(as_tensors(graphs))]
-
-    def _program(self, outputs: Sequence[Variable], *more: Variable) -> Program:
-        data = {v: value for v, value in self.space.data.items() if v not in more}
-        return Program([*self.space.inputs, *more], outputs).bind(data)
 
 
 class RowDistributions:
@@ -235,7 +227,9 @@ class RowDistributions:
             seen = np.reshape(response.space.data[response.observed], (1, -1))
             candidates += [self._per_row(structure.arguments), seen, ladder[:, None] + 0 * seen]
         stack = np.nan_to_num(np.vstack(candidates), nan=0.0, posinf=0.0, neginf=0.0)
-        return quadrature.densest(self.logp, np.round(stack) if self.is_discrete else stack)
+        stack = np.round(stack) if self.is_discrete else stack
+        densest = np.nan_to_num(self.logp(stack), nan=-np.inf, posinf=-np.inf).argmax(axis=0)
+        return stack[densest, np.arange(stack.shape[1])]
 
     @cached_property
     def _cuts(self) -> Matrix:
