@@ -8,7 +8,7 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import depends_on, generators
+from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
@@ -31,13 +31,6 @@ def prior_terms(graph: ModelGraph, space: Space) -> list[Term]:
 def variables_in(term: Term, space: Space) -> list[str]:
     """The variables of the space whose values enter the term."""
     return [p.name for p in space.parameters_in([term.logp])]
-
-
-def is_level(term: Term, space: Space) -> bool:
-    """Whether it is the prior of a continuous variable, and constant on its support."""
-    if term.name not in space.slices or space.discrete[space.slices[term.name]].any():
-        return False
-    return not depends_on([term.logp], space.inputs, smoothly=True)
 
 
 def hyperparameters(graph: ModelGraph, terms: list[Term]) -> Mapping[str, Variable]:

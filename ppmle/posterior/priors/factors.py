@@ -15,7 +15,7 @@ from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.layout import Field, Layout
-from ppmle.model.priors import hyperparameters, is_level, prior_terms, variables_in
+from ppmle.model.priors import hyperparameters, prior_terms, variables_in
 from ppmle.posterior.draws.reading import draws_of
 from ppmle.posterior.priors.baseline import Baseline, Unavailable
 from ppmle.text.wording import listing
@@ -37,7 +37,6 @@ class PriorFactor:
     coordinates: Indices
     # False for a Potential or an observed variable.
     is_declared: bool
-    is_flat: bool
 
     @property
     def description(self) -> str:
@@ -60,36 +59,34 @@ class Priors:
                 )
         self.hyperparameters = hyperparameters(graph, terms)
         self._space = replace(space, data={**space.data, **settings, **self._medians(posterior)})
-        parts = [term_likelihood(term, self._space, problem.box.centre) for term in terms]
-        self._active = [part for part in parts if not is_level(part.term, space)]
-        count = sum(part.term.n_rows for part in self._active)
+        self._parts = [term_likelihood(term, self._space, problem.box.centre) for term in terms]
+        count = sum(part.term.n_rows for part in self._parts)
         work = count * space.size**2 * (problem.n_rows + space.size)
-        has_kinks = bool(self._active and GraphNonsmoothSet(self._active, problem.box.centre).kinks)
+        has_kinks = GraphNonsmoothSet(self._parts, problem.box.centre).kinks
         most = _MOST_KINKED_FACTORS if has_kinks else _MOST_FACTORS
         self.is_by_element = count <= most and work <= _MOST_WORK
-        self.factors = [factor for part in parts for factor in self._factors(part)]
+        self.factors = [factor for part in self._parts for factor in self._factors(part)]
 
     @cached_property
     def posterior(self) -> Likelihood:
         """The log posterior density of the natural values, with no Jacobian."""
-        return self._times_likelihood(self._active)
+        return self._times_likelihood(self._parts)
 
     def with_only(self, factor: PriorFactor) -> Likelihood:
         return self._times_likelihood([factor.density])
 
     def value(self, x: Vector) -> float:
-        return sum(part.value(x) for part in self._active)
+        return sum(part.value(x) for part in self._parts)
 
     @property
     def has_boundaries(self) -> bool:
         """Whether a Potential rules out part of the parameters' range."""
-        added = [part for part in self._active if part.term.distribution is None]
+        added = [part for part in self._parts if part.term.distribution is None]
         centre = self.problem.box.centre
         return bool(added) and GraphNonsmoothSet(added, centre).boundaries is not None
 
     def _times_likelihood(self, parts: Sequence[TermLikelihood]) -> Likelihood:
-        likelihood = self.problem.likelihood
-        return _LogPosterior(likelihood, parts, self.problem.box.centre) if parts else likelihood
+        return _LogPosterior(self.problem.likelihood, parts, self.problem.box.centre)
 
     def _medians(self, posterior: xr.Dataset) -> Values:
         """A hyperparameter that the likelihood never sees has no estimate but the draws'."""
@@ -106,19 +103,19 @@ class Priors:
         term, space, everything = part.term, self._space, np.arange(self._space.size)
         if term.name not in space.slices:
             touched = [everything[space.slices[name]] for name in variables_in(term, space)]
-            return [PriorFactor(term.name, part, np.concatenate(touched), False, False)]
+            return [PriorFactor(term.name, part, np.concatenate(touched), False)]
         parameter = space.parameter(term.name)
         field, depth = parameter.field, len(term.shape)
-        coordinates, is_flat = everything[space.slices[term.name]], part not in self._active
+        coordinates = everything[space.slices[term.name]]
         is_batched = term.shape == field.shape[:depth] == parameter.chart.box[0].shape[:depth]
         is_tied = not parameter.is_plain and depth == len(field.shape)
         if not (self.is_by_element and depth and is_batched) or is_tied:
-            return [PriorFactor(term.name, part, coordinates, True, is_flat)]
+            return [PriorFactor(term.name, part, coordinates, True)]
         batch = Field(field.name, field.dims[:depth], field.coords[:depth])
         labels = [self.baseline.spellings.get(label, label) for label in batch.labels]
         rows = zip(labels, coordinates.reshape(len(labels), -1), strict=True)
         return [
-            PriorFactor(label, part.weighted(np.eye(1, len(labels), k)[0]), own, True, is_flat)
+            PriorFactor(label, part.weighted(np.eye(1, len(labels), k)[0]), own, True)
             for k, (label, own) in enumerate(rows)
         ]
 

@@ -51,17 +51,14 @@ def posterior_mode(priors: Priors, typical: Vector) -> tuple[Solution | None, li
 
 def mode_with_one(priors: Priors, factor: PriorFactor, typical: Vector) -> Solution | None:
     """The maximum when all the other priors are flat."""
-    if factor.is_flat:
-        return priors.baseline.solution
     modes = _modes(priors.baseline, priors.with_only(factor), typical)
     return next((mode for mode in modes if not mode.is_unbounded), None)
 
 
 def _modes(baseline: Baseline, density: Likelihood, typical: Vector) -> Iterator[Solution]:
     """What a search finds from the MLE, unless that is infinite, and from a typical draw."""
-    problem, mle, objective = baseline.problem, baseline.solution, baseline.problem.objective
-    if density is not problem.likelihood:
-        objective = objective.seen_as(density)
+    problem, mle = baseline.problem, baseline.solution
+    objective = problem.objective.seen_as(density)
     is_finite = np.isfinite(mle.limit).all() and not mle.is_unbounded
     for start in [mle.point, typical] if is_finite else [typical]:
         if problem.box.contains(start) and np.isfinite(density.value(start)):

@@ -39,7 +39,7 @@ def prior_worth(priors: Priors, points: Matrix) -> pd.DataFrame:
     # No number of such observations would determine an unidentified parameter.
     is_unidentified = np.isnan(priors.baseline.solution.limit)
     for k, factor in enumerate(priors.factors):
-        if is_unidentified[factor.coordinates].all() and not factor.is_flat and shares[k] > 0:
+        if is_unidentified[factor.coordinates].all() and shares[k] > 0:
             observations[k] = np.inf
     labels = [factor.label for factor in priors.factors]
     return pd.DataFrame({"observations": observations, "share": np.minimum(shares, 1)}, labels)
@@ -72,7 +72,7 @@ def _share(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Ma
 def _features(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Matrix) -> Matrix:
     """What the prior restricts: its own coordinates, or its scores if it ties several variables."""
     term, problem = factor.density.term, priors.problem
-    if factor.is_flat or (factor.is_declared and variables_in(term, problem.space) == [term.name]):
+    if factor.is_declared and variables_in(term, problem.space) == [term.name]:
         return u[:, factor.coordinates]
     scores = np.array([factor.density.score(scale.backward(row)) for row in u])
     scores = scores[:, factor.coordinates]
