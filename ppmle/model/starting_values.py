@@ -26,9 +26,10 @@ def initial_values(model: pm.Model, data: dict[Variable, Any]) -> dict[Variable,
     graphs = make_initial_point_expression(
         free_rvs=free, rvs_to_transforms={}, initval_strategies=drawn | given
     )
-    # An initval may be one number for a whole vector.
+    # An initval of length 1 may stand for a whole vector.
     vectors = [rv for rv in free if rv in given and rv.type.ndim]
-    graphs = as_tensors([*graphs, *(rv.shape for rv in vectors)])
+    shapes = [(rv.values if has_named_dims(rv) else rv).shape for rv in vectors]
+    graphs = as_tensors([*graphs, *shapes])
     if generators(graphs):
         graphs = with_shapes_inferred(graphs)
     seeds = {rng: np.random.default_rng(0) for rng in generators(graphs)}

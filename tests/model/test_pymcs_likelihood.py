@@ -334,3 +334,13 @@ def test_partly_missing_rows_take_a_diagonal_covariance():
         cov = pt.diag(pm.HalfNormal("variance", shape=2))
         pm.MvNormal("y", pm.Normal("mu", shape=2), cov, observed=rows)
     agree(fit(model).estimate, mu=np.nanmean(rows, axis=0), variance=np.nanvar(rows, axis=0))
+
+
+@pytest.mark.parametrize("initval", [[0.1], [0.1, 0.2]])
+@pytest.mark.parametrize("module", [pm, pmd])
+def test_a_vector_with_dims_takes_an_initval(module, initval):
+    with pm.Model(coords={"half": ["first", "second"]}):
+        mean = module.Normal("mean", dims="half", initval=np.array(initval))
+        pm.Normal("y", getattr(mean, "values", mean), 1, observed=Y.reshape(20, 2))
+        estimates = ppmle.fit().estimate["mean"]
+    assert list(estimates) == pytest.approx(Y.reshape(20, 2).mean(axis=0))
