@@ -24,7 +24,7 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class FactorCoding:
     """``levels`` holds the values of all the ``columns`` at the level that each one marks."""
 
     columns: list[int]
@@ -34,7 +34,7 @@ class Factor:
     reference_column: int | None
 
 
-class Design:
+class DesignMatrix:
     """Relations that hold in every fitted row. Only ``is_free`` columns take part in any."""
 
     def __init__(self, values: Matrix, is_free: Mask) -> None:
@@ -52,29 +52,29 @@ class Design:
         return dict(sorted(found.items(), key=lambda item: _depth(found, item[0])))
 
     @cached_property
-    def factors(self) -> list[Factor]:
+    def factors(self) -> list[FactorCoding]:
         """Sets of columns that each mark one level, at which alone they are greatest."""
         columns = [k for k in self._free if k not in self.products]
         counts = {k: np.unique(self._values[:, k]).size for k in columns}
         found = []
-        for group in self._exclusive([k for k in columns if counts[k] <= _MOST_CODES]):
+        for group in self._exclusive_groups([k for k in columns if counts[k] <= _MOST_CODES]):
             whole = self._factor(group)
             # A count that rarely reaches its top may have joined the dummies by chance.
-            parts = self._exclusive([] if whole else [k for k in group if counts[k] == 2])
+            parts = self._exclusive_groups([] if whole else [k for k in group if counts[k] == 2])
             found += [whole, *map(self._factor, parts)]
         return [factor for factor in found if factor is not None]
 
     def nested_in(self, columns: list[int]) -> list[int]:
         """Columns that split one predictor among all the levels of these, and are 0 in the rest."""
-        if not self._partial:
+        if not self._sometimes_zero:
             return []
         level = np.unique(self._values[:, columns], axis=0, return_inverse=True)[1].ravel()
-        levels = {k: set(level[self._values[:, k] != 0]) for k in self._partial}
+        levels = {k: set(level[self._values[:, k] != 0]) for k in self._sometimes_zero}
         own = {k: found.pop() for k, found in levels.items() if len(found) == 1}
         return list(own) if len(set(own.values())) == level.max() + 1 else []
 
     @cached_property
-    def _partial(self) -> list[int]:
+    def _sometimes_zero(self) -> list[int]:
         """The columns of numbers that are 0 in some rows, and are no known product."""
         columns = (k for k in self._free if k not in self.products and not self._values[:, k].all())
         return [k for k in columns if np.unique(self._values[:, k]).size > _MOST_CODES]
@@ -98,7 +98,7 @@ class Design:
                 rates[other] = product.weights[1:] @ [da, db, da * b + a * db]
         return rates
 
-    def _exclusive(self, columns: list[int]) -> list[list[int]]:
+    def _exclusive_groups(self, columns: list[int]) -> list[list[int]]:
         """Groups of columns of which no two are greatest in one row. Neighbours go first."""
         is_top = 1.0 * (self._values[:, columns] == self._values[:, columns].max(axis=0))
         together, groups = is_top.T @ is_top, list[list[int]]()
@@ -128,8 +128,8 @@ class Design:
         values = _standardised(raw)
         left = _residuals(np.random.default_rng(0).standard_normal(len(values)), values)
         inner, size = (values.T * left) @ values, np.sqrt((values**2).T @ values**2)
-        is_open = (np.abs(inner) <= 10 * _MISFIT * size) & (np.abs(raw).T @ np.abs(raw) > 0)
-        return [(self._free[j], self._free[k]) for j, k in np.argwhere(np.triu(is_open))]
+        is_candidate = (np.abs(inner) <= 10 * _MISFIT * size) & (np.abs(raw).T @ np.abs(raw) > 0)
+        return [(self._free[j], self._free[k]) for j, k in np.argwhere(np.triu(is_candidate))]
 
     def _products_of(self, a: int, b: int) -> list[tuple[int, Vector]]:
         """The other columns that are a multiple of a · b, perhaps centred before or after."""
@@ -146,16 +146,17 @@ class Design:
         used, others = sorted(set(used)), [k for k in self._free if k not in (a, b)]
         values = self._values[:, others]
         misfit = np.linalg.norm(values - basis @ np.linalg.lstsq(basis, values)[0], axis=0)
-        bend = np.abs(curved @ values) / np.linalg.norm(curved)
+        curvature = np.abs(curved @ values) / np.linalg.norm(curved)
         spread = values.std(axis=0) * np.sqrt(len(values))
         found, sizes = [], np.linalg.norm(terms[:, used], axis=0)
-        for k in np.flatnonzero((misfit <= _MISFIT * bend) & (bend > _ROUNDING * spread)):
+        is_product = (misfit <= _MISFIT * curvature) & (curvature > _ROUNDING * spread)
+        for k in np.flatnonzero(is_product):
             weights = np.zeros(4)
             weights[used] = np.linalg.lstsq(terms[:, used] / sizes, values[:, k])[0] / sizes
             found.append((others[k], weights))
         return found
 
-    def _factor(self, columns: list[int]) -> Factor | None:
+    def _factor(self, columns: list[int]) -> FactorCoding | None:
         rows = np.unique(self._values[:, columns], axis=0)
         is_top = rows == rows.max(axis=0)
         marked = is_top.argmax(axis=0).tolist()
@@ -164,9 +165,9 @@ class Design:
         levels = {column: rows[row] for column, row in zip(columns, marked, strict=True)}
         match [row for row in range(len(rows)) if row not in marked]:
             case []:
-                return Factor(columns, levels, levels[columns[0]], columns[0])
+                return FactorCoding(columns, levels, levels[columns[0]], columns[0])
             case [row]:
-                return Factor(columns, levels, rows[row], None)
+                return FactorCoding(columns, levels, rows[row], None)
         return None
 
 

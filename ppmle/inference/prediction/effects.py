@@ -12,13 +12,14 @@ from ppmle.arrays import Sparse, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.inference.prediction.changes import Changes, Contrast
+from ppmle.inference.prediction.estimands import Contrast, Estimands
 from ppmle.inference.prediction.population import group_effects
+from ppmle.inference.prediction.response_surface import ResponseSurface
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.inference.prediction.slopes import Response
 from ppmle.model.layout import Field
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
+from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.weights import term_weights
 
 
@@ -62,48 +63,40 @@ def marginal_effects(
     z, purpose = critical_z(ci_prob), "Marginal effects"
     if new_groups is None:
         new_groups = group_effects(fit.engine(purpose)[0]) or False
-    base = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
-    name, *others = base.names(of)
+    scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
+    name, *others = scenario.names(of)
     if others:
         raise ModelError("The model has several observed variables: choose one with of=.")
-    field = base.target(name).field
-    as_fitted = field if data is None else base.with_data(base.fitted.data).target(name).field
-    axis = _row_axis(base, as_fitted)
-    weights, cells = _averaging(field, axis, _shares(base, field, axis))
-    n_rows = as_fitted.shape[axis] if field.shape else _n_rows(base)
-    responses, tables = dict[tuple, Response](), []
-    for change in Changes(base, name, n_rows).asked(var_names, contrasts):
-        moving = change.after if isinstance(change, Contrast) else change.rates
-        if (key := tuple((v, values.dtype) for v, values in moving.items())) not in responses:
-            responses[key] = Response(base, name, dict(key))
-        response, index = responses[key], [change.label + cell for cell in cells]
-        if isinstance(change, Contrast):
-            found = base.vantage.estimates(*response.difference(change, weights))
-        elif not response.is_stepwise:
-            found = base.vantage.estimates(*response.slope(change, weights))
-        else:
-            tables.append(pd.DataFrame({"effect": np.nan, "se": np.nan, "kind": "step"}, index))
-            continue
-        tables.append(
-            pd.DataFrame({"effect": found.value, "se": found.se, "kind": change.kind}, index)
-        )
-    return _with_tests(pd.concat(tables), z, f"wald{100 * ci_prob:g}")
-
-
-def _with_tests(table: pd.DataFrame, z: float, level: str) -> pd.DataFrame:
-    ratio = table["effect"] / table["se"].where(table["se"] > 0)
-    limits = {
-        f"{level}_{end}": table["effect"] + s * z * table["se"]
-        for end, s in (("lb", -1), ("ub", 1))
-    }
-    return table[["effect", "se"]].assign(
-        **limits, z=ratio, p=2 * ndtr(-ratio.abs()), kind=table["kind"]
+    field = scenario.target(name).field
+    as_fitted = (
+        field if data is None else scenario.with_data(scenario.fitted.data).target(name).field
     )
+    axis = _row_axis(scenario, as_fitted)
+    weights, cells = _averaging_matrix(field, axis, _shares(scenario, field, axis))
+    n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
+    surfaces, tables = dict[tuple, ResponseSurface](), []
+    for estimand in Estimands(scenario, name, n_rows).asked(var_names, contrasts):
+        moving = estimand.after if isinstance(estimand, Contrast) else estimand.rates
+        if (key := tuple((v, values.dtype) for v, values in moving.items())) not in surfaces:
+            surfaces[key] = ResponseSurface(scenario, name, dict(key))
+        surface, kind = surfaces[key], estimand.kind
+        if isinstance(estimand, Contrast):
+            found = scenario.state.estimates(*surface.difference(estimand, weights))
+        elif surface.is_stepwise:
+            found, kind = Estimates.unknown(len(cells)), "step"
+        else:
+            found = scenario.state.estimates(*surface.slope(estimand, weights))
+        effect, se, level = found.value, found.se, f"wald{100 * ci_prob:g}"
+        ratio = effect / np.where(se > 0, se, np.nan)
+        limits = {f"{level}_lb": effect - z * se, f"{level}_ub": effect + z * se}
+        columns = {"effect": effect, "se": se, **limits, "z": ratio, "p": 2 * ndtr(-abs(ratio))}
+        tables.append(pd.DataFrame(columns | {"kind": kind}, [estimand.label + c for c in cells]))
+    return pd.concat(tables)
 
 
-def _row_axis(base: Scenario, field: Field) -> int:
+def _row_axis(scenario: Scenario, field: Field) -> int:
     """The first declared axis that is the first of some ``pm.Data``, or else is as long as it."""
-    graph = base.fitted
+    graph = scenario.fitted
     declared = list(graph.model.named_vars_to_dims.get(field.name, ()))
     data = [graph.field(name, np.shape(graph.data[v])) for name, v in containers(graph).items()]
     dims, lengths = {own.dims[:1] for own in data}, {own.shape[:1] for own in data}
@@ -116,13 +109,13 @@ def _row_axis(base: Scenario, field: Field) -> int:
     return min(range(len(field.shape)), key=rank, default=0)
 
 
-def _n_rows(base: Scenario) -> int:
-    """Those of the first response, which a Deterministic that is one number may average over."""
-    term = next(iter(base.terms.values()))
-    return (*observed_rows(base.fitted, term).shape, 1)[0]
+def _n_rows(scenario: Scenario) -> int:
+    """The first response's rows, over which a scalar Deterministic may be an average."""
+    term = next(iter(scenario.terms.values()))
+    return (*observed_rows(scenario.fitted, term).shape, 1)[0]
 
 
-def _averaging(field: Field, axis: int, shares: Vector) -> tuple[Sparse, list[str]]:
+def _averaging_matrix(field: Field, axis: int, shares: Vector) -> tuple[Sparse, list[str]]:
     """The matrix that averages the elements over the rows, and what to call each average."""
     dims, coords = ((*part[:axis], *part[axis + 1 :]) for part in (field.dims, field.coords))
     cells = Field(f" on {field.name}", dims, coords).labels if dims else [""]
@@ -133,16 +126,16 @@ def _averaging(field: Field, axis: int, shares: Vector) -> tuple[Sparse, list[st
     return sparse.csr_array((entries, where), shape=(len(cells), field.size)), cells
 
 
-def _shares(base: Scenario, field: Field, axis: int) -> Vector:
+def _shares(scenario: Scenario, field: Field, axis: int) -> Vector:
     """Each row's share of the average. At the fitted data, rows count as they did in the fit."""
-    graph, count = base.fitted, field.shape[axis] if field.shape else 1
-    everything = list(base.terms.values())
-    terms = [base.terms[field.name]] if field.name in base.terms else everything
+    graph, count = scenario.fitted, field.shape[axis] if field.shape else 1
+    everything = list(scenario.terms.values())
+    terms = [scenario.terms[field.name]] if field.name in scenario.terms else everything
     rows = observed_rows(graph, terms[0])
-    if len(terms) > 1 or count not in rows.shape or _is_resampled(base, count):
+    if len(terms) > 1 or count not in rows.shape or _has_other_rows(scenario, count):
         return np.full(count, 1 / count)
     counts = 1.0 * rows
-    if (options := base.problem.options).weights is not None:
+    if (options := scenario.problem.options).weights is not None:
         counts[rows] = term_weights(graph, options)[everything.index(terms[0])]
     dims = graph.field(declared_name(graph, terms[0]), rows.shape).dims
     is_named = count > 1 and (field.dims[axis], count) in zip(dims, rows.shape, strict=True)
@@ -151,7 +144,7 @@ def _shares(base: Scenario, field: Field, axis: int) -> Vector:
     return counts.reshape(count, -1).sum(axis=1) / counts.sum()
 
 
-def _is_resampled(base: Scenario, count: int) -> bool:
+def _has_other_rows(scenario: Scenario, count: int) -> bool:
     """Whether the new data are other rows, rather than the fitted ones with some values set."""
-    changed = (a for v, a in base.graph.data.items() if a is not base.fitted.data[v])
+    changed = (a for v, a in scenario.graph.data.items() if a is not scenario.fitted.data[v])
     return any(np.shape(a)[:1] == (count,) and (a != a[0]).any() for a in changed)

@@ -1,7 +1,8 @@
 """Averages over the distribution of the random effects, which is what holds for a new group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
@@ -13,25 +14,30 @@ from scipy.special import ndtri, roots_hermitenorm
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
+from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of
 from ppmle.model.latent.hierarchy import build_hierarchy
-from ppmle.model.latent.new_groups import is_shared_by_groups, with_new_groups
-from ppmle.model.reader import ModelGraph
+from ppmle.model.latent.new_groups import is_shared_by_groups
 from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
 
-type Rule = tuple[Matrix, Vector]
+type _Cubature = tuple[Matrix, Vector]
 
-# For each number of effects in a row, the Gauss-Hermite rules that are tried in turn.
-_LADDERS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7, 9)}
+# For each number of effects in a row, the sizes of the Gauss-Hermite rules that are tried in turn.
+_HERMITE_POINTS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7, 9)}
+# With more effects, the base-2 logarithms of the numbers of Sobol points.
 _SOBOL_POWERS = (10, 12)
 # Changes from one rule to the next, relative to the mean: one that ends the search, and one that
 # shows that the tails leave no mean.
-_SETTLED, _UNSETTLED = 1e-8, 0.05
+_CONVERGED, _DIVERGENT = 1e-8, 0.05
+# A second difference within these shares of the first difference and of the value is rounding.
+_ROUNDED_CHANGE, _ROUNDED_VALUE = 1e-10, 1e-14
+# A node of less weight adds only rounding; a Sobol point of 0 would have no normal quantile.
+_LEAST_WEIGHT, _LEAST_PROBABILITY = 1e-18, 1e-12
 
 
 def effect_names(problem: Problem) -> list[str]:
@@ -40,7 +46,7 @@ def effect_names(problem: Problem) -> list[str]:
     return [name for name in problem.latents.names if name not in missing]
 
 
-def fresh_names(problem: Problem, new_groups: Any) -> list[str]:
+def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     """The random effects that ``new_groups=`` asks to draw afresh."""
     if new_groups is False or new_groups is None:
         return []
@@ -76,126 +82,98 @@ def group_effects(problem: Problem) -> list[str]:
     return found
 
 
-class Population:
-    """``graph`` has standard normals for the fresh effects, and ``known``'s other coordinates."""
-
-    def __init__(self, problem: Problem, fresh: list[str], known: Space) -> None:
-        self.graph = with_new_groups(problem.graph, problem.latents.names, fresh)
-        self.names, space = fresh, self.graph.space
-        self.is_fresh, self._is_kept = np.zeros(space.size, bool), np.ones(known.size, bool)
-        for name in fresh:
-            self.is_fresh[space.slices[name]] = True
-            self._is_kept[known.slices.get(name, slice(0))] = False
-
-    def embedded(self, x: Vector | Matrix, effects: Vector | float = 0.0) -> Vector:
-        """A point, or directions, of ``known`` as one of the graph."""
-        point = np.empty((self.is_fresh.size, *x.shape[1:]))
-        point[~self.is_fresh], point[self.is_fresh] = x[self._is_kept], effects
-        return point
-
-    def restored(self, point: Vector, x: Vector) -> Vector:
-        """``x``, with what the graph's point says of it."""
-        restored = x.copy()
-        restored[self._is_kept] = point[~self.is_fresh]
-        return restored
-
-    def is_linear(self, quantity: VectorFunction, x: Vector) -> bool:
-        effects = np.random.default_rng(0).standard_normal(self.is_fresh.sum())
-        centre, one, other = (quantity.value(self.embedded(x, k * effects)) for k in (0, 1, -2))
-        bend = 2 * (one - centre) + (other - centre)
-        rounding = 1e-10 * np.abs(one - centre) + 1e-14 * np.abs(centre)
-        return bool((np.abs(bend) <= rounding).all())
-
-
-class Averaged(VectorFunction):
-    """The expectation of a quantity over the fresh effects, as a function of all the rest.
+@dataclass(eq=False)
+class PopulationAverage(VectorFunction):
+    """The expectation of a function over the state's new effects, given the rest of its point.
 
     Effects that never meet in one element of ``rows`` share a dimension of the integral.
     """
 
-    def __init__(
-        self,
-        quantity: VectorFunction,
-        population: Population,
-        graph: ModelGraph,
-        rows: Variable,
-        x: Vector,
-    ) -> None:
-        self.given, self.population, self._x = quantity, population, x
-        self._graph, self._rows = graph, rows
+    given_effects: VectorFunction
+    state: PredictiveState
+    space: Space
+    rows: Variable
 
     def value(self, x: Vector) -> Vector:
         rule, exists = self._rule
         return np.where(exists, self._sums(x, rule)[0], np.nan)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        moves = self.population.embedded(np.eye(x.size) if directions is None else directions)
+        moves = self.state.embedded(np.eye(x.size) if directions is None else directions)
         points = self._points(x, self._rule[0])
-        return reduce(np.add, (w * self.given.jacobian(point, moves) for point, w in points))
+        return reduce(
+            np.add, (w * self.given_effects.jacobian(point, moves) for point, w in points)
+        )
 
     @cached_property
     def is_linear(self) -> bool:
-        return self.population.is_linear(self.given, self._x)
+        """Whether the function is linear in the new effects."""
+        effects = np.random.default_rng(0).standard_normal(self.state.is_new.sum())
+        points = (self.state.embedded(self.state.point, k * effects) for k in (0, 1, -2))
+        centre, one, other = map(self.given_effects.value, points)
+        curvature = 2 * (one - centre) + (other - centre)
+        rounding = _ROUNDED_CHANGE * np.abs(one - centre) + _ROUNDED_VALUE * np.abs(centre)
+        return bool((np.abs(curvature) <= rounding).all())
 
     @property
-    def spread(self) -> Vector:
-        """The standard deviation over the effects, if the quantity is linear in them."""
-        count, centre = int(self._colours.max()) + 1, self.value(self._x)
-        points = self._points(self._x, (np.eye(count), np.ones(count)))
-        return np.sqrt(sum((self.given.value(point) - centre) ** 2 for point, _ in points))
+    def sd(self) -> Vector:
+        """The standard deviation over the effects, if the function is linear in them."""
+        count, centre = int(self._colours.max()) + 1, self.value(self.state.point)
+        points = self._points(self.state.point, (np.eye(count), np.ones(count)))
+        return np.sqrt(sum((self.given_effects.value(point) - centre) ** 2 for point, _ in points))
 
     @cached_property
     def _colours(self) -> Indices:
-        space, population = self._graph.space, self.population
-        fresh = [p.coordinates for p in space.parameters if p.field.name in population.names]
-        columns = {symbol: space.inputs[symbol] for symbol in fresh}
+        space, state = self.space, self.state
+        symbols = [space.parameter(name).coordinates for name in state.new_effects]
+        columns = {symbol: space.inputs[symbol] for symbol in symbols}
         others = [symbol for symbol in space.inputs if symbol not in columns]
-        values = space.values(population.embedded(self._x))
-        [pattern] = Sparsity([self._rows], columns, others, values).patterns
-        own = sparse.csr_array(pattern[:, np.flatnonzero(population.is_fresh)])
+        values = space.values(state.embedded(self.state.point))
+        [pattern] = Sparsity([self.rows], columns, others, values).patterns
+        own = sparse.csr_array(pattern[:, np.flatnonzero(state.is_new)])
         return np.maximum(colouring(own), 0)
 
     @cached_property
-    def _rule(self) -> tuple[Rule, Vector]:
+    def _rule(self) -> tuple[_Cubature, Vector]:
         """The first rule that agrees with the next, and which elements have a mean."""
         count = int(self._colours.max()) + 1
         if self.is_linear:
             return (np.zeros((1, count)), np.ones(1)), np.array(True)
-        rules = _rules(count, self.population.names)
-        before = self._sums(self._x, coarser := next(rules))[0]
+        rules = _rules(count, self.state.new_effects)
+        before = self._sums(self.state.point, coarser := next(rules))[0]
         for rule in rules:
-            mean, size = self._sums(self._x, rule)
+            mean, size = self._sums(self.state.point, rule)
             with np.errstate(invalid="ignore"):
                 change, before = np.abs(mean - before), mean
-            if (change <= _SETTLED * size).all():
+            if (change <= _CONVERGED * size).all():
                 return coarser, np.isfinite(mean)
             coarser = rule
-        return rule, change <= _UNSETTLED * size
+        return rule, change <= _DIVERGENT * size
 
-    def _sums(self, x: Vector, rule: Rule) -> Matrix:
+    def _sums(self, x: Vector, rule: _Cubature) -> Matrix:
         """The mean, and the mean of the absolute value."""
-        terms = (w * self.given.value(point) for point, w in self._points(x, rule))
+        terms = (w * self.given_effects.value(point) for point, w in self._points(x, rule))
         with np.errstate(invalid="ignore", over="ignore"):
             return reduce(np.add, (np.stack([term, np.abs(term)]) for term in terms))
 
-    def _points(self, x: Vector, rule: Rule) -> Iterator[tuple[Vector, float]]:
+    def _points(self, x: Vector, rule: _Cubature) -> Iterator[tuple[Vector, float]]:
         for node, weight in zip(*rule, strict=True):
-            yield self.population.embedded(x, node[self._colours]), weight
+            yield self.state.embedded(x, node[self._colours]), weight
 
 
-def _rules(count: int, names: list[str]) -> Iterator[Rule]:
+def _rules(count: int, names: Sequence[str]) -> Iterator[_Cubature]:
     """Ever finer nodes and weights for this many standard normals."""
-    for points in _LADDERS.get(count, ()):
+    for points in _HERMITE_POINTS.get(count, ()):
         nodes, weights = roots_hermitenorm(points)
         grid = np.indices((points,) * count).reshape(count, -1).T
         shares = (weights / weights.sum())[grid].prod(axis=1)
-        yield nodes[grid][shares > 1e-18], shares[shares > 1e-18]
-    if count in _LADDERS:
+        yield nodes[grid][shares > _LEAST_WEIGHT], shares[shares > _LEAST_WEIGHT]
+    if count in _HERMITE_POINTS:
         return
     from scipy.stats.qmc import Sobol
 
     if count > Sobol.MAXDIM:
         raise ModelError(f"A row holds {count:,} values of {listing(names)}. Use simulate(fit).")
     for power in _SOBOL_POWERS:
-        half = ndtri(Sobol(count, seed=0).random_base2(power - 1).clip(1e-12))
+        half = ndtri(Sobol(count, seed=0).random_base2(power - 1).clip(_LEAST_PROBABILITY))
         yield np.vstack([half, -half]), np.full(2**power, 0.5**power)

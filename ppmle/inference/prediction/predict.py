@@ -10,7 +10,7 @@ from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z, wald_limits
-from ppmle.inference.prediction.bands import prediction_limits
+from ppmle.inference.prediction.prediction_intervals import prediction_limits
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Layout
 
@@ -63,8 +63,7 @@ def predict(
     scenario = Scenario(
         fit, "Prediction", data, coords, censored=censored, new_groups=new_groups, series=series
     )
-    targets = [scenario.target(name) for name in scenario.names(var_names)]
-    tables = []
+    targets, tables = list(map(scenario.target, scenario.names(var_names))), []
     for target in targets:
         mean = scenario.estimate(target)
         found = mean.estimates
@@ -72,14 +71,13 @@ def predict(
         if pi_prob is not None:
             limits = prediction_limits(scenario, target, mean, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
-            has_mean = np.isfinite(target.mean.value(scenario.vantage.point))
-            columns.append(
-                np.where((has_mean & ~np.isfinite(found.value))[:, None], np.nan, limits)
-            )
+            has_mean = np.isfinite(target.mean.value(scenario.state.point))
+            is_undetermined = has_mean & ~np.isfinite(found.value)
+            columns.append(np.where(is_undetermined[:, None], np.nan, limits))
         tables.append(np.column_stack(columns))
     table = np.concatenate(tables).T
     statistics = ["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"][: len(table)]
-    predicted = Layout(tuple(target.field for target in targets)).dataset(table, ["statistic"])
+    predicted = Layout(tuple(p.field for p in targets)).dataset(table, ["statistic"])
     predicted = predicted.assign_coords(statistic=statistics).transpose(..., "statistic")
     return scenario.as_declared(predicted)
 
@@ -95,12 +93,11 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
         The means. Those of a categorical response are the probabilities of its categories.
     """
     scenario = Scenario(fit, "The fitted means")
-    vantage, targets = scenario.vantage, [scenario.target(n) for n in scenario.names(var_names)]
+    targets = list(map(scenario.target, scenario.names(var_names)))
+    state, is_regular = scenario.state, scenario.solution.is_regular
     values = [
-        t.mean.value(vantage.point)
-        if scenario.solution.is_regular
-        else vantage.estimates(t.summand).value
-        for t in targets
+        p.mean.value(state.point) if is_regular else state.estimates(p.averaged).value
+        for p in targets
     ]
-    layout = Layout(tuple(target.field for target in targets))
+    layout = Layout(tuple(p.field for p in targets))
     return scenario.as_declared(layout.dataset(np.concatenate(values)))

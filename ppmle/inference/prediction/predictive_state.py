@@ -1,5 +1,6 @@
 """A fit as a point of its whole graph, with the uncertainty of that point."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,17 +9,22 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latent_estimates import conditional_estimates
+from ppmle.model.latent.new_groups import with_new_groups
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.conditional import Conditional
 from ppmle.problem.latent.interface import Latents, Summand
 from ppmle.problem.problem import Problem
 
+# Any value of a new group's standardised effect at which the effect does not vanish.
+_SOME_EFFECT = 0.7
+
 
 class PredictiveState:
-    """``point`` is one of ``graph``, and ``root @ root.T`` is its covariance.
+    """``point`` holds the parameters and, if the state is conditional, the latents' estimates.
 
-    If it is conditional, any latents are at their estimates, and are uncertain too.
+    ``graph`` has the same coordinates, except that the ``new_effects``, those of groups that were
+    not in the data, are standard normals in it. ``embedded`` leads from the one to the other.
     """
 
     def __init__(
@@ -26,49 +32,78 @@ class PredictiveState:
         problem: Problem,
         solution: Solution,
         covariance: Covariance | None,
+        new_effects: Sequence[str],
         *,
         conditional: bool,
     ) -> None:
-        self._problem, self._solution = problem, solution
-        self._covariance, self._factor = covariance, (covariance or solution).root
-        self.is_conditional = conditional and bool(problem.latents.names)
-        self._latents = problem.latents if self.is_conditional else Latents(problem)
-        self.graph, self.point = self._latents.graph, self._latents.point(solution.point)
+        self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)
+        if new_effects and not self.is_conditional:
+            solution = solution.with_bounds_known()
+        self._problem, self._solution, self._covariance = problem, solution, covariance
+        self._parameter_factor = (covariance or solution).root
+        self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
+        self.point, self.new_effects = latents.point(solution.point), new_effects
+        self.graph = latents.graph
+        if new_effects:
+            self.graph = with_new_groups(problem.graph, problem.latents.names, new_effects)
+        space, own = self.graph.space, latents.graph.space if self.is_conditional else problem.space
+        self.is_new, self._is_kept = np.zeros(space.size, bool), np.ones(own.size, bool)
+        for name in new_effects:
+            self.is_new[space.slices[name]] = True
+            self._is_kept[own.slices.get(name, slice(0))] = False
+        self._logliks: dict[bytes, float] = {}
 
     @cached_property
-    def root(self) -> Matrix:
+    def cov_factor(self) -> Matrix:
+        """Its product with its transpose is the covariance of ``point``."""
         x, latents = self._solution.point, self._latents
-        return np.hstack([latents.moves(x, self._factor), latents.covariance_factor(x)])
+        return np.hstack([latents.moves(x, self._parameter_factor), latents.covariance_factor(x)])
+
+    def embedded(self, x: Vector | Matrix, new_effects: Vector | float = 0.0) -> Vector:
+        """A point like its own, or directions from it, in the coordinates of ``graph``."""
+        point = np.empty((self.is_new.size, *x.shape[1:]))
+        point[~self.is_new], point[self.is_new] = x[self._is_kept], new_effects
+        return point
+
+    @property
+    def some_point(self) -> Vector:
+        """One of ``graph`` at the estimates, with some value for each latent that has none."""
+        if self.new_effects or self.is_conditional:
+            return self.embedded(self.point, _SOME_EFFECT)
+        return self._problem.latents.embedded(self.point)
 
     @property
     def residual_df(self) -> tuple[int, int] | None:
-        """The observations and what is left of them, if the fit could be one of least squares."""
+        """The observations and the residual degrees of freedom, if this may be least squares."""
         problem, solution = self._problem, self._solution
-        is_plain = len(problem.graph.terms) == 1 and not (
-            problem.options.penalty or problem.options.reml
-        )
+        options = problem.options
+        is_plain = len(problem.graph.terms) == 1 and not (options.penalty or options.reml)
         is_linear = solution.is_regular or (solution.has_level_line and solution.has_one_trouble)
         if not (is_plain and problem.nobs and is_linear):
             return None
         return problem.nobs, problem.nobs - solution.root.shape[1] + 1
 
     def loglik(self, point: Vector) -> float:
-        """What sets the size of a step from the point."""
-        size = self._solution.point.size
-        away = point[size:] - self.point[size:]
-        return self._problem.likelihood.value(point[:size]) - float(away @ away) / 2
+        """At a point of ``graph``, to set the size of a step from there."""
+        x, size = self.point.copy(), self._solution.point.size
+        x[self._is_kept] = point[~self.is_new]
+        # Every node of an average over new groups asks at the same parameters.
+        if (key := x.tobytes()) not in self._logliks:
+            away = (x - self.point)[size:]
+            self._logliks[key] = self._problem.likelihood.value(x[:size]) - float(away @ away) / 2
+        return self._logliks[key]
 
-    def estimates(self, *summands: Summand) -> Estimates:
-        """Those of their sum."""
+    def estimates(self, *parts: Summand) -> Estimates:
+        """The value and standard error of their sum."""
         problem, solution = self._problem, self._solution
-        total = Conditional(self._latents, summands)
+        total = Conditional(self._latents, parts)
         if not self.is_conditional:
             return estimates(total, problem, solution, self._covariance)
         variance = total.conditional_variance(solution.point)
         return conditional_estimates(total, variance, problem, solution, self._covariance)
 
-    def variance(self, summand: Summand) -> Vector:
-        """That of the delta method, without asking what the data leave open."""
-        x, quantity = self._solution.point, Conditional(self._latents, [summand])
-        known = (quantity.jacobian(x, self._factor) ** 2).sum(axis=1)
+    def variance(self, function: Summand) -> Vector:
+        """By the delta method, without asking what the data leave open."""
+        x, quantity = self._solution.point, Conditional(self._latents, [function])
+        known = (quantity.jacobian(x, self._parameter_factor) ** 2).sum(axis=1)
         return known + quantity.conditional_variance(x)

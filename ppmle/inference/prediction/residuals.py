@@ -32,27 +32,26 @@ def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr
     Raises:
         ModelError: A response is multivariate, a time series or a Potential.
     """
-    scenario, rng = Scenario(fit, "Residuals", censored=True), generator(random_seed)
-    steps = _steps(scenario, scenario.names(var_names, deterministics=False))
-    return steps.map(lambda step: step[0].copy(data=_normal_quantiles(step.to_numpy(), rng)))
+    logs, rng = _log_probabilities(fit, var_names), generator(random_seed)
+    return logs.map(lambda own: own[0].copy(data=_normal_quantiles(own.to_numpy(), rng)))
 
 
 def repeated_residuals(fit: Fit, name: str, elements: Indices, random_seed: Seed) -> Vector:
-    """Those of these elements of a response. Each repeat of one is randomised afresh."""
-    steps = _steps(Scenario(fit, "Residuals", censored=True), [name])[name].to_numpy()
-    return _normal_quantiles(steps.reshape(3, -1)[:, elements], generator(random_seed))
+    """The residuals of these elements of a response. Each repeat of one is randomised afresh."""
+    logs = _log_probabilities(fit, [name])[name].to_numpy()
+    return _normal_quantiles(logs.reshape(3, -1)[:, elements], generator(random_seed))
 
 
-def _steps(scenario: Scenario, names: list[str]) -> xr.Dataset:
+def _log_probabilities(fit: Fit, var_names: Names) -> xr.Dataset:
     """The logarithms of P(Y ≤ y), P(Y > y) and P(Y = y), along a first axis."""
-    fields, values = [], []
-    for name in names:
+    scenario, fields, values = Scenario(fit, "Residuals", censored=True), [], []
+    for name in scenario.names(var_names, deterministics=False):
         graph, term = scenario.response(name)
         if not is_univariate(term):
             raise ModelError(
                 f"{name} has a joint density for several values, so it has no quantile residuals."
             )
-        distributions = UnivariateResponse(term, graph.space).at(scenario.vantage.point)
+        distributions = UnivariateResponse(term, graph.space).at(scenario.state.point)
         y = np.ravel(graph.data[term.observed])
         try:
             found = np.stack([*distributions.log_tails(y), distributions.log_mass(y)])
@@ -67,11 +66,12 @@ def _steps(scenario: Scenario, names: list[str]) -> xr.Dataset:
     return scenario.as_declared(Layout(tuple(fields)).dataset(np.hstack(values), ["probability"]))
 
 
-def _normal_quantiles(steps: Array, rng: np.random.Generator) -> Array:
+def _normal_quantiles(logs: Array, rng: np.random.Generator) -> Array:
     """Each tail is worked in its own logarithm, so that outliers keep their digits."""
-    below, above, mass = steps
+    below, above, mass = logs
     with np.errstate(all="ignore"):
-        given_back = mass + np.log(rng.random(mass.shape))
-        below = below + np.log1p(-np.exp(np.fmin(given_back - below, 0)) * (given_back > -np.inf))
-        above = np.logaddexp(above, given_back)
+        moved_above = mass + np.log(rng.random(mass.shape))
+        share = np.exp(np.fmin(moved_above - below, 0)) * (moved_above > -np.inf)
+        below = below + np.log1p(-share)
+        above = np.logaddexp(above, moved_above)
     return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))

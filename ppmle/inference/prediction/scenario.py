@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,8 @@ from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.inference.prediction.integrated import IntegratedMean
-from ppmle.inference.prediction.population import Averaged, Population, fresh_names
+from ppmle.inference.prediction.integrated_mean import IntegratedMean
+from ppmle.inference.prediction.population import PopulationAverage, new_effect_names
 from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
@@ -35,6 +36,7 @@ from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.model.roles import free_variables_in
+from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
@@ -44,30 +46,30 @@ from ppmle.text.wording import listing
 
 type Names = str | Sequence[str] | None
 
-# Any value of a new group's standardised effect at which the effect does not vanish.
-_SOME_EFFECT = 0.7
-
 
 @dataclass(frozen=True, eq=False)
 class Predictand:
-    """The mean of a response, or a Deterministic, as a function of the vantage's point.
+    """The mean of a response, or a Deterministic, as a function of the state's point.
 
-    ``given`` is the same given all random effects, and ``formula`` is its graph if it has one.
+    ``given_effects`` is the same before any average over new groups, as a function of the point
+    of ``graph``. ``formula`` is the expression for that, if there is one.
     """
 
     field: Field
-    summand: Summand
-    given: GraphFunction | IntegratedMean
+    averaged: Summand
+    given_effects: GraphFunction | IntegratedMean
     graph: ModelGraph
     term: Term | None
     formula: Variable | None
 
     @property
     def mean(self) -> VectorFunction:
-        return self.summand.function
+        return self.averaged.function
 
 
 class Scenario:
+    """``fitted`` is the state's graph, and ``graph`` is the same at the new data."""
+
     def __init__(
         self,
         fit: Fit,
@@ -80,23 +82,14 @@ class Scenario:
         new_groups: Any = False,
         series: bool = False,
     ) -> None:
-        self._censored, self._is_series, self._is_conditional = censored, series, conditional
+        self._censored, self._is_series = censored, series
         self.problem, self.solution = fit.engine(purpose)
         require_same_densities(self.problem.graph)
-        self.fresh = fresh = fresh_names(self.problem, new_groups)
-        self._population, self._heights = None, dict[bytes, float]()
-        if fresh and fresh == self.problem.latents.names:
-            self.vantage = PredictiveState(
-                self.problem, self.solution.with_bounds_known(), fit.covariance, conditional=False
-            )
-            self._population = Population(self.problem, fresh, self.problem.space)
-        else:
-            self.vantage = PredictiveState(
-                self.problem, self.solution, fit.covariance, conditional=conditional
-            )
-            if fresh:
-                self._population = Population(self.problem, fresh, self.vantage.graph.space)
-        self.fitted = fitted = (self._population or self.vantage).graph
+        new_effects = new_effect_names(self.problem, new_groups)
+        self.state = PredictiveState(
+            self.problem, self.solution, fit.covariance, new_effects, conditional=conditional
+        )
+        self.fitted = fitted = self.state.graph
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
 
@@ -107,7 +100,7 @@ class Scenario:
         return changed
 
     def names(self, var_names: Names, *, deterministics: bool = True) -> list[str]:
-        """By default, the responses."""
+        """The variables that ``var_names`` asks for; by default, the responses."""
         known = list(
             dict.fromkeys([*self.terms, *(self.fitted.deterministics if deterministics else ())])
         )
@@ -123,17 +116,15 @@ class Scenario:
 
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
         term, change = self.terms[name], self._change(graph)
-        is_series = self._is_whole(name, term.logp, change)
+        is_series = self._is_one_series(name, term.logp, change)
         return response_at(change, term, censored=self._is_censored(term), is_series=is_series)
 
     def latents(self) -> list[Term]:
         """The distributions of the random effects, which may have predictors of their own."""
         change, found = self._change(), []
         for term in self.problem.latents.distributions:
-            [plain], shape = (
-                as_tensors([term.distribution]),
-                self.fitted.space.layout[term.name].shape,
-            )
+            [plain] = as_tensors([term.distribution])
+            shape = self.fitted.space.layout[term.name].shape
             adapted = for_new_data(change, term.name, plain, shape, is_series=self._is_series)
             found.append(replace(term, distribution=adapted))
         return found
@@ -156,15 +147,15 @@ class Scenario:
     def target(self, name: str) -> Predictand:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
-    def summand(self, given: VectorFunction, graph: ModelGraph, rows: Variable) -> Summand:
-        """A function of the graph's point as one of the vantage's, over any new groups."""
-        if self._population is not None:
-            given = Averaged(given, self._population, graph, rows, self.vantage.point)
-        return Summand(given, rows, graph.space, self.fresh)
+    def averaged(self, function: VectorFunction, space: Space, rows: Variable) -> Summand:
+        """A function of the graph's point as one of the state's, averaged over any new groups."""
+        if self.state.new_effects:
+            function = PopulationAverage(function, self.state, space, rows)
+        return Summand(function, rows, space, self.state.new_effects)
 
     def estimate(self, target: Predictand) -> Quantity:
         """Its estimates and ranges, which allow for the uncertainty of any random effects."""
-        found = self.vantage.estimates(target.summand)
+        found = self.state.estimates(target.averaged)
         return Quantity.of(target.field, self.limits(target), None, found)
 
     def limits(self, target: Predictand) -> tuple[Vector, Vector]:
@@ -188,17 +179,12 @@ class Scenario:
         return self._censored
 
     def _change(self, graph: ModelGraph | None = None) -> DataChange:
-        point = self.vantage.point
-        if self._population is not None:
-            point = self._population.embedded(point, _SOME_EFFECT)
-        elif point.size < self.fitted.space.size:
-            point = self.problem.latents.embedded(point)
-        return DataChange(self.fitted, graph or self.graph, point)
+        return DataChange(self.fitted, graph or self.graph, self.state.some_point)
 
-    def _is_whole(self, name: str, rows: Variable, change: DataChange) -> bool:
+    def _is_one_series(self, name: str, rows: Variable, change: DataChange) -> bool:
         """Whether the rows may depend on each other, as a Gaussian process drawn afresh does."""
         latents = set(self.problem.latents.names)
-        known = latents - set(self.fresh) if self._is_conditional else set()
+        known = latents - set(self.state.new_effects) if self.state.is_conditional else set()
 
         def are_whitened(names: set[str]) -> bool:
             effects = [p.coordinates for p in self.fitted.space.parameters if p.field.name in names]
@@ -211,16 +197,6 @@ class Scenario:
             )
         return self._is_series or are_whitened(latents - known)
 
-    def _loglik(self, point: Vector) -> float:
-        population, vantage = self._population, self.vantage
-        if population is None:
-            return vantage.loglik(point)
-        # Every node of an average asks at the same parameters.
-        x = population.restored(point, vantage.point)
-        if (key := x.tobytes()) not in self._heights:
-            self._heights[key] = vantage.loglik(x)
-        return self._heights[key]
-
     def _mean(self, name: str) -> Predictand:
         graph, term = self.response(name)
         field = self.field(graph, term)
@@ -231,11 +207,11 @@ class Scenario:
                 categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term):
-            mean = IntegratedMean(UnivariateResponse(term, graph.space), self._loglik)
+            mean = IntegratedMean(UnivariateResponse(term, graph.space), self.state.loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
-        summand = self.summand(mean, graph, term.logp if formula is None else formula)
-        return Predictand(field, summand, mean, graph, term, formula)
+        averaged = self.averaged(mean, graph.space, term.logp if formula is None else formula)
+        return Predictand(field, averaged, mean, graph, term, formula)
 
     def _deterministic(self, name: str) -> Predictand:
         fitted, graph = self.fitted, self.graph
@@ -247,29 +223,22 @@ class Scenario:
             )
         [output], change = fitted.express([variable]), self._change()
         if change.moved:
-            shape, is_series = (
-                np.shape(*change.as_fitted([output])),
-                self._is_whole(name, output, change),
-            )
+            shape = np.shape(*change.as_fitted([output]))
+            is_series = self._is_one_series(name, output, change)
             output = for_new_data(change, name, output, shape, is_series=is_series)
         function = GraphFunction(output, graph.space)
         try:
             field = graph.field(name, function.array(graph.anchor).shape)
         except SHAPE_ERRORS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
-        return Predictand(
-            field, self.summand(function, graph, output), function, graph, None, output
-        )
+        averaged = self.averaged(function, graph.space, output)
+        return Predictand(field, averaged, function, graph, None, output)
 
 
 def _tightest(
     graph: ModelGraph, ends: Sequence[Variable], shape: tuple, pick: np.ufunc, widest: float
 ) -> Vector:
-    """A limit that moves with the parameters is no limit for an interval."""
+    """The tightest of the limits. One that moves with the parameters cannot limit an interval."""
     moving = dependents(ends, graph.space.inputs)
-    found = np.full(shape, widest)
-    for end in evaluate(
-        [end for end in ends if end not in moving], graph.space.values(graph.anchor)
-    ):
-        found = pick(found, end)
-    return found.ravel()
+    constant = evaluate([end for end in ends if end not in moving], graph.at_anchor)
+    return reduce(pick, constant, np.full(shape, widest)).ravel()

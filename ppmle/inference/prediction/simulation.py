@@ -55,7 +55,7 @@ def simulate(
         graph, term = scenario.response(name, graph)
         terms.append(term)
     sampler = Sampler(graph, scenario.latents(), terms)
-    x = scenario.problem.latents.embedded(scenario.solution.point)
+    x = scenario.state.some_point
     drawn = [sampler.draw(x, rng) for _ in range(draws)]
     variables = {}
     for term in (term for term in terms if term.name in wanted):
@@ -65,8 +65,7 @@ def simulate(
             raise ModelError(
                 f"PyMC draws {term.name} in shape {values.shape[1:]}, not {field.shape}."
             )
-        labels = {d: index.to_numpy() for d, index in zip(field.dims, field.coords, strict=True)}
-        variables[term.name] = xr.DataArray(values, labels, ("draw", *field.dims))
+        variables[term.name] = field.labelled(values, ["draw"])
     return scenario.as_declared(xr.Dataset(variables, {"draw": np.arange(draws)}))
 
 

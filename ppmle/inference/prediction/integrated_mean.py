@@ -1,7 +1,7 @@
 """The mean of a response for which there is no formula."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,41 +14,43 @@ from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse
 
+# Values this many times as large as the centre are the far tail. If that still holds more than
+# this share of the mean absolute value, there is no mean.
+_FAR_TAIL, _NEGLIGIBLE_TAIL = 1e15, 1e-6
 
+
+@dataclass(frozen=True, eq=False)
 class IntegratedMean(VectorFunction):
     """The sum or integral of each row's values against their probabilities."""
 
-    def __init__(self, family: UnivariateResponse, loglik: Callable[[Vector], float]) -> None:
-        self._family, self._loglik = family, loglik
+    family: UnivariateResponse
+    # Sets the steps of the finite differences.
+    loglik: Callable[[Vector], float]
 
     def with_data(self, data: Values) -> Self:
-        family = self._family
-        return type(self)(
-            UnivariateResponse(family.term, replace(family.space, data=data)), self._loglik
-        )
+        space = replace(self.family.space, data=data)
+        return replace(self, family=UnivariateResponse(self.family.term, space))
 
     def value(self, x: Vector) -> Vector:
-        distributions = self._family.at(x)
-        far = 1e15 * (1 + np.abs(distributions.centre))
+        distributions = self.family.at(x)
+        far = _FAR_TAIL * (1 + np.abs(distributions.centre))
 
         def sums(nodes: Matrix, weights: Matrix) -> Matrix:
             terms = np.where(weights > 0, nodes * weights, 0.0)
-            return np.stack([terms, np.abs(terms), np.abs(terms) * (np.abs(nodes) > far)]).sum(
-                axis=1
-            )
+            sizes = np.abs(terms)
+            return np.sum([terms, sizes, sizes * (np.abs(nodes) > far)], axis=1)
 
         try:
             mean, size, tail = distributions.expect(sums)
         except NotExact:
             raise ModelError(
-                f"The mean of {self._family.term.name} has no formula, and its probabilities could "
+                f"The mean of {self.family.term.name} has no formula, and its probabilities could "
                 "not be added up to one. Use simulate(fit)."
             ) from None
-        # Tails so heavy that they still count out there leave the mean undefined.
-        return np.where(tail <= 1e-6 * size, mean, np.nan)
+        return np.where(tail <= _NEGLIGIBLE_TAIL * size, mean, np.nan)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        loglik, size = self._loglik, self._family.term.n_rows
+        loglik, size = self.loglik, self.family.term.n_rows
         value = differences.restricted(self.value, lambda y: np.isfinite(loglik(y)), size)
         steps = differences.likelihood_steps(loglik, x, directions) / 10
         return differences.jacobian(value, x, directions, steps, differences.SECOND_ORDER)

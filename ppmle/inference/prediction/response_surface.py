@@ -1,4 +1,4 @@
-"""Each row's change in the mean, as some of the data change."""
+"""The mean as a function of some predictors: its contrasts and slopes, averaged over rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,21 +16,16 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.inference.prediction.changes import Contrast, Data, Slope
-from ppmle.inference.prediction.integrated import IntegratedMean
+from ppmle.inference.prediction.estimands import Contrast, Data, Slope
+from ppmle.inference.prediction.integrated_mean import IntegratedMean
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood import differences
-from ppmle.likelihood.function import (
-    DerivativeFunction,
-    GraphFunction,
-    NoDerivative,
-    reverse,
-)
+from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
 from ppmle.model.new_data.predictors import arguments_of, is_stepwise
 from ppmle.problem.latent.interface import Summand
 
 
-class Response:
+class ResponseSurface:
     """One variable as a function of some of the data, whose graphs serve all their columns."""
 
     def __init__(self, scenario: Scenario, name: str, dtypes: Mapping[Variable, np.dtype]) -> None:
@@ -63,7 +58,7 @@ class Response:
         data = dict(self._target.graph.data)
         for variable, value, rate in zip(self._moving, values, rates, strict=True):
             data[value], data[rate] = data[variable], slope.rates[variable]
-        return [self._summand(function, rows, data, weights)]
+        return [self._averaged(function, rows, data, weights)]
 
     @cached_property
     def _derivative(self) -> tuple[GraphFunction, Variable, list, list] | None:
@@ -87,7 +82,7 @@ class Response:
         return DerivativeFunction(slopes, self._target.graph.space), slopes, values, rates
 
     def _by_differences(self, slope: Slope, weights: Sparse) -> list[Summand]:
-        data, x = self._target.graph.data, self._scenario.vantage.point
+        data, x = self._target.graph.data, self._scenario.state.point
         wanted = np.asarray(abs(weights).sum(axis=0)) > 0
 
         @cache
@@ -116,15 +111,13 @@ class Response:
         return found
 
     def _at(self, changes: Data, weights: Sparse) -> Summand:
-        target = self._target
-        return self._summand(
-            target.given, target.summand.rows, {**target.graph.data, **changes}, weights
-        )
+        function, rows = self._target.given_effects, self._target.averaged.rows
+        return self._averaged(function, rows, changes, weights)
 
-    def _summand(
-        self, function: GraphFunction | IntegratedMean, rows: Variable, data: Data, weights: Sparse
+    def _averaged(
+        self, function: GraphFunction | IntegratedMean, rows: Variable, new: Data, weights: Sparse
     ) -> Summand:
-        graph = self._target.graph.with_data(data)
-        return replace(
-            self._scenario.summand(function.with_data(data), graph, rows), weights=weights
-        )
+        """The function at these data, averaged over any new groups and then over the rows."""
+        graph = self._target.graph.with_data(data := {**self._target.graph.data, **new})
+        over_groups = self._scenario.averaged(function.with_data(data), graph.space, rows)
+        return replace(over_groups, weights=weights)

@@ -1,4 +1,4 @@
-"""The changes of the predictors whose effects are asked for."""
+"""What ``marginal_effects`` estimates: a contrast or a slope for each predictor asked for."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
-from ppmle.inference.prediction.design import Design, Factor
+from ppmle.inference.prediction.design import DesignMatrix, FactorCoding
 from ppmle.inference.prediction.population import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.labels import kept_and_dropped, keys_of, owner_of
@@ -48,7 +48,7 @@ class DataColumns:
     def __init__(
         self, scenario: Scenario, axes: Mapping[Variable, int], codes: set[Variable]
     ) -> None:
-        self._graph, self._axes, self.fields, self._slices = scenario.graph, axes, {}, {}
+        self._graph, self._axes, self.fields, self.slices = scenario.graph, axes, {}, {}
         self.labels, self.owners = list[str](), list[Variable]()
         for variable, axis in axes.items():
             whole = scenario.fitted.field(variable.name, np.shape(scenario.fitted.data[variable]))
@@ -56,17 +56,16 @@ class DataColumns:
                 (*part[:axis], *part[axis + 1 :]) for part in (whole.dims, whole.coords)
             )
             self.fields[variable] = field = Field(variable.name, dims, coords)
-            self._slices[variable] = slice(len(self.labels), len(self.labels) + field.size)
+            self.slices[variable] = slice(len(self.labels), len(self.labels) + field.size)
             self.labels += field.labels
             self.owners += [variable] * field.size
         self.seen, self.values = self._joined(scenario.fitted.data), self._joined(self._graph.data)
         self.varies = np.isfinite(self.seen).all(axis=0) & (self.seen != self.seen[0]).any(axis=0)
-        self.design = Design(self.seen, self.varies & [owner not in codes for owner in self.owners])
+        self.design = DesignMatrix(
+            self.seen, self.varies & [owner not in codes for owner in self.owners]
+        )
 
-    def start(self, variable: Variable) -> int:
-        return self._slices[variable].start
-
-    def factor_of(self, column: int) -> Factor | None:
+    def factor_of(self, column: int) -> FactorCoding | None:
         return next((f for f in self.design.factors if column in f.columns), None)
 
     def at(self, columns: list[int], values: Any) -> Data:
@@ -85,7 +84,7 @@ class DataColumns:
     def _data(self, columns: Mapping[int, Vector], rest: Matrix) -> Data:
         data = {}
         for variable in dict.fromkeys(self.owners[column] for column in columns):
-            own, axis = self._slices[variable], self._axes[variable]
+            own, axis = self.slices[variable], self._axes[variable]
             block = np.column_stack(
                 [columns.get(k, rest[:, k]) for k in range(own.start, own.stop)]
             )
@@ -94,8 +93,8 @@ class DataColumns:
         return data
 
 
-class Changes:
-    """Those of the predictors of one variable, which has ``n_rows`` rows at the fitted data."""
+class Estimands:
+    """The contrasts and slopes of one variable, which has ``n_rows`` rows at the fitted data."""
 
     def __init__(self, scenario: Scenario, name: str, n_rows: int) -> None:
         self._scenario, self._name, self._n_rows = scenario, name, n_rows
@@ -108,25 +107,20 @@ class Changes:
         self._codes = {v for v in self._reaching if predictors.is_categorical(fitted, v, outputs)}
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
-        self._tables = {
-            v: DataColumns(scenario, {v: 0}, self._codes) for v in shapes.keys() - self._with_rows
-        }
+        others = shapes.keys() - self._with_rows
+        self._tables = {v: DataColumns(scenario, {v: 0}, self._codes) for v in others}
         if self._with_rows:
-            self._tables |= dict.fromkeys(
-                self._with_rows, DataColumns(scenario, self._with_rows, self._codes)
-            )
+            shared = DataColumns(scenario, self._with_rows, self._codes)
+            self._tables |= dict.fromkeys(self._with_rows, shared)
 
     def asked(self, var_names: Names, contrasts: Mapping | None) -> list[Contrast | Slope]:
         keys, found = keys_of(var_names), list[Contrast | Slope]()
         if keys or not contrasts:
-            for variable, column in self._columns(keys):
-                is_named = self._tables[variable].labels[column] in keys
-                found += self._usual(
-                    variable, column, is_named=is_named, is_asked=variable.name in keys
-                )
+            for table, column in self._columns(keys):
+                found += self._usual(table, column, keys)
         for key, pair in (contrasts or {}).items():
-            for variable, column in self._columns(keys_of(key)):
-                found.append(self._given(variable, column, pair, is_alone=not keys))
+            for table, column in self._columns(keys_of(key)):
+                found.append(self._given(table, column, pair, is_alone=not keys))
         if not found:
             raise ModelError(
                 f"No pm.Data that varies has a value for each row of {self._name}, other than the "
@@ -135,7 +129,7 @@ class Changes:
             )
         return found
 
-    def _columns(self, keys: list[str]) -> Iterator[tuple[Variable, int]]:
+    def _columns(self, keys: list[str]) -> Iterator[tuple[DataColumns, int]]:
         fitted = self._scenario.fitted
         known = containers(fitted)
         for key in chain(*kept_and_dropped(keys, known)):
@@ -154,45 +148,37 @@ class Changes:
         except ModelError as error:
             raise ModelError(str(error).replace("parameter", "predictor")) from None
         for name, positions in chosen.items():
-            start = self._tables[known[name]].start(known[name])
-            yield from ((known[name], start + position) for position in positions.tolist())
+            table = self._tables[variable := known[name]]
+            yield from ((table, table.slices[variable].start + k) for k in positions.tolist())
 
-    def _usual(
-        self, variable: Variable, column: int, *, is_named: bool, is_asked: bool
-    ) -> Iterator[Contrast | Slope]:
+    def _usual(self, table: DataColumns, column: int, keys: list[str]) -> list[Contrast | Slope]:
         """What suits a column that was named, or whose ``pm.Data`` was asked for, or neither."""
-        table = self._tables[variable]
-        label, factor = table.labels[column], table.factor_of(column)
-        if not is_named and (
-            column in table.design.products or not (is_asked or table.varies[column])
-        ):
-            return
-        if not (is_named or is_asked) and self._groups_of(variable, factor):
-            return
-        self._require_free(variable, column)
-        levels = np.unique(table.seen[:, column])
-        if factor and (is_named or column != factor.reference_column):
-            yield _of_level(table, factor, column)
-        elif factor:
-            return
-        elif variable in self._codes or np.array_equal(levels, [0, 1]):
-            for level in levels[1:] if levels.size > 1 else levels:
-                yield self._contrast(table, column, levels[0], level, is_alone=levels.size <= 2)
-        else:
-            seen = table.seen[:, column]
-            unit = float(np.nanstd(seen) or np.nanmax(np.abs(seen)) or 1.0)
-            yield Slope(label, table.rates(column), unit)
+        label, variable = table.labels[column], table.owners[column]
+        factor = table.factor_of(column)
+        is_needless = not table.varies[column] or self._groups_of(variable, factor)
+        is_skipped = column in table.design.products or (is_needless and variable.name not in keys)
+        if is_skipped and label not in keys:
+            return []
+        self._require_changeable(table, column)
+        if factor:
+            is_reference = column == factor.reference_column and label not in keys
+            return [] if is_reference else [_of_level(table, factor, column)]
+        levels = np.unique(seen := table.seen[:, column])
+        if variable in self._codes or np.array_equal(levels, [0, 1]):
+            others, is_alone = levels[1:] if levels.size > 1 else levels, levels.size <= 2
+            return [self._contrast(table, column, levels[0], b, is_alone=is_alone) for b in others]
+        unit = float(np.nanstd(seen) or np.nanmax(np.abs(seen)) or 1.0)
+        return [Slope(label, table.rates(column), unit)]
 
-    def _given(self, variable: Variable, column: int, pair: Any, *, is_alone: bool) -> Contrast:
-        table = self._tables[variable]
-        label = table.labels[column]
+    def _given(self, table: DataColumns, column: int, pair: Any, *, is_alone: bool) -> Contrast:
+        label, variable = table.labels[column], table.owners[column]
         try:
             a, b = map(float, pair)
         except (TypeError, ValueError):
             raise ModelError(
                 f"contrasts: {label} needs two numbers, from and to, not {pair!r}."
             ) from None
-        self._require_free(variable, column)
+        self._require_changeable(table, column)
         if variable in self._codes:
             predictors.require_codes(self._scenario.fitted, variable, np.array([a, b]), "contrasts")
         if (factor := table.factor_of(column)) is None:
@@ -217,16 +203,15 @@ class Changes:
             ends = [{owner: end[owner].astype(np.int64)} for end in ends]
         return Contrast(label if is_alone else f"{label}: {kind}", kind, *ends)
 
-    def _groups_of(self, variable: Variable, factor: Factor | None) -> set[str]:
+    def _groups_of(self, variable: Variable, factor: FactorCoding | None) -> set[str]:
         """The random effects whose groups these data name."""
         graph, effects = self._scenario.problem.graph, effect_names(self._scenario.problem)
         if not effects or not (variable in self._codes or factor):
             return set()
         return predictors.effects_picked(graph, variable, effects)
 
-    def _require_free(self, variable: Variable, column: int) -> None:
-        table = self._tables[variable]
-        label = table.labels[column]
+    def _require_changeable(self, table: DataColumns, column: int) -> None:
+        label, variable = table.labels[column], table.owners[column]
         if product := table.design.products.get(column):
             a, b = (table.labels[k] for k in product.of)
             raise ModelError(
@@ -241,14 +226,14 @@ class Changes:
                 f"{listing(table.labels[k] for k in nested)}. Give their predictor as one column, "
                 "with its products with the dummies, or choose other effects with var_names."
             )
-        if not self._groups_of(variable, factor).isdisjoint(self._scenario.fresh):
+        if not self._groups_of(variable, factor).isdisjoint(self._scenario.state.new_effects):
             raise ModelError(
                 f"{label} names the groups of a random effect, which are averaged over. Pass "
                 "new_groups=False to compare the fitted groups."
             )
 
 
-def _of_level(table: DataColumns, factor: Factor, column: int) -> Contrast:
+def _of_level(table: DataColumns, factor: FactorCoding, column: int) -> Contrast:
     """The level that a column marks, against the reference."""
     label, level = table.labels[column], factor.levels[column]
     if column == factor.reference_column:
