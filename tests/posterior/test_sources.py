@@ -272,3 +272,11 @@ def test_the_posteriors_model_may_hold_the_same_dates_in_another_type(grid):
     assert list(found.table["map"]) == pytest.approx(CELLS.ravel() / 2, abs=1e-6)
     assert list(found.table["main_prior"])[1:] == labels[1:]
     assert ppmle.prior_density(found, labels[1], [0.3]) == pytest.approx(stats.norm.pdf(0.3))
+
+
+def test_draws_outside_a_range_are_doubted_however_small_their_unit():
+    with pm.Model() as model:
+        pm.Normal("y", 1e8 * pm.HalfNormal("mu", 1e-7), SIGMA, observed=HEIGHTS)
+    posterior = tree({"mu": exact(stats.norm(1e-8, 1e-8))})
+    found = ppmle.compare_posterior(ppmle.fit(model), posterior, ci_kind="wald")
+    assert any("draws of mu do not follow" in warning for warning in found.warnings)

@@ -1,7 +1,6 @@
 """The sentences of a report: what is wrong, the verdict, and the findings."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +17,6 @@ _MOST_LINES = 30
 _MOST_ESTIMATES = 3
 
 
-class Alarm(NamedTuple):
-    heading: str
-    lines: Sequence[str]
-
-
 def subtitle(fit: Fit) -> str:
     sizes = [counted(fit.n_params, "parameter")]
     sizes += [] if fit.nobs is None else [counted(fit.nobs, "observation")]
@@ -30,21 +24,21 @@ def subtitle(fit: Fit) -> str:
     return " · ".join([f"Status: {fit.status}", *sizes, loglik])
 
 
-def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> list[Alarm]:
-    """What must be read before the verdict."""
-    fit, found = results.fit, []
+def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> dict[str, Sequence[str]]:
+    """What must be read before the verdict, by heading."""
+    fit, found = results.fit, dict[str, Sequence[str]]()
     if results.compared is not None and results.compared.warnings:
-        found.append(Alarm("The posterior draws may not be reliable.", results.compared.warnings))
+        found["The posterior draws may not be reliable."] = results.compared.warnings
     if higher_maxima:
         best = max(error.loglik for error in higher_maxima)
         advice = (
             f"A profile reached a log-likelihood of {best:.6g}, against this fit's "
             f"{fit.loglik:.6g}. Fit again with more starts= before you use these numbers."
         )
-        found.append(Alarm("This fit is only a local maximum.", [advice]))
+        found["This fit is only a local maximum."] = [advice]
     if fit.status is not Status.converged:
         heading = f"The fit's status is {fit.status}: {STATUS_MEANINGS[fit.status]}."
-        found.append(Alarm(heading, _cut(map(str, fit.findings), 3)))
+        found[heading] = _cut(map(str, fit.findings), 3)
     return found
 
 
