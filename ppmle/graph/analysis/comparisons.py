@@ -1,7 +1,7 @@
 """Finds the comparisons in a log density that make support boundaries, kinks and steps."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -14,8 +14,7 @@ from ppmle.graph.analysis.nodes import is_padding, number, operands, scalar_op
 from ppmle.graph.special import StopGradient
 
 
-@dataclass(frozen=True)
-class Nonsmoothness:
+class Nonsmoothness(NamedTuple):
     """Where a log density is not smooth, as graphs that are zero there.
 
     The density is zero where one of ``boundaries`` is negative. ``kinks`` maps each variable that
@@ -34,16 +33,13 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
 
     def value_inputs(variable: Variable) -> list[Variable]:
         """Inputs whose value passes on: neither a condition nor a constant held for safety."""
-        if (
-            variable.owner is None
-            or isinstance(scalar_op(variable), StopGradient)
-            or inequality_sides(variable)
-        ):
+        node, op = variable.owner, scalar_op(variable)
+        if node is None or isinstance(op, StopGradient) or inequality_sides(variable):
             return []
-        inputs = variable.owner.inputs[isinstance(scalar_op(variable), ps.Switch) :]
+        inputs = node.inputs[1:] if isinstance(op, ps.Switch) else node.inputs
         return [x for x in inputs if x in varying]
 
-    def margins(pairs: Iterable[tuple[Variable, Variable | None]]) -> list[Variable]:
+    def margins(pairs: Iterable[Sequence[Variable | None]]) -> list[Variable]:
         return [a if b is None else a - b for a, b in pairs if a in active or b in active]
 
     boundaries: list[Variable] = []
@@ -51,8 +47,8 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
     for variable in walk([logp], value_inputs):
         inputs = variable.owner.inputs if variable.owner else []
         match scalar_op(variable):
-            case ps.Switch() if (impossible := _impossible_branch(inputs)) is not None:
-                boundaries += margins(_required(inputs[0], holds=impossible == 2))
+            case ps.Switch() if -np.inf in map(number, inputs[1:]):
+                boundaries += margins(_required(inputs[0], holds=number(inputs[1]) != -np.inf))
             case ps.Switch():
                 kinks[variable] = margins(_compared(inputs[0]))
             case ps.Abs() | ps.Sign():
@@ -65,32 +61,26 @@ def find_nonsmoothness(logp: Variable, sources: list[Variable]) -> Nonsmoothness
     return Nonsmoothness(boundaries, {v: found for v, found in kinks.items() if found}, smooth_in)
 
 
-def _impossible_branch(inputs: list[Variable]) -> int | None:
-    return next((k for k in (1, 2) if number(inputs[k]) == -np.inf), None)
-
-
 def inequality_sides(condition: Variable) -> list[Variable]:
     """The two sides of an inequality, larger first."""
     return operands(condition, (ps.GE, ps.GT)) or operands(condition, (ps.LE, ps.LT))[::-1]
 
 
-def _required(condition: Variable, holds: bool) -> Iterator[tuple[Variable, Variable]]:
+def _required(condition: Variable, holds: bool) -> list[list[Variable]]:
     """Pairs a ≥ b that must all hold for the condition to have this outcome."""
     if pair := inequality_sides(condition):
-        yield (pair[0], pair[1]) if holds else (pair[1], pair[0])
-    elif inner := operands(condition, ps.Invert):
-        yield from _required(inner[0], not holds)
-    elif is_padding(condition):
-        yield from _required(condition.owner.inputs[0], holds)
-    else:
-        for part in operands(condition, (ps.AND, ps.Mul, All) if holds else ps.OR):
-            yield from _required(part, holds)
+        return [pair if holds else pair[::-1]]
+    if inner := operands(condition, ps.Invert):
+        return _required(inner[0], not holds)
+    joining = (ps.AND, ps.Mul, All) if holds else ps.OR
+    parts = condition.owner.inputs if is_padding(condition) else operands(condition, joining)
+    return [pair for part in parts for pair in _required(part, holds)]
 
 
-def _compared(condition: Variable) -> Iterator[tuple[Variable, Variable]]:
+def _compared(condition: Variable) -> list[list[Variable]]:
     """Every inequality that has a say in a condition."""
     if pair := inequality_sides(condition):
-        yield pair[0], pair[1]
-    elif is_padding(condition) or operands(condition, (ps.AND, ps.OR, ps.Invert)):
-        for part in condition.owner.inputs:
-            yield from _compared(part)
+        return [pair]
+    if is_padding(condition) or operands(condition, (ps.AND, ps.OR, ps.Invert)):
+        return [pair for part in condition.owner.inputs for pair in _compared(part)]
+    return []

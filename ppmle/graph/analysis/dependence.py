@@ -12,15 +12,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from ppmle.graph.analysis.nodes import (
-    REARRANGING,
-    Kind,
-    core_op,
-    is_real,
-    operands,
-    reads_shape,
-    scalar_op,
-)
+from ppmle.graph.analysis.nodes import REARRANGING, Kind, core_op, is_real, operands, reads_shape
 from ppmle.graph.special import StopGradient
 
 # Elementwise operations whose derivative is zero wherever it exists.
@@ -41,12 +33,13 @@ def dependents(
     """
     found = set(sources)
     for node in toposort(outputs):
-        takes_shape = not by_shape and isinstance(core_op(node), ps.Second)
+        op = core_op(node)
+        takes_shape = not by_shape and isinstance(op, ps.Second)
         if found.isdisjoint(node.inputs[takes_shape:]) or reads_shape(node):
             continue
         if not smoothly:
             found.update(node.outputs)
-        elif not isinstance(scalar_op(node.outputs[0]), _PIECEWISE_CONSTANT):
+        elif not isinstance(op, _PIECEWISE_CONSTANT):
             found.update(filter(is_real, node.outputs))
     return found
 

@@ -1,13 +1,12 @@
 """An elementwise expression as a constant plus multiples of other variables."""
 
 from collections.abc import Iterable
-from math import inf
+from math import inf, prod
 
-import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Variable
 
-from ppmle.graph.analysis.nodes import number, scalar_op
+from ppmle.graph.analysis.nodes import is_real, number, scalar_op
 
 type LinearForm = tuple[float, dict[Variable, float]]
 
@@ -16,10 +15,9 @@ def linear_form(variable: Variable, depth: int = 8) -> LinearForm:
     """The variable as a constant plus multiples of other variables."""
     if (value := number(variable)) is not None:
         return value, {}
-    parts = _weighted_parts(variable) if depth else []
-    if not parts:
-        return 0.0, {variable: 1.0}
-    return combine((weight, linear_form(part, depth - 1)) for weight, part in parts)
+    if depth and (parts := _weighted_parts(variable)):
+        return combine((weight, linear_form(part, depth - 1)) for weight, part in parts)
+    return 0.0, {variable: 1.0}
 
 
 def combine(forms: Iterable[tuple[float, LinearForm]]) -> LinearForm:
@@ -42,13 +40,13 @@ def _weighted_parts(variable: Variable) -> list[tuple[float, Variable]]:
             return [(1.0, inputs[0]), (-1.0, inputs[1])]
         case ps.Neg():
             return [(-1.0, inputs[0])]
-        case ps.Cast() if variable.dtype.startswith("float"):
+        case ps.Cast() if is_real(variable):
             return [(1.0, inputs[0])]
         case ps.TrueDiv() if divisor := number(inputs[1]):
             return [(1 / divisor, inputs[0])]
         case ps.Mul():
             values = [number(factor) for factor in inputs]
-            if values.count(None) == 1 and all(v is None or 0 < abs(v) < inf for v in values):
-                scale = float(np.prod([v for v in values if v is not None]))
-                return [(scale, inputs[values.index(None)])]
+            scales = [value for value in values if value is not None]
+            if len(scales) == len(inputs) - 1 and all(0 < abs(scale) < inf for scale in scales):
+                return [(prod(scales), inputs[values.index(None)])]
     return []

@@ -1,8 +1,9 @@
 """The values that a graph can take, by interval arithmetic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -14,10 +15,10 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.special import Softmax
-from scipy import special
 
 from ppmle.graph.analysis.linear_forms import linear_form
 from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
+from ppmle.graph.evaluation.kernels import scalar_kernel
 
 type Range = tuple[float, float]
 
@@ -25,20 +26,9 @@ _UNBOUNDED = (-inf, inf)
 # Rewrites ask about many nodes of one graph, so they look no deeper than this.
 _DEPTH = 8
 _COPYING = (*REARRANGING, TypeCastingOp, CheckAndRaise, Max, Min, ps.Identity)
-# Monotone functions, each with the least value at which it is defined.
-_MONOTONE: dict[type, tuple[Callable, float]] = {
-    ps.Exp: (np.exp, -inf),
-    ps.Expm1: (np.expm1, -inf),
-    ps.Sqrt: (np.sqrt, 0.0),
-    ps.Log: (np.log, 0.0),
-    ps.Log1p: (np.log1p, -1.0),
-    ps.Tanh: (np.tanh, -inf),
-    ps.ArcTan: (np.arctan, -inf),
-    psm.Erf: (special.erf, -inf),
-    psm.Erfc: (special.erfc, -inf),
-    psm.Sigmoid: (special.expit, -inf),
-    psm.Softplus: (special.softplus, -inf),
-}
+# Monotone functions: some are defined everywhere, and the others from a least value.
+_ON_REALS = (ps.Exp, ps.Expm1, ps.Tanh, ps.ArcTan, psm.Erf, psm.Erfc, psm.Sigmoid, psm.Softplus)
+_DEFINED_FROM = dict.fromkeys(_ON_REALS, -inf) | {ps.Sqrt: 0.0, ps.Log: 0.0, ps.Log1p: -1.0}
 
 
 def value_range(variable: Variable, known: Mapping[Variable, Range] | None = None) -> Range:
@@ -48,11 +38,10 @@ def value_range(variable: Variable, known: Mapping[Variable, Range] | None = Non
     wherever those variables keep their ranges and the graph is defined.
     """
     with np.errstate(all="ignore"):
-        if known is None:
-            return _IntervalArithmetic({}, is_defined=False).of(variable, _DEPTH)
-        arithmetic = _IntervalArithmetic(known, is_defined=True)
-        for node in toposort([variable], blockers=list(known)):
-            arithmetic.of(node.outputs[0], _DEPTH)
+        arithmetic = _IntervalArithmetic(dict(known or {}), is_defined=known is not None)
+        if known is not None:
+            for node in toposort([variable], blockers=list(known)):
+                arithmetic.of(node.outputs[0], _DEPTH)
         return arithmetic.of(variable, _DEPTH)
 
 
@@ -64,13 +53,13 @@ def hull(*ranges: Range) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
-class _IntervalArithmetic:
-    def __init__(self, known: Mapping[Variable, Range], *, is_defined: bool) -> None:
-        self._found, self._is_defined = dict(known), is_defined
+class _IntervalArithmetic(NamedTuple):
+    found: dict[Variable, Range]
+    is_defined: bool
 
     def of(self, variable: Variable, depth: int) -> Range:
-        if variable in self._found:
-            return self._found[variable]
+        if variable in self.found:
+            return self.found[variable]
         if depth <= 0 or not hasattr(variable.type, "broadcastable"):
             return _UNBOUNDED
         low, atoms = linear_form(variable)
@@ -79,7 +68,7 @@ class _IntervalArithmetic:
             own = self._of_atom(atom, depth - 1) if atom is variable else self.of(atom, depth)
             ends = sorted(factor * end for end in own)
             low, high = low + ends[0], high + ends[1]
-        self._found[variable] = found = float(np.fmax(low, -inf)), float(np.fmin(high, inf))
+        self.found[variable] = found = float(np.fmax(low, -inf)), float(np.fmin(high, inf))
         return found
 
     def _of_atom(self, atom: Variable, depth: int) -> Range:
@@ -112,7 +101,7 @@ class _IntervalArithmetic:
             case ps.Abs():
                 return _absolute(given(0))
             case ps.Sqr():
-                return _power(_absolute(given(0)), (2, 2))
+                return _power(given(0), (2, 2))
             case ps.Pow():
                 return _power(*everything)
             case ps.Mul():
@@ -122,12 +111,11 @@ class _IntervalArithmetic:
             case ps.TrueDiv():
                 quotient = _product(given(0), _reciprocal(given(1)))
                 return overlap(quotient, (0.0, 1.0)) if self._is_fraction(atom, depth) else quotient
-        if type(op) not in _MONOTONE:
+        least = _DEFINED_FROM.get(type(op))
+        if least is None or (given(0)[0] < least and not self.is_defined):
             return _UNBOUNDED
-        (function, least), (low, high) = _MONOTONE[type(op)], given(0)
-        if low < least and not self._is_defined:
-            return _UNBOUNDED
-        ends = function(np.array([max(low, least), high]))
+        low, high = given(0)
+        ends = scalar_kernel(op, ["float64"])(np.array([max(low, least), high]))
         return ends.min(), ends.max()
 
     def _is_fraction(self, quotient: Variable, depth: int) -> bool:

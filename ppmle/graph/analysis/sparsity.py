@@ -1,6 +1,6 @@
 """Which latents each element of a graph depends on, and so where the Hessian can be nonzero."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 import numpy as np
@@ -56,9 +56,7 @@ class Sparsity:
 
     def curvature(self) -> Sparse:
         """The pairs of latents that meet in some nonlinear step."""
-        total = sparse.csr_array((self.width, self.width), dtype=bool)
-        for left, right in self._interactions.values():
-            total = total + linked(left, right)
+        total = sum((linked(*pair) for pair in self._interactions.values()), self._none(self.width))
         return sparse.csr_array(total + total.T)
 
     def _evaluate(self, nodes: list[Apply], outputs: Sequence[Variable], values: Values) -> None:
@@ -79,10 +77,11 @@ class Sparsity:
     def _is_data_matrix(self, variable: Variable) -> bool:
         return variable not in self._varying and variable.type.broadcastable.count(False) >= 2
 
-    def _of(self, variable: Variable) -> Sparse:
-        if variable in self._active:
-            return self._patterns[variable]
-        return sparse.csr_array((prod(self._shapes[variable]), self.width), dtype=bool)
+    def _none(self, rows: int) -> Sparse:
+        return sparse.csr_array((rows, self.width), dtype=bool)
+
+    def _of(self, v: Variable) -> Sparse:
+        return self._patterns[v] if v in self._active else self._none(prod(self._shapes[v]))
 
     def _through(self, node: Apply) -> list[Sparse]:
         op, shape = core_op(node), self._shapes.get(node.outputs[0], ())
@@ -99,10 +98,11 @@ class Sparsity:
             return [_running(self._of(moving[0]), shape, op.axis or 0)]
         if isinstance(node.op, CAReduce | Softmax | LogSoftmax | CumOp):
             axes = range(moving[0].ndim) if op.axis is None else np.atleast_1d(op.axis)
-            pooled = self._pooled(moving[0], list(axes))
+            pooled = self._pooled(moving[0], axes)
             patterns = [pooled[0] if isinstance(op, CAReduce) else _spread(*pooled, shape)]
         elif is_matrix_product(node) and len(shape) >= 2:
-            patterns = [_union([self._factor(node, k, shape) for k in (0, 1)])]
+            sides = [k for k in (0, 1) if node.inputs[k] in self._active]
+            patterns = [_union([self._factor(node, side, shape) for side in sides])]
         else:
             patterns = [self._by_batch(node, moving, output) for output in node.outputs]
         if not is_affine(node, self._active):
@@ -133,7 +133,7 @@ class Sparsity:
         for variable in (node.inputs[k] for k in selected_inputs(node)):
             if is_real(variable):
                 given[variable] = np.zeros(self._shapes[variable])
-        parts, start = [sparse.csr_array((1, self.width), dtype=bool)], 1
+        parts, start = [self._none(1)], 1
         for variable in dict.fromkeys(moving):
             parts.append(self._patterns[variable])
             given[variable] = start + _positions(self._shapes[variable]).astype(float)
@@ -150,7 +150,7 @@ class Sparsity:
         size = prod(self._shapes[target])
         return _union([self._of(target), _gathered(added, np.ravel(where).astype(np.intp), size)])
 
-    def _pooled(self, variable: Variable, axes: list[int]) -> tuple[Sparse, tuple[int, ...]]:
+    def _pooled(self, variable: Variable, axes: Iterable[int]) -> tuple[Sparse, tuple[int, ...]]:
         """The union along some axes, which are kept with a length of one."""
         shape = self._shapes[variable]
         axes = [axis % len(shape) for axis in axes]
@@ -161,8 +161,6 @@ class Sparsity:
     def _factor(self, node: Apply, side: int, shape: tuple[int, ...]) -> Sparse:
         """What a matrix product takes from one of its two factors."""
         own, other = node.inputs[side], node.inputs[1 - side]
-        if own not in self._active:
-            return sparse.csr_array((prod(shape), self.width), dtype=bool)
         if other in self._varying or len(shape) > 2:
             return _spread(*self._pooled(own, [-2 if side else -1]), shape)
         matrix = sparse.csr_array(self._values[other] != 0)
@@ -176,12 +174,12 @@ class Sparsity:
         batch = node.op.batch_ndim(node) if isinstance(node.op, Blockwise) else 0
         shape, parts = self._shapes[output], []
         for variable in moving:
-            axes = list(range(batch, variable.ndim))
             if getattr(core_op(node), "b_ndim", 0) == 2 and variable is not node.inputs[0]:
-                parts.append(_spread(*self._pooled(variable, [-2]), shape))
-                continue
-            pooled, kept = self._pooled(variable, axes)
-            parts.append(_spread(pooled, kept[:batch] + (1,) * (len(shape) - batch), shape))
+                pooled, kept = self._pooled(variable, [-2])
+            else:
+                pooled, kept = self._pooled(variable, range(batch, variable.ndim))
+                kept = kept[:batch] + (1,) * (len(shape) - batch)
+            parts.append(_spread(pooled, kept, shape))
         return _union(parts)
 
 

@@ -152,13 +152,13 @@ def tensor_kernel(node: Apply) -> Kernel:
             dtype = float if op.dtype.startswith("float") else op.dtype
             return lambda *shape: np.zeros(tuple(map(int, shape)), dtype)
         case IfElse():
-            return _if_else(op.n_outs)
+            return partial(_if_else, op.n_outs)
         case ScalarFromTensor():
             return lambda x: np.asarray(x)[()]
         case TensorFromScalar() | TypeCastingOp():
             return identity
         case CheckAndRaise():
-            return _check(op)
+            return partial(_check, op)
     return _perform(node)
 
 
@@ -168,21 +168,15 @@ def _dimshuffle(op: DimShuffle) -> Kernel:
     return lambda x: np.asarray(x).transpose(order)[index]
 
 
-def _if_else(count: int) -> Kernel:
-    def choose(condition: Array, *branches: Array) -> Any:
-        chosen = branches[:count] if condition else branches[count:]
-        return chosen[0] if count == 1 else chosen
-
-    return choose
+def _if_else(count: int, condition: Array, *branches: Array) -> Any:
+    chosen = branches[:count] if condition else branches[count:]
+    return chosen[0] if count == 1 else chosen
 
 
-def _check(op: CheckAndRaise) -> Kernel:
-    def check(x: Array, *conditions: Array) -> Array:
-        if not all(np.all(condition) for condition in conditions):
-            raise op.exc_type(op.msg)
-        return x
-
-    return check
+def _check(op: CheckAndRaise, x: Array, *conditions: Array) -> Array:
+    if not all(np.all(condition) for condition in conditions):
+        raise op.exc_type(op.msg)
+    return x
 
 
 def _perform(node: Apply) -> Kernel:

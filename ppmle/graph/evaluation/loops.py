@@ -1,6 +1,6 @@
 """Kernels for the Ops that run an inner graph repeatedly."""
 
-from collections.abc import Callable
+from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -12,8 +12,6 @@ from pytensor.graph.basic import Apply
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.kernels import Kernel
 
-type Body = Callable[..., list[Any]]
-
 # A fit runs a loop hundreds of times, at a microsecond or two for each NumPy call in it,
 # and compiling takes a few seconds. The choice rests on sizes alone, so that it is repeatable.
 _CALLS_TO_COMPILE = 8_000
@@ -23,7 +21,7 @@ _OVERHEAD = 8
 _RELATIVE_GAP, _GAP_OF_LARGEST = 1e-8, 1e-10
 
 
-def scalar_loop(node: Apply, body: Body, is_while: bool) -> Kernel:
+def scalar_loop(node: Apply, body: Kernel, is_while: bool) -> Kernel:
     """Run a ``ScalarLoop`` on all elements at once, dropping each as it finishes."""
     n_carried = len(node.outputs) - is_while
 
@@ -52,7 +50,7 @@ def scalar_loop(node: Apply, body: Body, is_while: bool) -> Kernel:
     return run
 
 
-def scan(node: Apply, body: Body) -> Kernel:
+def scan(node: Apply, body: Kernel) -> Kernel:
     """Run a ``Scan``. Its traced outputs are circular buffers that start with their past."""
     info = node.op.info
     taps = info.tap_array
@@ -64,7 +62,7 @@ def scan(node: Apply, body: Body) -> Kernel:
         supplied = iter(inputs)
         sequences, pasts, untraced, lengths, constants = (list(islice(supplied, n)) for n in counts)
         buffers = [np.array(past) for past in pasts]
-        collected: list[list[Array]] = [[] for _ in lengths]
+        collected = [deque[Array](maxlen=int(length)) for length in lengths]
         done = 0
         while done < n_steps:
             reads = [
@@ -84,19 +82,17 @@ def scan(node: Apply, body: Body) -> Kernel:
                 break
         for k in range(info.n_mit_mot, len(buffers)):
             buffers[k] = _in_order(buffers[k], done + lags[k], stopped_early=done < n_steps)
-        traces = [
-            _in_order(_padded(values, int(length)), min(done, int(length)), done < n_steps)
-            for values, length in zip(collected, lengths, strict=True)
-        ]
+        traces = [_trace(values, done < n_steps) for values in collected]
         outputs = [*buffers, *traces, *untraced]
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run
 
 
-def _padded(values: list[Array], length: int) -> Array:
-    kept = np.array(values[-length:])
-    return np.concatenate([kept, np.zeros((length - len(kept), *kept.shape[1:]), kept.dtype)])
+def _trace(values: deque[Array], stopped_early: bool) -> Array:
+    kept = np.array(values)
+    unwritten = 0 if stopped_early else (values.maxlen or 0) - len(kept)
+    return np.concatenate([kept, np.zeros((unwritten, *kept.shape[1:]), kept.dtype)])
 
 
 def _in_order(buffer: Array, written: int, stopped_early: bool) -> Array:
@@ -144,13 +140,10 @@ class Recurrence:
 
 def _compile(node: Apply) -> Kernel:
     symbols = [variable.type() for variable in node.inputs]
-    outputs = node.op.make_node(*symbols).outputs
-    function = pytensor.function(
-        symbols,
-        outputs if len(outputs) > 1 else outputs[0],
-        mode=pytensor.compile.mode.get_mode("NUMBA").excluding("scan"),
-        on_unused_input="ignore",
-    )
+    made = node.op.make_node(*symbols).outputs
+    outputs = made if len(made) > 1 else made[0]
+    mode = pytensor.compile.mode.get_mode("NUMBA").excluding("scan")
+    function = pytensor.function(symbols, outputs, mode=mode, on_unused_input="ignore")
     dtypes = [symbol.type.dtype for symbol in symbols]
 
     def run(*inputs: Any) -> Any:

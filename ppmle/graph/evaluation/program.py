@@ -123,9 +123,8 @@ class Program:
         with np.errstate(all="ignore"):
             for kernel, arguments, result in steps:
                 arguments = tuple([alias.get(slot, slot) for slot in arguments])
-                if all(slot in known for slot in arguments) and not (
-                    only_scalars and any(np.ndim(known[slot]) for slot in arguments)
-                ):
+                is_known = all(slot in known for slot in arguments)
+                if is_known and not (only_scalars and any(np.ndim(known[s]) for s in arguments)):
                     value = kernel(*[known[slot] for slot in arguments])
                     known[result] = _collapsed(value) if self._elementwise else value
                     continue
@@ -141,23 +140,19 @@ class Program:
         self._plan(remaining, known)
 
     def _plan(self, steps: list[Step], known: dict[int, Any]) -> None:
-        plan, needed = _scheduled(steps, self._outputs)
+        """Keeps the steps that the outputs need, each with the slots that it frees."""
+        needed, plan = set(self._outputs), []
+        for kernel, arguments, result in reversed(steps):
+            if result in needed:
+                plan.append((kernel, arguments, result, tuple(set(arguments) - needed)))
+                needed.update(arguments)
+        plan.reverse()
         absorbing: list[Any] = [(kernels.ABSORBING.get(k, k), *rest) for k, *rest in plan]
         self._plans = plan, absorbing
         self._steps = [Step(*entry[:3]) for entry in plan]
         self._known = {slot: value for slot, value in known.items() if slot in needed}
         self._template: list[Any] = [self._known.get(slot) for slot in range(self._size)]
         self._vectors = [slot for slot, x in self._known.items() if getattr(x, "ndim", 0) == 1]
-
-
-def _scheduled(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[list[Any], set[int]]:
-    """The steps that are needed, each with the slots that it frees; and every slot in use."""
-    needed, plan = set(outputs), []
-    for kernel, arguments, result in reversed(steps):
-        if result in needed:
-            plan.append((kernel, arguments, result, tuple(set(arguments) - needed)))
-            needed.update(arguments)
-    return plan[::-1], needed
 
 
 def evaluate(outputs: Sequence[Variable], values: Values) -> list[Any]:
@@ -197,9 +192,7 @@ def _shortcut(
         return kernels.identity, arguments[1:]
     if kernel is kernels.choose and (scalars[0] is not None or arguments[1] == arguments[2]):
         return kernels.identity, (arguments[1 if scalars[0] else 2],)
-    if kernel is np.divide and scalars[0] == 0:
-        return kernels.identity, arguments[:1]
-    if kernel is np.power and scalars[1] == 1:
+    if (kernel is np.divide and scalars[0] == 0) or (kernel is np.power and scalars[1] == 1):
         return kernels.identity, arguments[:1]
     if kernel in (kernels.multiply, np.bitwise_and) and 0 in scalars:
         return kernels.identity, (arguments[scalars.index(0)],)
@@ -289,7 +282,7 @@ class _Tracer:
 
 def _kernel(node: Apply, op: Any) -> Kernel:
     if isinstance(op, Blockwise):
-        return _blockwise(node)
+        return np.matmul if isinstance(op.core_op, Dot) else _blockwise(node)
     if not isinstance(op, Scan | ScalarLoop | ps.Composite):
         return kernels.tensor_kernel(node)
     body = Program(op.fgraph.inputs, op.fgraph.outputs)
@@ -301,8 +294,6 @@ def _kernel(node: Apply, op: Any) -> Kernel:
 
 
 def _blockwise(node: Apply) -> Kernel:
-    if isinstance(node.op.core_op, Dot):
-        return np.matmul
     inputs = [
         variable.type.clone(shape=variable.type.shape[variable.ndim - len(core) :])()
         for variable, core in zip(node.inputs, node.op.inputs_sig, strict=True)
@@ -310,8 +301,7 @@ def _blockwise(node: Apply) -> Kernel:
     core = Program(inputs, node.op.core_op.make_node(*inputs).outputs)
 
     def run(*arrays: Any) -> Any:
-        cuts = [np.ndim(x) - v.ndim for x, v in zip(arrays, inputs, strict=True)]
-        pairs = list(zip(map(np.asarray, arrays), cuts, strict=True))
+        pairs = [(np.asarray(x), np.ndim(x) - v.ndim) for x, v in zip(arrays, inputs, strict=True)]
         batch = np.broadcast_shapes(*(x.shape[:cut] for x, cut in pairs))
         full = [np.broadcast_to(x, batch + x.shape[cut:]) for x, cut in pairs]
         results = [core(*[x[index] for x in full]) for index in np.ndindex(batch)]

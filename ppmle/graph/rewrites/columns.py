@@ -39,19 +39,18 @@ class _Columns:
         op, x = node.op, node.inputs[0] if node.inputs else None
         if x is None or not _is_matrix(x):
             return None
-        width = x.type.shape[1]
-        if isinstance(op, DimShuffle) and op.new_order == (0,):
-            return self.column(x, 0)
-        if isinstance(op, Sum | Max) and op.axis == (1,) and width <= _MOST_SUMMED:
-            combine = pt.add if isinstance(op, Sum) else pt.maximum
-            is_real = x.dtype == "float64"
-            return reduce(combine, (self.column(x, k) for k in range(width))) if is_real else None
+        width, is_float64 = x.type.shape[1], x.dtype == "float64"
+        match op:
+            case DimShuffle(new_order=(0,)):
+                return self.column(x, 0)
+            case Sum() | Max() if op.axis == (1,) and width <= _MOST_SUMMED and is_float64:
+                combine = pt.add if isinstance(op, Sum) else pt.maximum
+                return reduce(combine, (self.column(x, k) for k in range(width)))
         return None
 
     def _column(self, x: Variable, index: Index) -> Variable:
         """``x[i, index[i]]`` for each row i. The index is within the matrix."""
-        width = x.type.shape[1]
-        if width == 1 and not (isinstance(index, int) and index == 0):
+        if x.type.shape[1] == 1 and not (isinstance(index, int) and index == 0):
             return self.column(x, 0)
         if x.owner and (found := self._through(x, index)) is not None:
             return found
@@ -90,12 +89,10 @@ class _Columns:
     def _of_joined(self, parts: list[Variable], index: Index, start: int = 0) -> Variable:
         first, *rest = parts
         end = start + first.type.shape[1]
+        if isinstance(index, int) and index < end:
+            return self.column(first, index - start)
         if isinstance(index, int):
-            return (
-                self.column(first, index - start)
-                if index < end
-                else self._of_joined(rest, index, end)
-            )
+            return self._of_joined(rest, index, end)
         own = self.column(first, self._within(index, start, end))
         return pt.switch(index < end, own, self._of_joined(rest, index, end)) if rest else own
 
@@ -116,9 +113,8 @@ def _first_column(x: Variable) -> int | None:
         return None
     match indices_from_subtensor(bounds, x.owner.op.idx_list):
         case (slice(start=None, stop=None, step=None), slice(start=start, step=None)):
-            return slice(None if start is None else int(start.data), None).indices(
-                matrix.type.shape[1]
-            )[0]
+            first = 0 if start is None else int(start.data)
+            return range(matrix.type.shape[1])[first:].start
     return None
 
 
@@ -140,8 +136,5 @@ def _is_row_count(length: Variable, matrix: Variable) -> bool:
         return value == matrix.type.shape[0]
     shape, *axis = operands(length, Subtensor) or [length]
     measured = operands(shape, Shape)
-    return (
-        bool(measured)
-        and [number(k) for k in axis] == [0]
-        and (measured[0].type.shape[0] == matrix.type.shape[0])
-    )
+    is_length = bool(measured) and [number(k) for k in axis] == [0]
+    return is_length and measured[0].type.shape[0] == matrix.type.shape[0]

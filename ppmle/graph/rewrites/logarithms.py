@@ -18,6 +18,8 @@ from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.special import LogNormalCdf, log_normal_cdf, stop_gradient
 
+type Axes = tuple[int, ...] | None
+
 # Below this, log(1 - exp(-exp(x))) equals x to rounding, and exp(x) will soon underflow.
 _CLOGLOG_TAIL = -37.0
 # exp overflows a little above this.
@@ -38,16 +40,15 @@ def exact_log(x: Variable, shift: float = 0.0, scale: float = 1.0) -> Variable |
     return None
 
 
-def log_sum_exp(x: Variable, axis: tuple[int, ...] | None, weights: Variable | None) -> Variable:
+def log_sum_exp(x: Variable, axis: Axes, weights: Variable | None = None) -> Variable:
     """log Σ weights · exp(x), with dimensions kept and true derivatives at a zero weight."""
-    peak = (x if weights is None else x + pt.log(weights)).max(axis=axis, keepdims=True)
+    peak = (x if weights is None else x + pt.log(weights)).max(axis, keepdims=True)
     peak = stop_gradient(pt.switch(pt.isinf(peak), 0.0, peak))
+    shifted = x - peak
     if weights is None:
-        return peak + pt.log(pt.exp(x - peak).sum(axis=axis, keepdims=True))
-    terms = weights * pt.exp(
-        pt.switch(stop_gradient(x - peak) > _LARGEST_EXPONENT, _LARGEST_EXPONENT, x - peak)
-    )
-    return peak + pt.log(terms.sum(axis=axis, keepdims=True))
+        return peak + pt.log(pt.exp(shifted).sum(axis, keepdims=True))
+    capped = pt.switch(stop_gradient(shifted) > _LARGEST_EXPONENT, _LARGEST_EXPONENT, shifted)
+    return peak + pt.log((weights * pt.exp(capped)).sum(axis, keepdims=True))
 
 
 def log_add_exp(*terms: Variable) -> Variable:
@@ -57,8 +58,7 @@ def log_add_exp(*terms: Variable) -> Variable:
 
 
 def _log(x: Variable, shift: float = 0.0, scale: float = 1.0) -> Variable:
-    better = exact_log(x, shift, scale)
-    if better is not None:
+    if (better := exact_log(x, shift, scale)) is not None:
         return better
     return pt.log(x if (shift, scale) == (0, 1) else shift + scale * x)
 
@@ -165,10 +165,10 @@ def _log_of_product(atom: Variable) -> Variable | None:
     if (pair := operands(atom, ps.Pow)) and splits(pair[0]):
         return pair[1] * _log(pair[0])
     if inputs := operands(atom, Softmax):
-        return inputs[0] - log_sum_exp(inputs[0], atom.owner.op.axis, None)
+        return inputs[0] - log_sum_exp(inputs[0], atom.owner.op.axis)
     if (inputs := operands(atom, Sum)) and (exponent := operands(inputs[0], ps.Exp)):
         axis = atom.owner.op.axis
-        return log_sum_exp(exponent[0], axis, None).squeeze(axis)
+        return log_sum_exp(exponent[0], axis).squeeze(axis)
     return None
 
 
@@ -210,8 +210,7 @@ def _log_of_ordinal_cells(later: Variable, earlier: Variable) -> Variable | None
         if x.owner.op != y.owner.op or bounds[0] != bounds[1]:
             return None
     constant, atoms = linear_form(parts[1])
-    ends = [_filling(parts[0]), _filling(parts[2])]
-    if ends != [0, 1] or len(atoms) != 1:
+    if (_filling(parts[0]), _filling(parts[2])) != (0, 1) or len(atoms) != 1:
         return None
     [(atom, factor)] = atoms.items()
     link = _as_cdf(constant, factor, atom)

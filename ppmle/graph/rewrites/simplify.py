@@ -50,14 +50,11 @@ def as_indexed_sum(node: Apply) -> Variable | None:
 
 def simplified(x: Variable) -> Variable:
     """A scalar of the same value. Its operands are taken to be simplified already."""
-    if x.dtype != "float64":
-        return x
-    if parts := operands(x, ps.Switch):
+    shorter = None
+    if x.dtype == "float64" and (parts := operands(x, ps.Switch)):
         shorter = _shared_by_branches(*parts)
-    elif parts := operands(x, psm.Log1mexp):
+    elif x.dtype == "float64" and (parts := operands(x, psm.Log1mexp)):
         shorter = _complement_undone(parts[0])
-    else:
-        return x
     return x if shorter is None else shorter
 
 

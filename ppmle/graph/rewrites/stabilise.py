@@ -1,6 +1,7 @@
 """Rewrites a log density into plain operations whose values and derivatives are accurate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import permutations
 
 import numpy as np
 import pytensor.scalar as ps
@@ -18,21 +19,15 @@ from pytensor.tensor.math import All, Prod
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from scipy.special import log_ndtr
 
+from ppmle.graph import special
 from ppmle.graph.analysis.comparisons import inequality_sides
 from ppmle.graph.analysis.linear_forms import combine, linear_form
-from ppmle.graph.analysis.nodes import is_padding, is_real, number, operands, scalar_op
+from ppmle.graph.analysis.nodes import is_padding, is_real, number, operands, scalar_op, stripped
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.graph.rewrites.simplify import as_indexed_sum
-from ppmle.graph.special import (
-    StopGradient,
-    log_complement,
-    log_normal_cdf,
-    log_rising,
-    stop_gradient,
-)
 
 # Relative. PyMC's formulas for log Φ agree with SciPy's to within this.
 _SAME_FUNCTION = 1e-9
@@ -45,13 +40,6 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     accurate = rebuild(rebuild(outputs, _padded_inside), _make_accurate)
     # These go last, so that a logarithm above one has had the chance to see it.
     return rebuild(accurate, _finished)
-
-
-def _conditions(condition: Variable) -> list[Variable]:
-    """The elementwise conditions that PyMC's nested ``all`` requires."""
-    if parts := operands(condition, (ScalarFromTensor, MakeVector, All)):
-        return [inner for part in parts for inner in _conditions(part)]
-    return [condition]
 
 
 def _padded_inside(node: Apply) -> Variable | None:
@@ -76,9 +64,7 @@ def _make_accurate(node: Apply) -> Sequence[Variable] | Variable | None:
             # As an elementwise broadcast, it no longer hides the rows beneath it.
             return _typed_like(output, pt.second(pt.alloc(0.0, *node.inputs[1:]), node.inputs[0]))
         case Blockwise() if op.batch_ndim(node) == 0:
-            return rebuild(
-                op.core_op.make_node(*node.inputs).outputs, _make_accurate, _kept_inputs(node)
-            )
+            return _accurate_above(node.inputs, op.core_op.make_node(*node.inputs).outputs)
         case OpFromGraph():
             return _expanded(node)
         case Prod():
@@ -96,8 +82,9 @@ def _multiplied_out(node: Apply) -> Variable | None:
     return x
 
 
-def _kept_inputs(node: Apply) -> dict[Variable, Variable]:
-    return {variable: variable for variable in node.inputs}
+def _accurate_above(inputs: list[Variable], outputs: list[Variable]) -> list[Variable]:
+    """Rewrites a new piece of graph, whose inputs have had their turn."""
+    return rebuild(outputs, _make_accurate, {variable: variable for variable in inputs})
 
 
 def _typed_like(old: Variable, new: Variable | None) -> Variable | None:
@@ -111,7 +98,8 @@ def _typed_like(old: Variable, new: Variable | None) -> Variable | None:
 def _elementwise(output: Variable) -> Variable | None:
     x, *rest = output.owner.inputs
     if _is_infinite(output) and number(output) is None:
-        return stop_gradient(output)  # An absent truncation bound; its derivatives would be NaN.
+        # An absent truncation bound; its derivatives would be NaN.
+        return special.stop_gradient(output)
     match scalar_op(output):
         case ps.Log():
             return exact_log(x)
@@ -144,9 +132,8 @@ def _constant_at_infinity(incomplete: Variable) -> Variable:
     """
     first, second, *rest = incomplete.owner.inputs
     absent = [pt.eq(x, np.inf) for x in (first, second)]
-    inner = incomplete.owner.op(
-        pt.switch(absent[0], 1.0, first), pt.switch(absent[1], 1.0, second), *rest
-    )
+    finite = pt.switch(absent[0], 1.0, first), pt.switch(absent[1], 1.0, second)
+    inner = incomplete.owner.op(*finite, *rest)
     is_upper = isinstance(scalar_op(incomplete), psm.GammaIncC)
     return pt.switch(absent[0] | absent[1], absent[0 if is_upper else 1], inner)
 
@@ -161,9 +148,8 @@ def _is_infinite(x: Variable) -> bool:
 
 
 def _is_marked_infinite(x: Variable) -> bool:
-    if inner := operands(x, DimShuffle):
-        return _is_marked_infinite(inner[0])
-    if inner := operands(x, StopGradient):
+    x = stripped(x, DimShuffle)
+    if inner := operands(x, special.StopGradient):
         return _is_infinite(inner[0])
     return bool(np.isinf(number(x) or 0))
 
@@ -182,7 +168,7 @@ def _as_log_normal_cdf(choice: Variable) -> Variable | None:
         values = np.ravel(Program(compared, [choice])(z)[0])
     for sign, argument in ((1, compared[0]), (-1, -compared[0])):
         if np.allclose(values, log_ndtr(sign * z), rtol=_SAME_FUNCTION, atol=0):
-            return log_normal_cdf(argument)
+            return special.log_normal_cdf(argument)
     return None
 
 
@@ -209,8 +195,7 @@ def _better_sum(output: Variable) -> Variable | None:
     gammas = [atom for atom in atoms if operands(atom, psm.GammaLn)]
     pairs = [
         (top, bottom)
-        for top in gammas
-        for bottom in gammas
+        for top, bottom in permutations(gammas, 2)
         if atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
         if atoms[top] > 0 or _differ_by_counts(top, bottom)
     ]
@@ -218,7 +203,9 @@ def _better_sum(output: Variable) -> Variable | None:
         return None
     top, bottom = pairs[0]
     upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
-    ratio = log_rising(_expression(*lower), _expression(*combine([(1, upper), (-1, lower)])))
+    ratio = special.log_rising(
+        _expression(*lower), _expression(*combine([(1, upper), (-1, lower)]))
+    )
     rest = {atom: factor for atom, factor in atoms.items() if atom not in (top, bottom)}
     merged = _expression(constant, {ratio: atoms[top], **rest})
     again = _better_sum(merged)
@@ -249,10 +236,18 @@ def _expression(constant: float, atoms: dict[Variable, float]) -> Variable:
 
 def _checked(node: Apply) -> Variable:
     logp, *required = node.inputs
-    open_ones = [c for part in required for c in _conditions(part) if not _always_holds(c)]
-    for condition in open_ones:
+    for condition in _open_conditions(required):
         logp = pt.switch(pt.all(condition) if condition.ndim else condition, logp, -np.inf)
     return logp
+
+
+def _open_conditions(conditions: list[Variable]) -> Iterator[Variable]:
+    """The elementwise conditions in PyMC's nested ``all`` that can fail."""
+    for condition in conditions:
+        if parts := operands(condition, (ScalarFromTensor, MakeVector, All)):
+            yield from _open_conditions(parts)
+        elif not _always_holds(condition):
+            yield condition
 
 
 def _always_holds(condition: Variable) -> bool:
@@ -271,7 +266,7 @@ def _expanded(node: Apply) -> Sequence[Variable] | Variable | None:
         case Softmax():
             return None
         case LogSoftmax():
-            return x - log_sum_exp(x, op.axis, None)
+            return x - log_sum_exp(x, op.axis)
         case LogSumExp():
             exponent, weights = _without_weights(x)
             return log_sum_exp(exponent, op.axis, weights).squeeze(op.axis)
@@ -279,7 +274,7 @@ def _expanded(node: Apply) -> Sequence[Variable] | Variable | None:
             return log_add_exp(*node.inputs)
         case XLogY() | XLog1PY():
             logarithm = pt.log(rest[0]) if isinstance(op, XLogY) else pt.log1p(rest[0])
-            [logarithm] = rebuild([logarithm], _make_accurate, _kept_inputs(node))
+            [logarithm] = _accurate_above(node.inputs, [logarithm])
             return pt.switch(pt.eq(x, 0) & pt.isinf(logarithm), 0.0, x * logarithm)
     if op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback:
         return None
@@ -299,7 +294,7 @@ def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
 
 def _finished(node: Apply) -> Variable | None:
     if type(scalar_op(node.outputs[0])) is psm.Log1mexp:
-        return log_complement(node.inputs[0])
+        return special.log_complement(node.inputs[0])
     if not isinstance(node.op, Softmax):
         return None
-    return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis, None))
+    return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis))

@@ -9,6 +9,7 @@ import copy
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def as_pymc_model(original: Any) -> pm.Model:
     }
     for component in centred.values():
         _move_intercept_prior(spec, component)
-    spec.potentials = [_on_centred(centred, *potential) for potential in spec.potentials or ()]
+    spec.potentials = [(on, partial(_on_centred, centred, f)) for on, f in spec.potentials or ()]
     spec.center_predictors = False
     # PyMC keeps its `with` blocks by thread, and in this one the build would join an open block.
     with ThreadPoolExecutor(1) as elsewhere:
@@ -95,17 +96,9 @@ def _shift(component: Any) -> Variable:
     return shift
 
 
-def _on_centred(
-    centred: Mapping[str, Any], names: Any, potential: Callable[..., Variable]
-) -> tuple[Any, Callable[..., Variable]]:
+def _on_centred(centred: Mapping[str, Any], potential: Callable, *variables: Variable) -> Variable:
     """Bambi gives a potential the centred intercept."""
-
-    def moved(*variables: Variable) -> Variable:
-        return potential(
-            *(v + _shift(centred[v.name]) if v.name in centred else v for v in variables)
-        )
-
-    return names, moved
+    return potential(*(v + _shift(centred[v.name]) if v.name in centred else v for v in variables))
 
 
 def _move_intercept_prior(spec: Any, component: Any) -> None:

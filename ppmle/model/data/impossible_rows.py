@@ -1,13 +1,11 @@
 """Says which rows make a likelihood zero or NaN, and why."""
 
-from functools import cached_property
-
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from ppmle.arrays import Array, Mask, Vector
-from ppmle.graph.evaluation.program import IMPOSSIBLE, Program
-from ppmle.model.data.validation import bad_predictor, data_value, is_float_array
+from ppmle.arrays import Mask, Vector
+from ppmle.graph.evaluation.program import IMPOSSIBLE
+from ppmle.model.data.validation import bad_predictor, data_value, float_arrays
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing, row_numbers
@@ -15,12 +13,9 @@ from ppmle.text.wording import listing, row_numbers
 
 def explain_failure(graph: ModelGraph, term: Term, error: Exception) -> str:
     """Why a term cannot be computed at all: most often, lengths or indices that disagree."""
-    arrays = {
-        v.name: data_value(graph, v) for v in ancestors([term.logp]) if v.name and not v.owner
-    }
-    shapes = [
-        f"{name} {x.shape}" for name, x in arrays.items() if isinstance(x, np.ndarray) and x.ndim
-    ]
+    named = {v.name: data_value(graph, v) for v in ancestors([term.logp]) if v.name and not v.owner}
+    arrays = {name: x for name, x in named.items() if isinstance(x, np.ndarray) and x.ndim}
+    shapes = [f"{name} {x.shape}" for name, x in arrays.items()]
     return (
         f"The likelihood of {term.name} cannot be computed: {str(error).splitlines()[0]}. Check "
         f"the shapes and indices of its data{': ' * bool(shapes)}{listing(shapes, 10)}."
@@ -32,36 +27,27 @@ class RowChecker:
 
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph
+        self._programs = {term: graph.space.program([term.logp]) for term in graph.terms}
         self._fewest: tuple[float, Vector] | None = None
         self._computed: set[Term] = set()
         self._errors: dict[Term, Exception] = {}
 
     def check_predictors(self, x: Vector) -> None:
         """Blame a NaN in the data, if the rows that are NaN have one."""
-        graph = self._graph
-        unused = {rv.name for rv in graph.roles.uninformed}
-        for term, logp in zip(graph.terms, self._logps(x), strict=True):
-            for variable in ancestors([term.logp]) if not np.isfinite(logp).all() else ():
-                if is_float_array(graph, variable) and variable.name not in unused:
-                    values = np.asarray(data_value(graph, variable))
-                    if np.isnan(values).any():
-                        raise bad_predictor(graph, term, variable, values)
+        unused = {rv.name for rv in self._graph.roles.uninformed}
+        for term in self._impossible(x):
+            for variable, values in float_arrays(self._graph, ancestors([term.logp])).items():
+                if variable.name not in unused and np.isnan(values).any():
+                    raise bad_predictor(self._graph, term, variable, values)
 
     def count_impossible(self, x: Vector) -> int:
-        count = sum(int(np.sum(~np.isfinite(logp))) for logp in self._logps(x))
+        count = sum(int(rows.sum()) for rows in self._impossible(x).values())
         if self._fewest is None or count < self._fewest[0]:
             self._fewest = count, x
         return count
 
     def describe_impossible(self, x: Vector) -> str:
-        parts = []
-        for term, logp in zip(self._graph.terms, self._logps(x), strict=True):
-            broken = ~np.isfinite(logp)
-            if broken.any() and not term.is_divisible:
-                parts.append(f"{term.name} has no finite density")
-            elif broken.any():
-                seen = self._seen(term, broken)
-                parts.append(f"{term.name} is impossible in {row_numbers(broken)}{seen}")
+        parts = [self._described(term, rows) for term, rows in self._impossible(x).items()]
         return listing(parts) or "it cannot be computed"
 
     def explain_hopeless(self, x: Vector, *, is_restricted: bool) -> str:
@@ -77,24 +63,24 @@ class RowChecker:
             "their distribution and that its arguments are valid, or give a start with initvals=."
         )
 
-    def _seen(self, term: Term, broken: Mask) -> str:
-        if term.observed is None or term.observed_shape != broken.shape:
-            return ""
-        values = np.asarray(self._graph.data[term.observed])[broken]
-        return f", where it is {listing(f'{value:g}' for value in np.unique(values))}"
+    def _described(self, term: Term, rows: Mask) -> str:
+        if not term.is_divisible:
+            return f"{term.name} has no finite density"
+        where = f"{term.name} is impossible in {row_numbers(rows)}"
+        if term.observed is None or term.observed_shape != rows.shape:
+            return where
+        values = np.unique(np.asarray(self._graph.data[term.observed])[rows])
+        return f"{where}, where it is {listing(f'{value:g}' for value in values)}"
 
-    def _logps(self, x: Vector) -> list[Array]:
-        logps = []
-        for term, program in zip(self._graph.terms, self._programs, strict=True):
+    def _impossible(self, x: Vector) -> dict[Term, Mask]:
+        """The rows of no finite density, for each term that has some."""
+        found = {}
+        for term, program in self._programs.items():
             try:
                 with np.errstate(all="ignore"):
-                    logps.append(np.asarray(program(*self._graph.space.arguments(x))[0]))
+                    found[term] = ~np.isfinite(program(*self._graph.space.arguments(x))[0])
                 self._computed.add(term)
             except IMPOSSIBLE as error:
                 self._errors[term] = error
-                logps.append(np.full(term.shape, np.nan))
-        return logps
-
-    @cached_property
-    def _programs(self) -> list[Program]:
-        return [self._graph.space.program([term.logp]) for term in self._graph.terms]
+                found[term] = np.ones(term.shape, dtype=bool)
+        return {term: rows for term, rows in found.items() if rows.any()}

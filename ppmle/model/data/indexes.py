@@ -42,7 +42,8 @@ def in_data_order(graph: ModelGraph, name: str, observed: Mask, given: Any, argu
             continue
         needed = np.moveaxis(observed, axis, 0).reshape(len(labels), -1).any(axis=1)
         is_comparable = is_certain or (not is_count(labels) and len(index) <= len(labels))
-        if is_comparable and _holds(index, labels, needed):
+        is_unique = index.is_unique and labels.is_unique
+        if is_comparable and is_unique and (index.get_indexer(labels)[needed] >= 0).all():
             aligned = values.take(index.get_indexer(labels), axis)
             # Coords that only shuffle 0, 1, 2 may be the frame's index, or a column of ids.
             if not is_certain and is_count(index) and not _is_same(aligned, values, argument):
@@ -60,26 +61,21 @@ def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str)
         for _, column in frame.select_dtypes(["number", "bool"]).items()
     ]
 
-    def is_column(array: Array) -> bool:
-        return any(np.array_equal(array, column, equal_nan=True) for column in columns)
+    def is_among(array: Array, arrays: list[Array]) -> bool:
+        return any(np.array_equal(array, other, equal_nan=True) for other in arrays)
 
     responses = (graph.data[term.observed] for term in graph.terms if term.observed is not None)
-    if any(map(is_column, responses)):
+    if any(is_among(response, columns) for response in responses):
         return
     # Not the columns of a design: a dummy may have as many ones as some other column has.
     vectors = (array for array in _with_rows(graph, len(frame)) if array.ndim == 1)
-    others = [array for array in vectors if not is_column(array)]
+    others = [array for array in vectors if not is_among(array, columns)]
     ordered = [np.sort(column) for column in columns] if others else []
-    if any(np.array_equal(a, b, equal_nan=True) for a in map(np.sort, others) for b in ordered):
+    if any(is_among(np.sort(array), ordered) for array in others):
         raise ModelError(
             f"{argument}: the model has the rows of the data in another order, so a column of the "
             "data no longer lines up with them. Sort the data before the model is built."
         )
-
-
-def _holds(index: pd.Index, labels: pd.Index, needed: Mask) -> bool:
-    is_usable = index.is_unique and labels.is_unique
-    return is_usable and bool((index.get_indexer(labels)[needed] >= 0).all())
 
 
 def _is_in_order(graph: ModelGraph, index: pd.Index, values: Array, argument: str) -> bool:

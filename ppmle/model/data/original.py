@@ -28,11 +28,7 @@ def original_data(graph: ModelGraph) -> Iterator[None]:
         if isinstance(v, Constant)
     }
     values = {v: _held_by(v) for v in kept if _differs(_held_by(v), kept[v])}
-    coords = {
-        dim: labels
-        for dim, labels in model.coords.items()
-        if labels is not graph.coords.get(dim, labels)
-    }
+    coords = {dim: labels for dim, labels in model.coords.items() if dim in graph.coords}
     try:
         for variable in values:
             _put(variable, kept[variable].astype(variable.type.dtype))

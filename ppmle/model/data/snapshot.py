@@ -1,7 +1,6 @@
 """The model's data as they stand when it is read, safe from later edits to the user's arrays."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,25 +27,20 @@ _COPIED_UP_TO = 2**25
 _HASHED_AT_ONCE = 2**16
 
 
-@dataclass(frozen=True, eq=False)
 class SharedArray:
     """An array that the user can still change, with a hash of what it held."""
 
-    name: str | None
-    values: Array
-    digest: int | None
-
-    @classmethod
-    def of(cls, name: str | None, values: Array, is_intact: bool = True) -> "SharedArray":
-        return cls(name, values, _digest(values) if is_intact else None)
+    def __init__(self, name: str | None, values: Array, is_intact: bool = True) -> None:
+        self.name, self.values = name, values
+        self._digest = _digest(values) if is_intact else None
 
     @property
     def is_intact(self) -> bool:
-        return _digest(self.values) == self.digest
+        return _digest(self.values) == self._digest
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy may be stored in another order, which changes the hash.
-        return SharedArray.of, (self.name, self.values, self.is_intact)
+        return SharedArray, (self.name, self.values, self.is_intact)
 
 
 def take_data(
@@ -68,7 +62,7 @@ def take_data(
     shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
     shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
     stand_ins |= _interpolation_grids(declared)
-    return data, stand_ins, tuple(SharedArray.of(*pair) for pair in shared)
+    return data, stand_ins, tuple(SharedArray(*pair) for pair in shared)
 
 
 def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:

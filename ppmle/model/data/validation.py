@@ -1,5 +1,7 @@
 """Finds what is wrong with a model's data, and says it in the user's names and row numbers."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -33,8 +35,8 @@ def check_data(graph: ModelGraph) -> None:
         if term.observed is not None:
             _check_response(graph, term, np.asarray(graph.data[term.observed]))
         varying = dependents([term.logp], graph.space.inputs)
-        for variable in _factors(graph, varying):
-            values = np.asarray(data_value(graph, variable))
+        factors = {_bare(x) for variable in varying for x in operands(variable, (ps.Mul, Dot))}
+        for variable, values in float_arrays(graph, factors).items():
             # An infinite predictor can saturate a link and so pass for a perfect observation.
             is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
             if is_infinite and not _is_guarded(graph, term, variable, values):
@@ -87,10 +89,9 @@ def _check_integer_arithmetic(graph: ModelGraph, term: Term, varying: set[Variab
             names = listing(v.name for v in ancestors([result]) if v.name and not v.owner)
             raise ModelError(
                 f"The likelihood of {term.name} does arithmetic on whole numbers"
-                f"{f' ({names})' * bool(names)} whose result reaches "
-                f"{reached:.4g}, which wraps around in the "
-                f"{result.dtype} that PyMC computes it in. Give those data as floats, with "
-                ".astype(float)."
+                f"{f' ({names})' * bool(names)} whose result reaches {reached:.4g}, which wraps "
+                f"around in the {result.dtype} that PyMC computes it in. Give those data as "
+                "floats, with .astype(float)."
             )
 
 
@@ -150,19 +151,14 @@ def _check_whole(term: Term, given: Array, used: Array) -> None:
         )
 
 
-def _factors(graph: ModelGraph, varying: set[Variable]) -> set[Variable]:
-    """The data arrays that multiply a parameter."""
-    factors = {_bare(x) for variable in varying for x in operands(variable, (ps.Mul, Dot))}
-    return {factor for factor in factors if is_float_array(graph, factor)}
-
-
 def _bare(factor: Variable) -> Variable:
     return stripped(factor, (DimShuffle, ps.Cast))
 
 
-def is_float_array(graph: ModelGraph, variable: Variable) -> bool:
-    value = data_value(graph, variable)
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1
+def float_arrays(graph: ModelGraph, variables: Iterable[Variable]) -> dict[Variable, Array]:
+    """The values of those that are data, and hold several floats."""
+    arrays = {v: x for v in variables if isinstance(x := data_value(graph, v), np.ndarray)}
+    return {v: x for v, x in arrays.items() if x.dtype.kind == "f" and x.size > 1}
 
 
 def data_value(graph: ModelGraph, variable: Variable) -> object:

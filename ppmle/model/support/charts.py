@@ -52,9 +52,7 @@ class Interval:
     def box(self) -> Limits:
         return self.lower, self.upper
 
-    @property
-    def limits(self) -> Limits:
-        return self.box
+    limits = box
 
     def natural(self, x: Variable) -> Variable:
         return x
@@ -63,7 +61,6 @@ class Interval:
         return value
 
 
-@dataclass(frozen=True)
 class Integers(Interval):
     """Whole numbers between bounds."""
 
@@ -71,12 +68,10 @@ class Integers(Interval):
         return pt.round(x, mode="half_to_even").astype("int64")
 
 
-@dataclass(frozen=True)
 class CholeskyFactor(Interval):
     """The packed factor of a covariance matrix, which is singular on the edge."""
 
 
-@dataclass(frozen=True)
 class Angle(Interval):
     """A free coordinate, wrapped onto (-π, π]."""
 
@@ -88,27 +83,17 @@ class Angle(Interval):
 class MovingInterval:
     """Bounds set by other parameters: the coordinate is the share, or distance, from one."""
 
-    shape: tuple[int, ...]
-    lower: Variable | None
-    upper: Variable | None
+    origin: Variable
+    span: Variable
+    box: Limits
     limits: Limits
 
-    @property
-    def box(self) -> Limits:
-        return full_limits(self.shape, 0, np.inf if self.lower is None or self.upper is None else 1)
-
     def natural(self, x: Variable) -> Variable:
-        origin, span = self._origin_and_span()
-        return origin + span * x
+        return self.origin + self.span * x
 
     def coordinates(self, value: Array, known: Values) -> Array:
-        origin, span = evaluate(self._origin_and_span(), known)
+        origin, span = evaluate([self.origin, self.span], known)
         return (value - origin) / span
-
-    def _origin_and_span(self) -> tuple[Variable, Variable]:
-        if self.lower is None:
-            return self.upper, pt.constant(-1.0)
-        return self.lower, pt.constant(1.0) if self.upper is None else self.upper - self.lower
 
 
 @dataclass(frozen=True)
@@ -249,10 +234,8 @@ class CorrelationFactor:
     def natural(self, x: Variable) -> Variable:
         angles = pt.specify_shape(pt.zeros(self.shape)[..., *self._below].set(x), self.shape)
         # sin(π) is not quite zero, so take the sine of the nearer end.
-        left = _running_product(
-            pt.sin(pt.switch(stop_gradient(angles) > np.pi / 2, np.pi - angles, angles))
-        )
-        ones = np.ones((*self.shape[:-1], 1))
+        nearer = pt.switch(stop_gradient(angles) > np.pi / 2, np.pi - angles, angles)
+        left, ones = _running_product(pt.sin(nearer)), np.ones((*self.shape[:-1], 1))
         return pt.cos(angles) * pt.concatenate([ones, left[..., :-1]], axis=-1)
 
     def coordinates(self, value: Array, known: Values) -> Array:
@@ -284,9 +267,8 @@ class Transformed:
 def packed_cholesky(batch: tuple[int, ...], n: int) -> Interval:
     """The lower triangle of a Cholesky factor, row by row: only the diagonal is bounded."""
     rows, columns = np.tril_indices(n)
-    return CholeskyFactor(
-        *full_limits((*batch, rows.size), np.where(rows == columns, 0, -np.inf), np.inf)
-    )
+    lower = np.where(rows == columns, 0, -np.inf)
+    return CholeskyFactor(*full_limits((*batch, rows.size), lower, np.inf))
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -106,10 +107,7 @@ class BoundsReader:
     def _of_missing(self, rv: Variable, start: Array) -> Bounds:
         cells = missing_cells(rv)
         whole = self.bounds(rv.owner.inputs[0], np.resize(start, cells.shape))
-        lower, upper = (
-            (pt if isinstance(bound, Variable) else np).broadcast_to(bound, cells.shape)[cells]
-            for bound in whole
-        )
+        lower, upper = (_library(x).broadcast_to(x, cells.shape)[cells] for x in whole)
         return lower, upper
 
     def _of_mixture(self, rv: Variable, start: Array) -> Bounds:
@@ -119,13 +117,9 @@ class BoundsReader:
         axes = (-1 - rv.owner.op.ndim_supp,) if len(parts) == 1 else ()
         start = np.expand_dims(start, axes)
         lowers, uppers = zip(*(self.bounds(part, start) for part in parts), strict=True)
-
-        def hull(bounds: tuple[Bound, ...], extreme: str) -> Bound:
-            library = pt if any(isinstance(bound, Variable) for bound in bounds) else np
-            widest = reduce(getattr(library, f"{extreme}imum"), bounds) + np.zeros(start.shape)
-            return getattr(library, extreme)(widest, axis=axes)
-
-        return hull(lowers, "min"), hull(uppers, "max")
+        lower = reduce(_library(*lowers).minimum, lowers) + np.zeros(start.shape)
+        upper = reduce(_library(*uppers).maximum, uppers) + np.zeros(start.shape)
+        return lower.min(axis=axes), upper.max(axis=axes)
 
     def _read(self, lower: Any, upper: Any) -> Bounds:
         return self._bound(lower, 0), self._bound(upper, 1)
@@ -170,11 +164,13 @@ class BoundsReader:
 
 def fixed(bounds: Bounds) -> Bounds:
     """The bounds that no parameter moves."""
-    lower, upper = (
-        end if isinstance(bound, Variable) else bound
-        for bound, end in zip(bounds, UNBOUNDED, strict=True)
-    )
+    pairs = zip(bounds, UNBOUNDED, strict=True)
+    lower, upper = (end if isinstance(bound, Variable) else bound for bound, end in pairs)
     return lower, upper
+
+
+def _library(*bounds: Bound) -> ModuleType:
+    return pt if any(isinstance(bound, Variable) for bound in bounds) else np
 
 
 def intersection(first: Bounds, second: Bounds) -> Bounds:
@@ -182,7 +178,7 @@ def intersection(first: Bounds, second: Bounds) -> Bounds:
         graphs = [x for x in (a, b) if isinstance(x, Variable)]
         if len(graphs) == 1 and np.isinf(b if graphs[0] is a else a).all():
             return graphs[0]
-        return getattr(pt if graphs else np, name)(a, b)
+        return getattr(_library(a, b), name)(a, b)
 
     return tighter(first[0], second[0], "maximum"), tighter(first[1], second[1], "minimum")
 

@@ -14,8 +14,6 @@ from ppmle.graph.analysis.nodes import is_real, number, operands
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program, Values
 from ppmle.graph.rebuilding import rebuild
 
-type Test = Callable[[Array], Mask]
-
 # Below this a density is zero in floating point, though its support may go on.
 _UNDERFLOW = np.log(np.finfo(float).tiny)
 # Its square is still finite, and whole numbers up to the second are all floats.
@@ -62,6 +60,9 @@ class Probe:
         except IMPOSSIBLE:
             return np.full(x.shape, np.nan)
 
+    def _is_excluded(self, x: Array, changes: Values | None = None) -> Mask:
+        return np.isnan(self._at(x, changes, marked=True))
+
     def _inside(self, start: Array) -> Array:
         """A point of positive density for each element, where one can be found."""
         inside = np.broadcast_to(start, np.broadcast_shapes(start.shape, self._at(start).shape))
@@ -79,9 +80,7 @@ class Probe:
         # A density that fades away may have underflowed long before it ends.
         has_faded = (self._at(last) < _UNDERFLOW) & (np.abs(first) > 1 / _FARTHEST)
         if has_faded.any():
-            further = bisected(
-                lambda x: ~np.isnan(self._at(x, marked=True)), last, far, self.is_whole
-            )
+            further = bisected(lambda x: ~self._is_excluded(x), last, far, self.is_whole)
             last, first = np.where(has_faded, further, (last, first))
         # A tail that is still falling can overflow into NaN, but hardly at a round number.
         has_overflowed = has_faded & (self._at(last) == -np.inf) & ~_is_round(first)
@@ -98,17 +97,17 @@ class Probe:
         # On the end itself, a density can be zero, infinite or NaN as its shape decides.
         margin = 0 if self.is_whole else _NUDGE**3 * (last - interior)
         around = last - margin, first + margin
-        before = [np.isnan(self._at(x, marked=True)) for x in around]
+        before = [self._is_excluded(x) for x in around]
         for parent, value in self.parents.items():
             changes = {parent: value + (_NUDGE * ((value == 0) - value) if is_real(parent) else 1)}
-            after = [np.isnan(self._at(x, changes, marked=True)) for x in around]
-            is_valid = ~np.isnan(self._at(interior, changes, marked=True))
+            after = [self._is_excluded(x, changes) for x in around]
+            is_valid = ~self._is_excluded(interior, changes)
             moves |= is_valid & np.not_equal(before, after).any(axis=0)
         return moves
 
 
 def bisected(
-    holds: Test, inside: Array, outside: Array, is_whole: bool = False
+    holds: Callable[[Array], Mask], inside: Array, outside: Array, is_whole: bool = False
 ) -> tuple[Array, Array]:
     """The neighbouring numbers between which the test first fails, at any scale.
 
@@ -126,13 +125,9 @@ def bisected(
 def is_ruled_out(logp: Variable, values: Values) -> Mask:
     """Where the density is zero, and not merely too small for floating point."""
     troubles: list[str] = []
-    with np.errstate(
-        all="ignore", over="call", under="call", call=lambda *e: troubles.append(e[0])
-    ):
-        plain, marked = (
-            Program(list(values), graphs)(*values.values())[0]
-            for graphs in ([logp], rebuild([logp], _marked))
-        )
+    forms, inputs = [[logp], rebuild([logp], _marked)], list(values)
+    with np.errstate(all="ignore", over="call", under="call", call=lambda e, _: troubles.append(e)):
+        plain, marked = (Program(inputs, form)(*values.values())[0] for form in forms)
     return ~(plain > -np.inf) & (np.isnan(marked) | (not troubles))
 
 

@@ -6,12 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.mixture import _BaseMixtureRV
-from pymc.logprob.transforms import (
-    CircularTransform,
-    IntervalTransform,
-    SimplexTransform,
-    Transform,
-)
+from pymc.distributions.transforms import Transform
+from pymc.logprob.transforms import CircularTransform, IntervalTransform, SimplexTransform
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
@@ -29,59 +25,58 @@ class SupportReader(BoundsReader):
 
     def chart(self, rv: Variable, transform: Transform | None, start: Array) -> charts.Chart:
         """The chart of a free variable that the model declares with this transform."""
-        shape = start.shape
         if is_discrete(rv):
-            return charts.Integers(*full_limits(shape, *fixed(self.bounds(rv, start))))
-        steps = steps_of(transform)
+            return charts.Integers(*full_limits(start.shape, *fixed(self.bounds(rv, start))))
+        given = steps_of(transform)
         if isinstance(rv.owner.op, _BaseMixtureRV):
             # PyMC's own interval for a mixture is that of its first component.
-            steps = [step for step in steps if type(step) is not IntervalTransform]
+            given = [step for step in given if type(step) is not IntervalTransform]
         default = default_steps(rv)
         # Only the distribution decides its support: default_transform=None lifts nothing.
-        extra = steps[len(default) :] if kinds(steps[: len(default)]) == kinds(default) else steps
-        structural = [step for step in [*default, *extra] if not is_elementwise(step)]
-        if not structural:
-            return self._elementwise(rv, default, extra, start)
-        if len(structural) == 1 and isinstance(structural[0], transforms.Ordered):
-            chart = self._ordered(rv, structural[0], extra, start)
-        else:
-            chart = _structured(rv, structural[0], shape) if len(default + extra) == 1 else None
-        return chart or self._transformed(rv, [*default, *extra], start)
-
-    def _elementwise(self, rv: Variable, default: list, extra: list, start: Array) -> charts.Chart:
-        if kinds([*default, *extra]) == [CircularTransform]:
+        extra = given[len(default) :] if kinds(given[: len(default)]) == kinds(default) else given
+        steps = [*default, *extra]
+        if kinds(steps) == [CircularTransform]:
             return charts.Angle(*full_limits(start.shape, *UNBOUNDED))
-        lower, upper = self._narrowed(rv, extra, start)
-        if not isinstance(lower, Variable) and not isinstance(upper, Variable):
-            return charts.Interval(*full_limits(start.shape, lower, upper))
-        limits = full_limits(start.shape, *fixed((lower, upper)))
-        graphs = [
-            bound if isinstance(bound, Variable) or np.isfinite(bound).all() else None
-            for bound in (lower, upper)
-        ]
-        lower, upper = (None if bound is None else pt.as_tensor(bound) for bound in graphs)
-        return charts.MovingInterval(start.shape, lower, upper, limits)
+        chart = None
+        match [step for step in steps if not is_elementwise(step)]:
+            case []:
+                chart = _interval(start.shape, self._narrowed(rv, extra, start))
+            case [transforms.Ordered() as order]:
+                chart = _ordered(start.shape, order, self._narrowed(rv, extra, start))
+            case [step] if len(steps) == 1:
+                chart = _structured(rv, step, start.shape)
+        return chart or self._transformed(rv, steps, start)
 
-    def _narrowed(self, rv: Variable, extra: list, start: Array) -> Bounds:
+    def _narrowed(self, rv: Variable, extra: list[Transform], start: Array) -> Bounds:
         own = [self.of_transform(step, rv) for step in extra if is_elementwise(step)]
         return reduce(intersection, own, self.bounds(rv, start))
 
-    def _ordered(
-        self, rv: Variable, order: transforms.Ordered, extra: list, start: Array
-    ) -> charts.Chart | None:
-        lower, upper = self._narrowed(rv, extra, start)
-        if any(isinstance(x, Variable) or np.unique(x).size > 1 for x in (lower, upper)):
-            return None
-        floor = max(float(np.min(lower)), 0.0 if order.positive else -np.inf)
-        return charts.Ordered(start.shape, floor, float(np.max(upper)), order.ascending)
-
-    def _transformed(self, rv: Variable, steps: list, start: Array) -> charts.Chart:
+    def _transformed(self, rv: Variable, steps: list[Transform], start: Array) -> charts.Chart:
         transform = steps[0] if len(steps) == 1 else transforms.Chain(steps)
         inputs = self.express(list(rv.owner.inputs))
         [free] = evaluate([transform.forward(pt.as_tensor(start), *inputs)], self.known)
         ends = (0, 1) if kind(steps[0]) is SimplexTransform else UNBOUNDED
         box, limits = full_limits(np.shape(free), *UNBOUNDED), full_limits(start.shape, *ends)
         return charts.Transformed(transform, inputs, box, limits)
+
+
+def _interval(shape: tuple[int, ...], bounds: Bounds) -> charts.Chart:
+    limits = full_limits(shape, *fixed(bounds))
+    if not any(isinstance(x, Variable) for x in bounds):
+        return charts.Interval(*limits)
+    has_lower, has_upper = (isinstance(x, Variable) or np.isfinite(x).all() for x in bounds)
+    lower, upper = map(pt.as_tensor, bounds)
+    if has_lower and has_upper:
+        return charts.MovingInterval(lower, upper - lower, full_limits(shape, 0, 1), limits)
+    origin, sign = (lower, 1.0) if has_lower else (upper, -1.0)
+    return charts.MovingInterval(origin, pt.constant(sign), full_limits(shape, 0, np.inf), limits)
+
+
+def _ordered(shape: tuple[int, ...], order: Transform, bounds: Bounds) -> charts.Chart | None:
+    if any(isinstance(x, Variable) or np.unique(x).size > 1 for x in bounds):
+        return None
+    floor = max(float(np.min(bounds[0])), 0.0 if order.positive else -np.inf)
+    return charts.Ordered(shape, floor, float(np.max(bounds[1])), order.ascending)
 
 
 def _structured(rv: Variable, step: Transform, shape: tuple[int, ...]) -> charts.Chart | None:
