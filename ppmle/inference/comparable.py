@@ -10,7 +10,6 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.distribution import structure
-from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.problem.blocks import Block
@@ -97,7 +96,7 @@ def _responses(block: Block) -> _Responses:
     kinds = {
         UnivariateResponse(term, graph.space).is_discrete
         if is_univariate(term)
-        else structure.is_discrete(plain_distribution(term.distribution)[0])
+        else structure.is_discrete(structure.plain_distribution(term.distribution)[0])
         for term in terms
         if term.distribution is not None
     }

@@ -1,7 +1,7 @@
 """Reads a PyMC model into graphs of one coordinate vector and fixed data."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,16 +18,63 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
+from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data import snapshot
-from ppmle.model.declaration import Declaration
 from ppmle.model.distribution.custom import is_black_box, user_densities
 from ppmle.model.layout import Field
-from ppmle.model.roles import assign_roles, parents
+from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.bounds import BoundsArgument
 from ppmle.model.support.supports import SupportReader
 from ppmle.model.terms import Term, evaluable, log_density, row_shape, shape_of
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """What a model declares apart from its rows of data: names, supports and Deterministics."""
+
+    model: pm.Model
+    roles: Roles
+    space: Space
+    # PyMC's initial point on the natural scale. It need not be in the support.
+    initial: Vector
+    # What each random variable and large constant of the model becomes in our graphs.
+    substitutes: Mapping[Variable, Variable]
+    coords: Mapping[str, Any]
+    deterministics: Mapping[str, Variable]
+    shared_arrays: tuple[snapshot.SharedArray, ...] = ()
+
+    def without_rows(self, deterministics: Collection[str]) -> "Declaration":
+        """What holds for any other rows too, given the Deterministics that use none."""
+        own = {field.name: getattr(self, field.name) for field in fields(Declaration)}
+        own["deterministics"] = {name: self.deterministics[name] for name in deterministics}
+        return Declaration(**own)
+
+    def require_unchanged(self, purpose: str) -> None:
+        """Refuse to go on if the user has edited an array that could not be copied."""
+        for array in self.shared_arrays:
+            if not array.is_intact:
+                raise ModelError(
+                    f"{purpose or 'This'} needs the data that were fitted, but "
+                    f"{array.name or 'an array'} of shape {array.values.shape} has been changed "
+                    "in place since. Fit again, or give the model a copy of an array that you "
+                    "mean to change."
+                )
+
+    def express(self, variables: Sequence[Variable]) -> list[Variable]:
+        """Expressions of the model's variables as graphs of the coordinates and the data."""
+        graphs = stabilise(as_tensors(rebuild(variables, replace=self.substitutes)))
+        return snapshot.with_own_constants(graphs)
+
+    def field(self, name: str, shape: Sequence[int]) -> Field:
+        """The labels of an array that has the dims of this variable of the model."""
+        return Field.of(name, shape, self.model.named_vars_to_dims.get(name, ()), self.coords)
+
+    def prior_name(self, name: str) -> str:
+        """The family of a free variable's prior, as PyMC prints it. It is only for messages."""
+        op = self.model[name].owner.op
+        return getattr(op, "_print_name", [str(getattr(op, "name", "own"))])[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +195,14 @@ def read_model(
         stand_in(rv, np.full(starts[rv].shape, np.nan if is_real(rv) else 0))
 
     coords = dict(model.coords)
-    fields = [
+    labelled = [
         Field.of(rv.name, starts[rv].shape, model.named_vars_to_dims.get(rv.name, ()), coords)
         for rv in roles.parameters
     ]
-    requested = BoundsArgument(bounds or {}, fields)
+    requested = BoundsArgument(bounds or {}, labelled)
     parameters: list[Parameter] = []
     known = dict(data)
-    for rv, field in zip(roles.parameters, fields, strict=True):
+    for rv, field in zip(roles.parameters, labelled, strict=True):
         reader = SupportReader(substitutes, known, [p.coordinates for p in parameters], starts)
         with BUILDING, np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])

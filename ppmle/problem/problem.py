@@ -11,9 +11,8 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.graph.pickling import HoldsGraphs
 from ppmle.likelihood.protocol import ROWS_ELSEWHERE, Likelihood
-from ppmle.model.declaration import Declaration
 from ppmle.model.latent.variances import VarianceParameter
-from ppmle.model.reader import ModelGraph
+from ppmle.model.reader import Declaration, ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box

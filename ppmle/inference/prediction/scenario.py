@@ -23,7 +23,7 @@ from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.data.original import require_same_densities
-from ppmle.model.distribution.plain import plain_distribution
+from ppmle.model.distribution.structure import plain_distribution
 from ppmle.model.labels import keys_of
 from ppmle.model.latent.new_groups import whitened_by
 from ppmle.model.layout import Field

@@ -17,7 +17,6 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
-from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 
@@ -28,7 +27,7 @@ _KEEPING_CODES = (*_COPYING, ps.Add, ps.Sub, ps.Mul, ps.Minimum)
 
 def arguments_of(term: Term) -> list[Variable]:
     """The arguments of a response's distribution, or its density if that is the user's own."""
-    distribution, _ = plain_distribution(term.distribution)
+    distribution, _ = structure.plain_distribution(term.distribution)
     is_own = has_user_defined_part(distribution)
     return [term.logp] if is_own else structure.arguments(distribution)
 

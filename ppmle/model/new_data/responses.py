@@ -22,7 +22,6 @@ from ppmle.graph.rebuilding import new_input, rebuild
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.model.distribution import structure
 from ppmle.model.distribution.custom import has_user_defined_part
-from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.new_data.independence import for_new_data, require_plain_density
 from ppmle.model.new_data.substitution import mismatch
 from ppmle.model.new_data.summaries import DataChange
@@ -38,7 +37,7 @@ def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = Tr
     """That of all the rows, missing or not, with its axes in the order in which PyMC draws it."""
     if term.distribution is None or term.observed is None:
         raise ModelError(f"{term.name} is a Potential, so the model gives it no distribution.")
-    distribution, _ = plain_distribution(term.distribution)
+    distribution, _ = structure.plain_distribution(term.distribution)
     if declared_name(fitted, term) != term.name:
         distribution = _unsplit(distribution, observed_cells(fitted, term))
     return distribution if censored else structure.uncensored(distribution)
@@ -55,7 +54,7 @@ def response_at(
     fitted, new = change.fitted, change.new
     distribution = declared_distribution(fitted, term, censored=censored)
     assert term.distribution is not None and term.observed is not None
-    name, axes = declared_name(fitted, term), plain_distribution(term.distribution)[1]
+    name, axes = declared_name(fitted, term), structure.plain_distribution(term.distribution)[1]
     seen, cells = np.asarray(fitted.data[term.observed]), observed_cells(fitted, term)
     if is_transposed := list(axes) != sorted(axes):
         seen, cells = seen.transpose(axes), cells.transpose(axes)

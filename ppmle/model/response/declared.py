@@ -7,7 +7,6 @@ from ppmle.arrays import Mask, Vector
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.missing import split_variables
 from ppmle.model.distribution import structure
-from ppmle.model.distribution.plain import plain_distribution
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 
@@ -64,7 +63,7 @@ def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
     """
     if term.observed is None or term.distribution is None:
         return False
-    distribution, axes = plain_distribution(term.distribution)
+    distribution, axes = structure.plain_distribution(term.distribution)
     seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
     limits = evaluate(structure.censoring_limits(distribution), graph.at_anchor)
     for given in limits:

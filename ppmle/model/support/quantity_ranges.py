@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.ranges import Range, overlap, value_range
-from ppmle.model.declaration import Declaration
 from ppmle.model.distribution.structure import family
+from ppmle.model.reader import Declaration
 
 
 def deterministic_range(declared: Declaration, name: str) -> Range:
