@@ -17,6 +17,7 @@ from ppmle.cli.options import (
     Script,
     Seed,
     null_values,
+    one_of,
     with_option_groups,
 )
 from ppmle.cli.steps import compared, fitted, require_writable
@@ -58,12 +59,6 @@ def ppmle(
     """
 
 
-def _known_kind(name: str) -> str:
-    if name not in INTERVAL_KINDS:
-        raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(repr, INTERVAL_KINDS))}.")
-    return name
-
-
 @app.command()
 @with_option_groups
 def fit(
@@ -74,10 +69,7 @@ def fit(
     ci_kind: Annotated[
         str,
         typer.Option(
-            help="The kind of interval.",
-            metavar=f"<{'|'.join(INTERVAL_KINDS)}>",
-            callback=_known_kind,
-            rich_help_panel="Output",
+            help="The kind of interval.", rich_help_panel="Output", **one_of(INTERVAL_KINDS)
         ),
     ] = WALD.name,
     null: Annotated[

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ppmle.cli.datafile import Dialect, normalized
+from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS
 
 
 def _option_in_panel(title: str) -> Callable[..., Any]:
@@ -19,9 +20,22 @@ def _option_in_panel(title: str) -> Callable[..., Any]:
     return option
 
 
+def one_of(names: Collection[str]) -> dict[str, Any]:
+    """The settings of an option whose choices come from a table."""
+
+    def known(name: str | None) -> str | None:
+        if name is not None and name not in names:
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join(map(repr, names))}.")
+        return name
+
+    return {"metavar": f"<{'|'.join(names)}>", "callback": known}
+
+
 _data, _fit, _output, _posterior = map(_option_in_panel, ("Data", "Fit", "Output", "Posterior"))
 _FILE = {"exists": True, "dir_okay": False, "metavar": "FILE"}
 _ASSIGNMENT = {"metavar": "NAME=VALUE"}
+# Clustering needs a column, and so has an option of its own.
+_COVARIANCES = [kind for kind in COVARIANCE_KINDS if kind != "cluster"]
 
 Script = Annotated[
     Path,
@@ -82,9 +96,7 @@ class FitOptions:
     penalty: Annotated[Literal["firth"] | None, _fit("Firth's bias reduction.")] = None
     method: Annotated[str | None, _fit("newton, bhhh, l-bfgs or nelder-mead.")] = None
     starts: Annotated[int | None, _fit("How many starts to search from.", min=1)] = None
-    cov: Annotated[
-        Literal["observed", "expected", "opg", "sandwich", "hac"] | None, _fit("The covariance.")
-    ] = None
+    cov: Annotated[str | None, _fit("The covariance.", **one_of(_COVARIANCES))] = None
     cluster: Annotated[str | None, _fit("Cluster the standard errors.", metavar="COLUMN")] = None
 
     @property
