@@ -134,10 +134,14 @@ def _require_same_ranges(
 
 
 def _require_same_data(saved: Fingerprints, found: Fingerprints) -> None:
-    if set(found.observed) != set(saved.observed):
-        _refuse(
-            f"it observes {listing(found.observed)}, where the fit has {listing(saved.observed)}"
+    observed = listing(found.observed) or "nothing"
+    if found.observed and not saved.observed:
+        raise ModelError(
+            f"The saved fit has no record of the data in {observed}, so this model cannot be shown "
+            "to be its own. A fit from fit_partitions keeps none: load it without a model."
         )
+    if set(found.observed) != set(saved.observed):
+        _refuse(f"it observes {observed}, where the fit has {listing(saved.observed)}")
     names = [
         name
         for ours, theirs in zip(saved, found, strict=True)

@@ -115,6 +115,12 @@ def test_the_fit_can_be_saved_and_drawn_from(fits, tmp_path):
     assert list(fits[0].to_datatree(10).children) == ["posterior"]
 
 
+def test_a_saved_fit_says_why_it_cannot_be_joined_to_a_model(fits, tmp_path):
+    ppmle.save(fits[0], tmp_path / "fit.nc")
+    with pytest.raises(ppmle.ModelError, match="fit_partitions keeps none: load it without"):
+        ppmle.load(tmp_path / "fit.nc", model=poisson(ROWS))
+
+
 def test_empty_partitions_single_rows_and_missing_responses_change_nothing():
     rows = ROWS.assign(y=ROWS["y"].mask(ROWS.index.isin([300, 450])))
     pieces = [rows[:0], rows[:1], rows[1:250], rows[:0], rows[250:]]
