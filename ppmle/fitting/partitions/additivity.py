@@ -6,14 +6,13 @@ or numbers levels by the rows that it is given, they do not.
 """
 
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.partitions.agreement import difference
+from ppmle.fitting.partitions.agreement import built_again
 from ppmle.fitting.partitions.collection import Collection
 from ppmle.fitting.partitions.partition import Partition, probe_point
 from ppmle.model.response.declared import declared_name
@@ -41,23 +40,34 @@ def require_additivity(partitions: Collection, start: Vector, *, by_rows: bool) 
         return
     partitions = partitions if by_rows else partitions.only([0, 1])
     spread = -(-_SPREAD_ROWS // len(partitions))
-    added = pd.concat(partitions.map(lambda partition: _varied_rows(partition.frame, spread)))
+    added = pd.concat(partitions.map(lambda partition: _varied_rows(partition.rows, spread)))
     added = _varied_rows(added, _SPREAD_ROWS)
-    values = partial(_alone_and_joined, added, start, by_rows)
     # The index cannot both keep its labels and stay unique. build may need either.
-    try:
-        _require_equal_gains(
-            partitions, partitions.map(partial(values, ignore_index=True)), by_rows
-        )
+    with suppress(ModelError):
+        _require_equal_gains(partitions, added, start, by_rows, ignore_index=True)
         return
-    except ModelError:
-        found = partitions.map(partial(values, ignore_index=False))
-    _require_equal_gains(partitions, found, by_rows)
+    _require_equal_gains(partitions, added, start, by_rows, ignore_index=False)
 
 
 def _require_equal_gains(
-    partitions: Collection, found: list[pd.DataFrame | None], by_rows: bool
+    partitions: Collection, added: pd.DataFrame, start: Vector, by_rows: bool, *, ignore_index: bool
 ) -> None:
+    def alone_and_joined(partition: Partition) -> pd.DataFrame | None:
+        """Each term's value at a few points: for the partition, and then with the added rows."""
+        try:
+            rows = pd.concat([added, partition.rows], ignore_index=ignore_index)
+            problems = partition.problem, built_again(partition, rows)
+        except Exception as error:  # build is the user's, and may fail in any way.
+            if not by_rows:
+                return None
+            raise ModelError(
+                f"with rows of other partitions added, build fails or declares other parameters "
+                f"({error}). {_ADVICE}"
+            ) from error
+        points = [probe_point(partition.problem.box, size, start) for size in _PROBE_SIZES]
+        return pd.DataFrame([_by_term(problem, x) for problem in problems for x in points])
+
+    found = partitions.map(alone_and_joined)
     if any(table is None for table in found):
         return
     table = pd.concat(found).fillna(0.0)
@@ -74,7 +84,7 @@ def _require_equal_gains(
         is_wrong = np.abs(gain - gain[0]) > _ROUNDING * (size + size[0])
     if by_rows and is_wrong.any():
         k, point, term = np.argwhere(is_wrong)[0]
-        first, other = partitions.only([0, k]).map(lambda partition: partition.number)
+        first, other = partitions.summaries[0].number, partitions.summaries[k].number
         raise ModelError(
             f"The log-likelihood of {table.columns[term]} does not add over rows: the same rows "
             f"add {gain[0, point, term]:.10g} to partition {first} (counting from 0), but "
@@ -82,47 +92,22 @@ def _require_equal_gains(
         )
 
 
-def _varied_rows(frame: pd.DataFrame, spread: int) -> pd.DataFrame:
-    """Evenly spread rows, and one for each level of each column, in the frame's order."""
-    chosen = np.zeros(len(frame), dtype=bool)
-    chosen[np.linspace(0, len(frame) - 1, spread).astype(int)] = True
+def _varied_rows(rows: pd.DataFrame, spread: int) -> pd.DataFrame:
+    """Evenly spread rows, and one for each level of each column, in their order."""
+    chosen = np.zeros(len(rows), dtype=bool)
+    chosen[np.linspace(0, len(rows) - 1, spread).astype(int)] = True
     # build may drop incomplete rows, so each level also needs a complete one.
-    is_complete = frame.notna().all(axis=1).to_numpy()
-    for _, column in frame.items():
+    is_complete = rows.notna().all(axis=1).to_numpy()
+    for _, column in rows.items():
         with suppress(TypeError, NotImplementedError):  # Cells such as lists are no levels.
             if column.iloc[: 2 * _MOST_LEVELS].nunique() > _MOST_LEVELS:
                 continue
             codes, levels = pd.factorize(column)
             if len(levels) <= _MOST_LEVELS:
                 chosen |= ~pd.Index(2 * codes + is_complete).duplicated()
-    return frame[chosen]
-
-
-def _alone_and_joined(
-    added: pd.DataFrame,
-    start: Vector,
-    is_required: bool,
-    partition: Partition,
-    *,
-    ignore_index: bool,
-) -> pd.DataFrame | None:
-    """Each term's value at a few points: first for the partition, and then with the added rows."""
-    try:
-        joined = partition.builder(pd.concat([added, partition.frame], ignore_index=ignore_index))
-        if found := difference(partition.problem, joined):
-            raise ModelError(found)
-    except Exception as error:  # build is the user's, and may fail in any way.
-        if not is_required:
-            return None
-        raise ModelError(
-            f"with rows of other partitions added, build fails or declares other parameters "
-            f"({error}). {_ADVICE}"
-        ) from error
-    points = [probe_point(partition.problem.box, size, start) for size in _PROBE_SIZES]
-    return pd.DataFrame([_by_term(p, x) for p in (partition.problem, joined) for x in points])
+    return rows[chosen]
 
 
 def _by_term(problem: Problem, x: Vector) -> dict[str, float]:
-    graph = problem.graph
-    pairs = zip(graph.terms, problem.likelihood.parts, strict=True)
-    return {declared_name(graph, term): own.value(x) for term, own in pairs}
+    pairs = zip(problem.graph.terms, problem.likelihood.parts, strict=True)
+    return {declared_name(problem.graph, term): own.value(x) for term, own in pairs}

@@ -1,16 +1,17 @@
 """Checks that the partitions declare one model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.partitions.partition import Partition, ProblemBuilder, probe_point
+from ppmle.fitting.partitions.partition import NoObservations, Partition, probe_point
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
-from ppmle.model.data.fingerprints import fingerprint, is_same
+from ppmle.model.data.fingerprints import fingerprint
 from ppmle.model.layout import Field
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.problem import Problem
@@ -23,39 +24,38 @@ _PROBE_STEP = 0.1
 # Relative: bounds that were worked out in the same way differ by rounding at most.
 _SAME_BOUND = 1e-12
 
-
-@dataclass(frozen=True, eq=False)
-class DeclaredParameter:
-    """One parameter. ``support`` has its bounds, and its value at a point of its coordinates."""
-
-    field: Field
-    support: tuple[Array, ...]
+# Each parameter's labels, and its support: the bounds, and its value at a point of the coordinates.
+type Parameters = Mapping[str, tuple[Field, tuple[Array, ...]]]
 
 
-@dataclass(frozen=True, eq=False)
-class PartitionSummary:
+class PartitionSummary(NamedTuple):
     """What the client needs to know of a partition's model."""
 
     number: int
-    # The rows of its frame, and those of its likelihood.
+    signature: Vector
+    # The rows of its DataFrame, and those of its likelihood.
     length: int
     n_rows: int
     nobs: int
-    parameters: Mapping[str, DeclaredParameter]
+    parameters: Parameters
     deterministics: Mapping[str, Vector]
     initial: Vector
     is_mixture: bool
     weight_cautions: tuple[str, ...]
 
 
-def summarise(partition: Partition) -> PartitionSummary:
-    problem = partition.problem
+def summarise(partition: Partition) -> PartitionSummary | None:
+    try:
+        problem = partition.problem
+    except NoObservations:
+        return None
     return PartitionSummary(
         partition.number,
-        len(partition.frame),
+        partition.signature,
+        len(partition.rows),
         problem.n_rows,
         problem.nobs or 0,
-        declared_parameters(problem),
+        _parameters(problem),
         deterministic_fingerprints(problem),
         problem.graph.initial,
         problem.is_mixture,
@@ -63,12 +63,10 @@ def summarise(partition: Partition) -> PartitionSummary:
     )
 
 
-def declared_parameters(problem: Problem) -> dict[str, DeclaredParameter]:
+def _parameters(problem: Problem) -> Parameters:
     values = problem.space.named(probe_point(problem.box, _PROBE_STEP))
     return {
-        p.field.name: DeclaredParameter(
-            p.field, (*p.chart.limits, *p.chart.box, values[p.field.name])
-        )
+        p.field.name: (p.field, (*p.chart.limits, *p.chart.box, values[p.field.name]))
         for p in problem.space.parameters
     }
 
@@ -79,22 +77,9 @@ def deterministic_fingerprints(problem: Problem) -> dict[str, Vector]:
     values = graph.space.values(probe_point(problem.box, _PROBE_STEP))
     for name, variable in graph.deterministics.items():
         if all(rv.name in graph.space.slices for rv in free_variables_in(graph.model, [variable])):
-            try:
-                with np.errstate(all="ignore"):
-                    found[name] = fingerprint(evaluate(graph.express([variable]), values)[0])
-            except IMPOSSIBLE:
-                continue
+            with suppress(*IMPOSSIBLE), np.errstate(all="ignore"):
+                found[name] = fingerprint(evaluate(graph.express([variable]), values)[0])
     return found
-
-
-def shared_deterministics(
-    first: Mapping[str, Vector], others: Sequence[Mapping[str, Vector]]
-) -> list[str]:
-    return [
-        name
-        for name, own in first.items()
-        if all(name in other and is_same(own, other[name]) for other in others)
-    ]
 
 
 def require_agreement(summaries: Sequence[PartitionSummary]) -> None:
@@ -108,27 +93,29 @@ def require_agreement(summaries: Sequence[PartitionSummary]) -> None:
             )
 
 
-def difference(one: Problem, other: Problem) -> str:
-    """How the parameters of two problems differ, if they do."""
-    return _difference(declared_parameters(one), declared_parameters(other))
+def built_again(partition: Partition, rows: pd.DataFrame) -> Problem:
+    """The problem of other rows. Raises if its parameters differ, or whatever build raises."""
+    problem = partition.builder(rows)
+    if found := _difference(_parameters(partition.problem), _parameters(problem)):
+        raise ModelError(found)
+    return problem
 
 
-def _difference(
-    ours: Mapping[str, DeclaredParameter], theirs: Mapping[str, DeclaredParameter]
-) -> str:
+def _difference(ours: Parameters, theirs: Parameters) -> str:
+    """How they differ, if they do."""
     if lone := sorted(ours.keys() ^ theirs.keys()):
         return f"the likelihood of only one has {listing(lone)}"
     if list(ours) != list(theirs):
         return f"one declares {listing(ours)} in that order, and the other {listing(theirs)}"
-    for name, one in ours.items():
-        other = theirs[name]
-        if (a := one.field.dims) != (b := other.field.dims):
-            return f"{name} has the dims {a} in one and {b} in the other"
-        for dim, a, b in zip(one.field.dims, one.field.coords, other.field.coords, strict=True):
+    for name, (one, support) in ours.items():
+        other, other_support = theirs[name]
+        if one.dims != other.dims:
+            return f"{name} has the dims {one.dims} in one and {other.dims} in the other"
+        for dim, a, b in zip(one.dims, one.coords, other.coords, strict=True):
             if not a.equals(b):
                 return f"along {dim}, {name} has {listing(a)} in one and {listing(b)} in the other"
-        if not all(map(_is_close, one.support, other.support)):
-            ranges = [f"{d.support[0].min():g} to {d.support[1].max():g}" for d in (one, other)]
+        if not all(map(_is_close, support, other_support)):
+            ranges = [f"{s[0].min():g} to {s[1].max():g}" for s in (support, other_support)]
             shown = f" ({ranges[0]} and {ranges[1]})" if ranges[0] != ranges[1] else ""
             return f"{name} has different supports{shown}, which bounds= can replace"
     return ""
@@ -138,20 +125,12 @@ def _is_close(a: Array, b: Array) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b, _SAME_BOUND, 0, equal_nan=True)
 
 
-def _is_same_model(builder: ProblemBuilder, rows: pd.DataFrame, whole: Problem) -> bool:
-    """Whether these rows are enough to declare the same parameters."""
-    try:
-        problem = builder(rows)
-    except Exception:  # build is the user's, and may fail in any way on rows it was not meant for.
-        return False
-    return not difference(whole, problem)
-
-
 def fewest_rows(partition: Partition) -> pd.DataFrame:
     """The first few rows, or as many more as it takes to declare the same parameters."""
     count = _FEW_ROWS
-    while count < len(partition.frame):
-        if _is_same_model(partition.builder, partition.frame.iloc[:count], partition.problem):
+    while count < len(partition.rows):
+        with suppress(Exception):  # build may fail in any way on rows that it was not meant for.
+            built_again(partition, partition.rows.iloc[:count])
             break
         count *= 8
-    return partition.frame.iloc[:count].copy()
+    return partition.rows.iloc[:count].copy()

@@ -5,12 +5,13 @@ from collections.abc import Hashable, Mapping, Sequence
 import pandas as pd
 
 from ppmle.errors import ModelError
+from ppmle.fitting.partitions.partition import Partition
 
 type Dtypes = Mapping[Hashable, pd.CategoricalDtype]
 
 
-def categorical_dtypes(frame: pd.DataFrame) -> Dtypes:
-    return {name: d for name, d in frame.dtypes.items() if isinstance(d, pd.CategoricalDtype)}
+def categorical_dtypes(partition: Partition) -> Dtypes:
+    return dict(partition.rows.select_dtypes("category").dtypes)
 
 
 def common_dtypes(partitions: Sequence[Dtypes]) -> Dtypes:
@@ -34,11 +35,9 @@ def common_dtypes(partitions: Sequence[Dtypes]) -> Dtypes:
     return common
 
 
-def recoded(frame: pd.DataFrame, dtypes: Dtypes) -> pd.DataFrame:
+def recoded(dtypes: Dtypes, partition: Partition) -> Partition:
     """``astype`` would not do: it takes the same categories in another order for the same type."""
-    frame = frame.copy(deep=False)
-    for name, dtype in dtypes.items():
-        frame[name] = (
-            frame[name].astype("category").cat.set_categories(dtype.categories, dtype.ordered)
-        )
-    return frame
+    rows = partition.rows.copy(deep=False)
+    for name, to in dtypes.items():
+        rows[name] = rows[name].astype("category").cat.set_categories(to.categories, to.ordered)
+    return Partition(partition.builder, partition.number, rows)

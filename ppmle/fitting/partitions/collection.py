@@ -1,27 +1,27 @@
-"""Keeps the partitions on Dask's workers, and runs functions on them there."""
+"""The partitions as the blocks of a problem: they stay on Dask's workers, and work goes there."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from operator import call, itemgetter
 from typing import Any, NoReturn
 
-import numpy as np
-
-from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.partitions.categories import categorical_dtypes, common_dtypes
+from ppmle.fitting.partitions.agreement import PartitionSummary, summarise
+from ppmle.fitting.partitions.categories import categorical_dtypes, common_dtypes, recoded
 from ppmle.fitting.partitions.partition import Partition, ProblemBuilder
+from ppmle.problem.groups import MOST_GROUPINGS, ClusterTotals
 from ppmle.workers import is_client
 
-# An exchange makes a task for each partition and batch, so batches must be few.
+# Joining clusters makes a task for each partition and batch, so batches must be few.
 _MOST_BATCHES = 16
-# Relative: what another worker's order of summation may change in a log-likelihood.
-_SAME_SIGNATURE = 1e-10
 _SERIAL = ("sync", "synchronous", "single-threaded")
 # On fewer rows, threads only wait for each other.
 _ROWS_FOR_THREADS = 20_000
+
+type Totals = Sequence[ClusterTotals]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,26 +33,32 @@ class Collection:
 
     client: Any
     items: Sequence[Any]
-    signatures: Sequence[Vector | None]
+    # Empty only while the partitions are being made.
+    summaries: Sequence[PartitionSummary] = ()
 
     @classmethod
-    def of(cls, builder: ProblemBuilder, frame: Any, client: Any) -> "Collection":
+    def of(cls, builder: ProblemBuilder, data: Any, client: Any) -> "Collection":
         """The partitions that have observations, each with its model built."""
         import dask
 
-        made = [
+        delayed = [
             dask.delayed(partial(Partition, builder, number), name="partition", pure=False)(rows)
-            for number, rows in enumerate(frame.to_delayed())
+            for number, rows in enumerate(data.to_delayed())
         ]
-        partitions = dask.compute(*made) if client is None else client.compute(made)
-        everything = cls(client, partitions, [None] * len(partitions))._with_common_categories()
-        found = everything.map(
-            lambda partition: None if partition.is_empty else partition.signature
-        )
-        kept = [k for k, signature in enumerate(found) if signature is not None]
-        if not kept:
+        made = cls(client, dask.compute(*delayed) if client is None else client.compute(delayed))
+        if dtypes := common_dtypes(made.map(categorical_dtypes)):
+            made = cls(client, [made._submitted(partial(recoded, dtypes), p) for p in made.items])
+        if not any(found := made.map(summarise)):
             raise ModelError("The DataFrame has no rows, or none with a response and any weight.")
-        return replace(everything, signatures=found).only(kept)
+        return cls(client, list(compress(made.items, found)), list(filter(None, found)))
+
+    @property
+    def n_rows(self) -> int:
+        return sum(summary.n_rows for summary in self.summaries)
+
+    @property
+    def is_mixture(self) -> bool:
+        return any(summary.is_mixture for summary in self.summaries)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -64,38 +70,48 @@ class Collection:
         )
 
     def only(self, which: Sequence[int]) -> "Collection":
-        items, signatures = ([own[k] for k in which] for own in (self.items, self.signatures))
-        return Collection(self.client, items, signatures)
+        items, summaries = ([own[k] for k in which] for own in (self.items, self.summaries))
+        return Collection(self.client, items, summaries)
 
     def map[T](self, function: Callable[[Partition], T]) -> list[T]:
-        jobs = [partial(_run, function, signature) for signature in self.signatures]
+        return self._gathered(self._started(function))
+
+    def groupings(self, groups: Any) -> list[str]:
+        names = list(groups) if isinstance(groups, list | tuple) else [groups]
+        if not 1 <= len(names) <= MOST_GROUPINGS or not all(isinstance(n, str) for n in names):
+            raise ModelError(
+                "For a fit from fit_partitions, groups is the name of a column of the DataFrame, "
+                "or a list of such names."
+            )
+        return list(dict.fromkeys(names))
+
+    def map_clusters[T](
+        self, totals: Callable[[Partition], Totals], summary: Callable[[list[ClusterTotals]], T]
+    ) -> list[T]:
+        """A cluster may span partitions, so the workers sort their totals into batches by label."""
+        count = min(len(self), _MOST_BATCHES)
+
+        def split(partition: Partition) -> list[Totals]:
+            return list(zip(*(each.split(count) for each in totals(partition)), strict=True))
+
+        def joined(pieces: list[Totals]) -> T:
+            return summary([ClusterTotals.joined(same) for same in zip(*pieces, strict=True)])
+
+        wholes = self._started(split)
+        pieces = [[self._submitted(itemgetter(k), whole) for whole in wholes] for k in range(count)]
+        return self._gathered([self._submitted(joined, batch) for batch in pieces])
+
+    def _started(self, function: Callable[[Partition], Any]) -> list[Any]:
+        job = partial(Partition.run, function=function)
+        jobs = [partial(job, signature=s.signature) for s in self.summaries] or [job] * len(self)
         if self.client is None:
             return _here(jobs, self.items)
-        return self._gathered(list(map(self._submitted, jobs, self.items)))
-
-    def exchange[K, T](
-        self, split: Callable[[int, Partition], list[K]], combine: Callable[[list[K]], T]
-    ) -> list[T]:
-        """Each is split into a given number of pieces, and those of one position are combined."""
-        count = min(len(self), _MOST_BATCHES)
-        cut = partial(split, count)
-        if self.client is None:
-            return [combine(list(pieces)) for pieces in zip(*self.map(cut), strict=True)]
-        jobs = [partial(_run, cut, signature) for signature in self.signatures]
-        wholes = list(map(self._submitted, jobs, self.items))
-        pieces = [[self._submitted(itemgetter(k), whole) for whole in wholes] for k in range(count)]
-        return self._gathered([self._submitted(combine, some) for some in pieces])
-
-    def _with_common_categories(self) -> "Collection":
-        if not (
-            dtypes := common_dtypes(self.map(lambda partition: categorical_dtypes(partition.frame)))
-        ):
-            return self
-        run = call if self.client is None else self._submitted
-        recode = partial(Partition.with_categories, dtypes=dtypes)
-        return replace(self, items=[run(recode, partition) for partition in self.items])
+        return list(map(self._submitted, jobs, self.items))
 
     def _submitted(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """A future, or without a client the result itself."""
+        if self.client is None:
+            return function(argument)
         if self.client.status in ("closing", "closed"):
             raise ModelError(
                 "The Dask client that held the partitions has been closed. The estimates remain; "
@@ -105,7 +121,7 @@ class Collection:
 
     def _gathered(self, futures: list[Any]) -> list[Any]:
         try:
-            return self.client.gather(futures)
+            return futures if self.client is None else self.client.gather(futures)
         except BaseException:
             self.client.cancel(futures)
             raise
@@ -116,25 +132,11 @@ def _here[T](jobs: Sequence[Callable[[Partition], T]], partitions: Sequence[Part
     import dask
     from dask.system import CPU_COUNT
 
-    is_small = max(len(partition.frame) for partition in partitions) < _ROWS_FOR_THREADS
+    is_small = max(len(partition.rows) for partition in partitions) < _ROWS_FOR_THREADS
     if is_small or dask.config.get("scheduler", None) in _SERIAL:
         return list(map(call, jobs, partitions))
     with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
         return list(pool.map(call, jobs, partitions))
-
-
-def _run[T](
-    function: Callable[[Partition], T], signature: Vector | None, partition: Partition
-) -> T:
-    with partition.in_use():
-        if signature is not None and not np.allclose(
-            partition.signature, signature, _SAME_SIGNATURE, 0
-        ):
-            raise ModelError(
-                "The likelihood changed when it was built again on another worker. The DataFrame "
-                "and build must give the same rows every time: seed anything random in them."
-            )
-        return function(partition)
 
 
 def client_in_use(workers: Any) -> Any:

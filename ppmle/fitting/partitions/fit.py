@@ -1,7 +1,7 @@
 """The maximum likelihood fit of data that no one machine holds."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,12 +15,11 @@ from ppmle.errors import ModelError
 from ppmle.fitting.fit import checked_settings, fit, maximised
 from ppmle.fitting.partitions import agreement
 from ppmle.fitting.partitions.additivity import require_additivity
-from ppmle.fitting.partitions.agreement import PartitionSummary
-from ppmle.fitting.partitions.blocks import PartitionedBlocks
 from ppmle.fitting.partitions.collection import Collection, client_in_use
-from ppmle.fitting.partitions.partition import Partition, ProblemBuilder
+from ppmle.fitting.partitions.partition import Partition, problem_of
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.partitioned import PartitionedLikelihood
+from ppmle.model.data.fingerprints import is_same
 from ppmle.optimize.repair import repaired
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
@@ -70,30 +69,28 @@ def fit_partitions(
     settings = checked_settings(*searching)
     options = Options(**{name: given[name] for name in _DEFINING})
     # Restrictions apply to the sum.
-    builder = ProblemBuilder(build, replace(options, fixed=None, constraints=None))
+    builder = partial(problem_of, build, replace(options, fixed=None, constraints=None))
     partitions = Collection.of(builder, dask_dataframe, client_in_use(given["workers"]))
-    summaries = partitions.map(agreement.summarise)
-    agreement.require_agreement(summaries)
+    agreement.require_agreement(partitions.summaries)
 
-    largest = int(np.argmax([found.length for found in summaries]))
-    sample = builder(partitions.only([largest]).map(agreement.fewest_rows)[0])
-    problem = _summed(sample, partitions, summaries, options)
-    start = _usable_start(problem, partitions, summaries[largest].initial, given["initvals"])
+    largest = partitions.only([int(np.argmax([found.length for found in partitions.summaries]))])
+    problem = _summed(builder(largest.map(agreement.fewest_rows)[0]), partitions, options)
+    start = _usable_start(problem, partitions, largest.summaries[0].initial, given["initvals"])
     require_additivity(partitions, start, by_rows=check_rows)
     declared = replace(problem.declared, initial=problem.space.natural(start))
     problem = replace(problem, declared=declared, settings=settings)
     return maximised(problem, None, given["starts"], given["random_seed"], given["progressbar"])
 
 
-def _check_arguments(build: Any, frame: Any) -> None:
+def _check_arguments(build: Any, data: Any) -> None:
     if not callable(build) or isinstance(build, pm.Model):
         raise ModelError(
             f"build must be a function from a partition to its model, not a {type(build).__name__}."
         )
-    if not (hasattr(frame, "to_delayed") and hasattr(frame, "columns")):
+    if not (hasattr(data, "to_delayed") and hasattr(data, "columns")):
         raise ModelError(
-            f"fit_partitions takes a Dask DataFrame, not a {type(frame).__module__.split('.')[0]} "
-            f"{type(frame).__name__}. For data in memory, use ppmle.fit(build(data))."
+            f"fit_partitions takes a Dask DataFrame, not a {type(data).__module__.split('.')[0]} "
+            f"{type(data).__name__}. For data in memory, use ppmle.fit(build(data))."
         )
 
 
@@ -110,24 +107,25 @@ def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     return defaults | dict(given)
 
 
-def _summed(
-    sample: Problem, partitions: Collection, summaries: Sequence[PartitionSummary], options: Options
-) -> Problem:
+def _summed(sample: Problem, partitions: Collection, options: Options) -> Problem:
     """The problem of all partitions, with the names and supports of that of a few rows."""
-    first = agreement.deterministic_fingerprints(sample)
-    shared = agreement.shared_deterministics(first, [found.deterministics for found in summaries])
+    summaries, first = partitions.summaries, agreement.deterministic_fingerprints(sample)
+    others = [found.deterministics for found in summaries]
+    shared = [
+        name
+        for name, sums in first.items()
+        if all(name in other and is_same(sums, other[name]) for other in others)
+    ]
     notes = [f"Summed over {counted(len(partitions), 'partition')}."]
     if own := [name for name in first if name not in shared]:
         notes.append(f"Deterministics of the rows stay on the workers: {listing(own)}.")
     if options.weights is not None:
         notes.append(f"Frequency weights from the column {options.weights}.")
         notes += dict.fromkeys(note for found in summaries for note in found.weight_cautions)
-    n_rows = sum(found.n_rows for found in summaries)
-    is_mixture = any(found.is_mixture for found in summaries)
     problem = replace(
         sample,
         declared=sample.graph.without_rows(shared),
-        partitions=PartitionedBlocks(partitions, n_rows, is_mixture),
+        partitions=partitions,
         likelihood=PartitionedLikelihood(partitions, sample.space.size),
         nobs=sum(found.nobs for found in summaries),
         options=options,
@@ -155,9 +153,8 @@ def _usable_start(
     if (start := repaired(likelihood, x, box.fixing(chosen, x[chosen]), n_impossible)) is not None:
         return start
     best = min(tried, key=lambda pair: pair[0])[1]
-    reason = next(
-        filter(None, partitions.map(partial(_why_impossible, best))), "the sum is not finite"
-    )
+    reasons = partitions.map(partial(_why_impossible, best))
+    reason = next(filter(None, reasons), "the sum is not finite")
     advice = "Change initvals=, or leave it out" if chosen.any() else "Or give initvals="
     raise ModelError(
         f"No parameter values were found at which the likelihood is finite. At best, {reason}. "

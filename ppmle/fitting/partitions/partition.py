@@ -1,9 +1,8 @@
 """One partition with its model, on the worker that holds it."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from uuid import UUID
@@ -17,7 +16,6 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
-from ppmle.fitting.partitions.categories import Dtypes, recoded
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
@@ -37,44 +35,45 @@ from ppmle.text.wording import listing, suggestion
 _MODEL_BYTES = 2**24
 # A rebuilt likelihood is compared at two points. The nearer serves where the other overflows.
 _SIGNATURE_STEPS = (0.1, 1e-4)
+# Relative: what another worker's order of summation may change in a log-likelihood.
+_SAME_SIGNATURE = 1e-10
+
+type ProblemBuilder = Callable[[pd.DataFrame], Problem]
 
 
-class _NoObservations(ModelError):
-    """Every response is missing in these rows."""
+class NoObservations(ModelError):
+    """These rows are none at all, or have no weight or no response."""
 
 
-@dataclass(frozen=True, eq=False)
-class ProblemBuilder:
-    """How rows become a problem. Here ``options.weights`` names a column."""
-
-    build: Callable[[pd.DataFrame], Any]
-    options: Options
-
-    def __call__(self, frame: pd.DataFrame) -> Problem:
-        options = self.options
+def problem_of(build: Callable[..., Any], options: Options, rows: pd.DataFrame) -> Problem:
+    """Here ``options.weights`` names a column."""
+    if not len(rows):
+        raise NoObservations("There are no rows.")
+    if options.weights is not None:
+        weights = _column(rows, options.weights, "weights")
+        if (weights == 0).to_numpy(na_value=False).all():
+            raise NoObservations("Every weight is zero.")
+        options = replace(options, weights=weights.to_numpy())
+    # PyMC builds graphs too, as it declares the model.
+    with BUILDING:
+        # The rows belong to Dask, and are used again if the model must be rebuilt.
+        with exact_data():
+            model = build(rows.copy())
+        if model is None:
+            raise ModelError("build returned None. End it with `return model`.")
+        model = current_model(model)
+        terms = likelihood_terms(model, options.likelihood)
+        if not (observed := [term.name for term in terms if _has_data(model, term)]):
+            raise NoObservations("Every response is missing.")
+        if len(observed) < len(terms):
+            options = replace(options, likelihood=observed)
+        problem = build_problem(model, options)
         if options.weights is not None:
-            weights = _column(frame, options.weights, "weights").to_numpy()
-            options = replace(options, weights=weights)
-        # PyMC builds graphs too, as it declares the model.
-        with BUILDING:
-            # The frame belongs to Dask, and is used again if the model must be rebuilt.
-            with exact_data():
-                model = self.build(frame.copy())
-            if model is None:
-                raise ModelError("build returned None. End it with `return model`.")
-            model = current_model(model)
-            terms = likelihood_terms(model, options.likelihood)
-            if not (observed := [term.name for term in terms if _has_data(model, term)]):
-                raise _NoObservations("Every response is missing.")
-            if len(observed) < len(terms):
-                options = replace(options, likelihood=observed)
-            problem = build_problem(model, options)
-            if options.weights is not None:
-                require_rows_in_order(problem.graph, frame, "weights")
-            _require_separate_rows(problem)
-            # Their graphs are built now, while this thread has the lock.
-            _ = problem.likelihood.derivatives, problem.likelihood.nonsmooth
-        return problem
+            require_rows_in_order(problem.graph, rows, "weights")
+        _require_separate_rows(problem)
+        # Their graphs are built now, while this thread has the lock.
+        _ = problem.likelihood.derivatives, problem.likelihood.nonsmooth
+    return problem
 
 
 class Partition:
@@ -82,39 +81,21 @@ class Partition:
 
     is_whole = False
 
-    def __init__(self, builder: ProblemBuilder, number: int, frame: pd.DataFrame) -> None:
-        self.builder, self.number, self.frame = builder, number, frame
+    def __init__(self, builder: ProblemBuilder, number: int, rows: pd.DataFrame) -> None:
+        self.builder, self.number, self.rows = builder, number, rows
         self.lock = threading.RLock()
         self.views: dict[UUID, Likelihood] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partition, (self.builder, self.number, self.frame)
+        return Partition, (self.builder, self.number, self.rows)
 
     def __sizeof__(self) -> int:
         """Tells the scheduler to bring the work to the rows, which the model holds once more."""
-        return 2 * int(self.frame.memory_usage().sum()) + _MODEL_BYTES
-
-    def with_categories(self, dtypes: Dtypes) -> "Partition":
-        return Partition(self.builder, self.number, recoded(self.frame, dtypes))
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether it has no rows, no weight or no response."""
-        if not len(self.frame):
-            return True
-        if (name := self.builder.options.weights) is not None and (
-            (_column(self.frame, name, "weights") == 0).to_numpy(na_value=False).all()
-        ):
-            return True
-        try:
-            _ = self.problem
-        except _NoObservations:
-            return True
-        return False
+        return 2 * int(self.rows.memory_usage().sum()) + _MODEL_BYTES
 
     @cached_property
     def problem(self) -> Problem:
-        return self.builder(self.frame)
+        return self.builder(self.rows)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -125,8 +106,8 @@ class Partition:
         return RowChecker(self.problem.graph)
 
     def labels(self, grouping: str) -> Array:
-        labels = _column(self.frame, grouping, "groups").to_numpy()
-        require_rows_in_order(self.problem.graph, self.frame, "groups")
+        labels = _column(self.rows, grouping, "groups").to_numpy()
+        require_rows_in_order(self.problem.graph, self.rows, "groups")
         return observation_labels(self.problem.graph, labels)
 
     @cached_property
@@ -134,15 +115,19 @@ class Partition:
         """Tells whether a rebuilt partition is the one that was lost."""
         box = self.problem.box
         values = [self.likelihood.value(probe_point(box, size)) for size in _SIGNATURE_STEPS]
-        return np.array([len(self.frame), *values])
+        return np.array([len(self.rows), *values])
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def run[T](self, function: Callable[["Partition"], T], signature: Vector | None = None) -> T:
         """One job at a time, whose errors say which partition they are about."""
         where = f"partition {self.number} (counting from 0)"
         try:
             with self.lock, np.errstate(all="ignore"):
-                yield
+                if signature is None or np.allclose(self.signature, signature, _SAME_SIGNATURE, 0):
+                    return function(self)
+            raise ModelError(
+                "The likelihood changed when it was built again on another worker. The DataFrame "
+                "and build must give the same rows every time: seed anything random in them."
+            )
         except ModelError as error:
             raise ModelError(f"In {where}: {error}") from None
         except Exception as error:
@@ -156,11 +141,11 @@ def probe_point(box: Box, size: float, x: Vector | None = None) -> Vector:
     return box.constrain(u + size * irregular(u.size))
 
 
-def _column(frame: pd.DataFrame, name: Any, argument: str) -> pd.Series:
-    if name not in frame.columns:
-        hint = suggestion(name, map(str, frame.columns))
+def _column(rows: pd.DataFrame, name: Any, argument: str) -> pd.Series:
+    if name not in rows.columns:
+        hint = suggestion(name, map(str, rows.columns))
         raise ModelError(f"{argument}: there is no column {name!r}. {hint}")
-    return frame[name]
+    return rows[name]
 
 
 def _has_data(model: pm.Model, term: Variable) -> bool:
@@ -168,10 +153,8 @@ def _has_data(model: pm.Model, term: Variable) -> bool:
     if term not in model.observed_RVs:
         return True
     value = as_tensors([model.rvs_to_values[term]])
-    shared = {
-        v: v.get_value(borrow=True) for v in ancestors(value) if isinstance(v, SharedVariable)
-    }
-    return np.size(evaluate(value, shared)[0]) > 0
+    shared = (v for v in ancestors(value) if isinstance(v, SharedVariable))
+    return np.size(evaluate(value, {v: v.get_value(borrow=True) for v in shared})[0]) > 0
 
 
 def _require_separate_rows(problem: Problem) -> None:
