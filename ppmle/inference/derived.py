@@ -49,13 +49,8 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
         The estimates, their standard errors and their covariance.
     """
     chosen = select(fit, functions)
-    root, layout, labels = chosen.root, chosen.layout, chosen.labels
+    factor, layout, labels = chosen.root, chosen.layout, chosen.labels
     value, se = chosen.mle, chosen.se
-    cov = np.where(np.isnan(se + se[:, None]), np.nan, root @ root.T)
+    cov = pd.DataFrame(factor @ factor.T, labels, labels).mask(np.isnan(se + se[:, None]))
     columns = {"": labels, "mle": map(rounded, value, se), "se": map(rounded, se, se)}
-    return Derived(
-        layout.dataset(value),
-        layout.dataset(se),
-        pd.DataFrame(cov, labels, labels),
-        Table(from_columns(columns)),
-    )
+    return Derived(layout.dataset(value), layout.dataset(se), cov, Table(from_columns(columns)))

@@ -1,6 +1,5 @@
 """The sandwich for rows that are dependent within clusters."""
 
-from functools import partial
 from itertools import combinations
 from operator import methodcaller
 from typing import Any
@@ -29,7 +28,13 @@ def clustered(
     """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller 2011)."""
     correction, ways = checked_correction(correction), problem.blocks.groupings(groups)
     _require_clusters(len(ways) > 0)
-    batches = problem.blocks.map_clusters(partial(_totals, x, basis, ways), _summary)
+
+    def totals(block: Block) -> list[ClusterTotals]:
+        scores, counts = block_scores(block, x, basis)
+        labels = [block.labels(way) for way in ways]
+        return [ClusterTotals.of(subset, counts, scores) for subset in _subsets(labels)]
+
+    batches = problem.blocks.map_clusters(totals, _summary)
     outers, sizes, counts = (np.sum(each, axis=0) for each in zip(*batches, strict=True))
     _require_clusters(sizes.min() >= 2)
     signs = np.array([1 if len(subset) % 2 else -1 for subset in _subsets(ways)])
@@ -37,7 +42,10 @@ def clustered(
     if correction == "HC1":
         total *= (counts[0] - 1) / residual_df(counts[0], basis)
     units = tuple(Units(outers[k], methodcaller("labels", way)) for k, way in enumerate(ways))
-    return ScoreVariance(total, (_note(sizes[: len(ways)].tolist()),), units)
+    note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes[: len(ways)])} groups."
+    if sizes[: len(ways)].min() < _FEW_CLUSTERS:
+        note += " With so few, the standard errors tend to be too small."
+    return ScoreVariance(total, (note,), units)
 
 
 def one_way_clusters(
@@ -58,12 +66,6 @@ def _subsets[T](ways: list[T]) -> list[tuple[T, ...]]:
     return [subset for size in range(len(ways)) for subset in combinations(ways, size + 1)]
 
 
-def _totals(x: Vector, basis: Matrix, ways: list[Any], block: Block) -> list[ClusterTotals]:
-    scores, counts = block_scores(block, x, basis)
-    labels = [block.labels(way) for way in ways]
-    return [ClusterTotals.of(subset, counts, scores) for subset in _subsets(labels)]
-
-
 def _summary(totals: list[ClusterTotals]) -> tuple[list[Matrix], list[int], list[float]]:
     """For each subset of the ways: the outer product, and the numbers of clusters and of rows."""
     return (
@@ -76,10 +78,3 @@ def _summary(totals: list[ClusterTotals]) -> tuple[list[Matrix], list[int], list
 def _require_clusters(are_enough: bool) -> None:
     if not are_enough:
         raise ModelError("groups puts every observation in one cluster. At least two are needed.")
-
-
-def _note(sizes: list[int]) -> str:
-    note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes)} groups."
-    if min(sizes) < _FEW_CLUSTERS:
-        note += " With so few, the standard errors tend to be too small."
-    return note

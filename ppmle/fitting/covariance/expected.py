@@ -6,6 +6,7 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import ScoreVariance
 from ppmle.model.response.quadrature import NotExact
+from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
 
@@ -17,22 +18,19 @@ def expected_information(
     problem: Problem, x: Vector, basis: Matrix, *, draws: int = 400, random_seed: Seed = 0
 ) -> ScoreVariance:
     draws = checked_draws(draws, 2)
-    found = problem.blocks.map(lambda block: _expected(block.problem, x, basis, draws, random_seed))
-    matrices, notes, _ = zip(*found, strict=True)
+
+    def of_block(block: Block) -> ScoreVariance:
+        rng = generator(random_seed)
+        require_known_censoring(block.problem, "The expected information", 'Use "observed".')
+        try:
+            terms = block.problem.likelihood.unpenalised.expectations()
+            exact = [term.information(x, basis, counts) for term, counts in terms]
+        except NotExact:
+            return _simulated(block.problem, x, basis, draws, rng)
+        return ScoreVariance(np.sum(exact, axis=0))
+
+    matrices, notes, _ = zip(*problem.blocks.map(of_block), strict=True)
     return ScoreVariance(np.sum(matrices, axis=0), max(notes))
-
-
-def _expected(
-    problem: Problem, x: Vector, basis: Matrix, draws: int, random_seed: Seed
-) -> ScoreVariance:
-    rng = generator(random_seed)
-    require_known_censoring(problem, "The expected information", 'Use "observed".')
-    try:
-        terms = problem.likelihood.unpenalised.expectations()
-        exact = [term.information(x, basis, counts) for term, counts in terms]
-    except NotExact:
-        return _simulated(problem, x, basis, draws, rng)
-    return ScoreVariance(np.sum(exact, axis=0))
 
 
 def _simulated(

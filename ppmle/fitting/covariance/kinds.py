@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ppmle.arrays import Matrix, Vector, axes
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import clustered
 from ppmle.fitting.covariance.covariance import Covariance
@@ -47,18 +47,9 @@ COVARIANCE_KINDS = {
 }
 
 
-def score_variance(
-    problem: Problem, x: Vector, kind: str, *, basis: Matrix | None = None, **options: Any
-) -> Matrix:
-    """The variance of the total score at ``x``, in the coordinates or along a basis.
-
-    Without a basis, the rows and columns of fixed coordinates are zero.
-    """
-    estimator = _estimator(kind, options)
-    if basis is not None:
-        return estimator(problem, x, basis, **options).matrix
-    free = axes(x.size, np.flatnonzero(problem.box.free))
-    return free @ estimator(problem, x, free, **options).matrix @ free.T
+def score_variance(problem: Problem, x: Vector, kind: str, basis: Matrix, **options: Any) -> Matrix:
+    """The variance of the total score at ``x``, along a basis."""
+    return _estimator(kind, options)(problem, x, basis, **options).matrix
 
 
 def covariance_of(
@@ -80,8 +71,7 @@ def covariance_of(
     scales[~is_null] = values[~is_null] ** (-0.5 if COVARIANCE_KINDS[kind].is_information else 0.5)
     null = lost = vectors[:, is_null]
     if units:
-        found = [unreplicated(problem, solution.point, bread, some) for some in units]
-        lost = np.hstack(found)
+        lost = np.hstack([unreplicated(problem, solution.point, bread, some) for some in units])
         lost = linalg.orth(lost, np.sqrt(NEGLIGIBLE_VARIANCE)) if lost.size else lost
     degeneracy = (null, lost) if null.size or lost.size else None
     return Covariance(bread @ vectors * scales, degeneracy, notes)

@@ -1,7 +1,5 @@
 """For independent rows: the outer product of their scores, and the sandwich (White 1982)."""
 
-from functools import partial
-
 import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
@@ -39,27 +37,25 @@ def independent(
     # A leverage compares a row with all the others.
     choices = ("HC0", "HC1", *(_POWERS if problem.has_rows else ()))
     correction = checked_correction(correction, choices)
-    sums = problem.blocks.map(partial(_sums, x, basis, correction))
-    meat, outer, n = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
+
+    def sums(block: Block) -> tuple[Matrix, Matrix, float]:
+        """The meat, the outer product with each row's copies as one unit, and the rows' count."""
+        scores, counts = block_scores(block, x, basis)
+        if correction in _POWERS:
+            scores = _corrected(block.problem, x, basis, correction)
+        if (counts == 1).all():
+            return (meat := scores.T @ scores), meat, counts.sum()
+        counted = scores * counts[:, None]
+        return scores.T @ counted, counted.T @ counted, counts.sum()
+
+    def row_numbers(block: Block) -> Indices:
+        """No two blocks have any in common."""
+        return (block.number << 32) + np.arange(block.problem.likelihood.pointwise(x).size)
+
+    meat, outer, n = (np.sum(each, axis=0) for each in zip(*problem.blocks.map(sums), strict=True))
     factor = n / residual_df(float(n), basis) if correction == "HC1" else 1.0
     notes = () if correction == "HC0" else (f"Small-sample correction {correction}.",)
-    return ScoreVariance(factor * meat, notes, (Units(outer, partial(_row_numbers, x)),))
-
-
-def _row_numbers(x: Vector, block: Block) -> Indices:
-    """No two blocks have any in common."""
-    return (block.number << 32) + np.arange(block.problem.likelihood.pointwise(x).size)
-
-
-def _sums(x: Vector, basis: Matrix, correction: str, block: Block) -> tuple[Matrix, Matrix, float]:
-    """The meat, the outer product with each row's copies as one unit, and the number of rows."""
-    scores, counts = block_scores(block, x, basis)
-    if correction in _POWERS:
-        scores = _corrected(block.problem, x, basis, correction)
-    if (counts == 1).all():
-        return (meat := scores.T @ scores), meat, counts.sum()
-    counted = scores * counts[:, None]
-    return scores.T @ counted, counted.T @ counted, counts.sum()
+    return ScoreVariance(factor * meat, notes, (Units(outer, row_numbers),))
 
 
 def levered_scores(

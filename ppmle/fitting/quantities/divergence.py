@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector, axes
+from ppmle.arrays import Mask, Matrix, Vector, axes_of
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.recession import RecessionCone
 from ppmle.optimize.solution import Solution
@@ -22,66 +22,60 @@ _SAME = 1e-6
 _SLOW_DECAY = 0.7
 
 
+@np.errstate(all="ignore")
 def limits_of(
     function: VectorFunction, problem: Problem, solution: Solution, wanted: Mask
 ) -> Vector:
     """The limit of each wanted element: ±inf, a number, or NaN if the data leave it open."""
-    limits = _separated_limits(function, problem, solution, wanted)
-    return _along_trail(function, solution) if limits is None else limits
+    x, flat = solution.point, solution.flat
+    is_open = moves_along(function, x, axes_of(np.isnan(solution.limit)))
+    if solution.is_separated and flat.shape[1] > 1:
+        cone = RecessionCone(problem.likelihood, x, problem.box, flat)
+        if cone.direction is not None:
+            return _within_cone(function, solution, cone, is_open, wanted)
+    return _along_trail(function, solution, is_open)
 
 
+@np.errstate(invalid="ignore")
 def moves_along(function: VectorFunction, x: Vector, directions: Matrix) -> Mask:
     """Whether each element's slopes along the directions fail to cancel."""
-    involved = np.flatnonzero(directions.any(axis=1))
-    slopes = function.jacobian(x, axes(x.size, involved))
-    with np.errstate(invalid="ignore"):
-        net, gross = slopes @ directions[involved], np.abs(slopes) @ np.abs(directions[involved])
-        return ~(np.abs(net) <= _CANCELLED_SLOPE * gross).all(axis=1)
+    involved = directions.any(axis=1)
+    slopes, steps = function.jacobian(x, axes_of(involved)), directions[involved]
+    net, gross = slopes @ steps, np.abs(slopes) @ np.abs(steps)
+    return ~(np.abs(net) <= _CANCELLED_SLOPE * gross).all(axis=1)
 
 
-def _along_trail(function: VectorFunction, solution: Solution) -> Vector:
+def _along_trail(function: VectorFunction, solution: Solution, is_open: Mask) -> Vector:
     """Where each element is heading, if the solution is heading anywhere; otherwise NaN."""
     x, limit = solution.point, solution.limit
-    open_ = moves_along(function, x, axes(x.size, np.flatnonzero(np.isnan(limit))))
-    with np.errstate(all="ignore"):
-        if solution.is_unbounded:
-            return np.where(open_, np.nan, function.value(np.where(np.isnan(limit), x, limit)))
-        is_running = solution.runs_away or (limit != x)[np.isfinite(limit)].any()
-        if not is_running or len(solution.trail) < 3:
-            return np.full(open_.size, np.nan)
-        heading = _heading(function, solution.trail)
-        first, last = (function.value(point) for point in solution.trail[1:3])
-        has_saturated = np.abs(last - first) <= _SATURATED * (1 + np.abs(last))
-        was_moved = last != function.value(solution.path[0][0])
-        certain = ~open_ | (has_saturated & was_moved & np.isin(np.round(heading, 9), (0, 1)))
-        return np.where(certain, heading, np.nan)
+    if solution.is_unbounded:
+        return np.where(is_open, np.nan, function.value(np.where(np.isnan(limit), x, limit)))
+    is_running = solution.runs_away or (limit != x)[np.isfinite(limit)].any()
+    if not is_running or len(solution.trail) < 3:
+        return np.full(is_open.size, np.nan)
+    heading = _heading(function, solution.trail)
+    first, last = (function.value(point) for point in solution.trail[1:3])
+    has_saturated = np.abs(last - first) <= _SATURATED * (1 + np.abs(last))
+    was_moved = last != function.value(solution.path[0][0])
+    certain = ~is_open | (has_saturated & was_moved & np.isin(np.round(heading, 9), (0, 1)))
+    return np.where(certain, heading, np.nan)
 
 
-def _separated_limits(
-    function: VectorFunction, problem: Problem, solution: Solution, wanted: Mask
-) -> Vector | None:
+def _within_cone(
+    function: VectorFunction, solution: Solution, cone: RecessionCone, is_open: Mask, wanted: Mask
+) -> Vector:
     """The limits that are the same on every way to infinity, where there are many ways."""
-    x, flat = solution.point, solution.flat
-    if not solution.is_separated or flat.shape[1] < 2:
-        return None
-    cone = RecessionCone(problem.likelihood, x, problem.box, flat)
-    if cone.direction is None:
-        return None
-    with np.errstate(all="ignore"):
-        heading, other = (
-            _heading(function, [x + distance * move for distance in _FAR])
-            for move in (cone.direction, cone.other_direction)
-        )
-        # A function of one linear combination has the same contours everywhere.
-        moving = np.flatnonzero(flat.any(axis=1))
-        points = (cone.reference, cone.beside_reference)
-        here, there = (function.jacobian(point, axes(x.size, moving)) for point in points)
-        ratios = np.where((here == 0) & (there == 0), np.nan, there / here)
-        least, most = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
-        is_linear = wanted & (least > 0) & (most < least * (1 + _SAME))
+    x, moving = solution.point, solution.flat.any(axis=1)
+    moves = np.array([cone.direction, cone.other_direction])
+    heading, other = (_heading(function, [x + far * move for far in _FAR]) for move in moves)
+    # A function of one linear combination has the same contours everywhere.
+    points = (cone.reference, cone.beside_reference)
+    here, there = (function.jacobian(point, axes_of(moving)) for point in points)
+    ratios = np.where((here == 0) & (there == 0), np.nan, there / here)
+    least, most = np.fmin.reduce(ratios, axis=1), np.fmax.reduce(ratios, axis=1)
+    is_linear = wanted & (least > 0) & (most < least * (1 + _SAME))
     slopes = np.zeros((is_linear.sum(), x.size))
     slopes[:, moving] = here[is_linear]
-    is_open = moves_along(function, x, axes(x.size, np.flatnonzero(np.isnan(solution.limit))))
     certain = np.isclose(heading, other, rtol=_SAME, atol=0) & ~is_open
     certain[is_linear] = cone.signs(slopes) != 0
     return np.where(certain, heading, np.nan)

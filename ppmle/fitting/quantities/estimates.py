@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Indices, Mask, Matrix, Vector, axes
+from ppmle.arrays import EPSILON, Mask, Vector, axes, replaced
 from ppmle.fitting.covariance.covariance import Covariance, lacks_robust_error
 from ppmle.fitting.quantities.divergence import limits_of, moves_along
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.space import Space
 from ppmle.model.support import charts
+from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.recession import reference_point
 from ppmle.optimize.solution import Solution
@@ -59,41 +60,37 @@ def estimates(
 
     Without a ``covariance``, the errors are those of the observed information.
     """
-    found = _estimates(function, problem, solution, (covariance or solution).root)
+    x = solution.point
+    value, factor = function.value(x), function.jacobian(x, (covariance or solution).root)
+    found = Estimates(value, factor, ~np.isfinite(value))
+    if not solution.is_regular:
+        found = _with_troubles(found, function, problem, solution)
     if covariance is None or covariance.degeneracy is None:
         return found
-    slopes = function.jacobian(solution.point, solution.root)
+    slopes = function.jacobian(x, solution.root)
     return found.without_errors(lacks_robust_error(slopes, covariance.degeneracy))
 
 
-def _estimates(
-    function: VectorFunction, problem: Problem, solution: Solution, factor: Matrix
+def _with_troubles(
+    found: Estimates, function: VectorFunction, problem: Problem, solution: Solution
 ) -> Estimates:
-    x = solution.point
-    value, root = function.value(x), function.jacobian(x, factor)
-    if solution.is_regular:
-        return Estimates(value, root, ~np.isfinite(value))
+    """What is left of the delta method at a maximum that is not regular."""
+    x, value, factor = solution.point, found.value, found.root
     adrift = moves_along(function, x, solution.flat)
-    if solution.is_separated and (is_still := ~root.any(axis=1)).any():
+    if solution.is_separated and (is_still := ~factor.any(axis=1)).any():
         # A probability that has rounded to 1 has no slope left to show that it ran off.
         adrift |= is_still & moves_along(function, reference_point(x, problem.box), solution.flat)
     undefined = adrift | moves_along(function, x, solution.rough)
     if solution.is_on_boundary:
         slopes = function.jacobian(x, axes(x.size, solution.on_bounds))
         # Something that only the held coordinates could move has no error of zero, but none.
-        has_error = (np.abs(root) > _NO_SLOPE * np.abs(value)[:, None]).any(axis=1)
+        has_error = (np.abs(factor) > _NO_SLOPE * np.abs(value)[:, None]).any(axis=1)
         undefined |= (slopes != 0).any(axis=1) & ~has_error
-    if solution.stepped.size:
-        undefined |= _changes_with(function, x, solution.stepped)
+    if (stepped := solution.stepped).size:
+        undefined |= function.value(replaced(x, stepped, x[stepped] - 1)) != value
     if adrift.any():
         value = np.where(adrift, limits_of(function, problem, solution, adrift), value)
-    return Estimates(value, root, undefined).without_errors(~np.isfinite(value))
-
-
-def _changes_with(function: VectorFunction, x: Vector, coordinates: Indices) -> Mask:
-    moved = x.copy()
-    moved[coordinates] -= 1.0
-    return function.value(moved) != function.value(x)
+    return Estimates(value, factor, undefined).without_errors(~np.isfinite(value))
 
 
 def derived_estimates(
@@ -101,29 +98,26 @@ def derived_estimates(
 ) -> Estimates:
     """As ``estimates``, but a slope of zero gives an error of zero only to what cannot move."""
     found = estimates(function, problem, solution, covariance)
-    root, undefined = found.root, found.is_undefined | ~np.isfinite(found.root).all(axis=1)
+    x, box = solution.point, problem.box
     # An error below the value's own rounding is that of a constant, such as a unit diagonal.
-    root = root * ~(np.linalg.norm(root, axis=1) < 4 * EPSILON * np.abs(found.value))[:, None]
-    if solution.is_on_boundary and not root.any(axis=1).all():
-        moves = _moves_off_bounds(function, problem, solution.point, solution.on_bounds)
-        undefined |= ~root.any(axis=1) & moves
-        root = np.where(undefined[:, None], np.nan, root)
+    is_constant = np.linalg.norm(found.root, axis=1) < 4 * EPSILON * np.abs(found.value)
+    factor = found.root * ~is_constant[:, None]
+    found = Estimates(found.value, factor, found.is_undefined | ~np.isfinite(factor).all(axis=1))
+    if solution.is_on_boundary and (is_still := ~factor.any(axis=1)).any():
+        found = found.without_errors(is_still & _moves_off_bounds(function, box, solution))
     if not problem.conditions:
-        return Estimates(found.value, root, undefined)
-    gross = np.abs(function.jacobian(solution.point)) @ np.abs((covariance or solution).root)
-    is_still = np.linalg.norm(root, axis=1) < _CANCELLED_ERROR * np.linalg.norm(gross, axis=1)
-    if solution.is_on_boundary:
-        undefined |= is_still & ~held_elements(
-            function, solution.point, problem.conditions, problem.box
-        )
-    root = np.where(undefined[:, None], np.nan, np.where(is_still[:, None], 0.0, root))
-    return Estimates(found.value, root, undefined)
+        return found
+    gross = np.abs(function.jacobian(x)) @ np.abs((covariance or solution).root)
+    is_still = np.linalg.norm(factor, axis=1) < _CANCELLED_ERROR * np.linalg.norm(gross, axis=1)
+    found = replace(found, root=np.where(is_still[:, None], 0.0, factor))
+    is_free = solution.is_on_boundary and ~held_elements(function, x, problem.conditions, box)
+    return found.without_errors(is_still & is_free)
 
 
-def _moves_off_bounds(function: VectorFunction, problem: Problem, x: Vector, held: Indices) -> Mask:
-    """What changes as these coordinates leave their bounds, as tau² does with no slope at 0."""
-    box, moved = problem.box, x.copy()
+@np.errstate(all="ignore")
+def _moves_off_bounds(function: VectorFunction, box: Box, solution: Solution) -> Mask:
+    """What changes as coordinates leave their bounds, as tau² does with no slope at 0."""
+    x, held = solution.point, solution.on_bounds
     # Unequal steps, so that a difference of two such coordinates changes too.
-    moved[held] += np.linspace(0.3, 0.7, len(held)) * (box.centre - x)[held]
-    with np.errstate(all="ignore"):
-        return ~np.isclose(function.value(moved), function.value(x), rtol=_UNCHANGED, atol=0)
+    moved = replaced(x, held, x[held] + np.linspace(0.3, 0.7, len(held)) * (box.centre - x)[held])
+    return ~np.isclose(function.value(moved), function.value(x), rtol=_UNCHANGED, atol=0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Vector
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.likelihood.vector_function import VectorFunction
@@ -29,26 +29,19 @@ def conditional_estimates(
     """The delta method in the parameters, plus the ``variance`` that the latents add.
 
     A variance on its bound counts as known, as it does for the other parameters. Only the standard
-    errors of the result mean anything, so one column of its root stands for all the latents.
+    errors of the result mean anything, so one column of its factor stands for all the latents.
     """
     solution = solution.with_bounds_known()
     found = estimates(quantity, problem, solution, covariance)
-    found = _with_settled(found, quantity, solution, (covariance or solution).root)
+    factor, undefined, trail = found.root, found.is_undefined, solution.trail
+    if solution.runs_away and solution.has_one_trouble and len(trail) >= 2:
+        # A log scale that runs off as its effects vanish leaves the errors of the rest intact.
+        plain = quantity.jacobian(solution.point, (covariance or solution).root)
+        drift = np.abs(quantity.value(trail[-1]) - quantity.value(trail[0]))
+        is_settled = np.isfinite(found.value) & (drift < _SETTLED * np.linalg.norm(plain, axis=1))
+        factor, undefined = np.where(is_settled[:, None], plain, factor), undefined & ~is_settled
     spread = np.broadcast_to(np.sqrt(variance), found.value.shape)
-    return Estimates(found.value, np.column_stack([found.root, spread]), found.is_undefined)
-
-
-def _with_settled(
-    found: Estimates, quantity: VectorFunction, solution: Solution, factor: Matrix
-) -> Estimates:
-    """A log scale that runs off as its effects vanish leaves the errors of the rest intact."""
-    if not (solution.runs_away and solution.has_one_trouble) or len(solution.trail) < 2:
-        return found
-    root = quantity.jacobian(solution.point, factor)
-    drift = np.abs(quantity.value(solution.trail[-1]) - quantity.value(solution.trail[0]))
-    is_settled = np.isfinite(found.value) & (drift < _SETTLED * np.linalg.norm(root, axis=1))
-    root = np.where(is_settled[:, None], root, found.root)
-    return Estimates(found.value, root, found.is_undefined & ~is_settled)
+    return Estimates(found.value, np.column_stack([factor, spread]), undefined)
 
 
 def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, xr.Dataset]:

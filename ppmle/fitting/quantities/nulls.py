@@ -22,13 +22,12 @@ _MOST_SEARCHES = 30
 def default_nulls(quantity: Quantity, problem: Problem, solution: Solution) -> Vector:
     """0 for an element that can have either sign; 1 for an exponential or a ratio; else NaN."""
     function, lower, upper = quantity.function, quantity.lower, quantity.upper
-    zero, one = (np.full(lower.size, value) for value in (0.0, 1.0))
-    is_signed = crosses(function, zero, (lower < 0) & (upper > 0), problem, solution)
+    is_signed = crosses(function, 0.0, (lower < 0) & (upper > 0), problem, solution)
     is_ratio = ~is_signed & (lower < 1) & (upper > 1)
     if is_ratio.any():
         is_ratio &= _is_one_without_effects(function, upper, problem, solution.point)
-        is_ratio = crosses(function, one, is_ratio, problem, solution)
-    return np.select([is_signed, is_ratio], [zero, one], np.nan)
+        is_ratio = crosses(function, 1.0, is_ratio, problem, solution)
+    return np.select([is_signed, is_ratio], [0.0, 1.0], np.nan)
 
 
 def apparent_range(
@@ -36,52 +35,45 @@ def apparent_range(
 ) -> tuple[Vector, Vector]:
     """For a function with no formula to read: whether it keeps its sign, and stays below 1."""
     value = function.value(solution.point)
-    every = np.ones(value.size, dtype=bool)
-    keeps_sign = ~crosses(function, np.zeros(value.size), every, problem, solution)
+    keeps_sign = ~crosses(function, 0.0, np.full(value.size, True), problem, solution)
     is_share = keeps_sign & (value > 0) & (value < 1)
-    is_share &= ~crosses(function, np.ones(value.size), is_share, problem, solution)
+    is_share &= ~crosses(function, 1.0, is_share, problem, solution)
     upper = np.select([is_share, keeps_sign & (value < 0)], [1.0, 0.0], np.inf)
     return np.where(keeps_sign & (value > 0), 0.0, -np.inf), upper
 
 
+@np.errstate(all="ignore")
 def crosses(
-    function: VectorFunction, values: Vector, asked: Mask, problem: Problem, solution: Solution
+    function: VectorFunction, at: Vector | float, asked: Mask, problem: Problem, solution: Solution
 ) -> Mask:
-    """Which of the elements asked about are seen on both sides of their values."""
-    below, above = np.zeros((2, values.size), dtype=bool)
+    """Which of the elements asked about are seen on both sides of these values."""
+    below, above = np.zeros((2, asked.size), dtype=bool)
     if not asked.any():
         return below
     x, box = solution.point, problem.box
-    with np.errstate(all="ignore"):
-        gap = function.value(x) - values
-        margin = _ROUNDING * np.fmin(np.abs(gap), 1) + 4 * EPSILON * np.abs(values)
+    gap = function.value(x) - at
+    margin = _ROUNDING * np.fmin(np.abs(gap), 1) + 4 * EPSILON * np.abs(at)
 
-        def points() -> Iterator[Vector]:
-            yield from _far_points(problem, x)
-            for k in np.flatnonzero(asked & ~(below & above))[:_MOST_SEARCHES]:
-                slope = np.nan_to_num(function.picked(np.array([k])).jacobian(x)[0]) * box.free
-                step = gap[k] * slope / (slope @ slope)
-                # The step backward is for a ratio, which may change its sign at a pole.
-                yield from (box.clip(x - stride * step) for stride in (2, 100, -2))
+    def points() -> Iterator[Vector]:
+        # First the point, its mirror image, and others far from both.
+        u = box.unconstrain(box.interior(x))
+        reach = np.where(box.bounded, 3.0, 1 + 10 * np.abs(u))
+        aside = reach * irregular(x.size)
+        yield x
+        yield from map(box.constrain, (-u, u + reach, u - reach, u + aside, u - aside))
+        for k in np.flatnonzero(asked & ~(below & above))[:_MOST_SEARCHES]:
+            slope = np.nan_to_num(function.picked(np.array([k])).jacobian(x)[0]) * box.free
+            step = gap[k] * slope / (slope @ slope)
+            # The step backward is for a ratio, which may change its sign at a pole.
+            yield from (box.clip(x - stride * step) for stride in (2, 100, -2))
 
-        for point in points():
-            if np.isfinite(point).all():
-                found = function.value(np.where(problem.space.discrete, x, point)) - values
-                below, above = below | (found < -margin), above | (found > margin)
-            if (below & above)[asked].all():
-                break
+    for point in points():
+        if np.isfinite(point).all():
+            found = function.value(np.where(problem.space.discrete, x, point)) - at
+            below, above = below | (found < -margin), above | (found > margin)
+        if (below & above)[asked].all():
+            break
     return asked & below & above
-
-
-def _far_points(problem: Problem, x: Vector) -> Iterator[Vector]:
-    """The point, its mirror image, and others far from both."""
-    box = problem.box
-    u = box.unconstrain(box.interior(x))
-    reach = np.where(box.bounded, 3.0, 1 + 10 * np.abs(u))
-    yield x
-    yield box.constrain(-u)
-    for move in (reach, reach * irregular(x.size)):
-        yield from (box.constrain(u + move), box.constrain(u - move))
 
 
 def _is_one_without_effects(

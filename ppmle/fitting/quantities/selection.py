@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.variables import function_of, names_in, variable_of
+from ppmle.fitting.quantities.variables import function_of, variable_of
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
 from ppmle.model.var_names import Filter as Filter
@@ -137,10 +137,10 @@ def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
     """The names asked for, and the functions with what to call each."""
     keys: list[str] = []
     functions: dict[str, Any] = {}
-    is_single = isinstance(var_names, str | Mapping | Variable) or not isinstance(
-        var_names, Iterable
-    )
-    for item in [] if var_names is None else [var_names] if is_single else var_names:  # type: ignore[union-attr]
+    items: Iterable[object] = [] if var_names is None else [var_names]
+    if isinstance(var_names, Iterable) and not isinstance(var_names, str | Mapping | Variable):
+        items = var_names
+    for item in items:
         if isinstance(item, Mapping):
             functions |= {str(name): function for name, function in item.items()}
         elif isinstance(key := getattr(item, "name", item), str):
@@ -162,7 +162,7 @@ def _variables(
     hint = "" if fit.has_model else " A Deterministic needs load(path, model=model)."
     found = chosen_elements(
         keys,
-        names_in(fit),
+        [*fit.layout.names, *fit.deterministic_names],
         lambda name: whole(name).variable,
         "var_names: the fit has no {key}. {hint}" + hint,
         default=fit.layout.names,

@@ -20,11 +20,6 @@ from ppmle.problem.latent.conditional import conditional
 from ppmle.problem.problem import Problem
 
 
-def names_in(fit: Fit) -> list[str]:
-    """Those of the parameters, and of the Deterministics that the fit can give."""
-    return [*fit.layout.names, *fit.deterministic_names]
-
-
 def variable_of(fit: Fit, name: str) -> Quantity:
     if name in fit.layout.slices:
         return _parameter(fit, name)
@@ -43,28 +38,22 @@ def function_of(fit: Fit, given: object, name: str) -> Quantity:
     if np.isnan(found.lower).any():
         lower, upper = apparent_range(found.function, problem, solution)
         found = replace(found, lower=lower, upper=upper)
-    return estimated(
-        replace(found, variable=replace(found.variable, name=name)),
-        problem,
-        solution,
-        fit.covariance,
-    )
+    found = replace(found, variable=replace(found.variable, name=name))
+    return estimated(found, problem, solution, fit.covariance)
 
 
 def estimated(
     quantity: Quantity, problem: Problem, solution: Solution, covariance: Covariance | None
 ) -> Quantity:
-    return replace(
-        quantity, estimates=derived_estimates(quantity.function, problem, solution, covariance)
-    )
+    found = derived_estimates(quantity.function, problem, solution, covariance)
+    return replace(quantity, estimates=found)
 
 
 def _parameter(fit: Fit, name: str) -> Quantity:
-    where, (lower, upper) = fit.layout.slices[name], fit.limits
+    where = fit.layout.slices[name]
+    limits = fit.limits[0][where], fit.limits[1][where]
     function = natural_variable(fit.problem.space, name) if fit.problem else None
-    found = Quantity.of(
-        fit.layout[name], (lower[where], upper[where]), function, fit.estimates[where]
-    )
+    found = Quantity.of(fit.layout[name], limits, function, fit.estimates[where])
     return replace(found, is_parameter=True, null=np.zeros(found.size))
 
 
@@ -77,7 +66,5 @@ def _at_modes(
     variance = function.conditional_variance(solution.point)
     found = conditional_estimates(function, variance, problem, solution, covariance)
     field, limits = graph.field(name, shape), deterministic_range(graph, name)
-    return replace(
-        Quantity.of(field, limits, function, found),
-        given_effects=GraphFunction(graph.express([variable])[0], graph.space),
-    )
+    given_effects = GraphFunction(graph.express([variable])[0], graph.space)
+    return replace(Quantity.of(field, limits, function, found), given_effects=given_effects)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ppmle.arrays import Matrix, Vector, axes
+from ppmle.arrays import Matrix, Vector, axes_of
 from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.boundary import ActiveSet
@@ -52,18 +52,18 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
         require_regular(hypothesis, active)
         if not solution.is_smooth or reference.df != hypothesis.df:
             raise Undefined(f"The likelihood has no curvature at the restricted estimate. {USE_LR}")
-        statistic = _score(hypothesis, solution, active, fit)
+        statistic = _score(hypothesis, solution, active)
     except Undefined as reason:
         return undefined("Score", hypothesis.words, hypothesis.df, reason)
     return concluded("Score", hypothesis.words, statistic, reference)
 
 
-def _score(null: Null, solution: Solution, active: ActiveSet, fit: Fit) -> float:
+def _score(null: Null, solution: Solution, active: ActiveSet) -> float:
     """Split the directions into nuisance and tested, and test what the first leave of the score."""
-    x, nuisance = solution.point, solution.root
+    fit, x, nuisance = null.fit, solution.point, solution.root
     count = nuisance.shape[1]
     own, added = null.normals(x)
-    still = axes(x.size, np.flatnonzero(~null.alternative.box.free)).T
+    still = axes_of(~null.alternative.box.free).T
     rows = np.vstack([added, own, active.incidental, still]) * null.unit
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     tested = null.unit[:, None] * np.linalg.pinv(rows)[:, : len(added)]
@@ -75,7 +75,7 @@ def _score(null: Null, solution: Solution, active: ActiveSet, fit: Fit) -> float
     score, information = _expansion(null, x, basis, curvature)
     variance = information
     if fit.cov_kind != "observed":
-        variance = score_variance(null.alternative, x, fit.cov_kind, basis=basis, **fit.cov_options)
+        variance = score_variance(null.alternative, x, fit.cov_kind, basis, **fit.cov_options)
         information = variance if COVARIANCE_KINDS[fit.cov_kind].is_information else information
     if not np.isfinite(information.sum() + variance.sum() + score.sum()):
         raise Undefined(f"The derivatives at the restricted estimate are not finite. {USE_LR}")
@@ -108,10 +108,8 @@ def _expansion(null: Null, x: Vector, basis: Matrix, curvature: Matrix) -> tuple
 
 def _factor(variance: Matrix, cov_kind: str) -> Matrix:
     scale = np.sqrt(np.abs(variance.diagonal()))
-    if (
-        scale.all()
-        and np.linalg.eigvalsh(variance / np.outer(scale, scale))[0] > _SINGULAR_CORRELATION
-    ):
+    least = np.linalg.eigvalsh(variance / np.outer(scale, scale))[0] if scale.all() else 0.0
+    if least > _SINGULAR_CORRELATION:
         return np.linalg.cholesky(variance)
     if cov_kind != "observed":
         raise Undefined(f"The {cov_kind} variance of the score is singular, as with few clusters.")

@@ -64,22 +64,20 @@ def _wald(null: Null) -> float:
     if (lacking := found.is_undefined & counted).any():
         labels = listing(tested_labels(stated, lacking))
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {USE_LR}")
-    root = found.root[counted]
-    kind = null.fit.cov_kind
-    singular = f"The {kind} covariance of what is tested is singular, as with too few clusters."
-    plain = np.linalg.norm(stated.function.jacobian(x, solution.root)[counted], axis=1)
-    if not (np.linalg.norm(root, axis=1) > _VANISHED_ERROR * plain).all():
-        raise Undefined(singular)
-    if null.fit.covariance is not None and counted.any():
+    factor, plain = found.root[counted], stated.function.jacobian(x, solution.root)[counted]
+    scale = np.linalg.norm(factor, axis=1)
+    is_singular = not (scale > _VANISHED_ERROR * np.linalg.norm(plain, axis=1)).all()
+    if not is_singular and null.fit.covariance is not None and counted.any():
         # Measured against the observed covariance, ill conditioning cannot pass for singularity.
-        basis = np.linalg.qr(stated.function.jacobian(x, solution.root)[counted].T, mode="r")
-        ratios = np.linalg.svdvals(np.linalg.solve(basis.T, root))
-        if ratios.size < len(root) or ratios[-1] < _SINGULAR_COVARIANCE * ratios[0]:
-            raise Undefined(singular)
-    scale = np.linalg.norm(root, axis=1)
-    whitened, _, rank, _ = np.linalg.lstsq(
-        root / scale[:, None], gap[counted] / scale, _RANK_CUTOFF
-    )
-    if rank < len(root):
+        ratios = np.linalg.svdvals(np.linalg.solve(np.linalg.qr(plain.T, mode="r").T, factor))
+        is_singular = ratios.size < len(factor) or ratios[-1] < _SINGULAR_COVARIANCE * ratios[0]
+    if is_singular:
+        raise Undefined(
+            f"The {null.fit.cov_kind} covariance of what is tested is singular, as with too few "
+            "clusters."
+        )
+    standardised = factor / scale[:, None], gap[counted] / scale
+    whitened, _, rank, _ = np.linalg.lstsq(*standardised, _RANK_CUTOFF)
+    if rank < len(factor):
         raise Undefined(f"The estimate is on an edge that leaves no spread to test by. {USE_LR}")
     return float(whitened @ whitened)

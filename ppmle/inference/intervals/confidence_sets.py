@@ -1,21 +1,20 @@
 """The extent of a profile likelihood confidence set, which can be in several pieces."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Vector, replaced
 from ppmle.inference.intervals.profile_limit import Walk
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.refit import other_maxima, refit_steps
 from ppmle.optimize.solution import Solution
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
-# A point must be this far above the cut-off, in log-likelihood, or it may be a limit's own error.
-_CLEARLY_ABOVE = 1e-3
 # Steps past the end of a walk, as shares of its length, one of which may be just past a pole.
 _OVERSHOOTS = np.geomspace(1, 1e-6, 13)
 # How many values between two maxima are tried for a gap.
@@ -32,86 +31,63 @@ class Extent(NamedTuple):
     has_gap: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """A part of the parameter space with no step in it, and the maximum there."""
+def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Solved]:
+    """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
+    if not solution.stepped.size:
+        return [(problem, solution)]
+    steps = refit_steps(problem.objective, solution, solution.loglik - z**2 / 2)
+    return [(replace(problem, box=box), best) for box, best in steps]
 
-    problem: Problem
-    solution: Solution
 
-
-def profile_extent(pieces: list[Piece], target: Target, z: float) -> Extent:
-    """That of the values within z²/2 of the top.
-
-    Raises ``HigherPoint`` if the profile rises above the maximum.
-    """
-    top = max(piece.solution.loglik for piece in pieces)
+def profile_extent(pieces: list[Solved], target: Target, z: float) -> Extent:
+    """That of the values within z²/2 of the top. Raises ``HigherPoint`` if any is above it."""
+    top = max(solution.loglik for _, solution in pieces)
+    target = target if len(pieces) == 1 else replace(target, estimate=np.nan)
     found = []
-    for piece in pieces:
-        if (left := z**2 - 2 * (top - piece.solution.loglik)) > 0:
-            own = target if len(pieces) == 1 else replace(target, estimate=np.nan)
-            with np.errstate(all="ignore"):
-                found.append(_extent(piece.problem, piece.solution, own, np.sqrt(left)))
-            ends = (target.function.value(x)[0] for x in _plateau_ends(piece))
-            found += [Extent(end, end) for end in ends]
+    for problem, solution in pieces:
+        if (left := z**2 - 2 * (top - solution.loglik)) > 0:
+            found.append(_extent(problem, solution, target, np.sqrt(left)))
+            for j, plateau in solution.plateaus.items():
+                ends = [target.function.value(replaced(solution.point, j, at))[0] for at in plateau]
+                found += [Extent(end, end) for end in ends]
     lower, upper, gaps = np.transpose(found)
     return Extent(float(lower.min()), float(upper.max()), bool(gaps.any()))
 
 
+@np.errstate(all="ignore")
 def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> Extent:
     """Walk out from the maximum, and again from any point of the set that is further out."""
-    walks = [Walk(problem, solution, target, sense, z) for sense in (-1, 1)]
-    ends, has_gap = [walk.limit() for walk in walks], False
-    floor = solution.loglik - z**2 / 2 + _CLEARLY_ABOVE
-    others = [
-        peak.point for peak in other_maxima(problem.objective, solution) if peak.loglik > floor
-    ]
-    seeds = list(others)
-    for walk, end in zip(walks, ends, strict=True):
-        seeds += _past_a_pole(problem, solution, target, walk, end)
-    for x in seeds:
+    down, up = (Walk(problem, solution, target, sense, z) for sense in (-1, 1))
+    ends, has_gap = [down.limit(), up.limit()], False
+    # A point must be clearly above the cut-off, or it may be a limit's own error.
+    floor = solution.loglik - z**2 / 2 + NEGLIGIBLE_LOGLIK
+    others = [p.point for p in other_maxima(problem.objective, solution) if p.loglik > floor]
+    for x in [*others, *_past_a_pole(down, ends[0]), *_past_a_pole(up, ends[1])]:
         value = target.function.value(x)
         is_outside = value[0] < ends[0] or value[0] > ends[1]
         if is_outside and (loglik := problem.likelihood.value(x)) > floor:
             sense, has_gap = (1 if value[0] > ends[1] else -1), True
             walk = Walk(problem, solution, target, sense, z, ProfilePoint(value, x, loglik))
             ends[sense > 0] = walk.limit()
+
+    def rejects_any(values: Iterable[Vector]) -> bool:
+        profile, cutoff = Profile(problem.objective, solution, [target]), solution.loglik - z**2 / 2
+        return any(profile.at(v, floor=cutoff).loglik < cutoff for v in values if np.isfinite(v[0]))
+
     # A long stride of a walk can land in another piece, and so miss the gap before it.
-    has_gap = has_gap or any(_dips_before(problem, solution, target, x, z) for x in others)
+    ways = (np.linspace(up.inside[0].values, target.function.value(x), _STOPS + 2) for x in others)
+    has_gap = has_gap or any(rejects_any(way[1:-1]) for way in ways)
     if not has_gap and ends == [-np.inf, np.inf]:
-        has_gap = _dips_nearby(problem, solution, target, z)
+        # A ratio's gap can be far narrower than its standard error, and so than a first stride.
+        [slope] = target.function.jacobian(solution.point, solution.root)
+        step = z * solution.root @ slope / np.linalg.norm(slope)
+        if 0 < target.se < np.inf and np.isfinite(step).all():
+            points = (problem.box.clip(solution.point + stride * step) for stride in _STRIDES)
+            has_gap = rejects_any(map(target.function.value, points))
     return Extent(ends[0], ends[1], has_gap)
 
 
-def _dips_nearby(problem: Problem, solution: Solution, target: Target, z: float) -> bool:
-    """Whether the profile rejects the value at some point a few standard errors away.
-
-    A ratio's gap can be far narrower than its standard error, and so than a walk's first stride.
-    """
-    root = solution.root
-    [slope] = target.function.jacobian(solution.point, root)
-    step = z * root @ slope / np.linalg.norm(slope)
-    if not (0 < target.se < np.inf and np.isfinite(step).all()):
-        return False
-    points = (problem.box.clip(solution.point + stride * step) for stride in _STRIDES)
-    return _dips(problem, solution, target, np.array(list(map(target.function.value, points))), z)
-
-
-def _dips_before(problem: Problem, solution: Solution, target: Target, x: Vector, z: float) -> bool:
-    """Whether the profile is below the cut-off somewhere on the way to this point."""
-    start = Profile(problem.objective, solution, [target]).origin.values
-    between = np.linspace(start, target.function.value(x), _STOPS + 2)[1:-1]
-    return _dips(problem, solution, target, between, z)
-
-
-def _dips(problem: Problem, solution: Solution, target: Target, values: Matrix, z: float) -> bool:
-    profile, floor = Profile(problem.objective, solution, [target]), solution.loglik - z**2 / 2
-    return any(profile.at(at, floor=floor).loglik < floor for at in values if np.isfinite(at[0]))
-
-
-def _past_a_pole(
-    problem: Problem, solution: Solution, target: Target, walk: Walk, end: float
-) -> Iterator[Vector]:
+def _past_a_pole(walk: Walk, end: float) -> Iterator[Vector]:
     """Points beyond a walk at which the target is back on the other side of where it began.
 
     A ratio whose denominator passes through zero goes out at one infinity and comes in at the
@@ -119,6 +95,7 @@ def _past_a_pole(
     """
     if len(walk.inside) < 2:
         return
+    problem, target = walk.problem, walk.target
     first, before, last = walk.inside[0], *walk.inside[-2:]
     if target.coordinate is None:
         guesses = list(last.point + np.outer(_OVERSHOOTS, last.point - first.point))
@@ -127,32 +104,13 @@ def _past_a_pole(
     for guess in guesses:
         x = problem.box.clip(guess)
         if (target.function.value(x) - first.values) * (last.values - first.values) < 0:
-            met = projected(problem.conditions, x, problem.box, solution.units)
+            met = projected(problem.conditions, x, problem.box, walk.solution.units)
             yield from [] if met is None else [met]
 
 
 def _through_infinity(first: ProfilePoint, before: ProfilePoint, last: ProfilePoint) -> Vector:
     """The last point mirrored, if each coordinate goes as the distance or as its inverse."""
-    near, far = (height.values[0] - first.values[0] for height in (before, last))
-    is_growing = np.abs(last.point - first.point) > np.sqrt(far / near) * np.abs(
-        before.point - first.point
-    )
+    near, far = (each.values[0] - first.values[0] for each in (before, last))
+    early, late = (np.abs(each.point - first.point) for each in (before, last))
     settling = last.point + 2 * (last.point - before.point) * near / (far - near)
-    return np.where(is_growing, -last.point, settling)
-
-
-def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Piece]:
-    """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
-    if not solution.stepped.size:
-        return [Piece(problem, solution)]
-    steps = refit_steps(problem.objective, solution, solution.loglik - z**2 / 2)
-    return [Piece(replace(problem, box=box), best) for box, best in steps]
-
-
-def _plateau_ends(piece: Piece) -> list[Vector]:
-    x = piece.solution.point
-    return [
-        np.where(np.arange(x.size) == j, end, x)
-        for j, ends in piece.solution.plateaus.items()
-        for end in ends
-    ]
+    return np.where(late > np.sqrt(far / near) * early, -last.point, settling)

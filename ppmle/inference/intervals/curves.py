@@ -1,7 +1,6 @@
 """Profile likelihood curves and two-parameter regions, as data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,24 @@ from scipy import stats
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import (
-    Filter,
-    Selection,
-    VarNames,
-    select,
-)
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.inference.intervals.cutoffs import critical_root
 from ppmle.inference.intervals.likelihood_ratio import targets_of
+from ppmle.inference.intervals.profile_limit import can_vary
 from ppmle.inference.intervals.wald import critical_z
+from ppmle.likelihood.vector_function import Stacked
 from ppmle.model.labels import matching, names_before_labels
-from ppmle.optimize.constrained.conditions import independent_rows
-from ppmle.optimize.profile import Profile, ProfilePoint, Target
+from ppmle.optimize.profile import Profile, Target
+from ppmle.problem.replication import checked_draws
 from ppmle.progress import Advance, progress
 from ppmle.remarks import warn
 from ppmle.text.wording import counted, listing, suggestion
 from ppmle.workers import Workers, mapping
+
+type Grids = Mapping[str, ArrayLike] | ArrayLike | None
 
 
 def profile(
@@ -74,7 +72,7 @@ def profile(
 
 def profile_table(
     chosen: Selection,
-    values: Mapping[str, ArrayLike] | ArrayLike | None,
+    values: Grids,
     points: int = 25,
     ci_prob: float = 0.99,
     workers: Workers = None,
@@ -89,7 +87,7 @@ def profile_table(
         if grid is None:
             z = critical_root(*fit.engine("A profile likelihood"), target.function, ci_prob)
             grid = _spanning(fit, target, z * inflation[k], points)
-            grid = np.union1d(grid, [target.estimate][: int(np.isfinite(target.estimate))])
+            grid = np.union1d(grid, target.estimate) if np.isfinite(target.estimate) else grid
         return grid, _logliks(fit, [target], grid[:, None], lambda remark: None)
 
     with (
@@ -168,12 +166,8 @@ def region_dataset(
     critical_z(ci_prob)
     z, top, labels = np.sqrt(stats.chi2.ppf(ci_prob, 2)), _top(fit), [t.label for t in targets]
     with handing_over(fit, f"The profile of {listing(labels)}"):
-        sides = [
-            _spanning(fit, target, z * ratio, points) if grid is None else grid
-            for target, ratio, grid in zip(
-                targets, inflation, _given_grids(values, pair), strict=True
-            )
-        ]
+        given = zip(targets, inflation, _given_grids(values, pair), strict=True)
+        sides = [_spanning(fit, t, z * ratio, points) if g is None else g for t, ratio, g in given]
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
         with progress("Profiling", cells[..., 0].size, show=progressbar) as advance:
             loglik = _logliks(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
@@ -195,29 +189,22 @@ def _top(fit: Fit) -> float:
 
 
 def _require_independent(fit: Fit, targets: Sequence[Target]) -> None:
+    labels = listing(target.label for target in targets)
     if len(targets) != 2:
-        labels = listing(target.label for target in targets)
         raise ModelError(f"A region takes two single elements, not {labels}.")
-    if targets[0].label == targets[1].label and targets[0].estimate != targets[1].estimate:
-        raise ModelError(
-            f"var_names: {targets[0].label!r} is ambiguous, because its coords repeat."
-        )
+    first, second = targets
+    if first.label == second.label and first.estimate != second.estimate:
+        raise ModelError(f"var_names: {first.label!r} is ambiguous, because its coords repeat.")
     problem, solution = fit.engine("A region")
-    equalities = problem.conditions.keeping(problem.conditions.is_equality)
-    for x in (problem.box.interior(solution.point), solution.path[0][0]):
-        slopes = np.vstack([equalities.slopes(x), *(t.function.jacobian(x) for t in targets)])
-        if independent_rows(np.nan_to_num(slopes)[:, problem.box.free])[-2:].all():
-            return
+    points = problem.box.interior(solution.point), solution.path[0][0]
+    if can_vary(problem, Stacked([first.function, second.function]), points):
+        return
     if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
-        raise ModelError(f"{listing(t.label for t in targets)} cannot vary independently.")
-    raise ModelError(
-        f"One of {listing(t.label for t in targets)} is fixed, so they have no region."
-    )
+        raise ModelError(f"{labels} cannot vary independently.")
+    raise ModelError(f"One of {labels} is fixed, so they have no region.")
 
 
-def _given_grids(
-    values: Mapping[str, ArrayLike] | ArrayLike | None, chosen: Selection
-) -> list[Vector | None]:
+def _given_grids(values: Grids, chosen: Selection) -> list[Vector | None]:
     if not isinstance(values, Mapping):
         return [None if values is None else _grid(values, "values")] * chosen.size
     grids: dict[int, Vector] = {}
@@ -243,8 +230,7 @@ def _grid(values: ArrayLike, name: str) -> Vector:
 
 def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
     """Values across the profile interval. An endless side is drawn twice as long as the other."""
-    if not isinstance(points, Integral) or points < 2:
-        raise ModelError(f"points must be a whole number of at least 2, not {points!r}.")
+    points = checked_draws(points, 2, "points")
     problem, solution = fit.engine("A profile likelihood")
     z = z if z > 0 else critical_z(0.99)
     pieces = pieces_of(problem, solution, z)
@@ -270,12 +256,13 @@ def _logliks(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advanc
     walker = Profile(problem.objective, solution, targets)
     spread = np.ptp(cells, axis=0)
     distance = np.linalg.norm((cells - walker.origin.values) / np.where(spread, spread, 1), axis=1)
-    found: dict[int, ProfilePoint] = {}
+    loglik = np.empty(len(cells))
     for k in np.argsort(distance):
         with np.errstate(all="ignore"):
-            found[k] = walker.at(cells[k])
+            found = walker.at(cells[k])
+        loglik[k] = found.loglik if found.is_certain else np.nan
         advance("")
-    return np.array([h.loglik if h.is_certain else np.nan for _, h in sorted(found.items())])
+    return loglik
 
 
 def _warn_of_gaps(targets: Sequence[Target], loglik: Vector) -> None:
@@ -293,11 +280,9 @@ def _rescaling(fit: Fit, targets: Sequence[Target], cells: Matrix) -> Matrix | f
         raise ModelError(f"A region needs {fit.cov_kind} standard errors by which to rescale it.")
     gaps = cells - [target.estimate for target in targets]
 
-    def wald(root: Matrix) -> Matrix:
-        factor = np.vstack([target.function.jacobian(solution.point, root) for target in targets])
+    def wald(cov_factor: Matrix) -> Matrix:
+        factor = Stacked([t.function for t in targets]).jacobian(solution.point, cov_factor)
         return np.einsum("...i,ij,...j", gaps, np.linalg.inv(factor @ factor.T), gaps)
 
-    plain = wald(solution.root)
-    return np.divide(
-        wald((fit.covariance or solution).root), plain, out=np.ones_like(plain), where=plain > 0
-    )
+    plain, robust = wald(solution.root), wald((fit.covariance or solution).root)
+    return np.divide(robust, plain, out=np.ones_like(plain), where=plain > 0)

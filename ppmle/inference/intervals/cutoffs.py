@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from scipy import stats
 
-from ppmle.arrays import Indices, Vector
+from ppmle.arrays import Indices, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.likelihood.protocol import Likelihood
@@ -24,9 +24,8 @@ def critical_root(
         # The deviance is the greater of two exponential maxima, one each side (Siegmund 1988).
         return float(np.sqrt(-2 * np.log1p(-np.sqrt(ci_prob))))
     # The gap between an end of the support and the nearest observation is exponential.
-    return (
-        float(np.sqrt(stats.chi2.ppf(ci_prob, 2 * boundaries.size))) if boundaries.size else usual
-    )
+    df = 2 * boundaries.size
+    return float(np.sqrt(stats.chi2.ppf(ci_prob, df))) if df else usual
 
 
 def has_normal_root(problem: Problem, solution: Solution, element: VectorFunction) -> bool:
@@ -52,9 +51,8 @@ def _jumps(
         with np.errstate(all="ignore"):
             # How far the element moves as the log-likelihood falls by one from each end.
             reach = np.abs(slopes / problem.likelihood.score(x)[own]).sum()
-        boundaries = (
-            none if spread > reach else np.intersect1d(boundaries, _sharing(problem, x, own))
-        )
+        shared = none if spread > reach else _sharing(problem, x, own)
+        boundaries = np.intersect1d(boundaries, shared)
     return boundaries, np.array(switches, dtype=np.intp)
 
 
@@ -71,7 +69,7 @@ def _sharing(problem: Problem, x: Vector, own: Indices) -> Indices:
 def _follows_switch(element: VectorFunction, problem: Problem, x: Vector, j: int) -> bool:
     """Each step of a switchpoint moves other rows. One of a binomial's ``n`` moves the same."""
     lowest = max(min(x[j] - 1, problem.box.upper[j] - 2), problem.box.lower[j])
-    points = [problem.box.clip(np.where(np.arange(x.size) == j, lowest + k, x)) for k in range(3)]
+    points = [problem.box.clip(replaced(x, j, lowest + k)) for k in range(3)]
     if element.value(points[0]) == element.value(points[2]):
         return False
 

@@ -17,7 +17,7 @@ from ppmle.workers import Workers, mapping
 
 
 def profile_intervals(
-    chosen: Selection, ci_prob: float, workers: Workers = None, progressbar: bool = True
+    chosen: Selection, ci_prob: float, workers: Workers, progressbar: bool
 ) -> Matrix:
     fit = chosen.fit
     problem, solution = fit.engine("A profile likelihood interval")
@@ -92,8 +92,8 @@ def targets_of(chosen: Selection) -> tuple[list[Target], Vector]:
     plain, inflation = chosen.se, np.ones(chosen.size)
     if chosen.fit.cov_kind != "observed":
         function = Stacked([quantity.function for quantity in chosen])
-        root = function.jacobian(solution.point, solution.root)
-        plain = np.where(np.isnan(chosen.se), np.nan, np.linalg.norm(root, axis=1))
+        factor = function.jacobian(solution.point, solution.root)
+        plain = np.where(np.isnan(chosen.se), np.nan, np.linalg.norm(factor, axis=1))
         with np.errstate(all="ignore"):
             inflation = np.where(plain == 0, 1.0, chosen.se / plain)
     rows = zip(chosen.elements, plain, strict=True)

@@ -1,31 +1,47 @@
 """One limit of a profile likelihood interval, by finding where the signed root reaches z."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import EPSILON
+from ppmle.arrays import EPSILON, Vector
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 _MOST_VISITS = 150
 # How many times its first step a search goes along a level profile before it calls it endless.
 _HORIZON = 1e7
+# How near z the root must be: if a last step of Newton's will square the miss, and if not.
+_MISS_BEFORE_NEWTON, _MISS = 2e-4, 1e-6
+# Below this root, its derivative is the ratio of two errors of the search.
+_LEAST_ROOT = 1e-2
+# A first step below this share of the value is lost in its rounding.
+_LEAST_STEP = 1e-12
+# A bracket has closed at this share of its distance from the start, or, at zero, of the scale.
+_CLOSED, _CLOSED_AT_ZERO = 1e-8, 1e-13
+# In log-likelihood: the cost of a long stride along a profile that has fallen and then levelled.
+_LEVEL_STRIDE = 1e-5
+# How far into a bracket to try if the first step was impossible, as at the end of a support.
+_BESIDE_START = 0.01
 
 
-@dataclass(frozen=True)
-class _Visit:
+class _Visit(NamedTuple):
     """``root`` is the unsigned root of the deviance, and ``rate`` its derivative."""
 
     value: float
     root: float
     rate: float
-    height: ProfilePoint
+    point: ProfilePoint
 
 
+@dataclass(eq=False)
 class Walk:
     """Newton's method on the root, which is nearly linear, inside a bracket once there is one.
 
@@ -33,109 +49,96 @@ class Walk:
     ``inside`` collects the points on its way that are within the cut-off.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        solution: Solution,
-        target: Target,
-        sense: int,
-        z: float,
-        seed: ProfilePoint | None = None,
-    ) -> None:
-        self._problem, self._solution = problem, solution
-        self._target, self._sense, self._z = target, sense, z
-        self._profile = Profile(problem.objective, solution, [target], seed)
+    problem: Problem
+    solution: Solution
+    target: Target
+    sense: int
+    z: float
+    seed: ProfilePoint | None = None
+
+    def __post_init__(self) -> None:
+        target, box = self.target, self.problem.box
+        self._profile = Profile(self.problem.objective, self.solution, [target], self.seed)
         self.inside = [self._profile.origin]
-        lower, upper = target.lower, target.upper
-        if (j := target.coordinate) is not None:
-            lower, upper = problem.box.lower[j], problem.box.upper[j]
+        j = target.coordinate
+        lower, upper = (target.lower, target.upper) if j is None else (box.lower[j], box.upper[j])
         self._range = Box(np.array([lower]), np.array([upper]))
-        self._end = float(upper if sense > 0 else lower)
+        self._end = float(upper if self.sense > 0 else lower)
         self._start = float(self._profile.origin.values[0])
         self._scale = self._first_scale()
-        if seed is not None:
-            travelled = abs(self._start - target.function.value(solution.point)[0])
+        if self.seed is not None:
+            travelled = abs(self._start - target.function.value(self.solution.point)[0])
             self._scale = max(self._scale, travelled / 100)
 
     def limit(self) -> float:
         """The first value at which the profile falls to the cut-off; NaN if a search failed."""
-        if self._end in (self._target.estimate, self._start):
+        if self._end in (self.target.estimate, self._start):
             return self._end
         if self._scale == 0 or not np.isfinite(self._start):
             return self._start if self._scale == 0 else np.nan
-        return self._walk()
-
-    def _walk(self) -> float:
         inner = before = last = self._recorded(self._profile.origin)
         outer: _Visit | None = None
-        trial = self._shifted(self._start, self._sense * self._z * self._scale)
+        trial = self._shifted(self._start, self.sense * self.z * self._scale)
         for count in range(_MOST_VISITS):
             visit = self._visit(trial)
-            miss = abs(visit.root - self._z)
-            if miss < (2e-4 if np.isfinite(visit.rate) else 1e-6):
+            miss = abs(visit.root - self.z)
+            if miss < (_MISS_BEFORE_NEWTON if np.isfinite(visit.rate) else _MISS):
                 closer = self._newton(visit) if np.isfinite(visit.rate) else trial
-                return closer if visit.height.is_certain else np.nan
-            if visit.root > self._z:
+                return closer if visit.point.is_certain else np.nan
+            if visit.root > self.z:
                 outer = visit
             else:
                 before, inner = inner, visit
             if outer is not None and self._has_closed(inner, outer):
-                # A jump is a wall, unless the search from afar merely lost its way.
-                outer = self._visit(outer.value, inner.height)
-                if outer.root > self._z:
-                    return (
-                        _roundest(inner.value, outer.value) if outer.height.is_certain else np.nan
-                    )
+                # A jump is the limit, unless the search from afar merely lost its way.
+                outer = self._visit(outer.value, inner.point)
+                if outer.root > self.z:
+                    return _roundest(inner.value, outer.value) if outer.point.is_certain else np.nan
                 inner, outer = outer, None
             if inner.value == self._end or (outer is None and self._has_levelled(before, inner)):
                 return self._end
             if outer is None:
                 trial = self._outward(before, inner)
             else:
-                is_gaining = miss < abs(last.root - self._z) / 2
+                is_gaining = miss < abs(last.root - self.z) / 2
                 trial = self._between(inner, outer, visit if is_gaining else None, count)
             last = visit
         return np.nan
 
     def _first_scale(self) -> float:
         """The standard error, or some guess at it; 0 if the target cannot move at all."""
-        target, solution = self._target, self._solution
+        target, solution = self.target, self.solution
         if self._is_constant():
             return 0.0
         if 0 < target.se < np.inf:
             return target.se
         spread = np.linalg.norm(target.function.jacobian(solution.point, solution.root))
-        began = target.function.value(self._profile.search_start)[0]
-        travelled = abs(began - self._start)
+        travelled = abs(target.function.value(self._profile.search_start)[0] - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
-        return next(
-            (float(guess) for guess in guesses if 1e-12 * abs(self._start) < guess < np.inf), 1.0
-        )
+        least = _LEAST_STEP * abs(self._start)
+        return next((float(guess) for guess in guesses if least < guess < np.inf), 1.0)
 
     def _is_constant(self) -> bool:
         """Whether what is fixed, with the equalities, leaves the target no way to move."""
-        problem, function = self._problem, self._target.function
-        equalities, box = problem.conditions.keeping(problem.conditions.is_equality), problem.box
-        x = self._profile.origin.point
-        for point in (x, box.interior(x, 0.1), box.clip(self._solution.path[0][0])):
-            slopes = np.vstack([equalities.slopes(point), np.nan_to_num(function.jacobian(point))])
-            if independent_rows(slopes[:, box.free])[-1]:
-                return False
+        function, box, x = self.target.function, self.problem.box, self._profile.origin.point
+        points = x, box.interior(x, 0.1), box.clip(self.solution.path[0][0])
+        if can_vary(self.problem, function, points):
+            return False
         # At a stationary point of the target, such as b² at 0, only its values tell.
         nearby = box.constrain(box.unconstrain(box.interior(x)) + 0.1)
-        return bool(equalities) or function.value(nearby)[0] == self._start
+        return any(self.problem.conditions.is_equality) or function.value(nearby)[0] == self._start
 
     def _visit(self, value: float, start: ProfilePoint | None = None) -> _Visit:
-        floor = self._solution.loglik - self._z**2 / 2
+        floor = self.solution.loglik - self.z**2 / 2
         visit = self._recorded(self._profile.at(np.array([value]), start, floor))
-        if visit.root <= self._z:
-            self.inside.append(visit.height)
+        if visit.root <= self.z:
+            self.inside.append(visit.point)
         return visit
 
-    def _recorded(self, height: ProfilePoint) -> _Visit:
-        root = float(np.sqrt(2 * max(self._solution.loglik - height.loglik, 0.0)))
-        rate = -height.slope / root if root > 1e-2 else np.nan
-        return _Visit(height.values[0], root, rate if rate * self._sense > 0 else np.nan, height)
+    def _recorded(self, point: ProfilePoint) -> _Visit:
+        root = float(np.sqrt(2 * max(self.solution.loglik - point.loglik, 0.0)))
+        rate = -point.slope / root if root > _LEAST_ROOT else np.nan
+        return _Visit(point.values[0], root, rate if rate * self.sense > 0 else np.nan, point)
 
     def _shifted(self, value: float, change: float) -> float:
         """A step on the log or logit scale, on which a profile is usually straighter."""
@@ -146,21 +149,21 @@ class Walk:
         return float(ruler.constrain(ruler.unconstrain(at) + change / slope)[0])
 
     def _newton(self, visit: _Visit) -> float:
-        return self._shifted(visit.value, (self._z - visit.root) / visit.rate)
+        return self._shifted(visit.value, (self.z - visit.root) / visit.rate)
 
     def _outward(self, before: _Visit, inner: _Visit) -> float:
         distance = abs(inner.value - self._start)
         if np.isfinite(inner.rate):
-            wanted = (self._z - inner.root) / abs(inner.rate)
+            wanted = (self.z - inner.root) / abs(inner.rate)
         elif inner.root > before.root:
             chord = abs(inner.value - before.value) / (inner.root - before.root)
-            wanted = 1.1 * (self._z - inner.root) * chord
+            wanted = 1.1 * (self.z - inner.root) * chord
         else:
             wanted = np.inf
         change = min(wanted, 9 * distance)
         if change >= abs(self._end - inner.value):
             return self._end
-        return self._shifted(inner.value, self._sense * change)
+        return self._shifted(inner.value, self.sense * change)
 
     def _between(self, inner: _Visit, outer: _Visit, best: _Visit | None, count: int) -> float:
         gap = outer.value - inner.value
@@ -168,9 +171,9 @@ class Walk:
             return self._newton(best)
         if outer.root == np.inf:
             is_at_once = inner.value == self._start
-            share = 0.9 if outer.value == self._end else 0.01 if is_at_once else 0.5
+            share = 0.9 if outer.value == self._end else _BESIDE_START if is_at_once else 0.5
         elif best is not None or count % 2 == 0:
-            share = (self._z - inner.root) / (outer.root - inner.root)
+            share = (self.z - inner.root) / (outer.root - inner.root)
         else:
             share = 0.5
         trial = inner.value + share * gap
@@ -178,8 +181,8 @@ class Walk:
 
     def _has_closed(self, inner: _Visit, outer: _Visit) -> bool:
         size = max(abs(inner.value), abs(outer.value))
-        relative = 1e-8 * min(abs(outer.value - self._start), size) + 8 * EPSILON * size
-        return abs(outer.value - inner.value) <= relative + 1e-13 * min(self._scale, 1.0)
+        relative = _CLOSED * min(abs(outer.value - self._start), size) + 8 * EPSILON * size
+        return abs(outer.value - inner.value) <= relative + _CLOSED_AT_ZERO * min(self._scale, 1.0)
 
     def _has_levelled(self, before: _Visit, inner: _Visit) -> bool:
         """Whether a long stride toward infinity cost next to nothing."""
@@ -188,8 +191,15 @@ class Walk:
             return False
         cost = (inner.root**2 - before.root**2) / 2
         if far > _HORIZON * max(self._scale, abs(self._start)):
-            return cost < 1e-3
-        return inner.root > 0.2 and abs(cost) < 1e-5
+            return cost < NEGLIGIBLE_LOGLIK
+        return inner.root > 0.2 and abs(cost) < _LEVEL_STRIDE
+
+
+def can_vary(problem: Problem, function: VectorFunction, points: Iterable[Vector]) -> bool:
+    """Whether, at any of the points, its slopes are independent, given the problem's equalities."""
+    equalities = problem.conditions.keeping(problem.conditions.is_equality)
+    rows = (np.vstack([equalities.slopes(x), np.nan_to_num(function.jacobian(x))]) for x in points)
+    return any(independent_rows(s[:, problem.box.free])[len(equalities) :].all() for s in rows)
 
 
 def _roundest(first: float, second: float) -> float:

@@ -29,9 +29,7 @@ def wald_limits(quantity: Quantity, ci_prob: float, spread: Vector | float = 0.0
     return np.where(se == 0, value, limits).T
 
 
-def wald_intervals(
-    chosen: Selection, ci_prob: float, workers: Workers = None, progressbar: bool = True
-) -> Matrix:
+def wald_intervals(chosen: Selection, ci_prob: float, workers: Workers, show: bool) -> Matrix:
     return np.concatenate([wald_limits(quantity, ci_prob) for quantity in chosen])
 
 

@@ -18,6 +18,9 @@ from ppmle.problem.functions.quantity import Quantity, random_quantity
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
 
+# The size of the last probe's step, for a function that is defined only very near the centre.
+_NEAR_CENTRE = 1e-4
+
 
 class Lookup:
     """Looks up quantities in a problem. A solution lends its point and its standard errors."""
@@ -26,12 +29,7 @@ class Lookup:
         self.problem, self._solution = problem, solution
         self.known = [*problem.space.layout.names, *problem.declared.deterministics]
         self._variables: dict[str, Quantity] = {}
-
-    @cached_property
-    def unit(self) -> Vector:
-        if self._solution is None:
-            return np.ones(self.problem.space.size)
-        return self._solution.units
+        self.unit = np.ones(problem.space.size) if solution is None else solution.units
 
     @cached_property
     def probes(self) -> list[Vector]:
@@ -39,7 +37,7 @@ class Lookup:
         box, size = self.problem.box, self.problem.space.size
         wobbles = 0.3 * np.cos(np.outer([2.4, 1.7, 0.9], 1 + np.arange(size)) + 1)
         ramp = np.linspace(0.2, 0.9, size)
-        moves = [*wobbles, ramp, ramp[::-1], -ramp, 1e-4 * ramp]
+        moves = [*wobbles, ramp, ramp[::-1], -ramp, _NEAR_CENTRE * ramp]
         points = [box.constrain(move) for move in moves]
         if self._solution is None:
             return points
@@ -48,11 +46,15 @@ class Lookup:
 
     def variable(self, name: str) -> Quantity:
         """A parameter, or a Deterministic of the parameters alone."""
-        if name not in self._variables:
-            space = self.problem.space
-            is_parameter = name in space.slices
-            self._variables[name] = parameter(space, name) if is_parameter else self._derived(name)
-        return self._variables[name]
+        if name in self._variables:
+            return self._variables[name]
+        if name in self.problem.space.slices:
+            found = parameter(self.problem.space, name)
+        else:
+            field, function = deterministic(self.problem, name)
+            limits = deterministic_range(self.problem.declared, name)
+            found = Quantity.of(field, limits, self.smooth(function))
+        return self._variables.setdefault(name, found)
 
     def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:
         """The variable that a name or label belongs to, and the position that a label picks."""
@@ -66,11 +68,6 @@ class Lookup:
         """The graph with its exact derivatives, or with careful differences if it lacks any."""
         is_exact = graph.has_derivative(2)
         return graph if is_exact else Differenced(graph.value, graph.columns, self.unit)
-
-    def _derived(self, name: str) -> Quantity:
-        field, function = deterministic(self.problem, name)
-        limits = deterministic_range(self.problem.declared, name)
-        return Quantity.of(field, limits, self.smooth(function))
 
 
 def deterministic(problem: Problem, name: str) -> tuple[Field, GraphFunction]:

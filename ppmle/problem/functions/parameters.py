@@ -9,38 +9,21 @@ from ppmle.model.space import Space
 from ppmle.problem.functions.quantity import Quantity
 
 
-class NaturalValues(VectorFunction):
+class NaturalValues(Stacked):
     """The elements of all the parameters, with angles wrapped and whole numbers rounded."""
 
     def __init__(self, space: Space) -> None:
+        super().__init__([natural_variable(space, name) for name in space.slices])
         self._space = space
-        self._functions = {
-            p.field.name: GraphFunction(p.natural, space)
-            for p in space.parameters
-            if not p.is_plain
-        }
 
     def value(self, x: Vector) -> Vector:
         return self._space.natural(x)
 
-    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        directions = np.eye(x.size) if directions is None else directions
-        if not self._functions:
-            return directions
-        parts = [
-            self._functions[name].jacobian(x, directions)
-            if name in self._functions
-            else directions[at]
-            for name, at in self._space.slices.items()
-        ]
-        return np.concatenate(parts)
-
 
 def parameter(space: Space, name: str) -> Quantity:
     where, (lower, upper) = space.layout.slices[name], space.limits
-    return Quantity.of(
-        space.layout[name], (lower[where], upper[where]), natural_variable(space, name)
-    )
+    limits = lower[where], upper[where]
+    return Quantity.of(space.layout[name], limits, natural_variable(space, name))
 
 
 def natural_variable(space: Space, name: str) -> VectorFunction:
@@ -57,9 +40,7 @@ def natural_curvature(space: Space, x: Vector, score: Vector) -> Matrix:
     Away from a maximum the observed information depends on the scale, by the score times the
     curvature of the map between the two.
     """
-    tied = Stacked(
-        [natural_variable(space, p.field.name) for p in space.parameters if not p.is_plain]
-    )
+    tied = Stacked([GraphFunction(p.natural, space) for p in space.parameters if not p.is_plain])
     own = np.setdiff1d(np.arange(space.size), space.coordinate_of)
     if not (own.size and np.isfinite(score[own]).all()):
         return np.zeros((x.size, x.size))

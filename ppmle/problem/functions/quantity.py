@@ -26,9 +26,8 @@ class Estimates:
 
     @property
     def se(self) -> Vector:
-        return np.where(
-            self.is_undefined, np.nan, np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
-        )
+        variance = np.einsum("ij,ij->i", self.root, self.root)
+        return np.where(self.is_undefined, np.nan, np.sqrt(variance))
 
     def __getitem__(self, rows: Indices | slice) -> "Estimates":
         return Estimates(self.value[rows], self.root[rows], self.is_undefined[rows])

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.likelihood.vector_function import Differenced, VectorFunction
+from ppmle.likelihood.vector_function import Differenced
 from ppmle.model.layout import Field
 from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.problem.functions.lookup import Lookup
@@ -35,9 +36,9 @@ def quantity_of(lookup: Lookup, given: object, name: str, argument: str) -> Quan
         element = whole.take(at)
         return Quantity.of(Field(element.label, (), ()), element.bounds, element.function)
     if isinstance(given, Variable):
-        given = _constant(given)
-    elif isinstance(given, Mapping):
-        given = _weighted_sum(given)
+        return _UserFunction(lookup, lambda: given, argument).quantity(name)
+    if isinstance(given, Mapping):
+        given = partial(_weighted_sum, given)
     if not callable(given):
         raise ModelError(f"{argument} takes a name or a function of parameters, not {given!r}.")
     return _UserFunction(lookup, given, argument).quantity(name)
@@ -90,8 +91,8 @@ class _UserFunction:
         field = Field.of(name, self._shape)
         if not field.size:
             raise ModelError(f"{self._argument}: the function returns no value.")
-        if (traced := self._traced()) is not None:
-            return Quantity.of(field, traced[1:], traced[0])
+        if traced := self._traced(field):
+            return traced
         function = Differenced(self._value, self._columns(), self._lookup.unit)
         return Quantity.of(field, (np.nan, np.nan), function)
 
@@ -172,26 +173,22 @@ class _UserFunction:
             raise ModelError(f"{self._argument}: the function must return numbers, not {result}.")
         return result
 
-    def _traced(self) -> tuple[VectorFunction, Vector, Vector] | None:
-        """The function as a graph, and the range of each of its elements."""
+    @np.errstate(all="ignore")
+    def _traced(self, field: Field) -> Quantity | None:
+        """The function as a graph, from which the range of each element can be read."""
         declared, space = self._lookup.problem.declared, self._lookup.problem.space
         natural = {p.field.name: p.natural for p in space.parameters}
 
         def fetch(name: str) -> Variable:
-            is_natural = name in natural
-            return (
-                natural[name]
-                if is_natural
-                else declared.express([declared.deterministics[name]])[0]
-            )
+            if name in natural:
+                return natural[name]
+            return declared.express([declared.deterministics[name]])[0]
 
         try:
-            with np.errstate(all="ignore"):
-                result = self._called(fetch)
+            result = self._called(fetch)
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
             parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
-            [flat] = declared.express([joined(parts)])
-            traced = GraphFunction(flat, space)
+            traced = GraphFunction(declared.express([joined(parts)])[0], space)
             for x in self._lookup.probes[:4]:
                 got, wanted = traced.value(x), self._value(x)
                 if got.shape != wanted.shape or not np.allclose(got, wanted, _SAME_VALUE, 0, True):
@@ -199,11 +196,10 @@ class _UserFunction:
             function = self._lookup.smooth(traced)
         except Exception:  # Whatever cannot take a symbol, such as math.exp, is differenced.
             return None
-        with np.errstate(all="ignore"):
-            values = evaluate(declared.express(parts), space.values(self._lookup.probes[0]))
+        values = evaluate(declared.express(parts), space.values(self._lookup.probes[0]))
         ranges = [quantity_range(declared, part) for part in parts]
         lower, upper = np.repeat(ranges, list(map(np.size, values)), axis=0).T
-        return function, lower, upper
+        return Quantity.of(field, (lower, upper), function)
 
     def _columns(self) -> Indices:
         """The coordinates that can move the function, on any branch that the probes reach."""
@@ -223,14 +219,6 @@ def _is_required(slot: inspect.Parameter) -> bool:
     return slot.default is slot.empty and slot.kind not in (slot.VAR_KEYWORD, slot.VAR_POSITIONAL)
 
 
-def _constant(expression: Variable) -> Callable[[], Variable]:
-    return lambda: expression
-
-
-def _weighted_sum(weights: Mapping[Any, Any]) -> Callable[[Mapping[Any, Any]], Any]:
-    def total(all_values: Mapping[Any, Any]) -> Any:
-        terms = [(all_values[key], np.asarray(w, dtype=float)) for key, w in weights.items()]
-        products = [value * weight for value, weight in terms]
-        return sum(p.sum(-1) if v.ndim else p for p, (v, _) in zip(products, terms, strict=True))
-
-    return total
+def _weighted_sum(weights: Mapping[Any, Any], all_values: Mapping[Any, Any]) -> Any:
+    terms = [(all_values[key], np.asarray(w, dtype=float)) for key, w in weights.items()]
+    return sum((value * w).sum(-1) if value.ndim else value * w for value, w in terms)
