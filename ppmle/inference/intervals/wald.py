@@ -13,10 +13,10 @@ from ppmle.problem.functions.quantity import Quantity
 from ppmle.workers import Workers
 
 
-def critical_z(ci_prob: float) -> float:
-    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
-        raise ModelError(f"ci_prob must be between 0 and 1, such as 0.95, not {ci_prob!r}.")
-    return float(ndtri((1 + ci_prob) / 2))
+def critical_z(prob: float, argument: str = "ci_prob") -> float:
+    if not isinstance(prob, Real) or not 0 < prob < 1:
+        raise ModelError(f"{argument} must be between 0 and 1, such as 0.95, not {prob!r}.")
+    return float(ndtri((1 + prob) / 2))
 
 
 def wald_limits(quantity: Quantity, ci_prob: float, spread: Vector | float = 0.0) -> Matrix:

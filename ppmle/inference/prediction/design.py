@@ -34,7 +34,7 @@ class FactorCoding:
     reference_column: int | None
 
 
-class DesignMatrix:
+class ColumnRelations:
     """Relations that hold in every fitted row. Only ``is_free`` columns take part in any."""
 
     def __init__(self, values: Matrix, is_free: Mask) -> None:

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
-from ppmle.inference.prediction.design import DesignMatrix, FactorCoding
+from ppmle.inference.prediction.design import ColumnRelations, FactorCoding
 from ppmle.inference.prediction.population import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.labels import kept_and_dropped, keys_of, owner_of
@@ -61,7 +61,7 @@ class DataColumns:
             self.owners += [variable] * field.size
         self.seen, self.values = self._joined(scenario.fitted.data), self._joined(self._graph.data)
         self.varies = np.isfinite(self.seen).all(axis=0) & (self.seen != self.seen[0]).any(axis=0)
-        self.design = DesignMatrix(
+        self.design = ColumnRelations(
             self.seen, self.varies & [owner not in codes for owner in self.owners]
         )
 

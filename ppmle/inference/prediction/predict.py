@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Seed
-from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z, wald_limits
 from ppmle.inference.prediction.prediction_intervals import prediction_limits
@@ -56,10 +55,8 @@ def predict(
         response is the probability of each category.
     """
     critical_z(ci_prob)
-    try:
-        critical_z(ci_prob if pi_prob is None else pi_prob)
-    except ModelError as error:
-        raise ModelError(str(error).replace("ci_prob", "pi_prob")) from None
+    if pi_prob is not None:
+        critical_z(pi_prob, "pi_prob")
     scenario = Scenario(
         fit, "Prediction", data, coords, censored=censored, new_groups=new_groups, series=series
     )

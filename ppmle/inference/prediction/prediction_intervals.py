@@ -23,7 +23,7 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.problem.latent.interface import Summand
+from ppmle.problem.latent.interface import LatentFunction
 from ppmle.problem.replication import generator
 
 # The fewest draws for an interval, and the most numbers that they may take in memory.
@@ -89,7 +89,7 @@ def _calibrated(family: UnivariateResponse, state: PredictiveState, z: float) ->
     plug_in = distributions.quantile(np.full(family.term.n_rows, ndtr(z)))
     # A lower limit is missed by what lies below it.
     score = _NormalScore(family, np.nan_to_num(plug_in) - (distributions.is_discrete and z < 0))
-    variance = state.variance(Summand(score, family.term.logp, family.space))
+    variance = state.variance(LatentFunction(score, family.term.logp, family.space))
     return distributions.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), _LEAST_Z, _GREATEST_Z)))
 
 

@@ -13,7 +13,7 @@ from ppmle.model.latent.new_groups import with_new_groups
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.conditional import Conditional
-from ppmle.problem.latent.interface import Latents, Summand
+from ppmle.problem.latent.interface import LatentFunction, Latents
 from ppmle.problem.problem import Problem
 
 # Any value of a new group's standardised effect at which the effect does not vanish.
@@ -93,7 +93,7 @@ class PredictiveState:
             self._logliks[key] = self._problem.likelihood.value(x[:size]) - float(away @ away) / 2
         return self._logliks[key]
 
-    def estimates(self, *parts: Summand) -> Estimates:
+    def estimates(self, *parts: LatentFunction) -> Estimates:
         """The value and standard error of their sum."""
         problem, solution = self._problem, self._solution
         total = Conditional(self._latents, parts)
@@ -102,7 +102,7 @@ class PredictiveState:
         variance = total.conditional_variance(solution.point)
         return conditional_estimates(total, variance, problem, solution, self._covariance)
 
-    def variance(self, function: Summand) -> Vector:
+    def variance(self, function: LatentFunction) -> Vector:
         """By the delta method, without asking what the data leave open."""
         x, quantity = self._solution.point, Conditional(self._latents, [function])
         known = (quantity.jacobian(x, self._parameter_factor) ** 2).sum(axis=1)

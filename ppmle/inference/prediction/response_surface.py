@@ -22,7 +22,7 @@ from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
 from ppmle.model.new_data.predictors import arguments_of, is_stepwise
-from ppmle.problem.latent.interface import Summand
+from ppmle.problem.latent.interface import LatentFunction
 
 
 class ResponseSurface:
@@ -33,7 +33,7 @@ class ResponseSurface:
         self._scenario = scenario.with_data(data)
         self._target, self._moving = self._scenario.target(name), list(data)
 
-    def difference(self, contrast: Contrast, weights: Sparse) -> list[Summand]:
+    def difference(self, contrast: Contrast, weights: Sparse) -> list[LatentFunction]:
         ends = [self._at(contrast.after, weights), self._at(contrast.before, -weights)]
         for end in ends:
             try:
@@ -51,7 +51,7 @@ class ResponseSurface:
         outputs = arguments_of(term) if term and formula is None else [formula]
         return is_stepwise(outputs, self._moving)
 
-    def slope(self, slope: Slope, weights: Sparse) -> list[Summand]:
+    def slope(self, slope: Slope, weights: Sparse) -> list[LatentFunction]:
         if self._derivative is None:
             return self._by_differences(slope, weights)
         function, rows, values, rates = self._derivative
@@ -81,12 +81,12 @@ class ResponseSurface:
         slopes = pt.switch(pt.isnan(mean), np.nan, slopes)
         return DerivativeFunction(slopes, self._target.graph.space), slopes, values, rates
 
-    def _by_differences(self, slope: Slope, weights: Sparse) -> list[Summand]:
+    def _by_differences(self, slope: Slope, weights: Sparse) -> list[LatentFunction]:
         data, x = self._target.graph.data, self._scenario.state.point
         wanted = np.asarray(abs(weights).sum(axis=0)) > 0
 
         @cache
-        def moved(distance: float) -> Summand:
+        def moved(distance: float) -> LatentFunction:
             return self._at({v: data[v] + distance * r for v, r in slope.rates.items()}, weights)
 
         def mean(distance: float) -> Vector:
@@ -110,13 +110,13 @@ class ResponseSurface:
             found += [replace(moved(at), weights=own * weight) for at, weight in nodes]
         return found
 
-    def _at(self, changes: Data, weights: Sparse) -> Summand:
+    def _at(self, changes: Data, weights: Sparse) -> LatentFunction:
         function, rows = self._target.given_effects, self._target.averaged.rows
         return self._averaged(function, rows, changes, weights)
 
     def _averaged(
         self, function: GraphFunction | IntegratedMean, rows: Variable, new: Data, weights: Sparse
-    ) -> Summand:
+    ) -> LatentFunction:
         """The function at these data, averaged over any new groups and then over the rows."""
         graph = self._target.graph.with_data(data := {**self._target.graph.data, **new})
         over_groups = self._scenario.averaged(function.with_data(data), graph.space, rows)

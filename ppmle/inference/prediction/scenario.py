@@ -41,7 +41,7 @@ from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.problem.latent.interface import Summand
+from ppmle.problem.latent.interface import LatentFunction
 from ppmle.text.wording import listing
 
 type Names = str | Sequence[str] | None
@@ -56,7 +56,7 @@ class Predictand:
     """
 
     field: Field
-    averaged: Summand
+    averaged: LatentFunction
     given_effects: GraphFunction | IntegratedMean
     graph: ModelGraph
     term: Term | None
@@ -147,11 +147,11 @@ class Scenario:
     def target(self, name: str) -> Predictand:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
-    def averaged(self, function: VectorFunction, space: Space, rows: Variable) -> Summand:
+    def averaged(self, function: VectorFunction, space: Space, rows: Variable) -> LatentFunction:
         """A function of the graph's point as one of the state's, averaged over any new groups."""
         if self.state.new_effects:
             function = PopulationAverage(function, self.state, space, rows)
-        return Summand(function, rows, space, self.state.new_effects)
+        return LatentFunction(function, rows, space, self.state.new_effects)
 
     def estimate(self, target: Predictand) -> Quantity:
         """Its estimates and ranges, which allow for the uncertainty of any random effects."""

@@ -12,7 +12,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.problem.latent.interface import Latents, Summand
+from ppmle.problem.latent.interface import LatentFunction, Latents
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,21 +20,21 @@ class Conditional(VectorFunction):
     """A sum as a function of the parameters alone, which the latents' estimates follow."""
 
     latents: Latents
-    summands: Sequence[Summand]
+    parts: Sequence[LatentFunction]
 
     def value(self, x: Vector) -> Vector:
         point = self.latents.point(x)
-        return reduce(add, (s.weighted(s.function.value(point)) for s in self.summands))
+        return reduce(add, (p.weighted(p.function.value(point)) for p in self.parts))
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         moves = self.latents.moves(x, np.eye(x.size) if directions is None else directions)
         point = self.latents.point(x)
-        return reduce(add, (s.weighted(s.function.jacobian(point, moves)) for s in self.summands))
+        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in self.parts))
 
     def conditional_variance(self, x: Vector) -> Vector | float:
         """What is left when the parameters are known; NaN if that is too dense to compute."""
         try:
-            return self.latents.variance(x, self.summands)
+            return self.latents.variance(x, self.parts)
         except TooDense:
             return np.nan
 
@@ -44,5 +44,5 @@ def conditional(latents: Latents, variable: Variable) -> tuple[tuple[int, ...], 
     graph = latents.graph
     [output] = graph.express([variable])
     function = GraphFunction(output, graph.space)
-    summand = Summand(function, output, graph.space)
-    return function.array(graph.anchor).shape, Conditional(latents, [summand])
+    part = LatentFunction(function, output, graph.space)
+    return function.array(graph.anchor).shape, Conditional(latents, [part])

@@ -19,7 +19,7 @@ from ppmle.problem.starts import usable_start
 
 
 @dataclass(frozen=True, eq=False)
-class Summand:
+class LatentFunction:
     """A function of the parameters and latents, or the sums of it that ``weights`` gives by row.
 
     Each element depends on the same latents as that of ``rows``, a graph in ``space``.
@@ -28,8 +28,7 @@ class Summand:
     function: VectorFunction
     rows: Variable
     space: Space
-    # The latents that the function averages over.
-    fresh: Collection[str] = ()
+    averaged_over: Collection[str] = ()
     weights: Sparse | None = None
 
     def weighted(self, array: Any) -> Any:
@@ -120,7 +119,7 @@ class Latents:
         """How that point moves as ``x`` moves along each column."""
         return directions
 
-    def variance(self, x: Vector, summands: Sequence[Summand]) -> Vector | float:
+    def variance(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector | float:
         """That of each element of their sum, if the parameters were known."""
         return 0.0
 

@@ -19,7 +19,7 @@ from ppmle.likelihood.marginal.marginal import n_points
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
-from ppmle.problem.latent.interface import Latents, Summand
+from ppmle.problem.latent.interface import LatentFunction, Latents
 from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
 from ppmle.problem.latent.refinement import solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
@@ -99,19 +99,19 @@ class RandomEffects(Latents):
         slopes = self._likelihood.mode_slopes(x)[self._is_latent]
         return np.vstack([directions, slopes[:, used] @ directions[used]])
 
-    def variance(self, x: Vector, summands: Sequence[Summand]) -> Vector | float:
+    def variance(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector | float:
         if (mode := self._likelihood.mode(x)) is None:
             return np.nan
         own = mode.factor.inverse[self._joint.plan.diagonal][self._is_latent]
         se = np.sqrt(np.where(own > 0, own, 1.0))
-        slopes = reduce(add, (self._slopes(x, summand, se) for summand in summands))
+        slopes = reduce(add, (self._slopes(x, part, se) for part in parts))
         among_all = sparse.eye_array(self._is_latent.size, format="csr")[self._is_latent]
         return latent_variance(self._joint, mode, sparse.csr_array(slopes @ among_all))
 
-    def _slopes(self, x: Vector, summand: Summand, se: Vector) -> Sparse:
+    def _slopes(self, x: Vector, part: LatentFunction, se: Vector) -> Sparse:
         """The Jacobian in the latents. Those that never meet in one element move together."""
-        point, space = self.point(x), summand.space
-        known = set(self.names) - set(summand.fresh)
+        point, space = self.point(x), part.space
+        known = set(self.names) - set(part.averaged_over)
         columns = {
             p.coordinates: self.graph.space.slices[p.name]
             for p in space.parameters
@@ -119,8 +119,8 @@ class RandomEffects(Latents):
         }
         others = [symbol for symbol in space.inputs if symbol not in columns]
         # Fresh effects have coordinates of their own, which the point lacks.
-        values = space.values(np.clip(0.5, *space.box) if summand.fresh else point)
-        [pattern] = Sparsity([summand.rows], columns, others, values).patterns
+        values = space.values(np.clip(0.5, *space.box) if part.averaged_over else point)
+        [pattern] = Sparsity([part.rows], columns, others, values).patterns
         pattern = sparse.csr_array(pattern[:, x.size :])
         pattern.resize(pattern.shape[0], se.size)
         colours = colouring(pattern)
@@ -129,8 +129,8 @@ class RandomEffects(Latents):
         seeds = np.zeros((point.size, int(colours.max(initial=0)) + 1))
         seeds[x.size + used, colours[used]] = se[used]
         rows, latents = pattern.nonzero()
-        entries = summand.function.jacobian(point, seeds)[rows, colours[latents]] / se[latents]
-        return summand.weighted(sparse.csr_array((entries, (rows, latents)), shape=pattern.shape))
+        entries = part.function.jacobian(point, seeds)[rows, colours[latents]] / se[latents]
+        return part.weighted(sparse.csr_array((entries, (rows, latents)), shape=pattern.shape))
 
     def covariance_factor(self, x: Vector) -> Matrix:
         count, mode = int(self._is_latent.sum()), self._likelihood.mode(x)
