@@ -165,7 +165,8 @@ def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
         whitening = whitening_of(np.nan_to_num(information), np.ones(basis.shape[1], bool))
         basis = basis @ whitening.cov_factor
     has_bound = basis.shape[1] == size and not problem.space.discrete.any()
-    solution = replace(Solution.regular(x, 0.0, basis), path=((x, 0.0),))
+    value = problem.likelihood.value(x)
+    solution = replace(Solution.regular(x, value, basis), path=((x, value),))
     return solution.with_bounds(np.flatnonzero(box.touching(x))), has_bound
 
 

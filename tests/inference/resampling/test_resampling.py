@@ -1,5 +1,7 @@
 import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
@@ -158,3 +160,12 @@ def test_an_end_of_the_support_is_resampled_as_the_largest_value():
         found = ppmle.bootstrap(fit(), 4, **QUIET)
     spawned = np.random.default_rng(1).spawn(4)
     assert_allclose(found.values[:, 0], [SKEWED[r.integers(12, size=12)].max() for r in spawned])
+
+
+def test_a_study_follows_a_deterministic_of_a_model_with_a_python_function():
+    doubled = pytensor.wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda a: np.array(2 * a))
+    with pm.Model() as model:
+        pm.Deterministic("d", (a := pm.Normal("a")) + 1)
+        pm.Normal("y", doubled(a), 1, observed=np.arange(4.0))
+    study = ppmle.simulation_study(model, {"a": 2}, 2, var_names="d", random_seed=0)
+    assert_allclose(study.table.loc["d", ["truth", "bound"]], [3, 1 / 4], rtol=1e-4)
