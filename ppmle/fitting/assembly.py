@@ -28,7 +28,8 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         is_fixed |= ~plain & ~natural.jacobian(box.centre, axes_of(box.free)).any(axis=1)
     if (held := held_elements(natural, solution.point, problem.conditions, box)).any():
         is_fixed |= held
-        estimates = replace(estimates, root=np.where(held[:, None], 0.0, estimates.root))
+        factor = np.where(held[:, None], 0.0, estimates.cov_factor)
+        estimates = replace(estimates, cov_factor=factor)
     latent, latent_se = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]

@@ -63,7 +63,8 @@ def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr
 def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
     if fit.stored and not fit.stored.is_tied:
         known, box, no_gaps = fit.estimates, Box(*fit.limits), np.zeros_like(fit.is_fixed)
-        yield from _parameters(fit, _normal(known.value, known.root, box, no_gaps, count, rng))
+        points = _normal(known.value, known.cov_factor, box, no_gaps, count, rng)
+        yield from _parameters(fit, points)
         return
     problem, solution = fit.engine("Drawing parameters that are tied to each other")
     root = (fit.covariance or solution).root

@@ -112,8 +112,8 @@ class Fit(Printable):
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates, with labels such as ``beta[age]``."""
-        root, undefined = self.estimates.root, self.estimates.is_undefined
-        matrix = root @ root.T
+        factor, undefined = self.estimates.cov_factor, self.estimates.is_undefined
+        matrix = factor @ factor.T
         matrix[undefined] = matrix[:, undefined] = np.nan
         return pd.DataFrame(matrix, self.layout.labels, self.layout.labels, copy=False)
 

@@ -49,7 +49,7 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
         The estimates, their standard errors and their covariance.
     """
     chosen = select(fit, functions)
-    factor, layout, labels = chosen.root, chosen.layout, chosen.labels
+    factor, layout, labels = chosen.cov_factor, chosen.layout, chosen.labels
     value, se = chosen.mle, chosen.se
     cov = pd.DataFrame(factor @ factor.T, labels, labels).mask(np.isnan(se + se[:, None]))
     columns = {"": labels, "mle": map(rounded, value, se), "se": map(rounded, se, se)}

@@ -118,8 +118,8 @@ def _deterministics(table: Mapping[str, Array], layout: Layout) -> dict[str, Qua
 
 
 def _estimates(table: Mapping[str, Array], rows: slice) -> Estimates:
-    value, root, se = (table[name][rows] for name in ("mle", "cov_factor", "se"))
-    return Estimates(value=value, root=root, is_undefined=np.isnan(se))
+    value, factor, se = (table[name][rows] for name in ("mle", "cov_factor", "se"))
+    return Estimates(value=value, cov_factor=factor, is_undefined=np.isnan(se))
 
 
 def _findings(table: Mapping[str, Array]) -> tuple[Finding, ...]:

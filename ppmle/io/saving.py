@@ -63,7 +63,7 @@ def _contents(fit: Fit) -> xr.DataTree:
         "deterministics": {
             "mle": end_to_end(each.estimates.value for each in kept),
             "se": end_to_end(each.estimates.se for each in kept),
-            "cov_factor": end_to_end(each.estimates.root for each in kept),
+            "cov_factor": end_to_end(each.estimates.cov_factor for each in kept),
             "lower": end_to_end(each.lower for each in kept),
             "upper": end_to_end(each.upper for each in kept),
             "null": end_to_end(default_nulls(each, problem, solution) for each in kept),
@@ -108,7 +108,7 @@ def _root(fit: Fit, problem: Problem) -> dict[str, object]:
         "exact_ranges": True,
         "mle": fit.estimates.value,
         "se": fit.estimates.se,
-        "cov_factor": fit.estimates.root,
+        "cov_factor": fit.estimates.cov_factor,
         "lower": lower,
         "upper": upper,
         "fixed": fit.is_fixed,

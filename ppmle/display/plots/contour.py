@@ -132,7 +132,7 @@ def _draw(
 
 
 def _ellipse(pair: Sequence[Quantity], cut: float) -> Matrix:
-    factors = np.array([element.estimates.root[0] for element in pair])
+    factors = np.array([element.estimates.cov_factor[0] for element in pair])
     angle = np.linspace(0, 2 * np.pi, 120)
     cholesky = np.linalg.qr(factors.T, mode="r").T
     circle = np.sqrt(cut) * np.array([np.cos(angle), np.sin(angle)])

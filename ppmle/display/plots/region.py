@@ -40,7 +40,7 @@ def region_of(
     progressbar: bool,
 ) -> Mesh:
     """A mesh that holds the region of this level; or, if that is endless, these values too."""
-    factors = [element.estimates.root[0] for element in pair]
+    factors = [element.estimates.cov_factor[0] for element in pair]
     is_regular = all(element.se > 0 for element in pair)
     correlation = float(factors[0] @ factors[1]) / (pair[0].se * pair[1].se) if is_regular else 0.0
     if is_regular and abs(correlation) < _PERFECT_CORRELATION:

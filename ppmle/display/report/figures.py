@@ -133,7 +133,7 @@ def _pair(contents: Contents) -> tuple[list[Quantity], str]:
     usable = [element for element in usable if element.se > 0]
     if len(usable) < 2:
         raise ModelError("Fewer than two estimates have a standard error.")
-    factors = np.array([e.estimates.root[0] / e.se for e in usable])
+    factors = np.array([e.estimates.cov_factor[0] / e.se for e in usable])
     correlation = np.abs(factors @ factors.T)
     correlation[correlation > _TIED_CORRELATION] = -1
     rows = correlation[:1] if contents.results.comparisons else correlation

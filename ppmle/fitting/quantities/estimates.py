@@ -75,7 +75,7 @@ def _with_troubles(
     found: Estimates, function: VectorFunction, problem: Problem, solution: Solution
 ) -> Estimates:
     """What is left of the delta method at a maximum that is not regular."""
-    x, value, factor = solution.point, found.value, found.root
+    x, value, factor = solution.point, found.value, found.cov_factor
     adrift = moves_along(function, x, solution.flat)
     if solution.is_separated and (is_still := ~factor.any(axis=1)).any():
         # A probability that has rounded to 1 has no slope left to show that it ran off.
@@ -100,8 +100,8 @@ def derived_estimates(
     found = estimates(function, problem, solution, covariance)
     x, box = solution.point, problem.box
     # An error below the value's own rounding is that of a constant, such as a unit diagonal.
-    is_constant = np.linalg.norm(found.root, axis=1) < 4 * EPSILON * np.abs(found.value)
-    factor = found.root * ~is_constant[:, None]
+    is_constant = np.linalg.norm(found.cov_factor, axis=1) < 4 * EPSILON * np.abs(found.value)
+    factor = found.cov_factor * ~is_constant[:, None]
     found = Estimates(found.value, factor, found.is_undefined | ~np.isfinite(factor).all(axis=1))
     if solution.is_on_boundary and (is_still := ~factor.any(axis=1)).any():
         found = found.without_errors(is_still & _moves_off_bounds(function, box, solution))
@@ -109,7 +109,7 @@ def derived_estimates(
         return found
     gross = np.abs(function.jacobian(x)) @ np.abs((covariance or solution).root)
     is_still = np.linalg.norm(factor, axis=1) < _CANCELLED_ERROR * np.linalg.norm(gross, axis=1)
-    found = replace(found, root=np.where(is_still[:, None], 0.0, factor))
+    found = replace(found, cov_factor=np.where(is_still[:, None], 0.0, factor))
     is_free = solution.is_on_boundary and ~held_elements(function, x, problem.conditions, box)
     return found.without_errors(is_still & is_free)
 

@@ -33,7 +33,7 @@ def conditional_estimates(
     """
     solution = solution.with_bounds_known()
     found = estimates(quantity, problem, solution, covariance)
-    factor, undefined, trail = found.root, found.is_undefined, solution.trail
+    factor, undefined, trail = found.cov_factor, found.is_undefined, solution.trail
     if solution.runs_away and solution.has_one_trouble and len(trail) >= 2:
         # A log scale that runs off as its effects vanish leaves the errors of the rest intact.
         plain = quantity.jacobian(solution.point, (covariance or solution).root)

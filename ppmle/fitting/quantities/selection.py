@@ -60,10 +60,10 @@ class Selection:
         return np.concatenate([quantity.estimates.se for quantity in self])
 
     @property
-    def root(self) -> Matrix:
-        """``root @ root.T`` is the rows' covariance."""
+    def cov_factor(self) -> Matrix:
+        """The rows' covariance is this times its transpose."""
         self.require_not_random()
-        return np.concatenate([quantity.estimates.root for quantity in self])
+        return np.concatenate([quantity.estimates.cov_factor for quantity in self])
 
     @property
     def limits(self) -> tuple[Vector, Vector]:

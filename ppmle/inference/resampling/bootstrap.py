@@ -155,7 +155,8 @@ def bootstrap(
 
     results = map_replicates(replicate, draws, random_seed, workers, progressbar, "Bootstrap")
     status, estimates, scores = zip(*results, strict=True)
-    values, slopes, lacking = np.array(estimates), chosen.root, np.zeros(chosen.size, dtype=bool)
+    values, slopes = np.array(estimates), chosen.cov_factor
+    lacking = np.zeros(chosen.size, dtype=bool)
     if isinstance(resample, CaseResampler):
         centred, counts = resample.unit_scores()
         if degeneracy := resample.degeneracy():

@@ -14,10 +14,10 @@ from ppmle.model.layout import Field
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """``root @ root.T`` is their covariance. A row of it is NaN where that is undefined."""
+    """Their covariance is ``cov_factor`` times its transpose. An undefined row of it is NaN."""
 
     value: Vector
-    root: Matrix
+    cov_factor: Matrix
     is_undefined: Mask
 
     @classmethod
@@ -26,16 +26,17 @@ class Estimates:
 
     @property
     def se(self) -> Vector:
-        variance = np.einsum("ij,ij->i", self.root, self.root)
+        variance = np.einsum("ij,ij->i", self.cov_factor, self.cov_factor)
         return np.where(self.is_undefined, np.nan, np.sqrt(variance))
 
     def __getitem__(self, rows: Indices | slice) -> "Estimates":
-        return Estimates(self.value[rows], self.root[rows], self.is_undefined[rows])
+        return Estimates(self.value[rows], self.cov_factor[rows], self.is_undefined[rows])
 
     def without_errors(self, where: Mask) -> "Estimates":
         """The same, with no standard error for these elements either."""
         undefined = self.is_undefined | where
-        return Estimates(self.value, np.where(undefined[:, None], np.nan, self.root), undefined)
+        factor = np.where(undefined[:, None], np.nan, self.cov_factor)
+        return Estimates(self.value, factor, undefined)
 
 
 @dataclass(frozen=True, eq=False)
