@@ -13,6 +13,7 @@ type Matrix = NDArray[np.float64]
 type Sparse = csr_array
 type Mask = NDArray[np.bool_]
 type Indices = NDArray[np.intp]
+type Subscript = Indices | Mask | int | np.integer
 type Seed = int | np.random.Generator | None
 
 EPSILON = float(np.finfo(float).eps)
@@ -26,7 +27,7 @@ def irregular(size: int) -> Vector:
     return np.cos(1 + 2.4 * np.arange(size))
 
 
-def replaced(x: Vector, which: Indices | int | np.integer, values: ArrayLike) -> Vector:
+def replaced(x: Vector, which: Subscript, values: ArrayLike) -> Vector:
     """A copy of the point, with these coordinates at these values."""
     changed = x.copy()
     changed[which] = values

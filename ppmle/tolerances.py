@@ -16,3 +16,14 @@ ROUNDING_LOGLIK = 1e-9
 
 # A change must be this many times the measured rounding error of the likelihood to be believed.
 NOISE_MULTIPLE = 20
+
+# Distances from a maximum, in standard errors. The first leaves a gain below the searches' own
+# error. The second tells one maximum from another.
+NEAR_TOP_DISTANCE, SCREENING_DISTANCE = 1e-3, 1e-4
+
+# A sum this small beside its terms is zero but for rounding.
+CANCELLED = 1e-9
+# On a unit diagonal, an eigenvalue must be below this to be negative beyond rounding.
+NEGATIVE_EIGENVALUE = -1e-9
+# A number whose products are about to overflow, and one that stands in for an exact zero.
+HUGE, TINY = 1e100, 1e-300

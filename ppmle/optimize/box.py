@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ppmle.arrays import Indices, Mask, Vector
+from ppmle.arrays import Mask, Subscript, Vector, replaced
+from ppmle.tolerances import TINY
 
-# Shares of the way from a bound to the centre: to give a search room, to give a guess a usable
-# logarithm, and the least that has a logarithm at all.
-ROOM, JUST_INSIDE, BARELY_INSIDE = 1e-3, 1e-12, 1e-300
+# Shares of the way from a bound to the centre: to give a search room, and to give a guess a usable
+# logarithm.
+ROOM, JUST_INSIDE = 1e-3, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +41,19 @@ class Box:
         """The free coordinates that have no bound, such as locations."""
         return self.free & ~self.bounded
 
-    def fixing(self, which: Indices | Mask | int | np.integer, values: ArrayLike) -> "Box":
+    def fixing(self, which: Subscript, values: ArrayLike) -> "Box":
         return self.narrowed(which, values, values)
 
-    def narrowed(
-        self, which: Indices | Mask | int | np.integer, lower: ArrayLike, upper: ArrayLike
-    ) -> "Box":
-        new = Box(self.lower.copy(), self.upper.copy())
-        new.lower[which], new.upper[which] = lower, upper
-        return new
+    def holding(self, which: Subscript, x: Vector) -> "Box":
+        """With these coordinates fixed where the point has them."""
+        return self.fixing(which, x[which])
+
+    def narrowed(self, which: Subscript, lower: ArrayLike, upper: ArrayLike) -> "Box":
+        return Box(replaced(self.lower, which, lower), replaced(self.upper, which, upper))
+
+    def toward(self, move: Vector | float) -> Vector:
+        """The bound that each coordinate heads for."""
+        return np.where(move > 0, self.upper, self.lower)
 
     def contains(self, x: Vector) -> bool:
         return bool(((self.lower <= x) & (x <= self.upper)).all())
@@ -85,7 +90,7 @@ class Box:
                 [both, below, above], [from_lower + from_upper, from_lower, from_upper], x
             )
 
-    def unconstrain_inside(self, x: Vector, share: float = BARELY_INSIDE) -> Vector:
+    def unconstrain_inside(self, x: Vector, share: float = TINY) -> Vector:
         """Like ``unconstrain``, but finite on a bound too."""
         return self.unconstrain(self.interior(x, share))
 
@@ -111,6 +116,10 @@ class Box:
             width = np.where(both, self.upper - self.lower, 1.0)
             first = low * high / width
             return first, first * (below * high - above * low) / width
+
+    def scale(self, x: Vector) -> Vector:
+        """Each coordinate's size, measured from its bounds if it has any."""
+        return np.where(self.bounded, self.slopes(x)[0], np.abs(x))
 
     @cached_property
     def _kinds(self) -> tuple[Mask, Mask, Mask]:

@@ -1,21 +1,20 @@
 """Follows a marginal likelihood to its limit as some variances go to infinity."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Vector, axes_of
+from ppmle.arrays import Mask, Vector, axes_of, replaced
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import Solution
-from ppmle.optimize.troubles import Trouble, troubles_from
-from ppmle.tolerances import (
-    SEARCH_ERROR_LOGLIK,
-)
+from ppmle.optimize.troubles import Trouble
+from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # On the log scale, a stride of the way to infinity.
 STRIDE, _MOST_STRIDES = 3.0, 16
@@ -40,14 +39,13 @@ class Growth(NamedTuple):
     def end(self, objective: Objective, x: Vector) -> float:
         """The coordinate's value at an infinite variance."""
         scale = objective.log_scale(x, self.coordinate)
-        return float((scale.upper if self.sense > 0 else scale.lower)[self.coordinate])
+        return float(scale.toward(self.sense)[self.coordinate])
 
 
 def grown(objective: Objective, x: Vector, growths: list[Growth], distance: float) -> Vector:
     for j, sense, _ in growths:
-        scale, is_moved = objective.log_scale(x, j), np.arange(x.size) == j
-        moved = scale.constrain(scale.unconstrain(x) + sense * distance * is_moved)
-        x = np.where(is_moved, moved, x)
+        scale = objective.log_scale(x, j)
+        x = replaced(x, j, scale.constrain(scale.unconstrain(x) + sense * distance)[j])
     return x
 
 
@@ -56,19 +54,17 @@ def coefficient_factors(distance: float) -> list[float]:
     return [1.0, np.exp(distance), np.exp(distance / 2)]
 
 
-def _strides(
-    objective: Objective, x: Vector, growths: list[Growth]
-) -> Iterator[tuple[Objective, Ascent]]:
+def _strides(objective: Objective, x: Vector, growths: list[Growth]) -> Iterator[Ascent]:
     """The maximum with the variances held at ever greater values."""
     likelihood, which = objective.likelihood, np.array([growth.coordinate for growth in growths])
     guesses, before = [x], np.zeros(x.size)
     for _ in range(_MOST_STRIDES):
         if not np.isfinite(likelihood.value(start := max(guesses, key=likelihood.value))):
             return
-        held = objective.fixing(which, start[which])
-        yield held, (ascent := maximize(likelihood, start, held.box, _SETTINGS))
+        ascent = maximize(likelihood, start, objective.box.holding(which, start), _SETTINGS)
+        yield ascent
         x = ascent.point
-        box = held.box.fixing(which, grown(objective, x, growths, STRIDE)[which])
+        box = ascent.box.holding(which, grown(objective, x, growths, STRIDE))
         guesses = [box.clip(x + k * (x - before)) for k in (0.0, *coefficient_factors(STRIDE))]
         before = x
 
@@ -79,68 +75,54 @@ def followed(
     """The limit, if the likelihood rises all the way. ``laplace`` is a cheap approximation."""
     level = _LEVEL * objective.n_effects[growths[0].coordinate]
     ascents: list[Ascent] = []
-    for held, ascent in _strides(objective, moderate(objective, x, growths), growths):
+    for ascent in _strides(objective, moderate(objective, x, growths), growths):
         ascents.append(ascent)
         gains = np.diff([a.value for a in ascents])
         if gains.size and gains[-1] < -SEARCH_ERROR_LOGLIK:
             return None
         if gains.size >= 2 and gains[-1] < level and gains[-1] < gains[-2] + SEARCH_ERROR_LOGLIK:
-            if _ratio_matters(objective, ascent, growths, level):
+            # Of several variances that grew in step, the last may rather be elsewhere.
+            y, j = ascent.point, growths[-1].coordinate
+            slope = ascent.expansion.score[j] * objective.log_scale(y, j).slopes(y)[0][j]
+            if len(growths) > 1 and abs(slope) > 10 * level:
                 return followed(objective, x, growths[:-1], laplace)
-            return _limit(objective, held, ascents, growths, laplace)
+            return _limit(objective, ascents, growths, laplace)
     return None
-
-
-def _ratio_matters(
-    objective: Objective, ascent: Ascent, growths: list[Growth], level: float
-) -> bool:
-    """Whether the last of several variances, which grew in step, would rather be elsewhere."""
-    x, j = ascent.point, growths[-1].coordinate
-    slope = ascent.expansion.score[j] * objective.log_scale(x, j).slopes(x)[0][j]
-    return len(growths) > 1 and abs(slope) > 10 * level
 
 
 def moderate(objective: Objective, x: Vector, growths: list[Growth]) -> Vector:
     """The model's initial point, since a warm start may already be at the limit."""
-    initial = objective.box.interior(
-        objective.initial() if objective.initial else objective.box.centre
-    )
+    box = objective.box
+    initial = box.interior(objective.initial() if objective.initial else box.centre)
     for growth in growths:
         initial = objective.log_scale(x, growth.coordinate).interior(initial)
     return initial if np.isfinite(objective.likelihood.value(initial)) else x
 
 
 def _limit(
-    objective: Objective,
-    held: Objective,
-    ascents: list[Ascent],
-    growths: list[Growth],
-    laplace: Likelihood,
+    objective: Objective, ascents: list[Ascent], growths: list[Growth], laplace: Likelihood
 ) -> Solution:
     """Tells from the last strides what runs off with the variance, and what keeps its value."""
     first, before, last = ascents[-3:]
-    x, box = last.point, objective.box
+    x, box, others = last.point, objective.box, last.box.free
     nothing = np.zeros((x.size, 0))
-    cov_factor, earlier = (
-        a.whitening.cov_factor if a.whitening else nothing for a in (last, before)
+    found, earlier = (
+        Solution.regular(a.point, a.value, a.whitening.cov_factor if a.whitening else nothing)
+        for a in (last, before)
     )
-    limit = x.copy()
-    if not is_maximum(objective.likelihood, last, held.box):
-        limit = _own_limits(objective.seen_as(laplace), ascents[0], growths, x)
-    se, is_settled = np.linalg.norm(cov_factor, axis=1), (limit == x) & held.box.free
-    is_known = box.touching(x) | (se < _STAYING * np.linalg.norm(earlier, axis=1))
-    stays = ~box.free | (is_settled & is_known)
-    runs = is_settled & ~stays & (x / before.point > _RUNNING) & (np.abs(x) > _SIGNLESS * se)
+    limit = x.copy() if is_maximum(last) else _own_limits(objective, laplace, ascents[0], x)
+    is_settled = (limit == x) & others
+    stays = ~box.free | (is_settled & (box.touching(x) | (found.se < _STAYING * earlier.se)))
+    runs = is_settled & ~stays & (x / before.point > _RUNNING) & (np.abs(x) > _SIGNLESS * found.se)
     limit[is_settled & ~stays] = np.nan
     path = (*ascents[0].path, *((ascent.point, ascent.value) for ascent in ascents[1:]))
     if last.value < ascents[0].value + 10 * SEARCH_ERROR_LOGLIK:
         # As with one trial in each group, the variance only changes the coefficients' unit.
-        limit[box.free & ~held.box.free] = np.nan
-        troubles = _troubles(limit, box.touching(x), open_kind=Trouble.RIDGE)
-        flat = axes_of(~stays)
-        return Solution(x, last.value, cov_factor, limit, flat, nothing, troubles, path=path)
+        limit[box.free & ~others] = np.nan
+        found = replace(found, flat=axes_of(~stays), path=path)
+        return _with_limit(found, limit, box.touching(x), open_kind=Trouble.RIDGE)
     # Where several variances grow at rates of their own, so can a difference of coefficients.
-    limit[runs] = np.where(x > 0, box.upper, box.lower)[runs] if len(growths) == 1 else np.nan
+    limit[runs] = box.toward(x)[runs] if len(growths) == 1 else np.nan
     for growth in growths:
         limit[growth.coordinate] = growth.end(objective, x)
     # The gains shrink by a constant factor, so those that are left add up to this.
@@ -148,36 +130,33 @@ def _limit(
     left = late**2 / (early - late) if 0 < 2 * late < early else 0.0
     moving = ~stays & ~np.isnan(limit)
     direction = np.where(moving, x - before.point, 0.0)
-    flat = np.column_stack([direction, axes_of(~stays & ~runs & held.box.free)])
-    troubles = _troubles(limit, moving | box.touching(x))
+    flat = np.column_stack([direction, axes_of(~stays & ~runs & others)])
     trail = (first.point, before.point, x)
-    return Solution(
-        x, last.value + left, cov_factor, limit, flat, nothing, troubles, trail, path=path
-    )
+    found = replace(found, loglik=last.value + left, flat=flat, trail=trail, path=path)
+    return _with_limit(found, limit, moving | box.touching(x))
 
 
-def _own_limits(objective: Objective, first: Ascent, growths: list[Growth], x: Vector) -> Vector:
+def _own_limits(objective: Objective, laplace: Likelihood, first: Ascent, x: Vector) -> Vector:
     """``x``, but for what runs off or is left open at any variance, which Laplace shows quickly."""
-    start, which = first.path[0][0], np.array([growth.coordinate for growth in growths])
-    plain = objective.fixing(which, start[which])
-    if not isinstance(found := examine(plain, first_ascent(plain, start)), Solution):
-        return np.where(plain.box.free, np.nan, x)
-    return np.where(found.limit == found.point, x, found.limit)
+    plain = objective.seen_as(laplace, first.box)
+    if isinstance(found := examine(first_ascent(plain, first.start), plain.settings), Solution):
+        return np.where(found.limit == found.point, x, found.limit)
+    return np.where(plain.box.free, np.nan, x)
 
 
 def unfollowed(objective: Objective, x: Vector, growths: list[Growth]) -> Solution:
     """The limit of a likelihood that cannot be computed there. Only the variances have a value."""
-    limit, nothing = np.where(objective.box.free, np.nan, x), np.zeros((x.size, 0))
+    free = objective.box.free
+    found = Solution.regular(x, np.nan, np.zeros((x.size, 0))).leaving_open(axes_of(free))
+    limit = found.limit.copy()
     for growth in growths:
         limit[growth.coordinate] = growth.end(objective, x)
-    flat = axes_of(objective.box.free)
-    troubles = _troubles(limit, objective.box.free & ~np.isnan(limit))
     trail = tuple(grown(objective, x, growths, k * STRIDE) for k in range(3))
-    return Solution(x, np.nan, nothing, limit, flat, nothing, troubles, trail, path=((x, np.nan),))
+    return _with_limit(replace(found, trail=trail, path=((x, np.nan),)), limit, free)
 
 
-def _troubles(
-    limit: Vector, at_end: Mask, open_kind: Trouble = Trouble.IDLE
-) -> dict[Trouble, Indices]:
+def _with_limit(
+    found: Solution, limit: Vector, at_end: Mask, open_kind: Trouble = Trouble.IDLE
+) -> Solution:
     ends = {Trouble.RUNAWAY: np.isinf(limit), Trouble.BOUND: at_end & np.isfinite(limit)}
-    return troubles_from(ends | {open_kind: np.isnan(limit)})
+    return replace(found, limit=limit).with_troubles(ends | {open_kind: np.isnan(limit)})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppmle.arrays import Indices, Mask, Vector
+from ppmle.arrays import Mask, Subscript, Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
@@ -70,7 +70,7 @@ class Objective:
     # Given a start, the limit that the likelihood nears where no search could follow it, if any.
     known_limit: Callable[["Objective", Vector], Solution | None] | None = None
 
-    def fixing(self, which: Indices | Mask | int, values: ArrayLike) -> "Objective":
+    def fixing(self, which: Subscript, values: ArrayLike) -> "Objective":
         return replace(self, box=self.box.fixing(which, values))
 
     def seen_as(self, likelihood: Likelihood, box: Box | None = None) -> "Objective":
@@ -105,7 +105,7 @@ class Objective:
         box, held = self.box, self.box.touching(x) & (np.arange(x.size) != j)
         if not (box.bounded[j] or self.is_log_variance[j]):
             box = box.narrowed(j, *((-np.inf, 0.0) if x[j] < 0 else (0.0, np.inf)))
-        return box.fixing(held, x[held])
+        return box.holding(held, x)
 
     @property
     def _followed_variances(self) -> Iterator[VarianceComponent]:

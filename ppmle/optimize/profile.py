@@ -1,6 +1,7 @@
 """The highest likelihood at given values of some quantities, each search starting warm."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,14 +9,15 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Coordinates, Stacked, VectorFunction
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.constrained.search import diagnosed
-from ppmle.optimize.local.certificate import is_maximum, noise_at
-from ppmle.optimize.local.continuation import WIDTHS, smoothed_maxima
+from ppmle.optimize.diagnosis.nonsmooth import AT_ONE_WIDTH, WIDTHS
+from ppmle.optimize.local.certificate import is_maximum
+from ppmle.optimize.local.search import Ascent, noise_at
 from ppmle.optimize.local.secant import secant_climb
 from ppmle.optimize.multistart.enumeration import find_choices
+from ppmle.optimize.multistart.variance_profiles import has_other_peak
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.refit import other_maxima
 from ppmle.optimize.solution import HigherPoint, Peak, SearchFailed, Solution
@@ -23,15 +25,10 @@ from ppmle.optimize.solve import solve
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.warm.climb import EndPoint, climb_from_best
 from ppmle.optimize.warm.guesses import Predictor, off_plateau, search_start
-from ppmle.optimize.warm.variances import VarianceMonitor
-from ppmle.tolerances import (
-    NEGLIGIBLE_LOGLIK,
-    NOISE_MULTIPLE,
-    TIED_LOGLIK,
-)
+from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, TIED_LOGLIK
 
 # The gain that is left is added to the value, so its error is of the order of the cube of this.
-_SETTINGS = Settings(tolerance=1e-3, max_iterations=200)
+_SETTINGS = Settings(tolerance=NEAR_TOP_DISTANCE, max_iterations=200)
 _BRIEF = replace(_SETTINGS, max_iterations=40)
 # A diagnosis needs its point more precisely.
 _THOROUGH = Settings(tolerance=1e-6)
@@ -39,6 +36,8 @@ _THOROUGH = Settings(tolerance=1e-6)
 _SECANT_GAIN = 3e-4**2 / 2
 # In log-likelihood: a smoothing that no longer moves a limit of an interval.
 _SMOOTHING_ERROR = 1e-5
+# Along a profile, a maximum shows for at least this many standard errors before it is the highest.
+_NOTICE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +86,10 @@ class Profile:
         is_open = any(np.isnan(target.estimate) for target in targets)
         self._predictor = Predictor(objective.box, solution, self._function, se, is_open)
         self.origin = origin or self._origin()
-        self._visited, self._variances = [self.origin], VarianceMonitor(solution)
+        self._visited = [self.origin]
+        # Where the variances were searched, as a side and a depth; and whether one has two maxima.
+        self._checked: list[tuple[Vector, float]] = []
+        self._is_contested = len(solution.peaks) > 1
 
     def at(
         self, values: Vector, start: ProfilePoint | None = None, floor: float = -np.inf
@@ -110,8 +112,7 @@ class Profile:
         for peak in self._other_maxima:
             if peak.loglik > max(found.loglik, floor):
                 found = self._from(held, values, [[peak.point]], found.loglik) or found
-        cov_factor = self._predictor.held_cov_factor
-        if better := self._variances.higher(held, found.point, found.loglik, cov_factor):
+        if better := self._along_variances(held, found.point, found.loglik):
             found = ProfilePoint(values, better.point, better.loglik)
         self._require_below_top(found)
         if found.is_certain and np.isfinite(found.loglik):
@@ -176,10 +177,10 @@ class Profile:
     ) -> ProfilePoint | None:
         """Where the information is differenced, as for random effects, make do with the fit's."""
         likelihood, box = held.likelihood, held.box
-        is_dear = not likelihood.has_exact_information
-        if not (is_dear and self._solution.is_regular) or held.conditions or self._is_enumerated:
+        is_costly = not likelihood.has_exact_information
+        if not (is_costly and self._solution.is_regular) or held.conditions or self._is_enumerated:
             return None
-        cov_factor = np.where(box.free[:, None], self._predictor.held_cov_factor, 0.0)
+        cov_factor = self._predictor.held_cov_factor(box.free)
         x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
         top = secant_climb(
             likelihood,
@@ -202,31 +203,44 @@ class Profile:
     ) -> ProfilePoint | None:
         """Follow the maximum of ever less rounded kinks, which is far quicker than a diagnosis."""
         likelihood, nonsmooth = held.likelihood, held.likelihood.nonsmooth
-        if (
-            nonsmooth is None
-            or self._solution.troubles.keys() != {Trouble.KINK}
-            or self._is_enumerated
-        ):
+        is_only_kinked = self._solution.troubles.keys() == {Trouble.KINK}
+        if nonsmooth is None or not is_only_kinked or self._is_enumerated:
             return None
         x = max((held.box.clip(guess) for guess in guesses), key=likelihood.value)
         if likelihood.value(x) == -np.inf:
             return None
-
-        def climb(smoothed: Likelihood, x: Vector, settings: Settings) -> EndPoint | None:
-            end = climb_from_best(held.seen_as(smoothed), [x], self._unit, settings)
+        for width in (widths := WIDTHS[:-2]):
+            smoothed = held.seen_as(nonsmooth.smoothed(x, width))
+            end = climb_from_best(smoothed, [x], self._unit, AT_ONE_WIDTH)
             whitening = None if end is None or end.ascent.ran_out else end.ascent.whitening
-            return None if whitening is None or whitening.decrement > _SETTINGS.tolerance else end
-
-        widths = WIDTHS[:-2]
-        for count, end in enumerate(smoothed_maxima(nonsmooth, x, widths, climb), 1):
-            error = abs((value := likelihood.value(end.point)) - end.value)
-            if error < (NEGLIGIBLE_LOGLIK if count == len(widths) else _SMOOTHING_ERROR):
-                return ProfilePoint(values, end.point, value, self._slope(end))
+            if end is None or whitening is None or whitening.decrement > NEAR_TOP_DISTANCE:
+                break
+            error = abs((value := likelihood.value(x := end.point)) - end.value)
+            if error < (NEGLIGIBLE_LOGLIK if width == widths[-1] else _SMOOTHING_ERROR):
+                return ProfilePoint(values, x, value, self._slope(end))
         return None
 
     def _past_poles(self, held: Objective, values: Vector) -> ProfilePoint | None:
         is_linear = all(target.coordinate is not None for target in self._targets)
         return None if is_linear else self._from(held, values, [self._predictor.across()])
+
+    def _along_variances(self, held: Objective, x: Vector, value: float) -> Solution | None:
+        """A higher maximum. Sought at intervals, and at every point once a variance has had two."""
+        if not (np.isfinite(value) and held.n_effects.any()):
+            return None
+        side = np.sign(x - self._solution.point) * ~held.box.free
+        depth = float(np.sqrt(2 * max(self._solution.loglik - value, 0)))
+        is_near = any((s == side).all() and abs(d - depth) < _NOTICE for s, d in self._checked)
+        if is_near and not self._is_contested:
+            return None
+        self._checked.append((side, depth))
+        here = Solution.regular(x, value, self._predictor.held_cov_factor(held.box.free))
+        with np.errstate(all="ignore"), suppress(SearchFailed, ModelError):
+            if held.conditions or has_other_peak(held, here):
+                found = solve(held, x, starts=1)
+                self._is_contested |= len(found.peaks) > 1 or found.loglik > value + TIED_LOGLIK
+                return found if found.loglik > value + TIED_LOGLIK else None
+        return None
 
     def _from(
         self, held: Objective, values: Vector, starts: list[list[Vector]], floor: float = -np.inf
@@ -244,7 +258,7 @@ class Profile:
     def _settled(self, held: Objective, values: Vector, end: EndPoint) -> ProfilePoint:
         """The end of a search if it is plainly a maximum, and otherwise its full diagnosis."""
         x, fitted = end.point, self._solution
-        if fitted.is_smooth and not self._is_enumerated and self._is_top(held, end):
+        if fitted.is_smooth and not self._is_enumerated and self._is_top(end.ascent):
             assert end.ascent.whitening is not None
             gain = end.ascent.whitening.decrement**2 / 2
             return ProfilePoint(values, x, end.value + gain, self._slope(end))
@@ -263,22 +277,18 @@ class Profile:
         loglik = max(solution.loglik, end.value)
         return ProfilePoint(values, solution.point, loglik, loses_parameter=is_losing)
 
-    def _is_top(self, held: Objective, end: EndPoint) -> bool:
-        (constrained, ascent), tolerance = end, _SETTINGS.tolerance
-        box = held.box if constrained is None else constrained.elimination.box
-        if is_maximum(constrained or held.likelihood, ascent, box, tolerance):
+    def _is_top(self, ascent: Ascent) -> bool:
+        if is_maximum(ascent, NEAR_TOP_DISTANCE):
             return True
         # The directions in which the fit itself was level may well stay so.
         whitening, count = ascent.whitening, self._solution.flat.shape[1]
         if whitening is None or not count or whitening.weak.shape[1] > count:
             return False
-        if whitening.decrement > 2 * tolerance:
+        if whitening.decrement > 2 * NEAR_TOP_DISTANCE:
             return False
         moving = whitening.weak.any(axis=1)
-        reach = np.maximum(np.abs(ascent.point), self._unit)[moving, None]
-        lines = whitening.weak[moving] / np.abs(whitening.weak[moving] / reach).max(
-            axis=0, initial=0
-        )
+        weak, reach = whitening.weak[moving], np.maximum(np.abs(ascent.point), self._unit)
+        lines = weak / np.abs(weak / reach[moving, None]).max(axis=0, initial=0)
         return bool((np.abs(ascent.expansion.score[moving] @ lines) < TIED_LOGLIK).all())
 
     def _slope(self, end: EndPoint) -> float:
@@ -291,9 +301,7 @@ class Profile:
             assert end.constrained is not None
             j = end.constrained.elimination.pivots[0]
         moving = whitening.cov_factor.any(axis=1)
-        return float(
-            score[j] - information[j, moving] @ (whitening.cov_factor @ whitening.score)[moving]
-        )
+        return float(score[j] - information[j, moving] @ whitening.step[moving])
 
     @cached_property
     def _other_maxima(self) -> list[Peak]:

@@ -7,8 +7,6 @@ lemma, a linear function must diverge exactly when it is a nonnegative sum of th
 """
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,12 +19,10 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import made_positive
 from ppmle.optimize.whitening import whitening_of
-from ppmle.tolerances import (
-    NEGLIGIBLE_LOGLIK,
-)
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 # A sum this small beside its terms, or a cosine this small, is rounding error.
-_CANCELLED = 1e-6
+_NEGLIGIBLE = 1e-6
 # Lengths of the moves that test a direction, in multiples of the search's own.
 _LENGTHS = (1.0, 10.0, 100.0, 1e3, 1e4)
 # Inequalities taken at a time, beyond a few for each dimension; and how often, for one question.
@@ -39,35 +35,44 @@ _MOST_SCORES = 50_000_000
 _ASIDE = (0.5, 0.05, 0.005)
 
 
-class _Axes(NamedTuple):
-    """The flat directions, as level lines and a whitened basis of the rest."""
-
-    level: Matrix
-    basis: Matrix
-    # A label for each column of the basis, the same for those that share rows.
-    blocks: Indices
-    # The moves that were given up so that no level line is left in the basis.
-    held: Matrix
+def recession_cone(
+    likelihood: Likelihood, x: Vector, box: Box, flat: Matrix
+) -> "RecessionCone | None":
+    """The cone within the span of ``flat``, at a point that is as good as the supremum, if any."""
+    top = likelihood.value(x)
+    if not np.isfinite(likelihood.value(reference_point(x, box))):
+        return None
+    cone = RecessionCone(likelihood, x, top, box, flat)
+    return cone if cone.direction.any() else None
 
 
 class RecessionCone:
-    """The cone within the span of ``flat``, at a point ``x`` that is as good as the supremum."""
+    """``direction`` is a move well inside the cone, as long as the search's; or else zero.
 
-    def __init__(self, likelihood: Likelihood, x: Vector, box: Box, flat: Matrix) -> None:
-        self._likelihood, self._x, self._box, self._flat = likelihood, x, box, flat
-        self._top = likelihood.value(x)
+    Along ``level`` the likelihood is constant everywhere (collinearity).
+    """
+
+    def __init__(self, likelihood: Likelihood, x: Vector, top: float, box: Box, flat: Matrix):
+        self._likelihood, self._x, self._top, self._box = likelihood, x, top, box
+        self.reference = reference_point(x, box)
+        within = likelihood.expand(self.reference, flat).information
+        information = np.nan_to_num(likelihood.expand(self.reference).information)
+        gross = np.abs(information.diagonal()) @ flat**2
+        informed = np.abs(within.diagonal()) > _NEGLIGIBLE**2 * gross
+        within = np.where(np.outer(informed, informed), np.nan_to_num(within), 0)
+        self.level, self._held, self._basis, self._blocks = _split(flat, within)
+        # How far the search has come from the reference, in that point's standard errors.
+        moved = x - self.reference
+        self._length = float(np.sqrt(abs(moved @ information @ moved))) + 1
         # Unit normals of the known inequalities, in the coordinates of the basis.
         self._cuts = np.zeros((0, 0))
-
-    @property
-    def direction(self) -> Vector | None:
-        """A move well inside the cone, as long as the search's. None if there is no such cone."""
-        return None if self._inside is None else self._basis @ self._inside * self._length
+        inside = self._furthest_from_faces()
+        self._inside = np.zeros(self._blocks.size) if inside is None else inside
+        self.direction = self._basis @ self._inside * self._length
 
     @property
     def other_direction(self) -> Vector:
         """A second move inside the cone, so that what depends on the way out can be told."""
-        assert self._inside is not None
         aside = irregular(self._inside.size)
         aside *= np.min((self._cuts @ self._inside)[self._cuts.any(axis=1)]) / np.linalg.norm(aside)
         moves = (self._inside + share * aside for share in _ASIDE)
@@ -79,19 +84,13 @@ class RecessionCone:
         """A point within a standard error of the reference, in no special direction."""
         return self.reference + self._basis @ irregular(self._blocks.size) / self._blocks.size
 
-    @property
-    def level(self) -> Matrix:
-        """The directions in which the likelihood is constant everywhere (collinearity)."""
-        return self._axes.level
-
     def signs(self, slopes: Matrix) -> Vector:
         """For each linear function, ±1 if it must go to ±inf, and 0 if it need not."""
-        assert self._inside is not None
         targets = _unit_rows(_product(slopes, self._basis))
         heading = np.sign(_product(targets, self._inside[:, None])[:, 0])
         # Beside a level line, only what has run off relative to the others has a sign.
         is_level = _product(slopes, self.level).any(axis=1)
-        is_free = _product(slopes, self._axes.held).any(axis=1)
+        is_free = _product(slopes, self._held).any(axis=1)
         undecided = (heading != 0) & ~(is_level & is_free)
         targets = targets * heading[:, None]
         # A group of one direction can only go forward.
@@ -108,16 +107,15 @@ class RecessionCone:
 
     def _decide(self, target: Vector, others: Matrix) -> tuple[bool, Mask]:
         """Whether the target must grow, and the functions for which the same proof holds."""
-        assert self._inside is not None
         block = np.isin(self._blocks, self._blocks[target != 0])
         within = ~others[:, ~block].any(axis=1)
         for _ in range(_MOST_ROUNDS):
             cuts = self._cuts_in(block)
             weights, distance = nnls(cuts.T, target[block], maxiter=30 * len(cuts))
-            if distance < _CANCELLED:
+            if distance < _NEGLIGIBLE:
                 used, wanted = cuts[weights > 0].T, others[np.ix_(within, block)].T
                 shares = np.linalg.lstsq(used, wanted)[0].clip(0)
-                within[within] = np.linalg.norm(used @ shares - wanted, axis=0) < _CANCELLED
+                within[within] = np.linalg.norm(used @ shares - wanted, axis=0) < _NEGLIGIBLE
                 return True, within
             # The residual is on the cone's surface, and lowers the target; move it inside.
             witness = np.zeros(target.size)
@@ -129,42 +127,10 @@ class RecessionCone:
                 break
         return False, np.zeros(len(others), dtype=bool)
 
-    @cached_property
-    def reference(self) -> Vector:
-        return reference_point(self._x, self._box)
-
-    @cached_property
-    def _information(self) -> Matrix:
-        return np.nan_to_num(self._likelihood.expand(self.reference).information)
-
-    @cached_property
-    def _axes(self) -> "_Axes":
-        within = self._likelihood.expand(self.reference, self._flat).information
-        gross = np.abs(self._information.diagonal()) @ self._flat**2
-        informed = np.abs(within.diagonal()) > _CANCELLED**2 * gross
-        return _axes(self._flat, np.where(np.outer(informed, informed), np.nan_to_num(within), 0))
-
-    @property
-    def _basis(self) -> Matrix:
-        return self._axes.basis
-
-    @property
-    def _blocks(self) -> Indices:
-        return self._axes.blocks
-
-    @cached_property
-    def _length(self) -> float:
-        """How far the search has come from the reference, in that point's standard errors."""
-        moved = self._x - self.reference
-        return float(np.sqrt(abs(moved @ self._information @ moved))) + 1
-
-    @cached_property
-    def _inside(self) -> Vector | None:
+    def _furthest_from_faces(self) -> Vector | None:
         """The unit direction that is furthest from the cone's faces, if the likelihood agrees."""
-        if not np.isfinite(self._likelihood.value(self.reference)) or not self._basis.size:
-            return None
         line = self.level @ irregular(self.level.shape[1])
-        if line.any() and not self._is_level(line):
+        if not self._basis.size or (line.any() and not self._is_level(line)):
             return None
         self._cuts = self._normals(self.reference, None)
         # A coordinate cannot run off towards a bound.
@@ -174,7 +140,7 @@ class RecessionCone:
             self._cuts = np.vstack([self._cuts, faces])
         for _ in range(_MOST_ROUNDS):
             inside = np.zeros(self._blocks.size)
-            for block in (self._blocks == label for label in np.unique(self._blocks)):
+            for block in self._each_block():
                 if (centre := _central(self._cuts_in(block))) is None:
                     return None
                 inside[block] = centre
@@ -189,7 +155,7 @@ class RecessionCone:
         size = np.maximum(np.abs(self._x), np.abs(self.reference))[line != 0]
         move = line / np.max(np.abs(line[line != 0]) / np.where(size > 0, size, 1.0)) / 2
         values = [self._likelihood.value(self.reference + t * move) for t in (-1, 0, 1)]
-        return bool(np.ptp(values) < _CANCELLED * (1 + abs(values[1] - self._top)))
+        return bool(np.ptp(values) < _NEGLIGIBLE * (1 + abs(values[1] - self._top)))
 
     def _cuts_in(self, block: Mask) -> Matrix:
         cuts = self._cuts[:, block]
@@ -212,7 +178,7 @@ class RecessionCone:
     def _cut_off(self, direction: Vector, point: Vector) -> bool:
         """Add the inequalities that the direction breaks at this point; say if there are any."""
         normals = self._normals(point, direction)
-        broken = normals[normals @ direction < -(_CANCELLED**2)]
+        broken = normals[normals @ direction < -(_NEGLIGIBLE**2)]
         self._cuts = np.vstack([self._cuts, broken])
         return bool(broken.size)
 
@@ -222,11 +188,11 @@ class RecessionCone:
             found = self._likelihood.map_blocks(_row_normals, x, self._basis, direction)
         except ModelError:
             found = [_product(self._likelihood.score(x)[None], self._basis)]
-        return np.vstack([np.zeros((0, self._blocks.size)), *self._by_group(np.vstack(found))])
+        rows = np.vstack(found)
+        return np.vstack([_unit_rows(rows[rows[:, b].any(axis=1)] * b) for b in self._each_block()])
 
-    def _by_group(self, normals: Matrix) -> Iterator[Matrix]:
-        for block in (self._blocks == label for label in np.unique(self._blocks)):
-            yield _unit_rows(normals[normals[:, block].any(axis=1)] * block)
+    def _each_block(self) -> Iterator[Mask]:
+        return (self._blocks == label for label in np.unique(self._blocks))
 
 
 def reference_point(x: Vector, box: Box) -> Vector:
@@ -239,8 +205,11 @@ def linked_groups(information: Matrix) -> Indices:
     return connected_components(sparse.csr_array(information != 0), directed=False)[1]
 
 
-def _axes(flat: Matrix, information: Matrix) -> _Axes:
-    """A level line is removed by holding coordinates that are not running off on their own."""
+def _split(flat: Matrix, information: Matrix) -> tuple[Matrix, Matrix, Matrix, Indices]:
+    """The level lines, the moves held to remove them, a whitened basis of the rest, and its groups.
+
+    What is held is not running off on its own. Columns that share rows are in one group.
+    """
     kept = np.ones(flat.shape[1], dtype=bool)
     level = lines = _whitened(information, kept)[2]
     combined = (np.count_nonzero(flat, axis=0) > 1) & level.any(axis=1)
@@ -250,7 +219,7 @@ def _axes(flat: Matrix, information: Matrix) -> _Axes:
             lines = _whitened(information, kept)[2]
     cov_factor, blocks, lines = _whitened(information, kept)
     held = np.hstack([flat[:, combined], _product(flat, lines)])
-    return _Axes(_product(flat, level), flat @ cov_factor, blocks, held)
+    return _product(flat, level), held, flat @ cov_factor, blocks
 
 
 def _whitened(information: Matrix, kept: Mask) -> tuple[Matrix, Indices, Matrix]:
@@ -272,12 +241,12 @@ def _row_normals(part: Likelihood, x: Vector, basis: Matrix, direction: Vector |
     if (rows := part.pointwise(x)).size * x.size > _MOST_SCORES:
         return _product(part.score(x)[None], basis)
     # The score of a row that is all but certain can be rounding error, as 1 - p is.
-    is_sound = np.abs(rows) > _CANCELLED
+    is_sound = np.abs(rows) > _NEGLIGIBLE
     if part.weights is not None:
         is_sound &= part.weights > 0
     normals = _unit_rows(_product(part.scores(x)[is_sound], basis))
     normals = normals[normals.any(axis=1)]
-    keys = np.round(normals @ irregular(basis.shape[1]) / _CANCELLED**1.5)
+    keys = np.round(normals @ irregular(basis.shape[1]) / _NEGLIGIBLE**1.5)
     normals = normals[np.unique(keys, return_index=True)[1]]
     cosines = normals @ (normals.sum(axis=0) if direction is None else direction)
     return normals[np.argsort(cosines)[: _BATCH + 4 * basis.shape[1]]]
@@ -294,7 +263,7 @@ def _central(cuts: Matrix) -> Vector | None:
     weights = nnls(lifted, np.eye(len(lifted))[-1], maxiter=30 * len(cuts))[0]
     nearest = weights @ cuts
     length = np.linalg.norm(nearest)
-    return nearest / length if length > _CANCELLED**1.5 and (cuts @ nearest > 0).all() else None
+    return nearest / length if length > _NEGLIGIBLE**1.5 and (cuts @ nearest > 0).all() else None
 
 
 def _product(left: Matrix, right: Matrix) -> Matrix:
@@ -302,7 +271,7 @@ def _product(left: Matrix, right: Matrix) -> Matrix:
     used = right.any(axis=1)
     left, right = left[:, used], right[used]
     net, gross = left @ right, np.abs(left) @ np.abs(right)
-    return np.where(np.abs(net) > _CANCELLED**1.5 * gross, net, 0.0)
+    return np.where(np.abs(net) > _NEGLIGIBLE**1.5 * gross, net, 0.0)
 
 
 def _unit_rows(matrix: Matrix) -> Matrix:

@@ -5,24 +5,23 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import maximize
-from ppmle.optimize.multistart.enumeration import cells, find_choices
+from ppmle.optimize.local.search import LAST_STEP, maximize
+from ppmle.optimize.local.trust_region import rounding
+from ppmle.optimize.multistart.enumeration import cells, find_choices, jumping
+from ppmle.optimize.multistart.maxima import Maxima
+from ppmle.optimize.multistart.variance_profiles import sweep
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import HigherPoint, Peak, SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.optimize.warm.climb import repaired_start
-from ppmle.optimize.warm.newton import by_newton
-from ppmle.optimize.warm.variances import past_variances
-from ppmle.tolerances import (
-    NEGLIGIBLE_LOGLIK,
-    TIED_LOGLIK,
-)
+from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, TIED_LOGLIK
 
 # In log-likelihood: a maximum this far below the best is in no interval.
 _IRRELEVANT = 50.0
@@ -30,8 +29,12 @@ _IRRELEVANT = 50.0
 _SAME_ROW = 1e-2
 # Multiples of a coordinate's size, one of which stands for infinity.
 _FAR = (1e1, 1e2, 1e4, 1e8)
-# Enough to tell which maximum a climb leads to.
-_SCREENING = Settings(tolerance=1e-3)
+_SCREENING = Settings(tolerance=NEAR_TOP_DISTANCE)
+# Newton's steps, and distances from the maximum in standard errors. Under separation the decrement
+# only falls by a factor of 0.6 a step, which meets none of these tests in so few steps.
+_MOST_STEPS, _NEARISH, _LEFT = 10, 3e-3, 1e-7
+# A curvature below this share of the original one may be a direction that the data have lost.
+_WEAK = 1e-3
 
 
 def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
@@ -39,8 +42,9 @@ def refit(objective: Objective, warm: Solution, first: Expansion | None = None) 
 
     ``first`` is the expansion at ``warm`` along its observed covariance's factor, if known.
     """
-    if (found := by_newton(objective, warm, first)) is not None:
-        return past_variances(objective, found)
+    if (found := _by_newton(objective, warm, first)) is not None:
+        # A warm start can stay on the lower of a variance's maxima.
+        return sweep(Maxima(objective, found)).best if objective.variances else found
     # On the edge of the support a search cannot take its first step, so it starts afresh.
     if not warm.on_support_boundary.size and objective.likelihood.value(warm.point) > -np.inf:
         with suppress(SearchFailed, ModelError):
@@ -50,6 +54,33 @@ def refit(objective: Objective, warm: Solution, first: Expansion | None = None) 
         initial = box.inside_or_centre(objective.initial()) if objective.initial else box.centre
         if (start := repaired(objective.likelihood, initial, box)) is not None:
             return solve(objective, start, starts=1)
+    return None
+
+
+def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> Solution | None:
+    """Plain steps along a regular maximum's axes. None unless they soon reach an inner one."""
+    likelihood, box, basis = objective.likelihood, objective.box, warm.root
+    is_free = basis.shape[1] == box.free.sum() and not objective.conditions
+    if not (warm.is_regular and is_free and basis.size):
+        return None
+    x, previous, last = warm.point, -np.inf, 0.0
+    for step in range(_MOST_STEPS):
+        value, score, information = first if first and not step else likelihood.expand(x, basis)
+        curvatures, axes, failed = lapack.dsyev(information)
+        if failed or not (curvatures[0] > _WEAK and np.inf > value >= previous - rounding(value)):
+            return None
+        change = axes / np.sqrt(curvatures)
+        cov_factor, slope = basis @ change, score @ change
+        x, decrement = x + cov_factor @ slope, float(np.sqrt(slope @ slope))
+        if not (((box.lower < x) & (x < box.upper)) == box.free).all():
+            return None
+        # Converging quadratically, the next decrement would be decrement³ / last².
+        if decrement < LAST_STEP or (decrement < _NEARISH and decrement**3 < _LEFT * last**2):
+            reached = likelihood.value(x)
+            is_as_foreseen = abs(reached - value - decrement**2 / 2) < _LEFT + rounding(value)
+            found = replace(Solution.regular(x, reached, cov_factor), path=((x, reached),))
+            return found if is_as_foreseen else None
+        previous, last = value, decrement
     return None
 
 
@@ -92,9 +123,7 @@ def refit_steps(
 ) -> Iterator[tuple[Box, Solution]]:
     """For a likelihood with steps, the box and the maximum of each one that is above the floor."""
     likelihood, box = objective.likelihood, objective.box
-    choices = {
-        j: found for j, found in find_choices(objective, fitted.point).items() if found.jumps
-    }
+    choices = jumping(find_choices(objective, fitted.point))
     for cell in cells(box, choices):
         if not np.isfinite(likelihood.value(start := cell.entered(fitted.point))):
             continue

@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box, jitters
+from ppmle.optimize.local.quadratic import is_finite
 
 _SCANNED_UP_TO = 40
 # A coordinate's units are unknown, so it is tried at every size: moved by the first, set to the
@@ -23,12 +24,10 @@ _LOG_OFFSETS = [
 _NUDGE, _LEAPS, _SIDESTEPS = 1e-2, (0.1, 1.0, 3.0, 10.0) * 10, (1e-3, 1e-2, 0.1, 1.0) * 3
 
 
-def unstuck(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
+def off_singularity(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
     """The point, or one beside it if it is a special case with no usable derivatives."""
     for nearby in jitters(x, box, _SIDESTEPS):
-        value, score, information = likelihood.expand(nearby)
-        block = information[np.ix_(box.free, box.free)]
-        if np.isfinite(value + score[box.free].sum() + block.sum()):
+        if is_finite(likelihood.expand(nearby), box.free):
             return nearby
     return x
 
@@ -71,7 +70,7 @@ def _scans(x: Vector, box: Box) -> Iterator[Vector]:
     for j in np.flatnonzero(box.free):
         targets = u[j] + np.array(_LOG_OFFSETS if box.bounded[j] else _OFFSETS)
         for target in [*targets, 0.0, *([] if box.bounded[j] else _SMALL_VALUES)]:
-            yield box.constrain(np.where(np.arange(x.size) == j, target, u))
+            yield box.constrain(replaced(u, j, target))
 
 
 def _n_impossible(likelihood: Likelihood, x: Vector) -> int:

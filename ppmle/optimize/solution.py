@@ -1,11 +1,11 @@
 """The outcome of a search and its diagnosis, in the coordinates of the likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.findings import Finding
 from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
@@ -40,7 +40,7 @@ class Solution:
     # Directions in which the likelihood does not fall, one to a column.
     flat: Matrix
     # Directions in which it falls, but not as a parabola, so that no standard error applies.
-    rough: Matrix
+    nonsmooth: Matrix
     troubles: dict[Trouble, Indices] = field(default_factory=dict)
     # Three points ever further along the way to infinity, or other points of the same ridge.
     trail: tuple[Vector, ...] = ()
@@ -63,6 +63,15 @@ class Solution:
     def regular(cls, point: Vector, loglik: float, root: Matrix) -> "Solution":
         nothing = np.zeros((point.size, 0))
         return cls(point, loglik, root, point, nothing, nothing)
+
+    def leaving_open(self, flat: Matrix) -> "Solution":
+        """With these flat directions, and no limit for what they move."""
+        return replace(self, flat=flat, limit=np.where(flat.any(axis=1), np.nan, self.point))
+
+    def with_troubles(self, masks: Mapping[Trouble, Mask]) -> "Solution":
+        """With each of these troubles that has any coordinates."""
+        found = {trouble: np.flatnonzero(mask) for trouble, mask in masks.items() if mask.any()}
+        return replace(self, troubles=self.troubles | found)
 
     @property
     def se(self) -> Vector:

@@ -1,14 +1,15 @@
 """From a cold start to the diagnosed maximum."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Seed, Vector
+from ppmle.arrays import Seed, Vector, replaced
 from ppmle.optimize.box import Box
-from ppmle.optimize.constrained.search import solve_constrained
+from ppmle.optimize.constrained.search import best_ascent, diagnosed
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.local.secant import SecantInformation
 from ppmle.optimize.local.trust_region import TrustRegion
@@ -16,9 +17,7 @@ from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
-from ppmle.tolerances import (
-    SEARCH_ERROR_LOGLIK,
-)
+from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK
 
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
@@ -27,8 +26,7 @@ _MOST_STEPS = 100
 _STARTS = 4
 # In standard errors.
 _CLEAR_OF_ZERO = 3.0
-# Enough to tell one maximum from another.
-_BRIEF = Settings(tolerance=1e-4, max_iterations=100)
+_BRIEF = Settings(tolerance=SCREENING_DISTANCE, max_iterations=_MOST_STEPS)
 
 
 class Approach(NamedTuple):
@@ -42,8 +40,10 @@ def solve(
     objective: Objective, start: Vector, *, starts: int | None = None, random_seed: Seed = None
 ) -> Solution:
     """By default it tries more starts only if it sees reason to. Raises ``SearchFailed``."""
-    search = solve_constrained if objective.conditions else solve_in_box
-    return search(objective, start, starts, random_seed)
+    if not objective.conditions:
+        return solve_in_box(objective, start, starts, random_seed)
+    constrained, ascent = best_ascent(objective, objective.box.clip(start), is_thorough=starts != 1)
+    return diagnosed(objective, constrained, ascent, starts, random_seed)
 
 
 def nearest_peak(objective: Objective, start: Vector) -> Peak:
@@ -65,10 +65,9 @@ def solve_by_gradients(
         return solve(objective, x, starts=count, random_seed=random_seed)
 
     is_plain = not (objective.conditions or objective.whole_numbers)
-    is_plain = is_plain and not objective.likelihood.may_have_several_maxima(
-        start, objective.box.free
-    )
-    if not is_plain or objective.settings.method != "newton" or (starts or 1) > 1:
+    if not is_plain or objective.likelihood.may_have_several_maxima(start, objective.box.free):
+        return solved(start)
+    if objective.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
     path, was_convex = approached or approach(objective, start)
     is_doubtful = was_convex and starts is None
@@ -81,10 +80,8 @@ def solve_by_gradients(
         return _better(solved(start), solution)
     solution = replace(solution, path=(*path[:-1], *solution.path))
     for mirrored in _mirror_images(objective, solution):
-        try:
+        with suppress(SearchFailed):
             solution = _better(solution, solved(mirrored, 1))
-        except SearchFailed:
-            continue
     return solution
 
 
@@ -102,7 +99,7 @@ def approach(objective: Objective, start: Vector) -> Approach:
         if settings.on_step:
             settings.on_step(value)
 
-    open_box = Box.unbounded(start.size).fixing(~box.free, start[~box.free])
+    open_box = Box.unbounded(start.size).holding(~box.free, start)
     coefficients = box.unlimited
     for where, is_log, _ in objective.variances:
         coefficients[where] &= not (is_log or box.bounded[where].any())
@@ -125,7 +122,7 @@ def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]
         for column in np.unique(columns) if touching[where].any() else ():
             below = where.start + np.flatnonzero((columns == column) & (rows > column))
             if x[below].any():
-                image = np.where(np.isin(np.arange(x.size), below), -x, x)
+                image = replaced(x, below, -x[below])
                 # Near zero, the diagonal would only lead back to the maximum that is known.
                 diagonal = where.start + np.flatnonzero((columns == column) & (rows == column))
                 image[diagonal] = np.maximum(x, _CLEAR_OF_ZERO * se)[diagonal]

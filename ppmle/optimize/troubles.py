@@ -1,12 +1,8 @@
 """The ways in which a maximum can be irregular, and one table of what follows from each."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-import numpy as np
-
-from ppmle.arrays import Indices, Mask
 from ppmle.findings import Status
 
 
@@ -14,7 +10,7 @@ class Trouble(StrEnum):
     """Why some coordinates are not at a regular maximum, and so have no standard error."""
 
     BOUND = "bound"  # on, or tending to, a bound of the box
-    SUPPORT_BOUNDARY = "wall"  # where a support that the parameters set meets the data
+    SUPPORT_BOUNDARY = "support boundary"  # where a support that the parameters set meets the data
     RUNAWAY = "runaway"  # tending to infinity, with the likelihood tending to a limit
     UNBOUNDED = "unbounded"  # the likelihood itself tends to infinity
     LINE = "line"  # the likelihood is constant along straight lines
@@ -60,8 +56,3 @@ CONSEQUENCES = {
     Trouble.KINK: Consequences(Status.converged, nonsmooth=True),
     Trouble.STEP: Consequences(Status.converged, jumps=True, private=True),
 }
-
-
-def troubles_from(masks: Mapping[Trouble, Mask]) -> dict[Trouble, Indices]:
-    """The coordinates of each trouble that has any."""
-    return {trouble: np.flatnonzero(mask) for trouble, mask in masks.items() if mask.any()}

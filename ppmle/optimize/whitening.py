@@ -7,7 +7,7 @@ from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Expansion, Likelihood
-from ppmle.optimize.local.quadratic import LARGE, large_factor, unit_diagonal
+from ppmle.optimize.local.quadratic import LARGE, large_factor, submatrix, unit_diagonal
 
 # Eigenvalues of the information on a unit diagonal. Below the first, sums have lost digits
 # and are done again in the new basis. Below the second, even that sees only rounding.
@@ -42,6 +42,11 @@ class Whitening:
         return float(np.linalg.norm(self.score))
 
     @property
+    def step(self) -> Vector:
+        """Newton's step."""
+        return self.cov_factor @ self.score
+
+    @property
     def null_space(self) -> Matrix:
         """The span of ``weak`` in echelon form, with unrelated coordinates exactly zero."""
         if not self.weak.size:
@@ -57,34 +62,26 @@ def whitening_at(likelihood: Likelihood, x: Vector, here: Expansion, free: Mask)
     basis, values = _eigenbasis(here.information, free)
     is_ill = bool(values.size and values.min() < _ILL_CONDITIONED)
     unit = _unit(here.information)
-    is_exact = likelihood.has_exact_information
-    if (is_exact and not is_ill) or values.size > LARGE or not values.size:
+    if (likelihood.has_exact_information and not is_ill) or values.size > LARGE or not values.size:
         kept = values > _LEAST
-        cov_factor = basis if kept.all() else basis[:, kept]
-        return Whitening(
-            cov_factor, basis[:, ~kept], here.score[free] @ cov_factor[free], is_ill, unit
-        )
+        cov_factor, weak = basis if kept.all() else basis[:, kept], basis[:, ~kept]
+        return Whitening(cov_factor, weak, here.score[free] @ cov_factor[free], is_ill, unit)
     floor = np.where(np.abs(values) <= _ROUNDING, _NULL / _ROUNDING, _SECOND_FLOOR)
     again = likelihood.expand(x, basis)
-    change, kept = _orthogonalised(again.information, floor)
-    cov_factor, score = basis @ change[:, kept], again.score @ change[:, kept]
-    if kept.any() and np.abs(change[:, kept]).max() > 10:
+    sound, lost = _orthogonalised(again.information, floor)
+    cov_factor, weak = basis @ sound, basis @ lost
+    if np.abs(sound).max(initial=0) > 10:
         again = likelihood.expand(x, cov_factor)
-        polish, sound = _orthogonalised(again.information, np.full(kept.sum(), _THIRD_FLOOR))
-        weak = np.hstack([cov_factor @ polish[:, ~sound], basis @ change[:, ~kept]])
-        return Whitening(
-            cov_factor @ polish[:, sound], weak, again.score @ polish[:, sound], is_ill, unit
-        )
-    return Whitening(cov_factor, basis @ change[:, ~kept], score, is_ill, unit)
+        sound, lost = _orthogonalised(again.information, np.full(sound.shape[1], _THIRD_FLOOR))
+        cov_factor, weak = cov_factor @ sound, np.hstack([cov_factor @ lost, weak])
+    return Whitening(cov_factor, weak, again.score @ sound, is_ill, unit)
 
 
 def whitening_of(information: Matrix, free: Mask) -> Whitening:
     """The whitening of a matrix that cannot be computed again."""
     basis, values = _eigenbasis(information, free)
-    kept = values > _LEAST_OF_MATRIX
-    return Whitening(
-        basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False, _unit(information)
-    )
+    kept, unit = values > _LEAST_OF_MATRIX, _unit(information)
+    return Whitening(basis[:, kept], basis[:, ~kept], np.zeros(kept.sum()), False, unit)
 
 
 def _unit(information: Matrix) -> Vector:
@@ -94,7 +91,7 @@ def _unit(information: Matrix) -> Vector:
 
 def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
     """Directions of unit curvature, and how much of it each had on a unit diagonal."""
-    scaled, scale = unit_diagonal(information if free.all() else information[np.ix_(free, free)])
+    scaled, scale = unit_diagonal(submatrix(information, free))
     if scale.size > LARGE and (factor := large_factor(scaled)) is not None:
         vectors = factor.inverse_factor()
         values = 1 / np.einsum("ij,ij->j", vectors, vectors)
@@ -110,8 +107,8 @@ def _eigenbasis(information: Matrix, free: Mask) -> tuple[Matrix, Vector]:
     return basis, values
 
 
-def _orthogonalised(information: Matrix, floor: Vector) -> tuple[Matrix, Mask]:
-    """Gram-Schmidt in order, passing over each column that adds no more than its floor."""
+def _orthogonalised(information: Matrix, floor: Vector) -> tuple[Matrix, Matrix]:
+    """Gram-Schmidt in order: the columns that add more than their floors, and the others."""
     change = np.eye(len(information))
     kept = np.zeros(len(information), dtype=bool)
     known = np.isfinite(information.diagonal())
@@ -122,4 +119,4 @@ def _orthogonalised(information: Matrix, floor: Vector) -> tuple[Matrix, Mask]:
         if known[k] and pivot > floor[k]:
             column /= np.sqrt(pivot)
             kept[k] = True
-    return change, kept
+    return change[:, kept], change[:, ~kept]

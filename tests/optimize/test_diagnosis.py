@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 import ppmle
 from ppmle.optimize.local.certificate import is_parabolic
+from ppmle.optimize.local.search import Ascent
 from ppmle.problem.build import build_problem
 from tests.support import agree, finding, fit, values
 
@@ -573,4 +574,5 @@ def test_a_quartic_never_passes_for_the_parabola_that_it_crosses(steepness):
     with pm.Model() as model:
         pm.Potential("quartic", -steepness / 4 * pm.Normal("t") ** 4)
     problem, zero = build_problem(model), np.zeros(1)
-    assert not is_parabolic(problem.likelihood, zero, 0.0, np.ones(1), 0.0, problem.box)
+    top = Ascent(problem.likelihood, problem.box, zero, problem.likelihood.expand(zero), None, [])
+    assert not is_parabolic(top, np.ones(1), 0.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector, axes_of
 from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.optimize.recession import RecessionCone
+from ppmle.optimize.recession import RecessionCone, recession_cone
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
@@ -29,10 +29,9 @@ def limits_of(
     """The limit of each wanted element: ±inf, a number, or NaN if the data leave it open."""
     x, flat = solution.point, solution.flat
     is_open = moves_along(function, x, axes_of(np.isnan(solution.limit)))
-    if solution.is_separated and flat.shape[1] > 1:
-        cone = RecessionCone(problem.likelihood, x, problem.box, flat)
-        if cone.direction is not None:
-            return _within_cone(function, solution, cone, is_open, wanted)
+    has_many_ways = solution.is_separated and flat.shape[1] > 1
+    if has_many_ways and (cone := recession_cone(problem.likelihood, x, problem.box, flat)):
+        return _within_cone(function, solution, cone, is_open, wanted)
     return _along_trail(function, solution, is_open)
 
 

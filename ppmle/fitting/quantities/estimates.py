@@ -80,7 +80,7 @@ def _with_troubles(
     if solution.is_separated and (is_still := ~factor.any(axis=1)).any():
         # A probability that has rounded to 1 has no slope left to show that it ran off.
         adrift |= is_still & moves_along(function, reference_point(x, problem.box), solution.flat)
-    undefined = adrift | moves_along(function, x, solution.rough)
+    undefined = adrift | moves_along(function, x, solution.nonsmooth)
     if solution.is_on_boundary:
         slopes = function.jacobian(x, axes(x.size, solution.on_bounds))
         # Something that only the held coordinates could move has no error of zero, but none.

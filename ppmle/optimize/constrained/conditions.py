@@ -8,13 +8,12 @@ import numpy as np
 from ppmle.arrays import EPSILON, Mask, Matrix, Vector
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.box import Box
+from ppmle.tolerances import CANCELLED
 
 # A condition is met when it is this near, in units of what one step of the point can change.
 MET = 1e-10
 # A unit this many times the coordinate's own size is no scale, but a lack of information.
 _LARGEST_UNIT = 1e3
-# A step must close this share of the gaps, or it is only rounding.
-_LEAST_PROGRESS = 1e-9
 # A row of length one that has less than this left, beside the earlier rows, depends on them.
 _INDEPENDENT = 1e-8
 
@@ -72,33 +71,27 @@ class Conditions:
         return 16 * EPSILON * (np.abs(slopes) @ np.abs(x) + np.abs(bound))
 
 
+@np.errstate(all="ignore")
 def projected(conditions: Conditions, x: Vector, box: Box, unit: Vector) -> Vector | None:
     """A point near ``x``, in these units, that meets the conditions; None if none is found."""
-    unit = np.where(box.free, unit, 0.0)
-    with np.errstate(all="ignore"):
-        excess = conditions.excess(x)
-        for _ in range(100):
-            if not np.isfinite(excess).all():
-                return None
-            slopes = conditions.slopes(x)
-            size = np.linalg.norm(
-                slopes * np.minimum(unit, _LARGEST_UNIT * (1 + np.abs(x))), axis=1
-            )
-            if (np.abs(excess) <= MET * size + conditions.rounding(x, slopes)).all():
-                return x
-            rows = (conditions.is_equality | (excess != 0)) & (size > 0)
-            gaps = excess[rows] / size[rows]
-            step = _shortest_step(slopes[rows] / size[rows, None], gaps, x, box, unit)
-            for share in 0.25 ** np.arange(25):
-                trial = box.clip(x + share * step)
-                left = conditions.excess(trial)
-                if np.linalg.norm(left[rows] / size[rows]) < (1 - _LEAST_PROGRESS) * np.linalg.norm(
-                    gaps
-                ):
-                    break
-            else:
-                return None
-            x, excess = trial, left
+    unit, excess = np.where(box.free, unit, 0.0), conditions.excess(x)
+    for _ in range(100):
+        if not np.isfinite(excess).all():
+            return None
+        slopes = conditions.slopes(x)
+        size = np.linalg.norm(slopes * np.minimum(unit, _LARGEST_UNIT * (1 + np.abs(x))), axis=1)
+        if (np.abs(excess) <= MET * size + conditions.rounding(x, slopes)).all():
+            return x
+        rows = (conditions.is_equality | (excess != 0)) & (size > 0)
+        gaps = excess[rows] / size[rows]
+        step = _shortest_step(slopes[rows] / size[rows, None], gaps, x, box, unit)
+        for share in 0.25 ** np.arange(25):
+            excess = conditions.excess(trial := box.clip(x + share * step))
+            if np.linalg.norm(excess[rows] / size[rows]) < (1 - CANCELLED) * np.linalg.norm(gaps):
+                break
+        else:
+            return None
+        x = trial
     return None
 
 
@@ -115,7 +108,7 @@ def _shortest_step(slopes: Matrix, gaps: Vector, x: Vector, box: Box, unit: Vect
     return step
 
 
-def independent_rows(slopes: Matrix, tolerance: float = _INDEPENDENT) -> Mask:
+def independent_rows(slopes: Matrix) -> Mask:
     """The rows that are no combination of earlier ones, whatever the units of either axis."""
     scaled = slopes.copy()
     for axis in (1, 0, 1):
@@ -125,7 +118,7 @@ def independent_rows(slopes: Matrix, tolerance: float = _INDEPENDENT) -> Mask:
     for k, row in enumerate(scaled):
         for _ in range(2):
             row -= (scaled[kept] @ row) @ scaled[kept]
-        if (length := np.linalg.norm(row)) > tolerance:
+        if (length := np.linalg.norm(row)) > _INDEPENDENT:
             row /= length
             kept[k] = True
     return kept

@@ -11,14 +11,14 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from ppmle.arrays import EPSILON, Indices, Matrix, Vector
+from ppmle.arrays import EPSILON, Indices, Matrix, Vector, replaced
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import MET, Conditions
+from ppmle.optimize.local.quadratic import conditional_errors
+from ppmle.tolerances import CANCELLED
 
 _SHORT_STEPS = 3
-# A sum this small beside its terms is zero but for rounding.
-CANCELLED = 1e-9
 # In a slope, and in a triangle whose rows have length one: the rounding of zero.
 _ZERO_SLOPE, _SINGULAR = 1e-13, 1e-14
 # In the pivots' units: a Newton step that has arrived, and one too short to be worth damping.
@@ -50,22 +50,22 @@ class VariableElimination:
         return self.rows.tobytes(), self.pivots.tobytes()
 
     def lowered(self, x: Vector) -> Vector:
-        y = x.copy()
-        y[self.pivots] = self.conditions.function.value(x)[self.rows]
-        return self.box.clip(y)
+        return self.box.clip(replaced(x, self.pivots, self._values(x)))
 
+    def _values(self, x: Vector) -> Vector:
+        return self.conditions.function.value(x)[self.rows]
+
+    @np.errstate(all="ignore")
     def lifted(self, y: Vector) -> Vector | None:
         """None where the pivots have no solution, or it breaks a bound or another condition."""
-        with np.errstate(all="ignore"):
-            x = self._solved(y) if self.pivots.size else y
-            if x is None:
-                return None
-            inside = self.outer_box.clip(x)
-            if (np.abs(x - inside) > MET * self.unit)[self.pivots].any():
-                return None
-            if self.rows.size < len(self.conditions):
-                excess = np.delete(np.abs(self.conditions.excess(inside)) - self._slack, self.rows)
-                return inside if (excess <= 0).all() else None
+        if (x := self._solved(y) if self.pivots.size else y) is None:
+            return None
+        inside = self.outer_box.clip(x)
+        if (np.abs(x - inside) > MET * self.unit)[self.pivots].any():
+            return None
+        if self.rows.size < len(self.conditions):
+            excess = np.delete(np.abs(self.conditions.excess(inside)) - self._slack, self.rows)
+            return inside if (excess <= 0).all() else None
         return inside
 
     def derivatives(self, x: Vector) -> tuple[Matrix, Matrix]:
@@ -79,9 +79,7 @@ class VariableElimination:
 
     def directions(self, x: Vector, directions: Matrix) -> Matrix:
         """Directions in ``y`` as directions in ``x``."""
-        result = directions.copy()
-        result[self.pivots] = self.derivatives(x)[0] @ directions
-        return result
+        return replaced(directions, self.pivots, self.derivatives(x)[0] @ directions)
 
     def exact_directions(self, x: Vector, directions: Matrix) -> Matrix:
         """The same, with exact zeros where the moves of a pivot cancel."""
@@ -92,8 +90,7 @@ class VariableElimination:
 
     @cached_property
     def _at_anchor(self) -> tuple[Vector, Matrix, Matrix]:
-        y = self.anchor.copy()
-        y[self.pivots] = self.conditions.function.value(self.anchor)[self.rows]
+        y = replaced(self.anchor, self.pivots, self._values(self.anchor))
         return y, *self.derivatives(self.anchor)
 
     @cached_property
@@ -107,9 +104,8 @@ class VariableElimination:
         pivots, (origin, moves, inverse) = self.pivots, self._at_anchor
 
         def placed(values: Vector) -> tuple[Vector, Vector]:
-            x = y.copy()
-            x[pivots] = values
-            return x, self.conditions.function.value(x)[self.rows] - y[pivots]
+            x = replaced(y, pivots, values)
+            return x, self._values(x) - y[pivots]
 
         x, gap = placed(self.anchor[pivots] + moves @ (y - origin))
         if not np.isfinite(gap).all() or (x != self.outer_box.clip(x))[pivots].any():
@@ -151,9 +147,7 @@ def elimination_at(
     with np.errstate(all="ignore"):
         room = np.clip(np.minimum(x - box.lower, box.upper - x), _LEAST_ROOM * unit, unit)
         clearance = np.minimum(value - conditions.lower, conditions.upper - value) / size
-    slack = np.where(
-        conditions.is_equality, 0.0, np.clip(np.nan_to_num(clearance), _LEAST_SLACK, 2.0)
-    )
+    slack = np.clip(np.nan_to_num(clearance), _LEAST_SLACK, 2.0) * ~conditions.is_equality
     tableau = np.hstack([slopes * room / np.where(size > 0, size, 1.0)[:, None], np.diag(slack)])
     triangle, order = linalg.qr(tableau, mode="r", pivoting=True)
     if not (np.abs(triangle.diagonal()) > _SINGULAR).all():
@@ -166,7 +160,7 @@ def elimination_at(
 def units_at(likelihood: Likelihood, x: Vector) -> Vector:
     """Each coordinate's standard error if the others were known, or else its own size."""
     with np.errstate(all="ignore"):
-        se = np.abs(likelihood.expand(x).information.diagonal()) ** -0.5
+        se = conditional_errors(likelihood.expand(x))
     own = np.maximum(np.abs(x), 1.0)
     return np.where((se > 0) & np.isfinite(se), np.minimum(se, _LARGEST_ERROR * own), own)
 

@@ -6,7 +6,8 @@ from ppmle.arrays import Mask, Vector, axes, irregular
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
-from ppmle.optimize.constrained.elimination import CANCELLED, elimination_at
+from ppmle.optimize.constrained.elimination import elimination_at
+from ppmle.tolerances import CANCELLED
 
 # A relative move that leaves a stationary point, but stays on the conditions' branch.
 _NUDGE = 1e-4
@@ -15,12 +16,8 @@ _NUDGE = 1e-4
 def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, box: Box) -> Mask:
     """Those that no move from ``x`` can change, if it keeps the equalities and what is fixed."""
     held = np.zeros(function.value(x).size, dtype=bool)
-    if not conditions.is_equality.any():
-        return held
-    elimination = elimination_at(
-        conditions.keeping(conditions.is_equality), x, box, np.ones(x.size)
-    )
-    if elimination is None:
+    equalities = conditions.keeping(conditions.is_equality)
+    if not (equalities and (elimination := elimination_at(equalities, x, box, np.ones(x.size)))):
         return held
     others = np.setdiff1d(np.flatnonzero(box.free), elimination.pivots)
     # A second point, since an element may stand still at one, as on the top of a circle.

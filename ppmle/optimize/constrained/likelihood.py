@@ -1,6 +1,5 @@
 """A likelihood in the coordinates that an elimination of variables leaves."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,21 +71,13 @@ class ConstrainedLikelihood(Likelihood):
 
     @property
     def nonsmooth(self) -> NonsmoothSet | None:
-        return (
-            None
-            if (nonsmooth := self._inner.nonsmooth) is None
-            else _ConstrainedNonsmoothSet(nonsmooth, self)
-        )
+        inner = self._inner.nonsmooth
+        return None if inner is None else _ConstrainedNonsmoothSet(inner, self)
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         point = self.lifted_or_anchor(x)
         unbounded = unbounded & ~self.elimination.outer_box.bounded
         return self._inner.may_have_several_maxima(point, unbounded)
-
-    def over(self, inner: Likelihood) -> "ConstrainedLikelihood":
-        changed = copy.copy(self)
-        changed._inner = inner
-        return changed
 
     def _weighted_hessian(self, point: Vector, score: Vector, inverse: Matrix) -> Matrix:
         """The conditions' curvature, weighted by their Lagrange multipliers."""
@@ -112,30 +103,20 @@ class _ConstrainedNonsmoothSet:
     constrained: ConstrainedLikelihood
 
     def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        point = self.constrained.lifted_or_anchor(x)
-        return self.constrained.over(self.inner.smoothed(point, width, frozen=frozen))
+        smoothed = self.inner.smoothed(self.constrained.lifted_or_anchor(x), width, frozen=frozen)
+        return ConstrainedLikelihood(smoothed, self.constrained.elimination)
 
     @property
     def boundaries(self) -> VectorFunction | None:
-        return (
-            None
-            if self.inner.boundaries is None
-            else _ConstrainedMargins(self.inner.boundaries, self.constrained)
-        )
+        return self.inner.boundaries and _LiftedMargins(self.inner.boundaries, self.constrained)
 
     @property
     def kinks(self) -> VectorFunction | None:
-        return (
-            None
-            if self.inner.kinks is None
-            else _ConstrainedMargins(self.inner.kinks, self.constrained)
-        )
+        return self.inner.kinks and _LiftedMargins(self.inner.kinks, self.constrained)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
         found = self.inner.thresholds(self.constrained.lifted_or_anchor(x))
-        return {
-            j: breaks for j, breaks in found.items() if j not in self.constrained.elimination.pivots
-        }
+        return {j: found[j] for j in found if j not in self.constrained.elimination.pivots}
 
     @property
     def stepwise(self) -> Mask:
@@ -143,7 +124,7 @@ class _ConstrainedNonsmoothSet:
 
 
 @dataclass(frozen=True)
-class _ConstrainedMargins(VectorFunction):
+class _LiftedMargins(VectorFunction):
     inner: VectorFunction
     constrained: ConstrainedLikelihood
 
@@ -152,7 +133,5 @@ class _ConstrainedMargins(VectorFunction):
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         point = self.constrained.lifted_or_anchor(x)
-        directions = np.eye(x.size) if directions is None else directions
-        return self.inner.jacobian(
-            point, self.constrained.elimination.directions(point, directions)
-        )
+        moves = np.eye(x.size) if directions is None else directions
+        return self.inner.jacobian(point, self.constrained.elimination.directions(point, moves))

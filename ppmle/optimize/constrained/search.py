@@ -18,25 +18,12 @@ from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.text.wording import listing
-from ppmle.tolerances import (
-    LEVEL_LOGLIK,
-    ROUNDING_LOGLIK,
-    SEARCH_ERROR_LOGLIK,
-)
+from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, ROUNDING_LOGLIK, SEARCH_ERROR_LOGLIK
 
 # The unrestricted maximum serves only as a start.
-_BRIEF = Settings(tolerance=1e-3, max_iterations=50)
+_BRIEF = Settings(tolerance=NEAR_TOP_DISTANCE, max_iterations=50)
 # How often the pivots may be chosen anew: in a diagnosis, and in a climb of so many steps a round.
 _MOST_ELIMINATIONS, _ROUNDS, _STEPS_PER_ROUND = 6, 60, 12
-
-
-def solve_constrained(
-    objective: Objective, start: Vector, starts: int | None, random_seed: Seed
-) -> Solution:
-    constrained, ascent = _best_ascent(
-        objective, objective.box.clip(start), is_thorough=starts != 1
-    )
-    return diagnosed(objective, constrained, ascent, starts=starts, random_seed=random_seed)
 
 
 def feasible_elimination(
@@ -44,18 +31,14 @@ def feasible_elimination(
 ) -> VariableElimination | None:
     """Coordinates around a point near ``x`` that meets the conditions and has a likelihood."""
     unit = np.where(_is_stepped(objective), 0.0, unit)
-    point = projected(objective.conditions, x, objective.box, unit)
-    elimination = (
-        None if point is None else elimination_at(objective.conditions, point, objective.box, unit)
-    )
-    if (
-        elimination is None
-        or (exact := elimination.lifted(elimination.lowered(elimination.anchor))) is None
-    ):
+    if (point := projected(objective.conditions, x, objective.box, unit)) is None:
         return None
-    return (
-        replace(elimination, anchor=exact) if objective.likelihood.value(exact) > -np.inf else None
-    )
+    if (elimination := elimination_at(objective.conditions, point, objective.box, unit)) is None:
+        return None
+    exact = elimination.lifted(elimination.lowered(point))
+    if exact is None or objective.likelihood.value(exact) == -np.inf:
+        return None
+    return replace(elimination, anchor=exact)
 
 
 def ascend(
@@ -66,11 +49,10 @@ def ascend(
     before = -np.inf
     for _ in range(_ROUNDS):
         constrained = ConstrainedLikelihood(likelihood, elimination)
-        ascent = maximize(
-            constrained, elimination.lowered(elimination.anchor), elimination.box, brief
-        )
+        start = elimination.lowered(elimination.anchor)
+        ascent = maximize(constrained, start, elimination.box, brief)
         x = constrained.lifted(ascent.point)
-        if x is None or is_maximum(constrained, ascent, elimination.box, settings.tolerance):
+        if x is None or is_maximum(ascent, settings.tolerance):
             break
         unit = np.where(elimination.unit > 0, units_at(likelihood, x), 0.0)
         following = elimination_at(elimination.conditions, x, elimination.outer_box, unit)
@@ -78,10 +60,8 @@ def ascend(
             break
         if following.key == elimination.key and not ascent.ran_out:
             break
-        elimination, before = (
-            following,
-            ascent.value - ROUNDING_LOGLIK * (following.key != elimination.key),
-        )
+        before = ascent.value - ROUNDING_LOGLIK * (following.key != elimination.key)
+        elimination = following
     return constrained, ascent
 
 
@@ -89,18 +69,15 @@ def diagnosed(
     objective: Objective,
     constrained: ConstrainedLikelihood,
     ascent: Ascent,
-    *,
     starts: int | None,
     random_seed: Seed = None,
 ) -> Solution:
     """Diagnose in reduced coordinates, and again in others if those were what stopped it."""
-    y, earlier = (
-        ascent.point,
-        [(constrained.lifted_or_anchor(p), value) for p, value in ascent.path],
-    )
+    y = ascent.point
+    earlier = [(constrained.lifted_or_anchor(point), value) for point, value in ascent.path]
     # The diagnosis reads a runaway from the way that the search came.
-    if constrained.value(ascent.path[0][0]) > -np.inf and ascent.ran_out:
-        y, earlier = ascent.path[0][0], []
+    if constrained.value(ascent.start) > -np.inf and ascent.ran_out:
+        y, earlier = ascent.start, []
     for _ in range(_MOST_ELIMINATIONS):
         elimination = constrained.elimination
         reduced = objective.seen_as(constrained, elimination.box)
@@ -117,9 +94,8 @@ def diagnosed(
             break
         again, further = ascend(objective.likelihood, following, objective.settings)
         if isinstance(outcome, Solution) and further.value < outcome.loglik + LEVEL_LOGLIK:
-            if further.whitening is None or further.whitening.weak.size or outcome.rough.size:
-                break
-            if outcome.runs_away:
+            is_regular = further.whitening is not None and not further.whitening.weak.size
+            if not is_regular or outcome.nonsmooth.size or outcome.runs_away:
                 break
         constrained, y, starts = again, further.point, 1
     else:
@@ -135,7 +111,7 @@ def _is_stepped(objective: Objective) -> Mask:
     return objective.is_whole | (False if nonsmooth is None else nonsmooth.stepwise)
 
 
-def _best_ascent(
+def best_ascent(
     objective: Objective, start: Vector, is_thorough: bool
 ) -> tuple[ConstrainedLikelihood, Ascent]:
     """Curved conditions have branches, so set out from the unrestricted maximum as well."""
@@ -157,10 +133,9 @@ def _best_ascent(
 def _origins(objective: Objective, start: Vector) -> Iterator[tuple[Vector, Vector]]:
     likelihood, box = objective.likelihood, objective.box
     yield start, units_at(likelihood, start)
-    held = _is_stepped(objective)
     peak = start
     if likelihood.value(start) > -np.inf:
-        peak = maximize(likelihood, start, box.fixing(held, start[held]), _BRIEF).point
+        peak = maximize(likelihood, start, box.holding(_is_stepped(objective), start), _BRIEF).point
     unit = units_at(likelihood, peak)
     yield peak, unit
     rng, u = np.random.default_rng(0), box.unconstrain(box.interior(peak))
@@ -191,7 +166,7 @@ def _lifted(
     x, pivots = lift(solution.point), elimination.pivots
     cov_factor, flat, nonsmooth = (
         elimination.exact_directions(x, directions)
-        for directions in (solution.root, solution.flat, solution.rough)
+        for directions in (solution.root, solution.flat, solution.nonsmooth)
     )
     trail = tuple(map(lift, solution.trail))
     limit = solution.limit.copy()
@@ -205,10 +180,8 @@ def _lifted(
         kind: _troubled(kind, which, elimination, x, limit)
         for kind, which in solution.troubles.items()
     }
-    on_bound = solution.on_bounds
-    is_binding = np.isin(pivots, on_bound)
     pressed = np.isin(np.arange(x.size), pivots)
-    pressed &= elimination.directions(x, axes(x.size, on_bound)).any(axis=1)
+    pressed &= elimination.directions(x, axes(x.size, solution.on_bounds)).any(axis=1)
     # What only a bound or a binding inequality holds in place has no error of zero, but none.
     nonsmooth = np.hstack([nonsmooth, axes_of(pressed & ~cov_factor.any(axis=1))])
     return replace(
@@ -217,12 +190,12 @@ def _lifted(
         root=cov_factor,
         limit=limit,
         flat=flat,
-        rough=nonsmooth,
+        nonsmooth=nonsmooth,
         troubles=troubles,
         trail=trail,
         path=tuple((lift(y), value) for y, value in solution.path),
         peaks=tuple(replace(peak, point=lift(peak.point)) for peak in solution.peaks),
-        binding=tuple(elimination.rows[is_binding].tolist()),
+        binding=tuple(elimination.rows[np.isin(pivots, solution.on_bounds)].tolist()),
         n_restrictions=int(objective.conditions.is_equality.sum()),
     )
 

@@ -6,33 +6,28 @@ shrunk to nothing or have settled into a geometric series, whose sum gives the s
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, product
 
 import numpy as np
 
-from ppmle.arrays import Vector, axes_of
+from ppmle.arrays import Vector, axes_of, replaced
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
-from ppmle.optimize.local.certificate import is_maximum, noise_at
+from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import HigherPoint, Solution
-from ppmle.optimize.troubles import Trouble, troubles_from
+from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import whitening_of
-from ppmle.tolerances import (
-    NEAR_TOP_LOGLIK,
-    NOISE_MULTIPLE,
-    SEARCH_ERROR_LOGLIK,
-)
+from ppmle.tolerances import NEAR_TOP_LOGLIK, NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, SEARCH_ERROR_LOGLIK
 
 # Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
 _STRIDES, _MOST_STEPS = np.log([4, 2]), 30
 # In log-likelihood: the largest gain that can be the last of a tail, rather than the end of a level
 # stretch; and a gain not worth a step.
-_TAIL, _NEGLIGIBLE = 1e-3, 1e-10
+_TAIL, _LEAST_GAIN = NEGLIGIBLE_LOGLIK, 1e-10
 # A series whose terms keep this share of their size does not converge.
 _UNDIMINISHED = 0.8
 # Ratios of gains this close are those of a geometric series. One this far off is rounding error.
@@ -46,14 +41,12 @@ _SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
 _UNCHANGED = 1e-6
 
 
-def asymptote(
-    likelihood: Likelihood, ascent: Ascent, box: Box, to_beat: float = -np.inf
-) -> Solution | None:
+def asymptote(ascent: Ascent, to_beat: float = -np.inf) -> Solution | None:
     """The limit of the ridge that the search was on, or None if it was on none.
 
     Raises ``HigherPoint`` if it comes upon a point that beats both the search and ``to_beat``.
     """
-    for profile, senses in _profiles(likelihood, ascent, box):
+    for profile, senses in _profiles(ascent):
         lead = profile.lead
         if solution := next(filter(None, map(profile.limit, senses)), None):
             # A higher value further out than the profile could be computed is rounding error.
@@ -63,18 +56,12 @@ def asymptote(
                 return solution
         best = max(profile.visited.values(), key=lambda found: found.loglik, default=None)
         floor = max(ascent.value, to_beat) + _TAIL
-        if (
-            best
-            and best.loglik > floor
-            and noise_at(likelihood, best.point, box) < _TAIL / NOISE_MULTIPLE
-        ):
+        if best and best.loglik > floor and ascent.noise(best.point) < _TAIL / NOISE_MULTIPLE:
             raise HigherPoint(best.point)
     return None
 
 
-def _profiles(
-    likelihood: Likelihood, ascent: Ascent, box: Box
-) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]]]:
+def _profiles(ascent: Ascent) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]]]:
     """Profiles from the first point near the top; or, if that is too far out, from the one before.
 
     The top may include rounding error, so a pause in the climb shortly before it counts too.
@@ -83,29 +70,27 @@ def _profiles(
     gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
     near = int(np.argmax((gains < NEAR_TOP_LOGLIK) & (losses < 1) | (losses < NEAR_TOP_LOGLIK)))
     for k in range(near, max(near - 2, -1), -1):
-        has_begun, leaders = False, list(_leaders(ascent, box, points[k]))
+        has_begun, leaders = False, list(_leaders(ascent, points[k]))
         for stride, (lead, senses) in product(_STRIDES[: 1 + ascent.ran_out], leaders):
-            profile = _RidgeProfile(likelihood, box, lead, points[k], points[max(k - 1, 0)], stride)
+            profile = _RidgeProfile(ascent, lead, points[k], points[max(k - 1, 0)], stride)
             yield profile, senses
             has_begun |= bool(profile.visited)
         if has_begun:
             return
 
 
-def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
+def _leaders(ascent: Ascent, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:
     """The coordinates likeliest to be running off, with the ways in which they may be."""
-    x = ascent.point
-    movable = box.off_bounds(origin)
+    x, box, movable = ascent.point, ascent.box, ascent.box.off_bounds(origin)
     travel = box.unconstrain_inside(x) - box.unconstrain(origin)
     drift = np.where(box.bounded, np.abs(travel), np.log(np.abs(x / origin)))
     drift = np.where(movable & np.isfinite(drift), drift, 0.0)
     if not (has_drifted := drift.max() > _STRIDES[0] / 4):
         # The search began far out, so only the curvature shows the way.
-        whitening = ascent.whitening or whitening_of(
-            np.nan_to_num(ascent.expansion.information), movable
-        )
+        information = ascent.expansion.information
+        whitening = ascent.whitening or whitening_of(np.nan_to_num(information), movable)
         weakest = np.hstack([0 * x[:, None], whitening.cov_factor, whitening.weak])[:, -1]
-        drift = np.abs(weakest) / np.where(box.bounded, box.slopes(x)[0], np.abs(x))
+        drift = np.abs(weakest) / box.scale(x)
         drift = np.where(movable & np.isfinite(drift), drift, 0.0)
         travel = box.unconstrain(x)
     found = np.flatnonzero(drift > min(drift.max() / 10, 0.1 if has_drifted else np.inf))
@@ -119,32 +104,23 @@ def _leaders(ascent: Ascent, box: Box, origin: Vector) -> Iterator[tuple[int, tu
 class _RidgeProfile:
     """The maximum over the other coordinates, at whole numbers of steps of the leading one."""
 
-    likelihood: Likelihood
-    box: Box
+    ascent: Ascent
     lead: int
     origin: Vector
     before: Vector
     # The logarithm of the factor by which a step multiplies the leading coordinate's distance.
     stride: float
-
-    @cached_property
-    def visited(self) -> dict[int, Solution]:
-        return {}
-
-    @cached_property
-    def _tried(self) -> set[int]:
-        return set()
+    visited: dict[int, Solution] = field(default_factory=dict)
+    _tried: set[int] = field(default_factory=set)
 
     def limit(self, sense: int) -> Solution | None:
         """The limit in this direction, from far enough back for the first gains to be clear."""
         if not self._visit(0, sense):
             return None
         first, gain = 0, 0.0
-        while (
-            abs(first) < _MOST_STEPS
-            and gain < NEAR_TOP_LOGLIK
-            and self._visit(first - sense, -sense)
-        ):
+        while abs(first) < _MOST_STEPS and gain < NEAR_TOP_LOGLIK:
+            if not self._visit(first - sense, -sense):
+                break
             earlier = self._gain(first - sense, first)
             if earlier < -_TAIL or (gain > _TAIL and earlier < gain):
                 break
@@ -160,18 +136,15 @@ class _RidgeProfile:
                     return None
                 break
             gain = self._gain(last, last + sense)
-            noise = NOISE_MULTIPLE * noise_at(
-                self.likelihood, self.visited[last + sense].point, self.box
-            )
-            if abs(gain) < max(_NEGLIGIBLE, noise):
+            noise = NOISE_MULTIPLE * self.ascent.noise(self.visited[last + sense].point)
+            if abs(gain) < max(_LEAST_GAIN, noise):
                 break
             if _BROKEN_RATIO * expected < abs(gain - expected) < max(_TAIL, noise):
                 break
-            if gain < 0 or (
-                sense * last > 0 and gains and gain > max(_UNDIMINISHED * gains[-1], 1)
-            ):
+            is_beyond_origin = sense * last > 0 and gains
+            if gain < 0 or (is_beyond_origin and gain > max(_UNDIMINISHED * gains[-1], 1)):
                 return None
-            if len(gains) > 4 and sense * last > 0 and gain > _UNDIMINISHED**3 * gains[-3]:
+            if is_beyond_origin and len(gains) > 4 and gain > _UNDIMINISHED**3 * gains[-3]:
                 return None
             last, gains = last + sense, [*gains, gain]
             expected = _next_term(gains, is_settled=expected > 0)
@@ -182,7 +155,7 @@ class _RidgeProfile:
         if gains[-1] > _TAIL and np.isnan(expected):
             return None
         steps = [self.visited[last - k * sense] for k in (2, 1, 0)]
-        found = _extrapolated(self.likelihood, steps, self.box, self.lead)
+        found = _extrapolated(self.ascent.likelihood, steps, self.ascent.box, self.lead)
         rest = _remainder(np.array(gains))
         return replace(found, loglik=steps[-1].loglik + rest, extrapolated=rest)
 
@@ -194,22 +167,17 @@ class _RidgeProfile:
         if step in self._tried or (step and step - sense not in self.visited):
             return step in self.visited
         self._tried.add(step)
-        likelihood, lead = self.likelihood, self.lead
-        guesses = self._guesses(step, sense) if step else [self.origin]
-        x = max(guesses, key=likelihood.value)
-        if not np.isfinite(likelihood.value(x)) or self.box.touching(x)[lead]:
+        likelihood, box = self.ascent.likelihood, self.ascent.box
+        x = max(self._guesses(step, sense) if step else [self.origin], key=likelihood.value)
+        if not np.isfinite(likelihood.value(x)) or box.touching(x)[self.lead]:
             return False
-        box = self.box.fixing(lead, x[lead])
-        ascent = maximize(likelihood, x, box, _SETTINGS)
-        found = _smooth_maximum(likelihood, ascent, box) or nonsmooth_solution(
-            likelihood, ascent, box
-        )
-        if isinstance(found, Solution):
-            self.visited[step] = _with_kinks_known(likelihood, found, box)
+        ascent = maximize(likelihood, x, box.holding(self.lead, x), _SETTINGS)
+        if isinstance(found := _smooth_maximum(ascent) or nonsmooth_solution(ascent), Solution):
+            self.visited[step] = _with_kinks_known(likelihood, found, ascent.box)
         return step in self.visited
 
     def _guesses(self, step: int, sense: int) -> list[Vector]:
-        box, lead = self.box, self.lead
+        likelihood, box, lead = self.ascent.likelihood, self.ascent.box, self.lead
         behind = [step - k * sense for k in (3, 2, 1)]
         known = [self._open(self.visited[k].point) for k in behind if k in self.visited]
         nearest, u = self.visited[step - sense], known[-1]
@@ -218,24 +186,20 @@ class _RidgeProfile:
             early, late = np.diff(known, axis=0)
             moves = [late * np.clip(np.nan_to_num(late / early), 0, 100)]
         else:
-            column = np.nan_to_num(self.likelihood.expand(nearest.point).information[:, lead])
+            column = np.nan_to_num(likelihood.expand(nearest.point).information[:, lead])
             slopes = box.slopes(nearest.point)[0]
             tangent = -nearest.root @ (column @ nearest.root) * slopes[lead] / slopes
             moves = [np.nan_to_num(tangent) * (target - u[lead])]
             # A power law is straight in the logarithms of the coordinates that have no bound.
-            logs = (
-                moves[0] if box.bounded[lead] else tangent * sense * self.stride * self._offset(u)
-            )
+            per_stride = tangent * sense * self.stride * self._offset(u)
+            logs = moves[0] if box.bounded[lead] else per_stride
             moves.append(np.where(box.bounded, logs, u * np.expm1(logs / u)))
-        is_lead = np.arange(u.size) == lead
-        return [
-            box.constrain(np.where(is_lead, target, u + np.nan_to_num(move)))
-            for move in (*moves, 0 * u)
-        ]
+        guesses = (replaced(u + np.nan_to_num(move), lead, target) for move in (*moves, 0 * u))
+        return [box.constrain(guess) for guess in guesses]
 
     def _position(self, step: int) -> float:
         u = self._open(self.origin)
-        if self.box.bounded[self.lead]:
+        if self.ascent.box.bounded[self.lead]:
             return u[self.lead] + step * self.stride
         return u[self.lead] + self._offset(u) * np.expm1(step * self.stride)
 
@@ -245,7 +209,7 @@ class _RidgeProfile:
         return u[self.lead] - (0.0 if before == self.origin[self.lead] else before)
 
     def _open(self, x: Vector) -> Vector:
-        return self.box.unconstrain_inside(x, JUST_INSIDE)
+        return self.ascent.box.unconstrain_inside(x, JUST_INSIDE)
 
 
 def _next_term(gains: list[float], is_settled: bool) -> float:
@@ -265,30 +229,25 @@ def _remainder(gains: Vector) -> float:
     return float(rests[-1])
 
 
-def _smooth_maximum(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution | None:
+def _smooth_maximum(ascent: Ascent) -> Solution | None:
     """The end point, if it is an ordinary maximum but for any collinear predictors."""
     if (whitening := ascent.whitening) is None:
         return None
     x, lines = ascent.point, whitening.null_space
-    regular = replace(ascent, whitening=replace(whitening, weak=lines[:, :0]))
-    if not is_maximum(likelihood, regular, box):
+    if not is_maximum(replace(ascent, whitening=replace(whitening, weak=lines[:, :0]))):
         return None
-    found = Solution.regular(x, ascent.value, whitening.cov_factor)
-    if not lines.size:
-        return found
-    ends = (likelihood.value(x + t * lines.sum(axis=1)) for t in (_LONG_LINE, -_LONG_LINE))
-    if not all(abs(value - ascent.value) < SEARCH_ERROR_LOGLIK for value in ends):
+    ends = (x + t * lines.sum(axis=1) for t in (_LONG_LINE, -_LONG_LINE) if lines.size)
+    if not all(abs(ascent.likelihood.value(y) - ascent.value) < SEARCH_ERROR_LOGLIK for y in ends):
         return None
-    is_open = lines.any(axis=1)
-    troubles = {Trouble.LINE: np.flatnonzero(is_open)}
-    return replace(found, flat=lines, limit=np.where(is_open, np.nan, x), troubles=troubles)
+    found = Solution.regular(x, ascent.value, whitening.cov_factor).leaving_open(lines)
+    return found.with_troubles({Trouble.LINE: lines.any(axis=1)})
 
 
 def _with_kinks_known(likelihood: Likelihood, found: Solution, box: Box) -> Solution:
     """In the limit a kink is as sharp as a boundary, so the other errors treat it as known."""
-    if not found.rough.size:
+    if not found.nonsmooth.size:
         return found
-    smooth = box.off_bounds(found.point) & ~found.rough.any(axis=1)
+    smooth = box.off_bounds(found.point) & ~found.nonsmooth.any(axis=1)
     information = np.nan_to_num(likelihood.expand(found.point).information)
     return replace(found, root=whitening_of(information, smooth).cov_factor)
 
@@ -301,7 +260,7 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     slopes, growth = box.slopes(x)[0], late / early
     before, se = (step.se for step in steps[1:])
     running = inside & (growth > _UNDIMINISHED) & (np.abs(late) * slopes > _REAL_MOVE * se)
-    running &= ~last.rough.any(axis=1) | (np.abs(late) > _UNCHANGED * np.abs(x))
+    running &= ~last.nonsmooth.any(axis=1) | (np.abs(late) > _UNCHANGED * np.abs(x))
     running[lead] = True
     # An error that grows without limit leaves its estimate open; one that vanishes is no error.
     idle = inside & ~running & (before < _UNDIMINISHED * se)
@@ -313,7 +272,7 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     if likelihood.value(ahead) > steps[-2].loglik:
         x = ahead
     limit = np.where(idle | np.isnan(last.limit), np.nan, ahead)
-    limit[running] = np.where(late > 0, box.upper, box.lower)[running]
+    limit[running] = box.toward(late)[running]
     limit[pinned & ~box.bounded & (np.abs(x) <= 3 * np.abs(late))] = 0.0
     # The slope at the end of a geometric progression is steeper than its last chord.
     steeper = np.where(np.abs(growth - 1) > _UNCHANGED, np.log(growth) / (1 - 1 / growth), 1.0)
@@ -325,11 +284,10 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
         Trouble.IDLE: idle,
     }
     return replace(
-        last,
+        last.with_troubles(marks),
         point=x,
         limit=limit,
         flat=np.hstack([last.flat, tangent[:, None], axes_of(idle)]),
-        rough=np.hstack([last.rough, axes_of(pinned)]),
-        troubles=last.troubles | troubles_from(marks),
+        nonsmooth=np.hstack([last.nonsmooth, axes_of(pinned)]),
         trail=tuple(step.point for step in steps),
     )

@@ -1,20 +1,16 @@
 """Tells an estimate that a bound holds from one that the search merely left there."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, replaced
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import Ascent, maximize
+from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
-from ppmle.tolerances import (
-    LEVEL_LOGLIK,
-    ROUNDING_LOGLIK,
-)
+from ppmle.tolerances import LEVEL_LOGLIK, ROUNDING_LOGLIK
 
 _MOST_TRIED = 12
 # With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.
@@ -24,25 +20,20 @@ _SMALL_LOSS = 0.03
 # With one bound only, a move of one unit may be too short to show anything, so longer ones follow.
 _STRETCHES = (1.0, 1e8, 1e16)
 # The share of a log-likelihood that rounding can take, so far out.
-_RELATIVE_ROUNDING = 1e-10
+_FAR_ROUNDING = 1e-10
 
 
-def off_idle_bounds(likelihood: Likelihood, ascent: Ascent, box: Box) -> Ascent:
+def off_idle_bounds(ascent: Ascent) -> Ascent:
     """A coordinate that has no effect is not on a boundary, wherever the search left it."""
-    x, inner = ascent.point, box.interior(ascent.point, 0.5)
-    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * (inner - x)) > ROUNDING_LOGLIK)
-    moved = False
+    x, box = ascent.point, ascent.box
+    inward, floor = box.interior(x, 0.5) - x, ascent.value - rounding(ascent.value, _FAR_ROUNDING)
+    idle = box.touching(x) & ~(np.abs(ascent.expansion.score * inward) > ROUNDING_LOGLIK)
     for j in np.flatnonzero(idle)[:50]:
         stretches = (1.0,) if np.isfinite(box.upper[j] - box.lower[j]) else _STRETCHES
-        trials = [x + (np.arange(x.size) == j) * (inner - x) * k for k in stretches]
-        floor = ascent.value - _RELATIVE_ROUNDING * (1 + abs(ascent.value))
-        if all(likelihood.value(trial) > floor for trial in trials):
-            x, moved = trials[0], True
-    return (
-        replace(ascent, point=x, expansion=likelihood.expand(x), whitening=None)
-        if moved
-        else ascent
-    )
+        trials = [replaced(x, j, x[j] + k * inward[j]) for k in stretches]
+        if all(ascent.likelihood.value(trial) > floor for trial in trials):
+            x = trials[0]
+    return ascent if x is ascent.point else ascent.moved_to(x)
 
 
 def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vector | None:
@@ -50,7 +41,7 @@ def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vec
 
     Of two variances that act as their sum, a search in large units can leave either at zero.
     """
-    if not solution.troubles or not set(solution.troubles) <= {Trouble.BOUND, Trouble.RUNAWAY}:
+    if not solution.troubles or solution.troubles.keys() - {Trouble.BOUND, Trouble.RUNAWAY}:
         return None
     at_edge = np.concatenate(list(solution.troubles.values()))
     if at_edge.size > _MOST_TRIED or (np.count_nonzero(solution.flat, axis=0) > 1).any():
@@ -60,7 +51,7 @@ def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vec
         x, loss = _moved_in(likelihood, solution, box, j)
         regained = np.sum((likelihood.score(x)[used] @ solution.root[used]) ** 2) / 2
         if LEVEL_LOGLIK < loss / 2 < regained < 2 * loss:
-            best = maximize(likelihood, x, box.fixing(j, x[j]), Settings(max_iterations=30))
+            best = maximize(likelihood, x, box.holding(j, x), Settings(max_iterations=30))
             if best.value > solution.loglik - LEVEL_LOGLIK:
                 return best.point
     return None

@@ -19,108 +19,92 @@ from ppmle.optimize.diagnosis.unbounded import is_unbounded, unbounded_solution
 from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bounds
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.repair import unstuck
+from ppmle.optimize.repair import off_singularity
 from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution
-from ppmle.tolerances import (
-    TIED_LOGLIK,
-)
+from ppmle.tolerances import NEAR_TOP_DISTANCE, TIED_LOGLIK
 
 _MOST_ROUNDS = 12
-# In standard errors: a distance from the top that a flat likelihood's search may leave.
-_STATIONARY = 1e-3
 
 
 def first_ascent(objective: Objective, start: Vector) -> Ascent:
     likelihood, box, settings = objective.likelihood, objective.box, objective.settings
     first = maximize(likelihood, start, box, settings)
     if first.whitening is None and len(first.path) == 1:
-        return maximize(likelihood, unstuck(likelihood, start, box), box, settings)
+        return maximize(likelihood, off_singularity(likelihood, start, box), box, settings)
     return first
 
 
-def examine(objective: Objective, ascent: Ascent) -> Solution | SearchFailed:
+@np.errstate(all="ignore")
+def examine(ascent: Ascent, settings: Settings) -> Solution | SearchFailed:
     """The diagnosis of an ascent, or of the better one that it leads to; or why there is none."""
-    likelihood, box, settings = objective.likelihood, objective.box, objective.settings
-    start = ascent.path[0][0]
+    likelihood, box, start = ascent.likelihood, ascent.box, ascent.start
     # A diagnosis needs the end point to full precision, whatever a regular fit may stop at.
-    precise = replace(
-        settings, method="newton", tolerance=min(settings.tolerance, Settings.tolerance)
-    )
-    with np.errstate(all="ignore"):
-        for round_ in range(_MOST_ROUNDS):
-            ascent = off_idle_bounds(likelihood, ascent, box)
-            try:
-                solution = _diagnosis(likelihood, ascent, box, start, settings, round_)
-                solution = replace(solution, path=tuple(ascent.path))
-                if not solution.is_unbounded:
-                    solution = solution.with_bounds(np.flatnonzero(box.touching(solution.point)))
-                _look_past_infinity(likelihood, solution, box)
-                if (
-                    not round_
-                    and (inside := inside_of_ridge(likelihood, solution, box)) is not None
-                ):
-                    start = inside
-                    raise HigherPoint(inside)
-            except HigherPoint as higher:
-                further = maximize(likelihood, higher.point, box, precise)
-                ascent = replace(further, path=ascent.path + further.path)
-            except SearchFailed as failure:
-                return failure
-            else:
+    tolerance = min(settings.tolerance, Settings.tolerance)
+    precise = replace(settings, method="newton", tolerance=tolerance)
+    for round_ in range(_MOST_ROUNDS):
+        ascent = off_idle_bounds(ascent)
+        try:
+            solution = replace(_diagnosis(ascent, start, settings, round_), path=tuple(ascent.path))
+            if not solution.is_unbounded:
+                solution = solution.with_bounds(np.flatnonzero(box.touching(solution.point)))
+            _look_past_infinity(likelihood, solution, box)
+            if round_ or (inside := inside_of_ridge(likelihood, solution, box)) is None:
                 return solution
+            x = start = inside
+        except HigherPoint as higher:
+            x = higher.point
+        except SearchFailed as failure:
+            return failure
+        further = maximize(likelihood, x, box, precise)
+        ascent = replace(further, path=ascent.path + further.path)
     return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
 
 
-def _diagnosis(
-    likelihood: Likelihood, ascent: Ascent, box: Box, start: Vector, settings: Settings, round_: int
-) -> Solution:
+def _diagnosis(ascent: Ascent, start: Vector, settings: Settings, round_: int) -> Solution:
     """Tries each diagnosis in turn. A new one goes here, or in ``_flat_solution``."""
-    if is_maximum(likelihood, ascent, box, settings.tolerance):
-        limit = asymptote(likelihood, ascent, box) if is_vague(likelihood, ascent, box) else None
-        return limit or _finished(ascent, box)
-    if (earlier := before_the_noise(likelihood, ascent, box)) is not None:
-        if limit := asymptote(likelihood, earlier, box, to_beat=ascent.value):
+    if is_maximum(ascent, settings.tolerance):
+        return (is_vague(ascent) and asymptote(ascent)) or _finished(ascent)
+    if earlier := before_the_noise(ascent):
+        if limit := asymptote(earlier, to_beat=ascent.value):
             return limit
-        if has_settled(earlier, box):
-            return _flat_solution(FlatEnd(likelihood, earlier, box, start, slack=TIED_LOGLIK))
-    if is_unbounded(likelihood, ascent, box):
-        return unbounded_solution(likelihood, ascent, box)
+        if has_settled(earlier):
+            return _flat_solution(FlatEnd(earlier, start, slack=TIED_LOGLIK))
+    if is_unbounded(ascent):
+        return unbounded_solution(ascent)
     if ascent.ran_out and settings.max_iterations < Settings.max_iterations:
         reason = f"it reached max_iterations={settings.max_iterations}"
         raise SearchFailed(reason, ascent.point, ascent.value)
     if round_ == 0 and settings.tolerance > Settings.tolerance:
         raise HigherPoint(ascent.point)
-    if round_ < 4 and (nonsmooth := nonsmooth_solution(likelihood, ascent, box)) is not None:
-        if not isinstance(nonsmooth, Solution):
-            there = likelihood.expand(nonsmooth)
-            further = Ascent(nonsmooth, there, None, [*ascent.path, (nonsmooth, there.value)])
-            if limit := asymptote(likelihood, further, box):
-                return limit
-            raise HigherPoint(nonsmooth)
-        last = replace(ascent, point=nonsmooth.point, expansion=likelihood.expand(nonsmooth.point))
-        if is_unbounded(likelihood, last, box):
-            return unbounded_solution(likelihood, last, box)
-        return nonsmooth
-    if pulled_off_bounds(ascent, box).any():
-        raise HigherPoint(box.interior(ascent.point))
-    return _flat_solution(FlatEnd(likelihood, ascent, box, start))
+    if round_ < 4 and (found := nonsmooth_solution(ascent)) is not None:
+        if isinstance(found, Solution):
+            last = ascent.moved_to(found.point)
+            return unbounded_solution(last) if is_unbounded(last) else found
+        last = ascent.moved_to(found)
+        path = [*ascent.path, (found, last.value)]
+        if limit := asymptote(replace(last, path=path, ran_out=False)):
+            return limit
+        raise HigherPoint(found)
+    if pulled_off_bounds(ascent).any():
+        raise HigherPoint(ascent.box.interior(ascent.point))
+    return _flat_solution(FlatEnd(ascent, start))
 
 
 def _flat_solution(end: FlatEnd) -> Solution:
     """Raises ``HigherPoint`` if the search should go on from elsewhere."""
     if found := line_solution(end) or separated_solution(end):
         return found
-    ascent, whitening = end.ascent, end.ascent.whitening
-    is_stationary = whitening is not None and whitening.decrement <= _STATIONARY
+    whitening = end.whitening
+    is_stationary = whitening is not None and whitening.decrement <= NEAR_TOP_DISTANCE
     # A maximum that rounding keeps just off a bound fails its certificate, but is on no ridge.
     if not end.flat.size and is_stationary and whitening and not whitening.is_ill_conditioned:
         return end.undiagnosed
-    if end.involved.size != 1 and (found := asymptote(end.likelihood, ascent, end.box)):
+    if end.involved.size != 1 and (found := asymptote(end)):
         return found
     if end.flat.size:
         return profiled_solution(end)
     if not is_stationary:
-        raise SearchFailed("the likelihood still has a slope there", ascent.point, ascent.value)
+        raise SearchFailed("the likelihood still has a slope there", end.point, end.value)
     return end.undiagnosed
 
 
@@ -134,16 +118,11 @@ def _look_past_infinity(likelihood: Likelihood, solution: Solution, box: Box) ->
             raise HigherPoint(mirrored)
 
 
-def _finished(ascent: Ascent, box: Box) -> Solution:
+def _finished(ascent: Ascent) -> Solution:
     """The last Newton step is free, and too small to change the information."""
-    assert ascent.whitening is not None
-    whitening = ascent.whitening
-    point = ascent.point + whitening.cov_factor @ whitening.score
-    if (
-        whitening.decrement < LAST_STEP
-        and (box.touching(box.clip(point)) == box.touching(ascent.point)).all()
-    ):
-        return Solution.regular(
-            point, ascent.value + whitening.decrement**2 / 2, whitening.cov_factor
-        )
-    return Solution.regular(ascent.point, ascent.value, whitening.cov_factor)
+    box, x, value, whitening = ascent.box, ascent.point, ascent.value, ascent.whitening
+    assert whitening is not None
+    stays_inside = (box.touching(box.clip(x + whitening.step)) == box.touching(x)).all()
+    if whitening.decrement < LAST_STEP and stays_inside:
+        x, value = x + whitening.step, value + whitening.decrement**2 / 2
+    return Solution.regular(x, value, whitening.cov_factor)

@@ -1,31 +1,26 @@
 """Walks away from a point along which the likelihood seems flat, to see what becomes of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.optimize.solution import HigherPoint
-from ppmle.tolerances import (
-    LEVEL_LOGLIK,
-    NEAR_TOP_LOGLIK,
-    NOISE_MULTIPLE,
-    ROUNDING_LOGLIK,
-)
+from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_LOGLIK, NOISE_MULTIPLE, ROUNDING_LOGLIK
 
-# The best point at a distance along some course, and its log-likelihood.
-type Course = Callable[[float], tuple[Vector, float]]
+# The best point at a distance along some curve, and its log-likelihood.
+type Curve = Callable[[float], tuple[Vector, float]]
 
 _DISTANCES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 # Shares of a clear fall. The distances at which they are reached tell a tail from a parabola.
 _SHARES = (1e-2, 1e-4)
-# As a share of the course's unit, a level stretch that is only the error of the point.
+# As a share of the curve's unit, a level stretch that is only the error of the point.
 _NO_DISTANCE = 1e-6
 
 
-class Fate(Enum):
+class Trend(Enum):
     OPEN = auto()  # level as far as can be computed
     FADES = auto()  # falls, by a tail that never quite reached the level
     ENDS = auto()  # level up to a definite point, then falls
@@ -33,10 +28,15 @@ class Fate(Enum):
 
 @dataclass(frozen=True)
 class Side:
-    fate: Fate
-    level_points: list[Vector] = field(default_factory=list)
+    trend: Trend
+    level_points: list[Vector]
     # Whether the likelihood starts to fall at once, with no level stretch.
     is_immediate: bool = False
+
+    @property
+    def trail(self) -> tuple[Vector, ...]:
+        """Three points ever further out, short of where the arithmetic is at its worst."""
+        return tuple(self.level_points[:5][-3:])
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Explorer:
     slack: float
     hopeless_noise: float
 
-    def side(self, course: Course) -> Side:
+    def side(self, curve: Curve) -> Side:
         level: list[Vector] = []
         deficits = {0.0: 0.0}
         for distance in _DISTANCES:
-            point, deficits[distance] = self._visit(course, distance)
+            point, deficits[distance] = self._visit(curve, distance)
             if deficits[distance] == 0:
                 level.append(point)
                 if len(level) == len(deficits) - 1 and self.noise(point) > self.hopeless_noise:
@@ -60,19 +60,24 @@ class Explorer:
             elif deficits[distance] > 2 * NEAR_TOP_LOGLIK:
                 break
         if deficits[distance] < 10 * LEVEL_LOGLIK:
-            return Side(Fate.OPEN, level)
+            return Side(Trend.OPEN, level)
         drop = min(NEAR_TOP_LOGLIK, deficits[distance] / 2)
-        far = self._crossing(course, deficits, drop)
+        far = self._crossing(curve, deficits, drop)
         if deficits[far] == np.inf and len(level) >= 3:
-            return Side(Fate.OPEN, level)  # Only the arithmetic has given out.
+            return Side(Trend.OPEN, level)  # Only the arithmetic has given out.
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
         middle, near = (
-            self._crossing(course, deficits, max(drop * k, LEVEL_LOGLIK)) for k in _SHARES
+            self._crossing(curve, deficits, max(drop * k, LEVEL_LOGLIK)) for k in _SHARES
         )
         fades = middle - near > 0.3 * (far - middle) > 0
-        return Side(Fate.FADES if fades else Fate.ENDS, level, near < max(far / 4, _NO_DISTANCE))
+        return Side(Trend.FADES if fades else Trend.ENDS, level, near < max(far / 4, _NO_DISTANCE))
 
-    def _crossing(self, course: Course, deficits: dict[float, float], target: float) -> float:
+    def trail(self, curve: Curve) -> tuple[Vector, ...] | None:
+        """Points along the curve, if the likelihood only approaches its top that way."""
+        back, ahead = self.side(lambda distance: curve(-distance)), self.side(curve)
+        return ahead.trail if asymptotic_side(back, ahead) is ahead else None
+
+    def _crossing(self, curve: Curve, deficits: dict[float, float], target: float) -> float:
         """The least distance with this deficit, by bisection. Visits are added to ``deficits``."""
         outer = min(distance for distance, deficit in deficits.items() if deficit > target)
         inner = max(distance for distance in deficits if distance < outer)
@@ -80,38 +85,36 @@ class Explorer:
             middle = (inner + outer) / 2
             if deficits[outer] < 1.5 * target or middle in deficits:
                 break
-            deficits[middle] = self._visit(course, middle)[1]
+            deficits[middle] = self._visit(curve, middle)[1]
             inner, outer = (inner, middle) if deficits[middle] > target else (middle, outer)
         return outer
 
-    def _visit(self, course: Course, distance: float) -> tuple[Vector, float]:
+    def _visit(self, curve: Curve, distance: float) -> tuple[Vector, float]:
         """The point at this distance and how far it is below the top, or 0 if that is unclear."""
-        point, value = course(distance)
+        point, value = curve(distance)
         gap = self.top - value
         if abs(gap) < LEVEL_LOGLIK or not np.isfinite(gap):
             return point, 0.0 if np.isfinite(gap) else np.inf
         if -self.slack < gap < 0 or abs(gap) < NOISE_MULTIPLE * self.noise(point):
             return point, 0.0
         if gap < 0:
-            raise HigherPoint(self._followed(course, distance, point, value))
+            raise HigherPoint(self._followed(curve, distance, point, value))
         return point, gap
 
-    def _followed(self, course: Course, distance: float, point: Vector, value: float) -> Vector:
+    def _followed(self, curve: Curve, distance: float, point: Vector, value: float) -> Vector:
         for _ in range(40):
             distance *= 2
-            further, higher = course(distance)
-            if (
-                not value + ROUNDING_LOGLIK < higher < np.inf
-                or higher - value < NOISE_MULTIPLE * self.noise(further)
-            ):
+            further, higher = curve(distance)
+            gain = higher - value
+            if not ROUNDING_LOGLIK < gain < np.inf or gain < NOISE_MULTIPLE * self.noise(further):
                 break
             point, value = further, higher
         return point
 
 
-def way_off(first: Side, second: Side) -> Side | None:
+def asymptotic_side(first: Side, second: Side) -> Side | None:
     """The side on which the likelihood only approaches its top, if there is one."""
     for way, back in ((first, second), (second, first)):
-        if way.fate is Fate.OPEN and back.fate is Fate.FADES:
+        if way.trend is Trend.OPEN and back.trend is Trend.FADES:
             return way
     return None

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Vector, irregular
+from ppmle.arrays import irregular
 from ppmle.optimize.diagnosis.flat_directions import FlatEnd
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
@@ -12,34 +12,27 @@ from ppmle.tolerances import LEVEL_LOGLIK, NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, TI
 
 
 def line_solution(end: FlatEnd) -> Solution | None:
-    if not (end.flat.size and (level := _level_line(end))):
-        return None
-    return replace(end.undiagnosed, troubles={Trouble.LINE: end.involved}, trail=level)
-
-
-def _level_line(end: FlatEnd) -> tuple[Vector, ...]:
-    """Points far along the flat directions, if those are straight and level all the way."""
-    x, flat = end.ascent.point, end.flat
+    """If the flat directions are straight and level all the way. Its trail lies far along them."""
+    x, flat = end.point, end.flat
     # Far out on a log scale, a line back towards the bound is level for most of its length.
     has_run = end.uninformed | (end.box.bounded & flat.any(axis=1) & (np.abs(end.travel) > 5))
-    if end.plateaus.any() or (has_run & (end.travel != 0)).any():
-        return ()
-    reach = end.reach * end.open_box.slopes(x)[0]
-    columns = flat / np.max(np.abs(flat) / reach[:, None], axis=0)
+    if not flat.size or end.plateaus.any() or (has_run & (end.travel != 0)).any():
+        return None
+    columns = flat / np.max(np.abs(flat) / (end.reach * end.slopes)[:, None], axis=0)
     line = columns @ irregular(flat.shape[1])
     points = []
     # Far out, a rising ridge is level too, but not back where the search came from.
-    back = -end.ray * end.open_box.slopes(x)[0]
+    back = -end.ray * end.slopes
     for move in [back] * bool(back.any()) + [8 * line, -8 * line, line / 3]:
-        room = np.where(move > 0, end.box.upper - x, end.box.lower - x)[move != 0]
+        room = (end.box.toward(move) - x)[move != 0]
         point = x + move * min(1.0, 0.9 * np.min(room / move[move != 0]))
-        gap = abs(end.likelihood.value(point) - end.ascent.value)
+        gap = abs(end.likelihood.value(point) - end.value)
         if LEVEL_LOGLIK < gap < NEGLIGIBLE_LOGLIK and not end.likelihood.has_exact_information:
             # Differences give the direction to a few digits only; a Newton step restores them.
-            cov_factor = end.regular
+            cov_factor = end.undiagnosed.root
             point = end.box.clip(point + cov_factor @ (end.likelihood.score(point) @ cov_factor))
-            gap = abs(end.likelihood.value(point) - end.ascent.value)
+            gap = abs(end.likelihood.value(point) - end.value)
         if not gap < LEVEL_LOGLIK + NOISE_MULTIPLE * min(end.explorer.noise(point), TIED_LOGLIK):
-            return ()
+            return None
         points.append(point)
-    return tuple(points[-3:])
+    return replace(end.undiagnosed, troubles={Trouble.LINE: end.involved}, trail=tuple(points[-3:]))

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, Vector, axes, axes_of
+from ppmle.arrays import EPSILON, Mask, Vector, axes_of, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.box import Box
+from ppmle.optimize.box import ROOM
 from ppmle.optimize.diagnosis.noise import before_the_noise
-from ppmle.optimize.local.certificate import noise_at
+from ppmle.optimize.local.quadratic import conditional_errors
 from ppmle.optimize.local.search import Ascent
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import whitening_of
+from ppmle.tolerances import HUGE
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
@@ -19,27 +20,25 @@ _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0
 # In log-likelihood.
 _CLEAR_CHANGE = 0.02
-# Information beyond this is about to overflow.
-_HUGE = 1e100
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
 _REAL_MOVE = 1e-3
 
 
-def is_unbounded(likelihood: Likelihood, ascent: Ascent, box: Box) -> bool:
+def is_unbounded(ascent: Ascent) -> bool:
     """Whether the search climbed until the last digits of the point decided the value."""
-    if likelihood.is_probability:
+    if ascent.likelihood.is_probability:
         return False
     try:
-        highest = np.max(likelihood.map_blocks(_highest_row, ascent.point))
+        highest = np.max(ascent.likelihood.map_blocks(_highest_row, ascent.point))
     except ModelError:
         highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
     # A row of many measurements, such as a group's, can be that high merely through its units.
-    if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent, box):
+    if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent):
         return True
-    if not noise_at(likelihood, ascent.point, box) > _CLEAR_CHANGE:
+    if not ascent.noise(ascent.point) > _CLEAR_CHANGE:
         return False
     # In large units even a spike has a density below 1, but it has risen since the noise began.
-    earlier = before_the_noise(likelihood, ascent, box)
+    earlier = before_the_noise(ascent)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
 
 
@@ -47,72 +46,67 @@ def _highest_row(block: Likelihood, x: Vector) -> float:
     return block.pointwise(x).max()
 
 
-def _is_still_rising(ascent: Ascent, box: Box) -> bool:
+def _is_still_rising(ascent: Ascent) -> bool:
     """Whether some coordinate gains clearly over a standard error, or over its own size."""
-    x, (_, score, information) = ascent.point, ascent.expansion
-    size = np.where(box.bounded, box.slopes(x)[0], np.abs(x))
-    gains = np.abs(score) * np.minimum(np.abs(information.diagonal()) ** -0.5, size)
-    has_overflowed = ~np.isfinite(information.diagonal())
+    x, box, here = ascent.point, ascent.box, ascent.expansion
+    gains = np.abs(here.score) * np.minimum(conditional_errors(here), box.scale(x))
+    has_overflowed = ~np.isfinite(here.information.diagonal())
     return bool((box.off_bounds(x) & (has_overflowed | ~(gains < _CLEAR_CHANGE))).any())
 
 
-def unbounded_solution(likelihood: Likelihood, ascent: Ascent, box: Box) -> Solution:
+def unbounded_solution(ascent: Ascent) -> Solution:
     """Name what the spike needs, and keep the estimates that have nothing to do with it."""
-    x, information = ascent.point, np.nan_to_num(ascent.expansion.information)
-    pinned = _pinned(likelihood, ascent, box)
-    early = box.interior(ascent.path[0][0])
-    travel = np.nan_to_num(box.unconstrain_inside(x) - box.unconstrain(early))
+    x, box, information = ascent.point, ascent.box, np.nan_to_num(ascent.expansion.information)
+    pinned = _pinned(ascent)
+    travel = np.nan_to_num(box.unconstrain_inside(x) - box.unconstrain_inside(ascent.start, ROOM))
     far = np.abs(travel) > _FAR
     # A coordinate that has collapsed onto a bound needs no exact value, unlike one that is pinned.
-    running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, box, travel)
+    running = box.free & far & (box.bounded | ~pinned) & _still_moving(ascent, travel)
     pinned &= ~running
     culprits = running if running.any() else pinned if pinned.any() else box.free
-    tied = (running | pinned | culprits).copy()
+    tied = running | pinned | culprits
     while (more := box.free & ~tied & (information[:, tied] != 0).any(axis=1)).any():
         tied |= more
     apart = box.free & ~tied & ~box.touching(x)
     whitening = whitening_of(information, apart)
     step = whitening.cov_factor @ (ascent.expansion.score[apart] @ whitening.cov_factor[apart])
-    pinned = pinned & ~_only_together(likelihood, ascent, pinned)
+    pinned = pinned & ~_only_together(ascent, pinned)
     limit = np.where((tied & ~pinned) | whitening.weak.any(axis=1), np.nan, x + step)
-    limit[running] = np.where(travel > 0, box.upper, box.lower)[running]
+    limit[running] = box.toward(travel)[running]
     flat = np.hstack([axes_of(tied & ~pinned), whitening.weak])
-    nonsmooth = axes_of(pinned)
     troubles = {Trouble.UNBOUNDED: np.flatnonzero(culprits)}
-    return Solution(x + step, np.inf, whitening.cov_factor, limit, flat, nonsmooth, troubles)
+    return Solution(x + step, np.inf, whitening.cov_factor, limit, flat, axes_of(pinned), troubles)
 
 
-def _pinned(likelihood: Likelihood, ascent: Ascent, box: Box) -> Mask:
+def _pinned(ascent: Ascent) -> Mask:
     """Coordinates whose eighth digit matters."""
-    x = ascent.point
+    likelihood, box, x = ascent.likelihood, ascent.box, ascent.point
     # One that is closing in on zero has its size from half way through the climb.
     halfway = ascent.path[len(ascent.path) // 2][0]
-    se = np.abs(likelihood.expand(halfway).information.diagonal()) ** -0.5
+    se = conditional_errors(likelihood.expand(halfway))
     sizes = np.fmax(np.abs(x), np.where(box.bounded | np.isinf(se), 0.0, se))
     pinned = np.zeros(x.size, dtype=bool)
     for j in np.flatnonzero(box.free):
-        nudge = np.sqrt(EPSILON) * sizes[j] * axes(x.size, np.array([j]))[:, 0]
-        values = [likelihood.value(box.clip(x + sense * nudge)) for sense in (1, -1)]
-        pinned[j] = max(values) < ascent.value - 0.1
+        nudge = replaced(np.zeros(x.size), j, np.sqrt(EPSILON) * sizes[j])
+        pinned[j] = np.minimum(ascent.loss(nudge), ascent.loss(-nudge)) > 0.1
     return pinned
 
 
-def _only_together(likelihood: Likelihood, ascent: Ascent, pinned: Mask) -> Mask:
+def _only_together(ascent: Ascent, pinned: Mask) -> Mask:
     """Pinned coordinates of which the spike needs only some combination."""
     for point, _ in reversed(ascent.path[::4] if pinned.sum() > 1 else []):
-        information = likelihood.expand(point).information
+        information = ascent.likelihood.expand(point).information
         own = information.diagonal()[pinned]
-        if ((own > 0) & (own < _HUGE)).all():
+        if ((own > 0) & (own < HUGE)).all():
             return whitening_of(information, pinned).null_space.any(axis=1)
     return np.zeros_like(pinned)
 
 
-def _still_moving(ascent: Ascent, box: Box, travel: Vector) -> Mask:
+def _still_moving(ascent: Ascent, travel: Vector) -> Mask:
     """Whether each coordinate went on its way during the last ten units of the climb."""
     earlier = [point for point, value in ascent.path if value < ascent.value - 10]
-    before = earlier[-1] if earlier else ascent.path[0][0]
+    box, before = ascent.box, earlier[-1] if earlier else ascent.start
     recent = box.unconstrain_inside(ascent.point) - box.unconstrain_inside(before)
     per_error = np.sqrt(np.abs(np.nan_to_num(ascent.expansion.information.diagonal())))
-    return (
-        np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error)) * np.sign(travel) > _REAL_MOVE
-    )
+    recent = np.nan_to_num(recent * np.where(box.bounded, 1.0, per_error))
+    return recent * np.sign(travel) > _REAL_MOVE

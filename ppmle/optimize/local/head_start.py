@@ -5,16 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.arrays import Matrix, Vector, replaced
+from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.quadratic import cholesky
+from ppmle.optimize.local.quadratic import cholesky, submatrix
 
 # The sample has one row in this many, so its standard errors are four times the true ones.
 THINNING = 16
-# In the sample's own standard errors. Stopping this early also keeps a coefficient moderate
-# when only the sample is separated.
-SAMPLE_TOLERANCE = 0.3
 # A step by the sample's information must shrink the distance this much to beat Newton's.
 _WORTHWHILE = 0.25
 
@@ -22,16 +19,10 @@ _WORTHWHILE = 0.25
 def is_as_good_as_sample(sample: Likelihood, x: Vector, box: Box) -> bool:
     """Whether the sample's slope at a point is no more than chance would give at the maximum."""
     _, score, information = sample.expand(x)
-    factor = _factor(information, box)
-    if factor is None:
+    if (factor := free_factor(information, box)) is None:
         return False
     squared = score[box.free] @ lapack.dpotrs(factor, score[box.free], lower=True)[0]
     return bool(squared < THINNING * (2 * len(factor) + 10))
-
-
-def is_on_a_hill(here: Expansion, box: Box) -> bool:
-    """Whether the likelihood is concave here, so that Newton's steps can be left to finish."""
-    return _factor(here.information, box) is not None
 
 
 def steps_by_slope(
@@ -41,7 +32,7 @@ def steps_by_slope(
 
     Each is given only once the score there has shown it to be nearer than the last.
     """
-    if (factor := _factor(information, box)) is None:
+    if (factor := free_factor(information, box)) is None:
         return
     previous = np.inf
     while box.contains(x) and not box.touching(x).any():
@@ -52,8 +43,7 @@ def steps_by_slope(
         yield x
         if distance <= tolerance or distance > _WORTHWHILE * previous:
             return
-        x = x.copy()
-        x[box.free] += step
+        x = replaced(x, box.free, x[box.free] + step)
         if np.isfinite(previous) and distance**2 / previous < tolerance / 2 and box.contains(x):
             # At this rate the step arrives, and the search's own expansion will check it.
             yield x
@@ -61,6 +51,6 @@ def steps_by_slope(
         previous = distance
 
 
-def _factor(information: Matrix, box: Box) -> Matrix | None:
-    block = information[np.ix_(box.free, box.free)]
+def free_factor(information: Matrix, box: Box) -> Matrix | None:
+    block = submatrix(information, box.free)
     return cholesky(block) if np.isfinite(block).all() else None

@@ -1,24 +1,37 @@
-"""The best step on a quadratic model within a given length."""
+"""The linear algebra of a quadratic model, up to the best step within a given length."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from ppmle.arrays import Mask, Matrix, Vector
-from ppmle.optimize.local.arrowhead import Arrow, unlinked
+from ppmle.likelihood.protocol import Expansion
+from ppmle.tolerances import HUGE, NEGATIVE_EIGENVALUE
 
 # Above this size an eigendecomposition costs too much beside a few Cholesky factors.
 LARGE = 400
-# Relative to a unit diagonal, eigenvalues between these two are rounding error.
-_NEGATIVE, _SMALLEST = -1e-9, 1e-14
-# On that scale too: a curvature so negative that it suggests another maximum.
-_CLEARLY_NEGATIVE = -1e-6
-# Entries are kept within this and its inverse, so that their products neither overflow nor vanish.
-_HUGE = 1e100
+# On a unit diagonal: an eigenvalue that is only rounding, and one that suggests another maximum.
+_SMALLEST, _CLEARLY_NEGATIVE = 1e-14, -1e-6
 # Shifts of the spectrum: past its lowest value, as a share of that; the first for a factor; and the
 # least after a factor has failed.
 _PAST_LOWEST, _FIRST_SHIFT, _FAILED_SHIFT = 1e-12, 1e-11, 1e-3
+
+
+def submatrix(matrix: Matrix, among: Mask) -> Matrix:
+    """The block of these coordinates. If that is all of them, it is no copy."""
+    return matrix if among.all() else matrix[np.ix_(among, among)]
+
+
+def is_finite(here: Expansion, free: Mask) -> bool:
+    value, score, information = here
+    return np.isfinite(value + score[free].sum() + submatrix(information, free).sum())
+
+
+def conditional_errors(here: Expansion) -> Vector:
+    """Each coordinate's standard error if all the others were known."""
+    return np.abs(here.information.diagonal()) ** -0.5
 
 
 def cholesky(matrix: Matrix) -> Matrix | None:
@@ -29,11 +42,47 @@ def cholesky(matrix: Matrix) -> Matrix | None:
     return factor
 
 
-def large_factor(matrix: Matrix) -> Arrow | None:
-    """Like ``cholesky``, but the work is cubic only in the coordinates that are linked."""
-    lone, diagonal = unlinked(matrix), matrix.diagonal()
-    if not (diagonal > 0).all():
+@dataclass(frozen=True)
+class ArrowheadFactor:
+    """The factor ``[[diag(roots), 0], [border, corner]]``, with the ``lone`` coordinates first."""
+
+    lone: Mask
+    roots: Vector
+    border: Matrix
+    corner: Matrix
+
+    def solve(self, right: Vector) -> Vector:
+        x, scaled = np.empty(right.size), right[self.lone] / self.roots
+        rest = right[~self.lone] - self.border @ scaled
+        if rest.size:
+            rest = lapack.dpotrs(self.corner, rest, lower=True)[0]
+        x[self.lone], x[~self.lone] = (scaled - rest @ self.border) / self.roots, rest
+        return x
+
+    def inverse_factor(self) -> Matrix:
+        """A matrix whose product with its own transpose is the inverse."""
+        count, factor = self.roots.size, np.zeros((self.lone.size,) * 2)
+        factor[self.lone, np.arange(count)] = 1 / self.roots
+        if self.corner.size:
+            corner = lapack.dtrtri(self.corner, lower=True)[0].T
+            factor[~self.lone, count:] = corner
+            factor[self.lone, count:] = -(self.border / self.roots).T @ corner
+        return factor
+
+
+def large_factor(matrix: Matrix) -> ArrowheadFactor | None:
+    """Like ``cholesky``, but the work is cubic only in the coordinates that are linked.
+
+    The levels of an indexed effect are not: no row of the data involves two of them.
+    """
+    if not ((diagonal := matrix.diagonal()) > 0).all():
         return None
+    # The lone coordinates have a diagonal block, and are chosen from the least linked up.
+    links, (lone, blocked) = matrix != 0, np.zeros((2, len(matrix)), dtype=bool)
+    for j in np.argsort(np.count_nonzero(links, axis=1), kind="stable"):
+        if not blocked[j]:
+            lone[j] = True
+            blocked |= links[j]
     roots = np.sqrt(diagonal[lone])
     border = matrix[np.ix_(~lone, lone)] / roots
     corner = matrix[np.ix_(~lone, ~lone)]
@@ -43,7 +92,7 @@ def large_factor(matrix: Matrix) -> Arrow | None:
         corner, failed = lapack.dpotrf(corner.T, lower=True, overwrite_a=True)
         if failed or not (corner.diagonal() ** 2 > 10 * _SMALLEST * diagonal[~lone]).all():
             return None
-    return Arrow(lone, roots, border, corner)
+    return ArrowheadFactor(lone, roots, border, corner)
 
 
 def newton_step(score: Vector, information: Matrix) -> Vector | None:
@@ -64,7 +113,7 @@ def _rescaled(matrix: Matrix, scale: Vector) -> Matrix:
     # Beside a vanishing diagonal, an entry can overflow; LAPACK would then fail to converge.
     scaled = matrix / scale
     scaled /= scale[:, None]
-    return np.clip(scaled, -_HUGE, _HUGE, out=scaled)
+    return np.clip(scaled, -HUGE, HUGE, out=scaled)
 
 
 def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -80,7 +129,7 @@ def made_positive(matrix: Matrix) -> tuple[Matrix, bool]:
 
 
 def is_indefinite(information: Matrix, among: Mask) -> bool:
-    block = information[np.ix_(among, among)]
+    block = submatrix(information, among)
     return bool(np.isfinite(block).all()) and made_positive(block)[1]
 
 
@@ -110,8 +159,9 @@ class Quadratic:
     @cached_property
     def _spectrum(self) -> tuple[Vector, Matrix, Vector]:
         values, vectors = np.linalg.eigh(self._scaled)
-        size = max(np.abs(values).max(), 1 / _HUGE)
-        values = np.where(values > _NEGATIVE * size, np.maximum(values, _SMALLEST * size), values)
+        size = max(np.abs(values).max(), 1 / HUGE)
+        is_sound = values > NEGATIVE_EIGENVALUE * size
+        values = np.where(is_sound, np.maximum(values, _SMALLEST * size), values)
         return values, vectors, (self.score / self.scale) @ vectors
 
     def _by_spectrum(self, radius: float) -> Vector:

@@ -1,18 +1,15 @@
 """SciPy's searches, on coordinates rescaled so that their units do not matter."""
 
-from itertools import count
+from functools import partial
 
 import numpy as np
 import scipy
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Mask, Vector, axes_of, replaced
 from ppmle.likelihood.differences import step_along
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.local.trust_region import Observer
-from ppmle.tolerances import (
-    LEVEL_LOGLIK,
-    SEARCH_ERROR_LOGLIK,
-)
+from ppmle.tolerances import LEVEL_LOGLIK, SEARCH_ERROR_LOGLIK
 
 # With more coordinates than this, measuring each one's scale costs more than it saves.
 _MEASURED_UP_TO = 200
@@ -28,72 +25,53 @@ def scipy_climb(
     """Scales change as the point moves, so measure them anew until a run gains nothing."""
     value = likelihood.value(x)
     for _ in range(_RESTARTS if free.any() else 0):
-        scaled = _Scaled(likelihood, x, free, value, observe)
-        result = (_quasi_newton if method == "l-bfgs" else _simplex)(scaled, int(free.sum()), limit)
-        gain, limit = -result.fun - value, limit - scaled.steps
+        end, reached, steps = _run(method, likelihood, x, value, free, limit, observe)
+        gain, limit = reached - value, limit - steps
         if gain > 0:
-            x, value = scaled.point(result.x), value + gain
+            x, value = end, value + gain
         if not gain > SEARCH_ERROR_LOGLIK or limit <= 0:
             break
     return x
 
 
-class _Scaled:
-    def __init__(
-        self, likelihood: Likelihood, origin: Vector, free: Mask, value: float, observe: Observer
-    ) -> None:
-        self._likelihood, self._origin, self._free = likelihood, origin, free
-        self._worst = -value + 10 * (abs(value) + 1)
-        self._observe = observe
-        self.steps = 0
-        self._units = np.ones(free.sum())
-        if free.sum() <= _MEASURED_UP_TO:
-            axes = np.eye(origin.size)[free]
-            self._units = 100 * np.array(
-                [step_along(likelihood.value, origin, a, value) for a in axes]
-            )
+def _run(
+    method: str,
+    likelihood: Likelihood,
+    x: Vector,
+    value: float,
+    free: Mask,
+    limit: int,
+    observe: Observer,
+) -> tuple[Vector, float, int]:
+    """Where one search ends, the value there, and its count of iterations."""
+    size, worst, moves = int(free.sum()), -value + 10 * (abs(value) + 1), 0
+    units = np.ones(size)
+    if size <= _MEASURED_UP_TO:
+        units = 100 * np.array([step_along(likelihood.value, x, a, value) for a in axes_of(free).T])
 
-    def point(self, z: Vector) -> Vector:
-        x = self._origin.copy()
-        x[self._free] += self._units * z
-        return x
+    def point(z: Vector) -> Vector:
+        return replaced(x, free, x[free] + units * z)
 
-    def loss(self, z: Vector) -> float:
-        value = self._likelihood.value(self.point(z))
+    def loss(z: Vector) -> float:
+        there = likelihood.value(point(z))
         # A line search cannot back away from an infinity.
-        return min(-value, self._worst) if np.isfinite(value) else self._worst
+        return min(-there, worst) if np.isfinite(there) else worst
 
-    def slope(self, z: Vector) -> Vector:
-        score = self._likelihood.score(self.point(z))[self._free]
-        return -self._units * np.nan_to_num(score, posinf=0, neginf=0)
+    def slope(z: Vector) -> Vector:
+        return -units * np.nan_to_num(likelihood.score(point(z))[free], posinf=0, neginf=0)
 
-    def watch(self, intermediate_result: "scipy.optimize.OptimizeResult") -> None:
-        self.steps += 1
-        self._observe(self.point(intermediate_result.x), -intermediate_result.fun)
+    def watch(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
+        nonlocal moves
+        if (moves := moves + 1) % sweep == 0:
+            observe(point(intermediate_result.x), -intermediate_result.fun)
 
-
-def _quasi_newton(scaled: _Scaled, size: int, steps: int) -> "scipy.optimize.OptimizeResult":
-    """Limited-memory BFGS: gradients only, and no matrix of the parameters' size."""
-    return scipy.optimize.minimize(
-        scaled.loss,
-        np.zeros(size),
-        jac=scaled.slope,
-        method="L-BFGS-B",
-        callback=scaled.watch,
-        options=_BFGS_OPTIONS | {"maxiter": steps},
-    )
-
-
-def _simplex(scaled: _Scaled, size: int, steps: int) -> "scipy.optimize.OptimizeResult":
-    """Nelder-Mead: values only. A sweep over the whole simplex counts as one iteration."""
-    moves, sweep = count(1), 5 * (size + 1)
-
-    def each_sweep(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
-        if next(moves) % sweep == 0:
-            scaled.watch(intermediate_result)
-
-    simplex = {"adaptive": size > 2, "initial_simplex": np.eye(size + 1, size)}
-    options = _SIMPLEX_OPTIONS | simplex | {"maxiter": steps * sweep}
-    return scipy.optimize.minimize(
-        scaled.loss, np.zeros(size), method="Nelder-Mead", callback=each_sweep, options=options
-    )
+    # For Nelder-Mead, a sweep over the whole simplex counts as one iteration.
+    sweep = 1 if method == "l-bfgs" else 5 * (size + 1)
+    search = partial(scipy.optimize.minimize, loss, np.zeros(size), callback=watch)
+    if method == "l-bfgs":
+        result = search(method="L-BFGS-B", jac=slope, options=_BFGS_OPTIONS | {"maxiter": limit})
+    else:
+        simplex = {"adaptive": size > 2, "initial_simplex": np.eye(size + 1, size)}
+        options = _SIMPLEX_OPTIONS | simplex | {"maxiter": limit * sweep}
+        result = search(method="Nelder-Mead", options=options)
+    return point(result.x), -result.fun, moves // sweep

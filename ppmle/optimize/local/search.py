@@ -5,35 +5,43 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import EPSILON, Mask, Vector, irregular
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import ROOM, Box
-from ppmle.optimize.local import head_start, scipy_methods
+from ppmle.optimize.local.head_start import (
+    THINNING,
+    free_factor,
+    is_as_good_as_sample,
+    steps_by_slope,
+)
+from ppmle.optimize.local.quadratic import is_finite
+from ppmle.optimize.local.scipy_methods import scipy_climb
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
 from ppmle.optimize.whitening import Whitening, whitening_at
-from ppmle.tolerances import (
-    LEVEL_LOGLIK,
-    TIED_LOGLIK,
-)
+from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, NEAR_TOP_LOGLIK, TIED_LOGLIK
 
-# The decrement at which the search leaves the log scale, on which no bound can be reached.
-_HANDOVER = 1e-3
 _STEPS_NEAR_BOUNDS = 30
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
-_SAMPLE_STEPS = 50
-# A step off a bound that costs more log-likelihood than this may have crossed a valley. It is
-# then rescaled by this factor, at most this often.
-_SMALL_LOSS, _RESCALING, _MOST_RESCALINGS = 1e-2, 100.0, 6
+# To a share of the sample's own standard error. Stopping this early also keeps a coefficient
+# moderate when only the sample is separated.
+_ON_SAMPLE = Settings(tolerance=0.3 * THINNING**0.5, max_iterations=50)
+# A step off a bound that costs a clear loss may have crossed a valley. It is then rescaled by this
+# factor, at most this often.
+_RESCALING, _MOST_RESCALINGS = 100.0, 6
+
+type _Improved = tuple[Vector, Whitening | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Ascent:
     """Where a search ended. ``whitening`` is None if the derivatives there are not finite."""
 
+    likelihood: Likelihood
+    box: Box
     point: Vector
     expansion: Expansion
     whitening: Whitening | None
@@ -45,14 +53,40 @@ class Ascent:
     def value(self) -> float:
         return self.expansion.value
 
+    @property
+    def start(self) -> Vector:
+        return self.path[0][0]
 
-def maximize(
-    likelihood: Likelihood, start: Vector, box: Box, settings: Settings | None = None
-) -> Ascent:
+    def loss(self, move: Vector) -> float:
+        """How far the likelihood falls with this move, or as much of it as the box allows."""
+        return self.value - self.likelihood.value(self.box.clip(self.point + move))
+
+    def noise(self, x: Vector) -> float:
+        return noise_at(self.likelihood, x, self.box)
+
+    def moved_to(self, x: Vector) -> "Ascent":
+        return replace(self, point=x, expansion=self.likelihood.expand(x), whitening=None)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker does not send the likelihood back, since that holds the data."""
+        return vars(self) | {"likelihood": None}
+
+
+@np.errstate(all="ignore")
+def maximize(likelihood: Likelihood, start: Vector, box: Box, settings: Settings) -> Ascent:
     """Climb from a start at which the likelihood is finite."""
     check_deadline()
-    with np.errstate(all="ignore"):
-        return _LocalSearch(likelihood, box, settings or Settings()).run(start)
+    return _LocalSearch(likelihood, box, settings).run(start)
+
+
+def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:
+    """How much the value changes when the point changes in its last digits."""
+    value = likelihood.value(x)
+    if not np.isfinite(value):
+        return np.inf
+    ulps = 4 * EPSILON * np.abs(x) * np.sign(irregular(x.size))
+    changes = [abs(likelihood.value(box.clip(x + k * ulps)) - value) for k in (1, -1, 2, -2)]
+    return max([rounding(value), *(change for change in changes if np.isfinite(change))])
 
 
 class _LocalSearch:
@@ -82,13 +116,13 @@ class _LocalSearch:
                 break
             if whitening.decrement <= self._settings.tolerance:
                 break
-            if (
-                better := self._in_whitened_basis(x, whitening) or self._past_noise(x, whitening)
-            ) is None:
+            better = self._in_whitened_basis(x, whitening) or self._past_noise(x, whitening)
+            if better is None:
                 break
             x, whitening = better
         here, ran_out = self._likelihood.expand(x), self._remaining <= 0
-        return Ascent(x, here, whitening, self._path, self._saw_negative_curvature, ran_out)
+        was_convex = self._saw_negative_curvature
+        return Ascent(self._plain, box, x, here, whitening, self._path, was_convex, ran_out)
 
     def _off_bounds(self, x: Vector) -> Vector:
         """A point just inside the box, at a distance that the likelihood sets and not the units."""
@@ -96,9 +130,10 @@ class _LocalSearch:
         is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
         loss = value - self._likelihood.value(box.interior(x, share))
         for _ in range(_MOST_RESCALINGS):
-            if not (_SMALL_LOSS < loss < np.inf or (abs(loss) < rounding(value) and is_half_line)):
+            is_too_short = is_half_line and abs(loss) < rounding(value)
+            if not (is_too_short or NEAR_TOP_LOGLIK < loss < np.inf):
                 break
-            share *= 1 / _RESCALING if loss > _SMALL_LOSS else _RESCALING
+            share *= 1 / _RESCALING if loss > NEAR_TOP_LOGLIK else _RESCALING
             loss = value - self._likelihood.value(box.interior(x, share))
         if abs(loss) < rounding(value):
             share = ROOM
@@ -128,27 +163,25 @@ class _LocalSearch:
         return observe
 
     def _sample(self) -> Likelihood | None:
-        has_room = self._remaining > _SAMPLE_STEPS and self._box.free.any()
-        return self._plain.thinned(head_start.THINNING) if has_room else None
+        has_room = self._remaining > _ON_SAMPLE.max_iterations and self._box.free.any()
+        return self._plain.thinned(THINNING) if has_room else None
 
     def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
         """A point near the maximum, or the start again if the sample misleads."""
         self._path.append((start, value := self._likelihood.value(start)))
         self._allow_for_many_rows(value)
         box, x, tolerance = self._box, start, self._settings.tolerance
-        sample_tolerance = head_start.SAMPLE_TOLERANCE * head_start.THINNING**0.5
-        search = _LocalSearch(
-            sample, box, Settings(tolerance=sample_tolerance, max_iterations=_SAMPLE_STEPS)
-        )
-        if not head_start.is_as_good_as_sample(search._likelihood, x, box):
+        search = _LocalSearch(sample, box, _ON_SAMPLE)
+        if not is_as_good_as_sample(search._likelihood, x, box):
             search._path.append((x, value))
             x = search._newton(x)
             if search._remaining <= 0 or box.touching(x).any():
                 return start
         information = search._likelihood.expand(x).information
-        *_, x = x, *head_start.steps_by_slope(self._plain, x, information, box, tolerance)
+        *_, x = x, *steps_by_slope(self._plain, x, information, box, tolerance)
         there = self._likelihood.expand(x)
-        if not (there.value > value and head_start.is_on_a_hill(there, box)):
+        # Only where the likelihood is concave can Newton's steps be left to finish.
+        if not there.value > value or free_factor(there.information, box) is None:
             return start
         self._saw_negative_curvature |= search._saw_negative_curvature
         self._observer(np.asarray)(x, there.value)
@@ -156,17 +189,11 @@ class _LocalSearch:
 
     def _approach(self, x: Vector) -> Vector:
         """The other methods bring the point near; Newton's steps then finish the job."""
-        method, box = self._settings.method, self._box
+        method, box, limit = self._settings.method, self._box, self._remaining // 2
         if method == "bhhh":
-            return self._on_log_scale(OuterProduct(self._plain), x, self._remaining // 2)
-        u = scipy_methods.scipy_climb(
-            method,
-            Unbounded(self._plain, box),
-            box.unconstrain(x),
-            box.free,
-            self._remaining // 2,
-            self._observer(box.constrain),
-        )
+            return self._on_log_scale(OuterProduct(self._plain), x, limit)
+        unbounded, observe = Unbounded(self._plain, box), self._observer(box.constrain)
+        u = scipy_climb(method, unbounded, box.unconstrain(x), box.free, limit, observe)
         return box.constrain(u)
 
     def _newton(self, x: Vector) -> Vector:
@@ -188,25 +215,20 @@ class _LocalSearch:
 
     def _scales_first(self, x: Vector) -> Vector:
         """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
-        locations = self._box.unlimited
-        if (
-            not locations.any()
-            or self._box.bounded.sum() > 1
-            or self._likelihood.curvature(x) is None
-        ):
+        locations, n_scales = self._box.unlimited, self._box.bounded.sum()
+        if not locations.any() or n_scales > 1 or self._likelihood.curvature(x) is None:
             return x
         return self._on_log_scale(self._likelihood, x, min(self._remaining, 20), held=locations)
 
     def _on_log_scale(
         self, likelihood: Likelihood, x: Vector, limit: int, held: Mask | bool = False
     ) -> Vector:
-        held = self._box.touching(x) | held
-        box = self._box.fixing(held, x[held])
-        open_box = Box.unbounded(x.size).fixing(~box.free, x[~box.free])
-        u = box.unconstrain(x)
-        climb = TrustRegion(Unbounded(likelihood, box), open_box, box.bounded).climb(
-            u, max(_HANDOVER, self._settings.tolerance), limit, self._observer(box.constrain)
-        )
+        """No bound can be reached on that scale, so the search leaves it once it is near."""
+        box = self._box.holding(self._box.touching(x) | held, x)
+        open_box = Box.unbounded(x.size).holding(~box.free, x)
+        region = TrustRegion(Unbounded(likelihood, box), open_box, box.bounded)
+        tolerance = max(NEAR_TOP_DISTANCE, self._settings.tolerance)
+        climb = region.climb(box.unconstrain(x), tolerance, limit, self._observer(box.constrain))
         self._saw_negative_curvature |= climb.saw_negative_curvature
         return box.constrain(climb.point) if climb.iterations else x
 
@@ -226,32 +248,22 @@ class _LocalSearch:
 
     def _whitening(self, x: Vector) -> Whitening | None:
         here, free = self._likelihood.expand(x), self._box.off_bounds(x)
-        information = here.information if free.all() else here.information[np.ix_(free, free)]
-        if not np.isfinite(here.value + here.score[free].sum() + information.sum()):
-            return None
-        return whitening_at(self._likelihood, x, here, free)
+        return whitening_at(self._likelihood, x, here, free) if is_finite(here, free) else None
 
-    def _in_whitened_basis(
-        self, x: Vector, whitening: Whitening
-    ) -> tuple[Vector, Whitening | None] | None:
+    def _in_whitened_basis(self, x: Vector, whitening: Whitening) -> _Improved | None:
         """Go on in a basis that makes an ill-conditioned problem a round one."""
-        if not whitening.is_ill_conditioned or whitening.decrement < _HANDOVER:
+        if not whitening.is_ill_conditioned or whitening.decrement < NEAR_TOP_DISTANCE:
             return None
         subspace = Subspace(self._likelihood, x, whitening.cov_factor, self._box)
-        climb = TrustRegion(subspace, Box.unbounded(subspace.size)).climb(
-            np.zeros(subspace.size),
-            self._settings.tolerance,
-            min(self._remaining, 50),
-            self._observer(subspace.point),
-        )
+        region = TrustRegion(subspace, Box.unbounded(subspace.size))
+        limit, observe = min(self._remaining, 50), self._observer(subspace.point)
+        climb = region.climb(np.zeros(subspace.size), self._settings.tolerance, limit, observe)
         x = subspace.point(climb.point)
         return (x, self._whitening(x)) if climb.iterations else None
 
-    def _past_noise(
-        self, x: Vector, whitening: Whitening
-    ) -> tuple[Vector, Whitening | None] | None:
+    def _past_noise(self, x: Vector, whitening: Whitening) -> _Improved | None:
         """Where rounding hides a gain in the value, a shrinking slope still shows it."""
-        trial = x + whitening.cov_factor @ whitening.score
+        trial = x + whitening.step
         if whitening.decrement > 0.1 or not self._box.contains(trial):
             return None
         value = self._likelihood.expand(x).value

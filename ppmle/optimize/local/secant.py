@@ -17,7 +17,7 @@ _SHORTENING = (0.01, 0.5)
 _LEAST_CURVATURE = 0.02
 
 
-class Reached(NamedTuple):
+class SecantEnd(NamedTuple):
     """If ``is_top``, then ``value`` includes the gain that is expected to be left."""
 
     point: Vector
@@ -33,7 +33,7 @@ def secant_climb(
     covariance: Matrix,
     negligible_gain: Callable[[float], float],
     allowed_step: Callable[[Vector, Vector], Vector],
-) -> Reached | None:
+) -> SecantEnd | None:
     """BFGS within the span of a covariance. None if it meets a value or slope that is not finite.
 
     ``negligible_gain`` is given the present value, and ``allowed_step`` the point and a step.
@@ -49,7 +49,7 @@ def secant_climb(
         if not np.isfinite(gain := float(slope @ step) / 2):
             return None
         if gain < negligible_gain(value):
-            return Reached(x, value + gain, score, covariance, is_top=True)
+            return SecantEnd(x, value + gain, score, covariance, is_top=True)
         step = allowed_step(x, step)
         if (higher := _backtracked(likelihood, x, value, step, float(slope @ step))) is None:
             break
@@ -59,7 +59,7 @@ def secant_climb(
         if (curvature := move @ change) > 0:
             shear = np.eye(x.size) - np.outer(move, change) / curvature
             covariance = shear @ covariance @ shear.T + np.outer(move, move) / curvature
-    return Reached(x, value, score, covariance, is_top=False)
+    return SecantEnd(x, value, score, covariance, is_top=False)
 
 
 def _backtracked(

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, replaced
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.quadratic import Quadratic, made_positive, newton_step
-from ppmle.tolerances import (
-    TIED_LOGLIK,
-)
+from ppmle.optimize.local.quadratic import Quadratic, made_positive, newton_step, submatrix
+from ppmle.tolerances import TIED_LOGLIK, TINY
 
 type Observer = Callable[[Vector, float], None]
 
@@ -21,17 +19,17 @@ _MEMORY = 0.8
 _LONGEST_LOG_STEP, _LONGEST_LOG_STRETCH = 3.0, 12.0
 # The relative error of a sum over many rows: about a hundred times that of one number.
 _RELATIVE_ROUNDING = 2e-14
-# Added to a diagonal, in proportion and to an exact zero, so that a singular matrix has a factor.
-_DAMPING, _TINY = 1e-12, 1e-300
+# The share that is added to a diagonal, so that a singular matrix has a factor.
+_DAMPING = 1e-12
 # A step is taken if it gains this share of its promise (Armijo).
 _SUFFICIENT = 1e-4
 # The region shrinks to no less than this share of a step that is too long on a log scale.
 _LEAST_SHARE = 1e-3
 
 
-def rounding(value: float) -> float:
+def rounding(value: float, share: float = _RELATIVE_ROUNDING) -> float:
     """The least difference in a log-likelihood of this size that can be believed."""
-    return _RELATIVE_ROUNDING * (abs(value) + 1)
+    return share * (abs(value) + 1)
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class TrustRegion:
         converged, iterations = False, 0
         while True:
             free = self._movable(x, here)
-            score, information = _restricted(here, free)
+            score, information = here.score[free], submatrix(here.information, free)
             if not np.isfinite(score.sum() + information.sum()):
                 break
             newton = newton_step(score, information) if score.size else score
@@ -91,16 +89,14 @@ class TrustRegion:
     def _model(self, x: Vector, value: float, free: Mask, exact: Quadratic) -> Quadratic:
         """The exact quadratic near a maximum or a saddle, and a concave one far from both."""
         score, curvature, newton = exact.score, exact.curvature, exact.newton
-        stand_in = None
-        if newton is None or score @ newton > 1:
-            stand_in = self._likelihood.curvature(x)
+        stand_in = self._likelihood.curvature(x) if newton is None or score @ newton > 1 else None
         is_nonlinear = stand_in is not None
         if stand_in is not None:
             stand_in = stand_in[np.ix_(free, free)]
         elif newton is None:
             stand_in = self._decoupled(curvature, self._scales[free])
         if stand_in is not None and np.isfinite(stand_in).all():
-            damped = stand_in + np.diag(_DAMPING * stand_in.diagonal() + _TINY)
+            damped = stand_in + np.diag(_DAMPING * stand_in.diagonal() + TINY)
             damped_step = newton_step(score, damped)
             if damped_step is None or score @ damped_step > TIED_LOGLIK:
                 curvature, newton = stand_in, newton_step(score, stand_in)
@@ -135,7 +131,7 @@ class TrustRegion:
             if (longest := np.abs(step[self._scales[free]]).max(initial=0)) > _LONGEST_LOG_STEP:
                 self._radius = length * max(0.8 * _LONGEST_LOG_STEP / longest, _LEAST_SHARE)
                 continue
-            trial = self._moved(x, free, step)
+            trial = self._box.clip(replaced(x, free, x[free] + step))
             if not np.isfinite(length) or (trial == x).all():
                 return None
             promised = model.gain((trial - x)[free])
@@ -147,7 +143,7 @@ class TrustRegion:
                 if is_whole and gain > 1.15 * promised > noise:
                     trial = self._stretched(x, trial - x, value + gain, gain)
                 there = self._likelihood.expand(trial)
-                if np.isfinite(_restricted(there, self._movable(trial, there))[1].sum()):
+                if np.isfinite(submatrix(there.information, self._movable(trial, there)).sum()):
                     if not is_final and gain < promised / 4:
                         self._radius = length / 3
                     elif gain > 0.75 * promised:
@@ -157,11 +153,6 @@ class TrustRegion:
                 return None
             self._radius = length / (4 if np.isfinite(gain) else 8)
         return None
-
-    def _moved(self, x: Vector, free: Mask, step: Vector) -> Vector:
-        trial = x.copy()
-        trial[free] += step
-        return self._box.clip(trial)
 
     def _stretched(self, x: Vector, step: Vector, value: float, gain: float) -> Vector:
         """Double a step that beat its promise: on an exponential, Newton's method crawls."""
@@ -173,9 +164,3 @@ class TrustRegion:
                 break
             step, value, gain = 2 * step, value + further, further
         return self._box.clip(x + step)
-
-
-def _restricted(here: Expansion, free: Mask) -> tuple[Vector, Matrix]:
-    if free.all():
-        return here.score, here.information
-    return here.score[free], here.information[np.ix_(free, free)]

@@ -8,22 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Vector, irregular
+from ppmle.arrays import Vector, irregular, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import maximize
+from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.text.wording import listing
-from ppmle.tolerances import (
-    ROUNDING_LOGLIK,
-)
+from ppmle.tolerances import ROUNDING_LOGLIK, SCREENING_DISTANCE
 
 MOST_TRIALS = 5000
 # The share of a range that is left out at each end, where the next one may begin.
 _MARGIN = 1e-9
 # Enough to rank the cells. The best is then searched in full.
-_SETTINGS = Settings(tolerance=1e-4, max_iterations=60)
+_SETTINGS = Settings(tolerance=SCREENING_DISTANCE, max_iterations=60)
 # Where a break is probed, as shares of the gap to the next: either side, and just either side.
 _PROBES = (-1, -1e-6, 1e-6, 0.5, 1)
 # Shares of the change over those probes that make a jump, and a convex corner.
@@ -51,9 +50,7 @@ class Cell(NamedTuple):
 
     def entered(self, x: Vector) -> Vector:
         """The point with the enumerated coordinates in the middle of their ranges."""
-        x = x.copy()
-        x[list(self.ranges)] = np.mean(list(self.ranges.values()), axis=1)
-        return x
+        return replaced(x, np.array(list(self.ranges)), np.mean(list(self.ranges.values()), axis=1))
 
 
 def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
@@ -65,7 +62,7 @@ def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
     choices = {int(j): _whole_numbers(box, j, names) for j in np.flatnonzero(discrete & box.free)}
     if (nonsmooth := likelihood.nonsmooth) is not None:
         stepwise = nonsmooth.stepwise & box.free & ~discrete
-        generic = _generic_point(likelihood, x, box)
+        generic = _generic_point(x, box) if nonsmooth.kinks else x
         for j, breaks in nonsmooth.thresholds(generic).items():
             inside = breaks[(breaks > box.lower[j]) & (breaks < box.upper[j])]
             if box.free[j] and not discrete[j] and inside.size:
@@ -78,7 +75,7 @@ def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
                 "the step (pm.math.sigmoid), declare it as a whole number, or give it in fixed=."
             )
     if _count(choices) > MOST_TRIALS:
-        choices = {j: found for j, found in choices.items() if found.jumps}
+        choices = jumping(choices)
     if (trials := _count(choices)) > MOST_TRIALS:
         raise ModelError(
             f"{listing(dict.fromkeys(names[j] for j in choices))} can only be estimated by trying "
@@ -88,26 +85,26 @@ def find_choices(objective: Objective, x: Vector) -> dict[int, Choices]:
     return choices
 
 
+def jumping(choices: dict[int, Choices]) -> dict[int, Choices]:
+    return {j: found for j, found in choices.items() if found.jumps}
+
+
 def cells(box: Box, choices: dict[int, Choices]) -> Iterator[Cell]:
     which = np.array(list(choices))
     level = np.array([found.is_level for found in choices.values()])
     for ranges in product(*(found.ranges for found in choices.values())):
         low, high = np.array(ranges).T
         middle, margin = (low + high) / 2, _MARGIN * (high - low)
-        narrowed = box.narrowed(
-            which, np.where(level, middle, low + margin), np.where(level, middle, high - margin)
-        )
-        yield Cell(narrowed, dict(zip(choices, ranges, strict=True)))
+        low, high = np.where(level, middle, [low + margin, high - margin])
+        yield Cell(box.narrowed(which, low, high), dict(zip(choices, ranges, strict=True)))
 
 
 def best_choice(
     objective: Objective, start: Vector, choices: dict[int, Choices]
 ) -> tuple[Vector, dict[int, Range]] | None:
     """The highest point over all the ranges, and the ranges that hold it."""
-    likelihood, settings = (
-        objective.likelihood,
-        replace(_SETTINGS, on_step=objective.settings.on_step),
-    )
+    likelihood = objective.likelihood
+    settings = replace(_SETTINGS, on_step=objective.settings.on_step)
     best: tuple[Vector, dict[int, Range]] | None = None
     top = -np.inf
     for cell in cells(objective.box, choices):
@@ -139,15 +136,11 @@ def _whole_numbers(box: Box, j: np.intp, names: list[str]) -> Choices:
     return Choices([(value, value) for value in values], jumps=True, is_level=True)
 
 
-def _generic_point(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
+def _generic_point(x: Vector, box: Box) -> Vector:
     """Near the start but free of its symmetries: between two equal rates a step is invisible."""
     u = box.unconstrain(x)
     wobble = irregular(x.size) * np.where(box.bounded | (u == 0), 1, np.abs(u))
-    return (
-        box.constrain(u + 0.1 * wobble)
-        if likelihood.nonsmooth and likelihood.nonsmooth.kinks
-        else x
-    )
+    return box.constrain(u + 0.1 * wobble)
 
 
 def _between(
@@ -159,20 +152,13 @@ def _between(
     last = box.upper[j] if np.isfinite(box.upper[j]) else breaks[-1] + spacing
     ends = np.concatenate([[first], breaks, [last]])
     ranges = list(pairwise(ends.tolist()))
-
-    def at(position: float) -> float:
-        return likelihood.value(np.where(np.arange(x.size) == j, position, x))
-
     jumps, is_concave = is_level, not is_level
     for k in np.unique(np.linspace(1, breaks.size, 12).astype(int)):
         gap = min(ends[k] - ends[k - 1], ends[k + 1] - ends[k]) / 2
-        values = np.array([at(ends[k] + t * gap) for t in _PROBES])
+        values = np.array([likelihood.value(replaced(x, j, ends[k] + t * gap)) for t in _PROBES])
         if np.isfinite(values).all():
-            noise = _RELATIVE_ROUNDING * (1 + abs(values[0]))
+            noise = rounding(values[0], _RELATIVE_ROUNDING)
             jumps |= abs(values[2] - values[1]) > _JUMP * np.ptp(values) + noise
-            second_differences = (
-                values[0] + values[4] - values[1] - values[2],
-                np.diff(values[2:], 2)[0],
-            )
-            is_concave &= max(second_differences) <= noise + _CONVEX * np.ptp(values)
+            across = values[0] + values[4] - values[1] - values[2]
+            is_concave &= max(across, np.diff(values[2:], 2)[0]) <= noise + _CONVEX * np.ptp(values)
     return None if is_concave and not jumps else Choices(ranges, bool(jumps), is_level)

@@ -12,16 +12,14 @@ from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.head_start import THINNING
 from ppmle.optimize.local.quadratic import is_indefinite
 from ppmle.optimize.local.search import Ascent
-from ppmle.optimize.multistart.enumeration import best_choice, find_choices
+from ppmle.optimize.multistart.enumeration import best_choice, find_choices, jumping
 from ppmle.optimize.multistart.maxima import Maxima
-from ppmle.optimize.multistart.subsampled import try_starts
+from ppmle.optimize.multistart.starts import try_starts
 from ppmle.optimize.multistart.variance_profiles import sweep
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
-from ppmle.tolerances import (
-    NEGLIGIBLE_LOGLIK,
-)
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 # Default counts of starts. They do not depend on the number of rows.
 _FEWEST_STARTS, _STARTS, _MIXTURE_STARTS = 4, 9, 21
@@ -32,19 +30,18 @@ def solve_in_box(
     objective: Objective, start: Vector, starts: int | None, random_seed: Seed
 ) -> Solution:
     """Ignores the conditions. Raises ``SearchFailed`` if no start leads to a diagnosis."""
-    choices = find_choices(objective, start)
-    if not choices:
+    if not (choices := find_choices(objective, start)):
         return _from_starts(objective, start, starts, random_seed)
     if (best := best_choice(objective, start, choices)) is None:
         raise SearchFailed("the likelihood is zero at every step", start, -np.inf)
     x, ranges = best
-    held = np.array([j for j, found in choices.items() if found.jumps], dtype=np.intp)
+    held = np.array(list(jumping(choices)), dtype=np.intp)
     solution = _from_starts(objective.fixing(held, x[held]), x, starts, random_seed)
     if not held.size:
         return solution
     return replace(
         solution,
-        rough=np.hstack([solution.rough, axes(x.size, held)]),
+        nonsmooth=np.hstack([solution.nonsmooth, axes(x.size, held)]),
         troubles=solution.troubles | {Trouble.STEP: held},
         plateaus={j: ranges[j] for j, found in choices.items() if found.is_level},
     )
@@ -55,25 +52,23 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
         return limit
     likelihood, box = objective.likelihood, objective.box
     first = first_ascent(objective, start)
-    outcome = cache(partial(examine, objective, first))
+    outcome = cache(partial(examine, first, objective.settings))
     # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
     is_deferred = (
         starts != 1
         and objective.n_rows > _MANY_ROWS
         and likelihood.may_have_several_maxima(first.point, box.unlimited)
-        and not is_maximum(likelihood, first, box)
+        and not is_maximum(first)
     )
     solution = None if is_deferred or isinstance(end := outcome(), SearchFailed) else end
     count = _default_starts(objective, first, solution) if starts is None else starts
     found = Maxima(objective, solution)
     if is_multistart := count > 1 and box.free.any():
         # Without a seed the starts are still always the same, so that a fit can be repeated.
-        try_starts(
-            objective, first, found, count, np.random.default_rng(0 if seed is None else seed)
-        )
+        try_starts(first, found, count, np.random.default_rng(0 if seed is None else seed))
     if is_deferred:
         found.admit(first)
-    sweep(objective, found)
+    sweep(found)
     if found:
         return found.listed() if is_multistart or len(found) > 1 else found.best
     if isinstance(last := outcome(), SearchFailed):
@@ -97,14 +92,14 @@ def _default_starts(objective: Objective, first: Ascent, outcome: Solution | Non
         # A bound can hold a search where the likelihood is not concave, and so not at its best.
         or (outcome.is_on_boundary and is_indefinite(first.expansion.information, box.free))
         or objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
-        or _dips_on_the_way(objective.likelihood, first)
+        or _dips_on_the_way(first)
     )
     return _STARTS if has_reason else 1
 
 
-def _dips_on_the_way(likelihood: Likelihood, ascent: Ascent) -> bool:
+def _dips_on_the_way(ascent: Ascent) -> bool:
     """A single hill rises all along the straight line from the start to its top."""
-    start, low = ascent.path[0]
+    likelihood, (start, low) = ascent.likelihood, ascent.path[0]
 
     def dips(seen: Likelihood, first: float, last: float) -> bool:
         values = [seen.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]

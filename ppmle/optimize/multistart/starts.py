@@ -1,4 +1,4 @@
-"""Searches from several starts."""
+"""Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,17 +8,20 @@ from itertools import batched, chain, islice
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, irregular, replaced
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.box import Box
+from ppmle.likelihood.protocol import Likelihood, Subsample
+from ppmle.optimize.box import ROOM, Box, jitters
+from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.solution import Solution
+from ppmle.tolerances import SCREENING_DISTANCE
 from ppmle.workers import mapping
 
-_STRETCHES, _STEPS_PER_STRETCH = 5, 30
+# A climb from an extra start goes in at most so many of these stretches.
+_STRETCHES, _STRETCH = 5, Settings(tolerance=SCREENING_DISTANCE, max_iterations=30)
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
 _ROUNDS, _SMALLEST_ROUND = 6, 3
 # With few locations, each is moved alone by these multiples of its size.
@@ -29,37 +32,87 @@ _OUTLYING = 10.0
 _COLLAPSED = 12.0
 # A spread this many times the coordinate's size comes from a lack of information.
 _UNINFORMED = 1e3
-# In standard errors: near enough to tell which maximum a start leads to.
-_TOLERANCE = 1e-4
+# On a sample, an end point that is no plain maximum must win by this to be tried on all the rows.
+_CLEAR_GAIN = 1.0
+# Chance never puts the best maximum this far below another on a drawn sample. Of the maxima that
+# are further down, only the first few are finished, to be listed.
+_BEYOND_CHANCE, _LISTED = 30.0, 3
 
 
-class Multistart:
+@np.errstate(all="ignore")
+def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generator) -> None:
+    """Add the maxima from ``count`` starts, of which the first has been tried."""
+    objective, likelihood, start = found.objective, first.likelihood, first.start
+    settings = replace(_STRETCH, on_step=objective.settings.on_step)
+    if sample := _sample(objective, start, found):
+        points = _sample_maxima(sample, start, found, count, rng)
+        values = np.array([likelihood.value(x) for x, _ in points])
+    # A sample misleads if the other rows lie outside the support that it suggests.
+    if not sample or not np.isfinite(values).all():
+        _Multistart(objective).run(start, found, count, rng)
+        return
+    for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
+        if ascent := _guarded_climb(likelihood, objective.box, settings, x):
+            found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
+
+
+def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | None:
+    """Rows are told apart at two points, between which every coordinate must have an effect."""
+    box, nobs = objective.box, int(objective.nobs)
+    if found and found.highest.on_support_boundary.size:
+        return None  # The extreme rows set the estimate, and a sample would lack them.
+    if found and (best := found.highest).is_regular:
+        moved = best.point + best.root @ irregular(best.root.shape[1])
+        if box.contains(moved):
+            return objective.likelihood.subsample(nobs, best.point, moved)
+    return objective.likelihood.subsample(nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
+
+
+def _sample_maxima(
+    sample: Subsample, start: Vector, found: Maxima, count: int, rng: np.random.Generator
+) -> list[tuple[Vector, int]]:
+    """The sample's maxima that are not yet known, and how many starts reached each."""
+    box, quiet = found.box, replace(found.objective.settings, on_step=None)
+    small = replace(found.objective.seen_as(sample.likelihood), settings=quiet, nobs=sample.size)
+    first = examine(first_ascent(small, start), quiet)
+    on_sample = Maxima(small, first)
+    # A drawn sample shows the hills less truly, and more starts on it cost little.
+    count *= 1 if sample.is_exact else 2
+    _Multistart(small).run(start, on_sample, count, rng)
+    known = maximize(small.likelihood, found.best.point, box, quiet) if found else None
+    to_beat = known.value + _CLEAR_GAIN if known else -np.inf
+    points = [(ascent.point, 1) for ascent in on_sample.unexplained if ascent.value > to_beat]
+    logliks = sorted((solution.loglik for solution in on_sample.counts), reverse=True)
+    is_cut = len(logliks) > _LISTED and not sample.is_exact
+    floor = min(on_sample.best.loglik - _BEYOND_CHANCE, logliks[_LISTED - 1]) if is_cut else -np.inf
+    for solution, reached in on_sample.counts.items():
+        if known and on_sample.is_at(solution, known.point, known.value):
+            # The first search on the sample only repeated the one on all the rows.
+            found.tally(found.best.point, found.best.loglik, reached - (solution is first))
+        elif solution.loglik >= floor and (solution.is_ordinary or solution.loglik > to_beat):
+            points.append((solution.point, reached))
+    return points
+
+
+class _Multistart:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
         # Suggested starts know nothing of the conditions.
         self.suggest = None if objective.conditions else objective.mixture_starts
 
     def run(self, start: Vector, found: Maxima, count: int, rng: np.random.Generator) -> None:
-        """Add the maxima from ``count`` starts, of which the first, ``start``, has been tried."""
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
-        quick = quickened(self.objective.settings)
+        quick = replace(_STRETCH, on_step=self.objective.settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
         # Steps in other processes cannot move the progress bar.
-        sent = quick if self.objective.workers is None else replace(quick, on_step=None)
-        climb = partial(guarded_climb, self.likelihood, self.box, sent)
-        with np.errstate(all="ignore"), mapping(climb, self.objective.workers) as climbs:
+        sent = quick if self.objective.workers is None else _STRETCH
+        climb = partial(_guarded_climb, self.likelihood, self.box, sent)
+        with mapping(climb, self.objective.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
-            origins = (centre, start) if self.suggest is None and found else ()
-            scanned = chain(
-                self._among_outliers(found.highest) if origins else (),
-                (
-                    x
-                    for at in origins
-                    for x in self._scanned(at, np.maximum(abs(at), abs(start)))[:1]
-                ),
-            )
+            is_scanned = self.suggest is None and found
+            scanned = self._scans(found.highest, centre, start) if is_scanned else iter(())
             informed = chain(
                 islice(scanned, count // 4),
                 islice(self._by_terms(start, quick), count // 4),
@@ -70,7 +123,7 @@ class Multistart:
                 # The highest first, which spares the diagnosis of irregular ones below it.
                 ascents = filter(None, climbs(starts))
                 for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
-                    found.admit(ascent)
+                    found.admit(replace(ascent, likelihood=self.likelihood))
 
     def _alternated(
         self, starts: Iterator[Vector], found: Maxima, rng: np.random.Generator
@@ -100,12 +153,12 @@ class Multistart:
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
         for j in np.argsort(-vagueness)[:2]:
-            far = box.constrain(np.where(np.arange(x.size) == j, u + outward, u))
+            far = box.constrain(replaced(u, j, u[j] + outward[j]))
             if vagueness[j] > 0.3 and np.isfinite(self.likelihood.value(far)):
-                yield maximize(self.likelihood, far, box.fixing(j, far[j]), settings).point
+                yield maximize(self.likelihood, far, box.holding(j, far), settings).point
 
-    def _among_outliers(self, solution: Solution) -> Iterator[Vector]:
-        """Under a heavy tail, the hills of the rows that the fit has given up.
+    def _scans(self, solution: Solution, centre: Vector, start: Vector) -> Iterator[Vector]:
+        """Other hills: first those of the rows that a fit with a heavy tail has given up.
 
         The score of such a row is about two over its distance, in any units and from any origin.
         """
@@ -115,6 +168,8 @@ class Multistart:
             by_row = solution.se * np.sqrt(self.objective.nobs)
             is_far = np.isfinite(distance) & (distance > _OUTLYING * by_row)
             yield from self._scanned(x, np.where(is_far, distance, 0.0))[:2]
+        for origin in (centre, start):
+            yield from self._scanned(origin, np.maximum(abs(origin), abs(start)))[:1]
 
     def _scanned(self, origin: Vector, sizes: Vector) -> list[Vector]:
         """The tops of other hills along the locations' axes, such as a frequency's, best first."""
@@ -133,7 +188,7 @@ class Multistart:
     ) -> Iterator[Vector]:
         """Random moves, in turn as wide as one row's information or as the coordinates' size."""
         box = self.box
-        u, first = (box.unconstrain(box.interior(x)) for x in (centre, start))
+        u, first = (box.unconstrain_inside(x, ROOM) for x in (centre, start))
         curvatures = np.abs(self.likelihood.expand(centre).information.diagonal())
         size = np.where(box.bounded, 1.0, np.maximum(np.abs(u), np.abs(u - first)))
         by_row = np.sqrt(self.objective.nobs / curvatures) / box.slopes(box.interior(centre))[0]
@@ -156,13 +211,9 @@ class Multistart:
                     break
 
 
-def quickened(settings: Settings) -> Settings:
-    return replace(
-        settings, method="newton", tolerance=_TOLERANCE, max_iterations=_STEPS_PER_STRETCH
-    )
-
-
-def guarded_climb(likelihood: Likelihood, box: Box, settings: Settings, x: Vector) -> Ascent | None:
+def _guarded_climb(
+    likelihood: Likelihood, box: Box, settings: Settings, x: Vector
+) -> Ascent | None:
     """A search in stretches, given up as soon as it is seen to collapse on a few rows."""
     path: list[tuple[Vector, float]] = []
     for _ in range(_STRETCHES):

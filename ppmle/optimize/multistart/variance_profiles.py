@@ -5,25 +5,21 @@ No slope or curvature at one of them shows the others.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.box import Box
+from ppmle.arrays import Matrix, Vector, replaced
 from ppmle.optimize.local.search import maximize
-from ppmle.optimize.local.secant import Reached, secant_climb
+from ppmle.optimize.local.secant import SecantEnd, secant_climb
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solution import Solution
-from ppmle.tolerances import (
-    TIED_LOGLIK,
-)
+from ppmle.tolerances import TIED_LOGLIK
 
 # Strides on the log scale. Two maxima of a variance lie at least a few units apart.
 _FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
@@ -47,27 +43,27 @@ _SHARE_OF_GAP = 0.02
 _LONGEST_LOG_STEP = 1.5
 
 
-def sweep(objective: Objective, maxima: Maxima) -> None:
+@np.errstate(all="ignore")
+def sweep(maxima: Maxima) -> Maxima:
     """Add the maxima that lie along the variances from the best one, and from any better one."""
-    coordinates = np.flatnonzero(objective.n_effects).tolist()
+    objective = maxima.objective
     swept_from: dict[int, Solution] = {}
-    with np.errstate(all="ignore"):
-        for j in cycle(coordinates if maxima else ()):
-            solution = maxima.best
-            if swept_from.get(j) is solution or solution.is_unbounded or not solution.is_smooth:
-                return
-            swept_from[j] = solution
-            for x in _VarianceProfile(objective, solution, j).peaks:
-                ascent = maximize(objective.likelihood, x, objective.box, objective.settings)
-                # The diagnosis reads a runaway from the way that the search came.
-                way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
-                maxima.admit(replace(ascent, path=way), within=_LISTED_GAP)
+    for j in cycle(np.flatnonzero(objective.n_effects).tolist() if maxima else ()):
+        solution = maxima.best
+        if swept_from.get(j) is solution or solution.is_unbounded or not solution.is_smooth:
+            break
+        swept_from[j] = solution
+        for x in _VarianceProfile(objective, solution, j).peaks():
+            ascent = maximize(objective.likelihood, x, objective.box, objective.settings)
+            # The diagnosis reads a runaway from the way that the search came.
+            way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
+            maxima.admit(replace(ascent, path=way), within=_LISTED_GAP)
+    return maxima
 
 
-def other_peaks(objective: Objective, solution: Solution) -> Iterator[Vector]:
-    """A point near each other local maximum of each variance's profile."""
-    for j in np.flatnonzero(objective.n_effects).tolist():
-        yield from _VarianceProfile(objective, solution, j).peaks
+def has_other_peak(objective: Objective, solution: Solution) -> bool:
+    variances = np.flatnonzero(objective.n_effects).tolist()
+    return any(True for j in variances for _ in _VarianceProfile(objective, solution, j).peaks())
 
 
 class _Node(NamedTuple):
@@ -78,85 +74,53 @@ class _Node(NamedTuple):
     slope: float
 
 
-@dataclass(frozen=True, eq=False)
 class _VarianceProfile:
-    objective: Objective
-    solution: Solution
-    coordinate: int
+    def __init__(self, objective: Objective, solution: Solution, j: int) -> None:
+        self.objective, self.solution, self.coordinate = objective, solution, j
+        self._log_scale = objective.log_scale(solution.point, j)
+        self._unconstrained = Unbounded(objective.likelihood, self._log_scale)
+        self._u = self._log_scale.unconstrain(solution.point)
+        self._slopes = self._log_scale.slopes(solution.point)[0]
+        # The variance's standard error on the log scale, or 0 if it has none.
+        self._se = np.linalg.norm(solution.root[j]) / self._slopes[j]
+        self._is_sharp = 0 < self._se < _SHARP
+        # The change in log-likelihood below which it counts as zero. Variances may share effects.
+        self.level = _LEVEL * objective.n_effects[j] / np.count_nonzero(objective.n_effects)
 
-    @cached_property
-    def level(self) -> float:
-        """The change in log-likelihood below which the variance counts as zero."""
-        # Several variances may share the effects between them.
-        n_effects = self.objective.n_effects
-        return _LEVEL * n_effects[self.coordinate] / np.count_nonzero(n_effects)
-
-    @property
     def peaks(self) -> Iterator[Vector]:
-        origin = _Node(self._u, self.solution.loglik, 0.0)
-        if not (inward := self._inward):
+        """A point near each other local maximum."""
+        if not (inward := self._inward()):
             for sense in (-1, 1):
-                yield from self._peaks(self._walk(origin, sense), sense)
+                yield from self._peaks(self._walk(self._u, sense))
         elif (edge := self._end_of_level(inward)) is not None:
-            yield from self._peaks(self._walk(origin._replace(u=edge), inward), inward)
+            yield from self._peaks(self._walk(edge, inward))
 
-    @cached_property
-    def _log_scale(self) -> Box:
-        return self.objective.log_scale(self.solution.point, self.coordinate)
-
-    @cached_property
-    def _unconstrained(self) -> Likelihood:
-        return Unbounded(self.objective.likelihood, self._log_scale)
-
-    @cached_property
-    def _u(self) -> Vector:
-        return self._log_scale.unconstrain(self.solution.point)
-
-    @cached_property
-    def _se(self) -> float:
-        """The variance's standard error on the log scale, or 0 if it has none."""
-        j, solution = self.coordinate, self.solution
-        return np.linalg.norm(solution.root[j]) / self._log_scale.slopes(solution.point)[0][j]
-
-    @property
-    def _is_sharp(self) -> bool:
-        return 0 < self._se < _SHARP
-
-    @cached_property
     def _inward(self) -> int:
         """The way off the bound or the limit at which the variance lies, or 0 if it is inside."""
         j, log_scale, solution = self.coordinate, self._log_scale, self.solution
-        if solution.limit[j] in (log_scale.lower[j], log_scale.upper[j]):
-            return 1 if solution.limit[j] == log_scale.lower[j] else -1
+        lower, upper, x = log_scale.lower[j], log_scale.upper[j], solution.point[j]
+        if solution.limit[j] in (lower, upper):
+            return 1 if solution.limit[j] == lower else -1
         if log_scale.bounded[j] and self._se > _ON_BOUND:
-            above, below = (
-                log_scale.upper[j] - solution.point[j],
-                solution.point[j] - log_scale.lower[j],
-            )
-            return 1 if below < above else -1
+            return 1 if x - lower < upper - x else -1
         return 0
 
     @cached_property
     def _covariance(self) -> Matrix:
         """That of the other coordinates on their log scales, with this one held."""
         cov_factor, j = self.solution.root, self.coordinate
-        if cov_factor[j].any():
-            cov_factor = cov_factor - np.outer(cov_factor @ cov_factor[j], cov_factor[j]) / (
-                cov_factor[j] @ cov_factor[j]
-            )
+        if (own := cov_factor[j]).any():
+            cov_factor = cov_factor - np.outer(cov_factor @ own, own) / (own @ own)
         moving = self._log_scale.free & (np.arange(len(cov_factor)) != j)
         cov_factor = np.where(moving[:, None], cov_factor, 0.0)
-        cov_factor[moving] /= self._log_scale.slopes(self.solution.point)[0][moving, None]
+        cov_factor[moving] /= self._slopes[moving, None]
         return cov_factor @ cov_factor.T
-
-    def _moved(self, u: Vector, position: float) -> Vector:
-        return np.where(np.arange(u.size) == self.coordinate, position, u)
 
     def _end_of_level(self, inward: int) -> Vector | None:
         """The last point at which the variance is as good as zero, which depends on its units."""
 
         def is_level(distance: float) -> bool:
-            value = self._unconstrained.value(self._moved(self._u, inward * distance))
+            value = self._unconstrained.value(replaced(self._u, self.coordinate, inward * distance))
             return abs(value - self.solution.loglik) < self.level
 
         starts_level, near, far = is_level(0.0), 0.0, 2.0
@@ -169,9 +133,9 @@ class _VarianceProfile:
         while other - level > 1:
             middle = (level + other) / 2
             level, other = (middle, other) if is_level(middle) else (level, middle)
-        return self._moved(self._u, inward * level)
+        return replaced(self._u, self.coordinate, inward * level)
 
-    def _climb(self, start: Vector, covariance: Matrix) -> Reached | None:
+    def _climb(self, start: Vector, covariance: Matrix) -> SecantEnd | None:
         """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
         is_log, top = self._log_scale.bounded | self.objective.is_log_variance, self.solution.loglik
         share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
@@ -183,29 +147,27 @@ class _VarianceProfile:
             lambda _, step: step / np.max(np.abs(step[is_log]) / _LONGEST_LOG_STEP, initial=1),
         )
 
-    def _walk(self, origin: _Node, sense: int) -> list[_Node]:
+    def _walk(self, origin: Vector, sense: int) -> list[_Node]:
         """Points of the profile, until it has levelled off or fallen for good."""
-        nodes, j, covariance = [origin], self.coordinate, self._covariance
-        top = self.solution.loglik
+        j, top, covariance = self.coordinate, self.solution.loglik, self._covariance
+        nodes, steepest = [_Node(origin, top, 0.0)], self.objective.n_effects[j]
         for count in range(_MOST_STRIDES):
             last, stride = nodes[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
             stride = _SHARP_STRIDE if not count and self._is_sharp else stride
-            start = self._moved(last.u, last.u[j] + sense * stride)
+            start = replaced(last.u, j, last.u[j] + sense * stride)
             if (found := self._climb(start, covariance)) is None:
                 break
             u, value, score, covariance, _ = found
             nodes.append(_Node(u, value, sense * score[j]))
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and nodes[-1].slope <= 0
-            final = min(
-                _FINAL_AT_STEEPEST * self.objective.n_effects[j], _FINAL_AT_PRESENT * steepness
-            )
+            final = min(_FINAL_AT_STEEPEST * steepest, _FINAL_AT_PRESENT * steepness)
             is_level = count > 0 and steepness < min(self.level, abs(last.slope))
             if is_level or (is_falling and top - value > final):
                 break
         return nodes
 
-    def _peaks(self, nodes: list[_Node], sense: int) -> Iterator[Vector]:
+    def _peaks(self, nodes: list[_Node]) -> Iterator[Vector]:
         """Where the cubic through two neighbours has a maximum, and an end that still rises.
 
         One that is too low to list, even if it rises at its steepest all the way, is left out.

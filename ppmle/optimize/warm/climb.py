@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Vector
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.constrained.elimination import VariableElimination, elimination_at
 from ppmle.optimize.constrained.likelihood import ConstrainedLikelihood
@@ -54,27 +56,27 @@ def climb_from_best(
 
 def repaired_start(objective: Objective, x: Vector) -> Vector | None:
     """Where a value puts the data outside their support, other parameters may make up for it."""
-    likelihood, nonsmooth = objective.likelihood, objective.likelihood.nonsmooth
-    if nonsmooth is not None and nonsmooth.boundaries is not None:
-        blocked = np.nan_to_num(nonsmooth.boundaries.jacobian(x))[
-            ~(nonsmooth.boundaries.value(x) > 0)
-        ]
+    if (boundaries := _boundaries(objective.likelihood)) is not None:
+        blocked = np.nan_to_num(boundaries.jacobian(x))[~(boundaries.value(x) > 0)]
         if blocked.any() and not blocked[:, objective.box.free].any():
             return None
     if (x == objective.least)[~objective.box.free].any():
         return None
-    return repaired(likelihood, x, objective.box)
+    return repaired(objective.likelihood, x, objective.box)
+
+
+def _boundaries(likelihood: Likelihood) -> VectorFunction | None:
+    return None if likelihood.nonsmooth is None else likelihood.nonsmooth.boundaries
 
 
 def _within_support(objective: Objective, x: Vector, unit: Vector) -> list[VariableElimination]:
     """Under conditions, an elimination at a point where the data are possible, if one is found."""
-    nonsmooth, conditions = objective.likelihood.nonsmooth, objective.conditions
-    if nonsmooth is None or nonsmooth.boundaries is None:
+    if (boundaries := _boundaries(objective.likelihood)) is None:
         return []
-    point = projected(conditions, x, objective.box, unit)
-    if point is None or not (nonsmooth.boundaries.value(point) < 0).any():
+    point = projected(objective.conditions, x, objective.box, unit)
+    if point is None or not (boundaries.value(point) < 0).any():
         return []
-    if (elimination := elimination_at(conditions, point, objective.box, unit)) is None:
+    if (elimination := elimination_at(objective.conditions, point, objective.box, unit)) is None:
         return []
     constrained = ConstrainedLikelihood(objective.likelihood, elimination)
     y = repaired_start(objective.seen_as(constrained, elimination.box), elimination.lowered(point))

@@ -5,15 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Solution
-from ppmle.tolerances import (
-    NEAR_TOP_LOGLIK,
-)
+from ppmle.tolerances import NEAR_TOP_LOGLIK
 
 # In standard errors: moves that may cross a pole.
 _ACROSS = (-30, -3, 3, 30)
@@ -52,9 +50,12 @@ class Predictor:
         """Far points on both sides: no small step takes a function such as 1/b past its pole."""
         return [self.solution.point + size * (self._tangent @ self.se) for size in _ACROSS]
 
+    def held_cov_factor(self, free: Mask) -> Matrix:
+        """A factor of the free coordinates' covariance at the solution, given the function."""
+        return np.where(free[:, None], self._given_function, 0.0)
+
     @cached_property
-    def held_cov_factor(self) -> Matrix:
-        """A factor of the solution's covariance, given the function."""
+    def _given_function(self) -> Matrix:
         cov_factor = self.solution.root
         return cov_factor - self._tangent @ self.function.jacobian(self.solution.point, cov_factor)
 
