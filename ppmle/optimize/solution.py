@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.findings import Finding
+from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
 # A standard error this small beside its estimate is the rounding of zero.
@@ -124,9 +125,12 @@ class Solution:
 
     @property
     def n_unidentified(self) -> int:
-        """How many of the flat directions are lines or ridges, rather than ways to infinity."""
+        """The dimension of the flat directions that are lines or ridges, not ways to infinity."""
         unidentified = self.coordinates(*self._having(lambda row: row.unidentified))
-        return int(np.sum(~np.delete(self.flat, unidentified, axis=0).any(axis=0)))
+        flat = self.flat[:, self.flat[unidentified].any(axis=0)]
+        # Two directions that each run off can differ by a line.
+        others = np.delete(flat, unidentified, axis=0)
+        return int(np.sum(~independent_rows(others.T)))
 
     @property
     def is_on_boundary(self) -> bool:
@@ -144,10 +148,6 @@ class Solution:
     @property
     def stepped(self) -> Indices:
         return self.coordinates(Trouble.STEP)
-
-    @property
-    def running(self) -> Indices:
-        return self.coordinates(Trouble.RUNAWAY)
 
     @property
     def runs_away(self) -> bool:

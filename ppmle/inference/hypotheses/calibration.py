@@ -57,8 +57,8 @@ def reference_under(null: Null, solution: Solution) -> Reference:
     if tested := [j for j in fitted.jumping if null.normals(solution.point)[1][:, j].any()]:
         cause = f"The likelihood jumps with {labels_of(problem, np.array(tested))}"
         return Reference.unknown(null.df, cause)
-    before = _n_unidentified(fitted) * (not fitted.is_on_boundary)
-    df = null.df - before + _n_unidentified(solution)
+    before = fitted.n_unidentified * (not fitted.is_on_boundary)
+    df = null.df - before + solution.n_unidentified
     if df < 1:
         raise ModelError(
             f"null: the data cannot tell whether {null.words}, because other parameters make up "
@@ -94,10 +94,6 @@ def reference_given(active: ActiveSet, df: int, lost: Indices) -> Reference:
         cause = f"Under the hypothesis the likelihood does not depend on {labels_of(problem, lost)}"
         return Reference.unknown(df, cause, " (Davies 1977)")
     return active.reference(df)
-
-
-def _n_unidentified(solution: Solution) -> int:
-    return 0 if solution.is_identified else max(solution.flat.shape[1] - solution.running.size, 0)
 
 
 def _irrelevant_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:

@@ -327,3 +327,18 @@ def test_a_test_prints_its_hypothesis_and_its_distribution():
 def test_bad_hypotheses_are_named(test, null, message):
     with pytest.raises(ppmle.ModelError, match=message):
         test(ppmle.fit(models.normal(), fixed={"sigma": 1}), null)
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+@pytest.mark.parametrize("repeated", [1, 2])
+def test_a_repeated_predictor_counts_once_beside_separation(repeated):
+    rng = np.random.default_rng(0)
+    is_mixed = np.arange(120) >= 15
+    X = np.column_stack([np.ones(120), is_mixed, rng.normal(size=(2, 120))[0]])
+    X = np.insert(X, repeated, X[:, repeated], axis=1)
+    y = np.where(is_mixed, rng.random(120) < 0.5, 1)
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=X @ pm.Flat("b", shape=4), observed=y)
+        fit = ppmle.fit()
+    assert fit.n_params == np.linalg.matrix_rank(X)
+    assert ppmle.lr_test(fit, null={f"b[{repeated}]": 0, f"b[{repeated + 1}]": 0}).df == 1
