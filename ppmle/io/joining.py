@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.findings import Status
 from ppmle.fitting.fit import maximised
@@ -129,7 +129,7 @@ def _require_same_ranges(
         # is still the maximum in a narrower one that holds it.
         (lower, upper), (low, high) = saved, found
         differs &= ~((lower <= low) & (low < x) & (x < high) & (high <= upper))
-    if names := [name for name, where in slices.items() if differs[where].any()]:
+    if names := masked_names(slices, differs):
         _refuse(f"the range of {listing(names)} is not the same")
 
 

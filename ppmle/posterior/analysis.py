@@ -9,16 +9,12 @@ import xarray as xr
 
 from ppmle.arrays import Array, Mask, Matrix
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.posterior.draws import montecarlo
-from ppmle.posterior.draws.diagnostics import Doubt
-from ppmle.posterior.draws.label_switching import switched_labels
-from ppmle.posterior.draws.recorded_data import prior_settings
+from ppmle.posterior.draws.diagnostics import Doubt, thinned
 from ppmle.posterior.draws.stein import fails_stein_test
-from ppmle.posterior.joint import joint_check, power_scaling
-from ppmle.posterior.priors.attribution import Attribution, attribute
+from ppmle.posterior.joint import joint_check, power_scaling, switched_labels
+from ppmle.posterior.priors.attribution import Attribution, attribute, coordinate_names
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, other_baseline
 from ppmle.posterior.priors.factors import Priors
-from ppmle.posterior.priors.modes import coordinate_names
 from ppmle.posterior.priors.worth import prior_worth
 from ppmle.posterior.result import JointCheck
 from ppmle.text.wording import listing
@@ -37,7 +33,6 @@ class PosteriorDraws:
     """One posterior. Its ``model`` is the one that the user named or that was sampled, if any."""
 
     tree: xr.DataTree
-    samples: xr.Dataset
     # With axes (chain, draw, element): all the fit's parameters, and the rows of the table.
     parameters: Array
     rows: Array
@@ -74,28 +69,28 @@ class _Evaluated:
 def analyse(
     chosen: Selection,
     own: Baseline | Unavailable,
-    posterior: PosteriorDraws,
+    given: PosteriorDraws,
     ci_prob: float,
     show: bool,
 ) -> Analysis:
-    found = Analysis(Attribution.unknown(chosen.size), np.zeros(chosen.fit.layout.size, bool))
+    unknown = Attribution(np.full(chosen.size, np.nan), [""] * chosen.size)
+    found = Analysis(unknown, np.zeros(chosen.fit.layout.size, bool))
     try:
         if isinstance(own, Unavailable):
             raise own
         baseline, problem = own, own.problem
         cost = problem.n_rows + _INTEGRAL * bool(problem.latents.names)
         count = int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
-        natural = montecarlo.thinned(posterior.parameters, count)
+        natural = thinned(given.parameters, count)
         points = own.points(natural)
         draws = _Evaluated(count, points, np.apply_along_axis(problem.likelihood.value, -1, points))
         _check_likelihood(found, own, draws, ci_prob)
-        if posterior.model not in (None, problem.graph.model):
-            baseline = other_baseline(chosen.fit, own, posterior.model)
+        if given.model not in (None, problem.graph.model):
+            baseline = other_baseline(chosen.fit, own, given.model)
             draws = replace(draws, points=baseline.points(natural))
-        settings = prior_settings(baseline.problem.graph, posterior.tree)
-        priors = Priors(baseline, posterior.samples, settings)
-        _check_priors(found, priors, draws, is_named=posterior.model is not None)
-        _examine_priors(found, chosen, priors, draws, posterior.rows, show)
+        priors = Priors(baseline, given.tree)
+        _check_priors(found, priors, draws, is_named=given.model is not None)
+        _examine_priors(found, chosen, priors, draws, given.rows, show)
     except Unavailable as reason:
         found.notes.append(f"{reason} So there is no MAP, attribution, worth or conflict.")
     return found
@@ -135,9 +130,8 @@ def _examine_priors(
     logprior = np.apply_along_axis(priors.value, -1, draws.points)
     density = np.nan_to_num(draws.loglik + logprior, nan=-np.inf, posinf=-np.inf)
     typical = draws.flat[np.argsort(density, axis=None)[int(_TYPICAL_QUANTILE * density.size)]]
-    sd = rows.std(axis=(0, 1), ddof=1)
     found.priors = priors
-    found.attribution = attribute(chosen, priors, typical, sd, show)
+    found.attribution = attribute(chosen, priors, typical, rows.std(axis=(0, 1), ddof=1), show)
     found.notes += found.attribution.notes
     if improper := found.attribution.improper:
         message = (
@@ -149,24 +143,22 @@ def _examine_priors(
         return
     found.worth = prior_worth(priors, draws.flat)
     if not priors.hyperparameters:
-        rows = montecarlo.thinned(rows, draws.count)
+        rows = thinned(rows, draws.count)
         found.conflict = power_scaling(rows, chosen.labels, draws.loglik, logprior)
 
 
 def _check_priors(found: Analysis, priors: Priors, draws: _Evaluated, is_named: bool) -> None:
     """Raises ``Unavailable`` if the draws are not from these priors, unless the user named them."""
-    points = montecarlo.thinned(draws.points, max(draws.count // 2, _FEWEST_DRAWS))
+    points = thinned(draws.points, max(draws.count // 2, _FEWEST_DRAWS))
     if found.is_switched.any() or not (off := fails_stein_test(priors, points)).any():
         return
     names = listing(coordinate_names(priors.problem, np.flatnonzero(off)), 4)
-    opening = f"The draws of {names} do not follow this model's posterior"
-    if is_named:
-        message = f"{opening}: they are approximate, unconverged, or from another model."
-        found.doubts.append(Doubt(message))
-        return
-    message = (
-        f"{opening}. They come from other priors or predictors, or from an approximate or "
-        "unconverged sampler. Pass the model that was sampled as model=."
+    cause = (
+        ": they are approximate, unconverged, or from another model."
+        if is_named
+        else ". They come from other priors or predictors, or from an approximate or unconverged "
+        "sampler. Pass the model that was sampled as model=."
     )
-    found.doubts.append(Doubt(message))
-    raise Unavailable("The posterior's priors are not known.")
+    found.doubts.append(Doubt(f"The draws of {names} do not follow this model's posterior{cause}"))
+    if not is_named:
+        raise Unavailable("The posterior's priors are not known.")

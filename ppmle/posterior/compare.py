@@ -1,6 +1,7 @@
 """Sets a maximum likelihood fit beside a posterior, or beside several."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, overload
@@ -17,20 +18,21 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import IntervalKind, interval_kind
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.bambi.adapter import is_bambi_model
+from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
 from ppmle.posterior.analysis import PosteriorDraws, analyse
-from ppmle.posterior.draws.diagnostics import sampler_doubts
+from ppmle.posterior.conclusions import changed_conclusions
+from ppmle.posterior.draws.diagnostics import posterior_summary, sampler_doubts
 from ppmle.posterior.draws.reading import SAMPLE_DIMS, Source, read_posterior, sample_dataset
 from ppmle.posterior.draws.recorded_data import require_same_data
-from ppmle.posterior.draws.sampling import repeatable, sample
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.quantities import parameter_draws, predicted, row_draws
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.tables import group_table, main_table, posterior_summary
-from ppmle.posterior.verdict.conclusions import changed_conclusions
-from ppmle.posterior.verdict.sentences import verdict, verdict_of_several
+from ppmle.posterior.tables import group_table, main_table
+from ppmle.posterior.verdict import verdict, verdict_of_several
+from ppmle.text.wording import listing
 
 _MAP = "map is the mode of the {} on the natural scale, with no Jacobian."
 # The columns that mean nothing if labels switch.
@@ -96,7 +98,10 @@ def compare_posterior(  # type: ignore[misc]
     if predictions is not None:
         chosen = Selection(fit, [*chosen, *predicted(fit, predictions)])
     sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
-    sampling["random_seed"] = repeatable(sampling["random_seed"])
+    # A whole number, so that a report can state it.
+    if not isinstance(seed := sampling["random_seed"], int | np.integer):
+        seed = np.random.default_rng(seed).integers(2**31)
+    sampling["random_seed"] = int(seed)
     side = _LikelihoodSide(chosen, ci_prob, kind, sampling, progressbar)
     if not _is_several(idata):
         return side.compare(idata, model)
@@ -133,23 +138,28 @@ class _LikelihoodSide:
 
     def compare(self, given: Any, model: pm.Model | None) -> Comparison:
         fit = self.chosen.fit
-        source, model = _source_and_model(given, model)
-        if source is not None:
-            return self._compared(read_posterior(source), model)
+        if _is_model(given):
+            given, model = None, given
+        elif _is_pair(given):
+            given, model = sorted(given, key=_is_model)
+        model = None if model is None else current_model(model)
+        if given is not None:
+            return self._compared(read_posterior(given), model, None)
         model = fit.engine("Sampling")[0].graph.model if model is None else model
-        found = self._compared(sample(fit, model, self.sampling), model)
-        return replace(found, random_seed=self.sampling["random_seed"])
+        tree = _sample(fit, model, self.sampling)
+        return self._compared(tree, model, self.sampling["random_seed"])
 
-    def _compared(self, tree: xr.DataTree, model: pm.Model | None) -> Comparison:
+    def _compared(self, tree: xr.DataTree, model: pm.Model | None, seed: int | None) -> Comparison:
         chosen, fit, ci_prob = self.chosen, self.chosen.fit, self.ci_prob
         notes = require_same_data(fit, tree)
         samples = sample_dataset(tree)
         parameters = parameter_draws(fit, samples)
         rows = row_draws(chosen, samples, parameters)
-        posterior = PosteriorDraws(tree, samples, parameters, rows, model)
+        posterior = PosteriorDraws(tree, parameters, rows, model)
         found = analyse(chosen, self.baseline, posterior, ci_prob, self.progressbar)
-        table = main_table(chosen, rows, self.intervals.limits, found.attribution.mode, ci_prob)
-        table["main_prior"] = found.attribution.main
+        attribution = found.attribution
+        table = main_table(chosen, rows, self.intervals.limits, attribution.mode, ci_prob)
+        table["main_prior"] = attribution.main
         is_switched = chosen.values(found.is_switched, lambda _: bool(found.is_switched.any()))
         table.loc[is_switched, _DIFFERENCES] = np.nan
         groups = group_table(fit, samples, ci_prob)
@@ -175,18 +185,17 @@ class _LikelihoodSide:
             model=found.priors.problem.graph.model if found.priors else model,
             warnings=tuple(doubt.message for doubt in doubts),
             notes=(*notes, *self.intervals.notes, *found.notes, *close),
-            attribution=found.attribution.moves,
-            refits=found.attribution.refits,
+            attribution=attribution.moves,
+            refits=attribution.refits,
             worth=found.worth,
             changes=tuple(changes),
             joint=found.joint,
             conflict=found.conflict,
             groups=groups,
+            random_seed=seed,
             priors=found.priors,
         )
-        return replace(
-            comparison, verdict=verdict(comparison, doubts, found.attribution.descriptions)
-        )
+        return replace(comparison, verdict=verdict(comparison, doubts, attribution.descriptions))
 
     def _labelled(self, parameters: Array, rows: Array) -> xr.Dataset:
         parts = [self.chosen.fit.layout.dataset(parameters, SAMPLE_DIMS)] + [
@@ -213,10 +222,15 @@ def _is_pair(given: Any) -> bool:
     return is_two and sum(_is_model(item) for item in given) == 1
 
 
-def _source_and_model(given: Any, model: pm.Model | None) -> tuple[Any, pm.Model | None]:
-    if _is_model(given):
-        return None, current_model(given)
-    if _is_pair(given):
-        source, named = sorted(given, key=_is_model)
-        return source, current_model(named)
-    return given, None if model is None else current_model(model)
+def _sample(fit: Fit, model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree:
+    """Draws from this model, or from the fit's own as it was when it was fitted."""
+    restored: AbstractContextManager = nullcontext()
+    if fit.has_model and model is (graph := fit.engine("A comparison")[0].graph).model:
+        restored = original_data(graph)
+        if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
+            raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")
+    try:
+        with restored:
+            return pm.sample(model=model, **options)
+    except pm.exceptions.SamplingError as error:
+        raise ModelError(f"PyMC cannot sample the model: {error}") from None

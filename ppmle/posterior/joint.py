@@ -1,4 +1,4 @@
-"""Checks of all the parameters at once: the draws' deviance, and ArviZ's power-scaling."""
+"""Checks of all the parameters at once: deviance, label switching and power-scaling."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,13 +8,14 @@ import pandas as pd
 import xarray as xr
 from scipy.special import chdtri
 
-from ppmle.arrays import Array, Matrix, Vector
-from ppmle.posterior.draws import montecarlo
+from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.optimize.solve import nearest_peak
+from ppmle.posterior.draws.diagnostics import critical_multiple, mcse
 from ppmle.posterior.draws.reading import SAMPLE_DIMS
 from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.result import JointCheck
 from ppmle.text.numbers import percent
-from ppmle.tolerances import ROUNDING_LOGLIK
+from ppmle.tolerances import ROUNDING_LOGLIK, TIED_LOGLIK
 
 CONFLICT = "potential prior-data conflict"
 _STRONG_PRIOR = "potential strong prior / weak likelihood"
@@ -25,6 +26,15 @@ _SENSITIVE = 0.05
 _MATERIAL = 0.25
 _FEWEST_DRAWS = 100
 
+# How many draws to search from for a mirror image of the MLE.
+_SEARCHES, _MIXTURE_SEARCHES = 6, 16
+# Maxima closer than this many standard errors are the same one.
+_APART = 0.2
+# An element has switched if the other maximum is this share as far from the MLE as the draw was.
+_SWITCHED_SHARE = 0.01
+# A smaller share of draws that are too likely for their distance is only a heavy tail.
+_LEAST_SUSPECTS = 0.01
+
 
 def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointCheck | None:
     """``loglik`` has a row of draws for each chain."""
@@ -33,11 +43,9 @@ def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointChec
     if solution.is_unbounded or not np.isfinite(deviance).all():
         return None
     df = baseline.problem.space.size - (0 if solution.is_identified else solution.flat.shape[1])
-    mean, [error] = float(deviance.mean()), montecarlo.mcse(deviance[..., None])
+    mean, [error] = float(deviance.mean()), mcse(deviance[..., None])
     coverage = float(np.mean(deviance <= chdtri(df, 1 - ci_prob)))
-    differs = abs(mean - df) > max(
-        montecarlo.critical_multiple(1) * error, _MATERIAL * np.sqrt(2 * df)
-    )
+    differs = abs(mean - df) > max(critical_multiple(1) * error, _MATERIAL * np.sqrt(2 * df))
     message = (
         f"Jointly, the draws' deviance averages {mean:.2f} ± {error:.2f} above its minimum, "
         f"{'against' if differs else 'in line with'} the {df} of a chi-squared reference; "
@@ -79,3 +87,35 @@ def _sensitivity(draws: Array, log_density: Matrix) -> Vector:
         shares = [weight / weight.sum() for weight in weights]
         result[varies] = dataarray_stats.power_scale_sense(elements, *shares, *_POWERS, dims)
     return result
+
+
+def switched_labels(baseline: Baseline, points: Matrix, loglik: Vector) -> Mask:
+    """The fit's elements that differ at another, equally high, maximum that draws lie around."""
+    problem, solution = baseline.problem, baseline.solution
+    switched = np.zeros(baseline.layout.size, dtype=bool)
+    if solution.flat.size or not np.isfinite(solution.limit).all():
+        return switched
+    se = np.linalg.norm(solution.root, axis=1)
+    se = np.where(se > 0, se, np.inf)
+    estimate = baseline.natural(solution.point)
+    for start in _suspects(baseline, points, loglik, se):
+        peak = nearest_peak(problem.objective, start)
+        is_apart = np.abs(peak.point - solution.point) > _APART * se
+        if abs(peak.loglik - solution.loglik) < TIED_LOGLIK and is_apart.any():
+            distance = np.abs(baseline.natural(start) - estimate)
+            switched |= np.abs(baseline.natural(peak.point) - estimate) > _SWITCHED_SHARE * distance
+    return switched
+
+
+def _suspects(baseline: Baseline, points: Matrix, loglik: Vector, se: Vector) -> Matrix:
+    """Draws to search from: any of a mixture's, or those too likely for their distance."""
+    problem, solution = baseline.problem, baseline.solution
+    usable = np.isfinite(loglik) & np.array([problem.box.contains(x) for x in points])
+    count = _MIXTURE_SEARCHES
+    if not problem.is_mixture:
+        distance = np.max(((points - solution.point) / se) ** 2, axis=1)
+        # Four standard errors out, and with under half the deviance that a quadratic would give.
+        usable &= distance > 16 + 4 * (solution.loglik - loglik)
+        count = _SEARCHES if usable.mean() >= _LEAST_SUSPECTS else 0
+    found = points[usable]
+    return found[np.linspace(0, len(found) - 1, min(count, len(found))).astype(int)]

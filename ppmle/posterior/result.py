@@ -1,18 +1,23 @@
-"""The records of a comparison between a fit and one posterior, or several."""
+"""The records of a comparison between a fit and one posterior, or several, as they print."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from ppmle.arrays import Indices
 from ppmle.fitting.result import Fit
 from ppmle.posterior.priors.factors import Priors
-from ppmle.posterior.verdict import printing
-from ppmle.text.numbers import percent
+from ppmle.text.numbers import Number, formatted, percent, rounded
 from ppmle.text.printout import Banner, Lines, Part, Printable
-from ppmle.text.table import Table
+from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns, from_rows, largest
+
+# Numbers are rounded as for an error this many times as large: two digits of the error are enough
+# beside a mean that has Monte Carlo error.
+_COARSER = 10
 
 
 @dataclass(frozen=True)
@@ -89,23 +94,29 @@ class Comparison(Printable):
     idata: xr.DataTree
     ci_prob: float
     ci_kind: str
-    model: pm.Model | None = None
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    attribution: pd.DataFrame = field(default_factory=pd.DataFrame)
-    worth: pd.DataFrame = field(default_factory=pd.DataFrame)
-    changes: tuple[Change, ...] = ()
-    joint: JointCheck | None = None
-    conflict: pd.DataFrame = field(default_factory=pd.DataFrame)
-    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
-    refits: pd.DataFrame = field(default_factory=pd.DataFrame)
-    random_seed: int | None = None
+    model: pm.Model | None
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    attribution: pd.DataFrame
+    worth: pd.DataFrame
+    changes: tuple[Change, ...]
+    joint: JointCheck | None
+    conflict: pd.DataFrame
+    groups: pd.DataFrame
+    refits: pd.DataFrame
+    random_seed: int | None
     # The posterior's priors as densities, where they are known.
-    priors: Priors | None = None
+    priors: Priors | None
 
     def _printout(self) -> list[Part]:
         intervals = f"{percent(self.ci_prob)} intervals ({self.ci_kind} and equal-tailed)"
-        tables = printing.tables_of_one(self.table, self.groups, self.worth, intervals)
+        title = f"Estimates, with {intervals}{_omitted(self.table)}"
+        rows = self.table.iloc[most_shifted(self.table, MOST_PRINTED_ROWS)]
+        tables = [_estimates(rows, title), _differences(rows)]
+        if len(self.groups):
+            tables.append(_groups(self.groups))
+        if self.worth.size and self.worth["observations"].notna().any():
+            tables.append(_worth(self.worth))
         joint = (self.joint.message,) if self.joint else ()
         return _in_order(self, tables, joint + self.notes)
 
@@ -144,7 +155,15 @@ class Comparisons(Mapping[str, Comparison], Printable):
         return len(self.members)
 
     def _printout(self) -> list[Part]:
-        table = printing.table_of_several({name: member.table for name, member in self.items()})
+        first = next(iter(self.values())).table
+        rows = first.iloc[:MOST_PRINTED_ROWS]
+        header, columns = ["", "mle (se)"], [rows.index, _with_error(rows["mle"], rows["se"])]
+        for name, member in self.items():
+            rows = member.table.iloc[:MOST_PRINTED_ROWS]
+            header += [f"{name}: mean (sd)", "shift"]
+            columns += [_with_error(rows["mean"], rows["sd"]), _formatted(rows["shift"], "+.2f")]
+        title = "Estimates, and shifts in standard errors" + _omitted(first)
+        table = Table(from_rows(header, zip(*columns, strict=True)), title=title)
         notes = dict.fromkeys(note for member in self.values() for note in member.notes)
         return _in_order(self, [table], list(notes))
 
@@ -154,3 +173,79 @@ def _in_order(
 ) -> list[Part]:
     warnings = [Banner("Warning", warning) for warning in compared.warnings]
     return [*warnings, *filter(None, compared.verdict.splitlines()), *tables, Lines(bullets=notes)]
+
+
+def most_shifted(table: pd.DataFrame, most: int) -> Indices:
+    """A shift that is undefined counts as the largest, since there the prior matters most."""
+    return largest(table["shift"].abs().fillna(np.inf).where(table["se"] != 0, 0.0), most)
+
+
+def _omitted(table: pd.DataFrame) -> str:
+    return f": {MOST_PRINTED_ROWS} of {len(table):,} rows" if len(table) > MOST_PRINTED_ROWS else ""
+
+
+def _estimates(rows: pd.DataFrame, title: str) -> Table:
+    errors = np.fmin(rows["se"].where(rows["se"] > 0), rows["sd"].where(rows["sd"] > 0))
+
+    def cells(name: str) -> list[Number]:
+        return list(map(rounded, rows[name], _COARSER * errors))
+
+    def interval(prefix: str) -> list[Number]:
+        ends = zip(cells(f"{prefix}lower"), cells(f"{prefix}upper"), strict=True)
+        return [Number(f"({lower}, {upper})") for lower, upper in ends]
+
+    columns = {
+        "": rows.index,
+        "mle": cells("mle"),
+        "se": cells("se"),
+        "likelihood": interval("mle_"),
+        "map": cells("map"),
+        "mean": cells("mean"),
+        "sd": cells("sd"),
+        "posterior": interval("post_"),
+    }
+    return Table(from_columns(columns), title=title)
+
+
+def _differences(rows: pd.DataFrame) -> Table:
+    columns = {
+        "": rows.index,
+        "shift": _formatted(rows["shift"], "+.2f"),
+        "mcse": _formatted(rows["shift_mcse"], ".2f"),
+        "pull": _formatted(rows["pull"], "+.2f"),
+        "skew": _formatted(rows["skew"], "+.2f"),
+        "sd_ratio": _formatted(rows["sd_ratio"], ".2f"),
+        "overlap": _formatted(rows["overlap"], ".0%"),
+        "main_prior": rows["main_prior"],
+    }
+    title = "Differences, in standard errors: shift = pull of the priors + skew"
+    return Table(from_columns(columns), title=title)
+
+
+def _groups(groups: pd.DataFrame) -> Table:
+    rows = groups.iloc[:MOST_PRINTED_ROWS]
+    columns = {
+        "": rows.index,
+        "mode (se)": _with_error(rows["mode"], rows["se"]),
+        "mean (sd)": _with_error(rows["mean"], rows["sd"]),
+    }
+    title = "Conditional modes beside the posterior" + _omitted(groups)
+    return Table(from_columns(columns), title=title)
+
+
+def _worth(worth: pd.DataFrame) -> Table:
+    rows = worth.nlargest(MOST_PRINTED_ROWS, "share", keep="first")
+    counts = [formatted(n, ",.0f" if abs(n) >= 100 else "z.2g") for n in rows["observations"]]
+    columns = {"": rows.index, "observations": counts, "share": _formatted(rows["share"], ".0%")}
+    return Table(from_columns(columns), title="What each prior is worth" + _omitted(worth))
+
+
+def _with_error(values: pd.Series, errors: pd.Series) -> list[Number]:
+    return [
+        Number(f"{rounded(value, _COARSER * error)} ({rounded(error, _COARSER * error)})")
+        for value, error in zip(values, errors, strict=True)
+    ]
+
+
+def _formatted(values: pd.Series, spec: str) -> list[Number]:
+    return [formatted(value, spec) for value in values]

@@ -9,7 +9,7 @@ from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
-from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.diagnostics import mcse, posterior_summary
 from ppmle.posterior.draws.reading import draws_of
 
 
@@ -37,9 +37,9 @@ def main_table(
             "map": mode,
             "pull": (mode - mle) / se,
             "skew": (mean - mode) / se,
-            "mcse": (error := montecarlo.mcse(draws)),
+            "mcse": (error := mcse(draws)),
             "shift_mcse": error / se,
-            "sd_mcse": montecarlo.mcse(draws, "sd"),
+            "sd_mcse": mcse(draws, "sd"),
             "r_hat": summary["r_hat"],
             "ess": summary["ess"],
         }
@@ -57,23 +57,6 @@ def group_table(fit: Fit, posterior: xr.Dataset, ci_prob: float) -> pd.DataFrame
     summary = posterior_summary(draws_of(posterior, layout), ci_prob)
     mode, se = table["mode"].to_numpy(), np.where(table["se"] > 0, table["se"], np.nan)
     return table.assign(**summary, shift=(summary["mean"] - mode) / se, sd_ratio=summary["sd"] / se)
-
-
-def posterior_summary(draws: Array, ci_prob: float) -> dict[str, Vector]:
-    """The mean, standard deviation, equal-tailed interval and diagnostics of each element."""
-    tail = (1 - ci_prob) / 2
-    with np.errstate(invalid="ignore"):
-        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
-        mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1)
-    sizes = montecarlo.ess(draws), montecarlo.ess(draws, "tail", prob=0.05)
-    return {
-        "mean": mean,
-        "sd": sd,
-        "post_lower": lower,
-        "post_upper": upper,
-        "r_hat": montecarlo.r_hat(draws),
-        "ess": np.fmin(*sizes),
-    }
 
 
 def _overlap(first: Matrix, second: Matrix) -> Vector:

@@ -119,6 +119,15 @@ def test_predictions_at_new_data_are_compared_too():
     assert list(rows["sd"]) == pytest.approx(np.array([2, 3]) * law.std(), rel=1e-3)
 
 
+@pytest.mark.parametrize("x", [[2.0, -3.0], [0.7, 11.0, -0.3]])
+def test_the_verdict_names_the_first_of_several_equal_differences(x):
+    # Each prediction is a multiple of mu, so all the rows shrink and shift alike.
+    fit = ppmle.fit(model_with_data())
+    verdict = ppmle.compare_posterior(fit, normal_posterior(), predictions={"x": x}).verdict
+    assert "standard deviation of mu is" in verdict
+    assert "most in mu:" in verdict
+
+
 def test_a_prior_scale_in_the_posteriors_constant_data_is_the_one_used():
     posterior = tree({"mu": exact(normal_law(0, 0.5))}, constant_data={"tau": 0.5})
     found = ppmle.compare_posterior(ppmle.fit(model_with_data()), posterior)

@@ -11,8 +11,7 @@ from ppmle.display.report.blocks import PageBlock
 from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
-from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.verdict.printing import most_shifted
+from ppmle.posterior.result import Comparison, Comparisons, most_shifted
 from ppmle.text.numbers import estimate, number, with_error
 from ppmle.text.table import Table, from_columns, from_rows, largest
 

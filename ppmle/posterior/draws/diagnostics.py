@@ -1,16 +1,22 @@
-"""Warnings from a sampler's divergences, R-hat and effective sample size."""
+"""Monte Carlo errors and convergence diagnostics of draws with axes (chain, draw, element)."""
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtr, ndtri
 
+from ppmle.arrays import Array, Vector
+from ppmle.posterior.draws.reading import group_of
 from ppmle.text.wording import counted, listing
 
 # The limits that ArviZ recommends, and those past which the draws show nothing.
 _HIGH_R_HAT, _FAILED_R_HAT = 1.01, 1.1
 _LOW_ESS, _FAILED_ESS = 400, 50
 _FAILED_DIVERGENCES = 0.1
+# The chance that noise alone passes for a difference anywhere in a table: three sigma.
+_FALSE_ALARM = 2 * ndtr(-3.0)
 
 
 class Doubt(NamedTuple):
@@ -22,16 +28,22 @@ class Doubt(NamedTuple):
 
 def sampler_doubts(tree: xr.DataTree, diagnostics: pd.DataFrame) -> list[Doubt]:
     """``diagnostics`` has ``r_hat``, ``ess`` and ``sd`` for each sampled element."""
-    doubts = _divergences(tree)
-    r_hat = diagnostics["r_hat"].dropna().sort_values(ascending=False)
-    if len(high := r_hat[r_hat > _HIGH_R_HAT]):
+    doubts = []
+    diverging = np.asarray(group_of(tree, "sample_stats").get("diverging", []), dtype=bool)
+    if count := int(diverging.sum()):
+        message = (
+            f"The sampler had {counted(count, 'divergence')} in {diverging.size:,} draws, so it "
+            "may have missed part of the posterior. Raise target_accept, or reparameterise."
+        )
+        doubts.append(Doubt(message, count > _FAILED_DIVERGENCES * diverging.size))
+    r_hat, ess = diagnostics["r_hat"], diagnostics["ess"]
+    if len(high := r_hat[r_hat > _HIGH_R_HAT].sort_values(ascending=False, kind="stable")):
         message = (
             f"R-hat is above {_HIGH_R_HAT} for {listing(high.index, 4)} (up to "
             f"{high.iloc[0]:.3f}): the chains do not agree. Run them longer, or reparameterise."
         )
         doubts.append(Doubt(message, high.iloc[0] > _FAILED_R_HAT))
-    ess = diagnostics["ess"].dropna().sort_values()
-    if len(low := ess[ess < _LOW_ESS]):
+    if len(low := ess[ess < _LOW_ESS].sort_values(kind="stable")):
         message = (
             f"The effective sample size is under {_LOW_ESS} for {listing(low.index, 4)} (down to "
             f"{low.iloc[0]:.0f}), too few for reliable means and intervals. Take more draws."
@@ -42,15 +54,54 @@ def sampler_doubts(tree: xr.DataTree, diagnostics: pd.DataFrame) -> list[Doubt]:
     return doubts
 
 
-def _divergences(tree: xr.DataTree) -> list[Doubt]:
-    stats = tree.children.get("sample_stats")
-    if stats is None or "diverging" not in stats.data_vars:
-        return []
-    diverging = stats["diverging"].to_numpy().astype(bool)
-    if not (count := int(diverging.sum())):
-        return []
-    message = (
-        f"The sampler had {counted(count, 'divergence')} in {diverging.size:,} draws, so it may "
-        "have missed part of the posterior. Raise target_accept, or reparameterise."
-    )
-    return [Doubt(message, count > _FAILED_DIVERGENCES * diverging.size)]
+def posterior_summary(draws: Array, ci_prob: float) -> dict[str, Vector]:
+    """The mean, standard deviation, equal-tailed interval and diagnostics of each element."""
+    tail = (1 - ci_prob) / 2
+    with np.errstate(invalid="ignore"):
+        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
+        mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1)
+    bulk = _statistic("ess", draws, method="bulk")
+    tails = _statistic("ess", draws, method="tail", prob=0.05)
+    if draws.shape[0] == 1:
+        # R-hat needs two chains, and the halves of one can at least show a drift.
+        half = draws.shape[1] // 2
+        draws = draws[0, : 2 * half].reshape(2, half, -1)
+    return {
+        "mean": mean,
+        "sd": sd,
+        "post_lower": lower,
+        "post_upper": upper,
+        "r_hat": _statistic("rhat", draws),
+        "ess": np.fmin(bulk, tails),
+    }
+
+
+def critical_multiple(count: int) -> float:
+    """How many Monte Carlo errors the largest of so many figures can be off by chance."""
+    return float(-ndtri(_FALSE_ALARM / (2 * max(count, 1))))
+
+
+def mcse(draws: Array, method: str = "mean", **options: str | float) -> Vector:
+    return _statistic("mcse", draws, method=method, **options)
+
+
+def thinned(draws: Array, most: int) -> Array:
+    """Evenly spaced draws from every chain."""
+    kept = max(most // draws.shape[0], 8)
+    return draws[:, :: -(-draws.shape[1] // kept)]
+
+
+def _statistic(name: str, draws: Array, **options: str | float) -> Vector:
+    from arviz_stats.base import array_stats
+
+    result = np.full(draws.shape[-1], np.nan)
+    usable = np.isfinite(draws).all(axis=(0, 1))
+    usable[usable] = (spread := np.ptp(draws[..., usable], axis=(0, 1))) > 0
+    if usable.any():
+        # ArviZ takes a range under 1e-15 for a constant, whatever the units.
+        unit = spread[spread > 0]
+        with np.errstate(all="ignore"):
+            elements = np.moveaxis(draws[..., usable] / unit, -1, 0)
+            found = getattr(array_stats, name)(elements, **options)
+        result[usable] = found * unit if name == "mcse" else found
+    return result

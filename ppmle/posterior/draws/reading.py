@@ -17,7 +17,6 @@ from ppmle.text.wording import listing
 
 type Source = xr.DataTree | xr.Dataset | str | PathLike[str]
 
-
 _FEWEST_DRAWS = 8
 # These label their draws with the model's own coords.
 _LABELLING_SAMPLERS = ("pymc", "nutpie")
@@ -45,6 +44,10 @@ def read_posterior(source: Source) -> xr.DataTree:
             "nothing of the priors. Pass the result of pm.sample, or leave idata out."
         )
     return tree
+
+
+def group_of(tree: xr.DataTree, name: str) -> xr.Dataset:
+    return tree[name].to_dataset() if name in tree.children else xr.Dataset()
 
 
 def sample_dataset(tree: xr.DataTree) -> xr.Dataset:
@@ -108,7 +111,8 @@ def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices
     if given.equals(ours):
         return None
     # ArviZ and xarray number what has no labels, and such numbers say nothing about the order.
-    is_numbered = _is_numbering(index)
+    # Stan and R count from 1.
+    is_numbered = index.dtype.kind in "iu" and (is_count(index) or is_count(index - 1))
     if not is_same_dim and (is_numbered or isinstance(wanted, pd.RangeIndex)):
         return None
     if given.is_unique and ours.is_unique and (order := given.get_indexer(ours)).min() >= 0:
@@ -124,11 +128,6 @@ def _order(group: xr.Dataset, dim: Hashable, field: Field, axis: int) -> Indices
     missing = sorted({str(label) for label in wanted[~ours.isin(given)]})
     cause = f"lacks {listing(missing)}" if len(missing) else "repeats labels in another order"
     raise ModelError(f"The posterior's {name} {cause} along {dim}, so it cannot be aligned.")
-
-
-def _is_numbering(index: pd.Index) -> bool:
-    """From 0, or from 1 as Stan and R count."""
-    return index.dtype.kind in "iu" and (is_count(index) or is_count(index - 1))
 
 
 def _opened(path: str | PathLike[str]) -> xr.DataTree:

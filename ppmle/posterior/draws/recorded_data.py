@@ -6,14 +6,14 @@ from typing import NoReturn
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.evaluation.program import Values
 from ppmle.model.data.fingerprints import fingerprint, is_same
 from ppmle.model.data.original import constant_data, likelihood_data
 from ppmle.model.reader import ModelGraph
-from ppmle.posterior.draws.reading import aligned
+from ppmle.posterior.draws.reading import aligned, group_of
 from ppmle.text.wording import counted, listing
 
 _UNCHECKED = "The posterior has no observed_data group, so its data could not be checked."
@@ -25,7 +25,7 @@ _ZERO_SHARE = 1e-14
 
 def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
     """Raises ``ModelError`` if the data differ; returns a note if they cannot be compared."""
-    observed, constant = _group(tree, "observed_data"), _group(tree, "constant_data")
+    observed, constant = group_of(tree, "observed_data"), group_of(tree, "constant_data")
     ours = fit.fingerprints
     if observed and (missing := [name for name in ours.observed if name not in observed]):
         _refuse(f"it observed {listing(observed.data_vars)}, and not {listing(missing)}")
@@ -35,14 +35,16 @@ def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
         for data, theirs in zip(likelihood_data(graph), (observed, constant), strict=True):
             _compare(graph, data, theirs)
     else:
-        _compare_sums(ours.observed, observed)
-        _compare_sums(ours.constant, constant)
+        for sums, theirs in zip(ours, (observed, constant), strict=True):
+            for name in [name for name in sums if name in theirs]:
+                if not is_same(sums[name], fingerprint(theirs[name].values), in_order=False):
+                    _refuse(f"{name} differs")
     return [_UNCHECKED] if ours.observed and not observed else []
 
 
 def prior_settings(graph: ModelGraph, tree: xr.DataTree) -> Values:
     """The values that the posterior records for ``pm.Data`` which only the priors read."""
-    constant, predictors = _group(tree, "constant_data"), likelihood_data(graph)[1]
+    constant, predictors = group_of(tree, "constant_data"), likelihood_data(graph)[1]
     settings = {}
     for name, ours in constant_data(graph).items():
         if name in constant and name not in predictors and constant[name].size == ours.size:
@@ -74,18 +76,8 @@ def _compare(graph: ModelGraph, ours: Mapping[str, Array], theirs: xr.Dataset) -
             )
 
 
-def _compare_sums(ours: Mapping[str, Vector], theirs: xr.Dataset) -> None:
-    for name, sums in ours.items():
-        if name in theirs and not is_same(sums, fingerprint(theirs[name].values), in_order=False):
-            _refuse(f"{name} differs")
-
-
 def _refuse(reason: str) -> NoReturn:
     raise ModelError(
         f"The posterior is of other data than the fit: {reason}. Fit and sample the same data, "
         "or leave idata out to sample those of the fit."
     )
-
-
-def _group(tree: xr.DataTree, name: str) -> xr.Dataset:
-    return tree[name].to_dataset() if name in tree.children else xr.Dataset()

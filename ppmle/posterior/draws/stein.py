@@ -9,7 +9,7 @@ import numpy as np
 from ppmle.arrays import Array, Mask, Matrix
 from ppmle.model.space import Space
 from ppmle.model.support import charts
-from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.diagnostics import critical_multiple, mcse
 from ppmle.posterior.priors.factors import Priors
 
 # The score is heavy-tailed, so its errors are less sure than those of a mean.
@@ -76,6 +76,6 @@ def _residuals(scores: Matrix, z: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _is_biased(residuals: Matrix, chains: int, slack: float) -> Mask:
-    errors = montecarlo.mcse(residuals.reshape(chains, -1, residuals.shape[1]))
-    multiple = montecarlo.critical_multiple(residuals.shape[1]) + _EXTRA_ERRORS
+    errors = mcse(residuals.reshape(chains, -1, residuals.shape[1]))
+    multiple = critical_multiple(residuals.shape[1]) + _EXTRA_ERRORS
     return np.abs(residuals.mean(axis=0)) > np.maximum(slack, multiple * errors)

@@ -74,8 +74,9 @@ def coordinates_of(space: Space, natural: Array) -> Array:
 
 def unsampled_options(fit: Fit) -> list[str]:
     """The arguments of the fit that a sampler ignores, such as ``weights=``."""
-    given = fit.options.given
-    return [f"{name}=" for name in _UNSAMPLED if _is_used(given.get(name))]
+    given = fit.options.given.items()
+    used = [name for name, x in given if not isinstance(x, dict | list | tuple | bool) or x]
+    return [f"{name}=" for name in _UNSAMPLED if name in used]
 
 
 def own_baseline(fit: Fit) -> Baseline | Unavailable:
@@ -127,8 +128,3 @@ def _fitted_with_flat_priors(fit: Fit, model: pm.Model) -> Baseline:
         raise Unavailable(
             f"The posterior's model cannot be fitted with flat priors: {str(error).rstrip('.')}."
         ) from None
-
-
-def _is_used(option: object) -> bool:
-    is_empty = isinstance(option, dict | list | tuple) and not option
-    return not (option is None or option is False or is_empty)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
@@ -50,7 +50,8 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
     name = next(name for name, where in layout.slices.items() if positions[0] < where.stop)
     parameter = graph.space.parameter(name)
     element = int(positions[0]) - layout.slices[name].start
-    if is_improper(graph.model[name]) or _is_altered(graph, name):
+    added = [term for term in prior_terms(graph, graph.space) if term.name not in layout.slices]
+    if is_improper(graph.model[name]) or any(name in variables_in(t, graph.space) for t in added):
         return unknown
     is_elementwise = graph.term(graph.model[name]).shape == parameter.field.shape
     if parameter.is_plain and is_elementwise and not parents(graph.model, graph.model[name]):
@@ -78,19 +79,11 @@ def _is_derived(source: Fit | Comparison, graph: ModelGraph, label: str) -> bool
     return is_known and not matching(label, graph.space.layout.labels)
 
 
-def _is_altered(graph: ModelGraph, name: str) -> bool:
-    added = [
-        term for term in prior_terms(graph, graph.space) if term.name not in graph.space.slices
-    ]
-    return any(name in variables_in(term, graph.space) for term in added)
-
-
 def _exact(graph: ModelGraph, name: str, element: int, values: Array) -> Vector:
     logp = GraphFunction(graph.term(graph.model[name]).logp, graph.space)
-    is_moved = np.arange(graph.space.size) == graph.space.slices[name].start + element
     # The other elements stay where PyMC starts them, since one bad value can spoil them all.
     start = graph.space.coordinates(graph.initial)
-    points = (np.where(is_moved, value, start) for value in values.ravel())
+    points = (replaced(start, graph.space.slices[name].start + element, x) for x in values.ravel())
     return np.exp([logp.value(point)[element] for point in points]).reshape(values.shape)
 
 

@@ -1,6 +1,6 @@
 """A model's priors as separate factors, any of which can be added to its likelihood."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,8 +16,10 @@ from ppmle.likelihood.total import Total
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.priors import hyperparameters, prior_terms, variables_in
-from ppmle.posterior.draws.reading import draws_of
+from ppmle.posterior.draws.reading import draws_of, sample_dataset
+from ppmle.posterior.draws.recorded_data import prior_settings
 from ppmle.posterior.priors.baseline import Baseline, Unavailable
+from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
 # Past any of these limits a vector's prior counts as one, since each factor costs a refit.
@@ -46,10 +48,10 @@ class PriorFactor:
 class Priors:
     """A baseline's priors. Raises ``Unavailable`` if they cannot be evaluated."""
 
-    def __init__(self, baseline: Baseline, posterior: xr.Dataset, settings: Values) -> None:
+    def __init__(self, baseline: Baseline, tree: xr.DataTree) -> None:
         problem = baseline.problem
         graph, space = problem.graph, problem.space
-        self.baseline, self.problem, self.settings = baseline, problem, settings
+        self.baseline, self.problem, self.settings = baseline, problem, prior_settings(graph, tree)
         terms = prior_terms(graph, space)
         for term in terms:
             if latent := set(variables_in(term, graph.space)) - set(space.slices):
@@ -58,7 +60,7 @@ class Priors:
                     "fit integrates out."
                 )
         self.hyperparameters = hyperparameters(graph, terms)
-        self._space = replace(space, data={**space.data, **settings, **self._medians(posterior)})
+        self._space = replace(space, data={**space.data, **self.settings, **self._medians(tree)})
         self._parts = [term_likelihood(term, self._space, problem.box.centre) for term in terms]
         count = sum(part.term.n_rows for part in self._parts)
         work = count * space.size**2 * (problem.n_rows + space.size)
@@ -66,14 +68,7 @@ class Priors:
         most = _MOST_KINKED_FACTORS if has_kinks else _MOST_FACTORS
         self.is_by_element = count <= most and work <= _MOST_WORK
         self.factors = [factor for part in self._parts for factor in self._factors(part)]
-
-    @cached_property
-    def posterior(self) -> Likelihood:
-        """The log posterior density of the natural values, with no Jacobian."""
-        return self._times_likelihood(self._parts)
-
-    def with_only(self, factor: PriorFactor) -> Likelihood:
-        return self._times_likelihood([factor.density])
+        self.posterior = LogPosterior(problem, self._parts)
 
     def value(self, x: Vector) -> float:
         return sum(part.value(x) for part in self._parts)
@@ -85,12 +80,9 @@ class Priors:
         centre = self.problem.box.centre
         return bool(added) and GraphNonsmoothSet(added, centre).boundaries is not None
 
-    def _times_likelihood(self, parts: Sequence[TermLikelihood]) -> Likelihood:
-        return _LogPosterior(self.problem.likelihood, parts, self.problem.box.centre)
-
-    def _medians(self, posterior: xr.Dataset) -> Values:
+    def _medians(self, tree: xr.DataTree) -> Values:
         """A hyperparameter that the likelihood never sees has no estimate but the draws'."""
-        graph, values = self.problem.graph, {}
+        graph, posterior, values = self.problem.graph, sample_dataset(tree), {}
         for name, symbol in self.hyperparameters.items():
             if name not in posterior:
                 raise Unavailable(f"The priors depend on {name}, which the posterior lacks.")
@@ -120,14 +112,12 @@ class Priors:
         ]
 
 
-class _LogPosterior(Total):
-    """A likelihood and some priors, nonsmooth wherever either is."""
+class LogPosterior(Total):
+    """A likelihood and some priors, with no Jacobian. It is nonsmooth wherever either is."""
 
-    def __init__(
-        self, likelihood: Likelihood, priors: Sequence[TermLikelihood], anchor: Vector
-    ) -> None:
-        super().__init__([likelihood, *priors])
-        self._priors, self._anchor = priors, anchor
+    def __init__(self, problem: Problem, priors: Sequence[TermLikelihood]) -> None:
+        super().__init__([problem.likelihood, *priors])
+        self._priors, self._anchor = priors, problem.box.centre
 
     @cached_property
     def nonsmooth(self) -> NonsmoothSet:
@@ -141,9 +131,9 @@ class _JointNonsmoothSet:
     likelihood: Likelihood
     priors: NonsmoothSet
 
-    @property
-    def _sets(self) -> list[NonsmoothSet]:
-        return list(filter(None, [self.likelihood.nonsmooth, self.priors]))
+    def _stacked(self, margins: Callable[[NonsmoothSet], VectorFunction | None]) -> Stacked | None:
+        sets = filter(None, [self.likelihood.nonsmooth, self.priors])
+        return Stacked(parts) if (parts := list(filter(None, map(margins, sets)))) else None
 
     def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
         own = self.likelihood.nonsmooth
@@ -153,11 +143,11 @@ class _JointNonsmoothSet:
 
     @property
     def boundaries(self) -> VectorFunction | None:
-        return _stacked(each.boundaries for each in self._sets)
+        return self._stacked(lambda each: each.boundaries)
 
     @property
     def kinks(self) -> VectorFunction | None:
-        return _stacked(each.kinks for each in self._sets)
+        return self._stacked(lambda each: each.kinks)
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
         return self.likelihood.nonsmooth.thresholds(x) if self.likelihood.nonsmooth else {}
@@ -166,7 +156,3 @@ class _JointNonsmoothSet:
     def stepwise(self) -> Mask:
         own = self.likelihood.nonsmooth
         return own.stepwise if own else np.zeros(self.likelihood.size, dtype=bool)
-
-
-def _stacked(functions: Iterable[VectorFunction | None]) -> VectorFunction | None:
-    return Stacked(parts) if (parts := list(filter(None, functions))) else None

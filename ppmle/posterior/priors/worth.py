@@ -6,13 +6,15 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 from scipy.linalg import orth
+from scipy.special import softmax
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.model.priors import variables_in
 from ppmle.model.response.declared import data_terms, trials
-from ppmle.posterior.draws.unconstrained import UnconstrainedScale
+from ppmle.model.support import charts
 from ppmle.posterior.priors.factors import PriorFactor, Priors
+from ppmle.problem.problem import Problem
 
 # Limits on the work: the directions for each prior, and the size of the matrix of rows' scores.
 _MOST_DIRECTIONS, _MOST_SCORES = 20, 2e7
@@ -25,9 +27,44 @@ _SHARE_DECIMALS = 12
 _LEAST_CURVATURE, _MOST_CURVATURE = 2 / 3, 3 / 2
 
 
+class _SamplerScale:
+    """Maps a point ``x`` to a sampler's ``u``: log, logit, and log ratios for a simplex."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._box, space = problem.box, problem.space
+        self._simplexes = [
+            (space.slices[p.name], p.chart.box[0].shape[-1])
+            for p in space.parameters
+            if isinstance(p.chart, charts.Simplex)
+        ]
+
+    def forward(self, x: Vector) -> Vector:
+        u = self._box.unconstrain(x)
+        for where, sticks in self._simplexes:
+            logs = _log_cells(x[where].reshape(-1, sticks))
+            u[where] = (logs[:, :-1] - logs[:, -1:]).ravel()
+        return u
+
+    def backward(self, u: Vector) -> Vector:
+        x = self._box.constrain(u)
+        for where, sticks in self._simplexes:
+            cells = softmax(np.pad(u[where].reshape(-1, sticks), [(0, 0), (0, 1)]), axis=1)
+            x[where] = charts.Simplex(cells.shape).coordinates(cells, {}).ravel()
+        return x
+
+    def log_jacobian(self, x: Vector) -> Vector:
+        """Each coordinate's part of what turns a natural density into that of ``u``."""
+        with np.errstate(all="ignore"):
+            parts = np.log(self._box.slopes(x)[0])
+        for where, sticks in self._simplexes:
+            logs = _log_cells(x[where].reshape(-1, sticks))
+            parts[where] = (logs[:, :-1] + logs[:, -1:] / sticks).ravel()
+        return parts
+
+
 def prior_worth(priors: Priors, points: Matrix) -> pd.DataFrame:
     """A row for each prior. ``points`` are the draws, as coordinates."""
-    problem, scale = priors.problem, UnconstrainedScale(priors.problem)
+    problem, scale = priors.problem, _SamplerScale(priors.problem)
     discrete = problem.space.discrete
     u = np.array([scale.forward(x) for x in points])
     u[:, discrete] = scale.forward(problem.box.interior(np.round(np.median(points, 0))))[discrete]
@@ -45,31 +82,30 @@ def prior_worth(priors: Priors, points: Matrix) -> pd.DataFrame:
     return pd.DataFrame({"observations": observations, "share": np.minimum(shares, 1)}, labels)
 
 
-def _share(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Matrix) -> float:
+def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> float:
     """The prior's part of the fall in log density over one posterior standard deviation."""
     if len(u) < 2 or not (directions := _directions(u, _features(priors, factor, scale, u))).size:
         return np.nan
     owned = factor.coordinates if factor.is_declared else factor.coordinates[:0]
-    continuous = ~priors.problem.space.discrete
+    centre = u.mean(axis=0)
 
     def curvatures(density: Callable[[Vector], float], jacobian: Indices) -> Vector:
         def log_density(position: Vector) -> float:
             x = scale.backward(position)
             return density(x) + scale.log_jacobian(x)[jacobian].sum()
 
-        centre = u.mean(axis=0)
         sides = [log_density(centre + step) + log_density(centre - step) for step in directions]
         return 2 * log_density(centre) - np.array(sides)
 
     with np.errstate(all="ignore"):
         own = curvatures(factor.density.value, owned)
-        whole = curvatures(priors.posterior.value, np.flatnonzero(continuous))
+        whole = curvatures(priors.posterior.value, np.flatnonzero(~priors.problem.space.discrete))
         whole = np.where((whole > _LEAST_CURVATURE) & (whole < _MOST_CURVATURE), whole, 1.0)
         share = own.sum() / whole.sum()
     return float(np.round(share, _SHARE_DECIMALS)) + 0.0 if np.isfinite(share) else np.nan
 
 
-def _features(priors: Priors, factor: PriorFactor, scale: UnconstrainedScale, u: Matrix) -> Matrix:
+def _features(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> Matrix:
     """What the prior restricts: its own coordinates, or its scores if it ties several variables."""
     term, problem = factor.density.term, priors.problem
     if factor.is_declared and variables_in(term, problem.space) == [term.name]:
@@ -106,3 +142,10 @@ def _informative_counts(priors: Priors, x: Vector) -> Vector:
             own = np.array([sizes @ matters[:, f.coordinates].any(axis=1) for f in priors.factors])
             counts = np.where(own > 0, own, counts)
     return counts
+
+
+def _log_cells(shares: Vector) -> Vector:
+    """The logarithms of the cells of simplexes, from their stick-breaking shares."""
+    with np.errstate(all="ignore"):
+        left = np.pad(np.cumsum(np.log1p(-shares), axis=1), [(0, 0), (1, 0)])
+        return left + np.pad(np.log(shares), [(0, 0), (0, 1)])

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Mask
-from ppmle.posterior.draws.diagnostics import Doubt
-from ppmle.posterior.draws.montecarlo import critical_multiple
+from ppmle.posterior.draws.diagnostics import Doubt, critical_multiple
 from ppmle.posterior.joint import CONFLICT
+from ppmle.posterior.priors.attribution import first_largest
 from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.result import Comparison
 from ppmle.text.numbers import rounded
@@ -42,7 +42,7 @@ def verdict(found: Comparison, doubts: Sequence[Doubt], causes: Mapping[str, str
         _shifts(table, is_shifted, causes) if is_shifted.any() else _agreement(table),
         _spreads(table[is_rescaled]),
         _changes(found, causes, differs),
-        _worth_and_conflict(found, causes) if differs else _jointly(found),
+        *([_worth(found.worth, causes), _conflict(found)] if differs else [_jointly(found)]),
     ]
     return " ".join(filter(None, sentences)) or "The table sets the two side by side."
 
@@ -96,9 +96,8 @@ def _infinite(table: pd.DataFrame, causes: Mapping[str, str]) -> str:
     row = rows.iloc[0]
     limit = row["mle_lower"] if row["mle"] > 0 else row["mle_upper"]
     side = "above" if row["mle"] > 0 else "below"
-    data = f"the data say only that {row.name} is {side} {limit:.3g}, and " * bool(
-        np.isfinite(limit)
-    )
+    known = f"the data say only that {row.name} is {side} {limit:.3g}, and "
+    data = known if np.isfinite(limit) else ""
     return (
         f"There is no finite MLE of {listing(rows.index, 4)}: {data}the posterior mean of "
         f"{row['mean']:.3g}{'' if data else f' for {row.name}'} is finite only because of "
@@ -107,12 +106,9 @@ def _infinite(table: pd.DataFrame, causes: Mapping[str, str]) -> str:
 
 
 def _unidentified(table: pd.DataFrame) -> str:
-    if (rows := table[table["mle"].isna()]).empty:
+    if not (names := listing(table.index[table["mle"].isna()], 4)):
         return ""
-    return (
-        f"The data alone do not determine {listing(rows.index, 4)}, so the posterior there rests "
-        "on the priors."
-    )
+    return f"The data alone do not determine {names}, so the posterior there rests on the priors."
 
 
 def _on_edge(rows: pd.DataFrame) -> str:
@@ -208,33 +204,27 @@ def _changes(found: Comparison, causes: Mapping[str, str], differs: bool) -> str
     return " ".join(sentences)
 
 
-def _worth_and_conflict(found: Comparison, causes: Mapping[str, str]) -> str:
-    """The prior that is worth the most observations, and any conflict with the data."""
-    sentences = []
-    if not found.worth.empty:
-        worth = found.worth
-        rows = worth[np.isfinite(worth["observations"]) & (worth["share"] > _WORTH_MENTIONING)]
-        if len(rows):
-            row = _largest(rows, rows["share"])
-            cause, count = causes[row.name], float(f"{row['observations']:.2g}")
-            amount = counted(count, "observation")
-            sentences.append(f"{cause[0].upper()}{cause[1:]} is worth about {amount}.")
-    if names := _conflicts(found):
-        sentences.append(f"Prior and data appear to conflict over {listing(names, 4)}.")
-    return " ".join(sentences)
+def _worth(worth: pd.DataFrame, causes: Mapping[str, str]) -> str:
+    """The prior that has the largest share of the posterior's precision."""
+    if worth.empty:
+        return ""
+    rows = worth[np.isfinite(worth["observations"]) & (worth["share"] > _WORTH_MENTIONING)]
+    if rows.empty:
+        return ""
+    row = _largest(rows, rows["share"])
+    cause, count = causes[row.name], float(f"{row['observations']:.2g}")
+    return f"{cause[0].upper()}{cause[1:]} is worth about {counted(count, 'observation')}."
 
 
-def _conflicts(found: Comparison) -> list[str]:
+def _conflict(found: Comparison) -> str:
     """Power-scaling alone also flags a strong prior that agrees, and what another prior moves."""
     if found.conflict.empty:
-        return []
+        return ""
     table = found.table
     apart = table["pull"].abs() / np.sqrt((1 - table["sd_ratio"] ** 2).clip(lower=0.5))
-    rows = table[(found.conflict["diagnosis"] == CONFLICT) & (apart > _CONFLICT_Z)]
-    owners = found.attribution.columns
-    return [
-        label for label, main in rows["main_prior"].items() if main == label or label not in owners
-    ]
+    main = table["main_prior"][(found.conflict["diagnosis"] == CONFLICT) & (apart > _CONFLICT_Z)]
+    names = [name for name, cause in main.items() if cause == name or name not in found.attribution]
+    return f"Prior and data appear to conflict over {listing(names, 4)}." if names else ""
 
 
 def _jointly(found: Comparison) -> str:
@@ -259,7 +249,7 @@ def _relative_error(table: pd.DataFrame) -> pd.Series:
 
 
 def _largest(rows: pd.DataFrame, size: pd.Series) -> pd.Series:
-    return rows.iloc[int(size.to_numpy().argmax())]
+    return rows.iloc[first_largest(size.to_numpy())]
 
 
 def _log(values: pd.Series) -> pd.Series:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Array, Mask
-from ppmle.posterior.draws import montecarlo
+from ppmle.posterior.draws.diagnostics import critical_multiple, mcse
 from ppmle.posterior.result import Change
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
@@ -20,14 +20,15 @@ def changed_conclusions(
 ) -> tuple[list[Change], list[str]]:
     """The changes among the elements that can take either sign, and a note on close calls."""
     rows, draws = table[is_signed], draws[..., is_signed]
-    multiple, tail = montecarlo.critical_multiple(len(rows)), (1 - ci_prob) / 2
+    multiple, tail = critical_multiple(len(rows)), (1 - ci_prob) / 2
     lower_noise, upper_noise = (
-        multiple * montecarlo.mcse(draws, "quantile", prob=prob) for prob in (tail, 1 - tail)
+        multiple * mcse(draws, "quantile", prob=prob) for prob in (tail, 1 - tail)
     )
     changes, close = [], []
     for k, row in enumerate(rows.itertuples()):
         ours, theirs = _side(row.mle_lower, row.mle_upper), _side(row.post_lower, row.post_upper)
-        if _changes_sign(row, multiple):
+        is_clear = abs(row.mle) > _ROUNDING * row.sd and abs(row.mean) > multiple * row.mcse
+        if is_clear and np.sign(row.mle) == -np.sign(row.mean):
             changes.append(_sign_change(row, both_include_zero=ours == theirs == 0))
         if ours is None or theirs is None or (ours == 0) == (theirs == 0):
             continue
@@ -47,11 +48,6 @@ def _side(lower: float, upper: float) -> int | None:
     if lower > 0 or upper < 0:
         return 1 if lower > 0 else -1
     return None if np.isnan(lower) or np.isnan(upper) else 0
-
-
-def _changes_sign(row: Any, multiple: float) -> bool:
-    is_clear = abs(row.mle) > _ROUNDING * row.sd and abs(row.mean) > multiple * row.mcse
-    return bool(is_clear and np.sign(row.mle) == -np.sign(row.mean))
 
 
 def _sign_change(row: Any, both_include_zero: bool) -> Change:
