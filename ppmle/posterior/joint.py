@@ -42,7 +42,7 @@ def joint_check(baseline: Baseline, loglik: Matrix, ci_prob: float) -> JointChec
     deviance = 2 * (solution.loglik - loglik)
     if solution.is_unbounded or not np.isfinite(deviance).all():
         return None
-    df = baseline.problem.space.size - (0 if solution.is_identified else solution.flat.shape[1])
+    df = baseline.problem.space.size - solution.n_unidentified
     mean, [error] = float(deviance.mean()), mcse(deviance[..., None])
     coverage = float(np.mean(deviance <= chdtri(df, 1 - ci_prob)))
     differs = abs(mean - df) > max(critical_multiple(1) * error, _MATERIAL * np.sqrt(2 * df))
