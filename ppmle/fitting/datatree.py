@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import compress
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Array, Mask, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
@@ -44,12 +44,10 @@ type Drawn = tuple[Field, Matrix, Mask]
 
 
 def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr.DataTree:
-    for name, count in {"draws": draws, "chains": chains}.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    count = checked_count("draws", draws) * checked_count("chains", chains)
     rng = np.random.default_rng(random_seed)
     marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": fit.cov_kind}
-    groups = {"posterior": _posterior(list(_drawn(fit, chains * draws, rng)), chains, marks)}
+    groups = {"posterior": _posterior(list(_drawn(fit, count, rng)), chains, marks)}
     if fit.problem and fit.solution and fit.problem.has_rows:
         graph = fit.problem.graph
         groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Seed
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.findings import Status
@@ -102,7 +103,7 @@ def fit(
         penalty=penalty,
         backend=backend,
     )
-    problem = replace(build_problem(model, options), settings=settings, workers=workers)
+    problem = replace(build_problem(model, options), settings=replace(settings, workers=workers))
     return maximised(problem, initvals, starts, random_seed, progressbar)
 
 
@@ -123,7 +124,7 @@ def maximised(
             )
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
-    result = assemble(replace(solved, settings=settings, workers=None), solution)
+    result = assemble(replace(solved, settings=replace(settings, workers=None)), solution)
     if not problem.options.constraints:
         is_given = result.is_fixed | ~np.isfinite(result.estimates.value)
         check_estimate(solved.space, solution.point, is_given)
@@ -138,15 +139,13 @@ def checked_settings(
 ) -> Settings:
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise ModelError(f"There is no method {method!r}. {suggestion('', METHODS)}")
-    counts = {"starts": 1 if starts is None else starts, "max_iterations": max_iterations}
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    checked_count("starts", 1 if starts is None else starts)
+    max_iterations = checked_count("max_iterations", max_iterations)
     if not isinstance(tolerance, Real) or not 0 < tolerance <= _LOOSEST_TOLERANCE:
         raise ModelError(
             f"tolerance must be above 0 and at most {_LOOSEST_TOLERANCE}, not {tolerance!r}."
         )
-    return Settings(method.lower(), float(tolerance), int(max_iterations))
+    return Settings(method.lower(), float(tolerance), max_iterations)
 
 
 def _convergence_error(problem: Problem, failure: SearchFailed) -> ConvergenceError:

@@ -28,7 +28,9 @@ class Settings:
     method: str = "newton"
     tolerance: float = 1e-8
     max_iterations: int = 1000
+    # What hears of each step, and where a multistart climbs. Set only while a fit is under way.
     on_step: Callable[[float], None] | None = None
+    workers: Workers = None
 
 
 class VarianceComponent(NamedTuple):
@@ -48,8 +50,6 @@ class Objective:
     box: Box
     conditions: Conditions = field(default_factory=Conditions.none)
     settings: Settings = field(default_factory=Settings)
-    # Where a multistart climbs.
-    workers: Workers = None
     # The number of observations, which sets how far apart starts lie, and the cost of a pass.
     nobs: float = 1
     n_rows: int = 1

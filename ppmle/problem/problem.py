@@ -23,7 +23,6 @@ from ppmle.problem.blocks import Blocks, InMemory
 from ppmle.problem.mixture_starts import mixture_starts
 from ppmle.problem.options import Options
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
-from ppmle.workers import Workers
 
 if TYPE_CHECKING:
     # A problem and its latents refer to each other.
@@ -58,8 +57,6 @@ class Problem(HoldsGraphs):
     notes: tuple[str, ...] = ()
     # The restrictions that the box cannot hold.
     conditions: Conditions = field(default_factory=Conditions.none)
-    # Where a multistart climbs. Set only while a fit is under way.
-    workers: Workers = None
     # How far a finer rule would move the estimates, in standard errors. It is NaN if there is no
     # finer rule, and None if that was never asked.
     approximation_error: float | None = None
@@ -97,7 +94,6 @@ class Problem(HoldsGraphs):
             self.box,
             self.conditions,
             self.settings,
-            self.workers,
             nobs=self.nobs or n_rows,
             n_rows=n_rows,
             variables=space.slices,

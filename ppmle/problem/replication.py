@@ -1,11 +1,10 @@
 """New data drawn from a model at given parameter values, and the problem of fitting them."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Array, Seed, Vector
+from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.response.declared import has_censoring_by_outcome
@@ -36,18 +35,3 @@ def require_known_censoring(problem: Problem, purpose: str, advice: str) -> None
                 f"{purpose} needs the limit at which each row of {term.name} would have been "
                 "censored, but the model has limits only for the rows that were. " + advice
             )
-
-
-def generator(random_seed: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(random_seed)
-    except (TypeError, ValueError):
-        raise ModelError(
-            f"random_seed must be a whole number from 0 or a Generator, not {random_seed!r}."
-        ) from None
-
-
-def checked_draws(draws: Any, least: int = 1, argument: str = "draws") -> int:
-    if not isinstance(draws, Integral) or isinstance(draws, bool) or draws < least:
-        raise ModelError(f"{argument} must be a whole number of at least {least}, not {draws!r}.")
-    return int(draws)

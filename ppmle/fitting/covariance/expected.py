@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from ppmle.arguments import checked_count, generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import ScoreVariance
 from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import Replicator, checked_draws, generator, require_known_censoring
+from ppmle.problem.replication import Replicator, require_known_censoring
 
 # The draws are split into this many batches, whose spread gives the Monte Carlo error.
 _BATCHES = 20
@@ -17,7 +18,7 @@ _BATCHES = 20
 def expected_information(
     problem: Problem, x: Vector, basis: Matrix, *, draws: int = 400, random_seed: Seed = 0
 ) -> ScoreVariance:
-    draws = checked_draws(draws, 2)
+    draws = checked_count("draws", draws, 2)
 
     def of_block(block: Block) -> ScoreVariance:
         rng = generator(random_seed)

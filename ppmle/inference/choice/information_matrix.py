@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.scores import row_scores
@@ -13,7 +14,6 @@ from ppmle.likelihood.differences import STEP, derivative
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import checked_draws
 from ppmle.problem.weights import require_unweighted_density
 from ppmle.text.wording import counted
 from ppmle.workers import Workers
@@ -62,7 +62,7 @@ def information_matrix_test(
         raise ModelError("The model fits every moment that the test compares, so there is no test.")
     if bootstrap is None:
         return concluded(_KIND, _NULL, statistic, Reference.chi2(df, _OVERSIZED))
-    draws = checked_draws(bootstrap, 19, "bootstrap")
+    draws = checked_count("bootstrap", bootstrap, 19)
     try:
         resample = ParametricResampler(problem, solution.point, "The test's bootstrap", "")
     except ModelError as error:

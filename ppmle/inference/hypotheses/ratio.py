@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -25,7 +26,7 @@ from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import Replicator, checked_draws, require_known_censoring
+from ppmle.problem.replication import Replicator, require_known_censoring
 from ppmle.problem.starts import usable_start
 from ppmle.remarks import warn
 from ppmle.text.wording import counted
@@ -114,7 +115,7 @@ def lr_test(
 
 def _checked(bootstrap: Any) -> int:
     try:
-        return checked_draws(bootstrap, 19)
+        return checked_count("draws", bootstrap, 19)
     except ModelError:
         raise ModelError(
             f"bootstrap is a number of replicates, at least 19, such as 999, not {bootstrap!r}."

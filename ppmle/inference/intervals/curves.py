@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
@@ -22,7 +23,6 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.likelihood.vector_function import Stacked
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.profile import Profile, Target
-from ppmle.problem.replication import checked_draws
 from ppmle.progress import Advance, progress
 from ppmle.remarks import warn
 from ppmle.text.wording import counted, listing, suggestion
@@ -230,7 +230,7 @@ def _grid(values: ArrayLike, name: str) -> Vector:
 
 def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
     """Values across the profile interval. An endless side is drawn twice as long as the other."""
-    points = checked_draws(points, 2, "points")
+    points = checked_count("points", points, 2)
     problem, solution = fit.engine("A profile likelihood")
     z = z if z > 0 else critical_z(0.99)
     pieces = pieces_of(problem, solution, z)

@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
+from ppmle.arguments import generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z, wald_limits
@@ -24,7 +25,6 @@ from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
-from ppmle.problem.replication import generator
 
 # The fewest draws for an interval, and the most numbers that they may take in memory.
 _DRAWS, _MOST_CELLS = 4000, 2**27

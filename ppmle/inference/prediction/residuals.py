@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri_exp
 
+from ppmle.arguments import generator
 from ppmle.arrays import Array, Indices, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -12,7 +13,6 @@ from ppmle.model.layout import Layout
 from ppmle.model.response.declared import observed_cells
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
-from ppmle.problem.replication import generator
 
 
 def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr.Dataset:

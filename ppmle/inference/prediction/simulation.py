@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ppmle.arguments import checked_count, generator
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -13,7 +14,6 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.terms import Term
-from ppmle.problem.replication import checked_draws, generator
 
 
 def simulate(
@@ -45,7 +45,7 @@ def simulate(
     Raises:
         ModelError: A term is a Potential, or a CustomDist with no way to draw from it.
     """
-    draws, rng = checked_draws(draws), generator(random_seed)
+    draws, rng = checked_count("draws", draws), generator(random_seed)
     scenario = Scenario(
         fit, "Simulation", data, coords, censored=censored, conditional=False, series=series
     )

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.findings import Status
@@ -21,7 +22,6 @@ from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import Refitter, map_replicates
 from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResampler
 from ppmle.model.layout import Layout
-from ppmle.problem.replication import checked_draws
 from ppmle.remarks import warn
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
@@ -138,7 +138,7 @@ def bootstrap(
         ModelError: The fit has no finite estimate, or the model does not allow this kind.
     """
     problem, solution = fit.engine("The bootstrap")
-    draws = checked_draws(draws, 2)
+    draws = checked_count("draws", draws, 2)
     if fit.status is Status.no_maximum:
         raise ModelError(
             "The fit has no maximum, so there is no estimate to bootstrap. Use confint(fit) for "

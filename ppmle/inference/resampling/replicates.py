@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from ppmle.arguments import generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
@@ -19,7 +20,6 @@ from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import generator
 from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.text.wording import listing

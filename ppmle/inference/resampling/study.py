@@ -10,6 +10,7 @@ import pymc as pm
 import xarray as xr
 from scipy.linalg import null_space
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Mask, Matrix, Seed, Vector, axes_of
 from ppmle.errors import ModelError, PpmleError
 from ppmle.fitting.assembly import assemble
@@ -25,7 +26,6 @@ from ppmle.optimize.solution import Solution
 from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
-from ppmle.problem.replication import checked_draws
 from ppmle.problem.starts import require_in_support
 from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Lines, as_text
@@ -96,7 +96,7 @@ def simulation_study(
     Returns:
         The study, whose ``table`` has each estimate's bias, error and coverage.
     """
-    draws, _ = checked_draws(draws, 2), critical_z(ci_prob)
+    draws, _ = checked_count("draws", draws, 2), critical_z(ci_prob)
     kind = interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
     problem = fit.engine("A simulation study")[0] if fit else build_problem(model)

@@ -103,12 +103,13 @@ class _Multistart:
     def run(self, start: Vector, found: Maxima, count: int, rng: np.random.Generator) -> None:
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
-        quick = replace(_STRETCH, on_step=self.objective.settings.on_step)
+        settings = self.objective.settings
+        quick = replace(_STRETCH, on_step=settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
         # Steps in other processes cannot move the progress bar.
-        sent = quick if self.objective.workers is None else _STRETCH
+        sent = quick if settings.workers is None else _STRETCH
         climb = partial(_guarded_climb, self.likelihood, self.box, sent)
-        with mapping(climb, self.objective.workers) as climbs:
+        with mapping(climb, settings.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
             wide = self._starts(start, centre, count, rng)
             is_scanned = self.suggest is None and found
