@@ -63,15 +63,20 @@ def export_table(
     """
     target = None if path is None else destination(path)
     chosen = _format(format, target)
-    selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     if isinstance(source, Fit):
-        frame, table = _of_fit(source, selection | {"null": null}, ci_prob, ci_kind)
+        selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
+        frame = summary(source, var_names, **selection, ci_prob=ci_prob, ci_kind=ci_kind, null=null)
+        frame = frame.rename_axis("parameter")
+        robust = [] if source.cov_kind == "observed" else [f"Covariance: {source.cov_kind}."]
+        table = tables.estimates_table(frame, ci_prob, ci_kind, {})
+        table = replace(table, notes=tables.caveats(source) + robust)
     elif isinstance(source, Comparison | Comparisons | pd.DataFrame):
         if var_names is not None or coords is not None:
             raise ModelError("var_names and coords choose among a fit's rows, not a table's.")
         frame, table = _of_table(source)
     else:
-        frame, table = _of_fits(_named_fits(source), selection)
+        fits = _named_fits(source)
+        frame, table = _of_fits(fits, _summaries(fits, var_names, filter_vars, coords or {}))
     # CSV has the result's own columns, unrounded.
     text = _RENDERERS[chosen](Table(frame) if chosen == "csv" else table)
     if target:
@@ -89,22 +94,13 @@ def _format(format: str | None, target: Path | None) -> str:
     return chosen
 
 
-def _of_fit(
-    fit: Fit, selection: dict[str, Any], ci_prob: float, ci_kind: str
-) -> tuple[pd.DataFrame, Table]:
-    frame = summary(fit, **selection, ci_prob=ci_prob, ci_kind=ci_kind)
-    table = tables.estimates_table(frame, ci_prob, ci_kind, {})
-    robust = [] if fit.cov_kind == "observed" else [f"Covariance: {fit.cov_kind}."]
-    return frame.rename_axis("parameter"), replace(table, notes=tables.caveats(fit) + robust)
-
-
 def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, Table]:
     if isinstance(source, pd.DataFrame):
         return source, Table(source)
     notes = [*source.warnings, *tables.caveats(source.fit)]
     if isinstance(source, Comparisons):
         return source.table, replace(tables.several_table(source), notes=notes)
-    table = tables.comparison_table(source, source.table)
+    table = tables.comparison_table(source)
     return source.table.rename_axis("parameter"), replace(table, notes=notes)
 
 
@@ -120,8 +116,9 @@ def _named_fits(source: Any) -> dict[str, Fit]:
     return {str(name): fit for name, fit in source.items()}
 
 
-def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFrame, Table]:
-    summaries = _summaries(fits, **selection)
+def _of_fits(
+    fits: dict[str, Fit], summaries: dict[str, pd.DataFrame]
+) -> tuple[pd.DataFrame, Table]:
     columns = {f"{name} {x}": rows[x] for name, rows in summaries.items() for x in ("mle", "se")}
     facts = {f"{name} mle": tables.statistics(fit) for name, fit in fits.items()}
     frame = pd.concat([tables.aligned(columns, None), pd.DataFrame(facts, dtype=object)])
@@ -129,34 +126,35 @@ def _of_fits(fits: dict[str, Fit], selection: dict[str, Any]) -> tuple[pd.DataFr
 
 
 def _summaries(
-    fits: dict[str, Fit], var_names: VarNames, filter_vars: Filter, coords: Mapping[str, Any] | None
+    fits: dict[str, Fit], var_names: VarNames, filter_vars: Filter, coords: Mapping[str, Any]
 ) -> dict[str, pd.DataFrame]:
     """Each fit's share of the selection. A name or a dim is an error only if no fit has it."""
-    keys = list(var_names) if isinstance(var_names, list | tuple) else [var_names] * bool(var_names)
-    asked: list[tuple[str, Any]] = [("var_names", key) for key in keys]
-    asked += [("coords", {dim: values}) for dim, values in (coords or {}).items()]
-    usable: dict[str, list[tuple[str, Any]]] = {name: [] for name in fits}
-    for argument, value in asked:
-        errors = []
+
+    def lacking(**selection: Any) -> set[str]:
+        errors = {}
         for name, fit in fits.items():
             try:
                 with suppress(NothingLeft):
-                    select(fit, filter_vars=filter_vars, **{argument: value})
-                usable[name].append((argument, value))
+                    select(fit, filter_vars=filter_vars, **selection)
             except ModelError as error:
-                errors.append(error)
+                errors[name] = error
         if len(errors) == len(fits):
-            raise errors[0]
+            raise next(iter(errors.values()))
+        return set(errors)
 
-    def rows(fit: Fit, own: list[tuple[str, Any]]) -> pd.DataFrame:
-        names = [value for argument, value in own if argument == "var_names"]
-        dims = {d: v for argument, value in own if argument == "coords" for d, v in value.items()}
+    keys = list(var_names) if isinstance(var_names, list | tuple) else [var_names] * bool(var_names)
+    without_key = [lacking(var_names=key) for key in keys]
+    without_dim = {dim: lacking(coords={dim: values}) for dim, values in coords.items()}
+
+    def rows(name: str, fit: Fit) -> pd.DataFrame:
+        names = [key for key, without in zip(keys, without_key, strict=True) if name not in without]
+        dims = {dim: values for dim, values in coords.items() if name not in without_dim[dim]}
         if _includes(names) or not _includes(keys):
             with suppress(NothingLeft):
-                return summary(fit, names or None, filter_vars=filter_vars, coords=dims or None)
+                return summary(fit, names or None, filter_vars=filter_vars, coords=dims)
         return summary(fit).iloc[:0]
 
-    return {name: rows(fit, usable[name]) for name, fit in fits.items()}
+    return {name: rows(name, fit) for name, fit in fits.items()}
 
 
 def _includes(keys: list[Any]) -> bool:

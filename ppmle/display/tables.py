@@ -20,14 +20,13 @@ def estimates_table(
     """The rows of ``ppmle.summary``. ``intervals`` are columns to set before its own interval."""
     se, lower, upper = summary["se"], summary.iloc[:, 2], summary.iloc[:, 3]
     tests = zip(summary["null"], summary["p"], strict=True)
+    label = interval_kind(ci_kind).label
     columns = {
         "Parameter": summary.index,
         "MLE": map(estimate, summary["mle"], se),
         "SE": ["fixed" if error == 0 else estimate(error, error) for error in se],
         **intervals,
-        f"{percent(ci_prob)} {interval_kind(ci_kind).label} interval": map(
-            interval, lower, upper, se
-        ),
+        f"{percent(ci_prob)} {label} interval": map(interval, lower, upper, se),
         "Null": ["" if np.isnan(p) else number(null, ".6g") for null, p in tests],
         "z": ["" if np.isnan(z) else number(z, ".2f") for z in summary["z"]],
         "p": map(p_value, summary["p"]),
@@ -73,21 +72,18 @@ def statistics(fit: Fit) -> dict[str, float | str]:
 
 def caveats(fit: Fit) -> list[str]:
     """What a reader who sees only the table must be told."""
-    trouble = (
-        [] if fit.status is Status.converged else [f"{fit.status}: {STATUS_MEANINGS[fit.status]}."]
-    )
-    return [*trouble, *fit.notes]
+    trouble = f"{fit.status}: {STATUS_MEANINGS[fit.status]}."
+    return [*fit.notes] if fit.status is Status.converged else [trouble, *fit.notes]
 
 
-def comparison_table(comparison: Comparison, rows: pd.DataFrame) -> Table:
+def comparison_table(comparison: Comparison, positions: Indices | slice = slice(None)) -> Table:
     """Both estimates and both intervals."""
+    rows, label = comparison.table.iloc[positions], interval_kind(comparison.ci_kind).label
     level, se, sd = percent(comparison.ci_prob), rows["se"], rows["sd"]
     columns = {
         "Parameter": rows.index,
         "MLE (SE)": map(with_error, rows["mle"], se),
-        f"{level} {interval_kind(comparison.ci_kind).label}": map(
-            interval, rows["mle_lower"], rows["mle_upper"], se
-        ),
+        f"{level} {label}": map(interval, rows["mle_lower"], rows["mle_upper"], se),
         "Posterior mean (SD)": map(with_error, rows["mean"], sd),
         f"{level} credible": map(interval, rows["post_lower"], rows["post_upper"], sd),
         "Shift in SE": rows["shift"],

@@ -13,7 +13,7 @@ import pytest
 import ppmle
 from ppmle.deadline import OutOfTime, check_deadline
 from ppmle.display.report import figures, provenance
-from ppmle.display.report.budget import TimeBudget
+from ppmle.display.report.contents import TimeBudget
 from tests.display import models
 from tests.models.priors import normal_model, normal_posterior
 

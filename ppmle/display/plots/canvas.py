@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Indices, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
@@ -205,8 +206,7 @@ def grid(
     inches: Sequence[float] = PANEL_INCHES,
     enlarge: bool = True,
 ) -> Figure:
-    if not isinstance(columns, int | np.integer) or columns < 1:
-        raise ModelError(f"col_wrap must be a whole number of at least 1, not {columns!r}.")
+    checked_count("col_wrap", columns)
     rows = ceil(len(panels) / columns)
     columns = min(columns, len(panels)) if rows > 2 else ceil(len(panels) / rows)
     alone = 1.4 if enlarge and len(panels) == 1 else 1.0

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arguments import checked_count
+from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.likelihood import QUADRATIC
@@ -16,10 +17,9 @@ from ppmle.display.plots.overlay import draws_span
 from ppmle.display.plots.region import Mesh, region_of
 from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.inference.intervals.kinds import WALD
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 
@@ -62,8 +62,7 @@ def plot_contour(
     """
     if not len(levels := np.unique(levels).tolist()):
         raise ModelError("levels needs at least one probability, such as 0.95.")
-    if not isinstance(points, int | np.integer) or points < 4:
-        raise ModelError(f"points must be a whole number of at least 4, not {points!r}.")
+    checked_count("points", points, least=4)
     for level in levels:
         critical_z(level)
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
@@ -76,64 +75,49 @@ def plot_contour(
         )
     if isinstance(var_names, list | tuple) and list(var_names) == [e.label for e in pair][::-1]:
         pair.reverse()
-    panel, mesh = contour_panel(results, pair, levels, points, progressbar)
+    panel, mesh = contour_panel(results, Selection(results.fit, pair), levels, points, progressbar)
     nodes = zip((pair[0].label, pair[1].label, "deviance"), mesh, strict=True)
     region = xr.Dataset({name: (("across", "up"), values) for name, values in nodes})
     return canvas.collection(canvas.grid([panel], 1, figure_kwargs, INCHES), region)
 
 
 def contour_panel(
-    results: Results,
-    pair: Sequence[Quantity],
-    levels: Sequence[float],
-    points: int,
-    progressbar: bool,
+    results: Results, pair: Selection, levels: Sequence[float], points: int, progressbar: bool
 ) -> tuple[Panel, Mesh]:
-    draws, span = results.draws(pair), 1 - (1 - max(levels)) / 4
+    draws, span = results.draws(pair.elements), 1 - (1 - max(levels)) / 4
     by_element = [[both[k] for both in draws.values()] for k in range(2)]
     reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in by_element]
-    mesh = region_of(results.fit, pair, reach, span, points, progressbar)
-    words = f"Contours of the joint likelihood of {listing(element.label for element in pair)}"
+    mesh = region_of(pair, reach, span, points, progressbar)
+    words = f"Contours of the joint likelihood of {listing(pair.labels)}"
     draw = partial(_draw, pair=pair, mesh=mesh, levels=levels, draws=draws)
     return Panel(draw, words + (", over the posterior draws." if draws else ".")), mesh
 
 
 def _draw(
-    ax: Axes,
-    pair: Sequence[Quantity],
-    mesh: Mesh,
-    levels: Sequence[float],
-    draws: Mapping[str, list[Vector]],
+    ax: Axes, pair: Selection, mesh: Mesh, levels: Sequence[float], draws: dict[str, list[Vector]]
 ) -> None:
     x, y, deviance = mesh
     cuts = stats.chi2.ppf(levels, 2)
     for k, (name, (across, up)) in enumerate(draws.items()):
         colour, step = canvas.posterior_colour(k), -(-across.size // _MOST_DRAWS)
         style: dict[str, Any] = {"color": colour, "marker": canvas.posterior_marker(k), "ls": ""}
-        ax.plot(
-            across[::step], up[::step], ms=2, mew=0, alpha=0.3, rasterized=True, zorder=1, **style
-        )
+        thinned = across[::step], up[::step]
+        ax.plot(*thinned, ms=2, mew=0, alpha=0.3, rasterized=True, zorder=1, **style)
         ax.plot([], [], markersize=4, alpha=0.7, label=f"{name} draws", **style)
     widths, colour = np.linspace(2.0, 0.9, cuts.size)[::-1], canvas.likelihood_colour()
     capped = np.minimum(deviance, _LARGEST_DEVIANCE)
     ax.contour(x, y, capped, cuts, colors=colour, linewidths=widths, zorder=3)
     ax.plot([], [], color=colour, label=f"likelihood: {', '.join(map(percent, levels))}")
-    if all(np.isfinite(element.mle) for element in pair):
-        ax.plot(*(e.mle for e in pair), "o", color=colour, markersize=5, label="MLE", zorder=4)
+    if np.isfinite(pair.mle).all():
+        ax.plot(*pair.mle, "o", color=colour, markersize=5, label="MLE", zorder=4)
     for k, (values, limits) in enumerate([(x, "xlim"), (y, "ylim")]):
         low, high = draws_span((both[k] for both in draws.values()), values.ravel())
         ax.set(**{limits: (low - 0.02 * (high - low), high + 0.02 * (high - low))})
-    if all(element.se > 0 for element in pair):
+    if (pair.se > 0).all():
+        angle = np.linspace(0, 2 * np.pi, 120)
+        circle = np.sqrt(cuts[-1]) * np.array([np.cos(angle), np.sin(angle)])
+        cholesky = np.linalg.qr(pair.cov_factor.T, mode="r").T
+        ellipse = pair.mle[:, None] + cholesky @ circle
         label = f"{QUADRATIC}, {percent(max(levels))}"
-        ax.plot(
-            *_ellipse(pair, cuts[-1]), "--", color=canvas.text_colour(), linewidth=1, label=label
-        )
-    canvas.name_panel(ax, x=pair[0].label, y=pair[1].label)
-
-
-def _ellipse(pair: Sequence[Quantity], cut: float) -> Matrix:
-    factors = np.array([element.estimates.cov_factor[0] for element in pair])
-    angle = np.linspace(0, 2 * np.pi, 120)
-    cholesky = np.linalg.qr(factors.T, mode="r").T
-    circle = np.sqrt(cut) * np.array([np.cos(angle), np.sin(angle)])
-    return np.array([[element.mle] for element in pair]) + cholesky @ circle
+        ax.plot(*ellipse, "--", color=canvas.text_colour(), linewidth=1, label=label)
+    canvas.name_panel(ax, x=pair.labels[0], y=pair.labels[1])

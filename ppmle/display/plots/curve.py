@@ -88,10 +88,9 @@ class ProfileCurve:
         return np.where(in_gap, np.nan, found)
 
     def smooth(self) -> tuple[Vector, Vector]:
-        values, deviance = self.finite
         if self.is_discrete:
-            return values, deviance
-        values = np.union1d(self._knots[0], values[-1])
+            return self.finite
+        values = np.union1d(self._knots[0], self.finite[0][-1])
         steps = np.linspace(0, values.size - 1, 8 * (values.size - 1) + 1)
         x = np.interp(steps, np.arange(values.size), values)
         return x, self.at(x)
@@ -149,9 +148,8 @@ def curve_of(fit: Fit, element: Quantity, points: int, ci_prob: float = 0.95) ->
         return f"fixed at {element.mle:.6g}"
     span = max(_SPAN, 1 - (1 - ci_prob) / 4)
     found = profile_table(Selection(fit, [element]), None, points, span)
-    curve = ProfileCurve(
-        fit, element, found["value"].to_numpy(), found["deviance"].to_numpy()
-    ).refined()
+    values, deviance = found[["value", "deviance"]].to_numpy().T
+    curve = ProfileCurve(fit, element, values, deviance).refined()
     if curve.finite[0].size > 1:
         return curve
     if fit.cov_kind != "observed" and np.isnan(element.se):

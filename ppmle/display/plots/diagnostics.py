@@ -1,6 +1,5 @@
 """The data against the fit: fitted values and residuals."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -105,17 +104,15 @@ def fitted_panel(response: ObservedVariable, seed: Seed) -> Panel:
 
 
 def residual_panels(response: ObservedVariable, values: Vector) -> list[Panel]:
-    mean, rows = response.mean, np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
-
-    def against(x: Vector, name: str) -> Callable[[Axes], None]:
-        return partial(_residuals_against, response.label, values, x[response.repeated_rows], name)
-
-    draws = {}
-    if mean is not None and mean.ndim == 1 and _varies(mean):
-        draws["the fitted mean"] = against(mean, "fitted mean")
-    draws["the row"] = against(rows, "row")
-    draws["normal quantiles"] = partial(_normal_quantiles, response.label, values)
-    words = f"The quantile residuals of {response.label} against"
+    mean, label = response.mean, response.label
+    against = {"fitted mean": mean} if mean is not None and mean.ndim == 1 and _varies(mean) else {}
+    against["row"] = np.nonzero(np.atleast_1d(response.cells))[0].astype(float)
+    draws = {
+        f"the {name}": partial(_residuals_against, label, values, x[response.repeated_rows], name)
+        for name, x in against.items()
+    }
+    draws["normal quantiles"] = partial(_normal_quantiles, label, values)
+    words = f"The quantile residuals of {label} against"
     return [Panel(draw, f"{words} {name}.") for name, draw in draws.items()]
 
 

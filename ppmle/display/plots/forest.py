@@ -12,9 +12,8 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LITERAL, Axes, Figure, FigureKwargs, PlotCollection
 from ppmle.display.sources import Results, Source, mean_and_interval, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.inference.intervals.kinds import WALD, interval_kind
-from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.numbers import percent
 
 MOST_ROWS = 200
@@ -33,7 +32,6 @@ class Forest:
     series: Mapping[str, Matrix]
     blocks: Sequence[Indices]
     axis_name: str = ""
-    reference: float = 0.0
 
     @property
     def names(self) -> list[str]:
@@ -51,7 +49,7 @@ class Forest:
         axes = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for ax, block in zip(axes, self.blocks, strict=True):
             series = {name: rows[block] for name, rows in self.series.items()}
-            draw_rows(ax, [names[k] for k in block], series, self.reference)
+            draw_rows(ax, [names[k] for k in block], series, reference=0.0)
             canvas.tidy(ax, 6)
         axes[-1].set_xlabel(self.axis_name)
         canvas.add_legend(figure, canvas.legend_entries(axes))
@@ -99,16 +97,16 @@ def plot_forest(
             "Choose them with var_names= or coords=."
         )
     kind = interval_kind(ci_kind or (results.first.ci_kind if results.first else WALD.name))
-    elements, labels, known = chosen.elements, chosen.labels, results.known_limits(kind)
+    labels, known = chosen.labels, results.known_limits(kind)
     if set(labels) <= set(known):
         limits = np.array([known[label] for label in labels])
     else:
         limits = kind.limits(chosen, results.ci_prob, None, True)
-    forest = forest_of(results, elements, limits, kind.label)
+    forest = forest_of(results, chosen, limits, kind.label)
     if scale != "grouped":
-        forest = replace(forest, blocks=[np.arange(len(elements))])
+        forest = replace(forest, blocks=[np.arange(chosen.size)])
     if scale == "se":
-        forest = _in_standard_errors(forest, elements)
+        forest = _in_standard_errors(forest, chosen)
     figure = canvas.new_figure(forest.inches, figure_kwargs)
     forest.draw(figure)
     data = {name: (("label", "statistic"), rows) for name, rows in forest.series.items()}
@@ -116,15 +114,13 @@ def plot_forest(
     return canvas.collection(figure, xr.Dataset(data, axes))
 
 
-def forest_of(
-    results: Results, elements: Sequence[Quantity], limits: Matrix, kind_label: str
-) -> Forest:
-    mle = np.column_stack([[element.mle for element in elements], limits])
+def forest_of(results: Results, chosen: Selection, limits: Matrix, kind_label: str) -> Forest:
+    mle = np.column_stack([chosen.mle, limits])
     series = {f"MLE, {percent(results.ci_prob)} {kind_label}": mle}
-    for name, draws in results.draws(elements).items():
+    for name, draws in results.draws(chosen.elements).items():
         rows = [mean_and_interval(values, results.ci_prob) for values in draws]
         series[results.series_name(name)] = np.array(rows)
-    return Forest([element.label for element in elements], series, _by_size(series))
+    return Forest(chosen.labels, series, _by_size(series))
 
 
 def draw_rows(
@@ -137,6 +133,7 @@ def draw_rows(
     """A point and an interval from each series on each row, the first row at the top."""
     left, right = _span(np.concatenate(list(series.values())))
     rows, gap = np.arange(len(names)), min(0.34, 0.8 / len(series))
+    ax.set(xlim=(left, right), ylim=(len(names) - 0.4, -0.6))
     for row in rows[1::2]:
         ax.axhspan(row - 0.5, row + 0.5, color=GUIDE, alpha=0.09, linewidth=0)
     ax.axvline(reference, color=GUIDE, linewidth=0.8, zorder=1)
@@ -148,13 +145,11 @@ def draw_rows(
         ax.plot(np.where(np.isfinite(point), point, np.nan), y, marker=marker, label=name, **style)
         for end, edge, arrow in ((-np.inf, left, "<"), (np.inf, right, ">")):
             beyond = y[(numbers == end).any(axis=1)]
-            ax.plot(
-                np.full(beyond.size, edge), beyond, marker=arrow, clip_on=not beyond.size, **style
-            )
+            x = np.full(beyond.size, edge)
+            ax.plot(x, beyond, marker=arrow, clip_on=not beyond.size, **style)
         if explain and k == 0:
             for height, (value, low, high) in zip(y, numbers, strict=True):
-                _explain(ax, height, value, low, high, (left, right))
-    ax.set(xlim=(left, right), ylim=(len(names) - 0.4, -0.6))
+                _explain(ax, height, value, low, high)
     ax.set_yticks(rows, names, **LITERAL)
     ax.tick_params(axis="y", length=0)
     ax.grid(False, axis="y")
@@ -168,11 +163,9 @@ def series_style(k: int) -> tuple[Any, str]:
     return canvas.posterior_colour(k - 1), canvas.posterior_marker(k - 1)
 
 
-def _explain(
-    ax: Axes, y: float, value: float, lower: float, upper: float, span: Sequence[float]
-) -> None:
+def _explain(ax: Axes, y: float, value: float, lower: float, upper: float) -> None:
     """Words for a row that has no ordinary point and interval."""
-    left, right = span
+    left, right = ax.get_xlim()
     if np.isnan(value):
         text, x = "no estimate", (left + right) / 2
     elif np.isinf(value):
@@ -183,11 +176,9 @@ def _explain(
         return
     side = -1 if x > (left + right) / 2 else 1
     ground = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.6}
-    place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+    place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "textcoords": "offset points"}
     size = 8 * canvas.text_scale()
-    ax.annotate(
-        text, (x, y), (7 * side, 0), textcoords="offset points", size=size, bbox=ground, **place
-    )
+    ax.annotate(text, (x, y), (7 * side, 0), size=size, bbox=ground, va="center", **place)
 
 
 def _span(numbers: Matrix) -> tuple[float, float]:
@@ -213,12 +204,12 @@ def _by_size(series: Mapping[str, Matrix]) -> list[Indices]:
     return sorted(blocks, key=min)
 
 
-def _in_standard_errors(forest: Forest, elements: Sequence[Quantity]) -> Forest:
-    if lacking := [element.label for element in elements if not element.se > 0]:
+def _in_standard_errors(forest: Forest, chosen: Selection) -> Forest:
+    if lacking := [element.label for element in chosen.elements if not element.se > 0]:
         raise ModelError(
             f"scale='se' needs a standard error for every row, and {lacking[0]} has none. "
             "Leave it out with var_names=."
         )
-    mle, se = np.array([(element.mle, element.se) for element in elements]).T[..., None]
+    mle, se = chosen.mle[:, None], chosen.se[:, None]
     series = {name: (rows - mle) / se for name, rows in forest.series.items()}
     return replace(forest, series=series, axis_name="standard errors from the MLE")

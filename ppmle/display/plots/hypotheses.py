@@ -128,9 +128,7 @@ class _TestsPanel:
         ax.plot([], [], color=colour, linestyle=line, marker="|", ms=9, mew=2, label=label)
         if not np.isfinite(at + end):
             return []
-        ax.plot(
-            [at, at], [start, end], color=colour, linewidth=2, marker="_", markersize=7, zorder=4
-        )
+        ax.plot([at, at], [start, end], color=colour, lw=2, marker="_", ms=7, zorder=4)
         initials = "".join(word[0] for word in name.upper().split())
         place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "bottom"}
         ax.annotate(initials, (at, max(start, end)), (0, 3), color=colour, size="small", **place)

@@ -59,9 +59,8 @@ class ObservedVariable:
         if (self.weights == 1).all():
             found = residuals(self.fit, self.name, random_seed=seed)
             return found[self.name].to_numpy()[self.cells]
-        return repeated_residuals(
-            self.fit, self.name, np.flatnonzero(self.cells)[self.repeated_rows], seed
-        )
+        elements = np.flatnonzero(self.cells)[self.repeated_rows]
+        return repeated_residuals(self.fit, self.name, elements, seed)
 
     def simulated(self, draws: int, seed: Seed) -> Array:
         return simulate(self.fit, draws, random_seed=seed)[self.name].to_numpy()[:, self.cells]
@@ -81,9 +80,8 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Observ
 def _responses(fit: Fit) -> Iterator[ObservedVariable]:
     problem, _ = fit.engine("A plot of the data")
     graph = problem.graph
-    for term, weights in zip(
-        declared.data_terms(graph), term_weights(problem.graph, problem.options), strict=True
-    ):
+    all_weights = term_weights(graph, problem.options)
+    for term, weights in zip(declared.data_terms(graph), all_weights, strict=True):
         if term.observed is None:
             continue
         name, cells = declared.declared_name(graph, term), declared.observed_cells(graph, term)
@@ -92,9 +90,8 @@ def _responses(fit: Fit) -> Iterator[ObservedVariable]:
         times[cells] = np.resize(weights.repeat(cells.sum() // weights.size), cells.sum())
         parts = {name: (times > 0) & np.isfinite(observed)}
         if cells.ndim == 2 and cells.shape[1] <= _MOST_COMPONENTS < cells.shape[0]:
-            columns = zip(
-                graph.field(name, cells.shape).coords[1], np.eye(cells.shape[1]) > 0, strict=True
-            )
+            keys = graph.field(name, cells.shape).coords[1]
+            columns = zip(keys, np.eye(len(keys), dtype=bool), strict=True)
             parts = {f"{name}[{key}]": parts[name] & column for key, column in columns}
         is_hidden = declared.has_censoring_by_outcome(graph, term)
         for label, kept in parts.items():

@@ -108,9 +108,8 @@ class _OverlayPanel:
         top = max(peak, np.nanmax(likelihood))
         for k, (name, prior) in enumerate(self.priors.items()):
             if np.isfinite(prior).any():
-                colour = (
-                    canvas.posterior_colour(k) if len(self.priors) > 1 else canvas.text_colour()
-                )
+                is_alone = len(self.priors) == 1
+                colour = canvas.text_colour() if is_alone else canvas.posterior_colour(k)
                 ax.plot(self.grid, prior, color=colour, linestyle=":", linewidth=1.4, label=name)
                 # A prior with a pole must not flatten the rest.
                 top = max(top, min(prior[np.isfinite(prior)].max(), 2 * top))

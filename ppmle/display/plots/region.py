@@ -1,8 +1,7 @@
 """The joint profile of two elements, on a mesh that suits its contours."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -32,32 +31,22 @@ _FINE_POINTS = 160
 
 
 def region_of(
-    fit: Fit,
-    pair: Sequence[Quantity],
-    reach: Sequence[Vector],
-    ci_prob: float,
-    points: int,
-    progressbar: bool,
+    pair: Selection, reach: Sequence[Vector], ci_prob: float, points: int, progressbar: bool
 ) -> Mesh:
     """A mesh that holds the region of this level; or, if that is endless, these values too."""
-    factors = [element.estimates.cov_factor[0] for element in pair]
-    is_regular = all(element.se > 0 for element in pair)
-    correlation = float(factors[0] @ factors[1]) / (pair[0].se * pair[1].se) if is_regular else 0.0
-    if is_regular and abs(correlation) < _PERFECT_CORRELATION:
-        return _interpolated(_along_ridge(fit, pair, correlation, ci_prob, points, progressbar))
+    if (pair.se > 0).all():
+        correlation = np.dot(*pair.cov_factor) / pair.se.prod()
+        if abs(correlation) < _PERFECT_CORRELATION:
+            return _interpolated(_along_ridge(pair, correlation, ci_prob, points, progressbar))
     values = {
-        element.label: _axis_values(fit, element, extra, points)
+        element.label: _axis_values(pair.fit, element, extra, points)
         for element, extra in zip(pair, reach, strict=True)
         if np.isnan(element.se)
     }
-    mesh = _grid(fit, pair, values, points=points, ci_prob=ci_prob, progressbar=progressbar)
-    return mesh if any(is_discrete(fit, element) for element in pair) else _interpolated(mesh)
-
-
-def _grid(fit: Fit, pair: Sequence[Quantity], values: Mapping[str, Vector], **options: Any) -> Mesh:
-    deviance = region_dataset(Selection(fit, pair), values, **options)["deviance"]
+    deviance = region_dataset(pair, values, points, ci_prob, progressbar)["deviance"]
     x, y = np.meshgrid(*(deviance[dim].to_numpy() for dim in deviance.dims), indexing="ij")
-    return x, y, deviance.to_numpy()
+    mesh = x, y, deviance.to_numpy()
+    return mesh if any(is_discrete(pair.fit, element) for element in pair) else _interpolated(mesh)
 
 
 def _axis_values(fit: Fit, element: Quantity, extra: Vector, points: int) -> Vector:
@@ -68,18 +57,16 @@ def _axis_values(fit: Fit, element: Quantity, extra: Vector, points: int) -> Vec
 
 
 def _along_ridge(
-    fit: Fit, pair: Sequence[Quantity], correlation: float, ci_prob: float, points: int, show: bool
+    pair: Selection, correlation: float, ci_prob: float, points: int, show: bool
 ) -> Mesh:
     """Slices that run only across the region: a thin one would slip between a grid's nodes."""
     first, second = pair
     cut = stats.chi2.ppf(ci_prob, 2)
-    x = _slice_positions(
-        required_curve(fit, first, 9, stats.chi2.cdf(cut, 1)), np.sqrt(cut), points
-    )
+    curve = required_curve(pair.fit, first, 9, stats.chi2.cdf(cut, 1))
+    x = _slice_positions(curve, np.sqrt(cut), points)
 
     def deviance(at: float, y: Vector) -> Vector:
-        values = {first.label: np.array([at]), second.label: y}
-        return _grid(fit, pair, values, progressbar=False)[2][0]
+        return region_dataset(pair, [[at], y])["deviance"].to_numpy()[0]
 
     half = second.se * np.sqrt(cut * (1 - correlation**2))
     ranges = {first.mle: second.mle + np.array([-half, half])}
@@ -104,9 +91,8 @@ def _slice_positions(curve: ProfileCurve, z: float, points: int) -> Vector:
     signed_root = np.sign(values - curve.element.mle) * np.sqrt(deviance)
     if not (np.diff(signed_root) > _FLAT_ROOT_STEP).all():
         return np.linspace(values[0], values[-1], points)
-    return np.interp(
-        np.linspace(max(signed_root[0], -z), min(signed_root[-1], z), points), signed_root, values
-    )
+    even = np.linspace(max(signed_root[0], -z), min(signed_root[-1], z), points)
+    return np.interp(even, signed_root, values)
 
 
 def _slice_range(
@@ -125,10 +111,8 @@ def _slice_range(
         is_short = start == 0 and low > lower, stop == after and high < upper
         if any(is_short):
             width = high - low
-            low, high = (
-                max(low - width * is_short[0], lower),
-                min(high + width * is_short[1], upper),
-            )
+            low = max(low - width * is_short[0], lower)
+            high = min(high + width * is_short[1], upper)
         elif stop - start < 2:
             low, high = y[before], y[after]
         else:

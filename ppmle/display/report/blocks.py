@@ -20,9 +20,8 @@ class Image:
 
 @dataclass(frozen=True)
 class PageBlock:
-    """A table or some plots under one heading. ``omissions`` say what is missing, and why."""
+    """The table or plots under one heading. ``omissions`` say what is missing, and why."""
 
-    title: str
     caption: str = ""
     table: Table | None = None
     images: Sequence[Image] = ()
@@ -49,10 +48,5 @@ def attempt[T](
         return f"It failed with {type(error).__name__}: {error}"
 
 
-def block_or_reason(
-    title: str,
-    make: Callable[[str], PageBlock],
-    higher_maxima: list[HigherMaximumError] | None = None,
-) -> PageBlock:
-    found = attempt(lambda: make(title), higher_maxima)
-    return PageBlock(title, omissions=[f"Left out. {found}"]) if isinstance(found, str) else found
+def block_or_reason(found: PageBlock | str) -> PageBlock:
+    return PageBlock(omissions=[f"Left out. {found}"]) if isinstance(found, str) else found

@@ -1,6 +1,9 @@
-"""The estimates, intervals and profiles that a report's verdict, tables and plots share."""
+"""The estimates, intervals and profiles that the parts of a report share, as time allows."""
 
+import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -8,19 +11,18 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.display import tables
+from ppmle.deadline import Deadline
 from ppmle.display.plots.curve import ProfileCurve, curve_of
 from ppmle.display.plots.observations import ObservedVariable, responses
-from ppmle.display.report.blocks import PageBlock, attempt
-from ppmle.display.report.budget import TimeBudget
-from ppmle.display.report.table_blocks import MOST_ROWS
+from ppmle.display.report.blocks import attempt
 from ppmle.display.sources import Results
 from ppmle.display.summary import summary
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
+from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.text.numbers import interval, percent
+from ppmle.progress import Advance
 from ppmle.text.wording import listing
 
 MOST_INTERVALS = 40
@@ -29,6 +31,39 @@ MOST_CURVES = 12
 _INTERVAL_COST, _CURVE_COST = 25, 70
 # The rest of the time is kept for the plots.
 _INTERVALS_SHARE = 0.5
+
+
+class TimeBudget:
+    """The seconds that a report may take, counted from now."""
+
+    def __init__(self, max_seconds: float, advance: Advance) -> None:
+        self.advance = advance
+        self._max_seconds, self._started = max_seconds, time.monotonic()
+        # The seconds that evaluations of the information took.
+        self._timings: list[float] = []
+
+    def deadline(self, share: float = 1.0) -> Deadline:
+        """The moment at which this share of the time has gone."""
+        message = f"There was not time within max_seconds={self._max_seconds:g}."
+        return Deadline(self._started + share * self._max_seconds, message)
+
+    @contextmanager
+    def profiling(
+        self, fit: Fit, evaluations: int, work: str, share: float = 1.0
+    ) -> Iterator[None]:
+        """Begin only if so many evaluations of the information fit in, and stop when time is up."""
+        problem, solution = fit.engine("A profile likelihood")
+        deadline = self.deadline(share)
+        deadline.check()
+        self.advance(work)
+        # The first evaluation may include work that is done only once.
+        while len(self._timings) < 2 and sum(self._timings) < self._max_seconds / 10:
+            before = time.monotonic()
+            problem.likelihood.expand(solution.point)
+            self._timings.append(time.monotonic() - before)
+        deadline.check(evaluations * min(self._timings))
+        with deadline.enforced():
+            yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,24 +142,6 @@ class Contents:
 
     def is_profiled(self, k: int) -> bool:
         return not isinstance(self.profile_limits.get(k, ""), str)
-
-    def estimates_block(self) -> PageBlock:
-        shown, level = self.leading(MOST_ROWS), self.results.ci_prob
-        profiled, label, quick = {}, self.kind.label, self.kind.without_refits
-        caption = f"z and p are the {quick.label} test of the null value."
-        if any(map(self.is_profiled, shown)):
-            profiled[f"{percent(level)} {label} interval"] = [
-                interval(lower, upper, self.elements[k].se) if self.is_profiled(k) else ""
-                for k, (lower, upper) in zip(shown, self.limits[shown], strict=True)
-            ]
-            caption = f"Where the two intervals differ, trust the {label}. {caption}"
-        table = tables.estimates_table(self.summary.iloc[shown], level, quick.name, profiled)
-        omissions = self.reasons(self.profile_limits, f"No {label} interval for")
-        if profiled and not set(shown) <= set(self.profile_limits):
-            omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
-        if len(shown) < len(self.elements):
-            omissions.append(f"Only {len(shown)} of {len(self.elements):,} rows are shown.")
-        return PageBlock("Estimates", caption, table, omissions=omissions)
 
     def reasons(self, found: dict, opening: str) -> list[str]:
         """One line for each reason why some elements have no result."""

@@ -1,12 +1,12 @@
 """The plots of a report. Each is a block of images, or a line on why there are none."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
+from ppmle.display.plots import contour, diagnostics, shrinkage
+from ppmle.display.plots.canvas import PANEL_INCHES, Panel
 from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.forest import forest_of
 from ppmle.display.plots.likelihood import PanelMaker, likelihood_panel
@@ -17,6 +17,7 @@ from ppmle.display.report.blocks import PageBlock, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.errors import ModelError
 from ppmle.findings import Status
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.problem.functions.quantity import Quantity
 
 _MOST_RESPONSES = 6
@@ -25,76 +26,72 @@ _CONTOUR_POINTS = 9
 # Two elements with a correlation above this are tied to each other, and have no joint region.
 _TIED_CORRELATION = 1 - 1e-9
 _CLOSE_CORRELATION = 0.7
+_CONTOUR_TITLE = "Two parameters together"
 
-type Maker = Callable[[Contents, str], PageBlock]
 
-
-def plot_blocks(contents: Contents) -> list[PageBlock]:
-    results = contents.results
-    makers: dict[str, Maker | None] = {
+def plot_blocks(contents: Contents) -> dict[str, PageBlock]:
+    """By heading, in the order of the page."""
+    makers = {
         "Estimates and intervals": _forest,
-        "Prior, likelihood and posterior": _overlays if results.comparisons else None,
+        "Prior, likelihood and posterior": _overlays if contents.results.comparisons else None,
         "Profile log-likelihood": _curves,
-        "Two parameters together": _contour if len(contents.elements) > 1 else None,
-        "Group effects": _effects if results.fit.latent else None,
+        _CONTOUR_TITLE: _contour if len(contents.elements) > 1 else None,
+        "Group effects": _effects if contents.results.fit.latent else None,
         "Observed against fitted": _fitted,
         "Residuals": _residuals,
     }
     wanted = {title: make for title, make in makers.items() if make}
     # What needs no refits comes first, so that the profiles cannot use up its time.
     order = sorted(wanted, key=lambda title: wanted[title] not in (_effects, _fitted, _residuals))
-    blocks = {}
+    found = {}
     with images.report_style():
         for title in order:
             contents.budget.advance(title)
-            blocks[title] = block_or_reason(
-                title, partial(wanted[title], contents), contents.higher_maxima
-            )
-    return [blocks[title] for title in wanted]
+            found[title] = attempt(partial(wanted[title], contents), contents.higher_maxima)
+    return {title: block_or_reason(found[title]) for title in wanted}
 
 
-def _forest(contents: Contents, title: str) -> PageBlock:
+def _forest(contents: Contents) -> PageBlock:
     shown = contents.leading(MOST_INTERVALS)
     profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
     slow, quick = contents.kind.label, contents.kind.without_refits.label
     kind = slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
-    elements = [contents.elements[k] for k in shown]
-    forest = forest_of(contents.results, elements, contents.limits[shown], kind)
+    chosen = Selection(contents.results.fit, [contents.elements[k] for k in shown])
+    forest = forest_of(contents.results, chosen, contents.limits[shown], kind)
     figure = images.blank(forest.inches)
     forest.draw(figure)
     words = "A forest plot of the estimates and intervals in the tables above."
     return PageBlock(
-        title,
         "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
         images=[images.svg_image(figure, words)],
         omissions=_cut(len(shown), len(contents.elements), "plot_forest"),
     )
 
 
-def _overlays(contents: Contents, title: str) -> PageBlock:
+def _overlays(contents: Contents) -> PageBlock:
     caption = (
         "Where the posterior is off the likelihood, the priors have moved it. The bars are the "
         "two intervals, around the MLE and the posterior mean."
     )
 
-    def make(curve: ProfileCurve) -> canvas.Panel:
+    def make(curve: ProfileCurve) -> Panel:
         # The curve is profiled further where the draws lie beyond it.
         with contents.budget.deadline().enforced():
             return overlay_panel(contents.results, curve)
 
-    return _of_curves(contents, PageBlock(title, caption), make, "plot_overlay")
+    return _of_curves(contents, caption, make, "plot_overlay")
 
 
-def _curves(contents: Contents, title: str) -> PageBlock:
+def _curves(contents: Contents) -> PageBlock:
     caption = (
         "The highest log-likelihood at each value, less the maximum. Where it parts from the "
         "dashed parabola, the standard error and the Wald interval mislead."
     )
     make = partial(likelihood_panel, kind="loglik", ci_prob=contents.results.ci_prob)
-    return _of_curves(contents, PageBlock(title, caption), make, "plot_likelihood")
+    return _of_curves(contents, caption, make, "plot_likelihood")
 
 
-def _of_curves(contents: Contents, block: PageBlock, make: PanelMaker, function: str) -> PageBlock:
+def _of_curves(contents: Contents, caption: str, make: PanelMaker, function: str) -> PageBlock:
     contents.results.fit.engine("A profile likelihood")
     found = {
         k: curve
@@ -108,17 +105,18 @@ def _of_curves(contents: Contents, block: PageBlock, make: PanelMaker, function:
     free = sum(not element.is_fixed for element in contents.elements)
     omissions = contents.reasons(found, "Left out:")
     omissions += _cut(min(free, MOST_CURVES), free, function) if panels else []
-    return _drawn(replace(block, omissions=omissions), panels)
+    return images.panel_block(caption, panels, PANEL_INCHES, omissions)
 
 
-def _contour(contents: Contents, title: str) -> PageBlock:
+def _contour(contents: Contents) -> PageBlock:
     results = contents.results
     levels = sorted({0.5, results.ci_prob})
-    with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, title):
-        pair, which = _pair(contents)
+    with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, _CONTOUR_TITLE):
+        elements, which = _pair(contents)
+        pair = Selection(results.fit, elements)
         panel, _ = contour.contour_panel(results, pair, levels, _CONTOUR_POINTS, False)
     caption = f"The joint likelihood regions of {which}, with any others maximised over."
-    return _drawn(PageBlock(title, caption), [panel], (4.4, 3.5))
+    return images.panel_block(caption, [panel], (4.4, 3.5))
 
 
 def _pair(contents: Contents) -> tuple[list[Quantity], str]:
@@ -148,27 +146,28 @@ def _pair(contents: Contents) -> tuple[list[Quantity], str]:
     return pair, "two estimates that are closely correlated" if is_close else "two estimates"
 
 
-def _effects(contents: Contents, title: str) -> PageBlock:
+def _effects(contents: Contents) -> PageBlock:
     contents.budget.deadline().check()
     effects = shrinkage.effects_of(contents.results)
     caption = "Each group's effect, which its distribution has shrunk toward the common mean."
     shown = effects[:_MOST_EFFECTS]
-    block = PageBlock(title, caption, omissions=_cut(len(shown), len(effects), "plot_shrinkage"))
-    return _drawn(block, [each.panel for each in shown], shrinkage.inches_for(shown))
+    omissions = _cut(len(shown), len(effects), "plot_shrinkage")
+    panels = [each.panel for each in shown]
+    return images.panel_block(caption, panels, shrinkage.inches_for(shown), omissions)
 
 
-def _fitted(contents: Contents, title: str) -> PageBlock:
-    def panels(response: ObservedVariable) -> list[canvas.Panel]:
+def _fitted(contents: Contents) -> PageBlock:
+    def panels(response: ObservedVariable) -> list[Panel]:
         return [diagnostics.fitted_panel(response, contents.seed)]
 
     caption = "If the model fits, the data follow the line."
     if any(response.is_censored_by_outcome for response in contents.responses):
         caption += " Censored values are drawn at their limits, so they are not expected to."
-    return _of_responses(contents, PageBlock(title, caption), panels, "plot_fitted")
+    return _of_responses(contents, caption, panels, "plot_fitted")
 
 
-def _residuals(contents: Contents, title: str) -> PageBlock:
-    def panels(response: ObservedVariable) -> list[canvas.Panel]:
+def _residuals(contents: Contents) -> PageBlock:
+    def panels(response: ObservedVariable) -> list[Panel]:
         return diagnostics.residual_panels(response, response.residuals(contents.seed))
 
     caption = (
@@ -180,16 +179,13 @@ def _residuals(contents: Contents, title: str) -> PageBlock:
             " These take the group effects at their modes, so with small groups they are a little "
             "narrow and rise with the fitted mean even if the model is right."
         )
-    return _of_responses(contents, PageBlock(title, caption), panels, "plot_residuals")
+    return _of_responses(contents, caption, panels, "plot_residuals")
 
 
 def _of_responses(
-    contents: Contents,
-    block: PageBlock,
-    make: Callable[[ObservedVariable], list[canvas.Panel]],
-    function: str,
+    contents: Contents, caption: str, make: Callable[[ObservedVariable], list[Panel]], function: str
 ) -> PageBlock:
-    def in_time(response: ObservedVariable) -> list[canvas.Panel]:
+    def in_time(response: ObservedVariable) -> list[Panel]:
         contents.budget.deadline().check()
         return make(response)
 
@@ -198,14 +194,7 @@ def _of_responses(
     panels = [panel for each in found if not isinstance(each, str) for panel in each]
     omissions = list(dict.fromkeys(f"Left out. {each}" for each in found if isinstance(each, str)))
     omissions += _cut(len(found), len(every), function) if panels else []
-    return _drawn(replace(block, omissions=omissions), panels, diagnostics.INCHES)
-
-
-def _drawn(
-    block: PageBlock, panels: Sequence[canvas.Panel], inches: Sequence[float] = canvas.PANEL_INCHES
-) -> PageBlock:
-    drawn, legend = images.panel_images(panels, inches)
-    return replace(block, caption=block.caption if panels else "", images=drawn, legend=legend)
+    return images.panel_block(caption, panels, diagnostics.INCHES, omissions)
 
 
 def _cut(shown: int, total: int, function: str) -> list[str]:

@@ -2,13 +2,13 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ppmle.display.plots import canvas
-from ppmle.display.plots.canvas import Figure
-from ppmle.display.report.blocks import Image
+from ppmle.display.plots.canvas import Figure, Panel
+from ppmle.display.report.blocks import Image, PageBlock
 
 _PIXELS_PER_INCH = 88
 # Matplotlib's stand-in for every glyph. It warns of each use, unless it is asked for by name.
@@ -24,13 +24,11 @@ _STYLE = {
 }
 
 
-@contextmanager
-def report_style() -> Iterator[None]:
+def report_style() -> AbstractContextManager[None]:
     """The report looks the same whatever style the user has set, and that style comes back."""
     import matplotlib.style
 
-    with matplotlib.style.context(["default", _STYLE]):
-        yield
+    return matplotlib.style.context(["default", _STYLE])
 
 
 def blank(inches: Sequence[float]) -> Figure:
@@ -39,19 +37,19 @@ def blank(inches: Sequence[float]) -> Figure:
     return matplotlib.figure.Figure(figsize=(inches[0], inches[1]), layout="constrained")
 
 
-def svg_image(figure: Figure, description: str, **options: Any) -> Image:
+def svg_image(figure: Figure, description: str) -> Image:
     buffer = io.BytesIO()
     silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(buffer, format="svg", dpi=150, metadata=silent, **options)
+    figure.savefig(buffer, format="svg", dpi=150, metadata=silent)
     width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
     svg = buffer.getvalue().replace(f", '{_MEASURING_FONT}'".encode(), b"")
     source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
     return Image(source, width, height, description)
 
 
-def panel_images(
-    panels: Sequence[canvas.Panel], inches: Sequence[float]
-) -> tuple[list[Image], Image | None]:
+def panel_block(
+    caption: str, panels: Sequence[Panel], inches: Sequence[float], omissions: Sequence[str] = ()
+) -> PageBlock:
     """An image for each panel, so that the page can lay them out to its width; and a legend."""
     images = []
     entries: dict[str, Any] = {}
@@ -62,7 +60,8 @@ def panel_images(
         canvas.tidy(ax)
         images.append(svg_image(figure, panel.description))
         entries |= canvas.legend_entries([ax])
-    return images, _legend(entries) if entries else None
+    legend = _legend(entries) if entries else None
+    return PageBlock(caption if panels else "", images=images, legend=legend, omissions=omissions)
 
 
 def _legend(entries: Mapping[str, Any]) -> Image:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.display.report import provenance, sentences, table_blocks
-from ppmle.display.report.blocks import PageBlock, block_or_reason
-from ppmle.display.report.budget import TimeBudget
-from ppmle.display.report.contents import Contents, default_rows
+from ppmle.display.report import provenance, sentences
+from ppmle.display.report.blocks import attempt, block_or_reason
+from ppmle.display.report.contents import Contents, TimeBudget, default_rows
 from ppmle.display.report.figures import plot_blocks
+from ppmle.display.report.table_blocks import table_blocks
 from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
@@ -65,13 +65,8 @@ def report(
     results = results_of(fit, idata, ci_prob, **options)
     seed = (results.fit.random_seed or 0) if random_seed is None else random_seed
     with progress("Writing the report", show=progressbar) as advance:
-        contents = Contents(
-            results,
-            default_rows(results) if var_names is None else var_names,
-            seed,
-            TimeBudget(max_seconds, advance),
-        )
-        page = _render(contents, title)
+        rows = default_rows(results) if var_names is None else var_names
+        page = _render(Contents(results, rows, seed, TimeBudget(max_seconds, advance)), title)
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
     return target
@@ -82,7 +77,7 @@ def _render(contents: Contents, title: str | None) -> str:
     # The reader of the page needs these warnings more than whoever writes it.
     with collected_warnings() as warned, np.errstate(all="ignore"):
         plots = plot_blocks(contents)
-        tables = _tables(contents)
+        tables = table_blocks(contents)
     usual = "Maximum likelihood " + ("fit" if results.compared is None else "and the posterior")
     return _template().render(
         title=usual if title is None else one_line(title),
@@ -92,19 +87,9 @@ def _render(contents: Contents, title: str | None) -> str:
         tables=tables,
         plots=plots,
         findings=sentences.findings(results, warned),
-        model=block_or_reason("Model", lambda heading: provenance.model_block(heading, fit)),
+        model=block_or_reason(attempt(lambda: provenance.model_block(fit))),
         record=provenance.record(results, contents.seed),
     )
-
-
-def _tables(contents: Contents) -> list[PageBlock]:
-    fit, compared = contents.results.fit, contents.results.compared
-    blocks = [] if compared is None else list(table_blocks.comparison_blocks(compared))
-    blocks.append(contents.estimates_block())
-    if fit.latent and not any(each.groups.size for each in contents.results.comparisons.values()):
-        blocks.append(table_blocks.modes_block(fit))
-    blocks.append(table_blocks.statistics_block(fit))
-    return blocks + ([table_blocks.maxima_block(fit)] if len(fit.maxima) > 1 else [])
 
 
 @cache

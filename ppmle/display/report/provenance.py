@@ -16,7 +16,7 @@ _PACKAGES = ("ppmle", "pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "
 _MOST_VARIABLES = 60
 
 
-def model_block(title: str, fit: Fit) -> PageBlock:
+def model_block(fit: Fit) -> PageBlock:
     """Each variable as PyMC prints it, with the part that it played in the fit."""
     problem, _ = fit.engine("Printing it")
     model, roles = problem.declared.model, problem.declared.roles
@@ -37,7 +37,6 @@ def model_block(title: str, fit: Fit) -> PageBlock:
     rows = [(v.name, parts[v.name], _declared(v, named)) for v in variables if v in kept]
     cut = len(variables) - len(rows)
     return PageBlock(
-        title,
         "In the maximum likelihood fit, a parameter's prior gives its range and nothing else.",
         Table(from_rows(["Variable", "Role", "Declaration"], rows)),
         omissions=[f"{cut:,} more variables are not shown."] if cut else [],

@@ -50,11 +50,8 @@ def verdict(results: Results, elements: Sequence[Quantity], limits: Matrix) -> l
     estimates = _estimates(elements, limits, percent(results.ci_prob))
     robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
     closing = "No posterior was given, so this report does not say what the priors would do."
-    return [
-        " ".join([_opening(fit), *estimates]),
-        *remarks,
-        " ".join([*fit.notes, *robust, closing]),
-    ]
+    first, last = " ".join([_opening(fit), *estimates]), " ".join([*fit.notes, *robust, closing])
+    return [first, *remarks, last]
 
 
 def findings(results: Results, warned: Iterable[str]) -> dict[str, list[str]]:
@@ -77,9 +74,8 @@ def _opening(fit: Fit) -> str:
     held = np.compress(fit.is_fixed, fit.layout.labels)
     terms = [f"with {listing(held, 4)} fixed"] * bool(held.size)
     terms += ["under the constraints that were given"] * ("constraints" in given)
-    return (
-        ", ".join([f"The search converged to a strict maximum of the {likelihood}", *terms]) + "."
-    )
+    opening = f"The search converged to a strict maximum of the {likelihood}"
+    return ", ".join([opening, *terms]) + "."
 
 
 def _estimates(elements: Sequence[Quantity], limits: Matrix, level: str) -> list[str]:

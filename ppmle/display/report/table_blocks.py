@@ -1,48 +1,79 @@
 """The tables of a report, each cut to a length that a page can hold."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sized
 
 import pandas as pd
 
-from ppmle.arrays import Indices
 from ppmle.display import tables
 from ppmle.display.report.blocks import PageBlock
+from ppmle.display.report.contents import MOST_INTERVALS, Contents
 from ppmle.fitting.quantities.latent_summary import latent_summary
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
 from ppmle.posterior.result import Comparison, Comparisons, most_shifted
-from ppmle.text.numbers import estimate, number, with_error
+from ppmle.text.numbers import estimate, interval, number, percent, with_error
 from ppmle.text.table import Table, from_columns, from_rows, largest
 
-MOST_ROWS = 200
+_MOST_ROWS = 200
 _MOST_DETAILS = 30
 _MOST_PRIORS = 8
 _SHIFT = "The shift is the posterior mean less the MLE, in standard errors."
 _FURTHEST = ", those that shift most,"
 
 
-def comparison_blocks(compared: Comparison | Comparisons) -> Iterator[PageBlock]:
+def table_blocks(contents: Contents) -> dict[str, PageBlock]:
+    """By heading, in the order of the page."""
+    fit, compared = contents.results.fit, contents.results.compared
+    blocks = {}
     if isinstance(compared, Comparison):
-        yield _side_by_side("Likelihood and posterior", compared)
-        yield from _details(compared, "")
-        return
-    first = next(iter(compared.values())).table
-    shown = most_shifted(first, MOST_ROWS)
-    table = tables.several_table(compared, shown)
-    omissions = _cut(shown, first, _FURTHEST)
-    yield PageBlock("Likelihood and posteriors", _SHIFT, table, omissions=omissions)
-    for name, member in compared.items():
-        yield _side_by_side(f"{name}: likelihood and posterior", member)
-        yield from _details(member, f" ({name})")
+        blocks = {"Likelihood and posterior": _side_by_side(compared), **_details(compared)}
+    elif compared is not None:
+        blocks["Likelihood and posteriors"] = _several(compared)
+        for name, member in compared.items():
+            blocks[f"{name}: likelihood and posterior"] = _side_by_side(member)
+            blocks |= {f"{title} ({name})": block for title, block in _details(member).items()}
+    blocks["Estimates"] = _estimates(contents)
+    if fit.latent and not any(each.groups.size for each in contents.results.comparisons.values()):
+        blocks["Group effects"] = _modes(fit)
+    statistics = from_rows(["Quantity", "Value"], tables.statistics(fit).items())
+    blocks["The fit as a whole"] = PageBlock(table=Table(statistics, ".2f"))
+    if len(fit.maxima) > 1:
+        blocks["Where the searches ended"] = _maxima(fit)
+    return blocks
 
 
-def statistics_block(fit: Fit) -> PageBlock:
-    cells = from_rows(["Quantity", "Value"], tables.statistics(fit).items())
-    return PageBlock("The fit as a whole", table=Table(cells, ".2f"))
+def _details(comparison: Comparison) -> dict[str, PageBlock]:
+    blocks = {"Why they differ": _differences(comparison.table)}
+    if comparison.attribution.notna().any(axis=None):
+        blocks["Which prior moves what"] = _attribution(comparison.attribution)
+    if comparison.worth.notna().any(axis=None):
+        blocks["What each prior is worth"] = _worth(comparison.worth)
+    if comparison.conflict.size and comparison.conflict["prior"].notna().any():
+        blocks["Conflict between priors and data"] = _conflict(comparison.conflict)
+    if comparison.groups.size:
+        blocks["Group effects"] = _groups(comparison.groups)
+    return blocks
 
 
-def modes_block(fit: Fit) -> PageBlock:
+def _estimates(contents: Contents) -> PageBlock:
+    shown, level = contents.leading(_MOST_ROWS), contents.results.ci_prob
+    rows, limits = contents.summary.iloc[shown], contents.limits
+    profiled, label, quick = {}, contents.kind.label, contents.kind.without_refits
+    caption = f"z and p are the {quick.label} test of the null value."
+    if any(map(contents.is_profiled, shown)):
+        profiled[f"{percent(level)} {label} interval"] = [
+            interval(lower, upper, se) if contents.is_profiled(k) else ""
+            for k, (lower, upper), se in zip(shown, limits[shown], rows["se"], strict=True)
+        ]
+        caption = f"Where the two intervals differ, trust the {label}. {caption}"
+    table = tables.estimates_table(rows, level, quick.name, profiled)
+    omissions = contents.reasons(contents.profile_limits, f"No {label} interval for")
+    if profiled and not set(shown) <= set(contents.profile_limits):
+        omissions.append(f"At most {MOST_INTERVALS} rows are profiled: see ppmle.confint.")
+    return PageBlock(caption, table, omissions=omissions + _cut(shown, contents.elements, ""))
+
+
+def _modes(fit: Fit) -> PageBlock:
     """The first few effects of each variable that was integrated out."""
     whole, each = latent_summary(fit), max(1, _MOST_DETAILS // len(fit.latent))
     rows = [
@@ -52,42 +83,33 @@ def modes_block(fit: Fit) -> PageBlock:
     ]
     cut = f"Only {len(rows)} of {len(whole):,} rows are shown: see ppmle.latent_summary."
     return PageBlock(
-        "Group effects",
         "Predictions of what was integrated out. Their errors include that of the parameters.",
         Table(from_rows(["Effect", "Conditional mode", "SE"], rows)),
         omissions=[cut] * (len(rows) < len(whole)),
     )
 
 
-def maxima_block(fit: Fit) -> PageBlock:
+def _maxima(fit: Fit) -> PageBlock:
     shown = fit.maxima.iloc[:10, :10]
     rows = [[int(starts), *rest] for starts, *rest in shown.to_numpy()]
     return PageBlock(
-        "Where the searches ended",
         "Searches from different starts did not all end at the same point.",
         Table(from_rows(["Starts", "Log-likelihood", *shown.columns[2:]], rows)),
         omissions=[] if shown.shape == fit.maxima.shape else ["The whole table is fit.maxima."],
     )
 
 
-def _side_by_side(title: str, comparison: Comparison) -> PageBlock:
-    shown = most_shifted(comparison.table, MOST_ROWS)
-    table = tables.comparison_table(comparison, comparison.table.iloc[shown])
+def _side_by_side(comparison: Comparison) -> PageBlock:
+    shown = most_shifted(comparison.table, _MOST_ROWS)
+    table = tables.comparison_table(comparison, shown)
     caption = f"Each estimate has its interval beside it. {_SHIFT}"
-    return PageBlock(title, caption, table, omissions=_cut(shown, comparison.table, _FURTHEST))
+    return PageBlock(caption, table, omissions=_cut(shown, comparison.table))
 
 
-def _details(comparison: Comparison, suffix: str) -> Iterator[PageBlock]:
-    blocks = [_differences(comparison.table)]
-    if comparison.attribution.notna().any(axis=None):
-        blocks.append(_attribution(comparison.attribution))
-    if comparison.worth.notna().any(axis=None):
-        blocks.append(_worth(comparison.worth))
-    if comparison.conflict.size and comparison.conflict["prior"].notna().any():
-        blocks.append(_conflict(comparison.conflict))
-    if comparison.groups.size:
-        blocks.append(_groups(comparison.groups))
-    return (replace(block, title=block.title + suffix) for block in blocks)
+def _several(several: Comparisons) -> PageBlock:
+    first = next(iter(several.values())).table
+    shown = most_shifted(first, _MOST_ROWS)
+    return PageBlock(_SHIFT, tables.several_table(several, shown), omissions=_cut(shown, first))
 
 
 def _differences(whole: pd.DataFrame) -> PageBlock:
@@ -107,12 +129,11 @@ def _differences(whole: pd.DataFrame) -> PageBlock:
     for title, (name, spec) in formats.items():
         columns[title] = [number(value, spec) for value in rows[name]]
     return PageBlock(
-        "Why they differ",
         "In standard errors, the shift is the priors' pull (from the MLE to the posterior mode, "
         "MAP) plus skew (from the mode to the mean). MC error is the shift's Monte Carlo error, "
         "and the overlap is that of the two intervals.",
         Table(from_columns(columns | {"Main prior": rows["main_prior"].fillna("")})),
-        omissions=_cut(shown, whole, _FURTHEST),
+        omissions=_cut(shown, whole),
     )
 
 
@@ -120,7 +141,6 @@ def _attribution(moves: pd.DataFrame) -> PageBlock:
     rows = largest(moves.abs().max(axis=1), _MOST_DETAILS)
     priors = largest(moves.abs().max(axis=0), _MOST_PRIORS)
     return PageBlock(
-        "Which prior moves what",
         "How far each estimate moves, in standard errors, when the prior at the head of the "
         "column is the only one.",
         Table(moves.iloc[rows, priors].rename_axis("Parameter"), "+.2f"),
@@ -135,7 +155,6 @@ def _worth(worth: pd.DataFrame) -> PageBlock:
     counts = [number(n, ".0f" if abs(n) >= 10 else ".2g") for n in rows["observations"]]
     columns = {"Prior": rows.index, "Observations": counts, "Share": rows["share"]}
     return PageBlock(
-        "What each prior is worth",
         "Roughly how many observations would carry as much information as the prior, and its "
         "share of the posterior's precision.",
         Table(from_columns(columns), ".0%"),
@@ -147,7 +166,6 @@ def _conflict(conflict: pd.DataFrame) -> PageBlock:
     shown = largest(conflict["prior"], _MOST_DETAILS)
     rows = conflict.iloc[shown].rename_axis("Parameter").rename(columns=str.capitalize)
     return PageBlock(
-        "Conflict between priors and data",
         "How much each posterior changes when the priors or the likelihood are raised to a power "
         "near 1. To be sensitive to both suggests that they disagree.",
         Table(rows, ".2f"),
@@ -165,10 +183,9 @@ def _groups(groups: pd.DataFrame) -> PageBlock:
         "Shift in SE": rows["shift"],
     }
     table = Table(from_columns(columns), "+.2f")
-    return PageBlock("Group effects", table=table, omissions=_cut(shown, groups, _FURTHEST))
+    return PageBlock(table=table, omissions=_cut(shown, groups))
 
 
-def _cut(shown: Indices, whole: Sequence, which: str, noun: str = "rows") -> list[str]:
-    if len(shown) == len(whole):
-        return []
-    return [f"Only {len(shown)} of {len(whole):,} {noun}{which} are shown."]
+def _cut(shown: Sized, whole: Sized, which: str = _FURTHEST, noun: str = "rows") -> list[str]:
+    note = f"Only {len(shown)} of {len(whole):,} {noun}{which} are shown."
+    return [note] if len(shown) < len(whole) else []
