@@ -7,25 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from ppmle.cli import demo as challenger
-from ppmle.cli import json_output
+from ppmle.cli import json_output, options
 from ppmle.cli.console import ExitCode
-from ppmle.cli.options import (
-    DataOptions,
-    FitOptions,
-    OutputOptions,
-    PosteriorOptions,
-    Script,
-    Seed,
-    null_values,
-    one_of,
-    with_option_groups,
-)
+from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
 from ppmle.cli.steps import compared, fitted, require_writable
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
 from ppmle.findings import Status
 from ppmle.fitting.result import Fit, heading
-from ppmle.inference.intervals.kinds import INTERVAL_KINDS, WALD
+from ppmle.inference.intervals.kinds import WALD
 from ppmle.text.printout import as_text
 from ppmle.text.table import Table
 
@@ -35,9 +25,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-Output = Annotated[
-    Path, typer.Option("-o", "--output", help="The HTML file to write.", dir_okay=False)
-]
 
 
 def _show_version(is_wanted: bool) -> None:
@@ -60,30 +47,18 @@ def ppmle(
 
 
 @app.command()
-@with_option_groups
+@options.with_option_groups
 def fit(
-    script: Script,
+    script: options.Script,
     data_options: DataOptions,
     fit_options: FitOptions,
     output: OutputOptions,
-    ci_kind: Annotated[
-        str,
-        typer.Option(
-            help="The kind of interval.", rich_help_panel="Output", **one_of(INTERVAL_KINDS)
-        ),
-    ] = WALD.name,
-    null: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="The value that p tests. Repeatable.",
-            metavar="NAME=VALUE",
-            rich_help_panel="Output",
-        ),
-    ] = None,
-    seed: Seed = None,
+    ci_kind: options.CiKind = WALD.name,
+    null: options.Null = None,
+    seed: options.Seed = None,
 ) -> None:
     """Fit a script's model by maximum likelihood."""
-    nulls = null_values(null)
+    nulls = options.null_values(null)
     with fitted(script, data_options, fit_options, seed) as result:
         table = summary(
             result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind, null=nulls
@@ -96,14 +71,14 @@ def fit(
 
 
 @app.command()
-@with_option_groups
+@options.with_option_groups
 def compare(
-    script: Script,
+    script: options.Script,
     data_options: DataOptions,
     fit_options: FitOptions,
     posterior_options: PosteriorOptions,
     output: OutputOptions,
-    seed: Seed = None,
+    seed: options.Seed = None,
 ) -> None:
     """Set the fit beside the posterior, and say what the priors did."""
     with fitted(script, data_options, fit_options, seed) as result:
@@ -115,20 +90,17 @@ def compare(
 
 
 @app.command()
-@with_option_groups
+@options.with_option_groups
 def report(
-    script: Script,
-    path: Output,
+    script: options.Script,
+    path: options.ReportPath,
     data_options: DataOptions,
     fit_options: FitOptions,
     posterior_options: PosteriorOptions,
     output: OutputOptions,
-    sample: Annotated[
-        bool,
-        typer.Option(help="Sample, unless --posterior is given.", rich_help_panel="Posterior"),
-    ] = True,
+    sample: options.Sampling = True,
     title: Annotated[str | None, typer.Option(help="The heading of the page.")] = None,
-    seed: Seed = None,
+    seed: options.Seed = None,
 ) -> None:
     """Write the fit and the comparison as one HTML file."""
     require_writable(path, [script, data_options.data, *(posterior_options.posterior or ())])
@@ -148,7 +120,7 @@ def report(
 
 
 @app.command()
-def demo(path: Output = Path("ppmle-demo.html"), seed: Seed = 1986) -> None:
+def demo(path: options.ReportPath = Path("ppmle-demo.html"), seed: options.Seed = 1986) -> None:
     """Fit the Challenger O-ring data, sample, print the comparison and write the report."""
     require_writable(path, [])
     typer.echo(challenger.INTRODUCTION)

@@ -28,10 +28,6 @@ class ExitCode(IntEnum):
     DOUBTFUL_POSTERIOR = 5
 
 
-def remark(text: str) -> None:
-    typer.echo(text, err=True)
-
-
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Keep standard output for the result, and end with a message at any expected error."""
@@ -40,7 +36,8 @@ def reporting_errors() -> Iterator[None]:
         with _stdout_to_stderr(), collected_warnings():
             yield
     except PpmleError as error:
-        remark(f"Error: {error if isinstance(error, ScriptError) else _with_flags(str(error))}")
+        message = error if isinstance(error, ScriptError) else _with_flags(str(error))
+        typer.echo(f"Error: {message}", err=True)
         is_search = isinstance(error, ConvergenceError)
         raise typer.Exit(ExitCode.SEARCH_FAILED if is_search else ExitCode.BAD_INPUT) from None
 

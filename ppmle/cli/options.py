@@ -1,9 +1,9 @@
 """The options that several commands share, in groups that Typer sees field by field."""
 
-import functools
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, is_dataclass
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,16 +11,14 @@ import typer
 
 from ppmle.cli.datafile import Dialect, normalized
 from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS
+from ppmle.inference.intervals.kinds import INTERVAL_KINDS
 
 
-def _option_in_panel(title: str) -> Callable[..., Any]:
-    def option(text: str, *flags: str, **settings: Any) -> Any:
-        return typer.Option(*flags, help=text, rich_help_panel=title, **settings)
-
-    return option
+def _option(panel: str, text: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel=panel, **settings)
 
 
-def one_of(names: Collection[str]) -> dict[str, Any]:
+def _one_of(names: Collection[str]) -> dict[str, Any]:
     """The settings of an option whose choices come from a table."""
 
     def known(name: str | None) -> str | None:
@@ -31,7 +29,8 @@ def one_of(names: Collection[str]) -> dict[str, Any]:
     return {"metavar": f"<{'|'.join(names)}>", "callback": known}
 
 
-_data, _fit, _output, _posterior = map(_option_in_panel, ("Data", "Fit", "Output", "Posterior"))
+_PANELS = ("Data", "Fit", "Output", "Posterior")
+_data, _fit, _output, _posterior = (partial(_option, panel) for panel in _PANELS)
 _FILE = {"exists": True, "dir_okay": False, "metavar": "FILE"}
 _ASSIGNMENT = {"metavar": "NAME=VALUE"}
 # Clustering needs a column, and so has an option of its own.
@@ -44,6 +43,12 @@ Script = Annotated[
     ),
 ]
 Seed = Annotated[int | None, typer.Option(help="Makes every random choice repeatable.", min=0)]
+ReportPath = Annotated[
+    Path, typer.Option("-o", "--output", help="The HTML file to write.", dir_okay=False)
+]
+CiKind = Annotated[str, _output("The kind of interval.", **_one_of(INTERVAL_KINDS))]
+Null = Annotated[list[str] | None, _output("The value that p tests. Repeatable.", **_ASSIGNMENT)]
+Sampling = Annotated[bool, _posterior("Sample, unless --posterior is given.")]
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class FitOptions:
     penalty: Annotated[Literal["firth"] | None, _fit("Firth's bias reduction.")] = None
     method: Annotated[str | None, _fit("newton, bhhh, l-bfgs or nelder-mead.")] = None
     starts: Annotated[int | None, _fit("How many starts to search from.", min=1)] = None
-    cov: Annotated[str | None, _fit("The covariance.", **one_of(_COVARIANCES))] = None
+    cov: Annotated[str | None, _fit("The covariance.", **_one_of(_COVARIANCES))] = None
     cluster: Annotated[str | None, _fit("Cluster the standard errors.", metavar="COLUMN")] = None
 
     @property
@@ -158,7 +163,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         for field in groups.get(name, {name: p}).values()
     ]
 
-    @functools.wraps(command)
+    @wraps(command)
     def flattened(**given: Any) -> None:
         built = {
             name: declared[name].annotation(**{field: given.pop(field) for field in fields})

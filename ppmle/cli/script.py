@@ -27,7 +27,9 @@ def model_of(script: Path, data: pd.DataFrame | None) -> Any:
     names = runpy.run_path(str(script), run_name="__ppmle__")
     build = names.get("build") if callable(names.get("build")) else None
     if data is None and "model" in names:
-        return _required(names["model"], f"`model` in {script} is None.")
+        if names["model"] is None:
+            raise ScriptError(f"`model` in {script} is None.")
+        return names["model"]
     if build is None:
         raise ScriptError(
             f"{script} defines no function build(data), so it cannot take --data."
@@ -44,7 +46,9 @@ def model_of(script: Path, data: pd.DataFrame | None) -> Any:
             if data is None
             else f"build in {script} must take one argument, the data."
         ) from None
-    return _required(build(*arguments), f"build in {script} returned nothing: `return model`.")
+    if (model := build(*arguments)) is None:
+        raise ScriptError(f"build in {script} returned nothing: `return model`.")
+    return model
 
 
 @contextmanager
@@ -67,17 +71,10 @@ def running(script: Path, data: pd.DataFrame | None) -> Iterator[None]:
         sys.argv = arguments
 
 
-def _required(model: Any, message: str) -> Any:
-    if model is None:
-        raise ScriptError(message)
-    return model
-
-
 def _error_report(error: BaseException, script: Path, data: pd.DataFrame | None) -> str | None:
     """The error with the user's frames alone. None if it did not come through their code."""
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if _is_users_file(f.filename, script)
-    ]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if _is_users_file(frame.filename, script)]
     if not frames and not isinstance(error, SyntaxError):
         return _error_report(error.__cause__, script, data) if error.__cause__ else None
     lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]

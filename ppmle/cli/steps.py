@@ -9,7 +9,7 @@ import pandas as pd
 import typer
 
 from ppmle.arrays import Array
-from ppmle.cli.console import remark, reporting_errors
+from ppmle.cli.console import reporting_errors
 from ppmle.cli.datafile import describe, normalized, read_data
 from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
 from ppmle.cli.script import model_of, running
@@ -36,7 +36,7 @@ def fitted(
         data = None
         if data_options.data is not None:
             data = read_data(data_options.data, data_options.dialect)
-            remark(f"Read {data_options.data}: {describe(data)}.")
+            typer.echo(f"Read {data_options.data}: {describe(data)}.", err=True)
         weights = _column(data, fit_options.weights, "--weights")
         groups = _column(data, fit_options.cluster, "--cluster")
         with running(script, data):

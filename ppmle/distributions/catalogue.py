@@ -1,6 +1,7 @@
 """PyMC's univariate distributions: their supports, parameters and starting values."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -11,8 +12,7 @@ from scipy import special, stats
 
 from ppmle.distributions import starting_values as starts
 from ppmle.distributions.ex_gaussian import ExactExGaussian
-from ppmle.distributions.family import Family, Parameterisation, ParameterKind, Support
-from ppmle.distributions.start_search import likeliest_start
+from ppmle.distributions.family import Family, ParameterKind, Support
 from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Program
@@ -34,47 +34,30 @@ _BINARY = Support("0 and 1", 0, 1, is_discrete=True)
 # Starts for a class from another package are tried on this many quantiles of the data.
 _TRIAL_SIZE = 100
 
-# A parameterisation is written as names, each with the mark of its kind: "sigma+" is positive.
+# A parameterisation is written as names, each with its ParameterKind: "sigma+" is positive.
 # A bar separates alternatives, the usual one first.
-_MARKS = {
-    "+": ParameterKind.POSITIVE,
-    "%": ParameterKind.PROBABILITY,
-    "@": ParameterKind.ANGLE,
-    "*": ParameterKind.SIMPLEX,
-    "#": ParameterKind.WHOLE,
-    "?": ParameterKind.OPTIONAL,
-}
 _NORMAL = "mu sigma+ | mu tau+"
 _GAMMA = "alpha+ beta+ | mu+ sigma+"
-_NEGATIVE_BINOMIAL = "mu+ alpha+ | n+ p%"
+_POISSON = _COUNTS, "mu+", starts.mean_only
+_NEGATIVE_BINOMIAL = _COUNTS, "mu+ alpha+ | n+ p%", starts.negative_binomial
 
 
-def _and_psi(forms: str) -> str:
-    """The same parameterisations, with the psi of a hurdle or zero-inflated family."""
-    return " | ".join(f"psi% {form}" for form in forms.split("|"))
+type Entry = tuple[Support, str, Callable[[Moments], Start]]
 
 
-def _mean(m: Moments) -> Start:
-    mean = m.mean if m.mean > 0 else 0.5
-    return {"mu": mean, "nu": mean, "scale": mean, "lam": 1 / mean}
+def _with_zeros(support: Support, forms: str, start: Callable[[Moments], Start]) -> Entry:
+    """A hurdle or zero-inflated family has a psi, beside the parameters of its other values."""
+    with_psi = " | ".join(f"psi% {form}" for form in forms.split("|"))
+    return support, with_psi, lambda m: start(m.positive) | starts.share_above_zero(m)
 
 
-def _even_odds(m: Moments) -> Start:
-    return {"p": 0.5, "logit_p": 0.0, "alpha": 1.0, "beta": 1.0}
-
-
-def _categories(m: Moments) -> Start:
-    counts = np.bincount(m.values.astype(int), m.weights) + 0.5
-    return {"p": counts / counts.sum()}
-
-
-_FAMILIES: dict[type, tuple[Support, str, Callable[[Moments], Start]]] = {
+_FAMILIES: dict[type, Entry] = {
     pm.AsymmetricLaplace: (REALS, "kappa+ mu b+ | q% mu b+", starts.asymmetric_laplace),
     pm.Beta: (_FRACTIONS, "alpha+ beta+ | mu% sigma+ | mu% nu+", starts.beta),
     pm.Cauchy: (REALS, "alpha beta+", lambda m: {"alpha": m.median, "beta": m.half_iqr}),
     pm.ChiSquared: (_POSITIVE, "nu+", lambda m: {"nu": np.exp(m.logs.mean) + 0.1}),
     pm.ExGaussian: (REALS, "mu sigma+ nu+", starts.ex_gaussian),
-    pm.Exponential: (_NOT_NEGATIVE, "lam+ | scale+", _mean),
+    pm.Exponential: (_NOT_NEGATIVE, "lam+ | scale+", starts.mean_only),
     pm.Gamma: (_POSITIVE, _GAMMA, starts.gamma),
     pm.Gumbel: (REALS, "mu beta+", starts.gumbel),
     pm.HalfCauchy: (_NOT_NEGATIVE, "beta+", lambda m: {"beta": m.positive.median}),
@@ -95,40 +78,28 @@ _FAMILIES: dict[type, tuple[Support, str, Callable[[Moments], Start]]] = {
     pm.SkewStudentT: (REALS, "a+ b+ mu sigma+ | a+ b+ mu lam+", starts.student),
     pm.StudentT: (REALS, "nu+ mu sigma+ | nu+ mu lam+", starts.student),
     pm.Triangular: (REALS, "lower c upper", starts.triangular),
-    pm.TruncatedNormal: (
-        REALS,
-        "mu sigma+ lower? upper?",
-        lambda m: starts.normal(m) | starts.uniform(m),
-    ),
+    pm.TruncatedNormal: (REALS, "mu sigma+ lower? upper?", starts.truncated_normal),
     pm.Uniform: (REALS, "lower upper", starts.uniform),
     pm.VonMises: (_ANGLES, "mu@ kappa+", starts.von_mises),
     pm.Wald: (_POSITIVE, "mu+ lam+ alpha? | mu+ phi+ alpha? | lam+ phi+ alpha?", starts.wald),
     pm.Weibull: (_POSITIVE, "alpha+ beta+", starts.weibull),
-    pm.HurdleGamma: (_ZERO_OR_MORE, _and_psi(_GAMMA), starts.with_zeros(starts.gamma)),
-    pm.HurdleLogNormal: (_ZERO_OR_MORE, _and_psi(_NORMAL), starts.with_zeros(starts.log_normal)),
-    pm.Bernoulli: (_BINARY, "p% | logit_p", _even_odds),
-    pm.BetaBinomial: (_COUNTS, "n# alpha+ beta+", _even_odds),
-    pm.Binomial: (_COUNTS, "n# p% | n# logit_p", _even_odds),
-    pm.Categorical: (_COUNTS, "p*", _categories),
+    pm.HurdleGamma: _with_zeros(_ZERO_OR_MORE, _GAMMA, starts.gamma),
+    pm.HurdleLogNormal: _with_zeros(_ZERO_OR_MORE, _NORMAL, starts.log_normal),
+    pm.Bernoulli: (_BINARY, "p% | logit_p", starts.even_odds),
+    pm.BetaBinomial: (_COUNTS, "n# alpha+ beta+", starts.even_odds),
+    pm.Binomial: (_COUNTS, "n# p% | n# logit_p", starts.even_odds),
+    pm.Categorical: (_COUNTS, "p*", starts.categorical),
     pm.DiscreteUniform: (INTEGERS, "lower# upper#", lambda m: {"lower": m.low, "upper": m.high}),
     pm.DiscreteWeibull: (_COUNTS, "q% beta+", starts.discrete_weibull),
     pm.Geometric: (_TRIALS, "p%", lambda m: {"p": 1 / (m.positive.mean + 1)}),
     pm.HyperGeometric: (_COUNTS, "N# k# n#", lambda m: {}),
-    pm.NegativeBinomial: (_COUNTS, _NEGATIVE_BINOMIAL, starts.negative_binomial),
-    pm.Poisson: (_COUNTS, "mu+", _mean),
-    pm.HurdleNegativeBinomial: (
-        _COUNTS,
-        _and_psi(_NEGATIVE_BINOMIAL),
-        starts.with_zeros(starts.negative_binomial),
-    ),
-    pm.HurdlePoisson: (_COUNTS, "psi% mu+", starts.with_zeros(_mean)),
-    pm.ZeroInflatedBinomial: (_COUNTS, "psi% n# p%", starts.with_zeros(_even_odds)),
-    pm.ZeroInflatedNegativeBinomial: (
-        _COUNTS,
-        _and_psi(_NEGATIVE_BINOMIAL),
-        starts.with_zeros(starts.negative_binomial),
-    ),
-    pm.ZeroInflatedPoisson: (_COUNTS, "psi% mu+", starts.with_zeros(_mean)),
+    pm.NegativeBinomial: _NEGATIVE_BINOMIAL,
+    pm.Poisson: _POISSON,
+    pm.HurdleNegativeBinomial: _with_zeros(*_NEGATIVE_BINOMIAL),
+    pm.HurdlePoisson: _with_zeros(*_POISSON),
+    pm.ZeroInflatedBinomial: _with_zeros(_COUNTS, "n# p%", starts.even_odds),
+    pm.ZeroInflatedNegativeBinomial: _with_zeros(*_NEGATIVE_BINOMIAL),
+    pm.ZeroInflatedPoisson: _with_zeros(*_POISSON),
 }
 
 
@@ -187,14 +158,10 @@ def family_of(distribution: Any, parameters: Sequence[str] | None = None) -> Fam
     if distribution is pm.PolyaGamma and find_spec("polyagamma") is None:
         raise ModelError("PyMC's PolyaGamma needs the package polyagamma, which is not installed.")
     support, written, start = _FAMILIES[distribution]
-    forms = [_parsed(form) for form in written.split("|")]
+    marked = [re.findall(r"(\w+)(\S?)", form) for form in written.split("|")]
+    forms = [{key: ParameterKind(mark) for key, mark in form} for form in marked]
     exact = ExactExGaussian if distribution is pm.ExGaussian else distribution
     return Family(name, exact, support, forms, start, _LOGCDFS.get(distribution))
-
-
-def _parsed(form: str) -> Parameterisation:
-    marks = "".join(_MARKS)
-    return {word.rstrip(marks): _MARKS.get(word[-1], ParameterKind.REAL) for word in form.split()}
 
 
 def _by_name(name: str) -> Any:
@@ -227,13 +194,8 @@ def _third_party_family(distribution: Any, parameters: Sequence[str] | None) -> 
         def loglik(*point: float) -> float:
             return float(program(*map(np.array, point))[0])
 
-        return likeliest_start(loglik, names, m, {})
+        return starts.likeliest(loglik, dict.fromkeys(names, starts.trial_values(m)))
 
     support = INTEGERS if is_discrete(variable) else REALS
-    return Family(
-        distribution.__name__,
-        distribution,
-        support,
-        [dict.fromkeys(names, ParameterKind.REAL)],
-        start,
-    )
+    form = dict.fromkeys(names, ParameterKind.REAL)
+    return Family(distribution.__name__, distribution, support, [form], start)

@@ -11,8 +11,7 @@ import pymc as pm
 from ppmle.arrays import Array, Vector
 from ppmle.distributions.catalogue import INTEGERS, REALS
 from ppmle.distributions.family import Family, ParameterKind
-from ppmle.distributions.start_search import likeliest_start, trial_values
-from ppmle.distributions.starting_values import Moments, Start
+from ppmle.distributions.starting_values import Moments, Start, likeliest, trial_values
 from ppmle.errors import ModelError
 from ppmle.graph.blackbox import BlackBox
 
@@ -59,20 +58,18 @@ class Density:
 class BlackBoxDistribution:
     """Declares PyMC variables from Python functions, which take values and then parameters."""
 
-    names: Sequence[str]
-    logp: Function
+    logp: "_SafeFunction"
     logcdf: Function | None
-    is_total: bool
     dtype: str
 
     def __call__(self, name: str, /, observed: Array, **parameters: Any) -> Any:
-        given = [parameters[key] for key in self.names]
-        if self.is_total:
+        given = [parameters[key] for key in self.logp.names]
+        if self.logp.is_total:
             return pm.Potential(name, BlackBox(self.logp, is_total=True)(observed, *given))
         return pm.CustomDist(name, *given, observed=observed, **self._methods())
 
     def dist(self, **parameters: Any) -> Any:
-        return pm.CustomDist.dist(*(parameters[key] for key in self.names), **self._methods())
+        return pm.CustomDist.dist(*(parameters[key] for key in self.logp.names), **self._methods())
 
     def _methods(self) -> dict[str, Any]:
         logcdf = None if self.logcdf is None else BlackBox(self.logcdf).__call__
@@ -85,8 +82,8 @@ def family_of_density(
     """``held`` are the values, fixed or initial, that the search for a start must keep."""
     function = density.pdf or density.logpdf or density.nll
     assert function is not None
-    defaults = _parameters(function)
-    names, is_total = list(defaults), density.nll is not None
+    known = {name: held.get(name, default) for name, default in _parameters(function).items()}
+    names, is_total = list(known), density.nll is not None
     transform = np.log if density.pdf else np.negative if is_total else np.positive
     logp = _SafeFunction(function, names, transform, is_total)
     logcdf = density.cdf and _SafeFunction(density.cdf, names, _log_probability, False)
@@ -94,21 +91,16 @@ def family_of_density(
 
     def start(m: Moments) -> Start:
         x = m.values if is_total else m.thinned(_TRIAL_SIZE)
-        choices = {
-            name: [held[name]]
-            if name in held
-            else _trial_values_within(default, limits.get(name), m)
-            for name, default in defaults.items()
-        }
-        best = likeliest_start(lambda *point: np.sum(logp(x, *point)), names, m, choices)
+        choices = {name: _choices(value, limits.get(name), m) for name, value in known.items()}
+        best = likeliest(lambda *point: np.sum(logp(x, *point)), choices)
         if logp.error and np.isnan(logp(x, *best.values())).all():
             raise ModelError(f"The density fails at every start: {logp.error!r}") from logp.error
         return best
 
-    dtype = "int64" if density.discrete else "float64"
+    own_name = getattr(function, "__name__", "")
     return Family(
-        name_of(density),
-        BlackBoxDistribution(names, logp, logcdf, is_total, dtype),
+        density.name or (own_name if own_name.isidentifier() else "Density"),
+        BlackBoxDistribution(logp, logcdf, "int64" if density.discrete else "float64"),
         INTEGERS if density.discrete else REALS,
         [dict.fromkeys(names, ParameterKind.REAL)],
         start,
@@ -116,11 +108,6 @@ def family_of_density(
         is_black_box=True,
         is_total=is_total,
     )
-
-
-def name_of(density: Density) -> str:
-    own = getattr(density.pdf or density.logpdf or density.nll, "__name__", "")
-    return density.name or (own if own.isidentifier() else "Density")
 
 
 def _parameters(function: Function) -> dict[str, Any]:
@@ -135,9 +122,9 @@ def _parameters(function: Function) -> dict[str, Any]:
     return {p.name: None if p.default is p.empty else p.default for p in named}
 
 
-def _trial_values_within(default: Any, limits: Any, m: Moments) -> list[float]:
-    if default is not None:
-        return [default]
+def _choices(known: Any, limits: Any, m: Moments) -> list[float]:
+    if known is not None:
+        return [known]
     lower, upper = limits if isinstance(limits, Sequence) and len(limits) == 2 else (None, None)
     lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
     inside = [lower + 1, upper - 1, lower + (upper - lower) / 2, *trial_values(m)]
@@ -148,29 +135,29 @@ def _log_probability(p: Array) -> Array:
     return np.log(np.clip(p, 0, 1))
 
 
+@dataclass(eq=False)
 class _SafeFunction:
     """A user's function as one of arrays, which is NaN wherever the arithmetic fails."""
 
-    def __init__(
-        self, function: Function, names: Sequence[str], transform: Function, is_total: bool
-    ) -> None:
-        self._function, self._names, self._transform = function, names, transform
-        self._is_total = is_total
-        self.error: Exception | None = None
+    function: Function
+    names: Sequence[str]
+    transform: Function
+    is_total: bool
+    error: Exception | None = None
 
     def __call__(self, x: Vector, *point: float) -> Array:
-        parameters = dict(zip(self._names, map(np.float64, point), strict=True))
+        parameters = dict(zip(self.names, map(np.float64, point), strict=True))
         with np.errstate(all="ignore"):
-            if self._is_total:
-                return self._transform(np.sum(self._value_or_nan(x, parameters)))
+            if self.is_total:
+                return self.transform(np.sum(self._value_or_nan(x, parameters)))
             try:
-                result = self._function(x.copy(), **parameters)
+                result = self.function(x.copy(), **parameters)
             except (TypeError, ValueError, ArithmeticError):
                 # Functions that use `math` or `if` take one value at a time.
                 result = [self._value_or_nan(value, parameters) for value in x]
             if np.ndim(result) == 0:
                 result = [self._checked_constant(value, parameters, result) for value in x]
-            return self._transform(np.asarray(result, dtype=float))
+            return self.transform(np.asarray(result, dtype=float))
 
     def _checked_constant(self, value: float, parameters: dict[str, Any], whole: Any) -> float:
         """One number for all the data is right only if it is also the answer for each value."""
@@ -183,7 +170,7 @@ class _SafeFunction:
 
     def _value_or_nan(self, x: Any, parameters: dict[str, Any]) -> Any:
         try:
-            return self._function(x.copy(), **parameters)
+            return self.function(x.copy(), **parameters)
         except (ValueError, ArithmeticError) as error:
             self.error = error
             return np.nan

@@ -39,9 +39,8 @@ def _kaplan_meier(sample: Sample, is_discrete: bool) -> EmpiricalCdf:
     # A count that is at least k is known only to have outlasted k - 1.
     last = sample.lower - (is_discrete & ~exact)
     entry = np.searchsorted(at, sample.floor)
-    at_risk = _range_sums(
-        entry, np.maximum(entry, np.searchsorted(at, last, "right")), counts, at.size
-    )
+    leaving = np.maximum(entry, np.searchsorted(at, last, "right"))
+    at_risk = _range_sums(entry, leaving, counts, at.size)
     return EmpiricalCdf(at, 1 - np.cumprod(1 - np.minimum(events / at_risk, 1)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,15 @@ from ppmle.text.wording import listing
 
 
 class ParameterKind(Enum):
-    """The values that a parameter takes."""
+    """The values that a parameter takes, and the mark by which the catalogue writes that."""
 
-    REAL = auto()
-    POSITIVE = auto()
-    PROBABILITY = auto()
-    ANGLE = auto()
-    SIMPLEX = auto()
-    WHOLE = auto()  # Estimated only between given bounds.
-    OPTIONAL = auto()  # Left out unless it is named.
+    REAL = ""
+    POSITIVE = "+"
+    PROBABILITY = "%"
+    ANGLE = "@"
+    SIMPLEX = "*"
+    WHOLE = "#"  # Estimated only between given bounds.
+    OPTIONAL = "?"  # Left out unless it is named.
 
 
 type Parameterisation = Mapping[str, ParameterKind]

@@ -11,7 +11,7 @@ from ppmle.distributions.density import Density, family_of_density
 from ppmle.distributions.family import Family, Parameterisation, ParameterKind
 from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.model import build_model
-from ppmle.distributions.sample import Sample, aligned, as_floats, read_sample
+from ppmle.distributions.sample import Sample, as_floats, read_sample
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import fit
 from ppmle.fitting.result import Fit
@@ -53,9 +53,8 @@ def fit_distribution(
     Raises:
         ModelError: The data are outside the family's support, or an argument cannot be used.
     """
-    if isinstance(distribution, list | tuple) and any(
-        isinstance(d, str | type) for d in distribution
-    ):
+    is_list = isinstance(distribution, list | tuple)
+    if is_list and any(isinstance(item, str | type) for item in distribution):
         raise ModelError("To fit several distributions, use ppmle.rank_distributions.")
     family = choose_family(distribution, fixed, parameters, options)
     sample = read_sample(data, censored, upper, truncation, weights)
@@ -119,12 +118,11 @@ def _constants(
     constants = {}
     for name, kind in form.items():
         if name in fixed and kind in (ParameterKind.WHOLE, ParameterKind.OPTIONAL):
-            is_single = np.ndim(fixed[name]) == 0
             argument = f"fixed[{name!r}]"
-            size = None if is_single else sample.n_given
-            given = [fixed[name]] if is_single else aligned(fixed[name], sample.index, argument)
-            values = as_floats(given, argument, size)
-            value = values[0] if is_single else values[sample.rows]
+            if np.ndim(fixed[name]) == 0:
+                [value] = as_floats([fixed[name]], argument)
+            else:
+                value = as_floats(fixed[name], argument, sample.n_given, sample.index)[sample.rows]
             if kind is ParameterKind.WHOLE and np.any(value != np.round(value)):
                 raise ModelError(f"{argument} of {family.name} must be a whole number.")
             constants[name] = value.astype(np.int64) if kind is ParameterKind.WHOLE else value
@@ -133,11 +131,8 @@ def _constants(
 
 def _note(family: Family, sample: Sample, constants: Mapping[str, Any]) -> str:
     is_left, is_right = np.isinf(sample.lower), np.isinf(sample.upper)
-    sides = {
-        "left": is_left,
-        "right": is_right,
-        "interval": ~(sample.is_exact | is_left | is_right),
-    }
+    is_between = ~(sample.is_exact | is_left | is_right)
+    sides = {"left": is_left, "right": is_right, "interval": is_between}
     facts = [f"{name} = {value:g}" for name, value in constants.items() if np.ndim(value) == 0]
     facts += ["truncated"] * sample.is_truncated
     facts += [

@@ -60,10 +60,8 @@ def _parameter(family: Family, name: str, kind: ParameterKind, start: Any, bound
 
 def _whole_number(family: Family, name: str, start: Any, bounds: Any) -> Any:
     if bounds is None and start is not None:
-        start = int(start)
-        return pm.DiscreteUniform(
-            name, start - _INTEGER_SEARCH_RADIUS, start + _INTEGER_SEARCH_RADIUS, initval=start
-        )
+        start, radius = int(start), _INTEGER_SEARCH_RADIUS
+        return pm.DiscreteUniform(name, start - radius, start + radius, initval=start)
     if bounds is None or not np.isfinite(np.array(bounds, dtype=float)).all():
         raise ModelError(
             f"{name} of {family.name} is a whole number. Give it with fixed={{{name!r}: ...}}, or "
@@ -76,7 +74,7 @@ def _observe(name: str, family: Family, parameters: dict[str, Any], sample: Samp
     """Declare the data with PyMC's own distributions where they can say it."""
     is_discrete = family.support.is_discrete
     values = sample.values.astype(np.int64) if is_discrete else sample.values
-    if sample.is_complete:
+    if sample.is_exact.all() and not sample.is_truncated:
         family.distribution(name, **parameters, observed=values)
         return
     if family.is_total:
@@ -111,17 +109,9 @@ def _observe_ranges(
         return result
 
     form = family.form(parameters)
-    signature = ",".join(
-        "(k)" if form[key] is ParameterKind.SIMPLEX else "()" for key in parameters
-    )
-    pm.CustomDist(
-        name,
-        *parameters.values(),
-        logp=logp,
-        observed=values,
-        dtype=str(values.dtype),
-        signature=f"{signature}->()",
-    )
+    shapes = ["(k)" if form[key] is ParameterKind.SIMPLEX else "()" for key in parameters]
+    options = {"dtype": str(values.dtype), "signature": ",".join(shapes) + "->()"}
+    pm.CustomDist(name, *parameters.values(), logp=logp, observed=values, **options)
 
 
 def _log_between(

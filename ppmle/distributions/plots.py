@@ -99,9 +99,7 @@ def _qq(data: PlotData, ax: Axes) -> None:
     shown = usable[np.linspace(0, usable.size - 1, count).round().astype(int)]
     for k, (name, fitted) in enumerate(data.fitted.items()):
         style: dict[str, Any] = {"marker": canvas.posterior_marker(k), "ms": 3, "alpha": 0.7}
-        ax.plot(
-            fitted.quantile(p[shown]), at[shown], linestyle="", color=f"C{k}", label=name, **style
-        )
+        ax.plot(fitted.quantile(p[shown]), at[shown], ls="", color=f"C{k}", label=name, **style)
     if shown.size:
         ax.axline((at[0], at[0]), slope=1, color=canvas.GUIDE, linewidth=1, zorder=0)
     canvas.name_panel(ax, "", "fitted quantile", data.sample.name)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from ppmle.display.plots.canvas import PlotCollection
 from ppmle.distributions import plots
-from ppmle.distributions.density import Density, name_of
 from ppmle.distributions.empirical import EmpiricalCdf, empirical
 from ppmle.distributions.family import Family
 from ppmle.distributions.fit import choose_family, fit_family
@@ -114,14 +113,13 @@ def rank_distributions(
     if "fixed" in options:
         raise ModelError('Fix parameters with each candidate, as in (pm.StudentT, {"nu": 4}).')
     sample = read_sample(data, censored, upper, truncation, weights)
-    pairs = _named_candidates(candidates)
-    families = {n: choose_family(d, fixed, None, options) for n, (d, fixed) in pairs.items()}
-    is_discrete = _are_discrete(families, sample)
+    named = _named_candidates(candidates, options)
+    is_discrete = _are_discrete({name: family for name, (family, _) in named.items()}, sample)
     fitted, failures = {}, {}
-    with progress("Fitting", len(families), show=progressbar) as advance:
-        for name, family in families.items():
+    with progress("Fitting", len(named), show=progressbar) as advance:
+        for name, (family, fixed) in named.items():
             try:
-                fitted[name] = _finite_fit(family, sample, pairs[name][1], options)
+                fitted[name] = _finite_fit(family, sample, fixed, options)
             except PpmleError as error:
                 failures[name] = str(error)
             advance(name)
@@ -137,25 +135,22 @@ def rank_distributions(
     return Ranking(table, fits, failures, plots.PlotData(sample, ecdf, fitted, is_discrete))
 
 
-def _named_candidates(candidates: Any) -> dict[str, tuple[Any, Any]]:
-    def pair(candidate: Any) -> tuple[Any, Any]:
+def _named_candidates(candidates: Any, options: Mapping[str, Any]) -> dict[str, tuple[Family, Any]]:
+    def with_fixed(candidate: Any) -> tuple[Family, Any]:
         is_pair = isinstance(candidate, tuple) and len(candidate) == 2
-        return candidate if is_pair else (candidate, None)
+        distribution, fixed = candidate if is_pair else (candidate, None)
+        return choose_family(distribution, fixed, None, options), fixed
 
     if isinstance(candidates, Mapping):
-        return {str(name): pair(candidate) for name, candidate in candidates.items()}
+        return {str(name): with_fixed(candidate) for name, candidate in candidates.items()}
     listed = candidates if isinstance(candidates, list | tuple) else [candidates]
-    named = {_default_name(*pair(candidate)): pair(candidate) for candidate in listed}
+    named = {}
+    for family, fixed in map(with_fixed, listed):
+        held = [f"{key}={value}" for key, value in (fixed or {}).items() if np.ndim(value) == 0]
+        named[f"{family.name}({', '.join(held)})" if held else family.name] = family, fixed
     if len(named) < len(listed):
         raise ModelError("Two candidates have one name. Pass a dict from names to candidates.")
     return named
-
-
-def _default_name(distribution: Any, fixed: Any) -> str:
-    is_own = isinstance(distribution, Density)
-    name = name_of(distribution) if is_own else choose_family(distribution, fixed, None, {}).name
-    held = [f"{key}={value}" for key, value in (fixed or {}).items() if np.ndim(value) == 0]
-    return f"{name}({', '.join(held)})" if held else name
 
 
 def _are_discrete(families: Mapping[str, Family], sample: Sample) -> bool:

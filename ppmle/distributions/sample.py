@@ -47,10 +47,6 @@ class Sample:
     def is_truncated(self) -> bool:
         return bool(np.isfinite(self.floor).any() or np.isfinite(self.ceiling).any())
 
-    @property
-    def is_complete(self) -> bool:
-        return bool(self.is_exact.all()) and not self.is_truncated
-
     @cached_property
     def counts(self) -> Vector:
         return np.ones(self.lower.size) if self.weights is None else self.weights
@@ -75,12 +71,9 @@ def read_sample(
     values = as_floats(data, "data")
     size = values.size
     index = data.index if isinstance(data, pd.Series | pd.DataFrame) else None
-    low, high = _censoring_limits(
-        values, aligned(censored, index, "censored"), aligned(upper, index, "upper")
-    )
+    low, high = _censoring_limits(values, censored, upper, index)
     floor, ceiling = _truncation_limits(truncation, size, index)
-    weights = aligned(weights, index, "weights")
-    counts = np.ones(size) if weights is None else as_floats(weights, "weights", size)
+    counts = np.ones(size) if weights is None else as_floats(weights, "weights", size, index)
     if (wrong := ~(np.isfinite(counts) & (counts >= 0))).any():
         raise ModelError(f"weights must be finite and at least 0: see {row_numbers(wrong)}.")
     is_missing = np.isnan(low) | (np.isneginf(low) & np.isposinf(high))
@@ -107,15 +100,23 @@ def read_sample(
     return sample
 
 
-def aligned(column: Any, index: pd.Index | None, argument: str) -> Any:
+def as_floats(
+    column: Any, argument: str, size: int | None = None, index: pd.Index | None = None
+) -> Vector:
+    """A list, array, or pandas or Polars column as floats, with NaN for what is missing."""
+    cells = _cells(_aligned(column, index, argument), argument, size)
+    if pd.api.types.infer_dtype(cells.dropna()) not in _NUMERIC:
+        first = next((c for c in cells.dropna() if not isinstance(c, Real)), cells.iloc[0])
+        raise ModelError(f"{argument} must hold numbers, not values such as {first!r}.")
+    return cells.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _aligned(column: Any, index: pd.Index | None, argument: str) -> Any:
     """A pandas column in the order of the data's index, if it has the same labels in another."""
     if index is None or not isinstance(column, pd.Series | pd.DataFrame):
         return column
-    if (
-        column.index.equals(index)
-        or len(column) != len(index)
-        or not index.isin(column.index).all()
-    ):
+    has_same_labels = len(column) == len(index) and index.isin(column.index).all()
+    if column.index.equals(index) or not has_same_labels:
         return column
     if not index.is_unique:
         raise ModelError(
@@ -123,15 +124,6 @@ def aligned(column: Any, index: pd.Index | None, argument: str) -> Any:
             "repeat. Take both from one frame."
         )
     return column.loc[index]
-
-
-def as_floats(column: Any, argument: str, size: int | None = None) -> Vector:
-    """A list, array, or pandas or Polars column as floats, with NaN for what is missing."""
-    cells = _cells(column, argument, size)
-    if pd.api.types.infer_dtype(cells.dropna()) not in _NUMERIC:
-        first = next((c for c in cells.dropna() if not isinstance(c, Real)), cells.iloc[0])
-        raise ModelError(f"{argument} must hold numbers, not values such as {first!r}.")
-    return cells.to_numpy(dtype=float, na_value=np.nan)
 
 
 def _cells(column: Any, argument: str, size: int | None) -> pd.Series:
@@ -149,14 +141,16 @@ def _cells(column: Any, argument: str, size: int | None) -> pd.Series:
     return pd.Series(array)
 
 
-def _censoring_limits(values: Vector, censored: Any, upper: Any) -> tuple[Vector, Vector]:
+def _censoring_limits(
+    values: Vector, censored: Any, upper: Any, index: pd.Index | None
+) -> tuple[Vector, Vector]:
     if upper is not None:
         if censored is not None:
             raise ModelError(
                 "Give censored= or upper=, not both. With upper=, an end at -inf or inf says "
                 "that an observation is censored on that side."
             )
-        ends = as_floats(upper, "upper", values.size)
+        ends = as_floats(upper, "upper", values.size, index)
         # Some programs write NaN for an exact value here, and others for an open end.
         if (wrong := np.isnan(ends) != np.isnan(values)).any():
             raise ModelError(
@@ -166,7 +160,7 @@ def _censoring_limits(values: Vector, censored: Any, upper: Any) -> tuple[Vector
         return values, ends
     if censored is None:
         return values, values
-    marks = _cells(censored, "censored", values.size)
+    marks = _cells(_aligned(censored, index, "censored"), "censored", values.size)
     sides = np.array([_SIDES.get(mark, np.nan) for mark in marks])
     if (wrong := np.isnan(sides) & ~np.isnan(values)).any():
         raise ModelError(
@@ -184,8 +178,9 @@ def _truncation_limits(truncation: Any, size: int, index: pd.Index | None) -> tu
         raise ModelError("truncation takes a pair (lower, upper), with None for an open end.")
 
     def end(given: Any, absent: float) -> Vector:
-        given = absent if given is None else aligned(given, index, "truncation")
-        return as_floats(np.full(size, given) if np.isscalar(given) else given, "truncation", size)
+        given = absent if given is None else given
+        column = np.full(size, given) if np.isscalar(given) else given
+        return as_floats(column, "truncation", size, index)
 
     floor, ceiling = end(truncation[0], -np.inf), end(truncation[1], np.inf)
     if (wrong := ~(floor < ceiling)).any():

@@ -1,11 +1,14 @@
 """Starting values from a sample's moments and quantiles, so that they follow its units.
 
-Each function gives a start for every parameter that any parameterisation of its families has.
+A family's function gives a start for every parameter of all its parameterisations. Where the
+meaning of the parameters is unknown, ``likeliest`` tries what they commonly mean.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,10 @@ _LEAST_SHARE = 1e-12
 _LEAST_RESULTANT = 0.01
 # The gaps to try between the data and the ends of a support, in standard deviations.
 _MARGINS = np.geomspace(1e-3, 2, 40)
+# A grid of up to this many points is tried whole. Of a larger one, random batches are tried, and
+# the best few are improved by some sweeps of coordinate ascent.
+_MOST_TRIALS = 3000
+_BATCH, _ASCENTS, _SWEEPS = 400, 10, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +93,60 @@ class Moments:
         return Moments(function(self.values), self.weights)
 
 
+def likeliest(loglik: Callable[..., float], choices: Mapping[str, Sequence[float]]) -> Start:
+    """The likeliest of many points, from the values to try for each parameter."""
+    options = list(choices.values())
+
+    @cache
+    def objective(point: tuple[float, ...]) -> float:
+        value = loglik(*point)
+        return value if np.isfinite(value) else -np.inf
+
+    def coordinate_ascent(best: tuple[float, ...]) -> tuple[float, ...]:
+        for j in list(range(len(options))) * _SWEEPS:
+            best = max([best, *((*best[:j], v, *best[j + 1 :]) for v in options[j])], key=objective)
+        return best
+
+    if prod(map(len, options)) <= _MOST_TRIALS:
+        best = max(product(*options), key=objective)
+        return dict(zip(choices, best, strict=True))
+    rng = np.random.default_rng(0)
+    tried: list[tuple[float, ...]] = []
+    while len(tried) < _MOST_TRIALS and sum(objective(p) > -np.inf for p in tried) < _ASCENTS:
+        tried += zip(*(rng.choice(o, _BATCH) for o in options), strict=True)
+    best = max(map(coordinate_ascent, sorted(tried, key=objective)[-_ASCENTS:]), key=objective)
+    return dict(zip(choices, best, strict=True))
+
+
+def trial_values(m: Moments) -> list[float]:
+    """Shapes, locations, scales, rates and the ends of a support."""
+    shapes = [1.0, 0.3, 3.0]
+    locations = [m.median, m.logs.mean, m.low - m.half_iqr / 2, m.high + m.half_iqr / 2]
+    scales = [m.half_iqr, m.sd, m.sd**2, m.logs.sd, 0.9 * m.positive.low]
+    rates = [1 / m.sd, m.sd**-2]
+    return list(dict.fromkeys([*shapes, *locations, *scales, *rates]))
+
+
+def mean_only(m: Moments) -> Start:
+    mean = m.mean if m.mean > 0 else 0.5
+    return {"mu": mean, "scale": mean, "lam": 1 / mean}
+
+
+def even_odds(m: Moments) -> Start:
+    return {"p": 0.5, "logit_p": 0.0, "alpha": 1.0, "beta": 1.0}
+
+
+def categorical(m: Moments) -> Start:
+    counts = np.bincount(m.values.astype(int), m.weights) + 0.5
+    return {"p": counts / counts.sum()}
+
+
 def normal(m: Moments) -> Start:
     return {"mu": m.mean, "sigma": m.sd, "tau": m.sd**-2}
+
+
+def truncated_normal(m: Moments) -> Start:
+    return normal(m) | uniform(m)
 
 
 def log_normal(m: Moments) -> Start:
@@ -232,9 +291,8 @@ def discrete_weibull(m: Moments) -> Start:
     return {"q": np.exp(-(smooth["beta"] ** -shape)), "beta": shape}
 
 
-def with_zeros(start: Callable[[Moments], Start]) -> Callable[[Moments], Start]:
-    """For a hurdle or zero-inflated family, from the start of its other values."""
-    return lambda m: start(m.positive) | {"psi": np.clip(m.transformed(np.sign).mean, 0.02, 0.98)}
+def share_above_zero(m: Moments) -> Start:
+    return {"psi": np.clip(m.transformed(np.sign).mean, 0.02, 0.98)}
 
 
 def _in_unit_interval(m: Moments) -> Moments:

@@ -63,9 +63,9 @@ def for_csv(value: object) -> str | float | None:
     if value is None or value is pd.NA:
         return None
     if isinstance(value, Real) and not isinstance(value, bool):
-        return (
-            int(value) if isinstance(value, Integral) else None if pd.isna(value) else float(value)
-        )
+        if isinstance(value, Integral):
+            return int(value)
+        return None if pd.isna(value) else float(value)
     text = str(value)
     start = unicodedata.normalize("NFKC", one_line(text)).lstrip()
     return f"'{text}" if start.startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\r")) else text

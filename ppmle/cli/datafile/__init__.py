@@ -62,7 +62,6 @@ def _plain(column: pd.Series) -> pd.Series:
             return column.str.normalize("NFC")
         case "categorical" if column.cat.categories.inferred_type == "string":
             levels = column.cat.categories.map(normalized).unique()
-            return column.str.normalize("NFC").astype(
-                pd.CategoricalDtype(levels, column.cat.ordered)
-            )
+            kind = pd.CategoricalDtype(levels, column.cat.ordered)
+            return column.str.normalize("NFC").astype(kind)
     return column

@@ -93,8 +93,7 @@ def _delimiter(text: str) -> str:
 
     best = max(_DELIMITERS, key=agreement)
     # A single column can hold decimal commas, but then its name has no comma.
-    first = next((line for line in lines if line.strip()), "")
-    rest = [line for line in lines if line.strip()][1:]
+    first, *rest = [line for line in lines if line.strip()] or [""]
     is_one_column = best not in first and not any(_has_letters(line) for line in rest)
     return _DELIMITERS[0] if best == "," and is_one_column else best
 
