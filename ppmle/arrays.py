@@ -1,6 +1,7 @@
 """Names for the kinds of array that the package passes around, and a few that recur."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,17 @@ def axes(size: int, which: Indices) -> Matrix:
 def axes_of(mask: Mask) -> Matrix:
     """The same, of the coordinates in a mask."""
     return axes(mask.size, np.flatnonzero(mask))
+
+
+def positions(shape: tuple[int, ...]) -> Indices:
+    """Where each element of an array of this shape lies once it is flattened."""
+    return np.arange(prod(shape)).reshape(shape)
+
+
+def times_weights(values: Array, weights: Array | float | None) -> Array:
+    """A row of weight zero is absent, even if it is impossible. None counts each row once."""
+    if weights is None:
+        return values
+    product = values * weights
+    is_finite = np.isfinite(np.add.reduce(product, axis=None))
+    return product if is_finite else np.where(weights == 0, 0.0, product)

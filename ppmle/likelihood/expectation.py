@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
@@ -106,7 +107,7 @@ class ByPredictors:
             pairs = np.einsum("aki,bki->abi", weighted, slopes)[:, :, None]
             if not with_change:
                 return pairs
-            hessians = outputs[m:][self._pair_of]
+            hessians = outputs[m:][self._kernel.region.pair_index]
             half = np.einsum("aki,bcki->abci", weighted, hessians + slopes[:, None] * slopes / 2)
             return np.concatenate([pairs, half + half.swapaxes(0, 1)], axis=2)
 
@@ -119,13 +120,6 @@ class ByPredictors:
     def observed_slopes(self, x: Vector) -> Matrix:
         """The derivative of each row's log density in each of its predictors."""
         return self._kernel.outputs(Order.GRADIENT, self._chain.forward(x))
-
-    @cached_property
-    def _pair_of(self) -> Array:
-        index = np.zeros((len(self._kernel.predictors),) * 2, dtype=np.intp)
-        for position, (j, k) in enumerate(self._kernel.region.pairs):
-            index[j, k] = index[k, j] = position
-        return index
 
 
 class ByScores:
@@ -177,21 +171,17 @@ class ByMoments:
     def _nodes(self, x: Vector) -> Iterator[tuple[Array, Array | float]]:
         term, space = self._part.term, self._part.space
         assert term.distribution is not None
-        first, second = evaluate(
-            as_tensors(structure.arguments(term.distribution)), space.values(x)
-        )
+        arguments = as_tensors(structure.arguments(term.distribution))
         size = term.observed_shape[-1]
         if isinstance(term.distribution.owner.op, MultinomialRV):
-            for k in range(size):
-                yield (
-                    first[..., None] * np.eye(size, dtype=int)[k],
-                    second[..., k] + np.zeros(term.shape),
-                )
-            return
-        spread = np.sqrt(size) * np.linalg.cholesky(second)
-        for k in range(size):
-            for sense in (1, -1):
-                yield first + sense * spread[..., k], 1 / (2 * size)
+            trials, chances = evaluate(arguments, space.values(x))
+            for k, category in enumerate(np.eye(size, dtype=int)):
+                yield trials[..., None] * category, chances[..., k] + np.zeros(term.shape)
+        else:
+            mean, covariance = evaluate(arguments, space.values(x))
+            spread = np.sqrt(size) * np.linalg.cholesky(covariance)
+            for k, sense in product(range(size), (1, -1)):
+                yield mean + sense * spread[..., k], 1 / (2 * size)
 
 
 def _where_possible(program: Program, inputs: list[Array], nodes: Matrix, weights: Matrix) -> Array:
@@ -208,6 +198,5 @@ def _where_possible(program: Program, inputs: list[Array], nodes: Matrix, weight
 def _with_response(part: TermLikelihood, y: Array) -> TermLikelihood:
     shape = part.term.observed_shape
     values = y.reshape(shape) if y.size == np.prod(shape) else np.broadcast_to(y, shape)
-    return part.with_space(
-        replace(part.space, data={**part.space.data, part.term.observed: values})
-    )
+    data = {**part.space.data, part.term.observed: values}
+    return part.with_space(replace(part.space, data=data))

@@ -6,13 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, axes_of
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.expectation import ByPredictors, RowMoments, exact_expectation
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.plain import ModelLikelihood
-from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Expectation, Likelihood
 from ppmle.model.response.quadrature import NotExact
 
 # Pivots of the information on a unit diagonal: below the first, the sum is done again in the
@@ -21,20 +21,23 @@ _ILL_CONDITIONED, _SINGULAR = 1e-2, 3e-8
 # In that basis the diagonal should be 1. Below this, the first sum saw only its own rounding.
 _LEAST_DIAGONAL = 0.1
 
+# Those of the terms that have them. Where the penalty has an exact gradient, all do.
+type _Moments = dict[Expectation, RowMoments]
+
 
 class _Penalty(NamedTuple):
     value: float
     # C, where C Cᵀ is the inverse of the information.
     covariance_factor: Matrix
-    moments: list[RowMoments | None]
+    moments: _Moments
 
 
 class FirthLikelihood(Likelihood):
     """The rows and their scores are those of the plain likelihood; the penalty belongs to none."""
 
     def __init__(self, plain: ModelLikelihood, free: Mask) -> None:
-        self.plain, self.size = plain, plain.size
-        self._axes = np.eye(self.size)[:, free]
+        self.plain, self.size, self.weights = plain, plain.size, plain.weights
+        self._axes = axes_of(free)
         self._terms = [exact_expectation(part) for part in plain.parts]
         space = plain.graph.space
         is_plain = all(p.is_plain for p in space.parameters)
@@ -81,7 +84,7 @@ class FirthLikelihood(Likelihood):
 
     def expected_information(self, x: Vector) -> Matrix:
         """That of the free coordinates. Raises ``NotExact``."""
-        return self._information(x, self._axes, [None] * len(self._terms))
+        return self._information(x, self._axes, {})
 
     def pointwise(self, x: Vector) -> Vector:
         return self.plain.pointwise(x)
@@ -89,13 +92,9 @@ class FirthLikelihood(Likelihood):
     def scores(self, x: Vector) -> Matrix:
         return self.plain.scores(x)
 
-    @property
-    def weights(self) -> Vector | None:
-        return self.plain.weights
-
     def weighted(self, weights: Vector | None) -> Self:
         changed = copy.copy(self)
-        changed.plain = self.plain.weighted(weights)
+        changed.plain, changed.weights = self.plain.weighted(weights), weights
         return changed
 
     def with_data(self, changes: Values) -> Self:
@@ -115,39 +114,34 @@ class FirthLikelihood(Likelihood):
         return self.plain.may_have_several_maxima(x, unbounded)
 
     @property
-    def _counts(self) -> list[Vector]:
-        return [part.counts for part in self.plain.parts]
+    def _counts(self) -> dict[Expectation, Vector]:
+        return {term: part.counts for term, part in zip(self._terms, self.plain.parts, strict=True)}
 
+    @np.errstate(all="ignore")
     def _penalty_at(self, x: Vector, *, with_change: bool = False) -> _Penalty | None:
         """None where the information is singular or cannot be computed."""
+        factor, value = self._axes, 0.0
         try:
-            with np.errstate(all="ignore"):
-                moments = [
-                    term.moments(x, with_change=with_change)
-                    if isinstance(term, ByPredictors)
-                    else None
-                    for term in self._terms
-                ]
-                factor, value = self._axes, 0.0
-                for is_again in (False, True):
-                    information = self._information(x, factor, moments)
-                    if is_again and information.diagonal().min() < _LEAST_DIAGONAL:
-                        return None
-                    change, pivot = _whitening(information)
-                    factor, value = factor @ change, value - np.log(change.diagonal()).sum()
-                    if pivot > _ILL_CONDITIONED:
-                        break
-                return _Penalty(float(value) - self._log_volume(x), factor, moments)
+            by_rows = [term for term in self._terms if isinstance(term, ByPredictors)]
+            moments: _Moments = {term: term.moments(x, with_change=with_change) for term in by_rows}
+            for is_again in (False, True):
+                information = self._information(x, factor, moments)
+                if is_again and information.diagonal().min() < _LEAST_DIAGONAL:
+                    return None
+                change, pivot = _whitening(information)
+                factor, value = factor @ change, value - np.log(change.diagonal()).sum()
+                if pivot > _ILL_CONDITIONED:
+                    break
+            return _Penalty(float(value) - self._log_volume(x), factor, moments)
         except (NotExact, np.linalg.LinAlgError):
             return None
 
-    def _information(self, x: Vector, basis: Matrix, moments: list[RowMoments | None]) -> Matrix:
-        total = np.zeros((basis.shape[1],) * 2)
-        for term, known, counts in zip(self._terms, moments, self._counts, strict=True):
-            total += (
-                term.information(x, basis, counts) if known is None else known.gram(basis, counts)
-            )
-        return total
+    def _information(self, x: Vector, basis: Matrix, known: _Moments) -> Matrix:
+        shares = [
+            known[term].gram(basis, counts) if term in known else term.information(x, basis, counts)
+            for term, counts in self._counts.items()
+        ]
+        return np.sum(shares, axis=0)
 
     def _log_volume(self, x: Vector) -> float:
         """What moves the determinant from the coordinates to the natural scale."""
@@ -163,8 +157,8 @@ class FirthLikelihood(Likelihood):
         if not self._has_gradient:
             steps = differences.likelihood_steps(self.value, x, self._axes)
             return self._axes @ differences.jacobian(self.penalty, x, self._axes, steps)
-        pairs = zip(here.moments, self._counts, strict=True)
-        return np.sum([m.log_det_gradient(here.covariance_factor, c) for m, c in pairs if m], 0) / 2
+        factor, terms = here.covariance_factor, self._counts.items()
+        return np.sum([here.moments[t].log_det_gradient(factor, c) for t, c in terms], axis=0) / 2
 
     def _hessian(self, x: Vector, here: _Penalty, directions: Matrix) -> Matrix:
         """That of the penalty. It is the small part, so differences of second order will do."""
@@ -186,11 +180,9 @@ class FirthLikelihood(Likelihood):
     def _lengths(self, here: _Penalty, directions: Matrix) -> Vector:
         """Each direction's length in standard errors, or in predictors where errors are huge."""
         lengths = np.zeros(directions.shape[1])
-        for moments, counts in zip(here.moments, self._counts, strict=True):
-            assert moments is not None
-            reach = (
-                np.abs(moments.tangents(directions)) / (1 + np.abs(moments.predictors))[..., None]
-            )
+        for term, counts in self._counts.items():
+            moments = here.moments[term]
+            reach = np.abs(moments.tangents(directions)) / (1 + abs(moments.predictors))[..., None]
             own = np.sqrt(moments.gram(directions, counts).diagonal())
             lengths = np.maximum(lengths, np.maximum(own, reach.max(axis=(0, 1))))
         return lengths

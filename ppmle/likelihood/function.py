@@ -1,9 +1,10 @@
 """Any graph of the coordinates, with derivatives by PyTensor's reverse and forward modes."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.locking import BUILDING
 from ppmle.likelihood import differences
@@ -107,12 +108,10 @@ class GraphFunction(VectorFunction):
         self._data = space.data
         self._largest = 0
         self._bound: dict[Program, Program] = {}
-        self._inputs = {s: where for s, where in space.inputs.items() if _reaches(s, output)}
+        used = [p for p in space.parameters if depends_on([output], [p.coordinates])]
+        self._inputs = {p.coordinates: space.slices[p.name] for p in used}
         self._graphs = _Graphs(output.astype("float64"), list(self._inputs))
-        everything = np.arange(space.size)
-        self.columns: Indices = np.concatenate(
-            [everything[:0], *(everything[where] for where in self._inputs.values())]
-        )
+        self.columns: Indices = np.flatnonzero(space.mask(*(p.name for p in used)))
 
     def with_data(self, data: Values) -> Self:
         changed = copy.copy(self)
@@ -126,21 +125,20 @@ class GraphFunction(VectorFunction):
             return False
         return True
 
+    @np.errstate(all="ignore")
     def array(self, x: Vector) -> Array:
         """The value in the graph's own shape."""
-        program = self._program(self._graphs.value, x)
-        with np.errstate(all="ignore"):
-            return np.asarray(program(*self._arguments(x))[0], dtype=float)
+        [found] = self._program(self._graphs.value, x)(*self._arguments(x))
+        return np.asarray(found, dtype=float)
 
     def value(self, x: Vector) -> Vector:
         return self.array(x).ravel()
 
+    @np.errstate(all="ignore")
     def pullback(self, x: Vector, cotangent: Array) -> Vector:
         """The gradient of Σ cotangent · value, for a cotangent in the graph's shape."""
         program = self._program(self._graphs.pullback, x)
-        with np.errstate(all="ignore"):
-            parts = finite_outputs(program, *self._arguments(x), cotangent)
-        return self._as_gradient(parts)
+        return self._as_gradient(finite_outputs(program, *self._arguments(x), cotangent))
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         cotangent = np.zeros(self.array(x).shape)
@@ -164,6 +162,7 @@ class GraphFunction(VectorFunction):
         """The Hessian of Σ cotangent · value, times the directions."""
         return self._along(x, cotangent, directions, is_hessian=True)
 
+    @np.errstate(all="ignore")
     def _along(
         self, x: Vector, cotangent: Array, directions: Matrix | None, *, is_hessian: bool
     ) -> Matrix:
@@ -176,30 +175,24 @@ class GraphFunction(VectorFunction):
             moving = np.flatnonzero(directions[moving].any(axis=0))
         if not moving.size:
             return result.T
-        given = [*self._arguments(x), cotangent]
-        graphs = self._graphs
+        given, graphs = [*self._arguments(x), cotangent], self._graphs
         program = self._program(graphs.hessian_products if is_hessian else graphs.pushforward, x)
-        shared = partial(program, *given)
-        with np.errstate(all="ignore"):
-            if not self._largest or moving.size * self._largest > _CELLS:
-                # Binding the point does the work that all directions share, once.
-                inputs = [*self._inputs, self._graphs.cotangent]
-                bound = program.bind(dict(zip(inputs, given, strict=True)))
-                self._largest = max(bound.largest_known, x.size, cotangent.size)
-                shared = partial(bound)
-            stacks = min(-(-moving.size * self._largest // _CELLS), moving.size)
-            for some in np.array_split(moving, stacks):
-                stack = (
-                    np.arange(x.size) == some[:, None] if directions is None else directions.T[some]
-                )
-                tangents = self._arguments(stack.astype(float))
-                parts = shared(*tangents)
-                if not all(np.isfinite(part).all() for part in parts):
-                    parts = program(*given, *tangents, absorbing=True)
-                if is_hessian:
-                    result[some] = self._as_gradient(parts, (some.size,))
-                else:
-                    result[some] = np.reshape(parts[0], (-1, length))
+        shared: Callable[..., list[Array]] = partial(program, *given)
+        if not self._largest or moving.size * self._largest > _CELLS:
+            # Binding the point does the work that all directions share, once.
+            shared = program.bind(dict(zip([*self._inputs, graphs.cotangent], given, strict=True)))
+            self._largest = max(shared.largest_known, x.size, cotangent.size)
+        n_passes = min(ceil(moving.size * self._largest / _CELLS), moving.size)
+        for some in np.array_split(moving, n_passes):
+            stack = np.arange(x.size) == some[:, None] if directions is None else directions.T[some]
+            tangents = self._arguments(stack.astype(float))
+            parts = shared(*tangents)
+            if not all(np.isfinite(part).all() for part in parts):
+                parts = program(*given, *tangents, absorbing=True)
+            if is_hessian:
+                result[some] = self._as_gradient(parts, (some.size,))
+            else:
+                result[some] = np.reshape(parts[0], (-1, length))
         return result.T
 
     def _program(self, program: Program, x: Vector) -> Program:
@@ -235,12 +228,10 @@ class DerivativeFunction(GraphFunction):
 class _GraphElements(Picked):
     """Fewer elements than coordinates are quicker to differentiate in reverse mode."""
 
-    def __init__(self, graph: GraphFunction, rows: Indices) -> None:
-        super().__init__(graph, rows)
-        self._graph = graph
+    _whole: GraphFunction
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        graph = self._graph
+        graph = self._whole
         is_few = directions is None and 0 < len(self._rows) < graph.columns.size
         if not (is_few and graph.has_derivative(1)):
             return super().jacobian(x, directions)
@@ -252,7 +243,3 @@ class _GraphElements(Picked):
 def joined(graphs: Sequence[Variable]) -> Variable:
     """Several graphs as one flat vector."""
     return pt.concatenate([graph.astype("float64").ravel() for graph in graphs])
-
-
-def _reaches(symbol: Variable, output: Variable) -> bool:
-    return output in dependents([output], [symbol])

@@ -27,7 +27,8 @@ type MarginKind = Literal["boundaries", "kinks"]
 class Holder(Protocol):
     """What a worker keeps for one partition."""
 
-    views: dict[UUID, Likelihood]
+    # Its likelihood under the latest change, by that change's key.
+    changed: dict[UUID, Likelihood]
 
     @property
     def likelihood(self) -> Likelihood: ...
@@ -51,18 +52,18 @@ class Holders(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class _View:
+class _Change:
     """A change to each partition's likelihood, such as other weights."""
 
-    change: Callable[[ModelLikelihood], Likelihood]
+    function: Callable[[ModelLikelihood], Likelihood]
     key: UUID = field(default_factory=uuid4)
 
     def of(self, holder: Holder) -> Likelihood:
-        """A search evaluates one view many times, so each partition keeps its latest."""
-        if self.key not in holder.views:
-            holder.views.clear()
-            holder.views[self.key] = self.change(_own(holder))
-        return holder.views[self.key]
+        """A search evaluates one change many times, so each partition keeps its latest."""
+        if self.key not in holder.changed:
+            holder.changed.clear()
+            holder.changed[self.key] = self.function(_own(holder))
+        return holder.changed[self.key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,43 +72,40 @@ class PartitionedLikelihood(Sum):
 
     partitions: Holders
     size: int
-    view: _View | None = None
+    change: _Change | None = None
 
     def _map[T](
         self, function: Callable[[Likelihood], T], which: Sequence[int] | None = None
     ) -> list[T]:
-        view, chosen = self.view, self.partitions if which is None else self.partitions.only(which)
-        return chosen.map(lambda holder: function(view.of(holder) if view else holder.likelihood))
+        block_of = self.change.of if self.change else _own
+        chosen = self.partitions if which is None else self.partitions.only(which)
+        return chosen.map(lambda holder: function(block_of(holder)))
 
     def map_blocks[T, *A](self, function: Callable[[Likelihood, *A], T], *arguments: *A) -> list[T]:
         return self._map(lambda block: function(block, *arguments))
 
     def changed_by_block(self, change: Callable[[Likelihood], Likelihood]) -> Likelihood:
-        view = self.view
-        return self._viewed(lambda own: change(view.change(own) if view else own))
+        earlier = self.change
+        both = _Change(lambda own: change(earlier.function(own) if earlier else own))
+        return replace(self, change=both)
 
     def thinned(self, factor: int) -> Likelihood | None:
         """An estimate from a few rows of each partition that is large enough to offer one."""
-        if self.view or not any(self._map(lambda block: block.thinned(factor) is not None)):
+        if self.change or not any(self._map(lambda block: block.thinned(factor) is not None)):
             return None
         return self.changed_by_block(lambda block: block.thinned(factor) or block)
 
     def subsample(self, nobs: int, x: Vector, moved: Vector) -> Subsample | None:
         size = subsample.sample_size(self.size)
-        if self.view or nobs <= subsample.WORTHWHILE * size:
+        if self.change or nobs <= subsample.WORTHWHILE * size:
             return None
         share = max(size // len(self.partitions), subsample.FEWEST_ROWS_OF_BLOCK)
-        drawn = self._viewed(
-            lambda own: subsample.of_block(own.parts, x, moved, share, nobs / size)
-        )
-        return Subsample(drawn, size, is_exact=False)
+        drawn = _Change(lambda own: subsample.of_block(own.parts, x, moved, share, nobs / size))
+        return Subsample(replace(self, change=drawn), size, is_exact=False)
 
     @cached_property
     def nonsmooth(self) -> NonsmoothSet | None:
-        return None if self.view else _PartitionedNonsmoothSet(self.partitions, self.size)
-
-    def _viewed(self, change: Callable[[ModelLikelihood], Likelihood]) -> Likelihood:
-        return replace(self, view=_View(change))
+        return None if self.change else _PartitionedNonsmoothSet(self.partitions, self.size)
 
     def scores(self, x: Vector) -> Matrix:
         self._refuse_rows()
@@ -122,8 +120,8 @@ class _PartitionedNonsmoothSet:
     size: int
 
     def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        view = _View(lambda own: own.nonsmooth.smoothed(x, width, frozen=frozen))
-        return PartitionedLikelihood(self.partitions, self.size, view)
+        change = _Change(lambda own: own.nonsmooth.smoothed(x, width, frozen=frozen))
+        return PartitionedLikelihood(self.partitions, self.size, change)
 
     @cached_property
     def boundaries(self) -> VectorFunction | None:
@@ -156,26 +154,26 @@ def _thinned_thresholds(likelihood: ModelLikelihood, x: Vector) -> dict[int, Vec
     return {j: at[:: max(at.size // _MOST_THRESHOLDS, 1)] for j, at in inside.items()}
 
 
+@dataclass(frozen=True, eq=False)
 class _NearestMargins(VectorFunction):
     """Splits each partition's margins into a fixed number of groups, and keeps one from each.
 
     Only margins near zero matter to a diagnosis, and there may be one for every row.
     """
 
-    def __init__(self, partitions: Holders, kind: MarginKind) -> None:
-        self._partitions, self._kind = partitions, kind
-        self._count = max(_MARGINS // len(partitions), _FEWEST_MARGINS)
+    partitions: Holders
+    kind: MarginKind
 
     def value(self, x: Vector) -> Vector:
-        return np.concatenate(self._picked(x, lambda _, values: values))
+        return self._picked(x, lambda _, values: values)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        slopes = np.vstack(self._picked(x, lambda margins, _: margins.jacobian(x)))
+        slopes = self._picked(x, lambda margins, _: margins.jacobian(x))
         return slopes if directions is None else slopes @ directions
 
-    def _picked(self, x: Vector, rows: Callable[[VectorFunction, Vector], Matrix]) -> list[Matrix]:
+    def _picked(self, x: Vector, rows: Callable[[VectorFunction, Vector], Matrix]) -> Matrix:
         """Those of ``rows(margins, values)`` that are kept, from each partition that has some."""
-        kind, count = self._kind, self._count
+        kind, count = self.kind, max(_MARGINS // len(self.partitions), _FEWEST_MARGINS)
 
         def pick(holder: Holder) -> Matrix | None:
             if (margins := _margins(holder, kind)) is None:
@@ -183,7 +181,7 @@ class _NearestMargins(VectorFunction):
             values = margins.value(x)
             return rows(margins, values)[_nearest_in_groups(values, kind, count)]
 
-        return [some for some in self._partitions.map(pick) if some is not None]
+        return np.concatenate([some for some in self.partitions.map(pick) if some is not None])
 
 
 def _margins(holder: Holder, kind: MarginKind) -> VectorFunction | None:
@@ -194,8 +192,6 @@ def _nearest_in_groups(values: Vector, kind: MarginKind, count: int) -> Indices:
     """A boundary that has been crossed comes first; a kink is as near from either side."""
     if values.size <= count:
         return np.arange(values.size)
-    distance = np.where(
-        np.isnan(values), np.inf, values if kind == "boundaries" else np.abs(values)
-    )
+    distance = np.fmin(values if kind == "boundaries" else np.abs(values), np.inf)
     groups = np.pad(distance, (0, -values.size % count), constant_values=np.inf).reshape(-1, count)
     return groups.argmin(axis=0) * count + np.arange(count)

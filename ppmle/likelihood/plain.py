@@ -1,10 +1,7 @@
 """The likelihood of a model with nothing integrated out."""
 
 import copy
-from collections.abc import Sequence
 from typing import Self
-
-import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
@@ -26,45 +23,29 @@ _THINNED_FROM, _ROWS_PER_PARAMETER = 50_000, 100
 
 
 class ModelLikelihood(Total):
-    """The sum of a model's terms, or of some other terms in the same coordinates."""
+    """The sum of a model's terms."""
 
     parts: tuple[TermLikelihood, ...]
 
     def __init__(
-        self,
-        graph: ModelGraph,
-        terms: Sequence[Term] | None = None,
-        *,
-        by_rows: bool | None = None,
-        backend: str = "auto",
+        self, graph: ModelGraph, *, by_rows: bool | None = None, backend: str = "auto"
     ) -> None:
-        self.graph = graph
-        self._weights: Vector | None = None
+        parts = [_likelihood_of(term, graph, by_rows, backend) for term in graph.terms]
+        super().__init__(parts, [term.n_rows for term in graph.terms])
+        self.graph, self.n_rows = graph, sum(self._lengths)
         self._nonsmooth: GraphNonsmoothSet | None = None
-        chosen = graph.terms if terms is None else terms
-        super().__init__([_likelihood_of(term, graph, by_rows, backend) for term in chosen])
-
-    @property
-    def n_rows(self) -> int:
-        return sum(part.term.n_rows for part in self.parts)
-
-    @property
-    def weights(self) -> Vector | None:
-        return self._weights
 
     def weighted(self, weights: Vector | None) -> Self:
         self._require_rows()
-        ends = np.cumsum([part.term.n_rows for part in self.parts])[:-1]
-        shares = [None] * len(self.parts) if weights is None else np.split(weights, ends)
-        changed = self._with_parts([p.weighted(w) for p, w in zip(self.parts, shares, strict=True)])
-        changed._weights = weights
+        changed = super().weighted(weights)
+        changed._nonsmooth = None
         return changed
 
     def with_data(self, changes: Values) -> Self:
         """The likelihood of other data of the same shapes, with no graph built again."""
-        graph = self.graph.with_data(changes)
-        changed = self._with_parts([part.with_space(graph.space) for part in self.parts])
-        changed.graph = graph
+        changed = copy.copy(self)
+        changed.graph, changed._nonsmooth = self.graph.with_data(changes), None
+        changed.parts = tuple(part.with_space(changed.graph.space) for part in self.parts)
         return changed
 
     def expectations(self) -> list[tuple[Expectation, Vector]]:
@@ -96,11 +77,6 @@ class ModelLikelihood(Total):
         if self._nonsmooth is None:
             self._nonsmooth = GraphNonsmoothSet(self.parts, self.graph.anchor)
         return self._nonsmooth
-
-    def _with_parts(self, parts: Sequence[TermLikelihood]) -> Self:
-        changed = copy.copy(self)
-        changed.parts, changed._nonsmooth = tuple(parts), None
-        return changed
 
     def _require_rows(self) -> None:
         if names := [part.term.name for part in self.parts if not part.term.is_divisible]:

@@ -1,11 +1,12 @@
 """The one interface through which searches and inference see a model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.differences import likelihood_steps
 from ppmle.likelihood.vector_function import VectorFunction
@@ -58,6 +59,8 @@ class Likelihood(Protocol):
     size: int
     # The likelihoods that it is the sum of, such as one for each observed variable, if it has any.
     parts: Sequence["Likelihood"] = ()
+    # How many times each row counts, if not once.
+    weights: Vector | None = None
 
     def value(self, x: Vector) -> float:
         """The log-likelihood, never NaN."""
@@ -89,11 +92,6 @@ class Likelihood(Protocol):
     def scores(self, x: Vector) -> Matrix:
         """The gradient of ``pointwise``: a row for each row."""
         return differences.jacobian(self.pointwise, x, None, likelihood_steps(self.value, x))
-
-    @property
-    def weights(self) -> Vector | None:
-        """How many times each row counts, if not once."""
-        return None
 
     def weighted(self, weights: Vector | None) -> "Likelihood":
         """The likelihood in which each row counts this many times."""
@@ -128,7 +126,7 @@ class Likelihood(Protocol):
         """
         return None
 
-    def with_data(self, changes: Mapping[Any, Any]) -> "Likelihood":
+    def with_data(self, changes: Values) -> "Likelihood":
         """The likelihood of other data of the same shapes, such as a simulated response."""
         raise ModelError("This likelihood cannot be evaluated on other data.")
 

@@ -11,10 +11,10 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
 
-from ppmle.arrays import Indices, Mask, Vector, irregular
+from ppmle.arrays import Mask, Vector, irregular
 from ppmle.likelihood.protocol import Likelihood, Subsample
 from ppmle.likelihood.terms import RowTerm, TermLikelihood
-from ppmle.likelihood.total import WeightedTotal
+from ppmle.likelihood.total import Total
 
 # Enough rows to show the hills of a likelihood, and to fix each parameter on them.
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 4000, 100
@@ -23,12 +23,14 @@ FEWEST_ROWS_OF_BLOCK = 200
 WORTHWHILE = 4
 # Equal rows can differ by this share of their log density, through the order of arithmetic.
 _ROUNDING = 1e-13
+# What stands for infinite data when rows are told apart. Any finite number but zero would do.
+_FOR_INFINITY = 1000.0
 
 
 class _Chosen(NamedTuple):
-    """``rows`` is None where the term is evaluated whole."""
+    """A term with the rows that are kept, and their weights."""
 
-    rows: Indices | None
+    part: TermLikelihood
     weights: Vector
     is_exact: bool = True
 
@@ -50,47 +52,41 @@ def of_terms(parts: Sequence[TermLikelihood], x: Vector, moved: Vector) -> Subsa
             return None
     else:
         scale = weights.mean()
-    return Subsample(_kept(parts, chosen, scale), weights.sum() / scale, is_exact)
+    return Subsample(_total(chosen, scale), weights.sum() / scale, is_exact)
 
 
 def of_block(
     parts: Sequence[TermLikelihood], x: Vector, moved: Vector, size: int, scale: float
 ) -> Likelihood:
     """One block's share of a sample. All blocks must divide their weights by the same ``scale``."""
-    return _kept(parts, [_chosen(part, x, moved, size) for part in parts], scale)
+    return _total([_chosen(part, x, moved, size) for part in parts], scale)
 
 
-def _kept(parts: Sequence[TermLikelihood], chosen: Sequence[_Chosen], scale: float) -> Likelihood:
-    kept = [
-        part.keeping(rows) if rows is not None and isinstance(part, RowTerm) else part
-        for part, (rows, _, _) in zip(parts, chosen, strict=True)
-    ]
-    return WeightedTotal(kept, [rows.weights / scale for rows in chosen])
+def _total(chosen: Sequence[_Chosen], scale: float) -> Total:
+    parts, weights, _ = zip(*chosen, strict=True)
+    return Total(parts, [own.size for own in weights]).weighted(np.concatenate(weights) / scale)
 
 
+@np.errstate(all="ignore")
 def _chosen(part: TermLikelihood, x: Vector, moved: Vector, size: int) -> _Chosen:
-    weights = part.counts
-    with np.errstate(all="ignore"):
-        here, there = part.pointwise(x), part.pointwise(moved)
+    weights, here, there = part.counts, part.pointwise(x), part.pointwise(moved)
     if not part.term.is_divisible or not np.isfinite((here + there)[weights > 0]).all():
-        return _Chosen(None, weights)
+        return _Chosen(part, weights)
     order, content = np.flatnonzero(weights > 0), _content(part)
     order = order[np.argsort(content[order])]
     is_new = np.ones(order.size, dtype=bool)
     is_new[1:] = _differ(content[order]) | _differ(there[order]) | _differ(here[order])
     rows, counts = order[is_new], np.add.reduceat(weights[order], np.flatnonzero(is_new))
     if not isinstance(part, RowTerm):
-        merged = np.zeros(weights.size)
-        merged[rows] = counts
-        return _Chosen(None, merged)
+        return _Chosen(part, np.bincount(rows, counts, weights.size))
     if rows.size <= WORTHWHILE * size:
-        return _Chosen(rows, counts)
+        return _Chosen(part.keeping(rows), counts)
     by_fit = np.argsort(there[rows])
     rows, counts = rows[by_fit], counts[by_fit]
     chances = _chances(counts, here[rows], there[rows], size)
     # One row from each unit of the running sum: a systematic sample with these chances.
     is_drawn = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
-    return _Chosen(rows[is_drawn], (counts / chances)[is_drawn], is_exact=False)
+    return _Chosen(part.keeping(rows[is_drawn]), (counts / chances)[is_drawn], is_exact=False)
 
 
 def _content(part: TermLikelihood) -> Vector:
@@ -99,7 +95,8 @@ def _content(part: TermLikelihood) -> Vector:
     for variable in graph_inputs([part.term.logp]):
         given = variable.data if isinstance(variable, Constant) else part.space.data.get(variable)
         if isinstance(given, np.ndarray) and given.size and given.shape[: len(shape)] == shape:
-            columns = np.nan_to_num(given.reshape(content.size, -1), posinf=1e3, neginf=-1e3)
+            finite = np.nan_to_num(given, posinf=_FOR_INFINITY, neginf=-_FOR_INFINITY)
+            columns = finite.reshape(content.size, -1)
             sizes = np.abs(columns[:: max(content.size // 1000, 1)]).max(axis=0)
             content = 0.7 * content + columns @ (irregular(sizes.size) / np.where(sizes, sizes, 1))
     return content

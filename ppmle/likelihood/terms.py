@@ -3,26 +3,24 @@
 import copy
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 
-from ppmle.arrays import Indices, Mask, Matrix, Sparse, Vector
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.arrays import Indices, Mask, Matrix, Sparse, Vector, times_weights
+from ppmle.graph.analysis.dependence import depends_on
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rewrites.columns import by_columns
 from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.graph.rewrites.simplify import with_products
 from ppmle.likelihood import differences
-from ppmle.likelihood.function import GraphFunction, NoDerivative
+from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.likelihood.rowwise.chain_rule import ChainRule
 from ppmle.likelihood.rowwise.regions import Decomposition, Order
-from ppmle.likelihood.weighting import times_weights
 from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -41,7 +39,6 @@ class TermLikelihood(Likelihood):
 
     def __init__(self, term: Term, space: Space) -> None:
         self.term, self.space, self.size = term, space, space.size
-        self._weights: Vector | None = None
 
     @cached_property
     @abstractmethod
@@ -52,17 +49,13 @@ class TermLikelihood(Likelihood):
         return (self.method,)
 
     @property
-    def weights(self) -> Vector | None:
-        return self._weights
-
-    @property
     def counts(self) -> Vector:
         """The weights, or ones."""
-        return np.ones(self.term.n_rows) if self._weights is None else self._weights
+        return np.ones(self.term.n_rows) if self.weights is None else self.weights
 
     def weighted(self, weights: Vector | None) -> Self:
         changed = copy.copy(self)
-        changed._weights = weights
+        changed.weights = weights
         return changed
 
     @abstractmethod
@@ -107,8 +100,9 @@ class RowTerm(TermLikelihood):
         self, term: Term, space: Space, graph: Decomposition, anchor: Vector, backend: str
     ) -> None:
         super().__init__(term, space)
-        self._graph, self._anchor, self._backend = graph, anchor, backend
-        self.chain = ChainRule(graph, space, anchor, term.shape, backend)
+        self._graph = graph
+        self._chain_on = partial(ChainRule, graph, anchor, term.shape, backend)
+        self.chain = self._chain_on(space)
 
     def with_space(self, space: Space) -> Self:
         changed, response = copy.copy(self), self.term.observed
@@ -116,10 +110,9 @@ class RowTerm(TermLikelihood):
         new = {v for v, values in space.data.items() if values is not self.space.data.get(v)}
         if new == {response} and self._graph.final.has_own_predictors:
             # The designs stay, which is most of the work for a simulated data set.
-            changed.chain = self.chain.with_response(space.data[response])
+            changed.chain = self.chain.ending(self.chain.final.with_response(space.data[response]))
         else:
-            shape = self.term.shape
-            changed.chain = ChainRule(self._graph, space, self._anchor, shape, self._backend)
+            changed.chain = self._chain_on(space)
         return changed
 
     def thinned(self, factor: int) -> Self | None:
@@ -129,28 +122,23 @@ class RowTerm(TermLikelihood):
         # One row from each run of rows: neither sorted nor periodic data can bias that.
         starts = np.arange(0, n_rows - factor + 1, factor)
         rows = starts + np.random.default_rng(0).integers(factor, size=starts.size)
-        weights = np.ones(rows.size) if self._weights is None else self._weights[rows]
+        weights = np.ones(rows.size) if self.weights is None else self.weights[rows]
         return self.keeping(rows).weighted(weights * (n_rows / rows.size))
 
     def keeping(self, rows: Indices) -> Self:
         """The term of these rows alone, without weights."""
         changed = self.weighted(None)
-        changed.chain = self.chain.keeping(rows)
+        changed.chain = self.chain.ending(self.chain.final.keeping(rows))
         return changed
 
     @cached_property
     def method(self) -> Derivatives:
-        try:
-            for region in self._graph.regions:
-                region.outputs(Order.HESSIAN)
-        except NoDerivative:
-            return Derivatives.DIFFERENCED_GRADIENT
-        functions = self.chain.intermediates.values()
-        exact = all(f.has_derivative(2) for f in functions if isinstance(f, GraphFunction))
+        functions = [f for f in self.chain.intermediates.values() if isinstance(f, GraphFunction)]
+        exact = self._graph.gives(Order.HESSIAN) and all(f.has_derivative(2) for f in functions)
         return Derivatives.EXACT_BY_ROWS if exact else Derivatives.DIFFERENCED_GRADIENT
 
     def _total(self, x: Vector) -> float:
-        return self.chain.final.total(self.chain.forward(x), self._weights)
+        return self.chain.final.total(self.chain.forward(x), self.weights)
 
     @np.errstate(all="ignore")
     def pointwise(self, x: Vector) -> Vector:
@@ -158,7 +146,7 @@ class RowTerm(TermLikelihood):
 
     @np.errstate(all="ignore")
     def score(self, x: Vector) -> Vector:
-        return self.chain.derivatives(Order.GRADIENT, x, self._weights)[1]
+        return self.chain.derivatives(Order.GRADIENT, x, self.weights)[1]
 
     @np.errstate(all="ignore")
     def scores(self, x: Vector) -> Matrix:
@@ -166,7 +154,7 @@ class RowTerm(TermLikelihood):
         return self.chain.final.pushforward(at, self.chain.extended(at, np.eye(x.size)))
 
     def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
-        total, score, hessian = self.chain.derivatives(Order.HESSIAN, x, self._weights, basis)
+        total, score, hessian = self.chain.derivatives(Order.HESSIAN, x, self.weights, basis)
         value = -np.inf if np.isnan(total) else total
         return Expansion(value, score if basis is None else score @ basis, _negated(hessian))
 
@@ -174,7 +162,7 @@ class RowTerm(TermLikelihood):
     def curvature(self, x: Vector) -> Matrix | None:
         if not (self.has_exact_information and self._graph.final.is_nonlinear):
             return None
-        return _negated(self.chain.derivatives(Order.GAUSS_NEWTON, x, self._weights)[2])
+        return _negated(self.chain.derivatives(Order.GAUSS_NEWTON, x, self.weights)[2])
 
     @np.errstate(all="ignore")
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
@@ -187,7 +175,7 @@ class RowTerm(TermLikelihood):
         free = np.concatenate([unbounded, np.zeros(kernel.width - x.size, dtype=bool)])
         _, outputs = next(kernel.run(Order.HESSIAN, self.chain.forward(x)))
         in_locations = [
-            outputs[len(region.predictors) + region.pairs.index((j, j))]
+            outputs[len(region.predictors) + region.pair_index[j, j]]
             for j, affine in enumerate(kernel.predictors)
             if any(free[mapping.indices].any() for _, mapping in affine.dense)
         ]
@@ -199,7 +187,7 @@ class ProductTerm(TermLikelihood):
 
     def __init__(self, term: Term, space: Space, backend: str) -> None:
         super().__init__(term, space)
-        self._has_scan = _has_scan([term.logp])
+        self._has_scan = bool(nodes_of([term.logp], Scan))
         self.function = GraphFunction(with_pymc_rewrites(term.logp), space, backend)
 
     def with_space(self, space: Space) -> Self:
@@ -217,7 +205,7 @@ class ProductTerm(TermLikelihood):
         return Derivatives.EXACT_BY_PRODUCTS
 
     def _total(self, x: Vector) -> float:
-        return float(times_weights(self.pointwise(x), self._weights).sum())
+        return float(times_weights(self.pointwise(x), self.weights).sum())
 
     def pointwise(self, x: Vector) -> Vector:
         return self.function.value(x)
@@ -261,32 +249,25 @@ def term_likelihood(
 def _decomposed(term: Term, space: Space) -> Decomposition | None:
     """The term's regions, or None if they lack a first derivative or a parameter."""
     inputs = list(space.inputs)
-    if term.logp not in dependents([term.logp], inputs, smoothly=True):
+    if not depends_on([term.logp], inputs, smoothly=True):
         return None
     logp = with_products(term.logp, inputs) if term.n_rows >= _MANY_ROWS else term.logp
     graph = Decomposition(logp, inputs, term.observed)
-    try:
-        for region in graph.regions:
-            region.outputs(Order.GRADIENT)
-    except NoDerivative:
-        return None
-    others = (v for v, region in graph.intermediates.items() if not region)
-    return graph if all(GraphFunction(v, space).has_derivative(1) for v in others) else None
+    others = (GraphFunction(v, space) for v, region in graph.intermediates.items() if not region)
+    has_gradient = graph.gives(Order.GRADIENT) and all(f.has_derivative(1) for f in others)
+    return graph if has_gradient else None
 
 
 def _rows_pay(graph: Decomposition, space: Space, anchor: Vector, most_intermediates: int) -> bool:
     is_few, intermediates = space.size <= _FEW_PARAMETERS, list(graph.intermediates)
-    if (is_few and len(graph.final.predictors) > _MOST_PREDICTORS) or _has_scan(intermediates):
+    has_many_predictors = len(graph.final.predictors) > _MOST_PREDICTORS
+    if (is_few and has_many_predictors) or nodes_of(intermediates, Scan):
         return False
     sizes = [np.size(value) for value in evaluate(intermediates, space.values(anchor))]
     if is_few:
         return sum(sizes) <= _FEW_ELEMENTS and len(sizes) <= most_intermediates
     pairs = zip(sizes, graph.intermediates.values(), strict=True)
     return sum(size for size, region in pairs if not region) <= _FEW_ELEMENTS
-
-
-def _has_scan(outputs: list[Variable]) -> bool:
-    return any(isinstance(node.op, Scan) for node in toposort(outputs))
 
 
 def _negated(matrix: Matrix | Sparse) -> Matrix:

@@ -1,8 +1,10 @@
 """The sum of several likelihoods of the same point."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -52,11 +54,13 @@ class Sum(Likelihood):
 
 
 class Total(Sum):
-    """A sum in memory. Its rows are those of its parts, one part after another."""
+    """A sum in memory. Its rows are those of its parts, one part after another.
 
-    def __init__(self, parts: Sequence[Likelihood]) -> None:
-        self.parts = tuple(parts)
-        self.size = parts[0].size
+    It can be ``weighted`` only if it is told the ``lengths``, the number of rows in each part.
+    """
+
+    def __init__(self, parts: Sequence[Likelihood], lengths: Sequence[int] = ()) -> None:
+        self.parts, self.size, self._lengths = tuple(parts), parts[0].size, lengths
 
     def _map[T](
         self, function: Callable[[Likelihood], T], which: Sequence[int] | None = None
@@ -70,22 +74,15 @@ class Total(Sum):
         blocks = [part.scores(x) for part in self.parts]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
-
-class WeightedTotal(Total):
-    """A sum in memory, with weights for the rows of each part."""
-
-    def __init__(self, parts: Sequence[Likelihood], weights: Sequence[Vector]) -> None:
-        super().__init__([part.weighted(own) for part, own in zip(parts, weights, strict=True)])
-        self._weights = weights
-
-    @property
-    def weights(self) -> Vector:
-        return np.concatenate(self._weights)
-
-    def weighted(self, weights: Vector | None) -> "WeightedTotal":
-        ends = np.cumsum([own.size for own in self._weights])
-        shares = np.split(np.ones(ends[-1]) if weights is None else weights, ends[:-1])
-        return WeightedTotal(self.parts, shares)
+    def weighted(self, weights: Vector | None) -> Self:
+        if not self._lengths:
+            self._refuse_rows()
+        cuts = np.cumsum(self._lengths[:-1], dtype=int)
+        shares = [None] * len(self.parts) if weights is None else np.split(weights, cuts)
+        changed = copy.copy(self)
+        changed.parts = tuple(p.weighted(own) for p, own in zip(self.parts, shares, strict=True))
+        changed.weights = weights
+        return changed
 
 
 def _added_values(values: Sequence[float]) -> float:

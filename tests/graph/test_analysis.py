@@ -41,15 +41,11 @@ def test_a_shape_is_no_dependence_and_a_rounding_no_smooth_one():
 
 
 def test_the_graph_on_scalars_gives_one_row():
-    inputs = {}
-
-    def table_for(variable):
-        return inputs if variable in (U, SCALE) else None
-
-    row = scalar_graph(pt.exp(2 * U) - SCALE, {U, SCALE}, table_for)
+    is_predictor, is_within = (lambda v: v in (U, SCALE)), (lambda _: True)
+    row, inputs, _, _ = scalar_graph(pt.exp(2 * U) - SCALE, {U, SCALE}, is_predictor, is_within)
     assert_allclose(evaluate([row], {inputs[U]: 0.5, inputs[SCALE]: 3.0}), np.e - 3)
     with pytest.raises(NotByRows):
-        scalar_graph(U - U.sum(), {U}, table_for)
+        scalar_graph(U - U.sum(), {U}, is_predictor, is_within)
 
 
 def test_the_patterns_are_those_of_the_jacobian_and_the_hessian():

@@ -84,7 +84,7 @@ class Partition:
     def __init__(self, builder: ProblemBuilder, number: int, rows: pd.DataFrame) -> None:
         self.builder, self.number, self.rows = builder, number, rows
         self.lock = threading.RLock()
-        self.views: dict[UUID, Likelihood] = {}
+        self.changed: dict[UUID, Likelihood] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partition, (self.builder, self.number, self.rows)

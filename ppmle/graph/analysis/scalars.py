@@ -21,23 +21,29 @@ class NotByRows(Exception):
 def scalar_graph(
     output: Variable,
     varying: Container[Variable],
-    table_for: Callable[[Variable], ScalarInputs | None],
-    *,
+    is_predictor: Callable[[Variable], bool],
+    is_within: Callable[[Variable], bool],
     operands_of: Callable[[Variable], list[Variable]] = lambda variable: variable.owner.inputs,
     simplify: Callable[[Variable], Variable] = lambda scalar: scalar,
-) -> Variable:
-    """One row of the output.
+) -> tuple[Variable, ScalarInputs, ScalarInputs, ScalarInputs]:
+    """One row of the output, with its inputs: the predictors, others that vary, and the data.
 
-    An array for which ``table_for`` gives a table becomes an input, and is entered in that table.
-    Single numbers that are not ``varying`` become constants.
+    An array becomes an input if it is a predictor, or is not within the row's function. Single
+    numbers that are not ``varying`` become constants.
     """
+    predictors: ScalarInputs = {}
+    passives: ScalarInputs = {}
+    data: ScalarInputs = {}
 
     @cache
     def convert(variable: Variable) -> Variable:
         dtype = working_dtype(variable)
         if variable not in varying and (value := number(variable)) is not None:
             return pt.constant(value, dtype=dtype)
-        if (table := table_for(variable)) is not None:
+        if is_predictor(variable):
+            return predictors.setdefault(variable, pt.scalar(dtype=dtype))
+        if not is_within(variable):
+            table = passives if variable in varying else data
             return table.setdefault(variable, pt.scalar(dtype=dtype))
         if is_padding(variable):
             return convert(variable.owner.inputs[0])
@@ -49,4 +55,4 @@ def scalar_graph(
         inputs = map(convert, operands_of(variable))
         return simplify(variable.owner.op(*inputs, return_list=True)[variable.index])
 
-    return convert(output)
+    return convert(output), predictors, passives, data

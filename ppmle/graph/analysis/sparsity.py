@@ -15,7 +15,7 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 from scipy import sparse
 
-from ppmle.arrays import Indices, Sparse
+from ppmle.arrays import Indices, Sparse, positions
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import WRITING, is_affine, is_running_sum, selected_inputs
 from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real
@@ -136,7 +136,7 @@ class Sparsity:
         parts, start = [self._none(1)], 1
         for variable in dict.fromkeys(moving):
             parts.append(self._patterns[variable])
-            given[variable] = start + _positions(self._shapes[variable]).astype(float)
+            given[variable] = start + positions(self._shapes[variable]).astype(float)
             start += parts[-1].shape[0]
         stacked = sparse.vstack(parts, format="csr")
         return [_take(stacked, np.ravel(k).astype(np.intp)) for k in evaluate_node(node, given)]
@@ -144,7 +144,7 @@ class Sparsity:
     def _incremented(self, node: Apply) -> Sparse:
         target, source, *indices = node.inputs
         reader = Subtensor if isinstance(node.op, IncSubtensor) else AdvancedSubtensor
-        given = {**self._values, target: _positions(self._shapes[target]).astype(float)}
+        given = {**self._values, target: positions(self._shapes[target]).astype(float)}
         [where] = evaluate_node(reader(node.op.idx_list).make_node(target, *indices), given)
         added = _spread(self._of(source), self._shapes[source], np.shape(where))
         size = prod(self._shapes[target])
@@ -155,7 +155,7 @@ class Sparsity:
         shape = self._shapes[variable]
         axes = [axis % len(shape) for axis in axes]
         kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
-        cells = np.broadcast_to(_positions(kept), shape).ravel()
+        cells = np.broadcast_to(positions(kept), shape).ravel()
         return _gathered(self._of(variable), cells, prod(kept)), kept
 
     def _factor(self, node: Apply, side: int, shape: tuple[int, ...]) -> Sparse:
@@ -211,10 +211,6 @@ def colouring(pattern: Sparse) -> Indices:
     return colours
 
 
-def _positions(shape: tuple[int, ...]) -> Indices:
-    return np.arange(prod(shape)).reshape(shape)
-
-
 def _take(pattern: Sparse, rows: Indices) -> Sparse:
     require_entries(np.diff(pattern.indptr)[rows].sum(dtype=float))
     return pattern[rows]
@@ -223,7 +219,7 @@ def _take(pattern: Sparse, rows: Indices) -> Sparse:
 def _spread(pattern: Sparse, own: tuple[int, ...], shape: tuple[int, ...]) -> Sparse:
     if prod(own) == prod(shape):
         return pattern
-    return _take(pattern, np.broadcast_to(_positions(own), shape).ravel())
+    return _take(pattern, np.broadcast_to(positions(own), shape).ravel())
 
 
 def _gathered(pattern: Sparse, cells: Indices, size: int) -> Sparse:

@@ -11,7 +11,7 @@ from ppmle.fitting.covariance.cluster import one_way_clusters
 from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
-from ppmle.likelihood.total import WeightedTotal
+from ppmle.likelihood.total import Total
 from ppmle.optimize.solution import Solution
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
@@ -41,7 +41,8 @@ class ParametricResampler:
         # A row of weight w stands for w independent observations, so it gets w draws.
         weights = [(self._counts > k).astype(float) for k in range(int(self._counts.max()))]
         copies = [self._replicator.problem(self._x, rng).likelihood for _ in weights]
-        return replace(self._problem, likelihood=WeightedTotal(copies, weights))
+        total = Total(copies, [own.size for own in weights]).weighted(np.concatenate(weights))
+        return replace(self._problem, likelihood=total)
 
 
 class CaseResampler:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import Sparse, Vector
+from ppmle.arrays import Sparse, Vector, replaced
 from ppmle.likelihood.marginal.elimination import pairs_within
 from ppmle.likelihood.marginal.joint import Joint, Mode
 
@@ -27,12 +27,7 @@ def latent_variance(joint: Joint, mode: Mode, slopes: Sparse) -> Vector:
     is_unknown = (slots == joint.plan.size - 1) & (clusters[first] == clusters[second])
     is_solved[owners[first[is_unknown]]] = True
     for row in np.flatnonzero(is_solved).tolist():
-        variance[row] = _solved_variance(slopes, row, mode)
+        own = slice(*slopes.indptr[row : row + 2])
+        vector = replaced(np.zeros(slopes.shape[1]), slopes.indices[own], slopes.data[own])
+        variance[row] = vector @ mode.factor.solve(vector)
     return np.maximum(variance, 0.0)
-
-
-def _solved_variance(slopes: Sparse, row: int, mode: Mode) -> float:
-    own = slice(*slopes.indptr[row : row + 2])
-    vector = np.zeros(slopes.shape[1])
-    vector[slopes.indices[own]] = slopes.data[own]
-    return float(vector @ mode.factor.solve(vector))

@@ -11,14 +11,13 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Sparse, Vector
+from ppmle.arrays import Array, Indices, Sparse, Vector, replaced, times_weights
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.joint_term import Split
-from ppmle.likelihood.weighting import times_weights
+from ppmle.likelihood.marginal.joint_term import Split, flattened
 from ppmle.model.terms import Term
 
 # With more colours than this, it pays to do the work that they share once.
@@ -31,10 +30,10 @@ class ProductGraphs:
     def __init__(self, term: Term, split: Split) -> None:
         self.shape = term.shape
         self.logp = with_pymc_rewrites(term.logp).astype("float64")
-        self._inner = list(split.columns)
-        self._all = [*split.outer, *self._inner]
+        inner = list(split.inner.inputs)
+        self._all, self._inner = [*split.outer.inputs, *inner], slice(-len(inner), None)
         self.weights = self.logp.type()
-        self._first, self._second = ([s.type() for s in self._inner] for _ in range(2))
+        self._first, self._second = ([s.type() for s in inner] for _ in range(2))
         self.point = [*self._all, self.weights]
 
     @cached_property
@@ -43,7 +42,7 @@ class ProductGraphs:
 
     @cached_property
     def _products(self) -> list[Variable]:
-        return reverse(self._gradients[-len(self._inner) :], self._all, self._first)
+        return reverse(self._gradients[self._inner], self._all, self._first)
 
     @cached_property
     def value(self) -> Program:
@@ -51,7 +50,7 @@ class ProductGraphs:
 
     @cached_property
     def inner_gradients(self) -> Program:
-        return Program(self.point, [self.logp, *self._gradients[-len(self._inner) :]])
+        return Program(self.point, [self.logp, *self._gradients[self._inner]])
 
     @cached_property
     def gradients(self) -> Program:
@@ -59,7 +58,7 @@ class ProductGraphs:
 
     @cached_property
     def inner_products(self) -> Program:
-        return Program([*self.point, *self._first], self._products[-len(self._inner) :])
+        return Program([*self.point, *self._first], self._products[self._inner])
 
     @cached_property
     def products(self) -> Program:
@@ -67,7 +66,7 @@ class ProductGraphs:
 
     @cached_property
     def third_derivatives(self) -> Program:
-        outputs = reverse(self._products[-len(self._inner) :], self._all, self._second)
+        outputs = reverse(self._products[self._inner], self._all, self._second)
         return Program([*self.point, *self._first, *self._second], outputs)
 
 
@@ -77,7 +76,7 @@ class JointProductTerm:
     ) -> None:
         self.graphs, self.split, self.weights = graphs, split, weights
         flat = pt.broadcast_to(graphs.logp, graphs.shape)
-        structure = Sparsity([flat], split.columns, list(split.outer), values)
+        structure = Sparsity([flat], split.inner.inputs, list(split.outer.inputs), values)
         self.dependence, self.hessian_pattern = structure.patterns[0], structure.curvature()
         self._programs: dict[Program, Program] = {}
 
@@ -102,11 +101,11 @@ class _ProductConditional:
         self.term, self.outer = term, term.split.outer_arguments(x)
         shape = term.graphs.shape
         self._counts = np.ones(shape) if term.weights is None else term.weights.reshape(shape)
-        self._last: tuple[Vector, Vector, list[Array]] | None = None
+        self._last: tuple[Vector, Vector, Vector] | None = None
 
     def rows(self, u: Vector) -> Vector:
         term = self.term
-        [logp] = term.bound(term.graphs.value)(*self.outer, *term.split.inner_arguments(u))
+        [logp] = term.bound(term.graphs.value)(*self.outer, *term.split.inner.arguments(u))
         return times_weights(np.ravel(logp), term.weights)
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
@@ -114,49 +113,46 @@ class _ProductConditional:
         if not term.dependence.nnz:
             return float(self.rows(u).sum())
         logp, *inner = finite_outputs(term.bound(term.graphs.inner_gradients), *self.point(u))
-        gradient += _flat(inner)
+        gradient += flattened(inner)
         if term.colours:
             times = self._product_at(term.graphs.inner_products, u)
             for columns, rows, slots, _ in term.colours:
-                information[slots] -= _flat(times(_indicator(u.size, columns, 1.0)))[rows]
+                information[slots] -= times(replaced(np.zeros(u.size), columns, 1.0))[rows]
         return float(times_weights(np.ravel(logp), term.weights).sum())
 
     def log_det_gradient(self, u: Vector, matrix: Vector) -> Vector:
-        return _flat(self.trace_gradients(u, matrix)[len(self.outer) :])
+        return self.trace_gradient(u, matrix)[-u.size :]
 
-    def trace_gradients(self, u: Vector, matrix: Vector) -> list[Array]:
-        """The gradient of ½ tr(matrix ∇²f) in every symbol."""
-        if self._last and self._last[0] is u and self._last[1] is matrix:
-            return self._last[2]
-        totals = [np.zeros(np.shape(argument)) for argument in self.point(u)[:-1]]
-        if self.term.colours:
-            times = self._product_at(self.term.graphs.third_derivatives, u)
-            for columns, rows, slots, shares in self.term.colours:
-                entries = _indicator(u.size, rows, shares * matrix[slots])
-                gradients = times(_indicator(u.size, columns, 1.0), entries)
-                for total, more in zip(totals, gradients, strict=True):
-                    total += more
-        self._last = u, matrix, totals
-        return totals
+    def trace_gradient(self, u: Vector, matrix: Vector) -> Vector:
+        """The gradient of ½ tr(matrix ∇²f) in the outer coordinates, and then in ``u``."""
+        if not (self._last and self._last[0] is u and self._last[1] is matrix):
+            total, zeros = np.zeros(self.term.split.space.size), np.zeros(u.size)
+            if self.term.colours:
+                times = self._product_at(self.term.graphs.third_derivatives, u)
+                for columns, rows, slots, shares in self.term.colours:
+                    entries = replaced(zeros, rows, shares * matrix[slots])
+                    total += times(replaced(zeros, columns, 1.0), entries)
+            self._last = u, matrix, total
+        return self._last[2]
 
     def point(self, u: Vector, weights: Vector | float = 1.0) -> list[Array]:
         shares = np.reshape(weights, self._counts.shape) if np.ndim(weights) else weights
-        return [*self.outer, *self.term.split.inner_arguments(u), self._counts * shares]
+        return [*self.outer, *self.term.split.inner.arguments(u), self._counts * shares]
 
     def accumulator(self) -> "_ProductAccumulator":
         return _ProductAccumulator(self)
 
-    def _product_at(self, unbound: Program, u: Vector) -> Callable[..., list[Array]]:
+    def _product_at(self, unbound: Program, u: Vector) -> Callable[..., Vector]:
         """A program at this point, as a function of the vectors that it multiplies."""
         term, point, program = self.term, self.point(u), self.term.bound(unbound)
         is_shared = len(term.colours) >= _SHARED_FROM
         shared = is_shared and program.bind(dict(zip(term.graphs.point, point, strict=True)))
 
-        def times(*vectors: Vector) -> list[Array]:
-            given = [piece for v in vectors for piece in term.split.inner_arguments(v)]
-            if shared and np.isfinite(sum(map(np.sum, outputs := shared(*given)))):
-                return outputs
-            return finite_outputs(program, *point, *given)
+        def times(*vectors: Vector) -> Vector:
+            given = [piece for v in vectors for piece in term.split.inner.arguments(v)]
+            if shared and np.isfinite((product := flattened(shared(*given))).sum()):
+                return product
+            return flattened(finite_outputs(program, *point, *given))
 
         return times
 
@@ -164,7 +160,7 @@ class _ProductConditional:
 class _ProductAccumulator:
     def __init__(self, conditional: _ProductConditional) -> None:
         self._conditional = conditional
-        self._outer = [np.zeros(np.shape(argument)) for argument in conditional.outer]
+        self._outer = np.zeros(conditional.term.split.outer_positions.size)
 
     def add(
         self,
@@ -174,21 +170,18 @@ class _ProductAccumulator:
         matrix: Vector | None = None,
     ) -> Vector:
         at, term = self._conditional, self._conditional.term
-        found = []
+        total = np.zeros(term.split.space.size) if matrix is None else at.trace_gradient(u, matrix)
         if np.any(weights):
-            found.append(finite_outputs(term.bound(term.graphs.gradients), *at.point(u, weights)))
+            gradients = finite_outputs(term.bound(term.graphs.gradients), *at.point(u, weights))
+            total = total + flattened(gradients)
         if direction is not None and term.dependence.nnz:
-            along = term.split.inner_arguments(direction)
-            found.append(finite_outputs(term.bound(term.graphs.products), *at.point(u), *along))
-        if matrix is not None:
-            found.append(at.trace_gradients(u, matrix))
-        for gradients in found:
-            for total, more in zip(self._outer, gradients, strict=False):
-                total += more
-        return sum((_flat(gradients[len(self._outer) :]) for gradients in found), np.zeros(u.size))
+            given = [*at.point(u), *term.split.inner.arguments(direction)]
+            total = total + flattened(finite_outputs(term.bound(term.graphs.products), *given))
+        self._outer += total[: -u.size]
+        return total[-u.size :]
 
-    def finish(self, gradient: Vector) -> None:
-        self._conditional.term.split.add_outer(gradient, self._outer)
+    def finish(self) -> Vector:
+        return self._outer
 
 
 def _colour_groups(pattern: Sparse) -> Iterator[tuple[Indices, Indices, Indices]]:
@@ -210,13 +203,3 @@ def _colour_groups(pattern: Sparse) -> Iterator[tuple[Indices, Indices, Indices]
     cuts = np.flatnonzero(np.diff(colours[columns][by_colour])) + 1
     for some in np.split(by_colour, cuts) if rows.size else ():
         yield np.unique(columns[some]), rows[some], columns[some]
-
-
-def _indicator(size: int, where: Indices, values: Vector | float) -> Vector:
-    vector = np.zeros(size)
-    vector[where] = values
-    return vector
-
-
-def _flat(arrays: list[Array]) -> Vector:
-    return np.concatenate([np.ravel(array) for array in arrays])

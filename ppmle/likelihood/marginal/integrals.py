@@ -6,6 +6,7 @@ parameters in three ways: directly, through û, and through H.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
 
@@ -13,11 +14,10 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import logsumexp
 
-from ppmle.arrays import Array, Mask, Matrix, Vector
+from ppmle.arrays import Array, Indices, Mask, Matrix, Vector, times_weights
 from ppmle.likelihood.marginal.elimination import SparseCholesky
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.joint_term import Accumulator
-from ppmle.likelihood.weighting import times_weights
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI
 
 # In several dimensions, the corners of the grid with less weight than this are left out.
@@ -26,11 +26,13 @@ _LEAST_LOG_WEIGHT = -32.0
 _NEGLIGIBLE_SHARE = 1e-18
 
 
+@dataclass(eq=False)
 class Integral(ABC):
     """The log of ∫ exp f du at one point. ``weights`` count the clusters."""
 
-    def __init__(self, joint: Joint, mode: Mode, weights: Vector | None) -> None:
-        self.joint, self.mode, self._weights = joint, mode, weights
+    joint: Joint
+    mode: Mode
+    weights: Vector | None
 
     @cached_property
     @abstractmethod
@@ -43,18 +45,24 @@ class Integral(ABC):
 
     @cached_property
     def value(self) -> float:
-        return float(times_weights(self.clusters, self._weights).sum())
+        return float(times_weights(self.clusters, self.weights).sum())
 
-    def _log_summands(self, nodes: Iterable[Vector], log_weights: Matrix) -> Matrix:
-        """log wₖ + f(uₖ), with a row for each node and a column for each cluster."""
-        densities = [self.joint.by_cluster(self.mode.terms, u) for u in nodes]
+    def _log_summands(
+        self, nodes: Iterable[Vector], rules: Iterable[tuple[Indices, Matrix]]
+    ) -> Matrix:
+        """log wₖ + f(uₖ), with a row for each node and a column for each cluster.
+
+        Each rule gives some clusters their log weights. Those with no latent have a single node.
+        """
+        densities = np.array([self.joint.by_cluster(self.mode.terms, u) for u in nodes])
+        log_weights = np.full(densities.shape, -np.inf)
+        log_weights[0] = 0.0
+        for clusters, own in rules:
+            log_weights[: len(own), clusters] = own
         return np.fmax(densities + log_weights, -np.inf)
 
-    def _single_node(self, n_nodes: int) -> Matrix:
-        """The log weights of a cluster that has no latent, repeated for every cluster."""
-        log_weights = np.full((n_nodes, self.joint.n_clusters), -np.inf)
-        log_weights[0] = 0.0
-        return log_weights
+    def _by_cluster(self, values: Vector) -> Vector:
+        return np.bincount(self.joint.cluster_of_latent, values, self.joint.n_clusters)
 
     def _total_gradient(
         self,
@@ -73,51 +81,41 @@ class Integral(ABC):
         score, inner = np.zeros(joint.size), np.zeros(mode.u.size)
         for accumulator, own in zip(sums, weights, strict=True):
             inner += accumulator.add(mode.u, own, direction, matrix)
-            accumulator.finish(score)
+            score[joint.split.outer_positions] += accumulator.finish()
         score[joint.given] += inner[joint.is_given]
         return score
 
 
+@dataclass(eq=False)
 class Laplace(Integral):
     """f(û) - ½ log det H + (q/2) log 2π. ``held`` marks what takes no part in H."""
 
-    def __init__(
-        self, joint: Joint, mode: Mode, weights: Vector | None, factor: SparseCholesky, held: Mask
-    ) -> None:
-        super().__init__(joint, mode, weights)
-        self._factor, self._held = factor, held
+    factor: SparseCholesky
+    held: Mask
 
     @cached_property
     def value(self) -> float:
-        if self._weights is None:
-            return self.mode.value + float(_log_volumes(self._factor, self._held).sum())
+        if self.weights is None:
+            return self.mode.value + float(_log_volumes(self.factor, self.held).sum())
         return super().value
 
     @cached_property
     def clusters(self) -> Vector:
-        joint, volumes = self.joint, _log_volumes(self._factor, self._held)
-        volumes = np.bincount(joint.cluster_of_latent, volumes, joint.n_clusters)
-        return joint.by_cluster(self.mode.terms, self.mode.u) + volumes
+        volumes = self._by_cluster(_log_volumes(self.factor, self.held))
+        return self.joint.by_cluster(self.mode.terms, self.mode.u) + volumes
 
     @cached_property
     def score(self) -> Vector:
-        joint, inverse = self.joint, self._factor.inverse
-        if self._held.any():
-            inverse = np.where(joint.plan.by_slot(self._held), 0.0, inverse)
+        joint, inverse = self.joint, self.factor.inverse
+        if self.held.any():
+            inverse = np.where(joint.plan.by_slot(self.held), 0.0, inverse)
         sums = [term.accumulator() for term in self.mode.terms]
-        if self._weights is None:
+        if self.weights is None:
             return self._total_gradient(sums, [1.0] * len(sums), self.mode.gradient, inverse)
-        by_latent = self._weights[joint.cluster_of_latent]
-        by_row = [self._weights[labels] for labels in joint.cluster_of_row]
+        by_latent = self.weights[joint.cluster_of_latent]
+        by_row = [self.weights[labels] for labels in joint.cluster_of_row]
         scaled = inverse * joint.plan.by_slot(by_latent)
         return self._total_gradient(sums, by_row, by_latent * self.mode.gradient, scaled)
-
-
-def laplace(joint: Joint, mode: Mode, weights: Vector | None, held: Mask) -> Laplace | None:
-    """None unless H is positive definite. Under REML it is larger than the mode's own."""
-    is_same = (held == joint.is_given).all()
-    factor = mode.factor if is_same else joint.factor(mode.information, held)
-    return None if factor is None else Laplace(joint, mode, weights, factor, held)
 
 
 class GaussHermite(Integral):
@@ -127,13 +125,13 @@ class GaussHermite(Integral):
         super().__init__(joint, mode, weights)
         # Each of these lists has an entry for each stack of blocks of one size.
         self._stacks = joint.plan.stacks
-        self._grids = [grid(points, stack.members.shape[1]) for stack in self._stacks]
+        self._grids = [_grid(points, stack.members.shape[1]) for stack in self._stacks]
         self._scales = [np.linalg.inv(lower).mT for lower in mode.factor.choleskys]
-        self._n_nodes = max(len(nodes) for nodes, _ in self._grids)
+        self._labels = [joint.cluster_of_latent[stack.members[:, 0]] for stack in self._stacks]
 
     def _nodes(self) -> Iterator[Vector]:
         """The k-th node of every block at once. Blocks with fewer nodes stay at the mode."""
-        for k in range(self._n_nodes):
+        for k in range(max(len(z) for z, _ in self._grids)):
             u = self.mode.u.copy()
             for stack, (z, _), scale in zip(self._stacks, self._grids, self._scales, strict=True):
                 if k < len(z):
@@ -142,23 +140,19 @@ class GaussHermite(Integral):
 
     @cached_property
     def _summands(self) -> Matrix:
-        log_weights = self._single_node(self._n_nodes)
-        for stack, (_, own) in zip(self._stacks, self._grids, strict=True):
-            clusters = self.joint.cluster_of_latent[stack.members[:, 0]]
-            log_weights[: own.size, clusters] = own[:, None]
-        return self._log_summands(self._nodes(), log_weights)
+        log_weights = (own[:, None] for _, own in self._grids)
+        return self._log_summands(self._nodes(), zip(self._labels, log_weights, strict=True))
 
     @cached_property
     def clusters(self) -> Vector:
-        joint, volumes = self.joint, _log_volumes(self.mode.factor, self.joint.is_given)
-        volumes = np.bincount(joint.cluster_of_latent, volumes, joint.n_clusters)
+        volumes = self._by_cluster(_log_volumes(self.mode.factor, self.joint.is_given))
         return logsumexp(self._summands, axis=0) + volumes
 
     @cached_property
     def score(self) -> Vector:
         """The nodes move by dû + dR zₖ, so it needs the weighted means of ∇f and of ∇f zₖᵀ."""
         joint, mode = self.joint, self.mode
-        counts = np.ones(joint.n_clusters) if self._weights is None else self._weights
+        counts = np.ones(joint.n_clusters) if self.weights is None else self.weights
         shares = counts * np.exp(self._summands - logsumexp(self._summands, axis=0))
         sums = [term.accumulator() for term in mode.terms]
         by_mode, by_scales = np.zeros(mode.u.size), [np.zeros(r.shape) for r in self._scales]
@@ -175,9 +169,9 @@ class GaussHermite(Integral):
                 if k < len(z):
                     by_scale += gradient[stack.members][:, :, None] * z[k]
         matrix = np.zeros(joint.plan.size)
-        for by_scale, stack, scale in zip(by_scales, self._stacks, self._scales, strict=True):
-            own = counts[joint.cluster_of_latent[stack.members[:, 0]]]
-            stack.blocks(matrix)[:] = _through_cholesky(scale, by_scale, own)
+        for k, stack in enumerate(self._stacks):
+            own = counts[self._labels[k]]
+            stack.blocks(matrix)[:] = _through_cholesky(self._scales[k], by_scales[k], own)
         return self._total_gradient(sums, [0.0] * len(sums), by_mode, matrix)
 
 
@@ -195,7 +189,7 @@ def _through_cholesky(scale: Array, by_scale: Array, counts: Vector) -> Array:
 
 
 @cache
-def grid(points: int, size: int) -> tuple[Matrix, Vector]:
+def _grid(points: int, size: int) -> tuple[Matrix, Vector]:
     """Nodes, and log weights that undo the standard normal density at them."""
     nodes, weights = hermegauss(points)
     cells = np.array(list(product(range(points), repeat=size)))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import zip_longest
 from operator import add
 
 import numpy as np
@@ -38,7 +39,6 @@ _SAME_ENTRY, _SAME_MATRIX = 1e-11, 1e-13
 class Mode:
     """``factor`` is that of the information in the latents, with any fixed effects held."""
 
-    x: Vector
     u: Vector
     value: float
     gradient: Vector
@@ -70,25 +70,26 @@ class Joint:
         space = hierarchy.graph.space
         self.split = split = Split(space, (*effects, *hierarchy.latents), backend)
         self.size = space.size - hierarchy.start.size
-        self.is_given = split.positions < self.size
-        self.given = split.positions[self.is_given]
+        self.is_given = split.inner_positions < self.size
+        self.given = split.inner_positions[self.is_given]
+        self.cold_start = np.append(np.zeros(self.given.size), hierarchy.start)
+        parameters = hierarchy.parameters
+        self.initial = parameters.coordinates(hierarchy.graph.initial[: parameters.layout.size])
         self.graphs = list(graphs) or [_graphs(term, split) for term in hierarchy.terms]
         values = space.values(np.append(hierarchy.graph.anchor[: self.size], hierarchy.start))
-        counts = [*weights, *[None] * len(self.graphs)]
         self.terms: list[JointTerm] = [
             JointRowTerm(g, split, values, w)
             if isinstance(g, RowGraphs)
             else JointProductTerm(g, split, values, w)
-            for g, w in zip(self.graphs, counts, strict=False)
+            for g, w in zip_longest(self.graphs, weights)
         ]
         pattern = reduce(add, (term.hessian_pattern for term in self.terms))
         self._find_clusters(pattern)
-        sizes = np.array([where.stop - where.start for where in split.columns.values()])
+        sizes = np.array([where.stop - where.start for where in split.inner.slices.values()])
         self.plan = Elimination(self._with_dense_blocks(pattern), np.repeat(-sizes, sizes))
         for term in self.terms:
             term.prepare(self.plan)
-        with np.errstate(all="ignore"):
-            self.is_quadratic = self._is_quadratic()
+        self.is_quadratic = self._is_quadratic()
 
     def with_data(self, changes: Values) -> "Joint":
         changed = self.hierarchy.with_data(changes)
@@ -112,19 +113,14 @@ class Joint:
 
     def _is_quadratic(self) -> bool:
         """Whether the information stays the same as the latents move, as in a normal model."""
-        graph, space = self.hierarchy.graph, self.hierarchy.parameters
-        lower, upper = space.box
-        start, anchor = (
-            space.coordinates(graph.initial[: space.layout.size]),
-            graph.anchor[: self.size],
-        )
+        lower, upper = self.hierarchy.parameters.box
+        anchor = self.hierarchy.graph.anchor[: self.size]
+        start = np.where((lower < self.initial) & (self.initial < upper), self.initial, anchor)
         # Two points, since a tiny scale at one would hide the latents' effect.
-        verdicts = [
-            self._is_quadratic_near(x)
-            for x in (np.where((lower < start) & (start < upper), start, anchor), anchor)
-        ]
+        verdicts = [self._is_quadratic_near(x) for x in (start, anchor)]
         return True in verdicts and False not in verdicts
 
+    @np.errstate(all="ignore")
     def _is_quadratic_near(self, x: Vector) -> bool | None:
         """None if the density is not finite there."""
         rng, upper = np.random.default_rng(0), self.hierarchy.parameters.box[1]
@@ -164,13 +160,9 @@ class Joint:
         return np.fmax(total, -np.inf)
 
     @cached_property
-    def cold_start(self) -> Vector:
-        return np.append(np.zeros(self.given.size), self.hierarchy.start)
-
-    @cached_property
     def has_parameters(self) -> list[bool]:
         """Whether each term changes with the outer coordinates."""
-        outer = list(self.split.outer)
+        outer = list(self.split.outer.inputs)
         return [depends_on([term.logp], outer) for term in self.hierarchy.terms]
 
     def mode(self, x: Vector, guess: Vector | None = None) -> Mode | None:
@@ -179,7 +171,7 @@ class Joint:
             terms = [term.at(x) for term in self.terms]
             for start in [self.cold_start] if guess is None else [guess, self.cold_start]:
                 u = np.append(x[self.given], start[self.given.size :])
-                if mode := self._newton(x.copy(), u, terms):
+                if mode := self._newton(u, terms):
                     return mode
         except IMPOSSIBLE:
             pass
@@ -192,7 +184,7 @@ class Joint:
         is_finite = np.isfinite(value + gradient.sum() + information[:-1].sum())
         return value if is_finite else -np.inf, gradient, information
 
-    def _newton(self, x: Vector, u: Vector, terms: list[ConditionalTerm]) -> Mode | None:
+    def _newton(self, u: Vector, terms: list[ConditionalTerm]) -> Mode | None:
         """Newton's method, to full precision."""
         value, gradient, information = self.expand(terms, u)
         factor, previous, is_quadratic = None, np.inf, False
@@ -207,7 +199,7 @@ class Joint:
             is_exact = decrement < (_CONVERGED_IF_QUADRATIC if is_quadratic else _CONVERGED)
             has_stalled = previous < _NEAR_MODE and decrement > previous / 2
             if factor and (is_exact or previous < _LAST_STEP or has_stalled):
-                return Mode(x, u, value, gradient, information, factor, terms)
+                return Mode(u, value, gradient, information, factor, terms)
             if is_exact or not (moved := self._line_search(terms, u, step, value, decrement)):
                 return None
             is_quadratic = bool(factor) and np.array_equal(moved[3][:-1], information[:-1])

@@ -4,55 +4,28 @@ A ``JointTerm`` holds the data. At given parameters it is a ``ConditionalTerm``,
 latents, whose ``Accumulator`` carries gradients back to the parameters.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Array, Indices, Sparse, Vector
+from ppmle.arrays import Array, Sparse, Vector
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.model.space import Space
 
 
-@dataclass(frozen=True, eq=False)
 class Split:
-    """The joint coordinates as the inner vector ``u`` and the outer ones that stay parameters."""
+    """The joint space as the ``inner`` vector u, and the ``outer`` part that stays parameters."""
 
-    space: Space
-    names: tuple[str, ...]
-    backend: str = "auto"
-
-    @cached_property
-    def columns(self) -> Mapping[Variable, slice]:
-        """Where each inner symbol lies in ``u``."""
-        own = [p for p in self.space.parameters if p.field.name in self.names]
-        ends = list(accumulate((p.chart.box[0].size for p in own), initial=0))
-        return {p.coordinates: slice(*ends[k : k + 2]) for k, p in enumerate(own)}
-
-    @cached_property
-    def outer(self) -> Mapping[Variable, slice]:
-        """Where each outer symbol lies in the point."""
-        return {s: where for s, where in self.space.inputs.items() if s not in self.columns}
-
-    @cached_property
-    def positions(self) -> Indices:
-        """Where ``u`` lies in the joint point."""
-        everything = np.arange(self.space.size)
-        return np.concatenate([everything[self.space.inputs[symbol]] for symbol in self.columns])
-
-    def inner_arguments(self, u: Vector) -> list[Array]:
-        return _unpacked(u, self.columns)
+    def __init__(self, space: Space, names: tuple[str, ...], backend: str) -> None:
+        self.space, self.backend = space, backend
+        self.inner = Space(tuple(p for p in space.parameters if p.name in names), space.data)
+        self.outer = Space(tuple(p for p in space.parameters if p.name not in names), space.data)
+        is_inner = space.mask(*names)
+        self.inner_positions = np.flatnonzero(is_inner)
+        self.outer_positions = np.flatnonzero(~is_inner)
 
     def outer_arguments(self, x: Vector) -> list[Array]:
-        return _unpacked(x, self.outer)
-
-    def add_outer(self, gradient: Vector, parts: list[Array]) -> None:
-        for where, part in zip(self.outer.values(), parts, strict=True):
-            gradient[where] += np.ravel(part)
+        return self.outer.arguments(x[self.outer_positions])
 
 
 class Accumulator(Protocol):
@@ -67,8 +40,8 @@ class Accumulator(Protocol):
     ) -> Vector:
         """Record Σ weights·rows + direction·∇f + ½ tr(matrix ∇²f), and give its gradient in u."""
 
-    def finish(self, gradient: Vector) -> None:
-        """Add the gradient, in the outer coordinates, of all that was recorded."""
+    def finish(self) -> Vector:
+        """The gradient, in the outer coordinates, of all that was recorded."""
 
 
 class ConditionalTerm(Protocol):
@@ -98,5 +71,5 @@ class JointTerm(Protocol):
     def at(self, x: Vector) -> ConditionalTerm: ...
 
 
-def _unpacked(vector: Vector, slices: Mapping[Variable, slice]) -> list[Array]:
-    return [vector[where].reshape(symbol.type.shape) for symbol, where in slices.items()]
+def flattened(arrays: list[Array]) -> Vector:
+    return np.concatenate([np.empty(0), *map(np.ravel, arrays)])

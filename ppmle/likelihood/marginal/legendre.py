@@ -12,11 +12,10 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 from scipy.special import logsumexp
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Matrix, Vector, times_weights
 from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal.integrals import Integral
 from ppmle.likelihood.marginal.joint import Joint, Mode
-from ppmle.likelihood.weighting import times_weights
 
 # The value of ``quadrature=`` that names this rule.
 RULE: Final = "legendre"
@@ -87,9 +86,8 @@ class GaussLegendre(Integral):
 
     @cached_property
     def _summands(self) -> Matrix:
-        log_weights = self._single_node(POINTS)
-        nodes, log_weights[:, self.joint.cluster_of_latent] = self._rule
-        return self._log_summands(nodes, log_weights)
+        nodes, log_weights = self._rule
+        return self._log_summands(nodes, [(self.joint.cluster_of_latent, log_weights)])
 
     @cached_property
     def clusters(self) -> Vector:
@@ -99,7 +97,7 @@ class GaussLegendre(Integral):
     def score(self) -> Vector:
         """The mean of the joint score. The rule is too accurate for its nodes' moves to matter."""
         joint, mode = self.joint, self.mode
-        shares = times_weights(np.exp(self._summands - self.clusters), self._weights)
+        shares = times_weights(np.exp(self._summands - self.clusters), self.weights)
         terms = compress(zip(mode.terms, joint.cluster_of_row, strict=True), joint.has_parameters)
         score, is_used = np.zeros(joint.size), shares.any(axis=1)
         # A node of no weight may lie where the density has no gradient.
@@ -108,5 +106,5 @@ class GaussLegendre(Integral):
             accumulator = term.accumulator()
             for u, share in zip(nodes[is_used], shares[is_used], strict=True):
                 accumulator.add(u, share[labels])
-            accumulator.finish(score)
+            score[joint.split.outer_positions] += accumulator.finish()
         return score

@@ -15,7 +15,7 @@ from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
-from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, laplace
+from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
@@ -62,46 +62,48 @@ class MarginalLikelihood(Likelihood):
     ) -> None:
         self.joint, self.points, self.size = joint, points, joint.size
         self.restricted = np.zeros(self.size, dtype=bool) if restricted is None else restricted
-        self._weights = weights
-        self._held = joint.is_given.copy()
-        self._held[joint.is_given] = ~self.restricted[joint.given]
-        graph, space = joint.hierarchy.graph, joint.hierarchy.parameters
+        self.weights = weights
+        # What takes no part in the determinant.
+        self.held = joint.is_given.copy()
+        self.held[joint.is_given] = ~self.restricted[joint.given]
+        space = joint.hierarchy.parameters
         self._differences = differences.ForwardDifferences(*space.box)
-        start = space.coordinates(graph.initial[: space.layout.size])
-        units = np.where(space.box[0] == 0, np.where(start > 0, start, 1.0), 0.0)
-        self._zero_scales = ZeroScales(np.where(space.discrete, 0.0, units), self._is_regular)
+        is_scale = (space.box[0] == 0) & ~space.discrete
+        units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
+        self._zero_scales = ZeroScales(units, self.value, self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
         self._recent: dict[bytes, Integral | None] = {}
         self._guess: Vector | None = None
         self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
-        return self._with(points, self._weights)
+        changed = MarginalLikelihood(self.joint, points, self.restricted, self.weights)
+        changed._guess = self._guess
+        return changed
 
     def with_data(self, changes: Values) -> "MarginalLikelihood":
         joint = self.joint.with_data(changes)
-        return MarginalLikelihood(joint, self.points, self.restricted, self._weights)
+        return MarginalLikelihood(joint, self.points, self.restricted, self.weights)
 
+    @np.errstate(all="ignore")
     def mode(self, x: Vector, first: int = 0) -> Mode | None:
         """The conditional mode, taken at the cutoff of any scale that is extrapolated."""
-        with np.errstate(all="ignore"):
-            if line := self._zero_scales.extrapolation(x, self._value, first):
-                return self.mode(line.low, line.coordinate + 1)
-            return None if (integral := self._integral(x)) is None else integral.mode
+        if line := self._zero_scales.extrapolation(x, first):
+            return self.mode(line.low, line.coordinate + 1)
+        return None if (integral := self._integral(x)) is None else integral.mode
 
     def mode_slopes(self, x: Vector) -> Matrix:
         """How the mode moves with each coordinate: a by-product of the information."""
         return self._curvature(x, self.score(x)).mode_slopes
 
-    def value(self, x: Vector) -> float:
-        with np.errstate(all="ignore"):
-            return self._value(x, 0)
+    @np.errstate(all="ignore")
+    def value(self, x: Vector, first: int = 0) -> float:
+        [value] = self._extrapolated(lambda integral: np.array([integral.value]), x, first, 1)
+        return -np.inf if np.isnan(value) else float(value)
 
+    @np.errstate(all="ignore")
     def score(self, x: Vector) -> Vector:
-        if not self._has_gradient(x):
-            return super().score(x)
-        with np.errstate(all="ignore"):
-            return self._score(x, 0)
+        return self._score(x, 0) if self._has_gradient(x) else super().score(x)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         if not self._has_gradient(x):
@@ -178,29 +180,27 @@ class MarginalLikelihood(Likelihood):
         if key not in self._recent:
             while len(self._recent) >= _REMEMBERED:
                 del self._recent[next(iter(self._recent))]
-            self._recent[key] = self._integrated(x)
+            found = self._integrated(x) if np.isfinite(x).all() else None
+            self._recent[key] = found if found and np.isfinite(found.value) else None
         if integral := self._recent[key]:
             self._guess = integral.mode.u
         return integral
 
     def _integrated(self, x: Vector) -> Integral | None:
-        if not np.isfinite(x).all():
+        joint, mode = self.joint, self.joint.mode(x, self._guess)
+        if mode is None and self.points == legendre.RULE:
+            mode = legendre.mode_from_grid(joint, x)
+        if mode is None:
             return None
-        is_legendre = self.points == legendre.RULE
-        mode = self.joint.mode(x, self._guess)
-        if (
-            mode := mode or (legendre.mode_from_grid(self.joint, x) if is_legendre else None)
-        ) is None:
-            return None
-        weights = None if self._weights is None else np.append(self._weights, 0.0)[self._rows]
-        integral: Integral | None
-        if self.points == 1:
-            integral = laplace(self.joint, mode, weights, self._held)
-        elif self.points == legendre.RULE:
-            integral = legendre.GaussLegendre(self.joint, mode, weights)
-        else:
-            integral = GaussHermite(self.joint, mode, weights, self.points)
-        return integral if integral and np.isfinite(integral.value) else None
+        weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
+        if self.points == legendre.RULE:
+            return legendre.GaussLegendre(joint, mode, weights)
+        if self.points > 1:
+            return GaussHermite(joint, mode, weights, self.points)
+        # Under REML, H is larger than the mode's own, and may not be positive definite.
+        is_same = (self.held == joint.is_given).all()
+        factor = mode.factor if is_same else joint.factor(mode.information, self.held)
+        return None if factor is None else Laplace(joint, mode, weights, factor, self.held)
 
     def _is_regular(self, x: Vector) -> bool:
         try:
@@ -212,20 +212,16 @@ class MarginalLikelihood(Likelihood):
         self, read: Callable[[Integral], Vector], x: Vector, first: int, size: int
     ) -> Vector:
         """What is read from the integral, with tiny scales from ``first`` on extrapolated."""
-        if line := self._zero_scales.extrapolation(x, self._value, first):
+        if line := self._zero_scales.extrapolation(x, first):
             ends, later = (line.low, line.high), line.coordinate + 1
             low, high = (self._extrapolated(read, y, later, size) for y in ends)
             return low + line.share * (high - low)
         return np.full(size, np.nan) if (integral := self._integral(x)) is None else read(integral)
 
-    def _value(self, x: Vector, first: int) -> float:
-        [value] = self._extrapolated(lambda integral: np.array([integral.value]), x, first, 1)
-        return -np.inf if np.isnan(value) else float(value)
-
     def _score(self, x: Vector, first: int) -> Vector:
-        if line := self._zero_scales.extrapolation(x, self._value, first):
+        if line := self._zero_scales.extrapolation(x, first):
             later = line.coordinate + 1
-            ends = [(self._value(y, later), self._score(y, later)) for y in (line.low, line.high)]
+            ends = [(self.value(y, later), self._score(y, later)) for y in (line.low, line.high)]
             score = ends[0][1] + line.share * (ends[1][1] - ends[0][1])
             score[line.coordinate] = line.slope * (ends[1][0] - ends[0][0])
             return score
@@ -248,18 +244,16 @@ class MarginalLikelihood(Likelihood):
     def row_of_observation(self) -> Indices:
         return self._rows[self._observed]
 
-    @property
-    def weights(self) -> Vector | None:
-        return self._weights
-
     def weighted(self, weights: Vector | None) -> "MarginalLikelihood":
         self._require_clusters()
-        return self._with(self.points, weights)
+        changed = self.with_points(self.points)
+        changed.weights = weights
+        return changed
 
+    @np.errstate(all="ignore")
     def pointwise(self, x: Vector) -> Vector:
         self._require_clusters()
-        with np.errstate(all="ignore"):
-            clusters = self._extrapolated(lambda i: i.clusters, x, 0, self.joint.n_clusters)
+        clusters = self._extrapolated(lambda i: i.clusters, x, 0, self.joint.n_clusters)
         return np.bincount(self._rows + 1, clusters)[1:]
 
     def scores(self, x: Vector) -> Matrix:
@@ -269,11 +263,6 @@ class MarginalLikelihood(Likelihood):
         information = np.abs(np.nan_to_num(self.expand(x).information.diagonal()))
         steps = differences.information_steps(information, x, np.eye(x.size))
         return differences.jacobian(self.pointwise, x, None, steps, differences.SECOND_ORDER)
-
-    def _with(self, points: Rule, weights: Vector | None) -> "MarginalLikelihood":
-        changed = MarginalLikelihood(self.joint, points, self.restricted, weights)
-        changed._guess = self._guess
-        return changed
 
     def _require_clusters(self) -> None:
         if self.restricted.any():

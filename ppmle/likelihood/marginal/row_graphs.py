@@ -14,34 +14,48 @@ from pytensor.graph.traversal import toposort
 
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_dependents, summands
-from ppmle.graph.analysis.nodes import is_elementwise, scalar_op
-from ppmle.graph.analysis.scalars import NotByRows, ScalarInputs, scalar_graph
+from ppmle.graph.analysis.nodes import is_elementwise, is_real, scalar_op
+from ppmle.graph.analysis.scalars import NotByRows, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import rebuild
 from ppmle.likelihood.function import reverse
 from ppmle.likelihood.marginal.joint_term import Split
+from ppmle.likelihood.rowwise.regions import Order, Region
 from ppmle.model.terms import Term
 
 _MOST_PREDICTORS = 6
 
 
 class RowGraphs:
-    """``predictors`` are affine in the latents; ``others`` depend on the parameters alone."""
+    """The ``region``'s predictors are affine in the latents. Its passives hold no latent.
+
+    The programs that only the score needs are built at their first use.
+    """
 
     def __init__(self, term: Term, split: Split) -> None:
         self.shape, self.n_rows = term.shape, prod(term.shape)
-        self.inner, self._outer = list(split.columns), list(split.outer)
-        self._affine = affine_dependents([term.logp], self.inner)
+        self.inner, self._outer = list(split.inner.inputs), list(split.outer.inputs)
+        affine = affine_dependents([term.logp], self.inner)
         self._moving = dependents([term.logp], self.inner)
         self._varying = dependents([term.logp], [*self.inner, *self._outer])
-        self._read(term.logp, set(self._affine))
-        if len(self.predictors) > 1:
-            self._read(term.logp, self._affine - self._steps_between(list(self.predictors)))
-        if not 0 < len(self.predictors) <= _MOST_PREDICTORS:
+        region = self._read(term.logp, affine)
+        if len(region.predictors) > 1:
+            region = self._read(term.logp, affine - self._steps_between(list(region.predictors)))
+        if not 0 < len(region.predictors) <= _MOST_PREDICTORS:
             raise NotByRows
-        self.pairs = [(j, k) for j in range(len(self.predictors)) for k in range(j + 1)]
-        self.flat_predictors = [self.flat(v, always=True) for v in self.predictors]
+        self.region = region
+        self.flat_predictors = [self.flat(v, always=True) for v in region.predictors]
         self._cut_at_coefficients()
+        # All that the parameters set: the coefficients, and then the passives.
+        self.outer_values = Program(self._outer, self._outer_values)
+        # The predictors, once the latents are bound to zero, and then their linear parts.
+        self.offsets = self._program([], self._cut_predictors)
+        self._tangents = _linear_parts(self._cut_predictors, self.inner, self._seeds)
+        self.tangents = self._program(self._seeds, self._tangents)
+        # The row, its gradient in the predictors, and its second derivatives pair by pair.
+        self._derivatives = [region.row, *region.outputs(Order.HESSIAN)]
+        self.derivatives = Program(region.inputs, self._derivatives, elementwise=True)
+        self.multipliers = [pt.scalar(dtype="float64") for _ in self._derivatives]
 
     def flat(self, variable: Variable, *, always: bool = False) -> Variable:
         """An array that broadcasts over the rows, as a vector, or a scalar if it is one number."""
@@ -51,19 +65,9 @@ class RowGraphs:
         spread = variable if is_full else pt.broadcast_to(variable, self.shape)
         return spread if spread.ndim == 1 else spread.ravel()
 
-    def _read(self, logp: Variable, stops: set[Variable]) -> None:
-        self.predictors: dict[Variable, Variable] = {}
-        self.others: dict[Variable, Variable] = {}
-        self.data: dict[Variable, Variable] = {}
-
-        def table_for(variable: Variable) -> ScalarInputs | None:
-            if variable in stops:
-                return self.predictors
-            if variable in self._moving:
-                return None
-            return self.others if variable in self._varying else self.data
-
-        self.row = scalar_graph(logp, self._varying, table_for)
+    def _read(self, logp: Variable, stops: set[Variable]) -> Region:
+        found = scalar_graph(logp, self._varying, lambda v: v in stops, lambda v: v in self._moving)
+        return Region(*found)
 
     def _steps_between(self, leaves: list[Variable]) -> set[Variable]:
         """η, -η and η - c are one predictor, so the row takes in the steps that part them."""
@@ -91,96 +95,58 @@ class RowGraphs:
         self._cut_predictors = rebuild(self.flat_predictors, replace=self._coefficients)
         self._seeds = [symbol.type() for symbol in self.inner]
         self._cotangents = [variable.type() for variable in self.flat_predictors]
-        self._outer_values = [*self._coefficients, *map(self.flat, self.others)]
+        self._outer_values = [*self._coefficients, *map(self.flat, self.region.passives)]
         self.n_coefficients = len(self._coefficients)
-        self.is_real = [v.dtype.startswith("float") for v in self._outer_values]
-
-    @cached_property
-    def _tangents(self) -> list[Variable]:
-        """The predictors without their offsets."""
-        affine = affine_dependents(self._cut_predictors, self.inner)
-        new = dict(zip(self.inner, self._seeds, strict=True))
-        for node in toposort(self._cut_predictors):
-            if node.outputs[0] in affine:
-                new.update(zip(node.outputs, _linear_part(node, new), strict=True))
-        return [new[variable] for variable in self._cut_predictors]
+        self.is_real = list(map(is_real, self._outer_values))
 
     def _program(self, inputs: list[Variable], outputs: list[Variable]) -> Program:
         return Program([*self._coefficients.values(), *inputs], outputs)
 
     def _pullback(self, outputs: list[Variable]) -> list[Variable]:
-        real = [s for s in self._coefficients.values() if s.dtype.startswith("float")]
+        real = list(filter(is_real, self._coefficients.values()))
         return reverse(outputs, real, self._cotangents) if real else []
 
     @cached_property
-    def outer_values(self) -> Program:
-        """All that the parameters set: the coefficients, and then the others."""
-        return Program(self._outer, self._outer_values)
-
-    @cached_property
     def outer_pullback(self) -> Program:
-        real = [v for v, is_real in zip(self._outer_values, self.is_real, strict=True) if is_real]
+        real = list(filter(is_real, self._outer_values))
         cotangents = [variable.type() for variable in real]
         zeros = [pt.zeros_like(symbol) for symbol in self._outer]
         gradients = reverse(real, self._outer, cotangents) if real and self._outer else zeros
         return Program([*self._outer, *cotangents], gradients)
 
     @cached_property
-    def offsets(self) -> Program:
-        """The predictors, once the latents are bound to zero."""
-        return self._program([], self._cut_predictors)
-
-    @cached_property
     def offsets_pullback(self) -> Program:
         return self._program(self._cotangents, self._pullback(self._cut_predictors))
-
-    @cached_property
-    def tangents(self) -> Program:
-        return self._program(self._seeds, self._tangents)
 
     @cached_property
     def tangents_pullback(self) -> Program:
         return self._program([*self._seeds, *self._cotangents], self._pullback(self._tangents))
 
     @cached_property
-    def _derivatives(self) -> list[Variable]:
-        """The row, its gradient in the predictors, and its second derivatives pair by pair."""
-        symbols, one = list(self.predictors.values()), [pt.constant(1.0, dtype="float64")]
-        gradient = reverse([self.row], symbols, one)
-        hessian = [
-            entry for j, s in enumerate(gradient) for entry in reverse([s], symbols[: j + 1], one)
-        ]
-        return [self.row, *gradient, *hessian]
-
-    @cached_property
-    def multipliers(self) -> list[Variable]:
-        return [pt.scalar(dtype="float64") for _ in self._derivatives]
-
-    def _row_program(self, outputs: list[Variable], more: list[Variable]) -> Program:
-        inputs = [*self.predictors.values(), *self.others.values(), *more]
-        return Program(inputs, outputs, elementwise=True)
-
-    @cached_property
-    def value(self) -> Program:
-        return self._row_program([self.row], [])
-
-    @cached_property
-    def derivatives(self) -> Program:
-        return self._row_program(self._derivatives, [])
-
-    @cached_property
     def _adjoints(self) -> list[Variable]:
-        real = [s for s in self.others.values() if s.dtype.startswith("float")]
-        return reverse(self._derivatives, [*self.predictors.values(), *real], self.multipliers)
+        real = [*self.region.symbols, *filter(is_real, self.region.passives.values())]
+        return reverse(self._derivatives, real, self.multipliers)
 
     @cached_property
     def adjoints(self) -> Program:
-        """The gradient of Σ multipliers · derivatives, in the predictors and then the others."""
-        return self._row_program(self._adjoints, self.multipliers)
+        """The gradient of Σ multipliers · derivatives, in the predictors and then the passives."""
+        return Program([*self.region.inputs, *self.multipliers], self._adjoints, elementwise=True)
 
     @cached_property
     def inner_adjoints(self) -> Program:
-        return self._row_program(self._adjoints[: len(self.predictors)], self.multipliers)
+        outputs = self._adjoints[: len(self.region.predictors)]
+        return Program([*self.region.inputs, *self.multipliers], outputs, elementwise=True)
+
+
+def _linear_parts(
+    predictors: list[Variable], latents: list[Variable], seeds: list[Variable]
+) -> list[Variable]:
+    """The predictors without their offsets, with the seeds in place of the latents."""
+    affine, new = affine_dependents(predictors, latents), dict(zip(latents, seeds, strict=True))
+    for node in toposort(predictors):
+        if node.outputs[0] in affine:
+            new.update(zip(node.outputs, _linear_part(node, new), strict=True))
+    return [new[variable] for variable in predictors]
 
 
 def _linear_part(node: Apply, new: dict[Variable, Variable]) -> list[Variable]:

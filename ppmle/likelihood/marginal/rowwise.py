@@ -6,20 +6,20 @@ kept compressed: the latents are coloured so that no row holds two of a colour, 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Vector
+from ppmle.arrays import Array, Indices, Matrix, Vector, times_weights
 from ppmle.graph.analysis.size_limits import require_entries
 from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.joint_term import Split
+from ppmle.likelihood.marginal.joint_term import Split, flattened
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
-from ppmle.likelihood.weighting import times_weights
+from ppmle.likelihood.rowwise.regions import Order
 
 # From this many colours of a single latent each, their products go to BLAS.
 _DENSE_FROM = 5
@@ -30,29 +30,30 @@ class JointRowTerm:
         self, graphs: RowGraphs, split: Split, values: Values, weights: Vector | None
     ) -> None:
         self.graphs, self.split, self.weights = graphs, split, weights
-        patterns = Sparsity(
-            graphs.flat_predictors, split.columns, list(split.outer), values
-        ).patterns
+        self.region, outer = graphs.region, list(split.outer.inputs)
+        patterns = Sparsity(graphs.flat_predictors, split.inner.inputs, outer, values).patterns
         self.dependence = sparse.csr_array(sum(patterns[1:], patterns[0]))
         self.hessian_pattern = linked(self.dependence, self.dependence)
         self.colours = colouring(self.dependence)
         sizes = np.bincount(self.colours[self.colours >= 0])
         is_dense = (sizes == 1) & ((sizes == 1).sum() >= _DENSE_FROM)
-        columns = [
+        columns = sorted(
             (bool(is_dense[colour]), j, int(colour))
             for j, pattern in enumerate(patterns)
             for colour in np.flatnonzero(np.bincount(self.colours[pattern.indices]))
-        ]
-        columns.sort()
+        )
         self.predictor_of, self.colour = ([column[k] for column in columns] for k in (1, 2))
+        self.columns_of: dict[int, list[int]] = {}
+        for column, colour in enumerate(self.colour):
+            self.columns_of.setdefault(colour, []).append(column)
         self.n_sparse = sum(not dense for dense, _, _ in columns)
         require_entries(graphs.n_rows * len(columns) * (self.n_sparse / 2 + 1))
         self.latents = self._latents(is_dense)
-        flat_data = evaluate([graphs.flat(variable) for variable in graphs.data], values)
+        flat_data = evaluate([graphs.flat(variable) for variable in self.region.data], values)
         zeros = {symbol: np.zeros(symbol.type.shape) for symbol in graphs.inner}
-        row_data = dict(zip(graphs.data.values(), flat_data, strict=True))
+        row_data = dict(zip(self.region.data.values(), flat_data, strict=True))
         self._known = {**split.space.data, **zeros, **row_data}
-        self._outer_shapes = {symbol: values[symbol] for symbol in split.outer}
+        self._outer_shapes = {symbol: values[symbol] for symbol in outer}
         self._programs: dict[tuple[Program, tuple[bool, ...]], Program] = {}
 
     def _latents(self, is_dense: Array) -> list[Indices]:
@@ -83,14 +84,7 @@ class JointRowTerm:
         ]
 
     def seeds(self, colour: int) -> list[Array]:
-        return self.split.inner_arguments((self.colours == colour).astype(float))
-
-    @cached_property
-    def columns_of(self) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
-        for column, colour in enumerate(self.colour):
-            found.setdefault(colour, []).append(column)
-        return found
+        return self.split.inner.arguments((self.colours == colour).astype(float))
 
     def bound(self, program: Program, absent: tuple[bool, ...] = ()) -> Program:
         """One of the graphs' programs on the data, less the work for absent multipliers."""
@@ -113,7 +107,7 @@ class _RowConditional:
         self.term, self.outer = term, term.split.outer_arguments(x)
         self.outer_values = term.bound(term.graphs.outer_values)(*self.outer)
         count = term.graphs.n_coefficients
-        self.coefficients, self._others = self.outer_values[:count], self.outer_values[count:]
+        self.coefficients, self._passives = self.outer_values[:count], self.outer_values[count:]
         self._offsets = term.bound(term.graphs.offsets)(*self.coefficients)
         self.columns = np.empty((len(term.predictor_of), term.graphs.n_rows))
         for colour, columns in term.columns_of.items():
@@ -141,7 +135,7 @@ class _RowConditional:
         if self._expanded and self._expanded[0] is u:
             return self._expanded[1]
         pairs = zip(self.linear_parts(u), self._offsets, strict=True)
-        return [*(np.add(linear, offset, out=linear) for linear, offset in pairs), *self._others]
+        return [*(np.add(linear, offset, out=linear) for linear, offset in pairs), *self._passives]
 
     def derivatives(self, u: Vector) -> list[Array]:
         """Each row's value, first and second derivatives, times its frequency."""
@@ -156,8 +150,7 @@ class _RowConditional:
         return self._expanded[2]
 
     def second_derivative(self, u: Vector, j: int, k: int) -> Array:
-        first = 1 + len(self._offsets)
-        return self.derivatives(u)[first + self.term.graphs.pairs.index((max(j, k), min(j, k)))]
+        return self.derivatives(u)[1 + len(self._offsets) + self.term.region.pair_index[j, k]]
 
     def pullback(self, slopes: list[Array], size: int) -> Vector:
         """The gradient in ``u``, from that in each predictor."""
@@ -170,7 +163,7 @@ class _RowConditional:
         return total[:-1]
 
     def rows(self, u: Vector) -> Vector:
-        [rows] = self.term.bound(self.term.graphs.value)(*self.inputs(u))
+        [rows] = self.term.bound(self.term.region.program(Order.VALUE))(*self.inputs(u))
         return np.broadcast_to(times_weights(rows, self.term.weights), self.term.graphs.n_rows)
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
@@ -209,7 +202,7 @@ class _RowConditional:
                 products[j, term.n_sparse :] += block[:, run] @ dense[run]
             predictor_of = np.array(term.predictor_of)
             multipliers = []
-            for j, k in term.graphs.pairs:
+            for j, k in term.region.pairs:
                 own = slice(None) if len(products) == 1 else predictor_of == j
                 total = np.einsum("an,an->n", columns[own], products[k, own])
                 multipliers.append(total / 2 if j == k else total)
@@ -246,10 +239,10 @@ class _RowAccumulator:
         matrix: Vector | None = None,
     ) -> Vector:
         at, term = self._conditional, self._conditional.term
-        count = len(term.graphs.predictors)
+        count = len(term.region.predictors)
         along = [None] * count if direction is None else at.linear_parts(direction)
         products, leverages = (
-            (None, [None] * len(term.graphs.pairs)) if matrix is None else at.leverages(matrix)
+            (None, [None] * len(term.region.pairs)) if matrix is None else at.leverages(matrix)
         )
         first = np.asarray(weights) if np.any(weights) else None
         adjoints = at.adjoints(term.graphs.adjoints, u, [first, *along, *leverages])
@@ -266,9 +259,9 @@ class _RowAccumulator:
                     self._by_column[a] += at.second_derivative(u, j, k) * products[k, a]
         return at.pullback(adjoints, u.size)
 
-    def finish(self, gradient: Vector) -> None:
+    def finish(self) -> Vector:
         at, term, graphs = self._conditional, self._conditional.term, self._conditional.term.graphs
-        count, n_rows = len(graphs.predictors), graphs.n_rows
+        count, n_rows = len(term.region.predictors), graphs.n_rows
         rows = [np.broadcast_to(adjoint, n_rows) for adjoint in self._by_input]
         coefficients = finite_outputs(
             term.bound(graphs.offsets_pullback), *at.coefficients, *rows[:count]
@@ -280,11 +273,7 @@ class _RowAccumulator:
             arguments = [*at.coefficients, *term.seeds(colour), *cotangents]
             more = finite_outputs(term.bound(graphs.tangents_pullback), *arguments)
             coefficients = [a + b for a, b in zip(coefficients, more, strict=True)]
-        real = [v for v, is_real in zip(at.outer_values, graphs.is_real, strict=True) if is_real]
-        others = zip(real[len(coefficients) :], rows[count:], strict=True)
-        cotangents = [
-            *coefficients,
-            *(row if np.ndim(value) else row.sum() for value, row in others),
-        ]
-        parts = finite_outputs(term.bound(graphs.outer_pullback), *at.outer, *cotangents)
-        term.split.add_outer(gradient, parts)
+        real = list(compress(at.outer_values, graphs.is_real))
+        passives = zip(real[len(coefficients) :], rows[count:], strict=True)
+        cotangents = [*coefficients, *(row if np.ndim(v) else row.sum() for v, row in passives)]
+        return flattened(finite_outputs(term.bound(graphs.outer_pullback), *at.outer, *cotangents))

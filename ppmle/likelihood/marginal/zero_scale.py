@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Vector, replaced
 
 # The log-likelihood, with only the coordinates from this one on extrapolated.
 type Loglik = Callable[[Vector, int], float]
@@ -36,15 +36,15 @@ class Extrapolation(NamedTuple):
 class ZeroScales:
     """``units`` gives a typical size for each coordinate whose lower bound is zero, else 0."""
 
-    def __init__(self, units: Vector, is_regular: Callable[[Vector], bool]) -> None:
-        self._units, self._is_regular = units, is_regular
+    def __init__(self, units: Vector, value: Loglik, is_regular: Callable[[Vector], bool]) -> None:
+        self._units, self._value, self._is_regular = units, value, is_regular
         self._cutoffs = _HIGHEST * units
         self._is_singular: dict[int, bool] = {}
 
-    def extrapolation(self, x: Vector, value: Loglik, first: int) -> Extrapolation | None:
+    def extrapolation(self, x: Vector, first: int) -> Extrapolation | None:
         """That of the first coordinate, from ``first`` on, that is below its cutoff."""
         for j in np.flatnonzero((x >= 0) & (x < self._cutoffs)).tolist():
-            if j >= first and self._needs_cutoff(x, j) and (found := self._search(x, j, value)):
+            if j >= first and self._needs_cutoff(x, j) and (found := self._search(x, j)):
                 return found
         return None
 
@@ -53,34 +53,28 @@ class ZeroScales:
             inside = np.where(self._units > 0, np.maximum(x, self._units), x)
             if not self._is_regular(inside):
                 return False
-            self._is_singular[j] = not self._is_regular(_moved(inside, j, 0.0))
+            self._is_singular[j] = not self._is_regular(replaced(inside, j, 0.0))
         return self._is_singular[j]
 
-    def _search(self, x: Vector, j: int, value: Loglik) -> Extrapolation | None:
+    def _search(self, x: Vector, j: int) -> Extrapolation | None:
         """Lower the cutoff until the likelihood follows a power there, or ``x`` is above it."""
         cutoff = self._cutoffs[j]
         while x[j] < cutoff:
-            high, middle, low = (value(_moved(x, j, k * cutoff), j + 1) for k in (4, 2, 1))
+            high, middle, low = (self._value(replaced(x, j, k * cutoff), j + 1) for k in (4, 2, 1))
             near, far, size = middle - low, high - middle, abs(low) + _LEAST_SIZE
             if not np.isfinite(near + far) or cutoff < _LOWEST * self._units[j]:
                 return None
             if far > 1 and near > 3 * far:
                 return None  # It falls like -1 / scale², and has no limit.
-            powers = [
-                p for p in (2, 1) if abs(far - 2**p * near) < abs(near) / 4 + _ROUNDING * size
-            ]
+            slack = abs(near) / 4 + _ROUNDING * size
+            powers = [p for p in (2, 1) if abs(far - 2**p * near) < slack]
             if powers and abs(near) < _SMALL_CHANGE * size:
                 self._cutoffs[j], power = cutoff, powers[0]
                 ratio, span = x[j] / cutoff, 2**power - 1
                 share = (ratio**power - 1) / span
                 slope = power * ratio ** (power - 1) / cutoff / span
-                return Extrapolation(
-                    j, _moved(x, j, cutoff), _moved(x, j, 2 * cutoff), share, slope
-                )
+                ends = replaced(x, j, cutoff), replaced(x, j, 2 * cutoff)
+                return Extrapolation(j, *ends, share, slope)
             cutoff /= 4
         self._cutoffs[j] = cutoff
         return None
-
-
-def _moved(x: Vector, j: int, value: float) -> Vector:
-    return np.where(np.arange(x.size) == j, value, x)

@@ -42,9 +42,8 @@ class Smoothing:
             for part, own in zip(parts, found, strict=True)
         ]
         margins = [margin for own in found for margin in own.boundaries]
-        for margin, value in zip(
-            margins, evaluate(margins, self._space.values(anchor)), strict=True
-        ):
+        values = evaluate(margins, self._space.values(anchor))
+        for margin, value in zip(margins, values, strict=True):
             self._terms.append(Term("barrier", self._barrier(margin), np.shape(value), None))
         self._weights = [part.weights for part in parts] + [None] * len(margins)
         self._parts: list[TermLikelihood] = []

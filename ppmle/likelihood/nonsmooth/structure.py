@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Indices, Mask, Vector
+from ppmle.arrays import Indices, Mask, Vector, axes, replaced
 from ppmle.graph.analysis.comparisons import find_nonsmoothness
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import depends_on
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.nonsmooth.smoothing import Smoothing
 from ppmle.likelihood.protocol import Likelihood
@@ -45,16 +44,17 @@ class GraphNonsmoothSet:
         mask = np.zeros(self._space.size, dtype=bool)
         for symbol, where in self._space.inputs.items():
             if symbol not in smooth:
-                at_boundaries = _involves(self._boundaries, symbol, smoothly=True)
-                mask[where] = _involves(self._kinks, symbol) or not at_boundaries
+                at_boundaries = depends_on(self._boundaries, [symbol], smoothly=True)
+                mask[where] = depends_on(self._kinks, [symbol]) or not at_boundaries
         return mask
 
     def thresholds(self, x: Vector) -> dict[int, Vector]:
+        sizes = {symbol: at.stop - at.start for symbol, at in self._space.inputs.items()}
         margins = [
             margin
             for margin in self._kinks
             if not all(margin.type.broadcastable)
-            and self._n_coordinates(margin) <= _MOST_THRESHOLDS
+            and sum(n for s, n in sizes.items() if depends_on([margin], [s])) <= _MOST_THRESHOLDS
         ]
         if not margins:
             return {}
@@ -71,23 +71,15 @@ class GraphNonsmoothSet:
     def _smoothing(self) -> Smoothing:
         return Smoothing(self._parts, self._found, self._anchor)
 
-    def _n_coordinates(self, margin: Variable) -> int:
-        inputs = self._space.inputs.items()
-        return sum(at.stop - at.start for symbol, at in inputs if _involves([margin], symbol))
 
-
-def _involves(graphs: Sequence[Variable], symbol: Variable, smoothly: bool = False) -> bool:
-    return not dependents(graphs, [symbol], smoothly=smoothly).isdisjoint(graphs)
-
-
+@np.errstate(all="ignore")
 def _zeros(function: GraphFunction, x: Vector, coordinate: int, rows: Indices) -> Vector:
     """Where each of these margins crosses zero as one coordinate moves, by Newton's method."""
-    direction = np.eye(x.size)[:, [coordinate]]
+    direction = axes(x.size, np.array([coordinate]))
 
     def newton(position: float) -> Vector:
-        point = np.where(direction[:, 0] == 1, position, x)
-        with np.errstate(all="ignore"):
-            return position - (function.value(point) / function.jacobian(point, direction)[:, 0])
+        point = replaced(x, coordinate, position)
+        return position - function.value(point) / function.jacobian(point, direction)[:, 0]
 
     guesses, first = np.unique(newton(x[coordinate])[rows], return_index=True)
     if np.allclose(newton(guesses[0])[rows[first]], guesses, rtol=_SAME_ZEROS, atol=0):

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Sparse
+from ppmle.arrays import Array, Indices, Matrix, Sparse, positions
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Affine:
         if prod(shape) == self.size:
             return self.reshaped(shape)
         if self.size != 1:
-            return self.take(np.broadcast_to(np.arange(self.size).reshape(self.shape), shape))
+            return self.take(np.broadcast_to(positions(self.shape), shape))
         ones = np.broadcast_to(1.0, (prod(shape), 1))
         is_constant = not self.dense and self.indexed is None
         dense = () if is_constant else ((ones, self.matrix()),)
@@ -110,10 +110,8 @@ def scale_rows(matrix: Sparse, by: Array | float) -> Sparse:
 
 def _scaled_rows(columns: Matrix, by: Array) -> Matrix:
     """A broadcast column of ones, times the data's own column, is that column."""
-    is_ones = (
-        columns.shape[1] == 1 and columns.size and not columns.strides[0] and columns[0, 0] == 1
-    )
-    return by[:, None] if is_ones else columns * by[:, None]
+    is_broadcast = columns.shape[1] == 1 and columns.size and not columns.strides[0]
+    return by[:, None] if is_broadcast and columns[0, 0] == 1 else columns * by[:, None]
 
 
 def _flat(value: Array | float, shape: tuple[int, ...]) -> Array | float:

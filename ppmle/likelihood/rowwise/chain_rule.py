@@ -14,8 +14,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
-from ppmle.graph.evaluation.program import Program, evaluate
+from ppmle.arrays import Matrix, Sparse, Vector
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.rowwise.affine import Affine
 from ppmle.likelihood.rowwise.linear import collapse
@@ -33,16 +33,14 @@ class ChainRule:
     def __init__(
         self,
         graph: Decomposition,
-        space: Space,
         anchor: Vector,
         shape: tuple[int, ...],
         backend: str,
+        space: Space,
     ) -> None:
         self._space = space
         passives = [variable for region in graph.regions for variable in region.passives]
-        self._passives = (
-            Program(list(space.inputs), passives).bind(space.data) if passives else None
-        )
+        self._passives = space.program(passives) if passives else None
         constants = [variable for region in graph.regions for variable in region.data]
         constants += [x for v in graph.collapsed for x in v.owner.inputs if x not in graph.active]
         wanted = [*constants, *graph.intermediates]
@@ -68,17 +66,16 @@ class ChainRule:
         }
         self.final = kernel(graph.final, shape)
 
-    def keeping(self, rows: Indices) -> "ChainRule":
-        return self._with_final(self.final.keeping(rows))
-
-    def with_response(self, y: Array) -> "ChainRule":
-        return self._with_final(self.final.with_response(y))
+    def ending(self, final: RowKernel) -> "ChainRule":
+        """The same chain with another final kernel, such as that of fewer rows."""
+        changed = copy.copy(self)
+        changed.final = final
+        return changed
 
     def forward(self, x: Vector) -> ForwardPass:
         values = iter(self._passives(*self._space.arguments(x)) if self._passives else ())
-        kernels = [
-            k for k in [*self.intermediates.values(), self.final] if isinstance(k, RowKernel)
-        ]
+        functions = [*self.intermediates.values(), self.final]
+        kernels = [function for function in functions if isinstance(function, RowKernel)]
         passives = {k: [k.flat(next(values)) for _ in k.region.passives] for k in kernels}
         z = np.concatenate([x, np.zeros(self.final.width - x.size)]) if self.intermediates else x
         at = ForwardPass(x, z, passives)
@@ -135,8 +132,3 @@ class ChainRule:
                 block = sparse.csr_array(function.jacobian(at.x))
             jacobian = sparse.vstack([jacobian, block], format="csr")
         return jacobian
-
-    def _with_final(self, kernel: RowKernel) -> "ChainRule":
-        changed = copy.copy(self)
-        changed.final = kernel
-        return changed

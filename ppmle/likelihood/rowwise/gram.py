@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -81,22 +81,19 @@ class Gram(NamedTuple):
     """
 
     dense: Matrix
-    mixed: Any = 0
-    indexed: Any = 0
-
-    def plus(self, other: "Gram") -> "Gram":
-        return Gram(*(a + b for a, b in zip(self, other, strict=True)))
+    mixed: Matrix | int = 0
+    indexed: Sparse | int = 0
 
     def hessian(self, mapping: Matrix | Sparse) -> Matrix | Sparse:
         """The symmetric matrix in ``z``, which ``mapping`` takes to the coefficients."""
         if isinstance(mapping, np.ndarray) and mapping.shape[1] <= 200:
             half = mapping.T @ self.dense @ mapping
-            half += self.indexed.toarray() if sparse.issparse(self.indexed) else 0
-            half += self.mixed @ mapping if np.ndim(self.mixed) else 0
+            half += 0 if isinstance(self.indexed, int) else self.indexed.toarray()
+            half += 0 if isinstance(self.mixed, int) else self.mixed @ mapping
             return half + half.T
         mapping = sparse.csr_array(mapping)
         half = mapping.T @ sparse.csr_array(self.dense) @ mapping + self.indexed
-        if np.ndim(self.mixed):
+        if not isinstance(self.mixed, int):
             half = half + sparse.csr_array(self.mixed) @ mapping
         return sparse.csr_array(half + half.T)
 
@@ -107,7 +104,8 @@ def block_gram(
     """The share of these rows. ``shape`` has the lengths of the coefficients and of ``z``."""
     indexed = [design.indexed_in(rows) for design in designs]
     dense, both = np.zeros((shape[0],) * 2), 0
-    mixed: Any = np.zeros(shape[::-1]) if any(g is not None for g in indexed) else 0
+    has_indexed = any(own is not None for own in indexed)
+    mixed = np.zeros(shape[::-1] if has_indexed else 0)
     for (j, k), entry in hessians.items():
         weight = entry / 2 if j == k else entry
         for left, here in designs[j].dense:
@@ -121,7 +119,7 @@ def block_gram(
                     mixed[:, where] += scaled @ columns[rows]
         if (first := indexed[j]) is not None and (second := indexed[k]) is not None:
             both = both + first.T @ scale_rows(second, weight)
-    return Gram(dense, mixed, both)
+    return Gram(dense, mixed, both) if has_indexed else Gram(dense)
 
 
 def projected_gram(tangents: list[Matrix], hessians: RowHessians) -> Gram:

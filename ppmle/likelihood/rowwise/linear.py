@@ -1,7 +1,7 @@
 """Collapses the linear operations of a graph into ``Affine`` arrays."""
 
-from collections.abc import Mapping
 from functools import reduce
+from math import prod
 from operator import add
 from typing import Any
 
@@ -16,9 +16,11 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from scipy import sparse
 
+from ppmle.arrays import Array, Indices, positions
 from ppmle.graph.analysis.linearity import is_affine, selected_inputs
 from ppmle.graph.analysis.nodes import scalar_op
 from ppmle.graph.evaluation.kernels import tensor_kernel
+from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood.rowwise.affine import Affine
 
 
@@ -35,7 +37,7 @@ def is_collapsible(node: Apply, active: set[Variable], varying: set[Variable]) -
     return has_rule and is_affine(node, active)
 
 
-def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affine:
+def collapse(node: Apply, arguments: Values, width: int) -> Affine:
     """The output of a linear node, given an ``Affine`` or an array for each input."""
     inputs = [arguments[variable] for variable in node.inputs]
     if op := scalar_op(node.outputs[0]):
@@ -48,7 +50,8 @@ def collapse(node: Apply, arguments: Mapping[Variable, Any], width: int) -> Affi
         case CumOp():
             return _running_sum(inputs[0], node.op.axis)
         case AdvancedIncSubtensor() if _adds_to_rows(node):
-            return _scatter(_affine(inputs[0], width), _affine(inputs[1], width), inputs[2])
+            base, added = _affine(inputs[0], width), _affine(inputs[1], width)
+            return base + _added_into(added, positions(base.shape)[inputs[2]], base.shape)
         case DimShuffle() if list(node.op.shuffle) == sorted(node.op.shuffle):
             shape = inputs[0].shape
             return inputs[0].reshaped(tuple(1 if k == "x" else shape[k] for k in node.op.new_order))
@@ -60,7 +63,7 @@ def _selection(node: Apply, inputs: list[Any], width: int) -> Affine:
     parts = [_affine(inputs[k], width) for k in selected_inputs(node)]
     start = 0
     for k, part in enumerate(parts):
-        inputs[k] = np.arange(start, start + part.size, dtype=float).reshape(part.shape)
+        inputs[k] = start + positions(part.shape).astype(float)
         start += part.size
     index = np.asarray(tensor_kernel(node)(*inputs)).astype(np.intp)
     return (parts[0] if len(parts) == 1 else Affine.stack(parts)).take(index)
@@ -83,7 +86,7 @@ def _elementwise(op: ps.ScalarOp, inputs: list[Any], width: int) -> Affine:
             return inputs[1].broadcast(np.broadcast_shapes(np.shape(inputs[0]), inputs[1].shape))
         case ps.Switch():
             branches = [_affine(x, width) for x in inputs[1:]]
-            first, second = (np.arange(b.size).reshape(b.shape) for b in branches)
+            first, second = (positions(branch.shape) for branch in branches)
             return Affine.stack(branches).take(np.where(inputs[0], first, first.size + second))
     return inputs[0]
 
@@ -104,10 +107,15 @@ def _product(left: Any, right: Any) -> Affine:
 def _sum(x: Affine, axes: tuple[int, ...] | None) -> Affine:
     summed = range(len(x.shape)) if axes is None else axes
     kept = tuple(1 if axis in summed else n for axis, n in enumerate(x.shape))
-    cells = np.arange(np.prod(kept, dtype=int)).reshape(kept)
-    rows = np.broadcast_to(cells, x.shape).ravel()
-    adder = sparse.csr_array((np.ones(x.size), (rows, np.arange(x.size))), (cells.size, x.size))
-    return x.mapped(adder, tuple(n for axis, n in enumerate(x.shape) if axis not in summed))
+    shape = tuple(n for axis, n in enumerate(x.shape) if axis not in summed)
+    return _added_into(x, np.broadcast_to(positions(kept), x.shape), shape)
+
+
+def _added_into(x: Affine, cells: Indices, shape: tuple[int, ...]) -> Affine:
+    """An array of this shape, in which each element of ``x`` is added at its flat position."""
+    entries = np.ones(cells.size), (cells.ravel(), np.arange(cells.size))
+    adder = sparse.csr_array(entries, (prod(shape), cells.size))
+    return x.broadcast(cells.shape).mapped(adder, shape)
 
 
 def _adds_to_rows(node: Apply) -> bool:
@@ -119,18 +127,11 @@ def _adds_to_rows(node: Apply) -> bool:
     return is_plain and rows.ndim == 1 and rows.dtype != "bool"
 
 
-def _scatter(base: Affine, added: Affine, rows: Any) -> Affine:
-    cells = np.arange(base.size).reshape(base.shape)[rows]
-    entries = np.ones(cells.size), (cells.ravel(), np.arange(cells.size))
-    adder = sparse.csr_array(entries, (base.size, cells.size))
-    return base + added.broadcast(cells.shape).mapped(adder, base.shape)
-
-
 def _running_sum(x: Affine, axis: int) -> Affine:
-    before, after = (int(np.prod(part)) for part in (x.shape[:axis], x.shape[axis + 1 :]))
+    before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
     triangle = sparse.kron(sparse.eye_array(before), np.tri(x.shape[axis]))
     return x.mapped(sparse.kron(triangle, sparse.eye_array(after), format="csr"), x.shape)
 
 
-def _affine(x: Any, width: int) -> Affine:
+def _affine(x: Affine | Array, width: int) -> Affine:
     return x if isinstance(x, Affine) else Affine.constant(x, width)

@@ -4,28 +4,28 @@ Each region is a function of a few predictors, the same in every row, so PyTenso
 differentiate it for one row.
 """
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from itertools import pairwise
 
-import pytensor
+import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
-from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import is_elementwise, is_padding, operands
+from ppmle.arrays import Indices
+from ppmle.graph.analysis.dependence import dependents, depends_on
+from ppmle.graph.analysis.nodes import is_elementwise, is_padding, is_real, operands
 from ppmle.graph.analysis.scalars import ScalarInputs, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.simplify import simplified
-from ppmle.likelihood.function import differentiating
+from ppmle.likelihood.function import NoDerivative, differentiating
 from ppmle.likelihood.rowwise.linear import is_collapsible
-
-# Where the flow of ``_minimum_cut`` starts.
-_SOURCE = (None, "out")
 
 
 class Order(Enum):
@@ -47,10 +47,10 @@ class Region:
     """
 
     row: Variable
-    predictors: dict[Variable, Variable]
-    passives: dict[Variable, Variable]
-    data: dict[Variable, Variable]
-    response: Variable | None
+    predictors: ScalarInputs
+    passives: ScalarInputs
+    data: ScalarInputs
+    response: Variable | None = None
     _programs: dict[Order, Program] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -59,27 +59,32 @@ class Region:
         return [(j, k) for j in range(len(self.predictors)) for k in range(j + 1)]
 
     @cached_property
+    def pair_index(self) -> Indices:
+        """Where each pair of predictors, in either order, stands in that list."""
+        later, earlier = np.sort(np.indices((len(self.predictors),) * 2), axis=0)[::-1]
+        return later * (later + 1) // 2 + earlier
+
+    @cached_property
+    def symbols(self) -> list[Variable]:
+        """The scalars that stand for the predictors."""
+        return list(self.predictors.values())
+
+    @cached_property
     def gradient(self) -> list[Variable]:
-        return _gradient(self.row, list(self.predictors.values()))
+        return _gradient(self.row, self.symbols)
 
     @cached_property
     def hessian(self) -> list[Variable]:
-        symbols = list(self.predictors.values())
-        return [
-            entry
-            for j, slope in enumerate(self.gradient)
-            for entry in _gradient(slope, symbols[: j + 1])
-        ]
+        slopes = enumerate(self.gradient)
+        return [entry for j, slope in slopes for entry in _gradient(slope, self.symbols[: j + 1])]
 
     @cached_property
     def arguments(self) -> list[Variable]:
         """What the density sees of the parameters: a mean, say, however it was computed."""
-        symbols = list(self.predictors.values())
-        if self.response not in self.data:
-            return symbols
-        forced = dependents([self.row], [self.response_symbol])
-        cut = _minimum_cut(self.row, symbols, forced)
-        return symbols if len(cut) >= len(symbols) else cut
+        if self.response not in self.data or len(self.symbols) == 1:
+            return self.symbols
+        cut = _minimum_cut(self.row, self.symbols, dependents([self.row], [self.response_symbol]))
+        return min(self.symbols, cut, key=len)
 
     @property
     def is_nonlinear(self) -> bool:
@@ -89,10 +94,8 @@ class Region:
     @cached_property
     def has_own_predictors(self) -> bool:
         """Whether the response enters only its own row's function, and chooses no predictor."""
-        others = [
-            v for v in (*self.predictors, *self.passives, *self.data) if v is not self.response
-        ]
-        return self.response in self.data and dependents(others, [self.response]).isdisjoint(others)
+        others = [v for v in self.predictors | self.passives | self.data if v is not self.response]
+        return self.response in self.data and not depends_on(others, [self.response])
 
     @property
     def response_symbol(self) -> Variable:
@@ -100,7 +103,7 @@ class Region:
 
     @property
     def inputs(self) -> list[Variable]:
-        return [*self.predictors.values(), *self.passives.values()]
+        return [*self.symbols, *self.passives.values()]
 
     def outputs(self, order: Order) -> list[Variable]:
         match order:
@@ -119,13 +122,12 @@ class Region:
 
     def _gauss_newton(self) -> list[Variable]:
         """-Σ |∂²row/∂a²| ∇a ∇aᵀ over the density's arguments a, in place of the Hessian."""
-        symbols = list(self.predictors.values())
         entries = [pt.constant(0.0) for _ in self.pairs]
         for argument in self.arguments:
             others = [other for other in self.arguments if other is not argument]
             [slope] = _gradient(self.row, [argument], others)
             weight = pt.abs(_gradient(slope, [argument], others)[0])
-            inner = _gradient(argument, symbols)
+            inner = _gradient(argument, self.symbols)
             for position, (j, k) in enumerate(self.pairs):
                 entries[position] = entries[position] + -weight * inner[j] * inner[k]
         return entries
@@ -155,6 +157,15 @@ class Decomposition:
         self.final = self._region(output)
         self.regions = [region for region in [*self.intermediates.values(), self.final] if region]
 
+    def gives(self, order: Order) -> bool:
+        """Whether PyTensor has these derivatives of every region."""
+        try:
+            for region in self.regions:
+                region.outputs(order)
+        except NoDerivative:
+            return False
+        return True
+
     def _is_affine(self, variable: Variable) -> bool:
         if not is_elementwise(variable):
             return True
@@ -163,28 +174,18 @@ class Decomposition:
         return linear and all(x in self._linear for x in moving)
 
     def _region(self, output: Variable) -> Region:
-        tables: tuple[ScalarInputs, ScalarInputs, ScalarInputs] = ({}, {}, {})
-        predictors, passives, data = tables
-
-        def table_for(variable: Variable) -> ScalarInputs | None:
-            if variable in self._linear and not self._is_unary(variable):
-                return predictors
-            if is_elementwise(variable):
-                return None
-            return passives if variable in self.varying else data
-
-        row = scalar_graph(
-            output, self.varying, table_for, operands_of=self._regrouped, simplify=simplified
+        found = scalar_graph(
+            output, self.varying, self._is_predictor, is_elementwise, self._regrouped, simplified
         )
-        for predictor in predictors:
+        region = Region(*found, self._response)
+        for predictor in region.predictors:
             self._visit(predictor)
-        return Region(row, predictors, passives, data, self._response)
+        return region
 
-    def _is_unary(self, variable: Variable) -> bool:
+    def _is_predictor(self, variable: Variable) -> bool:
         """η, -η and y - η are one predictor, so the region takes in the step between them."""
-        if not is_elementwise(variable):
-            return False
-        return sum(x in self.active for x in variable.owner.inputs) == 1
+        inputs = variable.owner.inputs if is_elementwise(variable) else []
+        return variable in self._linear and sum(x in self.active for x in inputs) != 1
 
     def _regrouped(self, variable: Variable) -> list[Variable]:
         """The node's inputs. In a nonlinear sum, the affine terms become one predictor."""
@@ -217,48 +218,29 @@ class Decomposition:
             self.intermediates[variable] = region
 
 
-def _gradient(
-    output: Variable, symbols: list[Variable], constant: list[Variable] | None = None
-) -> list[Variable]:
-    if not output.dtype.startswith("float"):
-        return [pt.constant(0.0) for _ in symbols]
+def _gradient(row: Variable, wrt: list[Variable], held: Sequence[Variable] = ()) -> list[Variable]:
+    if not is_real(row):
+        return [pt.constant(0.0) for _ in wrt]
     with differentiating():
-        return pytensor.grad(
-            output,
-            symbols,
-            consider_constant=constant,
-            disconnected_inputs="ignore",
-            add_names=False,
-        )
+        return grad(row, wrt, consider_constant=held, disconnected_inputs="ignore", add_names=False)
 
 
 def _minimum_cut(row: Variable, inputs: list[Variable], forced: set[Variable]) -> list[Variable]:
     """The fewest variables, none of them forced, through which the inputs reach the row.
 
-    A minimum vertex cut, by augmenting paths. Of equal cuts this finds the one nearest the inputs.
+    A minimum vertex cut, by a maximum flow. Of equal cuts this finds the one nearest the inputs.
     """
     active = dependents([row], inputs, smoothly=True)
-    residual: dict[object, dict[object, int]] = defaultdict(lambda: defaultdict(int))
-    unlimited = len(inputs) + 1
-    variables = [variable for variable in ancestors([row]) if variable in active]
-    for variable in variables:
-        residual[variable, "in"][variable, "out"] = unlimited if variable in forced else 1
+    # Each variable is an edge from its own vertex to the next. The flow starts at the last vertex.
+    variables = [variable for variable in ancestors([row]) if variable in active or variable is row]
+    vertex = {variable: 2 * k for k, variable in enumerate(variables)}
+    source, unlimited = 2 * len(vertex), len(inputs) + 1
+    capacity = sparse.lil_array((source + 1, source + 1), dtype=np.int32)
+    for variable, own in vertex.items():
+        capacity[own, own + 1] = unlimited if variable in forced else 1
         parents = variable.owner.inputs if variable.owner else []
-        for parent in [(x, "out") for x in parents if x in active] or [_SOURCE]:
-            residual[parent][variable, "in"] = unlimited
-    while True:
-        came_from: dict[object, object] = {_SOURCE: None}
-        queue: list[object] = [_SOURCE]
-        for here in queue:
-            for there, capacity in residual[here].items():
-                if capacity and there not in came_from:
-                    came_from[there] = here
-                    queue.append(there)
-        if (row, "out") not in came_from:
-            return [v for v in variables if (v, "in") in came_from and (v, "out") not in came_from]
-        path: list[object] = [(row, "out")]
-        while path[-1] != _SOURCE:
-            path.append(came_from[path[-1]])
-        for there, here in pairwise(path):
-            residual[here][there] -= 1
-            residual[there][here] += 1
+        for start in [vertex[x] + 1 for x in parents if x in active] or [source]:
+            capacity[start, own] = unlimited
+    spare = capacity - maximum_flow(capacity.tocsr(), source, vertex[row] + 1).flow
+    reached = set(breadth_first_order(spare > 0, source, return_predecessors=False))
+    return [v for v, own in vertex.items() if own in reached and own + 1 not in reached]

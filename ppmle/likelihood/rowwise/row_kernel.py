@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from itertools import accumulate
+from functools import cached_property, partial, reduce
+from itertools import accumulate, pairwise, starmap
 from math import prod
 from operator import add
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
+from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector, times_weights
 from ppmle.graph.evaluation.kernels import as_float
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
@@ -19,13 +19,14 @@ from ppmle.likelihood.rowwise.affine import Affine, scale_rows
 from ppmle.likelihood.rowwise.blocks import cut, fold
 from ppmle.likelihood.rowwise.gram import DesignMatrix, Gram, block_gram, projected_gram
 from ppmle.likelihood.rowwise.regions import Order, Region
-from ppmle.likelihood.weighting import times_weights
 
 BLOCK_ROWS = 32_768
 # Up to this many numbers, copying a predictor's columns side by side costs less than it saves.
 _MERGED_UP_TO = 2**20
 # Up to this many numbers a matrix is kept dense, since SciPy's overhead would dominate.
 _DENSE_UP_TO = 10_000
+
+type _Sums = tuple[Array | Sparse | float, ...]
 
 
 class ForwardPass(NamedTuple):
@@ -34,23 +35,6 @@ class ForwardPass(NamedTuple):
     x: Vector
     z: Vector
     passives: dict["RowKernel", list[Array]]
-
-
-class _Sums(NamedTuple):
-    """What some rows add to the value, the gradient in its two parts, and the Hessian."""
-
-    total: float
-    by_coefficient: Vector
-    by_indexed: Vector
-    gram: Gram | None
-
-    def plus(self, other: "_Sums") -> "_Sums":
-        return _Sums(
-            self.total + other.total,
-            self.by_coefficient + other.by_coefficient,
-            self.by_indexed + other.by_indexed,
-            self.gram and other.gram and self.gram.plus(other.gram),
-        )
 
 
 class RowKernel:
@@ -70,11 +54,10 @@ class RowKernel:
         mappings = [mapping for affine in self.predictors for _, mapping in affine.dense]
         mapping = sparse.vstack([sparse.csr_array((0, self.width)), *mappings], format="csr")
         self._mapping = mapping.toarray() if prod(mapping.shape) <= _DENSE_UP_TO else mapping
-        ends = iter(accumulate((own.shape[0] for own in mappings), initial=0))
-        start = next(ends)
+        places = starmap(slice, pairwise(accumulate((m.shape[0] for m in mappings), initial=0)))
         self._designs = []
         for affine, given in zip(self.predictors, predictors, strict=True):
-            dense = [(columns, slice(start, start := next(ends))) for columns, _ in affine.dense]
+            dense = [(columns, next(places)) for columns, _ in affine.dense]
             is_scalar = given.size == 1 and self.n_rows > 1
             self._designs.append(DesignMatrix(dense, affine.indexed, affine.offset, is_scalar))
         self._data = {symbol: self.flat(data[v]) for v, symbol in region.data.items()}
@@ -147,8 +130,7 @@ class RowKernel:
     def jacobian(self, at: ForwardPass) -> Sparse:
         """Each row's gradient in ``z``."""
         pairs = zip(self._matrices, self.outputs(Order.GRADIENT, at), strict=True)
-        first, *others = (scale_rows(matrix, slope) for matrix, slope in pairs)
-        return sum(others, first)
+        return reduce(add, starmap(scale_rows, pairs))
 
     def pushforward(self, at: ForwardPass, directions: Matrix) -> Matrix:
         """Each row's derivative along each column of ``directions``."""
@@ -173,6 +155,7 @@ class RowKernel:
         value = None if order is Order.GRADIENT else self._program(Order.VALUE, at)
 
         def block(rows: slice) -> _Sums:
+            """The total, the gradient in its two parts, and the parts of any ``Gram``."""
             given = inputs(rows)
             outputs = derivatives(given, rows)
             slopes = [_weighted(x, weights, rows) for x in outputs[:count]]
@@ -181,7 +164,7 @@ class RowKernel:
                 # A row whose predictor is not finite has a slope of zero, or no finite density.
                 gradient = self._pullback(designs := [d.finite for d in designs], slopes, rows)
             if value is None:
-                return _Sums(0.0, *gradient, None)
+                return 0.0, *gradient
             hessians = {
                 pair: _weighted(entry, weights, rows)
                 for pair, entry in zip(self.region.pairs, outputs[count:], strict=True)
@@ -191,13 +174,14 @@ class RowKernel:
                 gram = block_gram(designs, hessians, rows, self._mapping.shape)
             else:
                 gram = projected_gram(self._tangents(designs, basis, rows), hessians)
-            return _Sums(_summed(value(given, rows)[0], weights, rows), *gradient, gram)
+            return _summed(value(given, rows)[0], weights, rows), *gradient, *gram
 
-        total, by_coefficient, by_indexed, gram = fold(block, _Sums.plus, self._blocks)
+        sums = fold(block, lambda a, b: tuple(map(add, a, b)), self._blocks)
+        total, by_coefficient, by_indexed, *gram = sums
         gradient = by_indexed + by_coefficient @ self._mapping
-        if gram is None:
+        if not gram:
             return total, gradient, None
-        hessian = gram.hessian(self._mapping) if basis is None else gram.dense + gram.dense.T
+        hessian = Gram(*gram).hessian(self._mapping) if basis is None else gram[0] + gram[0].T
         return total, gradient, hessian
 
     def _pullback(
@@ -232,23 +216,17 @@ class RowKernel:
         self, order: Order, at: ForwardPass
     ) -> Callable[[list[Array], slice], list[Array]]:
         """The region's program on the data, as a function of a block's inputs and rows."""
-        passed = []
         if self._passes_response:
-            bound, passed = (
-                self.with_open_response(order),
-                [self._data[self.region.response_symbol]],
-            )
+            bound = self.with_open_response(order)
         elif order in self._programs:
             bound = self._programs[order]
         else:
             bound = self._programs[order] = self.region.program(order).bind(self._data)
+        passed = [self._data[self.region.response_symbol]] if self._passes_response else []
         if self.n_rows > BLOCK_ROWS // 2:
             bound = bound.given_scalars(self.inputs(at)(slice(0, 0)) + passed)
-        if order is Order.VALUE:
-            return lambda inputs, rows: bound(*inputs, *_in_rows(passed, rows), rows=rows)
-        return lambda inputs, rows: finite_outputs(
-            bound, *inputs, *_in_rows(passed, rows), rows=rows
-        )
+        run = partial(bound) if order is Order.VALUE else partial(finite_outputs, bound)
+        return lambda inputs, rows: run(*inputs, *_in_rows(passed, rows), rows=rows)
 
 
 def _in_rows(arrays: list[Array], rows: slice) -> list[Array]:

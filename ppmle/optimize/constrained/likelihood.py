@@ -15,6 +15,7 @@ class ConstrainedLikelihood(Likelihood):
 
     def __init__(self, inner: Likelihood, elimination: VariableElimination) -> None:
         self._inner, self.elimination, self.size = inner, elimination, inner.size
+        self.weights = inner.weights
         self._last: tuple[bytes, Vector | None] = b"", None
 
     def lifted(self, y: Vector) -> Vector | None:
@@ -60,10 +61,6 @@ class ConstrainedLikelihood(Likelihood):
 
     def lifted_or_anchor(self, y: Vector) -> Vector:
         return self.elimination.anchor if (point := self.lifted(y)) is None else point
-
-    @property
-    def weights(self) -> Vector | None:
-        return self._inner.weights
 
     @property
     def derivatives(self) -> tuple[Derivatives, ...]:

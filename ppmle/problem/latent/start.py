@@ -49,11 +49,9 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
 
 def _require_full_rank(problem: Problem, x: Vector) -> None:
     likelihood = marginal(problem)
-    joint = likelihood.joint
+    joint, held = likelihood.joint, likelihood.held
     if not likelihood.restricted.any() or (mode := likelihood.mode(x)) is None:
         return
-    held = joint.is_given.copy()
-    held[joint.is_given] = ~likelihood.restricted[joint.given]
     diagonal = mode.information[joint.plan.diagonal]
     factor = joint.factor(mode.information, held)
     with np.errstate(all="ignore"):
