@@ -173,7 +173,7 @@ class GraphFunction(VectorFunction):
         moving = self.columns
         if directions is not None:
             moving = np.flatnonzero(directions[moving].any(axis=0))
-        if not moving.size:
+        if not (moving.size and length):
             return result.T
         given, graphs = [*self._arguments(x), cotangent], self._graphs
         program = self._program(graphs.hessian_products if is_hessian else graphs.pushforward, x)

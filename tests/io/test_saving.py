@@ -296,3 +296,12 @@ def test_an_early_file_takes_a_narrower_range_only_if_it_holds_the_estimate(uppe
     else:
         with pytest.raises(ppmle.ModelError, match="the range of sigma"):
             ppmle.load(FIXTURE, model)
+
+
+def test_a_deterministic_with_no_elements_is_saved(tmp_path):
+    with normal_model() as model:
+        pm.Deterministic("nothing", model["mu"] * np.zeros(0))
+        pm.Deterministic("twice", 2 * model["mu"])
+    ppmle.save(ppmle.fit(model), tmp_path / "fit.nc")
+    table = ppmle.summary(ppmle.load(tmp_path / "fit.nc"), var_names=["nothing", "twice"])
+    assert table["mle"].to_dict() == pytest.approx({"twice": 2 * HEIGHTS.mean()})
