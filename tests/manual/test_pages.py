@@ -33,3 +33,10 @@ def test_a_pages_code_runs_in_order_and_its_own_assertions_hold(page, tmp_path, 
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^::: ppmle\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.M)
     assert sorted(listed) == sorted(ppmle.__all__)
+
+
+def test_every_path_that_the_architecture_names_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    assert len(paths) > 50
+    assert [p for p in paths if not ((ROOT / "ppmle" / p).exists() or (ROOT / p).exists())] == []
