@@ -52,7 +52,7 @@ SCHEMA = {
     "cov_arguments": dict.fromkeys(["name", "value"], "argument"),
     "search": {
         **dict.fromkeys(["coordinates", "objective", "extrapolated"], ""),
-        **dict.fromkeys(["n_restrictions", "separated"], ""),
+        **dict.fromkeys(["n_restrictions", "separated", "level_lines"], ""),
         "point": "coordinate",
         "limit": "coordinate",
         "box": "end coordinate",

@@ -45,6 +45,7 @@ def search_group(
         "extrapolated": solution.extrapolated,
         "n_restrictions": solution.n_restrictions,
         "separated": solution.is_separated,
+        "level_lines": solution.n_level_lines,
         "point": solution.point,
         "limit": solution.limit,
         "box": [problem.box.lower, problem.box.upper],
@@ -84,6 +85,7 @@ def saved_solution(contents: xr.DataTree) -> Solution | None:
         plateaus={k: (low, high) for k, (low, high) in enumerate(ends) if not np.isnan(low)},
         n_restrictions=int(attrs["n_restrictions"]),
         is_separated=bool(attrs["separated"]),
+        n_level_lines=int(attrs["level_lines"]) if "level_lines" in attrs else None,
         binding=tuple(saved["binding"].tolist()),
         extrapolated=float(attrs["extrapolated"]),
     )

@@ -55,6 +55,9 @@ class Solution:
     n_restrictions: int = 0
     # Whether the ways to infinity are straight, and make up a convex cone within ``flat``.
     is_separated: bool = False
+    # The dimension of the level lines beside that cone. No trouble shows it, since the coordinates
+    # of a line may run off as well.
+    n_level_lines: int | None = None
     # The rows of the conditions that are inequalities, and bind.
     binding: tuple[int, ...] = ()
     # The part of ``loglik`` that is extrapolated, since the limit could not be computed.
@@ -126,6 +129,8 @@ class Solution:
     @property
     def n_unidentified(self) -> int:
         """The dimension of the flat directions that are lines or ridges, not ways to infinity."""
+        if self.n_level_lines is not None:
+            return self.n_level_lines
         unidentified = self.coordinates(*self._having(lambda row: row.unidentified))
         flat = self.flat[:, self.flat[unidentified].any(axis=0)]
         # Two directions that each run off can differ by a line.

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_array_equal
 from scipy.optimize import linprog
 
@@ -45,6 +46,37 @@ def test_complete_separation_signs_only_the_coefficients_that_must_diverge(link,
     with pm.Model() as model:
         pm.Bernoulli("y", link(design @ pm.Normal("b", shape=20)), observed=y)
     assert_fates(model, (2 * y - 1)[:, None] * design)
+
+
+X, Z = np.array([0.0, 1, 2, 3, 4, 5, 1, 2]), np.array([0, 0, 0, 0, 0, 0, 1, 1])
+Y = np.array([0, 1, 0, 1, 1, 0, 1, 1])
+
+
+def logistic(columns, y=Y):
+    design = np.column_stack([np.ones(8), *columns])
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=design @ pm.Normal("b", shape=design.shape[1]), observed=y)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("columns", "rank"),
+    [([X, Z, Z], 3), ([X, Z, -2 * Z, Z], 3), ([X, 2 * X, Z, Z], 3), ([X, Z, Z * X], 4)],
+)
+def test_copies_of_a_separating_predictor_count_once(columns, rank):
+    result = fit(logistic(columns), "no_maximum")
+    # The rows with Z = 1 are certain in the limit.
+    rest = sm.Logit(Y[:6], sm.add_constant(X[:6])).fit(disp=0)
+    assert result.n_params == rank
+    assert result.aic == pytest.approx(2 * rank - 2 * rest.llf)
+
+
+def test_copies_count_once_under_complete_separation_and_after_loading(tmp_path):
+    model = logistic([X, X], X > 2.5)
+    result = fit(model, "no_maximum")
+    assert result.n_params == 2
+    ppmle.save(result, tmp_path / "fit.nc")
+    assert ppmle.load(tmp_path / "fit.nc", model=model).solution.n_unidentified == 1
 
 
 def test_an_empty_baseline_leaves_the_other_empty_groups_open():

@@ -33,4 +33,4 @@ def separated_solution(end: FlatEnd) -> Solution | None:
         Trouble.RIDGE: on_line & ~running,
     }
     solution = replace(end.undiagnosed, limit=limit, trail=trail, is_separated=True)
-    return solution.with_troubles(marks)
+    return replace(solution, n_level_lines=cone.level.shape[1]).with_troubles(marks)
