@@ -18,6 +18,7 @@ from ppmle.model.data.original import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import free_variables_in
+from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
@@ -66,7 +67,7 @@ def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
         return
     problem, solution = fit.engine("Drawing parameters that are tied to each other")
     root = (fit.covariance or solution).root
-    points = _normal(solution.point, root, problem.box, _gaps(problem), count, rng)
+    points = _normal(solution.point, root, problem.box, _gaps(problem.space), count, rng)
     if problem.conditions:
         points = _within_conditions(problem, solution, points)
     yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
@@ -90,14 +91,12 @@ def _normal(
     return np.where(root.any(axis=1) & ~box.touching(x), points, x)
 
 
-def _gaps(problem: Problem) -> Mask:
+def _gaps(space: Space) -> Mask:
     """The gaps of ordered variables. On the log scale a narrow one would have enormous draws."""
-    space = problem.space
     mask = np.zeros(space.size, dtype=bool)
-    for p in space.parameters:
-        if isinstance(p.chart, charts.Ordered):
-            is_gap = np.isinf(p.chart.box[1]) & (np.arange(p.field.shape[-1]) > 0)
-            mask[space.slices[p.field.name]] = is_gap.ravel()
+    for p in space.with_chart(charts.Ordered):
+        is_gap = np.isinf(p.chart.box[1]) & (np.arange(p.field.shape[-1]) > 0)
+        mask[space.slices[p.name]] = is_gap.ravel()
     return mask
 
 
@@ -149,10 +148,9 @@ def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
     """One draw, at the MLE. Where latents were integrated out, the rows are their clusters."""
     graph, x = problem.graph, solution.point
     if not problem.latents.names:
-        with np.errstate(all="ignore"):
-            rows = evaluate([term.logp for term in graph.terms], graph.space.values(x))
-        names = [term.name for term in graph.terms]
-        dataset = _labelled(graph, dict(zip(names, map(np.asarray, rows), strict=True)))
+        rows = evaluate([term.logp for term in graph.terms], graph.space.values(x))
+        pairs = zip(graph.terms, rows, strict=True)
+        dataset = _labelled(graph, {term.name: np.asarray(logp) for term, logp in pairs})
     else:
         dataset = xr.Dataset({"marginal": problem.likelihood.value(x)})
         with suppress(ModelError):

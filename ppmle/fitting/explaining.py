@@ -37,6 +37,32 @@ _JUST_AS_HIGH, _APART, _SAME_VALUE = 1e-5, 0.3, 1e-6
 _STEP_PAST, _LEAST_RISE = 1e-4, 1e-10
 _MATRIX_CHARTS = (charts.CholeskyFactor, charts.CorrelationFactor, charts.CovarianceMatrix)
 
+# The kind of finding and the message, for the troubles that are always put in the same words.
+_FIXED_WORDINGS = {
+    Trouble.UNBOUNDED: (
+        "unbounded",
+        "The likelihood has no maximum: it rises without limit as {limits}, where the model gives "
+        "some observations an infinite density. Keep away from that edge with bounds= or fixed=, "
+        "simplify the model, or rely on the posterior.",
+    ),
+    Trouble.SINGULAR: (
+        "singular",
+        "The likelihood has no curvature at its maximum in {names}, so no standard error exists. "
+        "Use ppmle.confint(fit) for a profile interval.",
+    ),
+    Trouble.SUPPORT_BOUNDARY: (
+        "boundary",
+        "The estimate {values} is on an edge that the data set: any further, and some observation "
+        "would be impossible. No standard error applies there, and the others treat it as known.",
+    ),
+    Trouble.KINK: (
+        "kink",
+        "The maximum is at a kink of the likelihood in {names}, as with a median, so curvature "
+        "gives no standard error and the estimate may not be the only one. Use a profile interval "
+        "or the bootstrap.",
+    ),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
@@ -48,21 +74,21 @@ class Explanation:
     def _written(self) -> list[tuple[Trouble | None, Finding]]:
         """The findings in the order of printing, each with the trouble that it puts into words."""
         wordings = (
-            (Trouble.UNBOUNDED, self._unbounded),
-            (Trouble.RUNAWAY, self._runaway),
-            (None, self._no_variation),
-            (Trouble.SINGULAR, self._singular),
-            (Trouble.RIDGE, self._flat),
-            (Trouble.BOUND, self._bounds),
-            (Trouble.SUPPORT_BOUNDARY, self._support_boundary),
-            (Trouble.KINK, self._kinks),
-            (Trouble.STEP, self._steps),
-            (None, self._several_maxima),
-            (None, self._uninformed),
-            (Trouble.BOUND, self._binding),
-            (None, self._extrapolated),
+            (Trouble.UNBOUNDED, self._in_fixed_words(Trouble.UNBOUNDED)),
+            (Trouble.RUNAWAY, self._runaway()),
+            (None, self._no_variation()),
+            (Trouble.SINGULAR, self._in_fixed_words(Trouble.SINGULAR)),
+            (Trouble.RIDGE, self._flat()),
+            (Trouble.BOUND, self._bounds()),
+            (Trouble.SUPPORT_BOUNDARY, self._in_fixed_words(Trouble.SUPPORT_BOUNDARY)),
+            (Trouble.KINK, self._in_fixed_words(Trouble.KINK)),
+            (Trouble.STEP, self._steps()),
+            (None, self._several_maxima()),
+            (None, self._uninformed()),
+            (Trouble.BOUND, self._binding()),
+            (None, self._extrapolated()),
         )
-        return [(trouble, finding) for trouble, write in wordings for finding in write()]
+        return [(trouble, finding) for trouble, findings in wordings for finding in findings]
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -101,16 +127,12 @@ class Explanation:
         pairs = zip(self._labels(elements), self.estimates.value[elements], strict=True)
         return listing(f"{label} {verb} {_signed(value)}" for label, value in pairs)
 
-    def _unbounded(self) -> Iterator[Finding]:
-        if (running := self._elements(Trouble.UNBOUNDED)).any():
-            yield Finding(
-                "unbounded",
-                self._labels(running),
-                f"The likelihood has no maximum: it rises without limit as "
-                f"{self._values(running, 'tends to')}, where the model gives some observations "
-                "an infinite density. Keep away from that edge with bounds= or fixed=, simplify "
-                "the model, or rely on the posterior.",
-            )
+    def _in_fixed_words(self, trouble: Trouble) -> Iterator[Finding]:
+        if (elements := self._elements(trouble)).any():
+            (kind, text), names = _FIXED_WORDINGS[trouble], self._labels(elements)
+            values, limits = self._values(elements, "="), self._values(elements, "tends to")
+            message = text.format(names=listing(names), values=values, limits=limits)
+            yield Finding(kind, names, message)
 
     def _runaway(self) -> Iterator[Finding]:
         value = self.estimates.value
@@ -165,16 +187,6 @@ class Explanation:
                     "with no variation cannot show a spread or an effect; check that the right "
                     "column was given.",
                 )
-
-    def _singular(self) -> Iterator[Finding]:
-        if (singular := self._elements(Trouble.SINGULAR)).any():
-            yield Finding(
-                "singular",
-                self._labels(singular),
-                f"The likelihood has no curvature at its maximum in "
-                f"{listing(self._labels(singular))}, so no standard error exists. "
-                "Use ppmle.confint(fit) for a profile interval.",
-            )
 
     def _flat(self) -> Iterator[Finding]:
         """Lines and ridges, and what is idle with no runaway to explain it."""
@@ -263,26 +275,6 @@ class Explanation:
         beyond = x + outward * min(_STEP_PAST, NEGLIGIBLE_LOGLIK / score) if score else x
         return self.problem.likelihood.value(beyond) > self.solution.loglik + _LEAST_RISE
 
-    def _support_boundary(self) -> Iterator[Finding]:
-        if (held := self._elements(Trouble.SUPPORT_BOUNDARY)).any():
-            yield Finding(
-                "boundary",
-                self._labels(held),
-                f"The estimate {self._values(held, '=')} is on an edge that the data set: any "
-                "further, and some observation would be impossible. No standard error applies "
-                "there, and the others treat it as known.",
-            )
-
-    def _kinks(self) -> Iterator[Finding]:
-        if (kinked := self._elements(Trouble.KINK)).any():
-            yield Finding(
-                "kink",
-                self._labels(kinked),
-                f"The maximum is at a kink of the likelihood in {listing(self._labels(kinked))}, "
-                "as with a median, so curvature gives no standard error and the estimate may not "
-                "be the only one. Use a profile interval or the bootstrap.",
-            )
-
     def _steps(self) -> Iterator[Finding]:
         space = self.problem.space
         for j in self.solution.stepped:
@@ -319,10 +311,9 @@ class Explanation:
             )
 
     def _several_maxima(self) -> Iterator[Finding]:
-        peaks, space = self.solution.peaks, self.problem.space
-        if len(peaks) < 2:
+        if len(peaks := self.solution.peaks) < 2:
             return
-        points = np.array([space.natural(peak.point) for peak in peaks])
+        points = np.array([self.problem.space.natural(peak.point) for peak in peaks])
         apart = _APART * np.nan_to_num(self.estimates.se)
         differing = ~np.isclose(points, points[0], rtol=_SAME_VALUE, atol=apart).all(axis=0)
         others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= _JUST_AS_HIGH]

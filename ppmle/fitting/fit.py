@@ -20,6 +20,7 @@ from ppmle.optimize.solution import SearchFailed
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
+from ppmle.problem.starts import Starts
 from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
@@ -104,24 +105,16 @@ def fit(
         backend=backend,
     )
     problem = replace(build_problem(model, options), settings=replace(settings, workers=workers))
-    return maximised(problem, initvals, starts, random_seed, progressbar)
+    return maximised(problem, Starts(initvals, starts, random_seed), progressbar)
 
 
-def maximised(
-    problem: Problem,
-    initvals: Mapping[Any, Any] | None,
-    starts: int | None,
-    random_seed: Seed,
-    progressbar: bool,
-) -> Fit:
+def maximised(problem: Problem, starts: Starts, progressbar: bool) -> Fit:
     """The fit of a problem, with one warning at the user's line unless it has converged."""
     settings = problem.settings
     with progress("Fitting", show=progressbar) as advance:
         reporting = replace(settings, on_step=lambda value: advance(f"loglik {value:.8g}"))
         try:
-            solved, solution = replace(problem, settings=reporting).latents.solve(
-                initvals, starts, random_seed
-            )
+            solved, solution = replace(problem, settings=reporting).latents.solve(starts)
         except SearchFailed as failure:
             raise _convergence_error(problem, failure) from None
     result = assemble(replace(solved, settings=replace(settings, workers=None)), solution)
@@ -130,7 +123,7 @@ def maximised(
         check_estimate(solved.space, solution.point, is_given)
     if result.status is not Status.converged:
         warn(f"{result.status}: {' '.join(finding.message for finding in result.findings[:3])}")
-    seed = int(random_seed) if isinstance(random_seed, Integral) else None
+    seed = int(starts.random_seed) if isinstance(starts.random_seed, Integral) else None
     return replace(result, random_seed=seed)
 
 

@@ -23,6 +23,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
+from ppmle.problem.starts import Starts
 from ppmle.remarks import collected_warnings
 from ppmle.text.wording import listing
 
@@ -102,7 +103,7 @@ def _found_again(fit: Fit, contents: xr.DataTree, problem: Problem) -> Fit:
     # What is irregular about a maximum shows on the way to it.
     start = value if fit.status is Status.converged else arrays_in(contents, "path")["value"][0]
     with collected_warnings():
-        again = maximised(problem, space.layout.split(start), 1, None, progressbar=False)
+        again = maximised(problem, Starts(space.layout.split(start), 1), progressbar=False)
         again = again.with_cov(fit.cov_kind, **fit.cov_options)
     _require_same_loglik(again.loglik, fit.loglik, _SAME_MAXIMUM)
     room = _SAME_MAXIMUM * np.where(se > 0, se, np.abs(np.nan_to_num(value, posinf=0, neginf=0)))

@@ -77,12 +77,12 @@ class Space:
 
     @cached_property
     def discrete(self) -> Mask:
-        return self.mask(*(p.name for p in self.parameters if isinstance(p.chart, charts.Integers)))
+        return self.mask(*(p.name for p in self.with_chart(charts.Integers)))
 
     @property
     def angles(self) -> tuple[str, ...]:
         """The names of the variables that wrap around."""
-        return tuple(p.name for p in self.parameters if isinstance(p.chart, charts.Angle))
+        return tuple(p.name for p in self.with_chart(charts.Angle))
 
     @cached_property
     def coordinate_of(self) -> Indices:
@@ -104,6 +104,9 @@ class Space:
         """Those whose values enter the graphs."""
         found = value_ancestors(graphs)
         return [p for p in self.parameters if p.coordinates in found]
+
+    def with_chart(self, *kinds: type[charts.Chart]) -> list[Parameter]:
+        return [p for p in self.parameters if isinstance(p.chart, kinds)]
 
     def parameter(self, name: str) -> Parameter:
         return self.parameters[self.layout.names.index(name)]

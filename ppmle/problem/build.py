@@ -33,7 +33,8 @@ def build_problem(model: pm.Model | None = None, options: Options | None = None)
     if latents or options.reml:
         if options.penalty:
             raise ModelError(NO_EXACT_INFORMATION)
-        return with_reml(_counted_and_restricted(marginal_problem(graph, latents, options)))
+        problem = marginal_problem(graph, latents, options)
+        return with_reml(with_restrictions(with_weighted_count(problem)))
     space = graph.space
     require_dense_information(space)
     likelihood = ModelLikelihood(graph, backend=options.backend)
@@ -41,10 +42,5 @@ def build_problem(model: pm.Model | None = None, options: Options | None = None)
         likelihood = likelihood.weighted(options.weights)
     box, variances = Box(*space.box), summed_variances(space, graph.terms)
     problem = Problem(graph, space, likelihood, box, Latents, graph.nobs, options, variances)
-    problem = _counted_and_restricted(problem)
+    problem = with_restrictions(with_weighted_count(problem))
     return with_firth_penalty(problem, likelihood) if options.penalty else problem
-
-
-def _counted_and_restricted(problem: Problem) -> Problem:
-    options = problem.options
-    return with_restrictions(with_weighted_count(problem), options.fixed, options.constraints)

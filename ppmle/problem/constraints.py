@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.model.labels import name_of
-from ppmle.model.layout import Field, Layout
+from ppmle.model.layout import Layout
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.functions.user_functions import quantity_of
@@ -70,7 +69,10 @@ def as_conditions(lookup: Lookup, given: Any, argument: str) -> Conditions:
     for number, constraint in enumerate(listed(given), 1):
         title = constraint.name or _title(constraint.quantity, number)
         quantity = quantity_of(lookup, constraint.quantity, title, argument)
-        value = _values(quantity.field, constraint.value, argument)
+        field, stated = quantity.field, constraint.value
+        value = Layout((field,)).fill(np.zeros(field.size), {field.name: stated}, argument)
+        if not np.isfinite(value).all():
+            raise ModelError(f"{argument}: the value for {field.name} must be finite.")
         endless = np.full(value.size, np.inf)
         pairs = zip(quantity.labels, value, strict=True)
         conditions += Conditions(
@@ -80,13 +82,6 @@ def as_conditions(lookup: Lookup, given: Any, argument: str) -> Conditions:
             tuple(f"{label} {constraint.sign} {bound:g}" for label, bound in pairs),
         )
     return conditions
-
-
-def _values(field: Field, value: Any, argument: str) -> Vector:
-    values = Layout((field,)).fill(np.zeros(field.size), {field.name: value}, argument)
-    if not np.isfinite(values).all():
-        raise ModelError(f"{argument}: the value for {field.name} must be finite.")
-    return values
 
 
 def _title(quantity: Any, number: int) -> str:

@@ -25,14 +25,12 @@ def groupings(graph: ModelGraph, groups: Any) -> list[Any]:
         raise ModelError("Clustering needs groups=, with a label for each observation.")
     if isinstance(groups, pd.DataFrame):
         return [column for _, column in groups.items()]
-    if not isinstance(groups, list | tuple | np.ndarray) or not len(groups):
-        return [groups]
-    if np.shape(groups[0]) == () and not isinstance(groups[0], dict):
-        return [groups]
     if isinstance(groups, np.ndarray):
         is_table = groups.ndim == 2 and all(groups.shape != t.shape for t in data_terms(graph))
-        return list(groups.T) if is_table and groups.shape[1] <= MOST_GROUPINGS else [groups]
-    return list(groups) if len(groups) <= MOST_GROUPINGS else [groups]
+        return list(groups.T) if is_table and 0 < groups.shape[1] <= MOST_GROUPINGS else [groups]
+    is_short = isinstance(groups, list | tuple) and 0 < len(groups) <= MOST_GROUPINGS
+    is_nested = is_short and (np.ndim(groups[0]) > 0 or isinstance(groups[0], dict))
+    return list(groups) if is_nested else [groups]
 
 
 def observation_labels(graph: ModelGraph, given: Any, argument: str = "groups") -> Array:

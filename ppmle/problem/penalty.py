@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Vector, irregular, masked_names
+from ppmle.arrays import Vector, irregular, masked_names, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.firth import FirthLikelihood
 from ppmle.likelihood.plain import ModelLikelihood
@@ -69,9 +69,8 @@ def _singular_error(problem: Problem, firth: FirthLikelihood, x: Vector) -> Mode
     information = np.nan_to_num(firth.expected_information(x))
     scale = np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), 1.0))
     null = np.linalg.eigh(information / np.outer(scale, scale))[1][:, 0]
-    involved = np.zeros(x.size, dtype=bool)
-    involved[problem.box.free] = np.abs(null) > _NO_PART
-    names = masked_names(problem.space.slices, involved)
+    parts = replaced(np.zeros(x.size), problem.box.free, np.abs(null))
+    names = masked_names(problem.space.slices, parts > _NO_PART)
     return ModelError(
         f"Firth's penalty is undefined, because the information about {listing(names)} is "
         "singular. Fit without penalty= to see what the data leave open, and fix or drop that."

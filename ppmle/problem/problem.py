@@ -89,6 +89,7 @@ class Problem(HoldsGraphs):
         """All that a search needs, in plain arrays."""
         space, n_rows = self.space, self.n_rows
         count = self.nobs or _UNCOUNTED_ROWS
+        matrices = space.with_chart(charts.CholeskyFactor, charts.CovarianceMatrix)
         return Objective(
             self.likelihood,
             self.box,
@@ -103,11 +104,7 @@ class Problem(HoldsGraphs):
                 VarianceComponent(space.slices[v.name], v.is_log, v.n_latents or count)
                 for v in self.variances
             ),
-            cholesky_factors=tuple(
-                space.slices[p.field.name]
-                for p in space.parameters
-                if isinstance(p.chart, charts.CholeskyFactor | charts.CovarianceMatrix)
-            ),
+            cholesky_factors=tuple(space.slices[p.name] for p in matrices),
             mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),
             known_limit=self._known_limit,

@@ -1,6 +1,5 @@
 """Fixed values and constraints on the parameters: checked, and put into a problem."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +19,9 @@ from ppmle.problem.starts import require_in_support
 from ppmle.text.wording import listing
 
 
-def with_restrictions(
-    problem: Problem, fixed: Mapping[Any, Any] | None, constraints: Any
-) -> Problem:
-    """The problem under these restrictions, as well as any that it has."""
+def with_restrictions(problem: Problem) -> Problem:
+    """The problem under the ``fixed`` values and ``constraints`` of its options."""
+    fixed, constraints = problem.options.fixed, problem.options.constraints
     if fixed is not None:
         if not hasattr(fixed, "items"):
             raise ModelError(f"fixed takes a dict from names to values, not {fixed!r}.")
@@ -43,7 +41,10 @@ def restricted(lookup: Lookup, given: Any, argument: str) -> Problem:
     if is_values:
         box, given = _fixed_in_box(lookup, dict(given), argument)
     added = as_conditions(lookup, given, argument)
-    _require_defined(added, lookup.probes, argument)
+    defined = np.any([np.isfinite(added.function.value(x)) for x in lookup.probes], axis=0)
+    if not defined.all():
+        undefined = listing(added.keeping(~defined).labels)
+        raise ModelError(f"{argument}: {undefined} is NaN or infinite wherever it was tried.")
     box, added = _with_corners_fixed(added, box, lookup.probes)
     # Naming every element of a tied variable says one thing twice, and no harm is done.
     may_repeat = np.repeat([True, is_values], [len(problem.conditions), len(added)])
@@ -84,15 +85,8 @@ def _fixed_in_box(
         require_in_support(space, x, name, natural, argument)
         if (x != box.clip(x))[which].any():
             raise ModelError(f"{argument}: the fit already holds {name} at another value.")
-        box = box.fixing(which, x[which])
+        box = box.holding(which, x)
     return box, rest
-
-
-def _require_defined(conditions: Conditions, probes: list[Vector], argument: str) -> None:
-    defined = np.any([np.isfinite(conditions.function.value(x)) for x in probes], axis=0)
-    if not defined.all():
-        labels = listing(conditions.keeping(~defined).labels)
-        raise ModelError(f"{argument}: {labels} is NaN or infinite wherever it was tried.")
 
 
 def _with_corners_fixed(
@@ -116,7 +110,7 @@ def _with_corners_fixed(
         nearby = [box.clip(corner + sense * move) for move in moves for sense in (1, -1)]
         away = [conditions.excess(x)[row] for x in nearby if (x != corner).any()]
         if conditions.excess(corner)[row] == 0 and (np.array(away) * excesses[0, row] > 0).all():
-            box, kept[row] = box.fixing(which, corner[which]), False
+            box, kept[row] = box.holding(which, corner), False
     return box, conditions.keeping(kept)
 
 

@@ -1,11 +1,12 @@
 """Chooses the first point of a search, and repairs it if the likelihood is unusable there."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector, masked_names
+from ppmle.arrays import Mask, Seed, Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.space import Space
@@ -18,6 +19,15 @@ from ppmle.text.wording import listing
 _ROUND_TRIP = 1e-6
 
 
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """Where a fit's searches begin: its arguments ``initvals``, ``starts`` and ``random_seed``."""
+
+    initvals: Mapping[Any, Any] | None = None
+    count: int | None = None
+    random_seed: Seed = None
+
+
 def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector:
     """A point at which the likelihood is finite, or an error that says why there is none."""
     space, box = problem.space, problem.box
@@ -26,7 +36,7 @@ def usable_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vector
         return x
     rows = RowChecker(problem.graph)
     rows.check_predictors(x)
-    start = repaired(problem.likelihood, x, box.fixing(chosen, x[chosen]), rows.count_impossible)
+    start = repaired(problem.likelihood, x, box.holding(chosen, x), rows.count_impossible)
     if start is not None:
         return start
     anywhere = repaired(problem.likelihood, x, box, rows.count_impossible)
@@ -50,22 +60,20 @@ def first_point(
     given = space.layout.fill(np.full(space.layout.size, np.nan), initvals, "initvals")
     natural = np.where(np.isnan(given), space.natural(x), given)
     wanted = space.coordinates(natural)
-    for name in space.layout.names:
-        elements, where = space.layout.slices[name], space.slices[name]
+    for parameter in space.parameters:
+        elements, where = space.layout.slices[parameter.name], space.slices[parameter.name]
         if np.isnan(given[elements]).all():
             continue
         x[where] = wanted[where]
-        is_plain = (space.coordinate_of[elements] >= 0).all()
-        chosen[where] = ~np.isnan(given[elements]) if is_plain else True
-        require_in_support(space, x, name, natural, "initvals")
+        chosen[where] = ~np.isnan(given[elements]) if parameter.is_plain else True
+        require_in_support(space, x, parameter.name, natural, "initvals")
     return box.interior(x), chosen & box.free
 
 
 def require_in_support(space: Space, x: Vector, name: str, natural: Vector, argument: str) -> None:
     """Check that a variable's coordinates are in the box, and give back the values asked for."""
     elements, where = space.layout.slices[name], space.slices[name]
-    lower, upper = (bound[where] for bound in space.box)
-    inside = np.isfinite(x[where]).all() and ((lower <= x[where]) & (x[where] <= upper)).all()
+    inside = (np.isfinite(x) & (Box(*space.box).clip(x) == x))[where].all()
     wanted, reached = natural[elements], space.natural(x)[elements]
     if inside and np.allclose(reached, wanted, _ROUND_TRIP, _ROUND_TRIP * np.abs(wanted).max()):
         return

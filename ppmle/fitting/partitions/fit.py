@@ -24,7 +24,7 @@ from ppmle.optimize.repair import repaired
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
-from ppmle.problem.starts import first_point
+from ppmle.problem.starts import Starts, first_point
 from ppmle.text.wording import counted, listing, suggestion
 
 _DEFINING = ("fixed", "bounds", "constraints", "likelihood", "latent", "weights", "backend")
@@ -79,7 +79,8 @@ def fit_partitions(
     require_additivity(partitions, start, by_rows=check_rows)
     declared = replace(problem.declared, initial=problem.space.natural(start))
     problem = replace(problem, declared=declared, settings=settings)
-    return maximised(problem, None, given["starts"], given["random_seed"], given["progressbar"])
+    starts = Starts(None, given["starts"], given["random_seed"])
+    return maximised(problem, starts, given["progressbar"])
 
 
 def _check_arguments(build: Any, data: Any) -> None:
@@ -131,7 +132,7 @@ def _summed(sample: Problem, partitions: Collection, options: Options) -> Proble
         options=options,
         notes=tuple(notes),
     )
-    return with_restrictions(problem, options.fixed, options.constraints)
+    return with_restrictions(problem)
 
 
 def _usable_start(
@@ -150,7 +151,7 @@ def _usable_start(
         tried.append((count, point))
         return count
 
-    if (start := repaired(likelihood, x, box.fixing(chosen, x[chosen]), n_impossible)) is not None:
+    if (start := repaired(likelihood, x, box.holding(chosen, x), n_impossible)) is not None:
         return start
     best = min(tried, key=lambda pair: pair[0])[1]
     reasons = partitions.map(partial(_why_impossible, best))

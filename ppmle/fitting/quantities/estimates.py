@@ -45,11 +45,10 @@ def parameter_estimates(
 def tied(space: Space, value: Vector) -> Mask:
     """The elements of ordered variables that have met a neighbour."""
     mask = np.zeros(value.size, dtype=bool)
-    for p in space.parameters:
-        if isinstance(p.chart, charts.Ordered):
-            where = space.layout.slices[p.field.name]
-            meets = np.diff(value[where].reshape(p.field.shape), prepend=np.nan, append=np.nan) == 0
-            mask[where] = (meets[..., :-1] | meets[..., 1:]).ravel()
+    for p in space.with_chart(charts.Ordered):
+        where = space.layout.slices[p.name]
+        meets = np.diff(value[where].reshape(p.field.shape), prepend=np.nan, append=np.nan) == 0
+        mask[where] = (meets[..., :-1] | meets[..., 1:]).ravel()
     return mask
 
 

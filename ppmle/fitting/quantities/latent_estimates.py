@@ -12,7 +12,7 @@ from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.roles import free_variables_in
 from ppmle.optimize.solution import Solution
-from ppmle.problem.latent.conditional import Conditional, conditional
+from ppmle.problem.latent.interface import Conditional, conditional
 from ppmle.problem.problem import Problem
 
 # In standard errors: what moves by less while a parameter runs off has reached its limit.

@@ -16,7 +16,7 @@ from ppmle.problem.functions.lookup import Lookup, is_random
 from ppmle.problem.functions.parameters import natural_variable
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.functions.user_functions import quantity_of
-from ppmle.problem.latent.conditional import conditional
+from ppmle.problem.latent.interface import conditional
 from ppmle.problem.problem import Problem
 
 

@@ -105,8 +105,7 @@ def _extra_coordinates(large: Fit, small: Fit) -> Indices:
 
 def _components(problem: Problem) -> int:
     """How many components the model mixes, as its weights show."""
-    shares = [p for p in problem.space.parameters if isinstance(p.chart, charts.Simplex)]
-    count = max((p.field.shape[-1] for p in shares), default=2)
+    count = max((p.field.shape[-1] for p in problem.space.with_chart(charts.Simplex)), default=2)
     return count if problem.is_mixture else 1
 
 

@@ -12,8 +12,7 @@ from ppmle.fitting.quantities.latent_estimates import conditional_estimates
 from ppmle.model.latent.new_groups import with_new_groups
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates
-from ppmle.problem.latent.conditional import Conditional
-from ppmle.problem.latent.interface import LatentFunction, Latents
+from ppmle.problem.latent.interface import Conditional, LatentFunction, Latents
 from ppmle.problem.problem import Problem
 
 # Any value of a new group's standardised effect at which the effect does not vanish.

@@ -32,11 +32,8 @@ class _SamplerScale:
 
     def __init__(self, problem: Problem) -> None:
         self._box, space = problem.box, problem.space
-        self._simplexes = [
-            (space.slices[p.name], p.chart.box[0].shape[-1])
-            for p in space.parameters
-            if isinstance(p.chart, charts.Simplex)
-        ]
+        simplexes = space.with_chart(charts.Simplex)
+        self._simplexes = [(space.slices[p.name], p.chart.box[0].shape[-1]) for p in simplexes]
 
     def forward(self, x: Vector) -> Vector:
         u = self._box.unconstrain(x)

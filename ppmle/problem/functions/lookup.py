@@ -13,7 +13,7 @@ from ppmle.model.layout import Field, Layout
 from ppmle.model.roles import free_variables_in
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import parameter
+from ppmle.problem.functions.parameters import natural_variable
 from ppmle.problem.functions.quantity import Quantity, random_quantity
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing, suggestion
@@ -48,12 +48,15 @@ class Lookup:
         """A parameter, or a Deterministic of the parameters alone."""
         if name in self._variables:
             return self._variables[name]
-        if name in self.problem.space.slices:
-            found = parameter(self.problem.space, name)
+        space = self.problem.space
+        if name in space.slices:
+            where, (lower, upper) = space.layout.slices[name], space.limits
+            limits = lower[where], upper[where]
+            found = Quantity.of(space.layout[name], limits, natural_variable(space, name))
         else:
             field, function = deterministic(self.problem, name)
-            limits = deterministic_range(self.problem.declared, name)
-            found = Quantity.of(field, limits, self.smooth(function))
+            ends = deterministic_range(self.problem.declared, name)
+            found = Quantity.of(field, ends, self.smooth(function))
         return self._variables.setdefault(name, found)
 
     def locate(self, key: str, argument: str) -> tuple[str, Indices | None]:

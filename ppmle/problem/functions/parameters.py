@@ -6,7 +6,6 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import Coordinates, Stacked, VectorFunction
 from ppmle.model.space import Space
-from ppmle.problem.functions.quantity import Quantity
 
 
 class NaturalValues(Stacked):
@@ -20,15 +19,9 @@ class NaturalValues(Stacked):
         return self._space.natural(x)
 
 
-def parameter(space: Space, name: str) -> Quantity:
-    where, (lower, upper) = space.layout.slices[name], space.limits
-    limits = lower[where], upper[where]
-    return Quantity.of(space.layout[name], limits, natural_variable(space, name))
-
-
 def natural_variable(space: Space, name: str) -> VectorFunction:
     """The elements of one parameter."""
-    found = space.parameters[space.layout.names.index(name)]
+    found = space.parameter(name)
     if found.is_plain:
         return Coordinates(np.arange(space.size)[space.slices[name]])
     return GraphFunction(found.natural, space)

@@ -177,11 +177,10 @@ class _UserFunction:
     def _traced(self, field: Field) -> Quantity | None:
         """The function as a graph, from which the range of each element can be read."""
         declared, space = self._lookup.problem.declared, self._lookup.problem.space
-        natural = {p.field.name: p.natural for p in space.parameters}
 
         def fetch(name: str) -> Variable:
-            if name in natural:
-                return natural[name]
+            if name in space.slices:
+                return space.parameter(name).natural
             return declared.express([declared.deterministics[name]])[0]
 
         try:

@@ -30,14 +30,17 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
     """``graph`` holds the joint density. The problem's space lacks the latents."""
     _require_not_named(latents, options)
     hierarchy = build_hierarchy(graph, latents)
-    effects = _fixed_effects(hierarchy) if options.reml else []
+    effects = fixed_effects(hierarchy) if options.reml else []
+    if not (effects or latents):
+        raise ModelError(
+            "reml=True needs random effects, or a normal response whose mean is linear in some "
+            "parameters. This model has neither."
+        )
     weights = [] if options.weights is None else term_weights(graph, options)
     joint, space = _joint(hierarchy, effects, weights, options.backend), hierarchy.parameters
     likelihood = MarginalLikelihood(joint, checked_rule(joint, options.quadrature or 1))
-    variances = latent_variances(hierarchy)
-    return Problem(
-        graph, space, likelihood, Box(*space.box), RandomEffects, graph.nobs, options, variances
-    )
+    box, variances = Box(*space.box), latent_variances(hierarchy)
+    return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
 
 
 def with_reml(problem: Problem) -> Problem:
@@ -76,15 +79,6 @@ def _joint(
             f"Integrating out {names} needs the second derivatives of the density in them, and "
             f"PyTensor has none here ({error})."
         ) from None
-
-
-def _fixed_effects(hierarchy: Hierarchy) -> list[str]:
-    if not (effects := fixed_effects(hierarchy)) and not hierarchy.latents:
-        raise ModelError(
-            "reml=True needs random effects, or a normal response whose mean is linear in some "
-            "parameters. This model has neither."
-        )
-    return effects
 
 
 def _require_not_named(latents: list[str], options: Options) -> None:

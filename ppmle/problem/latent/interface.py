@@ -1,13 +1,17 @@
 """All that the layers above know of the variables that a likelihood integrates out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Matrix, Seed, Sparse, Vector
+from ppmle.arrays import Matrix, Sparse, Vector, replaced
+from ppmle.graph.analysis.size_limits import TooDense
+from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
@@ -15,7 +19,7 @@ from ppmle.model.terms import Term
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve
 from ppmle.problem.problem import Problem, Solved
-from ppmle.problem.starts import usable_start
+from ppmle.problem.starts import Starts, usable_start
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,23 +69,18 @@ class Latents:
     def embedded(self, x: Vector) -> Vector:
         """A point of the problem's graph with these parameters, and any values for the latents."""
         graph = self.problem.graph
-        point = graph.anchor.copy()
-        for name, where in self.problem.space.slices.items():
-            point[graph.space.slices[name]] = x[where]
-        return point
+        return replaced(graph.anchor, graph.space.mask(*self.problem.space.slices), x)
 
     # Maximising their integral.
 
-    def solve(
-        self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-    ) -> Solved:
+    def solve(self, starts: Starts) -> Solved:
         """The maximum, and its problem, whose rule may have been refined on the way.
 
         Raises ``SearchFailed``.
         """
-        problem = self.problem
-        start = usable_start(problem, initvals)
-        return problem, solve(problem.objective, start, starts=starts, random_seed=random_seed)
+        problem, seed = self.problem, starts.random_seed
+        start = usable_start(problem, starts.initvals)
+        return problem, solve(problem.objective, start, starts=starts.count, random_seed=seed)
 
     def known_limit(self, x: Vector) -> Solution | None:
         """The limit that the likelihood nears from ``x``, if no search could follow it there."""
@@ -137,3 +136,36 @@ class Latents:
     def is_scale(self, x: Vector, j: int) -> bool:
         """Whether coordinate ``j`` acts only through the spread of the latents."""
         return False
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(VectorFunction):
+    """A sum as a function of the parameters alone, which the latents' estimates follow."""
+
+    latents: Latents
+    parts: Sequence[LatentFunction]
+
+    def value(self, x: Vector) -> Vector:
+        point = self.latents.point(x)
+        return reduce(add, (p.weighted(p.function.value(point)) for p in self.parts))
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        moves = self.latents.moves(x, np.eye(x.size) if directions is None else directions)
+        point = self.latents.point(x)
+        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in self.parts))
+
+    def conditional_variance(self, x: Vector) -> Vector | float:
+        """What is left when the parameters are known; NaN if that is too dense to compute."""
+        try:
+            return self.latents.variance(x, self.parts)
+        except TooDense:
+            return np.nan
+
+
+def conditional(latents: Latents, variable: Variable) -> tuple[tuple[int, ...], Conditional]:
+    """An expression of the model's variables, and its shape."""
+    graph = latents.graph
+    [output] = graph.express([variable])
+    function = GraphFunction(output, graph.space)
+    part = LatentFunction(function, output, graph.space)
+    return function.array(graph.anchor).shape, Conditional(latents, [part])

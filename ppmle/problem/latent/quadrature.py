@@ -41,9 +41,21 @@ def checked_rule(joint: Joint, rule: Rule) -> Rule:
             raise ModelError(
                 f"quadrature={rule!r} needs a single effect in each group, and reml=False."
             )
-    elif (rule := int(rule)) > 1:
-        _require_small_blocks(joint, rule)
-    return rule
+        return rule
+    points, size = int(rule), joint.largest_block
+    if points > 1 and joint.effects:
+        raise ModelError(
+            "reml=True ties all the groups together through the fixed effects, so it cannot be "
+            "combined with quadrature above 1."
+        )
+    if points > 1 and (size > SMALL_BLOCK or points**size > _MOST_NODES):
+        most = int(_MOST_NODES ** (1 / size)) if size <= SMALL_BLOCK else 1
+        raise ModelError(
+            f"quadrature={points} needs effects that fall into small independent blocks, but "
+            f"{size:,} values of {listing(joint.hierarchy.latents)} are tied together. The most "
+            f"for this model is quadrature={most}; 1 is the Laplace approximation."
+        )
+    return points
 
 
 def with_rule(problem: Problem, rule: Rule) -> Problem:
@@ -55,19 +67,3 @@ def with_rule(problem: Problem, rule: Rule) -> Problem:
         options=replace(problem.options, quadrature=rule),
         approximation_error=None,
     )
-
-
-def _require_small_blocks(joint: Joint, points: int) -> None:
-    size = joint.largest_block
-    if joint.effects:
-        raise ModelError(
-            "reml=True ties all the groups together through the fixed effects, so it cannot be "
-            "combined with quadrature above 1."
-        )
-    if size > SMALL_BLOCK or points**size > _MOST_NODES:
-        most = int(_MOST_NODES ** (1 / size)) if size <= SMALL_BLOCK else 1
-        raise ModelError(
-            f"quadrature={points} needs effects that fall into small independent blocks, but "
-            f"{size:,} values of {listing(joint.hierarchy.latents)} are tied together. The most "
-            f"for this model is quadrature={most}; 1 is the Laplace approximation."
-        )

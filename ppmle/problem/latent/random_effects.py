@@ -1,18 +1,16 @@
 """Continuous latents, which are integrated out around their conditional modes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Matrix, Seed, Sparse, Vector, replaced
+from ppmle.arrays import Matrix, Sparse, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conditional import latent_variance
 from ppmle.likelihood.marginal.marginal import n_points
@@ -25,6 +23,7 @@ from ppmle.problem.latent.refinement import solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
 from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem, Solved
+from ppmle.problem.starts import Starts
 from ppmle.text.wording import counted, listing
 
 # Drawing the effects takes a dense factor of their covariance.
@@ -63,10 +62,8 @@ class RandomEffects(Latents):
         family = "Legendre" if self._likelihood.points == legendre.RULE else "Hermite"
         return f"adaptive Gauss-{family} quadrature with {points} points"
 
-    def solve(
-        self, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-    ) -> Solved:
-        return solve_marginal(self.problem, initvals, starts, random_seed)
+    def solve(self, starts: Starts) -> Solved:
+        return solve_marginal(self.problem, starts)
 
     def known_limit(self, x: Vector) -> Solution | None:
         return infinite_variance(self.problem, x)
@@ -112,11 +109,8 @@ class RandomEffects(Latents):
         """The Jacobian in the latents. Those that never meet in one element move together."""
         point, space = self.point(x), part.space
         known = set(self.names) - set(part.averaged_over)
-        columns = {
-            p.coordinates: self.graph.space.slices[p.name]
-            for p in space.parameters
-            if p.name in known
-        }
+        latent = [p for p in space.parameters if p.name in known]
+        columns = {p.coordinates: self.graph.space.slices[p.name] for p in latent}
         others = [symbol for symbol in space.inputs if symbol not in columns]
         # Fresh effects have coordinates of their own, which the point lacks.
         values = space.values(np.clip(0.5, *space.box) if part.averaged_over else point)
@@ -145,19 +139,19 @@ class RandomEffects(Latents):
         return np.vstack([np.zeros((x.size, count)), factor])
 
     def pointwise(self, x: Vector) -> Vector:
-        values = self.graph.space.values(self.point(x))
-        with np.errstate(all="ignore"):
-            found = evaluate([term.logp for term in self.graph.terms], values)
-        return np.concatenate([np.ravel(rows) for rows in found])
+        return self._rows(self.point(x))
+
+    def _rows(self, point: Vector) -> Vector:
+        rows = evaluate([term.logp for term in self.graph.terms], self.graph.space.values(point))
+        return np.concatenate(rows, axis=None)
 
     def are_estimable(self, solution: Solution) -> bool:
         """Not if they separate the data, and so have a variance that is infinite or left open."""
-        problem, moved = self.problem, solution.limit != solution.point
-        is_lost = any(moved[problem.space.slices[v.name]].any() for v in problem.variances)
+        scales = self.problem.space.mask(*(variance.name for variance in self.problem.variances))
+        is_lost = (solution.limit != solution.point)[scales].any()
         return not (is_lost and self._likelihood.points == legendre.RULE)
 
     def is_scale(self, x: Vector, j: int) -> bool:
         """Then it does nothing to the data of a typical group, whose effects are zero."""
-        rows = GraphFunction(joined([term.logp for term in self.graph.terms]), self.graph.space)
         point = np.append(x, np.zeros(self._joint.hierarchy.start.size))
-        return np.array_equal(rows.value(point), rows.value(replaced(point, j, x[j] + 1)))
+        return np.array_equal(self._rows(point), self._rows(replaced(point, j, x[j] + 1)))

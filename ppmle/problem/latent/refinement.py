@@ -1,13 +1,12 @@
 """Maximises a marginal likelihood, and checks the Laplace approximation against quadrature."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Seed, Vector, masked_names
+from ppmle.arrays import Vector, masked_names
 from ppmle.findings import Finding
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
@@ -21,6 +20,7 @@ from ppmle.problem.latent.separation import (
 )
 from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem, Solved
+from ppmle.problem.starts import Starts
 from ppmle.text.wording import listing
 
 # A rule's error in the estimates (in standard errors) and in the log-likelihood: one that could
@@ -32,12 +32,10 @@ _SETTLED, _SETTLED_LOGLIK = 0.01, 0.05
 type Search = Callable[..., Solution]
 
 
-def solve_marginal(
-    problem: Problem, initvals: Mapping[Any, Any] | None, starts: int | None, random_seed: Seed
-) -> Solved:
+def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
-    search = partial(solve_by_gradients, starts=starts, random_seed=random_seed)
-    start = marginal_start(problem, initvals)
+    search = partial(solve_by_gradients, starts=starts.count, random_seed=starts.random_seed)
+    start = marginal_start(problem, starts.initvals)
     if problem.latents.n_points is None:
         return problem, search(problem.objective, start)
     if separated := _if_separated(problem, start, search):
@@ -128,15 +126,13 @@ def _with_switch_noted(problem: Problem, laplace: Solution, accurate: Solution) 
     space, points = problem.space, n_points(marginal(problem).points)
     if not accurate.is_ordinary:
         return accurate
-    se = accurate.se
-    with np.errstate(all="ignore"):
-        shifts = np.where(se > 0, np.abs(laplace.point - accurate.point) / se, 0.0)
+    moves, se = np.abs(laplace.point - accurate.point), accurate.se
+    shifts = moves / np.where(se > 0, se, np.inf)
     names = masked_names(space.slices, shifts >= min(_MATERIAL, shifts.max()))
     message = (
         f"The Laplace approximation is off here, by up to {shifts.max():.2g} standard errors in "
         f"{listing(names)} and {abs(laplace.loglik - accurate.loglik):.2g} in log-likelihood, so "
         f"this fit uses adaptive quadrature with {points} points. Pass quadrature=1 for Laplace."
     )
-    labels = [label for name in names for label in space.layout[name].labels]
-    finding = Finding("quadrature", tuple(labels), message)
-    return replace(accurate, findings=(*accurate.findings, finding))
+    labels = tuple(label for name in names for label in space.layout[name].labels)
+    return replace(accurate, findings=(*accurate.findings, Finding("quadrature", labels, message)))

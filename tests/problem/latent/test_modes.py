@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import ppmle
-from ppmle.problem.latent.conditional import conditional
+from ppmle.problem.latent.interface import conditional
 from tests.models.grouped import GROUP, OTHER, W, Y, Z
 
 
