@@ -52,6 +52,14 @@ def axes_of(mask: Mask) -> Matrix:
     return axes(mask.size, np.flatnonzero(mask))
 
 
+def unit_rows(matrix: Matrix) -> Matrix:
+    """Each row with length 1, unless it is zero."""
+    # Two steps, since the squares of extreme scores underflow or overflow.
+    largest = np.abs(matrix).max(axis=1, keepdims=True, initial=0)
+    matrix = matrix / np.where(largest > 0, largest, 1.0)
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True).clip(1)
+
+
 def positions(shape: tuple[int, ...]) -> Indices:
     """Where each element of an array of this shape lies once it is flattened."""
     return np.arange(prod(shape)).reshape(shape)

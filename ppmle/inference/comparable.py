@@ -1,6 +1,6 @@
-"""Whether fits' likelihoods are of the same data, so that their ratio means something."""
+"""Makes sure that fits share their data and approximation, so that their ratio has a meaning."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,11 +8,14 @@ import numpy as np
 
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
 from ppmle.model.distribution import structure
 from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.optimize.solution import SearchFailed
 from ppmle.problem.blocks import Block
+from ppmle.problem.latent.interface import common_rules
 from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import term_weights
@@ -119,3 +122,26 @@ def _tally(problem: Problem) -> tuple[Array, Vector]:
     kept = (count > 0) & ~np.isnan(seen)
     distinct, index = np.unique(seen[kept], return_inverse=True)
     return distinct, np.bincount(index, count[kept], distinct.size)
+
+
+def on_common_quadrature(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
+    """The fits on one rule for their integrals, so that its error cancels; and a note of refits."""
+    engines, alike = [fit.engine("Comparing likelihoods") for fit in fits], list(fits)
+    latents = [problem.latents for problem, _ in engines]
+    if len({each.rule for each in latents if each.rule}) < 2:
+        return alike, ()
+    for k, (fit, rule) in enumerate(zip(fits, common_rules(latents), strict=True)):
+        if rule is None or rule == latents[k].rule:
+            continue
+        try:
+            alike[k] = assemble(*latents[k].solve_with(rule, engines[k][1]))
+        except SearchFailed as failure:
+            raise ModelError(
+                f"The fits' integrals were approximated differently, and one has no maximum with "
+                f"quadrature={rule!r} ({failure}). Fit them all with the same quadrature=."
+            ) from None
+        if fit.cov_kind != "observed":
+            alike[k] = alike[k].with_cov(fit.cov_kind, **fit.cov_options)
+    points = max(fit.problem.latents.n_points or 1 for fit in alike if fit.problem)
+    method = "the Laplace approximation" if points == 1 else f"quadrature of up to {points} points"
+    return alike, (f"The fits' integrals were approximated differently, so all now use {method}.",)

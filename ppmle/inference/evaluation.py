@@ -12,7 +12,6 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.model.support import charts
 from ppmle.problem.build import build_problem
 from ppmle.problem.functions.parameters import natural_curvature, natural_variable
 from ppmle.problem.options import Options
@@ -120,9 +119,9 @@ def likelihood_at(source: Source = None, values: Values = None, **options: Any) 
         labels = listing(np.array(layout.labels)[missing])
         raise ModelError(f"values: give a value for {labels}, or pass a fit to take it from.")
     x = problem.space.coordinates(natural)
-    for parameter in problem.space.parameters:
-        if not isinstance(parameter.chart, charts.Angle):
-            require_in_support(problem.space, x, parameter.field.name, natural, "values")
+    for name in layout.names:
+        if name not in problem.space.angles:
+            require_in_support(problem.space, x, name, natural, "values")
     return LikelihoodAt(pd.Series(natural, layout.labels), problem, x)
 
 

@@ -68,6 +68,10 @@ class Field:
         texts = ([f"{value}" for value in index.to_numpy()] for index in self.coords)
         return [", ".join(cell) for cell in product(*texts)]
 
+    def without_axis(self, axis: int) -> "Field":
+        dims, coords = ((*part[:axis], *part[axis + 1 :]) for part in (self.dims, self.coords))
+        return Field(self.name, dims, coords)
+
     def take(self, positions: Indices) -> "Field":
         """The elements at these flat positions, in this order and with the same labels."""
         if np.array_equal(positions, np.arange(self.size)):

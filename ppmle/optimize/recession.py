@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, irregular
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes, irregular, unit_rows
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
@@ -86,7 +86,7 @@ class RecessionCone:
 
     def signs(self, slopes: Matrix) -> Vector:
         """For each linear function, ±1 if it must go to ±inf, and 0 if it need not."""
-        targets = _unit_rows(_product(slopes, self._basis))
+        targets = unit_rows(_product(slopes, self._basis))
         heading = np.sign(_product(targets, self._inside[:, None])[:, 0])
         # Beside a level line, only what has run off relative to the others has a sign.
         is_level = _product(slopes, self.level).any(axis=1)
@@ -136,7 +136,7 @@ class RecessionCone:
         # A coordinate cannot run off towards a bound.
         moves = self._basis.any(axis=1) & ~self.level.any(axis=1)
         for sense, bound in ((1, self._box.lower), (-1, self._box.upper)):
-            faces = sense * _unit_rows(self._basis[moves & np.isfinite(bound)])
+            faces = sense * unit_rows(self._basis[moves & np.isfinite(bound)])
             self._cuts = np.vstack([self._cuts, faces])
         for _ in range(_MOST_ROUNDS):
             inside = np.zeros(self._blocks.size)
@@ -189,7 +189,7 @@ class RecessionCone:
         except ModelError:
             found = [_product(self._likelihood.score(x)[None], self._basis)]
         rows = np.vstack(found)
-        return np.vstack([_unit_rows(rows[rows[:, b].any(axis=1)] * b) for b in self._each_block()])
+        return np.vstack([unit_rows(rows[rows[:, b].any(axis=1)] * b) for b in self._each_block()])
 
     def _each_block(self) -> Iterator[Mask]:
         return (self._blocks == label for label in np.unique(self._blocks))
@@ -244,7 +244,7 @@ def _row_normals(part: Likelihood, x: Vector, basis: Matrix, direction: Vector |
     is_sound = np.abs(rows) > _NEGLIGIBLE
     if part.weights is not None:
         is_sound &= part.weights > 0
-    normals = _unit_rows(_product(part.scores(x)[is_sound], basis))
+    normals = unit_rows(_product(part.scores(x)[is_sound], basis))
     normals = normals[normals.any(axis=1)]
     keys = np.round(normals @ irregular(basis.shape[1]) / _NEGLIGIBLE**1.5)
     normals = normals[np.unique(keys, return_index=True)[1]]
@@ -272,10 +272,3 @@ def _product(left: Matrix, right: Matrix) -> Matrix:
     left, right = left[:, used], right[used]
     net, gross = left @ right, np.abs(left) @ np.abs(right)
     return np.where(np.abs(net) > _NEGLIGIBLE**1.5 * gross, net, 0.0)
-
-
-def _unit_rows(matrix: Matrix) -> Matrix:
-    # Two steps, since the squares of extreme scores underflow or overflow.
-    largest = np.abs(matrix).max(axis=1, keepdims=True, initial=0)
-    matrix = matrix / np.where(largest > 0, largest, 1.0)
-    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True).clip(1)

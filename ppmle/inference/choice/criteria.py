@@ -9,8 +9,7 @@ from scipy.special import softmax
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.result import Fit
-from ppmle.inference.common_quadrature import on_common_quadrature
-from ppmle.inference.comparable import require_comparable_fits
+from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
 from ppmle.text.wording import listing, suggestion
 
 _CRITERIA = ("aic", "aicc", "bic", "tic")

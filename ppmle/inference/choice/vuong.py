@@ -10,8 +10,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import one_way_clusters
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
-from ppmle.inference.common_quadrature import on_common_quadrature
-from ppmle.inference.comparable import require_comparable_fits
+from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
 from ppmle.model.response.declared import data_terms
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem

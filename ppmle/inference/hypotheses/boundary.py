@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, optimize
 
-from ppmle.arrays import Mask, Matrix, Vector, axes, axes_of, replaced
+from ppmle.arrays import Mask, Matrix, Vector, axes, axes_of, replaced, unit_rows
 from ppmle.errors import ModelError
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.differences import step_along
@@ -19,7 +19,7 @@ from ppmle.problem.problem import Problem
 # Enough to simulate the weights of a mixture to within 0.005.
 _DRAWS = 40_000
 # A log-likelihood that changes by less does not depend on the change, but for its integrals' error.
-UNCHANGED_LOGLIK = 1e-7
+_UNCHANGED_LOGLIK = 1e-7
 # Squared scores below this share of the information are zero.
 _NO_SCORE = 1e-8
 # In standard errors: how near its limit an inequality is active, and how far inside is a start.
@@ -30,6 +30,8 @@ _OFF_BOUND = 1e-6
 _SINGULAR = 1e-10
 # A unit normal this near the span of the tested ones lies in it.
 _IN_SPAN = 1e-6
+# A logarithm this far from its estimate stands for infinity.
+_FAR_LOGARITHM = 50.0
 _ON_EDGE = "The hypothesis is on the edge of the parameter space"
 
 
@@ -87,10 +89,9 @@ class ActiveSet:
 
     def _weights(self) -> list[float] | None:
         likelihood, x, box = self.problem.likelihood, self.x, self.problem.box
-        conditions = self.problem.conditions
-        held = axes_of(~box.free).T
-        kept = np.vstack([held, self.incidental, conditions.slopes(x)[conditions.is_equality]])
-        basis = self.unit[:, None] * linalg.null_space(_unit_rows(kept * self.unit))
+        equalities = self.problem.conditions.equalities
+        kept = np.vstack([axes_of(~box.free).T, self.incidental, equalities.slopes(x)])
+        basis = self.unit[:, None] * linalg.null_space(unit_rows(kept * self.unit))
         attempts = [] if self.is_degenerate else [(likelihood, x)]
         # Just inside, the rows' scores in a standard deviation are those in its variance, scaled.
         inside = box.interior(x + self._inward.sum(axis=1) * _JUST_INSIDE, _OFF_BOUND)
@@ -100,8 +101,7 @@ class ActiveSet:
         for source, point in attempts:
             with suppress(ModelError, np.linalg.LinAlgError, ValueError):
                 information = source.expand(point, basis).information
-                scale = np.sqrt(np.abs(information.diagonal()))
-                if np.linalg.eigvalsh(information / np.outer(scale, scale))[0] > _SINGULAR:
+                if np.linalg.eigvalsh(correlations(information))[0] > _SINGULAR:
                     normals = self.forced @ basis
                     return orthant_weights(normals @ np.linalg.solve(information, normals.T))
         return None
@@ -122,22 +122,33 @@ def active_at(
     normals = np.vstack(
         [(axes(x.size, on_bound) * senses[on_bound]).T, (slopes.T * sides).T[sides != 0]]
     )
-    span, scaled = _unit_rows(tested * unit), _unit_rows(normals * unit)
+    span, scaled = unit_rows(tested * unit), unit_rows(normals * unit)
     is_forced = np.linalg.norm(scaled - scaled @ np.linalg.pinv(span) @ span, axis=1) < _IN_SPAN
     return ActiveSet(problem, x, unit, normals[is_forced], normals[~is_forced])
 
 
-def is_unbounded_scale(problem: Problem, x: Vector, j: int) -> bool:
+def _is_unbounded_scale(problem: Problem, x: Vector, j: int) -> bool:
     """Whether it is a random effect's scale that has no bound: signed, or a logarithm."""
     return not problem.box.bounded[j] and problem.latents.is_scale(x, j)
 
 
 def is_signed_scale(problem: Problem, x: Vector, j: int, unit: Vector) -> bool:
     """Whether only the size of a coordinate counts, so that 0 is like any bound."""
-    if not is_unbounded_scale(problem, x, j):
+    if not _is_unbounded_scale(problem, x, j):
         return False
     left, zero, right = (problem.likelihood.value(replaced(x, j, k * unit[j])) for k in (-1, 0, 1))
-    return bool(abs(left - right) < UNCHANGED_LOGLIK < abs(left - zero))
+    return bool(abs(left - right) < _UNCHANGED_LOGLIK < abs(left - zero))
+
+
+def vanishing_logarithms(problem: Problem, x: Vector, j: int) -> list[float]:
+    """Values that stand for an infinite log scale, past which the likelihood stays level."""
+
+    def is_level(move: float) -> bool:
+        far, beyond = (problem.likelihood.value(replaced(x, j, x[j] + k * move)) for k in (1, 1.2))
+        return abs(far - beyond) < _UNCHANGED_LOGLIK
+
+    moves = (-_FAR_LOGARITHM, _FAR_LOGARITHM) if _is_unbounded_scale(problem, x, j) else ()
+    return [x[j] + move for move in moves if is_level(move)]
 
 
 def orthant_weights(covariance: Matrix) -> list[float]:
@@ -146,8 +157,7 @@ def orthant_weights(covariance: Matrix) -> list[float]:
     if count <= 3:
         every, none = _orthant(covariance), _orthant(np.linalg.inv(covariance))
         return [none, 0.5, every] if count == 2 else [none, 0.5 - every, 0.5 - none, every]
-    scale = np.sqrt(covariance.diagonal())
-    whiten = np.linalg.inv(np.linalg.cholesky(covariance / np.outer(scale, scale)))
+    whiten = np.linalg.inv(np.linalg.cholesky(correlations(covariance)))
     draws = np.random.default_rng(0).standard_normal((_DRAWS, count))
     positive = [np.count_nonzero(optimize.nnls(whiten, draw)[0]) for draw in draws]
     return (np.bincount(positive, minlength=count + 1) / _DRAWS).tolist()
@@ -155,15 +165,14 @@ def orthant_weights(covariance: Matrix) -> list[float]:
 
 def _orthant(covariance: Matrix) -> float:
     """The probability that two or three centred normals are all positive."""
-    count, scale = len(covariance), np.sqrt(covariance.diagonal())
-    correlation = covariance / np.outer(scale, scale)
+    count, correlation = len(covariance), correlations(covariance)
     angles = sum(np.arcsin(correlation[pair]) for pair in combinations(range(count), 2))
     return float(0.5**count + angles / (2 ** (count - 1) * np.pi))
 
 
-def _unit_rows(matrix: Matrix) -> Matrix:
-    size = np.linalg.norm(matrix, axis=1, keepdims=True)
-    return matrix / np.where(size > 0, size, 1.0)
+def correlations(covariance: Matrix) -> Matrix:
+    scale = np.sqrt(np.abs(covariance.diagonal()))
+    return covariance / np.outer(scale, scale)
 
 
 def _squared_scores(likelihood: Likelihood, x: Vector, directions: Matrix) -> Vector:

@@ -2,53 +2,20 @@
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Vector, axes, replaced
+from ppmle.arrays import Indices, Vector, axes, replaced
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import lacks_robust_error
-from ppmle.fitting.covariance.kinds import why_no_error
-from ppmle.inference.hypotheses.boundary import ActiveSet, active_at
+from ppmle.inference.hypotheses.boundary import ActiveSet
 from ppmle.inference.hypotheses.null import Null
-from ppmle.inference.hypotheses.result import Reference, Undefined
+from ppmle.inference.hypotheses.result import Reference
 from ppmle.model.distribution.structure import is_over_covariances
-from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import NaturalValues
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-USE_LR = "Use lr_test."
-# In standard errors: a coordinate that was solved for may miss its bound by this much.
-_ROUNDING = 1e-9
 # Stands for an infinite bound on a whole number, and is still exact as a float.
 _LARGEST_WHOLE = 1e15
-
-
-def active_under(null: Null, x: Vector) -> ActiveSet:
-    box = null.problem.box
-    for bound in (box.lower, box.upper) if null.problem.conditions else ():
-        x = np.where(np.abs(x - bound) < _ROUNDING * null.unit, bound, x)
-    return active_at(null.alternative, x, null.unit, np.vstack(null.normals(x)), null.at_infinity)
-
-
-def require_regular(null: Null, active: ActiveSet) -> None:
-    """Raises ``Undefined`` if a Wald or score statistic would have no chi-square distribution."""
-    if null.at_infinity.any():
-        raise Undefined(f"The statistic does not exist at infinity. {USE_LR}")
-    if active.is_degenerate:
-        raise Undefined(
-            "On this edge the score is zero, or undefined, whatever the data, as it is for a "
-            f"standard deviation of 0, so the statistic has no chi-square distribution. {USE_LR}"
-        )
-    if null.fit.covariance is None or (degeneracy := null.fit.covariance.degeneracy) is None:
-        return
-    slopes = null.stated.function.jacobian(null.fitted.point, null.fitted.root)
-    if (lacking := lacks_robust_error(slopes, degeneracy)).any():
-        raise Undefined(why_no_error(null.fit.cov_kind, tested_labels(null.stated, lacking)))
-
-
-def tested_labels(stated: Conditions, which: Mask) -> list[str]:
-    return [label.rpartition(" = ")[0] for label in stated.keeping(which).labels]
 
 
 def reference_under(null: Null, solution: Solution) -> Reference:
@@ -64,7 +31,7 @@ def reference_under(null: Null, solution: Solution) -> Reference:
             f"null: the data cannot tell whether {null.words}, because other parameters make up "
             "for it. Test a function that the fit's findings name as determined."
         )
-    active = active_under(null, solution.point)
+    active = null.active_set(solution.point)
     lost = _irrelevant_steps(null.problem, solution, solution.point)
     if df > null.df:
         lost = np.union1d(lost, np.flatnonzero(solution.flat.any(axis=1)))
@@ -99,12 +66,10 @@ def reference_given(active: ActiveSet, df: int, lost: Indices) -> Reference:
 def _irrelevant_steps(problem: Problem, solution: Solution, x: Vector) -> Indices:
     """Stepped coordinates that change nothing here, as a switchpoint between equal rates."""
     box, value = problem.box, problem.likelihood.value(x)
+    ends = np.nan_to_num([box.lower, box.upper], posinf=_LARGEST_WHOLE, neginf=-_LARGEST_WHOLE)
     irrelevant = []
     for j in solution.stepped:
-        ends = np.nan_to_num(
-            [box.lower[j], box.upper[j]], posinf=_LARGEST_WHOLE, neginf=-_LARGEST_WHOLE
-        )
-        values = [problem.likelihood.value(replaced(x, j, e)) for e in ends]
+        values = [problem.likelihood.value(replaced(x, j, end)) for end in ends[:, j]]
         irrelevant += [j] * bool(np.allclose(values, value, rtol=0, atol=SEARCH_ERROR_LOGLIK))
     return np.array(irrelevant, dtype=np.intp)
 

@@ -8,12 +8,7 @@ import numpy as np
 from ppmle.arrays import Indices, Vector, axes, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.boundary import (
-    UNCHANGED_LOGLIK,
-    active_at,
-    is_signed_scale,
-    is_unbounded_scale,
-)
+from ppmle.inference.hypotheses.boundary import active_at, is_signed_scale, vanishing_logarithms
 from ppmle.inference.hypotheses.calibration import labels_of, reference_given, reference_under
 from ppmle.inference.hypotheses.null import NEAR_INFINITY, Null, stand_in_for_infinity
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
@@ -30,14 +25,14 @@ _MOST_BOUNDS, _MOST_TRIALS = 24, 40
 # A condition is met to this share of the size of its terms, in which a coordinate counts as at
 # least this large.
 _SLACK, _LEAST_SIZE = 1e-6, 1e-3
-# A logarithm this far from its estimate stands for infinity.
-_FAR_LOGARITHM = 50.0
 
 
 def reference_between(large: Fit, small: Fit) -> Reference:
     problem, solution = large.engine("A test")
     inner, restricted = small.engine("A test")
-    if _is_same_model(large, small):
+    is_alike = large.layout.labels == small.layout.labels and problem.space.size == inner.space.size
+    if is_alike and _agrees(problem, restricted) and _agrees(inner, solution):
+        # The two are one model, and differ only in their restrictions.
         if not _allows(problem, restricted.point):
             raise ModelError(
                 "The fits are not nested: each has a restriction that the other lacks."
@@ -46,7 +41,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         words = "the smaller fit holds"
         null = Null(words, Conditions.none(), inner, large, problem, solution, at_infinity)
         return reference_under(null, restricted)
-    df, extra = large.n_params - small.n_params, _extra_coordinates(large, small)
+    df, extra = large.n_params - small.n_params, _extra_coordinates(problem, small)
     if (jumps := np.intersect1d(extra, solution.jumping).astype(np.intp)).size:
         cause = f"Only the larger fit has {labels_of(problem, jumps)}, in which it jumps"
         return Reference.unknown(df, cause)
@@ -72,13 +67,8 @@ def reference_between(large: Fit, small: Fit) -> Reference:
     return Reference.chi2(df, note)
 
 
-def _is_same_model(large: Fit, small: Fit) -> bool:
-    """Whether the two differ only in their restrictions."""
-    (problem, solution), (inner, restricted) = large.engine("A test"), small.engine("A test")
-    if large.layout.labels != small.layout.labels or problem.space.size != inner.space.size:
-        return False
-    pairs = ((problem, restricted), (inner, solution))
-    return all(abs(p.likelihood.value(s.point) - s.loglik) < NEGLIGIBLE_LOGLIK for p, s in pairs)
+def _agrees(problem: Problem, other: Solution) -> bool:
+    return abs(problem.likelihood.value(other.point) - other.loglik) < NEGLIGIBLE_LOGLIK
 
 
 def _allows(problem: Problem, x: Vector) -> bool:
@@ -86,20 +76,16 @@ def _allows(problem: Problem, x: Vector) -> bool:
     return problem.box.contains(x) and bool((np.abs(problem.conditions.excess(x)) <= slack).all())
 
 
-def _extra_coordinates(large: Fit, small: Fit) -> Indices:
+def _extra_coordinates(problem: Problem, small: Fit) -> Indices:
     """The larger fit's free coordinates that the smaller does not estimate under the same name."""
-    problem, inner = large.engine("A test")[0], small.engine("A test")[0]
-    space = problem.space
-    estimated = set(np.array(small.layout.labels)[~small.is_fixed])
-    is_extra = np.zeros(space.size, dtype=bool)
-    for name, where in space.slices.items():
-        is_shared = np.isin(space.layout[name].labels, list(estimated))
-        is_plain = (space.coordinate_of[space.layout.slices[name]] >= 0).all()
+    space, is_extra = problem.space, np.zeros(problem.space.size, dtype=bool)
+    estimated = np.array(small.layout.labels)[~small.is_fixed]
+    for p in space.parameters:
+        is_shared = np.isin(p.field.labels, estimated)
         # Without coords, the same label in arrays of two lengths need not be the same thing.
-        is_resized = (
-            name in inner.space.slices and small.layout[name].shape != space.layout[name].shape
-        )
-        is_extra[where] = ~is_shared if is_plain and not is_resized else not is_shared.all()
+        is_resized = p.name in small.layout.slices and small.layout[p.name].shape != p.field.shape
+        is_by_element = p.is_plain and not is_resized
+        is_extra[space.slices[p.name]] = ~is_shared if is_by_element else not is_shared.all()
     return np.flatnonzero(is_extra & problem.box.free)
 
 
@@ -117,18 +103,7 @@ def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
     if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
         ends.append(far)
-    return ends or _vanishing_logarithms(problem, x, j)
-
-
-def _vanishing_logarithms(problem: Problem, x: Vector, j: int) -> list[float]:
-    """Values that stand for an infinite log scale, past which the likelihood stays level."""
-
-    def is_level(move: float) -> bool:
-        far, beyond = (problem.likelihood.value(replaced(x, j, x[j] + k * move)) for k in (1, 1.2))
-        return abs(far - beyond) < UNCHANGED_LOGLIK
-
-    moves = (-_FAR_LOGARITHM, _FAR_LOGARITHM) if is_unbounded_scale(problem, x, j) else ()
-    return [x[j] + move for move in moves if is_level(move)]
+    return ends or vanishing_logarithms(problem, x, j)
 
 
 def _placements(
@@ -160,7 +135,7 @@ def _reference_at(
     at_infinity = np.zeros(x.size, dtype=bool)
     for j in which:
         is_far = x[j] >= NEAR_INFINITY and box.bounded[j] and box.upper[j] == np.inf
-        at_infinity[j] = is_far or x[j] in _vanishing_logarithms(problem, solution.point, j)
+        at_infinity[j] = is_far or x[j] in vanishing_logarithms(problem, solution.point, j)
     moved = box.constrain(np.nan_to_num(box.unconstrain(x), posinf=0, neginf=0) + 0.5)
     moved[at_infinity] = box.centre[at_infinity]
     value = likelihood.value(x)

@@ -10,8 +10,12 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector, axes_of, replaced
 from ppmle.errors import ConvergenceError, ModelError
+from ppmle.fitting.covariance.covariance import lacks_robust_error
+from ppmle.fitting.covariance.kinds import why_no_error
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
+from ppmle.inference.hypotheses.boundary import ActiveSet, active_at
+from ppmle.inference.hypotheses.result import USE_LR, Undefined
 from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.refit import refit_restricted
@@ -29,6 +33,8 @@ NEAR_INFINITY = 1e8
 # How many powers of ten beyond it are tried, and the most that the log-likelihood may still change
 # from the chosen one to the next.
 _DECADES, _NEARLY_LEVEL = 12, 0.1
+# In standard errors: a coordinate that was solved for may miss its bound by this much.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,9 @@ class Null:
 
     @property
     def df(self) -> int:
-        return dimension(self.alternative) - dimension(self.problem)
+        problems = self.alternative, self.problem
+        full, left = (p.box.free.sum() - p.conditions.is_equality.sum() for p in problems)
+        return int(full - left)
 
     @cached_property
     def unit(self) -> Vector:
@@ -83,11 +91,33 @@ class Null:
 
     def normals(self, x: Vector) -> tuple[Matrix, Matrix]:
         """The slopes of the fit's own equalities, and of those that the hypothesis adds."""
-        free = self.alternative.box.free
-        own, every = (_equality_slopes(p, x) * free for p in (self.alternative, self.problem))
-        fixed = axes_of(free & ~self.problem.box.free).T
-        added = np.vstack([fixed, every])
+        free, problems = self.alternative.box.free, (self.alternative, self.problem)
+        own, every = (p.conditions.equalities.slopes(x) * free for p in problems)
+        added = np.vstack([axes_of(free & ~self.problem.box.free).T, every])
         return own, added[independent_rows(np.vstack([own, added]))[len(own) :]]
+
+    def active_set(self, x: Vector) -> ActiveSet:
+        box = self.problem.box
+        for bound in (box.lower, box.upper) if self.problem.conditions else ():
+            x = np.where(np.abs(x - bound) < _ROUNDING * self.unit, bound, x)
+        tested = np.vstack(self.normals(x))
+        return active_at(self.alternative, x, self.unit, tested, self.at_infinity)
+
+    def require_regular(self, active: ActiveSet) -> None:
+        """Raises ``Undefined`` if a Wald or score statistic would not be chi-squared."""
+        if self.at_infinity.any():
+            raise Undefined(f"The statistic does not exist at infinity. {USE_LR}")
+        if active.is_degenerate:
+            raise Undefined(
+                "On this edge the score is zero, or undefined, whatever the data, as it is for a "
+                "standard deviation of 0, so the statistic has no chi-square distribution. "
+                + USE_LR
+            )
+        if self.fit.covariance is None or (degeneracy := self.fit.covariance.degeneracy) is None:
+            return
+        slopes = self.stated.function.jacobian(self.fitted.point, self.fitted.root)
+        if (lacking := lacks_robust_error(slopes, degeneracy)).any():
+            raise Undefined(why_no_error(self.fit.cov_kind, tested_labels(self.stated, lacking)))
 
 
 def null_of(fit: Fit, given: Any) -> Null:
@@ -116,8 +146,8 @@ def null_of(fit: Fit, given: Any) -> Null:
     return null
 
 
-def dimension(problem: Problem) -> int:
-    return int(problem.box.free.sum() - problem.conditions.is_equality.sum())
+def tested_labels(stated: Conditions, which: Mask) -> list[str]:
+    return [label.rpartition(" = ")[0] for label in stated.keeping(which).labels]
 
 
 def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> float | None:
@@ -132,10 +162,6 @@ def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> 
         changes = np.nan_to_num(np.abs(np.diff(logliks)), nan=np.inf)
     flattest = np.argmin(np.maximum(changes, SEARCH_ERROR_LOGLIK))
     return float(values[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
-
-
-def _equality_slopes(problem: Problem, x: Vector) -> Matrix:
-    return problem.conditions.slopes(x)[problem.conditions.is_equality]
 
 
 def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ppmle.arguments import checked_count
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.common_quadrature import on_common_quadrature
-from ppmle.inference.comparable import require_same_data
+from ppmle.inference.comparable import on_common_quadrature, require_same_data
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
@@ -34,20 +32,6 @@ from ppmle.tolerances import TIED_LOGLIK
 from ppmle.workers import Workers
 
 _KIND = "Likelihood ratio"
-
-
-@dataclass(frozen=True, eq=False)
-class _NestedFits:
-    """The larger and the smaller model, each with its maximum."""
-
-    large: Problem
-    fitted: Solution
-    small: Problem
-    restricted: Solution
-
-    @property
-    def statistic(self) -> float:
-        return max(2 * (self.fitted.loglik - self.restricted.loglik), 0.0)
 
 
 def lr_test(
@@ -83,13 +67,15 @@ def lr_test(
         ModelError: The fit has a robust covariance, or the two fits cannot be compared.
         HigherMaximumError: The restricted fit is better than the fit.
     """
-    draws = None if bootstrap is None else _checked(bootstrap)
+    if bootstrap is not None and not (isinstance(bootstrap, Integral) and bootstrap >= 19):
+        raise ModelError(
+            f"bootstrap is a number of replicates, at least 19, such as 999, not {bootstrap!r}."
+        )
     notes: tuple[str, ...] = ()
-    if isinstance(null, Fit):
-        (small, large), notes = on_common_quadrature(_ordered(fit, null))
-        _require_higher(large, small)
+    if isinstance(fit, Fit) and isinstance(null, Fit):
+        small, large, notes = _nested(fit, null)
         words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
-        nested = _NestedFits(*large.engine("A test"), *small.engine("A test"))
+        (outer, fitted), (inner, restricted) = large.engine("A test"), small.engine("A test")
         with handing_over(large, "The test"):
             reference = reference_between(large, small)
     else:
@@ -99,27 +85,23 @@ def lr_test(
         if (solution := hypothesis.solution) is None:
             note = "The data are impossible under the hypothesis."
             return concluded(_KIND, words, np.inf, Reference.chi2(hypothesis.df, note))
-        nested = _NestedFits(
-            hypothesis.alternative, hypothesis.fitted, hypothesis.problem, solution
-        )
-        reference = reference_under(hypothesis, solution)
-    if draws is None:
-        test = concluded(_KIND, words, nested.statistic, reference)
+        outer, fitted = hypothesis.alternative, hypothesis.fitted
+        inner, restricted = hypothesis.problem, solution
+        reference = reference_under(hypothesis, restricted)
+    statistic = _statistic(fitted, restricted)
+    if bootstrap is None:
+        test = concluded(_KIND, words, statistic, reference)
     else:
-        simulated = map_replicates(_simulator(nested), draws, random_seed, workers, progressbar)
-        test = bootstrapped(_KIND, words, nested.statistic, reference.df, simulated, "failed")
+        replicate = _simulator(outer, fitted, inner, restricted)
+        simulated = map_replicates(replicate, int(bootstrap), random_seed, workers, progressbar)
+        test = bootstrapped(_KIND, words, statistic, reference.df, simulated, "failed")
         for note in test.notes:
             warn(note)
     return replace(test, notes=(*test.notes, *notes))
 
 
-def _checked(bootstrap: Any) -> int:
-    try:
-        return checked_count("draws", bootstrap, 19)
-    except ModelError:
-        raise ModelError(
-            f"bootstrap is a number of replicates, at least 19, such as 999, not {bootstrap!r}."
-        ) from None
+def _statistic(fitted: Solution, restricted: Solution) -> float:
+    return max(2 * (fitted.loglik - restricted.loglik), 0.0)
 
 
 def _require_usable(fit: Fit) -> None:
@@ -135,10 +117,8 @@ def _require_usable(fit: Fit) -> None:
         raise ModelError("The likelihood has no finite maximum, so it has no likelihood ratio.")
 
 
-def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
-    """The smaller fit and the larger, if their ratio makes a test."""
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+def _nested(fit: Fit, other: Fit) -> tuple[Fit, Fit, tuple[str, ...]]:
+    """The smaller fit and the larger, if their ratio makes a test, and a note of any refit."""
     small, large = sorted((fit, other), key=lambda one: one.n_params)
     problems = [one.engine("A test between two fits")[0] for one in (small, large)]
     for one in (small, large):
@@ -155,49 +135,47 @@ def _ordered(fit: Fit, other: Fit) -> tuple[Fit, Fit]:
             f"Both fits have {counted(small.n_params, 'free parameter')}, so neither is nested in "
             "the other. Use compare_models or vuong_test."
         )
-    return small, large
-
-
-def _require_higher(large: Fit, small: Fit) -> None:
+    (small, large), notes = on_common_quadrature([small, large])
     if large.loglik < small.loglik - TIED_LOGLIK:
         raise ModelError(
             f"The larger fit has the lower log-likelihood ({large.loglik:.8g} against "
             f"{small.loglik:.8g}). Either the models are not nested, and compare_models suits "
             "them, or the larger is at a local maximum: fit it with more starts=."
         )
+    return small, large, notes
 
 
-def _simulator(nested: _NestedFits) -> Callable[[np.random.Generator], float]:
-    if any(p.options.weights is not None for p in (nested.large, nested.small)):
+def _simulator(
+    outer: Problem, fitted: Solution, inner: Problem, restricted: Solution
+) -> Callable[[np.random.Generator], float]:
+    """What gives the statistic of one data set drawn under the hypothesis; NaN if a fit fails."""
+    if any(p.options.weights is not None for p in (outer, inner)):
         raise ModelError("bootstrap cannot simulate weighted rows. Repeat the rows instead.")
-    require_known_censoring(nested.small, "bootstrap", "Give every row its limit.")
-    shapes = [[t.observed_shape for t in data_terms(p.graph)] for p in (nested.large, nested.small)]
+    require_known_censoring(inner, "bootstrap", "Give every row its limit.")
+    shapes = [[term.observed_shape for term in data_terms(p.graph)] for p in (outer, inner)]
     if shapes[0] != shapes[1]:
         raise ModelError("bootstrap needs both models to declare their observed variables alike.")
-    return partial(_replicate, nested, Replicator(nested.small))
+    replicator = Replicator(inner)
 
+    def replicate(rng: np.random.Generator) -> float:
+        draws = replicator.data(restricted.point, rng)
+        responses = [draws.get(term.observed) for term in data_terms(inner.graph)]
+        small = _with_responses(inner, responses)
+        if outer.likelihood is inner.likelihood:
+            large = replace(small, box=outer.box, conditions=outer.conditions)
+        else:
+            large = _with_responses(outer, responses)
+        if (lower := refit(small.objective, restricted)) is None:
+            return np.nan
+        top = refit(large.objective, fitted)
+        if top is None or large.is_mixture or top.loglik < lower.loglik - TIED_LOGLIK:
+            # Search as the fit itself did, or the replicates would fall short of it.
+            with suppress(SearchFailed, ModelError):
+                again = solve(large.objective, usable_start(large, None))
+                top = again if top is None or again.loglik > top.loglik else top
+        return _statistic(top, lower) if top and np.isfinite(top.loglik) else np.nan
 
-def _replicate(nested: _NestedFits, replicator: Replicator, rng: np.random.Generator) -> float:
-    """The statistic of one data set drawn under the hypothesis; NaN if a fit fails."""
-    draws = replicator.data(nested.restricted.point, rng)
-    responses = [draws.get(term.observed) for term in data_terms(nested.small.graph)]
-    small = _with_responses(nested.small, responses)
-    if nested.large.likelihood is nested.small.likelihood:
-        large = replace(small, box=nested.large.box, conditions=nested.large.conditions)
-    else:
-        large = _with_responses(nested.large, responses)
-    restricted = refit(small.objective, nested.restricted)
-    if restricted is None:
-        return np.nan
-    fitted = refit(large.objective, nested.fitted)
-    if fitted is None or large.is_mixture or fitted.loglik < restricted.loglik - TIED_LOGLIK:
-        # Search as the fit itself did, or the replicates would fall short of it.
-        with suppress(SearchFailed, ModelError):
-            again = solve(large.objective, usable_start(large, None))
-            fitted = again if fitted is None or again.loglik > fitted.loglik else fitted
-    if fitted is None or not np.isfinite(fitted.loglik):
-        return np.nan
-    return _NestedFits(large, fitted, small, restricted).statistic
+    return replicate
 
 
 def _with_responses(problem: Problem, responses: list[Array | None]) -> Problem:

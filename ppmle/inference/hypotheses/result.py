@@ -12,6 +12,7 @@ from ppmle.text.printout import Lines, as_text
 from ppmle.text.wording import counted
 
 SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
+USE_LR = "Use lr_test."
 # Statistics this close are equal, which matters where the null distribution has an atom.
 _TIED = 1e-7
 
@@ -107,6 +108,5 @@ def bootstrapped(
 class Undefined(Exception):
     """A statistic does not exist. The message says why, and what to use."""
 
-
-def undefined(kind: str, null: str, df: int, reason: Undefined) -> HypothesisTest:
-    return concluded(kind, null, np.nan, Reference(df, {}, (str(reason),)))
+    def reference(self, df: int) -> Reference:
+        return Reference(df, {}, (str(self),))

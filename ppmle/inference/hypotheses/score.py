@@ -5,18 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ppmle.arrays import Matrix, Vector, axes_of
+from ppmle.arrays import Matrix, Vector, axes_of, unit_rows
 from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.boundary import ActiveSet
-from ppmle.inference.hypotheses.calibration import (
-    USE_LR,
-    active_under,
-    reference_under,
-    require_regular,
-)
+from ppmle.inference.hypotheses.boundary import ActiveSet, correlations
+from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
-from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
+from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined, concluded
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.parameters import natural_curvature
 
@@ -46,15 +41,15 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
         if solution is None or not np.isfinite(solution.loglik):
             raise Undefined(f"The likelihood under the hypothesis is zero or infinite. {USE_LR}")
         reference = reference_under(hypothesis, solution)
-        active = active_under(hypothesis, solution.point)
+        active = hypothesis.active_set(solution.point)
         if not reference.mixture:
             raise Undefined(" ".join(reference.notes))
-        require_regular(hypothesis, active)
+        hypothesis.require_regular(active)
         if not solution.is_smooth or reference.df != hypothesis.df:
             raise Undefined(f"The likelihood has no curvature at the restricted estimate. {USE_LR}")
         statistic = _score(hypothesis, solution, active)
     except Undefined as reason:
-        return undefined("Score", hypothesis.words, hypothesis.df, reason)
+        statistic, reference = np.nan, reason.reference(hypothesis.df)
     return concluded("Score", hypothesis.words, statistic, reference)
 
 
@@ -64,8 +59,7 @@ def _score(null: Null, solution: Solution, active: ActiveSet) -> float:
     count = nuisance.shape[1]
     own, added = null.normals(x)
     still = axes_of(~null.alternative.box.free).T
-    rows = np.vstack([added, own, active.incidental, still]) * null.unit
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows = unit_rows(np.vstack([added, own, active.incidental, still]) * null.unit)
     tested = null.unit[:, None] * np.linalg.pinv(rows)[:, : len(added)]
     tested[np.abs(tested) < _ROUNDED_ZERO * null.unit[:, None]] = 0.0
     curvature = _added_curvature(null, x, own)
@@ -96,7 +90,7 @@ def _added_curvature(null: Null, x: Vector, own: Matrix) -> Matrix:
     score, curvature = np.nan_to_num(problem.likelihood.score(x)), np.zeros((x.size, x.size))
     if len(own):
         multipliers = np.linalg.lstsq((own * null.unit).T, score * null.unit)[0]
-        equalities = problem.conditions.keeping(problem.conditions.is_equality)
+        equalities = problem.conditions.equalities
         score, curvature = score - multipliers @ own, equalities.function.hessian(x, multipliers)
     return curvature + natural_curvature(problem.space, x, score * problem.box.free)
 
@@ -107,8 +101,7 @@ def _expansion(null: Null, x: Vector, basis: Matrix, curvature: Matrix) -> tuple
 
 
 def _factor(variance: Matrix, cov_kind: str) -> Matrix:
-    scale = np.sqrt(np.abs(variance.diagonal()))
-    least = np.linalg.eigvalsh(variance / np.outer(scale, scale))[0] if scale.all() else 0.0
+    least = np.linalg.eigvalsh(correlations(variance))[0] if variance.diagonal().all() else 0.0
     if least > _SINGULAR_CORRELATION:
         return np.linalg.cholesky(variance)
     if cov_kind != "observed":

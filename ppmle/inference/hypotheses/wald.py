@@ -6,15 +6,9 @@ import numpy as np
 
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.calibration import (
-    USE_LR,
-    active_under,
-    reference_near,
-    require_regular,
-    tested_labels,
-)
-from ppmle.inference.hypotheses.null import Null, null_of
-from ppmle.inference.hypotheses.result import HypothesisTest, Undefined, concluded, undefined
+from ppmle.inference.hypotheses.calibration import reference_near
+from ppmle.inference.hypotheses.null import Null, null_of, tested_labels
+from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined, concluded
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.text.wording import listing
 
@@ -42,12 +36,12 @@ def wald_test(fit: Fit, null: Any) -> HypothesisTest:
     """
     hypothesis = null_of(fit, null)
     try:
-        active = active_under(hypothesis, hypothesis.nearest)
-        require_regular(hypothesis, active)
-        statistic = _wald(hypothesis)
+        active = hypothesis.active_set(hypothesis.nearest)
+        hypothesis.require_regular(active)
+        statistic, reference = _wald(hypothesis), reference_near(hypothesis, active)
     except Undefined as reason:
-        return undefined("Wald", hypothesis.words, hypothesis.df, reason)
-    return concluded("Wald", hypothesis.words, statistic, reference_near(hypothesis, active))
+        statistic, reference = np.nan, reason.reference(hypothesis.df)
+    return concluded("Wald", hypothesis.words, statistic, reference)
 
 
 def _wald(null: Null) -> float:

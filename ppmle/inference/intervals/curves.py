@@ -16,17 +16,15 @@ from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, sele
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
-from ppmle.inference.intervals.cutoffs import critical_root
-from ppmle.inference.intervals.likelihood_ratio import targets_of
+from ppmle.inference.intervals.likelihood_ratio import Profiling, critical_root
 from ppmle.inference.intervals.profile_limit import can_vary
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.likelihood.vector_function import Stacked
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.profile import Profile, Target
-from ppmle.progress import Advance, progress
+from ppmle.progress import progress
 from ppmle.remarks import warn
 from ppmle.text.wording import counted, listing, suggestion
-from ppmle.workers import Workers, mapping
+from ppmle.workers import Workers
 
 type Grids = Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -79,37 +77,30 @@ def profile_table(
     progressbar: bool = False,
 ) -> pd.DataFrame:
     """The result of ``profile`` for rows that are already chosen."""
-    fit, (targets, inflation) = chosen.fit, targets_of(chosen)
-    given, top, tables = _given_grids(values, chosen), _top(fit), []
+    profiling, tables = Profiling(chosen), []
+    given, top = _given_grids(values, chosen), _top(profiling)
 
     def curve(k: int) -> tuple[Vector, Vector]:
-        target, grid = targets[k], given[k]
+        target, grid = profiling.targets[k], given[k]
         if grid is None:
-            z = critical_root(*fit.engine("A profile likelihood"), target.function, ci_prob)
-            grid = _spanning(fit, target, z * inflation[k], points)
+            z = critical_root(profiling.problem, profiling.solution, target.function, ci_prob)
+            grid = _spanning(profiling, target, z * profiling.inflation[k], points)
             grid = np.union1d(grid, target.estimate) if np.isfinite(target.estimate) else grid
-        return grid, _logliks(fit, [target], grid[:, None], lambda remark: None)
+        return grid, _logliks(profiling, [target], grid[:, None], show=False)
 
-    with (
-        progress("Profiling", len(targets), show=progressbar) as advance,
-        mapping(curve, workers) as run,
-    ):
-        curves = run(range(len(targets)))
-        for target, ratio in zip(targets, inflation, strict=True):
-            with handing_over(fit, f"The profile of {target.label}"):
-                grid, loglik = next(curves)
-            _warn_of_gaps([target], loglik)
-            deviance = 2 * np.maximum(top - loglik, 0) / ratio**2
-            columns = {
-                "parameter": target.label,
-                "value": grid,
-                "loglik": loglik,
-                "deviance": deviance,
-                "signed_root": np.sign(grid - target.estimate) * np.sqrt(deviance),
-                "converged": ~np.isnan(loglik),
-            }
-            tables.append(pd.DataFrame(columns))
-            advance(target.label)
+    curves = profiling.map(curve, range(chosen.size), workers, progressbar)
+    for k, (grid, loglik) in enumerate(curves):
+        _warn_of_gaps(chosen.labels[k], loglik)
+        deviance = 2 * np.maximum(top - loglik, 0) / profiling.inflation[k] ** 2
+        columns = {
+            "parameter": chosen.labels[k],
+            "value": grid,
+            "loglik": loglik,
+            "deviance": deviance,
+            "signed_root": np.sign(grid - chosen.mle[k]) * np.sqrt(deviance),
+            "converged": ~np.isnan(loglik),
+        }
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -157,47 +148,43 @@ def region_dataset(
     progressbar: bool = False,
 ) -> xr.Dataset:
     """The result of ``profile_region`` for two rows that are already chosen."""
-    fit, (targets, inflation) = pair.fit, targets_of(pair)
-    _require_independent(fit, targets)
+    profiling, labels = Profiling(pair), pair.labels
+    _require_independent(profiling)
     if values is not None and not isinstance(values, Mapping):
         if not isinstance(values, Sequence | np.ndarray) or len(values) != 2:
             raise ModelError("values takes a pair of arrays, or a dict of them by label.")
-        values = {t.label: v for t, v in zip(targets, values, strict=True) if v is not None}
+        values = {label: v for label, v in zip(labels, values, strict=True) if v is not None}
     critical_z(ci_prob)
-    z, top, labels = np.sqrt(stats.chi2.ppf(ci_prob, 2)), _top(fit), [t.label for t in targets]
-    with handing_over(fit, f"The profile of {listing(labels)}"):
-        given = zip(targets, inflation, _given_grids(values, pair), strict=True)
-        sides = [_spanning(fit, t, z * ratio, points) if g is None else g for t, ratio, g in given]
+    roots, top = np.sqrt(stats.chi2.ppf(ci_prob, 2)) * profiling.inflation, _top(profiling)
+    with handing_over(pair.fit, f"The profile of {listing(labels)}"):
+        given = zip(profiling.targets, roots, _given_grids(values, pair), strict=True)
+        sides = [_spanning(profiling, t, z, points) if g is None else g for t, z, g in given]
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
-        with progress("Profiling", cells[..., 0].size, show=progressbar) as advance:
-            loglik = _logliks(fit, targets, cells.reshape(-1, 2), advance).reshape(cells.shape[:2])
-    _warn_of_gaps(targets, loglik)
-    deviance = 2 * np.maximum(top - loglik, 0) * _rescaling(fit, targets, cells)
+        loglik = _logliks(profiling, profiling.targets, cells, progressbar)
+    _warn_of_gaps(listing(labels), loglik)
+    deviance = 2 * np.maximum(top - loglik, 0) * _rescaling(profiling, cells)
     found = {"loglik": loglik, "deviance": deviance, "level": stats.chi2.cdf(deviance, 2)}
-    return xr.Dataset(
-        {name: (labels, array) for name, array in found.items()},
-        dict(zip(labels, sides, strict=True)),
-        {"cov_kind": fit.cov_kind},
-    )
+    variables = {name: (labels, array) for name, array in found.items()}
+    coords = dict(zip(labels, sides, strict=True))
+    return xr.Dataset(variables, coords, {"cov_kind": pair.fit.cov_kind})
 
 
-def _top(fit: Fit) -> float:
-    top = fit.engine("A profile likelihood")[1].loglik
-    if not np.isfinite(top):
+def _top(profiling: Profiling) -> float:
+    if not np.isfinite(top := profiling.solution.loglik):
         raise ModelError("The likelihood has no finite maximum, so it has no profile.")
     return top
 
 
-def _require_independent(fit: Fit, targets: Sequence[Target]) -> None:
+def _require_independent(profiling: Profiling) -> None:
+    problem, solution, targets = profiling.problem, profiling.solution, profiling.targets
     labels = listing(target.label for target in targets)
     if len(targets) != 2:
         raise ModelError(f"A region takes two single elements, not {labels}.")
     first, second = targets
     if first.label == second.label and first.estimate != second.estimate:
         raise ModelError(f"var_names: {first.label!r} is ambiguous, because its coords repeat.")
-    problem, solution = fit.engine("A region")
     points = problem.box.interior(solution.point), solution.path[0][0]
-    if can_vary(problem, Stacked([first.function, second.function]), points):
+    if can_vary(problem, profiling.function, points):
         return
     if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
         raise ModelError(f"{labels} cannot vary independently.")
@@ -228,10 +215,10 @@ def _grid(values: ArrayLike, name: str) -> Vector:
     return grid
 
 
-def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
+def _spanning(profiling: Profiling, target: Target, z: float, points: int) -> Vector:
     """Values across the profile interval. An endless side is drawn twice as long as the other."""
     points = checked_count("points", points, 2)
-    problem, solution = fit.engine("A profile likelihood")
+    problem, solution = profiling.problem, profiling.solution
     z = z if z > 0 else critical_z(0.99)
     pieces = pieces_of(problem, solution, z)
     low, high, _ = profile_extent(pieces, target, z)
@@ -250,38 +237,36 @@ def _spanning(fit: Fit, target: Target, z: float, points: int) -> Vector:
     return np.unique(np.round(grid) if is_whole else grid)
 
 
-def _logliks(fit: Fit, targets: Sequence[Target], cells: Matrix, advance: Advance) -> Vector:
+def _logliks(profiling: Profiling, targets: Sequence[Target], grid: Matrix, show: bool) -> Matrix:
     """Work outward from the maximum, so that each search starts beside a finished one."""
-    problem, solution = fit.engine("A profile likelihood")
-    walker = Profile(problem.objective, solution, targets)
-    spread = np.ptp(cells, axis=0)
+    walker = Profile(profiling.problem.objective, profiling.solution, targets)
+    cells = grid.reshape(-1, len(targets))
+    spread, loglik = np.ptp(cells, axis=0), np.empty(len(cells))
     distance = np.linalg.norm((cells - walker.origin.values) / np.where(spread, spread, 1), axis=1)
-    loglik = np.empty(len(cells))
-    for k in np.argsort(distance):
-        with np.errstate(all="ignore"):
+    with progress("Profiling", len(cells), show=show) as advance, np.errstate(all="ignore"):
+        for k in np.argsort(distance):
             found = walker.at(cells[k])
-        loglik[k] = found.loglik if found.is_certain else np.nan
-        advance("")
-    return loglik
+            loglik[k] = found.loglik if found.is_certain else np.nan
+            advance("")
+    return loglik.reshape(grid.shape[:-1])
 
 
-def _warn_of_gaps(targets: Sequence[Target], loglik: Vector) -> None:
+def _warn_of_gaps(labels: str, loglik: Vector) -> None:
     if failed := np.isnan(loglik).sum():
-        labels = listing(target.label for target in targets)
         warn(f"The profile of {labels} did not converge at {counted(failed, 'point')}, left NaN.")
 
 
-def _rescaling(fit: Fit, targets: Sequence[Target], cells: Matrix) -> Matrix | float:
+def _rescaling(profiling: Profiling, cells: Matrix) -> Matrix | float:
     """In each direction, the fit's Wald statistic over the plain one (Chandler and Bate 2007)."""
+    fit, solution, targets = profiling.fit, profiling.solution, profiling.targets
     if fit.cov_kind == "observed":
         return 1.0
-    solution = fit.engine("A region")[1]
     if not all(target.se > 0 for target in targets):
         raise ModelError(f"A region needs {fit.cov_kind} standard errors by which to rescale it.")
     gaps = cells - [target.estimate for target in targets]
 
     def wald(cov_factor: Matrix) -> Matrix:
-        factor = Stacked([t.function for t in targets]).jacobian(solution.point, cov_factor)
+        factor = profiling.function.jacobian(solution.point, cov_factor)
         return np.einsum("...i,ij,...j", gaps, np.linalg.inv(factor @ factor.T), gaps)
 
     plain, robust = wald(solution.root), wald((fit.covariance or solution).root)

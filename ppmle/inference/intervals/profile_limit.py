@@ -197,7 +197,7 @@ class Walk:
 
 def can_vary(problem: Problem, function: VectorFunction, points: Iterable[Vector]) -> bool:
     """Whether, at any of the points, its slopes are independent, given the problem's equalities."""
-    equalities = problem.conditions.keeping(problem.conditions.is_equality)
+    equalities = problem.conditions.equalities
     rows = (np.vstack([equalities.slopes(x), np.nan_to_num(function.jacobian(x))]) for x in points)
     return any(independent_rows(s[:, problem.box.free])[len(equalities) :].all() for s in rows)
 

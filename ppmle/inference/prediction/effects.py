@@ -8,12 +8,12 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtr
 
-from ppmle.arrays import Sparse, Vector
+from ppmle.arrays import Sparse, Vector, positions
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.prediction.estimands import Contrast, Estimands
-from ppmle.inference.prediction.population import group_effects
+from ppmle.inference.prediction.predictive_state import group_effects
 from ppmle.inference.prediction.response_surface import ResponseSurface
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Field
@@ -67,10 +67,9 @@ def marginal_effects(
     name, *others = scenario.names(of)
     if others:
         raise ModelError("The model has several observed variables: choose one with of=.")
-    field = scenario.target(name).field
-    as_fitted = (
-        field if data is None else scenario.with_data(scenario.fitted.data).target(name).field
-    )
+    field = as_fitted = scenario.target(name).field
+    if data is not None:
+        as_fitted = scenario.with_data(scenario.fitted.data).target(name).field
     axis = _row_axis(scenario, as_fitted)
     weights, cells = _averaging_matrix(field, axis, _shares(scenario, field, axis))
     n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
@@ -117,9 +116,9 @@ def _n_rows(scenario: Scenario) -> int:
 
 def _averaging_matrix(field: Field, axis: int, shares: Vector) -> tuple[Sparse, list[str]]:
     """The matrix that averages the elements over the rows, and what to call each average."""
-    dims, coords = ((*part[:axis], *part[axis + 1 :]) for part in (field.dims, field.coords))
-    cells = Field(f" on {field.name}", dims, coords).labels if dims else [""]
-    elements = np.moveaxis(np.atleast_1d(np.arange(field.size).reshape(field.shape)), axis, 0)
+    others = field.without_axis(axis)
+    cells = [f" on {label}" for label in others.labels] if others.dims else [""]
+    elements = np.moveaxis(np.atleast_1d(positions(field.shape)), axis, 0)
     elements = elements.reshape(shares.size, -1)[shares > 0]
     where = (np.tile(np.arange(len(cells)), len(elements)), elements.ravel())
     entries = shares[shares > 0].repeat(len(cells))

@@ -12,10 +12,9 @@ from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.inference.prediction.design import ColumnRelations, FactorCoding
-from ppmle.inference.prediction.population import effect_names
+from ppmle.inference.prediction.predictive_state import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.labels import kept_and_dropped, keys_of, owner_of
-from ppmle.model.layout import Field
 from ppmle.model.new_data import predictors
 from ppmle.model.new_data.substitution import container, containers
 from ppmle.model.var_names import chosen_elements
@@ -52,18 +51,14 @@ class DataColumns:
         self.labels, self.owners = list[str](), list[Variable]()
         for variable, axis in axes.items():
             whole = scenario.fitted.field(variable.name, np.shape(scenario.fitted.data[variable]))
-            dims, coords = (
-                (*part[:axis], *part[axis + 1 :]) for part in (whole.dims, whole.coords)
-            )
-            self.fields[variable] = field = Field(variable.name, dims, coords)
+            self.fields[variable] = field = whole.without_axis(axis)
             self.slices[variable] = slice(len(self.labels), len(self.labels) + field.size)
             self.labels += field.labels
             self.owners += [variable] * field.size
         self.seen, self.values = self._joined(scenario.fitted.data), self._joined(self._graph.data)
         self.varies = np.isfinite(self.seen).all(axis=0) & (self.seen != self.seen[0]).any(axis=0)
-        self.design = ColumnRelations(
-            self.seen, self.varies & [owner not in codes for owner in self.owners]
-        )
+        is_number = [owner not in codes for owner in self.owners]
+        self.design = ColumnRelations(self.seen, self.varies & is_number)
 
     def factor_of(self, column: int) -> FactorCoding | None:
         return next((f for f in self.design.factors if column in f.columns), None)
@@ -85,10 +80,9 @@ class DataColumns:
         data = {}
         for variable in dict.fromkeys(self.owners[column] for column in columns):
             own, axis = self.slices[variable], self._axes[variable]
-            block = np.column_stack(
-                [columns.get(k, rest[:, k]) for k in range(own.start, own.stop)]
-            )
-            block = np.moveaxis(block.reshape(-1, *self.fields[variable].shape), 0, axis)
+            parts = [columns.get(k, rest[:, k]) for k in range(own.start, own.stop)]
+            block = np.column_stack(parts).reshape(-1, *self.fields[variable].shape)
+            block = np.moveaxis(block, 0, axis)
             data[variable] = block.reshape(np.shape(self._graph.data[variable]))
         return data
 
@@ -98,8 +92,7 @@ class Estimands:
 
     def __init__(self, scenario: Scenario, name: str, n_rows: int) -> None:
         self._scenario, self._name, self._n_rows = scenario, name, n_rows
-        fitted = scenario.fitted
-        term = scenario.terms.get(name)
+        fitted, term = scenario.fitted, scenario.terms.get(name)
         outputs = (
             predictors.arguments_of(term) if term else fitted.express([fitted.deterministics[name]])
         )
@@ -244,6 +237,5 @@ def _of_level(table: DataColumns, factor: FactorCoding, column: int) -> Contrast
         kind = f"{label} - {table.labels[factor.reference_column]}"
     else:
         kind = f"{label} - reference" if factor.reference.any() else f"{level.max():g} - 0"
-    return Contrast(
-        label, kind, *(table.at(factor.columns, end) for end in (factor.reference, level))
-    )
+    before, after = (table.at(factor.columns, end) for end in (factor.reference, level))
+    return Contrast(label, kind, before, after)

@@ -66,7 +66,7 @@ def predict(
         found = mean.estimates
         columns = [found.value, found.se, wald_limits(mean, ci_prob)]
         if pi_prob is not None:
-            limits = prediction_limits(scenario, target, mean, pi_prob, random_seed)
+            limits = prediction_limits(target, mean, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
             has_mean = np.isfinite(target.mean.value(scenario.state.point))
             is_undetermined = has_mean & ~np.isfinite(found.value)

@@ -12,9 +12,9 @@ from ppmle.arguments import generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.wald import critical_z, wald_limits
-from ppmle.inference.prediction.population import PopulationAverage
+from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState
-from ppmle.inference.prediction.scenario import Predictand, Scenario
+from ppmle.inference.prediction.scenario import Predictand
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
@@ -36,11 +36,9 @@ _SHORT_OF_BOUND = 0.999
 _LEAST_Z, _GREATEST_Z = -37, 8
 
 
-def prediction_limits(
-    scenario: Scenario, target: Predictand, mean: Quantity, prob: float, random_seed: Seed
-) -> Matrix:
+def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_seed: Seed) -> Matrix:
     """A row of limits for each element; NaN for a categorical response."""
-    term, state, z = target.term, scenario.state, critical_z(prob)
+    term, state, z = target.term, target.state, critical_z(prob)
     if term and is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
     normal = term and normal_arguments(term)
@@ -49,13 +47,13 @@ def prediction_limits(
             # A Deterministic has no noise of its own.
             return wald_limits(mean, prob, between)
         se = np.hypot(mean.estimates.se, between)
-        if (offsets := _normal_offsets(target, normal, se, state, z)) is not None:
+        if (offsets := _normal_offsets(target, normal, se, z)) is not None:
             return mean.estimates.value[:, None] + offsets
     if term and not state.new_effects and is_univariate(term):
         with suppress(NotExact):
             family = UnivariateResponse(term, target.graph.space)
             return np.column_stack([_calibrated(family, state, side) for side in (-z, z)])
-    return _simulated(target, state, z, generator(random_seed))
+    return _simulated(target, z, generator(random_seed))
 
 
 def _sd_between_groups(target: Predictand) -> Vector | float | None:
@@ -66,9 +64,10 @@ def _sd_between_groups(target: Predictand) -> Vector | float | None:
 
 
 def _normal_offsets(
-    target: Predictand, normal: Sequence[Variable], se: Vector, state: PredictiveState, z: float
+    target: Predictand, normal: Sequence[Variable], se: Vector, z: float
 ) -> Matrix | None:
     """Closed forms for a normal response: Student's interval wherever least squares has it."""
+    state = target.state
     centre, sd = (GraphFunction(part, target.graph.space) for part in normal)
     if state.is_new[sd.columns].any():
         return None
@@ -111,9 +110,7 @@ class _NormalScore(VectorFunction):
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
 
-def _simulated(
-    target: Predictand, state: PredictiveState, z: float, rng: np.random.Generator
-) -> Matrix:
+def _simulated(target: Predictand, z: float, rng: np.random.Generator) -> Matrix:
     """The quantiles of a response or a Deterministic, at points drawn around the estimates."""
     if _DRAWS * target.field.size > _MOST_CELLS:
         raise ModelError(
@@ -121,8 +118,8 @@ def _simulated(
             f"limited to {_MOST_CELLS // _DRAWS:,} values at a time. Pass fewer rows, or "
             "pi_prob=None."
         )
-    draw = _new_group_draws if state.new_effects else _parameter_draws
-    points = draw(target, state, rng)
+    draw = _new_group_draws if target.state.new_effects else _parameter_draws
+    points = draw(target, rng)
     if (term := target.term) is None:
         drawn = [target.given_effects.value(point) for point in points]
     else:
@@ -131,21 +128,18 @@ def _simulated(
     return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T
 
 
-def _parameter_draws(
-    target: Predictand, state: PredictiveState, rng: np.random.Generator
-) -> Matrix:
+def _parameter_draws(target: Predictand, rng: np.random.Generator) -> Matrix:
     """Points from the normal approximation, on the log or logit scale of what is bounded."""
-    x, box = state.point, Box(*target.graph.space.box)
+    state, x, box = target.state, target.state.point, Box(*target.graph.space.box)
     with np.errstate(all="ignore"):
         factor = np.nan_to_num(state.cov_factor / box.slopes(x)[0][:, None], posinf=0, neginf=0)
     moves = rng.standard_normal((_DRAWS, factor.shape[1])) @ factor.T
     return box.constrain(box.unconstrain(x) + moves)
 
 
-def _new_group_draws(
-    target: Predictand, state: PredictiveState, rng: np.random.Generator
-) -> Iterator[Vector]:
+def _new_group_draws(target: Predictand, rng: np.random.Generator) -> Iterator[Vector]:
     """Points with new effects. On a log scale, a small and uncertain variance would be enormous."""
+    state = target.state
     factor, centre = np.nan_to_num(state.cov_factor), state.embedded(state.point)
     ends = [centre + _SHORT_OF_BOUND * (end - centre) for end in target.graph.space.box]
     affordable = _QUICK_CELLS // max(target.field.size, centre.size)

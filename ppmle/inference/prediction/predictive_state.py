@@ -1,19 +1,26 @@
 """A fit as a point of its whole graph, with the uncertainty of that point."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.fitting.covariance.covariance import Covariance
+from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latent_estimates import conditional_estimates
-from ppmle.model.latent.new_groups import with_new_groups
-from ppmle.optimize.solution import Solution
+from ppmle.fitting.result import Fit
+from ppmle.model.data.missing import missing_names
+from ppmle.model.data.original import require_same_densities
+from ppmle.model.labels import name_of
+from ppmle.model.latent.hierarchy import build_hierarchy
+from ppmle.model.latent.new_groups import is_shared_by_groups, with_new_groups
+from ppmle.model.roles import free_variables_in
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import Conditional, LatentFunction, Latents
 from ppmle.problem.problem import Problem
+from ppmle.text.wording import suggestion
 
 # Any value of a new group's standardised effect at which the effect does not vanish.
 _SOME_EFFECT = 0.7
@@ -26,20 +33,15 @@ class PredictiveState:
     not in the data, are standard normals in it. ``embedded`` leads from the one to the other.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        solution: Solution,
-        covariance: Covariance | None,
-        new_effects: Sequence[str],
-        *,
-        conditional: bool,
-    ) -> None:
+    def __init__(self, fit: Fit, purpose: str, new_groups: Any, *, conditional: bool) -> None:
+        problem, solution = fit.engine(purpose)
+        require_same_densities(problem.graph)
+        new_effects = _new_effect_names(problem, new_groups)
         self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)
         if new_effects and not self.is_conditional:
             solution = solution.with_bounds_known()
-        self._problem, self._solution, self._covariance = problem, solution, covariance
-        self._parameter_factor = (covariance or solution).root
+        self.problem, self.solution, self._covariance = problem, solution, fit.covariance
+        self._parameter_factor = (fit.covariance or solution).root
         self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
         self.point, self.new_effects = latents.point(solution.point), new_effects
         self.graph = latents.graph
@@ -55,7 +57,7 @@ class PredictiveState:
     @cached_property
     def cov_factor(self) -> Matrix:
         """Its product with its transpose is the covariance of ``point``."""
-        x, latents = self._solution.point, self._latents
+        x, latents = self.solution.point, self._latents
         return np.hstack([latents.moves(x, self._parameter_factor), latents.covariance_factor(x)])
 
     def embedded(self, x: Vector | Matrix, new_effects: Vector | float = 0.0) -> Vector:
@@ -69,12 +71,12 @@ class PredictiveState:
         """One of ``graph`` at the estimates, with some value for each latent that has none."""
         if self.new_effects or self.is_conditional:
             return self.embedded(self.point, _SOME_EFFECT)
-        return self._problem.latents.embedded(self.point)
+        return self.problem.latents.embedded(self.point)
 
     @property
     def residual_df(self) -> tuple[int, int] | None:
         """The observations and the residual degrees of freedom, if this may be least squares."""
-        problem, solution = self._problem, self._solution
+        problem, solution = self.problem, self.solution
         options = problem.options
         is_plain = len(problem.graph.terms) == 1 and not (options.penalty or options.reml)
         is_linear = solution.is_regular or (solution.has_level_line and solution.has_one_trouble)
@@ -84,17 +86,17 @@ class PredictiveState:
 
     def loglik(self, point: Vector) -> float:
         """At a point of ``graph``, to set the size of a step from there."""
-        x, size = self.point.copy(), self._solution.point.size
+        x, size = self.point.copy(), self.solution.point.size
         x[self._is_kept] = point[~self.is_new]
         # Every node of an average over new groups asks at the same parameters.
         if (key := x.tobytes()) not in self._logliks:
             away = (x - self.point)[size:]
-            self._logliks[key] = self._problem.likelihood.value(x[:size]) - float(away @ away) / 2
+            self._logliks[key] = self.problem.likelihood.value(x[:size]) - float(away @ away) / 2
         return self._logliks[key]
 
     def estimates(self, *parts: LatentFunction) -> Estimates:
         """The value and standard error of their sum."""
-        problem, solution = self._problem, self._solution
+        problem, solution = self.problem, self.solution
         total = Conditional(self._latents, parts)
         if not self.is_conditional:
             return estimates(total, problem, solution, self._covariance)
@@ -103,6 +105,48 @@ class PredictiveState:
 
     def variance(self, function: LatentFunction) -> Vector:
         """By the delta method, without asking what the data leave open."""
-        x, quantity = self._solution.point, Conditional(self._latents, [function])
+        x, quantity = self.solution.point, Conditional(self._latents, [function])
         known = (quantity.jacobian(x, self._parameter_factor) ** 2).sum(axis=1)
         return known + quantity.conditional_variance(x)
+
+
+def effect_names(problem: Problem) -> list[str]:
+    """What the fit integrated out, other than missing values."""
+    missing = missing_names(problem.graph.model)
+    return [name for name in problem.latents.names if name not in missing]
+
+
+def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
+    """The random effects that ``new_groups=`` asks to draw afresh."""
+    if new_groups is False or new_groups is None:
+        return []
+    model = problem.graph.model
+    known = effect_names(problem)
+    if not known:
+        raise ModelError("new_groups needs random effects, and this fit integrated out none.")
+    if new_groups is True:
+        return known
+    chosen = set()
+    for key in new_groups if isinstance(new_groups, list | tuple | set) else [new_groups]:
+        name = name_of(key)
+        behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
+        if not (found := {rv.name for rv in behind}.intersection(known)):
+            raise ModelError(
+                f"new_groups: {name!r} is no random effect of the fit. {suggestion(name, known)}"
+            )
+        chosen |= found
+    return [name for name in known if name in chosen]
+
+
+def group_effects(problem: Problem) -> list[str]:
+    """The random effects of groups that could be others, and that can be averaged over.
+
+    A smooth or a trend is not among them: averaging would take its curve away.
+    """
+    graph, latents, found = problem.graph, problem.latents.names, []
+    for name in effect_names(problem):
+        if not is_shared_by_groups(graph, name):
+            with suppress(ModelError):
+                build_hierarchy(graph, latents, [name])
+                found.append(name)
+    return found

@@ -17,7 +17,7 @@ from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.estimands import Contrast, Data, Slope
-from ppmle.inference.prediction.integrated_mean import IntegratedMean
+from ppmle.inference.prediction.expectations import IntegratedMean
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse

@@ -17,12 +17,10 @@ from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.inference.prediction.integrated_mean import IntegratedMean
-from ppmle.inference.prediction.population import PopulationAverage, new_effect_names
+from ppmle.inference.prediction.expectations import IntegratedMean, PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.model.data.original import require_same_densities
 from ppmle.model.distribution.structure import plain_distribution
 from ppmle.model.labels import keys_of
 from ppmle.model.latent.new_groups import whitened_by
@@ -56,6 +54,7 @@ class Predictand:
     """
 
     field: Field
+    state: PredictiveState
     averaged: LatentFunction
     given_effects: GraphFunction | IntegratedMean
     graph: ModelGraph
@@ -83,12 +82,8 @@ class Scenario:
         series: bool = False,
     ) -> None:
         self._censored, self._is_series = censored, series
-        self.problem, self.solution = fit.engine(purpose)
-        require_same_densities(self.problem.graph)
-        new_effects = new_effect_names(self.problem, new_groups)
-        self.state = PredictiveState(
-            self.problem, self.solution, fit.covariance, new_effects, conditional=conditional
-        )
+        self.state = PredictiveState(fit, purpose, new_groups, conditional=conditional)
+        self.problem, self.solution = self.state.problem, self.state.solution
         self.fitted = fitted = self.state.graph
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
@@ -101,16 +96,13 @@ class Scenario:
 
     def names(self, var_names: Names, *, deterministics: bool = True) -> list[str]:
         """The variables that ``var_names`` asks for; by default, the responses."""
-        known = list(
-            dict.fromkeys([*self.terms, *(self.fitted.deterministics if deterministics else ())])
-        )
+        known = list({**self.terms, **(self.fitted.deterministics if deterministics else {})})
         keys = keys_of(var_names)
         kinds = "observed variable" + " or Deterministic" * deterministics
         unknown = f"The model has no {kinds} {{key}}. {{hint}}"
         # An empty list does not ask for the default.
         asked = keys if keys or var_names is None else [""]
-        chosen = chosen_names(asked, known, unknown, default=list(self.terms))
-        if not chosen:
+        if not (chosen := chosen_names(asked, known, unknown, default=list(self.terms))):
             raise ModelError(f"var_names: {listing(keys)} leaves nothing.")
         return chosen
 
@@ -211,7 +203,7 @@ class Scenario:
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
         averaged = self.averaged(mean, graph.space, term.logp if formula is None else formula)
-        return Predictand(field, averaged, mean, graph, term, formula)
+        return Predictand(field, self.state, averaged, mean, graph, term, formula)
 
     def _deterministic(self, name: str) -> Predictand:
         fitted, graph = self.fitted, self.graph
@@ -232,7 +224,7 @@ class Scenario:
         except SHAPE_ERRORS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
         averaged = self.averaged(function, graph.space, output)
-        return Predictand(field, averaged, function, graph, None, output)
+        return Predictand(field, self.state, averaged, function, graph, None, output)
 
 
 def _tightest(

@@ -83,14 +83,9 @@ class CaseResampler:
 def _whole_counts(problem: Problem) -> Vector:
     counts = problem.likelihood.weights
     is_plain = not problem.options.penalty and problem.likelihood.row_of_observation is None
-    if (
-        not is_plain
-        or counts is None
-        or (counts != np.round(counts)).any()
-        or counts.max() > _MOST_COPIES
-    ):
-        raise ModelError(
-            f"Refitting simulated data needs whole weights of at most {_MOST_COPIES}, and no "
-            'penalty or random effects beside them. Use bootstrap(fit, kind="case").'
-        )
-    return counts
+    if is_plain and counts is not None and not (counts % 1).any() and counts.max() <= _MOST_COPIES:
+        return counts
+    raise ModelError(
+        f"Refitting simulated data needs whole weights of at most {_MOST_COPIES}, and no "
+        'penalty or random effects beside them. Use bootstrap(fit, kind="case").'
+    )

@@ -145,8 +145,7 @@ def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> 
     x = space.coordinates(natural)
     for name in layout.names:
         require_in_support(space, x, name, natural, "truth")
-    conditions = problem.conditions
-    is_broken = (np.abs(conditions.excess(x)[conditions.is_equality]) > _MISSED_EQUALITY).any()
+    is_broken = (np.abs(problem.conditions.equalities.excess(x)) > _MISSED_EQUALITY).any()
     if is_broken or not np.allclose(problem.box.clip(x), x, rtol=_MISSED_VALUE, atol=0):
         raise ModelError("truth contradicts the fit's fixed= or constraints=.")
     return problem.box.clip(x)
@@ -154,10 +153,10 @@ def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> 
 
 def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
     """The truth as a solution whose covariance is the Cramér-Rao bound, if there is one."""
-    box, conditions = problem.box, problem.conditions
+    box, equalities = problem.box, problem.conditions.equalities
     basis = axes_of(box.off_bounds(x) & ~problem.space.discrete)
-    if conditions.is_equality.any():
-        basis = basis @ null_space(conditions.slopes(x)[conditions.is_equality] @ basis)
+    if equalities:
+        basis = basis @ null_space(equalities.slopes(x) @ basis)
     size = basis.shape[1]
     # The second pass wins back the digits that an ill-conditioned design cost the first.
     for _ in range(2 if size and not problem.latents.names else min(size, 1)):

@@ -55,6 +55,10 @@ class Conditions:
     def is_equality(self) -> Mask:
         return self.lower == self.upper
 
+    @property
+    def equalities(self) -> "Conditions":
+        return self.keeping(self.is_equality)
+
     def excess(self, x: Vector) -> Vector:
         """How far each row is past its bounds: 0 if it is within them."""
         value = self.function.value(x)

@@ -16,7 +16,7 @@ _NUDGE = 1e-4
 def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, box: Box) -> Mask:
     """Those that no move from ``x`` can change, if it keeps the equalities and what is fixed."""
     held = np.zeros(function.value(x).size, dtype=bool)
-    equalities = conditions.keeping(conditions.is_equality)
+    equalities = conditions.equalities
     if not (equalities and (elimination := elimination_at(equalities, x, box, np.ones(x.size)))):
         return held
     others = np.setdiff1d(np.flatnonzero(box.free), elimination.pivots)

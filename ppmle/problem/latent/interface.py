@@ -12,6 +12,8 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Matrix, Sparse, Vector, replaced
 from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.marginal import legendre
+from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
@@ -87,17 +89,21 @@ class Latents:
         return None
 
     @property
-    def n_points(self) -> int | None:
-        """Those of the quadrature, 1 for Laplace, or None if the likelihood is exact."""
+    def rule(self) -> Rule | None:
+        """That of the quadrature, 1 for Laplace, or None if the likelihood is exact."""
         return None
 
     @property
+    def n_points(self) -> int | None:
+        return None if self.rule is None else n_points(self.rule)
+
+    @property
     def most_points(self) -> int:
-        """The most that are ever chosen unasked for such latents."""
+        """The most points that are ever chosen unasked for such latents."""
         return 1
 
-    def solve_with(self, points: int, solution: Solution) -> Solved:
-        """The maximum with this many points, if any are needed. Raises ``SearchFailed``."""
+    def solve_with(self, rule: Rule, solution: Solution) -> Solved:
+        """The maximum by this rule, if any is needed. Raises ``SearchFailed``."""
         return self.problem, solution
 
     # Estimating them, given the parameters and the data.
@@ -136,6 +142,17 @@ class Latents:
     def is_scale(self, x: Vector, j: int) -> bool:
         """Whether coordinate ``j`` acts only through the spread of the latents."""
         return False
+
+
+def common_rules(compared: Sequence[Latents]) -> list[Rule | None]:
+    """For each, the finest rule among them, or Laplace's if one of them can have no other."""
+    # Of two rules with as many points, Legendre's is the one that holds at any variance.
+    rules = [each.rule for each in compared if each.rule]
+    finest = max(rules, key=lambda rule: (n_points(rule), rule == legendre.RULE))
+    common = 1 if any(each.rule and each.most_points == 1 for each in compared) else finest
+    # No fit is asked for more points than it has or could have been given.
+    most = (each.rule and max(each.most_points, each.rule, key=n_points) for each in compared)
+    return [limit and min(common, limit, key=n_points) for limit in most]
 
 
 @dataclass(frozen=True, eq=False)

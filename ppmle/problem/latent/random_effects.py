@@ -13,7 +13,7 @@ from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conditional import latent_variance
-from ppmle.likelihood.marginal.marginal import n_points
+from ppmle.likelihood.marginal.marginal import Rule
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
@@ -59,7 +59,7 @@ class RandomEffects(Latents):
             return "an exact formula, since the model is Gaussian in them"
         if points == 1:
             return "the Laplace approximation"
-        family = "Legendre" if self._likelihood.points == legendre.RULE else "Hermite"
+        family = "Legendre" if self.rule == legendre.RULE else "Hermite"
         return f"adaptive Gauss-{family} quadrature with {points} points"
 
     def solve(self, starts: Starts) -> Solved:
@@ -69,16 +69,15 @@ class RandomEffects(Latents):
         return infinite_variance(self.problem, x)
 
     @property
-    def n_points(self) -> int | None:
-        is_exact = self._joint.is_quadratic or not self.names
-        return None if is_exact else n_points(self._likelihood.points)
+    def rule(self) -> Rule | None:
+        return None if self._joint.is_quadratic or not self.names else self._likelihood.points
 
     @property
     def most_points(self) -> int:
         return max(finer_rules(self._joint), default=1)
 
-    def solve_with(self, points: int, solution: Solution) -> Solved:
-        other = with_rule(self.problem, points)
+    def solve_with(self, rule: Rule, solution: Solution) -> Solved:
+        other = with_rule(self.problem, rule)
         start = solution.point if solution.is_regular else marginal_start(other, None)
         return other, solve_by_gradients(other.objective, start, None, None)
 

@@ -35,6 +35,12 @@ def test_a_laplace_fit_is_refined_before_it_meets_one_by_quadrature():
     assert list(table["quadrature"]) == [15, 15]
 
 
+def test_hermite_and_legendre_are_different_rules_though_their_points_are_as_many():
+    table = ppmle.compare_models({"hermite": fit("", 160), "legendre": fit("", "legendre")})
+    assert list(table["quadrature"]) == [160, 160]
+    assert_allclose(table["loglik"], fit("", "legendre").loglik, rtol=0, atol=1e-6)
+
+
 def test_beside_crossed_effects_both_fits_use_laplace():
     assert "quadrature" in {finding.kind for finding in fit("", None).findings}
     test = ppmle.lr_test(fit("item", None), fit("", None))

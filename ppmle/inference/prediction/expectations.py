@@ -1,10 +1,9 @@
-"""Averages over the distribution of the random effects, which is what holds for a new group."""
+"""Means that take a numerical integral: over a response's values, or over new groups' effects."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Self
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -14,19 +13,20 @@ from scipy.special import ndtri, roots_hermitenorm
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
+from ppmle.graph.evaluation.program import Values
 from ppmle.inference.prediction.predictive_state import PredictiveState
+from ppmle.likelihood import differences
 from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.model.data.missing import missing_names
-from ppmle.model.labels import name_of
-from ppmle.model.latent.hierarchy import build_hierarchy
-from ppmle.model.latent.new_groups import is_shared_by_groups
-from ppmle.model.roles import free_variables_in
+from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.univariate import UnivariateResponse
 from ppmle.model.space import Space
-from ppmle.problem.problem import Problem
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import listing
 
 type _Cubature = tuple[Matrix, Vector]
 
+# Values this many times as large as the centre are the far tail. If that still holds more than
+# this share of the mean absolute value, there is no mean.
+_FAR_TAIL, _NEGLIGIBLE_TAIL = 1e15, 1e-6
 # For each number of effects in a row, the sizes of the Gauss-Hermite rules that are tried in turn.
 _HERMITE_POINTS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7, 9)}
 # With more effects, the base-2 logarithms of the numbers of Sobol points.
@@ -40,46 +40,41 @@ _ROUNDED_CHANGE, _ROUNDED_VALUE = 1e-10, 1e-14
 _LEAST_WEIGHT, _LEAST_PROBABILITY = 1e-18, 1e-12
 
 
-def effect_names(problem: Problem) -> list[str]:
-    """What the fit integrated out, other than missing values."""
-    missing = missing_names(problem.graph.model)
-    return [name for name in problem.latents.names if name not in missing]
+@dataclass(frozen=True, eq=False)
+class IntegratedMean(VectorFunction):
+    """A mean with no formula: the sum or integral of values against their probabilities."""
 
+    family: UnivariateResponse
+    # Sets the steps of the finite differences.
+    loglik: Callable[[Vector], float]
 
-def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
-    """The random effects that ``new_groups=`` asks to draw afresh."""
-    if new_groups is False or new_groups is None:
-        return []
-    model = problem.graph.model
-    known = effect_names(problem)
-    if not known:
-        raise ModelError("new_groups needs random effects, and this fit integrated out none.")
-    if new_groups is True:
-        return known
-    chosen = set()
-    for key in new_groups if isinstance(new_groups, list | tuple | set) else [new_groups]:
-        name = name_of(key)
-        behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
-        if not (found := {rv.name for rv in behind}.intersection(known)):
+    def with_data(self, data: Values) -> Self:
+        space = replace(self.family.space, data=data)
+        return replace(self, family=UnivariateResponse(self.family.term, space))
+
+    def value(self, x: Vector) -> Vector:
+        distributions = self.family.at(x)
+        far = _FAR_TAIL * (1 + np.abs(distributions.centre))
+
+        def sums(nodes: Matrix, weights: Matrix) -> Matrix:
+            terms = np.where(weights > 0, nodes * weights, 0.0)
+            sizes = np.abs(terms)
+            return np.sum([terms, sizes, sizes * (np.abs(nodes) > far)], axis=1)
+
+        try:
+            mean, size, tail = distributions.expect(sums)
+        except NotExact:
             raise ModelError(
-                f"new_groups: {name!r} is no random effect of the fit. {suggestion(name, known)}"
-            )
-        chosen |= found
-    return [name for name in known if name in chosen]
+                f"The mean of {self.family.term.name} has no formula, and its probabilities could "
+                "not be added up to one. Use simulate(fit)."
+            ) from None
+        return np.where(tail <= _NEGLIGIBLE_TAIL * size, mean, np.nan)
 
-
-def group_effects(problem: Problem) -> list[str]:
-    """The random effects of groups that could be others, and that can be averaged over.
-
-    A smooth or a trend is not among them: averaging would take its curve away.
-    """
-    graph, latents, found = problem.graph, problem.latents.names, []
-    for name in effect_names(problem):
-        if not is_shared_by_groups(graph, name):
-            with suppress(ModelError):
-                build_hierarchy(graph, latents, [name])
-                found.append(name)
-    return found
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        loglik, size = self.loglik, self.family.term.n_rows
+        value = differences.restricted(self.value, lambda y: np.isfinite(loglik(y)), size)
+        steps = differences.likelihood_steps(loglik, x, directions) / 10
+        return differences.jacobian(value, x, directions, steps, differences.SECOND_ORDER)
 
 
 @dataclass(eq=False)
@@ -100,10 +95,8 @@ class PopulationAverage(VectorFunction):
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         moves = self.state.embedded(np.eye(x.size) if directions is None else directions)
-        points = self._points(x, self._rule[0])
-        return reduce(
-            np.add, (w * self.given_effects.jacobian(point, moves) for point, w in points)
-        )
+        slopes, points = self.given_effects.jacobian, self._points(x, self._rule[0])
+        return reduce(np.add, (weight * slopes(point, moves) for point, weight in points))
 
     @cached_property
     def is_linear(self) -> bool:
