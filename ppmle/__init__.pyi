@@ -17,21 +17,14 @@ from .errors import ConvergenceError, FitWarning, ModelError, PpmleError
 from .findings import Finding, Status
 from .fitting.fit import fit
 from .fitting.partitions.fit import fit_partitions
-from .fitting.quantities.latent_summary import latent_summary
+from .fitting.quantities.latents import latent_summary
 from .fitting.result import Fit
 from .inference.choice.criteria import compare_models
 from .inference.choice.influence import influence
 from .inference.choice.information_matrix import information_matrix_test
 from .inference.choice.vuong import VuongTest, vuong_test
 from .inference.derived import Derived, delta_method
-from .inference.evaluation import (
-    LikelihoodAt,
-    information,
-    likelihood_at,
-    loglik,
-    score,
-    scores,
-)
+from .inference.evaluation import LikelihoodAt, information, likelihood_at, loglik, score, scores
 from .inference.higher_maximum import HigherMaximumError
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest

@@ -11,8 +11,7 @@ from enum import IntEnum
 import typer
 
 from ppmle.cli.script import ScriptError
-from ppmle.errors import ConvergenceError, PpmleError
-from ppmle.remarks import collected_warnings
+from ppmle.errors import ConvergenceError, PpmleError, collected_warnings
 
 _STDOUT, _STDERR = 1, 2
 _FLAGS = "likelihood|latent|quadrature|fixed|initvals|bounds|weights|method|starts"

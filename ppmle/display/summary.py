@@ -11,11 +11,7 @@ from scipy.special import ndtr
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.significance import (
-    NullValues,
-    null_values,
-    without_contradictions,
-)
+from ppmle.inference.hypotheses.significance import NullValues, null_values, without_contradictions
 from ppmle.inference.intervals.kinds import interval_kind
 
 

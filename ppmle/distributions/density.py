@@ -13,7 +13,7 @@ from ppmle.distributions.catalogue import INTEGERS, REALS
 from ppmle.distributions.family import Family, ParameterKind
 from ppmle.distributions.starting_values import Moments, Start, likeliest, trial_values
 from ppmle.errors import ModelError
-from ppmle.graph.blackbox import BlackBox
+from ppmle.graph.special import BlackBox
 
 type Function = Callable[..., Any]
 

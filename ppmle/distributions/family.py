@@ -11,7 +11,7 @@ import pymc as pm
 from ppmle.distributions.sample import Sample
 from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
-from ppmle.graph.blackbox import BlackBox
+from ppmle.graph.special import BlackBox
 from ppmle.text.wording import listing
 
 

@@ -14,12 +14,11 @@ from ppmle.distributions.family import Family
 from ppmle.distributions.fit import choose_family, fit_family
 from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample, read_sample
-from ppmle.errors import ModelError, PpmleError
+from ppmle.errors import ModelError, PpmleError, collected_warnings
 from ppmle.findings import Status
 from ppmle.fitting.result import Fit
 from ppmle.inference.choice.criteria import criteria_of, with_akaike_weights
 from ppmle.progress import progress
-from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Part, Printable
 from ppmle.text.table import Table
 from ppmle.text.wording import listing, suggestion

@@ -9,11 +9,11 @@ from ppmle.arrays import axes_of
 from ppmle.findings import Status
 from ppmle.fitting.explaining import Explanation
 from ppmle.fitting.quantities.estimates import parameter_estimates
-from ppmle.fitting.quantities.latent_estimates import latent_datasets
+from ppmle.fitting.quantities.latents import latent_datasets
 from ppmle.fitting.result import Fit
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import NaturalValues
+from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.problem import Problem
 
 

@@ -66,8 +66,8 @@ def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
         yield from _parameters(fit, points)
         return
     problem, solution = fit.engine("Drawing parameters that are tied to each other")
-    root = (fit.covariance or solution).root
-    points = _normal(solution.point, root, problem.box, _gaps(problem.space), count, rng)
+    cov_factor = (fit.covariance or solution).cov_factor
+    points = _normal(solution.point, cov_factor, problem.box, _gaps(problem.space), count, rng)
     if problem.conditions:
         points = _within_conditions(problem, solution, points)
     yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
@@ -81,14 +81,14 @@ def _parameters(fit: "Fit", natural: Matrix) -> Iterator[Drawn]:
 
 
 def _normal(
-    x: Vector, root: Matrix, box: Box, gaps: Mask, count: int, rng: np.random.Generator
+    x: Vector, cov_factor: Matrix, box: Box, gaps: Mask, count: int, rng: np.random.Generator
 ) -> Matrix:
     """Points that are normal on the unconstrained scale, as the Wald intervals are."""
     with np.errstate(all="ignore"):
-        steps = rng.standard_normal((count, root.shape[1])) @ root.T
+        steps = rng.standard_normal((count, cov_factor.shape[1])) @ cov_factor.T
         points = box.constrain(box.unconstrain(x) + steps / box.slopes(x)[0])
         points = np.where(gaps, np.abs(x + steps), points)
-    return np.where(root.any(axis=1) & ~box.touching(x), points, x)
+    return np.where(cov_factor.any(axis=1) & ~box.touching(x), points, x)
 
 
 def _gaps(space: Space) -> Mask:

@@ -5,7 +5,7 @@ from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector, irregular
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import NaturalValues
+from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.problem import Problem
 
 _MOST_ELEMENTS = 300
@@ -27,7 +27,7 @@ def estimable_functions(
     labels = np.array(problem.space.layout.labels)[elements]
     here = natural.value(solution.point)[elements]
     flat = natural.jacobian(solution.point, solution.flat)[elements]
-    root = natural.jacobian(solution.point, solution.root)[elements]
+    cov_factor = natural.jacobian(solution.point, solution.cov_factor)[elements]
     # Beside a runaway, the trail follows that and says nothing of this ridge.
     trail = () if solution.runs_away else solution.trail
     others = [natural.value(point)[elements] for point in trail]
@@ -39,13 +39,13 @@ def estimable_functions(
             whole = np.allclose(powers, np.round(powers), atol=_WEIGHT_ERROR)
             if _is_constant(powers, logs) and (whole or (here > 0).all()):
                 value = np.prod(here ** (np.round(powers) if whole else powers))
-                se = abs(value) * np.linalg.norm((powers / here) @ root)
+                se = abs(value) * np.linalg.norm((powers / here) @ cov_factor)
                 products.append(_with_estimate(_product(powers, labels), value, se))
     sums = [
         _with_estimate(_sum(weights, labels), weights @ here, se)
         for weights in _complement(flat)
         if _is_constant(weights, np.array([here, *others]))
-        and (se := np.linalg.norm(weights @ root)) > 0
+        and (se := np.linalg.norm(weights @ cov_factor)) > 0
     ]
     return (products, False) if len(products) >= max(len(sums), 1) else (sums, bool(sums))
 
@@ -53,7 +53,7 @@ def estimable_functions(
 def _is_parallel(problem: Problem, solution: Solution) -> bool:
     """Whether the same move is level beside the ridge too, as it is for sums and not for ratios."""
     x, value = solution.point, problem.likelihood.value
-    aside = solution.root @ irregular(solution.root.shape[1])
+    aside = solution.cov_factor @ irregular(solution.cov_factor.shape[1])
     change = value(solution.trail[-1] + aside) - value(x + aside)
     return solution.has_level_line and abs(change) < _LEVEL * (value(x) - value(x + aside))
 

@@ -19,7 +19,7 @@ from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import CONSEQUENCES, Trouble
-from ppmle.problem.functions.parameters import NaturalValues
+from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing

@@ -10,7 +10,7 @@ import pymc as pm
 
 from ppmle.arguments import checked_count
 from ppmle.arrays import Seed
-from ppmle.errors import ConvergenceError, ModelError
+from ppmle.errors import ConvergenceError, ModelError, warn
 from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
@@ -22,7 +22,6 @@ from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import Starts
 from ppmle.progress import progress
-from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers, checked_workers
 

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.arrays import Mask, Seed, Vector
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.findings import STATUS_MEANINGS, Finding, Status
 from ppmle.fitting import datatree
 from ppmle.fitting.covariance.covariance import Covariance
@@ -24,7 +24,6 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.remarks import warn
 from ppmle.text.numbers import Number, rounded
 from ppmle.text.printout import Banner, Lines, Part, Printable
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_rows
@@ -149,7 +148,7 @@ class Fit(Printable):
         options = deepcopy(options)
         found = covariance_of(problem, solution, kind, options)
         notes = found.notes
-        covariance = None if kind == "observed" else Covariance(found.root, found.degeneracy)
+        covariance = None if kind == "observed" else Covariance(found.cov_factor, found.degeneracy)
         estimates = parameter_estimates(problem, solution, covariance)
         if found.degeneracy is not None:
             observed = parameter_estimates(problem, solution, None)

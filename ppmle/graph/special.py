@@ -1,4 +1,4 @@
-"""Elementwise functions that PyTensor lacks, each with derivatives of every order."""
+"""Ops that PyTensor lacks: elementwise functions with all their derivatives, and a black box."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
 from pytensor.scalar.math import Log1mexp, polygamma, psi
 from pytensor.tensor.elemwise import Elemwise
 from scipy import special
@@ -152,3 +155,24 @@ stop_gradient = Elemwise(StopGradient())
 log_complement = Elemwise(LogComplement())
 log_normal_cdf = Elemwise(LogNormalCdf())
 log_rising = Elemwise(LogRising())
+
+
+class BlackBox(Op):
+    """``function(values, *parameters)`` in plain Python: one number for each value, or a total."""
+
+    def __init__(self, function: Callable[..., Any], *, is_total: bool = False) -> None:
+        self.function, self.is_total = function, is_total
+
+    def make_node(self, values: Any, *parameters: Any) -> Apply:
+        inputs = [pt.as_tensor(x).astype("float64") for x in (values, *parameters)]
+        return Apply(self, inputs, [pt.dscalar() if self.is_total else inputs[0].type()])
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[list[Any]]) -> None:
+        values, *parameters = inputs
+        # A copy, because the function may write to its argument.
+        result = self.function(np.array(values), *(np.ravel(p)[0] for p in parameters))
+        outputs[0][0] = np.asarray(result, dtype=float)
+
+    def infer_shape(self, *arguments: Any) -> list[tuple[Variable, ...]]:
+        shapes = arguments[-1]
+        return [() if self.is_total else shapes[0]]

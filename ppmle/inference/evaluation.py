@@ -13,7 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.problem.build import build_problem
-from ppmle.problem.functions.parameters import natural_curvature, natural_variable
+from ppmle.problem.functions.lookup import natural_curvature, natural_variable
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support

@@ -21,7 +21,7 @@ type _Record = dict[str, Any]
 
 
 def migrated(old: xr.DataTree) -> xr.DataTree:
-    fit = _Decoder(old.variables).from_text(old["record"].to_numpy().tobytes())
+    fit = _Format1Decoder(old.variables).from_text(old["record"].to_numpy().tobytes())
     stored = fit["stored"]
     solution, kept = stored["solution"], list(stored["deterministics"].values())
     latent = Layout.of_dataset(fit["latent"])
@@ -135,7 +135,7 @@ def _null(deterministic: _Record) -> Vector:
     return np.zeros_like(deterministic["lower"]) if null is None else null
 
 
-class _Decoder(Decoder):
+class _Format1Decoder(Decoder):
     """The nodes that format 2 does not have. A record becomes a dict of its fields."""
 
     def value(self, node: Any) -> Any:

@@ -9,14 +9,14 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector, masked_names
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, collected_warnings
 from ppmle.findings import Status
 from ppmle.fitting.fit import maximised
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import arrays_in
 from ppmle.io.search_state import constraint_values, with_history
 from ppmle.model.data.fingerprints import Fingerprints, is_same
-from ppmle.model.label_values import absent
+from ppmle.model.labels import absent
 from ppmle.model.layout import Layout
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
@@ -24,7 +24,6 @@ from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import Starts
-from ppmle.remarks import collected_warnings
 from ppmle.text.wording import listing
 
 # Room for another machine's rounding, as a share of a bound or of a log-likelihood.

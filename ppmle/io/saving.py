@@ -8,7 +8,7 @@ import xarray as xr
 
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.nulls import default_nulls
-from ppmle.fitting.quantities.variables import estimated
+from ppmle.fitting.quantities.selection import estimated
 from ppmle.fitting.result import Fit
 from ppmle.io import container
 from ppmle.io.schema import assembled, end_to_end

@@ -52,7 +52,7 @@ class Holders(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class _Change:
+class _BlockChange:
     """A change to each partition's likelihood, such as other weights."""
 
     function: Callable[[ModelLikelihood], Likelihood]
@@ -72,7 +72,7 @@ class PartitionedLikelihood(Sum):
 
     partitions: Holders
     size: int
-    change: _Change | None = None
+    change: _BlockChange | None = None
 
     def _map[T](
         self, function: Callable[[Likelihood], T], which: Sequence[int] | None = None
@@ -86,7 +86,7 @@ class PartitionedLikelihood(Sum):
 
     def changed_by_block(self, change: Callable[[Likelihood], Likelihood]) -> Likelihood:
         earlier = self.change
-        both = _Change(lambda own: change(earlier.function(own) if earlier else own))
+        both = _BlockChange(lambda own: change(earlier.function(own) if earlier else own))
         return replace(self, change=both)
 
     def thinned(self, factor: int) -> Likelihood | None:
@@ -100,7 +100,9 @@ class PartitionedLikelihood(Sum):
         if self.change or nobs <= subsample.WORTHWHILE * size:
             return None
         share = max(size // len(self.partitions), subsample.FEWEST_ROWS_OF_BLOCK)
-        drawn = _Change(lambda own: subsample.of_block(own.parts, x, moved, share, nobs / size))
+        drawn = _BlockChange(
+            lambda own: subsample.of_block(own.parts, x, moved, share, nobs / size)
+        )
         return Subsample(replace(self, change=drawn), size, is_exact=False)
 
     @cached_property
@@ -120,7 +122,7 @@ class _PartitionedNonsmoothSet:
     size: int
 
     def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        change = _Change(lambda own: own.nonsmooth.smoothed(x, width, frozen=frozen))
+        change = _BlockChange(lambda own: own.nonsmooth.smoothed(x, width, frozen=frozen))
         return PartitionedLikelihood(self.partitions, self.size, change)
 
     @cached_property

@@ -7,7 +7,6 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood import subsample
-from ppmle.likelihood.dense_limits import require_dense_scores
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
@@ -15,11 +14,16 @@ from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.data.impossible_rows import explain_failure
 from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing
 
 # Thinning saves time only from this many rows, and must leave this many for each parameter.
 _THINNED_FROM, _ROWS_PER_PARAMETER = 50_000, 100
+# A fit holds about six matrices of the information's size at once.
+MOST_PARAMETERS = 15_000
+MOST_SCORES = 1_000_000_000
+_COPIES = 6
 
 
 class ModelLikelihood(Total):
@@ -93,3 +97,28 @@ def _likelihood_of(
         return term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows, backend=backend)
     except IMPOSSIBLE as error:
         raise ModelError(explain_failure(graph, term, error)) from None
+
+
+def require_dense_information(space: Space) -> None:
+    if space.size <= MOST_PARAMETERS:
+        return
+    name, where = max(space.slices.items(), key=lambda item: item[1].stop - item[1].start)
+    raise ModelError(
+        f"The model has {space.size:,} parameters, {where.stop - where.start:,} of them in "
+        f"{name}, and the limit is {MOST_PARAMETERS:,}: their information matrix is dense, and "
+        f"working with it would take {_gigabytes(_COPIES * space.size**2)}. Merge levels, or "
+        f"give {name} a prior whose scale is estimated, so that it is integrated out."
+    )
+
+
+def require_dense_scores(n_rows: int, n_parameters: int) -> None:
+    if (count := n_rows * n_parameters) > MOST_SCORES:
+        raise ModelError(
+            f"This needs the score of each of {n_rows:,} rows in each of {n_parameters:,} "
+            f"parameters, which would take {_gigabytes(count)}; the limit is "
+            f"{_gigabytes(MOST_SCORES)}. The model-based errors and the bootstrap need none."
+        )
+
+
+def _gigabytes(numbers: int) -> str:
+    return f"{8 * numbers / 1e9:,.0f} GB"

@@ -1,9 +1,20 @@
-"""Parses the keys by which users name things: a variable, ``beta``, ``beta[age]`` or ``~beta``."""
+"""Reads the keys by which users name things, such as ``beta[age]``, and compares labels by value.
 
+Text would not do. How a date or a duration prints depends on the version of pandas, and a file may
+keep a label's text but not its type.
+"""
+
+import datetime as dt
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ppmle.model.label_values import canonical
+import numpy as np
+import pandas as pd
+
+_TIMES = re.compile(
+    r"(?P<date>\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?([+-]\d\d:\d\d)?)?)"
+    r"|(?P<duration>-?\d+ (nano|micro|milli)?seconds)"
+)
 
 
 def name_of(key: object) -> str:
@@ -47,3 +58,46 @@ def matching(key: str, labels: Sequence[str]) -> list[int]:
 def _loosely(label: str) -> str:
     """By value, and without spaces beside commas and brackets."""
     return re.sub(r"\s*([][,])\s*", r"\1", canonical(label))
+
+
+def canonical(label: object) -> str:
+    """The one spelling of a value, or of a text such as ``mu[2020-03-28]`` with values in it."""
+    return _TIMES.sub(_respelled, str(_standard(label)))
+
+
+def canonical_index(labels: Iterable[object]) -> pd.Index:
+    return pd.Index([canonical(label) for label in labels], dtype=object)
+
+
+def are_same(first: pd.Index, second: pd.Index) -> bool:
+    """Whether they hold the same values in the same order."""
+    return first.equals(second) or canonical_index(first).equals(canonical_index(second))
+
+
+def absent(labels: Iterable[str], others: Iterable[str]) -> list[str]:
+    """The labels whose values are not among the others."""
+    known = set(map(canonical, others))
+    return [label for label in labels if canonical(label) not in known]
+
+
+def _standard(label: object) -> object:
+    """The same value in the one type that stands for its kind."""
+    match label:
+        case tuple():
+            return tuple(map(_standard, label))
+        case dt.date() | np.datetime64():
+            moment = pd.Timestamp(label)
+            return moment.tz_convert("UTC") if moment.tz else moment
+        case dt.timedelta() | np.timedelta64():
+            return pd.Timedelta(label)
+        case np.generic():
+            return label.item()
+    return label
+
+
+def _respelled(time: re.Match[str]) -> str:
+    try:
+        return str(_standard(pd.Timestamp(time[0]) if time["date"] else pd.Timedelta(time[0])))
+    except (ValueError, OverflowError):
+        # It only looks like a time.
+        return time[0]

@@ -13,8 +13,7 @@ import xarray as xr
 
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
-from ppmle.model.label_values import are_same
-from ppmle.model.labels import matching, name_of, owner_of
+from ppmle.model.labels import are_same, matching, name_of, owner_of
 from ppmle.text.wording import listing, suggestion
 
 

@@ -25,8 +25,7 @@ from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
-from ppmle.model.support.bounds import BoundsArgument
-from ppmle.model.support.supports import SupportReader
+from ppmle.model.support.supports import BoundsArgument, SupportReader
 from ppmle.model.terms import Term, evaluable, log_density, row_shape, shape_of
 
 

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import value_ancestors
 from ppmle.graph.analysis.nodes import nodes_of
-from ppmle.model.bambi.adapter import as_pymc_model, is_bambi_model
+from ppmle.model.bambi import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
 from ppmle.model.labels import keys_of
 from ppmle.text.wording import listing, suggestion

@@ -59,7 +59,7 @@ def refit(objective: Objective, warm: Solution, first: Expansion | None = None) 
 
 def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> Solution | None:
     """Plain steps along a regular maximum's axes. None unless they soon reach an inner one."""
-    likelihood, box, basis = objective.likelihood, objective.box, warm.root
+    likelihood, box, basis = objective.likelihood, objective.box, warm.cov_factor
     is_free = basis.shape[1] == box.free.sum() and not objective.conditions
     if not (warm.is_regular and is_free and basis.size):
         return None

@@ -31,12 +31,12 @@ class Solution:
     """``point`` is always finite: where there is no maximum, it is as good as one to rounding.
 
     ``limit`` is the same point with ±inf or a bound for what runs off, and NaN for what the
-    data leave open. ``root @ root.T`` is the inverse information over the regular directions.
+    data leave open. ``cov_factor`` is a factor of the inverse information, where that exists.
     """
 
     point: Vector
     loglik: float
-    root: Matrix
+    cov_factor: Matrix
     limit: Vector
     # Directions in which the likelihood does not fall, one to a column.
     flat: Matrix
@@ -64,9 +64,9 @@ class Solution:
     extrapolated: float = 0.0
 
     @classmethod
-    def regular(cls, point: Vector, loglik: float, root: Matrix) -> "Solution":
+    def regular(cls, point: Vector, loglik: float, cov_factor: Matrix) -> "Solution":
         nothing = np.zeros((point.size, 0))
-        return cls(point, loglik, root, point, nothing, nothing)
+        return cls(point, loglik, cov_factor, point, nothing, nothing)
 
     def leaving_open(self, flat: Matrix) -> "Solution":
         """With these flat directions, and no limit for what they move."""
@@ -80,7 +80,7 @@ class Solution:
     @property
     def se(self) -> Vector:
         """Each coordinate's standard error, or 0 where it has none."""
-        return np.linalg.norm(self.root, axis=1)
+        return np.linalg.norm(self.cov_factor, axis=1)
 
     @property
     def units(self) -> Vector:

@@ -17,7 +17,7 @@ from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, sele
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import IntervalKind, interval_kind
 from ppmle.inference.intervals.wald import critical_z
-from ppmle.model.bambi.adapter import is_bambi_model
+from ppmle.model.bambi import is_bambi_model
 from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Mask, Matrix
+from ppmle.errors import collected_warnings
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.intervals.kinds import PREFERRED, PROFILE, IntervalKind
 from ppmle.posterior.draws.diagnostics import Doubt
-from ppmle.remarks import collected_warnings
 from ppmle.text.wording import listing
 
 # Each profile costs some twenty refits. The work is rows × parameters² × observations.

@@ -95,7 +95,7 @@ def switched_labels(baseline: Baseline, points: Matrix, loglik: Vector) -> Mask:
     switched = np.zeros(baseline.layout.size, dtype=bool)
     if solution.flat.size or not np.isfinite(solution.limit).all():
         return switched
-    se = np.linalg.norm(solution.root, axis=1)
+    se = np.linalg.norm(solution.cov_factor, axis=1)
     se = np.where(se > 0, se, np.inf)
     estimate = baseline.natural(solution.point)
     for start in _suspects(baseline, points, loglik, se):

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates, parameter_estimates
-from ppmle.fitting.quantities.selection import Selection
-from ppmle.fitting.quantities.variables import estimated
+from ppmle.fitting.quantities.selection import Selection, estimated
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.scenario import Scenario
 from ppmle.model.layout import Layout

@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.arrays import Array, Matrix, Vector
-from ppmle.fitting.quantities.latent_summary import latent_summary
+from ppmle.fitting.quantities.latents import latent_summary
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pymc as pm
 
 from ppmle.errors import ModelError
-from ppmle.likelihood.dense_limits import require_dense_information
-from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.plain import ModelLikelihood, require_dense_information
 from ppmle.model.data import validation
 from ppmle.model.latent.detection import read_with_latents
 from ppmle.model.latent.variances import summed_variances

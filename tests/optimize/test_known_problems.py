@@ -32,7 +32,7 @@ def solved(task, start, method="newton", **options):
 
 
 def covariance(solution):
-    return solution.root @ solution.root.T
+    return solution.cov_factor @ solution.cov_factor.T
 
 
 def troubles(solution):

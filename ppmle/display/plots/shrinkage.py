@@ -12,7 +12,7 @@ from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCol
 from ppmle.display.plots.forest import draw_rows, series_style
 from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.latent_summary import latent_summary
+from ppmle.fitting.quantities.latents import latent_summary
 from ppmle.inference.intervals.kinds import WALD
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout

@@ -14,11 +14,10 @@ from ppmle.display.report.contents import Contents, TimeBudget, default_rows
 from ppmle.display.report.figures import plot_blocks
 from ppmle.display.report.table_blocks import table_blocks
 from ppmle.display.sources import Source, results_of
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, collected_warnings
 from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import VarNames
 from ppmle.progress import progress
-from ppmle.remarks import collected_warnings
 from ppmle.text.escaping import one_line
 from ppmle.text.render import as_html
 

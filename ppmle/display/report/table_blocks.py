@@ -7,7 +7,7 @@ import pandas as pd
 from ppmle.display import tables
 from ppmle.display.report.blocks import PageBlock
 from ppmle.display.report.contents import MOST_INTERVALS, Contents
-from ppmle.fitting.quantities.latent_summary import latent_summary
+from ppmle.fitting.quantities.latents import latent_summary
 from ppmle.fitting.result import Fit
 from ppmle.model.layout import Layout
 from ppmle.posterior.result import Comparison, Comparisons, most_shifted

@@ -21,7 +21,7 @@ type Degeneracy = tuple[Matrix, Matrix]
 class Covariance(NamedTuple):
     """A factor over the regular directions, where it fails, and lines for the printed fit."""
 
-    root: Matrix
+    cov_factor: Matrix
     degeneracy: Degeneracy | None = None
     notes: tuple[str, ...] = ()
 

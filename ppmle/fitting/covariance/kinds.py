@@ -55,7 +55,7 @@ def score_variance(problem: Problem, x: Vector, kind: str, basis: Matrix, **opti
 def covariance_of(
     problem: Problem, solution: Solution, kind: str, options: Mapping[str, Any]
 ) -> Covariance:
-    estimator, bread = _estimator(kind, options), solution.root
+    estimator, bread = _estimator(kind, options), solution.cov_factor
     if kind == "observed" or not bread.size:
         return Covariance(bread)
     # Along the columns of the bread the observed information is the identity: no digits are lost.

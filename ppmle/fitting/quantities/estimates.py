@@ -14,7 +14,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.held import held_elements
 from ppmle.optimize.recession import reference_point
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import NaturalValues
+from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 
@@ -60,13 +60,13 @@ def estimates(
     Without a ``covariance``, the errors are those of the observed information.
     """
     x = solution.point
-    value, factor = function.value(x), function.jacobian(x, (covariance or solution).root)
+    value, factor = function.value(x), function.jacobian(x, (covariance or solution).cov_factor)
     found = Estimates(value, factor, ~np.isfinite(value))
     if not solution.is_regular:
         found = _with_troubles(found, function, problem, solution)
     if covariance is None or covariance.degeneracy is None:
         return found
-    slopes = function.jacobian(x, solution.root)
+    slopes = function.jacobian(x, solution.cov_factor)
     return found.without_errors(lacks_robust_error(slopes, covariance.degeneracy))
 
 
@@ -106,7 +106,7 @@ def derived_estimates(
         found = found.without_errors(is_still & _moves_off_bounds(function, box, solution))
     if not problem.conditions:
         return found
-    gross = np.abs(function.jacobian(x)) @ np.abs((covariance or solution).root)
+    gross = np.abs(function.jacobian(x)) @ np.abs((covariance or solution).cov_factor)
     is_still = np.linalg.norm(factor, axis=1) < _CANCELLED_ERROR * np.linalg.norm(gross, axis=1)
     found = replace(found, cov_factor=np.where(is_still[:, None], 0.0, factor))
     is_free = solution.is_on_boundary and ~held_elements(function, x, problem.conditions, box)

@@ -16,7 +16,7 @@ from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.special import Softmax
 
-from ppmle.graph.analysis.linear_forms import linear_form
+from ppmle.graph.analysis.linearity import linear_form
 from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 from ppmle.graph.evaluation.kernels import scalar_kernel
 

@@ -13,7 +13,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import Subtensor
 
-from ppmle.graph.analysis.linear_forms import linear_form
+from ppmle.graph.analysis.linearity import linear_form
 from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.special import LogNormalCdf, log_normal_cdf, stop_gradient

@@ -21,7 +21,7 @@ from scipy.special import log_ndtr
 
 from ppmle.graph import special
 from ppmle.graph.analysis.comparisons import inequality_sides
-from ppmle.graph.analysis.linear_forms import combine, linear_form
+from ppmle.graph.analysis.linearity import combine, linear_form
 from ppmle.graph.analysis.nodes import is_padding, is_real, number, operands, scalar_op, stripped
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program

@@ -51,7 +51,7 @@ def influence(
     """
     problem, solution = fit.engine("Influence")
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
-    x, basis, slopes = solution.point, solution.root, chosen.cov_factor
+    x, basis, slopes = solution.point, solution.cov_factor, chosen.cov_factor
     steps, counts = row_scores(problem, x, basis)
     is_refitted = np.full(counts.size, exact)
     if not exact:

@@ -78,7 +78,7 @@ def information_matrix_test(
 
 def _statistic(problem: Problem, solution: Solution) -> tuple[float, int]:
     """The explained sum of squares of ones, regressed on scores and indicators (Lancaster 1984)."""
-    basis = solution.root
+    basis = solution.cov_factor
     scores, counts = row_scores(problem, solution.point, basis)
     width, n = basis.shape[1] * (basis.shape[1] + 3) // 2, counts.sum()
     if width >= n or width * len(scores) > _MOST_CELLS:

@@ -93,7 +93,7 @@ def _units(first: Fit, second: Fit) -> tuple[Vector, list[Matrix], Vector]:
     engines = [fit.engine("Vuong's test") for fit in (first, second)]
     if "hac" in (first.cov_kind, second.cov_kind):
         raise ModelError("Vuong's test needs independent rows or clusters, which HAC fits lack.")
-    rows = [row_scores(p, s.point, s.root) for p, s in engines]
+    rows = [row_scores(p, s.point, s.cov_factor) for p, s in engines]
     orders = [(*_order(p), counts) for (p, _), (_, counts) in zip(engines, rows, strict=True)]
     if not all(map(np.array_equal, *orders)):
         raise ModelError(

@@ -9,7 +9,7 @@ from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Reference
 from ppmle.model.distribution.structure import is_over_covariances
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import NaturalValues
+from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
@@ -41,7 +41,7 @@ def reference_under(null: Null, solution: Solution) -> Reference:
 def reference_near(null: Null, active: ActiveSet) -> Reference:
     """The same without a restricted fit, judged at one point of the hypothesis."""
     x, likelihood, box = active.x, null.problem.likelihood, null.problem.box
-    value, informed = likelihood.value(x), null.fitted.root.any(axis=1)
+    value, informed = likelihood.value(x), null.fitted.cov_factor.any(axis=1)
     if not np.isfinite(value):
         return active.reference(null.df)
     moved = box.clip(np.where(x + null.unit < box.upper, x + null.unit, x - null.unit))

@@ -64,7 +64,7 @@ class Null:
     @cached_property
     def nearest(self) -> Vector:
         """The point under the hypothesis that the fit's covariance makes most likely."""
-        x, factor, box = self.fitted.point, self.fitted.root, self.problem.box
+        x, factor, box = self.fitted.point, self.fitted.cov_factor, self.problem.box
         with np.errstate(all="ignore"):
             slopes = np.nan_to_num(self.stated.function.jacobian(x, factor), posinf=0, neginf=0)
             move = -factor @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
@@ -115,7 +115,7 @@ class Null:
             )
         if self.fit.covariance is None or (degeneracy := self.fit.covariance.degeneracy) is None:
             return
-        slopes = self.stated.function.jacobian(self.fitted.point, self.fitted.root)
+        slopes = self.stated.function.jacobian(self.fitted.point, self.fitted.cov_factor)
         if (lacking := lacks_robust_error(slopes, degeneracy)).any():
             raise Undefined(why_no_error(self.fit.cov_kind, tested_labels(self.stated, lacking)))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppmle.arrays import Array, Seed
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_same_data
 from ppmle.inference.higher_maximum import handing_over
@@ -26,7 +26,6 @@ from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, require_known_censoring
 from ppmle.problem.starts import usable_start
-from ppmle.remarks import warn
 from ppmle.text.wording import counted
 from ppmle.tolerances import TIED_LOGLIK
 from ppmle.workers import Workers

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
-from ppmle.remarks import warn
+from ppmle.errors import warn
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.wording import counted
 

@@ -13,7 +13,7 @@ from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined, concluded
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.parameters import natural_curvature
+from ppmle.problem.functions.lookup import natural_curvature
 
 # Entries of a pseudo-inverse that are zero but for rounding, in standard errors.
 _ROUNDED_ZERO = 1e-14
@@ -55,7 +55,7 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
 
 def _score(null: Null, solution: Solution, active: ActiveSet) -> float:
     """Split the directions into nuisance and tested, and test what the first leave of the score."""
-    fit, x, nuisance = null.fit, solution.point, solution.root
+    fit, x, nuisance = null.fit, solution.point, solution.cov_factor
     count = nuisance.shape[1]
     own, added = null.normals(x)
     still = axes_of(~null.alternative.box.free).T

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.nulls import crosses, default_nulls
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
@@ -16,7 +16,6 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import names_before_labels, owner_of
 from ppmle.model.layout import Layout
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.remarks import warn
 from ppmle.text.wording import listing, suggestion
 
 type NullValues = Mapping[Any, Any] | float | None

@@ -79,8 +79,8 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
     has_gap = has_gap or any(rejects_any(way[1:-1]) for way in ways)
     if not has_gap and ends == [-np.inf, np.inf]:
         # A ratio's gap can be far narrower than its standard error, and so than a first stride.
-        [slope] = target.function.jacobian(solution.point, solution.root)
-        step = z * solution.root @ slope / np.linalg.norm(slope)
+        [slope] = target.function.jacobian(solution.point, solution.cov_factor)
+        step = z * solution.cov_factor @ slope / np.linalg.norm(slope)
         if 0 < target.se < np.inf and np.isfinite(step).all():
             points = (problem.box.clip(solution.point + stride * step) for stride in _STRIDES)
             has_gap = rejects_any(map(target.function.value, points))

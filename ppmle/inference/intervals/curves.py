@@ -11,7 +11,7 @@ from scipy import stats
 
 from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Vector
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
@@ -22,7 +22,6 @@ from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.profile import Profile, Target
 from ppmle.progress import progress
-from ppmle.remarks import warn
 from ppmle.text.wording import counted, listing, suggestion
 from ppmle.workers import Workers
 
@@ -269,5 +268,5 @@ def _rescaling(profiling: Profiling, cells: Matrix) -> Matrix | float:
         factor = profiling.function.jacobian(solution.point, cov_factor)
         return np.einsum("...i,ij,...j", gaps, np.linalg.inv(factor @ factor.T), gaps)
 
-    plain, robust = wald(solution.root), wald((fit.covariance or solution).root)
+    plain, robust = wald(solution.cov_factor), wald((fit.covariance or solution).cov_factor)
     return np.divide(robust, plain, out=np.ones_like(plain), where=plain > 0)

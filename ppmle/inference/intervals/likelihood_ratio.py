@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from ppmle.arrays import Indices, Matrix, Vector, replaced
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
@@ -19,7 +19,6 @@ from ppmle.optimize.profile import Profile, Target
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.problem.problem import Problem
 from ppmle.progress import progress
-from ppmle.remarks import warn
 from ppmle.text.wording import listing
 from ppmle.workers import Workers, mapping
 
@@ -37,7 +36,7 @@ class Profiling:
         self.function = Stacked([quantity.function for quantity in chosen])
         plain, self.inflation = chosen.se, np.ones(chosen.size)
         if self.fit.cov_kind != "observed":
-            factor = self.function.jacobian(self.solution.point, self.solution.root)
+            factor = self.function.jacobian(self.solution.point, self.solution.cov_factor)
             plain = np.where(np.isnan(chosen.se), np.nan, np.linalg.norm(factor, axis=1))
             with np.errstate(all="ignore"):
                 self.inflation = np.where(plain == 0, 1.0, chosen.se / plain)
@@ -137,7 +136,7 @@ def _jumps(
     boundaries, steps = solution.on_support_boundary, solution.stepped
     if not boundaries.size + steps.size:
         return none, none
-    spread = np.linalg.norm(element.jacobian(x, solution.root))
+    spread = np.linalg.norm(element.jacobian(x, solution.cov_factor))
     switches = [j for j in steps if not spread and _follows_switch(element, problem, x, j)]
     if boundaries.size:
         slopes = element.jacobian(x)[0, boundaries]

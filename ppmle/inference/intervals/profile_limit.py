@@ -112,7 +112,7 @@ class Walk:
             return 0.0
         if 0 < target.se < np.inf:
             return target.se
-        spread = np.linalg.norm(target.function.jacobian(solution.point, solution.root))
+        spread = np.linalg.norm(target.function.jacobian(solution.point, solution.cov_factor))
         travelled = abs(target.function.value(self._profile.search_start)[0] - self._start)
         guesses = (spread * (not solution.flat.size), travelled / 4, abs(self._start) / 4, 0.1)
         least = _LEAST_STEP * abs(self._start)

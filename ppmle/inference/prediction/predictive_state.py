@@ -9,7 +9,7 @@ import numpy as np
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates
-from ppmle.fitting.quantities.latent_estimates import conditional_estimates
+from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.result import Fit
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
@@ -41,7 +41,7 @@ class PredictiveState:
         if new_effects and not self.is_conditional:
             solution = solution.with_bounds_known()
         self.problem, self.solution, self._covariance = problem, solution, fit.covariance
-        self._parameter_factor = (fit.covariance or solution).root
+        self._parameter_factor = (fit.covariance or solution).cov_factor
         self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
         self.point, self.new_effects = latents.point(solution.point), new_effects
         self.graph = latents.graph
@@ -82,7 +82,7 @@ class PredictiveState:
         is_linear = solution.is_regular or (solution.has_level_line and solution.has_one_trouble)
         if not (is_plain and problem.nobs and is_linear):
             return None
-        return problem.nobs, problem.nobs - solution.root.shape[1] + 1
+        return problem.nobs, problem.nobs - solution.cov_factor.shape[1] + 1
 
     def loglik(self, point: Vector) -> float:
         """At a point of ``graph``, to set the size of a step from there."""

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Seed, Vector
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, warn
 from ppmle.findings import Status
 from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
@@ -22,7 +22,6 @@ from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import Refitter, map_replicates
 from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResampler
 from ppmle.model.layout import Layout
-from ppmle.remarks import warn
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing, suggestion
@@ -150,7 +149,7 @@ def bootstrap(
 
     def replicate(rng: np.random.Generator) -> tuple[str, Vector, Vector]:
         drawn = resample(rng)
-        first = drawn.likelihood.expand(solution.point, solution.root)
+        first = drawn.likelihood.expand(solution.point, solution.cov_factor)
         return *refit(drawn, first)[:2], first.score
 
     results = map_replicates(replicate, draws, random_seed, workers, progressbar, "Bootstrap")

@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppmle.arguments import generator
 from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import warn
 from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.quantities.estimates import estimates
@@ -21,7 +22,6 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.problem import Problem
 from ppmle.progress import progress
-from ppmle.remarks import warn
 from ppmle.text.wording import listing
 from ppmle.workers import Workers, mapping
 

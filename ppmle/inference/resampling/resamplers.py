@@ -50,7 +50,7 @@ class CaseResampler:
 
     def __init__(self, problem: Problem, solution: Solution, groups: Any) -> None:
         self._problem, self._solution, self._groups = problem, solution, groups
-        self._scores, self._counts = row_scores(problem, solution.point, solution.root)
+        self._scores, self._counts = row_scores(problem, solution.point, solution.cov_factor)
         self._codes, self._units = None, self._counts
         if groups is not None:
             refusal = "The cluster bootstrap takes one column of groups."

@@ -12,7 +12,7 @@ from scipy.linalg import null_space
 
 from ppmle.arguments import checked_count
 from ppmle.arrays import Mask, Matrix, Seed, Vector, axes_of
-from ppmle.errors import ModelError, PpmleError
+from ppmle.errors import ModelError, PpmleError, collected_warnings
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
@@ -27,7 +27,6 @@ from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import require_in_support
-from ppmle.remarks import collected_warnings
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing
@@ -171,7 +170,7 @@ def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
 
 def _support_moves(resample: ParametricResampler, at_truth: Solution) -> bool:
     """Whether data drawn at the truth are mostly impossible half a standard error away."""
-    nearby = [at_truth.point + k * column for column in at_truth.root.T for k in (0.5, -0.5)]
+    nearby = [at_truth.point + k * column for column in at_truth.cov_factor.T for k in (0.5, -0.5)]
     drawn = [resample(rng) for rng in np.random.default_rng(0).spawn(5)]
     if not (nonsmooth := drawn[0].likelihood.nonsmooth) or not nonsmooth.boundaries:
         return False

@@ -10,11 +10,16 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Indices, Mask, Sparse, Vector
+from ppmle.arrays import Indices, Mask, Sparse, Vector, replaced
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.scalars import NotByRows
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
-from ppmle.likelihood.marginal.elimination import SMALL_BLOCK, Elimination, SparseCholesky
+from ppmle.likelihood.marginal.elimination import (
+    SMALL_BLOCK,
+    Elimination,
+    SparseCholesky,
+    pairs_within,
+)
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
@@ -33,6 +38,8 @@ _NEAR_MODE = 1e-3
 _SUFFICIENT_GAIN = 1e-4
 # Two informations differ by rounding alone within these shares of each entry, and of the largest.
 _SAME_ENTRY, _SAME_MATRIX = 1e-11, 1e-13
+# An element that holds more latents than this is quicker to solve for than to look up in pairs.
+_MOST_LOOKED_UP = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,3 +243,26 @@ def _graphs(term: Term, split: Split) -> RowGraphs | ProductGraphs:
         return RowGraphs(term, split)
     except NotByRows:
         return ProductGraphs(term, split)
+
+
+def latent_variance(joint: Joint, mode: Mode, slopes: Sparse) -> Vector:
+    """diag(J H⁻¹ Jᵀ), for a Jacobian J in the latents."""
+    counts = np.diff(slopes.indptr)
+    is_solved = counts > _MOST_LOOKED_UP
+    owners = np.repeat(np.arange(counts.size), counts)
+    kept = ~is_solved[owners]
+    owners, latents, entries = owners[kept], slopes.indices[kept], slopes.data[kept]
+    first, second = pairs_within(owners)
+    slots = joint.plan.slots(latents[first], latents[second])
+    products = entries[first] * entries[second] * mode.factor.inverse[slots]
+    products *= np.where(first == second, 1, 2)
+    variance = np.bincount(owners[first], products, counts.size).astype(float)
+    # Latents of different clusters have no slot because they are independent.
+    clusters = joint.cluster_of_latent[latents]
+    is_unknown = (slots == joint.plan.size - 1) & (clusters[first] == clusters[second])
+    is_solved[owners[first[is_unknown]]] = True
+    for row in np.flatnonzero(is_solved).tolist():
+        own = slice(*slopes.indptr[row : row + 2])
+        vector = replaced(np.zeros(slopes.shape[1]), slopes.indices[own], slopes.data[own])
+        variance[row] = vector @ mode.factor.solve(vector)
+    return np.maximum(variance, 0.0)

@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppmle.graph.blackbox import BlackBox
+from ppmle.graph.special import BlackBox
 
 
 def is_user_defined(op: Op) -> bool:

@@ -26,10 +26,7 @@ class Sampler:
     """Draws the ``latents`` and then the responses, each given those before it."""
 
     def __init__(
-        self,
-        graph: ModelGraph,
-        latents: Sequence[Term] = (),
-        terms: Sequence[Term] | None = None,
+        self, graph: ModelGraph, latents: Sequence[Term] = (), terms: Sequence[Term] | None = None
     ) -> None:
         self._space = graph.space
         responses = data_terms(graph) if terms is None else terms

@@ -1,6 +1,9 @@
-"""Reads the support of a prior, which is all that a prior contributes to a fit."""
+"""A parameter's support: all that its prior lends to a fit, unless ``bounds=`` replaces it."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,13 +14,16 @@ from pymc.logprob.transforms import CircularTransform, IntervalTransform, Simple
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Array
+from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import has_named_dims
 from ppmle.model.distribution.structure import is_discrete
+from ppmle.model.layout import Field, Layout
 from ppmle.model.support import charts
 from ppmle.model.support.charts import full_limits
 from ppmle.model.support.prior_bounds import UNBOUNDED, Bounds, BoundsReader, fixed, intersection
 from ppmle.model.support.transforms import default_steps, is_elementwise, kind, kinds, steps_of
+from ppmle.text.wording import listing
 
 
 class SupportReader(BoundsReader):
@@ -93,3 +99,43 @@ def _structured(rv: Variable, step: Transform, shape: tuple[int, ...]) -> charts
     if own is transforms.CholeskyCovTransform:
         return charts.CovarianceMatrix(shape)
     return None
+
+
+class BoundsArgument:
+    """``{name or label: (lower, upper)}``, where None means no bound."""
+
+    def __init__(self, bounds: Mapping[Any, Any], fields: Sequence[Field]) -> None:
+        if not isinstance(bounds, Mapping):
+            raise ModelError(f"bounds takes a dict from names to (lower, upper), not {bounds!r}.")
+        layout = Layout(tuple(fields))
+        sides: tuple[dict, dict] = ({}, {})
+        for key, pair in bounds.items():
+            if not isinstance(pair, Sequence | np.ndarray) or len(pair) != 2:
+                raise ModelError(f"bounds: {key} needs a pair (lower, upper), not {pair!r}.")
+            for side, value, absent in zip(sides, pair, (-np.inf, np.inf), strict=True):
+                side[key] = absent if value is None else value
+        lower, upper = (layout.fill(np.full(layout.size, np.nan), s, "bounds") for s in sides)
+        if (empty := np.flatnonzero(lower >= upper)).size:
+            raise ModelError(
+                f"bounds: the lower bound of {listing(layout.labels[k] for k in empty)} is not "
+                "below the upper. To hold a parameter at one value, use fixed=."
+            )
+        self._lower, self._upper = layout.split(lower), layout.split(upper)
+
+    def apply(self, field: Field, chart: charts.Chart) -> charts.Chart:
+        lower, upper = self._lower[field.name], self._upper[field.name]
+        given = ~np.isnan(lower)
+        if not given.any():
+            return chart
+        if isinstance(chart, charts.Interval):
+            kind = charts.Integers if isinstance(chart, charts.Integers) else charts.Interval
+            return kind(np.where(given, lower, chart.lower), np.where(given, upper, chart.upper))
+        if isinstance(chart, charts.MovingInterval) and given.all():
+            return charts.Interval(lower, upper)
+        is_uniform = given.all() and np.unique(lower).size == np.unique(upper).size == 1
+        if isinstance(chart, charts.Ordered) and is_uniform:
+            return replace(chart, lower=float(lower.max()), upper=float(upper.max()))
+        raise ModelError(
+            f"bounds: the elements of {field.name} are tied to each other or to other parameters, "
+            "so they cannot be bounded one by one. Use constraints= for that."
+        )

@@ -166,7 +166,7 @@ def _lifted(
     x, pivots = lift(solution.point), elimination.pivots
     cov_factor, flat, nonsmooth = (
         elimination.exact_directions(x, directions)
-        for directions in (solution.root, solution.flat, solution.nonsmooth)
+        for directions in (solution.cov_factor, solution.flat, solution.nonsmooth)
     )
     trail = tuple(map(lift, solution.trail))
     limit = solution.limit.copy()
@@ -187,7 +187,7 @@ def _lifted(
     return replace(
         solution,
         point=x,
-        root=cov_factor,
+        cov_factor=cov_factor,
         limit=limit,
         flat=flat,
         nonsmooth=nonsmooth,

@@ -188,7 +188,7 @@ class _RidgeProfile:
         else:
             column = np.nan_to_num(likelihood.expand(nearest.point).information[:, lead])
             slopes = box.slopes(nearest.point)[0]
-            tangent = -nearest.root @ (column @ nearest.root) * slopes[lead] / slopes
+            tangent = -nearest.cov_factor @ (column @ nearest.cov_factor) * slopes[lead] / slopes
             moves = [np.nan_to_num(tangent) * (target - u[lead])]
             # A power law is straight in the logarithms of the coordinates that have no bound.
             per_stride = tangent * sense * self.stride * self._offset(u)
@@ -249,7 +249,7 @@ def _with_kinks_known(likelihood: Likelihood, found: Solution, box: Box) -> Solu
         return found
     smooth = box.off_bounds(found.point) & ~found.nonsmooth.any(axis=1)
     information = np.nan_to_num(likelihood.expand(found.point).information)
-    return replace(found, root=whitening_of(information, smooth).cov_factor)
+    return replace(found, cov_factor=whitening_of(information, smooth).cov_factor)
 
 
 def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead: int) -> Solution:

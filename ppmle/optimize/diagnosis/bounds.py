@@ -46,10 +46,10 @@ def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vec
     at_edge = np.concatenate(list(solution.troubles.values()))
     if at_edge.size > _MOST_TRIED or (np.count_nonzero(solution.flat, axis=0) > 1).any():
         return None
-    used = solution.root.any(axis=1)
+    used = solution.cov_factor.any(axis=1)
     for j in at_edge[box.bounded[at_edge]] if used.any() else ():
         x, loss = _moved_in(likelihood, solution, box, j)
-        regained = np.sum((likelihood.score(x)[used] @ solution.root[used]) ** 2) / 2
+        regained = np.sum((likelihood.score(x)[used] @ solution.cov_factor[used]) ** 2) / 2
         if LEVEL_LOGLIK < loss / 2 < regained < 2 * loss:
             best = maximize(likelihood, x, box.holding(j, x), Settings(max_iterations=30))
             if best.value > solution.loglik - LEVEL_LOGLIK:

@@ -29,7 +29,7 @@ def line_solution(end: FlatEnd) -> Solution | None:
         gap = abs(end.likelihood.value(point) - end.value)
         if LEVEL_LOGLIK < gap < NEGLIGIBLE_LOGLIK and not end.likelihood.has_exact_information:
             # Differences give the direction to a few digits only; a Newton step restores them.
-            cov_factor = end.undiagnosed.root
+            cov_factor = end.undiagnosed.cov_factor
             point = end.box.clip(point + cov_factor @ (end.likelihood.score(point) @ cov_factor))
             gap = abs(end.likelihood.value(point) - end.value)
         if not gap < LEVEL_LOGLIK + NOISE_MULTIPLE * min(end.explorer.noise(point), TIED_LOGLIK):

@@ -228,7 +228,9 @@ def _is_maximum(
                 return change < 0
         return False
 
-    if not all(falls(sense * direction) for direction in found.root.T[-20:] for sense in (1, -1)):
+    if not all(
+        falls(sense * direction) for direction in found.cov_factor.T[-20:] for sense in (1, -1)
+    ):
         return False
     _, score, information = likelihood.expand(x)
     smooth = box.off_bounds(x) & ~on_boundary & ~kinked

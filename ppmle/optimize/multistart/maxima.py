@@ -125,7 +125,7 @@ class Maxima:
         return bool((sizes**2 / squares < _FEWEST_ROWS).any())
 
     def _log_mass(self, solution: Solution) -> float:
-        cov_factor = solution.root / self.box.slopes(solution.point)[0][:, None]
+        cov_factor = solution.cov_factor / self.box.slopes(solution.point)[0][:, None]
         return solution.loglik + float(np.linalg.slogdet(cov_factor[self.box.free])[1])
 
 

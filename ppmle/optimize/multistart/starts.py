@@ -62,7 +62,7 @@ def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | N
     if found and found.highest.on_support_boundary.size:
         return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
-        moved = best.point + best.root @ irregular(best.root.shape[1])
+        moved = best.point + best.cov_factor @ irregular(best.cov_factor.shape[1])
         if box.contains(moved):
             return objective.likelihood.subsample(nobs, best.point, moved)
     return objective.likelihood.subsample(nobs, *jitters(box.interior(start), box, (0.1, 0.1)))

@@ -82,7 +82,7 @@ class _VarianceProfile:
         self._u = self._log_scale.unconstrain(solution.point)
         self._slopes = self._log_scale.slopes(solution.point)[0]
         # The variance's standard error on the log scale, or 0 if it has none.
-        self._se = np.linalg.norm(solution.root[j]) / self._slopes[j]
+        self._se = np.linalg.norm(solution.cov_factor[j]) / self._slopes[j]
         self._is_sharp = 0 < self._se < _SHARP
         # The change in log-likelihood below which it counts as zero. Variances may share effects.
         self.level = _LEVEL * objective.n_effects[j] / np.count_nonzero(objective.n_effects)
@@ -108,7 +108,7 @@ class _VarianceProfile:
     @cached_property
     def _covariance(self) -> Matrix:
         """That of the other coordinates on their log scales, with this one held."""
-        cov_factor, j = self.solution.root, self.coordinate
+        cov_factor, j = self.solution.cov_factor, self.coordinate
         if (own := cov_factor[j]).any():
             cov_factor = cov_factor - np.outer(cov_factor @ own, own) / (own @ own)
         moving = self._log_scale.free & (np.arange(len(cov_factor)) != j)

@@ -56,14 +56,14 @@ class Predictor:
 
     @cached_property
     def _given_function(self) -> Matrix:
-        cov_factor = self.solution.root
+        cov_factor = self.solution.cov_factor
         return cov_factor - self._tangent @ self.function.jacobian(self.solution.point, cov_factor)
 
     @cached_property
     def _tangent(self) -> Matrix:
         """The regression of the coordinates on the function; along a ridge, the ridge itself."""
         solution = self.solution
-        directions = solution.flat if solution.flat.size and self.is_open else solution.root
+        directions = solution.flat if solution.flat.size and self.is_open else solution.cov_factor
         slopes = self.function.jacobian(solution.point, directions)
         return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
 

@@ -11,7 +11,7 @@ import xarray as xr
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
 from ppmle.fitting.datatree import APPROXIMATION, SAMPLE_DIMS
-from ppmle.model.label_values import canonical_index
+from ppmle.model.labels import canonical_index
 from ppmle.model.layout import Field, Layout, is_count
 from ppmle.text.wording import listing
 

@@ -10,7 +10,7 @@ from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.data.original import original_data
-from ppmle.model.label_values import absent, canonical_index
+from ppmle.model.labels import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.solution import SearchFailed, Solution

@@ -12,7 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.marginal import legendre
-from ppmle.likelihood.marginal.conditional import latent_variance
+from ppmle.likelihood.marginal.joint import latent_variance
 from ppmle.likelihood.marginal.marginal import Rule
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution

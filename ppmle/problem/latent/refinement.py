@@ -13,11 +13,7 @@ from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
 from ppmle.problem.latent.quadrature import allows_legendre, finer_rules, marginal, with_rule
-from ppmle.problem.latent.separation import (
-    infinite_spread,
-    infinite_variance,
-    separating_variances,
-)
+from ppmle.problem.latent.separation import infinite_spread, infinite_variance, separating_variances
 from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts
@@ -114,9 +110,9 @@ def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: S
 
 def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
     """How far a finer rule would move the estimates, in standard errors, and the maximum."""
-    x, root = solution.point, solution.root
-    used = root.any(axis=1)
-    step = root[used] @ (finer.likelihood.score(x)[used] @ root[used])
+    x, cov_factor = solution.point, solution.cov_factor
+    used = cov_factor.any(axis=1)
+    step = cov_factor[used] @ (finer.likelihood.score(x)[used] @ cov_factor[used])
     shift = np.max(np.abs(step) / solution.se[used], initial=0)
     gap = abs(finer.likelihood.value(x) - solution.loglik)
     return float(np.nan_to_num(shift, nan=np.inf)), gap

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from ppmle.model.label_values import are_same
-from ppmle.model.labels import matching
+from ppmle.model.labels import are_same, matching
 from ppmle.model.layout import Field
 from ppmle.posterior.draws.reading import aligned
 

@@ -1,22 +1,59 @@
 """Estimates of the latents and of what depends on them, with their errors as predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from numbers import Real
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from scipy.special import ndtri
 
 from ppmle.arrays import Vector
+from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import Estimates, estimates
+from ppmle.fitting.result import Fit
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout
 from ppmle.model.roles import free_variables_in
+from ppmle.model.var_names import chosen_elements
 from ppmle.optimize.solution import Solution
 from ppmle.problem.latent.interface import Conditional, conditional
 from ppmle.problem.problem import Problem
 
 # In standard errors: what moves by less while a parameter runs off has reached its limit.
 _SETTLED = 1e-4
+
+
+def latent_summary(
+    fit: Fit, var_names: str | Sequence[str] | None = None, *, ci_prob: float = 0.95
+) -> pd.DataFrame:
+    """The conditional modes of what was integrated out, with standard errors and intervals.
+
+    A standard error is that of the mode as a prediction of the effect. It includes the
+    uncertainty of the parameters.
+
+    Args:
+        fit: A fit with random effects.
+        var_names: Names or labels, of latents or of the group effects made from them.
+        ci_prob: The probability of each interval, which is symmetric about the mode.
+
+    Returns:
+        A row for each element, with the columns ``mode``, ``se``, ``lower`` and ``upper``.
+    """
+    if not fit.latent.data_vars:
+        raise ModelError("Nothing was integrated out of this fit, so it has no conditional modes.")
+    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+        raise ModelError(f"ci_prob must be between 0 and 1, not {ci_prob!r}.")
+    layout = Layout.of_dataset(fit.latent)
+    mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
+    reach = ndtri(0.5 + ci_prob / 2) * se
+    columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
+    table = pd.DataFrame(columns, layout.labels)
+    unknown = "var_names: {key} is no latent. {hint}"
+    chosen = chosen_elements(keys_of(var_names), layout.names, layout.__getitem__, unknown)
+    return table.iloc[[layout.slices[name].start + k for name in chosen for k in chosen[name]]]
 
 
 def conditional_estimates(
@@ -36,7 +73,7 @@ def conditional_estimates(
     factor, undefined, trail = found.cov_factor, found.is_undefined, solution.trail
     if solution.runs_away and solution.has_one_trouble and len(trail) >= 2:
         # A log scale that runs off as its effects vanish leaves the errors of the rest intact.
-        plain = quantity.jacobian(solution.point, (covariance or solution).root)
+        plain = quantity.jacobian(solution.point, (covariance or solution).cov_factor)
         drift = np.abs(quantity.value(trail[-1]) - quantity.value(trail[0]))
         is_settled = np.isfinite(found.value) & (drift < _SETTLED * np.linalg.norm(plain, axis=1))
         factor, undefined = np.where(is_settled[:, None], plain, factor), undefined & ~is_settled
