@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from ppmle.arrays import Vector, masked_names
 from ppmle.errors import ModelError
@@ -11,6 +12,7 @@ from ppmle.graph.analysis.size_limits import TooDense
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
+from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of, owner_of
 from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy
@@ -18,10 +20,12 @@ from ppmle.model.latent.nonsmooth import nonsmooth_terms
 from ppmle.model.latent.variances import latent_variances
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
+from ppmle.problem.groups import cluster_sums
 from ppmle.problem.latent.quadrature import checked_rule, marginal
 from ppmle.problem.latent.random_effects import RandomEffects
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
+from ppmle.problem.rows import first_axis_positions
 from ppmle.problem.weights import term_weights
 from ppmle.text.wording import listing
 
@@ -38,6 +42,8 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
         )
     weights = [] if options.weights is None else term_weights(graph, options)
     joint, space = _joint(hierarchy, effects, weights, options.backend), hierarchy.parameters
+    if options.weights is not None and not np.isin(options.weights, (0, 1)).all():
+        _require_shared_latents(graph, joint, options.weights)
     likelihood = MarginalLikelihood(joint, checked_rule(joint, options.quadrature or 1))
     box, variances = Box(*space.box), latent_variances(hierarchy)
     return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
@@ -79,6 +85,22 @@ def _joint(
             f"Integrating out {names} needs the second derivatives of the density in them, and "
             f"PyTensor has none here ({error})."
         ) from None
+
+
+def _require_shared_latents(graph: ModelGraph, joint: Joint, weights: Vector) -> None:
+    """A weight repeats a row inside the integral, so its copies share the row's latents."""
+    # Observations side by side that have one weight are one row, such as a pattern of answers.
+    rows = np.unique(np.c_[first_axis_positions(graph), weights], axis=0, return_inverse=True)[1]
+    reach = sparse.vstack([term.dependence for term in joint.terms], format="csr")[: rows.size]
+    n_rows = (cluster_sums(reach, np.ones(rows.size), rows) > 0).sum(axis=0)
+    missing, slices = missing_names(graph.model), joint.split.inner.slices
+    for name in joint.hierarchy.latents:
+        if name in missing or n_rows[slices[name]].max(initial=0) == 1:
+            raise ModelError(
+                f"weights: each value of {name} belongs to a single row and is integrated out. "
+                "The copies of a weighted row would share that value, where separate observations "
+                "have one each. Repeat the rows in the data instead."
+            )
 
 
 def _require_not_named(latents: list[str], options: Options) -> None:

@@ -184,6 +184,25 @@ def test_weights_count_observations_inside_the_integral():
     assert fit.loglik == pytest.approx(gaussian(Y[rows], mu, cov))
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("kind", ["covariate", "cells", "overdispersion", "patterns"])
+def test_weights_are_refused_where_copies_would_share_a_latent_of_their_own(kind):
+    table = Y.reshape(12, 6)
+    gaps = np.ma.masked_array(table, np.eye(12, 6) * (np.arange(6) < 2))
+    with pm.Model():
+        mu, tau = pm.Normal("mu"), pm.HalfNormal("tau")
+        if kind == "covariate":
+            pm.Normal("y", pm.Normal("x", mu, tau, observed=gaps[:, :1]), observed=table)
+        elif kind == "cells":
+            pm.MvNormal("y", mu * np.ones(6), np.eye(6) + tau, observed=gaps)
+        elif kind == "overdispersion":
+            pm.Poisson("y", pm.math.exp(pm.Normal("u", mu, tau, shape=12)), observed=np.arange(12))
+        else:
+            pm.Bernoulli("y", logit_p=pm.Normal("u", mu, tau, shape=(12, 1)), observed=table > 0)
+        with pytest.raises(ppmle.ModelError, match="belongs to a single row"):
+            ppmle.fit(weights=np.arange(12) % 3 + 1)
+
+
 def test_collinear_fixed_effects_are_diagnosed():
     with pm.Model() as model:
         u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("tau"), shape=12)
