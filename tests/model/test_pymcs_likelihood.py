@@ -344,3 +344,16 @@ def test_a_vector_with_dims_takes_an_initval(module, initval):
         pm.Normal("y", getattr(mean, "values", mean), 1, observed=Y.reshape(20, 2))
         estimates = ppmle.fit().estimate["mean"]
     assert list(estimates) == pytest.approx(Y.reshape(20, 2).mean(axis=0))
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_each_element_keeps_its_own_bounds_beside_one_that_moves(sign):
+    with pm.Model() as model:
+        edge = pm.Normal("edge")
+        pm.Normal("w", edge, 1, observed=[0.0, 0.2])
+        moving = pt.stack([edge, edge, -sign * np.inf, -sign * np.inf])
+        lower, upper = [moving, sign * np.array([2, np.inf, 2, np.inf])][::sign]
+        m = pm.TruncatedNormal("m", 0, 1, lower=lower, upper=upper, initval=np.full(4, sign * 1.0))
+        pm.Normal("y", m, 1, observed=sign * np.array([4.0, 4.0, 4.0, -4.0]))
+    agree(ppmle.fit(model, latent=[]).estimate, edge=0.1, m=sign * np.array([2, 4, 2, -4]))

@@ -13,9 +13,9 @@ from pymc.distributions.transforms import Transform
 from pymc.logprob.transforms import CircularTransform, IntervalTransform, SimplexTransform
 from pytensor.graph.basic import Variable
 
-from ppmle.arrays import Array
+from ppmle.arrays import Array, Mask
 from ppmle.errors import ModelError
-from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import has_named_dims
 from ppmle.model.distribution.structure import is_discrete
 from ppmle.model.layout import Field, Layout
@@ -46,7 +46,7 @@ class SupportReader(BoundsReader):
         chart = None
         match [step for step in steps if not is_elementwise(step)]:
             case []:
-                chart = _interval(start.shape, self._narrowed(rv, extra, start))
+                chart = _interval(start.shape, self._narrowed(rv, extra, start), self.known)
             case [transforms.Ordered() as order]:
                 chart = _ordered(start.shape, order, self._narrowed(rv, extra, start))
             case [step] if len(steps) == 1:
@@ -66,16 +66,25 @@ class SupportReader(BoundsReader):
         return charts.Transformed(transform, inputs, box, limits)
 
 
-def _interval(shape: tuple[int, ...], bounds: Bounds) -> charts.Chart:
+def _interval(shape: tuple[int, ...], bounds: Bounds, known: Values) -> charts.Chart:
     limits = full_limits(shape, *fixed(bounds))
     if not any(isinstance(x, Variable) for x in bounds):
         return charts.Interval(*limits)
-    has_lower, has_upper = (isinstance(x, Variable) or np.isfinite(x).all() for x in bounds)
     lower, upper = map(pt.as_tensor, bounds)
-    if has_lower and has_upper:
-        return charts.MovingInterval(lower, upper - lower, full_limits(shape, 0, 1), limits)
-    origin, sign = (lower, 1.0) if has_lower else (upper, -1.0)
-    return charts.MovingInterval(origin, pt.constant(sign), full_limits(shape, 0, np.inf), limits)
+    # Either bound, fixed or moving, may be infinite for only some of the elements.
+    has_lower, has_upper = (~np.isinf(x) for x in evaluate([lower, upper], known))
+    origin = _where(has_lower, lower, _where(has_upper, upper, pt.zeros(())))
+    has_both, sign = has_lower & has_upper, np.where(has_upper, -1.0, 1.0)
+    span = _where(has_both, upper - lower, pt.constant(sign))
+    ends = np.where(has_lower | has_upper, 0, -np.inf), np.where(has_both, 1, np.inf)
+    return charts.MovingInterval(origin, span, full_limits(shape, *ends), limits)
+
+
+def _where(mask: Mask, chosen: Variable, other: Variable) -> Variable:
+    """With no switch unless one is needed, as it would hide the graph's form."""
+    if mask.all():
+        return chosen
+    return pt.where(mask, chosen, other) if mask.any() else other
 
 
 def _ordered(shape: tuple[int, ...], order: Transform, bounds: Bounds) -> charts.Chart | None:
