@@ -118,11 +118,8 @@ class LogRising(VectorisedOp):
 
 def by_table(function: Callable[[Array], Array], x: Array) -> Array:
     """A costly function of many small counts, computed once for each count."""
-    if (
-        np.size(x) < _TABLE_FROM
-        or x.flat[0] % 1
-        or not 0 <= x.min() <= (top := x.max()) < x.size / 4
-    ):
+    may_repay = np.size(x) >= _TABLE_FROM and x.flat[0] % 1 == 0
+    if not (may_repay and 0 <= x.min() <= (top := x.max()) < x.size / 4):
         return function(x)
     counts = x.astype(np.intp)
     return function(np.arange(top + 1)).take(counts) if (counts == x).all() else function(x)

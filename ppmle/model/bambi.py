@@ -191,7 +191,12 @@ class _Centring(Transform):
 
 def _require_faithful_model(spec: Any) -> None:
     """Refuses a model whose PyMC model is not the one that its formula describes."""
-    _require_same_rows(spec)
+    first, *others = (part.design.data.index for part in spec.conditional_parameters.values())
+    if not all(map(first.equals, others)):
+        raise ModelError(
+            "With dropna=True, Bambi drops other rows for each of the formulas of "
+            f"{listing(spec.conditional_parameters)}. Drop the incomplete rows beforehand."
+        )
     _require_used_levels(spec)
     response = spec.response_term
     if response.is_censored and response.data.shape[1] > 2:
@@ -207,15 +212,6 @@ def _require_faithful_model(spec: Any) -> None:
     for component in spec.conditional_parameters.values():
         for term in component.common_terms.values():
             _require_no_overflow(term, component.design.data)
-
-
-def _require_same_rows(spec: Any) -> None:
-    first, *others = (part.design.data.index for part in spec.conditional_parameters.values())
-    if not all(map(first.equals, others)):
-        raise ModelError(
-            "With dropna=True, Bambi drops other rows for each of the formulas of "
-            f"{listing(spec.conditional_parameters)}. Drop the incomplete rows beforehand."
-        )
 
 
 def _require_used_levels(spec: Any) -> None:

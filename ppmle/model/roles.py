@@ -49,7 +49,13 @@ def assign_roles(model: pm.Model, likelihood: Any = None, priors: Sequence[str] 
             f"There is nothing to estimate: the likelihood of {listing(t.name for t in terms)} "
             "depends on no free variable."
         )
-    _require_full_data(model, terms)
+    for term in terms:
+        graphs = [term, model.rvs_to_values.get(term, term)]
+        if nodes_of(graphs, (MinibatchOp, MinibatchRandomVariable)):
+            raise ModelError(
+                f"{term.name} uses pm.Minibatch or total_size, which make the likelihood random "
+                "or rescale it. Declare the model on the full data, without them."
+            )
     if single := [rv.name for rv in parameters if rv.type.dtype in ("float32", "float16")]:
         raise ModelError(
             f"{listing(single)} would be estimated in single precision, which is too coarse for "
@@ -110,13 +116,3 @@ def _potential_advice(model: pm.Model, everything: list[str]) -> str:
         f"part of the likelihood or of the prior. Pass likelihood={everything!r} if it is part of "
         f"the likelihood, or {alternative}."
     )
-
-
-def _require_full_data(model: pm.Model, terms: list[Variable]) -> None:
-    for term in terms:
-        graphs = [term, model.rvs_to_values.get(term, term)]
-        if nodes_of(graphs, (MinibatchOp, MinibatchRandomVariable)):
-            raise ModelError(
-                f"{term.name} uses pm.Minibatch or total_size, which make the likelihood random "
-                "or rescale it. Declare the model on the full data, without them."
-            )

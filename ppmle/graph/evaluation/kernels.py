@@ -69,20 +69,12 @@ def choose(condition: Array, a: Array, b: Array) -> Array:
     return ((first ^ other) * condition ^ other).view(np.float64)
 
 
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
 def _log1mexp(x: Array) -> Array:
     return choose(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 def _multiply_absorbing(*factors: Array) -> Array:
     return np.where(reduce(np.logical_or, [f == 0 for f in factors]), 0.0, multiply(*factors))
-
-
-def _divide_absorbing(top: Array, bottom: Array) -> Array:
-    return np.where(top == 0, 0.0, top / bottom)
 
 
 def _matmul_absorbing(left: Array, right: Array) -> Array:
@@ -98,7 +90,7 @@ def _matmul_absorbing(left: Array, right: Array) -> Array:
 # must not spoil the result with its NaN.
 ABSORBING: dict[Kernel, Kernel] = {
     multiply: _multiply_absorbing,
-    np.divide: _divide_absorbing,
+    np.divide: lambda top, bottom: np.where(top == 0, 0.0, top / bottom),
     np.matmul: _matmul_absorbing,
 }
 
@@ -112,7 +104,7 @@ _SCALAR: dict[type, Kernel] = {
     ps.Switch: choose,
     ps.RoundHalfAwayFromZero: lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
     psm.Softplus: psm.softplus.impl,
-    psm.Sigmoid: _sigmoid,
+    psm.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     psm.Log1mexp: _log1mexp,
     LogComplement: _log1mexp,
     psm.GammaLn: partial(by_table, partial(log_gamma_derivative, 0)),

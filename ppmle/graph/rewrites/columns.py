@@ -33,7 +33,7 @@ class _Columns:
 
     def __init__(self) -> None:
         self.column = cache(self._column)
-        self._within = cache(_within)
+        self._within = cache(lambda index, start, end: pt.clip(index, start, end - 1) - start)
 
     def rewritten(self, node: Apply) -> Variable | None:
         op, x = node.op, node.inputs[0] if node.inputs else None
@@ -95,10 +95,6 @@ class _Columns:
             return self._of_joined(rest, index, end)
         own = self.column(first, self._within(index, start, end))
         return pt.switch(index < end, own, self._of_joined(rest, index, end)) if rest else own
-
-
-def _within(index: Variable, start: int, end: int) -> Variable:
-    return pt.clip(index, start, end - 1) - start
 
 
 def _is_matrix(x: Variable) -> bool:

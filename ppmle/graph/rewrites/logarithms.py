@@ -13,7 +13,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax
 from pytensor.tensor.subtensor import Subtensor
 
-from ppmle.graph.analysis.linearity import linear_form
+from ppmle.graph.analysis.linearity import linear_form, summands
 from ppmle.graph.analysis.nodes import REARRANGING, operands, scalar_op
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.special import LogNormalCdf, log_normal_cdf, stop_gradient
@@ -131,22 +131,14 @@ def _as_cdf(constant: float, factor: float, atom: Variable) -> tuple | None:
 
 def _log_inside(constant: float, factor: float, atom: Variable) -> Variable | None:
     """Take the logarithm before indexing, joining or choosing, where that helps."""
-    node = atom.owner
-    if operands(atom, REARRANGING):
-        positions = range(1)
-    elif operands(atom, ps.Switch):
-        positions = range(1, 3)
-    elif operands(atom, (Join, MakeVector)):
-        positions = range(len(node.inputs))
-    else:
+    if not (inputs := operands(atom, (*REARRANGING, Join, MakeVector, ps.Switch))):
         return None
-    logs = [exact_log(node.inputs[k], constant, factor) for k in positions]
-    if all(x is None or operands(x, ps.Log1p) for x in logs):
+    logs = {k: exact_log(inputs[k], constant, factor) for k in summands(atom.owner)}
+    if all(x is None or operands(x, ps.Log1p) for x in logs.values()):
         return None
-    inputs = list(node.inputs)
-    for k, better in zip(positions, logs, strict=True):
+    for k, better in logs.items():
         inputs[k] = _log(inputs[k], constant, factor) if better is None else better
-    return node.op(*inputs)
+    return atom.owner.op(*inputs)
 
 
 def _log_of_product(atom: Variable) -> Variable | None:

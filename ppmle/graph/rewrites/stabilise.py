@@ -141,9 +141,7 @@ def _constant_at_infinity(incomplete: Variable) -> Variable:
 def _is_infinite(x: Variable) -> bool:
     if (value := number(x)) is not None:
         return bool(np.isinf(value))
-    passing = operands(x, (ps.Add, ps.Sub, ps.Neg, ps.Mul, ps.TrueDiv))
-    if isinstance(scalar_op(x), ps.TrueDiv):
-        passing = passing[:1]
+    passing = operands(x, (ps.Add, ps.Sub, ps.Neg, ps.Mul)) or operands(x, ps.TrueDiv)[:1]
     return any(_is_marked_infinite(operand) for operand in passing)
 
 
@@ -192,37 +190,22 @@ def _better_sum(output: Variable) -> Variable | None:
         [(atom, factor)] = atoms.items()
         if constant == -factor and (exponent := operands(atom, ps.Exp)):
             return factor * pt.expm1(exponent[0])
-    gammas = [atom for atom in atoms if operands(atom, psm.GammaLn)]
-    pairs = [
-        (top, bottom)
-        for top, bottom in permutations(gammas, 2)
-        if atoms[top] == -atoms[bottom] and _is_rising(top, bottom)
-        if atoms[top] > 0 or _differ_by_counts(top, bottom)
-    ]
-    if not pairs:
-        return None
-    top, bottom = pairs[0]
-    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
-    ratio = special.log_rising(
-        _expression(*lower), _expression(*combine([(1, upper), (-1, lower)]))
-    )
-    rest = {atom: factor for atom, factor in atoms.items() if atom not in (top, bottom)}
-    merged = _expression(constant, {ratio: atoms[top], **rest})
-    again = _better_sum(merged)
-    return merged if again is None else again
+    gammas = {x: linear_form(inner[0]) for x in atoms if (inner := operands(x, psm.GammaLn))}
+    for top, bottom in permutations(gammas, 2):
+        # These are log Γ(a + b) and log Γ(a) if a is real and b is not just a's twin.
+        a, b = gammas[bottom], combine([(1, gammas[top]), (-1, gammas[bottom])])
+        is_rising = any(map(is_real, a[1])) and a[1].items() <= gammas[top][1].items()
+        if is_rising and atoms[top] == -atoms[bottom] and (atoms[top] > 0 or _is_count(*b)):
+            ratio = special.log_rising(_expression(*a), _expression(*b))
+            rest = {atom: factor for atom, factor in atoms.items() if atom not in (top, bottom)}
+            merged = _expression(constant, {ratio: atoms[top], **rest})
+            again = _better_sum(merged)
+            return merged if again is None else again
+    return None
 
 
-def _is_rising(top: Variable, bottom: Variable) -> bool:
-    """Whether these are log Γ(a + b) and log Γ(a), where a is real and b is not just a's twin."""
-    upper, lower = (linear_form(x.owner.inputs[0])[1] for x in (top, bottom))
-    real = any(map(is_real, lower))
-    return real and all(upper.get(atom) == factor for atom, factor in lower.items())
-
-
-def _differ_by_counts(top: Variable, bottom: Variable) -> bool:
-    """Whether the first argument is the second plus whole numbers, as in a compound count."""
-    upper, lower = (linear_form(x.owner.inputs[0]) for x in (top, bottom))
-    constant, atoms = combine([(1, upper), (-1, lower)])
+def _is_count(constant: float, atoms: dict[Variable, float]) -> bool:
+    """Whether a linear form is a sum of whole numbers, as in a compound count."""
     is_whole = float(constant).is_integer() and not any(map(is_real, atoms))
     return is_whole and (constant > 0 or bool(atoms))
 

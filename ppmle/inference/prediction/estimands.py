@@ -97,7 +97,7 @@ class Estimands:
             predictors.arguments_of(term) if term else fitted.express([fitted.deterministics[name]])
         )
         self._reaching = [v for v in containers(fitted).values() if depends_on(outputs, [v])]
-        self._codes = {v for v in self._reaching if predictors.is_categorical(fitted, v, outputs)}
+        self._codes = {v for v in self._reaching if predictors.holds_categories(fitted, v, outputs)}
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
         others = shapes.keys() - self._with_rows

@@ -63,16 +63,12 @@ def _make_obs_var(model: pm.Model, rv: Variable, data: Any, *rest: Any, **named:
 
 def _as_tensor(value: Any, *rest: Any, **named: Any) -> Variable:
     """PyMC passes ``dtype=int`` for a number of trials."""
-    if _IS_EXACT.get() and named.get("dtype") is int and _is_data(value):
-        numbers = np.asarray(value)
-        if numbers.dtype.kind == "f":
+    if _IS_EXACT.get() and named.get("dtype") is int:
+        parts = value if isinstance(value, list | tuple) else [value]
+        is_data = not any(isinstance(part, Variable) for part in parts)
+        if is_data and (numbers := np.asarray(value)).dtype.kind == "f":
             value = _whole_numbers("The number of trials", numbers)
     return _AS_TENSOR(value, *rest, **named)
-
-
-def _is_data(value: Any) -> bool:
-    parts = value if isinstance(value, list | tuple) else [value]
-    return not any(isinstance(part, Variable) for part in parts)
 
 
 def _whole_numbers(name: str, data: Any) -> Any:

@@ -24,7 +24,7 @@ from pytensor.tensor.type import TensorType
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.vectorization import XRV
 
-from ppmle.graph.analysis.nodes import is_real, number, operands, stripped
+from ppmle.graph.analysis.nodes import is_real, number, operands
 from ppmle.graph.named_dims import aligned, as_tensors, has_named_dims
 from ppmle.model.distribution.custom import is_user_defined
 
@@ -109,10 +109,6 @@ def _is_whole_point(leaf: Variable) -> bool:
 def censoring_limits(distribution: Variable) -> list[Variable]:
     own = distribution.owner.inputs[1:] if isinstance(distribution.owner.op, CensoredRV) else []
     return [*own, *(limit for part in components(distribution) for limit in censoring_limits(part))]
-
-
-def uncensored(distribution: Variable) -> Variable:
-    return stripped(distribution, CensoredRV)
 
 
 def atoms(distribution: Variable) -> list[Variable]:

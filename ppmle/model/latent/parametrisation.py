@@ -77,9 +77,8 @@ class LatentVariable:
             # The missing part of a variable that PyMC could not split has no transform.
             return self._as_declared(z) if self._is_partial else self._transformed()
         is_unbounded = np.isinf(self._chart.box).all()
-        if (is_unbounded or kind is LogNormalRV) and (
-            value := standard_forms.from_normal(distribution, z)
-        ) is not None:
+        may_be_curved = is_unbounded or kind is LogNormalRV
+        if may_be_curved and (value := standard_forms.from_normal(distribution, z)) is not None:
             return Parametrisation(z, value, [standard_normal(z)])
         if not is_unbounded:
             return self._bounded(z, *self._chart.box)

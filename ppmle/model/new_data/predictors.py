@@ -44,10 +44,11 @@ def is_stepwise(outputs: Sequence[Variable], data: Collection[Variable]) -> bool
 
 def is_index(graph: ModelGraph, variable: Variable) -> bool:
     """Whether the data are codes that pick elements, as in ``effect[group]``."""
-    return _is_whole(graph.data[variable]) and bool(_lookups(_densities(graph), variable))
+    outputs = [term.logp for term in graph.terms]
+    return _is_whole(graph.data[variable]) and bool(_lookups(outputs, variable))
 
 
-def is_categorical(graph: ModelGraph, variable: Variable, outputs: Sequence[Variable]) -> bool:
+def holds_categories(graph: ModelGraph, variable: Variable, outputs: Sequence[Variable]) -> bool:
     """Whether the data are codes, or whole numbers of which the graphs ask only what they equal."""
     copies = made_by(outputs, variable, _COPYING)
     compared = (node.inputs for node in nodes_of(outputs, (ps.EQ, ps.NEQ)))
@@ -66,7 +67,7 @@ def require_codes(graph: ModelGraph, variable: Variable, values: Array, argument
 
 def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[str]) -> set[str]:
     """The random effects whose groups the data name, by codes or by a matrix of dummies."""
-    outputs = _densities(graph)
+    outputs = [term.logp for term in graph.terms]
     lookups = _lookups(outputs, variable)
     shapes = evaluate([array.shape for array, _ in lookups], graph.at_anchor)
     # In u[subject, condition], the groups lie along the longer axis.
@@ -76,10 +77,6 @@ def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[st
         if not copies.isdisjoint(node.inputs):
             picked.update(node.inputs)
     return {p.name for p in graph.space.parameters_in(picked)}.intersection(effects)
-
-
-def _densities(graph: ModelGraph) -> list[Variable]:
-    return [term.logp for term in graph.terms]
 
 
 def _lookups(outputs: Sequence[Variable], variable: Variable) -> list[tuple[Variable, int]]:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import ShapeError
@@ -15,7 +16,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import operands
+from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import new_input, rebuild
@@ -40,7 +41,7 @@ def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = Tr
     distribution, _ = structure.plain_distribution(term.distribution)
     if declared_name(fitted, term) != term.name:
         distribution = _unsplit(distribution, observed_cells(fitted, term))
-    return distribution if censored else structure.uncensored(distribution)
+    return distribution if censored else stripped(distribution, CensoredRV)
 
 
 def response_at(
@@ -101,8 +102,7 @@ def _resized(
     stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]
     if not stale:
         return resized
-    sizes = with_shapes_inferred(stale)
-    values = evaluate(sizes, fitted.at_anchor)
+    values = evaluate(with_shapes_inferred(stale), fitted.at_anchor)
     return rebuild([resized], replace=dict(zip(stale, map(pt.constant, values), strict=True)))[0]
 
 

@@ -21,7 +21,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.arrays import Array, Vector
 from ppmle.graph.analysis.dependence import dependents
-from ppmle.graph.analysis.nodes import operands, reads_shape, scalar_op, working_dtype
+from ppmle.graph.analysis.nodes import operands, reads_shape, working_dtype
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate, evaluate_node
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
@@ -62,8 +62,7 @@ class DataChange:
         axes = {}
         for variable in self.moved:
             old, new = (np.shape(graph.data[variable]) for graph in (self.fitted, self.new))
-            long = [axis for axis, length in enumerate(old) if length > 1]
-            if long:
+            if long := [axis for axis, length in enumerate(old) if length > 1]:
                 axes[variable] = min(
                     long, key=lambda k: (old[k] == new[k], old[k] not in self.response_lengths)
                 )
@@ -187,9 +186,7 @@ class _RowFlow:
     def _is_held(self, summary: Variable) -> bool:
         """The others are what the data are for: a setting, a total, or an average prediction."""
         lengths = self._summaries[summary]
-        has_rows = not lengths.isdisjoint(self._shape) or any(
-            output in self._rows for output in self._outputs
-        )
+        has_rows = lengths.intersection(self._shape) or self._rows.keys() & self._outputs
         if summary in self._varying and not has_rows:
             return False
         return summary in self._rejoined or not lengths.isdisjoint(self._change.response_lengths)
@@ -208,9 +205,8 @@ class _RowFlow:
             is_count = reads_shape(node) or not any(
                 v in touched or v in self._varying or self._behind.get(v) for v in others
             )
-            is_arithmetic = isinstance(node.op, Elemwise | IfElse) and not isinstance(
-                scalar_op(node.outputs[0]), ps.Second
-            )
+            only_broadcasts = operands(node.outputs[0], ps.Second)
+            is_arithmetic = isinstance(node.op, Elemwise | IfElse) and not only_broadcasts
             used = [v for v in node.inputs if v in counts and _is_single(v)]
             if is_arithmetic and used and not (is_count and _is_single(node.outputs[0])):
                 # The divisor of an average over the new rows is their number.

@@ -74,9 +74,8 @@ def integrated(logp: LogDensity, cuts: Matrix, atoms: Matrix, weighted_sum: Weig
         added = grid if step == _STEPS[0] else grid[1::2]
         for start, stop in pairwise(cuts):
             for block in _blocks(added.size, mass.size) if (start < stop).any() else ():
-                part, more = _weigh(
-                    logp, weighted_sum, *_piece(start, stop, scales, added[block, None])
-                )
+                nodes, widths = _piece(start, stop, scales, added[block, None])
+                part, more = _weigh(logp, weighted_sum, nodes, widths)
                 total, mass = total + part, mass + more
         error = np.abs(step * mass + atom_mass - 1)
         if (error < (_TOLERABLE if step == _STEPS[-1] else _EXACT)).all():

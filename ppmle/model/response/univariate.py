@@ -73,9 +73,8 @@ class UnivariateResponse:
         """As declared, or as a small mean shows: at a large one, a sum is like an integral."""
         if structure.is_discrete(self.distribution):
             return True
-        return self.may_be_counts and self.only_sums_to_one(
-            np.clip(_SMALL, *self.space.box), _SHORT_REACH
-        )
+        small = np.clip(_SMALL, *self.space.box)
+        return self.may_be_counts and self.only_sums_to_one(small, _SHORT_REACH)
 
     def only_sums_to_one(self, x: Vector, reach: int = _LONG_REACH) -> bool:
         """Whether the density sums to one over the whole numbers, but has another integral."""
