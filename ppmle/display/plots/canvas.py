@@ -10,7 +10,6 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arguments import checked_count
-from ppmle.arrays import Indices, Mask, Vector
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
 from ppmle.text.escaping import one_line
@@ -67,10 +66,6 @@ def posterior_marker(k: int) -> str:
     return "sD^vPX"[k % 6]
 
 
-def posterior_line(k: int) -> str:
-    return ("-", "--", "-.")[k % 3]
-
-
 def text_colour() -> str:
     """The style's colour for text, which may be light on a dark ground."""
     from matplotlib import rcParams
@@ -119,19 +114,6 @@ def empty_panel(label: str, reason: str) -> Panel:
 def corner_note(ax: Axes, text: str, side: str) -> None:
     x = {"left": 0.03, "center": 0.5, "right": 0.98}[side]
     ax.text(x, 0.99, text, ha=side, va="top", size=8.5 * text_scale(), transform=ax.transAxes)
-
-
-def shade(ax: Axes, x: Vector, where: Mask, label: str, margin: float) -> None:
-    """A pale band over each run of the values that are marked."""
-    for start, stop in runs(where):
-        style: dict[str, Any] = {"color": likelihood_colour(), "alpha": 0.11, "lw": 0, "zorder": 0}
-        ax.axvspan(x[start] - margin, x[stop] + margin, label=label, **style)
-
-
-def runs(where: Mask) -> Indices:
-    """The first and last position of each run of True."""
-    edges = np.flatnonzero(np.diff(where, prepend=False, append=False))
-    return np.column_stack([edges[::2], edges[1::2] - 1])
 
 
 def tidy(ax: Axes, ticks: int = 5) -> None:

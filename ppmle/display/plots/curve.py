@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
@@ -95,10 +95,14 @@ class ProfileCurve:
         x = np.interp(steps, np.arange(values.size), values)
         return x, self.at(x)
 
-    def dense(self) -> Vector:
-        """Values so close that the first and last of them under a cut-off mark the interval."""
+    def intervals(self, cutoff: float) -> Matrix:
+        """The ends of each stretch that is under the cut-off. A whole number has some width."""
         x = self.smooth()[0]
-        return x if self.is_discrete else np.union1d(x, np.linspace(x[0], x[-1], 800))
+        if not self.is_discrete:
+            x = np.union1d(x, np.linspace(x[0], x[-1], 800))
+        edges = np.flatnonzero(np.diff(self.at(x) <= cutoff, prepend=False, append=False))
+        margin = 0.3 * self.is_discrete
+        return np.column_stack([x[edges[::2]] - margin, x[edges[1::2] - 1] + margin])
 
     def score(self) -> tuple[Vector, Vector]:
         values, deviance = self._knots

@@ -136,9 +136,9 @@ def _draw(ax: Axes, curve: ProfileCurve, kind: Kind, ci_prob: float) -> None:
         ax.set_ylim((0, 1.15) if kind == "likelihood" else (low, -0.14 * low))
     if element.se > 0:
         ax.plot(x, approximation, "--", color=canvas.text_colour(), linewidth=1.1, label=QUADRATIC)
-    inside = curve.dense()
-    name = f"{percent(ci_prob)} profile interval"
-    canvas.shade(ax, inside, curve.at(inside) <= cut, name, 0.3 * curve.is_discrete)
+    name, colour = f"{percent(ci_prob)} profile interval", canvas.likelihood_colour()
+    for ends in curve.intervals(cut):
+        ax.axvspan(*ends, label=name, color=colour, alpha=0.11, lw=0, zorder=0)
     ax.locator_params("x", integer=curve.is_discrete)
     note_missing_maximum(ax, element)
     canvas.name_panel(ax, element.label, y=_AXES[kind])

@@ -1,7 +1,6 @@
 """The prior, the profile likelihood and the posterior of each element, on one pair of axes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -18,8 +17,11 @@ from ppmle.inference.intervals.kinds import WALD
 from ppmle.posterior.priors.densities import prior_density
 from ppmle.text.numbers import with_error
 
+type ByName = Mapping[str, Vector]
+
 # A heavy tail's last few draws would otherwise take most of the panel.
 _TAILS = (0.003, 0.997)
+_LINES = ("-", "--", "-.")
 
 
 def plot_overlay(
@@ -84,7 +86,7 @@ def overlay_panel(results: Results, curve: ProfileCurve) -> Panel:
     }
     words = f"{element.label}: the MLE is {with_error(element.mle, element.se)}"
     words += "".join(f"; the {k} mean is {with_error(v.mean(), v.std())}" for k, v in draws.items())
-    return Panel(_OverlayPanel(curve, draws, grid, priors, results.ci_prob).draw, words + ".")
+    return Panel(partial(_draw, curve, draws, grid, priors, results.ci_prob), words + ".")
 
 
 def draws_span(draws: Iterable[Vector], values: Vector) -> tuple[float, float]:
@@ -93,80 +95,77 @@ def draws_span(draws: Iterable[Vector], values: Vector) -> tuple[float, float]:
     return ends.min(), ends.max()
 
 
-@dataclass(frozen=True, eq=False)
-class _OverlayPanel:
-    curve: ProfileCurve
-    draws: Mapping[str, Vector]
-    grid: Vector
-    priors: Mapping[str, Vector]
-    ci_prob: float
+def _draw(
+    curve: ProfileCurve, draws: ByName, grid: Vector, priors: ByName, ci_prob: float, ax: Axes
+) -> None:
+    densities = {name: _density(curve, values) for name, values in draws.items()}
+    peak = max((density.max() for _, density in densities.values()), default=0.0)
+    x, likelihood = _likelihood(curve, peak)
+    top = max(peak, np.nanmax(likelihood))
+    for k, (name, prior) in enumerate(priors.items()):
+        if np.isfinite(prior).any():
+            is_alone = len(priors) == 1
+            colour = canvas.text_colour() if is_alone else canvas.posterior_colour(k)
+            ax.plot(grid, prior, color=colour, linestyle=":", linewidth=1.4, label=name)
+            # A prior with a pole must not flatten the rest.
+            top = max(top, min(prior[np.isfinite(prior)].max(), 2 * top))
+    ax.plot(x, likelihood, **curve_style(curve), zorder=3)
+    for k, (name, (values, density)) in enumerate(densities.items()):
+        colour, line = canvas.posterior_colour(k), _LINES[k % len(_LINES)]
+        step: Literal["mid"] | None = "mid" if curve.is_discrete else None
+        ax.fill_between(values, density, step=step, color=colour, alpha=0.25, lw=0, label=name)
+        drawstyle = "steps-mid" if step else None
+        ax.plot(values, density, color=colour, lw=1.2, ls=line, drawstyle=drawstyle)
+    _intervals(ax, curve, draws.values(), ci_prob, 0.075 * top)
+    margin = 0.03 * np.ptp(grid)
+    ax.set_xlim(grid[0] - margin, grid[-1] + margin)
+    ax.set(ylim=(-0.075 * top * (len(draws) + 1.8), 1.14 * top), yticks=[])
+    ax.spines["left"].set_visible(False)
+    ax.locator_params("x", integer=curve.is_discrete)
+    note_missing_maximum(ax, curve.element)
+    canvas.name_panel(ax, curve.element.label)
 
-    def draw(self, ax: Axes) -> None:
-        densities = {name: self._density(values) for name, values in self.draws.items()}
-        peak = max((density.max() for _, density in densities.values()), default=0.0)
-        x, likelihood = self._likelihood(peak)
-        top = max(peak, np.nanmax(likelihood))
-        for k, (name, prior) in enumerate(self.priors.items()):
-            if np.isfinite(prior).any():
-                is_alone = len(self.priors) == 1
-                colour = canvas.text_colour() if is_alone else canvas.posterior_colour(k)
-                ax.plot(self.grid, prior, color=colour, linestyle=":", linewidth=1.4, label=name)
-                # A prior with a pole must not flatten the rest.
-                top = max(top, min(prior[np.isfinite(prior)].max(), 2 * top))
-        ax.plot(x, likelihood, **curve_style(self.curve), zorder=3)
-        for k, (name, (values, density)) in enumerate(densities.items()):
-            colour, line = canvas.posterior_colour(k), canvas.posterior_line(k)
-            step: Literal["mid"] | None = "mid" if self.curve.is_discrete else None
-            ax.fill_between(values, density, step=step, color=colour, alpha=0.25, lw=0, label=name)
-            drawstyle = "steps-mid" if step else None
-            ax.plot(values, density, color=colour, lw=1.2, ls=line, drawstyle=drawstyle)
-        self._intervals(ax, 0.075 * top)
-        margin = 0.03 * np.ptp(self.grid)
-        ax.set_xlim(self.grid[0] - margin, self.grid[-1] + margin)
-        ax.set(ylim=(-0.075 * top * (len(self.draws) + 1.8), 1.14 * top), yticks=[])
-        ax.spines["left"].set_visible(False)
-        ax.locator_params("x", integer=self.curve.is_discrete)
-        note_missing_maximum(ax, self.curve.element)
-        canvas.name_panel(ax, self.curve.element.label)
 
-    def _likelihood(self, peak: float) -> tuple[Vector, Vector]:
-        x, deviance = self.curve.smooth()
-        likelihood = np.exp(-deviance / 2)
-        if peak and any(self.curve.is_open):
-            return x, 0.7 * peak * likelihood
-        widths = np.gradient(x) if self.curve.is_discrete else np.convolve(np.diff(x), [0.5, 0.5])
-        return x, likelihood / np.nansum(likelihood * widths)
+def _likelihood(curve: ProfileCurve, peak: float) -> tuple[Vector, Vector]:
+    x, deviance = curve.smooth()
+    likelihood = np.exp(-deviance / 2)
+    if peak and any(curve.is_open):
+        return x, 0.7 * peak * likelihood
+    widths = np.gradient(x) if curve.is_discrete else np.convolve(np.diff(x), [0.5, 0.5])
+    return x, likelihood / np.nansum(likelihood * widths)
 
-    def _density(self, values: Vector) -> tuple[Vector, Vector]:
-        from arviz_stats.base import array_stats
 
-        low, high = np.quantile(values, _TAILS)
-        reach = (high - low) / 4
-        kept = values[(low - reach <= values) & (values <= high + reach)]
-        if self.curve.is_discrete:
-            counts = np.pad(np.bincount((kept - kept.min()).astype(int)), 1)
-            return kept.min() - 1 + np.arange(counts.size), counts / values.size
-        if low == high:
-            return np.array([low, high]), np.zeros(2)
-        # Reflection at the ends is right at a bound, and makes a false shoulder elsewhere.
-        lower, upper = self.curve.element.bounds
-        is_bounded = bool(lower > kept.min() - reach or upper < kept.max() + reach)
-        options = {"grid_len": 256, "bound_correction": is_bounded, "extend": False}
-        grid, density, _ = array_stats.kde((kept - low) / (high - low), **options)
-        return low + grid * (high - low), density / (high - low) * kept.size / values.size
+def _density(curve: ProfileCurve, values: Vector) -> tuple[Vector, Vector]:
+    from arviz_stats.base import array_stats
 
-    def _intervals(self, ax: Axes, gap: float) -> None:
-        curve = self.curve
-        x, cutoff, colour = curve.dense(), curve.cutoff(self.ci_prob), canvas.likelihood_colour()
-        for run in canvas.runs(curve.at(x) <= cutoff):
-            ends = x[run] + curve.is_discrete * np.array([-0.3, 0.3])
-            ax.plot(ends, [-gap] * 2, color=colour, linewidth=1.6)
-        for end, is_open, arrow in zip(x[[0, -1]], curve.is_open, "<>", strict=True):
-            if is_open and curve.at(end) <= cutoff:
-                ax.plot(end, -gap, arrow, color=colour, markersize=5)
-        ax.plot(curve.element.mle, -gap, "o", color=colour, markersize=4.5)
-        for k, values in enumerate(self.draws.values()):
-            y, colour = -gap * (k + 2), canvas.posterior_colour(k)
-            mean, *limits = mean_and_interval(values, self.ci_prob)
-            ax.plot(limits, [y, y], color=colour, linewidth=1.6)
-            ax.plot(mean, y, canvas.posterior_marker(k), color=colour, markersize=4)
+    low, high = np.quantile(values, _TAILS)
+    reach = (high - low) / 4
+    kept = values[(low - reach <= values) & (values <= high + reach)]
+    if curve.is_discrete:
+        counts = np.pad(np.bincount((kept - kept.min()).astype(int)), 1)
+        return kept.min() - 1 + np.arange(counts.size), counts / values.size
+    if low == high:
+        return np.array([low, high]), np.zeros(2)
+    # Reflection at the ends is right at a bound, and makes a false shoulder elsewhere.
+    lower, upper = curve.element.bounds
+    is_bounded = bool(lower > kept.min() - reach or upper < kept.max() + reach)
+    options = {"grid_len": 256, "bound_correction": is_bounded, "extend": False}
+    grid, density, _ = array_stats.kde((kept - low) / (high - low), **options)
+    return low + grid * (high - low), density / (high - low) * kept.size / values.size
+
+
+def _intervals(
+    ax: Axes, curve: ProfileCurve, draws: Iterable[Vector], ci_prob: float, gap: float
+) -> None:
+    cutoff, colour = curve.cutoff(ci_prob), canvas.likelihood_colour()
+    for ends in curve.intervals(cutoff):
+        ax.plot(ends, [-gap] * 2, color=colour, linewidth=1.6)
+    for end, is_open, arrow in zip(curve.finite[0][[0, -1]], curve.is_open, "<>", strict=True):
+        if is_open and curve.at(end) <= cutoff:
+            ax.plot(end, -gap, arrow, color=colour, markersize=5)
+    ax.plot(curve.element.mle, -gap, "o", color=colour, markersize=4.5)
+    for k, values in enumerate(draws):
+        y, colour = -gap * (k + 2), canvas.posterior_colour(k)
+        mean, *limits = mean_and_interval(values, ci_prob)
+        ax.plot(limits, [y, y], color=colour, linewidth=1.6)
+        ax.plot(mean, y, canvas.posterior_marker(k), color=colour, markersize=4)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Indices, Matrix
+from ppmle.arrays import Indices, Matrix, positions
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.forest import draw_rows, series_style
@@ -140,7 +140,7 @@ def _series(results: Results, variable: str, modes: Matrix) -> dict[str, Matrix]
 
 def _components(field: Field) -> Iterator[tuple[str, list[str], Indices]]:
     """Intercepts and slopes are of different sizes, so each gets its own panel."""
-    cells = np.arange(field.size).reshape(field.shape)
+    cells = positions(field.shape)
     if cells.ndim == 2 and min(cells.shape) <= _MOST_COMPONENTS:
         short = int(cells.shape[1] <= cells.shape[0])
         groups = list(map(str, field.coords[1 - short]))

@@ -67,10 +67,8 @@ def _written_argument(name: str, value: Any) -> str:
 
 
 def _declared(variable: Any, named: set[Any]) -> str:
-    def text() -> str:
-        return variable.str_repr(named_vars=named).removeprefix(f"{variable.name} ")
-
-    return textwrap.shorten(attempt(text), 400, placeholder=" …")
+    text = attempt(lambda: variable.str_repr(named_vars=named).removeprefix(f"{variable.name} "))
+    return textwrap.shorten(text, 400, placeholder=" …")
 
 
 def _samplers(results: Results) -> Iterator[tuple[str, str]]:

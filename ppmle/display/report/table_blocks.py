@@ -113,8 +113,7 @@ def _several(several: Comparisons) -> PageBlock:
 
 
 def _differences(whole: pd.DataFrame) -> PageBlock:
-    shown = most_shifted(whole, _MOST_DETAILS)
-    rows = whole.iloc[shown]
+    rows = whole.iloc[most_shifted(whole, _MOST_DETAILS)]
     formats = {
         "Shift": ("shift", "+.2f"),
         "MC error": ("shift_mcse", ".2f"),
@@ -133,7 +132,7 @@ def _differences(whole: pd.DataFrame) -> PageBlock:
         "MAP) plus skew (from the mode to the mean). MC error is the shift's Monte Carlo error, "
         "and the overlap is that of the two intervals.",
         Table(from_columns(columns | {"Main prior": rows["main_prior"].fillna("")})),
-        omissions=_cut(shown, whole),
+        omissions=_cut(rows, whole),
     )
 
 
@@ -150,15 +149,14 @@ def _attribution(moves: pd.DataFrame) -> PageBlock:
 
 
 def _worth(worth: pd.DataFrame) -> PageBlock:
-    shown = largest(worth["share"], _MOST_DETAILS)
-    rows = worth.iloc[shown]
+    rows = worth.iloc[largest(worth["share"], _MOST_DETAILS)]
     counts = [number(n, ".0f" if abs(n) >= 10 else ".2g") for n in rows["observations"]]
     columns = {"Prior": rows.index, "Observations": counts, "Share": rows["share"]}
     return PageBlock(
         "Roughly how many observations would carry as much information as the prior, and its "
         "share of the posterior's precision.",
         Table(from_columns(columns), ".0%"),
-        omissions=_cut(shown, worth, ", the strongest,"),
+        omissions=_cut(rows, worth, ", the strongest,"),
     )
 
 
@@ -174,16 +172,14 @@ def _conflict(conflict: pd.DataFrame) -> PageBlock:
 
 
 def _groups(groups: pd.DataFrame) -> PageBlock:
-    shown = most_shifted(groups, _MOST_DETAILS)
-    rows = groups.iloc[shown]
+    rows = groups.iloc[most_shifted(groups, _MOST_DETAILS)]
     columns = {
         "Effect": rows.index,
         "Conditional mode (SE)": map(with_error, rows["mode"], rows["se"]),
         "Posterior mean (SD)": map(with_error, rows["mean"], rows["sd"]),
         "Shift in SE": rows["shift"],
     }
-    table = Table(from_columns(columns), "+.2f")
-    return PageBlock(table=table, omissions=_cut(shown, groups))
+    return PageBlock(table=Table(from_columns(columns), "+.2f"), omissions=_cut(rows, groups))
 
 
 def _cut(shown: Sized, whole: Sized, which: str = _FURTHEST, noun: str = "rows") -> list[str]:
