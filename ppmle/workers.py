@@ -58,7 +58,13 @@ def mapping[A, R](
     if (workers := checked_workers(workers)) is None:
         yield partial(map, task)
         return
-    sent = _pickled_task(task)
+    try:
+        sent = pickled(task)
+    except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
+        raise ModelError(
+            f"The model, or a function given with it, cannot be sent to other processes: {error}. "
+            "Leave workers= out."
+        ) from error
     if isinstance(workers, int):
         count, pool = workers, _processes(sent, workers)
     else:
@@ -72,16 +78,6 @@ def _in_order(submit: Submit, count: int, items: Iterable[Any]) -> Iterator[Any]
     size = max(len(items) // (_BATCHES_PER_WORKER * count), 1)
     for future in [submit(batch) for batch in batched(items, size)]:
         yield from future.result()
-
-
-def _pickled_task(task: Callable[..., Any]) -> bytes:
-    try:
-        return pickled(task)
-    except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
-        raise ModelError(
-            f"The model, or a function given with it, cannot be sent to other processes: {error}. "
-            "Leave workers= out."
-        ) from error
 
 
 class PickledTask:

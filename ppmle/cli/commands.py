@@ -58,7 +58,7 @@ def fit(
     seed: options.Seed = None,
 ) -> None:
     """Fit a script's model by maximum likelihood."""
-    nulls = options.null_values(null)
+    nulls = options.assignments(null, "--null")
     with fitted(script, data_options, fit_options, seed) as result:
         table = summary(
             result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind, null=nulls

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -70,16 +70,11 @@ class DataOptions:
         delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise typer.BadParameter("takes one character, or tab.", param_hint="--delimiter")
-        return Dialect(
-            self.encoding,
-            delimiter,
-            self.decimal,
-            self.header_line,
-            self.sheet,
-            [normalized(mark) for mark in self.missing or ()],
-            [normalized(name) for name in self.text or ()],
-            self.date_order,
-        )
+        given: dict[str, Any] = asdict(self) | {"delimiter": delimiter}
+        for name in ("missing", "text"):
+            given[name] = [normalized(word) for word in given[name] or ()]
+        del given["data"]
+        return Dialect(**given)
 
 
 @dataclass(frozen=True)
@@ -107,18 +102,14 @@ class FitOptions:
     @property
     def arguments(self) -> dict[str, Any]:
         """Those that were given, as ``fit`` takes them, apart from any that name a column."""
-        given = {
-            "likelihood": self.likelihood,
+        given = asdict(self) | {
             "latent": [] if self.latent == ["none"] else self.latent,
-            "quadrature": self.quadrature,
             "reml": self.reml or None,
-            "fixed": _assignments(self.fixed, "--fixed", _numbers),
-            "initvals": _assignments(self.initvals, "--initvals", _numbers),
-            "bounds": _assignments(self.bounds, "--bounds", _bounds),
-            "penalty": self.penalty,
-            "method": self.method,
-            "starts": self.starts,
+            "fixed": assignments(self.fixed, "--fixed"),
+            "initvals": assignments(self.initvals, "--initvals"),
+            "bounds": assignments(self.bounds, "--bounds", _bounds),
         }
+        del given["weights"], given["cov"], given["cluster"]
         return {name: value for name, value in given.items() if value is not None}
 
 
@@ -177,8 +168,18 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     return flattened
 
 
-def _assignments(
-    texts: list[str] | None, flag: str, parse: Callable[[str], Any]
+def _numbers(text: str) -> float | list[float]:
+    values = [float(word) for word in text.split(",")]
+    return values if len(values) > 1 else values[0]
+
+
+def _bounds(text: str) -> tuple[float | None, float | None]:
+    lower, upper = (float(end) if end.strip() else None for end in text.split(":"))
+    return lower, upper
+
+
+def assignments(
+    texts: list[str] | None, flag: str, parse: Callable[[str], Any] = _numbers
 ) -> dict[str, Any] | None:
     values = {}
     for text in texts or ():
@@ -189,17 +190,3 @@ def _assignments(
             example = "mu=0:10, or mu=0: for no upper bound" if parse is _bounds else "mu=0.5"
             raise typer.BadParameter(f"{text!r} is not like {example}.", param_hint=flag) from None
     return values or None
-
-
-def null_values(texts: list[str] | None) -> dict[str, Any] | None:
-    return _assignments(texts, "--null", _numbers)
-
-
-def _numbers(text: str) -> float | list[float]:
-    values = [float(word) for word in text.split(",")]
-    return values if len(values) > 1 else values[0]
-
-
-def _bounds(text: str) -> tuple[float | None, float | None]:
-    lower, upper = (float(end) if end.strip() else None for end in text.split(":"))
-    return lower, upper

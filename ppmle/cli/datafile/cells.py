@@ -29,12 +29,15 @@ def read_text(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, str]:
     """The cells, and the delimiter that was used."""
     try:
         text = normalized(path.read_text(dialect.encoding))
+        if "\0" in text:
+            raise UnicodeError("it holds null bytes")
     except LookupError:
         raise DataFileError(f"there is no encoding {dialect.encoding!r}.") from None
     except UnicodeError as error:
-        raise DataFileError(_encoding_advice(str(error))) from None
-    if "\0" in text:
-        raise DataFileError(_encoding_advice("it holds null bytes"))
+        raise DataFileError(
+            f"this is not text in the expected encoding ({error}). Save it as UTF-8, or name its "
+            "encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
     delimiter = dialect.delimiter or _delimiter(text)
     batches = batched(_records(text, delimiter), _ROWS_AT_ONCE)
     parts = [_frame(dict(batch)) for batch in batches]
@@ -55,13 +58,6 @@ def as_labels(cells: pd.Series) -> pd.Series:
     """A workbook's numbers to the 15 digits that it shows, for use as names or categories."""
     stored = cells[cells.str.fullmatch(WORKBOOK_NUMBER)]
     return cells.mask(cells.index.isin(stored.index), stored.map(lambda s: f"{float(s):.15g}"))
-
-
-def _encoding_advice(cause: str) -> str:
-    return (
-        f"this is not text in the expected encoding ({cause}). Save it as UTF-8, or name its "
-        "encoding, such as --encoding cp1252 or --encoding utf-16."
-    )
 
 
 def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
