@@ -100,9 +100,8 @@ class PartitionedLikelihood(Sum):
         if self.change or nobs <= subsample.WORTHWHILE * size:
             return None
         share = max(size // len(self.partitions), subsample.FEWEST_ROWS_OF_BLOCK)
-        drawn = _BlockChange(
-            lambda own: subsample.of_block(own.parts, x, moved, share, nobs / size)
-        )
+        scale = nobs / size
+        drawn = _BlockChange(lambda own: subsample.of_block(own.parts, x, moved, share, scale))
         return Subsample(replace(self, change=drawn), size, is_exact=False)
 
     @cached_property

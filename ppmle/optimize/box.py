@@ -82,13 +82,11 @@ class Box:
     def inside_or_centre(self, x: Vector) -> Vector:
         return np.where((self.lower < x) & (x < self.upper), x, self.centre)
 
+    @np.errstate(all="ignore")
     def unconstrain(self, x: Vector) -> Vector:
         below, above, both = self._kinds
-        with np.errstate(all="ignore"):
-            from_lower, from_upper = np.log(x - self.lower), -np.log(self.upper - x)
-            return np.select(
-                [both, below, above], [from_lower + from_upper, from_lower, from_upper], x
-            )
+        from_lower, from_upper = np.log(x - self.lower), -np.log(self.upper - x)
+        return np.select([both, below, above], [from_lower + from_upper, from_lower, from_upper], x)
 
     def unconstrain_inside(self, x: Vector, share: float = TINY) -> Vector:
         """Like ``unconstrain``, but finite on a bound too."""

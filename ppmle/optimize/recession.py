@@ -6,8 +6,6 @@ link, the response's kind and the way that the model was written make no differe
 lemma, a linear function must diverge exactly when it is a nonnegative sum of them.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
@@ -61,6 +59,7 @@ class RecessionCone:
         informed = np.abs(within.diagonal()) > _NEGLIGIBLE**2 * gross
         within = np.where(np.outer(informed, informed), np.nan_to_num(within), 0)
         self.level, self._held, self._basis, self._blocks = _split(flat, within)
+        self._masks = [self._blocks == label for label in np.unique(self._blocks)]
         # How far the search has come from the reference, in that point's standard errors.
         moved = x - self.reference
         self._length = float(np.sqrt(abs(moved @ information @ moved))) + 1
@@ -140,7 +139,7 @@ class RecessionCone:
             self._cuts = np.vstack([self._cuts, faces])
         for _ in range(_MOST_ROUNDS):
             inside = np.zeros(self._blocks.size)
-            for block in self._each_block():
+            for block in self._masks:
                 if (centre := _central(self._cuts_in(block))) is None:
                     return None
                 inside[block] = centre
@@ -189,10 +188,7 @@ class RecessionCone:
         except ModelError:
             found = [_product(self._likelihood.score(x)[None], self._basis)]
         rows = np.vstack(found)
-        return np.vstack([unit_rows(rows[rows[:, b].any(axis=1)] * b) for b in self._each_block()])
-
-    def _each_block(self) -> Iterator[Mask]:
-        return (self._blocks == label for label in np.unique(self._blocks))
+        return np.vstack([unit_rows(rows[rows[:, b].any(axis=1)] * b) for b in self._masks])
 
 
 def reference_point(x: Vector, box: Box) -> Vector:

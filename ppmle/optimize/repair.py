@@ -26,10 +26,8 @@ _NUDGE, _LEAPS, _SIDESTEPS = 1e-2, (0.1, 1.0, 3.0, 10.0) * 10, (1e-3, 1e-2, 0.1,
 
 def off_singularity(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
     """The point, or one beside it if it is a special case with no usable derivatives."""
-    for nearby in jitters(x, box, _SIDESTEPS):
-        if is_finite(likelihood.expand(nearby), box.free):
-            return nearby
-    return x
+    nearby = jitters(x, box, _SIDESTEPS)
+    return next((y for y in nearby if is_finite(likelihood.expand(y), box.free)), x)
 
 
 def repaired(

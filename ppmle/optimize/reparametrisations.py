@@ -83,9 +83,8 @@ class Subspace(Likelihood):
         return self._inner.value(point) if self._box.contains(point) else -np.inf
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        return self._inner.expand(
-            self.point(x), self._basis if basis is None else self._basis @ basis
-        )
+        directions = self._basis if basis is None else self._basis @ basis
+        return self._inner.expand(self.point(x), directions)
 
 
 class OuterProduct(Likelihood):

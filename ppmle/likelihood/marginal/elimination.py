@@ -82,19 +82,17 @@ class Elimination:
 
     def slots(self, i: Indices, j: Indices) -> Indices:
         """Where these entries lie. Those outside the pattern, or with index -1, get the spare."""
-        is_lower = self._rank[i] >= self._rank[j]
+        is_lower, spare = self._rank[i] >= self._rank[j], self.size - 1
         late, early = np.where(is_lower, i, j), np.where(is_lower, j, i)
         in_block = self._block[early] == self._block[late]
-        found = np.where(in_block, self._base[late] + self._place[early], self.size - 1)
+        found = np.where(in_block, self._base[late] + self._place[early], spare)
         if (is_pivot := self._block[early] < 0).any():
             early, late = self._rank[early[is_pivot]], self._rank[late[is_pivot]]
             keys = early * self.order + late
             at = np.searchsorted(self._keys, keys).clip(max=self._keys.size - 1)
-            below = np.where(
-                self._keys[at] == keys, self._n_pivots + self._sorter[at], self.size - 1
-            )
+            below = np.where(self._keys[at] == keys, self._n_pivots + self._sorter[at], spare)
             found[is_pivot] = np.where(early == late, early, below)
-        return np.where((i < 0) | (j < 0), self.size - 1, found)
+        return np.where((i < 0) | (j < 0), spare, found)
 
     def factor(self, values: Vector) -> "SparseCholesky | None":
         """None unless the matrix is positive definite."""
@@ -153,9 +151,8 @@ class SparseCholesky:
         for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
             x[stack.members] = _solved(lower, x[stack.members])
         for level in reversed(plan.levels):
-            later = np.bincount(
-                level.owners, values[level.slots] * x[level.rows], level.pivots.size
-            )
+            products = values[level.slots] * x[level.rows]
+            later = np.bincount(level.owners, products, level.pivots.size)
             x[level.pivots] = x[level.pivots] / values[plan.diagonal[level.pivots]] - later
         return x
 
@@ -171,9 +168,8 @@ class SparseCholesky:
             column -= np.bincount(level.first, known * ratios[level.second], ratios.size)
             column -= np.bincount(level.second, known * ratios[level.first], ratios.size)
             inverse[level.slots], own = column, plan.diagonal[level.pivots]
-            inverse[own] = 1 / self._values[own] - np.bincount(
-                level.owners, ratios * column, own.size
-            )
+            later = np.bincount(level.owners, ratios * column, own.size)
+            inverse[own] = 1 / self._values[own] - later
         return inverse
 
 

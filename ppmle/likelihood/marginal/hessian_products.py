@@ -17,7 +17,7 @@ from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.joint_term import Split, flattened
+from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, flattened
 from ppmle.model.terms import Term
 
 # With more colours than this, it pays to do the work that they share once.
@@ -135,7 +135,7 @@ class _ProductConditional:
             self._last = u, matrix, total
         return self._last[2]
 
-    def point(self, u: Vector, weights: Vector | float = 1.0) -> list[Array]:
+    def point(self, u: Vector, weights: RowWeights = 1.0) -> list[Array]:
         shares = np.reshape(weights, self._counts.shape) if np.ndim(weights) else weights
         return [*self.outer, *self.term.split.inner.arguments(u), self._counts * shares]
 
@@ -162,20 +162,16 @@ class _ProductAccumulator:
         self._conditional = conditional
         self._outer = np.zeros(conditional.term.split.outer_positions.size)
 
-    def add(
-        self,
-        u: Vector,
-        weights: Vector | float,
-        direction: Vector | None = None,
-        matrix: Vector | None = None,
-    ) -> Vector:
+    def add(self, u: Vector, weights: RowWeights, indirect: Indirect | None = None) -> Vector:
         at, term = self._conditional, self._conditional.term
-        total = np.zeros(term.split.space.size) if matrix is None else at.trace_gradient(u, matrix)
+        total = np.zeros(term.split.space.size)
+        if indirect:
+            total = at.trace_gradient(u, indirect.matrix)
         if np.any(weights):
             gradients = finite_outputs(term.bound(term.graphs.gradients), *at.point(u, weights))
             total = total + flattened(gradients)
-        if direction is not None and term.dependence.nnz:
-            given = [*at.point(u), *term.split.inner.arguments(direction)]
+        if indirect and term.dependence.nnz:
+            given = [*at.point(u), *term.split.inner.arguments(indirect.direction)]
             total = total + flattened(finite_outputs(term.bound(term.graphs.products), *given))
         self._outer += total[: -u.size]
         return total[-u.size :]

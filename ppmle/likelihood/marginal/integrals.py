@@ -17,7 +17,7 @@ from scipy.special import logsumexp
 from ppmle.arrays import Array, Indices, Mask, Matrix, Vector, times_weights
 from ppmle.likelihood.marginal.elimination import SparseCholesky
 from ppmle.likelihood.marginal.joint import Joint, Mode
-from ppmle.likelihood.marginal.joint_term import Accumulator
+from ppmle.likelihood.marginal.joint_term import Accumulator, Indirect, RowWeights
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI
 
 # In several dimensions, the corners of the grid with less weight than this are left out.
@@ -65,11 +65,7 @@ class Integral(ABC):
         return np.bincount(self.joint.cluster_of_latent, values, self.joint.n_clusters)
 
     def _total_gradient(
-        self,
-        sums: list[Accumulator],
-        weights: Iterable[Vector | float],
-        by_mode: Vector,
-        matrix: Vector,
+        self, sums: list[Accumulator], weights: list[RowWeights], by_mode: Vector, matrix: Vector
     ) -> Vector:
         """The gradient of Σ weights · rows at û, plus by_mode · dû, minus ½ tr(matrix dH).
 
@@ -80,7 +76,7 @@ class Integral(ABC):
         direction = mode.factor.solve(np.where(joint.is_given, 0.0, by_mode))
         score, inner = np.zeros(joint.size), np.zeros(mode.u.size)
         for accumulator, own in zip(sums, weights, strict=True):
-            inner += accumulator.add(mode.u, own, direction, matrix)
+            inner += accumulator.add(mode.u, own, Indirect(direction, matrix))
             score[joint.split.outer_positions] += accumulator.finish()
         score[joint.given] += inner[joint.is_given]
         return score
@@ -113,7 +109,7 @@ class Laplace(Integral):
         if self.weights is None:
             return self._total_gradient(sums, [1.0] * len(sums), self.mode.gradient, inverse)
         by_latent = self.weights[joint.cluster_of_latent]
-        by_row = [self.weights[labels] for labels in joint.cluster_of_row]
+        by_row: list[RowWeights] = [self.weights[labels] for labels in joint.cluster_of_row]
         scaled = inverse * joint.plan.by_slot(by_latent)
         return self._total_gradient(sums, by_row, by_latent * self.mode.gradient, scaled)
 

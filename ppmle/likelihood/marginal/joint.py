@@ -1,6 +1,7 @@
 """The joint density of the data and the latents, and its mode in the latents."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import zip_longest
@@ -174,14 +175,12 @@ class Joint:
 
     def mode(self, x: Vector, guess: Vector | None = None) -> Mode | None:
         """The maximum over the latents, or None if they have no strict one."""
-        try:
+        with suppress(*IMPOSSIBLE):
             terms = [term.at(x) for term in self.terms]
             for start in [self.cold_start] if guess is None else [guess, self.cold_start]:
                 u = np.append(x[self.given], start[self.given.size :])
                 if mode := self._newton(u, terms):
                     return mode
-        except IMPOSSIBLE:
-            pass
         return None
 
     def expand(self, terms: list[ConditionalTerm], u: Vector) -> tuple[float, Vector, Vector]:

@@ -4,13 +4,15 @@ A ``JointTerm`` holds the data. At given parameters it is a ``ConditionalTerm``,
 latents, whose ``Accumulator`` carries gradients back to the parameters.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ppmle.arrays import Array, Sparse, Vector
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.model.space import Space
+
+type RowWeights = Vector | float
 
 
 class Split:
@@ -28,17 +30,18 @@ class Split:
         return self.outer.arguments(x[self.outer_positions])
 
 
+class Indirect(NamedTuple):
+    """What acts through the mode and through its Hessian: direction·∇f + ½ tr(matrix ∇²f)."""
+
+    direction: Vector
+    matrix: Vector
+
+
 class Accumulator(Protocol):
     """Adds up gradients, so that one reverse pass to the parameters serves them all."""
 
-    def add(
-        self,
-        u: Vector,
-        weights: Vector | float,
-        direction: Vector | None = None,
-        matrix: Vector | None = None,
-    ) -> Vector:
-        """Record Σ weights·rows + direction·∇f + ½ tr(matrix ∇²f), and give its gradient in u."""
+    def add(self, u: Vector, weights: RowWeights, indirect: Indirect | None = None) -> Vector:
+        """Record Σ weights·rows plus any indirect part, and give its gradient in u."""
 
     def finish(self) -> Vector:
         """The gradient, in the outer coordinates, of all that was recorded."""

@@ -152,9 +152,8 @@ class MarginalLikelihood(Likelihood):
     def _is_same_place(self, x: Vector, other: Vector) -> bool:
         # With more groups the likelihood is nearer to a parabola.
         reach = _SAME_PLACE * np.clip(self.joint.plan.order**0.5 / 2, 1, 30)
-        near = np.minimum(
-            reach * self._differences.standard_errors, _SAME_SHARE * (np.abs(x) + _LEAST_SIZE)
-        )
+        size = np.abs(x) + _LEAST_SIZE
+        near = np.minimum(reach * self._differences.standard_errors, _SAME_SHARE * size)
         return bool(((x == other) | (np.abs(x - other) <= near)).all())
 
     @property

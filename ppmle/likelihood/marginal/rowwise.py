@@ -17,7 +17,7 @@ from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.joint_term import Split, flattened
+from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, flattened
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.rowwise.regions import Order
 
@@ -231,30 +231,23 @@ class _RowAccumulator:
         self._by_column: Matrix = np.zeros(conditional.columns.shape)
         self._by_input: list[Array] = []
 
-    def add(
-        self,
-        u: Vector,
-        weights: Vector | float,
-        direction: Vector | None = None,
-        matrix: Vector | None = None,
-    ) -> Vector:
+    def add(self, u: Vector, weights: RowWeights, indirect: Indirect | None = None) -> Vector:
         at, term = self._conditional, self._conditional.term
         count = len(term.region.predictors)
-        along = [None] * count if direction is None else at.linear_parts(direction)
-        products, leverages = (
-            (None, [None] * len(term.region.pairs)) if matrix is None else at.leverages(matrix)
-        )
+        multipliers: list[Array | None] = [None] * (count + len(term.region.pairs))
+        if indirect:
+            products, leverages = at.leverages(indirect.matrix)
+            multipliers = [*at.linear_parts(indirect.direction), *leverages]
+            moved = np.append(indirect.direction, 0.0)
         first = np.asarray(weights) if np.any(weights) else None
-        adjoints = at.adjoints(term.graphs.adjoints, u, [first, *along, *leverages])
+        adjoints = at.adjoints(term.graphs.adjoints, u, [first, *multipliers])
         pairs = zip(self._by_input, adjoints, strict=False)
         self._by_input = [a + b for a, b in pairs] if self._by_input else adjoints
         padded = np.append(u, 0.0)
-        moved = None if direction is None else np.append(direction, 0.0)
         for a, (j, latents) in enumerate(zip(term.predictor_of, term.latents, strict=True)):
             self._by_column[a] += adjoints[j] * padded[latents]
-            if moved is not None:
+            if indirect:
                 self._by_column[a] += at.derivatives(u)[1 + j] * moved[latents]
-            if products is not None:
                 for k in range(count):
                     self._by_column[a] += at.second_derivative(u, j, k) * products[k, a]
         return at.pullback(adjoints, u.size)
@@ -263,9 +256,8 @@ class _RowAccumulator:
         at, term, graphs = self._conditional, self._conditional.term, self._conditional.term.graphs
         count, n_rows = len(term.region.predictors), graphs.n_rows
         rows = [np.broadcast_to(adjoint, n_rows) for adjoint in self._by_input]
-        coefficients = finite_outputs(
-            term.bound(graphs.offsets_pullback), *at.coefficients, *rows[:count]
-        )
+        arguments = [*at.coefficients, *rows[:count]]
+        coefficients = finite_outputs(term.bound(graphs.offsets_pullback), *arguments)
         for colour, columns in term.columns_of.items() if coefficients else ():
             cotangents = [np.broadcast_to(0.0, n_rows)] * count
             for column in columns:

@@ -52,12 +52,9 @@ class Affine:
             parts.append(self.indexed)
         return sum(parts[1:], parts[0]) if parts else sparse.csr_array((self.size, self.width))
 
-    def reshaped(self, shape: tuple[int, ...]) -> "Affine":
-        return replace(self, shape=shape)
-
     def broadcast(self, shape: tuple[int, ...]) -> "Affine":
         if prod(shape) == self.size:
-            return self.reshaped(shape)
+            return replace(self, shape=shape)
         if self.size != 1:
             return self.take(np.broadcast_to(positions(self.shape), shape))
         ones = np.broadcast_to(1.0, (prod(shape), 1))

@@ -45,12 +45,10 @@ class DesignMatrix:
         return sum(parts[1:], parts[0])
 
     def keeping(self, rows: Indices) -> "DesignMatrix":
-        return DesignMatrix(
-            [(columns[rows], where) for columns, where in self.dense],
-            None if self.indexed is None else self.indexed[rows],
-            self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset,
-            self.is_scalar,
-        )
+        dense = [(columns[rows], where) for columns, where in self.dense]
+        indexed = None if self.indexed is None else self.indexed[rows]
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        return DesignMatrix(dense, indexed, offset, self.is_scalar)
 
     @cached_property
     def finite(self) -> "DesignMatrix":

@@ -30,10 +30,9 @@ def is_collapsible(node: Apply, active: set[Variable], varying: set[Variable]) -
         return False
     if isinstance(node.op, Elemwise):
         borrows_shape = isinstance(node.op.scalar_op, ps.Second) and node.inputs[0] in active
-        has_rule = not borrows_shape
-    else:
-        selects = selected_inputs(node) and not isinstance(node.op, Split | Blockwise)
-        has_rule = bool(selects) or isinstance(node.op, Dot | Sum | CumOp) or _adds_to_rows(node)
+        return not borrows_shape and is_affine(node, active)
+    selects = selected_inputs(node) and not isinstance(node.op, Split | Blockwise)
+    has_rule = bool(selects) or isinstance(node.op, Dot | Sum | CumOp) or _adds_to_rows(node)
     return has_rule and is_affine(node, active)
 
 
@@ -53,8 +52,8 @@ def collapse(node: Apply, arguments: Values, width: int) -> Affine:
             base, added = _affine(inputs[0], width), _affine(inputs[1], width)
             return base + _added_into(added, positions(base.shape)[inputs[2]], base.shape)
         case DimShuffle() if list(node.op.shuffle) == sorted(node.op.shuffle):
-            shape = inputs[0].shape
-            return inputs[0].reshaped(tuple(1 if k == "x" else shape[k] for k in node.op.new_order))
+            shape = tuple(1 if k == "x" else inputs[0].shape[k] for k in node.op.new_order)
+            return inputs[0].broadcast(shape)
     return _selection(node, inputs, width)
 
 

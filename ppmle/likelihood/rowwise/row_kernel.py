@@ -216,12 +216,9 @@ class RowKernel:
         self, order: Order, at: ForwardPass
     ) -> Callable[[list[Array], slice], list[Array]]:
         """The region's program on the data, as a function of a block's inputs and rows."""
-        if self._passes_response:
-            bound = self.with_open_response(order)
-        elif order in self._programs:
-            bound = self._programs[order]
-        else:
-            bound = self._programs[order] = self.region.program(order).bind(self._data)
+        if not (self._passes_response or order in self._programs):
+            self._programs[order] = self.region.program(order).bind(self._data)
+        bound = self.with_open_response(order) if self._passes_response else self._programs[order]
         passed = [self._data[self.region.response_symbol]] if self._passes_response else []
         if self.n_rows > BLOCK_ROWS // 2:
             bound = bound.given_scalars(self.inputs(at)(slice(0, 0)) + passed)

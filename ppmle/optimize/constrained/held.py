@@ -15,15 +15,14 @@ _NUDGE = 1e-4
 
 def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, box: Box) -> Mask:
     """Those that no move from ``x`` can change, if it keeps the equalities and what is fixed."""
-    held = np.zeros(function.value(x).size, dtype=bool)
-    equalities = conditions.equalities
+    size, equalities = function.value(x).size, conditions.equalities
     if not (equalities and (elimination := elimination_at(equalities, x, box, np.ones(x.size)))):
-        return held
+        return np.zeros(size, dtype=bool)
     others = np.setdiff1d(np.flatnonzero(box.free), elimination.pivots)
     # A second point, since an element may stand still at one, as on the top of a circle.
     y = elimination.lowered(x)
     nudged = elimination.box.interior(y + _NUDGE * np.abs(y) * irregular(x.size), _NUDGE)
-    held = ~held
+    held = np.ones(size, dtype=bool)
     for point in (x, elimination.lifted(nudged)):
         if point is not None:
             tangents = elimination.exact_directions(point, axes(x.size, others))

@@ -66,9 +66,8 @@ class Explorer:
         if deficits[far] == np.inf and len(level) >= 3:
             return Side(Trend.OPEN, level)  # Only the arithmetic has given out.
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
-        middle, near = (
-            self._crossing(curve, deficits, max(drop * k, LEVEL_LOGLIK)) for k in _SHARES
-        )
+        drops = (max(drop * share, LEVEL_LOGLIK) for share in _SHARES)
+        middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
         fades = middle - near > 0.3 * (far - middle) > 0
         return Side(Trend.FADES if fades else Trend.ENDS, level, near < max(far / 4, _NO_DISTANCE))
 

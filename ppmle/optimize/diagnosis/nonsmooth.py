@@ -66,9 +66,8 @@ def nonsmooth_solution(ascent: Ascent) -> Solution | Vector | None:
     else:
         return None
     coarse, fine, whitening = ascents[-4].point, ascents[-1].point, ascents[-1].whitening
-    boundaries, kinks = (
-        _active(margins, coarse, fine, box) for margins in (nonsmooth.boundaries, nonsmooth.kinks)
-    )
+    boundaries = _active(nonsmooth.boundaries, coarse, fine, box)
+    kinks = _active(nonsmooth.kinks, coarse, fine, box)
     x = _snapped(likelihood, fine, box, [margins for margins in (boundaries, kinks) if margins])
     value = likelihood.value(x)
     on_boundary, kinked = _touched(boundaries, fine) & box.off_bounds(fine), _touched(kinks, fine)
@@ -228,9 +227,7 @@ def _is_maximum(
                 return change < 0
         return False
 
-    if not all(
-        falls(sense * direction) for direction in found.cov_factor.T[-20:] for sense in (1, -1)
-    ):
+    if not all(falls(direction) and falls(-direction) for direction in found.cov_factor.T[-20:]):
         return False
     _, score, information = likelihood.expand(x)
     smooth = box.off_bounds(x) & ~on_boundary & ~kinked

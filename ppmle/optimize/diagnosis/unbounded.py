@@ -4,7 +4,6 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, axes_of, replaced
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import ROOM
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.quadratic import conditional_errors
@@ -26,24 +25,21 @@ _REAL_MOVE = 1e-3
 
 def is_unbounded(ascent: Ascent) -> bool:
     """Whether the search climbed until the last digits of the point decided the value."""
-    if ascent.likelihood.is_probability:
+    likelihood, x = ascent.likelihood, ascent.point
+    if likelihood.is_probability:
         return False
     try:
-        highest = np.max(ascent.likelihood.map_blocks(_highest_row, ascent.point))
+        highest = np.max(likelihood.map_blocks(lambda block: block.pointwise(x).max()))
     except ModelError:
         highest = min(ascent.value, _IMPOSSIBLE_LOG_DENSITY)
     # A row of many measurements, such as a group's, can be that high merely through its units.
     if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent):
         return True
-    if not ascent.noise(ascent.point) > _CLEAR_CHANGE:
+    if not ascent.noise(x) > _CLEAR_CHANGE:
         return False
     # In large units even a spike has a density below 1, but it has risen since the noise began.
     earlier = before_the_noise(ascent)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
-
-
-def _highest_row(block: Likelihood, x: Vector) -> float:
-    return block.pointwise(x).max()
 
 
 def _is_still_rising(ascent: Ascent) -> bool:

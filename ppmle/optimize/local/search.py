@@ -102,13 +102,14 @@ class _LocalSearch:
             x = self._off_bounds(x)
         if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
             x = box.constrain(u)
-        if self._settings.method == "newton" and (sample := self._sample()):
-            x = self._from_sample(sample, x)
-        elif self._settings.method == "newton":
-            self._path.append((x, self._likelihood.expand(x).value))
-        else:
+        has_room = self._remaining > _ON_SAMPLE.max_iterations and box.free.any()
+        if self._settings.method != "newton":
             self._path.append((x, self._likelihood.value(x)))
             x = self._approach(x)
+        elif has_room and (sample := self._plain.thinned(THINNING)):
+            x = self._from_sample(sample, x)
+        else:
+            self._path.append((x, self._likelihood.expand(x).value))
         x = self._newton(x)
         whitening = self._whitening(x)
         for _ in range(8):
@@ -161,10 +162,6 @@ class _LocalSearch:
                 self._settings.on_step(value)
 
         return observe
-
-    def _sample(self) -> Likelihood | None:
-        has_room = self._remaining > _ON_SAMPLE.max_iterations and self._box.free.any()
-        return self._plain.thinned(THINNING) if has_room else None
 
     def _from_sample(self, sample: Likelihood, start: Vector) -> Vector:
         """A point near the maximum, or the start again if the sample misleads."""

@@ -1,7 +1,7 @@
 """Parameters that no gradient can move: whole numbers and thresholds, found by trying each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
@@ -33,8 +33,7 @@ _RELATIVE_ROUNDING = 1e-11
 type Range = tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(NamedTuple):
     """The ranges to try for one coordinate. If ``jumps``, it has no standard error."""
 
     ranges: list[Range]
