@@ -1,7 +1,5 @@
 """Brings a search on many rows close to its end with few passes over them, and no Hessian."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -25,30 +23,29 @@ def is_as_good_as_sample(sample: Likelihood, x: Vector, box: Box) -> bool:
     return bool(squared < THINNING * (2 * len(factor) + 10))
 
 
-def steps_by_slope(
+def climb_by_slope(
     likelihood: Likelihood, x: Vector, information: Matrix, box: Box, tolerance: float
-) -> Iterator[Vector]:
-    """Points from the exact score and a fixed information, for as long as they close in fast.
+) -> Vector:
+    """Steps by the exact score and a fixed information, for as long as they close in fast.
 
-    Each is given only once the score there has shown it to be nearer than the last.
+    A point is accepted only once the score there has shown it to be nearer than the last.
     """
     if (factor := free_factor(information, box)) is None:
-        return
-    previous = np.inf
+        return x
+    nearest, previous = x, np.inf
     while box.contains(x) and not box.touching(x).any():
         score = likelihood.score(x)[box.free]
         step = lapack.dpotrs(factor, score, lower=True)[0]
         if not (distance := np.sqrt(score @ step)) < previous:
-            return
-        yield x
+            break
         if distance <= tolerance or distance > _WORTHWHILE * previous:
-            return
-        x = replaced(x, box.free, x[box.free] + step)
+            return x
+        nearest, x = x, replaced(x, box.free, x[box.free] + step)
         if np.isfinite(previous) and distance**2 / previous < tolerance / 2 and box.contains(x):
             # At this rate the step arrives, and the search's own expansion will check it.
-            yield x
-            return
+            return x
         previous = distance
+    return nearest
 
 
 def free_factor(information: Matrix, box: Box) -> Matrix | None:

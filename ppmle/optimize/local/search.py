@@ -11,9 +11,9 @@ from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.local.head_start import (
     THINNING,
+    climb_by_slope,
     free_factor,
     is_as_good_as_sample,
-    steps_by_slope,
 )
 from ppmle.optimize.local.quadratic import is_finite
 from ppmle.optimize.local.scipy_methods import scipy_climb
@@ -175,7 +175,7 @@ class _LocalSearch:
             if search._remaining <= 0 or box.touching(x).any():
                 return start
         information = search._likelihood.expand(x).information
-        *_, x = x, *steps_by_slope(self._plain, x, information, box, tolerance)
+        x = climb_by_slope(self._plain, x, information, box, tolerance)
         there = self._likelihood.expand(x)
         # Only where the likelihood is concave can Newton's steps be left to finish.
         if not there.value > value or free_factor(there.information, box) is None:

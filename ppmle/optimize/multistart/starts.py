@@ -15,7 +15,7 @@ from ppmle.optimize.box import ROOM, Box, jitters
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
-from ppmle.optimize.objective import Objective, Settings
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.tolerances import SCREENING_DISTANCE
 from ppmle.workers import mapping
@@ -44,28 +44,28 @@ def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generato
     """Add the maxima from ``count`` starts, of which the first has been tried."""
     objective, likelihood, start = found.objective, first.likelihood, first.start
     settings = replace(_STRETCH, on_step=objective.settings.on_step)
-    if sample := _sample(objective, start, found):
+    if sample := _sample(start, found):
         points = _sample_maxima(sample, start, found, count, rng)
         values = np.array([likelihood.value(x) for x, _ in points])
     # A sample misleads if the other rows lie outside the support that it suggests.
     if not sample or not np.isfinite(values).all():
-        _Multistart(objective).run(start, found, count, rng)
+        _Multistart(found, rng).run(start, count)
         return
     for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
         if ascent := _guarded_climb(likelihood, objective.box, settings, x):
             found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
 
 
-def _sample(objective: Objective, start: Vector, found: Maxima) -> Subsample | None:
+def _sample(start: Vector, found: Maxima) -> Subsample | None:
     """Rows are told apart at two points, between which every coordinate must have an effect."""
-    box, nobs = objective.box, int(objective.nobs)
+    likelihood, box, nobs = found.likelihood, found.box, int(found.objective.nobs)
     if found and found.highest.on_support_boundary.size:
         return None  # The extreme rows set the estimate, and a sample would lack them.
     if found and (best := found.highest).is_regular:
         moved = best.point + best.cov_factor @ irregular(best.cov_factor.shape[1])
         if box.contains(moved):
-            return objective.likelihood.subsample(nobs, best.point, moved)
-    return objective.likelihood.subsample(nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
+            return likelihood.subsample(nobs, best.point, moved)
+    return likelihood.subsample(nobs, *jitters(box.interior(start), box, (0.1, 0.1)))
 
 
 def _sample_maxima(
@@ -78,7 +78,7 @@ def _sample_maxima(
     on_sample = Maxima(small, first)
     # A drawn sample shows the hills less truly, and more starts on it cost little.
     count *= 1 if sample.is_exact else 2
-    _Multistart(small).run(start, on_sample, count, rng)
+    _Multistart(on_sample, rng).run(start, count)
     known = maximize(small.likelihood, found.best.point, box, quiet) if found else None
     to_beat = known.value + _CLEAR_GAIN if known else -np.inf
     points = [(ascent.point, 1) for ascent in on_sample.unexplained if ascent.value > to_beat]
@@ -95,15 +95,16 @@ def _sample_maxima(
 
 
 class _Multistart:
-    def __init__(self, objective: Objective) -> None:
-        self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
+    def __init__(self, found: Maxima, rng: np.random.Generator) -> None:
+        self.found, self.rng = found, rng
+        self.objective, self.likelihood, self.box = found.objective, found.likelihood, found.box
         # Suggested starts know nothing of the conditions.
-        self.suggest = None if objective.conditions else objective.mixture_starts
+        self.suggest = None if self.objective.conditions else self.objective.mixture_starts
 
-    def run(self, start: Vector, found: Maxima, count: int, rng: np.random.Generator) -> None:
+    def run(self, start: Vector, count: int) -> None:
+        found, settings = self.found, self.objective.settings
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
-        settings = self.objective.settings
         quick = replace(_STRETCH, on_step=settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
         # Steps in other processes cannot move the progress bar.
@@ -111,7 +112,6 @@ class _Multistart:
         climb = partial(_guarded_climb, self.likelihood, self.box, sent)
         with mapping(climb, settings.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
-            wide = self._starts(start, centre, count, rng)
             is_scanned = self.suggest is None and found
             scanned = self._scans(found.highest, centre, start) if is_scanned else iter(())
             informed = chain(
@@ -119,20 +119,18 @@ class _Multistart:
                 islice(self._by_terms(start, quick), count // 4),
                 islice(distant, count // 3),
             )
-            mixed = chain(informed, self._alternated(wide, found, rng))
+            mixed = chain(informed, self._alternated(self._starts(start, centre, count)))
             for starts in batched(islice(mixed, count - 1), size):
                 # The highest first, which spares the diagnosis of irregular ones below it.
                 ascents = filter(None, climbs(starts))
                 for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
                     found.admit(replace(ascent, likelihood=self.likelihood))
 
-    def _alternated(
-        self, starts: Iterator[Vector], found: Maxima, rng: np.random.Generator
-    ) -> Iterator[Vector]:
+    def _alternated(self, starts: Iterator[Vector]) -> Iterator[Vector]:
         for x in starts:
             yield x
-            if self.suggest is not None and found:
-                suggested = islice(self.suggest(self.box, found.highest.point, rng), 2)
+            if self.suggest is not None and self.found:
+                suggested = islice(self.suggest(self.box, self.found.highest.point, self.rng), 2)
                 yield from (y for y in suggested if np.isfinite(self.likelihood.value(y)))
 
     def _by_terms(self, start: Vector, settings: Settings) -> Iterator[Vector]:
@@ -184,11 +182,9 @@ class _Multistart:
             peaks += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
         return [point for _, point in sorted(peaks, key=lambda top: -top[0])]
 
-    def _starts(
-        self, start: Vector, centre: Vector, count: int, rng: np.random.Generator
-    ) -> Iterator[Vector]:
+    def _starts(self, start: Vector, centre: Vector, count: int) -> Iterator[Vector]:
         """Random moves, in turn as wide as one row's information or as the coordinates' size."""
-        box = self.box
+        box, rng = self.box, self.rng
         u, first = (box.unconstrain_inside(x, ROOM) for x in (centre, start))
         curvatures = np.abs(self.likelihood.expand(centre).information.diagonal())
         size = np.where(box.bounded, 1.0, np.maximum(np.abs(u), np.abs(u - first)))
