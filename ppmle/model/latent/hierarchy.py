@@ -68,11 +68,10 @@ def build_hierarchy(
     standard, densities, walks = [], [], []
     for parameter in integrated:
         name = parameter.name
-        rv = graph.model[name]
-        latent = LatentVariable(graph, parameter, substitutes, known, initial[name])
+        latent = LatentVariable(graph, name, substitutes, known)
         form = latent.for_new_groups() if name in new_groups else latent.for_integration()
         shape = form.coordinates.type.shape
-        substitutes[rv] = typed_as(rv, form.value)
+        substitutes[graph.model[name]] = typed_as(graph.model[name], form.value)
         known[form.coordinates] = np.full(shape, np.where(np.isfinite(form.start), form.start, 0.0))
         chart = charts.Interval(*charts.full_limits(shape, -np.inf, np.inf))
         [value] = as_tensors([form.value])

@@ -30,7 +30,6 @@ from ppmle.model.latent import standard_forms
 from ppmle.model.latent.running_sums import RunningSum, running_sum
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI, LocationScale, standard_normal
 from ppmle.model.reader import ModelGraph
-from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.model.terms import log_density
 
@@ -49,15 +48,11 @@ class LatentVariable:
     """One latent variable, with its distribution as a graph of the earlier coordinates."""
 
     def __init__(
-        self,
-        graph: ModelGraph,
-        parameter: Parameter,
-        substitutes: dict[Variable, Variable],
-        known: Values,
-        initial: Array,
+        self, graph: ModelGraph, name: str, substitutes: dict[Variable, Variable], known: Values
     ) -> None:
-        self._name, self._shape = parameter.name, parameter.field.shape
-        self._chart, self._known, self._initial = parameter.chart, known, initial
+        self._name, self._shape = name, graph.space.layout[name].shape
+        self._chart, self._known = graph.space.parameter(name).chart, known
+        self._initial = graph.space.layout.split(graph.initial)[name]
         self._rv = graph.model[self._name]
         self._declared = with_inputs_replaced(self._rv, substitutes)
         self._is_partial = isinstance(self._rv.owner.op, PartialObservedRV)
@@ -192,7 +187,6 @@ class LatentVariable:
         [start] = evaluate(as_tensors([transform.forward(initial, *inputs)]), self._known)
         z = new_input(self._name, "float64", np.shape(start))
         free = typed_as(self._rv, z) if has_named_dims(self._rv) else z
-        value, jacobian = as_tensors(
-            [transform.backward(free, *inputs), transform.log_jac_det(free, *inputs)]
-        )
+        graphs = [transform.backward(free, *inputs), transform.log_jac_det(free, *inputs)]
+        value, jacobian = as_tensors(graphs)
         return Parametrisation(z, value, [self._logp(value), jacobian], start)

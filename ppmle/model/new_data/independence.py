@@ -69,8 +69,7 @@ def _data_coupling_rows(
     graphs = inputs_of(output)
     before = change.as_fitted(graphs)
     for length in set(shape):
-        data = [v for v in change.row_axes if change.n_rows(v) == length]
-        if not data:
+        if not (data := [v for v in change.row_axes if change.n_rows(v) == length]):
             continue
         trials = [_replacements(change, data, length)]
         if any(change.new.data[v].shape != change.fitted.data[v].shape for v in data):

@@ -76,10 +76,8 @@ def mismatch(
             "is a new group of a random effect, predict takes new_groups=True. If that is refused "
             "too, or in simulate, give the code of a fitted group that is like the new one."
         )
-    before = {v: np.shape(a) for v, a in fitted.data.items()}
-    resized = {
-        v: np.shape(a) for v, a in new.data.items() if np.shape(a) != before.get(v, np.shape(a))
-    }
+    before, after = ({v: np.shape(a) for v, a in graph.data.items()} for graph in (fitted, new))
+    resized = {v: shape for v, shape in after.items() if shape != before.get(v, shape)}
     lengths = {before[v][0] for v in resized}
     used = [v for v in ancestors(outputs) if v.owner is None and v not in resized]
     shapes = {v: np.shape(v.data) if isinstance(v, Constant) else before.get(v, ()) for v in used}

@@ -158,9 +158,8 @@ class _RowFlow:
             self._change.response_lengths.issuperset(self._shape)
             or node.outputs[0] in self._varying
         )
-        found = [
-            set(shape) & set(self._shape[:1]) - {1} if is_spread else set() for shape in shapes
-        ]
+        spread = set(self._shape[:1]) - {1} if is_spread else set()
+        found = [spread.intersection(shape) for shape in shapes]
         is_selection = isinstance(node.op, _SELECTING)
         for length in lengths:
             for count in [2 * length] if is_selection else [2 * length, length - 1]:
