@@ -73,6 +73,7 @@ class Explanation:
     @cached_property
     def _written(self) -> list[tuple[Trouble | None, Finding]]:
         """The findings in the order of printing, each with the trouble that it puts into words."""
+        others = [t for t in _FIXED_WORDINGS if t not in (Trouble.UNBOUNDED, Trouble.SINGULAR)]
         wordings = (
             (Trouble.UNBOUNDED, self._in_fixed_words(Trouble.UNBOUNDED)),
             (Trouble.RUNAWAY, self._runaway()),
@@ -80,8 +81,7 @@ class Explanation:
             (Trouble.SINGULAR, self._in_fixed_words(Trouble.SINGULAR)),
             (Trouble.RIDGE, self._flat()),
             (Trouble.BOUND, self._bounds()),
-            (Trouble.SUPPORT_BOUNDARY, self._in_fixed_words(Trouble.SUPPORT_BOUNDARY)),
-            (Trouble.KINK, self._in_fixed_words(Trouble.KINK)),
+            *((trouble, self._in_fixed_words(trouble)) for trouble in others),
             (Trouble.STEP, self._steps()),
             (None, self._several_maxima()),
             (None, self._uninformed()),

@@ -44,6 +44,10 @@ def _with_checksums(contents: xr.DataTree) -> xr.DataTree:
     for node in checked.subtree:
         node.attrs = _as_characters(node.attrs)
         for name, variable in node.variables.items():
+            if variable.dtype == "datetime64[ns]":
+                # xarray's own encoding subtracts one date from another, which overflows.
+                variable.data = variable.to_numpy().view("int64")
+                variable.attrs = variable.attrs | {"units": "nanoseconds since 1970-01-01"}
             variable.attrs = _as_characters(variable.attrs)
             variable.encoding = {"fletcher32": True, "zlib": True, "complevel": 1}
             if variable.dtype.kind in "OU":

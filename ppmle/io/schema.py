@@ -119,7 +119,7 @@ def arrays_in(contents: xr.DataTree, group: str) -> dict[str, Array]:
 
 def arguments_in(contents: xr.DataTree, group: str) -> dict[str, Any]:
     table, decoder = arrays_in(contents, group), Decoder(contents[group].variables)
-    return dict(zip(table["name"], map(decoder.from_text, table["value"]), strict=True))
+    return dict(zip(table["name"].tolist(), map(decoder.from_text, table["value"]), strict=True))
 
 
 def layouts_in(contents: xr.DataTree) -> dict[str, Layout]:

@@ -7,7 +7,7 @@ from ppmle.findings import Status
 
 
 class Trouble(StrEnum):
-    """Why some coordinates are not at a regular maximum, and so have no standard error."""
+    """Why some coordinates are not at a regular maximum."""
 
     BOUND = "bound"  # on, or tending to, a bound of the box
     SUPPORT_BOUNDARY = "support boundary"  # where a support that the parameters set meets the data

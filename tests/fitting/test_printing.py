@@ -8,6 +8,8 @@ import pytest
 
 import ppmle
 from ppmle import progress
+from ppmle.fitting.assembly import assemble
+from ppmle.optimize.troubles import CONSEQUENCES, Trouble
 from ppmle.text.numbers import rounded
 from tests.support import fit
 
@@ -83,3 +85,23 @@ def test_only_long_work_shows_progress(quiet, progressbar, shown, monkeypatch, c
     monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
     ppmle.fit(basketball([1, 1, 0]), progressbar=progressbar)
     assert ("Fitting" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize("trouble", Trouble)
+def test_every_trouble_is_put_into_words_and_sets_its_status(trouble):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), 1, observed=[1.0, 2.0])
+        problem, regular = ppmle.fit().engine("")
+    status = CONSEQUENCES[trouble].status
+    limit = {"no_maximum": np.inf, "unidentified": np.nan}.get(status, regular.point[0])
+    solution = dataclasses.replace(
+        regular,
+        troubles={trouble: np.array([0])},
+        limit=np.array([limit]),
+        cov_factor=np.zeros((1, 0)),
+        **{"nonsmooth" if np.isfinite(limit) else "flat": np.eye(1)},
+    )
+    found = assemble(problem, solution)
+    assert found.status == status
+    assert found.findings[0].parameters == ("mu",)
+    assert np.isnan(found.se["mu"])

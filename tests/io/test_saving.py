@@ -148,6 +148,7 @@ def test_a_file_of_format_1_still_loads():
         [dt.date(2020, 1, 1), dt.date(2021, 1, 1)],
         pd.date_range("2020-03-28", periods=2),
         pd.date_range("2020-03-28", periods=2, tz="Europe/Paris"),
+        pd.to_datetime(["1700-01-01", "2020-01-01 00:00:00.000000001"], format="ISO8601"),
         pd.period_range("2020-01", periods=2, freq="M"),
         pd.to_timedelta([1, 2], unit="h"),
         pd.Categorical(["low", "high"]),

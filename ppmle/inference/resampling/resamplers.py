@@ -11,7 +11,6 @@ from ppmle.fitting.covariance.cluster import one_way_clusters
 from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
-from ppmle.likelihood.total import Total
 from ppmle.optimize.solution import Solution
 from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
@@ -26,7 +25,7 @@ class ParametricResampler:
 
     def __init__(self, problem: Problem, x: Vector, purpose: str, advice: str) -> None:
         require_known_censoring(problem, purpose, advice)
-        self._problem, self._x, self._replicator = problem, x, Replicator(problem)
+        self._x, self._replicator = x, Replicator(problem)
         weights = problem.likelihood.weights
         is_weighted = problem.options.weights is not None and (
             weights is None or weights.max() != 1
@@ -36,13 +35,7 @@ class ParametricResampler:
         self._replicator.data(x, np.random.default_rng(0))
 
     def __call__(self, rng: np.random.Generator) -> Problem:
-        if self._counts is None:
-            return self._replicator.problem(self._x, rng)
-        # A row of weight w stands for w independent observations, so it gets w draws.
-        weights = [(self._counts > k).astype(float) for k in range(int(self._counts.max()))]
-        copies = [self._replicator.problem(self._x, rng).likelihood for _ in weights]
-        total = Total(copies, [own.size for own in weights]).weighted(np.concatenate(weights))
-        return replace(self._problem, likelihood=total)
+        return self._replicator.problem(self._x, rng, self._counts)
 
 
 class CaseResampler:

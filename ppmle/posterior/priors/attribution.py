@@ -15,8 +15,9 @@ from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.optimize.troubles import Trouble
 from ppmle.posterior.priors.baseline import unsampled_options
-from ppmle.posterior.priors.factors import LogPosterior, Priors
+from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.quantities import estimates_at
+from ppmle.problem.log_posterior import LogPosterior
 from ppmle.problem.problem import Problem
 from ppmle.progress import progress
 from ppmle.text.wording import listing

@@ -1,25 +1,18 @@
 """A model's priors as separate factors, any of which can be added to its likelihood."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Indices, Mask, Vector
+from ppmle.arrays import Indices, Vector
 from ppmle.graph.evaluation.program import Values
-from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
-from ppmle.likelihood.protocol import Likelihood, NonsmoothSet
-from ppmle.likelihood.terms import TermLikelihood, term_likelihood
-from ppmle.likelihood.total import Total
-from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.layout import Field, Layout
 from ppmle.model.priors import hyperparameters, prior_terms, variables_in
 from ppmle.posterior.draws.reading import draws_of, sample_dataset
 from ppmle.posterior.draws.recorded_data import prior_settings
 from ppmle.posterior.priors.baseline import Baseline, Unavailable
-from ppmle.problem.problem import Problem
+from ppmle.problem.log_posterior import LogPosterior, PriorDensity, prior_densities
 from ppmle.text.wording import listing
 
 # Past any of these limits a vector's prior counts as one, since each factor costs a refit.
@@ -35,7 +28,7 @@ class PriorFactor:
     """The prior of one element, or of elements that are tied, or a term left out as a prior."""
 
     label: str
-    density: TermLikelihood
+    density: PriorDensity
     coordinates: Indices
     # False for a Potential or an observed variable.
     is_declared: bool
@@ -61,14 +54,13 @@ class Priors:
                 )
         self.hyperparameters = hyperparameters(graph, terms)
         self._space = replace(space, data={**space.data, **self.settings, **self._medians(tree)})
-        self._parts = [term_likelihood(term, self._space, problem.box.centre) for term in terms]
+        self._parts = prior_densities(problem, terms, self._space)
+        self.posterior = LogPosterior(problem, self._parts)
         count = sum(part.term.n_rows for part in self._parts)
         work = count * space.size**2 * (problem.n_rows + space.size)
-        has_kinks = GraphNonsmoothSet(self._parts, problem.box.centre).kinks
-        most = _MOST_KINKED_FACTORS if has_kinks else _MOST_FACTORS
+        most = _MOST_KINKED_FACTORS if self.posterior.nonsmooth_priors.kinks else _MOST_FACTORS
         self.is_by_element = count <= most and work <= _MOST_WORK
         self.factors = [factor for part in self._parts for factor in self._factors(part)]
-        self.posterior = LogPosterior(problem, self._parts)
 
     def value(self, x: Vector) -> float:
         return sum(part.value(x) for part in self._parts)
@@ -77,8 +69,8 @@ class Priors:
     def has_boundaries(self) -> bool:
         """Whether a Potential rules out part of the parameters' range."""
         added = [part for part in self._parts if part.term.distribution is None]
-        centre = self.problem.box.centre
-        return bool(added) and GraphNonsmoothSet(added, centre).boundaries is not None
+        posterior = LogPosterior(self.problem, added)
+        return bool(added) and posterior.nonsmooth_priors.boundaries is not None
 
     def _medians(self, tree: xr.DataTree) -> Values:
         """A hyperparameter that the likelihood never sees has no estimate but the draws'."""
@@ -91,7 +83,7 @@ class Priors:
             values[symbol] = np.quantile(draws, 0.5, axis=0, method="nearest").astype(symbol.dtype)
         return values
 
-    def _factors(self, part: TermLikelihood) -> list[PriorFactor]:
+    def _factors(self, part: PriorDensity) -> list[PriorFactor]:
         term, space, everything = part.term, self._space, np.arange(self._space.size)
         if term.name not in space.slices:
             touched = [everything[space.slices[name]] for name in variables_in(term, space)]
@@ -110,49 +102,3 @@ class Priors:
             PriorFactor(label, part.weighted(np.eye(1, len(labels), k)[0]), own, True)
             for k, (label, own) in enumerate(rows)
         ]
-
-
-class LogPosterior(Total):
-    """A likelihood and some priors, with no Jacobian. It is nonsmooth wherever either is."""
-
-    def __init__(self, problem: Problem, priors: Sequence[TermLikelihood]) -> None:
-        super().__init__([problem.likelihood, *priors])
-        self._priors, self._anchor = priors, problem.box.centre
-
-    @cached_property
-    def nonsmooth(self) -> NonsmoothSet:
-        return _JointNonsmoothSet(self.parts[0], GraphNonsmoothSet(self._priors, self._anchor))
-
-
-@dataclass(frozen=True, eq=False)
-class _JointNonsmoothSet:
-    """Priors add support boundaries and kinks, but only the likelihood has steps."""
-
-    likelihood: Likelihood
-    priors: NonsmoothSet
-
-    def _stacked(self, margins: Callable[[NonsmoothSet], VectorFunction | None]) -> Stacked | None:
-        sets = filter(None, [self.likelihood.nonsmooth, self.priors])
-        return Stacked(parts) if (parts := list(filter(None, map(margins, sets)))) else None
-
-    def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
-        own = self.likelihood.nonsmooth
-        is_smooth = own is None or (own.boundaries is None and own.kinks is None)
-        smooth = own.smoothed(x, width, frozen=frozen) if own and not is_smooth else self.likelihood
-        return Total([smooth, self.priors.smoothed(x, width, frozen=frozen)])
-
-    @property
-    def boundaries(self) -> VectorFunction | None:
-        return self._stacked(lambda each: each.boundaries)
-
-    @property
-    def kinks(self) -> VectorFunction | None:
-        return self._stacked(lambda each: each.kinks)
-
-    def thresholds(self, x: Vector) -> dict[int, Vector]:
-        return self.likelihood.nonsmooth.thresholds(x) if self.likelihood.nonsmooth else {}
-
-    @property
-    def stepwise(self) -> Mask:
-        own = self.likelihood.nonsmooth
-        return own.stepwise if own else np.zeros(self.likelihood.size, dtype=bool)
