@@ -281,3 +281,18 @@ def test_a_fixed_discrete_value_must_be_whole():
 def test_cells_that_cannot_fit_in_a_simplex_are_refused():
     with pytest.raises(ppmle.ModelError, match="infeasible"):
         ppmle.fit(models.cells([1, 2, 3]), fixed={"p[0]": 0.7, "p[1]": 0.6})
+
+
+def test_a_constraint_on_other_parameters_leaves_a_runaway_one():
+    def lomax(y, shape, scale):
+        return pm.math.log(shape / scale) - (shape + 1) * pm.math.log1p(y / scale)
+
+    # Data with a lighter tail than the exponential's, which is the Lomax's limit.
+    y = (np.arange(30) + 0.5) / 30
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.HalfNormal("shape"), pm.HalfNormal("scale"), logp=lomax, observed=y)
+        pm.Normal("w", pm.Normal("c", shape=2), 1, observed=[1, 2])
+    with pytest.warns(ppmle.FitWarning, match="no_maximum"):
+        fit = ppmle.fit(model, constraints=Equal({"c[0]": 1, "c[1]": -1}))
+    assert fit.estimate["shape"] == fit.estimate["scale"] == np.inf
+    assert_allclose(fit.loglik, stats.expon.logpdf(y, 0, 0.5).sum() + 2 * stats.norm.logpdf(0.5))

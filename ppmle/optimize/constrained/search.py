@@ -11,7 +11,7 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.constrained.elimination import VariableElimination, elimination_at, units_at
 from ppmle.optimize.constrained.likelihood import ConstrainedLikelihood
-from ppmle.optimize.local.certificate import is_maximum
+from ppmle.optimize.local.certificate import is_maximum, is_vague
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
@@ -44,13 +44,17 @@ def feasible_elimination(
 def ascend(
     likelihood: Likelihood, elimination: VariableElimination, settings: Settings
 ) -> tuple[ConstrainedLikelihood, Ascent]:
-    """Climb from the anchor, choosing new pivots whenever an inequality or a fold stops it."""
+    """Climb from the anchor, choosing new pivots whenever an inequality or a fold stops it.
+
+    The path goes back to where the last pivots were chosen.
+    """
     brief = replace(settings, max_iterations=min(settings.max_iterations, _STEPS_PER_ROUND))
-    before = -np.inf
+    before, earlier = -np.inf, list[tuple[Vector, float]]()
     for _ in range(_ROUNDS):
         constrained = ConstrainedLikelihood(likelihood, elimination)
         start = elimination.lowered(elimination.anchor)
         ascent = maximize(constrained, start, elimination.box, brief)
+        ascent = replace(ascent, path=earlier + ascent.path)
         x = constrained.lifted(ascent.point)
         if x is None or is_maximum(ascent, settings.tolerance):
             break
@@ -61,6 +65,7 @@ def ascend(
         if following.key == elimination.key and not ascent.ran_out:
             break
         before = ascent.value - ROUNDING_LOGLIK * (following.key != elimination.key)
+        earlier = ascent.path[:-1] if following.key == elimination.key else []
         elimination = following
     return constrained, ascent
 
@@ -76,7 +81,8 @@ def diagnosed(
     y = ascent.point
     earlier = [(constrained.lifted_or_anchor(point), value) for point, value in ascent.path]
     # The diagnosis reads a runaway from the way that the search came.
-    if constrained.value(ascent.start) > -np.inf and ascent.ran_out:
+    is_flat = ascent.whitening is not None and (ascent.whitening.weak.size or is_vague(ascent))
+    if (ascent.ran_out or is_flat) and constrained.value(ascent.start) > -np.inf:
         y, earlier = ascent.start, []
     for _ in range(_MOST_ELIMINATIONS):
         elimination = constrained.elimination

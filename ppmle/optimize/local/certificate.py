@@ -46,6 +46,7 @@ def is_maximum(ascent: Ascent, tolerance: float = Settings.tolerance) -> bool:
     return all(map(falls, chain(directions, alone)))
 
 
+@np.errstate(all="ignore")
 def is_vague(ascent: Ascent) -> bool:
     """Whether a point that passes for a maximum may instead lie on a curved, rising ridge.
 
