@@ -1,8 +1,9 @@
 """Checks of the arguments that many public functions share."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
+from scipy.special import ndtri
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
@@ -12,6 +13,12 @@ def checked_count(argument: str, count: object, least: int = 1) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or count < least:
         raise ModelError(f"{argument} must be a whole number of at least {least}, not {count!r}.")
     return int(count)
+
+
+def critical_z(prob: float, argument: str = "ci_prob") -> float:
+    if not isinstance(prob, Real) or not 0 < prob < 1:
+        raise ModelError(f"{argument} must be between 0 and 1, such as 0.95, not {prob!r}.")
+    return float(ndtri((1 + prob) / 2))
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

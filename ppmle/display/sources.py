@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import IntervalKind
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.layout import Field, Layout
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.draws.reading import draws_of, sample_dataset

@@ -124,7 +124,4 @@ def _estimates(table: Mapping[str, Array], rows: slice) -> Estimates:
 
 def _findings(table: Mapping[str, Array]) -> tuple[Finding, ...]:
     rows = zip(*(table[name].tolist() for name in ("kind", "parameters", "message")), strict=True)
-    return tuple(
-        Finding(kind=kind, parameters=tuple(json.loads(labels)), message=message)
-        for kind, labels, message in rows
-    )
+    return tuple(Finding(kind, tuple(json.loads(labels)), text) for kind, labels, text in rows)

@@ -11,12 +11,12 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import IntervalKind, interval_kind
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.bambi import is_bambi_model
 from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout

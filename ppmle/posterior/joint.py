@@ -95,8 +95,7 @@ def switched_labels(baseline: Baseline, points: Matrix, loglik: Vector) -> Mask:
     switched = np.zeros(baseline.layout.size, dtype=bool)
     if solution.flat.size or not np.isfinite(solution.limit).all():
         return switched
-    se = np.linalg.norm(solution.cov_factor, axis=1)
-    se = np.where(se > 0, se, np.inf)
+    se = np.where(solution.se > 0, solution.se, np.inf)
     estimate = baseline.natural(solution.point)
     for start in _suspects(baseline, points, loglik, se):
         peak = nearest_peak(problem.objective, start)

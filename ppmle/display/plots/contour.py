@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from ppmle.arguments import checked_count
+from ppmle.arguments import checked_count, critical_z
 from ppmle.arrays import Vector
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import Axes, FigureKwargs, Panel, PlotCollection
@@ -19,7 +19,6 @@ from ppmle.display.sources import Results, Source, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.inference.intervals.kinds import WALD
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.curves import profile_table
 from ppmle.inference.intervals.likelihood_ratio import critical_root
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 

@@ -8,13 +8,8 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.scores import (
-    ScoreVariance,
-    Units,
-    block_scores,
-    checked_correction,
-    residual_df,
-)
+from ppmle.fitting.covariance.covariance import ScoreVariance, Units
+from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
 from ppmle.problem.blocks import Block, InMemory
 from ppmle.problem.groups import ClusterTotals
 from ppmle.problem.problem import Problem

@@ -1,10 +1,12 @@
-"""A covariance of the coordinates, and the quantities to which it gives no error."""
+"""The score's variance, the covariance made from it, and the quantities that get no error."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix
+from ppmle.arrays import Array, Mask, Matrix
+from ppmle.problem.blocks import Block
 
 # Leaving out this share of a variance understates the standard error by half a percent.
 _TOLERABLE_SHARE = 0.01
@@ -16,6 +18,23 @@ _ROUNDING_SHARE = 1e-10
 # a quantity that has other parts. The second has those that rest on one row or cluster, whose score
 # is zero whatever the data, so that their part of any variance is lost.
 type Degeneracy = tuple[Matrix, Matrix]
+
+
+class Units(NamedTuple):
+    """Independent rows, clusters or times, with the sum of their scores' outer products."""
+
+    outer: Matrix
+    # The unit of each row of a block.
+    labels: Callable[[Block], Array]
+
+
+class ScoreVariance(NamedTuple):
+    """The variance of the score along some directions, and lines for the printed fit."""
+
+    matrix: Matrix
+    notes: tuple[str, ...] = ()
+    # For the meat of a sandwich, the units that it sums over: one set for each way of clustering.
+    units: tuple[Units, ...] = ()
 
 
 class Covariance(NamedTuple):

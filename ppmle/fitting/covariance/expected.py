@@ -5,7 +5,7 @@ import numpy as np
 from ppmle.arguments import checked_count, generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.scores import ScoreVariance
+from ppmle.fitting.covariance.covariance import ScoreVariance
 from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem

@@ -10,11 +10,10 @@ from scipy import linalg
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import clustered
-from ppmle.fitting.covariance.covariance import Covariance
+from ppmle.fitting.covariance.covariance import Covariance, ScoreVariance
 from ppmle.fitting.covariance.expected import expected_information
 from ppmle.fitting.covariance.hac import autocorrelated
 from ppmle.fitting.covariance.sandwich import independent, outer_product
-from ppmle.fitting.covariance.scores import ScoreVariance
 from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE_VARIANCE, rounding_of, unreplicated
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem

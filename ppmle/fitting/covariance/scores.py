@@ -1,32 +1,12 @@
 """The rows' scores, from which the variance of the total score is estimated."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
-
-
-class Units(NamedTuple):
-    """Independent rows, clusters or times, with the sum of their scores' outer products."""
-
-    outer: Matrix
-    # The unit of each row of a block.
-    labels: Callable[[Block], Array]
-
-
-class ScoreVariance(NamedTuple):
-    """The variance of the score along some directions, and lines for the printed fit."""
-
-    matrix: Matrix
-    notes: tuple[str, ...] = ()
-    # For the meat of a sandwich, the units that it sums over: one set for each way of clustering.
-    units: tuple[Units, ...] = ()
 
 
 def scores_along(problem: Problem, x: Vector, basis: Matrix) -> tuple[Matrix, Vector]:

@@ -158,14 +158,13 @@ def _has_data(model: pm.Model, term: Variable) -> bool:
 
 
 def _require_separate_rows(problem: Problem) -> None:
-    graph = problem.graph
-    if latents := [name for name in graph.space.slices if name not in problem.space.slices]:
+    if latents := problem.latents.names:
         raise ModelError(
             f"{listing(latents)} would be integrated out, and rows that share a random effect do "
             "not add over partitions. Pass latent=[] to estimate each effect as fixed, or leave "
             'the effects out and use with_cov("cluster", groups=...).'
         )
-    for term in graph.terms:
+    for term in problem.graph.terms:
         if term.is_divisible:
             continue
         if term.distribution is None:

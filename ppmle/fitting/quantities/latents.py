@@ -1,19 +1,16 @@
 """Estimates of the latents and of what depends on them, with their errors as predictions."""
 
 from collections.abc import Iterator, Sequence
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
-from ppmle.arrays import Vector
+from ppmle.arguments import critical_z
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.fitting.result import Fit
-from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout
 from ppmle.model.roles import free_variables_in
@@ -44,11 +41,9 @@ def latent_summary(
     """
     if not fit.latent.data_vars:
         raise ModelError("Nothing was integrated out of this fit, so it has no conditional modes.")
-    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
-        raise ModelError(f"ci_prob must be between 0 and 1, not {ci_prob!r}.")
     layout = Layout.of_dataset(fit.latent)
     mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
-    reach = ndtri(0.5 + ci_prob / 2) * se
+    reach = critical_z(ci_prob) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
     table = pd.DataFrame(columns, layout.labels)
     unknown = "var_names: {key} is no latent. {hint}"
@@ -57,19 +52,15 @@ def latent_summary(
 
 
 def conditional_estimates(
-    quantity: VectorFunction,
-    variance: Vector | float,
-    problem: Problem,
-    solution: Solution,
-    covariance: Covariance | None,
+    quantity: Conditional, solution: Solution, covariance: Covariance | None
 ) -> Estimates:
-    """The delta method in the parameters, plus the ``variance`` that the latents add.
+    """The delta method in the parameters, plus the variance that the latents add.
 
     A variance on its bound counts as known, as it does for the other parameters. Only the standard
     errors of the result mean anything, so one column of its factor stands for all the latents.
     """
-    solution = solution.with_bounds_known()
-    found = estimates(quantity, problem, solution, covariance)
+    variance, solution = quantity.conditional_variance(solution.point), solution.with_bounds_known()
+    found = estimates(quantity, quantity.latents.problem, solution, covariance)
     factor, undefined, trail = found.cov_factor, found.is_undefined, solution.trail
     if solution.runs_away and solution.has_one_trouble and len(trail) >= 2:
         # A log scale that runs off as its effects vanish leaves the errors of the rest intact.
@@ -90,8 +81,7 @@ def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, x
     value, se = np.full((2, layout.size), np.nan)
     if problem.latents.are_estimable(solution):
         for where, quantity in zip(layout.slices.values(), quantities, strict=True):
-            variance = quantity.conditional_variance(solution.point)
-            found = conditional_estimates(quantity, variance, problem, solution, None)
+            found = conditional_estimates(quantity, solution, None)
             value[where], se[where] = found.value, found.se
     return layout.dataset(value), layout.dataset(se)
 

@@ -224,8 +224,7 @@ def _at_modes(
     """A Deterministic of random effects, whose error includes what the data leave of theirs."""
     graph, variable = problem.graph, problem.graph.deterministics[name]
     shape, function = conditional(problem.latents, variable)
-    variance = function.conditional_variance(solution.point)
-    found = conditional_estimates(function, variance, problem, solution, covariance)
+    found = conditional_estimates(function, solution, covariance)
     field, limits = graph.field(name, shape), deterministic_range(graph, name)
     given_effects = GraphFunction(graph.express([variable])[0], graph.space)
     return replace(Quantity.of(field, limits, function, found), given_effects=given_effects)

@@ -75,9 +75,7 @@ def _tic(fit: Fit) -> float:
         kind, options = "sandwich", {}
     try:
         problem, solution = fit.engine("Takeuchi's criterion")
-        variance = score_variance(
-            problem, solution.point, kind, basis=solution.cov_factor, **options
-        )
+        variance = score_variance(problem, solution.point, kind, solution.cov_factor, **options)
     except ModelError:
         return np.nan
     return fit.aic + 2 * (float(np.trace(variance)) - len(variance))

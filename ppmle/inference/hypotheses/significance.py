@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.nulls import crosses, default_nulls
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import names_before_labels, owner_of
 from ppmle.model.layout import Layout
 from ppmle.problem.functions.quantity import Quantity

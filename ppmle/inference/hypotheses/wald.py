@@ -58,10 +58,8 @@ def _wald(null: Null) -> float:
     if (lacking := found.is_undefined & counted).any():
         labels = listing(tested_labels(stated, lacking))
         raise Undefined(f"{labels} has no standard error (see the fit's findings). {USE_LR}")
-    factor, plain = (
-        found.cov_factor[counted],
-        stated.function.jacobian(x, solution.cov_factor)[counted],
-    )
+    factor = found.cov_factor[counted]
+    plain = stated.function.jacobian(x, solution.cov_factor)[counted]
     scale = np.linalg.norm(factor, axis=1)
     is_singular = not (scale > _VANISHED_ERROR * np.linalg.norm(plain, axis=1)).all()
     if not is_singular and null.fit.covariance is not None and counted.any():

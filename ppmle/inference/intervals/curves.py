@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ppmle.arguments import checked_count
+from ppmle.arguments import checked_count, critical_z
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
@@ -18,7 +18,6 @@ from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.inference.intervals.likelihood_ratio import Profiling, critical_root
 from ppmle.inference.intervals.profile_limit import can_vary
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.profile import Profile, Target
 from ppmle.progress import progress

@@ -7,12 +7,12 @@ from itertools import compress
 import numpy as np
 from scipy import stats
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Indices, Matrix, Vector, replaced
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import handing_over
 from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.profile import Profile, Target

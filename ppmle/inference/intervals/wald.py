@@ -1,22 +1,13 @@
 """Wald intervals, formed on the unconstrained scale so that they stay inside the support."""
 
-from numbers import Real
-
 import numpy as np
-from scipy.special import ndtri
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Matrix, Vector
-from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.workers import Workers
-
-
-def critical_z(prob: float, argument: str = "ci_prob") -> float:
-    if not isinstance(prob, Real) or not 0 < prob < 1:
-        raise ModelError(f"{argument} must be between 0 and 1, such as 0.95, not {prob!r}.")
-    return float(ndtri((1 + prob) / 2))
 
 
 def wald_limits(quantity: Quantity, ci_prob: float, spread: Vector | float = 0.0) -> Matrix:

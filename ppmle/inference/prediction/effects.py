@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtr
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Sparse, Vector, positions
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.prediction.estimands import Contrast, Estimands
 from ppmle.inference.prediction.predictive_state import group_effects
 from ppmle.inference.prediction.response_surface import ResponseSurface

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ppmle.arguments import critical_z
 from ppmle.arrays import Seed
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.wald import critical_z, wald_limits
+from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.prediction_intervals import prediction_limits
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.layout import Layout

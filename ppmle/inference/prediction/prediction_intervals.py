@@ -8,10 +8,10 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
-from ppmle.arguments import generator
+from ppmle.arguments import critical_z, generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.inference.intervals.wald import critical_z, wald_limits
+from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.inference.prediction.scenario import Predictand

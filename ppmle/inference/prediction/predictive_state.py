@@ -47,11 +47,9 @@ class PredictiveState:
         self.graph = latents.graph
         if new_effects:
             self.graph = with_new_groups(problem.graph, problem.latents.names, new_effects)
-        space, own = self.graph.space, latents.graph.space if self.is_conditional else problem.space
-        self.is_new, self._is_kept = np.zeros(space.size, bool), np.ones(own.size, bool)
-        for name in new_effects:
-            self.is_new[space.slices[name]] = True
-            self._is_kept[own.slices.get(name, slice(0))] = False
+        own = latents.graph.space if self.is_conditional else problem.space
+        self.is_new = self.graph.space.mask(*new_effects)
+        self._is_kept = ~own.mask(*own.slices.keys() & new_effects)
         self._logliks: dict[bytes, float] = {}
 
     @cached_property
@@ -96,12 +94,10 @@ class PredictiveState:
 
     def estimates(self, *parts: LatentFunction) -> Estimates:
         """The value and standard error of their sum."""
-        problem, solution = self.problem, self.solution
         total = Conditional(self._latents, parts)
-        if not self.is_conditional:
-            return estimates(total, problem, solution, self._covariance)
-        variance = total.conditional_variance(solution.point)
-        return conditional_estimates(total, variance, problem, solution, self._covariance)
+        if self.is_conditional:
+            return conditional_estimates(total, self.solution, self._covariance)
+        return estimates(total, self.problem, self.solution, self._covariance)
 
     def variance(self, function: LatentFunction) -> Vector:
         """By the delta method, without asking what the data leave open."""

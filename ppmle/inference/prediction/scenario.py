@@ -150,12 +150,11 @@ class Scenario:
         found = self.state.estimates(target.averaged)
         return Quantity.of(target.field, self.limits(target), None, found)
 
-    def limits(self, target: Predictand) -> tuple[Vector, Vector]:
+    def limits(self, target: Predictand) -> tuple[Vector | float, Vector | float]:
         """The range of each element. It is read from the model, and not from other rows."""
         name, field = target.field.name, target.field
         if target.term is None:
-            low, high = deterministic_range(self.problem.graph, name)
-            return np.full(field.size, low), np.full(field.size, high)
+            return deterministic_range(self.problem.graph, name)
         term = self.terms[name]
         declared = declared_distribution(self.fitted, term, censored=self._is_censored(term))
         low, high = means.mean_range(self.fitted, declared)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from ppmle.arguments import checked_count
+from ppmle.arguments import checked_count, critical_z
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import Status
@@ -17,7 +17,6 @@ from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import Refitter, map_replicates
 from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResampler

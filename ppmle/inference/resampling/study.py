@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 from scipy.linalg import null_space
 
-from ppmle.arguments import checked_count
+from ppmle.arguments import checked_count, critical_z
 from ppmle.arrays import Mask, Matrix, Seed, Vector, axes_of
 from ppmle.errors import ModelError, PpmleError, collected_warnings
 from ppmle.fitting.assembly import assemble
@@ -18,7 +18,6 @@ from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import interval_kind
-from ppmle.inference.intervals.wald import critical_z
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import Refitter, map_replicates
 from ppmle.inference.resampling.resamplers import ParametricResampler

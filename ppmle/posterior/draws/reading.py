@@ -134,8 +134,7 @@ def _opened(path: str | PathLike[str]) -> xr.DataTree:
     if not Path(path).is_file():
         raise ModelError(f"There is no posterior file {path}.")
     try:
-        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
-            return tree.load()
+        return xr.load_datatree(Path(path), engine="h5netcdf")
     except (OSError, ValueError) as error:
         raise ModelError(
             f"{path} cannot be read as netCDF, as idata.to_netcdf() writes it: {error}"
