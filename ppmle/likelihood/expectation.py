@@ -69,7 +69,7 @@ class RowMoments:
         """The expected information along the basis: Σ Jᵀ E[l lᵀ] J over the rows."""
         tangents = self.tangents(basis)
         weighted = np.einsum("abi,bir->air", self.information * counts, tangents)
-        return tangents.reshape(-1, basis.shape[1]).T @ weighted.reshape(-1, basis.shape[1])
+        return np.tensordot(tangents, weighted, ((0, 1), (0, 1)))
 
     def log_det_gradient(self, covariance_factor: Matrix, counts: Vector) -> Vector:
         """This term's share of tr(I⁻¹ dI), if the predictors are affine."""

@@ -60,7 +60,7 @@ def influence(
         except NotExact:
             is_refitted = ~(_leverages(problem, x, basis, steps) < _SLIGHT_LEVERAGE) & (counts > 0)
     steps = steps * np.minimum(counts, 1)[:, None]
-    change = steps @ slopes.T
+    change = np.where(np.isnan(chosen.se), np.nan, steps @ slopes.T)
     displacement = (steps**2).sum(axis=1)
     refit, rows = Refitter(problem, solution, chosen), np.flatnonzero(is_refitted)
     with progress("Leaving out", rows.size, show=progressbar) as advance:

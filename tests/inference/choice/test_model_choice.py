@@ -104,3 +104,13 @@ def test_influence_on_a_multivariate_response_allows_for_a_row_of_high_leverage(
         pm.MvNormal("y", x[:, None] * pm.Normal("b", shape=2), np.eye(2), observed=y)
     expected = [sm.OLS(column, x).fit().get_influence().dfbeta[:, 0] for column in y.T]
     assert_allclose(ppmle.influence(ppmle.fit(model))["dfbeta"].T, expected, 0.02, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_under_complete_separation_no_row_has_a_defined_influence():
+    x = np.linspace(-1, 1, 20)
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=pm.Normal("a") + pm.Normal("b") * x, observed=x > 0)
+        found = ppmle.influence(ppmle.fit())
+    assert np.isnan(found["dfbeta"]).all()
+    assert_allclose(found["loglik"], np.zeros(20), atol=1e-6)
