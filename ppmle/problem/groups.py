@@ -49,7 +49,8 @@ def group_codes(
     """The rank of each row's label among the distinct labels."""
     codes = pd.factorize(observation_labels(graph, given, argument), sort=True)[0]
     if (rows := likelihood.row_of_observation) is None:
-        return codes
+        # Data simulated for weighted rows hold several draws of all the rows, end to end.
+        return codes if likelihood.weights is None else np.resize(codes, likelihood.weights.size)
     by_row = np.zeros(rows.max() + 1, dtype=np.intp)
     by_row[rows] = codes
     if (by_row[rows] != codes).any():

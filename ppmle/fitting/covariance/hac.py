@@ -81,7 +81,7 @@ def _periods(problem: Problem, time: Any, counts: Vector) -> Indices:
         return group_codes(problem.graph, problem.likelihood, _sortable(time), "time")
     if problem.likelihood.row_of_observation is not None or not np.isin(counts, (0, 1)).all():
         raise ModelError("With weights or random effects the rows have no order: give HAC time=.")
-    return first_axis_positions(problem.graph)
+    return np.resize(first_axis_positions(problem.graph), counts.size)
 
 
 def _sortable(time: Any) -> Any:

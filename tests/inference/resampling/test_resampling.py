@@ -169,3 +169,21 @@ def test_a_study_follows_a_deterministic_of_a_model_with_a_python_function():
         pm.Normal("y", doubled(a), 1, observed=np.arange(4.0))
     study = ppmle.simulation_study(model, {"a": 2}, 2, var_names="d", random_seed=0)
     assert_allclose(study.table.loc["d", ["truth", "bound"]], [3, 1 / 4], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "factor"),
+    [
+        ("hac", {"time": np.arange(12), "lags": 0}, 1),
+        ("cluster", {"groups": np.arange(12)}, 12 / 11),
+    ],
+)
+def test_the_draws_of_a_weighted_row_keep_its_label(kind, options, factor):
+    def expected(refit):
+        draws = [part.pointwise(np.ones(1)) for part in refit.problem.likelihood.parts]
+        y = -np.array(draws)  # The log density at a mean of 1 is -y.
+        return {"se": np.sqrt(factor * ((y - y.mean()).sum(axis=0) ** 2).sum()) / y.size}
+
+    result = exponential(weights=np.full(12, 2)).with_cov(kind, **options)
+    study = ppmle.simulation_study(result, draws=3, statistics=expected, **QUIET)
+    assert_allclose(study.table["se"], study.statistics["se"].mean(), rtol=1e-3)
