@@ -17,7 +17,6 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.original import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
 from ppmle.model.reader import ModelGraph
-from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
@@ -112,10 +111,8 @@ def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> 
 def _deterministics(
     problem: Problem, solution: Solution, covariance: Covariance | None, points: Matrix
 ) -> Iterator[Drawn]:
-    declared = problem.declared
-    for name, variable in declared.deterministics.items():
-        used = {rv.name for rv in free_variables_in(declared.model, [variable])}
-        if not used <= problem.space.slices.keys():
+    for name in problem.declared.deterministics:
+        if not set(problem.declared.free_names_in(name)) <= problem.space.slices.keys():
             continue
         field, function = deterministic(problem, name)
         if field.size <= _MOST_ELEMENTS:

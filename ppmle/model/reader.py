@@ -22,7 +22,7 @@ from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data import snapshot
 from ppmle.model.distribution.custom import is_black_box, user_densities
 from ppmle.model.layout import Field
-from ppmle.model.roles import Roles, assign_roles, parents
+from ppmle.model.roles import Roles, assign_roles, free_variables_in, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.starting_values import initial_values
 from ppmle.model.support.supports import BoundsArgument, SupportReader
@@ -60,6 +60,11 @@ class Declaration:
                     "in place since. Fit again, or give the model a copy of an array that you "
                     "mean to change."
                 )
+
+    def free_names_in(self, deterministic: str) -> list[str]:
+        """The free variables that a Deterministic is computed from."""
+        variable = self.deterministics[deterministic]
+        return [rv.name for rv in free_variables_in(self.model, [variable])]
 
     def express(self, variables: Sequence[Variable]) -> list[Variable]:
         """Expressions of the model's variables as graphs of the coordinates and the data."""

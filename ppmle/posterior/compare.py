@@ -75,8 +75,7 @@ def compare_posterior(  # type: ignore[misc]
         ci_prob: The level of both intervals. The posterior's is equal-tailed.
         ci_kind: ``"profile"`` or ``"wald"``, for the likelihood's interval. By default the
             profile, unless the model is very large or the fit has another covariance.
-        var_names: Parameters, Deterministics or labels, as in ArviZ; or functions of them, such
-            as ``{"ratio": lambda a, b: a / b}``. By default, the parameters.
+        var_names: Parameters, Deterministics, labels or functions, as in ``summary``.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
         predictions: New values of ``pm.Data``, as for ``predict``. Adds rows for the mean of each

@@ -47,8 +47,7 @@ def plot_likelihood(
 
     Args:
         fit: A fit.
-        var_names: Parameters, Deterministics, labels, or a dict from names to functions of the
-            parameters. By default, all parameters.
+        var_names: Parameters, Deterministics, labels or functions, as in ``summary``.
         kind: ``"likelihood"``, ``"loglik"`` or ``"score"``, or several: one to a column.
         filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
         coords: The coordinates to keep.

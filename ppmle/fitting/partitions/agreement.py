@@ -13,7 +13,6 @@ from ppmle.fitting.partitions.partition import NoObservations, Partition, probe_
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.model.data.fingerprints import fingerprint
 from ppmle.model.layout import Field
-from ppmle.model.roles import free_variables_in
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import weight_cautions
 from ppmle.text.wording import listing
@@ -76,7 +75,7 @@ def deterministic_fingerprints(problem: Problem) -> dict[str, Vector]:
     graph, found = problem.graph, {}
     values = graph.space.values(probe_point(problem.box, _PROBE_STEP))
     for name, variable in graph.deterministics.items():
-        if all(rv.name in graph.space.slices for rv in free_variables_in(graph.model, [variable])):
+        if set(graph.free_names_in(name)) <= graph.space.slices.keys():
             with suppress(*IMPOSSIBLE), np.errstate(all="ignore"):
                 found[name] = fingerprint(evaluate(graph.express([variable]), values)[0])
     return found

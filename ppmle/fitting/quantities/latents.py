@@ -13,7 +13,6 @@ from ppmle.fitting.quantities.estimates import Estimates, estimates
 from ppmle.fitting.result import Fit
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout
-from ppmle.model.roles import free_variables_in
 from ppmle.model.var_names import chosen_elements
 from ppmle.optimize.solution import Solution
 from ppmle.problem.latent.interface import Conditional, conditional
@@ -94,7 +93,7 @@ def _reported(problem: Problem) -> Iterator[tuple[Field, Conditional]]:
         shape, quantity = conditional(latents, declared.model[name])
         yield declared.field(name, shape), quantity
     for name, variable in declared.deterministics.items():
-        used = {rv.name for rv in free_variables_in(declared.model, [variable])}
+        used = set(declared.free_names_in(name))
         if not used.isdisjoint(latents.names) and used <= declared.space.slices.keys():
             shape, quantity = conditional(latents, variable)
             if np.prod(shape) <= total or getattr(variable.tag, "is_group_effect", False):

@@ -41,8 +41,7 @@ def information_matrix_test(
         fit: A converged fit with a term for each observation.
         bootstrap: How many data sets to simulate for the p-value. None uses the chi-square.
         random_seed: Seeds that simulation.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for its refits.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for its refits, as in ``fit``.
         progressbar: Whether it shows its progress.
 
     Returns:

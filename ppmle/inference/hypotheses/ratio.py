@@ -55,8 +55,7 @@ def lr_test(
             nested model to the same data.
         bootstrap: How many data sets to simulate under the hypothesis for the p-value.
         random_seed: Seeds that simulation.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for its refits.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for its refits, as in ``fit``.
         progressbar: Whether it shows its progress.
 
     Returns:

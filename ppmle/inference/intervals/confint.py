@@ -32,15 +32,12 @@ def confint(
 
     Args:
         fit: The fit.
-        var_names: Parameters, Deterministics or labels (``"beta[age]"``), as in ArviZ; or
-            functions of the parameters, as in ``{"ratio": lambda a, b: a / b}``. By default,
-            all the parameters.
+        var_names: Parameters, Deterministics, labels or functions, as in ``summary``.
         ci_prob: The confidence level.
         ci_kind: ``"profile"``, or ``"wald"``, which is formed on the unconstrained scale.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for the profiles.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for the profiles, as in ``fit``.
         progressbar: Whether long work shows its progress.
 
     Returns:

@@ -49,8 +49,7 @@ def profile(
         ci_prob: The level of the profile interval that those values span.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for the elements.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for the elements, as in ``fit``.
         progressbar: Whether long work shows its progress.
 
     Returns:

@@ -33,11 +33,11 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
-from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
+from ppmle.problem.functions.lookup import require_estimated
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
 from ppmle.text.wording import listing
@@ -206,13 +206,8 @@ class Scenario:
 
     def _deterministic(self, name: str) -> Predictand:
         fitted, graph = self.fitted, self.graph
-        variable = fitted.deterministics[name]
-        needed = [rv.name for rv in free_variables_in(fitted.model, [variable])]
-        if unknown := [other for other in needed if other not in fitted.space.slices]:
-            raise ModelError(
-                f"{name} depends on {listing(unknown)}, of which the fit has no estimate."
-            )
-        [output], change = fitted.express([variable]), self._change()
+        require_estimated(self.problem, name)
+        [output], change = fitted.express([fitted.deterministics[name]]), self._change()
         if change.moved:
             shape = np.shape(*change.as_fitted([output]))
             is_series = self._is_one_series(name, output, change)

@@ -125,8 +125,7 @@ def bootstrap(
         filter_vars: ``"like"`` or ``"regex"``, as in ArviZ.
         coords: The elements to keep, as in ArviZ.
         random_seed: Makes the replicates repeatable.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for the refits, as in ``fit``.
         progressbar: Whether to show progress.
 
     Returns:

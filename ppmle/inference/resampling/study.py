@@ -87,8 +87,7 @@ def simulation_study(
         statistics: A function from each replicate's ``Fit`` to a dict of numbers, such as the
             p-values of tests.
         random_seed: Makes the study repeatable.
-        workers: A number of local processes, or a ``dask.distributed.Client``, for the refits.
-            The result does not depend on it.
+        workers: Local processes or a Dask client for the refits, as in ``fit``.
         progressbar: Whether to show progress.
 
     Returns:

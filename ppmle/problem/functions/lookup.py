@@ -10,7 +10,6 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import Coordinates, Differenced, Stacked, VectorFunction
 from ppmle.model.labels import owner_of
 from ppmle.model.layout import Field, Layout
-from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.optimize.solution import Solution
@@ -116,8 +115,11 @@ def deterministic(problem: Problem, name: str) -> tuple[Field, GraphFunction]:
 
 def is_random(problem: Problem, name: str) -> bool:
     """Whether this Deterministic depends on anything that is integrated out."""
-    declared = problem.declared
-    used = [rv.name for rv in free_variables_in(declared.model, [declared.deterministics[name]])]
-    if unknown := [other for other in used if other not in declared.space.slices]:
+    require_estimated(problem, name)
+    return any(other not in problem.space.slices for other in problem.declared.free_names_in(name))
+
+
+def require_estimated(problem: Problem, name: str) -> None:
+    used = problem.declared.free_names_in(name)
+    if unknown := [other for other in used if other not in problem.declared.space.slices]:
         raise ModelError(f"{name} depends on {listing(unknown)}, of which the fit has no estimate.")
-    return any(other not in problem.space.slices for other in used)
