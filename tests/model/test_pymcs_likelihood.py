@@ -357,3 +357,18 @@ def test_each_element_keeps_its_own_bounds_beside_one_that_moves(sign):
         m = pm.TruncatedNormal("m", 0, 1, lower=lower, upper=upper, initval=np.full(4, sign * 1.0))
         pm.Normal("y", m, 1, observed=sign * np.array([4.0, 4.0, 4.0, -4.0]))
     agree(ppmle.fit(model, latent=[]).estimate, edge=0.1, m=sign * np.array([2, 4, 2, -4]))
+
+
+@pytest.mark.parametrize("n_missing", [0, 2])
+def test_flat_priors_of_a_symbolic_distribution_log_no_errors(n_missing, caplog, capsys):
+    def normal(mean, sd, size):
+        return pm.Normal.dist(mean, sd, size=size)
+
+    y = np.ma.masked_array(Y, np.arange(40) < n_missing)
+    with pm.Model() as model:
+        mean = pm.Flat("a") + pm.Flat("b") * X
+        pm.CustomDist("y", mean, pm.HalfNormal("s"), dist=normal, observed=y)
+    b, a = np.polyfit(X[n_missing:], Y[n_missing:], 1)
+    agree(fit(model).estimate, a=a, b=b)
+    assert not caplog.records
+    assert "BUG" not in capsys.readouterr().err

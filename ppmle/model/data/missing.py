@@ -7,6 +7,7 @@ import pymc as pm
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
@@ -15,6 +16,8 @@ from ppmle.arrays import Mask
 from ppmle.graph.analysis.dependence import mixes_elements
 from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.rebuilding import with_inputs_replaced
+from ppmle.model.distribution.structure import is_random
 
 
 class SplitVariable(NamedTuple):
@@ -71,9 +74,11 @@ def _ties_rows(distribution: Variable) -> bool:
     op = distribution.owner.op
     if not isinstance(op, CustomSymbolicDistRV) or op.ndim_supp:
         return False
-    value = distribution.type()
+    # The model's variables are the named ones. See ``user_densities`` for why they are cut off.
+    parents = {v: v.type() for v in ancestors(distribution.owner.inputs) if v.name and is_random(v)}
+    alone, value = with_inputs_replaced(distribution, parents), distribution.type()
     try:
-        return mixes_elements(pm.logp(distribution, value, warn_rvs=False), value)
+        return mixes_elements(pm.logp(alone, value, warn_rvs=False), value)
     except (NotImplementedError, RuntimeError):
         return False
 

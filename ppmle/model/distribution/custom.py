@@ -13,6 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
+from ppmle.graph.rebuilding import with_inputs_replaced
 from ppmle.graph.special import BlackBox
 
 
@@ -43,11 +44,12 @@ def user_densities(model: pm.Model) -> list[Variable]:
     Only these show which data that code reads. They are derived at each reading of the model,
     because what a function closes over can change in between.
     """
-    found = []
+    # PyMC would rewrite the parents as well, and logs the rewrites that fail on some of them.
+    found, parents = [], {rv: rv.type() for rv in model.basic_RVs}
     for rv in model.basic_RVs:
         rv = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
         if has_user_defined_part(rv):
             # A variable with no density is refused later, if the fit turns out to need one.
             with suppress(NotImplementedError, RuntimeError):
-                found.append(pm.logp(rv, rv.type(), warn_rvs=False))
+                found.append(pm.logp(with_inputs_replaced(rv, parents), rv.type(), warn_rvs=False))
     return found
