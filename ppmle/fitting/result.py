@@ -18,7 +18,7 @@ from ppmle.fitting import datatree
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.quantities.estimates import parameter_estimates
-from ppmle.model.data.fingerprints import Fingerprints
+from ppmle.model.data.original import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates, Quantity

@@ -1,5 +1,6 @@
 """Copies of a graph with some of it replaced. The original is never changed."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
 type Rule = Callable[[Apply], Sequence[Variable] | Variable | None]
+# Lets one thread at a time build graphs. As it compares constants, PyTensor changes the process's
+# warning filters and puts them back, and two threads doing so can leave them changed.
+BUILDING = threading.RLock()
 
 
 def rebuild(

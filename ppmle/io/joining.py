@@ -15,7 +15,7 @@ from ppmle.fitting.fit import maximised
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import arrays_in
 from ppmle.io.search_state import constraint_values, with_history
-from ppmle.model.data.fingerprints import Fingerprints, is_same
+from ppmle.model.data.original import Fingerprints, is_same
 from ppmle.model.labels import absent
 from ppmle.model.layout import Layout
 from ppmle.optimize.objective import Settings

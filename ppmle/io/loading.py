@@ -20,7 +20,7 @@ from ppmle.io import container, format1
 from ppmle.io.joining import joined
 from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
 from ppmle.io.search_state import saved_covariance, saved_solution
-from ppmle.model.data.fingerprints import Fingerprints
+from ppmle.model.data.original import Fingerprints
 from ppmle.model.layout import Layout
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options

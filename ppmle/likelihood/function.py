@@ -17,7 +17,7 @@ from pytensor.graph.utils import MethodNotDefined
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import Program, Values
-from ppmle.graph.locking import BUILDING
+from ppmle.graph.rebuilding import BUILDING
 from ppmle.likelihood import differences
 from ppmle.likelihood.vector_function import Picked, VectorFunction
 from ppmle.model.space import Space

@@ -15,9 +15,8 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
-from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
+from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data import snapshot
 from ppmle.model.distribution.custom import is_black_box, user_densities

@@ -18,8 +18,8 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.analysis.nodes import nodes_of, scalar_op
 from ppmle.graph.evaluation.program import Values, evaluate
-from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rebuilding import BUILDING
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp

@@ -11,7 +11,7 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.partition import NoObservations, Partition, probe_point
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
-from ppmle.model.data.fingerprints import fingerprint
+from ppmle.model.data.original import fingerprint
 from ppmle.model.layout import Field
 from ppmle.problem.problem import Problem
 from ppmle.problem.weights import weight_cautions

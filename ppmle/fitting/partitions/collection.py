@@ -1,6 +1,6 @@
 """The partitions as the blocks of a problem: they stay on Dask's workers, and work goes there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +8,10 @@ from itertools import compress
 from operator import call, itemgetter
 from typing import Any, NoReturn
 
+import pandas as pd
+
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.agreement import PartitionSummary, summarise
-from ppmle.fitting.partitions.categories import categorical_dtypes, common_dtypes, recoded
 from ppmle.fitting.partitions.partition import Partition, ProblemBuilder
 from ppmle.problem.groups import MOST_GROUPINGS, ClusterTotals
 from ppmle.workers import is_client
@@ -22,6 +23,7 @@ _SERIAL = ("sync", "synchronous", "single-threaded")
 _ROWS_FOR_THREADS = 20_000
 
 type Totals = Sequence[ClusterTotals]
+type Dtypes = Mapping[Hashable, pd.CategoricalDtype]
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,3 +154,36 @@ def client_in_use(workers: Any) -> Any:
         )
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if is_client(owner) else None
+
+
+def categorical_dtypes(partition: Partition) -> Dtypes:
+    return dict(partition.rows.select_dtypes("category").dtypes)
+
+
+def common_dtypes(partitions: Sequence[Dtypes]) -> Dtypes:
+    """Dask lets each partition have its own categories. Where they differ, the whole column's."""
+    common = {}
+    for name in dict.fromkeys(name for dtypes in partitions for name in dtypes):
+        own = [dtypes[name] for dtypes in partitions if name in dtypes]
+        if all(dtype.categories.equals(own[0].categories) for dtype in own):
+            continue
+        lists = sorted((d.categories for d in own if len(d.categories)), key=len, reverse=True)
+        levels = lists[0].append(lists[1:]).unique()
+        if len(levels) > len(lists[0]) and all(each.is_monotonic_increasing for each in lists):
+            levels = levels.sort_values()
+        is_order_known = all(levels[levels.isin(each)].equals(each) for each in lists)
+        if own[0].ordered and not (is_order_known and len(levels) == len(lists[0])):
+            raise ModelError(
+                f"The partitions have different ordered categories for {name}, so their order is "
+                "not known. Give the whole DataFrame one, with astype(pd.CategoricalDtype(...))."
+            )
+        common[name] = pd.CategoricalDtype(levels, own[0].ordered)
+    return common
+
+
+def recoded(dtypes: Dtypes, partition: Partition) -> Partition:
+    """``astype`` would not do: it takes the same categories in another order for the same type."""
+    rows = partition.rows.copy(deep=False)
+    for name, to in dtypes.items():
+        rows[name] = rows[name].astype("category").cat.set_categories(to.categories, to.ordered)
+    return Partition(partition.builder, partition.number, rows)

@@ -19,7 +19,7 @@ from ppmle.fitting.partitions.collection import Collection, client_in_use
 from ppmle.fitting.partitions.partition import Partition, problem_of
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.partitioned import PartitionedLikelihood
-from ppmle.model.data.fingerprints import is_same
+from ppmle.model.data.original import is_same
 from ppmle.optimize.repair import repaired
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem

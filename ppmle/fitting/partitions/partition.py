@@ -17,8 +17,8 @@ from pytensor.graph.traversal import ancestors
 from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.locking import BUILDING
 from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.rebuilding import BUILDING
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
 from ppmle.model.data.impossible_rows import RowChecker

@@ -19,12 +19,30 @@ from ppmle.arrays import Indices, Sparse, positions
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import WRITING, is_affine, is_running_sum, selected_inputs
 from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real
-from ppmle.graph.analysis.size_limits import require_block, require_entries
 from ppmle.graph.evaluation.program import Values, evaluate, evaluate_node
 from ppmle.graph.rebuilding import inline_all, rebuild
 
+# Entries of any one pattern or index table, and the side of a matrix that is factored whole.
+MOST_ENTRIES = 60_000_000
+LARGEST_DENSE = 6_000
 # About how many multiplications a dense product does in the time of one sparse one.
 _DENSE_SPEEDUP = 20
+
+
+class TooDense(Exception):
+    """A latent structure is too large. The message is a phrase that gives the size."""
+
+
+def require_entries(count: float) -> None:
+    if count > MOST_ENTRIES:
+        raise TooDense(f"it would take {count:,.0f} entries, and the limit is {MOST_ENTRIES:,}")
+
+
+def require_block(size: int) -> None:
+    if size > LARGEST_DENSE:
+        raise TooDense(
+            f"{size:,} of them are all tied to each other, and the limit is {LARGEST_DENSE:,}"
+        )
 
 
 class Sparsity:

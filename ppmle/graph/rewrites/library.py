@@ -14,8 +14,7 @@ from pytensor.tensor.linalg.decomposition.eigen import Eigh, Eigvalsh
 from pytensor.tensor.math import Dot
 
 from ppmle.graph.analysis.nodes import core_op, operands
-from ppmle.graph.locking import BUILDING
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import BUILDING, rebuild
 
 
 def with_pymc_rewrites(logp: Variable) -> Variable:

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
-from ppmle.graph.analysis.size_limits import require_block, require_entries
+from ppmle.graph.analysis.sparsity import require_block, require_entries
 
 # Blocks up to this size are factored many at a time, and larger ones each by LAPACK.
 SMALL_BLOCK = 16

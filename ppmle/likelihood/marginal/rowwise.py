@@ -12,8 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Vector, times_weights
-from ppmle.graph.analysis.size_limits import require_entries
-from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked
+from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination

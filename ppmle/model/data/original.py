@@ -1,8 +1,8 @@
-"""The data that a model had when it was read, as arrays or put back for PyMC's own use."""
+"""The data that a model had when it was read: as arrays, as fingerprints, or put back for PyMC."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
@@ -10,11 +10,14 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from ppmle.arrays import Array
+from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.reader import ModelGraph
+
+# Loose enough for data that were standardised on another machine.
+_TOLERANCE = 1e-10
 
 
 @contextmanager
@@ -102,3 +105,29 @@ def _differs(now: Any, kept: Any) -> bool:
         return now.shape != kept.shape or (now != kept).nnz > 0
     is_array = isinstance(kept, np.ndarray) and kept.dtype.kind in "biuf"
     return is_array and now is not kept and not np.array_equal(now, kept, equal_nan=True)
+
+
+class Fingerprints(NamedTuple):
+    """Sums that tell the observed variables, and the likelihood's ``pm.Data``, from other data."""
+
+    observed: Mapping[str, Vector]
+    constant: Mapping[str, Vector]
+
+    @classmethod
+    def of(cls, graph: ModelGraph) -> "Fingerprints":
+        both = likelihood_data(graph)
+        return cls(*({name: fingerprint(x) for name, x in data.items()} for data in both))
+
+
+def fingerprint(values: Array) -> Vector:
+    """The size, three sums that ignore the order, and one that does not."""
+    flat = np.asarray(values, dtype=float).ravel()
+    finite = np.where(np.isfinite(flat), flat, 0.0)
+    waves = irregular(flat.size)
+    spread = np.abs(finite - finite.mean()).sum() if flat.size else 0.0
+    return np.array([flat.size, np.abs(finite).sum(), finite.sum(), spread, finite @ waves])
+
+
+def is_same(first: Vector, second: Vector, *, in_order: bool = True) -> bool:
+    gaps = np.abs(first - second)[1 : None if in_order else -1]
+    return bool(first[0] == second[0] and (gaps <= _TOLERANCE * first[1]).all())

@@ -10,8 +10,7 @@ from ppmle.arrays import Array
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.evaluation.program import Values
-from ppmle.model.data.fingerprints import fingerprint, is_same
-from ppmle.model.data.original import constant_data, likelihood_data
+from ppmle.model.data.original import constant_data, fingerprint, is_same, likelihood_data
 from ppmle.model.reader import ModelGraph
 from ppmle.posterior.draws.reading import aligned, group_of
 from ppmle.text.wording import counted, listing

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ppmle.arrays import Vector, masked_names
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.size_limits import TooDense
+from ppmle.graph.analysis.sparsity import TooDense
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood

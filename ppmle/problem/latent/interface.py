@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.arrays import Matrix, Sparse, Vector, replaced
-from ppmle.graph.analysis.size_limits import TooDense
+from ppmle.graph.analysis.sparsity import TooDense
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
