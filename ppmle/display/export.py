@@ -57,9 +57,6 @@ def export_table(
         ci_prob: The level of a single fit's intervals.
         ci_kind: ``"wald"`` or ``"profile"``, for a single fit's intervals.
         null: The values that a single fit's rows are tested at, as in ``summary``.
-
-    Returns:
-        The text of the table.
     """
     target = None if path is None else destination(path)
     chosen = _format(format, target)

@@ -44,9 +44,6 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
             in ``lambda a, b: a / b``. A single argument of any other name receives a mapping, as
             in ``lambda p: p["beta[age]"] / p["1|g_sigma"]``. It may use NumPy, ``math`` or
             ``pm.math``, and may return an array.
-
-    Returns:
-        The estimates, their standard errors and their covariance.
     """
     chosen = select(fit, functions)
     factor, layout, labels = chosen.cov_factor, chosen.layout, chosen.labels

@@ -38,9 +38,6 @@ def load(
             Its priors may have changed, but not their supports.
         constraints: Those of the fit, if they held a function, which no file can store.
 
-    Returns:
-        The fit.
-
     Raises:
         ModelError: The file is damaged, foreign or newer, or the model is not the fit's.
     """

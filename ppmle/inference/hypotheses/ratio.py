@@ -58,9 +58,6 @@ def lr_test(
         workers: Local processes or a Dask client for its refits, as in ``fit``.
         progressbar: Whether it shows its progress.
 
-    Returns:
-        The test.
-
     Raises:
         ModelError: The fit has a robust covariance, or the two fits cannot be compared.
         HigherMaximumError: The restricted fit is better than the fit.
