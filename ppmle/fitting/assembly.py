@@ -1,7 +1,5 @@
 """Puts a ``Fit`` together from a problem and its solution."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -26,10 +24,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     is_fixed = plain & ~box.free[space.coordinate_of]
     if not (plain.all() or box.free.all()):
         is_fixed |= ~plain & ~natural.jacobian(box.centre, axes_of(box.free)).any(axis=1)
-    if (held := held_elements(natural, solution.point, problem.conditions, box)).any():
-        is_fixed |= held
-        factor = np.where(held[:, None], 0.0, estimates.cov_factor)
-        estimates = replace(estimates, cov_factor=factor)
+    is_fixed |= held_elements(natural, solution.point, problem.conditions, box)
     latent, latent_se = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]

@@ -296,3 +296,11 @@ def test_a_constraint_on_other_parameters_leaves_a_runaway_one():
         fit = ppmle.fit(model, constraints=Equal({"c[0]": 1, "c[1]": -1}))
     assert fit.estimate["shape"] == fit.estimate["scale"] == np.inf
     assert_allclose(fit.loglik, stats.expon.logpdf(y, 0, 0.5).sum() + 2 * stats.norm.logpdf(0.5))
+
+
+@pytest.mark.parametrize("kind", ["observed", "sandwich"])
+def test_a_held_cell_has_no_error_under_any_covariance(kind):
+    with pm.Model():
+        cells = pm.Dirichlet("p", np.ones(4))
+        pm.Categorical("y", cells, observed=np.repeat(range(4), [5, 9, 13, 7]))
+        assert ppmle.fit(fixed={"p[2]": 0.3}).with_cov(kind).se["p"][2] == 0

@@ -30,16 +30,17 @@ def parameter_estimates(
     problem: Problem, solution: Solution, covariance: Covariance | None
 ) -> Estimates:
     """The parameters on their natural scale."""
-    space = problem.space
-    found = estimates(NaturalValues(space), problem, solution, covariance)
+    space, natural = problem.space, NaturalValues(problem.space)
+    found = estimates(natural, problem, solution, covariance)
     plain = space.coordinate_of >= 0
     value = found.value.copy()
     # The diagnosis knows the fate of a coordinate better than any function of it can tell.
     limit = solution.limit[space.coordinate_of[plain]]
     is_ordinary = limit == solution.point[space.coordinate_of[plain]]
     value[plain] = np.where(is_ordinary & np.isfinite(value[plain]), value[plain], limit)
-    found = replace(found, value=value)
-    return found.without_errors(tied(space, value)) if solution.is_on_boundary else found
+    found = found.without_errors(tied(space, value)) if solution.is_on_boundary else found
+    held = held_elements(natural, solution.point, problem.conditions, problem.box)
+    return replace(found, value=value, cov_factor=np.where(held[:, None], 0.0, found.cov_factor))
 
 
 def tied(space: Space, value: Vector) -> Mask:
