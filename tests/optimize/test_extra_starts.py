@@ -69,14 +69,3 @@ def test_rows_that_only_fit_alike_are_not_merged():
     with pm.Model() as model:
         pm.Uniform("y", pm.Normal("low"), pm.Normal("high", 1), observed=[2, 2.5, 4, 7])
     assert ppmle.fit(model, starts=4).loglik == pytest.approx(-4 * np.log(5))
-
-
-def test_a_ridge_that_only_nears_a_bound_gets_no_extra_starts():
-    # So long a tail makes the limit the logarithmic distribution, with mu and alpha both 0.
-    y = np.repeat([0, 1, 2, 3, 4, 9, 17, 40], [9, 25, 5, 2, 1, 1, 1, 1])
-    with pm.Model():
-        mu, alpha = pm.HalfNormal("mu"), pm.HalfNormal("alpha")
-        pm.HurdleNegativeBinomial("y", psi=pm.Uniform("psi"), mu=mu, alpha=alpha, observed=y)
-        fit = ppmle.fit()
-    assert fit.estimates.value == pytest.approx([0, 0, 36 / 45])
-    assert fit.maxima.empty

@@ -86,13 +86,11 @@ def _default_starts(objective: Objective, first: Ascent, outcome: Solution | Non
         return _STARTS
     if outcome.is_unbounded:
         return _FEWEST_STARTS
-    # A ridge that only nears a bound is not held, and the sign of its curvature is rounding.
-    is_held = box.touching(outcome.point).any()
     has_reason = (
         first.saw_negative_curvature
         or Trouble.SINGULAR in outcome.troubles
         # A bound can hold a search where the likelihood is not concave, and so not at its best.
-        or (is_held and is_indefinite(first.expansion.information, box.free))
+        or (outcome.is_on_boundary and is_indefinite(first.expansion.information, box.free))
         or objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
         or _dips_on_the_way(first)
     )
