@@ -157,7 +157,7 @@ SCRIPT = """
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.modules["dask"] = sys.modules["distributed"] = None
     import numpy as np, ppmle
-    from tests.scaling.models import normal, table
+    from tests.fitting.partitions.models import normal, table
 
     print("started", flush=True)
     fit = ppmle.fit(normal(table(50)))
