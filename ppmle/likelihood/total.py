@@ -91,5 +91,7 @@ def _added_values(values: Sequence[float]) -> float:
 
 
 def _added(arrays: Sequence[Array]) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
     with np.errstate(invalid="ignore", over="ignore"):
         return sum(arrays[1:], arrays[0])

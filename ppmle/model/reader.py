@@ -99,7 +99,7 @@ class ModelGraph(Declaration):
             return self.given_terms
         return tuple(self.term(variable) for variable in self.roles.terms)
 
-    @property
+    @cached_property
     def nobs(self) -> int | None:
         # A front end that weights the rows inside the density says how many they stand for.
         counts = [

@@ -47,7 +47,7 @@ class Term:
     observed: Variable | None = None
     observed_shape: tuple[int, ...] = ()
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return prod(self.shape)
 
@@ -64,7 +64,7 @@ class Term:
         is_one_count_vector = _core_ndim(rv) > 0 and is_discrete(rv)
         return prod(self.observed_shape) == 1 or is_one_count_vector
 
-    @property
+    @cached_property
     def nobs(self) -> int | None:
         """Rows, or points of a series. Unknown for a total whose data do not show their rows."""
         if self.distribution is None:

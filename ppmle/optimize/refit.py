@@ -78,7 +78,7 @@ def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) ->
         if decrement < LAST_STEP or (decrement < _NEARISH and decrement**3 < _LEFT * last**2):
             reached = likelihood.value(x)
             is_as_foreseen = abs(reached - value - decrement**2 / 2) < _LEFT + rounding(value)
-            found = replace(Solution.regular(x, reached, cov_factor), path=((x, reached),))
+            found = Solution.regular(x, reached, cov_factor, path=((x, reached),))
             return found if is_as_foreseen else None
         previous, last = value, decrement
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 _LEAST_RELATIVE_ERROR = 1e-13
 # With no standard error, a coordinate this near zero says nothing of its units.
 _LEAST_SIZE = 1e-9
+
+# The points that a search went through, each with its log-likelihood.
+type Path = tuple[tuple[Vector, float], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,7 @@ class Solution:
     trail: tuple[Vector, ...] = ()
     # For a coordinate found by trying every step, the range over which nothing changes.
     plateaus: dict[int, tuple[float, float]] = field(default_factory=dict)
-    path: tuple[tuple[Vector, float], ...] = ()
+    path: Path = ()
     peaks: tuple[Peak, ...] = ()
     # Remarks of whoever set the objective, such as on an approximation. No search writes any.
     findings: tuple[Finding, ...] = ()
@@ -64,9 +68,9 @@ class Solution:
     extrapolated: float = 0.0
 
     @classmethod
-    def regular(cls, point: Vector, loglik: float, cov_factor: Matrix) -> "Solution":
+    def regular(cls, point: Vector, loglik: float, cov_factor: Matrix, path: Path = ()) -> Self:
         nothing = np.zeros((point.size, 0))
-        return cls(point, loglik, cov_factor, point, nothing, nothing)
+        return cls(point, loglik, cov_factor, point, nothing, nothing, path=path)
 
     def leaving_open(self, flat: Matrix) -> "Solution":
         """With these flat directions, and no limit for what they move."""

@@ -107,10 +107,10 @@ class Problem(HoldsGraphs):
             cholesky_factors=tuple(space.slices[p.name] for p in matrices),
             mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),
-            known_limit=self._known_limit,
+            known_limit=self.known_limit,
         )
 
-    def _known_limit(self, objective: Objective, x: Vector) -> Solution | None:
+    def known_limit(self, objective: Objective, x: Vector) -> Solution | None:
         return replace(self, box=objective.box, settings=objective.settings).latents.known_limit(x)
 
     @property

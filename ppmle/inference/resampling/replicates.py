@@ -56,12 +56,16 @@ class Refitter:
     def __init__(self, problem: Problem, warm: Solution, chosen: Selection) -> None:
         chosen.require_not_random()
         self._problem, self._warm, self._chosen = problem, warm, chosen
+        # A replicate differs only in its data, and building this afresh would slow a quick refit.
+        self._objective = problem.objective
 
     def __call__(
         self, problem: Problem, first: Expansion | None = None
     ) -> tuple[str, Vector, Solution | None]:
         """The status, the elements (±inf if they diverge, NaN if undefined), and the solution."""
-        if (solution := refit(problem.objective, self._warm, first)) is None:
+        likelihood, known_limit = problem.likelihood, problem.known_limit
+        own = replace(self._objective, likelihood=likelihood, known_limit=known_limit)
+        if (solution := refit(own, self._warm, first)) is None:
             return FAILED, np.full(self._chosen.size, np.nan), None
         if solution.is_regular and not solution.findings:
             status, natural = Status.converged, self._problem.space.natural(solution.point)
@@ -69,8 +73,7 @@ class Refitter:
             diagnosed = assemble(problem, solution)
             status, natural = diagnosed.status, diagnosed.estimates.value
         values = self._chosen.values(natural, partial(self._derived, solution))
-        # Of the search's steps only the first is kept, which tells what has moved.
-        return str(status), values, replace(solution, path=solution.path[:1], peaks=())
+        return str(status), values, solution
 
     def _derived(self, solution: Solution, quantity: Quantity) -> Vector:
         if solution.is_regular:

@@ -111,7 +111,8 @@ def simulation_study(
         if solution is None:
             return bare
         with collected_warnings():
-            refitted = assemble(drawn, solution)
+            # Of the search's steps only the first is kept, which tells what has moved.
+            refitted = assemble(drawn, replace(solution, path=solution.path[:1], peaks=()))
             try:
                 refitted = refitted.with_cov(fit.cov_kind, **fit.cov_options) if fit else refitted
                 chosen = select(refitted, var_names)
@@ -162,7 +163,7 @@ def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
         basis = basis @ whitening.cov_factor
     has_bound = basis.shape[1] == size and not problem.space.discrete.any()
     value = problem.likelihood.value(x)
-    solution = replace(Solution.regular(x, value, basis), path=((x, value),))
+    solution = Solution.regular(x, value, basis, path=((x, value),))
     return solution.with_bounds(np.flatnonzero(box.touching(x))), has_bound
 
 
