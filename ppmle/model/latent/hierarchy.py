@@ -1,20 +1,34 @@
-"""The joint model, in the coordinates in which the latents are integrated."""
+"""The joint model in the coordinates in which the latents are integrated, and its kinks in them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pymc.distributions.continuous import AsymmetricLaplaceRV, TruncatedNormalRV
+from pytensor.tensor.random.basic import LaplaceRV, ParetoRV, TriangularRV, UniformRV
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.dependence import depends_on
+from ppmle.graph.analysis.dependence import dependents, depends_on
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
+from ppmle.model.distribution.structure import family, parameters
 from ppmle.model.latent.parametrisation import LatentVariable
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 from ppmle.model.terms import Term, evaluable
+
+# The positions of the parameters that place a kink or an end of the support.
+_NONSMOOTH_IN = {
+    LaplaceRV: (0,),
+    AsymmetricLaplaceRV: (2,),
+    TriangularRV: (0, 1, 2),
+    UniformRV: (0, 1),
+    ParetoRV: (1,),
+    TruncatedNormalRV: (2, 3),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,3 +102,17 @@ def build_hierarchy(
     start = np.concatenate([np.empty(0), *(known[p.coordinates].ravel() for p in standard)])
     names = tuple(p.name for p in standard)
     return Hierarchy(joint, names, tuple(term for term in densities if term.n_rows), start)
+
+
+def nonsmooth_terms(hierarchy: Hierarchy, effects: Sequence[str]) -> list[str]:
+    """The responses whose kinks or ends move with the latents, and the latents that have kinks."""
+    graph, names = hierarchy.graph, [*effects, *hierarchy.latents]
+    inner = [p.coordinates for p in graph.space.parameters if p.name in names]
+    found = [name for name in hierarchy.latents if family(graph.model[name]) is AsymmetricLaplaceRV]
+    for term in (term for term in graph.terms if term.distribution is not None):
+        outputs = as_tensors([term.distribution])
+        moving = dependents(outputs, inner)
+        for rv in (node.default_output() for node in nodes_of(outputs, tuple(_NONSMOOTH_IN))):
+            if any(parameters(rv)[k] in moving for k in _NONSMOOTH_IN.get(family(rv), ())):
+                found.append(term.name)
+    return list(dict.fromkeys(found))

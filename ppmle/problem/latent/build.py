@@ -15,8 +15,7 @@ from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of, owner_of
 from ppmle.model.latent.fixed_effects import fixed_effects
-from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy
-from ppmle.model.latent.nonsmooth import nonsmooth_terms
+from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy, nonsmooth_terms
 from ppmle.model.latent.variances import latent_variances
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
