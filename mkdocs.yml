@@ -66,6 +66,6 @@ plugins:
             show_bases: false
             separate_signature: true
             members_order: source
-            filters: ["!^_", "!^engine$"]
+            filters: ["!^_", "!^require_model$"]
             docstring_options:
               returns_multiple_items: false # or each line becomes a row of its own

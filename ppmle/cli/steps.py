@@ -43,7 +43,7 @@ def fitted(
             result = fit(model_of(script, data), **arguments, weights=weights, random_seed=seed)
             if data is not None and (fit_options.weights or fit_options.cluster):
                 flag = "--weights" if fit_options.weights else "--cluster"
-                require_rows_in_order(result.engine(flag)[0].graph, data, flag)
+                require_rows_in_order(result.require_model(flag)[0].graph, data, flag)
             if fit_options.cluster:
                 result = result.with_cov("cluster", groups=groups)
             elif fit_options.cov:

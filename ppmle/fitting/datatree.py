@@ -64,7 +64,7 @@ def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
         points = _normal(known.value, known.cov_factor, box, no_gaps, count, rng)
         yield from _parameters(fit, points)
         return
-    problem, solution = fit.engine("Drawing parameters that are tied to each other")
+    problem, solution = fit.require_model("Drawing parameters that are tied to each other")
     cov_factor = (fit.covariance or solution).cov_factor
     points = _normal(solution.point, cov_factor, problem.box, _gaps(problem.space), count, rng)
     if problem.conditions:

@@ -144,7 +144,7 @@ class Fit(Printable):
         Raises:
             ModelError: The model has no term for each observation, or an option is unusable.
         """
-        problem, solution = self.engine("Another covariance")
+        problem, solution = self.require_model("Another covariance")
         options = deepcopy(options)
         found = covariance_of(problem, solution, kind, options)
         notes = found.notes
@@ -206,8 +206,8 @@ class Fit(Printable):
         assert self.stored is not None
         return self.stored
 
-    def engine(self, purpose: str) -> tuple[Problem, Solution]:
-        """The likelihood and its maximum, for work that the stored tables cannot do."""
+    def require_model(self, purpose: str) -> tuple[Problem, Solution]:
+        """The problem and its solution, or a refusal of ``purpose`` if there is no model."""
         if self.problem is None or self.solution is None:
             raise ModelError(
                 f"{purpose} needs the model: load the fit with load(path, model=model)."

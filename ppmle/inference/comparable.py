@@ -40,7 +40,9 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
     purpose = "Checking that the data are the same"
     for first, second in pairwise(fits):
         try:
-            require_same_data(fits[first].engine(purpose)[0], fits[second].engine(purpose)[0])
+            require_same_data(
+                fits[first].require_model(purpose)[0], fits[second].require_model(purpose)[0]
+            )
         except ModelError as error:
             raise ModelError(f"{first} and {second}: {error}") from None
 
@@ -126,15 +128,15 @@ def _tally(problem: Problem) -> tuple[Array, Vector]:
 
 def on_common_quadrature(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
     """The fits on one rule for their integrals, so that its error cancels; and a note of refits."""
-    engines, alike = [fit.engine("Comparing likelihoods") for fit in fits], list(fits)
-    latents = [problem.latents for problem, _ in engines]
+    solved, alike = [fit.require_model("Comparing likelihoods") for fit in fits], list(fits)
+    latents = [problem.latents for problem, _ in solved]
     if len({each.rule for each in latents if each.rule}) < 2:
         return alike, ()
     for k, (fit, rule) in enumerate(zip(fits, common_rules(latents), strict=True)):
         if rule is None or rule == latents[k].rule:
             continue
         try:
-            alike[k] = assemble(*latents[k].solve_with(rule, engines[k][1]))
+            alike[k] = assemble(*latents[k].solve_with(rule, solved[k][1]))
         except SearchFailed as failure:
             raise ModelError(
                 f"The fits' integrals were approximated differently, and one has no maximum with "

@@ -150,7 +150,7 @@ def _problem_of(source: Source, options: Mapping[str, Any]) -> tuple[Problem, Ve
     if isinstance(source, Fit):
         if options:
             raise ModelError(f"{listing(options)}: a fit already has its likelihood. Pass a model.")
-        problem, solution = source.engine("Evaluating the likelihood")
+        problem, solution = source.require_model("Evaluating the likelihood")
         return problem, problem.space.natural(solution.point)
     known = [field.name for field in fields(Options)]
     for name in options.keys() - set(known):

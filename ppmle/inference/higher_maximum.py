@@ -31,7 +31,7 @@ def handing_over(fit: Fit, work: str) -> Iterator[None]:
 
 
 def _higher_maximum(fit: Fit, x: Vector, work: str) -> HigherMaximumError:
-    problem, solution = fit.engine(work)
+    problem, solution = fit.require_model(work)
     better, value = None, problem.likelihood.value(x)
     with suppress(SearchFailed, ModelError):
         found = solve(problem.objective, x, starts=1)

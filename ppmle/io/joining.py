@@ -48,7 +48,7 @@ def joined(
         _require_same_problem(fit, contents, problem)
     else:
         again = _found_again(fit, contents, problem)
-        problem, solution = again.engine("Loading")
+        problem, solution = again.require_model("Loading")
         fit = replace(fit, estimates=again.estimates, covariance=again.covariance)
     solution = with_history(solution, fit, contents, problem.space)
     fit = _relabelled(fit, problem.space.layout)

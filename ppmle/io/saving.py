@@ -42,7 +42,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
 
 
 def _contents(fit: Fit) -> xr.DataTree:
-    problem, solution = fit.engine("Saving")
+    problem, solution = fit.require_model("Saving")
     kept, latent = _deterministics(fit, problem, solution), Layout.of_dataset(fit.latent)
     layouts = {
         "/": fit.layout,

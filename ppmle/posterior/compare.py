@@ -144,7 +144,7 @@ class _LikelihoodSide:
         model = None if model is None else current_model(model)
         if given is not None:
             return self._compared(read_posterior(given), model, None)
-        model = fit.engine("Sampling")[0].graph.model if model is None else model
+        model = fit.require_model("Sampling")[0].graph.model if model is None else model
         tree = _sample(fit, model, self.sampling)
         return self._compared(tree, model, self.sampling["random_seed"])
 
@@ -224,7 +224,7 @@ def _is_pair(given: Any) -> bool:
 def _sample(fit: Fit, model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree:
     """Draws from this model, or from the fit's own as it was when it was fitted."""
     restored: AbstractContextManager = nullcontext()
-    if fit.has_model and model is (graph := fit.engine("A comparison")[0].graph).model:
+    if fit.has_model and model is (graph := fit.require_model("A comparison")[0].graph).model:
         restored = original_data(graph)
         if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
             raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")

@@ -77,7 +77,7 @@ def _why_no_refits(chosen: Selection) -> str | None:
         return "a profile needs the model"
     if fit.cov_kind != "observed":
         return f"the fit has the {fit.cov_kind} covariance"
-    problem, _ = fit.engine("A comparison")
+    problem, _ = fit.require_model("A comparison")
     count, size = chosen.size, problem.space.size
     cost = problem.n_rows * (_INTEGRAL if problem.latents.names else 1)
     if count > _MOST_PROFILES or count * size**2 * (cost + size) > _MOST_WORK:

@@ -42,7 +42,7 @@ def estimates_at(chosen: Selection, baseline: Baseline, solution: Solution | Non
     """The rows' estimates at a maximum in the baseline's space, with any effects at their modes."""
     if solution is None:
         return np.full(chosen.size, np.nan)
-    problem, own = baseline.problem, chosen.fit.engine("A comparison")[0]
+    problem, own = baseline.problem, chosen.fit.require_model("A comparison")[0]
     natural = (
         baseline.natural(solution.point)
         if solution.is_regular
@@ -61,7 +61,7 @@ def estimates_at(chosen: Selection, baseline: Baseline, solution: Solution | Non
 
 def row_draws(chosen: Selection, posterior: xr.Dataset, parameters: Array) -> Array:
     """The posterior's draws of the rows, given those of all the fit's parameters."""
-    problem = chosen.fit.engine("A comparison")[0] if chosen.fit.has_model else None
+    problem = chosen.fit.require_model("A comparison")[0] if chosen.fit.has_model else None
     points = cache(partial(_points, posterior))
 
     def derive(quantity: Quantity) -> Array:

@@ -91,7 +91,7 @@ def test_only_long_work_shows_progress(quiet, progressbar, shown, monkeypatch, c
 def test_every_trouble_is_put_into_words_and_sets_its_status(trouble):
     with pm.Model():
         pm.Normal("y", pm.Normal("mu"), 1, observed=[1.0, 2.0])
-        problem, regular = ppmle.fit().engine("")
+        problem, regular = ppmle.fit().require_model("")
     status = CONSEQUENCES[trouble].status
     limit = {"no_maximum": np.inf, "unidentified": np.nan}.get(status, regular.point[0])
     solution = dataclasses.replace(

@@ -41,13 +41,14 @@ class ProfileCurve:
     @property
     def name(self) -> str:
         """What a legend calls it."""
-        problem, _ = self.fit.engine("A profile likelihood")
+        problem, _ = self.fit.require_model("A profile likelihood")
         kind = "penalised profile" if problem.options.penalty else "profile likelihood"
         return kind if self.fit.cov_kind == "observed" else f"{kind} ({self.fit.cov_kind})"
 
     def cutoff(self, ci_prob: float) -> float:
         """The deviance at the limits of its interval."""
-        return critical_root(*self.fit.engine("A profile"), self.element.function, ci_prob) ** 2
+        problem, solution = self.fit.require_model("A profile")
+        return critical_root(problem, solution, self.element.function, ci_prob) ** 2
 
     @property
     def is_discrete(self) -> bool:
@@ -162,7 +163,7 @@ def curve_of(fit: Fit, element: Quantity, points: int, ci_prob: float = 0.95) ->
 
 
 def is_discrete(fit: Fit, element: Quantity) -> bool:
-    space = fit.engine("A profile likelihood")[0].space
+    space = fit.require_model("A profile likelihood")[0].space
     return element.is_parameter and bool(space.discrete[space.slices[element.name]].any())
 
 

@@ -78,7 +78,7 @@ def responses(fit: Fit, var_names: str | list[str] | None = None) -> list[Observ
 
 
 def _responses(fit: Fit) -> Iterator[ObservedVariable]:
-    problem, _ = fit.engine("A plot of the data")
+    problem, _ = fit.require_model("A plot of the data")
     graph = problem.graph
     all_weights = term_weights(graph, problem.options)
     for term, weights in zip(declared.data_terms(graph), all_weights, strict=True):

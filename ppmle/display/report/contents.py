@@ -52,7 +52,7 @@ class TimeBudget:
         self, fit: Fit, evaluations: int, work: str, share: float = 1.0
     ) -> Iterator[None]:
         """Begin only if so many evaluations of the information fit in, and stop when time is up."""
-        problem, solution = fit.engine("A profile likelihood")
+        problem, solution = fit.require_model("A profile likelihood")
         deadline = self.deadline(share)
         deadline.check()
         self.advance(work)

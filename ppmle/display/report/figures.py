@@ -92,7 +92,7 @@ def _curves(contents: Contents) -> PageBlock:
 
 
 def _of_curves(contents: Contents, caption: str, make: PanelMaker, function: str) -> PageBlock:
-    contents.results.fit.engine("A profile likelihood")
+    contents.results.fit.require_model("A profile likelihood")
     found = {
         k: curve
         if isinstance(curve, str)

@@ -18,7 +18,7 @@ _MOST_VARIABLES = 60
 
 def model_block(fit: Fit) -> PageBlock:
     """Each variable as PyMC prints it, with the part that it played in the fit."""
-    problem, _ = fit.engine("Printing it")
+    problem, _ = fit.require_model("Printing it")
     model, roles = problem.declared.model, problem.declared.roles
     variables = [*model.free_RVs, *model.deterministics, *model.observed_RVs, *model.potentials]
     parts = (

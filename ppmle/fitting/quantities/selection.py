@@ -186,7 +186,7 @@ def variable_of(fit: Fit, name: str) -> Quantity:
         return _parameter(fit, name)
     if fit.stored and name in fit.stored.deterministics:
         return fit.stored.deterministics[name]
-    problem, solution = fit.engine(f"The Deterministic {name}")
+    problem, solution = fit.require_model(f"The Deterministic {name}")
     if is_random(problem, name):
         return _at_modes(name, problem, solution, fit.covariance)
     return estimated(Lookup(problem, solution).variable(name), problem, solution, fit.covariance)
@@ -194,7 +194,7 @@ def variable_of(fit: Fit, name: str) -> Quantity:
 
 def function_of(fit: Fit, given: object, name: str) -> Quantity:
     """A user's function of the parameters, under this name."""
-    problem, solution = fit.engine("A function of the parameters")
+    problem, solution = fit.require_model("A function of the parameters")
     found = quantity_of(Lookup(problem, solution), given, name, f"var_names ({name})")
     if np.isnan(found.lower).any():
         lower, upper = apparent_range(found.function, problem, solution)

@@ -45,7 +45,9 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
         )
     table = with_akaike_weights(table, ic).assign(status=[str(fit.status) for fit in common])
     if was_refitted:
-        table["quadrature"] = pd.array([f.engine("")[0].latents.n_points for f in common], "Int64")
+        table["quadrature"] = pd.array(
+            [f.require_model("")[0].latents.n_points for f in common], "Int64"
+        )
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
@@ -74,7 +76,7 @@ def _tic(fit: Fit) -> float:
     if kind not in ("sandwich", "cluster", "hac"):
         kind, options = "sandwich", {}
     try:
-        problem, solution = fit.engine("Takeuchi's criterion")
+        problem, solution = fit.require_model("Takeuchi's criterion")
         variance = score_variance(problem, solution.point, kind, solution.cov_factor, **options)
     except ModelError:
         return np.nan

@@ -49,7 +49,7 @@ def influence(
         ``dfbeta``, the estimate with the observation minus that without it. ``dfbetas`` is the
         same in standard errors. They are NaN if the other observations leave it undetermined.
     """
-    problem, solution = fit.engine("Influence")
+    problem, solution = fit.require_model("Influence")
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
     x, basis, slopes = solution.point, solution.cov_factor, chosen.cov_factor
     steps, counts = row_scores(problem, x, basis)

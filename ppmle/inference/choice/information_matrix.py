@@ -50,7 +50,7 @@ def information_matrix_test(
     Raises:
         ModelError: The fit is irregular, or has too many parameters for its rows.
     """
-    problem, solution = fit.engine("The information matrix test")
+    problem, solution = fit.require_model("The information matrix test")
     if not solution.is_regular or problem.conditions or problem.options.penalty:
         raise ModelError(
             "The information matrix test needs a converged fit with no constraints= or penalty=."

@@ -90,22 +90,22 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Vuo
 
 def _units(first: Fit, second: Fit) -> tuple[Vector, list[Matrix], Vector]:
     """For each independent unit: the difference in log-likelihood, both scores, and its count."""
-    engines = [fit.engine("Vuong's test") for fit in (first, second)]
+    solved = [fit.require_model("Vuong's test") for fit in (first, second)]
     if "hac" in (first.cov_kind, second.cov_kind):
         raise ModelError("Vuong's test needs independent rows or clusters, which HAC fits lack.")
-    rows = [row_scores(p, s.point, s.cov_factor) for p, s in engines]
-    orders = [(*_order(p), counts) for (p, _), (_, counts) in zip(engines, rows, strict=True)]
+    rows = [row_scores(p, s.point, s.cov_factor) for p, s in solved]
+    orders = [(*_order(p), counts) for (p, _), (_, counts) in zip(solved, rows, strict=True)]
     if not all(map(np.array_equal, *orders)):
         raise ModelError(
             "Vuong's test pairs the two fits row by row, so both need the same observations in "
             "the same order, with the same weights and the same groups for any random effects."
         )
     scores, counts = [own for own, _ in rows], rows[0][1]
-    ours, theirs = (np.where(counts > 0, p.likelihood.pointwise(s.point), 0) for p, s in engines)
+    ours, theirs = (np.where(counts > 0, p.likelihood.pointwise(s.point), 0) for p, s in solved)
     clustered = next((fit for fit in (first, second) if fit.cov_kind == "cluster"), None)
     if clustered is None:
         return ours - theirs, scores, counts
-    problem, groups = clustered.engine("")[0], clustered.cov_options["groups"]
+    problem, groups = clustered.require_model("")[0], clustered.cov_options["groups"]
     refusal = "Vuong's test takes clusters in one way only."
     codes, present = one_way_clusters(problem, groups, counts, refusal)
     sums = [cluster_sums(values, counts, codes) for values in (ours - theirs, *scores)]

@@ -28,8 +28,8 @@ _SLACK, _LEAST_SIZE = 1e-6, 1e-3
 
 
 def reference_between(large: Fit, small: Fit) -> Reference:
-    problem, solution = large.engine("A test")
-    inner, restricted = small.engine("A test")
+    problem, solution = large.require_model("A test")
+    inner, restricted = small.require_model("A test")
     is_alike = large.layout.labels == small.layout.labels and problem.space.size == inner.space.size
     if is_alike and _agrees(problem, restricted) and _agrees(inner, solution):
         # The two are one model, and differ only in their restrictions.

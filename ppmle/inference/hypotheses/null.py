@@ -125,7 +125,7 @@ def null_of(fit: Fit, given: Any) -> Null:
         raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
     if isinstance(given, Fit):
         raise ModelError("Only lr_test takes a second fit. Give values or a restriction as null.")
-    problem, solution = fit.engine("A test")
+    problem, solution = fit.require_model("A test")
     if not all(isinstance(constraint, Equal) for constraint in listed(given)):
         raise ModelError(
             "null takes equalities. For a one-sided test, fit with the inequality in constraints= "

@@ -70,7 +70,10 @@ def lr_test(
     if isinstance(fit, Fit) and isinstance(null, Fit):
         small, large, notes = _nested(fit, null)
         words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
-        (outer, fitted), (inner, restricted) = large.engine("A test"), small.engine("A test")
+        (outer, fitted), (inner, restricted) = (
+            large.require_model("A test"),
+            small.require_model("A test"),
+        )
         with handing_over(large, "The test"):
             reference = reference_between(large, small)
     else:
@@ -115,7 +118,7 @@ def _require_usable(fit: Fit) -> None:
 def _nested(fit: Fit, other: Fit) -> tuple[Fit, Fit, tuple[str, ...]]:
     """The smaller fit and the larger, if their ratio makes a test, and a note of any refit."""
     small, large = sorted((fit, other), key=lambda one: one.n_params)
-    problems = [one.engine("A test between two fits")[0] for one in (small, large)]
+    problems = [one.require_model("A test between two fits")[0] for one in (small, large)]
     for one in (small, large):
         _require_usable(one)
     require_same_data(*problems)

@@ -70,11 +70,13 @@ def _testable(fit: Fit, quantity: Quantity, given: Vector) -> Vector:
         return np.full(quantity.size, np.nan)
     if not is_given.all():
         if (usual := quantity.null) is None:
-            usual = default_nulls(quantity, *fit.engine("A test"))
+            usual = default_nulls(quantity, *fit.require_model("A test"))
         values = np.where(is_given, given, usual)
     is_inside = (quantity.lower < values) & (values < quantity.upper)
     # A parameter takes every value in its range, but a function's range may be only a bound.
     if is_given.any() and quantity.whole and not quantity.is_parameter:
         asked = is_inside & is_given
-        is_inside &= ~is_given | crosses(quantity.function, values, asked, *fit.engine("A test"))
+        is_inside &= ~is_given | crosses(
+            quantity.function, values, asked, *fit.require_model("A test")
+        )
     return np.where(is_inside & (quantity.estimates.se != 0), values, np.nan)

@@ -31,7 +31,7 @@ class Profiling:
 
     def __init__(self, chosen: Selection, purpose: str = "A profile likelihood") -> None:
         self.fit = chosen.fit
-        self.problem, self.solution = chosen.fit.engine(purpose)
+        self.problem, self.solution = chosen.fit.require_model(purpose)
         chosen.require_not_random()
         self.function = Stacked([quantity.function for quantity in chosen])
         plain, self.inflation = chosen.se, np.ones(chosen.size)

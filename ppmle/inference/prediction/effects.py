@@ -62,7 +62,7 @@ def marginal_effects(
     """
     z, purpose = critical_z(ci_prob), "Marginal effects"
     if new_groups is None:
-        new_groups = group_effects(fit.engine(purpose)[0]) or False
+        new_groups = group_effects(fit.require_model(purpose)[0]) or False
     scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
     name, *others = scenario.names(of)
     if others:

@@ -34,7 +34,7 @@ class PredictiveState:
     """
 
     def __init__(self, fit: Fit, purpose: str, new_groups: Any, *, conditional: bool) -> None:
-        problem, solution = fit.engine(purpose)
+        problem, solution = fit.require_model(purpose)
         require_same_densities(problem.graph)
         new_effects = _new_effect_names(problem, new_groups)
         self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)

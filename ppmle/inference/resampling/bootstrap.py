@@ -134,7 +134,7 @@ def bootstrap(
     Raises:
         ModelError: The fit has no finite estimate, or the model does not allow this kind.
     """
-    problem, solution = fit.engine("The bootstrap")
+    problem, solution = fit.require_model("The bootstrap")
     draws = checked_count("draws", draws, 2)
     if fit.status is Status.no_maximum:
         raise ModelError(
@@ -176,7 +176,7 @@ def bootstrap(
 def _resampler(
     fit: Fit, kind: str | None, groups: Any
 ) -> tuple[str, ParametricResampler | CaseResampler]:
-    problem, solution = fit.engine("The bootstrap")
+    problem, solution = fit.require_model("The bootstrap")
     if kind is None and groups is None and fit.cov_kind == "hac":
         raise ModelError(
             "A HAC fit has dependent rows, which the case bootstrap would ignore. To resample "

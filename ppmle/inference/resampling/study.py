@@ -96,7 +96,7 @@ def simulation_study(
     draws, _ = checked_count("draws", draws, 2), critical_z(ci_prob)
     kind = interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
-    problem = fit.engine("A simulation study")[0] if fit else build_problem(model)
+    problem = fit.require_model("A simulation study")[0] if fit else build_problem(model)
     x = _true_point(problem, fit, {} if truth is None else truth)
     resample = ParametricResampler(problem, x, "A simulation study", "Give every row its limit.")
     at_truth, has_bound = _truth_as_solution(problem, x)

@@ -30,7 +30,7 @@ def require_same_data(fit: Fit, tree: xr.DataTree) -> list[str]:
         _refuse(f"it observed {listing(observed.data_vars)}, and not {listing(missing)}")
     if fit.has_model:
         # The data themselves show where they differ.
-        graph = fit.engine("A comparison")[0].graph
+        graph = fit.require_model("A comparison")[0].graph
         for data, theirs in zip(likelihood_data(graph), (observed, constant), strict=True):
             _compare(graph, data, theirs)
     else:

@@ -83,7 +83,7 @@ def own_baseline(fit: Fit) -> Baseline | Unavailable:
     """The baseline of the fit's own model, or the reason why it has none."""
     if not fit.has_model:
         return Unavailable("The fit was loaded without its model: use load(path, model).")
-    problem, solution = fit.engine("A comparison")
+    problem, solution = fit.require_model("A comparison")
     if not unsampled_options(fit):
         return Baseline(problem, solution, fit.layout)
     try:
@@ -108,7 +108,7 @@ def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:
 
 
 def _fitted_with_flat_priors(fit: Fit, model: pm.Model) -> Baseline:
-    original, solution = fit.engine("A comparison")
+    original, solution = fit.require_model("A comparison")
     graph = original.graph
     options = {name: v for name, v in original.options.given.items() if name not in _UNSAMPLED}
     options["likelihood"] = [t.name for t in graph.terms if t.name not in graph.space.slices]

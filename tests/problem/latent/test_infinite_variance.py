@@ -99,7 +99,7 @@ def test_one_mixed_group_gives_a_large_variance_and_its_true_likelihood():
 
 def test_the_rule_of_a_limit_is_saved_with_it(tmp_path):
     ppmle.save(ppmle.fit(plots()), tmp_path / "fit.nc")
-    problem, solution = ppmle.load(tmp_path / "fit.nc", model=plots()).engine("")
+    problem, solution = ppmle.load(tmp_path / "fit.nc", model=plots()).require_model("")
     assert problem.likelihood.value(solution.point) == pytest.approx(SUPREMUM, abs=1e-3)
 
 
