@@ -14,11 +14,11 @@ from ppmle.model.distribution import structure
 from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.solution import SearchFailed
-from ppmle.problem.blocks import Block
 from ppmle.problem.latent.interface import common_rules
 from ppmle.problem.latent.reml import require_comparable
 from ppmle.problem.problem import Problem
-from ppmle.problem.weights import term_weights
+from ppmle.problem.rows.blocks import Block
+from ppmle.problem.rows.weights import term_weights
 from ppmle.text.wording import listing
 
 # Sums of the same numbers in another order differ by no more than this share.

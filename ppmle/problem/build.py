@@ -17,7 +17,7 @@ from ppmle.problem.options import Options
 from ppmle.problem.penalty import NO_EXACT_INFORMATION, with_firth_penalty
 from ppmle.problem.problem import Problem
 from ppmle.problem.restrictions import with_restrictions
-from ppmle.problem.weights import observation_weights, with_weighted_count
+from ppmle.problem.rows.weights import observation_weights, with_weighted_count
 
 
 def build_problem(model: pm.Model | None = None, options: Options | None = None) -> Problem:

@@ -19,9 +19,9 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.objective import Objective, Settings, VarianceComponent
 from ppmle.optimize.solution import Solution
-from ppmle.problem.blocks import Blocks, InMemory
 from ppmle.problem.mixture_starts import mixture_starts
 from ppmle.problem.options import Options
+from ppmle.problem.rows.blocks import Blocks, InMemory
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from ppmle.inference.prediction.simulation import simulate
 from ppmle.model.labels import keys_of
 from ppmle.model.response import declared
 from ppmle.model.var_names import known_keys
-from ppmle.problem.weights import term_weights
+from ppmle.problem.rows.weights import term_weights
 
 _MOST_COMPONENTS = 6
 # More residuals than this would not change their picture.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Array, Mask, Matrix
-from ppmle.problem.blocks import Block
+from ppmle.problem.rows.blocks import Block
 
 # Leaving out this share of a variance understates the standard error by half a percent.
 _TOLERABLE_SHARE = 0.01

@@ -7,9 +7,9 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import ScoreVariance
 from ppmle.model.response.quadrature import NotExact
-from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, require_known_censoring
+from ppmle.problem.rows.blocks import Block
 
 # The draws are split into this many batches, whose spread gives the Monte Carlo error.
 _BATCHES = 20

@@ -8,9 +8,9 @@ from ppmle.fitting.covariance.covariance import ScoreVariance, Units
 from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
 from ppmle.likelihood.expectation import ByPredictors, RowMoments
 from ppmle.model.response.quadrature import NotExact
-from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
-from ppmle.problem.weights import require_unweighted_density
+from ppmle.problem.rows.blocks import Block
+from ppmle.problem.rows.weights import require_unweighted_density
 
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
 # A leverage that is this near to 1 is 1, but for rounding.

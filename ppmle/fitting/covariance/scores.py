@@ -4,8 +4,8 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.problem.blocks import Block
 from ppmle.problem.problem import Problem
+from ppmle.problem.rows.blocks import Block
 from ppmle.text.wording import listing
 
 

@@ -6,9 +6,9 @@ import pandas as pd
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.fitting.covariance.covariance import Units
 from ppmle.fitting.covariance.scores import scores_along
-from ppmle.problem.blocks import Block
-from ppmle.problem.groups import cluster_sums, label_buckets
 from ppmle.problem.problem import Problem
+from ppmle.problem.rows.blocks import Block
+from ppmle.problem.rows.groups import cluster_sums, label_buckets
 
 # Below this share of the largest variance, an eigenvalue is rounding.
 NEGLIGIBLE_VARIANCE = 1e-10

@@ -14,7 +14,7 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.model.data.original import fingerprint
 from ppmle.model.layout import Field
 from ppmle.problem.problem import Problem
-from ppmle.problem.weights import weight_cautions
+from ppmle.problem.rows.weights import weight_cautions
 from ppmle.text.wording import listing
 
 _FEW_ROWS = 50

@@ -13,7 +13,7 @@ import pandas as pd
 from ppmle.errors import ModelError
 from ppmle.fitting.partitions.agreement import PartitionSummary, summarise
 from ppmle.fitting.partitions.partition import Partition, ProblemBuilder
-from ppmle.problem.groups import MOST_GROUPINGS, ClusterTotals
+from ppmle.problem.rows.groups import MOST_GROUPINGS, ClusterTotals
 from ppmle.workers import is_client
 
 # Joining clusters makes a task for each partition and batch, so batches must be few.

@@ -26,9 +26,9 @@ from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.roles import current_model, likelihood_terms
 from ppmle.optimize.box import Box
 from ppmle.problem.build import build_problem
-from ppmle.problem.groups import observation_labels
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
+from ppmle.problem.rows.groups import observation_labels
 from ppmle.text.wording import listing, suggestion
 
 # A model takes about this many bytes, beside its data.

@@ -14,7 +14,7 @@ from ppmle.likelihood.differences import STEP, derivative
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
-from ppmle.problem.weights import require_unweighted_density
+from ppmle.problem.rows.weights import require_unweighted_density
 from ppmle.text.wording import counted
 from ppmle.workers import Workers
 

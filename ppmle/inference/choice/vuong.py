@@ -12,8 +12,8 @@ from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
 from ppmle.model.response.declared import data_terms
-from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
+from ppmle.problem.rows.groups import cluster_sums
 
 # The level at which the printed verdict is drawn.
 _LEVEL = 0.05

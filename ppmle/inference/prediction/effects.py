@@ -20,7 +20,7 @@ from ppmle.model.layout import Field
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
 from ppmle.problem.functions.quantity import Estimates
-from ppmle.problem.weights import term_weights
+from ppmle.problem.rows.weights import term_weights
 
 
 def marginal_effects(

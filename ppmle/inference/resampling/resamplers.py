@@ -12,9 +12,9 @@ from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.optimize.solution import Solution
-from ppmle.problem.groups import cluster_sums
 from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, require_known_censoring
+from ppmle.problem.rows.groups import cluster_sums
 
 # Each unit of the largest weight costs a whole simulated data set.
 _MOST_COPIES = 200

@@ -19,13 +19,13 @@ from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy, nonsmooth_t
 from ppmle.model.latent.variances import latent_variances
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
-from ppmle.problem.groups import cluster_sums
 from ppmle.problem.latent.quadrature import checked_rule, marginal
 from ppmle.problem.latent.random_effects import RandomEffects
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.problem.rows import first_axis_positions
-from ppmle.problem.weights import term_weights
+from ppmle.problem.rows.alignment import first_axis_positions
+from ppmle.problem.rows.groups import cluster_sums
+from ppmle.problem.rows.weights import term_weights
 from ppmle.text.wording import listing
 
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ppmle.arrays import Array, Indices
-from ppmle.problem.groups import ClusterTotals, group_codes, groupings
+from ppmle.problem.rows.groups import ClusterTotals, group_codes, groupings
 
 if TYPE_CHECKING:
     # A problem and its blocks refer to each other.

@@ -11,7 +11,7 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.problem.rows import per_observation
+from ppmle.problem.rows.alignment import per_observation
 from ppmle.text.wording import counted
 
 _FRACTIONAL = (

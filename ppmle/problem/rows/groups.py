@@ -12,7 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
-from ppmle.problem.rows import per_observation
+from ppmle.problem.rows.alignment import per_observation
 from ppmle.text.wording import counted
 
 # A longer list of arrays is taken for one array of labels, in the shape of the response.
