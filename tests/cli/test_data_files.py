@@ -165,6 +165,22 @@ def test_a_workbook_with_a_title_and_an_offset_gives_the_same_table(tmp_path):
     pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx"), TABLE)
 
 
+def test_a_cell_that_is_merged_down_counts_in_each_of_its_rows(tmp_path):
+    ordered = TABLE.sort_values("group", ignore_index=True)
+    ordered.set_index(["group", "dose"]).to_excel(tmp_path / "data.xlsx", merge_cells=True)
+    pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx"), ordered, check_like=True)
+
+
+def test_merged_cells_add_no_rows(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        TABLE.to_excel(book, index=False, startrow=2)
+        book.sheets["Sheet1"]["A1"] = "Trial 7"
+        # A tall title, a last row of double height, and an empty area beside the table.
+        for area in ("A1:C2", "A6:A7", "B6:B7", "C6:C7", "F3:F9"):
+            book.sheets["Sheet1"].merge_cells(area)
+    pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx"), TABLE)
+
+
 def test_stored_numbers_keep_their_value_beside_text_with_decimal_commas(tmp_path):
     pd.DataFrame({"x": [1.234, "2,5", 1e-7]}).to_excel(tmp_path / "data.xlsx", index=False)
     assert read_data(tmp_path / "data.xlsx")["x"].tolist() == [1.234, 2.5, 1e-7]

@@ -9,12 +9,16 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import batched, islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, normalized
 from ppmle.text.wording import listing, suggestion
+
+# The row and the column of a workbook's cell, from 0.
+type Position = tuple[int, int]
 
 # In order of preference, because commas also occur inside numbers and names.
 _DELIMITERS = "\t;|,"
@@ -47,8 +51,11 @@ def read_text(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, str]:
 def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheet = book.get_sheet_by_name(_sheet_name(book, dialect.sheet))
+            name = _sheet_name(book, dialect.sheet)
+            shows_merges = path.suffix.lower() != ".ods"  # Calamine cannot read those of ODS.
+            sheet = book.get_sheet_by_name(name, load_merged_cells=shows_merges)
             rows = sheet.to_python(skip_empty_area=False)
+            _repeat_merged_cells(rows, sheet.merged_cell_ranges if shows_merges else [])
     except CalamineError as error:
         raise DataFileError(f"this is no workbook, or a damaged one ({error}).") from None
     return _frame({line: list(map(_as_text, row)) for line, row in enumerate(rows, 1)})
@@ -58,6 +65,15 @@ def as_labels(cells: pd.Series) -> pd.Series:
     """A workbook's numbers to the 15 digits that it shows, for use as names or categories."""
     stored = cells[cells.str.fullmatch(WORKBOOK_NUMBER)]
     return cells.mask(cells.index.isin(stored.index), stored.map(lambda s: f"{float(s):.15g}"))
+
+
+def _repeat_merged_cells(rows: list[list[Any]], ranges: list[tuple[Position, Position]]) -> None:
+    """A cell that is merged down several rows belongs to each, but is stored only in the first."""
+    for (top, left), (bottom, _) in ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            # A row with nothing of its own only makes the one above it taller.
+            if left < len(row) and any(cell != "" for cell in row):
+                row[left] = rows[top][left]
 
 
 def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
@@ -105,7 +121,8 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
             raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', names)}")
         return names[normalized(wanted)]
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    filled = [name for name in visible if book.get_sheet_by_name(name).height]
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
+    filled = [sheet.name for sheet in sheets if sheet.height]
     if len(filled) > 1:
         raise DataFileError(
             f"the sheets {listing(map(repr, filled))} all hold data. Choose one with --sheet."
