@@ -15,7 +15,7 @@ from ppmle.distributions.empirical import EmpiricalCdf
 from ppmle.distributions.fitted import FittedDistribution
 from ppmle.distributions.sample import Sample
 from ppmle.errors import ModelError
-from ppmle.text.wording import suggestion
+from ppmle.text.wording import choices
 
 KINDS = ("density", "qq", "survival")
 _LINES = ("-", "--", "-.", ":")
@@ -54,7 +54,7 @@ def plot(
     drawers = dict(zip(KINDS, (_density, _qq, _survival), strict=True))
     for kind in kinds or [""]:
         if kind not in drawers:
-            raise ModelError(f"There is no plot of kind {kind!r}. {suggestion('', KINDS)}")
+            raise ModelError(f"There is no plot of kind {kind!r}. {choices(KINDS)}")
     panels = [canvas.Panel(partial(drawers[kind], data), kind) for kind in kinds]
     figure = canvas.grid(panels, len(panels), figure_kwargs, (3.5, 3.0))
     drawn = xr.Dataset({"cdf": ("value", data.ecdf.below)}, {"value": data.ecdf.at})

@@ -21,7 +21,7 @@ from ppmle.inference.choice.criteria import criteria_of, with_akaike_weights
 from ppmle.progress import progress
 from ppmle.text.printout import Part, Printable
 from ppmle.text.table import Table
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import choices, listing
 
 _CRITERIA = ("aic", "aicc", "bic")
 
@@ -108,7 +108,7 @@ def rank_distributions(
         ModelError: No candidate can be fitted, or some are discrete and others continuous.
     """
     if criterion not in _CRITERIA:
-        raise ModelError(f"There is no criterion {criterion!r}. {suggestion('', _CRITERIA)}")
+        raise ModelError(f"There is no criterion {criterion!r}. {choices(_CRITERIA)}")
     if "fixed" in options:
         raise ModelError('Fix parameters with each candidate, as in (pm.StudentT, {"nu": 4}).')
     sample = read_sample(data, censored, upper, truncation, weights)

@@ -22,7 +22,7 @@ from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import Starts
 from ppmle.progress import progress
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import choices, listing
 from ppmle.workers import Workers, checked_workers
 
 # In standard errors. Any further from the maximum, and the printed digits would be wrong.
@@ -130,7 +130,7 @@ def checked_settings(
     method: str, starts: int | None, tolerance: float, max_iterations: int
 ) -> Settings:
     if not isinstance(method, str) or method.lower() not in METHODS:
-        raise ModelError(f"There is no method {method!r}. {suggestion('', METHODS)}")
+        raise ModelError(f"There is no method {method!r}. {choices(METHODS)}")
     checked_count("starts", 1 if starts is None else starts)
     max_iterations = checked_count("max_iterations", max_iterations)
     if not isinstance(tolerance, Real) or not 0 < tolerance <= _LOOSEST_TOLERANCE:

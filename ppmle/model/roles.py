@@ -16,7 +16,7 @@ from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.model.bambi import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
 from ppmle.model.labels import keys_of
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import choices, listing, suggestion
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
             raise ModelError(_potential_advice(model, list(available)))
         return list(available.values())
     if not (names := keys_of(likelihood)):
-        raise ModelError(f"likelihood= is empty. {suggestion('', available)}")
+        raise ModelError(f"likelihood= is empty. {choices(available)}")
     split, chosen = split_variables(model), set()
     for name in names:
         # PyMC renames a response that has missing values.

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.errors import ModelError
-from ppmle.text.wording import suggestion
+from ppmle.text.wording import choices
 
 BACKENDS = ("auto", "numpy", "numba")
 _MOST_POINTS = 200
@@ -45,7 +45,7 @@ class Options:
         if penalty is not None and not (isinstance(penalty, str) and penalty.lower() == "firth"):
             raise ModelError(f'There is no penalty {penalty!r}. The only one is "firth".')
         if self.backend not in BACKENDS:
-            raise ModelError(f"There is no backend {self.backend!r}. {suggestion('', BACKENDS)}")
+            raise ModelError(f"There is no backend {self.backend!r}. {choices(BACKENDS)}")
         for field in fields(self):
             object.__setattr__(self, field.name, _copied(getattr(self, field.name)))
 

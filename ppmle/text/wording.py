@@ -30,7 +30,13 @@ def row_numbers(rows: Array) -> str:
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """What to say after reporting an unknown name."""
-    choices = list(known)
-    if close := difflib.get_close_matches(str(name), choices, n=1):
+    names = list(known)
+    if close := difflib.get_close_matches(str(name), names, n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"The choices are {listing(map(repr, choices), 12)}." if choices else ""
+    return choices(names)
+
+
+def choices(known: Iterable[str]) -> str:
+    """A sentence that lists them, or nothing if there are none."""
+    listed = listing(map(repr, known), 12)
+    return f"The choices are {listed}." if listed else ""

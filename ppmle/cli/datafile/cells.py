@@ -15,7 +15,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, normalized
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import choices, listing
 
 # The row and the column of a workbook's cell, from 0.
 type Position = tuple[int, int]
@@ -118,7 +118,7 @@ def _sheet_name(book: CalamineWorkbook, wanted: str | None) -> str:
     if wanted is not None:
         names = {normalized(name): name for name in book.sheet_names}
         if normalized(wanted) not in names:
-            raise DataFileError(f"there is no sheet {wanted!r}. {suggestion('', names)}")
+            raise DataFileError(f"there is no sheet {wanted!r}. {choices(names)}")
         return names[normalized(wanted)]
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
