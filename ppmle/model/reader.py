@@ -18,12 +18,11 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.data import snapshot
-from ppmle.model.distribution.custom import is_black_box, user_densities
+from ppmle.model.data.snapshot import SharedArray, Snapshot, take_snapshot, with_own_constants
+from ppmle.model.distribution.custom import is_black_box
 from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, free_variables_in, parents
 from ppmle.model.space import Parameter, Space
-from ppmle.model.starting_values import initial_values
 from ppmle.model.support.supports import BoundsArgument, SupportReader
 from ppmle.model.terms import Term, evaluable, log_density, row_shape, shape_of
 
@@ -41,7 +40,7 @@ class Declaration:
     substitutes: Mapping[Variable, Variable]
     coords: Mapping[str, Any]
     deterministics: Mapping[str, Variable]
-    shared_arrays: tuple[snapshot.SharedArray, ...] = ()
+    shared_arrays: tuple[SharedArray, ...] = ()
 
     def without_rows(self, deterministics: Collection[str]) -> "Declaration":
         """What holds for any other rows too, given the Deterministics that use none."""
@@ -68,7 +67,7 @@ class Declaration:
     def express(self, variables: Sequence[Variable]) -> list[Variable]:
         """Expressions of the model's variables as graphs of the coordinates and the data."""
         graphs = stabilise(as_tensors(rebuild(variables, replace=self.substitutes)))
-        return snapshot.with_own_constants(graphs)
+        return with_own_constants(graphs)
 
     def field(self, name: str, shape: Sequence[int]) -> Field:
         """The labels of an array that has the dims of this variable of the model."""
@@ -118,7 +117,7 @@ class ModelGraph(Declaration):
         name = variable.name
         if variable not in self.model.rvs_to_values:
             potential = evaluable(name, rebuild([variable], replace=self.substitutes))
-            [logp] = snapshot.with_own_constants(potential)
+            [logp] = with_own_constants(potential)
             return Term(name, logp, shape_of(logp, self.at_anchor), None)
         distribution, logp = _density(variable, self.substitutes)
         if variable not in self.model.observed_RVs:
@@ -173,16 +172,16 @@ def read_model(
     likelihood: Any = None,
     bounds: Mapping[Any, Any] | None = None,
     priors: Sequence[str] = (),
+    snapshot: Snapshot | None = None,
 ) -> ModelGraph:
     """Read a model, leaving it unchanged.
 
     ``priors`` names free variables whose densities join the terms, as those of random effects do.
+    Several readings of one model can share a ``snapshot``.
     """
     roles = assign_roles(model, likelihood, priors)
-    declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
-    with BUILDING:
-        data, substitutes, shared = snapshot.take_data(declared, user_densities(model))
-        starts = initial_values(model, data)
+    snapshot = snapshot or take_snapshot(model)
+    data, substitutes, starts = dict(snapshot.data), dict(snapshot.stand_ins), snapshot.starts
 
     def stand_in(rv: Variable, value: Array) -> None:
         # Data keep the lengths that the model knows, so that the same graph can take new data.
@@ -221,7 +220,7 @@ def read_model(
 
     initial = np.concatenate([starts[rv].ravel() for rv in roles.parameters])
     deterministics = {variable.name: variable for variable in model.deterministics}
-    space = Space(tuple(parameters), data)
+    space, shared = Space(tuple(parameters), data), snapshot.shared_arrays
     return ModelGraph(model, roles, space, initial, substitutes, coords, deterministics, shared)
 
 

@@ -22,8 +22,10 @@ _TOLERANCE = 1e-10
 
 @contextmanager
 def original_data(graph: ModelGraph) -> Iterator[None]:
-    """Undo any later ``pm.set_data`` or edit to an array inside the block, and then redo it."""
-    graph.require_unchanged("Using the model again")
+    """Undo any later ``pm.set_data`` or edit to an array inside the block, and then redo it.
+
+    An array that was too large to copy cannot be put back. ``Fit.require_model`` checks those.
+    """
     model = graph.model
     kept = {v: x for v, x in graph.data.items() if isinstance(v, SharedVariable)} | {
         v: new.data if isinstance(new, Constant) else graph.data[new]

@@ -1,9 +1,10 @@
 """The model's data as they stand when it is read, safe from later edits to the user's arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import xxhash
 from pymc.distributions.continuous import InterpolatedRV
 from pytensor.compile.sharedvalue import SharedVariable
@@ -18,12 +19,15 @@ from scipy import sparse
 from ppmle.arrays import Array
 from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.model.distribution.custom import user_densities
+from ppmle.model.starting_values import initial_values
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
 _LIFTED_FROM = 32
 # In bytes. A larger array is shared with the user, so that a fit does not double the memory.
 _COPIED_UP_TO = 2**25
+# In elements. A strided array is copied for hashing only this much at a time.
 _HASHED_AT_ONCE = 2**16
 
 
@@ -43,14 +47,31 @@ class SharedArray:
         return SharedArray, (self.name, self.values, self.is_intact)
 
 
-def take_data(
-    declared: Sequence[Variable], densities: Sequence[Variable]
-) -> tuple[dict[Variable, Any], dict[Variable, Variable], tuple[SharedArray, ...]]:
-    """The value of each graph input, what stands in for each constant, and what is no copy.
+class Snapshot(NamedTuple):
+    """The numbers in a model, which are the same whichever variables are its parameters."""
 
-    ``densities`` are those that the user wrote, which can read what the model never names.
-    """
-    everything, constants = [*declared, *densities], _arrays(declared)
+    # The value of each ``pm.Data``, and of each input that stands in for a large constant.
+    data: Mapping[Variable, Any]
+    # What takes the place of each constant array: a copy, or such an input.
+    stand_ins: Mapping[Variable, Variable]
+    # The arrays that could not be copied.
+    shared_arrays: tuple[SharedArray, ...]
+    # PyMC's initial value of each free variable.
+    starts: Mapping[Variable, Array]
+
+
+def take_snapshot(model: pm.Model) -> Snapshot:
+    declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
+    with BUILDING:
+        # A density that the user wrote can read data that the model never names.
+        data, stand_ins, shared = _take_data(declared, [*declared, *user_densities(model)])
+        return Snapshot(data, stand_ins, shared, initial_values(model, data))
+
+
+def _take_data(
+    declared: Sequence[Variable], everything: Sequence[Variable]
+) -> tuple[dict[Variable, Any], dict[Variable, Variable], tuple[SharedArray, ...]]:
+    constants = _arrays(declared)
     stand_ins = _copies(v for v in constants if not _is_lifted(v))
     stand_ins |= {v: v.type(name=v.name) for v in constants if _is_lifted(v)}
     given = {stand_ins[v]: v.data for v in constants if _is_lifted(v)} | {
@@ -62,7 +83,9 @@ def take_data(
     shared = [(v.name, x) for v, x in given.items() if data[v] is x and isinstance(x, np.ndarray)]
     shared += [(v.name, v.data) for v in _in_loops(everything) if not sparse.issparse(v.data)]
     stand_ins |= _interpolation_grids(declared)
-    return data, stand_ins, tuple(SharedArray(*pair) for pair in shared)
+    # Each use of an array in the model makes a constant of its own.
+    distinct = {id(values): (name, values) for name, values in shared}
+    return data, stand_ins, tuple(SharedArray(*pair) for pair in distinct.values())
 
 
 def with_own_constants(graphs: Sequence[Variable]) -> list[Variable]:

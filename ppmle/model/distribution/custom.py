@@ -41,8 +41,8 @@ def is_black_box(op: Op) -> bool:
 def user_densities(model: pm.Model) -> list[Variable]:
     """The log densities that run the user's own code, as graphs.
 
-    Only these show which data that code reads. They are derived at each reading of the model,
-    because what a function closes over can change in between.
+    Only these show which data that code reads. They are derived again for each fit, because
+    what a function closes over can change in between.
     """
     # PyMC would rewrite the parents as well, and logs the rewrites that fail on some of them.
     found, parents = [], {rv: rv.type() for rv in model.basic_RVs}

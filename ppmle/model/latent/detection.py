@@ -13,6 +13,7 @@ from pytensor.tensor.random.basic import UniformRV
 
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
+from ppmle.model.data.snapshot import take_snapshot
 from ppmle.model.distribution.structure import atoms, family
 from ppmle.model.labels import keys_of
 from ppmle.model.latent import noncentred
@@ -31,9 +32,12 @@ def read_with_latents(
     model: pm.Model, latent: Any, likelihood: Any, bounds: Mapping[Any, Any] | None
 ) -> tuple[ModelGraph, list[str]]:
     """The model's joint graph and its latent variables: those named, or else those found."""
+    snapshot = take_snapshot(model)
 
     def read(names: list[str], limits: Mapping[Any, Any] | None) -> ModelGraph:
-        graph = read_model(model, likelihood=likelihood, bounds=limits, priors=names)
+        graph = read_model(
+            model, likelihood=likelihood, bounds=limits, priors=names, snapshot=snapshot
+        )
         _require_integrable(graph, names)
         return graph
 
