@@ -146,4 +146,5 @@ class Problem(HoldsGraphs):
 
     @property
     def is_mixture(self) -> bool:
-        return self.blocks.is_mixture
+        """Whether it has components that can swap roles, and so is searched from many starts."""
+        return self.latent_kind.is_mixture or self.blocks.is_mixture

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -47,6 +47,9 @@ class Latents:
     A kind of latent is a subclass. It overrides what differs, and its builder names it as the
     problem's ``latent_kind``. Everywhere, ``x`` holds the coordinates of the parameters.
     """
+
+    # Whether they choose among components of one kind, as the labels of a mixture do.
+    is_mixture: ClassVar[bool] = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
