@@ -26,7 +26,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.alignment import first_axis_positions
 from ppmle.problem.rows.groups import cluster_sums
 from ppmle.problem.rows.weights import term_weights
-from ppmle.text.wording import listing
+from ppmle.text.wording import listing, row_numbers
 
 
 def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) -> Problem:
@@ -41,8 +41,9 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
         )
     weights = [] if options.weights is None else term_weights(graph, options)
     joint, space = _joint(hierarchy, effects, weights, options.backend), hierarchy.parameters
-    if options.weights is not None and not np.isin(options.weights, (0, 1)).all():
+    if options.weights is not None:
         _require_shared_latents(graph, joint, options.weights)
+        _require_weighted_latents(graph, joint, options.weights)
     likelihood = MarginalLikelihood(joint, checked_rule(joint, options.quadrature or 1))
     box, variances = Box(*space.box), latent_variances(hierarchy)
     return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
@@ -88,6 +89,8 @@ def _joint(
 
 def _require_shared_latents(graph: ModelGraph, joint: Joint, weights: Vector) -> None:
     """A weight repeats a row inside the integral, so its copies share the row's latents."""
+    if np.isin(weights, (0, 1)).all():
+        return
     # Observations side by side that have one weight are one row, such as a pattern of answers.
     rows = np.unique(np.c_[first_axis_positions(graph), weights], axis=0, return_inverse=True)[1]
     reach = sparse.vstack([term.dependence for term in joint.terms], format="csr")[: rows.size]
@@ -100,6 +103,23 @@ def _require_shared_latents(graph: ModelGraph, joint: Joint, weights: Vector) ->
                 "The copies of a weighted row would share that value, where separate observations "
                 "have one each. Repeat the rows in the data instead."
             )
+
+
+def _require_weighted_latents(graph: ModelGraph, joint: Joint, weights: Vector) -> None:
+    """The missing cells of a multivariate row have no density but the row's, which 0 removes."""
+    if weights.all():
+        return
+    reach = sparse.vstack([term.dependence for term in joint.terms], format="csr")
+    # The rows of the latents' own densities follow those of the data.
+    counts = np.append(weights, np.ones(reach.shape[0] - weights.size))
+    has_no_density = (counts @ reach == 0) & ~joint.is_given
+    if (at_fault := reach[: weights.size] @ has_no_density > 0).any():
+        names = masked_names(joint.split.inner.slices, has_no_density)
+        raise ModelError(
+            f"weights: a weight of 0 in {row_numbers(first_axis_positions(graph)[at_fault])} "
+            f"leaves the missing values there ({listing(names)}) with no distribution to "
+            "integrate over. Drop those rows from the data instead."
+        )
 
 
 def _require_not_named(latents: list[str], options: Options) -> None:

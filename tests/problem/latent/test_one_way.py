@@ -203,6 +203,21 @@ def test_weights_are_refused_where_copies_would_share_a_latent_of_their_own(kind
             ppmle.fit(weights=np.arange(12) % 3 + 1)
 
 
+def test_a_weight_of_zero_drops_a_whole_row_and_is_refused_for_a_partly_missing_one():
+    table = np.ma.masked_array(Y.reshape(12, 6), np.eye(12, 6) * (np.arange(6) < 2))
+
+    def model(rows):
+        with pm.Model() as model:
+            mu, tau = pm.Normal("mu"), pm.HalfNormal("tau")
+            pm.MvNormal("y", mu * np.ones(6), np.eye(6) + tau, observed=rows)
+        return model
+
+    weighted = ppmle.fit(model(table), weights=np.arange(12) != 11)
+    assert weighted.loglik == pytest.approx(ppmle.fit(model(table[:11])).loglik)
+    with pytest.raises(ppmle.ModelError, match=r"weight of 0 in row 1 .* missing values"):
+        ppmle.fit(model(table), weights=~np.isin(np.arange(12), (1, 11)))
+
+
 def test_collinear_fixed_effects_are_diagnosed():
     with pm.Model() as model:
         u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("tau"), shape=12)
