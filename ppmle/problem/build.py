@@ -7,11 +7,11 @@ import pymc as pm
 from ppmle.errors import ModelError
 from ppmle.likelihood.plain import ModelLikelihood, require_dense_information
 from ppmle.model.data import validation
-from ppmle.model.latent.detection import read_with_latents
 from ppmle.model.latent.variances import summed_variances
 from ppmle.model.roles import current_model
 from ppmle.optimize.box import Box
 from ppmle.problem.latent.build import marginal_problem, with_reml
+from ppmle.problem.latent.detection import read_with_latents
 from ppmle.problem.latent.interface import Latents
 from ppmle.problem.options import Options
 from ppmle.problem.penalty import NO_EXACT_INFORMATION, with_firth_penalty

@@ -3,8 +3,9 @@
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.continuous import AsymmetricLaplaceRV, FlatRV, HalfFlatRV
+from pymc.distributions.continuous import AsymmetricLaplaceRV, FlatRV, HalfFlatRV, TruncatedNormalRV
 from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.distribution import (
     DiracDeltaRV,
     PartialObservedRV,
@@ -17,7 +18,7 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import TriangularRV
+from pytensor.tensor.random.basic import TriangularRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
@@ -42,6 +43,12 @@ def is_improper(distribution: Variable) -> bool:
 def is_over_covariances(distribution: Variable) -> bool:
     """Whether its values are covariance or correlation matrices, or their factors."""
     return family(distribution) in (LKJCorrRV, _LKJCholeskyCovRV, WishartRV)
+
+
+def has_given_ends(distribution: Variable) -> bool:
+    """Whether its last two inputs are the ends of its support."""
+    is_bounded = family(distribution) in (UniformRV, DiscreteUniformRV, TruncatedNormalRV)
+    return is_bounded or isinstance(distribution.owner.op, TruncatedRV)
 
 
 def components(distribution: Variable) -> list[Variable]:

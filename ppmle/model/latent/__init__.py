@@ -1,1 +1,1 @@
-"""Finds the latent variables of a model, and gives them coordinates fit for integration."""
+"""How latent variables enter a model, and coordinates in which they can be integrated out."""

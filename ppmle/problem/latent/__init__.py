@@ -1,1 +1,1 @@
-"""Variables that a likelihood integrates out: their ``interface``, and random effects behind it."""
+"""Variables that a likelihood integrates out: their ``detection``, ``interface`` and kinds."""

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from ppmle import ModelError
-from ppmle.model.latent.detection import read_with_latents
+from ppmle.problem.latent.detection import read_with_latents
 
 RNG = np.random.default_rng(0)
 GROUP, OTHER = np.repeat(np.arange(12), 6), np.tile(np.arange(6), 12)

@@ -5,27 +5,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pymc as pm
-from pymc.distributions.continuous import TruncatedNormalRV
-from pymc.distributions.discrete import DiscreteUniformRV
-from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
-from pytensor.tensor.random.basic import UniformRV
 
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
 from ppmle.model.data.snapshot import take_snapshot
-from ppmle.model.distribution.structure import atoms, family
+from ppmle.model.distribution.structure import atoms, has_given_ends
 from ppmle.model.labels import keys_of
-from ppmle.model.latent import noncentred
-from ppmle.model.latent.noncentred import Candidate, Verdict
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
+from ppmle.problem.latent import noncentred
+from ppmle.problem.latent.noncentred import Candidate, Verdict
 from ppmle.text.wording import listing, suggestion
-
-# The families whose last two inputs are the ends of their support.
-_ENDING_IN_BOUNDS = (UniformRV, DiscreteUniformRV, TruncatedNormalRV)
 
 
 def read_with_latents(
@@ -131,9 +124,8 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[Candidate]:
 
 def _hyperparameters(model: pm.Model, rv: Variable) -> list[str]:
     """The free variables in a distribution, other than those that only say where it ends."""
-    op, inputs = rv.owner.op, rv.owner.inputs
-    has_ends = isinstance(op, TruncatedRV) or family(rv) in _ENDING_IN_BOUNDS
-    return [parent.name for parent in free_variables_in(model, inputs[: -2 if has_ends else None])]
+    inputs = rv.owner.inputs[:-2] if has_given_ends(rv) else rv.owner.inputs
+    return [parent.name for parent in free_variables_in(model, inputs)]
 
 
 def _ambiguity(ambiguous: list[Candidate], sure: list[str]) -> ModelError:
