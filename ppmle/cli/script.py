@@ -89,7 +89,8 @@ def _error_report(error: BaseException, script: Path, data: pd.DataFrame | None)
                 report += f" {hint}"
     if data is not None and isinstance(error, AttributeError | TypeError | ValueError):
         dated = data.select_dtypes(["datetime", "datetimetz"]).columns
-        report += f"\nRead as dates: {listing(dated)}. For text, pass --text." * bool(len(dated))
+        if len(dated):
+            report += f"\nRead as dates: {listing(dated)}. For text, pass --text."
     return report
 
 

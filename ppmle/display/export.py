@@ -86,12 +86,13 @@ def _format(format: str | None, target: Path | None) -> str:
     if format is None and target and target.suffix.lower() not in _FORMATS:
         raise ModelError(f"{target.name} does not end in .md, .tex or .csv: give format=.")
     chosen = format or (_FORMATS[target.suffix.lower()] if target else "markdown")
-    if chosen not in _FORMATS.values():
+    if chosen not in _RENDERERS:
         raise ModelError(f"format must be 'markdown', 'latex' or 'csv', not {format!r}.")
     return chosen
 
 
 def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, Table]:
+    """The unrounded cells for CSV, and the table for the other formats."""
     if isinstance(source, pd.DataFrame):
         return source, Table(source)
     notes = [*source.warnings, *tables.caveats(source.fit)]
@@ -128,6 +129,7 @@ def _summaries(
     """Each fit's share of the selection. A name or a dim is an error only if no fit has it."""
 
     def lacking(**selection: Any) -> set[str]:
+        """The names of the fits that refuse this selection."""
         errors = {}
         for name, fit in fits.items():
             try:
@@ -139,13 +141,15 @@ def _summaries(
             raise next(iter(errors.values()))
         return set(errors)
 
-    keys = list(var_names) if isinstance(var_names, list | tuple) else [var_names] * bool(var_names)
+    var_names = var_names or []
+    keys = list(var_names) if isinstance(var_names, list | tuple) else [var_names]
     without_key = [lacking(var_names=key) for key in keys]
     without_dim = {dim: lacking(coords={dim: values}) for dim, values in coords.items()}
 
     def rows(name: str, fit: Fit) -> pd.DataFrame:
         names = [key for key, without in zip(keys, without_key, strict=True) if name not in without]
         dims = {dim: values for dim, values in coords.items() if name not in without_dim[dim]}
+        # A fit that has none of what was asked for shows no rows, and not its default of all.
         if _includes(names) or not _includes(keys):
             with suppress(NothingLeft):
                 return summary(fit, names or None, filter_vars=filter_vars, coords=dims)

@@ -86,11 +86,11 @@ def results_of(
         )
     if not isinstance(idata, Comparison | Comparisons):
         level = 0.95 if ci_prob is None else ci_prob
-        critical_z(level)
+        critical_z(level)  # Refuses a level that is no probability.
         if idata is None:
             return Results(source, None, level)
         idata = compare_posterior(source, idata, ci_prob=level, **options)
-    if not _is_same(source, idata.fit):
+    if not _is_same_fit(source, idata.fit):
         raise ModelError("This comparison was made from another fit. Pass it without the fit.")
     level = (idata if isinstance(idata, Comparison) else next(iter(idata.values()))).ci_prob
     if ci_prob not in (None, level):
@@ -102,22 +102,27 @@ def results_of(
 
 
 def _draws(comparison: Comparison, elements: Sequence[Quantity]) -> Array:
-    """The comparison has all the parameters, and whatever else it was asked to tabulate."""
-    variable, held = elements[0].variable, comparison.draws
+    """The draws of some elements of one variable, with axes (chain, draw, element).
+
+    The comparison has those of all the parameters, and of whatever else it tabulates. Any other
+    Deterministic may have been stored by the sampler.
+    """
+    variable, compared = elements[0].variable, comparison.draws
     name, labels = variable.name, [element.label for element in elements]
     positions = np.concatenate([element.positions for element in elements])
     if elements[0].is_parameter:
-        return draws_of(held, Layout((variable,)))[..., positions]
+        return draws_of(compared, Layout((variable,)))[..., positions]
 
     def is_same(mle: ArrayLike) -> bool:
         """Something of the same name is another quantity if its estimate differs."""
         return np.allclose(mle, [e.mle for e in elements], _SAME_ESTIMATE, 0, equal_nan=True)
 
-    if name in held and is_same(comparison.table["mle"].groupby(level=0).first().reindex(labels)):
-        field = Field.of_array(held[name].isel(chain=0, draw=0))
+    tabulated = comparison.table["mle"].groupby(level=0).first()
+    if name in compared and is_same(tabulated.reindex(labels)):
+        field = Field.of_array(compared[name].isel(chain=0, draw=0))
         places = {label: k for k, label in enumerate(field.labels)}
         if set(labels) <= set(places):
-            return draws_of(held, Layout((field,)))[..., [places[label] for label in labels]]
+            return draws_of(compared, Layout((field,)))[..., [places[label] for label in labels]]
     if name in (posterior := sample_dataset(comparison.idata)):
         own = select(comparison.fit, name)
         if own.size == variable.size and is_same(own.mle[positions]):
@@ -129,7 +134,7 @@ def mean_and_interval(draws: Vector, ci_prob: float) -> list[float]:
     return [draws.mean(), *np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2])]
 
 
-def _is_same(fit: Fit, other: Fit) -> bool:
+def _is_same_fit(fit: Fit, other: Fit) -> bool:
     ours, theirs = ([*f.estimates.value, *f.estimates.se, f.loglik] for f in (fit, other))
     has_same_labels = fit.layout.labels == other.layout.labels
     return has_same_labels and np.allclose(ours, theirs, _SAME_ESTIMATE, 0, equal_nan=True)

@@ -59,6 +59,7 @@ def aligned(columns: Mapping[str, pd.Series], absent: object) -> pd.DataFrame:
 
 
 def statistics(fit: Fit) -> dict[str, float | str]:
+    """The figures of the fit as a whole, by their headings."""
     return {
         "Log-likelihood": fit.loglik,
         "AIC": fit.aic,

@@ -1,4 +1,7 @@
-"""The nonparametric estimate of a distribution function, from censored or truncated data."""
+"""The nonparametric estimate of a distribution function, from censored or truncated data.
+
+``scipy.stats.ecdf`` takes no weights, no truncation, and no censoring but on the right.
+"""
 
 from typing import NamedTuple
 
@@ -7,9 +10,9 @@ import numpy as np
 from ppmle.arrays import Indices, Vector
 from ppmle.distributions.sample import Sample
 
-_MOST_STEPS = 2000
 # The EM algorithm stops when no probability changes by more, which no plot or table would show.
 _EM_TOLERANCE = 1e-8
+_MOST_EM_STEPS = 2000
 # EM only tends to zero mass. Below this share of one observation's, a cell counts as empty.
 _EMPTY_SHARE = 1e-3
 
@@ -56,7 +59,7 @@ def _turnbull(sample: Sample, is_discrete: bool) -> EmpiricalCdf:
     size, counts = 2 * ends.size - 1, sample.counts
     mass = np.minimum(_range_sums(first, stop, np.ones(counts.size), size), 1)
     mass /= mass.sum()
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MOST_EM_STEPS):
         total = np.r_[0, np.cumsum(mass)]
         seen = _range_sums(first, stop, counts / (total[stop] - total[first]), size)
         drawn = counts / (total[window[1]] - total[window[0]])

@@ -95,8 +95,8 @@ def fit_family(
         "weights": sample.weights,
     }
     result = fit(model, **{**options, **arguments})
-    assert result.problem is not None and result.solution is not None
-    estimates = result.problem.space.named(result.solution.point)
+    problem, solution = result.require_model("A fitted distribution")
+    estimates = problem.space.named(solution.point)
     nobs = result.nobs or sample.rows.size
     result = replace(result, nobs=nobs, notes=(*result.notes, _note(family, sample, constants)))
     varies_by_row = any(map(np.ndim, constants.values()))
@@ -134,11 +134,13 @@ def _note(family: Family, sample: Sample, constants: Mapping[str, Any]) -> str:
     is_between = ~(sample.is_exact | is_left | is_right)
     sides = {"left": is_left, "right": is_right, "interval": is_between}
     facts = [f"{name} = {value:g}" for name, value in constants.items() if np.ndim(value) == 0]
-    facts += ["truncated"] * sample.is_truncated
+    if sample.is_truncated:
+        facts.append("truncated")
     facts += [
         f"{sample.counts[rows].sum():,.10g} {side}-censored"
         for side, rows in sides.items()
         if rows.any()
     ]
-    facts += [f"{counted(sample.n_missing, 'missing value')} left out"] * (sample.n_missing > 0)
+    if sample.n_missing:
+        facts.append(f"{counted(sample.n_missing, 'missing value')} left out")
     return f"Distribution: {family.name}" + (f"; {listing(facts, 8)}." if facts else ".")

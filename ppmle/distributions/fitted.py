@@ -18,8 +18,10 @@ from ppmle.graph.rewrites.stabilise import stabilise
 
 type Function = Callable[[Vector], Vector]
 
-# A quantile is bracketed on a grid of this many doublings, and then bisected to rounding error.
-_DOUBLINGS, _BISECTIONS = 60, 50
+# A quantile is bracketed among this many distances past each end of the data, each twice the last.
+_DOUBLINGS = 60
+# So many halvings then narrow the bracket to rounding error.
+_BISECTIONS = 50
 
 
 @dataclass(frozen=True, eq=False)

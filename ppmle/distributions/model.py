@@ -71,7 +71,7 @@ def _whole_number(family: Family, name: str, start: Any, bounds: Any) -> Any:
 
 
 def _observe(name: str, family: Family, parameters: dict[str, Any], sample: Sample) -> None:
-    """Declare the data with PyMC's own distributions where they can say it."""
+    """Declare the observed variable: with PyMC's own distributions if they suffice."""
     is_discrete = family.support.is_discrete
     values = sample.values.astype(np.int64) if is_discrete else sample.values
     if sample.is_exact.all() and not sample.is_truncated:

@@ -19,7 +19,9 @@ from ppmle.text.wording import choices
 
 KINDS = ("density", "qq", "survival")
 _LINES = ("-", "--", "-.", ":")
-_MOST_POINTS, _MOST_BARS = 300, 50
+# More points on a curve or a Q-Q plot, or more bars in a histogram, would show nothing more.
+_MOST_POINTS = 300
+_MOST_BARS = 50
 # A probability above this is 1 but for rounding, and has no finite quantile.
 _NEARLY_ONE = 1 - 1e-9
 

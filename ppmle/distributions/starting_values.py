@@ -25,10 +25,13 @@ _LEAST_SHARE = 1e-12
 _LEAST_RESULTANT = 0.01
 # The gaps to try between the data and the ends of a support, in standard deviations.
 _MARGINS = np.geomspace(1e-3, 2, 40)
-# A grid of up to this many points is tried whole. Of a larger one, random batches are tried, and
-# the best few are improved by some sweeps of coordinate ascent.
+# A grid of up to this many points is tried whole.
 _MOST_TRIALS = 3000
-_BATCH, _ASCENTS, _SWEEPS = 400, 10, 3
+# Of a larger grid, random points are tried in batches of this size.
+_BATCH = 400
+# The best so many of them are then improved, each by so many sweeps of coordinate ascent.
+_ASCENTS = 10
+_SWEEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +216,7 @@ def gumbel(m: Moments) -> Start:
 def gamma(m: Moments) -> Start:
     mean = m.positive.mean
     gap = np.log(mean) - m.logs.mean
+    # The usual closed-form approximation to the MLE of the shape.
     shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap) if gap > 0 else 1.0
     return {"alpha": shape, "beta": shape / mean, "mu": mean, "sigma": mean / np.sqrt(shape)}
 
@@ -222,6 +226,7 @@ def inverse_gamma(m: Moments) -> Start:
 
 
 def weibull(m: Moments) -> Start:
+    # The logarithms follow a Gumbel distribution, whose scale is √6 / π = 0.78 of its sd.
     spread = max(0.78 * m.logs.sd, (m.logs.high - m.logs.mean) / 5)
     return {"alpha": 1 / spread, "beta": np.exp(m.logs.mean + np.euler_gamma * spread)}
 

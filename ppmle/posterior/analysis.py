@@ -20,10 +20,12 @@ from ppmle.posterior.result import JointCheck
 from ppmle.text.wording import listing
 from ppmle.tolerances import NEAR_TOP_LOGLIK
 
-# The likelihood is evaluated at this many draws, or at fewer where rows times draws is too much.
-_MOST_DRAWS, _FEWEST_DRAWS, _MOST_WORK = 4000, 400, 4e7
+# The number of draws at which the likelihood is evaluated lies in this range.
+_FEWEST_DRAWS, _MOST_DRAWS = 400, 4000
+# Within it, rows times draws is kept below this.
+_MOST_WORK = 4e7
 # An integral over random effects costs about as much as this many more rows.
-_INTEGRAL = 40_000
+_INTEGRAL_ROWS = 40_000
 # The search for the MAP starts from the draw at this quantile of the posterior density.
 _TYPICAL_QUANTILE = 0.9
 
@@ -55,7 +57,7 @@ class Analysis:
 
 @dataclass(frozen=True, eq=False)
 class _Evaluated:
-    """About ``count`` of the draws, with axes for the chain and the draw."""
+    """About ``count`` of the draws as coordinates, and their log-likelihoods, chain by chain."""
 
     count: int
     points: Array
@@ -79,7 +81,7 @@ def analyse(
         if isinstance(own, Unavailable):
             raise own
         baseline, problem = own, own.problem
-        cost = problem.n_rows + _INTEGRAL * bool(problem.latents.names)
+        cost = problem.n_rows + (_INTEGRAL_ROWS if problem.latents.names else 0)
         count = int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
         natural = thinned(given.parameters, count)
         points = own.points(natural)

@@ -34,7 +34,7 @@ from ppmle.posterior.tables import group_table, main_table
 from ppmle.posterior.verdict import verdict, verdict_of_several
 from ppmle.text.wording import listing
 
-_MAP = "map is the mode of the {} on the natural scale, with no Jacobian."
+_MAP_NOTE = "map is the mode of the {} on the natural scale, with no Jacobian."
 # The columns that mean nothing if labels switch.
 _DIFFERENCES = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]
 
@@ -91,7 +91,7 @@ def compare_posterior(  # type: ignore[misc]
     Raises:
         ModelError: The posterior is of other data, lacks a parameter, or is no posterior.
     """
-    critical_z(ci_prob)
+    critical_z(ci_prob)  # Refuses a level that is no probability.
     kind = None if ci_kind is None else interval_kind(ci_kind)
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     if predictions is not None:
@@ -165,12 +165,13 @@ class _LikelihoodSide:
         sampled = pd.DataFrame(posterior_summary(parameters, ci_prob), fit.layout.labels)
         doubts = sampler_doubts(tree, pd.concat([sampled, groups]))
         doubts += [*found.doubts, *self.intervals.doubts]
+        # Conclusions are compared only for rows that can have either sign, and for sound draws.
         lower, upper = chosen.limits
         is_signed = (lower < 0) & (upper > 0) & (chosen.se != 0)
         is_signed &= not any(doubt.is_fatal for doubt in doubts)
         changes, close = changed_conclusions(table, rows, is_signed, ci_prob)
         if table["map"].notna().any():
-            notes.append(_MAP.format("marginal posterior" if fit.latent else "posterior"))
+            notes.append(_MAP_NOTE.format("marginal posterior" if fit.latent else "posterior"))
         if samples.sizes["chain"] == 1:
             notes.append("There is one chain, so R-hat can only compare its two halves.")
         comparison = Comparison(

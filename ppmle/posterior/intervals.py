@@ -14,14 +14,16 @@ from ppmle.inference.intervals.kinds import PREFERRED, PROFILE, IntervalKind
 from ppmle.posterior.draws.diagnostics import Doubt
 from ppmle.text.wording import listing
 
-# Each profile costs some twenty refits. The work is rows × parameters² × observations.
-_MOST_PROFILES, _MOST_WORK = 100, 5e9
-# An integral over random effects makes each observation about this many times as dear.
-_INTEGRAL = 500
+# Each profile costs some twenty refits, so a table with more rows than this gets none by default.
+_MOST_PROFILES = 100
+# Nor does one whose rows × parameters² × observations is more than this.
+_MOST_WORK = 5e9
+# An integral over random effects makes each observation about this many times as slow.
+_INTEGRAL_SLOWDOWN = 500
 # Up to this many rows that have no standard error are profiled even so.
 _MOST_EXCEPTIONS = 10
 
-_LOCAL = (
+_LOCAL_MAXIMUM = (
     "A profile rose above the fit, so the fit is only a local maximum, and the intervals are "
     "{}. ppmle.confint(fit) raises an error that carries the better fit."
 )
@@ -37,17 +39,21 @@ class Intervals(NamedTuple):
 def likelihood_intervals(
     chosen: Selection, ci_prob: float, asked: IntervalKind | None, progressbar: bool
 ) -> Intervals:
+    """Intervals of the kind that was asked for or is affordable, with notes on any exceptions."""
     reason = None if asked else _why_no_refits(chosen)
     kind = asked or (PREFERRED.without_refits if reason else PREFERRED)
     quick = kind.without_refits
     limits = quick.limits(chosen, ci_prob, None, progressbar)
-    notes = [f"The likelihood's intervals are {kind.possessive}, because {reason}."] * bool(reason)
+    notes = []
+    if reason:
+        notes.append(f"The likelihood's intervals are {kind.possessive}, because {reason}.")
     if kind.needs_refits:
+        # What depends on random effects cannot be held at a value for a refit.
         slow, exceptions = kind, chosen.is_random
         refitted = ~exceptions
         remark = f"mle is at the random effects' modes, and the interval is {quick.possessive}"
     else:
-        # What has no standard error has only a profile, and none of another covariance.
+        # Without a standard error only a profile gives an interval, and it cannot be rescaled.
         slow = PROFILE
         refitted = exceptions = _lacks_error(chosen) & bool(reason)
         remark = f"with no standard error, the interval is {slow.possessive}"
@@ -61,7 +67,7 @@ def likelihood_intervals(
         with collected_warnings() as warned:
             limits[refitted] = slow.limits(chosen.where(refitted), ci_prob, None, progressbar)
     except HigherMaximumError:
-        return Intervals(limits, quick, doubts=(Doubt(_LOCAL.format(quick.possessive)),))
+        return Intervals(limits, quick, doubts=(Doubt(_LOCAL_MAXIMUM.format(quick.possessive)),))
     return Intervals(limits, kind, (*notes, *warned))
 
 
@@ -79,7 +85,7 @@ def _why_no_refits(chosen: Selection) -> str | None:
         return f"the fit has the {fit.cov_kind} covariance"
     problem, _ = fit.require_model("A comparison")
     count, size = chosen.size, problem.space.size
-    cost = problem.n_rows * (_INTEGRAL if problem.latents.names else 1)
+    cost = problem.n_rows * (_INTEGRAL_SLOWDOWN if problem.latents.names else 1)
     if count > _MOST_PROFILES or count * size**2 * (cost + size) > _MOST_WORK:
         return f'profiles would be slow here; ci_kind="{PREFERRED.name}" asks for them'
     return None

@@ -19,18 +19,20 @@ from ppmle.tolerances import ROUNDING_LOGLIK, TIED_LOGLIK
 
 CONFLICT = "potential prior-data conflict"
 _STRONG_PRIOR = "potential strong prior / weak likelihood"
-# ArviZ's own powers and threshold.
-_POWERS = (0.99, 1.01)
-_SENSITIVE = 0.05
 # A mean deviance matters when it is off by this many standard deviations of its reference.
 _MATERIAL = 0.25
+
+# ArviZ's own powers, and its threshold for calling a posterior sensitive.
+_POWERS = (0.99, 1.01)
+_SENSITIVE = 0.05
+# With fewer draws than this, power-scaling is too noisy to report.
 _FEWEST_DRAWS = 100
 
-# How many draws to search from for a mirror image of the MLE.
+# How many draws to search from for a mirror image of the MLE: in most models, and in a mixture.
 _SEARCHES, _MIXTURE_SEARCHES = 6, 16
 # Maxima closer than this many standard errors are the same one.
 _APART = 0.2
-# An element has switched if the other maximum is this share as far from the MLE as the draw was.
+# An element has switched if the two maxima differ by this share of its distance to the draw.
 _SWITCHED_SHARE = 0.01
 # A smaller share of draws that are too likely for their distance is only a heavy tail.
 _LEAST_SUSPECTS = 0.01

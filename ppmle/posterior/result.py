@@ -15,8 +15,8 @@ from ppmle.text.numbers import Number, formatted, percent, rounded
 from ppmle.text.printout import Banner, Lines, Part, Printable
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns, from_rows, largest
 
-# Numbers are rounded as for an error this many times as large: two digits of the error are enough
-# beside a mean that has Monte Carlo error.
+# Multiplying an error by this rounds to its second digit and not its third. That is enough beside
+# a mean that has Monte Carlo error.
 _COARSER = 10
 
 

@@ -16,8 +16,10 @@ from ppmle.text.numbers import rounded
 from ppmle.text.wording import counted, listing
 
 WITHHELD = "No verdict: the draws cannot be trusted, as the warnings say."
-# Smaller differences are not worth a sentence: a shift in standard errors, a log ratio of spreads.
-_SHIFT, _SPREAD = 0.2, np.log(1.15)
+# A shift of fewer standard errors than this is not worth a sentence.
+_SHIFT = 0.2
+# Nor is a smaller log ratio of two spreads.
+_SPREAD = np.log(1.15)
 # Nor is a prior with a smaller share of the posterior's precision.
 _WORTH_MENTIONING = 0.1
 # A prior conflicts with the data only if their centres are this many standard deviations apart.
@@ -34,7 +36,7 @@ def verdict(found: Comparison, doubts: Sequence[Doubt], causes: Mapping[str, str
     is_rescaled = _is_clear(_log(table["sd_ratio"]), _relative_error(table), _SPREAD)
     differs = bool(is_shifted.any() or is_rescaled.any())
     sentences = [
-        "Read this with caution: see the warnings." * bool(doubts),
+        "Read this with caution: see the warnings." if doubts else "",
         _ignored_options(found),
         _infinite(table, causes),
         _unidentified(table),

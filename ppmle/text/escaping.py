@@ -53,6 +53,7 @@ def for_markdown(cell: str) -> str:
 
 def for_latex(cell: str) -> str:
     if not isinstance(cell, Number):
+        # Only a hyphen before another needs its braces, which keep the two from becoming a dash.
         return re.sub(r"\{-\}(?!\{-\})", "-", one_line(cell).translate(_LATEX))
     text = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", cell)
     text = re.sub(r"n/a|fixed", r"\\mbox{\g<0>}", text).replace("∞", r"\infty")
@@ -66,6 +67,7 @@ def for_csv(value: object) -> str | float | None:
         if isinstance(value, Integral):
             return int(value)
         return None if pd.isna(value) else float(value)
+    # A spreadsheet would run text that starts like a formula, unless an apostrophe comes first.
     text = str(value)
     start = unicodedata.normalize("NFKC", one_line(text)).lstrip()
     return f"'{text}" if start.startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\r")) else text

@@ -1,7 +1,7 @@
 """How numbers are rounded and written.
 
-``rounded`` and ``formatted`` write nan and inf as Python does, for results that are printed in a
-session. The rest write n/a and ∞, for reports, papers and plots.
+``rounded`` and ``formatted`` write nan and inf as Python does, for a terminal or a notebook. The
+rest write n/a and ∞, for reports, papers and plots.
 """
 
 import numpy as np
@@ -54,6 +54,7 @@ def interval(lower: float, upper: float, se: float) -> str:
         return ""
     if np.isnan(lower) and np.isnan(upper):
         return estimate(np.nan, se)
+    # Without a standard error, the limits themselves say how many digits matter.
     if not np.isfinite(se) and (ends := [abs(x) for x in (lower, upper) if np.isfinite(x)]):
         se = (upper - lower) / 4 if len(ends) == 2 else ends[0]
     return Number(f"({estimate(lower, se)}, {estimate(upper, se)})")

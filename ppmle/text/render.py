@@ -23,7 +23,7 @@ def as_html(table: Table) -> str:
 
     def heading(name: str, is_numeric: bool) -> str:
         is_long = any(len(word) > _LONG_WORD for word in name.split())
-        kind = ("number" if is_numeric else "text") + " long" * is_long
+        kind = ("number" if is_numeric else "text") + (" long" if is_long else "")
         return f'<th scope="col" class="{kind}">{for_html(name)}</th>'
 
     def cell(text: str, is_numeric: bool) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.text.numbers import Number, number
 
-# The rows of a printed result. Its attributes hold the rest.
+# A printed result shows at most this many rows. Its attributes hold them all.
 MOST_PRINTED_ROWS = 30
 
 
@@ -85,5 +85,5 @@ def from_columns(columns: Mapping[str, Iterable[object]]) -> pd.DataFrame:
 
 
 def largest(sizes: pd.Series, most: int) -> Indices:
-    """The rows to keep when a table is cut, in the table's own order."""
+    """The positions of the ``most`` largest sizes, in the table's own order."""
     return np.sort(np.argsort(-sizes.to_numpy(float), kind="stable")[:most])

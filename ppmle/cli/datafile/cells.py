@@ -24,7 +24,7 @@ type Position = tuple[int, int]
 _DELIMITERS = "\t;|,"
 _SAMPLED_LINES = 200
 _ROWS_AT_ONCE = 20_000
-# How a number that a workbook stores is written, so that no mark in it can be misread.
+# A workbook's numbers become text of this form, whose point cannot be taken for a thousands mark.
 WORKBOOK_NUMBER = r"-?\d\.\d{17}e[-+]\d+"
 _TEXT = pd.StringDtype("pyarrow", na_value=float("nan"))
 
@@ -33,7 +33,7 @@ def read_text(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, str]:
     """The cells, and the delimiter that was used."""
     try:
         text = normalized(path.read_text(dialect.encoding))
-        if "\0" in text:
+        if "\0" in text:  # They are valid UTF-8, but no table has them.
             raise UnicodeError("it holds null bytes")
     except LookupError:
         raise DataFileError(f"there is no encoding {dialect.encoding!r}.") from None
@@ -78,7 +78,8 @@ def _repeat_merged_cells(rows: list[list[Any]], ranges: list[tuple[Position, Pos
 
 def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
     width = max([1, *map(len, rows.values())])
-    padded = [[*(row or [""]), *[None] * (width - max(len(row), 1))] for row in rows.values()]
+    lines = (row or [""] for row in rows.values())  # An empty line is one empty cell.
+    padded = [[*line, *[None] * (width - len(line))] for line in lines]
     cells = pd.DataFrame(padded, list(rows), dtype=_TEXT)
     return cells.apply(lambda column: column.str.strip())
 

@@ -9,26 +9,30 @@ from ppmle.cli.datafile.dates import dates, looks_like_dates
 from ppmle.cli.datafile.dialect import DataFileError, Dialect, cite
 from ppmle.text.wording import suggestion
 
+# A column with more distinct words than this holds free text, which may be spelled in any way.
 _MOST_CATEGORIES = 200
 _MARKS = {".": "point", ",": "comma"}
 _OTHER_MARK = {".": ",", ",": "."}
 _REGIONS = ("EU", "EMEA", "APAC", "LATAM", "ROW")
+# The usual codes for a missing value: -99, 999, 9999.9 and so on.
 _NINES = r"(?:-99+|999+)(?:\.9+)?"
 _INFINITY = r"[-+−]?(?i:inf|infinity)"
 _INTEGER = r"-?\d{1,18}"
-SPACES = " '’\u00a0\u202f"
+# What may stand between groups of digits, apart from a point or a comma.
+_SPACES = " '’\u00a0\u202f"
 # A number, perhaps written as money, a percentage, a limit or an accountant's negative.
-DECORATED_NUMBER = (
-    rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{SPACES}]*"
-)
+_DECORATED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{_SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{_SPACES}]*"
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}[$€£¥₹₩₽₺₪])"
 # A letter of any script, or a sign such as ° or ‰.
-_SYMBOL = rf"[^\s!-@\[-`{{-~–—{SPACES}]"
+_SYMBOL = rf"[^\s!-@\[-`{{-~–—{_SPACES}]"
+# A unit of one word, such as mg, °C, m2 or km/h.
 _ONE_WORD = rf"(?:° )?(?:{_SYMBOL}|[$%])+[.23]?(?:(?:/| per )\d*{_SYMBOL}+[23]?)*"
+# A number with any unit after it, or with a currency before it.
 _QUANTITY = (
-    rf"(?:{DECORATED_NUMBER}(?:{_ONE_WORD}|[{SPACES}](?:{_SYMBOL}|/|10\^).*)?"
-    rf"|{_CURRENCY}[{SPACES}]?{DECORATED_NUMBER})"
+    rf"(?:{_DECORATED}(?:{_ONE_WORD}|[{_SPACES}](?:{_SYMBOL}|/|10\^).*)?"
+    rf"|{_CURRENCY}[{_SPACES}]?{_DECORATED})"
 )
+# These tell measurements in mixed units (30s, 2m) from labels (3a, 3b).
 _COMMON_UNIT = (
     r"(?:[kKcdmnuµμ]?(?:g|m|l|L|s|M|mol|Hz|W|Wh|V|J|Pa|cal)|[kKMGT][bB]|[hkKt]|ha|IU|°\s?[CF]|%"
     r"|(?i:(?:sec|second|min|minute|hr|hour|day|wk|week|mo|month|yr|year|lb|pound|oz|ounce|gram"
@@ -38,7 +42,7 @@ _COMMON_UNIT = (
 
 
 def looks_numeric(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(f"(?:{DECORATED_NUMBER}|{_INFINITY})")
+    return cells.str.fullmatch(f"(?:{_DECORATED}|{_INFINITY})")
 
 
 def convert_columns(table: pd.DataFrame, dialect: Dialect, delimiter: str | None) -> pd.DataFrame:
@@ -67,7 +71,7 @@ def _is_numeric(cells: pd.Series) -> bool:
 
 
 def _is_number(cells: pd.Series, mark: str) -> pd.Series:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{SPACES}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER_MARK[mark]}{_SPACES}]\d{{3}})+"
     digits = rf"(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+−]?\d+)?"
     return cells.str.fullmatch(rf"(?:[-+−]?{digits}|{_INFINITY}|{WORKBOOK_NUMBER})")
 
@@ -106,7 +110,7 @@ def _numbers(cells: pd.Series, mark: str) -> pd.Series:
             f"numbers. Mend it, or pass --missing {wrong.iloc[0]!r} if it marks a missing value, "
             f"or --text {cells.name!r} to keep the column as words."
         )
-    plain = cells.str.replace(f"[{_OTHER_MARK[mark]}{SPACES}]|^[+]", "", regex=True)
+    plain = cells.str.replace(f"[{_OTHER_MARK[mark]}{_SPACES}]|^[+]", "", regex=True)
     plain = plain.str.replace(mark, ".").str.replace("−", "-")
     plain = plain.mask(cells.str.fullmatch(WORKBOOK_NUMBER), cells)
     is_whole = len(plain) > 0 and plain.str.fullmatch(_INTEGER).all()
@@ -123,7 +127,7 @@ def _without_missing_codes(numbers: pd.Series, dialect: Dialect) -> pd.Series:
 
 
 def _require_no_code(numbers: pd.Series) -> None:
-    """A run of nines that is twice as far out as any other value seldom is a measurement."""
+    """A run of nines that is over twice as large as any other value is seldom a measurement."""
     for end in numbers.agg(["min", "max"]):
         others = numbers[numbers != end]
         if re.fullmatch(_NINES, code := f"{end:.15g}") and (others / end).max() < 0.5:
@@ -140,7 +144,7 @@ def _words(cells: pd.Series, dialect: Dialect) -> pd.Series:
     words = cells[~cells.isin(dialect.missing_words)]
     if words.str.lower().isin(["true", "false"]).all():
         return words.str.lower().eq("true").astype(bool)
-    require_no_units(words[~words.isin(dialect.missing_numbers)])
+    _require_no_units(words[~words.isin(dialect.missing_numbers)])
     if "NA" not in dialect.missing:
         _require_no_abbreviation(cells[cells == "NA"], words)
     _require_one_spelling(words.drop_duplicates())
@@ -173,12 +177,12 @@ def _require_one_spelling(levels: pd.Series) -> None:
         )
 
 
-def require_no_units(words: pd.Series) -> None:
+def _require_no_units(words: pd.Series) -> None:
     """Numbers that all carry a unit would otherwise become categories."""
     words = words.drop_duplicates()
     if not words.str.fullmatch(_QUANTITY).all():
         return
-    with_unit = words[~words.str.fullmatch(DECORATED_NUMBER)]
+    with_unit = words[~words.str.fullmatch(_DECORATED)]
     if len(with_unit) and not _are_labels(with_unit):
         raise DataFileError(
             f"{cite(with_unit)} is a number with a unit. Move the unit to the column's name, or "

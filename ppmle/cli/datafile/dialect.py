@@ -9,7 +9,7 @@ import pandas as pd
 from ppmle.errors import PpmleError
 
 # In a column of words, only these are missing: "None" and "-" may well be categories.
-ALWAYS_MISSING = ("", "NA", "NaN", "#N/A", "<NA>", "NULL")
+_ALWAYS_MISSING = ("", "NA", "NaN", "#N/A", "<NA>", "NULL")
 _MISSING_NUMBERS = ("N/A", "n/a", "na", "nan", "NAN", "null", "None", ".", "\\N")
 
 
@@ -42,7 +42,7 @@ class Dialect:
 
     @property
     def missing_words(self) -> list[str]:
-        return [*ALWAYS_MISSING, *self.missing]
+        return [*_ALWAYS_MISSING, *self.missing]
 
     @property
     def missing_numbers(self) -> list[str]:

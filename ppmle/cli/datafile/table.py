@@ -45,7 +45,7 @@ def _with_empty_cells(table: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
 
 
 def _header_line(cells: pd.DataFrame, dialect: Dialect) -> int:
-    """The first line with as many filled cells as the line with most words. Titles have fewer."""
+    """The first line that is as full as the line with the most words. A title is less full."""
     widths = cells.notna().sum(axis=1)
     is_too_wide = widths > widths.tail(len(cells) // 2 + 1).max()
     is_remark = cells[0].str.startswith("# ") | is_too_wide
@@ -66,7 +66,7 @@ def _header_line(cells: pd.DataFrame, dialect: Dialect) -> int:
 
 
 def _below_titles(column: pd.Series, dialect: Dialect) -> int:
-    """Over a lone column of numbers, a title is as full as the header, but set apart from it."""
+    """The header's line over a lone column of numbers, where only a gap sets a title apart."""
     is_value = looks_numeric(column) | column.isin(dialect.missing_numbers)
     above = column.index[: is_value.argmax() if 2 * is_value.sum() >= len(column) else 0]
     return next((line for line in above[::-1] if line - 1 not in above), column.index[0])

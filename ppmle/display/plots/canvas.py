@@ -27,9 +27,10 @@ type FigureKwargs = Mapping[str, Any] | None
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 _SAFE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
+# The grey of reference lines and bands.
 GUIDE = "0.55"
 PANEL_INCHES = (3.3, 2.5)
-# An axis that spans less or more than this has ticks with many digits, so it gets one fewer.
+# An axis whose span is outside this range has long tick labels, so it gets one tick fewer.
 _NARROW_AXIS, _WIDE_AXIS = 0.02, 2e4
 # Matplotlib would read a user's $ and \ as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -43,13 +44,13 @@ class Panel(NamedTuple):
 
 
 def palette() -> Sequence[Any]:
-    """The style's colours; but not Matplotlib's own, whose red and green are alike to many."""
+    """The style's colours, unless they are Matplotlib's, whose red and green many confuse."""
     from matplotlib import rcParams, rcParamsDefault
 
-    ours, usual = (
+    current, default = (
         rc["axes.prop_cycle"].by_key().get("color", []) for rc in (rcParams, rcParamsDefault)
     )
-    return _SAFE_COLOURS if ours == usual or len(ours) < 2 else ours
+    return _SAFE_COLOURS if current == default or len(current) < 2 else current
 
 
 def likelihood_colour() -> Any:
@@ -82,7 +83,7 @@ def text_scale() -> float:
 
 
 def wrapped(label: str, width: int = 30, most: int = 3) -> str:
-    """A label in a few lines. One that is longer still loses its middle, since ends differ."""
+    """A label in at most ``most`` lines. A longer one keeps its end, where labels often differ."""
     text, lines = one_line(label), [""]
     for piece in re.findall(rf"[^\W_]{{1,{width - 1}}}[\W_]?|.", text):
         if len(lines[-1] + piece.rstrip()) > width:
@@ -117,7 +118,7 @@ def corner_note(ax: Axes, text: str, side: str) -> None:
 
 
 def tidy(ax: Axes, ticks: int = 5) -> None:
-    """Few ticks, and whole numbers on them wherever these are short enough to fit."""
+    """Drop two spines, and use few ticks, with no exponent unless their numbers are extreme."""
     from matplotlib.ticker import AutoLocator, ScalarFormatter
 
     ax.spines[["top", "right"]].set_visible(False)
@@ -141,9 +142,11 @@ def legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
 def add_legend(
     figure: Figure, entries: Mapping[str, Any], loc: str = "outside lower center"
 ) -> None:
+    """A legend for the whole figure, in as many columns as fit across it."""
     if not entries:
         return
     labels = [wrapped(label, 36, 2) for label in entries]
+    # In inches: the handle, and then each letter.
     widths = [0.55 + 0.068 * max(map(len, label.splitlines())) for label in labels]
     room = figure.get_figwidth() / text_scale()
     columns = next(
@@ -188,6 +191,7 @@ def grid(
     inches: Sequence[float] = PANEL_INCHES,
     enlarge: bool = True,
 ) -> Figure:
+    """A figure of panels of this size each, with one legend. ``enlarge`` is for a lone panel."""
     checked_count("col_wrap", columns)
     rows = ceil(len(panels) / columns)
     columns = min(columns, len(panels)) if rows > 2 else ceil(len(panels) / rows)

@@ -63,7 +63,7 @@ def plot_contour(
         raise ModelError("levels needs at least one probability, such as 0.95.")
     checked_count("points", points, least=4)
     for level in levels:
-        critical_z(level)
+        critical_z(level)  # Refuses a level that is no probability.
     selection = {"var_names": var_names, "filter_vars": filter_vars, "coords": coords}
     results = results_of(fit, idata, None, ci_kind=WALD.name, progressbar=progressbar, **selection)
     pair = select(results.fit, var_names, filter_vars=filter_vars, coords=coords).elements
@@ -85,8 +85,8 @@ def contour_panel(
 ) -> tuple[Panel, Mesh]:
     draws, span = results.draws(pair.elements), 1 - (1 - max(levels)) / 4
     by_element = [[both[k] for both in draws.values()] for k in range(2)]
-    reach = [np.array(draws_span(each, np.empty(0)) if each else []) for each in by_element]
-    mesh = region_of(pair, reach, span, points, progressbar)
+    extra = [np.array(draws_span(each, np.empty(0)) if each else []) for each in by_element]
+    mesh = region_of(pair, extra, span, points, progressbar)
     words = f"Contours of the joint likelihood of {listing(pair.labels)}"
     draw = partial(_draw, pair=pair, mesh=mesh, levels=levels, draws=draws)
     return Panel(draw, words + (", over the posterior draws." if draws else ".")), mesh

@@ -19,10 +19,12 @@ from ppmle.problem.functions.quantity import Quantity
 
 # The curve runs until the likelihood is under a hundredth of its top.
 _SPAN = 0.998
-_REFINEMENTS = 5
+# A discrete parameter is profiled at every value, if its curve spans fewer than this.
 _MOST_WHOLE_NUMBERS = 120
-# Points are added between two whose roots of the deviance differ by more than this.
+# A point is added between two whose roots of the deviance differ by more than this.
 _LARGEST_ROOT_STEP = 0.7
+# How many times a gap may be halved in that way.
+_REFINEMENTS = 5
 # Rounding would swamp the slope between points closer than this share of the median gap.
 _SMALLEST_GAP = 1e-2
 # An end of the curve that is the MLE to within this relative error is an edge of the support.
@@ -70,7 +72,7 @@ class ProfileCurve:
 
     @property
     def is_open(self) -> tuple[bool, bool]:
-        """On each side, whether the curve stops while it is high and could go on."""
+        """On each side, whether the curve ends before the likelihood is small, and at no bound."""
         is_high = self.deviance[[0, -1]] < critical_z(_SPAN) ** 2 - 1
         is_edge = np.isclose(self.values[[0, -1]], [self.element.mle] * 2, _AT_MLE, 0)
         left, right = is_high & (self.values[[0, -1]] != self.element.bounds) & ~is_edge
@@ -89,6 +91,7 @@ class ProfileCurve:
         return np.where(in_gap, np.nan, found)
 
     def smooth(self) -> tuple[Vector, Vector]:
+        """The values and deviances to draw, with more interpolated between the points."""
         if self.is_discrete:
             return self.finite
         values = np.union1d(self._knots[0], self.finite[0][-1])
@@ -97,7 +100,7 @@ class ProfileCurve:
         return x, self.at(x)
 
     def intervals(self, cutoff: float) -> Matrix:
-        """The ends of each stretch that is under the cut-off. A whole number has some width."""
+        """The ends of each stretch under the cut-off; widened if discrete, so one value shows."""
         x = self.smooth()[0]
         if not self.is_discrete:
             x = np.union1d(x, np.linspace(x[0], x[-1], 800))
@@ -106,6 +109,7 @@ class ProfileCurve:
         return np.column_stack([x[edges[::2]] - margin, x[edges[1::2] - 1] + margin])
 
     def score(self) -> tuple[Vector, Vector]:
+        """The values, and the slope of the profile log-likelihood at each."""
         values, deviance = self._knots
         # Beside a bound the log-likelihood plunges, but is nearly straight on the log scale.
         box = Box(*(np.full(values.size, end) for end in self.element.bounds))

@@ -23,7 +23,7 @@ _FEW_DOTS = 150
 _ROUNDING = 1e-9
 # A histogram spans the data and these quantiles of the fitted distribution.
 _TAILS = (0.005, 0.995)
-_MEANS = "mean of a bin ± 2 SE"
+_BIN_LABEL = "mean of a bin ± 2 SE"
 
 
 def plot_fitted(
@@ -153,7 +153,7 @@ def _residuals_against(label: str, values: Vector, x: Vector, name: str, ax: Axe
 
 
 def _scatter(ax: Axes, x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
-    """Every point, so that no outlier is lost."""
+    """Dots or shaded cells, never a sample of the points, so that no outlier is lost."""
     from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
     finite = np.isfinite(x) & np.isfinite(y)
@@ -178,7 +178,7 @@ def _bin_means(ax: Axes, x: Vector, y: Vector, weights: Vector, count: int) -> N
     across, mean = (np.bincount(bins, weights * values) / total for values in (x, y))
     variance = np.bincount(bins, weights * (y - mean[bins]) ** 2) / np.maximum(total - 1, 1)
     style: dict[str, Any] = {"color": canvas.likelihood_colour(), "ms": 4, "lw": 1.2, "zorder": 3}
-    ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_MEANS, **style)
+    ax.errorbar(across, mean, 2 * np.sqrt(variance / total), fmt="D", label=_BIN_LABEL, **style)
 
 
 def _normal_quantiles(label: str, values: Vector, ax: Axes) -> None:
@@ -187,7 +187,8 @@ def _normal_quantiles(label: str, values: Vector, ax: Axes) -> None:
     # All of both tails, and enough of the middle for a line.
     tail = np.arange(min(n, 100))
     middle = stats.norm.cdf(np.linspace(-4, 4, 300)) * (n - 1)
-    ranks = np.unique(np.concatenate([tail, n - 1 - tail, middle[: 300 * (n > 0)].astype(int)]))
+    ranks = np.unique(np.concatenate([tail, n - 1 - tail, middle.astype(int)])) if n else tail
+    # Blom's plotting positions, and the exact band of each order statistic.
     expected = stats.norm.ppf((ranks + 0.625) / (n + 0.25))
     band = stats.norm.ppf(stats.beta.ppf([[0.025], [0.975]], ranks + 1, n - ranks))
     style: dict[str, Any] = {"color": GUIDE, "alpha": 0.25, "linewidth": 0}
@@ -204,6 +205,7 @@ def _histogram(response: ObservedVariable, simulated: Vector, ax: Axes) -> None:
     low, high = min(ends), max(ends)
     count = int(np.clip(2 * np.sqrt(observed.size), 8, 50))
     edges = np.histogram_bin_edges([low, high], count)
+    # Whole numbers get bins of a whole width, which are centred on them.
     if (high - low > 8 and (observed % 1 == 0).all()) or (simulated % 1 == 0).all():
         width = np.ceil((high - low + 1) / max(count, 15))
         edges = np.floor(low) - 0.5 + width * np.arange((high - low + 1) // width + 2)

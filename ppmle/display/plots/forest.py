@@ -16,7 +16,7 @@ from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, sele
 from ppmle.inference.intervals.kinds import WALD, interval_kind
 from ppmle.text.numbers import percent
 
-MOST_ROWS = 200
+_MOST_ROWS = 200
 # Rows share an axis while the smallest spans at least this share of the largest.
 _SMALLEST_SHARE = 1 / 25
 
@@ -91,9 +91,9 @@ def plot_forest(
     selection: dict[str, Any] = {"filter_vars": filter_vars, "coords": coords}
     results = results_of(fit, idata, ci_prob, ci_kind=ci_kind, var_names=var_names, **selection)
     chosen = select(results.fit, var_names, **selection)
-    if not 0 < chosen.size <= MOST_ROWS:
+    if not 0 < chosen.size <= _MOST_ROWS:
         raise ModelError(
-            f"A forest plot takes 1 to {MOST_ROWS} rows, not {chosen.size:,}. "
+            f"A forest plot takes 1 to {_MOST_ROWS} rows, not {chosen.size:,}. "
             "Choose them with var_names= or coords=."
         )
     kind = interval_kind(ci_kind or (results.first.ci_kind if results.first else WALD.name))
@@ -120,7 +120,7 @@ def forest_of(results: Results, chosen: Selection, limits: Matrix, kind_label: s
     for name, draws in results.draws(chosen.elements).items():
         rows = [mean_and_interval(values, results.ci_prob) for values in draws]
         series[results.series_name(name)] = np.array(rows)
-    return Forest(chosen.labels, series, _by_size(series))
+    return Forest(chosen.labels, series, _blocks_by_size(series))
 
 
 def draw_rows(
@@ -189,8 +189,8 @@ def _span(numbers: Matrix) -> tuple[float, float]:
     return low - before * width, high + after * width
 
 
-def _by_size(series: Mapping[str, Matrix]) -> list[Indices]:
-    """The rows in groups of like magnitude, each in its first order."""
+def _blocks_by_size(series: Mapping[str, Matrix]) -> list[Indices]:
+    """The rows in blocks of like magnitude. Within a block they keep their order."""
     numbers = np.abs(np.hstack(list(series.values())))
     sizes = np.where(np.isfinite(numbers), numbers, 0.0).max(axis=1)
     # A row with no size of its own stays with the one before it.

@@ -17,6 +17,7 @@ from ppmle.model.response import declared
 from ppmle.model.var_names import known_keys
 from ppmle.problem.rows.weights import term_weights
 
+# A response with up to this many columns is drawn column by column.
 _MOST_COMPONENTS = 6
 # More residuals than this would not change their picture.
 _MOST_REPEATS = 200_000
@@ -85,17 +86,17 @@ def _responses(fit: Fit) -> Iterator[ObservedVariable]:
         if term.observed is None:
             continue
         name, cells = declared.declared_name(graph, term), declared.observed_cells(graph, term)
-        observed, times = np.full(cells.shape, np.nan), np.zeros(cells.shape)
+        observed, cell_weights = np.full(cells.shape, np.nan), np.zeros(cells.shape)
         observed[cells] = np.ravel(graph.data[term.observed])
-        times[cells] = np.resize(weights.repeat(cells.sum() // weights.size), cells.sum())
-        parts = {name: (times > 0) & np.isfinite(observed)}
+        cell_weights[cells] = np.resize(weights.repeat(cells.sum() // weights.size), cells.sum())
+        parts = {name: (cell_weights > 0) & np.isfinite(observed)}
         if cells.ndim == 2 and cells.shape[1] <= _MOST_COMPONENTS < cells.shape[0]:
             keys = graph.field(name, cells.shape).coords[1]
             columns = zip(keys, np.eye(len(keys), dtype=bool), strict=True)
             parts = {f"{name}[{key}]": parts[name] & column for key, column in columns}
-        is_hidden = declared.has_censoring_by_outcome(graph, term)
+        is_censored = declared.has_censoring_by_outcome(graph, term)
         for label, kept in parts.items():
             if kept.any():
                 yield ObservedVariable(
-                    fit, label, name, kept, observed[kept], times[kept], is_hidden
+                    fit, label, name, kept, observed[kept], cell_weights[kept], is_censored
                 )

@@ -127,6 +127,7 @@ def _draw(
 
 
 def _likelihood(curve: ProfileCurve, peak: float) -> tuple[Vector, Vector]:
+    """Scaled to an area of 1; or, if its area is infinite, to below the posterior's ``peak``."""
     x, deviance = curve.smooth()
     likelihood = np.exp(-deviance / 2)
     if peak and any(curve.is_open):
@@ -136,6 +137,7 @@ def _likelihood(curve: ProfileCurve, peak: float) -> tuple[Vector, Vector]:
 
 
 def _density(curve: ProfileCurve, values: Vector) -> tuple[Vector, Vector]:
+    """A grid and the density of the draws on it, without their far outliers."""
     from arviz_stats.base import array_stats
 
     low, high = np.quantile(values, _TAILS)

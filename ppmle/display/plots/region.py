@@ -26,21 +26,27 @@ _PERFECT_CORRELATION = 1 - 1e-12
 _FLAT_ROOT_STEP = 1e-4
 # Stands for an impossible point, so that differences of deviances stay finite.
 _HUGE_DEVIANCE = 1e30
+# How many points of a slice are tried at a time, in the search for its range.
 _PROBES = 7
+# The nodes along each side of the interpolated mesh.
 _FINE_POINTS = 160
 
 
 def region_of(
-    pair: Selection, reach: Sequence[Vector], ci_prob: float, points: int, progressbar: bool
+    pair: Selection, extra: Sequence[Vector], ci_prob: float, points: int, progressbar: bool
 ) -> Mesh:
-    """A mesh that holds the region of this level; or, if that is endless, these values too."""
+    """A mesh that holds the region of this level.
+
+    An element with no standard error may have an endless region. Its side of the mesh then spans
+    its profile and its ``extra`` values.
+    """
     if (pair.se > 0).all():
         correlation = np.dot(*pair.cov_factor) / pair.se.prod()
         if abs(correlation) < _PERFECT_CORRELATION:
             return _interpolated(_along_ridge(pair, correlation, ci_prob, points, progressbar))
     values = {
-        element.label: _axis_values(pair.fit, element, extra, points)
-        for element, extra in zip(pair, reach, strict=True)
+        element.label: _axis_values(pair.fit, element, own, points)
+        for element, own in zip(pair, extra, strict=True)
         if np.isnan(element.se)
     }
     deviance = region_dataset(pair, values, points, ci_prob, progressbar)["deviance"]
@@ -59,7 +65,7 @@ def _axis_values(fit: Fit, element: Quantity, extra: Vector, points: int) -> Vec
 def _along_ridge(
     pair: Selection, correlation: float, ci_prob: float, points: int, show: bool
 ) -> Mesh:
-    """Slices that run only across the region: a thin one would slip between a grid's nodes."""
+    """A mesh of slices that each just cross the region, as a grid would miss a thin region."""
     first, second = pair
     cut = stats.chi2.ppf(ci_prob, 2)
     curve = required_curve(pair.fit, first, 9, stats.chi2.cdf(cut, 1))
@@ -72,6 +78,7 @@ def _along_ridge(
     ranges = {first.mle: second.mle + np.array([-half, half])}
     y, found = np.empty((2, points, min(points, 11)))
     with progress("Profiling", points, show=show) as advance:
+        # Outward from the MLE, guessing each slice's range from those of the nearest two.
         for k in np.argsort(np.abs(x - first.mle)):
             near, *others = sorted(ranges, key=lambda done: abs(done - x[k]))
             slope = correlation * second.se / first.se
@@ -109,6 +116,7 @@ def _slice_range(
         start, stop = np.flatnonzero(excess < 0)[[0, -1]]
         before, after = max(start - 1, 0), min(stop + 1, _PROBES - 1)
         is_short = start == 0 and low > lower, stop == after and high < upper
+        # Widen the probes if the range runs past them, and narrow them if too few are inside it.
         if any(is_short):
             width = high - low
             low = max(low - width * is_short[0], lower)

@@ -27,9 +27,9 @@ from ppmle.text.wording import listing
 
 MOST_INTERVALS = 40
 MOST_CURVES = 12
-# About how many evaluations of the information each piece of work takes.
-_INTERVAL_COST, _CURVE_COST = 25, 70
-# The rest of the time is kept for the plots.
+# About how many evaluations of the information a profile interval and a profile curve take.
+_INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
+# The share of the time that intervals may take. The rest is kept for the plots.
 _INTERVALS_SHARE = 0.5
 
 
@@ -82,7 +82,7 @@ class Contents:
 
     @cached_property
     def kind(self) -> IntervalKind:
-        """The interval that is worth its refits: that of a comparison, or else the usual one."""
+        """The kind of interval to refit for: a comparison's, if that refits, or else the usual."""
         kind = interval_kind(self.results.first.ci_kind) if self.results.first else PREFERRED
         return kind if kind.needs_refits else PREFERRED
 
@@ -98,7 +98,10 @@ class Contents:
 
     @cached_property
     def ranked(self) -> list[int]:
-        """Positions by interest: named in a finding, most shifted, then of small variables."""
+        """The elements' positions, the most interesting first.
+
+        Those that a finding names lead, then the most shifted, then those of small variables.
+        """
         named = {label for finding in self.results.fit.findings for label in finding.parameters}
         sizes = Counter(element.name for element in self.elements)
         shifts: dict[str, float] = {}
@@ -113,6 +116,7 @@ class Contents:
         return sorted(range(len(self.elements)), key=rank)
 
     def leading(self, count: int) -> list[int]:
+        """The positions of the most interesting elements, in the table's order."""
         return sorted(self.ranked[:count])
 
     @cached_property
@@ -155,13 +159,13 @@ class Contents:
         if element.is_fixed:
             return np.full(2, element.mle)
         fit, level, work = self.results.fit, self.results.ci_prob, f"interval of {element.label}"
-        with self.budget.profiling(fit, _INTERVAL_COST, work, _INTERVALS_SHARE):
+        with self.budget.profiling(fit, _INTERVAL_EVALUATIONS, work, _INTERVALS_SHARE):
             return self.kind.limits(Selection(fit, [element]), level, None, False)[0]
 
     def _curve(self, k: int) -> ProfileCurve | str:
-        element = self.elements[k]
-        with self.budget.profiling(self.results.fit, _CURVE_COST, f"profile of {element.label}"):
-            curve = curve_of(self.results.fit, element, 11, self.results.ci_prob)
+        fit, element = self.results.fit, self.elements[k]
+        with self.budget.profiling(fit, _CURVE_EVALUATIONS, f"profile of {element.label}"):
+            curve = curve_of(fit, element, 11, self.results.ci_prob)
         return f"It has {curve}." if isinstance(curve, str) else curve
 
 

@@ -25,6 +25,7 @@ _MOST_EFFECTS = 6
 _CONTOUR_POINTS = 9
 # Two elements with a correlation above this are tied to each other, and have no joint region.
 _TIED_CORRELATION = 1 - 1e-9
+# Above this, the caption calls them closely correlated.
 _CLOSE_CORRELATION = 0.7
 _CONTOUR_TITLE = "Two parameters together"
 

@@ -1,13 +1,14 @@
 """Writes a fit, and any comparison with a posterior, as one HTML file."""
 
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ppmle.arguments import checked_count
 from ppmle.display.report import provenance, sentences
 from ppmle.display.report.blocks import attempt, block_or_reason
 from ppmle.display.report.contents import Contents, TimeBudget, default_rows
@@ -58,8 +59,8 @@ def report(
     target = destination(path)
     if not isinstance(max_seconds, Real) or not max_seconds >= 0:
         raise ModelError(f"max_seconds must be a number of at least 0, not {max_seconds!r}.")
-    if random_seed is not None and not (isinstance(random_seed, Integral) and random_seed >= 0):
-        raise ModelError(f"random_seed must be a whole number of at least 0, not {random_seed!r}.")
+    if random_seed is not None:
+        checked_count("random_seed", random_seed, least=0)
     options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
     results = results_of(fit, idata, ci_prob, **options)
     seed = (results.fit.random_seed or 0) if random_seed is None else random_seed

@@ -38,13 +38,13 @@ def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> dict[
         found["This fit is only a local maximum."] = [advice]
     if fit.status is not Status.converged:
         heading = f"The fit's status is {fit.status}: {STATUS_MEANINGS[fit.status]}."
-        found[heading] = _cut(map(str, fit.findings), 3)
+        found[heading] = _shortened(map(str, fit.findings), 3)
     return found
 
 
 def verdict(results: Results, elements: Sequence[Quantity], limits: Matrix) -> list[str]:
     fit = results.fit
-    remarks = _cut(map(str, fit.findings), 3) if fit.status is Status.converged else []
+    remarks = _shortened(map(str, fit.findings), 3) if fit.status is Status.converged else []
     if results.compared is not None:
         return [*filter(None, results.compared.verdict.splitlines()), *remarks]
     estimates = _estimates(elements, limits, percent(results.ci_prob))
@@ -61,7 +61,7 @@ def findings(results: Results, warned: Iterable[str]) -> dict[str, list[str]]:
         joint = [] if comparison.joint is None else [str(comparison.joint)]
         found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
         found[f"About the comparison with the {name}"] = [*joint, *comparison.notes]
-    return {heading: _cut(lines, _MOST_LINES) for heading, lines in found.items() if lines}
+    return {heading: _shortened(lines, _MOST_LINES) for heading, lines in found.items() if lines}
 
 
 def _opening(fit: Fit) -> str:
@@ -72,8 +72,9 @@ def _opening(fit: Fit) -> str:
     given = fit.options.given
     likelihood = "penalised likelihood" if "penalty" in given else "likelihood"
     held = np.compress(fit.is_fixed, fit.layout.labels)
-    terms = [f"with {listing(held, 4)} fixed"] * bool(held.size)
-    terms += ["under the constraints that were given"] * ("constraints" in given)
+    terms = [f"with {listing(held, 4)} fixed"] if held.size else []
+    if "constraints" in given:
+        terms.append("under the constraints that were given")
     opening = f"The search converged to a strict maximum of the {likelihood}"
     return ", ".join([opening, *terms]) + "."
 
@@ -101,6 +102,6 @@ def _estimates(elements: Sequence[Quantity], limits: Matrix, level: str) -> list
     return [f"The {level} interval lies {'; '.join(parts)}."] if parts else []
 
 
-def _cut(lines: Iterable[str], most: int) -> list[str]:
+def _shortened(lines: Iterable[str], most: int) -> list[str]:
     whole = list(lines)
     return whole if len(whole) <= most else [*whole[:most], f"And {len(whole) - most:,} more."]

@@ -85,7 +85,7 @@ def _modes(fit: Fit) -> PageBlock:
     return PageBlock(
         "Predictions of what was integrated out. Their errors include that of the parameters.",
         Table(from_rows(["Effect", "Conditional mode", "SE"], rows)),
-        omissions=[cut] * (len(rows) < len(whole)),
+        omissions=[cut] if len(rows) < len(whole) else [],
     )
 
 

@@ -11,10 +11,13 @@ from ppmle.arrays import Array, Vector
 from ppmle.posterior.draws.reading import group_of
 from ppmle.text.wording import counted, listing
 
-# The limits that ArviZ recommends, and those past which the draws show nothing.
-_HIGH_R_HAT, _FAILED_R_HAT = 1.01, 1.1
-_LOW_ESS, _FAILED_ESS = 400, 50
-_FAILED_DIVERGENCES = 0.1
+# The limits that ArviZ recommends. Past either there is a warning.
+_HIGH_R_HAT = 1.01
+_LOW_ESS = 400
+# Past any of these the draws show nothing, so there is no verdict.
+_FAILED_R_HAT = 1.1
+_FAILED_ESS = 50
+_FAILED_DIVERGENT_SHARE = 0.1
 # The chance that noise alone passes for a difference anywhere in a table: three sigma.
 _FALSE_ALARM = 2 * ndtr(-3.0)
 
@@ -35,7 +38,7 @@ def sampler_doubts(tree: xr.DataTree, diagnostics: pd.DataFrame) -> list[Doubt]:
             f"The sampler had {counted(count, 'divergence')} in {diverging.size:,} draws, so it "
             "may have missed part of the posterior. Raise target_accept, or reparameterise."
         )
-        doubts.append(Doubt(message, count > _FAILED_DIVERGENCES * diverging.size))
+        doubts.append(Doubt(message, count > _FAILED_DIVERGENT_SHARE * diverging.size))
     r_hat, ess = diagnostics["r_hat"], diagnostics["ess"]
     if len(high := r_hat[r_hat > _HIGH_R_HAT].sort_values(ascending=False, kind="stable")):
         message = (
@@ -92,6 +95,7 @@ def thinned(draws: Array, most: int) -> Array:
 
 
 def _statistic(name: str, draws: Array, **options: str | float) -> Vector:
+    """ArviZ's statistic of this name for each element; NaN if it is constant or not finite."""
     from arviz_stats.base import array_stats
 
     result = np.full(draws.shape[-1], np.nan)

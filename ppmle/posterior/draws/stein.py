@@ -12,11 +12,12 @@ from ppmle.model.support import charts
 from ppmle.posterior.draws.diagnostics import critical_multiple, mcse
 from ppmle.posterior.priors.factors import Priors
 
-# The score is heavy-tailed, so its errors are less sure than those of a mean.
+# The score is heavy-tailed, so a bias must exceed this many more Monte Carlo errors than usual.
 _EXTRA_ERRORS = 2.0
-# What is too small to matter, in standard deviations. An integral that was approximated is
-# itself a little off.
-_SLACK, _MARGINAL_SLACK = 0.1, 0.35
+# A bias of fewer standard deviations than this is too small to matter.
+_SLACK = 0.1
+# The same with random effects, whose approximate integral is itself a little off.
+_MARGINAL_SLACK = 0.35
 # With fewer draws for each coordinate, the scores' correlations are too noisy to use.
 _DRAWS_PER_COORDINATE = 20
 # With fewer draws, a skewed posterior's own draws sometimes fail.
@@ -40,6 +41,7 @@ def fails_stein_test(priors: Priors, points: Array) -> Mask:
     if not tested.any() or len(flat) < _FEWEST_DRAWS:
         return outside
     with np.errstate(all="ignore"):
+        # The score on the unconstrained scale, with the term of the Jacobian.
         first, second = box.slopes(flat)
         scores = np.array([priors.posterior.score(x) for x in flat]) * first + second / first
     if not np.isfinite(scores[:, tested]).all():

@@ -68,7 +68,8 @@ def attribute(
             if len(factors) > 1:
                 modes = _modes(priors, LogPosterior(priors.problem, [factor.density]), typical)
                 refit = next((mode for mode in modes if not mode.is_unbounded), None)
-                failed += [factor.label] * (refit is None)
+                if refit is None:
+                    failed.append(factor.label)
             refits.append(at(refit))
             advance(factor.label)
     labels = [factor.label for factor in factors]

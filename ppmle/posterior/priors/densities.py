@@ -19,7 +19,9 @@ from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.posterior.result import Comparison
 
+# How many draws of a prior to take for a kernel estimate.
 _DRAWS = 4000
+# With fewer left, once those that are infinite or out of order are dropped, there is no estimate.
 _FEWEST_DRAWS = 200
 # Two elements have the same prior unless a test on their draws gives a p-value below this.
 _DIFFERENT_PRIORS_P = 1e-4

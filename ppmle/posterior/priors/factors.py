@@ -15,17 +15,17 @@ from ppmle.posterior.priors.baseline import Baseline, Unavailable
 from ppmle.problem.log_posterior import LogPosterior, PriorDensity, prior_densities
 from ppmle.text.wording import listing
 
-# Past any of these limits a vector's prior counts as one, since each factor costs a refit.
+# Each factor costs a refit, so with more than this many a vector's prior counts as one factor.
 _MOST_FACTORS = 300
-# A maximum at a kink takes a whole sequence of searches.
+# The same limit if a prior has a kink, where a maximum takes a whole sequence of searches.
 _MOST_KINKED_FACTORS = 30
-# Factors × parameters² × rows.
+# The same for factors × parameters² × rows.
 _MOST_WORK = 2e10
 
 
 @dataclass(frozen=True, eq=False)
 class PriorFactor:
-    """The prior of one element, or of elements that are tied, or a term left out as a prior."""
+    """The prior of one element or of dependent ones, or a term that ``likelihood=`` left out."""
 
     label: str
     density: PriorDensity

@@ -16,14 +16,16 @@ from ppmle.model.support import charts
 from ppmle.posterior.priors.factors import PriorFactor, Priors
 from ppmle.problem.problem import Problem
 
-# Limits on the work: the directions for each prior, and the size of the matrix of rows' scores.
-_MOST_DIRECTIONS, _MOST_SCORES = 20, 2e7
+# A prior's curvature is measured along about this many directions at most, to save time.
+_MOST_DIRECTIONS = 20
+# If the rows' scores would have more entries than this, every row counts for every prior.
+_MOST_SCORES = 2e7
 # Standardised features are collinear if a singular value is below this share of the largest.
 _COLLINEAR = 1e-9
 # A share is rounded to this many decimals, so that a flat prior's is exactly zero.
 _SHARE_DECIMALS = 12
-# One standard deviation costs a bell-shaped log density 1/2 each way. Outside this range the
-# straight step has left a curved ridge, and says nothing of the posterior's width.
+# Over one standard deviation, a normal log density has a second difference of 1. Outside this
+# range the straight step has left a curved ridge, and says nothing of the posterior's width.
 _LEAST_CURVATURE, _MOST_CURVATURE = 2 / 3, 3 / 2
 
 
