@@ -14,6 +14,7 @@ from pytensor.graph.traversal import toposort
 from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
+from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
@@ -24,7 +25,7 @@ from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, free_variables_in, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support.supports import BoundsArgument, SupportReader
-from ppmle.model.terms import Term, evaluable, log_density, row_shape, shape_of
+from ppmle.model.terms import Term, evaluable, log_density, row_shape
 
 
 @dataclass(frozen=True, eq=False)

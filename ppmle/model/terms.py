@@ -5,19 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-import numpy as np
 import pymc as pm
 from pymc.distributions import timeseries
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import walk
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
-from ppmle.graph.analysis.nodes import nodes_of, scalar_op
-from ppmle.graph.evaluation.program import Values, evaluate
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.graph.rewrites.library import with_shapes_inferred
@@ -90,21 +87,6 @@ class Term:
             not any(isinstance(part.owner.op, DiracDeltaRV) for part in node.inputs[2:])
             for node in nodes_of([self.distribution], MixtureRV)
         )
-
-
-def shape_of(graph: Variable, values: Values) -> tuple[int, ...]:
-    """Its shape. Elementwise steps only broadcast, so just the arrays beneath them are computed."""
-
-    def is_open(variable: Variable) -> bool:
-        return None in variable.type.shape
-
-    def beneath(variable: Variable) -> list[Variable]:
-        return variable.owner.inputs if scalar_op(variable) and is_open(variable) else []
-
-    leaves = [v for v in walk([graph], beneath) if not beneath(v)]
-    arrays = evaluate([v for v in leaves if is_open(v)], values)
-    shapes = [*map(np.shape, arrays), *(v.type.shape for v in leaves if not is_open(v))]
-    return np.broadcast_shapes(*shapes)
 
 
 def row_shape(

@@ -15,6 +15,7 @@ from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.graph.analysis.dependence import dependents
@@ -24,12 +25,14 @@ from ppmle.graph.analysis.nodes import (
     is_matrix_product,
     is_real,
     number,
+    operands,
     scalar_op,
 )
 
 WRITING = (IncSubtensor, AdvancedIncSubtensor)
 _SELECTING = (*REARRANGING, ExtractDiag, Repeat, JoinDims, SplitDims, Split)
 _COPYING = (ps.Cast, ps.Identity, CheckAndRaise, ViewOp, DeepCopyOp)
+_SHIFTING = (ps.Add, ps.Sub, ps.Neg, ps.Identity, ViewOp, SpecifyShape)
 _SOLVES = (Solve, SolveTriangular, CholeskySolve)
 type LinearForm = tuple[float, dict[Variable, float]]
 
@@ -88,6 +91,26 @@ def affine_dependents(outputs: Sequence[Variable], sources: Iterable[Variable]) 
         if are_affine and is_real(node.outputs[0]) and is_affine(node, varying):
             affine.update(node.outputs)
     return affine
+
+
+def is_rescaled(variable: Variable, source: Variable, axis: int | None) -> bool:
+    """Whether it is an offset plus the source times a factor that is constant along the axis."""
+    if axis is None or variable.ndim != source.ndim:
+        return False
+    moving = dependents([variable], [source])
+    while variable is not source:
+        node = variable.owner
+        inner = [x for x in node.inputs if x in moving] if node else []
+        if len(inner) != 1 or not is_affine(node, moving):
+            return False
+        others = [x for x in node.inputs if x is not inner[0]]
+        is_scaling = operands(variable, (ps.Mul, ps.TrueDiv)) and all(
+            x.broadcastable[axis] for x in others
+        )
+        if not (is_scaling or operands(variable, _SHIFTING)):
+            return False
+        variable = inner[0]
+    return True
 
 
 def linear_form(variable: Variable, depth: int = 8) -> LinearForm:

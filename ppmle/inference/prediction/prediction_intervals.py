@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri_exp, stdtrit
 from ppmle.arguments import critical_z, generator
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.shapes import has_one_value
 from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState
@@ -19,7 +20,7 @@ from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.drawing import Sampler
-from ppmle.model.response.means import has_one_value, is_categorical, normal_arguments
+from ppmle.model.response.means import is_categorical, normal_arguments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box

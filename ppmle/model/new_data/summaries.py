@@ -22,7 +22,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from ppmle.arrays import Array, Vector
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import operands, reads_shape, working_dtype
-from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate, evaluate_node
+from ppmle.graph.analysis.shapes import is_single, shapes_if_resized
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.distribution import structure
@@ -164,7 +165,7 @@ class _RowFlow:
         for length in lengths:
             for count in [2 * length] if is_selection else [2 * length, length - 1]:
                 is_given = not is_selection and self._is_given_length(node, length)
-                others = None if is_given else _shapes_with(node, self._values, length, count)
+                others = None if is_given else shapes_if_resized(node, self._values, length, count)
                 for own, shape, other in zip(found, shapes, others or shapes, strict=True):
                     own.update(n for n, m in zip(shape, other, strict=True) if n != m)
                     own.update([max(shape)] if shape and others is None else [])
@@ -206,36 +207,14 @@ class _RowFlow:
             )
             only_broadcasts = operands(node.outputs[0], ps.Second)
             is_arithmetic = isinstance(node.op, Elemwise | IfElse) and not only_broadcasts
-            used = [v for v in node.inputs if v in counts and _is_single(v)]
-            if is_arithmetic and used and not (is_count and _is_single(node.outputs[0])):
+            used = [v for v in node.inputs if v in counts and is_single(v)]
+            if is_arithmetic and used and not (is_count and is_single(node.outputs[0])):
                 # The divisor of an average over the new rows is their number.
                 if all(v in self._rows or self._behind.get(v, held) <= held for v in others):
                     uses[node] = used
             elif is_count:
                 counts.update(node.outputs)
         return uses
-
-
-def _is_single(variable: Variable) -> bool:
-    return all(getattr(variable.type, "broadcastable", ()))
-
-
-def _shapes_with(
-    node: Apply, values: Mapping[Variable, Array], length: int, count: int
-) -> list[tuple[int, ...]] | None:
-    """The shapes of its outputs if each axis of this length had another. None if that fails."""
-    arrays = {v: _taken(values[v], length, np.arange(count) % length) for v in node.inputs}
-    try:
-        return [np.shape(result) for result in evaluate_node(node, arrays)]
-    except IMPOSSIBLE:
-        return None
-
-
-def _taken(array: Array, length: int, rows: Array) -> Array:
-    """These positions along each axis that has this length."""
-    for axis in np.flatnonzero(np.equal(getattr(array, "shape", ()), length)):
-        array = array[(slice(None),) * axis + (rows,)]
-    return array
 
 
 def _at_fitted_data(change: DataChange, graphs: list[Variable]) -> dict[Variable, Variable]:

@@ -1,7 +1,6 @@
 """The mean of a response as a graph, and the range that it must lie in."""
 
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.censored import CensoredRV
@@ -17,7 +16,6 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import REARRANGING, operands
 from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.distribution import structure
@@ -33,13 +31,6 @@ _OUT_OF_N = (basic.BinomialRV, basic.BetaBinomialRV, basic.MultinomialRV, Dirich
 def is_categorical(term: Term) -> bool:
     rv = term.distribution
     return rv is not None and isinstance(rv.owner.op, basic.CategoricalRV)
-
-
-def has_one_value(argument: Variable) -> bool:
-    """Whether an argument is the same in all rows by its form, however many rows there are."""
-    while inner := operands(argument, REARRANGING) or operands(argument, ps.Second)[1:]:
-        argument = inner[0]
-    return all(argument.type.broadcastable)
 
 
 def normal_arguments(term: Term) -> list[Variable] | None:

@@ -15,6 +15,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, P
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
+from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.data.missing import complete_rows
@@ -23,7 +24,7 @@ from ppmle.model.distribution.custom import has_user_defined_part
 from ppmle.model.response import quadrature
 from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.space import Space
-from ppmle.model.terms import Term, evaluable, shape_of
+from ppmle.model.terms import Term, evaluable
 
 type Parts = Callable[[Variable], list[Variable]]
 
