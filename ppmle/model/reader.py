@@ -214,6 +214,7 @@ def read_model(
         natural = chart.natural(symbol)
         known[symbol] = _inside(*chart.box)
         substitutes[rv] = typed_as(rv, natural)
+        # Where the box may hold points of no prior density, the estimate is checked against it.
         is_whole_prior = set(parents(model, rv)).isdisjoint(roles.uninformed)
         is_doubtful = chart is own and is_whole_prior and reader.may_exceed_support(rv)
         prior = _prior_density(rv, substitutes) if is_doubtful else None

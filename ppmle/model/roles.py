@@ -21,10 +21,11 @@ from ppmle.text.wording import choices, listing, suggestion
 
 @dataclass(frozen=True)
 class Roles:
-    """``terms`` are observed variables and Potentials, then any priors that were asked for."""
-
+    # Observed variables and Potentials, then any priors that were asked for.
     terms: tuple[Variable, ...]
+    # The free variables that those depend on.
     parameters: tuple[Variable, ...]
+    # The other free variables, of which the data say nothing.
     uninformed: tuple[Variable, ...]
 
 

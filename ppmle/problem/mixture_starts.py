@@ -9,6 +9,11 @@ from ppmle.model.space import Space
 from ppmle.model.support import charts
 from ppmle.optimize.box import Box
 
+# The standard deviation of a redrawn log scale: that of the components, but within this range.
+_LOG_SCALE_SPREAD = (0.3, 1.0)
+# A location is drawn from the range of the components, widened by this share at each end.
+_WIDENING = 0.15
+
 
 def mixture_starts(
     space: Space, box: Box, centre: Vector, rng: np.random.Generator
@@ -36,5 +41,5 @@ def _redrawn(u: np.ndarray, is_scale: np.bool, rng: np.random.Generator) -> np.n
     """Components are taken to lie along the first axis."""
     middle = np.median(u, axis=0)
     if is_scale:
-        return middle + np.clip(u.std(axis=0), 0.3, 1.0) * rng.standard_normal(u.shape)
-    return u.min(axis=0) + np.ptp(u, axis=0) * rng.uniform(-0.15, 1.15, u.shape)
+        return middle + np.clip(u.std(axis=0), *_LOG_SCALE_SPREAD) * rng.standard_normal(u.shape)
+    return u.min(axis=0) + np.ptp(u, axis=0) * rng.uniform(-_WIDENING, 1 + _WIDENING, u.shape)

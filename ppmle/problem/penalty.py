@@ -24,8 +24,10 @@ _NOT_CANONICAL = (
 )
 # Moves from the start on the unconstrained scale, of which the largest that is usable is taken.
 _TRIAL_MOVES = (1e-5, 1e-3, 0.1)
-# With a unit diagonal: a difference of informations, and a part of a null vector, that is rounding.
-_SAME_INFORMATION, _NO_PART = 1e-8, 1e-4
+# On a unit diagonal, two informations that differ by less are equal but for rounding.
+_SAME_INFORMATION = 1e-8
+# A parameter with a smaller entry in a null vector of unit length takes no part in it.
+_NO_PART = 1e-4
 
 
 def with_firth_penalty(problem: Problem, plain: ModelLikelihood) -> Problem:
@@ -53,6 +55,7 @@ def _trial_points(problem: Problem) -> list[Vector]:
     start, box = usable_start(problem, None), problem.box
     shift = irregular(start.size)
     nearby = (box.constrain(box.unconstrain(start) + size * shift) for size in _TRIAL_MOVES)
+    # A move that loses far more than the whole log-likelihood has gone into the tails.
     floor = 2 * min(problem.likelihood.value(start), 0) - 100
     return [start, *(x for x in nearby if problem.likelihood.value(x) > floor)]
 

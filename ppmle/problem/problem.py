@@ -111,6 +111,7 @@ class Problem(HoldsGraphs):
         )
 
     def known_limit(self, objective: Objective, x: Vector) -> Solution | None:
+        """``Latents.known_limit``, within the box that a search has narrowed this problem to."""
         return replace(self, box=objective.box, settings=objective.settings).latents.known_limit(x)
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import Mask
 from ppmle.errors import ModelError
 from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.labels import name_of
@@ -45,7 +45,7 @@ def restricted(lookup: Lookup, given: Any, argument: str) -> Problem:
     if not defined.all():
         undefined = listing(added.keeping(~defined).labels)
         raise ModelError(f"{argument}: {undefined} is NaN or infinite wherever it was tried.")
-    box, added = _with_corners_fixed(added, box, lookup.probes)
+    box, added = _with_corners_fixed(added, box, lookup)
     # Naming every element of a tied variable says one thing twice, and no harm is done.
     may_repeat = np.repeat([True, is_values], [len(problem.conditions), len(added)])
     conditions = _independent(problem.conditions + added, may_repeat, box, lookup, argument)
@@ -89,9 +89,7 @@ def _fixed_in_box(
     return box, rest
 
 
-def _with_corners_fixed(
-    conditions: Conditions, box: Box, probes: list[Vector]
-) -> tuple[Box, Conditions]:
+def _with_corners_fixed(conditions: Conditions, box: Box, lookup: Lookup) -> tuple[Box, Conditions]:
     """Fix the coordinates of an equality that only one corner meets, such as √(a² + b²) = 0.
 
     Such a condition has no slope where it holds, so it could not be solved for a pivot.
@@ -99,12 +97,13 @@ def _with_corners_fixed(
     kept = np.ones(len(conditions), dtype=bool)
     if not conditions.is_equality.any() or isinstance(conditions.function, Coordinates):
         return box, conditions
-    points = [box.clip(x) for x in probes]
-    involved = np.any([conditions.slopes(x) != 0 for x in points[-4:]], axis=0) & box.free
-    excesses = np.array([conditions.excess(x) for x in points[-7:]])
+    ordered = [box.clip(x) for x in lookup.ordered_points]
+    points = [*map(box.clip, lookup.scattered_points), *ordered]
+    involved = np.any([conditions.slopes(x) != 0 for x in ordered], axis=0) & box.free
+    excesses = np.array([conditions.excess(x) for x in points])
     is_one_sided = (excesses > 0).all(axis=0) | (excesses < 0).all(axis=0)
     for row in np.flatnonzero(conditions.is_equality & is_one_sided & involved.any(axis=1)):
-        which, generic = np.flatnonzero(involved[row]), points[-4]
+        which, generic = np.flatnonzero(involved[row]), ordered[0]
         corner = np.where(involved[row], box.clip(np.zeros(generic.size)), generic)
         moves = np.diag(generic - corner)[which]
         nearby = [box.clip(corner + sense * move) for move in moves for sense in (1, -1)]

@@ -22,8 +22,9 @@ from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real
 from ppmle.graph.evaluation.program import Values, evaluate, evaluate_node
 from ppmle.graph.rebuilding import inline_all, rebuild
 
-# Entries of any one pattern or index table, and the side of a matrix that is factored whole.
+# The entries of any one pattern or index table, which keeps it to about half a gigabyte.
 MOST_ENTRIES = 60_000_000
+# The side of a matrix that is factored as a dense one, at every evaluation of the likelihood.
 LARGEST_DENSE = 6_000
 # About how many multiplications a dense product does in the time of one sparse one.
 _DENSE_SPEEDUP = 20

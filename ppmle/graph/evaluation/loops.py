@@ -17,8 +17,10 @@ from ppmle.graph.evaluation.kernels import Kernel
 _CALLS_TO_COMPILE = 8_000
 # The bookkeeping of one interpreted step, as a number of NumPy calls.
 _OVERHEAD = 8
-# Numba may sum in another order. These bound the gap, relative to the element and to the largest.
-_RELATIVE_GAP, _GAP_OF_LARGEST = 1e-8, 1e-10
+# Numba may sum in another order, so an element may differ by this share of itself.
+_RELATIVE_GAP = 1e-8
+# One that is near zero by cancellation may differ by this share of the largest element.
+_GAP_OF_LARGEST = 1e-10
 
 
 def scalar_loop(node: Apply, body: Kernel, is_while: bool) -> Kernel:

@@ -266,8 +266,8 @@ class _Tracer:
     def _promoted(self, node: Apply, arguments: tuple[int, ...], skip: int) -> tuple[int, ...]:
         """The arguments in the result's dtype.
 
-        NumPy would take the logarithm of an int8 in half precision, and add two truth values
-        that ``1 *`` had made numbers as truth values, once that idle factor is dropped.
+        NumPy would take the logarithm of an int8 in half precision. It would also add the truth
+        values in ``1 * a + 1 * b`` as a logical or, once the factors of 1 are dropped.
         """
         dtype = node.outputs[0].type.dtype
         is_real = dtype.startswith("float")

@@ -20,6 +20,7 @@ from ppmle.graph.rebuilding import rebuild
 # One column for all rows, or a vector of one for each.
 type Index = int | Variable
 
+# A wider matrix is left as it is, since each column adds a copy of the graph beneath it.
 _MOST_SUMMED = 8
 
 

@@ -83,7 +83,7 @@ def _multiplied_out(node: Apply) -> Variable | None:
 
 
 def _accurate_above(inputs: list[Variable], outputs: list[Variable]) -> list[Variable]:
-    """Rewrites a new piece of graph, whose inputs have had their turn."""
+    """Rewrites a new piece of graph, but not its inputs, which are rewritten already."""
     return rebuild(outputs, _make_accurate, {variable: variable for variable in inputs})
 
 
@@ -153,7 +153,7 @@ def _is_marked_infinite(x: Variable) -> bool:
 
 
 def _as_log_normal_cdf(choice: Variable) -> Variable | None:
-    """PyMC spells log Φ with a formula for each tail. Its values give it away."""
+    """PyMC spells log Φ with a formula for each tail. It is recognised by its values."""
     sides = operands(choice.owner.inputs[0], ps.LogicalComparison)
     compared = [x for x in sides if number(x) is None]
     if len(compared) != 1 or not any(operands(x, ps.Log1p) for x in choice.owner.inputs):

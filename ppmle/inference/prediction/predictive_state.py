@@ -15,15 +15,12 @@ from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.labels import name_of
 from ppmle.model.latent.hierarchy import build_hierarchy
-from ppmle.model.latent.new_groups import is_shared_by_groups, with_new_groups
+from ppmle.model.latent.new_groups import SOME_EFFECT, is_shared_by_groups, with_new_groups
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import Conditional, LatentFunction, Latents
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import suggestion
-
-# Any value of a new group's standardised effect at which the effect does not vanish.
-_SOME_EFFECT = 0.7
 
 
 class PredictiveState:
@@ -68,7 +65,7 @@ class PredictiveState:
     def some_point(self) -> Vector:
         """One of ``graph`` at the estimates, with some value for each latent that has none."""
         if self.new_effects or self.is_conditional:
-            return self.embedded(self.point, _SOME_EFFECT)
+            return self.embedded(self.point, SOME_EFFECT)
         return self.problem.latents.embedded(self.point)
 
     @property

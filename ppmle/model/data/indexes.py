@@ -79,7 +79,7 @@ def require_rows_in_order(graph: ModelGraph, frame: pd.DataFrame, argument: str)
 
 
 def _is_in_order(graph: ModelGraph, index: pd.Index, values: Array, argument: str) -> bool:
-    """Whether nothing suggests that the rows were moved, or the model shows that it has them so."""
+    """Whether the index shows no reordering, or the model's own data are in the same order."""
     if index.is_monotonic_increasing or _is_concatenated(index):
         return True
     unmoved = values[index.factorize(sort=True)[0].argsort(kind="stable")]

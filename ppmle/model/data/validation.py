@@ -119,7 +119,7 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
 
 
 def _has_finite_norm(values: Array) -> bool:
-    """The quickest pass over a large array that any infinity spoils."""
+    """The quickest way to show that a large array holds no infinity."""
     flat = values.ravel("K")
     with np.errstate(all="ignore"):
         return bool(np.isfinite(flat @ flat))

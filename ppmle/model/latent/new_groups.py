@@ -26,6 +26,8 @@ from ppmle.model.response.declared import data_terms
 
 # Relative. Elements that were computed alike differ by no more than this.
 _ROUNDING = 1e-12
+# Any value of a standardised effect at which the effect does not vanish.
+SOME_EFFECT = 0.7
 
 
 def with_new_groups(
@@ -38,7 +40,7 @@ def with_new_groups(
     joint = build_hierarchy(graph, latents, new_groups).graph
     model, space, substitutes = joint.model, joint.space, dict(joint.substitutes)
     # No two parameters or known effects are alike here, and all the new ones are.
-    point = np.where(space.mask(*new_groups), 0.7, joint.generic_point)
+    point = np.where(space.mask(*new_groups), SOME_EFFECT, joint.generic_point)
     outputs = [*model.observed_RVs, *joint.deterministics.values()]
     random = dependents(outputs, [model[name] for name in new_groups])
     for node in nodes_of(outputs, AdvancedSubtensor):
@@ -49,7 +51,7 @@ def with_new_groups(
 
 
 def is_shared_by_groups(graph: ModelGraph, name: str) -> bool:
-    """Whether the effect is a walk, or a row holds most of its values instead of its group's."""
+    """Whether the effect has no groups: it is a walk, or a row depends on most of its values."""
     symbol, rows = graph.space.parameter(name).coordinates, [t.logp for t in data_terms(graph)]
     random = dependents(rows, [symbol])
     sums = (node.inputs[0] for node in nodes_of(rows, CumOp) if not node.op.axis)

@@ -117,7 +117,7 @@ class LatentVariable:
     def _random_walk(
         self, distribution: Variable, step: LocationScale, z: Variable
     ) -> Parametrisation:
-        """Only the scale comes out: summing standard steps would make the structure dense."""
+        """The coordinates are the positions over the scale. Steps would make the Hessian dense."""
         origin = distribution.owner.inputs[0]
         axis = -distribution.owner.op.ndim_supp
         by_time = pt.moveaxis(z, axis, 0)

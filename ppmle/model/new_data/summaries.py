@@ -121,8 +121,11 @@ class _RowFlow:
         self._varying = dependents(outputs, change.fitted.space.inputs)
         # The lengths that the axis of the rows has had on the way to each variable.
         self._rows = {variable: {change.n_rows(variable)} for variable in change.row_axes}
+        # The same for each summary, which has lost that axis.
         self._summaries: dict[Variable, set[int]] = {}
+        # The summaries that each variable is computed from.
         self._behind: dict[Variable, set[Variable]] = {}
+        # The summaries that meet their rows again, as in ``x - x.mean()``.
         self._rejoined: set[Variable] = set()
         from_data = dependents(outputs, change.row_axes)
         nodes = [node for node in toposort(outputs) if node.outputs[0] in from_data]
@@ -184,7 +187,11 @@ class _RowFlow:
         return isinstance(node.op, Scan) or any(length in size for size in sizes)
 
     def _is_held(self, summary: Variable) -> bool:
-        """The others are what the data are for: a setting, a total, or an average prediction."""
+        """Whether a summary keeps its fitted value, as the mean that centres a predictor does.
+
+        One that is itself the point of the new data does not: a setting, a total, or an average
+        prediction.
+        """
         lengths = self._summaries[summary]
         has_rows = lengths.intersection(self._shape) or self._rows.keys() & self._outputs
         if summary in self._varying and not has_rows:

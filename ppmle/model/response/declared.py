@@ -10,7 +10,7 @@ from ppmle.model.distribution import structure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 
-# So many rows, all censored, are no accident.
+# If at least this many rows have limits and all of those are censored, it is no accident.
 _TELLING_COUNT = 5
 
 

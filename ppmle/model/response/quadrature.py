@@ -14,15 +14,20 @@ type WeightedSum = Callable[[Matrix, Matrix], Array]
 
 # Nodes times rows that are evaluated at once.
 _CELLS = 2**17
-# A sum over counts gives up at this distance from the centre, or this distance times the rows.
-_MOST_COUNTS, _MOST_COUNT_CELLS = 2**21, 2**31
+# A sum over counts gives up at this distance from the centre.
+_MOST_COUNTS = 2**21
+# It also gives up when the distance times the rows, which measures its work, reaches this.
+_MOST_COUNT_CELLS = 2**31
 # A row with no mass within this many counts of its centre has impossible parameters.
 _NEAR = 64
-# The steps of the double-exponential rules, and how far their grids reach to each side.
+# The steps of the double-exponential rules, in the order in which they are tried.
 _STEPS = (1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
+# How far their grids reach to each side. The last node is within 1e-100 of a finite end.
 _REACH = 5.0
-# How near to one the total probability should come, and how near it must at the finest step.
-_EXACT, _TOLERABLE = 1e-10, 1e-7
+# Once the total probability is this near to one, the step is halved no further.
+_EXACT = 1e-10
+# A rule whose total cannot come even this near has failed.
+_TOLERABLE = 1e-7
 # The probability in the latest counts at which the rest of a tail can be left out.
 _NEGLIGIBLE_TAIL = 1e-13
 # The probability of a node that can add nothing, even to a high moment.
@@ -45,7 +50,7 @@ def _blocks(count: int, n_rows: int) -> Iterator[slice]:
 def summed(
     logp: LogDensity, centre: Vector, weighted_sum: WeightedSum, reach: int = _MOST_COUNTS
 ) -> Array:
-    """Walk outward over the whole numbers until all the mass is found and the tails are nothing."""
+    """Sum over the whole numbers, outward from the centre, until the mass left is negligible."""
     total, mass = _weigh(logp, weighted_sum, centre[None], 1.0)
     near, far = 1, 4
     while far <= reach and far * centre.size <= _MOST_COUNT_CELLS:

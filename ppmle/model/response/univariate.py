@@ -30,12 +30,18 @@ type Parts = Callable[[Variable], list[Variable]]
 
 # Exact for polynomials up to degree 7.
 _HERMITE = np.polynomial.hermite_e.hermegauss(4)
-# How many counts from the centre to look for all the mass, when asking if a density has it there.
-_SHORT_REACH, _LONG_REACH = 2**9, 2**14
+# To tell whether a density is one of counts, it is summed this far to each side of its centre.
+_LONG_REACH = 2**14
+# This far is enough where its mean is small.
+_SHORT_REACH = 2**9
 # A coordinate at which most models are defined, and have a mean near 1.
 _SMALL = 0.5
 # Relative to the centre. A quantile's bracket only widens, so it starts narrower than any spread.
 _FIRST_BRACKET = 1e-6
+# It grows by this factor, at most this many times.
+_WIDENING, _MOST_WIDENINGS = 8, 30
+# It is then halved this often: to 13 digits of its width, or for counts until it holds one.
+_HALVINGS, _HALVINGS_OF_COUNTS = 44, 64
 
 
 def is_univariate(term: Term) -> bool:
@@ -71,7 +77,10 @@ class UnivariateResponse:
 
     @cached_property
     def is_discrete(self) -> bool:
-        """As declared, or as a small mean shows: at a large one, a sum is like an integral."""
+        """Whether it is declared so, or else sums to one over the whole numbers.
+
+        That is tried at a small mean, since at a large one any density's sum is near its integral.
+        """
         if structure.is_discrete(self.distribution):
             return True
         small = np.clip(_SMALL, *self.space.box)
@@ -140,7 +149,7 @@ class RowDistributions:
         return np.asarray(y, dtype=float if is_real(self._response.observed) else np.int64)
 
     def expect(self, weighted_sum: WeightedSum, cut: Vector | None = None) -> Array:
-        """The sum over the whole distribution. The weighted_sum may jump at the cut."""
+        """The sum over the whole distribution. What is summed may jump at the ``cut``."""
         with np.errstate(all="ignore"):
             if (outcomes := self._response.outcomes) is not None:
                 return weighted_sum(outcomes, np.exp(self.logp(outcomes)))
@@ -197,13 +206,13 @@ class RowDistributions:
         centre = np.round(self.centre) if self.is_discrete else self.centre
         first = 1.0 if self.is_discrete else _FIRST_BRACKET * np.abs(centre) + _FIRST_BRACKET**2
         low, high = centre - first, centre + first
-        for _ in range(30):
+        for _ in range(_MOST_WIDENINGS):
             too_high, too_low = reaches(low), ~reaches(high)
             if not (too_high | too_low).any():
                 break
-            low = np.where(too_high, centre + 8 * (low - centre), low)
-            high = np.where(too_low, centre + 8 * (high - centre), high)
-        for _ in range(64 if self.is_discrete else 44):
+            low = np.where(too_high, centre + _WIDENING * (low - centre), low)
+            high = np.where(too_low, centre + _WIDENING * (high - centre), high)
+        for _ in range(_HALVINGS_OF_COUNTS if self.is_discrete else _HALVINGS):
             middle = np.floor((low + high) / 2) if self.is_discrete else (low + high) / 2
             if (middle == low).all():
                 break

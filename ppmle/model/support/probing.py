@@ -16,8 +16,10 @@ from ppmle.graph.rebuilding import rebuild
 
 # Below this a density is zero in floating point, though its support may go on.
 _UNDERFLOW = np.log(np.finfo(float).tiny)
-# Its square is still finite, and whole numbers up to the second are all floats.
-_FARTHEST, _FARTHEST_WHOLE = 1e150, 2.0**52
+# How far out an end is looked for. The square of this is still finite.
+_FARTHEST = 1e150
+# The same for a discrete variable. Up to here, every whole number is a float.
+_FARTHEST_WHOLE = 2.0**52
 # Small enough to leave a hyperparameter valid, and far above rounding.
 _NUDGE = 1e-3
 # Relative. Bisection ends within a few floats of the number that was written.
@@ -93,6 +95,7 @@ class Probe:
         return np.where(is_open, absent, end)
 
     def _moves(self, interior: Array, last: Array, first: Array) -> Mask:
+        """Whether a small change of some hyperparameter moves the end between last and first."""
         moves = np.zeros(interior.shape, dtype=bool)
         # On the end itself, a density can be zero, infinite or NaN as its shape decides.
         margin = 0 if self.is_whole else _NUDGE**3 * (last - interior)
@@ -132,6 +135,7 @@ def is_ruled_out(logp: Variable, values: Values) -> Mask:
 
 
 def _marked(node: Apply) -> Variable | None:
+    """The rule that makes NaN of a -inf that a density states, to tell it from an underflow."""
     condition, *branches = operands(node.outputs[0], ps.Switch) or [None]
     if not any(number(branch) == -np.inf for branch in branches):
         return None

@@ -1,4 +1,4 @@
-"""A parameter's support: all that its prior lends to a fit, unless ``bounds=`` replaces it."""
+"""A parameter's support, which is all that a fit takes from its prior, and ``bounds=``."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

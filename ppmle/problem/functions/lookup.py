@@ -64,16 +64,24 @@ class Lookup:
 
     @cached_property
     def probes(self) -> list[Vector]:
-        """Ordinary points of the box, at some of which any sound function is defined."""
-        box, size = self.problem.box, self.problem.space.size
-        wobbles = 0.3 * np.cos(np.outer([2.4, 1.7, 0.9], 1 + np.arange(size)) + 1)
-        ramp = np.linspace(0.2, 0.9, size)
-        moves = [*wobbles, ramp, ramp[::-1], -ramp, _NEAR_CENTRE * ramp]
-        points = [box.constrain(move) for move in moves]
+        """Ordinary points, at some of which any sound function is defined. The best come first."""
+        points = [*self.scattered_points, *self.ordered_points]
         if self._solution is None:
             return points
-        x = self._solution.point
-        return [x, *(box.clip(box.interior(x) + w * self.unit) for w in wobbles), *points]
+        box, x = self.problem.box, self._solution.point
+        nearby = (box.interior(x) + move * self.unit for move in _irregular_moves(x.size))
+        return [x, *map(box.clip, nearby), *points]
+
+    @property
+    def scattered_points(self) -> list[Vector]:
+        """Points around the centre of the box, with no pattern among their coordinates."""
+        return list(map(self.problem.box.constrain, _irregular_moves(self.problem.space.size)))
+
+    @property
+    def ordered_points(self) -> list[Vector]:
+        """Points whose coordinates rise or fall in turn, all on one side of the centre."""
+        ramp = np.linspace(0.2, 0.9, self.problem.space.size)
+        return list(map(self.problem.box.constrain, [ramp, ramp[::-1], -ramp, _NEAR_CENTRE * ramp]))
 
     def variable(self, name: str) -> Quantity:
         """A parameter, or a Deterministic of the parameters alone."""
@@ -102,6 +110,11 @@ class Lookup:
         """The graph with its exact derivatives, or with careful differences if it lacks any."""
         is_exact = graph.has_derivative(2)
         return graph if is_exact else Differenced(graph.value, graph.columns, self.unit)
+
+
+def _irregular_moves(size: int) -> Matrix:
+    """Three short moves, one to a row, in directions that are special to no function."""
+    return 0.3 * np.cos(np.outer([2.4, 1.7, 0.9], 1 + np.arange(size)) + 1)
 
 
 def deterministic(problem: Problem, name: str) -> tuple[Field, GraphFunction]:

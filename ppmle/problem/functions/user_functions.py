@@ -22,6 +22,8 @@ from ppmle.text.wording import suggestion
 
 # A traced function must give the user's own values to within this relative error.
 _SAME_VALUE = 1e-9
+# It is compared with them at this many points.
+_POINTS_COMPARED = 4
 
 
 def quantity_of(lookup: Lookup, given: object, name: str, argument: str) -> Quantity:
@@ -188,7 +190,7 @@ class _UserFunction:
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
             parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
             traced = GraphFunction(declared.express([joined(parts)])[0], space)
-            for x in self._lookup.probes[:4]:
+            for x in self._lookup.probes[:_POINTS_COMPARED]:
                 got, wanted = traced.value(x), self._value(x)
                 if got.shape != wanted.shape or not np.allclose(got, wanted, _SAME_VALUE, 0, True):
                     return None

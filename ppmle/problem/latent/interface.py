@@ -26,9 +26,14 @@ from ppmle.problem.starts import Starts, usable_start
 
 @dataclass(frozen=True, eq=False)
 class LatentFunction:
-    """A function of the parameters and latents, or the sums of it that ``weights`` gives by row.
+    """A function of the parameters and the latents.
 
-    Each element depends on the same latents as that of ``rows``, a graph in ``space``.
+    Attributes:
+        function: Takes a point of ``Latents.graph``.
+        rows: A graph whose elements each depend on the same latents as the function's do.
+        space: The inputs of that graph.
+        averaged_over: The latents that the graph reads, but that the function averages out.
+        weights: If given, the result is this matrix times the function, as for a group's mean.
     """
 
     function: VectorFunction
@@ -160,7 +165,7 @@ def common_rules(compared: Sequence[Latents]) -> list[Rule | None]:
 
 @dataclass(frozen=True, eq=False)
 class Conditional(VectorFunction):
-    """A sum as a function of the parameters alone, which the latents' estimates follow."""
+    """The sum of the parts as a function of the parameters, with the latents at their estimates."""
 
     latents: Latents
     parts: Sequence[LatentFunction]

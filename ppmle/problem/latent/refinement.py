@@ -19,10 +19,11 @@ from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts
 from ppmle.text.wording import listing
 
-# A rule's error in the estimates (in standard errors) and in the log-likelihood: one that could
-# change a conclusion, so that Laplace's is given up, and one at which a finer rule has settled.
-_MATERIAL, _MATERIAL_LOGLIK = 0.1, 1.0
-_SETTLED, _SETTLED_LOGLIK = 0.01, 0.05
+# A rule's error has two measures: the shift of the estimates, in standard errors, and that of the
+# log-likelihood. An error of this size could change a conclusion, so Laplace's rule is given up.
+_MATERIAL_SHIFT, _MATERIAL_LOGLIK = 0.1, 1.0
+# Below this, more points would change nothing that matters.
+_SETTLED_SHIFT, _SETTLED_LOGLIK = 0.01, 0.05
 
 # ``solve_by_gradients``, with the user's starts and seed.
 type Search = Callable[..., Solution]
@@ -64,6 +65,7 @@ def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
 def _approximated(
     problem: Problem, start: Vector, search: Search, approached: Approach | None
 ) -> Solved:
+    """The maximum by the rule that was asked for, or else by the coarsest that is accurate."""
     joint = marginal(problem).joint
     rules: tuple[Rule, ...] = finer_rules(joint)
     if problem.options.quadrature or not rules:
@@ -78,7 +80,7 @@ def _approximated(
     except SearchFailed:
         return _refined(problem, rules, start, search)
     shift, gap = _error(with_rule(problem, rules[0]), laplace)
-    if laplace.is_ordinary and shift < _MATERIAL and gap < _MATERIAL_LOGLIK:
+    if laplace.is_ordinary and shift < _MATERIAL_SHIFT and gap < _MATERIAL_LOGLIK:
         return replace(problem, approximation_error=shift), laplace
     origin = laplace.point if laplace.is_regular else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
@@ -95,10 +97,10 @@ def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: S
         finer = with_rule(problem, points)
         solution = search(finer.objective, start)
         shift, gap = (0, 0) if more == points else _error(with_rule(problem, more), solution)
-        if shift < _SETTLED and gap < _SETTLED_LOGLIK:
+        if shift < _SETTLED_SHIFT and gap < _SETTLED_LOGLIK:
             return finer, solution
         start = solution.point if solution.is_regular else start
-    if shift < _MATERIAL:
+    if shift < _MATERIAL_SHIFT:
         return finer, solution
     message = (
         f"Even quadrature with {points} points has not settled: more would move an estimate by "
@@ -119,12 +121,13 @@ def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
 
 
 def _with_switch_noted(problem: Problem, laplace: Solution, accurate: Solution) -> Solution:
+    """The accurate solution, with a finding that says how far off Laplace's was."""
     space, points = problem.space, n_points(marginal(problem).points)
     if not accurate.is_ordinary:
         return accurate
     moves, se = np.abs(laplace.point - accurate.point), accurate.se
     shifts = moves / np.where(se > 0, se, np.inf)
-    names = masked_names(space.slices, shifts >= min(_MATERIAL, shifts.max()))
+    names = masked_names(space.slices, shifts >= min(_MATERIAL_SHIFT, shifts.max()))
     message = (
         f"The Laplace approximation is off here, by up to {shifts.max():.2g} standard errors in "
         f"{listing(names)} and {abs(laplace.loglik - accurate.loglik):.2g} in log-likelihood, so "

@@ -13,8 +13,10 @@ from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
 _ADVICE = "Fit with reml=False to compare fixed effects, or use a Wald test."
-# What rounding leaves of a column of the design, as a share, and of a log determinant.
-_SAME_COLUMN, _SAME_LOG_VOLUME = 1e-8, 1e-6
+# Columns of two designs that differ by this share of their size are equal but for rounding.
+_SAME_COLUMN = 1e-8
+# A change of basis shifts the log-likelihood by its log determinant, and this much is no shift.
+_SAME_LOG_VOLUME = 1e-6
 
 
 def require_same_fixed_effects(problem: Problem, null: Problem) -> None:

@@ -32,9 +32,11 @@ from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # On the log scale: a move that takes any link into its tails.
 _FAR = 14.0
-# Standardised effects that are zero but for rounding, and what is put in their place.
-_ZERO, _OFF_ZERO = 1e-12, 0.01
-# A log probability that counts as certainty after that move.
+# A standardised effect below this is zero but for rounding.
+_ZERO = 1e-12
+# What is put in its place: small, yet enough for a large variance to move.
+_OFF_ZERO = 0.01
+# A log probability that counts as certainty after a move of ``_FAR``.
 _CERTAIN = -0.1
 # With this many trials for each effect, groups that are all alike are no accident of their size.
 _REPLICATED = 1.5
@@ -76,7 +78,7 @@ def separating_variances(problem: Problem, x: Vector, *, with_coefficients: bool
 
 
 def infinite_spread(problem: Problem, x: Vector) -> Solution | None:
-    """The limit of effects with no scale to grow, such as a Beta's, whose shapes part them instead.
+    """The limit for effects that have no scale, such as a Beta's, whose shapes set their spread.
 
     Each group must be certain at one end of its effect's range, and some move of the shapes must
     send the effects to both ends.
@@ -131,7 +133,7 @@ def _can_grow(problem: Problem, x: Vector, growth: Growth) -> bool:
 
 
 def _unfollowed(problem: Problem, x: Vector, growths: list[Growth]) -> Solution | None:
-    """Where effects are tied together, only the variance's fate is known."""
+    """A limit at which the likelihood cannot be computed. Only the variance is known: infinite."""
     n_effects, space = problem.objective.n_effects, problem.space
     graph = marginal(problem).joint.hierarchy.graph
     n_trials = (problem.nobs or 0) + sum((trials(term, graph) - 1).sum() for term in graph.terms)

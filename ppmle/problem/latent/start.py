@@ -17,7 +17,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.starts import first_point, usable_start
 from ppmle.text.wording import listing
 
-# A pivot this far below its diagonal entry is what rounding leaves of zero.
+# The log of a pivot over its diagonal entry. A share of 2e-12 is what rounding leaves of zero.
 _LEAST_LOG_PIVOT = -27.0
 
 
