@@ -126,6 +126,74 @@ def test_levels_that_each_have_their_own_slope_column_are_refused():
     assert len(ppmle.marginal_effects(result, "~X[0]")) == 2
 
 
+@pytest.mark.parametrize("count", [3, 4, 5, 7])
+@pytest.mark.parametrize("digits", [4, 17])
+def test_polynomial_contrasts_are_a_factor(count, digits):
+    level = np.arange(N) % count
+    # As R's contr.poly makes them, with the rounding of the factorisation.
+    basis, triangle = np.linalg.qr(np.vander(np.arange(count) - (count - 1) / 2, increasing=True))
+    codes = (basis * np.sign(triangle.diagonal()))[level, 1:].round(digits)
+
+    def design(level=level):
+        dummies = np.eye(count)[level + 0 * LEVEL]
+        return np.column_stack([dummies, dummies * AGE[:, None]])
+
+    result = logit(np.column_stack([codes, AGE, codes * AGE[:, None]]))
+    table = ppmle.marginal_effects(result)
+    assert list(table["kind"]) == [*(f"level {k + 1} - level 1" for k in range(1, count)), "slope"]
+    expected = averaged(design, [{"level": k} for k in range(count)])
+    assert_allclose(table[["effect", "se"]][:-1], expected, rtol=1e-5, atol=1e-9)
+    for alone in ({"var_names": "X[1]"}, {"contrasts": {"X[0]": (0, 1)}}):
+        with pytest.raises(ppmle.ModelError, match="cannot change alone"):
+            ppmle.marginal_effects(result, **alone)
+
+
+def test_a_number_with_all_its_powers_keeps_its_slope():
+    def design(dose=1.0 * LEVEL):
+        return np.vander(dose, 4, increasing=True)
+
+    table = ppmle.marginal_effects(logit(design()[:, 1:]))
+    slope = averaged(design, [{"dose": LEVEL - 1e-5}, {"dose": LEVEL + 1e-5}]) / 2e-5
+    assert_allclose(table[["effect", "se"]], slope, rtol=1e-5)
+
+
+HIDDEN_PRODUCTS = {
+    "dummy by number": [SEX, SEX * AGE],
+    "standardised": stats.zscore([SEX, SEX * AGE], axis=1),
+    "dummy by dummy": [SEX, SEX * (AGE > 4)],
+    "factor by number": [*DUMMIES.T[1:], DUMMIES[:, 2] * AGE],
+    "number by dummy": [AGE, AGE * SEX],
+    "time by dummy": [LEVEL, LEVEL * SEX],
+    "time by number": [LEVEL, LEVEL * AGE],
+    "successive differences": [(k < LEVEL) - (3 - k) / 4 for k in range(3)],
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_PRODUCTS)
+def test_a_product_with_a_predictor_that_has_no_column_is_not_held_constant(case):
+    result = logit(np.column_stack([*HIDDEN_PRODUCTS[case], np.cos(np.arange(N))]))
+    for asked in ({}, {"contrasts": {"X[0]": (0, 1)}}):
+        with pytest.raises(ppmle.ModelError, match=r"X\[0\] cannot change alone"):
+            ppmle.marginal_effects(result, **asked)
+    assert len(ppmle.marginal_effects(result, f"X[{len(HIDDEN_PRODUCTS[case])}]")) == 1
+
+
+def test_a_formulas_name_shows_a_product_of_two_numbers():
+    with pm.Model(coords={"term": ["t", "t:x"]}):
+        X = pm.Data("X", np.column_stack([AGE, AGE * np.cos(np.arange(N))]), dims=("row", "term"))
+        pm.Bernoulli("y", logit_p=X @ pm.Normal("b", dims="term"), observed=HITS)
+        with pytest.raises(ppmle.ModelError, match=r"X\[t\] cannot change alone: X\[t:x\]"):
+            ppmle.marginal_effects(fit())
+
+
+def test_unrelated_counts_and_rare_values_are_no_products():
+    rng, rare = np.random.default_rng(3), np.zeros(N)
+    rare[[*np.flatnonzero(SEX & HITS)[:2], *np.flatnonzero(SEX > HITS)[:2]]] = [1, 4, 2, 3]
+    X = np.column_stack([SEX, rare, LEVEL, rng.poisson(1, N), rng.poisson(3, N), AGE.round()])
+    expected = sm.Logit(HITS, sm.add_constant(X)).fit(disp=False, tol=1e-12).get_margeff(dummy=True)
+    assert_allclose(ppmle.marginal_effects(logit(X))["effect"], expected.margeff, rtol=1e-5)
+
+
 DOSE = np.r_[1e-9, RNG.lognormal(1, 1, 39)]
 
 
