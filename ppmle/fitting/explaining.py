@@ -269,8 +269,10 @@ class Explanation:
     def _rises_past(self, where: slice) -> bool:
         """Whether the likelihood exists, and is higher, just past these coordinates' bounds."""
         box, x = self.problem.box, self.solution.point
+        # The centre is one unit from a bound, so in large units the search's start sets the scale.
+        reach = np.maximum(np.abs(x - box.centre), np.abs(x - self.solution.path[0][0]))
         outward = np.zeros(x.size)
-        outward[where] = np.where(box.touching(x), x - box.centre, 0.0)[where]
+        outward[where] = (box.touching(x) * np.sign(x - box.centre) * reach)[where]
         score = abs(float(np.nan_to_num(self.problem.likelihood.score(x)) @ outward))
         beyond = x + outward * min(_STEP_PAST, NEGLIGIBLE_LOGLIK / score) if score else x
         return self.problem.likelihood.value(beyond) > self.solution.loglik + _LEAST_RISE

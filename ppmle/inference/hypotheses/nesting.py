@@ -10,7 +10,12 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.boundary import active_at, is_signed_scale, vanishing_logarithms
 from ppmle.inference.hypotheses.calibration import labels_of, reference_given, reference_under
-from ppmle.inference.hypotheses.null import NEAR_INFINITY, Null, stand_in_for_infinity
+from ppmle.inference.hypotheses.null import (
+    Null,
+    is_at_infinity,
+    nearly_meets,
+    stand_in_for_infinity,
+)
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.support import charts
@@ -20,11 +25,8 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK, ROUNDING_LOGLIK
 
-# The most bounds to profile at, and the most placements of the smaller fit to try.
-_MOST_BOUNDS, _MOST_TRIALS = 24, 40
-# A condition is met to this share of the size of its terms, in which a coordinate counts as at
-# least this large.
-_SLACK, _LEAST_SIZE = 1e-6, 1e-3
+# Each bound that is tried, and each placement of the smaller fit, costs a refit.
+_MOST_BOUNDS, _MOST_PLACEMENTS = 24, 40
 
 
 def reference_between(large: Fit, small: Fit) -> Reference:
@@ -33,11 +35,14 @@ def reference_between(large: Fit, small: Fit) -> Reference:
     is_alike = large.layout.labels == small.layout.labels and problem.space.size == inner.space.size
     if is_alike and _agrees(problem, restricted) and _agrees(inner, solution):
         # The two are one model, and differ only in their restrictions.
-        if not _allows(problem, restricted.point):
+        x = restricted.point
+        if not (problem.box.contains(x) and nearly_meets(problem.conditions, x, solution.units)):
             raise ModelError(
                 "The fits are not nested: each has a restriction that the other lacks."
             )
-        at_infinity = (restricted.point >= NEAR_INFINITY) & ~inner.box.free & problem.box.bounded
+        at_infinity = np.zeros(x.size, dtype=bool)
+        for j in np.flatnonzero(problem.box.bounded & ~inner.box.free):
+            at_infinity[j] = is_at_infinity(problem, x, j)
         words = "the smaller fit holds"
         null = Null(words, Conditions.none(), inner, large, problem, solution, at_infinity)
         return reference_under(null, restricted)
@@ -53,7 +58,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         for j, end in bounds[:_MOST_BOUNDS]
         if _profile_at(problem, solution, {j: end}).loglik > restricted.loglik - NEGLIGIBLE_LOGLIK
     ]
-    for values in islice(_placements(problem, extra, near, df), _MOST_TRIALS):
+    for values in islice(_placements(problem, extra, near, df), _MOST_PLACEMENTS):
         profiled = _profile_at(problem, solution, values)
         if abs(profiled.loglik - restricted.loglik) < NEGLIGIBLE_LOGLIK:
             return _reference_at(problem, solution, profiled.point, np.array(list(values)), df)
@@ -69,11 +74,6 @@ def reference_between(large: Fit, small: Fit) -> Reference:
 
 def _agrees(problem: Problem, other: Solution) -> bool:
     return abs(problem.likelihood.value(other.point) - other.loglik) < NEGLIGIBLE_LOGLIK
-
-
-def _allows(problem: Problem, x: Vector) -> bool:
-    slack = _SLACK * (np.abs(problem.conditions.slopes(x)) @ (np.abs(x) + _LEAST_SIZE))
-    return problem.box.contains(x) and bool((np.abs(problem.conditions.excess(x)) <= slack).all())
 
 
 def _extra_coordinates(problem: Problem, small: Fit) -> Indices:
@@ -101,9 +101,15 @@ def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     if is_signed_scale(problem, x, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
-    if ends == [problem.box.lower[j]] and (far := stand_in_for_infinity(problem, x, j)):
-        ends.append(far)
-    return ends or vanishing_logarithms(problem, x, j)
+    return ends + _infinities(problem, x, j)
+
+
+def _infinities(problem: Problem, x: Vector, j: int) -> list[float]:
+    """The values that stand for a coordinate's infinite ends, where the likelihood has a limit."""
+    if problem.box.unlimited[j]:
+        return vanishing_logarithms(problem, x, j)
+    far = stand_in_for_infinity(problem, x, j) if problem.box.upper[j] == np.inf else None
+    return [far] if far else []
 
 
 def _placements(
@@ -114,7 +120,7 @@ def _placements(
     for count in range(1, min(df, len(near)) + 1):
         for on_bound in map(dict, combinations(near[::-1], count)):
             others = [j for j in extra[::-1] if j not in on_bound]
-            for rest in islice(combinations(others, df - len(on_bound)), _MOST_TRIALS // 4):
+            for rest in islice(combinations(others, df - len(on_bound)), _MOST_PLACEMENTS // 4):
                 yield on_bound | {j: centre[j] for j in rest}
 
 
@@ -134,9 +140,11 @@ def _reference_at(
     likelihood, box = problem.likelihood, problem.box
     at_infinity = np.zeros(x.size, dtype=bool)
     for j in which:
-        is_far = x[j] >= NEAR_INFINITY and box.bounded[j] and box.upper[j] == np.inf
-        at_infinity[j] = is_far or x[j] in vanishing_logarithms(problem, solution.point, j)
-    moved = box.constrain(np.nan_to_num(box.unconstrain(x), posinf=0, neginf=0) + 0.5)
+        is_far = x[j] not in (box.lower[j], box.centre[j])
+        at_infinity[j] = is_far and x[j] in _infinities(problem, solution.point, j)
+    # A standard error toward the further bound, or half the way there.
+    room = np.where(box.upper - x >= x - box.lower, box.upper, box.lower) - x
+    moved = x + np.clip(room / 2, -solution.units, solution.units)
     moved[at_infinity] = box.centre[at_infinity]
     value = likelihood.value(x)
     changes = np.array([likelihood.value(replaced(x, j, moved[j])) - value for j in which])

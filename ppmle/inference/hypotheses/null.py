@@ -28,11 +28,12 @@ from ppmle.problem.restrictions import restricted
 from ppmle.text.wording import listing
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-# The least value that stands for a positive parameter at infinity.
-NEAR_INFINITY = 1e8
-# How many powers of ten beyond it are tried, and the most that the log-likelihood may still change
-# from the chosen one to the next.
-_DECADES, _NEARLY_LEVEL = 12, 0.1
+# The values that may stand for a positive parameter at infinity. Size alone makes none do so.
+_LARGE_VALUES = 10.0 ** np.arange(8, 20)
+# One does if the log-likelihood changes by less than this when it grows tenfold.
+_NEARLY_LEVEL = 0.1
+# A condition is met to this share of its terms, which is about the digits that a user would type.
+_SLACK = 1e-6
 # In standard errors: a coordinate that was solved for may miss its bound by this much.
 _ROUNDING = 1e-9
 
@@ -156,12 +157,26 @@ def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> 
     No one value serves: a negative binomial is a Poisson only once ``alpha`` dwarfs the counts,
     and a density that was written by hand drowns in rounding soon after.
     """
-    values = NEAR_INFINITY * 10.0 ** np.arange(_DECADES)
     with np.errstate(all="ignore"):
-        logliks = [problem.likelihood.value(replaced(x, which, value)) for value in values]
+        logliks = [problem.likelihood.value(replaced(x, which, value)) for value in _LARGE_VALUES]
         changes = np.nan_to_num(np.abs(np.diff(logliks)), nan=np.inf)
     flattest = np.argmin(np.maximum(changes, SEARCH_ERROR_LOGLIK))
-    return float(values[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
+    return float(_LARGE_VALUES[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
+
+
+def is_at_infinity(problem: Problem, x: Vector, j: int) -> bool:
+    """Whether a coordinate was given a large value past which the likelihood is level."""
+    if x[j] < _LARGE_VALUES[0]:
+        return False
+    with np.errstate(all="ignore"):
+        change = problem.likelihood.value(replaced(x, j, 10 * x[j])) - problem.likelihood.value(x)
+    return abs(change) < _NEARLY_LEVEL
+
+
+def nearly_meets(conditions: Conditions, x: Vector, unit: Vector) -> bool:
+    """Whether a point meets them. Each coordinate counts as at least one ``unit`` large."""
+    slack = _SLACK * np.abs(conditions.slopes(x)) @ (np.abs(x) + unit)
+    return bool((np.abs(conditions.excess(x)) <= slack).all())
 
 
 def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
@@ -176,6 +191,6 @@ def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
             with suppress(ModelError):
                 which = space.coordinate_of[space.layout.locate(name_of(key))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
-                    stand_in = stand_in_for_infinity(problem, x, which) or NEAR_INFINITY
+                    stand_in = stand_in_for_infinity(problem, x, which) or _LARGE_VALUES[0]
                     finite[key] = stand_ins[which] = stand_in
     return finite, stand_ins

@@ -17,6 +17,7 @@ from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.hypotheses.null import nearly_meets
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import Refitter, map_replicates
@@ -33,8 +34,8 @@ from ppmle.workers import Workers
 
 type Statistics = Callable[[Fit], Mapping[str, float]]
 
-# How far the truth may miss an equality, in its own terms, and a fixed value, as a share of it.
-_MISSED_EQUALITY, _MISSED_VALUE = 1e-6, 1e-10
+# The share by which rounding may make the truth miss a fixed value.
+_MISSED_VALUE = 1e-10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,8 +144,9 @@ def _true_point(problem: Problem, fit: Fit | None, truth: Mapping[Any, Any]) -> 
     x = space.coordinates(natural)
     for name in layout.names:
         require_in_support(space, x, name, natural, "truth")
-    is_broken = (np.abs(problem.conditions.equalities.excess(x)) > _MISSED_EQUALITY).any()
-    if is_broken or not np.allclose(problem.box.clip(x), x, rtol=_MISSED_VALUE, atol=0):
+    unit = fit.require_model("A simulation study")[1].units if fit else np.zeros(x.size)
+    is_met = nearly_meets(problem.conditions.equalities, x, unit)
+    if not is_met or not np.allclose(problem.box.clip(x), x, rtol=_MISSED_VALUE, atol=0):
         raise ModelError("truth contradicts the fit's fixed= or constraints=.")
     return problem.box.clip(x)
 
