@@ -41,7 +41,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
                 "The fits are not nested: each has a restriction that the other lacks."
             )
         at_infinity = np.zeros(x.size, dtype=bool)
-        for j in np.flatnonzero(problem.box.bounded & ~inner.box.free):
+        for j in np.flatnonzero(problem.box.bounded & ~inner.box.free).tolist():
             at_infinity[j] = is_at_infinity(problem, x, j)
         words = "the smaller fit holds"
         null = Null(words, Conditions.none(), inner, large, problem, solution, at_infinity)

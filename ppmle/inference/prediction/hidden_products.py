@@ -88,7 +88,7 @@ class HiddenProducts:
         # A constant ratio is collinearity, which the fit itself reports.
         varies = np.ptp(ratios, axis=0) > _ROUNDING * np.abs(ratios).max(axis=0)
         repeats = 2 * _n_distinct(ratios) <= _n_distinct(numerators)
-        return [self._candidates[k] for k in np.flatnonzero(varies & repeats)]
+        return [self._candidates[k] for k in np.flatnonzero(varies & repeats).tolist()]
 
 
 def _away_from_zero(column: Vector) -> Mask:
