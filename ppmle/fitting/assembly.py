@@ -5,7 +5,7 @@ import pandas as pd
 
 from ppmle.arrays import axes_of
 from ppmle.findings import Status
-from ppmle.fitting.explaining import Explanation
+from ppmle.fitting.explanation.explain import explain
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.quantities.latents import latent_datasets
 from ppmle.fitting.result import Fit
@@ -18,8 +18,8 @@ from ppmle.problem.problem import Problem
 def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
     estimates = parameter_estimates(problem, solution, None)
-    explanation = Explanation(problem, solution, estimates)
-    n_unidentified = 0 if explanation.status is Status.boundary else solution.n_unidentified
+    status, findings = explain(problem, solution, estimates)
+    n_unidentified = 0 if status is Status.boundary else solution.n_unidentified
     natural, plain = NaturalValues(space), space.coordinate_of >= 0
     is_fixed = plain & ~box.free[space.coordinate_of]
     if not (plain.all() or box.free.all()):
@@ -30,8 +30,8 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     steps = [[value, *space.natural(point)] for point, value in solution.path]
     peaks = [[peak.count, peak.loglik, *space.natural(peak.point)] for peak in solution.peaks]
     return Fit(
-        status=explanation.status,
-        findings=explanation.findings,
+        status=status,
+        findings=findings,
         loglik=float(solution.loglik - problem.likelihood.penalty(solution.point)),
         nobs=problem.nobs,
         n_params=int(box.free.sum()) - solution.n_restrictions - n_unidentified,

@@ -1,23 +1,57 @@
-"""Writes out the functions of unidentified parameters that the data do determine."""
+"""The finding of unidentified parameters, with the functions of them that the data determine."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import Mask, Matrix, Vector, irregular
+from ppmle.findings import Finding
+from ppmle.fitting.explanation.diagnosis import Diagnosis
+from ppmle.fitting.explanation.runaways import runaway
 from ppmle.optimize.solution import Solution
+from ppmle.optimize.troubles import Trouble
 from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.problem import Problem
+from ppmle.text.wording import listing
 
+# With more elements than this, the formulas would be too long to read.
 _MOST_ELEMENTS = 300
 # The error of a weight or a power, as a share, since the ridge's points come from searches.
 _WEIGHT_ERROR = 1e-4
 # A change along a line beside the ridge that counts as none, as a share of the fall to that line.
 _LEVEL = 1e-5
-# With directions scaled to 1: a singular value, and a weight, that is the rounding of zero.
-_NULL, _NO_WEIGHT = 1e-7, 1e-6
+# With directions scaled to 1, a singular value below this is the rounding of zero.
+_NULL = 1e-7
+# The same for a weight.
+_NO_WEIGHT = 1e-6
 
 
-def estimable_functions(
+def undetermined(diagnosis: Diagnosis) -> Iterator[Finding]:
+    """Lines and ridges, and what is idle with no runaway to explain it."""
+    idle = () if any(runaway(diagnosis)) else (Trouble.IDLE,)
+    flat = diagnosis.elements(Trouble.LINE, Trouble.RIDGE, *idle)
+    flat &= np.isnan(diagnosis.estimates.value)
+    if not flat.any():
+        return
+    names = diagnosis.labels(flat)
+    functions, is_collinear = _estimable_functions(diagnosis.problem, diagnosis.solution, flat)
+    if (np.count_nonzero(diagnosis.solution.flat, axis=0) > 1).any():
+        cause = "a change in one can be made up by the others"
+        cause += " (collinearity)" if is_collinear else ""
+    else:
+        cause = f"the likelihood does not change with {'it' if len(names) == 1 else 'them'}"
+    known = f" They do determine {listing(functions, 4)}." if functions else ""
+    yield Finding(
+        "collinearity" if is_collinear else "flat",
+        names,
+        f"The data cannot determine {listing(names)}: {cause}.{known} Any other estimates "
+        "stand. Drop a parameter, or hold one with fixed=; in the posterior, only the prior "
+        "decides this.",
+    )
+
+
+def _estimable_functions(
     problem: Problem, solution: Solution, elements: Mask
 ) -> tuple[list[str], bool]:
     """Products of powers, or sums, that are the same all along the ridge; and whether sums."""
