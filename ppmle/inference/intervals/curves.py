@@ -15,11 +15,11 @@ from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import handing_over
-from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.inference.intervals.likelihood_ratio import Profiling, critical_root
-from ppmle.inference.intervals.profile_limit import can_vary
 from ppmle.model.labels import matching, names_before_labels
+from ppmle.optimize.confidence_sets import pieces_of, profile_extent
 from ppmle.optimize.profile import Profile, Target
+from ppmle.optimize.profile_limit import can_vary
 from ppmle.progress import progress
 from ppmle.text.wording import counted, listing, suggestion
 from ppmle.workers import Workers
@@ -181,7 +181,7 @@ def _require_independent(profiling: Profiling) -> None:
     if first.label == second.label and first.estimate != second.estimate:
         raise ModelError(f"var_names: {first.label!r} is ambiguous, because its coords repeat.")
     points = problem.box.interior(solution.point), solution.path[0][0]
-    if can_vary(problem, profiling.function, points):
+    if can_vary(problem.objective, profiling.function, points):
         return
     if all(t.coordinate is None or problem.box.free[t.coordinate] for t in targets):
         raise ModelError(f"{labels} cannot vary independently.")
@@ -217,7 +217,7 @@ def _spanning(profiling: Profiling, target: Target, z: float, points: int) -> Ve
     points = checked_count("points", points, 2)
     problem, solution = profiling.problem, profiling.solution
     z = z if z > 0 else critical_z(0.99)
-    pieces = pieces_of(problem, solution, z)
+    pieces = pieces_of(problem.objective, solution, z)
     low, high, _ = profile_extent(pieces, target, z)
     if not np.isfinite(low + high):
         middle = target.estimate

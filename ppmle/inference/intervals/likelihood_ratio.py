@@ -12,9 +12,9 @@ from ppmle.arrays import Indices, Matrix, Vector, replaced
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import handing_over
-from ppmle.inference.intervals.confidence_sets import pieces_of, profile_extent
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
+from ppmle.optimize.confidence_sets import pieces_of, profile_extent
 from ppmle.optimize.profile import Profile, Target
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.problem.problem import Problem
@@ -71,7 +71,7 @@ def profile_intervals(chosen: Selection, ci_prob: float, workers: Workers, show:
             'profile, so its interval is NaN. fit.with_cov("observed") gives the plain one.'
         )
     try:
-        pieces = pieces_of(problem, solution, z[is_usable].max(initial=1.0))
+        pieces = pieces_of(problem.objective, solution, z[is_usable].max(initial=1.0))
     except SearchFailed:
         pieces = []
     rows = np.flatnonzero(is_usable).tolist() if pieces else []

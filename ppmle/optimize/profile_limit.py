@@ -10,22 +10,27 @@ from ppmle.arrays import EPSILON, Vector
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import independent_rows
+from ppmle.optimize.objective import Objective
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.solution import Solution
-from ppmle.problem.problem import Problem
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
+# Room to stride out to the horizon, and then to bisect down to rounding.
 _MOST_VISITS = 150
 # How many times its first step a search goes along a level profile before it calls it endless.
 _HORIZON = 1e7
-# How near z the root must be: if a last step of Newton's will square the miss, and if not.
-_MISS_BEFORE_NEWTON, _MISS = 2e-4, 1e-6
+# How near z the root must be.
+_MISS = 1e-6
+# The same if a last step of Newton's is still to come, which squares the miss.
+_MISS_BEFORE_NEWTON = 2e-4
 # Below this root, its derivative is the ratio of two errors of the search.
 _LEAST_ROOT = 1e-2
 # A first step below this share of the value is lost in its rounding.
 _LEAST_STEP = 1e-12
-# A bracket has closed at this share of its distance from the start, or, at zero, of the scale.
-_CLOSED, _CLOSED_AT_ZERO = 1e-8, 1e-13
+# A bracket has closed when it is this share of its distance from the start.
+_CLOSED = 1e-8
+# One around zero never would, so there it is this share of the first step.
+_CLOSED_AT_ZERO = 1e-13
 # In log-likelihood: the cost of a long stride along a profile that has fallen and then levelled.
 _LEVEL_STRIDE = 1e-5
 # How far into a bracket to try if the first step was impossible, as at the end of a support.
@@ -49,7 +54,7 @@ class Walk:
     ``inside`` collects the points on its way that are within the cut-off.
     """
 
-    problem: Problem
+    objective: Objective
     solution: Solution
     target: Target
     sense: int
@@ -57,8 +62,8 @@ class Walk:
     seed: ProfilePoint | None = None
 
     def __post_init__(self) -> None:
-        target, box = self.target, self.problem.box
-        self._profile = Profile(self.problem.objective, self.solution, [target], self.seed)
+        target, box = self.target, self.objective.box
+        self._profile = Profile(self.objective, self.solution, [target], self.seed)
         self.inside = [self._profile.origin]
         j = target.coordinate
         lower, upper = (target.lower, target.upper) if j is None else (box.lower[j], box.upper[j])
@@ -120,13 +125,15 @@ class Walk:
 
     def _is_constant(self) -> bool:
         """Whether what is fixed, with the equalities, leaves the target no way to move."""
-        function, box, x = self.target.function, self.problem.box, self._profile.origin.point
+        function, box, x = self.target.function, self.objective.box, self._profile.origin.point
         points = x, box.interior(x, 0.1), box.clip(self.solution.path[0][0])
-        if can_vary(self.problem, function, points):
+        if can_vary(self.objective, function, points):
             return False
         # At a stationary point of the target, such as b² at 0, only its values tell.
         nearby = box.constrain(box.unconstrain(box.interior(x)) + 0.1)
-        return any(self.problem.conditions.is_equality) or function.value(nearby)[0] == self._start
+        return (
+            any(self.objective.conditions.is_equality) or function.value(nearby)[0] == self._start
+        )
 
     def _visit(self, value: float, start: ProfilePoint | None = None) -> _Visit:
         floor = self.solution.loglik - self.z**2 / 2
@@ -142,11 +149,11 @@ class Walk:
 
     def _shifted(self, value: float, change: float) -> float:
         """A step on the log or logit scale, on which a profile is usually straighter."""
-        ruler, at = self._range, np.array([value])
-        slope = ruler.slopes(at)[0][0]
+        box, at = self._range, np.array([value])
+        slope = box.slopes(at)[0][0]
         if not abs(change) < 2 * slope:
-            return float(ruler.clip(at + change)[0])
-        return float(ruler.constrain(ruler.unconstrain(at) + change / slope)[0])
+            return float(box.clip(at + change)[0])
+        return float(box.constrain(box.unconstrain(at) + change / slope)[0])
 
     def _newton(self, visit: _Visit) -> float:
         return self._shifted(visit.value, (self.z - visit.root) / visit.rate)
@@ -195,11 +202,11 @@ class Walk:
         return inner.root > 0.2 and abs(cost) < _LEVEL_STRIDE
 
 
-def can_vary(problem: Problem, function: VectorFunction, points: Iterable[Vector]) -> bool:
-    """Whether, at any of the points, its slopes are independent, given the problem's equalities."""
-    equalities = problem.conditions.equalities
+def can_vary(objective: Objective, function: VectorFunction, points: Iterable[Vector]) -> bool:
+    """Whether, at any of the points, its slopes are independent, given the equalities."""
+    equalities = objective.conditions.equalities
     rows = (np.vstack([equalities.slopes(x), np.nan_to_num(function.jacobian(x))]) for x in points)
-    return any(independent_rows(s[:, problem.box.free])[len(equalities) :].all() for s in rows)
+    return any(independent_rows(s[:, objective.box.free])[len(equalities) :].all() for s in rows)
 
 
 def _roundest(first: float, second: float) -> float:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Vector, replaced
-from ppmle.inference.intervals.profile_limit import Walk
 from ppmle.optimize.constrained.conditions import projected
+from ppmle.optimize.objective import Objective
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
+from ppmle.optimize.profile_limit import Walk
 from ppmle.optimize.refit import other_maxima, refit_steps
 from ppmle.optimize.solution import Solution
-from ppmle.problem.problem import Problem, Solved
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 # Steps past the end of a walk, as shares of its length, one of which may be just past a pole.
@@ -21,6 +21,9 @@ _OVERSHOOTS = np.geomspace(1, 1e-6, 13)
 _STOPS = 5
 # Where a gap in an endless set is sought, in half-widths of the Wald interval.
 _STRIDES = (2, -2, 8, -8)
+
+# A part of the space in which the likelihood has no step, and its maximum there.
+type Piece = tuple[Objective, Solution]
 
 
 class Extent(NamedTuple):
@@ -31,22 +34,22 @@ class Extent(NamedTuple):
     has_gap: bool = False
 
 
-def pieces_of(problem: Problem, solution: Solution, z: float) -> list[Solved]:
+def pieces_of(objective: Objective, solution: Solution, z: float) -> list[Piece]:
     """The whole space; or, if the likelihood has steps, each step within z²/2 of the top."""
     if not solution.stepped.size:
-        return [(problem, solution)]
-    steps = refit_steps(problem.objective, solution, solution.loglik - z**2 / 2)
-    return [(replace(problem, box=box), best) for box, best in steps]
+        return [(objective, solution)]
+    steps = refit_steps(objective, solution, solution.loglik - z**2 / 2)
+    return [(replace(objective, box=box), best) for box, best in steps]
 
 
-def profile_extent(pieces: list[Solved], target: Target, z: float) -> Extent:
+def profile_extent(pieces: list[Piece], target: Target, z: float) -> Extent:
     """That of the values within z²/2 of the top. Raises ``HigherPoint`` if any is above it."""
     top = max(solution.loglik for _, solution in pieces)
     target = target if len(pieces) == 1 else replace(target, estimate=np.nan)
     found = []
-    for problem, solution in pieces:
+    for objective, solution in pieces:
         if (left := z**2 - 2 * (top - solution.loglik)) > 0:
-            found.append(_extent(problem, solution, target, np.sqrt(left)))
+            found.append(_extent(objective, solution, target, np.sqrt(left)))
             for j, plateau in solution.plateaus.items():
                 ends = [target.function.value(replaced(solution.point, j, at))[0] for at in plateau]
                 found += [Extent(end, end) for end in ends]
@@ -55,23 +58,23 @@ def profile_extent(pieces: list[Solved], target: Target, z: float) -> Extent:
 
 
 @np.errstate(all="ignore")
-def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> Extent:
+def _extent(objective: Objective, solution: Solution, target: Target, z: float) -> Extent:
     """Walk out from the maximum, and again from any point of the set that is further out."""
-    down, up = (Walk(problem, solution, target, sense, z) for sense in (-1, 1))
+    down, up = (Walk(objective, solution, target, sense, z) for sense in (-1, 1))
     ends, has_gap = [down.limit(), up.limit()], False
     # A point must be clearly above the cut-off, or it may be a limit's own error.
     floor = solution.loglik - z**2 / 2 + NEGLIGIBLE_LOGLIK
-    others = [p.point for p in other_maxima(problem.objective, solution) if p.loglik > floor]
+    others = [p.point for p in other_maxima(objective, solution) if p.loglik > floor]
     for x in [*others, *_past_a_pole(down, ends[0]), *_past_a_pole(up, ends[1])]:
         value = target.function.value(x)
         is_outside = value[0] < ends[0] or value[0] > ends[1]
-        if is_outside and (loglik := problem.likelihood.value(x)) > floor:
+        if is_outside and (loglik := objective.likelihood.value(x)) > floor:
             sense, has_gap = (1 if value[0] > ends[1] else -1), True
-            walk = Walk(problem, solution, target, sense, z, ProfilePoint(value, x, loglik))
+            walk = Walk(objective, solution, target, sense, z, ProfilePoint(value, x, loglik))
             ends[sense > 0] = walk.limit()
 
     def rejects_any(values: Iterable[Vector]) -> bool:
-        profile, cutoff = Profile(problem.objective, solution, [target]), solution.loglik - z**2 / 2
+        profile, cutoff = Profile(objective, solution, [target]), solution.loglik - z**2 / 2
         return any(profile.at(v, floor=cutoff).loglik < cutoff for v in values if np.isfinite(v[0]))
 
     # A long stride of a walk can land in another piece, and so miss the gap before it.
@@ -82,7 +85,7 @@ def _extent(problem: Problem, solution: Solution, target: Target, z: float) -> E
         [slope] = target.function.jacobian(solution.point, solution.cov_factor)
         step = z * solution.cov_factor @ slope / np.linalg.norm(slope)
         if 0 < target.se < np.inf and np.isfinite(step).all():
-            points = (problem.box.clip(solution.point + stride * step) for stride in _STRIDES)
+            points = (objective.box.clip(solution.point + stride * step) for stride in _STRIDES)
             has_gap = rejects_any(map(target.function.value, points))
     return Extent(ends[0], ends[1], has_gap)
 
@@ -95,16 +98,16 @@ def _past_a_pole(walk: Walk, end: float) -> Iterator[Vector]:
     """
     if len(walk.inside) < 2:
         return
-    problem, target = walk.problem, walk.target
+    objective, target = walk.objective, walk.target
     first, before, last = walk.inside[0], *walk.inside[-2:]
     if target.coordinate is None:
         guesses = list(last.point + np.outer(_OVERSHOOTS, last.point - first.point))
     else:
         guesses = [_through_infinity(first, before, last)] if np.isinf(end) else []
     for guess in guesses:
-        x = problem.box.clip(guess)
+        x = objective.box.clip(guess)
         if (target.function.value(x) - first.values) * (last.values - first.values) < 0:
-            met = projected(problem.conditions, x, problem.box, walk.solution.units)
+            met = projected(objective.conditions, x, objective.box, walk.solution.units)
             yield from [] if met is None else [met]
 
 
