@@ -1,125 +1,50 @@
-"""A fit as an ArviZ DataTree."""
+"""The groups of an ArviZ DataTree, for a fit's draws and data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from ppmle.arguments import checked_count
-from ppmle.arrays import Array, Mask, Matrix, Seed, Vector
+from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import Covariance
-from ppmle.fitting.quantities.estimates import estimates
+from ppmle.fitting.normal_draws import Drawn
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.data.original import constant_data, observed_data
-from ppmle.model.layout import Field, Layout
+from ppmle.model.layout import Layout
 from ppmle.model.reader import ModelGraph
-from ppmle.model.space import Space
-from ppmle.model.support import charts
-from ppmle.optimize.box import Box
-from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.solution import Solution
-from ppmle.problem.functions.lookup import deterministic
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
-
-if TYPE_CHECKING:
-    from ppmle.fitting.result import Fit
 
 # The attribute that marks draws as coming from a fit.
 APPROXIMATION = "ppmle_approximation"
 SAMPLE_DIMS = ("chain", "draw")
 
 _MARK = "normal approximation at the MLE, not a posterior"
-# Deterministics are drawn up to this many elements each, in models of up to this many rows.
-_MOST_ELEMENTS, _MOST_ROWS = 200, 100_000
-# The share of the draws that must meet the constraints, for them to stand for the rest.
-_LEAST_KEPT = 0.9
-
-# A variable, its draws in rows, and which of its elements have none.
-type Drawn = tuple[Field, Matrix, Mask]
 
 
-def to_datatree(fit: "Fit", draws: int, *, chains: int, random_seed: Seed) -> xr.DataTree:
-    count = checked_count("draws", draws) * checked_count("chains", chains)
-    rng = np.random.default_rng(random_seed)
-    marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": fit.cov_kind}
-    groups = {"posterior": _posterior(list(_drawn(fit, count, rng)), chains, marks)}
-    if fit.problem and fit.solution and fit.problem.has_rows:
-        graph = fit.problem.graph
-        groups["log_likelihood"] = _log_likelihood(fit.problem, fit.solution)
-        groups["observed_data"] = _labelled(graph, observed_data(graph))
-        groups["constant_data"] = _labelled(graph, constant_data(graph))
+def as_datatree(
+    drawn: list[Drawn], chains: int, cov_kind: str, data: Mapping[str, xr.Dataset]
+) -> xr.DataTree:
+    marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": cov_kind}
+    groups = {"posterior": _posterior(drawn, chains, marks), **data}
     if slashed := {str(n) for group in groups.values() for n in group.variables if "/" in str(n)}:
         raise ModelError(f"A DataTree cannot hold a name with a slash: rename {listing(slashed)}.")
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
 
 
-def _drawn(fit: "Fit", count: int, rng: np.random.Generator) -> Iterator[Drawn]:
-    if fit.stored and not fit.stored.is_tied:
-        known, box, no_gaps = fit.estimates, Box(*fit.limits), np.zeros_like(fit.is_fixed)
-        points = _normal(known.value, known.cov_factor, box, no_gaps, count, rng)
-        yield from _parameters(fit, points)
-        return
-    problem, solution = fit.require_model("Drawing parameters that are tied to each other")
-    cov_factor = (fit.covariance or solution).cov_factor
-    points = _normal(solution.point, cov_factor, problem.box, _gaps(problem.space), count, rng)
-    if problem.conditions:
-        points = _within_conditions(problem, solution, points)
-    yield from _parameters(fit, np.array([problem.space.natural(x) for x in points]))
-    if problem.n_rows <= _MOST_ROWS:
-        yield from _deterministics(problem, solution, fit.covariance, points)
-
-
-def _parameters(fit: "Fit", natural: Matrix) -> Iterator[Drawn]:
-    for field, where in zip(fit.layout.fields, fit.layout.slices.values(), strict=True):
-        yield field, natural[:, where], fit.estimates.is_undefined[where]
-
-
-def _normal(
-    x: Vector, cov_factor: Matrix, box: Box, gaps: Mask, count: int, rng: np.random.Generator
-) -> Matrix:
-    """Points that are normal on the unconstrained scale, as the Wald intervals are."""
-    with np.errstate(all="ignore"):
-        steps = rng.standard_normal((count, cov_factor.shape[1])) @ cov_factor.T
-        points = box.constrain(box.unconstrain(x) + steps / box.slopes(x)[0])
-        points = np.where(gaps, np.abs(x + steps), points)
-    return np.where(cov_factor.any(axis=1) & ~box.touching(x), points, x)
-
-
-def _gaps(space: Space) -> Mask:
-    """The gaps of ordered variables. On the log scale a narrow one would have enormous draws."""
-    mask = np.zeros(space.size, dtype=bool)
-    for p in space.with_chart(charts.Ordered):
-        is_gap = np.isinf(p.chart.box[1]) & (np.arange(p.field.shape[-1]) > 0)
-        mask[space.slices[p.name]] = is_gap.ravel()
-    return mask
-
-
-def _within_conditions(problem: Problem, solution: Solution, points: Matrix) -> Matrix:
-    """Each point moved to the nearest that meets the constraints."""
-    unit = solution.units
-    moved = (projected(problem.conditions, x, problem.box, unit) for x in points)
-    if len(kept := [x for x in moved if x is not None]) < _LEAST_KEPT * len(points):
-        raise ModelError("Too few draws from the normal approximation can meet the constraints.")
-    return np.resize(kept, points.shape)
-
-
-def _deterministics(
-    problem: Problem, solution: Solution, covariance: Covariance | None, points: Matrix
-) -> Iterator[Drawn]:
-    for name in problem.declared.deterministics:
-        if not set(problem.declared.free_names_in(name)) <= problem.space.slices.keys():
-            continue
-        field, function = deterministic(problem, name)
-        if field.size <= _MOST_ELEMENTS:
-            undefined = np.zeros(field.size, dtype=bool)
-            if not solution.is_regular:
-                undefined = estimates(function, problem, solution, covariance).is_undefined
-            yield field, np.array([function.value(x) for x in points]), undefined
+def data_groups(problem: Problem, solution: Solution) -> dict[str, xr.Dataset]:
+    """The groups that need the rows, if this process has them."""
+    if not problem.has_rows:
+        return {}
+    graph = problem.graph
+    return {
+        "log_likelihood": _log_likelihood(problem, solution),
+        "observed_data": _labelled(graph, observed_data(graph)),
+        "constant_data": _labelled(graph, constant_data(graph)),
+    }
 
 
 def _posterior(drawn: list[Drawn], chains: int, marks: Mapping[str, str]) -> xr.Dataset:

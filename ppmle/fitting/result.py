@@ -11,15 +11,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.arguments import checked_count
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import STATUS_MEANINGS, Finding, Status
-from ppmle.fitting import datatree
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
+from ppmle.fitting.datatree import as_datatree, data_groups
+from ppmle.fitting.normal_draws import model_draws, untied_draws
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.model.data.original import Fingerprints
 from ppmle.model.layout import Layout
+from ppmle.optimize.box import Box
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
@@ -176,7 +179,14 @@ class Fit(Printable):
             chains: The number of chains.
             random_seed: Makes the draws repeatable.
         """
-        return datatree.to_datatree(self, draws, chains=chains, random_seed=random_seed)
+        count = checked_count("draws", draws) * checked_count("chains", chains)
+        rng = np.random.default_rng(random_seed)
+        if self.stored and not self.stored.is_tied:
+            drawn = untied_draws(self.layout, self.estimates, Box(*self.limits), count, rng)
+            return as_datatree(list(drawn), chains, self.cov_kind, {})
+        problem, solution = self.require_model("Drawing parameters that are tied to each other")
+        drawn = model_draws(problem, solution, self.covariance, self.estimates, count, rng)
+        return as_datatree(list(drawn), chains, self.cov_kind, data_groups(problem, solution))
 
     @property
     def has_model(self) -> bool:
