@@ -5,6 +5,7 @@ itself, they add the same amount to every partition's log-likelihood. If it cent
 or numbers levels by the rows that it is given, they do not.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +17,8 @@ from ppmle.fitting.partitions.agreement import built_again
 from ppmle.fitting.partitions.collection import Collection
 from ppmle.fitting.partitions.partition import Partition, probe_point
 from ppmle.model.response.declared import declared_name
+from ppmle.optimize.box import Box
+from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
@@ -27,6 +30,9 @@ _MOST_LEVELS = 1000
 _ROUNDING = 1e-10
 # The nearer point serves where a step of the larger size overflows.
 _PROBE_SIZES = (0.1, 1e-3)
+# The probes ignore units. They miss a coefficient that is this many times larger than their steps,
+# and swamp the rest with one whose standard error is this many times smaller.
+_PROBE_REACH = 1e4
 _ADVICE = (
     "build must not centre, scale, code or lag by its own partition, as pd.factorize and "
     "pd.get_dummies do: do that to the whole DataFrame first. If rows belong together and no "
@@ -34,7 +40,18 @@ _ADVICE = (
 )
 
 
-def require_additivity(partitions: Collection, start: Vector, *, by_rows: bool) -> None:
+def probes_near(start: Vector, box: Box) -> list[Vector]:
+    return [probe_point(box, size, start) for size in _PROBE_SIZES]
+
+
+def is_beyond_probes(start: Vector, solution: Solution) -> bool:
+    """Whether the probes near the start say too little about the likelihood at the estimate."""
+    step = max(_PROBE_SIZES)
+    is_far = np.abs(solution.point - start) > step * _PROBE_REACH
+    return bool((is_far | (solution.units < step / _PROBE_REACH)).any())
+
+
+def require_additivity(partitions: Collection, points: Sequence[Vector], *, by_rows: bool) -> None:
     """Without ``by_rows``, only a term that ignores the rows is refused."""
     if len(partitions) == 1:
         return
@@ -44,13 +61,18 @@ def require_additivity(partitions: Collection, start: Vector, *, by_rows: bool) 
     added = _varied_rows(added, _SPREAD_ROWS)
     # The index cannot both keep its labels and stay unique. build may need either.
     with suppress(ModelError):
-        _require_equal_gains(partitions, added, start, by_rows, ignore_index=True)
+        _require_equal_gains(partitions, added, points, by_rows, ignore_index=True)
         return
-    _require_equal_gains(partitions, added, start, by_rows, ignore_index=False)
+    _require_equal_gains(partitions, added, points, by_rows, ignore_index=False)
 
 
 def _require_equal_gains(
-    partitions: Collection, added: pd.DataFrame, start: Vector, by_rows: bool, *, ignore_index: bool
+    partitions: Collection,
+    added: pd.DataFrame,
+    points: Sequence[Vector],
+    by_rows: bool,
+    *,
+    ignore_index: bool,
 ) -> None:
     def alone_and_joined(partition: Partition) -> pd.DataFrame | None:
         """Each term's value at a few points: for the partition, and then with the added rows."""
@@ -64,7 +86,6 @@ def _require_equal_gains(
                 f"with rows of other partitions added, build fails or declares other parameters "
                 f"({error}). {_ADVICE}"
             ) from error
-        points = [probe_point(partition.problem.box, size, start) for size in _PROBE_SIZES]
         return pd.DataFrame([_by_term(problem, x) for problem in problems for x in points])
 
     found = partitions.map(alone_and_joined)

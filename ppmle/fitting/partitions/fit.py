@@ -14,7 +14,7 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.fit import checked_settings, fit, maximised
 from ppmle.fitting.partitions import agreement
-from ppmle.fitting.partitions.additivity import require_additivity
+from ppmle.fitting.partitions.additivity import is_beyond_probes, probes_near, require_additivity
 from ppmle.fitting.partitions.collection import Collection, client_in_use
 from ppmle.fitting.partitions.partition import Partition, problem_of
 from ppmle.fitting.result import Fit
@@ -74,13 +74,19 @@ def fit_partitions(
     agreement.require_agreement(partitions.summaries)
 
     largest = partitions.only([int(np.argmax([found.length for found in partitions.summaries]))])
-    problem = _summed(builder(largest.map(agreement.fewest_rows)[0]), partitions, options)
+    sample = builder(largest.map(agreement.fewest_rows)[0])
+    problem = _summed(sample, partitions, options)
     start = _usable_start(problem, partitions, largest.summaries[0].initial, given["initvals"])
-    require_additivity(partitions, start, by_rows=check_rows)
+    probes = probes_near(start, sample.box)
+    require_additivity(partitions, probes, by_rows=check_rows)
     declared = replace(problem.declared, initial=problem.space.natural(start))
     problem = replace(problem, declared=declared, settings=settings)
     starts = Starts(None, given["starts"], given["random_seed"])
-    return maximised(problem, starts, given["progressbar"])
+    result = maximised(problem, starts, given["progressbar"])
+    _, solution = result.require_model("Checking the partitions")
+    if check_rows and is_beyond_probes(start, solution):
+        require_additivity(partitions, [*probes, solution.point], by_rows=True)
+    return result
 
 
 def _check_arguments(build: Any, data: Any) -> None:

@@ -402,6 +402,22 @@ def test_one_rare_level_in_a_large_partition_is_noticed():
         ppmle.fit_partitions(with_mean(by_rank), joined(pieces))
 
 
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1e8), (1, 1e12), (1e-12, 1), (1e-12, 1e-12)])
+def test_centring_by_the_partition_is_noticed_in_any_units(x_unit, y_unit):
+    def build(rows, centre=None):
+        x = rows["x"] - (rows["x"].mean() if centre is None else centre)
+        with pm.Model() as model:
+            mean = pm.Flat("a") + pm.Flat("b") * x.to_numpy()
+            pm.Normal("y", mean, pm.HalfFlat("s"), observed=rows["y"])
+        return model
+
+    rows = ROWS.assign(x=ROWS["x"] * x_unit, y=ROWS["y"] * y_unit)
+    with pytest.raises(ppmle.ModelError, match="does not add over rows"):
+        ppmle.fit_partitions(build, split(rows))
+    found = ppmle.fit_partitions(lambda own: build(own, 0.0), split(rows))
+    np.testing.assert_allclose(found.estimate["b"], np.polyfit(rows["x"], rows["y"], 1)[0], 1e-6)
+
+
 def complete_cases(rows):
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("a"), 1.0, observed=pm.Data("seen", rows["y"].dropna()))
