@@ -35,14 +35,11 @@ def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
             raise ModelError(f"The log-likelihood of {name} is unknown, as its findings explain.")
         if not np.isfinite(fit.loglik):
             raise ModelError(f"The likelihood of {name} has no finite maximum, so it has no rank.")
-    # A fit without its model is refused just below.
-    require_comparable([fit.problem for fit in fits.values() if fit.problem])
     purpose = "Checking that the data are the same"
+    require_comparable([fit.require_model(purpose)[0] for fit in fits.values() if fit.has_model])
     for first, second in pairwise(fits):
         try:
-            require_same_data(
-                fits[first].require_model(purpose)[0], fits[second].require_model(purpose)[0]
-            )
+            require_same_data(*(fits[name].require_model(purpose)[0] for name in (first, second)))
         except ModelError as error:
             raise ModelError(f"{first} and {second}: {error}") from None
 
@@ -128,22 +125,23 @@ def _tally(problem: Problem) -> tuple[Array, Vector]:
 
 def on_common_quadrature(fits: Sequence[Fit]) -> tuple[list[Fit], tuple[str, ...]]:
     """The fits on one rule for their integrals, so that its error cancels; and a note of refits."""
-    solved, alike = [fit.require_model("Comparing likelihoods") for fit in fits], list(fits)
+    solved, common = [fit.require_model("Comparing likelihoods") for fit in fits], list(fits)
     latents = [problem.latents for problem, _ in solved]
     if len({each.rule for each in latents if each.rule}) < 2:
-        return alike, ()
+        return common, ()
     for k, (fit, rule) in enumerate(zip(fits, common_rules(latents), strict=True)):
         if rule is None or rule == latents[k].rule:
             continue
         try:
-            alike[k] = assemble(*latents[k].solve_with(rule, solved[k][1]))
+            problem, solution = latents[k].solve_with(rule, solved[k][1])
         except SearchFailed as failure:
             raise ModelError(
                 f"The fits' integrals were approximated differently, and one has no maximum with "
                 f"quadrature={rule!r} ({failure}). Fit them all with the same quadrature=."
             ) from None
+        common[k], latents[k] = assemble(problem, solution), problem.latents
         if fit.cov_kind != "observed":
-            alike[k] = alike[k].with_cov(fit.cov_kind, **fit.cov_options)
-    points = max(fit.problem.latents.n_points or 1 for fit in alike if fit.problem)
+            common[k] = common[k].with_cov(fit.cov_kind, **fit.cov_options)
+    points = max(each.n_points or 1 for each in latents)
     method = "the Laplace approximation" if points == 1 else f"quadrature of up to {points} points"
-    return alike, (f"The fits' integrals were approximated differently, so all now use {method}.",)
+    return common, (f"The fits' integrals were approximated differently, so all now use {method}.",)

@@ -22,7 +22,7 @@ class HigherMaximumError(ConvergenceError):
 
 
 @contextmanager
-def handing_over(fit: Fit, work: str) -> Iterator[None]:
+def report_higher_maximum(fit: Fit, work: str) -> Iterator[None]:
     """Turn a higher point into an error that carries the better fit."""
     try:
         yield

@@ -17,8 +17,10 @@ _ROUNDED_SCORE = 1e-12
 # Scores of one sign have squares that add up to no more than their sum squared. The factor for
 # few clusters, G / (G - 1), is at most 2.
 _ONE_SIGNED = 2.5
-# So many pools that a few units seldom share one, and that balancing moves no weight far.
-_FEWEST_POOLS, _POOLS_PER_PARAMETER = 1024, 4
+# So many pools that a few units seldom share one.
+_FEWEST_POOLS = 1024
+# Each parameter adds this many, so that balancing the weights moves none far.
+_POOLS_PER_PARAMETER = 4
 
 
 def rounding_of(values: Vector) -> float:
@@ -53,7 +55,7 @@ def unreplicated(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Ma
 def _reweighted_information(problem: Problem, x: Vector, basis: Matrix, units: Units) -> Matrix:
     """The observed information, with an arbitrary weight for each unit.
 
-    Units in several blocks are pooled by label into a bounded number, whose sums can travel.
+    Units in several blocks are pooled by label into a bounded number, so that little is sent.
     """
     labels, n_pools = units.labels, _FEWEST_POOLS + _POOLS_PER_PARAMETER * basis.shape[1]
 

@@ -17,6 +17,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.weights import weight_cautions
 from ppmle.text.wording import listing
 
+# The client builds a model of this many rows, for its names and supports.
 _FEW_ROWS = 50
 # How far from the centre, on the unconstrained scale, the partitions' models are compared.
 _PROBE_STEP = 0.1

@@ -18,6 +18,7 @@ from ppmle.workers import is_client
 
 # Joining clusters makes a task for each partition and batch, so batches must be few.
 _MOST_BATCHES = 16
+# Dask's names for running in one thread.
 _SERIAL = ("sync", "synchronous", "single-threaded")
 # On fewer rows, threads only wait for each other.
 _ROWS_FOR_THREADS = 20_000

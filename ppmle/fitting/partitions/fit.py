@@ -27,7 +27,9 @@ from ppmle.problem.restrictions import with_restrictions
 from ppmle.problem.starts import Starts, first_point
 from ppmle.text.wording import counted, listing, suggestion
 
+# The arguments of ``fit`` that define the problem of a partition.
 _DEFINING = ("fixed", "bounds", "constraints", "likelihood", "latent", "weights", "backend")
+# Those with which the log-likelihood is no sum over partitions.
 _NOT_ADDITIVE = ("quadrature", "reml", "penalty")
 
 

@@ -1,4 +1,4 @@
-"""Where a function of the parameters is heading when the likelihood has no single maximum."""
+"""The limit of a function of the parameters, when the likelihood has no single maximum."""
 
 from collections.abc import Sequence
 
@@ -45,19 +45,19 @@ def moves_along(function: VectorFunction, x: Vector, directions: Matrix) -> Mask
 
 
 def _along_trail(function: VectorFunction, solution: Solution, is_open: Mask) -> Vector:
-    """Where each element is heading, if the solution is heading anywhere; otherwise NaN."""
+    """The limit of each element along the solution's trail; NaN if nothing runs off."""
     x, limit = solution.point, solution.limit
     if solution.is_unbounded:
         return np.where(is_open, np.nan, function.value(np.where(np.isnan(limit), x, limit)))
     is_running = solution.runs_away or (limit != x)[np.isfinite(limit)].any()
     if not is_running or len(solution.trail) < 3:
         return np.full(is_open.size, np.nan)
-    heading = _heading(function, solution.trail)
+    found = _extrapolated(function, solution.trail)
     first, last = (function.value(point) for point in solution.trail[1:3])
     has_saturated = np.abs(last - first) <= _SATURATED * (1 + np.abs(last))
     was_moved = last != function.value(solution.path[0][0])
-    certain = ~is_open | (has_saturated & was_moved & np.isin(np.round(heading, 9), (0, 1)))
-    return np.where(certain, heading, np.nan)
+    certain = ~is_open | (has_saturated & was_moved & np.isin(np.round(found, 9), (0, 1)))
+    return np.where(certain, found, np.nan)
 
 
 def _within_cone(
@@ -66,7 +66,7 @@ def _within_cone(
     """The limits that are the same on every way to infinity, where there are many ways."""
     x, moving = solution.point, solution.flat.any(axis=1)
     moves = np.array([cone.direction, cone.other_direction])
-    heading, other = (_heading(function, [x + far * move for far in _FAR]) for move in moves)
+    found, other = (_extrapolated(function, [x + far * move for far in _FAR]) for move in moves)
     # A function of one linear combination has the same contours everywhere.
     points = (cone.reference, cone.beside_reference)
     here, there = (function.jacobian(point, axes_of(moving)) for point in points)
@@ -75,12 +75,12 @@ def _within_cone(
     is_linear = wanted & (least > 0) & (most < least * (1 + _SAME))
     slopes = np.zeros((is_linear.sum(), x.size))
     slopes[:, moving] = here[is_linear]
-    certain = np.isclose(heading, other, rtol=_SAME, atol=0) & ~is_open
+    certain = np.isclose(found, other, rtol=_SAME, atol=0) & ~is_open
     certain[is_linear] = cone.signs(slopes) != 0
-    return np.where(certain, heading, np.nan)
+    return np.where(certain, found, np.nan)
 
 
-def _heading(function: VectorFunction, trail: Sequence[Vector]) -> Vector:
+def _extrapolated(function: VectorFunction, trail: Sequence[Vector]) -> Vector:
     """The limit of each element, from its values at three points ever further out."""
     first, second, third = (function.value(point) for point in trail)
     early, late = np.abs(second - first), np.abs(third - second)

@@ -9,12 +9,13 @@ import xarray as xr
 from ppmle.arguments import critical_z
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
-from ppmle.fitting.quantities.estimates import Estimates, estimates
+from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.result import Fit
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout
 from ppmle.model.var_names import chosen_elements
 from ppmle.optimize.solution import Solution
+from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import Conditional, conditional
 from ppmle.problem.problem import Problem
 

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.kinds import score_variance
+from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
 from ppmle.text.wording import listing, suggestion
@@ -45,9 +45,8 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
         )
     table = with_akaike_weights(table, ic).assign(status=[str(fit.status) for fit in common])
     if was_refitted:
-        table["quadrature"] = pd.array(
-            [f.require_model("")[0].latents.n_points for f in common], "Int64"
-        )
+        problems = [fit.require_model("Comparing likelihoods")[0] for fit in common]
+        table["quadrature"] = pd.array([problem.latents.n_points for problem in problems], "Int64")
     table = table.sort_values(ic, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
@@ -73,7 +72,7 @@ def criteria_of(fit: Fit) -> dict[str, float]:
 def _tic(fit: Fit) -> float:
     """AIC, counting the regular parameters by the trace of score variance over information."""
     kind, options = fit.cov_kind, fit.cov_options
-    if kind not in ("sandwich", "cluster", "hac"):
+    if COVARIANCE_KINDS[kind].is_information:
         kind, options = "sandwich", {}
     try:
         problem, solution = fit.require_model("Takeuchi's criterion")

@@ -105,7 +105,7 @@ def _units(first: Fit, second: Fit) -> tuple[Vector, list[Matrix], Vector]:
     clustered = next((fit for fit in (first, second) if fit.cov_kind == "cluster"), None)
     if clustered is None:
         return ours - theirs, scores, counts
-    problem, groups = clustered.require_model("")[0], clustered.cov_options["groups"]
+    problem, groups = clustered.require_model("Vuong's test")[0], clustered.cov_options["groups"]
     refusal = "Vuong's test takes clusters in one way only."
     codes, present = one_way_clusters(problem, groups, counts, refusal)
     sums = [cluster_sums(values, counts, codes) for values in (ours - theirs, *scores)]

@@ -22,9 +22,11 @@ _DRAWS = 40_000
 _UNCHANGED_LOGLIK = 1e-7
 # Squared scores below this share of the information are zero.
 _NO_SCORE = 1e-8
-# In standard errors: how near its limit an inequality is active, and how far inside is a start.
-_ACTIVE, _JUST_INSIDE = 1e-8, 1e-3
-# The share of the way to the centre by which that start leaves any other bound.
+# In standard errors: an inequality this near its limit is active.
+_ACTIVE = 1e-8
+# In standard errors: how far inside the tested bounds the steps of the differences are sized.
+_JUST_INSIDE = 1e-3
+# The share of the way to the centre by which that point leaves any other bound.
 _OFF_BOUND = 1e-6
 # An eigenvalue of the information, scaled to a unit diagonal, that is only rounding.
 _SINGULAR = 1e-10
@@ -32,7 +34,7 @@ _SINGULAR = 1e-10
 _IN_SPAN = 1e-6
 # A logarithm this far from its estimate stands for infinity.
 _FAR_LOGARITHM = 50.0
-_ON_EDGE = "The hypothesis is on the edge of the parameter space"
+_ON_BOUNDARY = "The hypothesis is on the edge of the parameter space"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +77,12 @@ class ActiveSet:
         weights = [0.5, 0.5] if count == 1 else self._weights() if is_orthant else None
         if weights is None:
             note = (
-                f"{_ON_EDGE} in several directions, and the p-value is an upper bound (Kodde and "
-                f"Palm 1986). {SIMULATE}"
+                f"{_ON_BOUNDARY} in several directions, and the p-value is an upper bound (Kodde "
+                f"and Palm 1986). {SIMULATE}"
             )
             return Reference(df, {df - 1: 0.5, df: 0.5}, (note, *notes))
         mixture = {df - count + k: float(weight) for k, weight in enumerate(weights)}
-        return Reference(df, mixture, (f"{_ON_EDGE}, which the mixture allows for.", *notes))
+        return Reference(df, mixture, (f"{_ON_BOUNDARY}, which the mixture allows for.", *notes))
 
     @cached_property
     def _inward(self) -> Matrix:
@@ -88,6 +90,7 @@ class ActiveSet:
         return self.unit[:, None] * np.linalg.pinv(self.forced * self.unit)
 
     def _weights(self) -> list[float] | None:
+        """Those of the mixture, or None if no information near ``x`` is positive definite."""
         likelihood, x, box = self.problem.likelihood, self.x, self.problem.box
         equalities = self.problem.conditions.equalities
         kept = np.vstack([axes_of(~box.free).T, self.incidental, equalities.slopes(x)])

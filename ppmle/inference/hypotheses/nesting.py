@@ -32,8 +32,8 @@ _MOST_BOUNDS, _MOST_PLACEMENTS = 24, 40
 def reference_between(large: Fit, small: Fit) -> Reference:
     problem, solution = large.require_model("A test")
     inner, restricted = small.require_model("A test")
-    is_alike = large.layout.labels == small.layout.labels and problem.space.size == inner.space.size
-    if is_alike and _agrees(problem, restricted) and _agrees(inner, solution):
+    is_same = large.layout.labels == small.layout.labels and problem.space.size == inner.space.size
+    if is_same and _agrees(problem, restricted) and _agrees(inner, solution):
         # The two are one model, and differ only in their restrictions.
         x = restricted.point
         if not (problem.box.contains(x) and nearly_meets(problem.conditions, x, solution.units)):

@@ -13,7 +13,7 @@ from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.covariance.kinds import why_no_error
 from ppmle.fitting.result import Fit
-from ppmle.inference.higher_maximum import handing_over
+from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.inference.hypotheses.boundary import ActiveSet, active_at
 from ppmle.inference.hypotheses.result import USE_LR, Undefined
 from ppmle.model.labels import name_of
@@ -81,7 +81,7 @@ class Null:
         require_same_fixed_effects(self.alternative, self.problem)
         objectives = self.problem.objective, self.alternative.objective
         try:
-            with handing_over(self.fit, f"The fit under {self.words}"):
+            with report_higher_maximum(self.fit, f"The fit under {self.words}"):
                 return refit_restricted(*objectives, self.fitted, self.nearest)
         except SearchFailed as failure:
             raise ConvergenceError(

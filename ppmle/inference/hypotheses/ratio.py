@@ -12,7 +12,7 @@ from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_same_data
-from ppmle.inference.higher_maximum import handing_over
+from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.nesting import reference_between
 from ppmle.inference.hypotheses.null import null_of
@@ -70,11 +70,9 @@ def lr_test(
     if isinstance(fit, Fit) and isinstance(null, Fit):
         small, large, notes = _nested(fit, null)
         words = f"the fit with {counted(small.n_params, 'parameter')}, against {large.n_params}"
-        (outer, fitted), (inner, restricted) = (
-            large.require_model("A test"),
-            small.require_model("A test"),
-        )
-        with handing_over(large, "The test"):
+        outer, fitted = large.require_model("A test")
+        inner, restricted = small.require_model("A test")
+        with report_higher_maximum(large, "The test"):
             reference = reference_between(large, small)
     else:
         hypothesis = null_of(fit, null)

@@ -75,8 +75,7 @@ def _testable(fit: Fit, quantity: Quantity, given: Vector) -> Vector:
     is_inside = (quantity.lower < values) & (values < quantity.upper)
     # A parameter takes every value in its range, but a function's range may be only a bound.
     if is_given.any() and quantity.whole and not quantity.is_parameter:
+        problem, solution = fit.require_model("A test")
         asked = is_inside & is_given
-        is_inside &= ~is_given | crosses(
-            quantity.function, values, asked, *fit.require_model("A test")
-        )
+        is_inside &= ~is_given | crosses(quantity.function, values, asked, problem, solution)
     return np.where(is_inside & (quantity.estimates.se != 0), values, np.nan)

@@ -53,7 +53,7 @@ def _wald(null: Null) -> float:
         raise Undefined(f"The restrictions have no independent slopes at the estimate. {USE_LR}")
     found = derived_estimates(stated.function, problem, solution, null.fit.covariance)
     gap = found.value - stated.lower
-    # An estimate that sits on the very edge being tested adds nothing.
+    # An estimate that lies exactly on the bound being tested adds nothing.
     counted = ~(found.is_undefined & (gap == 0) & solution.is_on_boundary)
     if (lacking := found.is_undefined & counted).any():
         labels = listing(tested_labels(stated, lacking))

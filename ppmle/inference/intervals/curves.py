@@ -14,7 +14,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.higher_maximum import handing_over
+from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.inference.intervals.likelihood_ratio import Profiling, critical_root
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.confidence_sets import pieces_of, profile_extent
@@ -153,7 +153,7 @@ def region_dataset(
         values = {label: v for label, v in zip(labels, values, strict=True) if v is not None}
     critical_z(ci_prob)
     roots, top = np.sqrt(stats.chi2.ppf(ci_prob, 2)) * profiling.inflation, _top(profiling)
-    with handing_over(pair.fit, f"The profile of {listing(labels)}"):
+    with report_higher_maximum(pair.fit, f"The profile of {listing(labels)}"):
         given = zip(profiling.targets, roots, _given_grids(values, pair), strict=True)
         sides = [_spanning(profiling, t, z, points) if g is None else g for t, z, g in given]
         cells = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)

@@ -11,7 +11,7 @@ from ppmle.arguments import critical_z
 from ppmle.arrays import Indices, Matrix, Vector, replaced
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.inference.higher_maximum import handing_over
+from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.confidence_sets import pieces_of, profile_extent
@@ -50,7 +50,7 @@ class Profiling:
         with progress("Profiling", len(rows), show=show) as advance, mapping(task, workers) as run:
             results, found = run(rows), []
             for k in rows:
-                with handing_over(self.fit, f"The profile of {self.targets[k].label}"):
+                with report_higher_maximum(self.fit, f"The profile of {self.targets[k].label}"):
                     found.append(next(results))
                 advance(self.targets[k].label)
         return found
@@ -102,7 +102,8 @@ def signed_roots(chosen: Selection, nulls: Vector) -> Vector:
         if any(which.size for which in _jumps(problem, solution, target.function)):
             # The root is then no normal score.
             continue
-        with handing_over(chosen.fit, f"The profile of {target.label}"), np.errstate(all="ignore"):
+        work = f"The profile of {target.label}"
+        with report_higher_maximum(chosen.fit, work), np.errstate(all="ignore"):
             profile = Profile(problem.objective, solution, [target])
             point = profile.at(nulls[[k]])
         if point.is_certain and point.loglik > -np.inf and not point.loses_parameter:

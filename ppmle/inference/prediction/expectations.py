@@ -24,20 +24,26 @@ from ppmle.text.wording import listing
 
 type _Cubature = tuple[Matrix, Vector]
 
-# Values this many times as large as the centre are the far tail. If that still holds more than
-# this share of the mean absolute value, there is no mean.
-_FAR_TAIL, _NEGLIGIBLE_TAIL = 1e15, 1e-6
+# Values this many times as large as the centre are the far tail.
+_FAR_TAIL = 1e15
+# If the far tail holds more than this share of the mean absolute value, there is no mean.
+_NEGLIGIBLE_TAIL = 1e-6
 # For each number of effects in a row, the sizes of the Gauss-Hermite rules that are tried in turn.
 _HERMITE_POINTS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7, 9)}
 # With more effects, the base-2 logarithms of the numbers of Sobol points.
 _SOBOL_POWERS = (10, 12)
-# Changes from one rule to the next, relative to the mean: one that ends the search, and one that
-# shows that the tails leave no mean.
-_CONVERGED, _DIVERGENT = 1e-8, 0.05
-# A second difference within these shares of the first difference and of the value is rounding.
-_ROUNDED_CHANGE, _ROUNDED_VALUE = 1e-10, 1e-14
-# A node of less weight adds only rounding; a Sobol point of 0 would have no normal quantile.
-_LEAST_WEIGHT, _LEAST_PROBABILITY = 1e-18, 1e-12
+# A rule is fine enough if the next changes the mean by no more than this share.
+_CONVERGED = 1e-8
+# If the finest still changes it by more than this share, the tails leave no mean.
+_DIVERGENT = 0.05
+# A second difference is rounding if it is within this share of the first difference.
+_ROUNDED_CHANGE = 1e-10
+# It is rounding too within this share of the value.
+_ROUNDED_VALUE = 1e-14
+# A node of less weight adds only rounding.
+_LEAST_WEIGHT = 1e-18
+# A Sobol point of 0 would have no normal quantile.
+_LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +123,7 @@ class PopulationAverage(VectorFunction):
 
     @cached_property
     def _colours(self) -> Indices:
+        """The dimension of the integral that each new effect is given."""
         space, state = self.space, self.state
         symbols = [space.parameter(name).coordinates for name in state.new_effects]
         columns = {symbol: space.inputs[symbol] for symbol in symbols}

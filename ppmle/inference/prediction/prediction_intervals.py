@@ -27,10 +27,14 @@ from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
 
-# The fewest draws for an interval, and the most numbers that they may take in memory.
-_DRAWS, _MOST_CELLS = 4000, 2**27
-# New groups get up to this many draws, as long as they make no more numbers than this.
-_MOST_DRAWS, _QUICK_CELLS = 10_000, 2**22
+# The fewest draws for an interval, which leave 100 beyond each 95% limit.
+_DRAWS = 4000
+# The most numbers that the draws may hold: a gigabyte.
+_MOST_CELLS = 2**27
+# New groups get up to this many draws.
+_MOST_DRAWS = 10_000
+# They get more than the fewest only while that makes no more numbers than this, to stay quick.
+_QUICK_CELLS = 2**22
 # A drawn parameter goes at most this share of the way to its bound.
 _SHORT_OF_BOUND = 0.999
 # The normal scores beyond which a probability rounds to 0 or to 1.

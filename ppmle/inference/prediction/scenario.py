@@ -67,7 +67,7 @@ class Predictand:
 
 
 class Scenario:
-    """``fitted`` is the state's graph, and ``graph`` is the same at the new data."""
+    """A fit at some data. ``fitted`` is its model's graph, and ``graph`` the same at those data."""
 
     def __init__(
         self,

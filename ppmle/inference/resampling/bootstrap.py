@@ -26,7 +26,8 @@ from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing, suggestion
 from ppmle.workers import Workers
 
-_KINDS, _CI_KINDS = ("parametric", "case", "cluster"), ("percentile", "bca")
+_KINDS = ("parametric", "case", "cluster")
+_CI_KINDS = ("percentile", "bca")
 # A replicate within this share of the estimate is equal to it, as is common with discrete data.
 _TIED = 1e-9
 

@@ -36,6 +36,8 @@ type Statistics = Callable[[Fit], Mapping[str, float]]
 
 # The share by which rounding may make the truth miss a fixed value.
 _MISSED_VALUE = 1e-10
+# Data sets drawn to see whether the support moves. One alone may have no row near its boundary.
+_SUPPORT_DRAWS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +96,8 @@ def simulation_study(
     Returns:
         The study, whose ``table`` has each estimate's bias, error and coverage.
     """
-    draws, _ = checked_count("draws", draws, 2), critical_z(ci_prob)
+    draws = checked_count("draws", draws, 2)
+    critical_z(ci_prob)
     kind = interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
     problem = fit.require_model("A simulation study")[0] if fit else build_problem(model)
@@ -172,11 +175,12 @@ def _truth_as_solution(problem: Problem, x: Vector) -> tuple[Solution, bool]:
 def _support_moves(resample: ParametricResampler, at_truth: Solution) -> bool:
     """Whether data drawn at the truth are mostly impossible half a standard error away."""
     nearby = [at_truth.point + k * column for column in at_truth.cov_factor.T for k in (0.5, -0.5)]
-    drawn = [resample(rng) for rng in np.random.default_rng(0).spawn(5)]
+    drawn = [resample(rng) for rng in np.random.default_rng(0).spawn(_SUPPORT_DRAWS)]
     if not (nonsmooth := drawn[0].likelihood.nonsmooth) or not nonsmooth.boundaries:
         return False
     inside = [x for x in nearby if drawn[0].box.contains(x)]
-    return sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn) > 2
+    n_impossible = sum(any(one.likelihood.value(x) == -np.inf for x in inside) for one in drawn)
+    return n_impossible > _SUPPORT_DRAWS / 2
 
 
 def _performance(
