@@ -100,7 +100,7 @@ def approach(objective: Objective, start: Vector) -> Approach:
             settings.on_step(value)
 
     open_box = Box.unbounded(start.size).holding(~box.free, start)
-    coefficients = box.unlimited
+    coefficients = box.unlimited.copy()
     for where, is_log, _ in objective.variances:
         coefficients[where] &= not (is_log or box.bounded[where].any())
     secant = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
