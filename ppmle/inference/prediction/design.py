@@ -1,4 +1,4 @@
-"""Which columns of a design cannot change alone: a factor's codes, and products of others."""
+"""Which columns of a design cannot change alone: a factor's dummies, and products of others."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +13,6 @@ _MISFIT = 1e-3
 _ROUNDING = 1e-6
 # Dummy, sum and Helmert codes take no more values than this.
 _MOST_CODES = 3
-# As a share of a column's spread: computed codes, such as polynomial ones, differ by rounding.
-_SAME_CODE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +34,6 @@ class FactorCoding:
     reference_column: int | None
 
 
-@dataclass(frozen=True, eq=False)
-class OrderedCoding:
-    """A factor whose first column has a value for each level, as in polynomial contrasts.
-
-    ``levels`` has a row of the values of all the ``columns`` for each level, in that order.
-    """
-
-    columns: list[int]
-    levels: Matrix
-
-
 class ColumnRelations:
     """Relations that hold in every fitted row. Only ``is_free`` columns take part in any."""
 
@@ -57,12 +44,6 @@ class ColumnRelations:
     @cached_property
     def products(self) -> dict[int, Product]:
         """By the column that is the product, each after those that it is made of."""
-        codes = {k for factor in self.ordered_factors for k in factor.columns}
-        return {k: product for k, product in self._products.items() if k not in codes}
-
-    @cached_property
-    def _products(self) -> dict[int, Product]:
-        """The same, with any of a factor's codes that is a product of the others."""
         found: dict[int, Product] = {}
         for a, b in sorted(self._candidate_pairs(), key=max):
             for column, weights in self._products_of(a, b):
@@ -73,8 +54,8 @@ class ColumnRelations:
     @cached_property
     def factors(self) -> list[FactorCoding]:
         """Sets of columns that each mark one level, at which alone they are greatest."""
-        counts = self._n_values
-        columns = list(counts)
+        columns = [k for k in self._free if k not in self.products]
+        counts = {k: np.unique(self._values[:, k]).size for k in columns}
         found = []
         for group in self._exclusive_groups([k for k in columns if counts[k] <= _MOST_CODES]):
             whole = self._factor(group)
@@ -83,23 +64,20 @@ class ColumnRelations:
             found += [whole, *map(self._factor, parts)]
         return [factor for factor in found if factor is not None]
 
-    @cached_property
-    def ordered_factors(self) -> list[OrderedCoding]:
-        """Other sets of columns that can fit any value at each of their levels."""
-        found, taken = [], {k for factor in self.factors for k in factor.columns}
-        for first in sorted(self._n_values, key=lambda k: -self._n_values[k]):
-            others = [k for k in self._free if k != first and k not in taken]
-            is_possible = first not in taken and 2 < self._n_values[first] <= len(others) + 2
-            if is_possible and (factor := self._ordered_factor(first, others)):
-                found.append(factor)
-                taken.update(factor.columns)
-        return found
+    def nested_in(self, columns: list[int]) -> list[int]:
+        """Columns that split one predictor among all the levels of these, and are 0 in the rest."""
+        if not self._sometimes_zero:
+            return []
+        level = np.unique(self._values[:, columns], axis=0, return_inverse=True)[1].ravel()
+        levels = {k: set(level[self._values[:, k] != 0]) for k in self._sometimes_zero}
+        own = {k: found.pop() for k, found in levels.items() if len(found) == 1}
+        return list(own) if len(set(own.values())) == level.max() + 1 else []
 
     @cached_property
-    def _n_values(self) -> dict[int, int]:
-        """How many values each column takes, unless it is a product."""
-        columns = (k for k in self._free if k not in self._products)
-        return {k: np.unique(self._values[:, k]).size for k in columns}
+    def _sometimes_zero(self) -> list[int]:
+        """The columns of numbers that are 0 in some rows, and are no known product."""
+        columns = (k for k in self._free if k not in self.products and not self._values[:, k].all())
+        return [k for k in columns if np.unique(self._values[:, k]).size > _MOST_CODES]
 
     def completed(self, columns: dict[int, Vector], at: Matrix) -> dict[int, Vector]:
         """These new values of some columns, and those of the products that they enter."""
@@ -122,8 +100,7 @@ class ColumnRelations:
 
     def _exclusive_groups(self, columns: list[int]) -> list[list[int]]:
         """Groups of columns of which no two are greatest in one row. Neighbours go first."""
-        values = self._values[:, columns]
-        is_top = 1.0 * (values.max(axis=0) - values <= _SAME_CODE * np.ptp(values, axis=0))
+        is_top = 1.0 * (self._values[:, columns] == self._values[:, columns].max(axis=0))
         together, groups = is_top.T @ is_top, list[list[int]]()
         for k in range(len(columns)):
             group = next((g for g in reversed(groups) if not together[k, g].any()), None)
@@ -164,7 +141,7 @@ class ColumnRelations:
         terms = np.column_stack([np.ones(len(own)), first, second, product])
         used, basis = [0, 1, 2 + (a == b), 3], np.column_stack([terms[:, 0], own, curved])
         # At so few distinct points, any function of the two would pass for a centred product.
-        if len(np.unique(np.round(own / _SAME_CODE), axis=0)) <= len(set(used)):
+        if len(np.unique(own, axis=0)) <= len(set(used)):
             used, basis = [3], product[:, None]
         used, others = sorted(set(used)), [k for k in self._free if k not in (a, b)]
         values = self._values[:, others]
@@ -192,19 +169,6 @@ class ColumnRelations:
             case [row]:
                 return FactorCoding(columns, levels, rows[row], None)
         return None
-
-    def _ordered_factor(self, first: int, others: list[int]) -> OrderedCoding | None:
-        _, rows, level = np.unique(self._values[:, first], return_index=True, return_inverse=True)
-        # Most columns show within a few rows that they vary within a level.
-        for some in (slice(4 * rows.size), slice(None)):
-            same = rows[level[some]]
-            others = [k for k in others if (self._values[some, k] == self._values[same, k]).all()]
-        levels = self._values[np.ix_(rows, columns := [first, *others])]
-        is_saturated = len(columns) == rows.size - 1 == np.linalg.matrix_rank(_standardised(levels))
-        # A number with nothing but its own powers has a slope, and so has one that never repeats.
-        if not is_saturated or self._products.keys() >= set(others) or rows.size == level.size:
-            return None
-        return OrderedCoding(columns, levels)
 
 
 def _standardised(values: Matrix) -> Matrix:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -12,8 +11,7 @@ from pytensor.graph.basic import Variable
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import depends_on
-from ppmle.inference.prediction.design import ColumnRelations, FactorCoding, OrderedCoding
-from ppmle.inference.prediction.hidden_products import HiddenProducts
+from ppmle.inference.prediction.design import ColumnRelations, FactorCoding
 from ppmle.inference.prediction.predictive_state import effect_names
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.model.labels import kept_and_dropped, keys_of, owner_of
@@ -50,51 +48,20 @@ class DataColumns:
         self, scenario: Scenario, axes: Mapping[Variable, int], codes: set[Variable]
     ) -> None:
         self._graph, self._axes, self.fields, self.slices = scenario.graph, axes, {}, {}
-        self.labels, self.owners, self._terms = list[str](), list[Variable](), list[str]()
+        self.labels, self.owners = list[str](), list[Variable]()
         for variable, axis in axes.items():
             whole = scenario.fitted.field(variable.name, np.shape(scenario.fitted.data[variable]))
             self.fields[variable] = field = whole.without_axis(axis)
             self.slices[variable] = slice(len(self.labels), len(self.labels) + field.size)
             self.labels += field.labels
             self.owners += [variable] * field.size
-            self._terms += map(str, field.coords[0]) if len(field.dims) == 1 else field.labels
         self.seen, self.values = self._joined(scenario.fitted.data), self._joined(self._graph.data)
         self.varies = np.isfinite(self.seen).all(axis=0) & (self.seen != self.seen[0]).any(axis=0)
-        self._is_number = np.array([owner not in codes for owner in self.owners], dtype=bool)
-        self.design = ColumnRelations(self.seen, self.varies & self._is_number)
-        # All the columns of a factor ask the same question.
-        self._of_levels = cache(lambda columns: self._hidden.of_levels(list(columns)))
+        is_number = [owner not in codes for owner in self.owners]
+        self.design = ColumnRelations(self.seen, self.varies & is_number)
 
     def factor_of(self, column: int) -> FactorCoding | None:
         return next((f for f in self.design.factors if column in f.columns), None)
-
-    def ordered_factor_of(self, column: int) -> OrderedCoding | None:
-        return next((f for f in self.design.ordered_factors if column in f.columns), None)
-
-    def hidden_products(self, column: int) -> list[int]:
-        """The columns that seem to be this one times a predictor that has no column."""
-        if not self.varies[column]:
-            return []
-        factor = self.factor_of(column) or self.ordered_factor_of(column)
-        own = factor.columns if factor else [column]
-        if factor or not self._is_number[column] or np.unique(self.seen[:, column]).size == 2:
-            found = self._of_levels(tuple(own))
-        else:
-            found = self._hidden.of_number(column)
-        # No values can show the product of two numbers that never repeat, but a formula's name can.
-        terms = {self._terms[k] for k in own}
-        named = (k for k in self._plain if not terms.isdisjoint(self._terms[k].split(":")))
-        return sorted({*found, *(k for k in named if ":" in self._terms[k])} - set(own))
-
-    @cached_property
-    def _plain(self) -> list[int]:
-        """The columns of numbers that vary, and are no known product."""
-        free = np.flatnonzero(self.varies & self._is_number).tolist()
-        return [k for k in free if k not in self.design.products]
-
-    @cached_property
-    def _hidden(self) -> HiddenProducts:
-        return HiddenProducts(self.seen, self._plain)
 
     def at(self, columns: list[int], values: Any) -> Data:
         """The data when every row has these values in these columns."""
@@ -180,15 +147,12 @@ class Estimands:
     def _usual(self, table: DataColumns, column: int, keys: list[str]) -> list[Contrast | Slope]:
         """What suits a column that was named, or whose ``pm.Data`` was asked for, or neither."""
         label, variable = table.labels[column], table.owners[column]
-        factor, ordered = table.factor_of(column), table.ordered_factor_of(column)
-        is_needless = not table.varies[column] or self._groups_of(table, column)
-        follows = column in table.design.products or (ordered and column != ordered.columns[0])
-        is_skipped = follows or (is_needless and variable.name not in keys)
+        factor = table.factor_of(column)
+        is_needless = not table.varies[column] or self._groups_of(variable, factor)
+        is_skipped = column in table.design.products or (is_needless and variable.name not in keys)
         if is_skipped and label not in keys:
             return []
         self._require_changeable(table, column)
-        if ordered:
-            return _of_ordered_levels(table, ordered)
         if factor:
             is_reference = column == factor.reference_column and label not in keys
             return [] if is_reference else [_of_level(table, factor, column)]
@@ -208,11 +172,6 @@ class Estimands:
                 f"contrasts: {label} needs two numbers, from and to, not {pair!r}."
             ) from None
         self._require_changeable(table, column)
-        if table.ordered_factor_of(column):
-            raise ModelError(
-                f"contrasts: {label} is one of the columns that code a factor, so it cannot change "
-                "alone. Name it in var_names for the contrasts of the factor's levels."
-            )
         if variable in self._codes:
             predictors.require_codes(self._scenario.fitted, variable, np.array([a, b]), "contrasts")
         if (factor := table.factor_of(column)) is None:
@@ -237,50 +196,34 @@ class Estimands:
             ends = [{owner: end[owner].astype(np.int64)} for end in ends]
         return Contrast(label if is_alone else f"{label}: {kind}", kind, *ends)
 
-    def _groups_of(self, table: DataColumns, column: int) -> set[str]:
-        """The random effects whose groups this column names."""
-        variable, factor = table.owners[column], table.factor_of(column)
+    def _groups_of(self, variable: Variable, factor: FactorCoding | None) -> set[str]:
+        """The random effects whose groups these data name."""
         graph, effects = self._scenario.problem.graph, effect_names(self._scenario.problem)
         if not effects or not (variable in self._codes or factor):
             return set()
         return predictors.effects_picked(graph, variable, effects)
 
     def _require_changeable(self, table: DataColumns, column: int) -> None:
-        label = table.labels[column]
+        label, variable = table.labels[column], table.owners[column]
         if product := table.design.products.get(column):
             a, b = (table.labels[k] for k in product.of)
             raise ModelError(
                 f"{label} is the product of {a} and {b}, so it cannot change alone. Their effects "
                 "go through it."
             )
-        if (factor := table.ordered_factor_of(column)) and column != factor.columns[0]:
-            first = table.labels[factor.columns[0]]
+        factor = table.factor_of(column)
+        is_dummy = factor or np.array_equal(np.unique(table.seen[:, column]), [0, 1])
+        if is_dummy and (nested := table.design.nested_in(factor.columns if factor else [column])):
             raise ModelError(
-                f"{label} codes a factor together with {first}, so it cannot change alone. The "
-                f"contrasts of the levels go by the name {first}."
+                f"{label} cannot change alone, as each level has a column of its own: "
+                f"{listing(table.labels[k] for k in nested)}. Give their predictor as one column, "
+                "with its products with the dummies, or choose other effects with var_names."
             )
-        if hidden := table.hidden_products(column):
-            raise ModelError(
-                f"{label} cannot change alone: {listing(table.labels[k] for k in hidden)} seems "
-                "to be its product with a predictor that has no column, as when each level has a "
-                "column of its own. Put that predictor in a pm.Data and form the product in the "
-                "model, or choose other effects with var_names."
-            )
-        if not self._groups_of(table, column).isdisjoint(self._scenario.state.new_effects):
+        if not self._groups_of(variable, factor).isdisjoint(self._scenario.state.new_effects):
             raise ModelError(
                 f"{label} names the groups of a random effect, which are averaged over. Pass "
                 "new_groups=False to compare the fitted groups."
             )
-
-
-def _of_ordered_levels(table: DataColumns, factor: OrderedCoding) -> list[Contrast | Slope]:
-    """Each level against the first, under the label of the column that orders them."""
-    label, contrasts = table.labels[factor.columns[0]], list[Contrast | Slope]()
-    first, *others = (table.at(factor.columns, level) for level in factor.levels)
-    for number, other in enumerate(others, 2):
-        kind = f"level {number} - level 1"
-        contrasts.append(Contrast(f"{label}: {kind}", kind, first, other))
-    return contrasts
 
 
 def _of_level(table: DataColumns, factor: FactorCoding, column: int) -> Contrast:
