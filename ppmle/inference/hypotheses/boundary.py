@@ -22,7 +22,7 @@ _DRAWS = 40_000
 _UNCHANGED_LOGLIK = 1e-7
 # Squared scores below this share of the information are zero.
 _NO_SCORE = 1e-8
-# In standard errors: an inequality this near its limit is active.
+# In standard errors: a bound or an inequality this near its limit is active.
 _ACTIVE = 1e-8
 # In standard errors: how far inside the tested bounds the steps of the differences are sized.
 _JUST_INSIDE = 1e-3
@@ -115,6 +115,8 @@ def active_at(
 ) -> ActiveSet:
     """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
     box, conditions = problem.box, problem.conditions
+    for bound in (box.lower, box.upper):
+        x = np.where(np.abs(x - bound) < _ACTIVE * unit, bound, x)
     senses = 1.0 * (x == box.lower) - ((x == box.upper) | infinite)
     for j in np.flatnonzero((x == 0) & tested.any(axis=0)).tolist():
         senses[j] += is_signed_scale(problem, x, j, unit)
@@ -143,15 +145,16 @@ def is_signed_scale(problem: Problem, x: Vector, j: int, unit: Vector) -> bool:
     return bool(abs(left - right) < _UNCHANGED_LOGLIK < abs(left - zero))
 
 
-def vanishing_logarithms(problem: Problem, x: Vector, j: int) -> list[float]:
-    """Values that stand for an infinite log scale, past which the likelihood stays level."""
+def vanishing_logarithms(problem: Problem, x: Vector, j: int, unit: Vector) -> list[float]:
+    """Values that stand for an infinite logarithm, past which the likelihood stays level."""
 
     def is_level(move: float) -> bool:
         far, beyond = (problem.likelihood.value(replaced(x, j, x[j] + k * move)) for k in (1, 1.2))
         return abs(far - beyond) < _UNCHANGED_LOGLIK
 
-    moves = (-_FAR_LOGARITHM, _FAR_LOGARITHM) if _is_unbounded_scale(problem, x, j) else ()
-    return [x[j] + move for move in moves if is_level(move)]
+    # Over less than a few standard errors, any likelihood can seem level.
+    is_far = 5 * unit[j] < _FAR_LOGARITHM or _is_unbounded_scale(problem, x, j)
+    return [x[j] + move for move in (-_FAR_LOGARITHM, _FAR_LOGARITHM) if is_far and is_level(move)]
 
 
 def orthant_weights(covariance: Matrix) -> list[float]:

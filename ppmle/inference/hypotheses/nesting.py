@@ -10,12 +10,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.boundary import active_at, is_signed_scale, vanishing_logarithms
 from ppmle.inference.hypotheses.calibration import labels_of, reference_given, reference_under
-from ppmle.inference.hypotheses.null import (
-    Null,
-    is_at_infinity,
-    nearly_meets,
-    stand_in_for_infinity,
-)
+from ppmle.inference.hypotheses.null import Null, attainable, is_at_infinity, nearly_meets, stand_in
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.support import charts
@@ -97,18 +92,19 @@ def _components(problem: Problem) -> int:
 
 def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
-    x = solution.point
-    if is_signed_scale(problem, x, j, solution.units):
+    if is_signed_scale(problem, solution.point, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
-    return ends + _infinities(problem, x, j)
+    return [attainable(problem, solution, j, end) for end in ends] + _infinities(
+        problem, solution, j
+    )
 
 
-def _infinities(problem: Problem, x: Vector, j: int) -> list[float]:
+def _infinities(problem: Problem, solution: Solution, j: int) -> list[float]:
     """The values that stand for a coordinate's infinite ends, where the likelihood has a limit."""
     if problem.box.unlimited[j]:
-        return vanishing_logarithms(problem, x, j)
-    far = stand_in_for_infinity(problem, x, j) if problem.box.upper[j] == np.inf else None
+        return vanishing_logarithms(problem, solution.point, j, solution.units)
+    far = stand_in(problem, solution.point, j) if problem.box.upper[j] == np.inf else None
     return [far] if far else []
 
 
@@ -141,7 +137,7 @@ def _reference_at(
     at_infinity = np.zeros(x.size, dtype=bool)
     for j in which:
         is_far = x[j] not in (box.lower[j], box.centre[j])
-        at_infinity[j] = is_far and x[j] in _infinities(problem, solution.point, j)
+        at_infinity[j] = is_far and x[j] in _infinities(problem, solution, j)
     # A standard error toward the further bound, or half the way there.
     room = np.where(box.upper - x >= x - box.lower, box.upper, box.lower) - x
     moved = x + np.clip(room / 2, -solution.units, solution.units)

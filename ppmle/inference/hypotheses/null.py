@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,8 +34,6 @@ _LARGE_VALUES = 10.0 ** np.arange(8, 20)
 _NEARLY_LEVEL = 0.1
 # A condition is met to this share of its terms, which is about the digits that a user would type.
 _SLACK = 1e-6
-# In standard errors: a coordinate that was solved for may miss its bound by this much.
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +96,6 @@ class Null:
         return own, added[independent_rows(np.vstack([own, added]))[len(own) :]]
 
     def active_set(self, x: Vector) -> ActiveSet:
-        box = self.problem.box
-        for bound in (box.lower, box.upper) if self.problem.conditions else ():
-            x = np.where(np.abs(x - bound) < _ROUNDING * self.unit, bound, x)
         tested = np.vstack(self.normals(x))
         return active_at(self.alternative, x, self.unit, tested, self.at_infinity)
 
@@ -141,6 +136,10 @@ def null_of(fit: Fit, given: Any) -> Null:
     for value in stand_ins[at_infinity]:
         words = words.replace(f"= {value:g}", "= inf")
     under_null = restricted(lookup, given, "null")
+    held = under_null.box
+    for j in np.flatnonzero(problem.box.touching(held.lower) & ~held.free).tolist():
+        held = held.fixing(j, attainable(problem, solution, j, held.lower[j]))
+    under_null = replace(under_null, box=held)
     null = Null(words, stated, under_null, fit, problem, solution, at_infinity)
     if null.df < 1:
         raise ModelError(f"null: the fit already holds {words}, so there is nothing to test.")
@@ -151,17 +150,27 @@ def tested_labels(stated: Conditions, which: Mask) -> list[str]:
     return [label.rpartition(" = ")[0] for label in stated.keeping(which).labels]
 
 
-def stand_in_for_infinity(problem: Problem, x: Vector, which: Indices | int) -> float | None:
-    """A value past which the likelihood no longer changes with these coordinates, if any.
+def stand_in(
+    problem: Problem, x: Vector, which: Indices | int, values: Vector = _LARGE_VALUES
+) -> float | None:
+    """The value past which the likelihood no longer changes with these coordinates, if any.
 
     No one value serves: a negative binomial is a Poisson only once ``alpha`` dwarfs the counts,
     and a density that was written by hand drowns in rounding soon after.
     """
     with np.errstate(all="ignore"):
-        logliks = [problem.likelihood.value(replaced(x, which, value)) for value in _LARGE_VALUES]
+        logliks = [problem.likelihood.value(replaced(x, which, value)) for value in values]
         changes = np.nan_to_num(np.abs(np.diff(logliks)), nan=np.inf)
     flattest = np.argmin(np.maximum(changes, SEARCH_ERROR_LOGLIK))
-    return float(_LARGE_VALUES[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
+    return float(values[flattest]) if changes[flattest] < _NEARLY_LEVEL else None
+
+
+def attainable(problem: Problem, solution: Solution, j: int, bound: float) -> float:
+    """The bound; or a stand-in if the likelihood has only a limit there, as with ``1 / phi``."""
+    if problem.likelihood.value(replaced(solution.point, j, bound)) > -np.inf:
+        return bound
+    inward = np.copysign(solution.units[j], problem.box.centre[j] - bound) / 10
+    return stand_in(problem, solution.point, j, bound + inward / _LARGE_VALUES) or bound
 
 
 def is_at_infinity(problem: Problem, x: Vector, j: int) -> bool:
@@ -191,6 +200,5 @@ def _made_finite(problem: Problem, x: Vector, given: Any) -> tuple[Any, Vector]:
             with suppress(ModelError):
                 which = space.coordinate_of[space.layout.locate(name_of(key))]
                 if ((which >= 0) & box.bounded[which] & (box.upper[which] == np.inf)).all():
-                    stand_in = stand_in_for_infinity(problem, x, which) or _LARGE_VALUES[0]
-                    finite[key] = stand_ins[which] = stand_in
+                    finite[key] = stand_ins[which] = stand_in(problem, x, which) or _LARGE_VALUES[0]
     return finite, stand_ins

@@ -191,6 +191,17 @@ def test_the_poisson_is_on_the_edge_of_the_negative_binomial():
         assert_allclose(ppmle.lr_test(fit, null).pvalue, stats.chi2.sf(statistic, 1) / 2, 1e-4)
 
 
+@pytest.mark.parametrize("is_reciprocal", [True, False])
+def test_the_poisson_is_on_that_edge_however_alpha_is_written(is_reciprocal):
+    with pm.Model():
+        alpha = 1 / pm.HalfFlat("phi") if is_reciprocal else pm.math.exp(pm.Flat("a"))
+        pm.NegativeBinomial("y", mu=pm.HalfFlat("mu"), alpha=alpha, observed=COUNTS)
+        fit = ppmle.fit()
+    statistic = 2 * (fit.loglik - stats.poisson.logpmf(COUNTS, COUNTS.mean()).sum())
+    for null in [ppmle.fit(models.counts(COUNTS, "poisson"))] + [{"phi": 0}] * is_reciprocal:
+        assert_allclose(ppmle.lr_test(fit, null).pvalue, stats.chi2.sf(statistic, 1) / 2, 1e-4)
+
+
 @pytest.mark.parametrize("mean", [1e4, 1e6, 1e9])
 def test_the_poisson_is_on_that_edge_however_large_the_counts(mean):
     y = np.round(mean + np.sqrt(1.5 * mean) * stats.norm.ppf(np.arange(0.01, 1, 0.02)))
