@@ -57,7 +57,7 @@ class ColumnRelations:
         columns = [k for k in self._free if k not in self.products]
         counts = {k: np.unique(self._values[:, k]).size for k in columns}
         found = []
-        for group in self._exclusive_groups([k for k in columns if counts[k] <= _MOST_CODES]):
+        for group in self._exclusive_groups([k for k in columns if _is_code(self._values[:, k])]):
             whole = self._factor(group)
             # A count that rarely reaches its top may have joined the dummies by chance.
             parts = self._exclusive_groups([] if whole else [k for k in group if counts[k] == 2])
@@ -169,6 +169,14 @@ class ColumnRelations:
             case [row]:
                 return FactorCoding(columns, levels, rows[row], None)
         return None
+
+
+def _is_code(column: Vector) -> bool:
+    """Whether its values are those of a dummy, or of a sum or Helmert code, in any units."""
+    if (values := np.unique(column)).size != _MOST_CODES:
+        return values.size == 2
+    ratio = (values[2] - values[1]) / (values[1] - values[0])
+    return bool(values[1] == 0 or abs(ratio - round(ratio)) < _MISFIT * ratio)
 
 
 def _standardised(values: Matrix) -> Matrix:

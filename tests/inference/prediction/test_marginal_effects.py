@@ -126,6 +126,12 @@ def test_levels_that_each_have_their_own_slope_column_are_refused():
     assert len(ppmle.marginal_effects(result, "~X[0]")) == 2
 
 
+def test_two_covariates_of_three_sites_are_no_factor():
+    X = np.array([[8.2, 0], [11.5, 1], [15.1, 0]])[LEVEL % 3]
+    expected = sm.Logit(HITS, sm.add_constant(X)).fit(disp=False, tol=1e-12).get_margeff(dummy=True)
+    assert_allclose(ppmle.marginal_effects(logit(X))["effect"], expected.margeff, rtol=1e-5)
+
+
 DOSE = np.r_[1e-9, RNG.lognormal(1, 1, 39)]
 
 
