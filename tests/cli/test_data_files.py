@@ -171,6 +171,15 @@ def test_a_cell_that_is_merged_down_counts_in_each_of_its_rows(tmp_path):
     pd.testing.assert_frame_equal(read_data(tmp_path / "data.xlsx"), ordered, check_like=True)
 
 
+def test_a_note_of_two_lines_does_not_repeat_its_observation(tmp_path):
+    notes = pd.DataFrame({"y": [1.5, None, 2.5], "note": ["late", "and wet", "fine"]})
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        notes.to_excel(book, index=False)
+        book.sheets["Sheet1"].merge_cells("A2:A3")
+    with pytest.raises(DataFileError, match=r"line 3 .* merged number 1\.5"):
+        read_data(tmp_path / "data.xlsx")
+
+
 def test_merged_cells_add_no_rows(tmp_path):
     with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
         TABLE.to_excel(book, index=False, startrow=2)

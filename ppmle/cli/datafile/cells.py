@@ -69,11 +69,17 @@ def as_labels(cells: pd.Series) -> pd.Series:
 
 def _repeat_merged_cells(rows: list[list[Any]], ranges: list[tuple[Position, Position]]) -> None:
     """A cell that is merged down several rows belongs to each, but is stored only in the first."""
+    own = [{type(cell) for cell in row if cell != ""} for row in rows] if ranges else []
     for (top, left), (bottom, _) in ranges:
-        for row in rows[top + 1 : bottom + 1]:
+        for line, row in enumerate(rows[top + 1 : bottom + 1], top + 2):
             # A row with nothing of its own only makes the one above it taller.
-            if left < len(row) and any(cell != "" for cell in row):
+            if left < len(row) and own[line - 1]:
                 row[left] = rows[top][left]
+                if own[line - 1] == {str} and isinstance(row[left], int | float):
+                    raise DataFileError(
+                        f"line {line} has only text of its own beside the merged number "
+                        f"{row[left]:g}, so it may continue the row above. Unmerge the cells."
+                    )
 
 
 def _frame(rows: dict[int, list[str]]) -> pd.DataFrame:
