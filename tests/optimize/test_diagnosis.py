@@ -473,6 +473,25 @@ def test_a_limit_is_reached_in_any_parametrisation_of_a_hand_written_density(
     assert result.loglik == pytest.approx(-12.542745, abs=1e-6)
 
 
+@pytest.mark.parametrize("black_box", [False, True])
+def test_a_gompertz_that_overflows_still_tends_to_the_exponential(black_box):
+    def pdf(x, a=1.0, b=1.0):
+        return a * b * np.exp(a) * np.exp(b * x) * np.exp(-a * np.exp(b * x))
+
+    y = np.random.default_rng(4).exponential(2, 200)
+    if black_box:
+        density = ppmle.Density(pdf=pdf, bounds={"a": (0, None), "b": (0, None)})
+        with pytest.warns(ppmle.FitWarning):
+            result = ppmle.fit_distribution(density, y)
+    else:
+        with pm.Model() as model:
+            a, b = pm.HalfFlat("a"), pm.HalfFlat("b")
+            pm.CustomDist("y", a, b, logp=lambda *args: pt.log(pdf(*args)), observed=y)
+        result = fit(model, "no_maximum")
+    agree(result.estimate, a=np.inf, b=0)
+    assert result.loglik == pytest.approx(stats.expon.logpdf(y, 0, y.mean()).sum(), abs=1e-3)
+
+
 def test_a_rate_that_tends_to_zero_has_not_met_a_wall():
     time, treated = np.array([1.0, 2, 3, 5, 5]), np.array([0, 0, 0, 1, 1])
     with pm.Model() as model:

@@ -25,6 +25,8 @@ from ppmle.tolerances import NEAR_TOP_LOGLIK, NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE,
 
 # Steps are by a factor of four; or of two, on a ridge so curved that the search crawled along it.
 _STRIDES, _MOST_STEPS = np.log([4, 2]), 30
+# If the likelihood overflows before a series shows, it is sought in this many shorter steps back.
+_STEPS_BACK, _SHORT_STRIDE = 4, np.log(2) / 2
 # In log-likelihood: the largest gain that can be the last of a tail, rather than the end of a level
 # stretch; and a gain not worth a step.
 _TAIL, _LEAST_GAIN = NEGLIGIBLE_LOGLIK, 1e-10
@@ -75,6 +77,8 @@ def _profiles(ascent: Ascent) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]
             profile = _RidgeProfile(ascent, lead, points[k], points[max(k - 1, 0)], stride)
             yield profile, senses
             has_begun |= bool(profile.visited)
+            if profile.is_cut_short and stride == _STRIDES[0]:
+                yield replace(profile, stride=_SHORT_STRIDE, steps_back=_STEPS_BACK), senses
         if has_begun:
             return
 
@@ -100,7 +104,7 @@ def _leaders(ascent: Ascent, origin: Vector) -> Iterator[tuple[int, tuple[int, .
         yield int(j), (sense, -sense) if box.bounded[j] and not has_drifted else (sense,)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _RidgeProfile:
     """The maximum over the other coordinates, at whole numbers of steps of the leading one."""
 
@@ -110,15 +114,19 @@ class _RidgeProfile:
     before: Vector
     # The logarithm of the factor by which a step multiplies the leading coordinate's distance.
     stride: float
-    visited: dict[int, Solution] = field(default_factory=dict)
-    _tried: set[int] = field(default_factory=set)
+    # The fewest steps before the origin at which the series begins.
+    steps_back: int = 0
+    visited: dict[int, Solution] = field(default_factory=dict, init=False)
+    # Whether it was still rising where it could no longer be computed, and showed no series.
+    is_cut_short: bool = field(default=False, init=False)
+    _tried: set[int] = field(default_factory=set, init=False)
 
     def limit(self, sense: int) -> Solution | None:
         """The limit in this direction, from far enough back for the first gains to be clear."""
         if not self._visit(0, sense):
             return None
         first, gain = 0, 0.0
-        while abs(first) < _MOST_STEPS and gain < NEAR_TOP_LOGLIK:
+        while abs(first) < (_MOST_STEPS if gain < NEAR_TOP_LOGLIK else self.steps_back):
             if not self._visit(first - sense, -sense):
                 break
             earlier = self._gain(first - sense, first)
@@ -133,6 +141,7 @@ class _RidgeProfile:
         for _ in range(2 * _MOST_STEPS):
             if not self._visit(last + sense, sense):
                 if np.isnan(expected):
+                    self.is_cut_short |= bool(gains)
                     return None
                 break
             gain = self._gain(last, last + sense)

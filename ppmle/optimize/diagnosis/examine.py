@@ -21,6 +21,7 @@ from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import off_singularity
 from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution
+from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import NEAR_TOP_DISTANCE, TIED_LOGLIK
 
 _MOST_ROUNDS = 12
@@ -102,7 +103,10 @@ def _flat_solution(end: FlatEnd) -> Solution:
     if end.involved.size != 1 and (found := asymptote(end)):
         return found
     if end.flat.size:
-        return profiled_solution(end)
+        found = profiled_solution(end)
+        # An overflow on a ridge takes one coordinate's information, and stops it like a maximum.
+        may_have_overflowed = end.involved.size == 1 and Trouble.SINGULAR in found.troubles
+        return (may_have_overflowed and asymptote(end)) or found
     if not is_stationary:
         raise SearchFailed("the likelihood still has a slope there", end.point, end.value)
     return end.undiagnosed
