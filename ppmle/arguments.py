@@ -1,5 +1,6 @@
 """Checks of the arguments that many public functions share."""
 
+from collections.abc import Collection
 from numbers import Integral, Real
 
 import numpy as np
@@ -7,12 +8,18 @@ from scipy.special import ndtri
 
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
+from ppmle.text.wording import suggestion
 
 
 def checked_count(argument: str, count: object, least: int = 1) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or count < least:
         raise ModelError(f"{argument} must be a whole number of at least {least}, not {count!r}.")
     return int(count)
+
+
+def require_choice(noun: str, given: object, known: Collection[str]) -> None:
+    if not isinstance(given, str) or given not in known:
+        raise ModelError(f"There is no {noun} {given!r}. {suggestion(given, known)}")
 
 
 def critical_z(prob: float, argument: str = "ci_prob") -> float:

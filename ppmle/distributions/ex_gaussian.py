@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.continuous import ExGaussianRV
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.graph.special import stop_gradient
 

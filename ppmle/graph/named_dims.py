@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Variable, ancestors
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from ppmle.graph.rewrites.library import without_named_dims

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any, Self
 
 import cloudpickle
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.op import Op
+from pytensor.graph import Apply, Op, Variable
 from pytensor.scalar.math import Log1mexp, polygamma, psi
 from pytensor.tensor.elemwise import Elemwise
 from scipy import special

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from pandas.api.extensions import ExtensionArray
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array
 from ppmle.problem.constraints import AtLeast, AtMost, Equal

@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
+from pytensor.graph import Variable, vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector

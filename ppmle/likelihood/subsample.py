@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph import Constant, graph_inputs
 
 from ppmle.arrays import Mask, Vector, irregular
 from ppmle.likelihood.protocol import Likelihood, Subsample

@@ -19,7 +19,7 @@ from pymc.distributions import transforms
 from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import Transform
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError

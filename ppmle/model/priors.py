@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.arrays import Array, Vector

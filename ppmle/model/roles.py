@@ -8,7 +8,7 @@ import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import value_ancestors

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Vector
 from ppmle.graph.analysis.dependence import value_ancestors

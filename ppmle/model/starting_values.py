@@ -7,9 +7,8 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
 from pymc.initial_point import make_initial_point_expression
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import generators

@@ -10,7 +10,7 @@ from pymc.distributions import timeseries
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import conditional_logp
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ppmle.arrays import Mask, Subscript, Vector, replaced
+from ppmle.arrays import Array, Mask, Subscript, Vector, replaced
 from ppmle.tolerances import TINY
 
 # Shares of the way from a bound to the centre: to give a search room, and to give a guess a usable
@@ -105,6 +105,12 @@ class Box:
                 part = (self.upper - self.lower) * expit(-np.abs(u))
                 x = np.where(both, np.where(u < 0, self.lower + part, self.upper - part), x)
         return x
+
+    @np.errstate(all="ignore")
+    def moved(self, x: Vector, move: Array) -> Array:
+        """``x + move`` to first order, but bent to stay inside. What cannot move so stays."""
+        curved = self.constrain(self.unconstrain(x) + move / self.slopes(x)[0])
+        return np.where(np.isfinite(curved), curved, x)
 
     def slopes(self, x: Vector) -> tuple[Vector, Vector]:
         """The first and second derivatives of ``constrain`` where it gives ``x``."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.arguments import require_choice
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import ScoreVariance, Units
@@ -17,7 +18,7 @@ from ppmle.fitting.covariance.scores import checked_correction, residual_df, row
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.alignment import first_axis_positions
 from ppmle.problem.rows.groups import cluster_sums, group_codes
-from ppmle.text.wording import counted, suggestion
+from ppmle.text.wording import counted
 
 
 def _parzen(u: Vector) -> Vector:
@@ -56,8 +57,7 @@ def autocorrelated(
             '"cluster", with a column that labels long blocks of time.'
         )
     correction = checked_correction(correction)
-    if not isinstance(kernel, str) or kernel not in _KERNELS:
-        raise ModelError(f"There is no kernel {kernel!r}. {suggestion(kernel, _KERNELS)}")
+    require_choice("kernel", kernel, _KERNELS)
     scores, counts = row_scores(problem, x, basis)
     series = cluster_sums(scores, counts, periods := _periods(problem, time, counts))
     if (length := len(series)) < 2:

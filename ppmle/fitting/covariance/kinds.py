@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from ppmle.arguments import require_choice
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import clustered
@@ -17,7 +18,7 @@ from ppmle.fitting.covariance.sandwich import independent, outer_product
 from ppmle.fitting.covariance.unreplicated import NEGLIGIBLE_VARIANCE, rounding_of, unreplicated
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import listing
 
 _CLIPPED = "The estimate was not positive semidefinite, so its negative eigenvalues were set to 0."
 
@@ -87,8 +88,7 @@ def why_no_error(kind: str, labels: Iterable[str]) -> str:
 
 
 def _estimator(kind: str, options: Mapping[str, Any]) -> Callable[..., ScoreVariance]:
-    if not isinstance(kind, str) or kind not in COVARIANCE_KINDS:
-        raise ModelError(f"There is no covariance {kind!r}. {suggestion(kind, COVARIANCE_KINDS)}")
+    require_choice("covariance", kind, COVARIANCE_KINDS)
     estimator = COVARIANCE_KINDS[kind].variance
     known = inspect.getfullargspec(estimator).kwonlyargs
     if unknown := [name for name in options if name not in known]:

@@ -10,9 +10,8 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, ancestors
 
 from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError

@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.math import All
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Sequence
 
 import pytensor.scalar as ps
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise

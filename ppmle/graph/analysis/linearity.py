@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from math import inf, prod
 
 import pytensor.scalar as ps
-from pytensor.compile.ops import DeepCopyOp, ViewOp
-from pytensor.graph.basic import Apply, Variable
+from pytensor.compile import DeepCopyOp, ViewOp
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import ExtractDiag, Join, MakeVector, Split

@@ -9,7 +9,8 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.scalar.math as psm
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.graph.basic import Variable, equal_computations
+from pytensor.graph import Variable
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Join, MakeVector

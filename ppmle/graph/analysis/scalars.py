@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from functools import cache, reduce
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.math import All
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import walk
 
 from ppmle.arrays import Array

@@ -9,7 +9,7 @@ import pytensor.scalar as ps
 import pytensor.scalar.math as psm
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.conditional.op import IfElse
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, AllocEmpty, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.kernels import Kernel

@@ -7,7 +7,7 @@ column by column, both are elementwise in a few predictors, like any regression.
 from functools import cache, reduce
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph import Apply, Constant, Variable
 from pytensor.tensor.basic import ARange, Join
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Max, Sum

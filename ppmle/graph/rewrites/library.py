@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 import pytensor.scalar as ps
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph import Apply, Variable, clone_replace, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.linalg.decomposition.eigen import Eigh, Eigvalsh

@@ -7,7 +7,7 @@ from math import isclose, log, sqrt
 import pytensor.scalar as ps
 import pytensor.scalar.math as psm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.math import Sum
 from pytensor.tensor.special import Softmax

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ppmle.arguments import require_choice
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.kinds import COVARIANCE_KINDS, score_variance
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import listing
 
 _CRITERIA = ("aic", "aicc", "bic", "tic")
 
@@ -34,8 +35,7 @@ def compare_models(fits: Mapping[str, Fit], *, ic: str = "aic") -> pd.DataFrame:
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ModelError('compare_models takes a dict of fits, such as {"linear": fit, ...}.')
-    if not isinstance(ic, str) or ic not in _CRITERIA:
-        raise ModelError(f"There is no criterion {ic!r}. {suggestion(ic, _CRITERIA)}")
+    require_choice("criterion", ic, _CRITERIA)
     require_comparable_fits(fits)
     common, was_refitted = on_common_quadrature(list(fits.values()))
     table = pd.DataFrame([criteria_of(fit) | {"tic": _tic(fit)} for fit in common], list(fits))

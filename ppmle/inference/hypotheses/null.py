@@ -67,8 +67,7 @@ class Null:
         with np.errstate(all="ignore"):
             slopes = np.nan_to_num(self.stated.function.jacobian(x, factor), posinf=0, neginf=0)
             move = -factor @ np.linalg.pinv(slopes) @ np.nan_to_num(self.stated.excess(x))
-            unconstrained = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
-        guesses = [box.clip(g) for g in (np.where(np.isfinite(unconstrained), unconstrained, x), x)]
+        guesses = [box.clip(box.moved(x, move)), box.clip(x)]
         met = [projected(self.problem.conditions, guess, box, self.unit) for guess in guesses]
         points = [point for point in met if point is not None] or guesses
         return max(points, key=self.problem.likelihood.value)

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from scipy import sparse
 from scipy.special import ndtri, roots_hermitenorm
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arguments import critical_z, generator

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from scipy import sparse
 
 from ppmle.arrays import Sparse, Vector

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from ppmle.arguments import checked_count, critical_z
+from ppmle.arguments import checked_count, critical_z, require_choice
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import Status
@@ -23,7 +23,7 @@ from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResam
 from ppmle.model.layout import Layout
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
-from ppmle.text.wording import listing, suggestion
+from ppmle.text.wording import listing
 from ppmle.workers import Workers
 
 _KINDS = ("parametric", "case", "cluster")
@@ -89,8 +89,7 @@ class Bootstrap:
         return as_text([Lines([heading]), Table(self.summary(), ".4g")], MOST_PRINTED_ROWS)
 
     def _limits(self, ci_prob: float, ci_kind: str) -> Matrix:
-        if not isinstance(ci_kind, str) or ci_kind not in _CI_KINDS:
-            raise ModelError(f"There is no ci_kind {ci_kind!r}. {suggestion(ci_kind, _CI_KINDS)}")
+        require_choice("ci_kind", ci_kind, _CI_KINDS)
         z = critical_z(ci_prob) * np.array([-1.0, 1.0])
         limits = np.full((self.mle.size, 2), np.nan)
         for k, column in enumerate(self.values.T):
@@ -186,8 +185,7 @@ def _resampler(
     if groups is None and kind in (None, "cluster"):
         groups = fit.cov_options.get("groups")
     kind = ("case" if groups is None else "cluster") if kind is None else kind
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise ModelError(f"There is no bootstrap of kind {kind!r}. {suggestion(kind, _KINDS)}")
+    require_choice("bootstrap of kind", kind, _KINDS)
     if (kind == "cluster") != (groups is not None):
         raise ModelError('groups= and kind="cluster" go together.')
     if kind == "parametric":

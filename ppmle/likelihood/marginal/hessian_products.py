@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Sparse, Vector, replaced, times_weights

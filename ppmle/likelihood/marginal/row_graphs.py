@@ -9,7 +9,7 @@ from math import prod
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.graph.analysis.dependence import dependents

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.arrays import Vector

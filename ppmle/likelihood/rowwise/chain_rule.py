@@ -11,7 +11,7 @@ from math import prod
 from operator import add
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from scipy import sparse
 
 from ppmle.arrays import Matrix, Sparse, Vector

@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.gradient import grad
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow

@@ -15,7 +15,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc import pytensorf
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.text.wording import listing, row_numbers

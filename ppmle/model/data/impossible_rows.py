@@ -1,7 +1,7 @@
 """Says which rows make a likelihood zero or NaN, and why."""
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import ancestors
 
 from ppmle.arrays import Mask, Vector
 from ppmle.graph.evaluation.program import IMPOSSIBLE

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Constant, ancestors
 
 from ppmle.arrays import Array, Mask
 from ppmle.errors import ModelError

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import ViewOp
+from pytensor.graph import Variable, ancestors
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor

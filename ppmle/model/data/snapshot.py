@@ -7,10 +7,9 @@ import numpy as np
 import pymc as pm
 import xxhash
 from pymc.distributions.continuous import InterpolatedRV
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable, ancestors
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorConstant

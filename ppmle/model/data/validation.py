@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph import Apply, Constant, Variable, ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 

@@ -7,10 +7,8 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph.basic import Variable
-from pytensor.graph.op import Op
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import FromFunctionOp
+from pytensor.graph import Op, Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from ppmle.graph.rebuilding import with_inputs_replaced

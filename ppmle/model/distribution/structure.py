@@ -15,8 +15,7 @@ from pymc.distributions.distribution import (
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.multivariate import LKJCorrRV, WishartRV, _LKJCholeskyCovRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph.basic import Variable
-from pytensor.graph.op import Op
+from pytensor.graph import Op, Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import TriangularRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable

@@ -2,7 +2,7 @@
 
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import MvStudentTRV
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV, StudentTRV
 

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.timeseries import RandomWalkRV
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot

@@ -14,7 +14,7 @@ from pymc.distributions import transforms
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import RandomWalkRV
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.random.basic import LogNormalRV
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, laplacian

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 
 from ppmle.graph.analysis.linearity import is_rescaled, is_running_sum

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc.distributions.continuous import SkewNormalRV
 from pymc.distributions.multivariate import MvStudentTRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import RandomWalkRV
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import (

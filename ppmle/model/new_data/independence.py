@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError

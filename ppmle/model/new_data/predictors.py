@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, indices_from_subtensor
 

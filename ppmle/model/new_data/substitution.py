@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError

@@ -13,7 +13,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.conditional.op import IfElse
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.timeseries import AutoRegressiveRV, EulerMaruyamaRV
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.tensor.random.basic import BernoulliRV, binomial
 from pytensor.tensor.random.op import RandomVariable
 

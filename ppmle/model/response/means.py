@@ -12,7 +12,7 @@ from pymc.distributions.multivariate import DirichletMultinomialRV, MvStudentTRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.transforms import LogOddsTransform, LogTransform
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError

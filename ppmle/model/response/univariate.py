@@ -8,8 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
-from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
+from pytensor.graph import Variable, vectorize_graph
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, PoissonRV
 
 from ppmle.arrays import Array, Mask, Matrix, Vector

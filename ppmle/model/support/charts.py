@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.program import Values, evaluate

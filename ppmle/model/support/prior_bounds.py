@@ -19,8 +19,7 @@ from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import depends_on, mixes_elements

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply, Variable
 
 from ppmle.arrays import Array, Mask
 from ppmle.graph.analysis.nodes import is_real, number, operands

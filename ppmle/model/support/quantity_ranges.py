@@ -4,8 +4,7 @@ from math import inf
 
 import numpy as np
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Constant, Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.ranges import Range, overlap, value_range

@@ -11,7 +11,7 @@ from pymc.distributions import transforms
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.transforms import Transform
 from pymc.logprob.transforms import CircularTransform, IntervalTransform, SimplexTransform
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Mask
 from ppmle.errors import ModelError

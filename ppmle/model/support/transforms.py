@@ -14,7 +14,7 @@ from pymc.logprob.transforms import (
     SimplexTransform,
     Transform,
 )
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.model.distribution.structure import components
 

@@ -9,12 +9,7 @@ from ppmle.arrays import EPSILON, Mask, Vector, irregular
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import ROOM, Box
-from ppmle.optimize.local.head_start import (
-    THINNING,
-    climb_by_slope,
-    free_factor,
-    is_as_good_as_sample,
-)
+from ppmle.optimize.local import head_start
 from ppmle.optimize.local.quadratic import is_finite
 from ppmle.optimize.local.scipy_methods import scipy_climb
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
@@ -28,7 +23,7 @@ _STEPS_NEAR_BOUNDS = 30
 LAST_STEP = 1e-5
 # To a share of the sample's own standard error. Stopping this early also keeps a coefficient
 # moderate when only the sample is separated.
-_ON_SAMPLE = Settings(tolerance=0.3 * THINNING**0.5, max_iterations=50)
+_ON_SAMPLE = Settings(tolerance=0.3 * head_start.THINNING**0.5, max_iterations=50)
 # A step off a bound that costs a clear loss may have crossed a valley. It is then rescaled by this
 # factor, at most this often.
 _RESCALING, _MOST_RESCALINGS = 100.0, 6
@@ -106,7 +101,7 @@ class _LocalSearch:
         if self._settings.method != "newton":
             self._path.append((x, self._likelihood.value(x)))
             x = self._approach(x)
-        elif has_room and (sample := self._plain.thinned(THINNING)):
+        elif has_room and (sample := self._plain.thinned(head_start.THINNING)):
             x = self._from_sample(sample, x)
         else:
             self._path.append((x, self._likelihood.expand(x).value))
@@ -169,16 +164,16 @@ class _LocalSearch:
         self._allow_for_many_rows(value)
         box, x, tolerance = self._box, start, self._settings.tolerance
         search = _LocalSearch(sample, box, _ON_SAMPLE)
-        if not is_as_good_as_sample(search._likelihood, x, box):
+        if not head_start.is_as_good_as_sample(search._likelihood, x, box):
             search._path.append((x, value))
             x = search._newton(x)
             if search._remaining <= 0 or box.touching(x).any():
                 return start
         information = search._likelihood.expand(x).information
-        x = climb_by_slope(self._plain, x, information, box, tolerance)
+        x = head_start.climb_by_slope(self._plain, x, information, box, tolerance)
         there = self._likelihood.expand(x)
         # Only where the likelihood is concave can Newton's steps be left to finish.
-        if not there.value > value or free_factor(there.information, box) is None:
+        if not there.value > value or head_start.free_factor(there.information, box) is None:
             return start
         self._saw_negative_curvature |= search._saw_negative_curvature
         self._observer(np.asarray)(x, there.value)

@@ -68,12 +68,9 @@ class Predictor:
         return directions @ np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0))
 
     def _moved(self, x: Vector, move: Vector) -> list[Vector]:
-        box = self.box
-        if box.contains(x + 2 * move):
+        if self.box.contains(x + 2 * move):
             return [x + move]
-        with np.errstate(all="ignore"):
-            curved = box.constrain(box.unconstrain(x) + move / box.slopes(x)[0])
-        return [np.where(np.isfinite(curved), curved, x), *[x + move] * box.contains(x + move)]
+        return [self.box.moved(x, move), *[x + move] * self.box.contains(x + move)]
 
 
 def _by_powers(far: Known, near: Known, values: Vector) -> list[Vector]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError

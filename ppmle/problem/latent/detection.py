@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pymc as pm
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables

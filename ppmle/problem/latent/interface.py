@@ -7,7 +7,7 @@ from operator import add
 from typing import Any, ClassVar
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Matrix, Sparse, Vector, replaced
 from ppmle.graph.analysis.sparsity import TooDense

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import partial
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Matrix, Vector, axes_of
 from ppmle.likelihood.differences import SECOND_ORDER, derivative, jacobian
