@@ -43,7 +43,7 @@ from .io.saving import save
 from .posterior.compare import compare_posterior
 from .posterior.priors.densities import prior_density
 from .posterior.result import Comparison, Comparisons
-from .problem.constraints import AtLeast, AtMost, Equal
+from .problem.restrictions import AtLeast, AtMost, Equal
 
 __all__ = [
     "AtLeast",

@@ -17,8 +17,7 @@ from ppmle.errors import ModelError, warn
 from ppmle.findings import STATUS_MEANINGS, Finding, Status
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
-from ppmle.fitting.datatree import as_datatree, data_groups
-from ppmle.fitting.normal_draws import model_draws, untied_draws
+from ppmle.fitting.datatree import as_datatree, data_groups, model_draws, untied_draws
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.model.data.original import Fingerprints
 from ppmle.model.layout import Layout

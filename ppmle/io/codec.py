@@ -23,7 +23,7 @@ from pandas.api.extensions import ExtensionArray
 from pytensor.graph import Variable
 
 from ppmle.arrays import Array
-from ppmle.problem.constraints import AtLeast, AtMost, Equal
+from ppmle.problem.restrictions import AtLeast, AtMost, Equal
 
 
 class _Type(NamedTuple):

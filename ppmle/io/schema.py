@@ -13,7 +13,7 @@ import xarray as xr
 
 from ppmle.arrays import Array
 from ppmle.io.codec import Decoder, Encoder
-from ppmle.model.layout import Field, Layout, is_count
+from ppmle.model.layout import Field, Layout, is_unlabelled
 
 FORMAT, FORMAT_ATTRIBUTE = 2, "ppmle_format"
 # The version of the coordinates in the group "search", which is ignored if it has another.
@@ -142,7 +142,7 @@ def _variables(
     indexes = [index for field in fields for index in field.coords]
     labels: list[str] = []
     for k, (dim, index) in enumerate(zip(dims, indexes, strict=True)):
-        if index.empty or (isinstance(index, pd.RangeIndex) and is_count(index)):
+        if index.empty or is_unlabelled(index):
             labels.append("")
         elif (first := dims.index(dim)) < k and index.identical(indexes[first]):
             labels.append(labels[first])

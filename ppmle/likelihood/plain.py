@@ -8,11 +8,11 @@ from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood import subsample
 from ppmle.likelihood.expectation import exact_expectation
-from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
+from ppmle.likelihood.nonsmooth import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
-from ppmle.model.data.impossible_rows import explain_failure
+from ppmle.model.data.validation import explain_failure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term

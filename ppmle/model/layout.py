@@ -225,7 +225,7 @@ def _aligned(value: Any, field: Field, argument: str) -> Any:
         value = pd.Series(list(value.values()), keys)
     if isinstance(value, pd.Series | pd.DataFrame) and value.ndim == len(field.dims):
         axes = zip(field.dims, value.axes, strict=True)
-        coords = {dim: index.to_numpy() for dim, index in axes if not _is_unlabelled(index)}
+        coords = {dim: index.to_numpy() for dim, index in axes if not is_unlabelled(index)}
         value = xr.DataArray(value.to_numpy(), coords, field.dims)
     if not isinstance(value, xr.DataArray) or set(value.dims) != set(field.dims):
         return value
@@ -237,5 +237,5 @@ def _aligned(value: Any, field: Field, argument: str) -> Any:
     return value.transpose(*field.dims)
 
 
-def _is_unlabelled(index: pd.Index) -> bool:
+def is_unlabelled(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and is_count(index)

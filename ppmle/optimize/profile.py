@@ -23,8 +23,7 @@ from ppmle.optimize.refit import other_maxima
 from ppmle.optimize.solution import HigherPoint, Peak, SearchFailed, Solution
 from ppmle.optimize.solve import solve
 from ppmle.optimize.troubles import Trouble
-from ppmle.optimize.warm.climb import EndPoint, climb_from_best
-from ppmle.optimize.warm.guesses import Predictor, off_plateau, search_start
+from ppmle.optimize.warm import EndPoint, Predictor, climb_from_best, off_plateau, search_start
 from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, TIED_LOGLIK
 
 # The gain that is left is added to the value, so its error is of the order of the cube of this.

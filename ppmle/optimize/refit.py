@@ -20,7 +20,7 @@ from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import HigherPoint, Peak, SearchFailed, Solution
 from ppmle.optimize.solve import solve
-from ppmle.optimize.warm.climb import repaired_start
+from ppmle.optimize.warm import repaired_start
 from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, TIED_LOGLIK
 
 # In log-likelihood: a maximum this far below the best is in no interval.

@@ -10,15 +10,20 @@ from ppmle.optimize.box import Box
 _LARGEST_LOG = 300.0
 
 
-class Remembering(Likelihood):
-    """Keeps the last expansion, since each phase of a search starts where the last ended."""
+class SameValues(Likelihood):
+    """The base of those that change only how another's derivatives are found."""
 
     def __init__(self, inner: Likelihood) -> None:
         self._inner, self.size = inner, inner.size
-        self._last: tuple[bytes, Expansion] | None = None
 
     def value(self, x: Vector) -> float:
         return self._inner.value(x)
+
+
+class Remembering(SameValues):
+    """Keeps the last expansion, since each phase of a search starts where the last ended."""
+
+    _last: tuple[bytes, Expansion] | None = None
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         if basis is not None:
@@ -87,14 +92,8 @@ class Subspace(Likelihood):
         return self._inner.expand(self.point(x), directions)
 
 
-class OuterProduct(Likelihood):
+class OuterProduct(SameValues):
     """With the outer product of the rows' scores as its information (BHHH)."""
-
-    def __init__(self, inner: Likelihood) -> None:
-        self._inner, self.size = inner, inner.size
-
-    def value(self, x: Vector) -> float:
-        return self._inner.value(x)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         scores, outers = zip(*self._inner.map_blocks(_score_sums, x, basis), strict=True)

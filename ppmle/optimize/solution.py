@@ -166,10 +166,6 @@ class Solution:
     def has_level_line(self) -> bool:
         return Trouble.LINE in self.troubles
 
-    @property
-    def has_one_trouble(self) -> bool:
-        return len(self.troubles) == 1
-
     def with_bounds(self, held: Indices) -> "Solution":
         """With these coordinates on their bounds, as well as any that it has."""
         if not (held := np.union1d(held, self.on_bounds)).size:

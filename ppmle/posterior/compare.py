@@ -22,15 +22,19 @@ from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
 from ppmle.posterior.analysis import PosteriorDraws, analyse
-from ppmle.posterior.conclusions import changed_conclusions
 from ppmle.posterior.draws.diagnostics import posterior_summary, sampler_doubts
-from ppmle.posterior.draws.reading import SAMPLE_DIMS, Source, read_posterior, sample_dataset
-from ppmle.posterior.draws.recorded_data import require_same_data
+from ppmle.posterior.draws.reading import (
+    SAMPLE_DIMS,
+    Source,
+    read_posterior,
+    require_same_data,
+    sample_dataset,
+)
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.quantities import parameter_draws, predicted, row_draws
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.tables import group_table, main_table
+from ppmle.posterior.tables import changed_conclusions, group_table, main_table
 from ppmle.posterior.verdict import verdict, verdict_of_several
 from ppmle.text.wording import listing
 

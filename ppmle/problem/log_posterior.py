@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.arrays import Mask, Vector
-from ppmle.likelihood.nonsmooth.structure import GraphNonsmoothSet
+from ppmle.likelihood.nonsmooth import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Likelihood, NonsmoothSet
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Mask, Seed, Vector, masked_names
 from ppmle.errors import ModelError
-from ppmle.model.data.impossible_rows import RowChecker
+from ppmle.model.data.validation import RowChecker
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired

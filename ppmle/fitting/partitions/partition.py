@@ -20,8 +20,8 @@ from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
-from ppmle.model.data.impossible_rows import RowChecker
 from ppmle.model.data.indexes import require_rows_in_order
+from ppmle.model.data.validation import RowChecker
 from ppmle.model.roles import current_model, likelihood_terms
 from ppmle.optimize.box import Box
 from ppmle.problem.build import build_problem

@@ -62,7 +62,7 @@ def conditional_estimates(
     variance, solution = quantity.conditional_variance(solution.point), solution.with_bounds_known()
     found = estimates(quantity, quantity.latents.problem, solution, covariance)
     factor, undefined, trail = found.cov_factor, found.is_undefined, solution.trail
-    if solution.runs_away and solution.has_one_trouble and len(trail) >= 2:
+    if solution.runs_away and len(solution.troubles) == 1 and len(trail) >= 2:
         # A log scale that runs off as its effects vanish leaves the errors of the rest intact.
         plain = quantity.jacobian(solution.point, (covariance or solution).cov_factor)
         drift = np.abs(quantity.value(trail[-1]) - quantity.value(trail[0]))

@@ -5,11 +5,10 @@ import numpy as np
 from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.scores import row_scores
+from ppmle.fitting.covariance.covariance import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
-from ppmle.inference.resampling.replicates import map_replicates
-from ppmle.inference.resampling.resamplers import ParametricResampler
+from ppmle.inference.resampling.replicates import ParametricResampler, map_replicates
 from ppmle.likelihood.differences import STEP, derivative
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution

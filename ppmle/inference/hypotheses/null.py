@@ -20,16 +20,15 @@ from ppmle.model.labels import name_of
 from ppmle.optimize.constrained.conditions import Conditions, independent_rows, projected
 from ppmle.optimize.refit import refit_restricted
 from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.problem.constraints import Equal, as_conditions, listed
 from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.latent.reml import require_same_fixed_effects
 from ppmle.problem.problem import Problem
-from ppmle.problem.restrictions import restricted
+from ppmle.problem.restrictions import Equal, as_conditions, listed, restricted
 from ppmle.text.wording import listing
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # The values that may stand for a positive parameter at infinity. Size alone makes none do so.
-_LARGE_VALUES = 10.0 ** np.arange(8, 20)
+_LARGE_VALUES = np.logspace(8, 19, 12)
 # One does if the log-likelihood changes by less than this when it grows tenfold.
 _NEARLY_LEVEL = 0.1
 # A condition is met to this share of its terms, which is about the digits that a user would type.

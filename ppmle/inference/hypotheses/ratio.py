@@ -13,8 +13,7 @@ from ppmle.errors import ModelError, warn
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_same_data
 from ppmle.inference.higher_maximum import report_higher_maximum
-from ppmle.inference.hypotheses.calibration import reference_under
-from ppmle.inference.hypotheses.nesting import reference_between
+from ppmle.inference.hypotheses.calibration import reference_between, reference_under
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
 from ppmle.inference.resampling.replicates import map_replicates

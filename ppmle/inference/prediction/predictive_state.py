@@ -14,8 +14,12 @@ from ppmle.fitting.result import Fit
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.labels import name_of
-from ppmle.model.latent.hierarchy import build_hierarchy
-from ppmle.model.latent.new_groups import SOME_EFFECT, is_shared_by_groups, with_new_groups
+from ppmle.model.latent.hierarchy import (
+    SOME_EFFECT,
+    build_hierarchy,
+    is_shared_by_groups,
+    with_new_groups,
+)
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import Conditional, LatentFunction, Latents
@@ -74,7 +78,7 @@ class PredictiveState:
         problem, solution = self.problem, self.solution
         options = problem.options
         is_plain = len(problem.graph.terms) == 1 and not (options.penalty or options.reml)
-        is_linear = solution.is_regular or (solution.has_level_line and solution.has_one_trouble)
+        is_linear = solution.is_regular or (solution.has_level_line and len(solution.troubles) == 1)
         if not (is_plain and problem.nobs and is_linear):
             return None
         return problem.nobs, problem.nobs - solution.cov_factor.shape[1] + 1

@@ -23,7 +23,7 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.distribution.structure import plain_distribution
 from ppmle.model.labels import keys_of
-from ppmle.model.latent.new_groups import whitened_by
+from ppmle.model.latent.hierarchy import whitened_by
 from ppmle.model.layout import Field
 from ppmle.model.new_data.independence import for_new_data
 from ppmle.model.new_data.responses import SHAPE_ERRORS, declared_distribution, response_at

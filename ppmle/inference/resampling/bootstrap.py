@@ -18,8 +18,12 @@ from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
 from ppmle.inference.resampling import replicates
-from ppmle.inference.resampling.replicates import Refitter, map_replicates
-from ppmle.inference.resampling.resamplers import CaseResampler, ParametricResampler
+from ppmle.inference.resampling.replicates import (
+    CaseResampler,
+    ParametricResampler,
+    Refitter,
+    map_replicates,
+)
 from ppmle.model.layout import Layout
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table

@@ -20,8 +20,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.null import nearly_meets
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.inference.resampling import replicates
-from ppmle.inference.resampling.replicates import Refitter, map_replicates
-from ppmle.inference.resampling.resamplers import ParametricResampler
+from ppmle.inference.resampling.replicates import ParametricResampler, Refitter, map_replicates
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.whitening import whitening_of
 from ppmle.problem.build import build_problem

@@ -1,7 +1,8 @@
 """Gives a latent variable unbounded coordinates, non-centred wherever its family allows.
 
 The Laplace approximation is the same in any coordinates that are linearly related, so the centred
-and non-centred spellings of a model get one fit.
+and non-centred spellings of a model get one fit. A walk that is written as ``cumsum`` of its steps
+gets its positions as coordinates: that keeps it sparse, and has a determinant of 1.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from pymc.distributions import transforms
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import RandomWalkRV
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.basic import LogNormalRV
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, laplacian
@@ -22,16 +24,43 @@ from scipy.sparse.linalg import splu
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.linearity import is_rescaled, is_running_sum
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
-from ppmle.graph.rebuilding import new_input, with_inputs_replaced
+from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
 from ppmle.model.distribution.structure import family, parameters
 from ppmle.model.latent import standard_forms
-from ppmle.model.latent.running_sums import RunningSum, running_sum
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI, LocationScale, standard_normal
 from ppmle.model.reader import ModelGraph
 from ppmle.model.support import charts
 from ppmle.model.terms import log_density
+
+
+class RunningSum(NamedTuple):
+    """A running sum in the model, and a latent's coordinates as positions and as steps."""
+
+    node: Apply
+    positions: Variable
+    steps: Variable
+
+    def shortcut(self, substitutes: dict[Variable, Variable]) -> dict[Variable, Variable]:
+        """The sum without the summing, if all its steps have the same scale."""
+        [summed], axis = rebuild(self.node.inputs, replace=substitutes), self.node.op.axis
+        if not is_rescaled(summed, self.steps, axis):
+            return {}
+        [drift] = rebuild([summed], replace={self.steps: pt.zeros(self.positions.type.shape)})
+        [moved] = rebuild([summed], replace={self.steps: self.positions})
+        return {self.node.outputs[0]: moved - drift + pt.cumsum(drift, axis=axis)}
+
+
+def running_sum(model: pm.Model, rv: Variable, positions: Variable) -> RunningSum | None:
+    """The model's first running sum of this variable, scaled or shifted."""
+    for node in toposort([*model.basic_RVs, *model.potentials]):
+        if is_running_sum(node) and is_rescaled(node.inputs[0], rv, node.op.axis):
+            by_time = pt.moveaxis(positions, node.op.axis, 0)
+            steps = pt.concatenate([by_time[:1], by_time[1:] - by_time[:-1]])
+            return RunningSum(node, positions, pt.moveaxis(steps, 0, node.op.axis))
+    return None
 
 
 class Parametrisation(NamedTuple):

@@ -10,11 +10,10 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.diagnosis.asymptote import asymptote
 from ppmle.optimize.diagnosis.bounds import inside_of_ridge, off_idle_bounds
 from ppmle.optimize.diagnosis.flat_directions import FlatEnd
-from ppmle.optimize.diagnosis.lines import line_solution
+from ppmle.optimize.diagnosis.lines import line_solution, separated_solution
 from ppmle.optimize.diagnosis.noise import before_the_noise, has_settled
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
 from ppmle.optimize.diagnosis.ridges import profiled_solution
-from ppmle.optimize.diagnosis.separation import separated_solution
 from ppmle.optimize.diagnosis.unbounded import is_unbounded, unbounded_solution
 from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bounds
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize

@@ -9,6 +9,7 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.local.quadratic import cholesky, is_indefinite
+from ppmle.optimize.reparametrisations import SameValues
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
 # The bounds on the share of a failed step that is tried next.
@@ -74,17 +75,14 @@ def _backtracked(
     return None
 
 
-class SecantInformation(Likelihood):
+class SecantInformation(SameValues):
     """Updates the information from the change in the score (BFGS), and measures it when stale."""
 
     def __init__(self, inner: Likelihood, free: Mask, watched: Mask) -> None:
-        self._watched, self.was_convex = watched, False
-        self._inner, self._free, self.size = inner, free, inner.size
+        super().__init__(inner)
+        self._free, self._watched, self.was_convex = free, watched, False
         self._last: tuple[Vector, Expansion] | None = None
         self._age = 0
-
-    def value(self, x: Vector) -> float:
-        return self._inner.value(x)
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         score = self._inner.score(x)

@@ -9,8 +9,7 @@ from ppmle.arrays import Indices, Vector
 from ppmle.graph.evaluation.program import Values
 from ppmle.model.layout import Field, Layout
 from ppmle.model.priors import hyperparameters, prior_terms, variables_in
-from ppmle.posterior.draws.reading import draws_of, sample_dataset
-from ppmle.posterior.draws.recorded_data import prior_settings
+from ppmle.posterior.draws.reading import draws_of, prior_settings, sample_dataset
 from ppmle.posterior.priors.baseline import Baseline, Unavailable
 from ppmle.problem.log_posterior import LogPosterior, PriorDensity, prior_densities
 from ppmle.text.wording import listing

@@ -19,9 +19,8 @@ from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
 from ppmle.problem.latent.interface import LatentFunction, Latents
 from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
-from ppmle.problem.latent.refinement import solve_marginal
+from ppmle.problem.latent.refinement import marginal_start, solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
-from ppmle.problem.latent.start import marginal_start
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts
 from ppmle.text.wording import counted, listing

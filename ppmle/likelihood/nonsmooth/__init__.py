@@ -1,1 +1,0 @@
-"""Likelihoods that have kinks, steps or support boundaries."""

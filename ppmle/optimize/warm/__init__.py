@@ -1,1 +1,0 @@
-"""The parts of a search that starts near a known maximum."""
