@@ -5,14 +5,10 @@
 NEAR_TOP_LOGLIK = 1e-2
 # Too little to move a test or an interval, and above the noise of a solver inside a black box.
 NEGLIGIBLE_LOGLIK = 1e-3
-# A gain that is not worth another search. Maxima this close count as equally high.
-TIED_LOGLIK = 1e-4
-# What two full searches for the same maximum may differ by.
-SEARCH_ERROR_LOGLIK = 1e-6
-# No change at all, but for the rounding of a sum over many rows.
-LEVEL_LOGLIK = 1e-8
-# A gain that rounding alone can make, and so no reason to prefer a point.
-ROUNDING_LOGLIK = 1e-9
+TIED_LOGLIK = 1e-4  # A gain not worth another search. Maxima this close count as equally high.
+SEARCH_ERROR_LOGLIK = 1e-6  # What two full searches for the same maximum may differ by.
+LEVEL_LOGLIK = 1e-8  # No change at all, but for the rounding of a sum over many rows.
+ROUNDING_LOGLIK = 1e-9  # A gain that rounding alone can make, and so no reason to prefer a point.
 
 # A change must be this many times the measured rounding error of the likelihood to be believed.
 NOISE_MULTIPLE = 20
@@ -21,8 +17,7 @@ NOISE_MULTIPLE = 20
 # error. The second tells one maximum from another.
 NEAR_TOP_DISTANCE, SCREENING_DISTANCE = 1e-3, 1e-4
 
-# A sum this small beside its terms is zero but for rounding.
-CANCELLED = 1e-9
+CANCELLED = 1e-9  # A sum this small beside its terms is zero but for rounding.
 # On a unit diagonal, an eigenvalue must be below this to be negative beyond rounding.
 NEGATIVE_EIGENVALUE = -1e-9
 # A number whose products are about to overflow, and one that stands in for an exact zero.

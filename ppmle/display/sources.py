@@ -22,8 +22,7 @@ from ppmle.text.numbers import percent
 
 type Source = Fit | Comparison | Comparisons
 
-# Two estimates this close, relative to their size, come from the same fit.
-_SAME_ESTIMATE = 1e-6
+_SAME_ESTIMATE = 1e-6  # Two estimates this close, relative to their size, come from the same fit.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from ppmle.distributions.starting_values import Moments, Start
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.distribution.structure import is_discrete
+from ppmle.model.families import is_discrete
 from ppmle.text.wording import suggestion
 
 REALS = Support("any number")
@@ -31,8 +31,7 @@ _COUNTS = Support("whole numbers from 0", 0, is_discrete=True)
 _TRIALS = Support("whole numbers from 1", 1, is_discrete=True)
 _BINARY = Support("0 and 1", 0, 1, is_discrete=True)
 
-# Starts for a class from another package are tried on this many quantiles of the data.
-_TRIAL_SIZE = 100
+_TRIAL_SIZE = 100  # Starts for another package's class are tried on this many quantiles.
 
 # A parameterisation is written as names, each with its ParameterKind: "sigma+" is positive.
 # A bar separates alternatives, the usual one first.

@@ -17,8 +17,7 @@ from ppmle.graph.special import BlackBox
 
 type Function = Callable[..., Any]
 
-# Starts are tried on this many quantiles of the data.
-_TRIAL_SIZE = 200
+_TRIAL_SIZE = 200  # Starts are tried on this many quantiles of the data.
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ type Function = Callable[[Vector], Vector]
 
 # A quantile is bracketed among this many distances past each end of the data, each twice the last.
 _DOUBLINGS = 60
-# So many halvings then narrow the bracket to rounding error.
-_BISECTIONS = 50
+_BISECTIONS = 50  # So many halvings then narrow the bracket to rounding error.
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,8 +22,7 @@ _LINES = ("-", "--", "-.", ":")
 # More points on a curve or a Q-Q plot, or more bars in a histogram, would show nothing more.
 _MOST_POINTS = 300
 _MOST_BARS = 50
-# A probability above this is 1 but for rounding, and has no finite quantile.
-_NEARLY_ONE = 1 - 1e-9
+_NEARLY_ONE = 1 - 1e-9  # Above this a probability is a rounded 1, and has no finite quantile.
 
 
 @dataclass(frozen=True)

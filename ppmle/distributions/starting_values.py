@@ -17,18 +17,14 @@ from ppmle.arrays import Array, Vector
 
 type Start = dict[str, Any]
 
-# A start that tries each observation tries at most this many quantiles.
-_MOST_POINTS = 2000
-# Keeps a start's share of the variance off 0, where a scale would be on its bound.
-_LEAST_SHARE = 1e-12
+_MOST_POINTS = 2000  # A start that tries each observation tries at most this many quantiles.
+_LEAST_SHARE = 1e-12  # Keeps a start's share of the variance off 0, which is a scale's bound.
 # Keeps the start of kappa off 0 for angles that are spread evenly round the circle.
 _LEAST_RESULTANT = 0.01
 # The gaps to try between the data and the ends of a support, in standard deviations.
 _MARGINS = np.geomspace(1e-3, 2, 40)
-# A grid of up to this many points is tried whole.
-_MOST_TRIALS = 3000
-# Of a larger grid, random points are tried in batches of this size.
-_BATCH = 400
+_MOST_TRIALS = 3000  # A grid of up to this many points is tried whole.
+_BATCH = 400  # Of a larger grid, random points are tried in batches of this size.
 # The best so many of them are then improved, each by so many sweeps of coordinate ascent.
 _ASCENTS = 10
 _SWEEPS = 3

@@ -30,10 +30,8 @@ APPROXIMATION = "ppmle_approximation"
 SAMPLE_DIMS = ("chain", "draw")
 
 _MARK = "normal approximation at the MLE, not a posterior"
-# A Deterministic with more elements than this is left out, to keep the draws small.
-_MOST_ELEMENTS = 200
-# With more rows than this all are left out, since each draw may pass over the rows.
-_MOST_ROWS = 100_000
+_MOST_ELEMENTS = 200  # A larger Deterministic is left out, to keep the draws small.
+_MOST_ROWS = 100_000  # With more rows all are left out, since each draw may pass over them.
 # The share of the draws that must meet the constraints, for them to stand for the rest.
 _LEAST_KEPT = 0.9
 

@@ -14,10 +14,8 @@ from scipy import special
 
 from ppmle.arrays import Array
 
-# From this many elements, a table of counts is quicker than computing each.
-_TABLE_FROM = 512
-# From here, the three terms of Stirling's series below are exact to rounding.
-_STIRLING_FROM = 100.0
+_TABLE_FROM = 512  # From this many elements, a table of counts is quicker than computing each.
+_STIRLING_FROM = 100.0  # From here, three terms of Stirling's series are exact to rounding.
 # log Γ(x) = (x - ½) log x - x + ½ log 2π + Σ c / x^k, as pairs (c, k).
 _STIRLING_TERMS = ((1 / 12, 1), (-1 / 360, 3), (1 / 1260, 5))
 

@@ -10,7 +10,7 @@ from ppmle.arrays import Array, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.result import Fit
-from ppmle.model.distribution import structure
+from ppmle.model import families
 from ppmle.model.response.declared import data_terms, declared_name
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.solution import SearchFailed
@@ -21,8 +21,7 @@ from ppmle.problem.rows.blocks import Block
 from ppmle.problem.rows.weights import term_weights
 from ppmle.text.wording import listing
 
-# Sums of the same numbers in another order differ by no more than this share.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # Sums of the same numbers in another order differ by no more than this share.
 
 
 def require_comparable_fits(fits: Mapping[str, Fit]) -> None:
@@ -98,7 +97,7 @@ def _responses(block: Block) -> _Responses:
     kinds = {
         UnivariateResponse(term, graph.space).is_discrete
         if is_univariate(term)
-        else structure.is_discrete(structure.plain_distribution(term.distribution)[0])
+        else families.is_discrete(families.plain_distribution(term.distribution)[0])
         for term in terms
         if term.distribution is not None
     }

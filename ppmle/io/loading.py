@@ -32,10 +32,8 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.starts import Starts
 from ppmle.text.wording import listing
 
-# Room for another machine's rounding, as a share of a bound or of a log-likelihood.
-_ROUNDING = 1e-9
-# Room in a log-likelihood for the inner search of a marginal one.
-_INNER_SEARCH = 1e-6
+_ROUNDING = 1e-9  # Room for another machine's rounding, as a share of a bound or log-likelihood.
+_INNER_SEARCH = 1e-6  # Room in a log-likelihood for the inner search of a marginal one.
 # A constraint of the user's may be computed less exactly. These are NumPy's rtol and atol.
 _CONSTRAINT_ROUNDING = 1e-6, 1e-8
 # Two searches of one likelihood agree to this, in log-likelihood and in standard errors.

@@ -53,8 +53,7 @@ _TRIAL_SHARE, _BLIND_SHARE, _FORWARD_SHARE, _SHORTEST_SHARE = 1e-3, 1e-4, 1e-7, 
 _ACCURATE, _BELIEVABLE, _SAME_DERIVATIVE = 1e-9, 1e-4, 1e-3
 # A relative change of a function so small that it may be rounding, and says nothing of the step.
 _NO_CHANGE = 1e-6
-# Two successive steps of ``settled_steps`` that agree this well are both short enough.
-_SETTLED = 1e-5
+_SETTLED = 1e-5  # Two steps of ``settled_steps`` that agree this well are both short enough.
 
 
 @np.errstate(all="ignore")

@@ -16,12 +16,11 @@ from ppmle.likelihood.rowwise.chain_rule import ChainRule
 from ppmle.likelihood.rowwise.regions import Order
 from ppmle.likelihood.rowwise.row_kernel import ForwardPass
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
-from ppmle.model.distribution import structure
+from ppmle.model import families
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 
-# ``ByMoments`` takes a Hessian or two for each dimension of the response.
-_MOST_DIMENSIONS = 100
+_MOST_DIMENSIONS = 100  # ``ByMoments`` takes a Hessian or two for each dimension of the response.
 # Where a node is this unlikely, its derivatives may overflow and nothing is lost without it.
 _UNLIKELY = 1e-14
 # The product of three derivatives that are each below this is still finite.
@@ -171,7 +170,7 @@ class ByMoments:
     def _nodes(self, x: Vector) -> Iterator[tuple[Array, Array | float]]:
         term, space = self._part.term, self._part.space
         assert term.distribution is not None
-        arguments = as_tensors(structure.arguments(term.distribution))
+        arguments = as_tensors(families.arguments(term.distribution))
         size = term.observed_shape[-1]
         if isinstance(term.distribution.owner.op, MultinomialRV):
             trials, chances = evaluate(arguments, space.values(x))

@@ -26,8 +26,7 @@ from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.terms import Term
 
-# A longer vector is a regression's coefficients, not a few thresholds.
-_MOST_THRESHOLDS = 4
+_MOST_THRESHOLDS = 4  # A longer vector is a regression's coefficients, not a few thresholds.
 # Newton's first step has found the zeros of linear margins if a second agrees this well. Any other
 # zero is found once a step is this small a share of it, which is rounding.
 _SAME_ZEROS, _CONVERGED = 1e-10, 1e-13

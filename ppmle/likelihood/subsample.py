@@ -18,8 +18,7 @@ from ppmle.likelihood.total import Total
 # Enough rows to show the hills of a likelihood, and to fix each parameter on them.
 _FEWEST_ROWS, _ROWS_PER_PARAMETER = 4000, 100
 FEWEST_ROWS_OF_BLOCK = 200
-# With fewer rows than this many samples, drawing one saves too little.
-WORTHWHILE = 4
+WORTHWHILE = 4  # With fewer rows than this many samples, drawing one saves too little.
 # Equal rows can differ by this share of their log density, through the order of arithmetic.
 _ROUNDING = 1e-13
 # What stands for infinite data when rows are told apart. Any finite number but zero would do.

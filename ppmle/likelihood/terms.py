@@ -21,7 +21,7 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.likelihood.rowwise.chain_rule import ChainRule
 from ppmle.likelihood.rowwise.regions import Decomposition, Order
-from ppmle.model.distribution.structure import is_discrete
+from ppmle.model.families import is_discrete
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 
@@ -30,8 +30,7 @@ from ppmle.model.terms import Term
 _FEW_PARAMETERS, _MOST_PREDICTORS, _FEW_ELEMENTS = 40, 16, 60
 # From here, the passes save more than it costs to differentiate a row that has many predictors.
 _MANY_ROWS = 10_000
-# A positive second derivative above this share of the largest is more than rounding.
-_CONVEX = 1e-6
+_CONVEX = 1e-6  # A positive second derivative above this share of the largest is no rounding.
 
 
 class TermLikelihood(Likelihood):

@@ -20,7 +20,7 @@ from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.snapshot import SharedArray, Snapshot, take_snapshot, with_own_constants
-from ppmle.model.distribution.custom import is_black_box
+from ppmle.model.families import is_black_box
 from ppmle.model.layout import Field
 from ppmle.model.roles import Roles, assign_roles, free_variables_in, parents
 from ppmle.model.space import Parameter, Space

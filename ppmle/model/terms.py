@@ -21,7 +21,7 @@ from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
 from ppmle.model.data.snapshot import with_own_constants
-from ppmle.model.distribution.structure import is_discrete
+from ppmle.model.families import is_discrete
 
 _SERIES = (
     timeseries.AutoRegressiveRV,

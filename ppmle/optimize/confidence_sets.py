@@ -17,8 +17,7 @@ from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
 # Steps past the end of a walk, as shares of its length, one of which may be just past a pole.
 _OVERSHOOTS = np.geomspace(1, 1e-6, 13)
-# How many values between two maxima are tried for a gap.
-_STOPS = 5
+_STOPS = 5  # How many values between two maxima are tried for a gap.
 # Where a gap in an endless set is sought, in half-widths of the Wald interval.
 _STRIDES = (2, -2, 8, -8)
 

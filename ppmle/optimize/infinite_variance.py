@@ -16,16 +16,14 @@ from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-# On the log scale, a stride of the way to infinity.
-STRIDE, _MOST_STRIDES = 3.0, 16
+STRIDE, _MOST_STRIDES = 3.0, 16  # On the log scale, a stride of the way to infinity.
 # A gain for each effect, over one stride, that shows the likelihood to be at its limit.
 _LEVEL = 2e-5
 _SETTINGS = Settings(tolerance=3e-4, max_iterations=40)
 # Over the last stride, what runs off grows by at least the first factor, and the standard error of
 # what stays by less than the second.
 _RUNNING, _STAYING = 2.0, 1.1
-# A coefficient this near zero, in standard errors, has no sign.
-_SIGNLESS = 2e-3
+_SIGNLESS = 2e-3  # A coefficient this near zero, in standard errors, has no sign.
 
 
 class Growth(NamedTuple):

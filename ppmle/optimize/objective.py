@@ -17,8 +17,7 @@ from ppmle.workers import Workers
 
 METHODS = ("newton", "bhhh", "l-bfgs", "nelder-mead")
 
-# Each element costs a profile, so a longer vector of variances is not followed.
-_MOST_VARIANCES = 50
+_MOST_VARIANCES = 50  # Each element costs a profile, so a longer vector is not followed.
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,10 @@ from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, NOISE_MULTIPL
 # The gain that is left is added to the value, so its error is of the order of the cube of this.
 _SETTINGS = Settings(tolerance=NEAR_TOP_DISTANCE, max_iterations=200)
 _BRIEF = replace(_SETTINGS, max_iterations=40)
-# A diagnosis needs its point more precisely.
-_THOROUGH = Settings(tolerance=1e-6)
+_THOROUGH = Settings(tolerance=1e-6)  # A diagnosis needs its point more precisely.
 # A climb by secants ends 3e-4 standard errors from the top, where this gain is left.
 _SECANT_GAIN = 3e-4**2 / 2
-# In log-likelihood: a smoothing that no longer moves a limit of an interval.
-_SMOOTHING_ERROR = 1e-5
+_SMOOTHING_ERROR = 1e-5  # In log-likelihood: a smoothing that no longer moves an interval.
 # Along a profile, a maximum shows for at least this many standard errors before it is the highest.
 _NOTICE = 0.6
 

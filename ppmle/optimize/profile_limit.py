@@ -15,22 +15,16 @@ from ppmle.optimize.profile import Profile, ProfilePoint, Target
 from ppmle.optimize.solution import Solution
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
-# Room to stride out to the horizon, and then to bisect down to rounding.
-_MOST_VISITS = 150
+_MOST_VISITS = 150  # Room to stride out to the horizon, and then to bisect down to rounding.
 # How many times its first step a search goes along a level profile before it calls it endless.
 _HORIZON = 1e7
-# How near z the root must be.
-_MISS = 1e-6
+_MISS = 1e-6  # How near z the root must be.
 # The same if a last step of Newton's is still to come, which squares the miss.
 _MISS_BEFORE_NEWTON = 2e-4
-# Below this root, its derivative is the ratio of two errors of the search.
-_LEAST_ROOT = 1e-2
-# A first step below this share of the value is lost in its rounding.
-_LEAST_STEP = 1e-12
-# A bracket has closed when it is this share of its distance from the start.
-_CLOSED = 1e-8
-# One around zero never would, so there it is this share of the first step.
-_CLOSED_AT_ZERO = 1e-13
+_LEAST_ROOT = 1e-2  # Below this root, its derivative is the ratio of two errors of the search.
+_LEAST_STEP = 1e-12  # A first step below this share of the value is lost in its rounding.
+_CLOSED = 1e-8  # A bracket has closed when it is this share of its distance from the start.
+_CLOSED_AT_ZERO = 1e-13  # One around zero never would, so there it is this share of the first step.
 # In log-likelihood: the cost of a long stride along a profile that has fallen and then levelled.
 _LEVEL_STRIDE = 1e-5
 # How far into a bracket to try if the first step was impossible, as at the end of a support.

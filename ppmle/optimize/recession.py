@@ -19,14 +19,12 @@ from ppmle.optimize.local.quadratic import made_positive
 from ppmle.optimize.whitening import whitening_of
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
-# A sum this small beside its terms, or a cosine this small, is rounding error.
-_NEGLIGIBLE = 1e-6
+_NEGLIGIBLE = 1e-6  # A sum this small beside its terms, or a cosine this small, is rounding error.
 # Lengths of the moves that test a direction, in multiples of the search's own.
 _LENGTHS = (1.0, 10.0, 100.0, 1e3, 1e4)
 # Inequalities taken at a time, beyond a few for each dimension; and how often, for one question.
 _BATCH, _MOST_ROUNDS = 200, 60
-# How many of the next questions may share the answer to one.
-_SHARING = 2000
+_SHARING = 2000  # How many of the next questions may share the answer to one.
 # Past this many rows times parameters, the total score stands in for the rows' scores.
 _MOST_SCORES = 50_000_000
 # Shares of the room within the cone by which a second direction may differ from the first.

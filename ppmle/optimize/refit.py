@@ -23,10 +23,8 @@ from ppmle.optimize.solve import solve
 from ppmle.optimize.warm import repaired_start
 from ppmle.tolerances import NEAR_TOP_DISTANCE, NEGLIGIBLE_LOGLIK, TIED_LOGLIK
 
-# In log-likelihood: a maximum this far below the best is in no interval.
-_IRRELEVANT = 50.0
-# Two labellings of one maximum give each row the same log-likelihood, to within this.
-_SAME_ROW = 1e-2
+_IRRELEVANT = 50.0  # In log-likelihood: a maximum this far below the best is in no interval.
+_SAME_ROW = 1e-2  # Two labellings of one maximum agree this well in each row's log-likelihood.
 # Multiples of a coordinate's size, one of which stands for infinity.
 _FAR = (1e1, 1e2, 1e4, 1e8)
 _SCREENING = Settings(tolerance=NEAR_TOP_DISTANCE)

@@ -6,8 +6,7 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
 
-# Past this, squares of a log-scale coordinate overflow.
-_LARGEST_LOG = 300.0
+_LARGEST_LOG = 300.0  # Past this, squares of a log-scale coordinate overflow.
 
 
 class SameValues(Likelihood):

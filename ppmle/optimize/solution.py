@@ -13,8 +13,7 @@ from ppmle.optimize.troubles import CONSEQUENCES, Consequences, Trouble
 
 # A standard error this small beside its estimate is the rounding of zero.
 _LEAST_RELATIVE_ERROR = 1e-13
-# With no standard error, a coordinate this near zero says nothing of its units.
-_LEAST_SIZE = 1e-9
+_LEAST_SIZE = 1e-9  # With no standard error, a coordinate this near zero says nothing of its units.
 
 # The points that a search went through, each with its log-likelihood.
 type Path = tuple[tuple[Vector, float], ...]

@@ -22,8 +22,7 @@ from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
 _MOST_STEPS = 100
-# A likelihood that is not concave in the coefficients gets this many starts.
-_STARTS = 4
+_STARTS = 4  # A likelihood that is not concave in the coefficients gets this many starts.
 # In standard errors.
 _CLEAR_OF_ZERO = 3.0
 _BRIEF = Settings(tolerance=SCREENING_DISTANCE, max_iterations=_MOST_STEPS)

@@ -20,8 +20,7 @@ from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import Solution
 from ppmle.tolerances import NEAR_TOP_LOGLIK
 
-# In standard errors: moves that may cross a pole.
-_ACROSS = (-30, -3, 3, 30)
+_ACROSS = (-30, -3, 3, 30)  # In standard errors: moves that may cross a pole.
 
 # The values of the held functions, and the maximum there.
 type Known = tuple[Vector, Vector]

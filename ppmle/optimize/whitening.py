@@ -13,8 +13,7 @@ from ppmle.optimize.local.quadratic import LARGE, large_factor, submatrix, unit_
 # and are done again in the new basis. Below the second, even that sees only rounding.
 _ILL_CONDITIONED, _NULL = 1e-6, 1e-25
 _ROUNDING = 1e-15
-# A coordinate with less than this share in a flat direction has no part in it.
-_LEAST_LOADING = 1e-5
+_LEAST_LOADING = 1e-5  # A coordinate with a smaller share in a flat direction has no part in it.
 # The least eigenvalue believed without a second pass: of a likelihood, and of a bare matrix.
 _LEAST, _LEAST_OF_MATRIX = 1e-11, 1e-13
 # The least curvature of a direction that should have about 1: in the second pass, and in the third.

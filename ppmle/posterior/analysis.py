@@ -22,8 +22,7 @@ from ppmle.tolerances import NEAR_TOP_LOGLIK
 
 # The number of draws at which the likelihood is evaluated lies in this range.
 _FEWEST_DRAWS, _MOST_DRAWS = 400, 4000
-# Within it, rows times draws is kept below this.
-_MOST_WORK = 4e7
+_MOST_WORK = 4e7  # Within it, rows times draws is kept below this.
 # An integral over random effects costs about as much as this many more rows.
 _INTEGRAL_ROWS = 40_000
 # The search for the MAP starts from the draw at this quantile of the posterior density.

@@ -16,12 +16,10 @@ from ppmle.text.wording import listing
 
 # Each profile costs some twenty refits, so a table with more rows than this gets none by default.
 _MOST_PROFILES = 100
-# Nor does one whose rows × parameters² × observations is more than this.
-_MOST_WORK = 5e9
+_MOST_WORK = 5e9  # Nor does one whose rows × parameters² × observations is more than this.
 # An integral over random effects makes each observation about this many times as slow.
 _INTEGRAL_SLOWDOWN = 500
-# Up to this many rows that have no standard error are profiled even so.
-_MOST_EXCEPTIONS = 10
+_MOST_EXCEPTIONS = 10  # Up to this many rows that have no standard error are profiled even so.
 
 _LOCAL_MAXIMUM = (
     "A profile rose above the fit, so the fit is only a local maximum, and the intervals are "

@@ -25,13 +25,11 @@ _MATERIAL = 0.25
 # ArviZ's own powers, and its threshold for calling a posterior sensitive.
 _POWERS = (0.99, 1.01)
 _SENSITIVE = 0.05
-# With fewer draws than this, power-scaling is too noisy to report.
-_FEWEST_DRAWS = 100
+_FEWEST_DRAWS = 100  # With fewer draws than this, power-scaling is too noisy to report.
 
 # How many draws to search from for a mirror image of the MLE: in most models, and in a mixture.
 _SEARCHES, _MIXTURE_SEARCHES = 6, 16
-# Maxima closer than this many standard errors are the same one.
-_APART = 0.2
+_APART = 0.2  # Maxima closer than this many standard errors are the same one.
 # An element has switched if the two maxima differ by this share of its distance to the draw.
 _SWITCHED_SHARE = 0.01
 # A smaller share of draws that are too likely for their distance is only a heavy tail.

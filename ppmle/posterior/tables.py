@@ -17,8 +17,7 @@ from ppmle.posterior.result import Change
 from ppmle.text.numbers import percent
 from ppmle.text.wording import listing
 
-# An MLE this many posterior standard deviations from zero is zero, but for rounding.
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # An MLE this many posterior standard deviations from zero is a rounded zero.
 
 
 def main_table(

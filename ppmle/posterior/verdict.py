@@ -16,12 +16,9 @@ from ppmle.text.numbers import rounded
 from ppmle.text.wording import counted, listing
 
 WITHHELD = "No verdict: the draws cannot be trusted, as the warnings say."
-# A shift of fewer standard errors than this is not worth a sentence.
-_SHIFT = 0.2
-# Nor is a smaller log ratio of two spreads.
-_SPREAD = np.log(1.15)
-# Nor is a prior with a smaller share of the posterior's precision.
-_WORTH_MENTIONING = 0.1
+_SHIFT = 0.2  # A shift of fewer standard errors than this is not worth a sentence.
+_SPREAD = np.log(1.15)  # Nor is a smaller log ratio of two spreads.
+_WORTH_MENTIONING = 0.1  # Nor is a prior with a smaller share of the posterior's precision.
 # A prior conflicts with the data only if their centres are this many standard deviations apart.
 _CONFLICT_Z = 2
 _MOST_CHANGES = 2

@@ -13,8 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.text.wording import choices
 
 BACKENDS = ("auto", "numpy", "numba")
-# The largest value that ``quadrature=`` takes.
-_MOST_POINTS = 200
+_MOST_POINTS = 200  # The largest value that ``quadrature=`` takes.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

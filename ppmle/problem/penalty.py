@@ -26,8 +26,7 @@ _NOT_CANONICAL = (
 _TRIAL_MOVES = (1e-5, 1e-3, 0.1)
 # On a unit diagonal, two informations that differ by less are equal but for rounding.
 _SAME_INFORMATION = 1e-8
-# A parameter with a smaller entry in a null vector of unit length takes no part in it.
-_NO_PART = 1e-4
+_NO_PART = 1e-4  # A parameter with a smaller entry in a unit null vector takes no part in it.
 
 
 def with_firth_penalty(problem: Problem, plain: ModelLikelihood) -> Problem:

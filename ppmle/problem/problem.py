@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     # A problem and its latents refer to each other.
     from ppmle.problem.latent.interface import Latents
 
-# Stands in for the number of observations where a Potential hides it.
-_UNCOUNTED_ROWS = 50
+_UNCOUNTED_ROWS = 50  # Stands in for the number of observations where a Potential hides it.
 
 type Solved = tuple[Problem, Solution]
 

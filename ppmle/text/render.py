@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from ppmle.text.escaping import for_csv, for_html, for_latex, for_markdown
 from ppmle.text.table import Table
 
-# A word of a heading that is longer than this may be broken on paper.
-_LONG_WORD = 12
+_LONG_WORD = 12  # A word of a heading that is longer than this may be broken on paper.
 
 
 def as_text(table: Table, max_rows: int | None = None) -> str:

@@ -11,8 +11,7 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.text.numbers import Number, number
 
-# A printed result shows at most this many rows. Its attributes hold them all.
-MOST_PRINTED_ROWS = 30
+MOST_PRINTED_ROWS = 30  # A printed result shows no more rows. Its attributes hold them all.
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,13 +18,11 @@ _REGIONS = ("EU", "EMEA", "APAC", "LATAM", "ROW")
 _NINES = r"(?:-99+|999+)(?:\.9+)?"
 _INFINITY = r"[-+−]?(?i:inf|infinity)"
 _INTEGER = r"-?\d{1,18}"
-# What may stand between groups of digits, apart from a point or a comma.
-_SPACES = " '’\u00a0\u202f"
+_SPACES = " '’\u00a0\u202f"  # What may separate groups of digits, besides a point or a comma.
 # A number, perhaps written as money, a percentage, a limit or an accountant's negative.
 _DECORATED = rf"[-+−(<>=≤≥~$€£¥' ]*[.,]?\d[\d.,{_SPACES}]*(?:[eEdD][-+−]?\d+)?[-)%*$€£¥{_SPACES}]*"
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|[A-Z]{0,2}[$€£¥₹₩₽₺₪])"
-# A letter of any script, or a sign such as ° or ‰.
-_SYMBOL = rf"[^\s!-@\[-`{{-~–—{_SPACES}]"
+_SYMBOL = rf"[^\s!-@\[-`{{-~–—{_SPACES}]"  # A letter of any script, or a sign such as ° or ‰.
 # A unit of one word, such as mg, °C, m2 or km/h.
 _ONE_WORD = rf"(?:° )?(?:{_SYMBOL}|[$%])+[.23]?(?:(?:/| per )\d*{_SYMBOL}+[23]?)*"
 # A number with any unit after it, or with a currency before it.

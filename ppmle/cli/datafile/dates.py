@@ -20,8 +20,7 @@ _DATE = (
 )
 # Each order of three numbers, rewritten in the one that pandas reads quickly.
 _AS_YEAR_MONTH_DAY = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"}
-# As in POSIX, the years 69 to 99 are those of the twentieth century.
-_FIRST_OF_LAST_CENTURY = 69
+_FIRST_OF_LAST_CENTURY = 69  # As in POSIX, the years 69 to 99 are those of the twentieth century.
 
 
 def looks_like_dates(cells: pd.Series) -> bool:

@@ -34,18 +34,14 @@ _LARGEST_DEVIANCE = 1e3
 # The first element, the second and the deviance at each node.
 type Mesh = tuple[Matrix, Matrix, Matrix]
 
-# A cubic through nodes that differ by more than this would ring.
-_LARGEST_INTERPOLATED_DEVIANCE = 300
+_LARGEST_INTERPOLATED_DEVIANCE = 300  # A cubic through nodes this far apart would ring.
 # Two elements with a correlation above this are one but for rounding, and have no ridge to follow.
 _PERFECT_CORRELATION = 1 - 1e-12
 # Where the signed root rises by less than this between points, the profile is flat.
 _FLAT_ROOT_STEP = 1e-4
-# Stands for an impossible point, so that differences of deviances stay finite.
-_HUGE_DEVIANCE = 1e30
-# How many points of a slice are tried at a time, in the search for its range.
-_PROBES = 7
-# The nodes along each side of the interpolated mesh.
-_FINE_POINTS = 160
+_HUGE_DEVIANCE = 1e30  # Stands for an impossible point, so that differences stay finite.
+_PROBES = 7  # How many points of a slice are tried at a time, in the search for its range.
+_FINE_POINTS = 160  # The nodes along each side of the interpolated mesh.
 
 
 def plot_contour(

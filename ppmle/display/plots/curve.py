@@ -17,14 +17,12 @@ from ppmle.inference.intervals.likelihood_ratio import critical_root
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 
-# The curve runs until the likelihood is under a hundredth of its top.
-_SPAN = 0.998
+_SPAN = 0.998  # The curve runs until the likelihood is under a hundredth of its top.
 # A discrete parameter is profiled at every value, if its curve spans fewer than this.
 _MOST_WHOLE_NUMBERS = 120
 # A point is added between two whose roots of the deviance differ by more than this.
 _LARGEST_ROOT_STEP = 0.7
-# How many times a gap may be halved in that way.
-_REFINEMENTS = 5
+_REFINEMENTS = 5  # How many times a gap may be halved in that way.
 # Rounding would swamp the slope between points closer than this share of the median gap.
 _SMALLEST_GAP = 1e-2
 # An end of the curve that is the MLE to within this relative error is an edge of the support.

@@ -15,10 +15,8 @@ from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
 
 INCHES = (3.3, 2.8)
-# Past this many points, cells shaded by their count take the place of dots.
-_MOST_DOTS = 2500
-# Past this many, dots are smaller and are stored as pixels.
-_FEW_DOTS = 150
+_MOST_DOTS = 2500  # Past this many points, cells shaded by their count take the place of dots.
+_FEW_DOTS = 150  # Past this many, dots are smaller and are stored as pixels.
 # Fitted means that differ by less than this share of their size differ only by rounding.
 _ROUNDING = 1e-9
 # A histogram spans the data and these quantiles of the fitted distribution.

@@ -17,10 +17,8 @@ from ppmle.model.response import declared
 from ppmle.model.var_names import known_keys
 from ppmle.problem.rows.weights import term_weights
 
-# A response with up to this many columns is drawn column by column.
-_MOST_COMPONENTS = 6
-# More residuals than this would not change their picture.
-_MOST_REPEATS = 200_000
+_MOST_COMPONENTS = 6  # A response with up to this many columns is drawn column by column.
+_MOST_REPEATS = 200_000  # More residuals than this would not change their picture.
 
 
 @dataclass(frozen=True, eq=False)

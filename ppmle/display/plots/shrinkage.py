@@ -19,10 +19,8 @@ from ppmle.model.layout import Field, Layout
 from ppmle.model.var_names import chosen_names
 from ppmle.text.numbers import percent
 
-# With more groups than this, the axis shows their ranks and not their names.
-_MOST_NAMED = 40
-# With more than this, only so many are drawn, at evenly spaced ranks.
-_MOST_DRAWN = 400
+_MOST_NAMED = 40  # With more groups than this, the axis shows their ranks and not their names.
+_MOST_DRAWN = 400  # With more than this, only so many are drawn, at evenly spaced ranks.
 # An axis of at most this length holds kinds of effect, such as an intercept and a slope.
 _MOST_COMPONENTS = 4
 

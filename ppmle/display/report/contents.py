@@ -29,8 +29,7 @@ MOST_INTERVALS = 40
 MOST_CURVES = 12
 # About how many evaluations of the information a profile interval and a profile curve take.
 _INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
-# The share of the time that intervals may take. The rest is kept for the plots.
-_INTERVALS_SHARE = 0.5
+_INTERVALS_SHARE = 0.5  # The share of the time for intervals. The rest is kept for the plots.
 
 
 class TimeBudget:

@@ -19,8 +19,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.blocks import Block, InMemory
 from ppmle.problem.rows.groups import ClusterTotals
 
-# With fewer clusters than this, by the usual rule of thumb, the fit prints a caution.
-_FEW_CLUSTERS = 30
+_FEW_CLUSTERS = 30  # With fewer, by the usual rule of thumb, the fit prints a caution.
 
 
 def clustered(

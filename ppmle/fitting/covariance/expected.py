@@ -11,8 +11,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.replication import Replicator, require_known_censoring
 from ppmle.problem.rows.blocks import Block
 
-# The draws are split into this many batches, whose spread gives the Monte Carlo error.
-_BATCHES = 20
+_BATCHES = 20  # The spread among this many batches of draws gives the Monte Carlo error.
 
 
 def expected_information(

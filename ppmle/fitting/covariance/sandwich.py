@@ -19,8 +19,7 @@ from ppmle.problem.rows.weights import require_unweighted_density
 
 # Each correction divides a row's score by this power of one minus its leverage.
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
-# A leverage that is this near to 1 is 1, but for rounding.
-_FULL_LEVERAGE = 1 - 1e-8
+_FULL_LEVERAGE = 1 - 1e-8  # A leverage that is this near to 1 is 1, but for rounding.
 
 
 def outer_product(problem: Problem, x: Vector, basis: Matrix) -> ScoreVariance:

@@ -9,17 +9,13 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.blocks import Block
 from ppmle.problem.rows.groups import cluster_sums, label_buckets
 
-# Below this share of the largest variance, an eigenvalue is rounding.
-NEGLIGIBLE_VARIANCE = 1e-10
-# In observed standard errors: the rounding of scores that are all zero.
-_ROUNDED_SCORE = 1e-12
+NEGLIGIBLE_VARIANCE = 1e-10  # Below this share of the largest variance, an eigenvalue is rounding.
+_ROUNDED_SCORE = 1e-12  # In observed standard errors: the rounding of scores that are all zero.
 # Scores of one sign have squares that add up to no more than their sum squared. The factor for
 # few clusters, G / (G - 1), is at most 2.
 _ONE_SIGNED = 2.5
-# So many pools that a few units seldom share one.
-_FEWEST_POOLS = 1024
-# Each parameter adds this many, so that balancing the weights moves none far.
-_POOLS_PER_PARAMETER = 4
+_FEWEST_POOLS = 1024  # So many pools that a few units seldom share one.
+_POOLS_PER_PARAMETER = 4  # Added for each parameter, so that balancing moves no weight far.
 
 
 def rounding_of(values: Vector) -> float:

@@ -15,8 +15,7 @@ from ppmle.optimize.troubles import Trouble
 from ppmle.text.wording import listing
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK
 
-# A step past a bound goes at most this share of the way that the coordinate has come.
-_STEP_PAST = 1e-4
+_STEP_PAST = 1e-4  # A step past a bound is at most this share of the way travelled.
 # The log-likelihood must gain more than this by that step, or the gain may be rounding.
 _LEAST_RISE = 1e-10
 _MATRIX_CHARTS = (charts.CholeskyFactor, charts.CorrelationFactor, charts.CovarianceMatrix)

@@ -16,39 +16,12 @@ from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing
 
-# The most maxima of other heights that the message lists.
-_MOST_LISTED = 3
-# In log-likelihood: maxima this near are mirror images.
-_JUST_AS_HIGH = 1e-5
-# An element differs between maxima if it is this many standard errors apart.
-_APART = 0.3
-# Relative: without a standard error, values this near are the same.
-_SAME_VALUE = 1e-6
+_MOST_LISTED = 3  # The most maxima of other heights that the message lists.
+_JUST_AS_HIGH = 1e-5  # In log-likelihood: maxima this near are mirror images.
+_APART = 0.3  # An element differs between maxima if it is this many standard errors apart.
+_SAME_VALUE = 1e-6  # Relative: without a standard error, values this near are the same.
 # The trouble whose status applies, if any, and what gives the findings.
 type Wording = tuple[Trouble | None, Callable[[Diagnosis], Iterator[Finding]]]
-
-
-def several_maxima(diagnosis: Diagnosis) -> Iterator[Finding]:
-    if len(peaks := diagnosis.solution.peaks) < 2:
-        return
-    points = np.array([diagnosis.problem.space.natural(peak.point) for peak in peaks])
-    apart = _APART * np.nan_to_num(diagnosis.estimates.se)
-    differing = ~np.isclose(points, points[0], rtol=_SAME_VALUE, atol=apart).all(axis=0)
-    others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= _JUST_AS_HIGH]
-    parts = []
-    if equal := sum(abs(p.loglik - peaks[0].loglik) < _JUST_AS_HIGH for p in peaks[1:]):
-        parts.append(f"{counted(equal, 'other')} just as high (a relabelling or symmetry)")
-    parts += [
-        f"one at {peak.loglik:.6g}" + (f" ({peak.remark}, passed over)" if peak.remark else "")
-        for peak in others[:_MOST_LISTED]
-    ]
-    yield Finding(
-        "several_maxima",
-        diagnosis.labels(differing),
-        f"The likelihood has several maxima. This one, at {peaks[0].loglik:.6g}, was reached "
-        f"from {counted(peaks[0].count, 'start')}; others found {listing(parts)}. See "
-        "fit.maxima, and search more widely with starts=.",
-    )
 
 
 def explain(
@@ -98,6 +71,29 @@ def _steps(diagnosis: Diagnosis) -> Iterator[Finding]:
         )
 
 
+def _several_maxima(diagnosis: Diagnosis) -> Iterator[Finding]:
+    if len(peaks := diagnosis.solution.peaks) < 2:
+        return
+    points = np.array([diagnosis.problem.space.natural(peak.point) for peak in peaks])
+    apart = _APART * np.nan_to_num(diagnosis.estimates.se)
+    differing = ~np.isclose(points, points[0], rtol=_SAME_VALUE, atol=apart).all(axis=0)
+    others = [p for p in peaks[1:] if abs(p.loglik - peaks[0].loglik) >= _JUST_AS_HIGH]
+    parts = []
+    if equal := sum(abs(p.loglik - peaks[0].loglik) < _JUST_AS_HIGH for p in peaks[1:]):
+        parts.append(f"{counted(equal, 'other')} just as high (a relabelling or symmetry)")
+    parts += [
+        f"one at {peak.loglik:.6g}" + (f" ({peak.remark}, passed over)" if peak.remark else "")
+        for peak in others[:_MOST_LISTED]
+    ]
+    yield Finding(
+        "several_maxima",
+        diagnosis.labels(differing),
+        f"The likelihood has several maxima. This one, at {peaks[0].loglik:.6g}, was reached "
+        f"from {counted(peaks[0].count, 'start')}; others found {listing(parts)}. See "
+        "fit.maxima, and search more widely with starts=.",
+    )
+
+
 def _uninformed(diagnosis: Diagnosis) -> Iterator[Finding]:
     declared = diagnosis.problem.declared
     missing = missing_names(declared.model)
@@ -143,7 +139,7 @@ _WORDINGS: tuple[Wording, ...] = (
         "or the bootstrap.",
     ),
     (Trouble.STEP, _steps),
-    (None, several_maxima),
+    (None, _several_maxima),
     (None, _uninformed),
     (Trouble.BOUND, binding_constraints),
     (None, extrapolation),

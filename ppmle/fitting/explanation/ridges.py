@@ -15,16 +15,13 @@ from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-# With more elements than this, the formulas would be too long to read.
-_MOST_ELEMENTS = 300
+_MOST_ELEMENTS = 300  # With more elements than this, the formulas would be too long to read.
 # The error of a weight or a power, as a share, since the ridge's points come from searches.
 _WEIGHT_ERROR = 1e-4
 # A change along a line beside the ridge that counts as none, as a share of the fall to that line.
 _LEVEL = 1e-5
-# With directions scaled to 1, a singular value below this is the rounding of zero.
-_NULL = 1e-7
-# The same for a weight.
-_NO_WEIGHT = 1e-6
+_NULL = 1e-7  # With directions scaled to 1, a singular value below this is the rounding of zero.
+_NO_WEIGHT = 1e-6  # The same for a weight.
 
 
 def undetermined(diagnosis: Diagnosis) -> Iterator[Finding]:

@@ -13,12 +13,10 @@ from ppmle.optimize.troubles import Trouble
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import counted, listing
 
-# A variable with this many infinite elements may be a sample of effects.
-_MANY = 10
+_MANY = 10  # A variable with this many infinite elements may be a sample of effects.
 # In log-likelihood: enough to show in an information criterion's printed digits.
 _NOTABLE_EXTRAPOLATION = 1e-2
-# A probability whose logarithm is this near to 0 counts as 1.
-_CERTAIN = 1e-7
+_CERTAIN = 1e-7  # A probability whose logarithm is this near to 0 counts as 1.
 
 
 def runaway(diagnosis: Diagnosis) -> Iterator[Finding]:

@@ -28,8 +28,7 @@ _SPREAD_ROWS = 2000
 _MOST_LEVELS = 1000
 # Relative to the log-likelihood: far above the rounding of a sum, far below one miscoded row.
 _ROUNDING = 1e-10
-# The nearer point serves where a step of the larger size overflows.
-_PROBE_SIZES = (0.1, 1e-3)
+_PROBE_SIZES = (0.1, 1e-3)  # The nearer point serves where a step of the larger size overflows.
 # The probes ignore units. They miss a coefficient that is this many times larger than their steps,
 # and swamp the rest with one whose standard error is this many times smaller.
 _PROBE_REACH = 1e4

@@ -17,8 +17,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.weights import weight_cautions
 from ppmle.text.wording import listing
 
-# The client builds a model of this many rows, for its names and supports.
-_FEW_ROWS = 50
+_FEW_ROWS = 50  # The client builds a model of this many rows, for its names and supports.
 # How far from the centre, on the unconstrained scale, the partitions' models are compared.
 _PROBE_STEP = 0.1
 # Relative: bounds that were worked out in the same way differ by rounding at most.

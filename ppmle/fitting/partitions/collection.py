@@ -18,10 +18,8 @@ from ppmle.workers import is_client
 
 # Joining clusters makes a task for each partition and batch, so batches must be few.
 _MOST_BATCHES = 16
-# Dask's names for running in one thread.
-_SERIAL = ("sync", "synchronous", "single-threaded")
-# On fewer rows, threads only wait for each other.
-_ROWS_FOR_THREADS = 20_000
+_SERIAL = ("sync", "synchronous", "single-threaded")  # Dask's names for running in one thread.
+_ROWS_FOR_THREADS = 20_000  # On fewer rows, threads only wait for each other.
 
 type Totals = Sequence[ClusterTotals]
 type Dtypes = Mapping[Hashable, pd.CategoricalDtype]

@@ -30,8 +30,7 @@ from ppmle.problem.problem import Problem
 from ppmle.problem.rows.groups import observation_labels
 from ppmle.text.wording import listing, suggestion
 
-# A model takes about this many bytes, beside its data.
-_MODEL_BYTES = 2**24
+_MODEL_BYTES = 2**24  # A model takes about this many bytes, beside its data.
 # A rebuilt likelihood is compared at two points. The nearer serves where the other overflows.
 _SIGNATURE_STEPS = (0.1, 1e-4)
 # Relative: what another worker's order of summation may change in a log-likelihood.

@@ -18,20 +18,13 @@ from ppmle.problem.functions.lookup import NaturalValues
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.problem import Problem
 
-# A slope below this share of the value is rounding.
-_NO_SLOPE = 1e-14
-# An error below this share of the terms that make it up has cancelled.
-_CANCELLED_ERROR = 1e-8
-# Two values that differ by less than this share are the same.
-_UNCHANGED = 1e-12
-# Distances along a way to infinity, in multiples of the search's own.
-_FAR = (100.0, 200.0, 400.0)
-# Slopes have cancelled if their sum is below this share of their sizes.
-_CANCELLED_SLOPE = 1e-5
-# A probability that changes by less than this has reached its limit.
-_SATURATED = 1e-9
-# The relative error within which two limits, or two ratios of slopes, are the same.
-_SAME = 1e-6
+_NO_SLOPE = 1e-14  # A slope below this share of the value is rounding.
+_CANCELLED_ERROR = 1e-8  # An error below this share of the terms that make it up has cancelled.
+_UNCHANGED = 1e-12  # Two values that differ by less than this share are the same.
+_FAR = (100.0, 200.0, 400.0)  # Distances along a way to infinity, in multiples of the search's own.
+_CANCELLED_SLOPE = 1e-5  # Slopes have cancelled if their sum is below this share of their sizes.
+_SATURATED = 1e-9  # A probability that changes by less than this has reached its limit.
+_SAME = 1e-6  # The relative error within which two limits, or two ratios of slopes, are the same.
 # Steps that keep more than this share of their length, as the distance doubles, have no end.
 _SLOW_DECAY = 0.7
 

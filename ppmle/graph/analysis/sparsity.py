@@ -26,8 +26,7 @@ from ppmle.graph.rebuilding import inline_all, rebuild
 MOST_ENTRIES = 60_000_000
 # The side of a matrix that is factored as a dense one, at every evaluation of the likelihood.
 LARGEST_DENSE = 6_000
-# About how many multiplications a dense product does in the time of one sparse one.
-_DENSE_SPEEDUP = 20
+_DENSE_SPEEDUP = 20  # A dense product does about this many multiplications for one sparse one.
 
 
 class TooDense(Exception):

@@ -22,8 +22,7 @@ from ppmle.graph.special import LogComplement, VectorisedOp, by_table, log_gamma
 
 type Kernel = Callable[..., Any]
 
-# Below this many elements, the cost of a call is greater than that of its arithmetic.
-_LARGE = 4096
+_LARGE = 4096  # Below this many elements, a call costs more than its arithmetic.
 
 
 def identity(x: Any, *unused: Any) -> Any:

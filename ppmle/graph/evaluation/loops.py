@@ -15,10 +15,8 @@ from ppmle.graph.evaluation.kernels import Kernel
 # A fit runs a loop hundreds of times, at a microsecond or two for each NumPy call in it,
 # and compiling takes a few seconds. The choice rests on sizes alone, so that it is repeatable.
 _CALLS_TO_COMPILE = 8_000
-# The bookkeeping of one interpreted step, as a number of NumPy calls.
-_OVERHEAD = 8
-# Numba may sum in another order, so an element may differ by this share of itself.
-_RELATIVE_GAP = 1e-8
+_OVERHEAD = 8  # The bookkeeping of one interpreted step, as a number of NumPy calls.
+_RELATIVE_GAP = 1e-8  # Numba may sum in another order, so an element may differ by this share.
 # One that is near zero by cancellation may differ by this share of the largest element.
 _GAP_OF_LARGEST = 1e-10
 

@@ -22,8 +22,7 @@ type Axes = tuple[int, ...] | None
 
 # Below this, log(1 - exp(-exp(x))) equals x to rounding, and exp(x) will soon underflow.
 _CLOGLOG_TAIL = -37.0
-# exp overflows a little above this.
-_LARGEST_EXPONENT = 700.0
+_LARGEST_EXPONENT = 700.0  # exp overflows a little above this.
 # Relative. Constants such as the halves in 0.5 + 0.5 * erf(x) cancel to within a few last digits.
 _ROUNDING = 1e-15
 

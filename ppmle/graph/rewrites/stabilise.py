@@ -28,10 +28,8 @@ from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.graph.rewrites.simplify import as_indexed_sum
 
-# Relative. PyMC's formulas for log Φ agree with SciPy's to within this.
-_SAME_FUNCTION = 1e-9
-# A longer product is left as it is, since writing it out adds a node for each factor.
-_MOST_FACTORS = 32
+_SAME_FUNCTION = 1e-9  # Relative. PyMC's formulas for log Φ agree with SciPy's to within this.
+_MOST_FACTORS = 32  # A longer product is kept, since writing it out adds a node per factor.
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:

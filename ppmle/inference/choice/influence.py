@@ -20,8 +20,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 from ppmle.progress import progress
 
-# A Newton step that ignores a row's leverage errs by about that share.
-_SLIGHT_LEVERAGE = 0.02
+_SLIGHT_LEVERAGE = 0.02  # A Newton step that ignores a row's leverage errs by about that share.
 
 
 def influence(

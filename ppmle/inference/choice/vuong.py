@@ -15,8 +15,7 @@ from ppmle.model.response.declared import data_terms
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.groups import cluster_sums
 
-# The level at which the printed verdict is drawn.
-_LEVEL = 0.05
+_LEVEL = 0.05  # The level at which the printed verdict is drawn.
 # If the rows' differences in log-likelihood vary by less, the two fits are one distribution.
 _NO_VARIANCE = 1e-14
 

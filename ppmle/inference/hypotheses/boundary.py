@@ -16,22 +16,16 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.reparametrisations import OuterProduct
 from ppmle.problem.problem import Problem
 
-# Enough to simulate the weights of a mixture to within 0.005.
-_DRAWS = 40_000
+_DRAWS = 40_000  # Enough to simulate the weights of a mixture to within 0.005.
 # A log-likelihood that changes by less does not depend on the change, but for its integrals' error.
 _UNCHANGED_LOGLIK = 1e-7
-# Squared scores below this share of the information are zero.
-_NO_SCORE = 1e-8
-# In standard errors: a bound or an inequality this near its limit is active.
-_ACTIVE = 1e-8
+_NO_SCORE = 1e-8  # Squared scores below this share of the information are zero.
+_ACTIVE = 1e-8  # In standard errors: a bound or an inequality this near its limit is active.
 # In standard errors: how far inside the tested bounds the steps of the differences are sized.
 _JUST_INSIDE = 1e-3
-# The share of the way to the centre by which that point leaves any other bound.
-_OFF_BOUND = 1e-6
-# An eigenvalue of the information, scaled to a unit diagonal, that is only rounding.
-_SINGULAR = 1e-10
-# A unit normal this near the span of the tested ones lies in it.
-_IN_SPAN = 1e-6
+_OFF_BOUND = 1e-6  # The share of the way to the centre by which that point leaves any other bound.
+_SINGULAR = 1e-10  # An eigenvalue of the information, on a unit diagonal, that is rounding.
+_IN_SPAN = 1e-6  # A unit normal this near the span of the tested ones lies in it.
 # A logarithm this far from its estimate stands for infinity.
 _FAR_LOGARITHM = 50.0
 _ON_BOUNDARY = "The hypothesis is on the edge of the parameter space"

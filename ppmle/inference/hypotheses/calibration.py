@@ -17,7 +17,7 @@ from ppmle.inference.hypotheses.boundary import (
 from ppmle.inference.hypotheses.null import Null, attainable, is_at_infinity, nearly_meets, stand_in
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.vector_function import Coordinates
-from ppmle.model.distribution.structure import is_over_covariances
+from ppmle.model.families import is_over_covariances
 from ppmle.model.support import charts
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.profile import Profile, ProfilePoint, Target
@@ -27,8 +27,7 @@ from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK, ROUNDING_LOGLIK, SEARCH_ERROR_LOGLIK
 
-# Stands for an infinite bound on a whole number, and is still exact as a float.
-_LARGEST_WHOLE = 1e15
+_LARGEST_WHOLE = 1e15  # Stands for a whole number's infinite bound, and is exact as a float.
 # Each bound that is tried, and each placement of the smaller fit, costs a refit.
 _MOST_BOUNDS, _MOST_PLACEMENTS = 24, 40
 

@@ -13,8 +13,7 @@ from ppmle.text.wording import counted
 
 SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
 USE_LR = "Use lr_test."
-# Statistics this close are equal, which matters where the null distribution has an atom.
-_TIED = 1e-7
+_TIED = 1e-7  # Statistics this close are equal, which matters if the null has an atom.
 
 
 @dataclass(frozen=True)

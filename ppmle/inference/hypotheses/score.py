@@ -15,10 +15,8 @@ from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined,
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.lookup import natural_curvature
 
-# Entries of a pseudo-inverse that are zero but for rounding, in standard errors.
-_ROUNDED_ZERO = 1e-14
-# An eigenvalue of the scores' correlation matrix that is only rounding.
-_SINGULAR_CORRELATION = 1e-12
+_ROUNDED_ZERO = 1e-14  # In standard errors: a pseudo-inverse's entry that is only rounding.
+_SINGULAR_CORRELATION = 1e-12  # An eigenvalue of the scores' correlations that is rounding.
 
 
 def score_test(fit: Fit, null: Any) -> HypothesisTest:

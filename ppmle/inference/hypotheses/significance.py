@@ -20,8 +20,7 @@ from ppmle.text.wording import listing, suggestion
 
 type NullValues = Mapping[Any, Any] | float | None
 
-# How far z can be from the critical value at a profile limit.
-_ACCURACY = 0.01
+_ACCURACY = 0.01  # How far z can be from the critical value at a profile limit.
 
 
 def null_values(chosen: Selection, null: NullValues) -> Vector:

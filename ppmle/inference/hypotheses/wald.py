@@ -12,12 +12,10 @@ from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined,
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.text.wording import listing
 
-# A robust error below this share of the plain one is zero but for rounding.
-_VANISHED_ERROR = 1e-7
+_VANISHED_ERROR = 1e-7  # A robust error below this share of the plain one is zero but for rounding.
 # The same for one direction of a robust covariance, as a share of its largest.
 _SINGULAR_COVARIANCE = 1e-6
-# Singular values of a factor of the correlation matrix that are only rounding.
-_RANK_CUTOFF = 1e-12
+_RANK_CUTOFF = 1e-12  # Singular values of the correlations' factor that are only rounding.
 
 
 def wald_test(fit: Fit, null: Any) -> HypothesisTest:

@@ -54,8 +54,7 @@ PROFILE = IntervalKind(
 )
 INTERVAL_KINDS = {kind.name: kind for kind in (WALD, PROFILE)}
 
-# What a comparison and a report use unless they are told otherwise.
-PREFERRED = PROFILE
+PREFERRED = PROFILE  # What a comparison and a report use unless they are told otherwise.
 
 
 def interval_kind(ci_kind: object) -> IntervalKind:

@@ -11,8 +11,7 @@ from ppmle.arrays import Mask, Matrix, Vector
 _MISFIT = 1e-3
 # A curvature below this share of a column's spread is rounding, even in single precision.
 _ROUNDING = 1e-6
-# Dummy, sum and Helmert codes take no more values than this.
-_MOST_CODES = 3
+_MOST_CODES = 3  # Dummy, sum and Helmert codes take no more values than this.
 
 
 @dataclass(frozen=True, eq=False)

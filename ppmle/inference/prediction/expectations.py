@@ -24,26 +24,19 @@ from ppmle.text.wording import listing
 
 type _Cubature = tuple[Matrix, Vector]
 
-# Values this many times as large as the centre are the far tail.
-_FAR_TAIL = 1e15
+_FAR_TAIL = 1e15  # Values this many times as large as the centre are the far tail.
 # If the far tail holds more than this share of the mean absolute value, there is no mean.
 _NEGLIGIBLE_TAIL = 1e-6
 # For each number of effects in a row, the sizes of the Gauss-Hermite rules that are tried in turn.
 _HERMITE_POINTS = {1: (9, 21, 45, 91, 181), 2: (7, 13, 25, 45), 3: (5, 9, 15), 4: (5, 7, 9)}
-# With more effects, the base-2 logarithms of the numbers of Sobol points.
-_SOBOL_POWERS = (10, 12)
-# A rule is fine enough if the next changes the mean by no more than this share.
-_CONVERGED = 1e-8
-# If the finest still changes it by more than this share, the tails leave no mean.
-_DIVERGENT = 0.05
+_SOBOL_POWERS = (10, 12)  # With more effects, the base-2 logarithms of the numbers of Sobol points.
+_CONVERGED = 1e-8  # A rule is fine enough if the next changes the mean by no more than this share.
+_DIVERGENT = 0.05  # If the finest still changes it by this share, the tails leave no mean.
 # A second difference is rounding if it is within this share of the first difference.
 _ROUNDED_CHANGE = 1e-10
-# It is rounding too within this share of the value.
-_ROUNDED_VALUE = 1e-14
-# A node of less weight adds only rounding.
-_LEAST_WEIGHT = 1e-18
-# A Sobol point of 0 would have no normal quantile.
-_LEAST_PROBABILITY = 1e-12
+_ROUNDED_VALUE = 1e-14  # It is rounding too within this share of the value.
+_LEAST_WEIGHT = 1e-18  # A node of less weight adds only rounding.
+_LEAST_PROBABILITY = 1e-12  # A Sobol point of 0 would have no normal quantile.
 
 
 @dataclass(frozen=True, eq=False)

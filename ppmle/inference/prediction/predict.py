@@ -1,18 +1,43 @@
 """Means and intervals at the observed or at new data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.graph import Variable
+from scipy.special import ndtr, ndtri_exp, stdtrit
 
-from ppmle.arguments import critical_z
-from ppmle.arrays import Seed
+from ppmle.arguments import critical_z, generator
+from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.graph.analysis.shapes import has_one_value
 from ppmle.inference.intervals.wald import wald_limits
-from ppmle.inference.prediction.prediction_intervals import prediction_limits
-from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.inference.prediction.expectations import PopulationAverage
+from ppmle.inference.prediction.predictive_state import PredictiveState
+from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
+from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
+from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.layout import Layout
+from ppmle.model.response.drawing import Sampler
+from ppmle.model.response.means import is_categorical, normal_arguments
+from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.optimize.box import Box
+from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.latent.interface import LatentFunction
+
+_DRAWS = 4000  # The fewest draws for an interval, which leave 100 beyond each 95% limit.
+_MOST_CELLS = 2**27  # The most numbers that the draws may hold: a gigabyte.
+_MOST_DRAWS = 10_000  # New groups get up to this many draws.
+# They get more than the fewest only while that makes no more numbers than this, to stay quick.
+_QUICK_CELLS = 2**22
+_SHORT_OF_BOUND = 0.999  # A drawn parameter goes at most this share of the way to its bound.
+_LEAST_Z, _GREATEST_Z = -37, 8  # The normal scores beyond which a probability rounds to 0 or to 1.
 
 
 def predict(
@@ -99,3 +124,115 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
     ]
     layout = Layout(tuple(p.field for p in targets))
     return scenario.as_declared(layout.dataset(np.concatenate(values)))
+
+
+def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_seed: Seed) -> Matrix:
+    """A row of limits for each element; NaN for a categorical response."""
+    term, state, z = target.term, target.state, critical_z(prob)
+    if term and is_categorical(term):
+        return np.full((target.field.size, 2), np.nan)
+    normal = term and normal_arguments(term)
+    if (normal or not term) and (between := _sd_between_groups(target)) is not None:
+        if not normal:
+            # A Deterministic has no noise of its own.
+            return wald_limits(mean, prob, between)
+        se = np.hypot(mean.estimates.se, between)
+        if (offsets := _normal_offsets(target, normal, se, z)) is not None:
+            return mean.estimates.value[:, None] + offsets
+    if term and not state.new_effects and is_univariate(term):
+        with suppress(NotExact):
+            family = UnivariateResponse(term, target.graph.space)
+            return np.column_stack([_calibrated(family, state, side) for side in (-z, z)])
+    return _simulated(target, z, generator(random_seed))
+
+
+def _sd_between_groups(target: Predictand) -> Vector | float | None:
+    """How much the mean varies among any new groups; None if not as a normal does."""
+    if not isinstance(target.mean, PopulationAverage):
+        return 0.0
+    return target.mean.sd if target.mean.is_linear else None
+
+
+def _normal_offsets(
+    target: Predictand, normal: Sequence[Variable], se: Vector, z: float
+) -> Matrix | None:
+    """Closed forms for a normal response: Student's interval wherever least squares has it."""
+    state = target.state
+    centre, sd = (GraphFunction(part, target.graph.space) for part in normal)
+    if state.is_new[sd.columns].any():
+        return None
+    noise = np.broadcast_to(sd.array(state.embedded(state.point)), target.field.shape)
+    spread = np.hypot(noise.ravel(), se)
+    if state.is_conditional or state.new_effects:
+        return np.outer(spread, [-z, z])
+    own = sd.columns[state.cov_factor[sd.columns].any(axis=1)]
+    n, df = state.residual_df or (0, 0)
+    if df < 1 or not has_one_value(normal[1]) or own.size != 1 or own[0] in centre.columns:
+        return None
+    return np.outer(spread * np.sqrt(n / df), stdtrit(df, ndtr([-z, z])))
+
+
+def _calibrated(family: UnivariateResponse, state: PredictiveState, z: float) -> Vector:
+    """The normal score of a new value has variance 1 + v, where v is that of its estimate."""
+    distributions = family.at(state.point)
+    plug_in = distributions.quantile(np.full(family.term.n_rows, ndtr(z)))
+    # A lower limit is missed by what lies below it.
+    score = _NormalScore(family, np.nan_to_num(plug_in) - (distributions.is_discrete and z < 0))
+    variance = state.variance(LatentFunction(score, family.term.logp, family.space))
+    return distributions.quantile(ndtr(np.clip(z * np.sqrt(1 + variance), _LEAST_Z, _GREATEST_Z)))
+
+
+@dataclass(frozen=True, eq=False)
+class _NormalScore(VectorFunction):
+    """Φ⁻¹(F(y)) in each row, as a function of the parameters."""
+
+    family: UnivariateResponse
+    y: Vector
+
+    def value(self, x: Vector) -> Vector:
+        below, above = self.family.at(x).log_tails(self.y)
+        return np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+
+    def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
+        """The directions are about one standard error long."""
+        inside = restricted(self.value, Box(*self.family.space.box).contains, self.y.size)
+        slopes = jacobian(inside, x, directions, STEP, FIRST_ORDER, self.value(x))
+        return np.where(np.isfinite(slopes), slopes, 0.0)
+
+
+def _simulated(target: Predictand, z: float, rng: np.random.Generator) -> Matrix:
+    """The quantiles of a response or a Deterministic, at points drawn around the estimates."""
+    if _DRAWS * target.field.size > _MOST_CELLS:
+        raise ModelError(
+            f"Prediction intervals of {target.field.name} have to be simulated, which is "
+            f"limited to {_MOST_CELLS // _DRAWS:,} values at a time. Pass fewer rows, or "
+            "pi_prob=None."
+        )
+    draw = _new_group_draws if target.state.new_effects else _parameter_draws
+    points = draw(target, rng)
+    if (term := target.term) is None:
+        drawn = [target.given_effects.value(point) for point in points]
+    else:
+        sampler = Sampler(target.graph, terms=[term])
+        drawn = [sampler.draw(point, rng)[term.observed].ravel() for point in points]
+    return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T
+
+
+def _parameter_draws(target: Predictand, rng: np.random.Generator) -> Matrix:
+    """Points from the normal approximation, on the log or logit scale of what is bounded."""
+    state, x, box = target.state, target.state.point, Box(*target.graph.space.box)
+    with np.errstate(all="ignore"):
+        factor = np.nan_to_num(state.cov_factor / box.slopes(x)[0][:, None], posinf=0, neginf=0)
+    moves = rng.standard_normal((_DRAWS, factor.shape[1])) @ factor.T
+    return box.constrain(box.unconstrain(x) + moves)
+
+
+def _new_group_draws(target: Predictand, rng: np.random.Generator) -> Iterator[Vector]:
+    """Points with new effects. On a log scale, a small and uncertain variance would be enormous."""
+    state = target.state
+    factor, centre = np.nan_to_num(state.cov_factor), state.embedded(state.point)
+    ends = [centre + _SHORT_OF_BOUND * (end - centre) for end in target.graph.space.box]
+    affordable = _QUICK_CELLS // max(target.field.size, centre.size)
+    for _ in range(np.clip(affordable, _DRAWS, _MOST_DRAWS)):
+        x = state.point + factor @ rng.standard_normal(factor.shape[1])
+        yield np.clip(state.embedded(x, rng.standard_normal(state.is_new.sum())), *ends)

@@ -21,7 +21,7 @@ from ppmle.inference.prediction.expectations import IntegratedMean, PopulationAv
 from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
-from ppmle.model.distribution.structure import plain_distribution
+from ppmle.model.families import plain_distribution
 from ppmle.model.labels import keys_of
 from ppmle.model.latent.hierarchy import whitened_by
 from ppmle.model.layout import Field

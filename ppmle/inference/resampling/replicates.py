@@ -34,8 +34,7 @@ from ppmle.workers import Workers, mapping
 # Each unit of the largest weight costs a whole simulated data set.
 _MOST_COPIES = 200
 FAILED = "failed"
-# If a larger share of the replicates gives no estimate, the rest may mislead.
-_TOO_MANY_LOST = 0.05
+_TOO_MANY_LOST = 0.05  # If a larger share of replicates gives no estimate, the rest may mislead.
 
 
 class ParametricResampler:

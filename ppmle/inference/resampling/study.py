@@ -33,8 +33,7 @@ from ppmle.workers import Workers
 
 type Statistics = Callable[[Fit], Mapping[str, float]]
 
-# The share by which rounding may make the truth miss a fixed value.
-_MISSED_VALUE = 1e-10
+_MISSED_VALUE = 1e-10  # The share by which rounding may make the truth miss a fixed value.
 # Data sets drawn to see whether the support moves. One alone may have no row near its boundary.
 _SUPPORT_DRAWS = 5
 

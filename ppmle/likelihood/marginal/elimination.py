@@ -16,8 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
 from ppmle.graph.analysis.sparsity import require_block, require_entries
 
-# Blocks up to this size are factored many at a time, and larger ones each by LAPACK.
-SMALL_BLOCK = 16
+SMALL_BLOCK = 16  # Blocks up to this size are factored many at a time, larger ones by LAPACK.
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.
 _STEP_COST, _FLOP_COST = 4_000, 0.004
 

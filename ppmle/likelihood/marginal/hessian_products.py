@@ -20,8 +20,7 @@ from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, flattened
 from ppmle.model.terms import Term
 
-# With more colours than this, it pays to do the work that they share once.
-_SHARED_FROM = 4
+_SHARED_FROM = 4  # With more colours than this, it pays to do the work that they share once.
 
 
 class ProductGraphs:

@@ -35,8 +35,7 @@ _MOST_STEPS = 150
 _CONVERGED, _LAST_STEP, _CONVERGED_IF_QUADRATIC = 1e-11, 1e-7, 1e-6
 # Within this decrement, rounding can hide the gain of a step, or stop the steps from shrinking.
 _NEAR_MODE = 1e-3
-# The share of the promised gain that a step must make (Armijo's condition).
-_SUFFICIENT_GAIN = 1e-4
+_SUFFICIENT_GAIN = 1e-4  # The share of its promise that a step must gain (Armijo's condition).
 # Two informations differ by rounding alone within these shares of each entry, and of the largest.
 _SAME_ENTRY, _SAME_MATRIX = 1e-11, 1e-13
 # An element that holds more latents than this is quicker to solve for than to look up in pairs.

@@ -28,8 +28,7 @@ _GRID = np.linspace(-8, 8, 33)
 _SHOULDER, _END = 1.0, 30.0
 # Distances from the mode are sought between these logarithms, to about nine digits.
 _NEAREST, _FARTHEST, _BISECTIONS = -25.0, 10.0, 34
-# A tail shorter than this share of its distance from the mode is only rounding.
-_NO_TAIL = 1e-12
+_NO_TAIL = 1e-12  # A tail shorter than this share of its distance from the mode is only rounding.
 
 
 def mode_from_grid(joint: Joint, x: Vector) -> Mode | None:

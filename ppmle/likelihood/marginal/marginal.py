@@ -30,8 +30,7 @@ _SAME_SHARE, _LEAST_SIZE = 1e-4, 1e-3
 # The information along a direction, as a share of what its coordinates have singly. Below the
 # first, forward differences leave too few digits of it; below the second, it is rounding.
 _WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
-# How many integrals are kept: the point's, and one trial's.
-_REMEMBERED = 2
+_REMEMBERED = 2  # How many integrals are kept: the point's, and one trial's.
 
 # A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or Gauss-Legendre.
 type Rule = int | Literal["legendre"]

@@ -20,8 +20,7 @@ from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, fl
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.rowwise.regions import Order
 
-# From this many colours of a single latent each, their products go to BLAS.
-_DENSE_FROM = 5
+_DENSE_FROM = 5  # From this many colours of a single latent each, their products go to BLAS.
 
 
 class JointRowTerm:

@@ -19,8 +19,7 @@ _HIGHEST, _LOWEST = 1e-2, 1e-13
 # As shares of the log-likelihood's size: its rounding error, and a change from the cutoff to twice
 # the cutoff that is small enough for the next power's term to be lost in that error.
 _ROUNDING, _SMALL_CHANGE = 1e-13, 2e-7
-# A log-likelihood near zero is still a sum of terms of about this size.
-_LEAST_SIZE = 50
+_LEAST_SIZE = 50  # A log-likelihood near zero is still a sum of terms of about this size.
 
 
 class Extrapolation(NamedTuple):

@@ -1,13 +1,28 @@
-"""Arrays that are affine in a vector ``z``, with the data's own matrices never copied."""
+"""Collapses a graph's linear operations into arrays that are affine in ``z``, and copies no data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
+from operator import add
+from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph import Apply, Variable
+from pytensor.tensor.basic import Split
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Sparse, positions
+from ppmle.graph.analysis.linearity import is_affine, selected_inputs
+from ppmle.graph.analysis.nodes import scalar_op
+from ppmle.graph.evaluation.kernels import tensor_kernel
+from ppmle.graph.evaluation.program import Values
 
 
 @dataclass(frozen=True)
@@ -115,3 +130,115 @@ def _flat(value: Array | float, shape: tuple[int, ...]) -> Array | float:
     if np.size(value) == 1:
         return float(np.asarray(value).item())
     return np.broadcast_to(np.asarray(value, dtype=float), shape).ravel()
+
+
+def is_collapsible(node: Apply, active: set[Variable], varying: set[Variable]) -> bool:
+    """Whether it is affine in its active inputs, with data as coefficients, and has a rule here."""
+    if any(variable in varying and variable not in active for variable in node.inputs):
+        return False
+    if isinstance(node.op, Elemwise):
+        borrows_shape = isinstance(node.op.scalar_op, ps.Second) and node.inputs[0] in active
+        return not borrows_shape and is_affine(node, active)
+    selects = selected_inputs(node) and not isinstance(node.op, Split | Blockwise)
+    has_rule = bool(selects) or isinstance(node.op, Dot | Sum | CumOp) or _adds_to_rows(node)
+    return has_rule and is_affine(node, active)
+
+
+def collapse(node: Apply, arguments: Values, width: int) -> Affine:
+    """The output of a linear node, given an ``Affine`` or an array for each input."""
+    inputs = [arguments[variable] for variable in node.inputs]
+    if op := scalar_op(node.outputs[0]):
+        return _elementwise(op, inputs, width)
+    match node.op:
+        case Dot():
+            return _product(*inputs)
+        case Sum():
+            return _sum(inputs[0], node.op.axis)
+        case CumOp():
+            return _running_sum(inputs[0], node.op.axis)
+        case AdvancedIncSubtensor() if _adds_to_rows(node):
+            base, added = _affine(inputs[0], width), _affine(inputs[1], width)
+            return base + _added_into(added, positions(base.shape)[inputs[2]], base.shape)
+        case DimShuffle() if list(node.op.shuffle) == sorted(node.op.shuffle):
+            shape = tuple(1 if k == "x" else inputs[0].shape[k] for k in node.op.new_order)
+            return inputs[0].broadcast(shape)
+    return _selection(node, inputs, width)
+
+
+def _selection(node: Apply, inputs: list[Any], width: int) -> Affine:
+    """Run the Op on the positions of the elements, and see where each ends up."""
+    parts = [_affine(inputs[k], width) for k in selected_inputs(node)]
+    start = 0
+    for k, part in enumerate(parts):
+        inputs[k] = start + positions(part.shape).astype(float)
+        start += part.size
+    index = np.asarray(tensor_kernel(node)(*inputs)).astype(np.intp)
+    return (parts[0] if len(parts) == 1 else Affine.stack(parts)).take(index)
+
+
+def _elementwise(op: ps.ScalarOp, inputs: list[Any], width: int) -> Affine:
+    match op:
+        case ps.Add():
+            return reduce(add, (_affine(x, width) for x in inputs))
+        case ps.Sub():
+            return _affine(inputs[0], width) + _affine(inputs[1], width).scaled(-1.0)
+        case ps.Neg():
+            return inputs[0].scaled(-1.0)
+        case ps.Mul():
+            [moving] = (x for x in inputs if isinstance(x, Affine))
+            return reduce(Affine.scaled, (x for x in inputs if x is not moving), moving)
+        case ps.TrueDiv():
+            return inputs[0].scaled(1 / np.asarray(inputs[1], dtype=float))
+        case ps.Second():
+            return inputs[1].broadcast(np.broadcast_shapes(np.shape(inputs[0]), inputs[1].shape))
+        case ps.Switch():
+            branches = [_affine(x, width) for x in inputs[1:]]
+            first, second = (positions(branch.shape) for branch in branches)
+            return Affine.stack(branches).take(np.where(inputs[0], first, first.size + second))
+    return inputs[0]
+
+
+def _product(left: Any, right: Any) -> Affine:
+    shape = (left.shape[0], right.shape[1])
+    if isinstance(right, Affine):
+        matrix = np.asarray(left, dtype=float)
+        if shape[1] == 1:
+            return right.mapped(matrix, shape)
+        return right.mapped(sparse.kron(matrix, sparse.eye_array(shape[1]), format="csr"), shape)
+    matrix = np.asarray(right, dtype=float).T
+    if shape[0] == 1:
+        return left.mapped(matrix, shape)
+    return left.mapped(sparse.kron(sparse.eye_array(shape[0]), matrix, format="csr"), shape)
+
+
+def _sum(x: Affine, axes: tuple[int, ...] | None) -> Affine:
+    summed = range(len(x.shape)) if axes is None else axes
+    kept = tuple(1 if axis in summed else n for axis, n in enumerate(x.shape))
+    shape = tuple(n for axis, n in enumerate(x.shape) if axis not in summed)
+    return _added_into(x, np.broadcast_to(positions(kept), x.shape), shape)
+
+
+def _added_into(x: Affine, cells: Indices, shape: tuple[int, ...]) -> Affine:
+    """An array of this shape, in which each element of ``x`` is added at its flat position."""
+    entries = np.ones(cells.size), (cells.ravel(), np.arange(cells.size))
+    adder = sparse.csr_array(entries, (prod(shape), cells.size))
+    return x.broadcast(cells.shape).mapped(adder, shape)
+
+
+def _adds_to_rows(node: Apply) -> bool:
+    """Whether the node is ``x[rows].inc(y)`` with a vector of row numbers."""
+    op, rows = node.op, node.inputs[-1]
+    if not isinstance(op, AdvancedIncSubtensor):
+        return False
+    is_plain = not (op.set_instead_of_inc or op.ignore_duplicates) and op.idx_list == (0,)
+    return is_plain and rows.ndim == 1 and rows.dtype != "bool"
+
+
+def _running_sum(x: Affine, axis: int) -> Affine:
+    before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
+    triangle = sparse.kron(sparse.eye_array(before), np.tri(x.shape[axis]))
+    return x.mapped(sparse.kron(triangle, sparse.eye_array(after), format="csr"), x.shape)
+
+
+def _affine(x: Affine | Array, width: int) -> Affine:
+    return x if isinstance(x, Affine) else Affine.constant(x, width)

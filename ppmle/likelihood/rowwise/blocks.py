@@ -9,8 +9,7 @@ from threading import Lock
 
 from threadpoolctl import ThreadpoolController
 
-# Past this many, threads mostly wait for the interpreter's lock.
-_MOST_THREADS = 8
+_MOST_THREADS = 8  # Past this many, threads mostly wait for the interpreter's lock.
 # BLAS has one setting for the whole process, so only one caller at a time may change it.
 _cores = Lock()
 

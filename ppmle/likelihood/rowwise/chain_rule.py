@@ -17,8 +17,7 @@ from scipy import sparse
 from ppmle.arrays import Matrix, Sparse, Vector
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.function import GraphFunction
-from ppmle.likelihood.rowwise.affine import Affine
-from ppmle.likelihood.rowwise.linear import collapse
+from ppmle.likelihood.rowwise.affine import Affine, collapse
 from ppmle.likelihood.rowwise.regions import Decomposition, Order, Region
 from ppmle.likelihood.rowwise.row_kernel import ForwardPass, RowKernel
 from ppmle.model.space import Space

@@ -25,7 +25,7 @@ from ppmle.graph.analysis.scalars import ScalarInputs, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rewrites.simplify import simplified
 from ppmle.likelihood.function import NoDerivative, differentiating
-from ppmle.likelihood.rowwise.linear import is_collapsible
+from ppmle.likelihood.rowwise.affine import is_collapsible
 
 
 class Order(Enum):

@@ -16,7 +16,7 @@ from ppmle.graph.analysis.dependence import mixes_elements
 from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rebuilding import with_inputs_replaced
-from ppmle.model.distribution.structure import is_random
+from ppmle.model.families import is_random
 
 
 class SplitVariable(NamedTuple):

@@ -12,11 +12,10 @@ from scipy import sparse
 from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.families import has_user_defined_part
 from ppmle.model.reader import ModelGraph
 
-# Loose enough for data that were standardised on another machine.
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-10  # Loose enough for data that were standardised on another machine.
 
 
 @contextmanager

@@ -19,15 +19,14 @@ from ppmle.arrays import Array
 from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rebuilding import BUILDING, rebuild
-from ppmle.model.distribution.custom import user_densities
+from ppmle.model.families import user_densities
 from ppmle.model.starting_values import initial_values
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
 _LIFTED_FROM = 32
 # In bytes. A larger array is shared with the user, so that a fit does not double the memory.
 _COPIED_UP_TO = 2**25
-# In elements. A strided array is copied for hashing only this much at a time.
-_HASHED_AT_ONCE = 2**16
+_HASHED_AT_ONCE = 2**16  # A strided array is copied for hashing this many elements at a time.
 
 
 class SharedArray:

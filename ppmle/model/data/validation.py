@@ -15,7 +15,7 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution.structure import censoring_limits, is_discrete
+from ppmle.model.families import censoring_limits, is_discrete
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.support.probing import is_ruled_out

@@ -24,7 +24,7 @@ from ppmle.graph.analysis.sparsity import Sparsity
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution.structure import family, parameters
+from ppmle.model.families import family, parameters
 from ppmle.model.latent.parametrisation import LatentVariable
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
@@ -42,10 +42,8 @@ _NONSMOOTH_IN = {
     ParetoRV: (1,),
     TruncatedNormalRV: (2, 3),
 }
-# Relative. Elements that were computed alike differ by no more than this.
-_ROUNDING = 1e-12
-# Any value of a standardised effect at which the effect does not vanish.
-SOME_EFFECT = 0.7
+_ROUNDING = 1e-12  # Relative. Elements that were computed alike differ by no more than this.
+SOME_EFFECT = 0.7  # Any value of a standardised effect at which the effect does not vanish.
 
 
 @dataclass(frozen=True, eq=False)

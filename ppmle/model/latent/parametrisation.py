@@ -28,7 +28,7 @@ from ppmle.graph.analysis.linearity import is_rescaled, is_running_sum
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
 from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
-from ppmle.model.distribution.structure import family, parameters
+from ppmle.model.families import family, parameters
 from ppmle.model.latent import standard_forms
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI, LocationScale, standard_normal
 from ppmle.model.reader import ModelGraph

@@ -14,7 +14,7 @@ from ppmle.graph.analysis.linearity import is_affine, is_product, summands
 from ppmle.graph.analysis.nodes import core_op, reads_shape
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims
-from ppmle.model.distribution.structure import family, is_improper, parameters
+from ppmle.model.families import family, is_improper, parameters
 from ppmle.model.latent.standard_forms import LOCATION_AND_SCALE
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter

@@ -28,7 +28,7 @@ from pytensor.tensor.random.basic import (
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.graph.analysis.nodes import core_op, is_padding, number, operands
-from ppmle.model.distribution.structure import family, parameters
+from ppmle.model.families import family, parameters
 
 type Map = Callable[[Variable], Variable]
 
@@ -38,10 +38,8 @@ LOCATION_AND_SCALE = {
     StudentTRV: (1, 2),
 }
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
-# Lets a covariance with a variance of exactly zero be factored.
-_JITTER = 1e-100
-# Further out, a normal probability rounds to one.
-_LARGEST_Z = 8.0
+_JITTER = 1e-100  # Lets a covariance with a variance of exactly zero be factored.
+_LARGEST_Z = 8.0  # Further out, a normal probability rounds to one.
 
 
 class LocationScale(NamedTuple):

@@ -1,6 +1,6 @@
-"""Finds the variance components: parameters of a spread that can vanish while the data vary.
+"""Finds the fixed effects, and the variance components: spreads that can vanish while data vary.
 
-They may be declared as a standard deviation, a variance, a precision, a share or a logarithm.
+One may be declared as a standard deviation, a variance, a precision, a share or a logarithm.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,30 +9,66 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.multivariate import MvStudentTRV
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.summary import Det, SLogDet
+from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV, StudentTRV
 
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.analysis.linearity import affine_dependents, is_product
-from ppmle.graph.analysis.nodes import core_op, is_real, operands, scalar_op
+from ppmle.graph.analysis.nodes import core_op, is_real, operands, reads_shape, scalar_op
 from ppmle.graph.named_dims import as_tensors
-from ppmle.model.distribution.custom import has_user_defined_part
-from ppmle.model.distribution.structure import is_discrete
-from ppmle.model.latent.fixed_effects import fixed_effects, linear_predictors
+from ppmle.model.families import family, has_user_defined_part, is_discrete, parameters
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 from ppmle.model.terms import Term
 
+_POSITION_OF_MEAN = {NormalRV: 0, LogNormalRV: 0, MvNormalRV: 0, StudentTRV: 1, MvStudentTRV: 1}
 _ALGEBRAIC = (
     *(ps.Add, ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Pow, ps.Sqr, ps.Sqrt, ps.Abs),
     *(ps.Cast, ps.Identity, ps.Second, ps.Switch),
 )
 # What a density does to a variance or a covariance matrix.
 _OF_VARIANCES = (ps.Log, ps.Sqrt, Cholesky, Det, SLogDet)
+
+
+def fixed_effects(hierarchy: Hierarchy) -> list[str]:
+    """The parameters on which the linear predictors depend linearly, together with the latents."""
+    inner = [latent.coordinates for latent in hierarchy.latent_variables]
+    predictors = linear_predictors(hierarchy)
+    found = []
+    for parameter in hierarchy.parameters.parameters:
+        if type(parameter.chart) not in (charts.Interval, charts.ZeroSum):
+            continue
+        reached = dependents(predictors, [parameter.coordinates]).intersection(predictors)
+        if reached and reached <= affine_dependents(predictors, [*inner, parameter.coordinates]):
+            inner.append(parameter.coordinates)
+            found.append(parameter.name)
+    return found
+
+
+def linear_predictors(hierarchy: Hierarchy, *, by_row: bool = False) -> list[Variable]:
+    """The last arrays that are affine in the latents, and the means of responses that have none.
+
+    ``by_row`` spreads a mean over the observations that share it.
+    """
+    found, latents = [], [latent.coordinates for latent in hierarchy.latent_variables]
+    for term in hierarchy.graph.terms:
+        [output] = as_tensors([term.definition])
+        affine = affine_dependents([output], latents)
+        if (position := _POSITION_OF_MEAN.get(family(output))) is not None:
+            mean = parameters(output)[position]
+            if mean in affine or not depends_on([mean], latents):
+                found.append(pt.broadcast_to(mean, term.observed_shape) if by_row else mean)
+                continue
+        for node in toposort([output]):
+            if node.outputs[0] not in affine and not reads_shape(node):
+                found += [variable for variable in node.inputs if variable in affine]
+    return list(dict.fromkeys(found))
 
 
 class VarianceParameter(NamedTuple):

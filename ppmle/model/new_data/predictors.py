@@ -15,8 +15,8 @@ from ppmle.graph.analysis.dependence import depends_on, made_by
 from ppmle.graph.analysis.nodes import REARRANGING, nodes_of
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
-from ppmle.model.distribution import structure
-from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model import families
+from ppmle.model.families import has_user_defined_part
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 
@@ -27,9 +27,9 @@ _KEEPING_CODES = (*_COPYING, ps.Add, ps.Sub, ps.Mul, ps.Minimum)
 
 def arguments_of(term: Term) -> list[Variable]:
     """The arguments of a response's distribution, or its density if that is the user's own."""
-    distribution, _ = structure.plain_distribution(term.distribution)
+    distribution, _ = families.plain_distribution(term.distribution)
     is_own = has_user_defined_part(distribution)
-    return [term.logp] if is_own else structure.arguments(distribution)
+    return [term.logp] if is_own else families.arguments(distribution)
 
 
 def is_stepwise(outputs: Sequence[Variable], data: Collection[Variable]) -> bool:

@@ -20,8 +20,8 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import new_input, rebuild
 from ppmle.graph.rewrites.library import with_shapes_inferred
-from ppmle.model.distribution import structure
-from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model import families
+from ppmle.model.families import has_user_defined_part
 from ppmle.model.new_data.independence import for_new_data, require_plain_density
 from ppmle.model.new_data.substitution import mismatch
 from ppmle.model.new_data.summaries import DataChange
@@ -37,7 +37,7 @@ def declared_distribution(fitted: ModelGraph, term: Term, *, censored: bool = Tr
     """That of all the rows, missing or not, with its axes in the order in which PyMC draws it."""
     if term.distribution is None or term.observed is None:
         raise ModelError(f"{term.name} is a Potential, so the model gives it no distribution.")
-    distribution, _ = structure.plain_distribution(term.distribution)
+    distribution, _ = families.plain_distribution(term.distribution)
     if declared_name(fitted, term) != term.name:
         distribution = _unsplit(distribution, observed_cells(fitted, term))
     return distribution if censored else stripped(distribution, CensoredRV)
@@ -54,7 +54,7 @@ def response_at(
     fitted, new = change.fitted, change.new
     distribution = declared_distribution(fitted, term, censored=censored)
     assert term.distribution is not None and term.observed is not None
-    name, axes = declared_name(fitted, term), structure.plain_distribution(term.distribution)[1]
+    name, axes = declared_name(fitted, term), families.plain_distribution(term.distribution)[1]
     seen, cells = np.asarray(fitted.data[term.observed]), observed_cells(fitted, term)
     if is_transposed := list(axes) != sorted(axes):
         seen, cells = seen.transpose(axes), cells.transpose(axes)
@@ -67,7 +67,7 @@ def response_at(
     try:
         if change.moved:
             shape = _new_shape(change, distribution, cells.shape)
-        if change.moved and structure.is_random(distribution):
+        if change.moved and families.is_random(distribution):
             distribution = _resized(fitted, distribution, shape, adapted)
         values = _stand_ins(seen, cells, shape, distribution.dtype)
         is_same = name == term.name and (shape, values.dtype) == (cells.shape, term.observed.dtype)
@@ -82,7 +82,7 @@ def response_at(
         if change.moved and follows_data and rows != shape[: len(rows)]:
             raise ValueError(f"{name} would have shape {rows}")
     except SHAPE_ERRORS as error:
-        raise mismatch(fitted, new, name, structure.arguments(distribution), error) from None
+        raise mismatch(fitted, new, name, families.arguments(distribution), error) from None
     return graph, Term(name, logp, rows, distribution, symbol, shape)
 
 
@@ -97,7 +97,7 @@ def _resized(
         # PyMC resizes a CustomDist with the model's own arguments, and not with those of its node.
         resized = adapted(rebuild([resized], replace=fitted.substitutes)[0])
     # A mixture counts its components by the shape of the old ones, which the new data break.
-    old = [v for v in ancestors([distribution]) if structure.is_random(v)]
+    old = [v for v in ancestors([distribution]) if families.is_random(v)]
     stale = [v for v in ancestors([resized]) if any(rv in old for rv in operands(v, Shape))]
     if not stale:
         return resized
@@ -125,7 +125,7 @@ def _new_shape(
     change: DataChange, distribution: Variable, shape: tuple[int, ...]
 ) -> tuple[int, ...]:
     """Each axis follows the arguments that span it, or else the data that had its length."""
-    arguments = as_tensors(structure.arguments(distribution))
+    arguments = as_tensors(families.arguments(distribution))
     arrays = [*arguments, *(v for v in ancestors([distribution]) if v in change.fitted.data)]
     before, after = change.as_fitted(arrays), change.as_fitted(arrays, change.new.data)
     pairs = [(np.shape(old), np.shape(new)) for old, new in zip(before, after, strict=True)]

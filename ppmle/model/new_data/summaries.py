@@ -26,15 +26,14 @@ from ppmle.graph.analysis.shapes import is_single, shapes_if_resized
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution import structure
+from ppmle.model import families
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms, observed_cells
 
 _KEEPING_ROWS = (Elemwise, DimShuffle, TypeCastingOp)
 _SELECTING = (Subtensor, AdvancedSubtensor)
-# A factor counts as linear in the data if it is so to this share of its size.
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # A factor counts as linear in the data if it is so to this share of its size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,7 @@ class DataChange:
 
 def inputs_of(output: Variable) -> list[Variable]:
     """The arguments of a distribution, or else the graph itself."""
-    return structure.arguments(output) if structure.is_random(output) else [output]
+    return families.arguments(output) if families.is_random(output) else [output]
 
 
 def with_summaries_held(

@@ -5,8 +5,8 @@ from pytensor.tensor.random.basic import BinomialRV, MultinomialRV
 
 from ppmle.arrays import Mask, Vector
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.model import families
 from ppmle.model.data.missing import split_variables
-from ppmle.model.distribution import structure
 from ppmle.model.reader import ModelGraph
 from ppmle.model.terms import Term
 
@@ -52,7 +52,7 @@ def trials(term: Term, graph: ModelGraph) -> Vector:
     """How many observations each row stands for: its trials, if it is a count of successes."""
     count, rv = 1, term.distribution
     if rv is not None and isinstance(rv.owner.op, BinomialRV | MultinomialRV):
-        [count] = evaluate(structure.parameters(rv)[:1], graph.at_anchor)
+        [count] = evaluate(families.parameters(rv)[:1], graph.at_anchor)
     return np.broadcast_to(np.asarray(count, dtype=float), term.shape).ravel()
 
 
@@ -63,9 +63,9 @@ def has_censoring_by_outcome(graph: ModelGraph, term: Term) -> bool:
     """
     if term.observed is None or term.distribution is None:
         return False
-    distribution, axes = structure.plain_distribution(term.distribution)
+    distribution, axes = families.plain_distribution(term.distribution)
     seen, rows = np.asarray(graph.data[term.observed]), observed_rows(graph, term)
-    limits = evaluate(structure.censoring_limits(distribution), graph.at_anchor)
+    limits = evaluate(families.censoring_limits(distribution), graph.at_anchor)
     for given in limits:
         limit = np.transpose(given, np.argsort(axes)) if np.ndim(given) == len(axes) else given
         if np.shape(limit) == rows.shape and rows.sum() == seen.size:

@@ -16,7 +16,7 @@ from ppmle.graph.analysis.dependence import depends_on, generators
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.distribution.structure import is_random
+from ppmle.model.families import is_random
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
 from ppmle.model.terms import Term

@@ -18,8 +18,8 @@ from pytensor.tensor.random import basic
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.model.distribution import structure
-from ppmle.model.distribution.custom import is_user_defined
+from ppmle.model import families
+from ppmle.model.families import is_user_defined
 from ppmle.model.reader import ModelGraph
 from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.model.terms import Term, evaluable
@@ -37,7 +37,7 @@ def normal_arguments(term: Term) -> list[Variable] | None:
     """The mean and standard deviation of a plain normal response."""
     if term.distribution is None or type(term.distribution.owner.op) is not basic.NormalRV:
         return None
-    return stabilise(structure.arguments(term.distribution))
+    return stabilise(families.arguments(term.distribution))
 
 
 def mean_graph(term: Term) -> Variable | None:
@@ -48,7 +48,7 @@ def mean_graph(term: Term) -> Variable | None:
     try:
         return evaluable(term.name, [_formula(term.distribution, term.observed_shape)])[0]
     except UndefinedMomentException:
-        is_bare = term.distribution is not None and not structure.components(term.distribution)
+        is_bare = term.distribution is not None and not families.components(term.distribution)
         return pt.full(term.observed_shape, np.nan) if is_bare else None
     except (NotImplementedError, ModelError):
         return None
@@ -56,7 +56,7 @@ def mean_graph(term: Term) -> Variable | None:
 
 def mean_range(graph: ModelGraph, distribution: Variable) -> Range:
     """What the support and the form of the mean leave for it, whatever the data."""
-    support = hull(*(_support(leaf) for leaf in structure.leaves(distribution)))
+    support = hull(*(_support(leaf) for leaf in families.leaves(distribution)))
     try:
         return overlap(support, quantity_range(graph, _formula(distribution, ())))
     except (UndefinedMomentException, NotImplementedError):
@@ -66,22 +66,22 @@ def mean_range(graph: ModelGraph, distribution: Variable) -> Range:
 def mean_limits(term: Term) -> tuple[list[Variable], list[Variable]]:
     """The arguments that the mean cannot fall below, and those that it cannot exceed."""
     assert term.distribution is not None
-    op, arguments = term.distribution.owner.op, structure.arguments(term.distribution)
+    op, arguments = term.distribution.owner.op, families.arguments(term.distribution)
     if isinstance(op, CensoredRV | TruncatedRV | TruncatedNormalRV):
         return [arguments[-2]], [arguments[-1]]
     return [], [pt.shape_padright(arguments[0], op.ndim_supp)] if isinstance(op, _OUT_OF_N) else []
 
 
 def _formula(distribution: Variable, shape: tuple[int, ...]) -> Variable:
-    op, arguments = distribution.owner.op, structure.arguments(distribution)
+    op, arguments = distribution.owner.op, families.arguments(distribution)
     if isinstance(op, basic.CategoricalRV):
         return arguments[0] + pt.zeros((*shape, 1))
     if isinstance(op, CensoredRV) and type(distribution.owner.inputs[0].owner.op) is basic.NormalRV:
         return _censored_normal(*arguments) + pt.zeros(shape)
     mean = known_mean(distribution)
-    for leaf in structure.leaves(distribution):
+    for leaf in families.leaves(distribution):
         if isinstance(leaf.owner.op, basic.StudentTRV | MvStudentTRV):
-            nu = structure.arguments(leaf)[0]
+            nu = families.arguments(leaf)[0]
             mean = pt.switch(nu > 1 if nu.ndim == mean.ndim else pt.all(nu > 1), mean, np.nan)
     return mean + pt.zeros(shape)
 
@@ -109,9 +109,9 @@ def _support(leaf: Variable) -> Range:
     if is_user_defined(op) or isinstance(op, DiscreteUniformRV):
         return -np.inf, np.inf
     if isinstance(op, TruncatedRV):
-        return _support(structure.untruncated(leaf))
+        return _support(families.untruncated(leaf))
     transform = transforms._default_transform(op, leaf)
     if isinstance(transform, LogOddsTransform):
         return 0.0, 1.0
-    is_positive = isinstance(transform, LogTransform) or structure.is_discrete(leaf)
+    is_positive = isinstance(transform, LogTransform) or families.is_discrete(leaf)
     return 0.0 if is_positive else -np.inf, np.inf

@@ -17,9 +17,9 @@ from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors
+from ppmle.model import families
 from ppmle.model.data.missing import complete_rows
-from ppmle.model.distribution import structure
-from ppmle.model.distribution.custom import has_user_defined_part
+from ppmle.model.families import has_user_defined_part
 from ppmle.model.response import quadrature
 from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.space import Space
@@ -27,18 +27,14 @@ from ppmle.model.terms import Term, evaluable
 
 type Parts = Callable[[Variable], list[Variable]]
 
-# Exact for polynomials up to degree 7.
-_HERMITE = np.polynomial.hermite_e.hermegauss(4)
+_HERMITE = np.polynomial.hermite_e.hermegauss(4)  # Exact for polynomials up to degree 7.
 # To tell whether a density is one of counts, it is summed this far to each side of its centre.
 _LONG_REACH = 2**14
-# This far is enough where its mean is small.
-_SHORT_REACH = 2**9
-# A coordinate at which most models are defined, and have a mean near 1.
-_SMALL = 0.5
+_SHORT_REACH = 2**9  # This far is enough where its mean is small.
+_SMALL = 0.5  # A coordinate at which most models are defined, and have a mean near 1.
 # Relative to the centre. A quantile's bracket only widens, so it starts narrower than any spread.
 _FIRST_BRACKET = 1e-6
-# It grows by this factor, at most this many times.
-_WIDENING, _MOST_WIDENINGS = 8, 30
+_WIDENING, _MOST_WIDENINGS = 8, 30  # It grows by this factor, at most this many times.
 # It is then halved this often: to 13 digits of its width, or for counts until it holds one.
 _HALVINGS, _HALVINGS_OF_COUNTS = 44, 64
 
@@ -48,7 +44,7 @@ def is_univariate(term: Term) -> bool:
     return (
         term.observed is not None
         and term.shape == term.observed_shape
-        and structure.is_random(as_tensors([term.distribution])[0])
+        and families.is_random(as_tensors([term.distribution])[0])
     )
 
 
@@ -80,7 +76,7 @@ class UnivariateResponse:
 
         That is tried at a small mean, since at a large one any density's sum is near its integral.
         """
-        if structure.is_discrete(self.distribution):
+        if families.is_discrete(self.distribution):
             return True
         small = np.clip(_SMALL, *self.space.box)
         return self.may_be_counts and self.only_sums_to_one(small, _SHORT_REACH)
@@ -126,7 +122,7 @@ class UnivariateResponse:
             return None
         count = 2
         if isinstance(op, CategoricalRV):
-            [p] = evaluable(self.term.name, structure.arguments(self.distribution))
+            [p] = evaluable(self.term.name, families.arguments(self.distribution))
             count = shape_of(p, self.space.values(np.zeros(self.space.size)))[-1]
         return np.repeat(np.arange(count)[:, None], self.term.n_rows, axis=1)
 
@@ -166,11 +162,11 @@ class RowDistributions:
         """
         op = self._response.distribution.owner.op
         if type(op) is NormalRV:
-            mean, sd = self._per_row(structure.arguments)
+            mean, sd = self._per_row(families.arguments)
             nodes, weights = (part[:, None] for part in _HERMITE)
             return weighted_sum(mean + sd * nodes, weights / weights.sum() + 0 * mean)
         if type(op) is PoissonRV:
-            [mean] = self._per_row(structure.arguments)
+            [mean] = self._per_row(families.arguments)
             spread = np.sqrt(mean + 0.25)
             high = mean + 0.5 + spread
             share = mean / (spread + 0.5) / (2 * spread)
@@ -223,17 +219,17 @@ class RowDistributions:
 
     @cached_property
     def atoms(self) -> Matrix:
-        return self._per_row(structure.atoms)
+        return self._per_row(families.atoms)
 
     @cached_property
     def centre(self) -> Vector:
         """A likely value of each row."""
         response = self._response
-        candidates = [self._per_row(structure.centres), self.atoms]
+        candidates = [self._per_row(families.centres), self.atoms]
         if has_user_defined_part(response.distribution):
             ladder = np.concatenate([[0.0], quadrature.LADDER[12:], -quadrature.LADDER[12:]])
             seen = np.reshape(response.space.data[response.observed], (1, -1))
-            candidates += [self._per_row(structure.arguments), seen, ladder[:, None] + 0 * seen]
+            candidates += [self._per_row(families.arguments), seen, ladder[:, None] + 0 * seen]
         stack = np.nan_to_num(np.vstack(candidates), nan=0.0, posinf=0.0, neginf=0.0)
         stack = np.round(stack) if self.is_discrete else stack
         densest = np.nan_to_num(self.logp(stack), nan=-np.inf, posinf=-np.inf).argmax(axis=0)
@@ -242,7 +238,7 @@ class RowDistributions:
     @cached_property
     def _cuts(self) -> Matrix:
         """The ends of the support, and between them each centre and point mass."""
-        marks = np.vstack([self._per_row(structure.centres), self.atoms, self.centre])
+        marks = np.vstack([self._per_row(families.centres), self.atoms, self.centre])
         marks = np.where(np.isfinite(marks) & np.isfinite(self.logp(marks)), marks, self.centre)
         if not np.isfinite(self.logp(self.centre[None])).all():
             raise NotExact

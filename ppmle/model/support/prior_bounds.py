@@ -29,8 +29,7 @@ from ppmle.graph.named_dims import aligned, as_tensors, has_named_dims, typed_as
 from ppmle.graph.rebuilding import inlined, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import missing_cells
-from ppmle.model.distribution.custom import is_user_defined
-from ppmle.model.distribution.structure import components, is_discrete, is_random, untruncated
+from ppmle.model.families import components, is_discrete, is_random, is_user_defined, untruncated
 from ppmle.model.support.probing import Probe
 from ppmle.model.support.transforms import FIXED_BOUNDS, default_steps, is_elementwise, kind
 

@@ -16,14 +16,11 @@ from ppmle.graph.rebuilding import rebuild
 
 # Below this a density is zero in floating point, though its support may go on.
 _UNDERFLOW = np.log(np.finfo(float).tiny)
-# How far out an end is looked for. The square of this is still finite.
-_FARTHEST = 1e150
+_FARTHEST = 1e150  # How far out an end is looked for. The square of this is still finite.
 # The same for a discrete variable. Up to here, every whole number is a float.
 _FARTHEST_WHOLE = 2.0**52
-# Small enough to leave a hyperparameter valid, and far above rounding.
-_NUDGE = 1e-3
-# Relative. Bisection ends within a few floats of the number that was written.
-_LAST_DIGITS = 1e-14
+_NUDGE = 1e-3  # Small enough to leave a hyperparameter valid, and far above rounding.
+_LAST_DIGITS = 1e-14  # Relative. Bisection ends within a few floats of the number that was written.
 # Where to look for a point of positive density.
 _MAGNITUDES = np.geomspace(1e-12, 1e12, 24 * 16 + 1)
 

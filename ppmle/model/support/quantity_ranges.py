@@ -8,7 +8,7 @@ from pytensor.graph import Constant, Variable, ancestors
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.ranges import Range, overlap, value_range
-from ppmle.model.distribution.structure import family
+from ppmle.model.families import family
 from ppmle.model.reader import Declaration
 
 

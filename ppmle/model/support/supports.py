@@ -17,7 +17,7 @@ from ppmle.arrays import Array, Mask
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values, evaluate
 from ppmle.graph.named_dims import has_named_dims
-from ppmle.model.distribution.structure import is_discrete
+from ppmle.model.families import is_discrete
 from ppmle.model.layout import Field, Layout
 from ppmle.model.support import charts
 from ppmle.model.support.charts import full_limits

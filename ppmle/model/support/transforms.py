@@ -16,7 +16,7 @@ from pymc.logprob.transforms import (
 )
 from pytensor.graph import Variable
 
-from ppmle.model.distribution.structure import components
+from ppmle.model.families import components
 
 FIXED_BOUNDS: dict[type, tuple[float, float]] = {
     LogTransform: (0, np.inf),

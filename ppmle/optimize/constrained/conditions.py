@@ -10,8 +10,7 @@ from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.box import Box
 from ppmle.tolerances import CANCELLED
 
-# A condition is met when it is this near, in units of what one step of the point can change.
-MET = 1e-10
+MET = 1e-10  # A condition is met when this near, in units of what one step can change.
 # A unit this many times the coordinate's own size is no scale, but a lack of information.
 _LARGEST_UNIT = 1e3
 # A row of length one that has less than this left, beside the earlier rows, depends on them.

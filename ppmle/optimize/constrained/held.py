@@ -9,8 +9,7 @@ from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.constrained.elimination import elimination_at
 from ppmle.tolerances import CANCELLED
 
-# A relative move that leaves a stationary point, but stays on the conditions' branch.
-_NUDGE = 1e-4
+_NUDGE = 1e-4  # A relative move that leaves a stationary point, but not the conditions' branch.
 
 
 def held_elements(function: VectorFunction, x: Vector, conditions: Conditions, box: Box) -> Mask:

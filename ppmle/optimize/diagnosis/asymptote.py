@@ -30,17 +30,14 @@ _STEPS_BACK, _SHORT_STRIDE = 4, np.log(2) / 2
 # In log-likelihood: the largest gain that can be the last of a tail, rather than the end of a level
 # stretch; and a gain not worth a step.
 _TAIL, _LEAST_GAIN = NEGLIGIBLE_LOGLIK, 1e-10
-# A series whose terms keep this share of their size does not converge.
-_UNDIMINISHED = 0.8
+_UNDIMINISHED = 0.8  # A series whose terms keep this share of their size does not converge.
 # Ratios of gains this close are those of a geometric series. One this far off is rounding error.
 _SAME_RATIO, _BROKEN_RATIO = 0.03, 0.1
-# In standard errors: a move that the searches' own tolerance does not explain.
-_REAL_MOVE = 1e-2
+_REAL_MOVE = 1e-2  # In standard errors: a move that the searches' own tolerance does not explain.
 # In standard errors with all else known: a move that only a straight ridge survives.
 _LONG_LINE = 1e3
 _SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
-# A relative change this small is the error of the searches.
-_UNCHANGED = 1e-6
+_UNCHANGED = 1e-6  # A relative change this small is the error of the searches.
 
 
 def asymptote(ascent: Ascent, to_beat: float = -np.inf) -> Solution | None:

@@ -15,12 +15,10 @@ from ppmle.tolerances import LEVEL_LOGLIK, ROUNDING_LOGLIK
 _MOST_TRIED = 12
 # With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.
 _LOG_DISTANCES = (-70.0, 70.0)
-# In log-likelihood: a loss that is clear but still nearly quadratic.
-_SMALL_LOSS = 0.03
+_SMALL_LOSS = 0.03  # In log-likelihood: a loss that is clear but still nearly quadratic.
 # With one bound only, a move of one unit may be too short to show anything, so longer ones follow.
 _STRETCHES = (1.0, 1e8, 1e16)
-# The share of a log-likelihood that rounding can take, so far out.
-_FAR_ROUNDING = 1e-10
+_FAR_ROUNDING = 1e-10  # The share of a log-likelihood that rounding can take, so far out.
 
 
 def off_idle_bounds(ascent: Ascent) -> Ascent:

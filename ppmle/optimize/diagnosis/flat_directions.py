@@ -17,12 +17,9 @@ from ppmle.tolerances import NEGLIGIBLE_LOGLIK, NOISE_MULTIPLE, SEARCH_ERROR_LOG
 
 # Up to these counts, each coordinate or direction is tried on its own.
 _CHECKED_SINGLY, _SCANNED_SINGLY = 60, 12
-# Logarithms of the factors by which a coordinate's units may be off.
-_FACTORS = np.arange(1.0, 36)
-# A relative move that changes the rounding of a value, and little else.
-_NUDGE = 3e-4
-# As a share of a move that matters, one that is only rounding.
-_NO_MOVE = 1e-6
+_FACTORS = np.arange(1.0, 36)  # Logarithms of the factors by which a coordinate's units may be off.
+_NUDGE = 3e-4  # A relative move that changes the rounding of a value, and little else.
+_NO_MOVE = 1e-6  # As a share of a move that matters, one that is only rounding.
 
 
 class FlatEnd(Ascent):

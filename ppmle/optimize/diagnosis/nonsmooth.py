@@ -34,20 +34,16 @@ _TRIED_SINGLY = 50
 _BACK_SHARES, _JITTERS = (1e-2, 1e-5), (1e-5, 1e-3) * 10
 # A kink that costs more log-likelihood than this to reach has not stopped the search.
 _WITHIN_REACH = 1.0
-# The square of a slope, in standard errors, that the smoothing does not explain.
-_STILL_RISING = 1e-3
+_STILL_RISING = 1e-3  # A squared slope, in standard errors, that smoothing does not explain.
 # In standard errors. Repeating the rows shrinks those, but not a level piece between two kinks.
 _ACROSS_KINKS = (2.0, 20.0, 200.0, 2e3, 2e4)
-# The log-likelihood that the finest smoothing may cost, for each free coordinate.
-_SMOOTHING_LOSS = 1e-5
+_SMOOTHING_LOSS = 1e-5  # In log-likelihood: what the finest smoothing may cost a coordinate.
 # A margin has been run into if it has shrunk to this share of its start, or began next to zero.
 _SHRUNK, _BEGAN_AT_ZERO = 1e-3, 1e-9
-# Beside the median of the others, a margin that is zero but for rounding.
-_VANISHED = 1e-10
+_VANISHED = 1e-10  # Beside the median of the others, a margin that is zero but for rounding.
 # Shares of the way back: rounding or a strict inequality can put a boundary just out of reach.
 _RETREATS = (0, EPSILON**0.5, 1e-5, 1e-3)
-# A multiple of the largest information that makes a coordinate as good as known.
-_AS_KNOWN = 1e12
+_AS_KNOWN = 1e12  # A multiple of the largest information that makes a coordinate as good as known.
 
 
 def nonsmooth_solution(ascent: Ascent) -> Solution | Vector | None:

@@ -15,10 +15,8 @@ from ppmle.tolerances import HUGE
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
-# On a log scale, a factor of three million.
-_FAR = 15.0
-# In log-likelihood.
-_CLEAR_CHANGE = 0.02
+_FAR = 15.0  # On a log scale, a factor of three million.
+_CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
 _REAL_MOVE = 1e-3
 

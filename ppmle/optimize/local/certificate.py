@@ -14,8 +14,7 @@ from ppmle.optimize.objective import Settings
 _REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
 # On an exponential tail the Newton step is the decrement, so thirty of them leave any parabola.
 _BEYOND_DECREMENT = 30
-# Doubling a step multiplies the loss by 4 on a parabola, and by 16 on a quartic.
-_QUARTIC = 8
+_QUARTIC = 8  # Doubling a step multiplies the loss by 4 on a parabola, and by 16 on a quartic.
 # A standard error this many times the distance to a bound is rare at a true maximum.
 _VAGUE_LOG_ERROR = 30
 # A slope off a bound, in standard errors; and the rounding of zero, where there is no information.

@@ -8,8 +8,7 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import cholesky, submatrix
 
-# The sample has one row in this many, so its standard errors are four times the true ones.
-THINNING = 16
+THINNING = 16  # The sample has one row in this many, so its standard errors are fourfold.
 # A step by the sample's information must shrink the distance this much to beat Newton's.
 _WORTHWHILE = 0.25
 

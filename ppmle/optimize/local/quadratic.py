@@ -10,8 +10,7 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Expansion
 from ppmle.tolerances import HUGE, NEGATIVE_EIGENVALUE
 
-# Above this size an eigendecomposition costs too much beside a few Cholesky factors.
-LARGE = 400
+LARGE = 400  # Above this size an eigendecomposition costs too much beside a few Cholesky factors.
 # On a unit diagonal: an eigenvalue that is only rounding, and one that suggests another maximum.
 _SMALLEST, _CLEARLY_NEGATIVE = 1e-14, -1e-6
 # Shifts of the spectrum: past its lowest value, as a share of that; the first for a factor; and the

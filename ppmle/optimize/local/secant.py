@@ -12,8 +12,7 @@ from ppmle.optimize.local.quadratic import cholesky, is_indefinite
 from ppmle.optimize.reparametrisations import SameValues
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
-# The bounds on the share of a failed step that is tried next.
-_SHORTENING = (0.01, 0.5)
+_SHORTENING = (0.01, 0.5)  # The bounds on the share of a failed step that is tried next.
 # An update needs this share of the curvature that was expected, or the information is measured.
 _LEAST_CURVATURE = 0.02
 

@@ -13,16 +13,13 @@ from ppmle.tolerances import TIED_LOGLIK, TINY
 
 type Observer = Callable[[Vector, float], None]
 
-# How much of a coordinate's scale is remembered from one iteration to the next.
-_MEMORY = 0.8
+_MEMORY = 0.8  # How much of a coordinate's scale is remembered from one iteration to the next.
 # On a log scale: the longest step that is tried unseen, and the longest that is doubled.
 _LONGEST_LOG_STEP, _LONGEST_LOG_STRETCH = 3.0, 12.0
 # The relative error of a sum over many rows: about a hundred times that of one number.
 _RELATIVE_ROUNDING = 2e-14
-# The share that is added to a diagonal, so that a singular matrix has a factor.
-_DAMPING = 1e-12
-# A step is taken if it gains this share of its promise (Armijo).
-_SUFFICIENT = 1e-4
+_DAMPING = 1e-12  # The share that is added to a diagonal, so that a singular matrix has a factor.
+_SUFFICIENT = 1e-4  # A step is taken if it gains this share of its promise (Armijo).
 # The region shrinks to no less than this share of a step that is too long on a log scale.
 _LEAST_SHARE = 1e-3
 

@@ -19,8 +19,7 @@ from ppmle.text.wording import listing
 from ppmle.tolerances import ROUNDING_LOGLIK, SCREENING_DISTANCE
 
 MOST_TRIALS = 5000
-# The share of a range that is left out at each end, where the next one may begin.
-_MARGIN = 1e-9
+_MARGIN = 1e-9  # The share of a range that is left out at each end, where the next one may begin.
 # Enough to rank the cells. The best is then searched in full.
 _SETTINGS = Settings(tolerance=SCREENING_DISTANCE, max_iterations=60)
 # Where a break is probed, as shares of the gap to the next: either side, and just either side.

@@ -19,8 +19,7 @@ from ppmle.tolerances import NEGLIGIBLE_LOGLIK, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
 _FEWEST_ROWS = 5.0
 SPURIOUS = "a narrow spike on a few observations"
-# Equally high points are one maximum within this many standard errors.
-_SAME_PLACE = 0.3
+_SAME_PLACE = 0.3  # Equally high points are one maximum within this many standard errors.
 
 
 class Maxima:

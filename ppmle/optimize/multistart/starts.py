@@ -28,10 +28,8 @@ _ROUNDS, _SMALLEST_ROUND = 6, 3
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
 _OUTLYING = 10.0
-# Some rows fit this much better, in log density, than most of the others.
-_COLLAPSED = 12.0
-# A spread this many times the coordinate's size comes from a lack of information.
-_UNINFORMED = 1e3
+_COLLAPSED = 12.0  # Some rows fit this much better, in log density, than most of the others.
+_UNINFORMED = 1e3  # A spread this many times the coordinate's size shows a lack of information.
 # On a sample, an end point that is no plain maximum must win by this to be tried on all the rows.
 _CLEAR_GAIN = 1.0
 # Chance never puts the best maximum this far below another on a drawn sample. Of the maxima that

@@ -29,18 +29,15 @@ _SHARP, _SHARP_STRIDE, _SHARP_SHARE = 0.1, 3.0, 0.1
 # On the log scale, a profile rises by at most one for each effect and unit. A fall that would take
 # this many units to undo at the steepest possible slope, or at the present one, is final.
 _FINAL_AT_STEEPEST, _FINAL_AT_PRESENT = 2.0, 8.0
-# A change in log-likelihood for each effect below which a variance counts as zero.
-_LEVEL = 2e-4
-# How far on the log scale a variance can lie from 1, whatever its units.
-_FARTHEST = 128.0
+_LEVEL = 2e-4  # A change in log-likelihood for each effect below which a variance counts as zero.
+_FARTHEST = 128.0  # How far on the log scale a variance can lie from 1, whatever its units.
 # A maximum this many times nearer to a bound than its standard error is as good as on it.
 _ON_BOUND = 30.0
 # A lower maximum this near in log-likelihood can belong to a confidence set, so it is listed.
 _LISTED_GAP = 10.0
 # A climb ends when the gain that is left is this share of the gap to the top, or negligible.
 _SHARE_OF_GAP = 0.02
-# A quadratic in a logarithm holds over no more than this.
-_LONGEST_LOG_STEP = 1.5
+_LONGEST_LOG_STEP = 1.5  # A quadratic in a logarithm holds over no more than this.
 
 
 @np.errstate(all="ignore")

@@ -14,14 +14,12 @@ from ppmle.posterior.priors.factors import Priors
 
 # The score is heavy-tailed, so a bias must exceed this many more Monte Carlo errors than usual.
 _EXTRA_ERRORS = 2.0
-# A bias of fewer standard deviations than this is too small to matter.
-_SLACK = 0.1
+_SLACK = 0.1  # A bias of fewer standard deviations than this is too small to matter.
 # The same with random effects, whose approximate integral is itself a little off.
 _MARGINAL_SLACK = 0.35
 # With fewer draws for each coordinate, the scores' correlations are too noisy to use.
 _DRAWS_PER_COORDINATE = 20
-# With fewer draws, a skewed posterior's own draws sometimes fail.
-_FEWEST_DRAWS = 300
+_FEWEST_DRAWS = 300  # With fewer draws, a skewed posterior's own draws sometimes fail.
 # Draws in single precision may be outside a bound by this share of their size.
 _ROUNDING = 1e-6
 _AFFINE_CHARTS = (charts.Interval, charts.CholeskyFactor, charts.ZeroSum)

@@ -23,10 +23,8 @@ from ppmle.progress import progress
 from ppmle.text.wording import listing
 from ppmle.tolerances import TIED_LOGLIK
 
-# No prior is named for a pull, or a move, of fewer standard errors than this.
-_NEGLIGIBLE = 0.01
-# Two searches for one maximum agree to this many standard errors.
-_SAME_ESTIMATE = 1e-4
+_NEGLIGIBLE = 0.01  # No prior is named for a pull, or a move, of fewer standard errors than this.
+_SAME_ESTIMATE = 1e-4  # Two searches for one maximum agree to this many standard errors.
 # Figures that differ by a smaller share are equal but for rounding.
 _TIED = 1e-6
 _REMARKS = {

@@ -10,7 +10,7 @@ from ppmle.arrays import Array, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
-from ppmle.model.distribution.structure import is_improper
+from ppmle.model.families import is_improper
 from ppmle.model.labels import matching, owner_of
 from ppmle.model.priors import prior_draws, prior_terms, variables_in
 from ppmle.model.reader import ModelGraph
@@ -19,8 +19,7 @@ from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.posterior.result import Comparison
 
-# How many draws of a prior to take for a kernel estimate.
-_DRAWS = 4000
+_DRAWS = 4000  # How many draws of a prior to take for a kernel estimate.
 # With fewer left, once those that are infinite or out of order are dropped, there is no estimate.
 _FEWEST_DRAWS = 200
 # Two elements have the same prior unless a test on their draws gives a p-value below this.

@@ -18,8 +18,7 @@ from ppmle.text.wording import listing
 _MOST_FACTORS = 300
 # The same limit if a prior has a kink, where a maximum takes a whole sequence of searches.
 _MOST_KINKED_FACTORS = 30
-# The same for factors × parameters² × rows.
-_MOST_WORK = 2e10
+_MOST_WORK = 2e10  # The same for factors × parameters² × rows.
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,8 +22,7 @@ _MOST_DIRECTIONS = 20
 _MOST_SCORES = 2e7
 # Standardised features are collinear if a singular value is below this share of the largest.
 _COLLINEAR = 1e-9
-# A share is rounded to this many decimals, so that a flat prior's is exactly zero.
-_SHARE_DECIMALS = 12
+_SHARE_DECIMALS = 12  # A share is rounded to these decimals, so a flat prior's is exactly zero.
 # Over one standard deviation, a normal log density has a second difference of 1. Outside this
 # range the straight step has left a curved ridge, and says nothing of the posterior's width.
 _LEAST_CURVATURE, _MOST_CURVATURE = 2 / 3, 3 / 2

@@ -20,10 +20,8 @@ from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.text.wording import suggestion
 
-# A traced function must give the user's own values to within this relative error.
-_SAME_VALUE = 1e-9
-# It is compared with them at this many points.
-_POINTS_COMPARED = 4
+_SAME_VALUE = 1e-9  # A traced function must give the user's own values to this relative error.
+_POINTS_COMPARED = 4  # It is compared with them at this many points.
 
 
 def quantity_of(lookup: Lookup, given: object, name: str, argument: str) -> Quantity:

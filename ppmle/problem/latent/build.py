@@ -14,9 +14,8 @@ from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.data.missing import missing_names
 from ppmle.model.labels import name_of, owner_of
-from ppmle.model.latent.fixed_effects import fixed_effects
 from ppmle.model.latent.hierarchy import Hierarchy, build_hierarchy, nonsmooth_terms
-from ppmle.model.latent.variances import latent_variances
+from ppmle.model.latent.variances import fixed_effects, latent_variances
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.box import Box
 from ppmle.problem.latent.quadrature import checked_rule, marginal

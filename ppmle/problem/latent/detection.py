@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 from ppmle.errors import ModelError
 from ppmle.model.data.missing import missing_names, split_variables
 from ppmle.model.data.snapshot import take_snapshot
-from ppmle.model.distribution.structure import atoms, has_given_ends
+from ppmle.model.families import atoms, has_given_ends
 from ppmle.model.labels import keys_of
 from ppmle.model.reader import ModelGraph, read_model
 from ppmle.model.roles import free_variables_in, parents

@@ -23,16 +23,12 @@ from ppmle.model.latent.scaling import (
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 
-# A shorter vector with a wide prior is a few coefficients, not a sample of effects.
-SEVERAL = 5
-# A longer variable is only tried stretched and shifted, not element by element.
-_LONG = 100
-# Rows beyond four for each column, so that a change is not undone by chance.
-_SPARE_ROWS = 500
+SEVERAL = 5  # A shorter vector with a wide prior is a few coefficients, not a sample of effects.
+_LONG = 100  # A longer variable is only tried stretched and shifted, not element by element.
+_SPARE_ROWS = 500  # Rows beyond four for each column, so that a change is not undone by chance.
 # The share of a change that may be left over when others undo it: far above the differences' error.
 _UNEXPLAINED = 1e-5
-# Singular values below this share of the largest are the error of the differences.
-_RANK_CUTOFF = 1e-8
+_RANK_CUTOFF = 1e-8  # Singular values below this share of the largest are differencing error.
 # The least singular value at which slopes of unit length are dependent but for their errors.
 _DEPENDENT = 1e-6
 # The step of differences, at a point whose coordinates are near 1. Building the exact derivatives

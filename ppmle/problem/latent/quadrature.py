@@ -10,8 +10,7 @@ from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-# The nodes of one block's grid, each of which costs a pass over the rows.
-_MOST_NODES = 20_000
+_MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass over the rows.
 # For each size of block, the rules that are tried in turn: each checks the one before.
 _POINTS_TRIED = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
 

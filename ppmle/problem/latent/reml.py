@@ -7,7 +7,7 @@ import numpy as np
 from ppmle.arrays import Matrix, axes, irregular, masked_names
 from ppmle.errors import ModelError
 from ppmle.likelihood.function import GraphFunction, joined
-from ppmle.model.latent.fixed_effects import linear_predictors
+from ppmle.model.latent.variances import linear_predictors
 from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing

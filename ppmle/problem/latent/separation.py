@@ -30,14 +30,10 @@ from ppmle.problem.latent.quadrature import allows_legendre, marginal
 from ppmle.problem.problem import Problem
 from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
-# On the log scale: a move that takes any link into its tails.
-_FAR = 14.0
-# A standardised effect below this is zero but for rounding.
-_ZERO = 1e-12
-# What is put in its place: small, yet enough for a large variance to move.
-_OFF_ZERO = 0.01
-# A log probability that counts as certainty after a move of ``_FAR``.
-_CERTAIN = -0.1
+_FAR = 14.0  # On the log scale: a move that takes any link into its tails.
+_ZERO = 1e-12  # A standardised effect below this is zero but for rounding.
+_OFF_ZERO = 0.01  # What is put in its place: small, yet enough for a large variance to move.
+_CERTAIN = -0.1  # A log probability that counts as certainty after a move of ``_FAR``.
 # With this many trials for each effect, groups that are all alike are no accident of their size.
 _REPLICATED = 1.5
 # Every combination of moves is tried, for up to this many parameters of an effect's shape.

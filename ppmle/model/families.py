@@ -1,10 +1,13 @@
-"""What the form of a distribution shows: its family, axes, components, point masses and centres."""
+"""What the form of a distribution shows: its family and parts, and whether the user wrote it."""
+
+import sys
+from contextlib import suppress
 
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import AsymmetricLaplaceRV, FlatRV, HalfFlatRV, TruncatedNormalRV
-from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.distribution import (
     DiracDeltaRV,
@@ -15,7 +18,8 @@ from pymc.distributions.distribution import (
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.multivariate import LKJCorrRV, WishartRV, _LKJCholeskyCovRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph import Op, Variable
+from pytensor.compile import FromFunctionOp
+from pytensor.graph import Op, Variable, ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import TriangularRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable
@@ -26,7 +30,8 @@ from pytensor.xtensor.vectorization import XRV
 
 from ppmle.graph.analysis.nodes import is_real, number, operands
 from ppmle.graph.named_dims import aligned, as_tensors, has_named_dims
-from ppmle.model.distribution.custom import is_user_defined
+from ppmle.graph.rebuilding import with_inputs_replaced
+from ppmle.graph.special import BlackBox
 
 
 def family(distribution: Variable) -> type[Op]:
@@ -167,3 +172,41 @@ def _untransposed(distribution: Variable) -> tuple[Variable, tuple[int, ...]]:
     if (inner := operands(distribution, DimShuffle)) and distribution.owner.op.is_transpose:
         return inner[0], tuple(map(distribution.owner.op.new_order.index, axes))
     return distribution, tuple(axes)
+
+
+def is_user_defined(op: Op) -> bool:
+    """Whether the density of this distribution is not PyMC's own work."""
+    op = op.base_rv_op if isinstance(op, TruncatedRV) else op
+    is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+    is_random = isinstance(op, RandomVariable | SymbolicRandomVariable)
+    # Importing pymc.dims changes PyMC's rewrites, and a model that uses it has already done so.
+    if dims := sys.modules.get("pymc.dims.distributions.core"):
+        is_random |= isinstance(op, dims.DimSymbolicRandomVariable)
+    return isinstance(op, CustomDistRV | CustomSymbolicDistRV) or (is_random and not is_library)
+
+
+def has_user_defined_part(distribution: Variable) -> bool:
+    return any(v.owner and is_user_defined(v.owner.op) for v in ancestors([distribution]))
+
+
+def is_black_box(op: Op) -> bool:
+    """Whether it runs the user's own Python, which can read arrays that no graph shows."""
+    package = type(op).__module__.partition(".")[0]
+    return isinstance(op, FromFunctionOp | BlackBox) or package not in ("pymc", "pytensor", "ppmle")
+
+
+def user_densities(model: pm.Model) -> list[Variable]:
+    """The log densities that run the user's own code, as graphs.
+
+    Only these show which data that code reads. They are derived again for each fit, because
+    what a function closes over can change in between.
+    """
+    # PyMC would rewrite the parents as well, and logs the rewrites that fail on some of them.
+    found, parents = [], {rv: rv.type() for rv in model.basic_RVs}
+    for rv in model.basic_RVs:
+        rv = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+        if has_user_defined_part(rv):
+            # A variable with no density is refused later, if the fit turns out to need one.
+            with suppress(NotImplementedError, RuntimeError):
+                found.append(pm.logp(with_inputs_replaced(rv, parents), rv.type(), warn_rvs=False))
+    return found
