@@ -492,6 +492,42 @@ def test_a_gompertz_that_overflows_still_tends_to_the_exponential(black_box):
     assert result.loglik == pytest.approx(stats.expon.logpdf(y, 0, y.mean()).sum(), abs=1e-3)
 
 
+@pytest.mark.parametrize("spelling", ["indexed", "regression"])
+def test_a_dispersion_for_each_group_has_no_steps(spelling):
+    group = np.arange(200) % 2
+    y = np.random.default_rng(1).negative_binomial(4 - 2 * group, np.where(group, 2 / 7, 4 / 9))
+    with pm.Model() as model:
+        a = pm.Flat("a", shape=2)
+        alpha = pt.exp(a)[group] if spelling == "indexed" else pt.exp(a[0] + (a[1] - a[0]) * group)
+        pm.NegativeBinomial("y", mu=pm.HalfFlat("mu", shape=2)[group], alpha=alpha, observed=y)
+    peers = [sm.NegativeBinomial(y[group == k], np.ones(100)).fit(disp=False) for k in (0, 1)]
+    result = fit(model)
+    assert result.loglik == pytest.approx(sum(peer.llf for peer in peers), abs=1e-6)
+    expected = [peer.bse[1] / peer.params[1] for peer in peers]
+    assert result.se["a"].to_numpy() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_dispersion_of_an_underdispersed_group_is_infinite(seed):
+    rng, group = np.random.default_rng(seed), np.arange(200) % 2
+    y = np.where(group, rng.negative_binomial(2, 2 / 7, 200), rng.binomial(12, 0.4, 200))
+    with pm.Model() as model:
+        alpha = pt.exp(pm.Flat("a") + pm.Flat("difference") * group)
+        pm.NegativeBinomial("y", mu=pt.exp(pm.Flat("b", shape=2))[group], alpha=alpha, observed=y)
+    assert fit(model, "no_maximum").estimate["a"] == np.inf
+
+
+def test_a_huge_gamma_function_in_a_divisor_makes_no_maximum():
+    def logp(y, a, p):
+        return pt.log(pt.gamma(y + a) / (pt.gamma(a) * pt.gamma(y + 1)) * p**a * (1 - p) ** y)
+
+    y = np.repeat([0.0, 1, 2, 3, 4, 5, 6], [5, 13, 20, 20, 13, 6, 3])
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.HalfFlat("a"), pm.Beta("p", 1, 1), logp=logp, observed=y)
+    result = fit(model, "no_maximum")
+    assert result.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-2)
+
+
 def test_a_rate_that_tends_to_zero_has_not_met_a_wall():
     time, treated = np.array([1.0, 2, 3, 5, 5]), np.array([0, 0, 0, 1, 1])
     with pm.Model() as model:

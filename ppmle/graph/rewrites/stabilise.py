@@ -21,7 +21,15 @@ from scipy.special import log_ndtr
 from ppmle.graph import special
 from ppmle.graph.analysis.comparisons import inequality_sides
 from ppmle.graph.analysis.linearity import combine, linear_form
-from ppmle.graph.analysis.nodes import is_padding, is_real, number, operands, scalar_op, stripped
+from ppmle.graph.analysis.nodes import (
+    is_padding,
+    is_real,
+    nodes_of,
+    number,
+    operands,
+    scalar_op,
+    stripped,
+)
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import inlined, rebuild
@@ -29,13 +37,14 @@ from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.graph.rewrites.simplify import as_indexed_sum
 
 _SAME_FUNCTION = 1e-9  # Relative. PyMC's formulas for log Φ agree with SciPy's to within this.
+_POISSON_FROM = 1e10  # Past this alpha, PyMC computes a negative binomial as a Poisson.
 _MOST_FACTORS = 32  # A longer product is kept, since writing it out adds a node per factor.
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """The same functions, exact in the tails, and -inf where a parameter check fails."""
     accurate = rebuild(rebuild(outputs, _padded_inside), _make_accurate)
-    # These go last, so that a logarithm above one has had the chance to see it.
+    # These go last, so that a logarithm or a sum above one has had the chance to see it.
     return rebuild(accurate, _finished)
 
 
@@ -114,6 +123,9 @@ def _elementwise(output: Variable) -> Variable | None:
             return _as_sigmoid(x, rest[0])
         case psm.GammaInc() | psm.GammaIncC() | psm.BetaInc():
             return _constant_at_infinity(output)
+        case ps.Switch() if alpha := _switched_to_poisson(output):
+            # The branches are one function, so this is no threshold for a search to try.
+            return pt.switch(special.stop_gradient(alpha[0]) > _POISSON_FROM, *rest)
         case ps.Switch():
             return _as_log_normal_cdf(output)
         case ps.Add() | ps.Sub() if is_real(output):
@@ -147,6 +159,12 @@ def _is_marked_infinite(x: Variable) -> bool:
     if inner := operands(x, special.StopGradient):
         return _is_infinite(inner[0])
     return bool(np.isinf(number(x) or 0))
+
+
+def _switched_to_poisson(choice: Variable) -> list[Variable]:
+    sides = operands(stripped(choice.owner.inputs[0], DimShuffle), ps.GT)
+    is_limit = sides and number(sides[1]) == _POISSON_FROM and nodes_of([choice], psm.GammaLn)
+    return sides[:1] if is_limit else []
 
 
 def _as_log_normal_cdf(choice: Variable) -> Variable | None:
@@ -183,10 +201,6 @@ def _as_sigmoid(top: Variable | None, bottom: Variable) -> Variable | None:
 
 def _better_sum(output: Variable) -> Variable | None:
     constant, atoms = linear_form(output)
-    if len(atoms) == 1:
-        [(atom, factor)] = atoms.items()
-        if constant == -factor and (exponent := operands(atom, ps.Exp)):
-            return factor * pt.expm1(exponent[0])
     gammas = {x: linear_form(inner[0]) for x in atoms if (inner := operands(x, psm.GammaLn))}
     for top, bottom in permutations(gammas, 2):
         # These are log Γ(a + b) and log Γ(a) if a is real and b is not just a's twin.
@@ -273,8 +287,16 @@ def _without_weights(x: Variable) -> tuple[Variable, Variable | None]:
 
 
 def _finished(node: Apply) -> Variable | None:
-    if type(scalar_op(node.outputs[0])) is psm.Log1mexp:
+    if type(scalar_op(output := node.outputs[0])) is psm.Log1mexp:
         return special.log_complement(node.inputs[0])
+    if operands(output, (ps.Add, ps.Sub)) and len((form := linear_form(output))[1]) == 1:
+        [(atom, factor)] = form[1].items()
+        if form[0] == -factor and (exponent := operands(atom, ps.Exp)):
+            return _typed_like(output, factor * pt.expm1(exponent[0]))
+    if (pair := operands(output, ps.TrueDiv)) and nodes_of(pair[1:], psm.Gamma):
+        # The derivative squares a divisor, and that of Γ(100) would overflow without a sign.
+        size = special.stop_gradient(pair[1])
+        return (pair[0] / size) / (pair[1] / size)
     if not isinstance(node.op, Softmax):
         return None
     return pt.exp(node.inputs[0] - log_sum_exp(node.inputs[0], node.op.axis))
