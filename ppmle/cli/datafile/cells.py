@@ -75,7 +75,8 @@ def _repeat_merged_cells(rows: list[list[Any]], ranges: list[tuple[Position, Pos
             # A row with nothing of its own only makes the one above it taller.
             if left < len(row) and own[line - 1]:
                 row[left] = rows[top][left]
-                if own[line - 1] == {str} and isinstance(row[left], int | float):
+                is_note = set().union(*own[top + 1 : bottom + 1]) == {str}
+                if is_note and type(row[left]) in (int, float):
                     raise DataFileError(
                         f"line {line} has only text of its own beside the merged number "
                         f"{row[left]:g}, so it may continue the row above. Unmerge the cells."

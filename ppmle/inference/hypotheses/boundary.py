@@ -110,7 +110,10 @@ def active_at(
     """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
     box, conditions = problem.box, problem.conditions
     for bound in (box.lower, box.upper):
-        x = np.where(np.abs(x - bound) < _ACTIVE * unit, bound, x)
+        on = np.where(np.abs(x - bound) < _ACTIVE * unit, bound, x)
+        # A probability of 1e-12 is as near to its bound, but the likelihood still changes there.
+        ends = [problem.likelihood.value(y) for y in (x, (x + on) / 2) if (on != x).any()]
+        x = on if ends and abs(ends[0] - ends[1]) < _UNCHANGED_LOGLIK else x
     senses = 1.0 * (x == box.lower) - ((x == box.upper) | infinite)
     for j in np.flatnonzero((x == 0) & tested.any(axis=0)).tolist():
         senses[j] += is_signed_scale(problem, x, j, unit)
@@ -126,14 +129,14 @@ def active_at(
     return ActiveSet(problem, x, unit, normals[is_forced], normals[~is_forced])
 
 
-def _is_unbounded_scale(problem: Problem, x: Vector, j: int) -> bool:
-    """Whether it is a random effect's scale that has no bound: signed, or a logarithm."""
-    return not problem.box.bounded[j] and problem.latents.is_scale(x, j)
+def has_boundary(problem: Problem, x: Vector, j: int) -> bool:
+    """Whether it has a bound, or is a random effect's scale that is signed or a logarithm."""
+    return problem.box.bounded[j] or problem.latents.is_scale(x, j)
 
 
 def is_signed_scale(problem: Problem, x: Vector, j: int, unit: Vector) -> bool:
     """Whether only the size of a coordinate counts, so that 0 is like any bound."""
-    if not _is_unbounded_scale(problem, x, j):
+    if problem.box.bounded[j] or not has_boundary(problem, x, j):
         return False
     left, zero, right = (problem.likelihood.value(replaced(x, j, k * unit[j])) for k in (-1, 0, 1))
     return bool(abs(left - right) < _UNCHANGED_LOGLIK < abs(left - zero))
@@ -147,7 +150,7 @@ def vanishing_logarithms(problem: Problem, x: Vector, j: int, unit: Vector) -> l
         return abs(far - beyond) < _UNCHANGED_LOGLIK
 
     # Over less than a few standard errors, any likelihood can seem level.
-    is_far = 5 * unit[j] < _FAR_LOGARITHM or _is_unbounded_scale(problem, x, j)
+    is_far = 5 * unit[j] < _FAR_LOGARITHM or has_boundary(problem, x, j)
     return [x[j] + move for move in (-_FAR_LOGARITHM, _FAR_LOGARITHM) if is_far and is_level(move)]
 
 

@@ -11,6 +11,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.boundary import (
     ActiveSet,
     active_at,
+    has_boundary,
     is_signed_scale,
     vanishing_logarithms,
 )
@@ -140,6 +141,8 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         profiled = _profile_at(problem, solution, values)
         if abs(profiled.loglik - restricted.loglik) < NEGLIGIBLE_LOGLIK:
             return _reference_at(problem, solution, profiled.point, np.array(list(values)), df)
+    # An infinite coefficient that fits better than the smaller fit is no reason for doubt.
+    near = [(j, end) for j, end in near if has_boundary(problem, solution.point, j)]
     if not near and len(bounds) <= _MOST_BOUNDS:
         return Reference.chi2(df)
     doubtful = labels_of(problem, np.array([j for j, _ in near or bounds]))

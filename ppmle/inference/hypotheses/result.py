@@ -13,7 +13,7 @@ from ppmle.text.wording import counted
 
 SIMULATE = "lr_test(..., bootstrap=999) simulates the null distribution."
 USE_LR = "Use lr_test."
-_TIED = 1e-7  # Statistics this close are equal, which matters if the null has an atom.
+_TIED = 1e-5  # Statistics this close are equal: a stand-in for a limit can miss it by as much.
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,8 @@ def _is_code(column: Vector) -> bool:
     if (values := np.unique(column)).size != _MOST_CODES:
         return values.size == 2
     ratio = (values[2] - values[1]) / (values[1] - values[0])
-    return bool(values[1] == 0 or abs(ratio - round(ratio)) < _MISFIT * ratio)
+    # A weighted sum code has any ratio, but 0 in the middle. Codes may be typed to few digits.
+    return abs(values[1]) < _ROUNDING * np.ptp(values) or abs(ratio - round(ratio)) < ratio / 100
 
 
 def _standardised(values: Matrix) -> Matrix:

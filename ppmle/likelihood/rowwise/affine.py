@@ -1,4 +1,4 @@
-"""Collapses a graph's linear operations into arrays that are affine in ``z``, and copies no data."""
+"""Collapses a graph's linear operations into arrays that are affine in ``z``, copying no data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
