@@ -22,14 +22,8 @@ from ppmle.model.data.original import original_data
 from ppmle.model.layout import Layout
 from ppmle.model.roles import current_model
 from ppmle.posterior.analysis import PosteriorDraws, analyse
+from ppmle.posterior.draws import reading
 from ppmle.posterior.draws.diagnostics import posterior_summary, sampler_doubts
-from ppmle.posterior.draws.reading import (
-    SAMPLE_DIMS,
-    Source,
-    read_posterior,
-    require_same_data,
-    sample_dataset,
-)
 from ppmle.posterior.intervals import Intervals, likelihood_intervals
 from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
 from ppmle.posterior.quantities import parameter_draws, predicted, row_draws
@@ -50,7 +44,9 @@ def compare_posterior(
 
 
 @overload
-def compare_posterior(fit: Fit, idata: Source | None = None, **options: Any) -> Comparison: ...
+def compare_posterior(
+    fit: Fit, idata: reading.Source | None = None, **options: Any
+) -> Comparison: ...
 
 
 def compare_posterior(  # type: ignore[misc]
@@ -147,15 +143,15 @@ class _LikelihoodSide:
             given, model = sorted(given, key=_is_model)
         model = None if model is None else current_model(model)
         if given is not None:
-            return self._compared(read_posterior(given), model, None)
+            return self._compared(reading.read_posterior(given), model, None)
         model = fit.require_model("Sampling")[0].graph.model if model is None else model
         tree = _sample(fit, model, self.sampling)
         return self._compared(tree, model, self.sampling["random_seed"])
 
     def _compared(self, tree: xr.DataTree, model: pm.Model | None, seed: int | None) -> Comparison:
         chosen, fit, ci_prob = self.chosen, self.chosen.fit, self.ci_prob
-        notes = require_same_data(fit, tree)
-        samples = sample_dataset(tree)
+        notes = reading.require_same_data(fit, tree)
+        samples = reading.sample_dataset(tree)
         parameters = parameter_draws(fit, samples)
         rows = row_draws(chosen, samples, parameters)
         posterior = PosteriorDraws(tree, parameters, rows, model)
@@ -202,12 +198,12 @@ class _LikelihoodSide:
         return replace(comparison, verdict=verdict(comparison, doubts, attribution.descriptions))
 
     def _labelled(self, parameters: Array, rows: Array) -> xr.Dataset:
-        parts = [self.chosen.fit.layout.dataset(parameters, SAMPLE_DIMS)] + [
-            Layout((quantity.field,)).dataset(drawn, SAMPLE_DIMS)
+        parts = [self.chosen.fit.layout.dataset(parameters, reading.SAMPLE_DIMS)] + [
+            Layout((quantity.field,)).dataset(drawn, reading.SAMPLE_DIMS)
             for quantity, drawn in self.chosen.split(rows)
             if not quantity.is_parameter
         ]
-        numbers = dict(zip(SAMPLE_DIMS, map(np.arange, rows.shape[:2]), strict=True))
+        numbers = dict(zip(reading.SAMPLE_DIMS, map(np.arange, rows.shape[:2]), strict=True))
         return xr.merge(parts, join="outer", compat="no_conflicts").assign_coords(numbers)
 
 

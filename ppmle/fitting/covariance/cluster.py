@@ -8,13 +8,8 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import (
-    ScoreVariance,
-    Units,
-    block_scores,
-    checked_correction,
-    residual_df,
-)
+from ppmle.fitting.covariance.covariance import ScoreVariance, Units
+from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.blocks import Block, InMemory
 from ppmle.problem.rows.groups import ClusterTotals

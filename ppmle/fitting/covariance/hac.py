@@ -13,13 +13,8 @@ import xarray as xr
 from ppmle.arguments import require_choice
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import (
-    ScoreVariance,
-    Units,
-    checked_correction,
-    residual_df,
-    row_scores,
-)
+from ppmle.fitting.covariance.covariance import ScoreVariance, Units
+from ppmle.fitting.covariance.scores import checked_correction, residual_df, row_scores
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.alignment import first_axis_positions
 from ppmle.problem.rows.groups import cluster_sums, group_codes

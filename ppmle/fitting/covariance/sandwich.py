@@ -4,13 +4,8 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import (
-    ScoreVariance,
-    Units,
-    block_scores,
-    checked_correction,
-    residual_df,
-)
+from ppmle.fitting.covariance.covariance import ScoreVariance, Units
+from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
 from ppmle.likelihood.expectation import ByPredictors, RowMoments
 from ppmle.model.response.quadrature import NotExact
 from ppmle.problem.problem import Problem

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import Indices, Matrix, Vector
-from ppmle.fitting.covariance.covariance import Units, scores_along
+from ppmle.fitting.covariance.covariance import Units
+from ppmle.fitting.covariance.scores import scores_along
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.blocks import Block
 from ppmle.problem.rows.groups import cluster_sums, label_buckets

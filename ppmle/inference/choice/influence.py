@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector, replaced
-from ppmle.fitting.covariance.covariance import row_scores, scores_along
 from ppmle.fitting.covariance.sandwich import levered_scores
+from ppmle.fitting.covariance.scores import row_scores, scores_along
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.resampling.replicates import Refitter

@@ -5,7 +5,7 @@ import numpy as np
 from ppmle.arguments import checked_count
 from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError
-from ppmle.fitting.covariance.covariance import row_scores
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
 from ppmle.inference.resampling.replicates import ParametricResampler, map_replicates

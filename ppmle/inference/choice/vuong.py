@@ -8,7 +8,7 @@ from scipy.special import chdtrc, ndtr
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.cluster import one_way_clusters
-from ppmle.fitting.covariance.covariance import row_scores
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_comparable_fits
 from ppmle.model.response.declared import data_terms

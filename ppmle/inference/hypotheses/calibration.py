@@ -8,13 +8,7 @@ import numpy as np
 from ppmle.arrays import Indices, Vector, axes, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.inference.hypotheses.boundary import (
-    ActiveSet,
-    active_at,
-    has_boundary,
-    is_signed_scale,
-    vanishing_logarithms,
-)
+from ppmle.inference.hypotheses import boundary
 from ppmle.inference.hypotheses.null import Null, attainable, is_at_infinity, nearly_meets, stand_in
 from ppmle.inference.hypotheses.result import SIMULATE, Reference
 from ppmle.likelihood.vector_function import Coordinates
@@ -53,7 +47,7 @@ def reference_under(null: Null, solution: Solution) -> Reference:
     return reference_given(active, df, lost)
 
 
-def reference_near(null: Null, active: ActiveSet) -> Reference:
+def reference_near(null: Null, active: boundary.ActiveSet) -> Reference:
     """The same without a restricted fit, judged at one point of the hypothesis."""
     x, likelihood, box = active.x, null.problem.likelihood, null.problem.box
     value, informed = likelihood.value(x), null.fitted.cov_factor.any(axis=1)
@@ -69,7 +63,7 @@ def reference_near(null: Null, active: ActiveSet) -> Reference:
     return reference_given(active, null.df, np.union1d(lost, steps).astype(np.intp))
 
 
-def reference_given(active: ActiveSet, df: int, lost: Indices) -> Reference:
+def reference_given(active: boundary.ActiveSet, df: int, lost: Indices) -> Reference:
     """``lost`` are the coordinates that the hypothesis leaves unidentified."""
     problem = active.problem
     if lost.size and not (len(active.forced) and _are_correlations(problem, lost)):
@@ -142,7 +136,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         if abs(profiled.loglik - restricted.loglik) < NEGLIGIBLE_LOGLIK:
             return _reference_at(problem, solution, profiled.point, np.array(list(values)), df)
     # An infinite coefficient that fits better than the smaller fit is no reason for doubt.
-    near = [(j, end) for j, end in near if has_boundary(problem, solution.point, j)]
+    near = [(j, end) for j, end in near if boundary.has_boundary(problem, solution.point, j)]
     if not near and len(bounds) <= _MOST_BOUNDS:
         return Reference.chi2(df)
     doubtful = labels_of(problem, np.array([j for j, _ in near or bounds]))
@@ -178,7 +172,7 @@ def _components(problem: Problem) -> int:
 
 def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     """A coordinate's bounds, and infinity if it is positive and the likelihood levels off."""
-    if is_signed_scale(problem, solution.point, j, solution.units):
+    if boundary.is_signed_scale(problem, solution.point, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
     return [attainable(problem, solution, j, end) for end in ends] + _infinities(
@@ -189,7 +183,7 @@ def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
 def _infinities(problem: Problem, solution: Solution, j: int) -> list[float]:
     """The values that stand for a coordinate's infinite ends, where the likelihood has a limit."""
     if problem.box.unlimited[j]:
-        return vanishing_logarithms(problem, solution.point, j, solution.units)
+        return boundary.vanishing_logarithms(problem, solution.point, j, solution.units)
     far = stand_in(problem, solution.point, j) if problem.box.upper[j] == np.inf else None
     return [far] if far else []
 
@@ -232,4 +226,5 @@ def _reference_at(
     changes = np.array([likelihood.value(replaced(x, j, moved[j])) - value for j in which])
     lost = which[np.abs(changes) < ROUNDING_LOGLIK]
     x, tested = replaced(x, lost, box.centre[lost]), axes(x.size, np.setdiff1d(which, lost)).T
-    return reference_given(active_at(problem, x, solution.units, tested, at_infinity), df, lost)
+    active = boundary.active_at(problem, x, solution.units, tested, at_infinity)
+    return reference_given(active, df, lost)

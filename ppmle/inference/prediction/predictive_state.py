@@ -14,12 +14,7 @@ from ppmle.fitting.result import Fit
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.labels import name_of
-from ppmle.model.latent.hierarchy import (
-    SOME_EFFECT,
-    build_hierarchy,
-    is_shared_by_groups,
-    with_new_groups,
-)
+from ppmle.model.latent import hierarchy
 from ppmle.model.roles import free_variables_in
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import Conditional, LatentFunction, Latents
@@ -47,7 +42,8 @@ class PredictiveState:
         self.point, self.new_effects = latents.point(solution.point), new_effects
         self.graph = latents.graph
         if new_effects:
-            self.graph = with_new_groups(problem.graph, problem.latents.names, new_effects)
+            names = problem.latents.names
+            self.graph = hierarchy.with_new_groups(problem.graph, names, new_effects)
         own = latents.graph.space if self.is_conditional else problem.space
         self.is_new = self.graph.space.mask(*new_effects)
         self._is_kept = ~own.mask(*own.slices.keys() & new_effects)
@@ -69,7 +65,7 @@ class PredictiveState:
     def some_point(self) -> Vector:
         """One of ``graph`` at the estimates, with some value for each latent that has none."""
         if self.new_effects or self.is_conditional:
-            return self.embedded(self.point, SOME_EFFECT)
+            return self.embedded(self.point, hierarchy.SOME_EFFECT)
         return self.problem.latents.embedded(self.point)
 
     @property
@@ -142,8 +138,8 @@ def group_effects(problem: Problem) -> list[str]:
     """
     graph, latents, found = problem.graph, problem.latents.names, []
     for name in effect_names(problem):
-        if not is_shared_by_groups(graph, name):
+        if not hierarchy.is_shared_by_groups(graph, name):
             with suppress(ModelError):
-                build_hierarchy(graph, latents, [name])
+                hierarchy.build_hierarchy(graph, latents, [name])
                 found.append(name)
     return found

@@ -18,12 +18,6 @@ from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
 from ppmle.inference.resampling import replicates
-from ppmle.inference.resampling.replicates import (
-    CaseResampler,
-    ParametricResampler,
-    Refitter,
-    map_replicates,
-)
 from ppmle.model.layout import Layout
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
@@ -147,18 +141,20 @@ def bootstrap(
         )
     kind, resample = _resampler(fit, kind, groups)
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
-    refit = Refitter(problem, solution, chosen)
+    refit = replicates.Refitter(problem, solution, chosen)
 
     def replicate(rng: np.random.Generator) -> tuple[str, Vector, Vector]:
         drawn = resample(rng)
         first = drawn.likelihood.expand(solution.point, solution.cov_factor)
         return *refit(drawn, first)[:2], first.score
 
-    results = map_replicates(replicate, draws, random_seed, workers, progressbar, "Bootstrap")
+    results = replicates.map_replicates(
+        replicate, draws, random_seed, workers, progressbar, "Bootstrap"
+    )
     status, estimates, scores = zip(*results, strict=True)
     values, slopes = np.array(estimates), chosen.cov_factor
     lacking = np.zeros(chosen.size, dtype=bool)
-    if isinstance(resample, CaseResampler):
+    if isinstance(resample, replicates.CaseResampler):
         centred, counts = resample.unit_scores()
         if degeneracy := resample.degeneracy():
             lacking = lacks_robust_error(slopes, degeneracy)
@@ -179,7 +175,7 @@ def bootstrap(
 
 def _resampler(
     fit: Fit, kind: str | None, groups: Any
-) -> tuple[str, ParametricResampler | CaseResampler]:
+) -> tuple[str, replicates.ParametricResampler | replicates.CaseResampler]:
     problem, solution = fit.require_model("The bootstrap")
     if kind is None and groups is None and fit.cov_kind == "hac":
         raise ModelError(
@@ -194,9 +190,9 @@ def _resampler(
         raise ModelError('groups= and kind="cluster" go together.')
     if kind == "parametric":
         purpose, advice = "The parametric bootstrap", 'Use kind="case".'
-        return kind, ParametricResampler(problem, solution.point, purpose, advice)
+        return kind, replicates.ParametricResampler(problem, solution.point, purpose, advice)
     try:
-        return kind, CaseResampler(problem, solution, groups)
+        return kind, replicates.CaseResampler(problem, solution, groups)
     except ModelError as error:
         raise (ModelError(f'{error} Use kind="parametric".') if kind == "case" else error) from None
 

@@ -15,8 +15,9 @@ from ppmle.errors import ModelError, warn
 from ppmle.findings import Status
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.covariance.cluster import one_way_clusters
-from ppmle.fitting.covariance.covariance import Degeneracy, row_scores
+from ppmle.fitting.covariance.covariance import Degeneracy
 from ppmle.fitting.covariance.kinds import covariance_of
+from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.likelihood.protocol import Expansion
