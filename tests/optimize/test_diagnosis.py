@@ -514,7 +514,20 @@ def test_the_dispersion_of_an_underdispersed_group_is_infinite(seed):
     with pm.Model() as model:
         alpha = pt.exp(pm.Flat("a") + pm.Flat("difference") * group)
         pm.NegativeBinomial("y", mu=pt.exp(pm.Flat("b", shape=2))[group], alpha=alpha, observed=y)
-    assert fit(model, "no_maximum").estimate["a"] == np.inf
+    result, poisson = fit(model, "no_maximum"), y[group == 0].mean()
+    assert result.estimate["a"] == np.inf
+    mean, se = ppmle.predict(result)["y"][0, :2].to_numpy()
+    assert (mean, se) == pytest.approx((poisson, np.sqrt(poisson / 100)), rel=1e-3)
+
+
+def test_a_gamma_function_that_overflows_in_a_divisor_gives_zero():
+    def logp(y, rate):
+        return y * pt.log(rate) - pt.gammaln(y + 1) - pt.log((rate**k / pt.gamma(k + 1)).sum())
+
+    y, k = np.array([1.0, 4, 2, 3, 6]), np.arange(201.0)
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.HalfFlat("rate"), logp=logp, observed=y)
+    agree(fit(model).estimate, rate=y.mean())
 
 
 def test_a_huge_gamma_function_in_a_divisor_makes_no_maximum():

@@ -291,11 +291,14 @@ def _finished(node: Apply) -> Variable | None:
         return special.log_complement(node.inputs[0])
     if operands(output, (ps.Add, ps.Sub)) and len((form := linear_form(output))[1]) == 1:
         [(atom, factor)] = form[1].items()
+        atom = atom.owner.inputs[0] if is_padding(atom) else atom
         if form[0] == -factor and (exponent := operands(atom, ps.Exp)):
             return _typed_like(output, factor * pt.expm1(exponent[0]))
+        if form[0] == -factor and (logit := operands(atom, psm.Sigmoid)):
+            return _typed_like(output, form[0] * pt.sigmoid(-logit[0]))
     if (pair := operands(output, ps.TrueDiv)) and nodes_of(pair[1:], psm.Gamma):
         # The derivative squares a divisor, and that of Γ(100) would overflow without a sign.
-        size = special.stop_gradient(pair[1])
+        size = special.stop_gradient(pt.switch(pt.isinf(pair[1]) | pt.eq(pair[1], 0), 1.0, pair[1]))
         return (pair[0] / size) / (pair[1] / size)
     if not isinstance(node.op, Softmax):
         return None

@@ -12,14 +12,17 @@ from pymc.distributions.multivariate import DirichletMultinomialRV, MvStudentTRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.transforms import LogOddsTransform, LogTransform
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
+from pytensor.scalar import Log, Sigmoid, Sub
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.nodes import operands, stripped
 from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
+from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model import families
-from ppmle.model.families import is_user_defined
 from ppmle.model.reader import ModelGraph
 from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.model.terms import Term, evaluable
@@ -78,12 +81,23 @@ def _formula(distribution: Variable, shape: tuple[int, ...]) -> Variable:
         return arguments[0] + pt.zeros((*shape, 1))
     if isinstance(op, CensoredRV) and type(distribution.owner.inputs[0].owner.op) is basic.NormalRV:
         return _censored_normal(*arguments) + pt.zeros(shape)
-    mean = known_mean(distribution)
+    mean = known_mean(*rebuild([distribution], _as_poisson))
     for leaf in families.leaves(distribution):
         if isinstance(leaf.owner.op, basic.StudentTRV | MvStudentTRV):
             nu = families.arguments(leaf)[0]
             mean = pt.switch(nu > 1 if nu.ndim == mean.ndim else pt.all(nu > 1), mean, np.nan)
     return mean + pt.zeros(shape)
+
+
+def _as_poisson(node: Apply) -> list[Variable] | None:
+    """For a negative binomial that was given its mean, which n (1 - p) / p loses as n grows."""
+    if not isinstance(node.op, basic.NegBinomialRV):
+        return None
+    rng, size, n, p = (stripped(x, DimShuffle) for x in node.inputs)
+    sides = [x for logit in operands(p, Sigmoid) for x in operands(logit, Sub)]
+    logged = [x for side in sides for x in operands(stripped(side, DimShuffle), Log)]
+    is_given = len(logged) == 2 and stripped(logged[0], DimShuffle) is n
+    return basic.poisson.make_node(rng, size, logged[1]).outputs if is_given else None
 
 
 def _censored_normal(mu: Variable, sigma: Variable, lower: Variable, upper: Variable) -> Variable:
@@ -106,7 +120,7 @@ def _support(leaf: Variable) -> Range:
         return value_range(leaf.owner.inputs[-1])
     if isinstance(op, _SHARES):
         return 0.0, 1.0
-    if is_user_defined(op) or isinstance(op, DiscreteUniformRV):
+    if families.is_user_defined(op) or isinstance(op, DiscreteUniformRV):
         return -np.inf, np.inf
     if isinstance(op, TruncatedRV):
         return _support(families.untruncated(leaf))
