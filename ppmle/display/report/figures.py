@@ -1,19 +1,25 @@
-"""The plots of a report. Each is a block of images, or a line on why there are none."""
+"""The plots of a report. Each is a block of SVG images, or a line on why there are none.
 
-from collections.abc import Callable
+They are drawn without pyplot, so that no window opens and no state is left.
+"""
+
+import base64
+import io
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ppmle.display.plots import contour, diagnostics, shrinkage
-from ppmle.display.plots.canvas import PANEL_INCHES, Panel
+from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
+from ppmle.display.plots.canvas import PANEL_INCHES, Figure, Panel
 from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.forest import forest_of
 from ppmle.display.plots.likelihood import PanelMaker, likelihood_panel
 from ppmle.display.plots.observations import ObservedVariable
 from ppmle.display.plots.overlay import overlay_panel
-from ppmle.display.report import images
-from ppmle.display.report.blocks import PageBlock, attempt, block_or_reason
+from ppmle.display.report.blocks import Image, PageBlock, attempt, block_or_reason
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
 from ppmle.errors import ModelError
 from ppmle.findings import Status
@@ -28,6 +34,18 @@ _TIED_CORRELATION = 1 - 1e-9
 # Above this, the caption calls them closely correlated.
 _CLOSE_CORRELATION = 0.7
 _CONTOUR_TITLE = "Two parameters together"
+_PIXELS_PER_INCH = 88
+# Matplotlib's stand-in for every glyph. It warns of each use, unless it is asked for by name.
+_MEASURING_FONT = "Last Resort High-Efficiency"
+_STYLE = {
+    "axes.edgecolor": "0.4",
+    "text.color": "0.1",
+    # The browser sets the text, so that labels in any script find a font.
+    "svg.fonttype": "none",
+    "font.family": ["sans-serif", _MEASURING_FONT],
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "svg.hashsalt": "ppmle",
+}
 
 
 def plot_blocks(contents: Contents) -> dict[str, PageBlock]:
@@ -45,7 +63,7 @@ def plot_blocks(contents: Contents) -> dict[str, PageBlock]:
     # What needs no refits comes first, so that the profiles cannot use up its time.
     order = sorted(wanted, key=lambda title: wanted[title] not in (_effects, _fitted, _residuals))
     found = {}
-    with images.report_style():
+    with report_style():
         for title in order:
             contents.budget.advance(title)
             found[title] = attempt(partial(wanted[title], contents), contents.higher_maxima)
@@ -59,12 +77,12 @@ def _forest(contents: Contents) -> PageBlock:
     kind = slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
     chosen = Selection(contents.results.fit, [contents.elements[k] for k in shown])
     forest = forest_of(contents.results, chosen, contents.limits[shown], kind)
-    figure = images.blank(forest.inches)
+    figure = blank(forest.inches)
     forest.draw(figure)
     words = "A forest plot of the estimates and intervals in the tables above."
     return PageBlock(
         "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
-        images=[images.svg_image(figure, words)],
+        images=[svg_image(figure, words)],
         omissions=_cut(len(shown), len(contents.elements), "plot_forest"),
     )
 
@@ -106,7 +124,7 @@ def _of_curves(contents: Contents, caption: str, make: PanelMaker, function: str
     free = sum(not element.is_fixed for element in contents.elements)
     omissions = contents.reasons(found, "Left out:")
     omissions += _cut(min(free, MOST_CURVES), free, function) if panels else []
-    return images.panel_block(caption, panels, PANEL_INCHES, omissions)
+    return panel_block(caption, panels, PANEL_INCHES, omissions)
 
 
 def _contour(contents: Contents) -> PageBlock:
@@ -117,7 +135,7 @@ def _contour(contents: Contents) -> PageBlock:
         pair = Selection(results.fit, elements)
         panel, _ = contour.contour_panel(results, pair, levels, _CONTOUR_POINTS, False)
     caption = f"The joint likelihood regions of {which}, with any others maximised over."
-    return images.panel_block(caption, [panel], (4.4, 3.5))
+    return panel_block(caption, [panel], (4.4, 3.5))
 
 
 def _pair(contents: Contents) -> tuple[list[Quantity], str]:
@@ -154,7 +172,7 @@ def _effects(contents: Contents) -> PageBlock:
     shown = effects[:_MOST_EFFECTS]
     omissions = _cut(len(shown), len(effects), "plot_shrinkage")
     panels = [each.panel for each in shown]
-    return images.panel_block(caption, panels, shrinkage.inches_for(shown), omissions)
+    return panel_block(caption, panels, shrinkage.inches_for(shown), omissions)
 
 
 def _fitted(contents: Contents) -> PageBlock:
@@ -195,9 +213,57 @@ def _of_responses(
     panels = [panel for each in found if not isinstance(each, str) for panel in each]
     omissions = list(dict.fromkeys(f"Left out. {each}" for each in found if isinstance(each, str)))
     omissions += _cut(len(found), len(every), function) if panels else []
-    return images.panel_block(caption, panels, diagnostics.INCHES, omissions)
+    return panel_block(caption, panels, diagnostics.INCHES, omissions)
 
 
 def _cut(shown: int, total: int, function: str) -> list[str]:
     rest = f"Only {shown} of {total:,} are shown. ppmle.{function} draws any others."
     return [rest] if shown < total else []
+
+
+def report_style() -> AbstractContextManager[None]:
+    """The report looks the same whatever style the user has set, and that style comes back."""
+    import matplotlib.style
+
+    return matplotlib.style.context(["default", _STYLE])
+
+
+def blank(inches: Sequence[float]) -> Figure:
+    import matplotlib.figure
+
+    return matplotlib.figure.Figure(figsize=(inches[0], inches[1]), layout="constrained")
+
+
+def svg_image(figure: Figure, description: str) -> Image:
+    buffer = io.BytesIO()
+    silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(buffer, format="svg", dpi=150, metadata=silent)
+    width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+    svg = buffer.getvalue().replace(f", '{_MEASURING_FONT}'".encode(), b"")
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    return Image(source, width, height, description)
+
+
+def panel_block(
+    caption: str, panels: Sequence[Panel], inches: Sequence[float], omissions: Sequence[str] = ()
+) -> PageBlock:
+    """An image for each panel, so that the page can lay them out to its width; and a legend."""
+    images = []
+    entries: dict[str, Any] = {}
+    for panel in panels:
+        figure = blank(inches)
+        ax = figure.add_subplot()
+        panel.draw(ax)
+        canvas.tidy(ax)
+        images.append(svg_image(figure, panel.description))
+        entries |= canvas.legend_entries([ax])
+    legend = _legend(entries) if entries else None
+    return PageBlock(caption if panels else "", images=images, legend=legend, omissions=omissions)
+
+
+def _legend(entries: Mapping[str, Any]) -> Image:
+    figure = blank((4.7, 1.0))
+    canvas.add_legend(figure, entries, "center")
+    extent = figure.legends[0].get_window_extent()
+    figure.set_size_inches(extent.width / figure.dpi + 0.05, extent.height / figure.dpi)
+    return svg_image(figure, "Legend: " + "; ".join(entries))
