@@ -520,6 +520,15 @@ def test_the_dispersion_of_an_underdispersed_group_is_infinite(seed):
     assert (mean, se) == pytest.approx((poisson, np.sqrt(poisson / 100)), rel=1e-3)
 
 
+def test_a_negative_binomials_mean_keeps_its_axis():
+    means = np.array([[2.0], [8], [20], [50], [5], [12]])
+    y = np.random.default_rng(0).negative_binomial(3, 3 / (3 + means), (6, 6))
+    with pm.Model() as model:
+        n, log_mu = pm.HalfFlat("n"), pt.log(pm.HalfFlat("mu", shape=6))
+        pm.NegativeBinomial("y", n=n, p=pt.sigmoid(pt.log(n) - log_mu[:, None]), observed=y)
+    assert ppmle.fitted(fit(model))["y"][:, 0].to_numpy() == pytest.approx(y.mean(axis=1))
+
+
 def test_a_gamma_function_that_overflows_in_a_divisor_gives_zero():
     def logp(y, rate):
         return y * pt.log(rate) - pt.gammaln(y + 1) - pt.log((rate**k / pt.gamma(k + 1)).sum())

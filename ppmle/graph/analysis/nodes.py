@@ -89,6 +89,10 @@ def is_padding(variable: Variable) -> bool:
     return bool(operands(variable, DimShuffle)) and variable.owner.op.is_left_expand_dims
 
 
+def unpadded(variable: Variable) -> Variable:
+    return unpadded(variable.owner.inputs[0]) if is_padding(variable) else variable
+
+
 def number(variable: Variable, depth: int = 12) -> float | None:
     """The value of an expression made of single constants alone."""
     if getattr(variable.type, "dtype", "").startswith("complex"):

@@ -29,6 +29,7 @@ from ppmle.graph.analysis.nodes import (
     operands,
     scalar_op,
     stripped,
+    unpadded,
 )
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
@@ -162,7 +163,7 @@ def _is_marked_infinite(x: Variable) -> bool:
 
 
 def _switched_to_poisson(choice: Variable) -> list[Variable]:
-    sides = operands(stripped(choice.owner.inputs[0], DimShuffle), ps.GT)
+    sides = operands(unpadded(choice.owner.inputs[0]), ps.GT)
     is_limit = sides and number(sides[1]) == _POISSON_FROM and nodes_of([choice], psm.GammaLn)
     return sides[:1] if is_limit else []
 
@@ -291,10 +292,9 @@ def _finished(node: Apply) -> Variable | None:
         return special.log_complement(node.inputs[0])
     if operands(output, (ps.Add, ps.Sub)) and len((form := linear_form(output))[1]) == 1:
         [(atom, factor)] = form[1].items()
-        atom = atom.owner.inputs[0] if is_padding(atom) else atom
-        if form[0] == -factor and (exponent := operands(atom, ps.Exp)):
+        if form[0] == -factor and (exponent := operands(unpadded(atom), ps.Exp)):
             return _typed_like(output, factor * pt.expm1(exponent[0]))
-        if form[0] == -factor and (logit := operands(atom, psm.Sigmoid)):
+        if form[0] == -factor and (logit := operands(unpadded(atom), psm.Sigmoid)):
             return _typed_like(output, form[0] * pt.sigmoid(-logit[0]))
     if (pair := operands(output, ps.TrueDiv)) and nodes_of(pair[1:], psm.Gamma):
         # The derivative squares a divisor, and that of Γ(100) would overflow without a sign.

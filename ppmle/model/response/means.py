@@ -14,11 +14,10 @@ from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.transforms import LogOddsTransform, LogTransform
 from pytensor.graph import Apply, Variable
 from pytensor.scalar import Log, Sigmoid, Sub
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
 
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.nodes import operands, stripped
+from ppmle.graph.analysis.nodes import operands, unpadded
 from ppmle.graph.analysis.ranges import Range, hull, overlap, value_range
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.stabilise import stabilise
@@ -93,10 +92,10 @@ def _as_poisson(node: Apply) -> list[Variable] | None:
     """For a negative binomial that was given its mean, which n (1 - p) / p loses as n grows."""
     if not isinstance(node.op, basic.NegBinomialRV):
         return None
-    rng, size, n, p = (stripped(x, DimShuffle) for x in node.inputs)
+    rng, size, n, p = map(unpadded, node.inputs)
     sides = [x for logit in operands(p, Sigmoid) for x in operands(logit, Sub)]
-    logged = [x for side in sides for x in operands(stripped(side, DimShuffle), Log)]
-    is_given = len(logged) == 2 and stripped(logged[0], DimShuffle) is n
+    logged = [x for side in sides for x in operands(unpadded(side), Log)]
+    is_given = len(logged) == 2 and unpadded(logged[0]) is n
     return basic.poisson.make_node(rng, size, logged[1]).outputs if is_given else None
 
 
