@@ -30,7 +30,7 @@ from ppmle.model.terms import Term
 _FEW_PARAMETERS, _MOST_PREDICTORS, _FEW_ELEMENTS = 40, 16, 60
 # From here, the passes save more than it costs to differentiate a row that has many predictors.
 _MANY_ROWS = 10_000
-_CONVEX = 1e-6  # A positive second derivative above this share of the largest is no rounding.
+_CONVEX = 1e-6  # A positive second derivative below this share of the largest is rounding.
 
 
 class TermLikelihood(Likelihood):

@@ -11,7 +11,7 @@ import pandas as pd
 from ppmle.arrays import Indices
 from ppmle.text.numbers import Number, number
 
-MOST_PRINTED_ROWS = 30  # A printed result shows no more rows. Its attributes hold them all.
+MOST_PRINTED_ROWS = 30  # The most rows that a result prints. Its attributes hold them all.
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,11 +71,11 @@ def _repeat_merged_cells(rows: list[list[Any]], ranges: list[tuple[Position, Pos
     """A cell that is merged down several rows belongs to each, but is stored only in the first."""
     own = [{type(cell) for cell in row if cell != ""} for row in rows] if ranges else []
     for (top, left), (bottom, _) in ranges:
+        is_note = set().union(*own[top + 1 : bottom + 1]) == {str}
         for line, row in enumerate(rows[top + 1 : bottom + 1], top + 2):
             # A row with nothing of its own only makes the one above it taller.
             if left < len(row) and own[line - 1]:
                 row[left] = rows[top][left]
-                is_note = set().union(*own[top + 1 : bottom + 1]) == {str}
                 if is_note and type(row[left]) in (int, float):
                     raise DataFileError(
                         f"line {line} has only text of its own beside the merged number "

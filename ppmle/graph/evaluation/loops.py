@@ -16,7 +16,7 @@ from ppmle.graph.evaluation.kernels import Kernel
 # and compiling takes a few seconds. The choice rests on sizes alone, so that it is repeatable.
 _CALLS_TO_COMPILE = 8_000
 _OVERHEAD = 8  # The bookkeeping of one interpreted step, as a number of NumPy calls.
-_RELATIVE_GAP = 1e-8  # Numba may sum in another order, so an element may differ by this share.
+_RELATIVE_GAP = 1e-8  # The share of itself by which Numba's order of sums may move an element.
 # One that is near zero by cancellation may differ by this share of the largest element.
 _GAP_OF_LARGEST = 1e-10
 

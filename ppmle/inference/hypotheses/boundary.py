@@ -27,6 +27,7 @@ _OFF_BOUND = 1e-6  # The share of the way to the centre by which that point leav
 _SINGULAR = 1e-10  # An eigenvalue of the information, on a unit diagonal, that is rounding.
 _IN_SPAN = 1e-6  # A unit normal this near the span of the tested ones lies in it.
 # A logarithm this far from its estimate stands for infinity.
+_FEW_ERRORS = 5  # Over fewer standard errors than this, any likelihood can seem level.
 _FAR_LOGARITHM = 50.0
 _ON_BOUNDARY = "The hypothesis is on the edge of the parameter space"
 
@@ -108,12 +109,12 @@ def active_at(
     problem: Problem, x: Vector, unit: Vector, tested: Matrix, infinite: Mask
 ) -> ActiveSet:
     """``tested`` has the slopes of all the equalities that hold under the hypothesis."""
-    box, conditions = problem.box, problem.conditions
+    box, conditions, loglik = problem.box, problem.conditions, problem.likelihood.value
     for bound in (box.lower, box.upper):
         on = np.where(np.abs(x - bound) < _ACTIVE * unit, bound, x)
         # A probability of 1e-12 is as near to its bound, but the likelihood still changes there.
-        ends = [problem.likelihood.value(y) for y in (x, (x + on) / 2) if (on != x).any()]
-        x = on if ends and abs(ends[0] - ends[1]) < _UNCHANGED_LOGLIK else x
+        if (on != x).any() and abs(loglik(x) - loglik((x + on) / 2)) < _UNCHANGED_LOGLIK:
+            x = on
     senses = 1.0 * (x == box.lower) - ((x == box.upper) | infinite)
     for j in np.flatnonzero((x == 0) & tested.any(axis=0)).tolist():
         senses[j] += is_signed_scale(problem, x, j, unit)
@@ -136,7 +137,7 @@ def has_boundary(problem: Problem, x: Vector, j: int) -> bool:
 
 def is_signed_scale(problem: Problem, x: Vector, j: int, unit: Vector) -> bool:
     """Whether only the size of a coordinate counts, so that 0 is like any bound."""
-    if problem.box.bounded[j] or not has_boundary(problem, x, j):
+    if problem.box.bounded[j] or not problem.latents.is_scale(x, j):
         return False
     left, zero, right = (problem.likelihood.value(replaced(x, j, k * unit[j])) for k in (-1, 0, 1))
     return bool(abs(left - right) < _UNCHANGED_LOGLIK < abs(left - zero))
@@ -149,8 +150,7 @@ def vanishing_logarithms(problem: Problem, x: Vector, j: int, unit: Vector) -> l
         far, beyond = (problem.likelihood.value(replaced(x, j, x[j] + k * move)) for k in (1, 1.2))
         return abs(far - beyond) < _UNCHANGED_LOGLIK
 
-    # Over less than a few standard errors, any likelihood can seem level.
-    is_far = 5 * unit[j] < _FAR_LOGARITHM or has_boundary(problem, x, j)
+    is_far = _FEW_ERRORS * unit[j] < _FAR_LOGARITHM or has_boundary(problem, x, j)
     return [x[j] + move for move in (-_FAR_LOGARITHM, _FAR_LOGARITHM) if is_far and is_level(move)]
 
 

@@ -175,9 +175,8 @@ def _bounds_of(problem: Problem, solution: Solution, j: int) -> list[float]:
     if boundary.is_signed_scale(problem, solution.point, j, solution.units):
         return [0.0]
     ends = [end for end in (problem.box.lower[j], problem.box.upper[j]) if np.isfinite(end)]
-    return [attainable(problem, solution, j, end) for end in ends] + _infinities(
-        problem, solution, j
-    )
+    bounds = [attainable(problem, solution, j, end) for end in ends]
+    return bounds + _infinities(problem, solution, j)
 
 
 def _infinities(problem: Problem, solution: Solution, j: int) -> list[float]:

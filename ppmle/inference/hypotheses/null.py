@@ -29,7 +29,7 @@ from ppmle.tolerances import SEARCH_ERROR_LOGLIK
 
 # The values that may stand for a positive parameter at infinity. Size alone makes none do so.
 _LARGE_VALUES = np.logspace(8, 19, 12)
-_NEARLY_LEVEL = 0.1  # One does if its tenfold changes the log-likelihood by less than this.
+_NEARLY_LEVEL = 0.1  # The most that the log-likelihood may change from a stand-in to the next.
 # A condition is met to this share of its terms, which is about the digits that a user would type.
 _SLACK = 1e-6
 

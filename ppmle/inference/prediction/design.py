@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Mask, Matrix, Vector
 
+_TYPED = 0.01  # The relative error of a code that was typed to few digits.
 # A column is a product if it misses one by this share of its curvature, as a rounded one may.
 _MISFIT = 1e-3
 # A curvature below this share of a column's spread is rounding, even in single precision.
@@ -54,12 +55,12 @@ class ColumnRelations:
     def factors(self) -> list[FactorCoding]:
         """Sets of columns that each mark one level, at which alone they are greatest."""
         columns = [k for k in self._free if k not in self.products]
-        counts = {k: np.unique(self._values[:, k]).size for k in columns}
+        values = {k: np.unique(self._values[:, k]) for k in columns}
         found = []
-        for group in self._exclusive_groups([k for k in columns if _is_code(self._values[:, k])]):
+        for group in self._exclusive_groups([k for k in columns if _is_code(values[k])]):
             whole = self._factor(group)
             # A count that rarely reaches its top may have joined the dummies by chance.
-            parts = self._exclusive_groups([] if whole else [k for k in group if counts[k] == 2])
+            parts = self._exclusive_groups([k for k in group if not whole and values[k].size == 2])
             found += [whole, *map(self._factor, parts)]
         return [factor for factor in found if factor is not None]
 
@@ -170,13 +171,13 @@ class ColumnRelations:
         return None
 
 
-def _is_code(column: Vector) -> bool:
-    """Whether its values are those of a dummy, or of a sum or Helmert code, in any units."""
-    if (values := np.unique(column)).size != _MOST_CODES:
+def _is_code(values: Vector) -> bool:
+    """Whether these distinct values are a dummy's, or a sum or Helmert code's, in any units."""
+    if values.size != _MOST_CODES:
         return values.size == 2
     ratio = (values[2] - values[1]) / (values[1] - values[0])
-    # A weighted sum code has any ratio, but 0 in the middle. Codes may be typed to few digits.
-    return abs(values[1]) < _ROUNDING * np.ptp(values) or abs(ratio - round(ratio)) < ratio / 100
+    is_weighted_sum_code = abs(values[1]) < _ROUNDING * np.ptp(values)
+    return is_weighted_sum_code or abs(ratio - round(ratio)) < _TYPED * ratio
 
 
 def _standardised(values: Matrix) -> Matrix:

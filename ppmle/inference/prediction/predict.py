@@ -127,7 +127,7 @@ def fitted(fit: Fit, var_names: Names = None) -> xr.Dataset:
 
 
 def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_seed: Seed) -> Matrix:
-    """A row of limits for each element; NaN for a categorical response."""
+    """Each element's limits, for the noise and the estimates' error; NaN if it is categorical."""
     term, state, z = target.term, target.state, critical_z(prob)
     if term and is_categorical(term):
         return np.full((target.field.size, 2), np.nan)

@@ -19,13 +19,13 @@ _MOST_COUNT_CELLS = 2**31
 _NEAR = 64  # A row with no mass within this many counts of its centre has impossible parameters.
 # The steps of the double-exponential rules, in the order in which they are tried.
 _STEPS = (1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
-_REACH = 5.0  # How far their grids reach each way. The last node is within 1e-100 of an end.
+_REACH = 5.0  # How far their grids reach each way, to within 1e-100 of a finite end.
 _EXACT = 1e-10  # Once the total probability is this near to one, the step is halved no further.
 _TOLERABLE = 1e-7  # A rule whose total cannot come even this near has failed.
 # The probability in the latest counts at which the rest of a tail can be left out.
 _NEGLIGIBLE_TAIL = 1e-13
 _NEGLIGIBLE_NODE = 1e-40  # The probability of a node that can add nothing, even to a high moment.
-_FAR = 1e4  # A support this many times as wide as the distribution's scale counts as unbounded.
+_FAR = 1e4  # A support that reaches this many of the distribution's scales counts as unbounded.
 LADDER = 4.0 ** np.arange(-24, 25)  # Distances at which to look for mass whose scale is unknown.
 
 
