@@ -23,7 +23,8 @@ from pytensor.graph import Variable
 
 from ppmle.arrays import Array
 from ppmle.errors import ModelError
-from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.analysis.dependence import generators
+from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.model.data.exact_data import exact_data
 from ppmle.text.wording import listing
 
@@ -32,6 +33,21 @@ def is_bambi_model(model: Any) -> bool:
     """Nobody can hold one without having imported Bambi, so it is not imported for this."""
     bambi = sys.modules.get("bambi")
     return bambi is not None and isinstance(model, bambi.Model)
+
+
+def is_bambi_prior(value: Any) -> bool:
+    bambi = sys.modules.get("bambi")
+    return bambi is not None and isinstance(value, bambi.Prior)
+
+
+def centring(rv: Variable) -> Variable | None:
+    """For a Bambi intercept, what is added to it to give the centred one, which has the prior."""
+    return getattr(rv.tag, "centring", None)
+
+
+def stated_prior(rv: Variable) -> Variable:
+    """The distribution that the analyst gave: for a Bambi intercept, that of the centred one."""
+    return getattr(rv.tag, "centred_prior", rv)
 
 
 def as_pymc_model(original: Any) -> pm.Model:
@@ -54,6 +70,8 @@ def as_pymc_model(original: Any) -> pm.Model:
     for component in components:
         for term in component.group_specific_terms.values():
             model[_name(term)].tag.is_group_effect = True
+    for name, component in centred.items():
+        model[name].tag.centring = _shift(component, model)
     response = spec.response_term
     tag = model[_name(response)].tag
     tag.row_index = spec.conditional_parameters[spec.family.likelihood.parent].design.data.index
@@ -86,9 +104,9 @@ def _name(term: Any) -> str:
     return term.alias or term.name
 
 
-def _shift(component: Any) -> Variable:
-    """The centred intercept less the reported one, in the model that is being built."""
-    model, shift = pm.modelcontext(None), 0.0
+def _shift(component: Any, model: pm.Model | None = None) -> Variable:
+    """The centred intercept less the reported one, by default in the model that is being built."""
+    model, shift = pm.modelcontext(model), 0.0
     for term in component.common_terms.values():
         means = np.reshape(term.data, (len(term.data), -1)).mean(axis=0)
         slopes = model[_name(term)]
@@ -126,21 +144,44 @@ def _move_intercept_prior(spec: Any, component: Any) -> None:
 
 def _shifted(name: str, given: Any, shift: Variable, dims: list[str] | None) -> Variable:
     """Declare a variable such that it plus ``shift`` has the given prior."""
-    from bambi.backend.utils import get_distribution_from_prior
-
-    with pm.Model(model=None) as alone:
-        prior = get_distribution_from_prior(given)(name, **given.args)
-    if alone.free_RVs != [prior]:
+    if (found := _alone(name, given, given.args)) is None:
         raise ModelError(
             f"The prior of {name} is made of several variables, so it cannot be moved from the "
             "centred intercept. Give it one distribution, or pass center_predictors=False to Bambi."
         )
-    centre = alone.rvs_to_initial_values[prior]
-    centre = support_point(prior) if centre is None or isinstance(centre, str) else centre
+    prior, centre = found
+    rv, transform = uncentred(prior, shift, None if isinstance(centre, str) else centre)
+    rv = pm.modelcontext(None).register_rv(rv, name, dims=dims, transform=transform)
+    rv.tag.is_fixed_effect, rv.tag.centred_prior = True, prior
+    return rv
+
+
+def _alone(name: str, given: Any, arguments: Mapping[str, Any]) -> tuple[Variable, Any] | None:
+    """A Bambi prior's variable and initial value, unless it declares other variables too."""
+    from bambi.backend.utils import get_distribution_from_prior
+
+    with pm.Model(model=None) as alone:
+        prior = get_distribution_from_prior(given)(name, **arguments)
+    return (prior, alone.rvs_to_initial_values[prior]) if alone.free_RVs == [prior] else None
+
+
+def distribution_of(prior: Any) -> Variable | None:
+    """A ``bambi.Prior`` as a PyMC distribution, or None if it has priors of its own."""
+    arguments = {k: v for k, v in prior.args.items() if k not in ("transform", "initval", "dims")}
+    if any(map(is_bambi_prior, arguments.values())):
+        return None
+    found = _alone(prior.name, prior, arguments)
+    return found and found[0]
+
+
+def uncentred(prior: Variable, shift: Variable, centre: Any = None) -> tuple[Variable, Transform]:
+    """The distribution of a draw from the prior less ``shift``, and a transform to sample it."""
+    centre = support_point(prior) if centre is None else centre
 
     def random(shift: Array, rng: np.random.Generator, size: Any) -> Array:
-        shape = np.shape(shift) if size is None else size
-        return pm.draw(change_dist_size(prior, shape), random_seed=rng) - shift
+        sized = change_dist_size(prior, np.shape(shift) if size is None else tuple(size))
+        rngs = generators([sized])
+        return Program(rngs, [sized])(*rng.spawn(len(rngs)))[0] - shift
 
     # Not dist=, whose graph PyMC inlines: the transform would then be given other inputs.
     rv = pm.CustomDist.dist(
@@ -148,16 +189,14 @@ def _shifted(name: str, given: Any, shift: Variable, dims: list[str] | None) -> 
         logp=lambda value, shift: pm.logp(prior, value + shift),
         random=random,
         support_point=lambda rv, size, shift: centre - shift,
-        class_name=f"Centred{given.name}",
+        class_name="Centred" + type(prior.owner.op).__name__.removesuffix("RV"),
     )
-    ends, transform = _ends(prior), _Centring()
-    if any(end is not None for end in ends):
-        transform = transforms.Interval(
-            bounds_fn=lambda *inputs: [None if e is None else e - inputs[-1] for e in ends]
-        )
-    rv = pm.modelcontext(None).register_rv(rv, name, dims=dims, transform=transform)
-    rv.tag.is_fixed_effect = True
-    return rv
+    ends = _ends(prior)
+    if all(end is None for end in ends):
+        return rv, _Centring()
+    return rv, transforms.Interval(
+        bounds_fn=lambda *inputs: [None if e is None else e - inputs[-1] for e in ends]
+    )
 
 
 def _ends(rv: Variable) -> list[Any]:
