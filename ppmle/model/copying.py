@@ -1,6 +1,6 @@
 """A copy of a PyMC model in which some variables are declared anew. The original is untouched."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pymc as pm
@@ -24,16 +24,17 @@ def copied_model(
     model: pm.Model,
     declared: Mapping[Variable, FreeVariable],
     potentials: Mapping[str, Variable] | None = None,
-    without: Collection[Variable] = (),
+    replaced: Mapping[Variable, Variable] | None = None,
 ) -> pm.Model:
     """The model with free variables in the place of any of its variables or expressions.
 
-    ``potentials`` are added, and the named variables in ``without`` are left out. The copy shares
-    the model's ``pm.Data``, and whatever else does not change.
+    ``potentials`` are added, and ``replaced`` puts expressions in the place of unnamed ones. The
+    copy shares the model's ``pm.Data``, and whatever else does not change.
     """
     potentials = potentials or {}
     stand_ins = {old: typed_as(old, new.distribution) for old, new in declared.items()}
-    kept = [v for v in model.named_vars.values() if v not in without]
+    stand_ins |= replaced or {}
+    kept = list(model.named_vars.values())
     copies = _copies([*kept, *declared, *potentials.values()], stand_ins)
     copy = pm.Model(model=None, check_bounds=model.check_bounds)
     copy._coords.update(model.coords)

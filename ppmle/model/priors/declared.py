@@ -255,7 +255,7 @@ class DeclaredPriors:
     def _separated(
         self, parameter: Parameter, new: Replacement | None, positions: Indices
     ) -> list[tuple[str, Variable, bool]]:
-        """The keys and priors that state this part anew, and whether each is among the positions."""
+        """The keys and priors that state this part anew, and whether each is at the positions."""
         graph, field = self.graph, parameter.field
         prior = new.prior if new else self._own(parameter)
         covered = new.positions if new else np.arange(field.size)
@@ -288,8 +288,8 @@ class DeclaredPriors:
         parameter = space.parameter(name)
         start = space.layout.split(self.graph.initial)[name]
         is_ordered = isinstance(parameter.chart, charts.Ordered)
-        is_inside = ((lower < start) & (start < upper)).all()
-        if is_inside or not (_is_interval(parameter) or is_ordered):
+        is_usable = ((lower < start) & (start < upper)).all()
+        if is_usable or not (_is_interval(parameter) or is_ordered):
             return start
         candidates = [start]
         if (draws := self.draws(name, _START_DRAWS)) is not None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -96,7 +97,7 @@ def one_to_one(graph: ModelGraph, key: str, parameter: Parameter) -> OneToOne:
     if (positions := _sources(image, value, known, np.shape(found))) is None:
         raise refusal
     own = [ends.ravel()[positions] for ends in parameter.chart.limits]
-    wider = [r for r in _RANGES if (r[0] <= own[0]).all() and (r[1] >= own[1]).all()]
+    wider: list[Any] = [r for r in _RANGES if (r[0] <= own[0]).all() and (r[1] >= own[1]).all()]
     for ends in [*wider, own]:
         lower, upper = (np.broadcast_to(end, positions.shape) for end in ends)
         scale = OneToOne(value, image, np.shape(found), positions, point, graph.data, lower, upper)

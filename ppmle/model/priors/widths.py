@@ -88,8 +88,8 @@ def widened(graph: ModelGraph, prior: Variable, factor: float) -> Widened:
         and getattr(prior.owner.op, "ndim_supp", 0) != 1
     ):
         raise NotImplementedError
-    is_one_number = scale is not None and np.unique(scale).size == 1
-    return built(Form(family, arguments), shape), float(np.max(scale)) if is_one_number else None
+    scales = np.unique([] if scale is None else scale)
+    return built(Form(family, arguments), shape), float(scales[0]) if scales.size == 1 else None
 
 
 def _widened_if_possible(graph: ModelGraph, prior: Variable, factor: float) -> Variable:

@@ -54,7 +54,7 @@ class Writer:
     def distribution(
         self, prior: Variable, element: tuple[tuple[int, ...], int] | None = None
     ) -> str:
-        """``element`` is the shape of the variable, and the flat position of one of its elements."""
+        """``element`` is the variable's shape, and the flat position of one of its elements."""
         stated = with_inputs_replaced(prior, self._substitutes)
         if not has_named_dims(stated):
             [stated] = as_tensors([stated])

@@ -59,8 +59,8 @@ def _priors_of(source: Fit | Comparison) -> DeclaredPriors | None:
             return None
         if hasattr(source.priors, "declared"):
             return source.priors.declared
-        problem = source.priors.problem
-        return DeclaredPriors(problem.graph.with_data(source.priors.settings), problem.space)
+        own = source.priors.problem
+        return DeclaredPriors(own.graph.with_data(source.priors.settings), own.space)
     problem = source.problem
     return DeclaredPriors(problem.graph, problem.space) if problem and problem.has_rows else None
 
