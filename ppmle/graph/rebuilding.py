@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
@@ -64,6 +65,11 @@ def inline_all(node: Apply) -> list[Variable] | None:
     """The rule that inlines each ``OpFromGraph`` at any depth, unless it is a distribution."""
     is_plain = isinstance(node.op, OpFromGraph) and not isinstance(node.op, SymbolicRandomVariable)
     return inlined(node, inline_all) if is_plain else None
+
+
+def skip_views(node: Apply) -> Variable | None:
+    """The rule that drops a Deterministic's view, across which named dims would not be lowered."""
+    return node.inputs[0] if isinstance(node.op, ViewOp) else None
 
 
 def new_input(name: str, dtype: str, shape: Sequence[int | None]) -> Variable:

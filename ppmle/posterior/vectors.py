@@ -16,7 +16,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import new_input, rebuild
+from ppmle.graph.rebuilding import new_input, rebuild, skip_views
 from ppmle.model.data.original import original_data
 from ppmle.model.labels import name_of, owner_of
 from ppmle.model.latent.coefficients import PooledVector, pooled_vectors, unpooled_model
@@ -209,7 +209,7 @@ def _evaluated(graph: ModelGraph, expression: Variable, samples: xr.Dataset) -> 
         substitutes[rv] = typed_as(rv, symbol)
         batches[symbol] = new_input(rv.name, rv.type.dtype, draws.shape)
         values[batches[symbol]] = draws
-    [single] = as_tensors(rebuild([expression], replace=substitutes))
+    [single] = as_tensors(rebuild([expression], skip_views, substitutes))
     [result] = evaluate([vectorize_graph(single, batches)], values)
     return np.asarray(result if batches else [result], dtype=float)
 

@@ -223,7 +223,7 @@ def test_priors_are_written_as_the_analyst_wrote_them(regression, structured, sc
     ]
     assert [structured().text(key) for key in ("chol", "shares", "cuts")] == [
         "LKJCholeskyCov(eta=2, sd_dist=Exponential(1))",
-        "Dirichlet(1)",
+        "Dirichlet([1, 1, 1])",
         "ordered Normal(0, 2)",
     ]
     assert schools().text("theta") == schools().text("theta[3]") == "Normal(mu, tau)"
@@ -257,6 +257,7 @@ def test_draws_follow_the_marginal_prior(regression, schools):
     _follows(beta[:, 2], stats.norm(0, 5))
     np.testing.assert_array_equal(beta, priors.draws("beta", 5000))
     theta = schools({"mu": pm.Normal.dist(0, 4)}).draws("theta", 20_000)
+    assert theta.shape == (20_000, 8)
     np.testing.assert_allclose(np.cov(theta[:, :2].T), [[25, 16], [16, 25]], rtol=0.06)
     assert schools({"mu": pm.Flat.dist()}).draws("theta", 10) is None
 
@@ -298,10 +299,24 @@ def test_concentrations_are_scaled_and_a_flat_prior_is_not(regression, structure
     assert regression({"beta": pm.Flat.dist()}).scaled("beta", 2) is None
     texts = [structured(structured().scaled(k, 0.5)[0]).text(k) for k in ("shares", "chol", "cuts")]
     assert texts == [
-        "Dirichlet(4)",
+        "Dirichlet([4, 4, 4])",
         "LKJCholeskyCov(eta=8, sd_dist=Exponential(2))",
         "ordered Normal(0, 1)",
     ]
+
+
+def test_a_model_with_named_dims_takes_other_priors():
+    pmd = pytest.importorskip("pymc.dims")
+    with pm.Model(coords={"x": ["age", "dose", "sex"]}) as model:
+        beta, sigma = pmd.Normal("beta", 0, 2, dims="x"), pmd.HalfNormal("sigma", 1)
+        pmd.Deterministic("precision", sigma**-2)
+        pmd.Normal("y", beta, sigma, observed=pmd.as_xtensor(Y[:3], dims="x"))
+    declared = _problem(model)
+    priors = declared({"beta[age]": pm.Normal.dist(0, 1), "precision": pmd.Gamma.dist(2, 1)})
+    expected = stats.norm(0, [1, 2, 2]).logpdf(BETA)
+    np.testing.assert_allclose(_logp(priors, "beta", POINT), expected)
+    assert _logp(priors, "sigma", POINT) == pytest.approx(ON_SIGMA)
+    assert declared(declared().scaled("sigma", 3)[0]).text("sigma") == "HalfNormal(3)"
 
 
 @pytest.mark.parametrize("own", ["Normal", "Flat"])

@@ -11,9 +11,10 @@ from pytensor.graph import Variable
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
+from ppmle.graph.named_dims import has_named_dims
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.model.bambi import centring, stated_prior
-from ppmle.model.families import is_improper
+from ppmle.model.families import is_improper, plain_distribution
 from ppmle.model.labels import name_of, owner_of
 from ppmle.model.priors.densities import replaced_term
 from ppmle.model.priors.draws import marginal_draws
@@ -31,6 +32,7 @@ from ppmle.model.priors.terms import left_out_terms, variables_in
 from ppmle.model.priors.widths import widened
 from ppmle.model.priors.wording import Writer
 from ppmle.model.reader import ModelGraph
+from ppmle.model.roles import parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 from ppmle.model.support.transforms import default_steps, is_elementwise, kinds, steps_of
@@ -107,15 +109,14 @@ class DeclaredPriors:
         if name not in self.graph.space.slices:
             return self._writer.distribution(model[name])
         parameter, positions = self._located(key)
-        texts = [self._text(parameter, new, own) for new, own in self._parts(parameter, positions)]
-        if len(texts) > 1:
-            labels = parameter.field.labels
-            subjects = [
-                "" if new and new.scale else f" for {listing([labels[k] for k in own], 3)}"
-                for new, own in self._parts(parameter, positions)
-            ]
-            texts = [text + subject for text, subject in zip(texts, subjects, strict=True)]
-        return "; ".join(texts)
+        subjects: dict[str, list[str]] = {}
+        for new, own in self._parts(parameter, positions):
+            labels = [] if new and new.scale else [parameter.field.labels[k] for k in own]
+            subjects.setdefault(self._text(parameter, new, own), []).extend(labels)
+        return "; ".join(
+            f"{text} for {listing(labels, 3)}" if labels and len(subjects) > 1 else text
+            for text, labels in subjects.items()
+        )
 
     def draws(self, name: str, count: int) -> Matrix | None:
         """Seeded draws from a variable's marginal prior: ``count`` rows or fewer.
@@ -274,8 +275,13 @@ class DeclaredPriors:
         if (prior := stated_prior(rv)) is not rv:
             return fitted_to(self.graph, rv.name, prior, parameter.field.shape)
         prior = rv.owner.clone().outputs[rv.index]
+        if has_named_dims(rv):
+            prior, axes = plain_distribution(prior)
+            # Turning it into plain tensors would copy its parents, or lose the order of its axes.
+            if parents(self.graph.model, rv) or list(axes) != sorted(axes):
+                raise NotImplementedError
         steps = steps_of(self.graph.model.rvs_to_transforms[rv])
-        usual = kinds(default_steps(rv))
+        usual = kinds(default_steps(prior))
         if centring(rv) is None and any(
             is_elementwise(s) and kinds([s])[0] not in usual for s in steps
         ):

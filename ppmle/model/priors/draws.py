@@ -14,7 +14,7 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, Program
 from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
 from ppmle.model.bambi import centring, stated_prior
-from ppmle.model.families import is_random
+from ppmle.model.families import is_random, parameters
 from ppmle.model.priors.given import repeated, sources
 from ppmle.model.priors.replacements import Replacement, keeps_own_prior, parents_of
 from ppmle.model.reader import ModelGraph
@@ -103,10 +103,10 @@ class _Sampler:
         self._count = min(self._count, max(_MOST_VALUES // max(int(np.prod(shape)), 1), 1))
         draws = np.empty((self._count, int(np.prod(shape))))
         if keeps_own_prior(new):
-            own = self._from(self._stated(rv, shape))
+            own = self._from(self._stated(rv, shape), shape)
             draws[: len(own)] = own.reshape(len(own), -1)
         for each in new:
-            values = self._from(rebuild([each.prior], replace=self._substitutes)[0])
+            values = self._from(rebuild([each.prior], replace=self._substitutes)[0], each.shape)
             values = values.reshape(len(values), -1)
             if each.scale is not None:
                 values = each.scale.inverse(values)
@@ -114,7 +114,7 @@ class _Sampler:
             draws[: len(values), each.positions] = values
         draws = draws.reshape(-1, *shape)
         if (shift := centring(rv)) is not None:
-            shifts = self._from(rebuild([shift], replace=self._substitutes)[0])
+            shifts = self._from(rebuild([shift], replace=self._substitutes)[0], shape)
             draws = draws[: self._count] - shifts.reshape(self._count, *shape)
         self._drawn[name] = _as_in_model(self._chart(name), draws[: self._count])
         self._symbols[name] = new_input(name, rv.type.dtype, shape)
@@ -132,7 +132,7 @@ class _Sampler:
             return with_inputs_replaced(rv, self._substitutes)
         return change_dist_size(prior, shape)
 
-    def _from(self, expression: Variable) -> Array:
+    def _from(self, expression: Variable, shape: tuple[int, ...]) -> Array:
         """A value for each joint draw of the parents. If it has to loop, all draws become fewer."""
         [expression] = as_tensors([expression])
         used = set(ancestors([expression]))
@@ -142,7 +142,7 @@ class _Sampler:
             if symbol in used
         }
         try:
-            return self._all_at_once(expression, given)
+            return self._all_at_once(expression, shape, given)
         except _UNDRAWABLE:
             self._count = min(self._count, _MOST_LOOPED)
         rngs = generators([expression])
@@ -150,29 +150,36 @@ class _Sampler:
         rows = [[values[k] for values in given.values()] for k in range(self._count)]
         return np.array([program(*self._rng.spawn(len(rngs)), *row)[0] for row in rows], float)
 
-    def _all_at_once(self, expression: Variable, given: Mapping[Variable, Array]) -> Array:
+    def _all_at_once(
+        self, expression: Variable, shape: tuple[int, ...], given: Mapping[Variable, Array]
+    ) -> Array:
         batches = {v: new_input(v.name, v.dtype, values.shape) for v, values in given.items()}
-        if not given:
-            batched = repeated(expression, (self._count,))
-        elif _has_batches(expression, given):
-            batched = vectorize_graph(expression, batches)
+        if given:
+            batched = _given_batches(expression, (self._count, *shape), batches)
         else:
-            raise NotImplementedError
+            batched = repeated(expression, (self._count,))
         rngs = generators([batched])
         program = Program([*rngs, *batches.values()], [batched]).bind(self._graph.data)
         [draws] = program(*self._rng.spawn(len(rngs)), *given.values())
-        if np.ndim(draws) != expression.ndim + 1 or len(draws) != self._count:
+        if np.shape(draws) != (self._count, *shape):
             raise NotImplementedError
         return np.array(draws, dtype=float)
 
 
-def _has_batches(expression: Variable, given: Mapping[Variable, Array]) -> bool:
-    """Whether a batch of parents gives each member its own random numbers."""
+def _given_batches(
+    expression: Variable, shape: tuple[int, ...], batches: Mapping[Variable, Variable]
+) -> Variable:
+    """Draws of this shape, each with its own parents and its own random numbers."""
     random = [v for v in ancestors([expression]) if is_random(v)]
-    return all(
-        isinstance(rv.owner.op, RandomVariable) and not given.keys().isdisjoint(ancestors([rv]))
-        for rv in random
-    )
+    if not random:
+        return vectorize_graph(expression, batches)
+    op = expression.owner.op
+    if random != [expression] or not isinstance(op, RandomVariable):
+        raise NotImplementedError
+    # PyTensor's own rule looks for the batch in the first parameter alone.
+    arguments = vectorize_graph(parameters(expression), batches)
+    size = shape[: len(shape) - op.ndim_supp]
+    return op.make_node(expression.owner.inputs[0], size, *arguments).default_output()
 
 
 def _as_in_model(chart: charts.Chart | None, draws: Array) -> Array:

@@ -74,7 +74,8 @@ def form_of(distribution: Variable) -> Form:
         return Form("Truncated", {"dist": base, "lower": lower, "upper": upper})
     name = getattr(node.op, "_print_name", [type(node.op).__name__.removesuffix("RV")])[0]
     name = _RENAMED.get(name, name)
-    if is_user_defined(node.op):
+    # PyMC itself builds its LogitNormal as a CustomDist.
+    if is_user_defined(node.op) and name != "LogitNormal":
         # Unless it is given a class name, PyMC adds the name of the variable.
         name = "CustomDist" if name.startswith("CustomDist") else name
         return Form(name, dict(enumerate(arguments(distribution))))

@@ -18,13 +18,14 @@ from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
-from ppmle.graph.named_dims import as_tensors
+from ppmle.graph.named_dims import as_tensors, has_named_dims
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.model.bambi import distribution_of, is_bambi_prior
 from ppmle.model.data.snapshot import with_own_constants
 from ppmle.model.families import is_random
 from ppmle.model.reader import ModelGraph
+from ppmle.model.roles import free_variables_in
 from ppmle.model.support.charts import Limits, full_limits
 from ppmle.model.support.prior_bounds import BoundsReader, fixed
 
@@ -53,6 +54,8 @@ def read_prior(graph: ModelGraph, key: str, value: Any) -> Variable:
         value = _from_bambi(key, value)
     elif (packed := _packed_factor(value)) is not None:
         value = packed
+    elif isinstance(value, Variable) and has_named_dims(value):
+        value = _without_dims(graph, key, value)
     if not (isinstance(value, Variable) and sources(value, graph.substitutes)):
         shown = getattr(value, "__name__", None) or repr(value)
         raise ModelError(
@@ -67,8 +70,15 @@ def read_prior(graph: ModelGraph, key: str, value: Any) -> Variable:
     # The model's variables must stay themselves, and a copy of their constants would copy them.
     own = {v: v for v in graph.substitutes}
     if own.keys().isdisjoint(ancestors([value])):
-        return with_own_constants(as_tensors(rebuild([value], replace=foreign)))[0]
+        return with_own_constants(rebuild([value], replace=foreign))[0]
     return rebuild([value], replace=own | foreign)[0]
+
+
+def _without_dims(graph: ModelGraph, key: str, prior: Variable) -> Variable:
+    """Lowering it would copy any variable of the model, and forget which axis is which."""
+    if prior.ndim > 1 or free_variables_in(graph.model, [prior]):
+        raise ModelError(f"priors: give the prior on {key} from pymc itself, not from pymc.dims.")
+    return as_tensors([prior])[0]
 
 
 def _from_bambi(key: str, prior: Any) -> Variable:

@@ -16,7 +16,7 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import operands
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import new_input, rebuild
+from ppmle.graph.rebuilding import new_input, rebuild, skip_views
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 
@@ -88,7 +88,7 @@ def one_to_one(graph: ModelGraph, key: str, parameter: Parameter) -> OneToOne:
     rv, shape = graph.model[parameter.name], parameter.field.shape
     value = new_input(parameter.name, "float64", shape)
     replace = {**graph.substitutes, rv: typed_as(rv, value)}
-    [image] = as_tensors(rebuild([graph.deterministics[key]], replace=replace))
+    [image] = as_tensors(rebuild([graph.deterministics[key]], skip_views, replace))
     if any(operands(v, _FLAT_IN_PLACES) for v in dependents([image], [value])):
         raise refusal
     point = graph.space.named(graph.generic_point)[parameter.name]

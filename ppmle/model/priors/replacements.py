@@ -11,7 +11,7 @@ from ppmle.arrays import Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.model.bambi import centring, stated_prior
-from ppmle.model.families import is_discrete, is_improper, is_random
+from ppmle.model.families import is_discrete, is_improper, is_random, plain_distribution
 from ppmle.model.labels import owner_of
 from ppmle.model.priors.given import fitted_to, read_prior, sources, support
 from ppmle.model.priors.one_to_one import OneToOne, one_to_one
@@ -104,8 +104,8 @@ def keeps_own_prior(new: list[Replacement]) -> bool:
 
 def has_independent_elements(graph: ModelGraph, parameter: Parameter) -> bool:
     is_free = type(parameter.chart) in (charts.Interval, charts.Integers, charts.Angle)
-    op = stated_prior(graph.model[parameter.name]).owner.op
-    return is_free and not (getattr(op, "ndim_supp", 0) or getattr(op, "core_dims", ()))
+    rv = stated_prior(graph.model[parameter.name])
+    return is_free and not getattr(plain_distribution(rv)[0].owner.op, "ndim_supp", 1)
 
 
 def _replacement(graph: ModelGraph, space: Space, key: str, value: Any) -> Replacement:

@@ -70,7 +70,7 @@ def widened(graph: ModelGraph, prior: Variable, factor: float) -> Widened:
     scale: Array | float | None = None
     if family == "Uniform":
         family, arguments, scale = _uniform(arguments, value, factor)
-    elif family not in _POWERS:
+    elif family not in _POWERS or not _POWERS[family].keys() <= arguments.keys():
         raise NotImplementedError
     else:
         for keyword, power in _POWERS[family].items():

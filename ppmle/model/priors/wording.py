@@ -13,7 +13,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import generators, value_ancestors
-from ppmle.graph.analysis.nodes import operands, scalar_op
+from ppmle.graph.analysis.nodes import is_matrix_product, operands, scalar_op
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.named_dims import as_tensors, has_named_dims, typed_as
 from ppmle.graph.rebuilding import new_input, rebuild, with_inputs_replaced
@@ -31,6 +31,7 @@ _POWER, _ATOM = 3, 4
 _UNWRITTEN = (DimShuffle, Alloc, SpecifyShape, TypeCastingOp, CheckAndRaise, ps.Identity, ps.Cast)
 # Families whose arguments would be misread without their keywords.
 _BY_KEYWORD = ("LKJCholeskyCov", "LKJCorr", "SkewNormal", "AsymmetricLaplace", "NegativeBinomial")
+_OF_SHARES = ("Dirichlet", "Mixture")  # The length of their first argument is part of the prior.
 _ENDS = ("lower", "upper")
 
 
@@ -39,7 +40,7 @@ class _TooIntricate(Exception):
 
 
 class Writer:
-    """Writes a model's variables by name, and whatever depends on none of them as numbers."""
+    """Writes a model's variables and long data by name, and anything else as numbers."""
 
     def __init__(self, graph: ModelGraph) -> None:
         model = graph.model
@@ -50,6 +51,9 @@ class Writer:
             symbol = new_input(variable.name, variable.type.dtype, variable.type.shape)
             self._substitutes[variable] = typed_as(variable, symbol)
             self._names[symbol] = variable.name
+        # A long pm.Data says more by its name than by its range.
+        long = [v for v in model.data_vars if np.size(graph.data.get(v, 0)) > _MOST_NUMBERS]
+        self._names |= {v: v.name for v in long}
 
     def distribution(
         self, prior: Variable, element: tuple[tuple[int, ...], int] | None = None
@@ -88,14 +92,23 @@ class Writer:
 
     def _family(self, distribution: Variable) -> str:
         family, arguments = form_of(distribution)
-        parts = []
+        parts: list[str] = []
         for keyword, argument in arguments.items():
             text = self._text(argument)
+            if family in _OF_SHARES and not parts:
+                text = self._spelled_out(argument) or text
             is_cut = keyword in _ENDS and family.startswith(("Truncated", "Censored"))
             if (is_cut and text.endswith("inf")) or (keyword == "n" and family.startswith("LKJ")):
                 continue
             parts.append(f"{keyword}={text}" if is_cut or family in _BY_KEYWORD else text)
         return f"{family}({', '.join(parts)})" if parts else family
+
+    def _spelled_out(self, v: Variable) -> str | None:
+        """A short vector of numbers with every element, even if they are equal."""
+        if self._variables_in(v) or generators([v]):
+            return None
+        [values] = evaluate([v], self._data)
+        return _listed(values) if np.ndim(values) == 1 and len(values) <= _MOST_NUMBERS else None
 
     def _written(self, v: Variable, depth: int) -> tuple[str, int]:
         """The text, and how tightly it is bound together."""
@@ -122,7 +135,12 @@ class Writer:
             case _ if type(op) in _OPERATORS:
                 sign, binding = _OPERATORS[type(op)]
                 rest = [part(x, binding + (sign in "-/")) for x in inputs[1:]]
+                rest = [text for text in rest if text != ("0" if binding == 1 else "1")]
+                if not rest:
+                    return self._written(inputs[0], depth - 1)
                 return f" {sign} ".join([part(inputs[0], binding), *rest]), binding
+            case _ if is_matrix_product(v.owner):
+                return " @ ".join(part(x, _POWER) for x in inputs), 2
             case ps.Pow():
                 return " ** ".join(part(x, _ATOM) for x in inputs), _POWER
             case ps.Neg():
@@ -153,14 +171,20 @@ def _numbers(values: Array) -> str:
     if len(set(texts)) == 1:
         return texts[0]
     if np.squeeze(values).ndim == 1 and values.size <= _MOST_NUMBERS:
-        return f"[{', '.join(map(_number, values.ravel()))}]"
+        return _listed(values.ravel())
+    if values.size <= _MOST_NUMBERS:
+        return _listed(values)
     if values.ndim == 2 and min(values.shape) > 1:
         is_diagonal = len(values) == len(values.T) and not (values - np.diag(np.diag(values))).any()
         rows, columns = values.shape
         return (
             f"diag({_numbers(np.diag(values))})" if is_diagonal else f"a {rows} × {columns} matrix"
         )
-    return " to ".join(texts)
+    return f"[{' to '.join(texts)}]"
+
+
+def _listed(values: Array) -> str:
+    return f"[{', '.join(map(_listed, values))}]" if np.ndim(values) else _number(float(values))
 
 
 def _number(x: float) -> str:
