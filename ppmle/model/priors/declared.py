@@ -6,36 +6,30 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
-from ppmle.graph.named_dims import has_named_dims
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.model.bambi import centring, stated_prior
-from ppmle.model.families import is_improper, plain_distribution
+from ppmle.model.families import is_improper
 from ppmle.model.labels import name_of, owner_of
 from ppmle.model.priors.densities import replaced_term
 from ppmle.model.priors.draws import marginal_draws
-from ppmle.model.priors.forms import element_of
-from ppmle.model.priors.given import fitted_to, sources
+from ppmle.model.priors.given import sources
 from ppmle.model.priors.replacements import (
     Replacement,
     ancestors_of,
-    has_independent_elements,
     keeps_own_prior,
     read_replacements,
 )
 from ppmle.model.priors.sampled_model import sampled_model
 from ppmle.model.priors.terms import left_out_terms, variables_in
-from ppmle.model.priors.widths import widened
+from ppmle.model.priors.widths import separated, widened
 from ppmle.model.priors.wording import Writer
 from ppmle.model.reader import ModelGraph
-from ppmle.model.roles import parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
-from ppmle.model.support.transforms import default_steps, is_elementwise, kinds, steps_of
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing, suggestion
 
@@ -152,7 +146,7 @@ class DeclaredPriors:
             with BUILDING:
                 for new, own in self._parts(parameter, positions):
                     replaced.pop(new.key if new else "", None)
-                    for label, prior, is_scaled in self._separated(parameter, new, own):
+                    for label, prior, is_scaled in separated(self.graph, parameter, new, own):
                         if is_scaled:
                             prior, scale = widened(self.graph, prior, factor)
                             scales.add(scale)
@@ -171,6 +165,29 @@ class DeclaredPriors:
         starts = {name: self.start(name, ends) for name, ends in ranges.items()}
         with BUILDING:
             return sampled_model(self.graph, self._new, ranges, starts)
+
+    def start(self, name: str, limits: charts.Limits | None = None) -> Array:
+        """A value inside the limits: the model's initial one, or else the middle of the prior."""
+        space, (lower, upper) = self.graph.space, limits or self.limits(name)
+        parameter = space.parameter(name)
+        start = space.layout.split(self.graph.initial)[name]
+        is_ordered = isinstance(parameter.chart, charts.Ordered)
+        is_usable = ((lower < start) & (start < upper)).all()
+        if is_usable or not (_is_interval(parameter) or is_ordered):
+            return start
+        candidates = [start]
+        if (draws := self.draws(name, _START_DRAWS)) is not None:
+            candidates.append(np.quantile(draws, 0.5, axis=0, method="lower").reshape(start.shape))
+        steps = np.arange(1, start.shape[-1] + 1) if is_ordered else np.ones(start.shape)
+        steps = steps if getattr(parameter.chart, "ascending", True) else steps[::-1]
+        with np.errstate(invalid="ignore"):
+            reach = steps.max() + 1
+            low = np.where(np.isfinite(lower), lower, np.minimum(upper, reach / 2) - reach)
+            found = low + steps * np.minimum((upper - low) / reach, 1)
+        for values in candidates[::-1]:
+            is_inside = (lower < values) & (values < upper)
+            found = np.where(is_inside.all() if is_ordered else is_inside, values, found)
+        return found.astype(self.graph.model[name].type.dtype)
 
     @cached_property
     def _left_out(self) -> list[Term]:
@@ -252,64 +269,6 @@ class DeclaredPriors:
         if new and new.scale:
             return f"{text} on {new.key}"
         return f"ordered {text}" if isinstance(parameter.chart, charts.Ordered) else text
-
-    def _separated(
-        self, parameter: Parameter, new: Replacement | None, positions: Indices
-    ) -> list[tuple[str, Variable, bool]]:
-        """The keys and priors that state this part anew, and whether each is at the positions."""
-        graph, field = self.graph, parameter.field
-        prior = new.prior if new else self._own(parameter)
-        covered = new.positions if new else np.arange(field.size)
-        if positions.size == covered.size:
-            return [(new.key if new else field.name, prior, True)]
-        if (new and new.scale) or not has_independent_elements(graph, parameter):
-            raise NotImplementedError
-        return [
-            (field.labels[k], element_of(prior, field.shape, k, graph.substitutes), k in positions)
-            for k in (covered if new else positions)
-        ]
-
-    def _own(self, parameter: Parameter) -> Variable:
-        """The model's prior as a distribution that could be given in its place."""
-        rv = self.graph.model[parameter.name]
-        if (prior := stated_prior(rv)) is not rv:
-            return fitted_to(self.graph, rv.name, prior, parameter.field.shape)
-        prior = rv.owner.clone().outputs[rv.index]
-        if has_named_dims(rv):
-            prior, axes = plain_distribution(prior)
-            # Turning it into plain tensors would copy its parents, or lose the order of its axes.
-            if parents(self.graph.model, rv) or list(axes) != sorted(axes):
-                raise NotImplementedError
-        steps = steps_of(self.graph.model.rvs_to_transforms[rv])
-        usual = kinds(default_steps(prior))
-        if centring(rv) is None and any(
-            is_elementwise(s) and kinds([s])[0] not in usual for s in steps
-        ):
-            raise NotImplementedError  # The transform cuts the prior, and a new one would be whole.
-        return prior
-
-    def start(self, name: str, limits: charts.Limits | None = None) -> Array:
-        """A value inside the limits: the model's initial one, or else the middle of the prior."""
-        space, (lower, upper) = self.graph.space, limits or self.limits(name)
-        parameter = space.parameter(name)
-        start = space.layout.split(self.graph.initial)[name]
-        is_ordered = isinstance(parameter.chart, charts.Ordered)
-        is_usable = ((lower < start) & (start < upper)).all()
-        if is_usable or not (_is_interval(parameter) or is_ordered):
-            return start
-        candidates = [start]
-        if (draws := self.draws(name, _START_DRAWS)) is not None:
-            candidates.append(np.quantile(draws, 0.5, axis=0, method="lower").reshape(start.shape))
-        steps = np.arange(1, start.shape[-1] + 1) if is_ordered else np.ones(start.shape)
-        steps = steps if getattr(parameter.chart, "ascending", True) else steps[::-1]
-        with np.errstate(invalid="ignore"):
-            reach = steps.max() + 1
-            low = np.where(np.isfinite(lower), lower, np.minimum(upper, reach / 2) - reach)
-            found = low + steps * np.minimum((upper - low) / reach, 1)
-        for values in candidates[::-1]:
-            is_inside = (lower < values) & (values < upper)
-            found = np.where(is_inside.all() if is_ordered else is_inside, values, found)
-        return found.astype(self.graph.model[name].type.dtype)
 
 
 def _is_interval(parameter: Parameter) -> bool:

@@ -5,15 +5,19 @@ from collections.abc import Callable
 import numpy as np
 from pytensor.graph import Variable
 
-from ppmle.arrays import Array
+from ppmle.arrays import Array, Indices
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import has_named_dims
 from ppmle.graph.rebuilding import rebuild
-from ppmle.model.families import is_random
-from ppmle.model.priors.forms import Form, built, form_of
-from ppmle.model.priors.given import shape_of_prior, sources
+from ppmle.model.bambi import centring, stated_prior
+from ppmle.model.families import is_random, plain_distribution
+from ppmle.model.priors.forms import Form, built, element_of, form_of
+from ppmle.model.priors.given import fitted_to, shape_of_prior, sources
+from ppmle.model.priors.replacements import Replacement, has_independent_elements
 from ppmle.model.reader import ModelGraph
-from ppmle.model.roles import free_variables_in
+from ppmle.model.roles import free_variables_in, parents
+from ppmle.model.space import Parameter
+from ppmle.model.support.transforms import default_steps, is_elementwise, kinds, steps_of
 
 # The power of the factor by which each argument is multiplied. A variance goes with the square,
 # and a concentration, which is roughly a reciprocal variance, against it.
@@ -111,3 +115,40 @@ def _uniform(
     centre = np.where(lower == 0, 0.0, (lower + upper) / 2)
     reach = (upper - centre) * factor
     return "Uniform", {"lower": centre - reach * (lower != 0), "upper": centre + reach}, reach
+
+
+def separated(
+    graph: ModelGraph, parameter: Parameter, new: Replacement | None, positions: Indices
+) -> list[tuple[str, Variable, bool]]:
+    """The keys and priors that state this part anew, and whether each is at the positions."""
+    field = parameter.field
+    prior = new.prior if new else _own(graph, parameter)
+    covered = new.positions if new else np.arange(field.size)
+    if positions.size == covered.size:
+        return [(new.key if new else field.name, prior, True)]
+    if (new and new.scale) or not has_independent_elements(graph, parameter):
+        raise NotImplementedError
+    return [
+        (field.labels[k], element_of(prior, field.shape, k, graph.substitutes), k in positions)
+        for k in (covered if new else positions)
+    ]
+
+
+def _own(graph: ModelGraph, parameter: Parameter) -> Variable:
+    """The model's prior as a distribution that could be given in its place."""
+    rv = graph.model[parameter.name]
+    if (prior := stated_prior(rv)) is not rv:
+        return fitted_to(graph, rv.name, prior, parameter.field.shape)
+    prior = rv.owner.clone().outputs[rv.index]
+    if has_named_dims(rv):
+        prior, axes = plain_distribution(prior)
+        # Turning it into plain tensors would copy its parents, or lose the order of its axes.
+        if parents(graph.model, rv) or list(axes) != sorted(axes):
+            raise NotImplementedError
+    steps = steps_of(graph.model.rvs_to_transforms[rv])
+    usual = kinds(default_steps(prior))
+    if centring(rv) is None and any(
+        is_elementwise(s) and kinds([s])[0] not in usual for s in steps
+    ):
+        raise NotImplementedError  # The transform cuts the prior, and a new one would be whole.
+    return prior
