@@ -43,6 +43,8 @@ from .io.saving import save
 from .posterior.compare import compare_posterior
 from .posterior.priors.densities import prior_density
 from .posterior.result import Comparison, Comparisons
+from .posterior.sample import sample
+from .posterior.sweep import Sweep, prior_sweep
 from .problem.restrictions import AtLeast, AtMost, Equal
 
 __all__ = [
@@ -66,6 +68,7 @@ __all__ = [
     "Ranking",
     "Status",
     "Study",
+    "Sweep",
     "VuongTest",
     "bootstrap",
     "compare_models",
@@ -96,11 +99,13 @@ __all__ = [
     "plot_tests",
     "predict",
     "prior_density",
+    "prior_sweep",
     "profile",
     "profile_region",
     "rank_distributions",
     "report",
     "residuals",
+    "sample",
     "save",
     "score",
     "score_test",

@@ -43,7 +43,11 @@ def as_datatree(
     drawn: list[Drawn], chains: int, cov_kind: str, data: Mapping[str, xr.Dataset]
 ) -> xr.DataTree:
     marks = {APPROXIMATION: _MARK, "inference_library": "ppmle", "cov_kind": cov_kind}
-    groups = {"posterior": _posterior(drawn, chains, marks), **data}
+    return tree_of({"posterior": _posterior(drawn, chains, marks), **data})
+
+
+def tree_of(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
+    """Of those that hold anything."""
     if slashed := {str(n) for group in groups.values() for n in group.variables if "/" in str(n)}:
         raise ModelError(f"A DataTree cannot hold a name with a slash: rename {listing(slashed)}.")
     return xr.DataTree.from_dict({name: group for name, group in groups.items() if group})
@@ -56,8 +60,8 @@ def data_groups(problem: Problem, solution: Solution) -> dict[str, xr.Dataset]:
     graph = problem.graph
     return {
         "log_likelihood": _log_likelihood(problem, solution),
-        "observed_data": _labelled(graph, observed_data(graph)),
-        "constant_data": _labelled(graph, constant_data(graph)),
+        "observed_data": labelled(graph, observed_data(graph)),
+        "constant_data": labelled(graph, constant_data(graph)),
     }
 
 
@@ -86,7 +90,7 @@ def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
     if not problem.latents.names:
         rows = evaluate([term.logp for term in graph.terms], graph.space.values(x))
         pairs = zip(graph.terms, rows, strict=True)
-        dataset = _labelled(graph, {term.name: np.asarray(logp) for term, logp in pairs})
+        dataset = labelled(graph, {term.name: np.asarray(logp) for term, logp in pairs})
     else:
         dataset = xr.Dataset({"marginal": problem.likelihood.value(x)})
         with suppress(ModelError):
@@ -95,7 +99,7 @@ def _log_likelihood(problem: Problem, solution: Solution) -> xr.Dataset:
     return dataset.expand_dims(chain=[0], draw=[0]).assign_attrs(attrs)
 
 
-def _labelled(graph: ModelGraph, arrays: Mapping[str, Array]) -> xr.Dataset:
+def labelled(graph: ModelGraph, arrays: Mapping[str, Array]) -> xr.Dataset:
     return xr.Dataset({n: graph.field(n, a.shape).labelled(a.copy()) for n, a in arrays.items()})
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
 from typing import Self
@@ -18,6 +19,7 @@ from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.likelihood import differences
+from ppmle.likelihood.batch import BatchFunction
 from ppmle.likelihood.vector_function import Picked, VectorFunction
 from ppmle.model.space import Space
 
@@ -133,6 +135,10 @@ class GraphFunction(VectorFunction):
     def value(self, x: Vector) -> Vector:
         return self.array(x).ravel()
 
+    def values(self, points: Matrix) -> Matrix:
+        space = replace(self._space, data=self._data)
+        return BatchFunction([self._graphs.output], space, points[0])(points)[0]
+
     @np.errstate(all="ignore")
     def pullback(self, x: Vector, cotangent: Array) -> Vector:
         """The gradient of Σ cotangent · value, for a cotangent in the graph's shape."""
@@ -217,6 +223,8 @@ class GraphFunction(VectorFunction):
 
 class DerivativeFunction(GraphFunction):
     """A graph that is a derivative, in which a branch not taken must not spread its NaN."""
+
+    values = VectorFunction.values
 
     @np.errstate(all="ignore")
     def array(self, x: Vector) -> Array:

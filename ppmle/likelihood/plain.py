@@ -6,7 +6,9 @@ from typing import Self
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
+from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood import subsample
+from ppmle.likelihood.batch import CELLS, Batched, BatchFunction, has_loop
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.nonsmooth import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
@@ -51,6 +53,13 @@ class ModelLikelihood(Total):
         changed.graph, changed._nonsmooth = self.graph.with_data(changes), None
         changed.parts = tuple(part.with_space(changed.graph.space) for part in self.parts)
         return changed
+
+    def batched(self, x: Vector) -> Batched | None:
+        graphs = [term.logp for term in self.graph.terms]
+        if self.weights is not None or self.n_rows > CELLS or has_loop(graphs):
+            return None
+        function = BatchFunction(list(map(with_pymc_rewrites, graphs)), self.graph.space, x)
+        return function.total if function.is_vectorised else None
 
     def expectations(self) -> list[tuple[Expectation, Vector]]:
         return [(exact_expectation(part), part.counts) for part in self.parts]

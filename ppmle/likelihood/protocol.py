@@ -8,6 +8,7 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
+from ppmle.likelihood.batch import Batched
 from ppmle.likelihood.differences import likelihood_steps
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.response.quadrature import NotExact
@@ -64,6 +65,10 @@ class Likelihood(Protocol):
 
     def value(self, x: Vector) -> float:
         """The log-likelihood, never NaN."""
+
+    def batched(self, x: Vector) -> Batched | None:
+        """``value`` for many points at once, if that is quicker. It is finite at ``x``."""
+        return None
 
     def score(self, x: Vector) -> Vector:
         return differences.jacobian(self.value, x, None, likelihood_steps(self.value, x))

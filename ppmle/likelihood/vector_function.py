@@ -14,6 +14,10 @@ class VectorFunction(Protocol):
 
     def value(self, x: Vector) -> Vector: ...
 
+    def values(self, points: Matrix) -> Matrix:
+        """A row of values for each row of points."""
+        return np.array([self.value(x) for x in points])
+
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         """A row for each element and a column for each direction, or each coordinate."""
 

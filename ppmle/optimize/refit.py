@@ -156,7 +156,7 @@ def other_maxima(objective: Objective, solution: Solution) -> list[Peak]:
     kept = [Peak(solution.point, solution.loglik, 1)]
     for peak in peaks:
         tied = (other.point for other in kept if abs(other.loglik - peak.loglik) < TIED_LOGLIK)
-        if not any(_is_relabelling(objective, x, peak.point) for x in tied):
+        if not any(is_relabelling(objective, x, peak.point) for x in tied):
             kept.append(peak)
     return kept[1:]
 
@@ -170,7 +170,7 @@ def _finite_point(objective: Objective, solution: Solution, limit: Vector) -> Ve
     return max(stand_ins, key=objective.likelihood.value)
 
 
-def _is_relabelling(objective: Objective, x: Vector, other: Vector) -> bool:
+def is_relabelling(objective: Objective, x: Vector, other: Vector) -> bool:
     """Whether two points give every observation the same likelihood."""
 
     def agrees(part: Likelihood) -> bool:

@@ -45,9 +45,9 @@ def solve(
     return diagnosed(objective, constrained, ascent, starts, random_seed)
 
 
-def nearest_peak(objective: Objective, start: Vector) -> Peak:
+def nearest_peak(objective: Objective, start: Vector, settings: Settings = _BRIEF) -> Peak:
     """The top of the hill that a point is on, with no regard for conditions and no diagnosis."""
-    ascent = maximize(objective.likelihood, start, objective.box, _BRIEF)
+    ascent = maximize(objective.likelihood, start, objective.box, settings)
     return Peak(ascent.point, ascent.value, 1)
 
 

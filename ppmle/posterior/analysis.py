@@ -1,51 +1,65 @@
-"""Everything in a comparison that needs the model: the MAP, the refits and the joint checks."""
+"""The checks of a posterior that need the model, and its mode, its priors' worth and the like."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
-from ppmle.arrays import Array, Mask, Matrix
+from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.posterior.draws.diagnostics import Doubt, thinned
 from ppmle.posterior.draws.stein import fails_stein_test
 from ppmle.posterior.joint import joint_check, power_scaling, switched_labels
-from ppmle.posterior.priors.attribution import Attribution, attribute, coordinate_names
-from ppmle.posterior.priors.baseline import Baseline, Unavailable, other_baseline
+from ppmle.posterior.priors.baseline import Baseline, Unavailable, coordinate_names
 from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.priors.mode import posterior_mode
 from ppmle.posterior.priors.worth import prior_worth
+from ppmle.posterior.quantities import estimates_at
 from ppmle.posterior.result import JointCheck
+from ppmle.posterior.sample import Sampler
 from ppmle.text.wording import listing
 from ppmle.tolerances import NEAR_TOP_LOGLIK
 
 # The number of draws at which the likelihood is evaluated lies in this range.
 _FEWEST_DRAWS, _MOST_DRAWS = 400, 4000
-_MOST_WORK = 4e7  # Within it, rows times draws is kept below this.
-# An integral over random effects costs about as much as this many more rows.
-_INTEGRAL_ROWS = 40_000
+_MOST_WORK = 4e7  # Within it, their cost in rows is kept below this.
 # The search for the MAP starts from the draw at this quantile of the posterior density.
 _TYPICAL_QUANTILE = 0.9
+_ONE_COPY = 0.9  # Draws are of one copy of the maximum if this share of them lies nearest to it.
 
 
 @dataclass(frozen=True, eq=False)
 class PosteriorDraws:
-    """One posterior. Its ``model`` is the one that the user named or that was sampled, if any."""
+    """One posterior.
+
+    Attributes:
+        tree: As it was given or sampled.
+        parameters: All the fit's parameters, with axes (chain, draw, element).
+        rows: The same for the rows of the table.
+        priors: Those that it is taken to have, or why they cannot be evaluated.
+        is_named: Whether the user said so, or it was sampled with them.
+        is_sampled: Whether the comparison made it.
+    """
 
     tree: xr.DataTree
-    # With axes (chain, draw, element): all the fit's parameters, and the rows of the table.
     parameters: Array
     rows: Array
-    model: pm.Model | None
+    priors: Priors | Unavailable
+    is_named: bool
+    is_sampled: bool
 
 
 @dataclass(eq=False)
 class Analysis:
     """Whatever could be worked out. ``notes`` and ``doubts`` say why the rest could not."""
 
-    attribution: Attribution
+    mode: Vector
+    # The parameters that the draws label otherwise than the fit does.
     is_switched: Mask
+    # The copy of the maximum that the draws lie around, and those of them that do.
+    kept: Mask
+    copy: int = 0
     priors: Priors | None = None
     joint: JointCheck | None = None
     worth: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -67,52 +81,68 @@ class _Evaluated:
         return self.points.reshape(-1, self.points.shape[-1])
 
 
-def analyse(
-    chosen: Selection,
-    own: Baseline | Unavailable,
-    given: PosteriorDraws,
-    ci_prob: float,
-    show: bool,
-) -> Analysis:
-    unknown = Attribution(np.full(chosen.size, np.nan), [""] * chosen.size)
-    found = Analysis(unknown, np.zeros(chosen.fit.layout.size, bool))
+def analyse(chosen: Selection, sampler: Sampler, given: PosteriorDraws, ci_prob: float) -> Analysis:
+    every = np.ones(given.rows.shape[0] * given.rows.shape[1], dtype=bool)
+    found = Analysis(np.full(chosen.size, np.nan), np.zeros(chosen.fit.layout.size, bool), every)
     try:
-        if isinstance(own, Unavailable):
-            raise own
-        baseline, problem = own, own.problem
-        cost = problem.n_rows + (_INTEGRAL_ROWS if problem.latents.names else 0)
-        count = int(np.clip(_MOST_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
-        natural = thinned(given.parameters, count)
-        points = own.points(natural)
-        draws = _Evaluated(count, points, np.apply_along_axis(problem.likelihood.value, -1, points))
-        _check_likelihood(found, own, draws, ci_prob)
-        if given.model not in (None, problem.graph.model):
-            baseline = other_baseline(chosen.fit, own, given.model)
-            draws = replace(draws, points=baseline.points(natural))
-        priors = Priors(baseline, given.tree)
-        _check_priors(found, priors, draws, is_named=given.model is not None)
-        _examine_priors(found, chosen, priors, draws, given.rows, show)
+        baseline, pool = sampler.baseline, sampler.pool
+        count = int(np.clip(_MOST_WORK / pool.cost, _FEWEST_DRAWS, _MOST_DRAWS))
+        points = baseline.points(thinned(given.parameters, count))
+        loglik = pool.evaluate(points.reshape(-1, points.shape[-1])).reshape(points.shape[:2])
+        draws = _Evaluated(count, points, loglik)
+        found.joint = joint_check(baseline, draws.loglik, ci_prob)
+        _find_copy(found, baseline, given, draws)
+        _check_maximum(found, baseline, draws)
+        if isinstance(priors := given.priors, Unavailable):
+            raise priors
+        priors.require_density()
+        if not (given.is_sampled or any(doubt.is_fatal for doubt in found.doubts)):
+            _check_priors(found, priors, draws, given.is_named)
+        _examine_priors(found, chosen, priors, draws, given.rows)
     except Unavailable as reason:
         found.notes.append(f"{reason} So there is no MAP, attribution, worth or conflict.")
     return found
 
 
-def _check_likelihood(
-    found: Analysis, baseline: Baseline, draws: _Evaluated, ci_prob: float
+def _find_copy(
+    found: Analysis, baseline: Baseline, given: PosteriorDraws, draws: _Evaluated
 ) -> None:
-    found.joint = joint_check(baseline, draws.loglik, ci_prob)
-    found.is_switched = switched_labels(baseline, draws.flat, draws.loglik.ravel())
-    if found.is_switched.any():
-        names = listing(np.array(baseline.layout.labels)[found.is_switched], 4)
+    copies, share = baseline.copies, 1.0
+    if len(copies) > 1:
+        points = baseline.points(given.parameters)
+        nearest = copies.nearest(points.reshape(-1, points.shape[-1]))
+        found.copy = int(np.bincount(nearest).argmax())
+        found.kept, share = nearest == found.copy, np.mean(nearest == found.copy)
+        own = baseline.natural(copies.points[0])
+        for k in np.unique(nearest) if share < _ONE_COPY else [found.copy]:
+            found.is_switched |= ~np.isclose(baseline.natural(copies.points[k]), own, atol=0)
+    elif not given.is_sampled:
+        # The draws may show a symmetry that no swap or change of sign gives.
+        found.is_switched = switched_labels(baseline, draws.flat, draws.loglik.ravel())
+        share = 0.0
+    if not (names := listing(np.array(baseline.layout.labels)[found.is_switched], 4)):
+        return
+    if share < _ONE_COPY:
         message = (
-            f"The labels switch: some or all draws of {names} lie around a mirror image of the "
-            "MLE that has the same likelihood, so their means cannot be compared with it. Break "
-            "the symmetry in the model, as transform=pm.distributions.transforms.ordered does."
+            f"The labels switch: the draws of {names} lie around mirror images of the MLE that "
+            "have the same likelihood, so they cannot be compared with it. Break the symmetry in "
+            "the model, as transform=pm.distributions.transforms.ordered does."
         )
         found.doubts.append(Doubt(message, is_fatal=True))
-    inside = [baseline.problem.box.contains(x) for x in draws.flat]
-    gain = np.max(draws.loglik.ravel()[inside], initial=-np.inf) - baseline.solution.loglik
-    if gain > NEAR_TOP_LOGLIK:
+    else:
+        found.notes.append(
+            f"The draws of {names} lie around a mirror image of the MLE, with other labels or "
+            "signs. The priors are judged there, and those rows have no shift from the MLE."
+        )
+
+
+def _check_maximum(found: Analysis, baseline: Baseline, draws: _Evaluated) -> None:
+    box = baseline.problem.box
+    inside = ((box.lower <= draws.flat) & (draws.flat <= box.upper)).all(axis=1)
+    best = draws.flat[np.argmax(np.where(inside, draws.loglik.ravel(), -np.inf))]
+    # The draws may have been evaluated by a finer rule than the fit's.
+    gain = baseline.problem.likelihood.value(best) - baseline.solution.loglik
+    if inside.any() and gain > NEAR_TOP_LOGLIK:
         message = (
             f"A draw has a log-likelihood {gain:.3g} above the fit's, so the fit is only a local "
             "maximum. Fit again with more starts=, or with initvals= from the posterior."
@@ -121,26 +151,28 @@ def _check_likelihood(
 
 
 def _examine_priors(
-    found: Analysis, chosen: Selection, priors: Priors, draws: _Evaluated, rows: Array, show: bool
+    found: Analysis, chosen: Selection, priors: Priors, draws: _Evaluated, rows: Array
 ) -> None:
     if priors.hyperparameters:
         found.notes.append(
             f"The MAP, attribution and worth hold {listing(priors.hyperparameters)} at the "
             "posterior median, since only the priors depend on it."
         )
-    logprior = np.apply_along_axis(priors.value, -1, draws.points)
+    logprior = priors.values(draws.flat).reshape(draws.loglik.shape)
     density = np.nan_to_num(draws.loglik + logprior, nan=-np.inf, posinf=-np.inf)
     typical = draws.flat[np.argsort(density, axis=None)[int(_TYPICAL_QUANTILE * density.size)]]
-    found.priors = priors
-    found.attribution = attribute(chosen, priors, typical, rows.std(axis=(0, 1), ddof=1), show)
-    found.notes += found.attribution.notes
-    if improper := found.attribution.improper:
+    mode, notes = posterior_mode(priors, typical, is_relabelled=found.copy > 0)
+    found.priors, found.mode = priors, estimates_at(chosen, priors.baseline, mode)
+    found.notes += notes
+    if improper := coordinate_names(
+        priors.problem, np.flatnonzero(np.isinf(mode.limit) if mode else [])
+    ):
         message = (
             f"The posterior is improper: its density keeps rising as {listing(improper)} runs off "
             "to infinity, so no sampler can draw from it. Give that a proper prior."
         )
         found.doubts.append(Doubt(message, is_fatal=True))
-    if found.is_switched.any():
+    if any(doubt.is_fatal for doubt in found.doubts):
         return
     found.worth = prior_worth(priors, draws.flat)
     if not priors.hyperparameters:
@@ -151,7 +183,7 @@ def _examine_priors(
 def _check_priors(found: Analysis, priors: Priors, draws: _Evaluated, is_named: bool) -> None:
     """Raises ``Unavailable`` if the draws are not from these priors, unless the user named them."""
     points = thinned(draws.points, max(draws.count // 2, _FEWEST_DRAWS))
-    if found.is_switched.any() or not (off := fails_stein_test(priors, points)).any():
+    if not (off := fails_stein_test(priors, points)).any():
         return
     names = listing(coordinate_names(priors.problem, np.flatnonzero(off)), 4)
     cause = (

@@ -1,40 +1,28 @@
 """Sets a maximum likelihood fit beside a posterior, or beside several."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import critical_z
-from ppmle.arrays import Array, Seed
+from ppmle.arguments import critical_z, generator
+from ppmle.arrays import Seed
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.intervals.kinds import IntervalKind, interval_kind
+from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.model.bambi import is_bambi_model
-from ppmle.model.data.original import original_data
-from ppmle.model.layout import Layout
+from ppmle.model.priors import is_prior
 from ppmle.model.roles import current_model
-from ppmle.posterior.analysis import PosteriorDraws, analyse
+from ppmle.posterior.assembly import Choice, LikelihoodSide
 from ppmle.posterior.draws import reading
-from ppmle.posterior.draws.diagnostics import posterior_summary, sampler_doubts
-from ppmle.posterior.intervals import Intervals, likelihood_intervals
-from ppmle.posterior.priors.baseline import Baseline, Unavailable, own_baseline
-from ppmle.posterior.quantities import parameter_draws, predicted, row_draws
+from ppmle.posterior.quantities import predicted, small_deterministics
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.posterior.tables import changed_conclusions, group_table, main_table
-from ppmle.posterior.verdict import verdict, verdict_of_several
-from ppmle.text.wording import listing
-
-_MAP_NOTE = "map is the mode of the {} on the natural scale, with no Jacobian."
-# The columns that mean nothing if labels switch.
-_DIFFERENCES = ["shift", "shift_mcse", "sd_ratio", "overlap", "pull", "skew"]
+from ppmle.posterior.sample import Request
+from ppmle.posterior.verdict.several import verdict_of_several
 
 
 @overload
@@ -55,6 +43,7 @@ def compare_posterior(  # type: ignore[misc]
     *,
     ci_prob: float = 0.95,
     ci_kind: str | None = None,
+    null: NullValues = None,
     var_names: VarNames = None,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
@@ -64,46 +53,53 @@ def compare_posterior(  # type: ignore[misc]
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Comparison | Comparisons:
-    """Say where a posterior differs from the fit, which prior did it, and whether it matters.
+    """Say whether the priors mattered, for which quantities, and which prior did it.
 
     Args:
         fit: The maximum likelihood fit.
         idata: Draws from any sampler: a DataTree, a Dataset, or the path of a netCDF file. By
-            default the model is sampled, on the data that it was fitted to. A dict compares
-            several choices of prior: each value is a posterior, a ``(posterior, model)`` pair,
-            or a model to sample.
+            default ``sample`` draws them. A dict of priors, as ``sample`` takes, is sampled in
+            place of the model's own. A dict of named choices compares several: each value is a
+            dict of priors, a model, a posterior, or a posterior in a pair with either.
         ci_prob: The level of both intervals. The posterior's is equal-tailed.
         ci_kind: ``"profile"`` or ``"wald"``, for the likelihood's interval. By default the
             profile, unless the model is very large or the fit has another covariance.
-        var_names: Parameters, Deterministics, labels or functions, as in ``summary``.
+        null: The value that conclusions are held against, or a dict of them by name. By default
+            0, or 1 for an exponential or a ratio.
+        var_names: Parameters, Deterministics, labels or functions, as in ``summary``. By default
+            all parameters, and the Deterministics that have up to 12 elements.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
         predictions: New values of ``pm.Data``, as for ``predict``. Adds rows for the mean of each
             response there.
         model: The model that the posterior is of, if its priors are not those of the fit's.
-        sample_kwargs: Arguments for ``pm.sample``.
-        random_seed: Seeds the sampler. Nothing else is random.
+        sample_kwargs: Arguments for ``pm.sample``. With them, NUTS draws the posterior.
+        random_seed: Seeds the sampler. With given draws, the result is the same every time.
         progressbar: Whether long work shows its progress.
 
     Returns:
         A ``Comparison``, or for a dict ``Comparisons``. Print it, and read its warnings first.
 
     Raises:
-        ModelError: The posterior is of other data, lacks a parameter, or is no posterior.
+        ModelError: The posterior is of other data, lacks a parameter, or is no posterior; or a
+            prior cannot be used.
     """
     critical_z(ci_prob)  # Refuses a level that is no probability.
     kind = None if ci_kind is None else interval_kind(ci_kind)
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
-    if predictions is not None:
-        chosen = Selection(fit, [*chosen, *predicted(fit, predictions)])
-    sampling = {"random_seed": random_seed, "progressbar": progressbar, **(sample_kwargs or {})}
+    more = [] if var_names is not None or coords else small_deterministics(fit)
+    more += [] if predictions is None else predicted(fit, predictions)
     # A whole number, so that a report can state it.
-    if not isinstance(seed := sampling["random_seed"], int | np.integer):
-        seed = np.random.default_rng(seed).integers(2**31)
-    sampling["random_seed"] = int(seed)
-    side = _LikelihoodSide(chosen, ci_prob, kind, sampling, progressbar)
+    if not isinstance(
+        seed := (sample_kwargs or {}).get("random_seed", random_seed), int | np.integer
+    ):
+        is_drawn = seed is not None or _is_sampled(idata)
+        seed = generator(seed).integers(2**31) if is_drawn else 0
+    nuts = None if sample_kwargs is None else {"random_seed": int(seed), **sample_kwargs}
+    request = Request(progressbar=progressbar, nuts=nuts, is_one_copy=True)
+    side = LikelihoodSide(Selection(fit, [*chosen, *more]), null, ci_prob, kind, request, int(seed))
     if not _is_several(idata):
-        return side.compare(idata, model)
+        return side.compare(_choice(idata, model))
     if not isinstance(idata, Mapping):
         idata = {f"posterior {k}": given for k, given in enumerate(idata, 1)}
     if not idata:
@@ -111,106 +107,36 @@ def compare_posterior(  # type: ignore[misc]
     members = {}
     for name, given in idata.items():
         try:
-            members[str(name)] = side.compare(given, model)
+            members[str(name)] = side.compare(_choice(given, model))
         except ModelError as error:
             raise ModelError(f"{name}: {error}") from None
     return Comparisons(fit, verdict_of_several(members), members)
 
 
-@dataclass(frozen=True, eq=False)
-class _LikelihoodSide:
-    """The intervals and the baseline, which are worked out once for any number of posteriors."""
+def _choice(given: Any, model: pm.Model | None) -> Choice:
+    """A posterior, a model, a dict of priors, or a posterior paired with either."""
+    parts = list(given) if _is_pair(given) else [given]
+    model = next(filter(_is_model, parts), model)
+    priors = next(filter(_is_dict, parts), None)
+    draws = next((part for part in parts if not (_is_model(part) or _is_dict(part))), None)
+    tree = None if draws is None else reading.read_posterior(draws)
+    return Choice(tree, None if model is None else current_model(model), priors)
 
-    chosen: Selection
-    ci_prob: float
-    kind: IntervalKind | None
-    sampling: Mapping[str, Any]
-    progressbar: bool
 
-    @cached_property
-    def intervals(self) -> Intervals:
-        return likelihood_intervals(self.chosen, self.ci_prob, self.kind, self.progressbar)
-
-    @cached_property
-    def baseline(self) -> Baseline | Unavailable:
-        return own_baseline(self.chosen.fit)
-
-    def compare(self, given: Any, model: pm.Model | None) -> Comparison:
-        fit = self.chosen.fit
-        if _is_model(given):
-            given, model = None, given
-        elif _is_pair(given):
-            given, model = sorted(given, key=_is_model)
-        model = None if model is None else current_model(model)
-        if given is not None:
-            return self._compared(reading.read_posterior(given), model, None)
-        model = fit.require_model("Sampling")[0].graph.model if model is None else model
-        tree = _sample(fit, model, self.sampling)
-        return self._compared(tree, model, self.sampling["random_seed"])
-
-    def _compared(self, tree: xr.DataTree, model: pm.Model | None, seed: int | None) -> Comparison:
-        chosen, fit, ci_prob = self.chosen, self.chosen.fit, self.ci_prob
-        notes = reading.require_same_data(fit, tree)
-        samples = reading.sample_dataset(tree)
-        parameters = parameter_draws(fit, samples)
-        rows = row_draws(chosen, samples, parameters)
-        posterior = PosteriorDraws(tree, parameters, rows, model)
-        found = analyse(chosen, self.baseline, posterior, ci_prob, self.progressbar)
-        attribution = found.attribution
-        table = main_table(chosen, rows, self.intervals.limits, attribution.mode, ci_prob)
-        table["main_prior"] = attribution.main
-        is_switched = chosen.values(found.is_switched, lambda _: bool(found.is_switched.any()))
-        table.loc[is_switched, _DIFFERENCES] = np.nan
-        groups = group_table(fit, samples, ci_prob)
-        sampled = pd.DataFrame(posterior_summary(parameters, ci_prob), fit.layout.labels)
-        doubts = sampler_doubts(tree, pd.concat([sampled, groups]))
-        doubts += [*found.doubts, *self.intervals.doubts]
-        # Conclusions are compared only for rows that can have either sign, and for sound draws.
-        lower, upper = chosen.limits
-        is_signed = (lower < 0) & (upper > 0) & (chosen.se != 0)
-        is_signed &= not any(doubt.is_fatal for doubt in doubts)
-        changes, close = changed_conclusions(table, rows, is_signed, ci_prob)
-        if table["map"].notna().any():
-            notes.append(_MAP_NOTE.format("marginal posterior" if fit.latent else "posterior"))
-        if samples.sizes["chain"] == 1:
-            notes.append("There is one chain, so R-hat can only compare its two halves.")
-        comparison = Comparison(
-            fit=fit,
-            verdict="",
-            table=table,
-            draws=self._labelled(parameters, rows),
-            idata=tree,
-            ci_prob=ci_prob,
-            ci_kind=self.intervals.kind.name,
-            model=found.priors.problem.graph.model if found.priors else model,
-            warnings=tuple(doubt.message for doubt in doubts),
-            notes=(*notes, *self.intervals.notes, *found.notes, *close),
-            attribution=attribution.moves,
-            refits=attribution.refits,
-            worth=found.worth,
-            changes=tuple(changes),
-            joint=found.joint,
-            conflict=found.conflict,
-            groups=groups,
-            random_seed=seed,
-            priors=found.priors,
-        )
-        return replace(comparison, verdict=verdict(comparison, doubts, attribution.descriptions))
-
-    def _labelled(self, parameters: Array, rows: Array) -> xr.Dataset:
-        parts = [self.chosen.fit.layout.dataset(parameters, reading.SAMPLE_DIMS)] + [
-            Layout((quantity.field,)).dataset(drawn, reading.SAMPLE_DIMS)
-            for quantity, drawn in self.chosen.split(rows)
-            if not quantity.is_parameter
-        ]
-        numbers = dict(zip(reading.SAMPLE_DIMS, map(np.arange, rows.shape[:2]), strict=True))
-        return xr.merge(parts, join="outer", compat="no_conflicts").assign_coords(numbers)
+def _is_sampled(idata: Any) -> bool:
+    if _is_several(idata):
+        return any(map(_is_sampled, idata.values() if isinstance(idata, Mapping) else idata))
+    return idata is None or _is_model(idata) or _is_dict(idata)
 
 
 def _is_several(idata: Any) -> bool:
     if isinstance(idata, list | tuple):
         return not _is_pair(idata)
-    return isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree)
+    return _is_dict(idata) and not any(map(is_prior, idata.values()))
+
+
+def _is_dict(given: Any) -> bool:
+    return isinstance(given, Mapping) and not isinstance(given, xr.Dataset | xr.DataTree)
 
 
 def _is_model(given: Any) -> bool:
@@ -219,18 +145,6 @@ def _is_model(given: Any) -> bool:
 
 def _is_pair(given: Any) -> bool:
     is_two = isinstance(given, list | tuple) and len(given) == 2
-    return is_two and sum(_is_model(item) for item in given) == 1
-
-
-def _sample(fit: Fit, model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree:
-    """Draws from this model, or from the fit's own as it was when it was fitted."""
-    restored: AbstractContextManager = nullcontext()
-    if fit.has_model and model is (graph := fit.require_model("A comparison")[0].graph).model:
-        restored = original_data(graph)
-        if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
-            raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")
-    try:
-        with restored:
-            return pm.sample(model=model, **options)
-    except pm.exceptions.SamplingError as error:
-        raise ModelError(f"PyMC cannot sample the model: {error}") from None
+    # A list of a posterior and a dict of priors is two choices.
+    kinds = (_is_model, _is_dict) if isinstance(given, tuple) else (_is_model,)
+    return is_two and any(sum(map(is_kind, given)) == 1 for is_kind in kinds)

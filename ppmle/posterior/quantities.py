@@ -8,18 +8,64 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates, parameter_estimates
-from ppmle.fitting.quantities.selection import Selection, estimated
+from ppmle.fitting.quantities.selection import Selection, estimated, variable_of
 from ppmle.fitting.result import Fit
+from ppmle.graph.analysis.shapes import shape_of
 from ppmle.inference.prediction.scenario import Scenario
+from ppmle.likelihood.batch import BatchFunction
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
+from ppmle.optimize.box import Box
 from ppmle.optimize.solution import Solution
 from ppmle.posterior.draws.reading import draws_of
 from ppmle.posterior.priors.baseline import Baseline, coordinates_of
+from ppmle.posterior.sampling.variables import as_dataset, variables_at
 from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.problem import Problem
+from ppmle.tolerances import CANCELLED
+
+# A Deterministic is compared unasked if it has at most the first number of elements, until they
+# have the second together.
+_SMALL, _MOST_UNASKED = 12, 24
+
+
+def small_deterministics(fit: Fit) -> list[Quantity]:
+    """Those of the parameters alone, without their constant and repeated elements.
+
+    One with an element for each observation is a step of the model, and no result.
+    """
+    if fit.problem is None or not fit.problem.has_rows:
+        return []
+    graph, found = fit.problem.graph, list[Quantity]()
+    responses = {term.observed_shape for term in graph.terms if np.prod(term.observed_shape) > 1}
+    for name, variable in graph.deterministics.items():
+        used = set(graph.free_names_in(name))
+        if not used or not used <= fit.layout.slices.keys():
+            continue
+        shape = shape_of(graph.express([variable])[0], graph.at_anchor)
+        room = min(_SMALL, _MOST_UNASKED - sum(quantity.size for quantity in found))
+        if shape in responses or not 0 < np.prod(shape) <= room:
+            continue
+        quantity = variable_of(fit, name)
+        values = np.array([quantity.function.value(x) for x in _two_points(fit.problem)])
+        is_equal = partial(np.isclose, rtol=CANCELLED, atol=0)
+        is_repeat = np.tril(is_equal(values[..., None], values[:, None]).all(axis=0), -1).any(
+            axis=1
+        )
+        is_constant = is_equal(*values) & ~(quantity.estimates.se > CANCELLED * np.abs(values[0]))
+        if (kept := np.flatnonzero(~(is_repeat | is_constant))).size:
+            found.append(quantity.take(kept))
+    return found
+
+
+def _two_points(problem: Problem) -> Matrix:
+    """At which nothing vanishes or coincides by accident."""
+    box = Box(*problem.space.box)
+    centre = box.unconstrain(box.inside_or_centre(problem.space.coordinates(problem.initial)))
+    return box.constrain(centre + np.random.default_rng(0).normal(0, 0.5, (2, centre.size)))
 
 
 def predicted(fit: Fit, data: Mapping[str, ArrayLike]) -> list[Quantity]:
@@ -70,7 +116,8 @@ def row_draws(chosen: Selection, posterior: xr.Dataset, parameters: Array) -> Ar
             function = quantity.given_effects or quantity.whole
             space = problem.graph.space if quantity.is_random else problem.space
             if function is not None:
-                whole = np.apply_along_axis(function.value, -1, points(space))
+                at = points(space)
+                whole = function.values(at.reshape(-1, space.size)).reshape(*at.shape[:2], -1)
                 if not np.isnan(drawn := whole[..., quantity.positions]).all():
                     return drawn
         # What cannot be computed may have been stored by the sampler.
@@ -93,6 +140,21 @@ def _points(posterior: xr.Dataset, space: Space) -> Array:
         for field in space.layout.fields
     ]
     return coordinates_of(space, np.concatenate(parts, axis=-1))
+
+
+def rows_at(
+    chosen: Selection, problem: Problem, points: Matrix, rng: np.random.Generator
+) -> Matrix:
+    """The rows at points of a baseline's problem, with any latents drawn. Raises ``CannotDraw``."""
+    names = [*problem.space.slices, *(problem.latents.names if chosen.is_random.any() else ())]
+    samples = as_dataset(problem.graph, variables_at(problem, points, names, rng), chains=1)
+    parameters = unwrapped(chosen.fit, draws_of(samples, chosen.fit.layout))
+    return row_draws(chosen, samples, parameters)[0]
+
+
+def natural_at(space: Space, points: Matrix) -> Matrix:
+    graphs = [parameter.natural for parameter in space.parameters]
+    return np.hstack(BatchFunction(graphs, space, points[0])(points))
 
 
 def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:

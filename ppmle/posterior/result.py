@@ -8,12 +8,15 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppmle.arrays import Indices
+from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
+from ppmle.posterior.impact.scales import IMPACTS
 from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.sample import Sampler
+from ppmle.posterior.vectors import VectorShrinkage
 from ppmle.text.numbers import Number, formatted, percent, rounded
 from ppmle.text.printout import Banner, Lines, Part, Printable
-from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns, from_rows, largest
+from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns, from_rows
 
 # Multiplying an error by this rounds to its second digit and not its third. That is enough beside
 # a mean that has Monte Carlo error.
@@ -22,7 +25,11 @@ _COARSER = 10
 
 @dataclass(frozen=True)
 class Change:
-    """A conclusion that differs by more than Monte Carlo error: a ``sign`` or an ``interval``."""
+    """A conclusion that the priors change, beyond Monte Carlo error.
+
+    Its ``kind`` is ``interval`` if only one of the neutral and the actual interval excludes the
+    null value, and ``sign`` if they exclude it on opposite sides.
+    """
 
     kind: str
     parameter: str
@@ -62,16 +69,26 @@ class Comparison(Printable):
 
     Attributes:
         fit: The maximum likelihood fit.
-        verdict: A few plain sentences on where the two differ, why, and whether it matters.
+        verdict: A few plain sentences: whether the priors mattered, for what, and which did it.
+        impact: The greatest of the rows': ``none``, ``unknown``, ``some`` or ``strong``.
         warnings: Reasons to distrust the draws, such as divergences or a high R-hat.
         notes: How the figures were made, and why any are missing.
-        table: A row for each element: ``mle``, ``se``, ``mean``, ``sd``, ``shift`` and more.
-        attribution: How far each prior alone (a column) moves each estimate, in units of ``se``.
-        refits: The estimates with each prior alone, on their natural scale.
-        worth: About how many ``observations`` each prior is worth, and its ``share`` of the
-            posterior's precision.
-        changes: The conclusions that differ. Each has a ``kind`` (``sign`` or ``interval``), a
-            ``parameter`` and a ``message``.
+        table: A row for each element: ``mle``, ``median``, ``prior_shift``, ``prior_width``,
+            ``impact``, ``main_prior`` and more.
+        attribution: Each row's ``prior_shift`` with one prior (a column), and the others neutral.
+        attribution_width: The same for ``prior_width``.
+        refits: The posterior medians with each prior alone.
+        refits_lower: The lower limits of their intervals.
+        refits_upper: The upper limits.
+        prior_texts: Each prior written out, by the name that ``main_prior`` gives it.
+        worth: About how many ``observations`` each prior is worth, whether their ``unit`` is
+            observations or trials, and the prior's ``share`` of the posterior's precision.
+        changes: The conclusions that the priors change. Each has a ``parameter``, a ``message``
+            and a ``kind``: ``interval`` if one interval excludes the null and the other does
+            not, or ``sign`` if they exclude it on opposite sides.
+        conflicts: The parameters whose priors make the data surprising.
+        vectors: For each vector of coefficients, its ``shrinkage`` as a whole, its
+            ``effective_parameters``, a ``table`` of unpooled MLEs and a ``message``.
         joint: The check of all parameters at once, or None. It has the draws' mean ``deviance``
             and its ``mcse``; the ``df`` that this mean would equal if the priors did nothing;
             whether it ``differs`` from that; the ``coverage`` of the draws by the joint likelihood
@@ -107,11 +124,26 @@ class Comparison(Printable):
     random_seed: int | None
     # The posterior's priors as densities, where they are known.
     priors: Priors | None
+    attribution_width: pd.DataFrame
+    refits_lower: pd.DataFrame
+    refits_upper: pd.DataFrame
+    prior_texts: Mapping[str, str]
+    conflicts: tuple[str, ...]
+    vectors: Mapping[str, VectorShrinkage]
+    # The rows' positions, in the order in which the verdict takes them up.
+    ranking: tuple[int, ...]
+    # The rows, and the points of the likelihood that other priors can reuse.
+    chosen: Selection
+    sampler: Sampler
+
+    @property
+    def impact(self) -> str:
+        return max(self.table["impact"], key=IMPACTS.index)
 
     def _printout(self) -> list[Part]:
         intervals = f"{percent(self.ci_prob)} intervals ({self.ci_kind} and equal-tailed)"
         title = f"Estimates, with {intervals}{_omitted(self.table)}"
-        rows = self.table.iloc[most_shifted(self.table, MOST_PRINTED_ROWS)]
+        rows = self.table.iloc[sorted(self.ranking[:MOST_PRINTED_ROWS])]
         tables = [_estimates(rows, title), _differences(rows)]
         if len(self.groups):
             tables.append(_groups(self.groups))
@@ -141,6 +173,11 @@ class Comparisons(Mapping[str, Comparison], Printable):
         return pd.concat(tables, names=["posterior", "parameter"])
 
     @property
+    def impact(self) -> str:
+        """The greatest of the posteriors'."""
+        return max((member.impact for member in self.values()), key=IMPACTS.index)
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """Every posterior's warnings, each after its name."""
         return tuple(f"{name}: {text}" for name, each in self.items() for text in each.warnings)
@@ -155,15 +192,23 @@ class Comparisons(Mapping[str, Comparison], Printable):
         return len(self.members)
 
     def _printout(self) -> list[Part]:
-        first = next(iter(self.values())).table
-        rows = first.iloc[:MOST_PRINTED_ROWS]
-        header, columns = ["", "mle (se)"], [rows.index, _with_error(rows["mle"], rows["se"])]
-        for name, member in self.items():
-            rows = member.table.iloc[:MOST_PRINTED_ROWS]
-            header += [f"{name}: mean (sd)", "shift"]
-            columns += [_with_error(rows["mean"], rows["sd"]), _formatted(rows["shift"], "+.2f")]
-        title = "Estimates, and shifts in standard errors" + _omitted(first)
-        table = Table(from_rows(header, zip(*columns, strict=True)), title=title)
+        first, lines = next(iter(self.values())), []
+        shown = sorted(first.ranking[: max(MOST_PRINTED_ROWS // (len(self) + 1), 1)])
+        for k in shown:
+            row = first.table.iloc[k]
+            unit = _unit(first.table.iloc[[k]]).iloc[0]
+            lines.append(
+                [row.name, "(likelihood)", *_located(row, "mle", "mle_", unit), "", "", ""]
+            )
+            for name, member in self.items():
+                row = member.table.iloc[k]
+                effect = formatted(row["prior_shift"], "+.2f"), formatted(row["prior_width"], ".2f")
+                lines.append(
+                    ["", name, *_located(row, "median", "post_", unit), *effect, row["impact"]]
+                )
+        header = ["", "priors", "estimate", "interval", "prior_shift", "prior_width", "impact"]
+        title = f"The MLE and the posterior medians, with {percent(first.ci_prob)} intervals"
+        table = Table(from_rows(header, lines), title=title + _omitted(first.table, len(shown)))
         notes = dict.fromkeys(note for member in self.values() for note in member.notes)
         return _in_order(self, [table], list(notes))
 
@@ -175,20 +220,25 @@ def _in_order(
     return [*warnings, *filter(None, compared.verdict.splitlines()), *tables, Lines(bullets=notes)]
 
 
-def most_shifted(table: pd.DataFrame, most: int) -> Indices:
-    """A shift that is undefined counts as the largest, since there the prior matters most."""
-    return largest(table["shift"].abs().fillna(np.inf).where(table["se"] != 0, 0.0), most)
+def _omitted(table: pd.DataFrame, shown: int = MOST_PRINTED_ROWS) -> str:
+    return f": {shown} of {len(table):,} rows" if len(table) > shown else ""
 
 
-def _omitted(table: pd.DataFrame) -> str:
-    return f": {MOST_PRINTED_ROWS} of {len(table):,} rows" if len(table) > MOST_PRINTED_ROWS else ""
+def _unit(rows: pd.DataFrame) -> pd.Series:
+    """The error to which each row is rounded."""
+    return _COARSER * np.fmin(rows["se"].where(rows["se"] > 0), rows["sd"].where(rows["sd"] > 0))
+
+
+def _located(row: pd.Series, centre: str, prefix: str, unit: float) -> tuple[Number, Number]:
+    value, lower, upper = (
+        rounded(row[n], unit) for n in (centre, f"{prefix}lower", f"{prefix}upper")
+    )
+    return value, Number(f"({lower}, {upper})")
 
 
 def _estimates(rows: pd.DataFrame, title: str) -> Table:
-    errors = np.fmin(rows["se"].where(rows["se"] > 0), rows["sd"].where(rows["sd"] > 0))
-
     def cells(name: str) -> list[Number]:
-        return list(map(rounded, rows[name], _COARSER * errors))
+        return list(map(rounded, rows[name], _unit(rows)))
 
     def interval(prefix: str) -> list[Number]:
         ends = zip(cells(f"{prefix}lower"), cells(f"{prefix}upper"), strict=True)
@@ -199,8 +249,7 @@ def _estimates(rows: pd.DataFrame, title: str) -> Table:
         "mle": cells("mle"),
         "se": cells("se"),
         "likelihood": interval("mle_"),
-        "map": cells("map"),
-        "mean": cells("mean"),
+        "median": cells("median"),
         "sd": cells("sd"),
         "posterior": interval("post_"),
     }
@@ -210,15 +259,16 @@ def _estimates(rows: pd.DataFrame, title: str) -> Table:
 def _differences(rows: pd.DataFrame) -> Table:
     columns = {
         "": rows.index,
-        "shift": _formatted(rows["shift"], "+.2f"),
-        "mcse": _formatted(rows["shift_mcse"], ".2f"),
-        "pull": _formatted(rows["pull"], "+.2f"),
-        "skew": _formatted(rows["skew"], "+.2f"),
-        "sd_ratio": _formatted(rows["sd_ratio"], ".2f"),
-        "overlap": _formatted(rows["overlap"], ".0%"),
+        "impact": rows["impact"],
+        "prior_shift": _formatted(rows["prior_shift"], "+z.2f"),
+        "prior_width": _formatted(rows["prior_width"], ".2f"),
+        "distance": _formatted(rows["distance"], "+z.2f"),
+        "p_above": ["" if np.isnan(p) else formatted(p, ".3f") for p in rows["p_above"]],
         "main_prior": rows["main_prior"],
     }
-    title = "Differences, in standard errors: shift = pull of the priors + skew"
+    if rows["in_conflict"].any():
+        columns["in_conflict"] = ["yes" if flag else "" for flag in rows["in_conflict"]]
+    title = "What the priors did, in standard deviations of the posterior under neutral priors"
     return Table(from_columns(columns), title=title)
 
 
@@ -236,7 +286,11 @@ def _groups(groups: pd.DataFrame) -> Table:
 def _worth(worth: pd.DataFrame) -> Table:
     rows = worth.nlargest(MOST_PRINTED_ROWS, "share", keep="first")
     counts = [formatted(n, ",.0f" if abs(n) >= 100 else "z.2g") for n in rows["observations"]]
-    columns = {"": rows.index, "observations": counts, "share": _formatted(rows["share"], ".0%")}
+    columns = {
+        "": rows.index,
+        rows["unit"].iloc[0]: counts,
+        "share": _formatted(rows["share"], ".0%"),
+    }
     return Table(from_columns(columns), title="What each prior is worth" + _omitted(worth))
 
 

@@ -25,7 +25,7 @@ _ACCURACY = 0.01  # How far z can be from the critical value at a profile limit.
 
 def null_values(chosen: Selection, null: NullValues) -> Vector:
     """The value that each element is tested at; NaN if it cannot lie on both sides of any."""
-    given = _given(chosen.layout, null)
+    given = given_nulls(chosen.layout, null)
     nulls = np.concatenate([_testable(chosen.fit, *pair) for pair in chosen.split(given)])
     if isinstance(null, Mapping) and (lacking := np.isnan(nulls) & ~np.isnan(given)).any():
         warn(
@@ -49,7 +49,8 @@ def without_contradictions(
     return np.where(is_lost, np.nan, z)
 
 
-def _given(layout: Layout, null: NullValues) -> Vector:
+def given_nulls(layout: Layout, null: NullValues) -> Vector:
+    """The argument ``null`` as a value for each element, or NaN."""
     if null is None or (isinstance(null, Real) and np.isfinite(float(null))):
         return np.full(layout.size, np.nan if null is None else null, dtype=float)
     if not isinstance(null, Mapping):

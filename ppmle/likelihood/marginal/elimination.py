@@ -149,10 +149,22 @@ class SparseCholesky:
             np.subtract.at(x, level.rows, values[level.slots] * x[level.pivots][level.owners])
         for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
             x[stack.members] = _solved(lower, x[stack.members])
+        return self._substituted_back(x, 1.0)
+
+    def unwhiten(self, z: Vector) -> Vector:
+        """For standard normal values, a normal vector whose covariance is the inverse."""
+        x = z.copy()
+        for stack, lower in zip(self._plan.stacks, self.choleskys, strict=True):
+            x[stack.members] = _solved_transposed(lower, x[stack.members])
+        return self._substituted_back(x, 0.5)
+
+    def _substituted_back(self, x: Vector, power: float) -> Vector:
+        """Through the levels, dividing by this power of their pivots."""
+        plan, values = self._plan, self._values
         for level in reversed(plan.levels):
             products = values[level.slots] * x[level.rows]
             later = np.bincount(level.owners, products, level.pivots.size)
-            x[level.pivots] = x[level.pivots] / values[plan.diagonal[level.pivots]] - later
+            x[level.pivots] = x[level.pivots] / values[plan.diagonal[level.pivots]] ** power - later
         return x
 
     @cached_property
@@ -253,6 +265,13 @@ def _solved(lowers: Array, right: Array) -> Array:
         return np.array([lapack.dpotrs(r.T, b)[0] for r, b in zip(lowers, right, strict=True)])
     for k in range(size):
         right[:, k] = (right[:, k] - (lowers[:, k, :k] * right[:, :k]).sum(1)) / lowers[:, k, k]
+    return _solved_transposed(lowers, right)
+
+
+def _solved_transposed(lowers: Array, right: Array) -> Array:
+    size = lowers.shape[-1]
+    if size > SMALL_BLOCK:
+        return np.array([lapack.dtrtrs(r.T, b)[0] for r, b in zip(lowers, right, strict=True)])
     for k in reversed(range(size)):
         later = (lowers[:, k + 1 :, k] * right[:, k + 1 :]).sum(1)
         right[:, k] = (right[:, k] - later) / lowers[:, k, k]

@@ -121,7 +121,7 @@ class GaussHermite(Integral):
         super().__init__(joint, mode, weights)
         # Each of these lists has an entry for each stack of blocks of one size.
         self._stacks = joint.plan.stacks
-        self._grids = [_grid(points, stack.members.shape[1]) for stack in self._stacks]
+        self._grids = [hermite_grid(points, stack.members.shape[1]) for stack in self._stacks]
         self._scales = [np.linalg.inv(lower).mT for lower in mode.factor.choleskys]
         self._labels = [joint.cluster_of_latent[stack.members[:, 0]] for stack in self._stacks]
 
@@ -185,7 +185,7 @@ def _through_cholesky(scale: Array, by_scale: Array, counts: Vector) -> Array:
 
 
 @cache
-def _grid(points: int, size: int) -> tuple[Matrix, Vector]:
+def hermite_grid(points: int, size: int) -> tuple[Matrix, Vector]:
     """Nodes, and log weights that undo the standard normal density at them."""
     nodes, weights = hermegauss(points)
     cells = np.array(list(product(range(points), repeat=size)))

@@ -36,6 +36,12 @@ class Chart(Protocol):
     def coordinates(self, value: Array, known: Values) -> Array:
         """The inverse map, given the data and the coordinates of earlier variables."""
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        """Summed, it turns PyMC's density of the variable into that of the coordinates.
+
+        A constant is left out.
+        """
+
 
 def full_limits(shape: tuple[int, ...], lower: Any, upper: Any) -> Limits:
     return np.full(shape, lower, dtype=float), np.full(shape, upper, dtype=float)
@@ -59,6 +65,9 @@ class Interval:
 
     def coordinates(self, value: Array, known: Values) -> Array:
         return value
+
+    def log_jacobian(self, x: Variable) -> Variable:
+        return pt.zeros(())
 
 
 class Integers(Interval):
@@ -94,6 +103,9 @@ class MovingInterval:
     def coordinates(self, value: Array, known: Values) -> Array:
         origin, span = evaluate([self.origin, self.span], known)
         return (value - origin) / span
+
+    def log_jacobian(self, x: Variable) -> Variable:
+        return pt.broadcast_to(pt.log(pt.abs(self.span)), x.type.shape)
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,9 @@ class Ordered:
             return _share(gaps, self.upper - rising + gaps)
         return np.diff(-rising[..., ::-1] if self._mirrored else rising, prepend=0)
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        return _log_sticks_left(x) if self._enclosed else pt.zeros(())
+
     @property
     def _enclosed(self) -> bool:
         return bool(np.isfinite(self.lower) and np.isfinite(self.upper))
@@ -166,6 +181,9 @@ class Simplex:
         cells = np.moveaxis(value, self.axis, -1)
         return _share(cells, np.cumsum(cells[..., ::-1], axis=-1)[..., ::-1])[..., :-1]
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        return _log_sticks_left(x)
+
 
 @dataclass(frozen=True)
 class ZeroSum:
@@ -192,6 +210,9 @@ class ZeroSum:
             value = np.delete(value, -1, axis)
         return value
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        return pt.zeros(())
+
 
 @dataclass(frozen=True)
 class CovarianceMatrix:
@@ -215,6 +236,10 @@ class CovarianceMatrix:
         if not (np.isfinite(value).all() and np.linalg.eigvalsh(value).min() > 0):
             return np.full_like(self.box[0], np.nan)
         return np.linalg.cholesky(value)[..., *np.tril_indices(self.shape[-1])]
+
+    def log_jacobian(self, x: Variable) -> Variable:
+        diagonal = np.flatnonzero(np.equal(*np.tril_indices(self.shape[-1])))
+        return np.arange(diagonal.size, 0, -1) * pt.log(x[..., diagonal])
 
 
 @dataclass(frozen=True)
@@ -243,6 +268,10 @@ class CorrelationFactor:
         rest = np.sqrt(np.concatenate([from_here[..., 1:], 0 * value[..., :1]], axis=-1))
         return np.arctan2(rest, value)[..., *self._below]
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        # PyMC's density is that of the elements below the diagonal.
+        return np.subtract(*self._below) * pt.log(pt.sin(x))
+
     @property
     def _below(self) -> tuple[Array, Array]:
         return np.tril_indices(self.shape[-1], -1)
@@ -263,6 +292,9 @@ class Transformed:
     def coordinates(self, value: Array, known: Values) -> Array:
         return evaluate([self.transform.forward(pt.as_tensor(value), *self.inputs)], known)[0]
 
+    def log_jacobian(self, x: Variable) -> Variable:
+        return self.transform.log_jac_det(x, *self.inputs)
+
 
 def packed_cholesky(batch: tuple[int, ...], n: int) -> Interval:
     """The lower triangle of a Cholesky factor, row by row: only the diagonal is bounded."""
@@ -273,6 +305,11 @@ def packed_cholesky(batch: tuple[int, ...], n: int) -> Interval:
 
 def _share(part: Array, whole: Array) -> Array:
     return np.divide(part, whole, out=np.zeros_like(part, dtype=float), where=whole != 0)
+
+
+def _log_sticks_left(shares: Variable) -> Variable:
+    """Each share shortens the stick for all that come after it."""
+    return np.arange(shares.type.shape[-1])[::-1] * pt.log1p(-shares)
 
 
 def _running_product(x: Variable) -> Variable:

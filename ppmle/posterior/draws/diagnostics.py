@@ -1,5 +1,6 @@
 """Monte Carlo errors and convergence diagnostics of draws with axes (chain, draw, element)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from ppmle.arrays import Array, Vector
-from ppmle.posterior.draws.reading import group_of
+from ppmle.model.layout import Layout
+from ppmle.posterior.draws.reading import draws_of, group_of, sample_dataset
 from ppmle.text.wording import counted, listing
 
 # The limits that ArviZ recommends. Past either there is a warning.
@@ -57,26 +59,41 @@ def sampler_doubts(tree: xr.DataTree, diagnostics: pd.DataFrame) -> list[Doubt]:
     return doubts
 
 
-def posterior_summary(draws: Array, ci_prob: float) -> dict[str, Vector]:
-    """The mean, standard deviation, equal-tailed interval and diagnostics of each element."""
+def posterior_summary(draws: Array, ci_prob: float, most_checked: int = 2000) -> dict[str, Vector]:
+    """The mean, standard deviation, equal-tailed interval and diagnostics of each element.
+
+    Diagnostics are slow, so of very many elements only evenly spaced ones get them.
+    """
     tail = (1 - ci_prob) / 2
     with np.errstate(invalid="ignore"):
         lower, upper = np.quantile(draws, [tail, 1 - tail], axis=(0, 1))
         mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1)
+    r_hat, ess = np.full((2, mean.size), np.nan)
+    draws = draws[..., checked := slice(None, None, max(-(-mean.size // most_checked), 1))]
     bulk = _statistic("ess", draws, method="bulk")
     tails = _statistic("ess", draws, method="tail", prob=0.05)
     if draws.shape[0] == 1:
         # R-hat needs two chains, and the halves of one can at least show a drift.
         half = draws.shape[1] // 2
         draws = draws[0, : 2 * half].reshape(2, half, -1)
+    r_hat[checked], ess[checked] = _statistic("rhat", draws), np.fmin(bulk, tails)
     return {
         "mean": mean,
         "sd": sd,
         "post_lower": lower,
         "post_upper": upper,
-        "r_hat": _statistic("rhat", draws),
-        "ess": np.fmin(bulk, tails),
+        "r_hat": r_hat,
+        "ess": ess,
     }
+
+
+def summary_of_all(tree: xr.DataTree, names: Sequence[str]) -> pd.DataFrame:
+    """That of each element of those of these variables that the posterior has."""
+    posterior = sample_dataset(tree)
+    kept = posterior[[name for name in names if name in posterior]]
+    layout = Layout.of_dataset(kept.isel(chain=0, draw=0, drop=True))
+    draws = draws_of(posterior, layout) if layout.fields else np.zeros((1, 2, 0))
+    return pd.DataFrame(posterior_summary(draws, 0.95), layout.labels)
 
 
 def critical_multiple(count: int) -> float:

@@ -13,8 +13,12 @@ from ppmle.model.data.original import original_data
 from ppmle.model.labels import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
+from ppmle.optimize.box import Box
+from ppmle.optimize.profile import Profile
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
+from ppmle.posterior.priors.lifting import lifted_box
+from ppmle.posterior.sampling.symmetries import Copies, copies_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
@@ -63,6 +67,40 @@ class Baseline:
 
     def natural(self, point: Vector) -> Vector:
         return self.problem.space.natural(point)[self.positions]
+
+    @cached_property
+    def widest_box(self) -> Box:
+        """Without the bounds that are only the priors'."""
+        return lifted_box(self.problem, self.solution)
+
+    @cached_property
+    def copies(self) -> Copies:
+        return copies_of(self.problem, self.solution)
+
+    @cached_property
+    def starts(self) -> tuple[Vector, ...]:
+        """Where a posterior's modes are sought from: each maximum, and the priors' own centre."""
+        problem, solution = self.problem, self.solution
+        # A maximum at infinity has a stand-in that is nearer.
+        near = Profile(problem.objective, solution, []).origin.point
+        others = [peak.point for peak in solution.peaks[1:] if np.isfinite(peak.point).all()]
+        initial = problem.box.inside_or_centre(problem.space.coordinates(problem.initial))
+        return near, *self.copies.points[1:], *others, initial
+
+    def lifted(self, copy: int = 0) -> "Baseline":
+        """With those bounds lifted, at this copy of the maximum."""
+        box, before = self.widest_box, self.problem.box
+        if not copy and np.array_equal([box.lower, box.upper], [before.lower, before.upper]):
+            return self
+        problem = replace(self.problem, box=box)
+        if not copy and self.solution.is_regular:
+            return replace(self, problem=problem)
+        start = self.copies.points[copy] if copy else self.starts[0]
+        try:
+            solution = solve(replace(problem.objective, least=box.lower), start, starts=1)
+        except SearchFailed as error:
+            raise Unavailable(f"Without the priors' bounds there is no maximum: {error}.") from None
+        return replace(self, problem=problem, solution=solution)
 
 
 def coordinates_of(space: Space, natural: Array) -> Array:
@@ -128,3 +166,13 @@ def _fitted_with_flat_priors(fit: Fit, model: pm.Model) -> Baseline:
         raise Unavailable(
             f"The posterior's model cannot be fitted with flat priors: {str(error).rstrip('.')}."
         ) from None
+
+
+def coordinate_names(problem: Problem, coordinates: Indices) -> list[str]:
+    """The label of each coordinate that is an element, or else the name of its variable."""
+    space = problem.space
+    names = [name for name, at in space.slices.items() for _ in range(at.stop - at.start)]
+    for label, coordinate in zip(space.layout.labels, space.coordinate_of, strict=True):
+        if coordinate >= 0:
+            names[coordinate] = label
+    return list(dict.fromkeys(names[j] for j in coordinates))

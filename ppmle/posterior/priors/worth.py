@@ -16,6 +16,8 @@ from ppmle.model.support import charts
 from ppmle.posterior.priors.factors import PriorFactor, Priors
 from ppmle.problem.problem import Problem
 
+# With more elements than this, or more elements × parameters × rows, a vector's prior is one row.
+_MOST_FACTORS, _MOST_WORK = 300, 1e10
 # A prior's curvature is measured along about this many directions at most, to save time.
 _MOST_DIRECTIONS = 20
 # If the rows' scores would have more entries than this, every row counts for every prior.
@@ -63,21 +65,29 @@ class _SamplerScale:
 def prior_worth(priors: Priors, points: Matrix) -> pd.DataFrame:
     """A row for each prior. ``points`` are the draws, as coordinates."""
     problem, scale = priors.problem, _SamplerScale(priors.problem)
-    discrete = problem.space.discrete
+    discrete, size = problem.space.discrete, problem.space.size
+    factors = priors.factors(min(_MOST_FACTORS, int(_MOST_WORK / (size * (problem.n_rows + size)))))
     u = np.array([scale.forward(x) for x in points])
     u[:, discrete] = scale.forward(problem.box.interior(np.round(np.median(points, 0))))[discrete]
     u = u[np.isfinite(u).all(axis=1)]
-    shares = np.array([_share(priors, factor, scale, u) for factor in priors.factors])
-    counts = _informative_counts(priors, points[len(points) // 2])
+    shares = np.array([_share(priors, factor, scale, u) for factor in factors])
+    counts = _informative_counts(priors, factors, points[len(points) // 2])
     with np.errstate(all="ignore"):
         observations = np.where(shares >= 1, np.inf, counts * shares / (1 - shares))
     # No number of such observations would determine an unidentified parameter.
     is_unidentified = np.isnan(priors.baseline.solution.limit)
-    for k, factor in enumerate(priors.factors):
+    for k, factor in enumerate(factors):
         if is_unidentified[factor.coordinates].all() and shares[k] > 0:
             observations[k] = np.inf
-    labels = [factor.label for factor in priors.factors]
-    return pd.DataFrame({"observations": observations, "share": np.minimum(shares, 1)}, labels)
+    columns = {"observations": observations, "share": np.minimum(shares, 1), "unit": _unit(problem)}
+    return pd.DataFrame(columns, [factor.label for factor in factors])
+
+
+def _unit(problem: Problem) -> str:
+    """What is counted: where a row is a count of successes, its trials."""
+    graph = problem.graph
+    has_trials = any((trials(term, graph) != 1).any() for term in data_terms(graph))
+    return "trials" if has_trials else "observations"
 
 
 def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> float:
@@ -96,7 +106,7 @@ def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix)
         return 2 * log_density(centre) - np.array(sides)
 
     with np.errstate(all="ignore"):
-        own = curvatures(factor.density.value, owned)
+        own = curvatures(priors.density(factor).value, owned)
         whole = curvatures(priors.posterior.value, np.flatnonzero(~priors.problem.space.discrete))
         whole = np.where((whole > _LEAST_CURVATURE) & (whole < _MOST_CURVATURE), whole, 1.0)
         share = own.sum() / whole.sum()
@@ -105,10 +115,10 @@ def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix)
 
 def _features(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> Matrix:
     """What the prior restricts: its own coordinates, or its scores if it ties several variables."""
-    term, problem = factor.density.term, priors.problem
+    term, problem, density = factor.term, priors.problem, priors.density(factor)
     if factor.is_declared and variables_in(term, problem.space) == [term.name]:
         return u[:, factor.coordinates]
-    scores = np.array([factor.density.score(scale.backward(row)) for row in u])
+    scores = np.array([density.score(scale.backward(row)) for row in u])
     scores = scores[:, factor.coordinates]
     is_usable = np.isfinite(scores).all() and np.ptp(scores, axis=0).any()
     return scores if is_usable else u[:, factor.coordinates]
@@ -124,20 +134,20 @@ def _directions(u: Matrix, features: Matrix) -> Matrix:
     return kept.T @ (u - u.mean(axis=0)) / np.sqrt(len(u) - 1)
 
 
-def _informative_counts(priors: Priors, x: Vector) -> Vector:
+def _informative_counts(priors: Priors, factors: list[PriorFactor], x: Vector) -> Vector:
     """For each prior, the observations whose density depends on its parameters."""
     problem, graph = priors.problem, priors.problem.graph
     if problem.nobs is None:
-        return np.full(len(priors.factors), np.nan)
+        return np.full(len(factors), np.nan)
     terms = data_terms(graph)
     sizes = np.concatenate([trials(term, graph) for term in terms])
     total = sizes.sum() if sizes.size == problem.nobs else problem.nobs
-    counts = np.full(len(priors.factors), float(total))
+    counts = np.full(len(factors), float(total))
     is_by_row = sizes.size == problem.nobs and not problem.latents.names
     if is_by_row and sizes.size * x.size <= _MOST_SCORES:
         with suppress(ModelError):
             matters = problem.likelihood.scores(x) != 0
-            own = np.array([sizes @ matters[:, f.coordinates].any(axis=1) for f in priors.factors])
+            own = np.array([sizes @ matters[:, f.coordinates].any(axis=1) for f in factors])
             counts = np.where(own > 0, own, counts)
     return counts
 

@@ -11,6 +11,7 @@ from pytensor.graph import Variable
 
 from ppmle.arrays import Matrix, Sparse, Vector, replaced
 from ppmle.graph.analysis.sparsity import TooDense
+from ppmle.likelihood.batch import Batched
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
@@ -44,6 +45,10 @@ class LatentFunction:
 
     def weighted(self, array: Any) -> Any:
         return array if self.weights is None else self.weights @ array
+
+
+class CannotDraw(Exception):
+    """The latents cannot be drawn accurately. The message is a clause that says why."""
 
 
 class Latents:
@@ -150,6 +155,24 @@ class Latents:
     def is_scale(self, x: Vector, j: int) -> bool:
         """Whether coordinate ``j`` acts only through the spread of the latents."""
         return False
+
+    # Sampling a posterior. Each row of ``points`` is such an ``x``.
+
+    def batched(self, x: Vector) -> Batched | None:
+        """The problem's ``Likelihood.batched``."""
+        return self.problem.likelihood.batched(x)
+
+    def integral_errors(self, points: Matrix) -> Vector:
+        """What a more accurate integral would add to each point's log-likelihood."""
+        return np.zeros(len(points))
+
+    def refined(self) -> Problem | None:
+        """The problem with the next finer rule, if there is one."""
+        return None
+
+    def draws(self, points: Matrix, rng: np.random.Generator) -> Matrix:
+        """Points of ``graph``, with the latents drawn given the data. Raises ``CannotDraw``."""
+        return points
 
 
 def common_rules(compared: Sequence[Latents]) -> list[Rule | None]:

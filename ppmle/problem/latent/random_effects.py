@@ -1,7 +1,7 @@
 """Continuous latents, which are integrated out around their conditional modes."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -11,13 +11,15 @@ from ppmle.arrays import Matrix, Sparse, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.likelihood.batch import Batched
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.joint import latent_variance
-from ppmle.likelihood.marginal.marginal import Rule
+from ppmle.likelihood.marginal.marginal import Rule, n_points
+from ppmle.likelihood.marginal.sampling import MarginalSampler
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
-from ppmle.problem.latent.interface import LatentFunction, Latents
+from ppmle.problem.latent.interface import CannotDraw, LatentFunction, Latents
 from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
 from ppmle.problem.latent.refinement import marginal_start, solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
@@ -153,3 +155,34 @@ class RandomEffects(Latents):
         """Then it does nothing to the data of a typical group, whose effects are zero."""
         point = np.append(x, np.zeros(self._joint.hierarchy.start.size))
         return np.array_equal(self._rows(point), self._rows(replaced(point, j, x[j] + 1)))
+
+    def batched(self, x: Vector) -> Batched | None:
+        sampler, rule = MarginalSampler(self._likelihood, x), self._likelihood.points
+        return partial(sampler.values, rule=rule) if sampler.is_stacked(rule) else None
+
+    def integral_errors(self, points: Matrix) -> Vector:
+        if self.rule in (None, legendre.RULE):
+            return np.zeros(len(points))
+        sampler, rule = MarginalSampler(self._likelihood, points[0]), self._likelihood.points
+        if finer := self._finer_rule:
+            better = sampler.values(points, finer)
+        elif rule == 1:
+            better = sampler.simulated_values(points)
+        else:
+            better = sampler.values(points, n_points(rule) + 2)
+        return better - sampler.values(points, rule)
+
+    def refined(self) -> Problem | None:
+        return with_rule(self.problem, finer) if (finer := self._finer_rule) else None
+
+    @property
+    def _finer_rule(self) -> int | None:
+        return next(
+            (rule for rule in finer_rules(self._joint) if rule > (self.n_points or 1)), None
+        )
+
+    def draws(self, points: Matrix, rng: np.random.Generator) -> Matrix:
+        drawn = MarginalSampler(self._likelihood, points[0]).draws(points, rng)
+        if drawn is None:
+            raise CannotDraw(f"the values of {listing(self.names)} are too far from normal to draw")
+        return np.hstack([points, drawn])

@@ -1,0 +1,1 @@
+"""How far the priors moved each quantity from where the data alone put it."""

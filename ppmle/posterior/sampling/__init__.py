@@ -1,0 +1,1 @@
+"""Posteriors by importance sampling on the fit's own likelihood."""

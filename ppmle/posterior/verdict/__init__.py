@@ -1,0 +1,1 @@
+"""What a comparison found, in sentences that a client can read."""
