@@ -16,7 +16,8 @@ from ppmle.cli import json_output, options
 from ppmle.cli.console import ExitCode, reporting_errors
 from ppmle.cli.datafile import describe, normalized, read_data
 from ppmle.cli.options import DataOptions, FitOptions, OutputOptions, PosteriorOptions
-from ppmle.cli.script import model_of, running
+from ppmle.cli.other_priors import choices_in
+from ppmle.cli.script import Definitions, definitions_in, running
 from ppmle.display.report.page import report as write_report
 from ppmle.display.summary import summary
 from ppmle.errors import ModelError
@@ -25,11 +26,12 @@ from ppmle.fitting.fit import fit
 from ppmle.fitting.result import Fit, heading
 from ppmle.inference.intervals.kinds import WALD
 from ppmle.model.data.indexes import require_rows_in_order
+from ppmle.model.labels import owner_of
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.printout import as_text
 from ppmle.text.table import Table
-from ppmle.text.wording import suggestion
+from ppmle.text.wording import listing, suggestion
 
 app = typer.Typer(
     add_completion=False,
@@ -37,7 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_SAMPLER_OPTIONS = ("draws", "tune", "chains", "cores")
+_OWN_PRIORS = "own priors"  # The name of the model's own, beside a script's other priors.
 
 
 def _show_version(is_wanted: bool) -> None:
@@ -72,7 +74,7 @@ def fit_script(
 ) -> None:
     """Fit a script's model by maximum likelihood."""
     nulls = options.assignments(null, "--null")
-    with fitted(script, data_options, fit_options, seed) as result:
+    with fitted(script, data_options, fit_options, seed) as (result, _):
         table = summary(
             result, output.var_names, ci_prob=output.ci_prob, ci_kind=ci_kind, null=nulls
         )
@@ -91,12 +93,14 @@ def compare(
     fit_options: FitOptions,
     posterior_options: PosteriorOptions,
     output: OutputOptions,
+    null: options.Null = None,
     seed: options.Seed = None,
 ) -> None:
-    """Set the fit beside the posterior, and say what the priors did."""
-    with fitted(script, data_options, fit_options, seed) as result:
-        comparison = compared(result, posterior_options, output, seed)
-        table = summary(result, output.var_names, ci_prob=output.ci_prob)
+    """Say what the priors did, and what any other priors in the script would do."""
+    nulls = options.assignments(null, "--null")
+    with fitted(script, data_options, fit_options, seed) as (result, definitions):
+        comparison = compared(result, definitions, posterior_options, output, nulls, seed)
+        table = _estimates(result, output, nulls)
     record = {"fit": json_output.of_fit(result, table), **json_output.of_comparison(comparison)}
     typer.echo(json_output.as_json(record) if output.as_json else repr(comparison))
     raise typer.Exit(ExitCode.DOUBTFUL_POSTERIOR if comparison.warnings else _exit_code(result))
@@ -113,15 +117,17 @@ def report(
     output: OutputOptions,
     sample: options.Sampling = True,
     title: Annotated[str | None, typer.Option(help="The heading of the page.")] = None,
+    null: options.Null = None,
     seed: options.Seed = None,
 ) -> None:
     """Write the fit and the comparison as one HTML file."""
     require_writable(path, [script, data_options.data, *(posterior_options.posterior or ())])
     target = path.absolute()  # The script may change the working folder.
-    with fitted(script, data_options, fit_options, seed) as result:
-        is_compared = sample or posterior_options.posterior
-        comparison = compared(result, posterior_options, output, seed) if is_compared else None
-        table = summary(result, output.var_names, ci_prob=output.ci_prob)
+    nulls, comparison = options.assignments(null, "--null"), None
+    with fitted(script, data_options, fit_options, seed) as (result, definitions):
+        if sample or posterior_options.posterior:
+            comparison = compared(result, definitions, posterior_options, output, nulls, seed)
+        table = _estimates(result, output, nulls)
         shown: dict[str, Any] = {"var_names": output.var_names, "ci_prob": output.ci_prob}
         write_report(result, comparison, path=target, title=title, random_seed=seed, **shown)
     record = {"report": str(path), "fit": json_output.of_fit(result, table)}
@@ -134,14 +140,22 @@ def report(
 
 @app.command()
 def demo(path: options.ReportPath = Path("ppmle-demo.html"), seed: options.Seed = 1986) -> None:
-    """Fit the Challenger O-ring data, sample, print the comparison and write the report."""
+    """Fit the Challenger O-ring data, say what the priors did, and write the report."""
     require_writable(path, [])
     typer.echo(challenger.INTRODUCTION)
     data_options, output = DataOptions(challenger.DATA), OutputOptions(challenger.SHOWN)
-    with fitted(challenger.SCRIPT, data_options, FitOptions(), seed) as result:
-        comparison = compared(result, PosteriorOptions(cores=1), output, seed)
+    with fitted(challenger.SCRIPT, data_options, FitOptions(), seed) as (result, definitions):
+        comparison = compared(result, definitions, PosteriorOptions(), output, None, seed)
         write_report(result, comparison, path=path, title=challenger.TITLE, random_seed=seed)
-    typer.echo(f"\n{result!r}\n\n{comparison!r}\n\nWrote {path}")
+    typer.echo(f"{comparison!r}\n\n{challenger.EXPLANATION}\nWrote {path}")
+
+
+def _estimates(result: Fit, output: OutputOptions, nulls: dict[str, Any] | None) -> pd.DataFrame:
+    """A null value for a Deterministic concerns the comparison, unless it is asked for here too."""
+    if nulls and not output.var_names:
+        derived = result.require_model("--null")[0].declared.deterministics
+        nulls = {key: value for key, value in nulls.items() if not owner_of(key, derived)}
+    return summary(result, output.var_names, ci_prob=output.ci_prob, null=nulls or None)
 
 
 def _exit_code(result: Fit) -> ExitCode:
@@ -151,7 +165,7 @@ def _exit_code(result: Fit) -> ExitCode:
 @contextmanager
 def fitted(
     script: Path, data_options: DataOptions, fit_options: FitOptions, seed: int | None
-) -> Iterator[Fit]:
+) -> Iterator[tuple[Fit, Definitions]]:
     """The fit of a script's model. Work on it inside the block, where errors are explained."""
     arguments = fit_options.arguments
     if fit_options.cov and fit_options.cluster:
@@ -164,7 +178,8 @@ def fitted(
         weights = _column(data, fit_options.weights, "--weights")
         groups = _column(data, fit_options.cluster, "--cluster")
         with running(script, data):
-            result = fit(model_of(script, data), **arguments, weights=weights, random_seed=seed)
+            definitions = definitions_in(script, data)
+            result = fit(definitions.model, **arguments, weights=weights, random_seed=seed)
             if data is not None and (fit_options.weights or fit_options.cluster):
                 flag = "--weights" if fit_options.weights else "--cluster"
                 require_rows_in_order(result.require_model(flag)[0].graph, data, flag)
@@ -173,22 +188,35 @@ def fitted(
             elif fit_options.cov:
                 seeding = {"random_seed": seed} if fit_options.cov == "expected" else {}
                 result = result.with_cov(fit_options.cov, **seeding)
-            yield result
+            yield result, definitions
 
 
 def compared(
-    result: Fit, posterior_options: PosteriorOptions, output: OutputOptions, seed: int | None
+    result: Fit,
+    definitions: Definitions,
+    posterior_options: PosteriorOptions,
+    output: OutputOptions,
+    nulls: dict[str, Any] | None,
+    seed: int | None,
 ) -> Comparison | Comparisons:
-    """The fit beside the saved posteriors, or else beside one that is sampled now."""
+    """The fit beside the saved posteriors, or else its own, and those of any other priors."""
     files = posterior_options.posterior or []
     is_distinct = len({path.stem for path in files}) == len(files)
-    named = {path.stem if is_distinct else str(path): path for path in files}
+    named: dict[str, Any] = {path.stem if is_distinct else str(path): path for path in files}
+    choices = choices_in(definitions)
+    if clash := named.keys() & choices:
+        raise ModelError(f"--posterior: the script's priors also name {listing(sorted(clash))}.")
+    # An empty choice is the model's own priors, under the script's name for them.
+    if choices and not files and all(choices.values()) and _OWN_PRIORS not in choices:
+        named[_OWN_PRIORS] = {}
+    named |= choices
     return compare_posterior(
         result,
-        named if len(files) > 1 else next(iter(files), None),
+        named if choices or len(files) > 1 else next(iter(files), None),
         ci_prob=output.ci_prob,
         var_names=output.var_names,
-        sample_kwargs={name: getattr(posterior_options, name) for name in _SAMPLER_OPTIONS},
+        sample_kwargs=posterior_options.sample_kwargs,
+        null=nulls,
         random_seed=seed,
     )
 

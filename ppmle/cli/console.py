@@ -14,7 +14,7 @@ from ppmle.cli.script import ScriptError
 from ppmle.errors import ConvergenceError, PpmleError, collected_warnings
 
 _STDOUT, _STDERR = 1, 2
-_FLAGS = "likelihood|latent|quadrature|fixed|initvals|bounds|weights|method|starts"
+_FLAGS = "likelihood|latent|quadrature|fixed|initvals|bounds|weights|method|starts|null"
 
 
 class ExitCode(IntEnum):

@@ -14,9 +14,11 @@ from ppmle.posterior.result import Comparison, Comparisons
 
 _OF_FIT = ("status", "findings", "loglik", "nobs", "n_params", "aic", "bic", "cov_kind", "notes")
 _OF_COMPARISON = (
-    *("warnings", "verdict", "changes", "table", "attribution", "worth", "joint", "conflict"),
-    *("groups", "notes", "ci_prob", "ci_kind"),
+    *("warnings", "verdict", "impact", "changes", "conflicts", "prior_texts", "table"),
+    *("attribution", "attribution_width", "vectors", "worth", "joint", "conflict", "groups"),
+    *("notes", "ci_prob", "ci_kind"),
 )
+_OF_SEVERAL = ("warnings", "verdict", "impact")
 
 
 def of_fit(fit: Fit, table: pd.DataFrame) -> dict[str, Any]:
@@ -26,9 +28,11 @@ def of_fit(fit: Fit, table: pd.DataFrame) -> dict[str, Any]:
 
 def of_comparison(comparison: Comparison | Comparisons) -> dict[str, Any]:
     if isinstance(comparison, Comparison):
-        return {name: getattr(comparison, name) for name in _OF_COMPARISON}
+        method = comparison.idata["posterior"].attrs.get("sampling_method")
+        facts = {name: getattr(comparison, name) for name in _OF_COMPARISON}
+        return facts | {"sampling_method": method}
     members = {name: of_comparison(member) for name, member in comparison.items()}
-    return {"warnings": comparison.warnings, "verdict": comparison.verdict, "posteriors": members}
+    return {name: getattr(comparison, name) for name in _OF_SEVERAL} | {"posteriors": members}
 
 
 def as_json(record: Mapping[str, Any]) -> str:

@@ -29,8 +29,15 @@ def _one_of(names: Collection[str]) -> dict[str, Any]:
     return {"metavar": f"<{'|'.join(names)}>", "callback": known}
 
 
-_PANELS = ("Data", "Fit", "Output", "Posterior")
-_data, _fit, _output, _posterior = (partial(_option, panel) for panel in _PANELS)
+def _probability(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
+        raise typer.BadParameter(f"{value:g} is not between 0 and 1, like 0.95.")
+    return value
+
+
+_PANELS = ("Data", "Fit", "Output", "Posterior", "NUTS (any of these samples with pm.sample)")
+_data, _fit, _output, _posterior, _nuts = (partial(_option, panel) for panel in _PANELS)
+_CHAINS = 4  # On a machine with few cores PyMC would run two, which R-hat can hardly judge.
 _FILE = {"exists": True, "dir_okay": False, "metavar": "FILE"}
 _ASSIGNMENT = {"metavar": "NAME=VALUE"}
 # Clustering needs a column, and so has an option of its own.
@@ -47,8 +54,8 @@ ReportPath = Annotated[
     Path, typer.Option("-o", "--output", help="The HTML file to write.", dir_okay=False)
 ]
 CiKind = Annotated[str, _output("The kind of interval.", **_one_of(INTERVAL_KINDS))]
-Null = Annotated[list[str] | None, _output("The value that p tests. Repeatable.", **_ASSIGNMENT)]
-Sampling = Annotated[bool, _posterior("Sample, unless --posterior is given.")]
+Null = Annotated[list[str] | None, _output("The value of no effect. Repeatable.", **_ASSIGNMENT)]
+Sampling = Annotated[bool, _posterior("Draw the posterior, unless --posterior is given.")]
 
 
 @dataclass(frozen=True)
@@ -119,16 +126,20 @@ class PosteriorOptions:
         list[Path] | None,
         _posterior("Saved draws, in netCDF. Repeatable.", resolve_path=True, **_FILE),
     ] = None
-    draws: Annotated[int, _posterior("Draws per chain, if it samples.", min=10)] = 1000
-    tune: Annotated[int, _posterior("Tuning steps per chain.", min=0)] = 1000
-    chains: Annotated[int, _posterior("The number of chains.", min=1)] = 4
-    cores: Annotated[int | None, _posterior("Chains to run at once.", min=1)] = None
+    draws: Annotated[int | None, _nuts("Draws per chain.", min=10)] = None
+    tune: Annotated[int | None, _nuts("Tuning steps per chain.", min=0)] = None
+    chains: Annotated[int | None, _nuts("The number of chains.", min=1)] = None
+    cores: Annotated[int | None, _nuts("Chains to run at once.", min=1)] = None
+    target_accept: Annotated[
+        float | None, _nuts("Nearer 1 for fewer divergences.", callback=_probability)
+    ] = None
 
-
-def _probability(value: float) -> float:
-    if not 0 < value < 1:
-        raise typer.BadParameter(f"{value:g} is not between 0 and 1, like 0.95.")
-    return value
+    @property
+    def sample_kwargs(self) -> dict[str, Any] | None:
+        """The arguments of ``pm.sample``. With none given, ppmle draws the posterior itself."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given.pop("posterior", None)
+        return {"chains": _CHAINS} | given if given else None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
-"""Runs the user's script to get its model, and reports its errors at the user's own lines."""
+"""Runs the user's script for its model and priors, and reports errors at the user's own lines."""
 
 import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,24 @@ class ScriptError(PpmleError):
     """The script failed, or does not define a model."""
 
 
+@dataclass(frozen=True)
+class Definitions:
+    """A script's model, and its ``priors`` as they stand, since not every command needs them."""
+
+    script: Path
+    data: pd.DataFrame | None
+    model: Any
+    priors: Any
+
+
 @exact_data()
-def model_of(script: Path, data: pd.DataFrame | None) -> Any:
-    """``build(data)`` if there are data; otherwise ``model``, or else ``build()``."""
+def definitions_in(script: Path, data: pd.DataFrame | None) -> Definitions:
     names = runpy.run_path(str(script), run_name="__ppmle__")
+    return Definitions(script, data, _model(names, script, data), names.get("priors"))
+
+
+def _model(names: Mapping[str, Any], script: Path, data: pd.DataFrame | None) -> Any:
+    """``build(data)`` if there are data; otherwise ``model``, or else ``build()``."""
     build = names.get("build") if callable(names.get("build")) else None
     if data is None and "model" in names:
         if names["model"] is None:
@@ -37,18 +52,23 @@ def model_of(script: Path, data: pd.DataFrame | None) -> Any:
             else f"{script} defines neither `model` nor a function build(data). They must be at "
             'its top level, outside any `if __name__ == "__main__":`.'
         )
-    arguments = () if data is None else (data.copy(),)
-    try:
-        inspect.signature(build).bind(*arguments)
-    except TypeError:
-        raise ScriptError(
-            f"{script} defines build(data), which needs a file: pass --data FILE."
-            if data is None
-            else f"build in {script} must take one argument, the data."
-        ) from None
-    if (model := build(*arguments)) is None:
+    if (model := called(build, "build", script, data)) is None:
         raise ScriptError(f"build in {script} returned nothing: `return model`.")
     return model
+
+
+def called(function: Callable, name: str, script: Path, data: pd.DataFrame | None) -> Any:
+    """What one of the script's functions returns for the data, or for no argument."""
+    arguments = () if data is None else (data.copy(),)
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        raise ScriptError(
+            f"{script} defines {name}(data), which needs a file: pass --data FILE."
+            if data is None
+            else f"{name} in {script} must take one argument, the data."
+        ) from None
+    return function(*arguments)
 
 
 @contextmanager

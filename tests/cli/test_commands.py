@@ -167,6 +167,121 @@ def test_several_posteriors_go_by_name_and_unmixed_chains_end_with_code_5(run):
     assert result.exit_code == 5
 
 
+def normal_median(sd):
+    """Of the posterior of mu, under a normal prior about zero."""
+    return pytest.approx(Y.sum() / (4 + sd**-2), abs=0.03)
+
+
+@pytest.fixture
+def nuts(monkeypatch):
+    """Records the arguments of ``pm.sample``, which gives exact draws instead of running."""
+    calls = []
+
+    def sample(**arguments):
+        calls.append(arguments)
+        save_posterior("sampled.nc")
+        return xr.open_datatree("sampled.nc").load()
+
+    monkeypatch.setattr("pymc.sample", sample)
+    return calls
+
+
+def test_compare_needs_no_sampler_and_says_what_the_prior_did(run, nuts):
+    result = run("compare", MODEL, "--seed", "1", "--json")
+    record = strict(result.stdout)
+    assert (result.exit_code, nuts, record["impact"]) == (0, [], "strong")
+    assert record["table"]["mu"]["median"] == normal_median(1)
+    assert record["attribution"]["mu"]["mu"] == pytest.approx(-1.4, abs=0.1)
+    assert record["attribution_width"]["mu"]["mu"] == pytest.approx(0.8**0.5, abs=0.05)
+    assert (record["prior_texts"], record["conflicts"]) == ({"mu": "Normal(0, 1)"}, ["mu"])
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [(["--target-accept", "0.95"], {"target_accept": 0.95}), (["--draws", "50"], {"draws": 50})],
+)
+def test_any_option_of_the_sampler_means_nuts(run, nuts, option, expected):
+    assert run("compare", MODEL, *option).exit_code == 0
+    assert [call.items() >= (expected | {"chains": 4}).items() for call in nuts] == [True]
+
+
+def test_null_sets_the_value_that_conclusions_are_held_against(run):
+    script = MODEL + "with model:\n    pm.Deterministic('twice', 2 * model['mu'])\n"
+    result = run("compare", script, "--null", "mu=2.8", "--null", "twice=4", "--json")
+    table = strict(result.stdout)["table"]
+    assert (table["mu"]["null"], table["twice"]["null"]) == (2.8, 4)
+    assert table["mu"]["p_above"] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_vector_has_its_finding_in_the_json(run):
+    script = MODEL.replace('"mu", 0, 1', '"mu", 0, 1, shape=5').replace("6.0]", "6.0, 1.0]")
+    found = strict(run("compare", script, "--json", "--seed", "1").stdout)["vectors"]["mu"]
+    assert found["shrinkage"] == pytest.approx(0.5, abs=0.03)
+    assert found["table"]["mu[3]"]["mle"] == pytest.approx(6)
+
+
+@pytest.mark.parametrize(
+    ("priors", "scales"),
+    [
+        ("priors = {'mu': pm.Normal.dist(0, 9)}", {"own priors": 1, "other priors": 9}),
+        ("priors = {'wide': {'mu': pm.Normal.dist(0, 9)}}", {"own priors": 1, "wide": 9}),
+        ("priors = {'wide': {'mu': pm.Normal.dist(0, 9)}, 'mine': {}}", {"wide": 9, "mine": 1}),
+        (
+            "def priors(data):\n    return {'mu': pm.Normal.dist(0, len(data))}",
+            {"own priors": 1, "other priors": 4},
+        ),
+    ],
+)
+def test_a_scripts_priors_are_compared_beside_the_models_own(run, priors, scales):
+    result = run("compare", BUILD + priors, "--data", "data.csv", "--json", "--seed", "1")
+    posteriors = strict(result.stdout)["posteriors"]
+    assert list(posteriors) == list(scales)
+    for name, sd in scales.items():
+        assert posteriors[name]["table"]["mu"]["median"] == normal_median(sd)
+        assert posteriors[name]["prior_texts"] == {"mu": f"Normal(0, {sd})"}
+
+
+def test_saved_draws_stand_for_the_models_own_priors(run):
+    save_posterior("draws.nc")
+    script = MODEL + "priors = {'mu': pm.Normal.dist(0, 9)}"
+    result = run("compare", script, "--posterior", "draws.nc", "--json")
+    assert list(strict(result.stdout)["posteriors"]) == ["draws", "other priors"]
+
+
+@pytest.mark.parametrize(
+    ("priors", "shown"),
+    [
+        ("priors = {'nu': pm.Normal.dist()}", "no parameter 'nu'"),
+        ("priors = [pm.Normal.dist()]", "must be a dict"),
+        ("priors = {'mu': pm.Normal.dist(), 'wide': {}}", "must be a dict"),
+        ("def priors():\n    pass", "returned nothing"),
+        ("def priors():\n    1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_priors_that_cannot_be_used_stop_a_comparison_but_not_a_fit(run, priors, shown):
+    result = run("compare", MODEL + priors)
+    assert (result.exit_code, shown in result.stderr) == (1, True), result.stderr
+    assert run("fit", MODEL + priors).exit_code == 0
+
+
+BAMBI = """\
+import bambi as bmb
+priors = {"Intercept": bmb.Prior("Normal", mu=0, sigma=1)}
+def build(data):
+    return bmb.Model("y ~ 1", data, priors=priors)
+"""
+
+
+@pytest.mark.parametrize(
+    "script", [BAMBI, "priors = {'mu': (0, 1)}\n" + BUILD.replace("0, 1)", "*priors['mu'])")]
+)
+def test_priors_that_build_the_model_are_not_taken_for_others(run, script):
+    pytest.importorskip("bambi")
+    result = run("compare", script, "--data", "data.csv", "--json", "--seed", "1")
+    assert "table" in strict(result.stdout)
+    assert "uses `priors` itself" in result.stderr
+
+
 def test_a_report_is_written_even_where_there_is_no_maximum(run):
     result = run("report", SEPARATED, "-o", "out.html", "--no-sample", "--title", "Two & two")
     assert result.exit_code == 0
@@ -190,10 +305,11 @@ def test_the_demos_data_give_the_textbook_estimates():
     np.testing.assert_allclose(result.params, [15.043, -0.2322], rtol=2e-4)
 
 
-def test_the_demo_samples_compares_and_writes_the_report(run):
+def test_the_demo_names_the_prior_that_mattered_and_writes_the_report(run, nuts):
     result = CliRunner().invoke(app, ["demo"], catch_exceptions=False)
-    assert result.exit_code == 0
-    assert all(text in result.stdout for text in ("NASA", "15.04", "shift", "risk_at_53F"))
+    assert (result.exit_code, nuts) == (0, [])
+    shown = ("NASA", "Your priors mattered.", "intercept, Normal(0, 5)", "-0.23", "risk_at_53F")
+    assert all(text in result.stdout for text in shown)
     assert demo.TITLE in Path("ppmle-demo.html").read_text()
 
 

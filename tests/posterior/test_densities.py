@@ -43,3 +43,17 @@ def test_an_ordered_element_has_the_density_of_an_order_statistic(fit):
 
 def test_an_improper_prior_has_no_density(fit):
     assert np.isnan(ppmle.prior_density(fit, "level", GRID)).all()
+
+
+def test_a_comparison_has_the_density_of_the_prior_that_it_was_given():
+    with pm.Model() as model:
+        sigma = pm.Uniform("sigma", 0, 0.5)
+        pm.Deterministic("precision", sigma**-2)
+        pm.Normal("y", pm.Normal("mu"), sigma, observed=[0.1, 0.5, 0.9, 0.4, 0.3])
+    priors = {"precision": pm.Gamma.dist(2, 1), "mu": pm.Uniform.dist(0.2, 0.7)}
+    found = ppmle.compare_posterior(ppmle.fit(model), priors, random_seed=1)
+    wanted = stats.gamma(2).pdf(GRID**-2) * 2 * GRID**-3
+    assert ppmle.prior_density(found, "sigma", GRID) == pytest.approx(wanted)
+    assert ppmle.prior_density(found, "mu", GRID) == pytest.approx(
+        stats.uniform(0.2, 0.5).pdf(GRID)
+    )

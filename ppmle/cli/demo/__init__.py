@@ -15,3 +15,9 @@ Did the cold matter? A logistic regression on temperature, with priors that look
 Data: NASA, in the Report of the Presidential Commission on the Space Shuttle Challenger
 Accident (1986). Public domain.
 """
+EXPLANATION = """\
+Why did a prior on the intercept change the slope? The intercept is the log odds of damage at 0 °F,
+far colder than any flight. The data put it near 15, which Normal(0, 5) all but rules out. A line
+that starts lower and still passes through the flights has to be flatter. To take that pull away,
+centre the temperature or widen the prior.
+"""

@@ -55,12 +55,7 @@ def prior_density(source: Fit | Comparison, label: str, grid: ArrayLike) -> Vect
 
 def _priors_of(source: Fit | Comparison) -> DeclaredPriors | None:
     if not isinstance(source, Fit):
-        if source.priors is None:
-            return None
-        if hasattr(source.priors, "declared"):
-            return source.priors.declared
-        own = source.priors.problem
-        return DeclaredPriors(own.graph.with_data(source.priors.settings), own.space)
+        return None if source.priors is None else source.priors.declared
     problem = source.problem
     return DeclaredPriors(problem.graph, problem.space) if problem and problem.has_rows else None
 
