@@ -103,6 +103,16 @@ def test_a_horseshoe_is_set_against_least_squares_with_its_own_noise():
     np.testing.assert_allclose(found.table["se"], expected.bse[1:] * np.sqrt(31 / 40), rtol=1e-5)
 
 
+def test_small_coefficients_that_shrank_alone_are_mentioned():
+    y = np.array([0.4, -0.6, 0.5, 20, -30, 25])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Cauchy("b", 0, 0.1, shape=6), 1, observed=y)
+    draws = np.where(abs(y) < 1, y / 4, y) + np.linspace(-1, 1, 101)[:, None]
+    message = _found(model, {"b": draws})["b"].message
+    assert "hardly shrank as a whole" in message
+    assert "the half nearest zero shrank by 75%" in message
+
+
 def test_more_coefficients_than_rows_have_no_unpooled_estimate():
     wide = np.random.default_rng(1).normal(size=(40, 60))
     with pm.Model() as model:

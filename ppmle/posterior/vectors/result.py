@@ -8,6 +8,7 @@ import pandas as pd
 from ppmle.arrays import Vector
 
 _NEGLIGIBLE_SHRINKAGE = 0.05  # Monte Carlo error and a skewed likelihood can account for this much.
+_UNEVEN = 0.3  # The smaller half gets a mention if it shrank by this much more than the whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,21 @@ class VectorShrinkage:
     message: str
 
 
+def shrinkage_of(table: pd.DataFrame, centre: Vector) -> float:
+    """The ``shrinkage`` of the rows that have standard errors."""
+    mle, median, se = table[["mle", "median", "se"]].to_numpy().T
+    known = se > 0
+    before, after = (np.linalg.norm((x - centre)[known] / se[known]) for x in (mle, median))
+    return float(1 - after / before) if before > 0 else np.nan
+
+
+def _shrinkage_of_smaller(table: pd.DataFrame, centre: Vector) -> float:
+    """A horseshoe leaves the large coefficients alone, and they make up most of the whole."""
+    distance = (table["mle"] - centre).abs() / table["se"].where(table["se"] > 0)
+    is_small = (distance <= distance.median()).to_numpy() if distance.notna().any() else []
+    return shrinkage_of(table[is_small], centre[is_small]) if any(is_small) else np.nan
+
+
 def message_of(finding: VectorShrinkage, obstacle: str, centre: Vector) -> str:
     size, effective = finding.size, finding.effective_parameters
     is_unnamed = finding.name.startswith("coefficients")
@@ -54,11 +70,13 @@ def message_of(finding: VectorShrinkage, obstacle: str, centre: Vector) -> str:
     if np.isnan(share := finding.shrinkage):
         moved = "have no standard errors by which to measure how far they shrank"
     elif abs(share) < _NEGLIGIBLE_SHRINKAGE:
-        moved = f"hardly shrank from {source}"
+        moved = f"hardly shrank as a whole from {source}"
     elif share > 0:
         moved = f"shrank by {share:.0%} as a whole, from {source} towards {target}"
     else:
         moved = f"lie {-share:.0%} further from {target}, as a whole, than {source}"
+    if (of_smaller := _shrinkage_of_smaller(finding.table, centre)) > max(share, 0) + _UNEVEN:
+        moved += f", though the half nearest {target} shrank by {of_smaller:.0%}"
     if not lacking:
         return f"The {subject} {moved}.{counts}"
     verb, counts = "has" if lacking == 1 else "have", counts.replace("they", f"all {size:,}")

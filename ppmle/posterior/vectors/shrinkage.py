@@ -23,7 +23,7 @@ from ppmle.posterior.vectors.draws import (
     pooled_draws,
     prior_centre,
 )
-from ppmle.posterior.vectors.result import VectorShrinkage, message_of
+from ppmle.posterior.vectors.result import VectorShrinkage, message_of, shrinkage_of
 from ppmle.posterior.vectors.unpooled import Unpooled, fit_unpooled, obstacle_in
 from ppmle.problem.problem import Problem
 
@@ -82,11 +82,9 @@ def _finding(
     lower, median, upper = np.quantile(draws, [tail, 0.5, 1 - tail], axis=0)
     columns = {"mle": mle, "se": se, "mle_lower": mle - reach, "mle_upper": mle + reach}
     columns |= {"median": median, "post_lower": lower, "post_upper": upper}
-    known = se > 0
-    before, after = (np.linalg.norm((x - centre)[known] / se[known]) for x in (mle, median))
-    shrinkage = float(1 - after / before) if before > 0 else np.nan
     effective = _effective_parameters(fitted.problem, field, draws, samples)
     table = pd.DataFrame(columns, index=pd.Index(field.labels))
+    shrinkage = shrinkage_of(table, centre)
     finding = VectorShrinkage(field.name, table, shrinkage, effective, field.size, is_pooled, "")
     return replace(finding, message=message_of(finding, fitted.obstacle, centre))
 
