@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -15,7 +16,9 @@ type Advance = Callable[[str], None]
 @contextmanager
 def progress(title: str, total: int | None = None, *, show: bool = True) -> Iterator[Advance]:
     """Yield a function to call after each unit of work, with a remark to display."""
-    if not show:
+    console = Console(stderr=True)
+    # In a notebook rich needs ipywidgets, and without them it warns at every refresh.
+    if not show or (console.is_jupyter and find_spec("ipywidgets") is None):
         yield lambda remark: None
         return
     bar = Progress(
@@ -24,7 +27,7 @@ def progress(title: str, total: int | None = None, *, show: bool = True) -> Iter
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         TextColumn("{task.fields[remark]}", markup=False),
-        console=Console(stderr=True),
+        console=console,
     )
     task = bar.add_task(title, total=total, remark="")
     due = time.monotonic() + QUIET_SECONDS
