@@ -8,6 +8,7 @@ from .display.plots.hypotheses import plot_tests
 from .display.plots.likelihood import plot_likelihood
 from .display.plots.overlay import plot_overlay
 from .display.plots.shrinkage import plot_shrinkage
+from .display.plots.sweep import plot_sweep
 from .display.report.page import report
 from .display.summary import summary
 from .distributions.density import Density
@@ -96,6 +97,7 @@ __all__ = [
     "plot_overlay",
     "plot_residuals",
     "plot_shrinkage",
+    "plot_sweep",
     "plot_tests",
     "predict",
     "prior_density",

@@ -97,7 +97,8 @@ def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataF
         return source, Table(source)
     notes = [*source.warnings, *tables.caveats(source.fit)]
     if isinstance(source, Comparisons):
-        return source.table, replace(tables.several_table(source), notes=notes)
+        table = tables.several_table(source)
+        return source.table, replace(table, notes=[*table.notes, *notes])
     table = tables.comparison_table(source)
     return source.table.rename_axis("parameter"), replace(table, notes=notes)
 

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppmle.arguments import critical_z
-from ppmle.arrays import Array, Vector
+from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import IntervalKind
 from ppmle.model.layout import Field, Layout
+from ppmle.model.space import Space
 from ppmle.posterior.compare import compare_posterior
 from ppmle.posterior.draws.reading import draws_of, sample_dataset
 from ppmle.posterior.result import Comparison, Comparisons
@@ -22,6 +23,7 @@ from ppmle.text.numbers import percent
 
 type Source = Fit | Comparison | Comparisons
 
+DATA_ALONE = "Data alone"
 _SAME_ESTIMATE = 1e-6  # Two estimates this close, relative to their size, come from the same fit.
 
 
@@ -54,9 +56,14 @@ class Results:
         return dict(zip(ends.index, ends.to_numpy(), strict=True))
 
     def series_name(self, posterior: str) -> str:
-        """What a legend calls a posterior's means and intervals."""
+        """What a legend calls a posterior's medians and intervals."""
         is_alone = isinstance(self.compared, Comparison)
-        return f"{posterior} mean, {percent(self.ci_prob)}" if is_alone else posterior
+        return f"{posterior} median, {percent(self.ci_prob)}" if is_alone else posterior
+
+    def plain_name(self, posterior: str) -> str:
+        """What a report calls a posterior, beside ``DATA_ALONE``."""
+        is_alone = isinstance(self.compared, Comparison)
+        return "With your priors" if is_alone else posterior.removeprefix("posterior: ")
 
     def draws(self, elements: Sequence[Quantity]) -> dict[str, list[Vector]]:
         """For each posterior, the draws of each element, with the chains end to end."""
@@ -129,8 +136,24 @@ def _draws(comparison: Comparison, elements: Sequence[Quantity]) -> Array:
     raise ModelError(f"There are no draws of {name}: name it in compare_posterior's var_names.")
 
 
-def mean_and_interval(draws: Vector, ci_prob: float) -> list[float]:
-    return [draws.mean(), *np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2])]
+def median_and_interval(draws: Array, ci_prob: float) -> Array:
+    """Over the first axis. The median and the two limits lie along the last axis of the result."""
+    return np.quantile(draws, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0).T
+
+
+def sampled_points(comparison: Comparison, space: Space, most: int) -> Matrix:
+    """Evenly spaced draws as coordinates, with NaN for any variable that the posterior lacks."""
+    posterior = sample_dataset(comparison.idata)
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    kept = np.unique(np.linspace(0, count - 1, most).astype(int))
+    parts = [
+        draws_of(posterior, Layout((field,))).reshape(count, -1)[kept]
+        if field.name in posterior
+        else np.full((kept.size, field.size), np.nan)
+        for field in space.layout.fields
+    ]
+    natural, is_plain = np.hstack(parts), all(p.is_plain for p in space.parameters)
+    return natural if is_plain else np.array(list(map(space.coordinates, natural)))
 
 
 def _is_same_fit(fit: Fit, other: Fit) -> bool:

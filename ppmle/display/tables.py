@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from ppmle.arrays import Indices
 from ppmle.findings import STATUS_MEANINGS, Status
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.posterior.result import Comparison, Comparisons
-from ppmle.text.numbers import estimate, interval, number, p_value, percent, with_error
+from ppmle.posterior.verdict.figures import Located
+from ppmle.text.numbers import Number, estimate, interval, number, p_value, percent, with_error
 from ppmle.text.table import Table, from_columns, from_rows
 
 
@@ -77,27 +77,64 @@ def caveats(fit: Fit) -> list[str]:
     return [*fit.notes] if fit.status is Status.converged else [trouble, *fit.notes]
 
 
-def comparison_table(comparison: Comparison, positions: Indices | slice = slice(None)) -> Table:
-    """Both estimates and both intervals."""
-    rows, label = comparison.table.iloc[positions], interval_kind(comparison.ci_kind).label
-    level, se, sd = percent(comparison.ci_prob), rows["se"], rows["sd"]
+def comparison_table(comparison: Comparison) -> Table:
+    """Both estimates, both intervals, and what the priors did."""
+    rows, label = comparison.table, interval_kind(comparison.ci_kind).label
+    level, se = percent(comparison.ci_prob), rows["se"]
     columns = {
         "Parameter": rows.index,
         "MLE (SE)": map(with_error, rows["mle"], se),
         f"{level} {label}": map(interval, rows["mle_lower"], rows["mle_upper"], se),
-        "Posterior mean (SD)": map(with_error, rows["mean"], sd),
-        f"{level} credible": map(interval, rows["post_lower"], rows["post_upper"], sd),
-        "Shift in SE": rows["shift"],
+        **_posterior_columns(rows, level),
     }
-    return Table(from_columns(columns), "+.2f")
+    return Table(from_columns(columns))
 
 
-def several_table(several: Comparisons, positions: Indices | slice = slice(None)) -> Table:
-    """The fit beside each posterior."""
-    tables = {name: member.table.iloc[positions] for name, member in several.items()}
-    first = next(iter(tables.values()))
-    columns = {"Parameter": first.index, "MLE (SE)": map(with_error, first["mle"], first["se"])}
-    for name, rows in tables.items():
-        columns[f"{name}: mean (SD)"] = map(with_error, rows["mean"], rows["sd"])
-        columns[f"{name}: shift in SE"] = rows["shift"]
-    return Table(from_columns(columns), "+.2f")
+def several_table(several: Comparisons) -> Table:
+    """For each parameter a row for the fit, and then one for each choice of priors."""
+    first = next(iter(several.values()))
+    level, label = percent(first.ci_prob), interval_kind(first.ci_kind).label
+    posteriors = {name: _posterior_columns(each.table, level) for name, each in several.items()}
+    _, _, *effects = next(iter(posteriors.values()))
+    rows = []
+    for k, row in enumerate(first.table.itertuples()):
+        alone = estimate(row.mle, row.se), interval(row.mle_lower, row.mle_upper, row.se)
+        rows.append([row.Index, "none (MLE)", *alone, *[""] * len(effects)])
+        for name, columns in posteriors.items():
+            rows.append([row.Index, name, *(cells[k] for cells in columns.values())])
+    header = ["Parameter", "Priors", "Estimate", f"{level} interval", *effects]
+    note = f"The MLE has its {label} interval, and each posterior median its equal-tailed one."
+    return Table(from_rows(header, rows), notes=[note])
+
+
+def prior_effects(rows: pd.DataFrame) -> dict[str, list[str]]:
+    """The columns that say what the priors did to these rows of a comparison."""
+    return {
+        "Prior shift": [number(shift, "+.2f") for shift in rows["prior_shift"]],
+        "Prior width": [number(width, ".2f") for width in rows["prior_width"]],
+        "Impact": list(rows["impact"]),
+        "Main prior": list(rows["main_prior"].fillna("")),
+    }
+
+
+def with_interval(value: float, lower: float, upper: float, length: float = np.nan) -> Number:
+    """``1.2 (0.3, 2.1)``, rounded as a verdict would round it, or an interval of this length."""
+    if lower == upper == value:
+        return with_error(value, 0.0)
+    if np.isnan(lower) and np.isnan(upper):
+        return number(value, ".4g")
+    found = Located(value, lower, upper)
+    # Of an endless interval, its finite numbers say how many digits matter.
+    sizes = [abs(x) / 5 for x in found if np.isfinite(x) and x]
+    own = found.length if np.isfinite(found.length) else min(sizes, default=np.nan)
+    return Number(found.text(length if length > 0 else own))
+
+
+def _posterior_columns(rows: pd.DataFrame, level: str) -> dict[str, list[str]]:
+    # A heavy tail can make the standard deviation far larger than the interval.
+    sd = np.fmin(rows["sd"], (rows["post_upper"] - rows["post_lower"]) / 2)
+    return {
+        "Posterior median": list(map(estimate, rows["median"], sd)),
+        f"{level} credible": list(map(interval, rows["post_lower"], rows["post_upper"], sd)),
+        **prior_effects(rows),
+    }

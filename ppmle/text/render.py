@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from ppmle.text.escaping import for_csv, for_html, for_latex, for_markdown
 from ppmle.text.table import Table
 
-_LONG_WORD = 12  # A word of a heading that is longer than this may be broken on paper.
-
 
 def as_text(table: Table, max_rows: int | None = None) -> str:
     """For a terminal. Past ``max_rows``, the middle is left out."""
@@ -21,8 +19,7 @@ def as_html(table: Table) -> str:
     """The page's style sheet aligns the cells, by the class ``number``."""
 
     def heading(name: str, is_numeric: bool) -> str:
-        is_long = any(len(word) > _LONG_WORD for word in name.split())
-        kind = ("number" if is_numeric else "text") + (" long" if is_long else "")
+        kind = "number" if is_numeric else "text"
         return f'<th scope="col" class="{kind}">{for_html(name)}</th>'
 
     def cell(text: str, is_numeric: bool) -> str:

@@ -13,8 +13,8 @@ import ppmle
 from tests.display import models
 from tests.models.priors import logit_model, logit_posterior, spector_data
 
-# The narrowest phone, the text width of an A4 page, and a desktop.
-WIDTHS = (320, 688, 1280)
+# The narrowest phone, the text width of an A4 page, a tablet and a laptop.
+WIDTHS = (320, 688, 800, 1100)
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --allow-file-access-from-files"
@@ -27,14 +27,27 @@ onload = () => document.querySelector("pre").textContent = JSON.stringify(
     const all = selector => [...page.querySelectorAll(selector)];
     if (width == 688) for (const rule of page.styleSheets[0].cssRules)
       if (rule.media) rule.media.mediaText = rule.media.mediaText == "print" ? "all" : "not all";
+    const shown = selector => all(selector).filter(x => x.checkVisibility()).length;
+    const folded = all("details table, details img").length - shown("details table, details img");
+    const screen = page.querySelector("#answer").getBoundingClientRect().bottom;
+    all("details").forEach(x => x.open = true);
+    const isWhole = x => {{
+      const [box, ...more] = x.getClientRects(), room = x.closest(".table").getBoundingClientRect();
+      return !more.length && box.left >= room.left - 1 && box.right <= room.right + 1;
+    }};
     const right = selector => Math.max(...all(selector).map(x => x.getBoundingClientRect().right));
     return {{
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       spill: right("table, img") - page.documentElement.clientWidth,
       images: all("img").map(x => [x.naturalWidth, x.alt]),
+      priors: all("#numbers li").map(x => x.textContent.split(" ~ ")[0]),
       foreign: all("script, link, iframe, object, b, i").length,
       addresses: all("[src], [href]").map(x => (x.src || x.getAttribute("href")).slice(0, 5)),
-      lost: all("nav a").filter(a => !page.querySelector(a.hash)).length,
+      folded, screen,
+      numbers: shown("td.number span"),
+      cut: all("td.number span").filter(x => !isWhole(x)).map(x => x.textContent),
+      pinned: all("th, td").filter(x => getComputedStyle(x).position != "static").length,
+      cards: all("tbody tr").filter(x => getComputedStyle(x).display != "table-row").length,
       verdict: page.querySelector(".verdict").getBoundingClientRect().top,
       labels: all("th[scope=row]").map(x => x.textContent),
     }};
@@ -85,27 +98,43 @@ def test_the_page_never_scrolls_sideways_and_opens_on_the_verdict(views, width):
     assert views[width]["verdict"] < 400
 
 
-def test_no_table_or_image_runs_off_the_printed_page(views):
-    assert views[688]["spill"] <= 0
+@pytest.mark.parametrize("width", WIDTHS)
+def test_no_table_or_image_is_cut_and_every_number_is_whole(views, width):
+    assert views[width]["spill"] <= 0
+    assert views[width]["numbers"] > 100
+    assert (views[width]["cut"], views[width]["pinned"]) == ([], 0)
+
+
+def test_on_a_laptop_the_answer_fits_one_screen_and_tables_are_tables(views):
+    assert views[1100]["screen"] < 900
+    assert views[1100]["cards"] == 0 < views[320]["cards"]
+
+
+def test_the_details_are_folded_on_a_screen_and_printed_in_full(views):
+    assert views[1100]["folded"] > 20
+    assert views[688]["folded"] == 0
 
 
 def test_every_image_loads_and_has_a_description(views):
-    images = views[1280]["images"]
+    images = views[1100]["images"]
     assert len(images) > 12
     assert all(width > 0 and len(description) > 15 for width, description in images)
 
 
 def test_the_page_refers_to_nothing_outside_itself(views):
-    assert all(address == "data:" or address[0] == "#" for address in views[1280]["addresses"])
-    assert views[1280]["lost"] == 0
+    assert all(address == "data:" for address in views[1100]["addresses"])
+
+
+def test_a_vectors_prior_is_written_once(views):
+    assert views[1100]["priors"] == ["beta"]
 
 
 def test_labels_are_shown_as_text(views):
-    assert views[1280]["foreign"] == 0
-    assert {f"beta[{name}]" for name in NAMES} <= set(views[1280]["labels"])
+    assert views[1100]["foreign"] == 0
+    assert {f"beta[{name}]" for name in NAMES} <= set(views[1100]["labels"])
 
 
 def test_the_page_prints_on_a_few_sheets(folder):
     chromium(folder, "report.html", f"--print-to-pdf={folder / 'report.pdf'}")
     sheets = re.findall(rb"/Type\s*/Page\b", (folder / "report.pdf").read_bytes())
-    assert 3 <= len(sheets) <= 9
+    assert 5 <= len(sheets) <= 10

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import statsmodels.api as sm
 from markdown_it import MarkdownIt
@@ -92,7 +93,20 @@ def test_a_troubled_status_goes_with_the_table():
 
 def test_a_comparison_shows_both_estimates():
     row = markdown_cells(ppmle.export_table(models.normal_comparison()))[1]
-    assert (row[1], row[3], row[5]) == ("3.375 (0.707)", "2.250 (0.577)", "-1.59")
+    assert (row[1], row[3], row[7]) == ("3.375 (0.707)", "2.250", "strong")
+    # The posterior is N(2.25, 1/3), and the likelihood N(3.375, 1/2).
+    shift, width = map(float, row[5:7])
+    assert (shift, width) == pytest.approx((-1.125 * 2**0.5, (2 / 3) ** 0.5), abs=0.03)
+
+
+def test_several_priors_have_a_row_each_below_the_fits():
+    choices = {"tight": {"mu": pm.Normal.dist(0, 0.3)}, "own": {}}
+    fit = models.normal_comparison().fit
+    several = ppmle.compare_posterior(fit, choices, var_names="mu", random_seed=1)
+    rows = markdown_cells(ppmle.export_table(several))[1:4]
+    assert [row[1] for row in rows] == ["none (MLE)", "tight", "own"]
+    medians = [3.375, 6.75 / (2 + 0.3**-2), 2.25]
+    assert [float(row[2]) for row in rows] == pytest.approx(medians, abs=0.03)
 
 
 def test_the_suffix_chooses_the_format(tmp_path):

@@ -1,4 +1,6 @@
 import io
+import sys
+from types import SimpleNamespace
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -147,6 +149,40 @@ def test_rows_of_very_different_size_get_their_own_axes():
     assert len(axes(ppmle.plot_forest(fit, scale="shared"))) == 1
 
 
+def test_a_narrow_interval_far_from_the_others_gets_its_own_axis():
+    design, y = models.line_data(p=3)
+    fit = models.quiet_fit(models.line_model(design, y + 20, "abc"))
+    rows = [[t.get_text() for t in ax.get_yticklabels()] for ax in axes(ppmle.plot_forest(fit))]
+    assert rows == [["beta[a]"], ["beta[b]", "beta[c]"]]
+
+
+def test_a_sweep_shows_the_conjugate_posteriors_the_tipping_point_and_the_own_prior():
+    scales, family = np.geomspace(0.05, 5, 9), lambda scale: pm.Normal.dist(0, scale)
+    sweep = ppmle.prior_sweep(models.normal_comparison(), "mu", family, scales, random_seed=1)
+    estimates, chances = axes(ppmle.plot_sweep(sweep))
+    laws = [normal_law(0, scale) for scale in scales]
+    drawn = line(estimates, "posterior median, 95%")
+    np.testing.assert_allclose(drawn, [scales, [law.median() for law in laws]], atol=0.03)
+    drawn = next(each for each in chances.lines if each.get_marker() == ".").get_ydata()
+    np.testing.assert_allclose(drawn, [law.sf(0) for law in laws], atol=0.02)
+    own = line(estimates, "your prior: Normal(0, 1)").ravel()
+    np.testing.assert_allclose(own, [1, normal_law().median()], atol=0.03)
+    assert line(estimates, "data alone: MLE")[1, 0] == pytest.approx(HEIGHTS.mean())
+    tipping = optimize.brentq(lambda scale: normal_law(0, scale).ppf(0.025), 0.05, 5)
+    [mark] = [each for each in estimates.lines if each.get_label().startswith("tipping point")]
+    assert mark.get_xdata()[0] == pytest.approx(tipping, rel=0.03)
+    assert estimates.get_xscale() == "log"
+
+
+@pytest.mark.parametrize("is_shown_anyway", [True, False])
+def test_a_notebook_shows_a_plot_once_and_no_repr(monkeypatch, is_shown_anyway):
+    shown, plot = [], ppmle.plot_forest(models.poisson_fit())
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=shown.append))
+    monkeypatch.setattr(plt, "isinteractive", lambda: is_shown_anyway)
+    plot._ipython_display_()
+    assert shown == ([] if is_shown_anyway else [plot.get_viz("figure")])
+
+
 def test_the_contours_of_a_quadratic_likelihood_are_its_ellipses():
     design, y = models.line_data()
     plot = ppmle.plot_contour(models.line_fit(), var_names=["beta[b]", "beta[a]"], points=7)
@@ -263,6 +299,7 @@ def test_too_many_panels_are_refused_before_any_work():
         (lambda fit: ppmle.plot_contour(fit, var_names="beta[a]"), "two elements"),
         (lambda fit: ppmle.plot_tests(fit, {"beta": 0}), "one element"),
         (lambda fit: ppmle.plot_fitted(fit, "beta"), "not observed"),
+        (lambda fit: ppmle.plot_sweep(fit), "result of prior_sweep"),
         (lambda fit: ppmle.plot_shrinkage(fit), "integrated nothing out"),
     ],
 )

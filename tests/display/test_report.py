@@ -1,21 +1,27 @@
 import base64
 import html
+import pickle
 import re
 import time
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 
 import ppmle
 from ppmle.deadline import OutOfTime, check_deadline
 from ppmle.display.report import figures, provenance
 from ppmle.display.report.contents import TimeBudget
+from ppmle.findings import STATUS_MEANINGS
 from tests.display import models
-from tests.models.priors import normal_model, normal_posterior
+from tests.models.priors import HEIGHTS, SIGMA, normal_law, normal_posterior
+
+LIKELIHOOD = stats.norm(HEIGHTS.mean(), SIGMA / np.sqrt(HEIGHTS.size))
 
 
 @pytest.fixture
@@ -24,9 +30,17 @@ def write(tmp_path):
         path = ppmle.report(*arguments, path=tmp_path / "report.html", progressbar=False, **options)
         text = path.read_text(encoding="utf-8")
         assert "It failed with" not in text
+        assert not re.search(r"ppmle\.\w|\bfit\.\w|<constant>|\bf\(", words(text))
         return text
 
     return page
+
+
+@pytest.fixture(scope="module")
+def own_page(tmp_path_factory):
+    fit, path = models.normal_comparison().fit, tmp_path_factory.mktemp("own") / "report.html"
+    options = {"var_names": ["mu", "double"], "null": {"mu": 1}, "progressbar": False}
+    return ppmle.report(fit, normal_posterior(), path=path, **options).read_text(encoding="utf-8")
 
 
 def words(page):
@@ -46,10 +60,9 @@ def in_order(text, *phrases):
 
 def test_a_report_without_a_posterior_states_the_estimate_and_its_interval(write):
     page = write(models.poisson_fit(), random_seed=7)
-    sections = re.findall(r"<h2>(.*?)</h2>", page)
-    assert sections == ["Verdict", "Tables", "Plots", "Findings", "Model", "Versions and seed"]
-    ends = re.search(r"rate is 2.000, with 95% interval \((.*?), (.*?)\)", words(page)).groups()
-    np.testing.assert_allclose(models.poisson_deviance(np.array(ends, float)), 3.841, atol=0.01)
+    assert re.findall(r"<h2>(.*?)</h2>", page) == ["Estimates, with 95% intervals", "Details"]
+    ends = re.search(r"rate is 2.00, with 95% interval \((.*?), (.*?)\)", words(page)).groups()
+    np.testing.assert_allclose(models.poisson_deviance(np.array(ends, float)), 3.841, atol=0.06)
     assert "count likelihood ~ Poisson(rate)" in words(page)
     assert f"pymc {pm.__version__}" in page
     assert "Seed of the plots 7" in words(page)
@@ -58,20 +71,62 @@ def test_a_report_without_a_posterior_states_the_estimate_and_its_interval(write
 
 def test_a_posterior_and_a_ready_comparison_give_the_same_page(write):
     comparison = models.normal_comparison()
-    ready, fresh = write(comparison), write(comparison.fit, normal_posterior())
-    assert comparison.verdict in words(ready)
-    assert "Prior, likelihood and posterior" in ready
+    ready = write(comparison, max_seconds=0)
+    fresh = write(comparison.fit, normal_posterior(), max_seconds=0)
+    assert " ".join(comparison.verdict.split()) in words(ready)
     assert ready.split("Written")[0] == fresh.split("Written")[0]
 
 
-def test_several_posteriors_are_named(write):
-    posteriors = {
-        "<b>": (normal_posterior(0, 0.3), normal_model(0, 0.3)),
-        "own": normal_posterior(),
-    }
-    page = write(models.normal_comparison().fit, posteriors)
-    assert "<b>: mean (SD)" in words(page)
+def first_screen(page):
+    return words(re.split(r"</section>\s*</div>\s*</div>\s*</section>", page)[0])
+
+
+def row(law):
+    return "{:.1f} ({:.1f}, {:.1f})".format(*law.ppf([0.5, 0.025, 0.975]))
+
+
+def test_the_first_screen_has_both_estimates_and_the_prior_and_the_sweep_follows(own_page):
+    text = first_screen(own_page)
+    assert "Your priors mattered." in text and "mu ~ Normal(0, 1)" in text
+    assert f"mu {row(LIKELIHOOD)} {row(normal_law())} strong" in text
+    assert in_order(own_page, "Estimates and intervals. mu:", "What if the prior", "<details>")
+    assert "tipping point" in " ".join(t for each in drawings(own_page) for t in each.itertext())
+
+
+def test_several_priors_share_one_table_in_which_each_is_written_out(write):
+    choices = {"<b>": {"mu": pm.Normal.dist(0, 0.3)}, "own": {}}
+    page = write(
+        models.normal_comparison().fit, choices, var_names="mu", random_seed=1, max_seconds=0
+    )
+    [table] = re.findall(r"<table.*?</table>", page[: page.index("<details>")], re.S)
+    rows = [words("<body>" + each) for each in table.split("<tr>")[2:]]
+    starts = ["Data alone", "<b> mu ~ Normal(0, 0.3)", "own mu ~ Normal(0, 1)"]
+    laws = [LIKELIHOOD, normal_law(0, 0.3), normal_law()]
+    for text, start, law in zip(rows, starts, laws, strict=True):
+        found = re.findall(r"-?\d+\.\d+", text.removeprefix(start))
+        assert text.startswith(start)
+        np.testing.assert_allclose(np.array(found, float), law.ppf([0.5, 0.025, 0.975]), atol=0.1)
     assert "<b>" not in page
+
+
+def test_other_priors_and_a_null_value_go_to_the_comparison(write):
+    fit, priors = models.normal_comparison().fit, {"mu": pm.Normal.dist(1, 2)}
+    text = words(write(fit, priors, null={"mu": 3}, random_seed=1, max_seconds=0))
+    chance = float(re.search(r"([\d.]+)% \(above 3\)", text)[1]) / 100
+    assert "mu ~ Normal(1, 2)" in text
+    assert chance == pytest.approx(normal_law(1, 2).sf(3), abs=0.03)
+    assert f" 3 {(LIKELIHOOD.mean() - 3) / LIKELIHOOD.std():.2f} " in text
+    with pytest.raises(ppmle.ModelError, match="Give null= to compare_posterior"):
+        write(models.normal_comparison(), null={"mu": 3})
+
+
+def test_the_result_is_a_path_that_a_notebook_shows_as_the_page(tmp_path):
+    path = ppmle.report(models.poisson_fit(), path=tmp_path / "r.html", max_seconds=0)
+    assert path == tmp_path / "r.html" and isinstance(path, Path)
+    assert pickle.loads(pickle.dumps(path)) == path
+    assert not hasattr(path.parent, "_repr_html_")
+    shown = re.search(r'<iframe sandbox .*srcdoc="([^"]*)"', path._repr_html_())[1]
+    assert html.unescape(shown) == path.read_text(encoding="utf-8")
 
 
 def test_sampler_trouble_comes_before_the_verdict(write):
@@ -79,7 +134,7 @@ def test_sampler_trouble_comes_before_the_verdict(write):
     stuck["posterior"]["mu"] = stuck["posterior"]["mu"] + np.arange(4)[:, None]
     comparison = ppmle.compare_posterior(models.normal_comparison().fit, stuck)
     text = words(write(comparison, max_seconds=0))
-    assert in_order(text, "may not be reliable", "R-hat", comparison.verdict, "Tables")
+    assert in_order(text, "may not be reliable", "R-hat", comparison.verdict[:20], "Details")
 
 
 @pytest.mark.parametrize(
@@ -88,8 +143,8 @@ def test_sampler_trouble_comes_before_the_verdict(write):
 def test_a_troubled_status_comes_before_the_verdict(write, make):
     fit = make()
     page = write(fit)
-    heading, finding = f"status is {fit.status}", fit.findings[0].message
-    assert in_order(words(page), heading, finding, "No posterior was given", "Tables")
+    heading, finding = STATUS_MEANINGS[fit.status], fit.findings[0].message.split(". ")[0]
+    assert in_order(words(page), heading, finding, "No posterior was given", "Details")
     assert 'Profile log-likelihood</h3>\n<p class="caption">' in page
 
 
@@ -101,11 +156,12 @@ def test_a_higher_maximum_that_a_profile_finds_comes_first(write):
 
 
 def test_labels_stay_text_in_the_page_and_in_its_images(write):
-    page = write(models.awkward_fit(), title="</title><script>")
+    labels = [f"beta[{name}]" for name in models.AWKWARD[:3]]
+    page = write(models.awkward_fit(), title="</title><script>", var_names=labels)
     assert "<script" not in page
     assert f"beta[{models.AWKWARD[1]}]" in words(page)
     drawn = {text for drawing in drawings(page) for text in drawing.itertext()}
-    assert {f"beta[{name}]" for name in models.AWKWARD[:3]} <= drawn
+    assert set(labels) <= drawn
 
 
 def test_restrictions_and_the_covariance_are_stated(write):
@@ -121,7 +177,7 @@ def test_a_potential_has_no_plots_of_data_and_the_page_says_why(write):
     with pm.Model() as model:
         pm.Potential("loglik", -((pm.Flat("mu") - 3) ** 2) / 2)
     text = words(write(models.quiet_fit(model)))
-    assert "95% interval (1.04, 4.96)" in text
+    assert "95% interval (1.0, 5.0)" in text
     assert "Residuals Left out. The likelihood is a Potential" in text
 
 
@@ -131,22 +187,22 @@ def test_a_time_series_has_a_report(write):
         start = pm.Normal.dist(0, 10)
         pm.GaussianRandomWalk("y", 0, pm.HalfFlat("sigma"), init_dist=start, observed=series)
     text = words(write(models.quiet_fit(model)))
-    assert f"sigma is {np.sqrt(np.mean(np.diff(series) ** 2)):.3f}" in text
+    assert f"sigma is {np.sqrt(np.mean(np.diff(series) ** 2)):.2f}" in text
 
 
 def test_a_fit_loaded_without_its_model_has_its_tables_and_forest(write, tmp_path):
     ppmle.save(models.poisson_fit(), tmp_path / "fit.nc")
     page = write(ppmle.load(tmp_path / "fit.nc"))
     assert "rate 2.000 0.500" in words(page)
-    assert "load(path, model=model)" in words(page)
-    assert len(drawings(page)) == 1
+    assert "A profile likelihood needs the model." in words(page)
+    assert len(drawings(page)) == 2
 
 
 def test_matplotlib_is_left_as_it_was_and_does_not_change_the_page(write):
-    plain = write(models.poisson_fit())
+    plain = write(models.poisson_fit(), max_seconds=0)
     with plt.style.context(["dark_background", {"text.usetex": True, "savefig.bbox": "tight"}]):
         before, open_figures = dict(plt.rcParams), plt.get_fignums()
-        styled = write(models.poisson_fit())
+        styled = write(models.poisson_fit(), max_seconds=0)
         assert dict(plt.rcParams) == before
         assert plt.get_fignums() == open_figures
     assert styled.split("Written")[0] == plain.split("Written")[0]
@@ -182,7 +238,9 @@ def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):
 
 def test_a_plot_that_fails_costs_only_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "forest_of", lambda *arguments: 1 / 0)
-    page = ppmle.report(models.poisson_fit(), path=tmp_path / "r.html").read_text(encoding="utf-8")
+    page = ppmle.report(models.poisson_fit(), path=tmp_path / "r.html", max_seconds=0).read_text(
+        "utf-8"
+    )
     assert "Left out. It failed with ZeroDivisionError" in page
     assert drawings(page)
 
@@ -210,6 +268,7 @@ def test_the_seed_of_the_fit_is_stated(write):
         ({"var_names": "rte"}, "Did you mean 'rate'"),
         ({"max_seconds": -1}, "max_seconds"),
         ({"random_seed": "1"}, "random_seed"),
+        ({"null": {"rte": 1}}, "rte"),
         ({"ci_prob": 95}, "ci_prob"),
     ],
 )
@@ -220,15 +279,14 @@ def test_bad_arguments_are_named_and_nothing_is_written(tmp_path, monkeypatch, o
     assert not list(tmp_path.iterdir())
 
 
-def test_a_deterministic_of_the_comparison_is_plotted_too(write):
-    fit = models.normal_comparison().fit
-    comparison = ppmle.compare_posterior(fit, normal_posterior(), var_names=["mu", "double"])
-    assert 'alt="double: the MLE is 6.75 (1.41); the posterior mean is 4.50' in write(comparison)
+def test_a_deterministic_of_the_comparison_is_plotted_too(own_page):
+    assert 'alt="double: the MLE is 6.75 (1.41); the posterior median is 4.50' in own_page
 
 
 @pytest.mark.filterwarnings("error:Glyph")
 def test_labels_in_any_script_are_left_to_the_browsers_fonts(write):
     with pm.Model(coords={"item": ["価格", "मूल्य"]}) as model:
         pm.Poisson("y", pm.HalfFlat("rate", dims="item"), observed=[[3, 5], [4, 9]])
-    drawn = "".join(ElementTree.tostring(d, "unicode") for d in drawings(write(ppmle.fit(model))))
+    page = write(ppmle.fit(model), max_seconds=0)
+    drawn = "".join(ElementTree.tostring(d, "unicode") for d in drawings(page))
     assert "価格" in drawn and "मूल्य" in drawn and "Last Resort" not in drawn

@@ -14,7 +14,7 @@ resource = pytest.importorskip("resource")
 WRITERS = {
     "fit.nc": ppmle.save,
     "table.csv": ppmle.export_table,
-    "page.html": lambda fit, path: ppmle.report(fit, path=path, progressbar=False),
+    "page.html": lambda fit, path: ppmle.report(fit, path=path, max_seconds=0),
 }
 
 

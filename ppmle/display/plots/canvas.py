@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arguments import checked_count
+from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.model.layout import Layout
 from ppmle.text.escaping import one_line
@@ -29,6 +30,7 @@ type FigureKwargs = Mapping[str, Any] | None
 _SAFE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
 # The grey of reference lines and bands.
 GUIDE = "0.55"
+DATA = "0.25"  # The grey of observations under coloured curves.
 PANEL_INCHES = (3.3, 2.5)
 # An axis whose span is outside this range has long tick labels, so it gets one tick fewer.
 _NARROW_AXIS, _WIDE_AXIS = 0.02, 2e4
@@ -131,6 +133,18 @@ def tidy(ax: Axes, ticks: int = 5) -> None:
             formatter.set_powerlimits((-4, 6))
 
 
+def log_x_axis(ax: Axes, values: Vector) -> None:
+    """A logarithmic axis for these values, with ticks that are plain numbers and not powers."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    decades = np.log10(values.max() / values.min())
+    multiples = (1.0,) if decades > 2.5 else (1.0, 3.0) if decades > 1.5 else (1.0, 2.0, 5.0)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(subs=multiples, numticks=8))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
 def legend_entries(axes: Iterable[Axes]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for ax in axes:
@@ -209,7 +223,7 @@ def grid(
 
 def collection(figure: Figure, data: xr.Dataset, layout: Layout | None = None) -> PlotCollection:
     """The figure as ArviZ returns one. With a layout, its axes go by variable and coords."""
-    import arviz_plots
+    from ppmle.display.plots.collection import PlotCollection as Displayed
 
     axes = np.array(figure.axes, dtype=object)
     viz = xr.DataTree(xr.Dataset({"figure": np.array(figure, dtype=object)}))
@@ -217,4 +231,4 @@ def collection(figure: Figure, data: xr.Dataset, layout: Layout | None = None) -
         viz["plot"] = xr.DataArray(axes, {"panel": np.arange(axes.size)}, "panel")
     else:
         viz["plot"] = xr.DataTree(layout.dataset(axes))
-    return arviz_plots.PlotCollection(data, viz, backend="matplotlib")
+    return Displayed(data, viz, backend="matplotlib")

@@ -22,6 +22,7 @@ _ROUNDING = 1e-9
 # A histogram spans the data and these quantiles of the fitted distribution.
 _TAILS = (0.005, 0.995)
 _BIN_LABEL = "mean of a bin ± 2 SE"
+_CENSORED = {1: ("^", "censored: at least this"), -1: ("v", "censored: at most this")}
 
 
 def plot_fitted(
@@ -127,7 +128,9 @@ def _varies(values: Vector) -> bool:
 def _against_fitted(response: ObservedVariable, mean: Vector, ax: Axes) -> None:
     # The mean of censored values is not the mean that was fitted, so bins of them would mislead.
     is_censored = response.is_censored_by_outcome
-    _scatter(ax, mean, response.observed, response.weights, bins=not is_censored)
+    draw_observations(ax, mean, response.observed, response.censoring, canvas.posterior_colour())
+    if not is_censored:
+        _bin_means(ax, mean, response.observed, response.weights)
     middle = np.median(mean[np.isfinite(mean)])
     ax.axline((middle, middle), slope=1, color=GUIDE, linewidth=1, zorder=2)
     y = "observed or censored" if is_censored else "observed"
@@ -150,25 +153,45 @@ def _residuals_against(label: str, values: Vector, x: Vector, name: str, ax: Axe
     canvas.name_panel(ax, label, name, "quantile residual")
 
 
-def _scatter(ax: Axes, x: Vector, y: Vector, weights: Vector, bins: bool = True) -> None:
+def draw_observations(
+    ax: Axes, x: Vector, y: Vector, censoring: Vector, colour: Any, label: str | None = None
+) -> None:
+    """A censored value is an open triangle that points the way in which the true one lies."""
+    _points(ax, x[censoring == 0], y[censoring == 0], colour, label)
+    for side, (marker, words) in _CENSORED.items():
+        if count := (chosen := censoring == side).sum():
+            size, is_many = 5 if count < _FEW_DOTS else 3, count > _FEW_DOTS
+            style: dict[str, Any] = {"mfc": "none", "mec": colour, "mew": 0.8, "alpha": 0.8}
+            ax.plot(x[chosen], y[chosen], marker, ms=size, label=words, rasterized=is_many, **style)
+
+
+def _scatter(ax: Axes, x: Vector, y: Vector, weights: Vector) -> None:
+    _points(ax, x, y, canvas.posterior_colour())
+    _bin_means(ax, x, y, weights)
+
+
+def _points(ax: Axes, x: Vector, y: Vector, colour: Any, label: str | None = None) -> None:
     """Dots or shaded cells, never a sample of the points, so that no outlier is lost."""
     from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
     finite = np.isfinite(x) & np.isfinite(y)
-    x, y, weights = x[finite], y[finite], weights[finite]
-    colour = canvas.posterior_colour()
+    x, y = x[finite], y[finite]
     if x.size <= _MOST_DOTS:
         size, alpha = (4.5, 0.65) if x.size < _FEW_DOTS else (3, 0.35)
-        ax.plot(x, y, "o", color=colour, ms=size, mew=0, alpha=alpha, rasterized=x.size > _FEW_DOTS)
+        dots: dict[str, Any] = {"ms": size, "mew": 0, "alpha": alpha, "label": label}
+        ax.plot(x, y, "o", color=colour, rasterized=x.size > _FEW_DOTS, **dots)
     else:
         shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.25), to_rgba(colour)])
         style: dict[str, Any] = {"cmap": shades, "linewidths": 0, "rasterized": True}
+        style["xscale"] = ax.get_xscale()
         ax.hexbin(x, y, gridsize=55, bins="log", mincnt=1, **style)
-    if bins and (count := int(min(12, weights.sum() / 10, x.size / 3))) > 1:
-        _bin_means(ax, x, y, weights, count)
 
 
-def _bin_means(ax: Axes, x: Vector, y: Vector, weights: Vector, count: int) -> None:
+def _bin_means(ax: Axes, x: Vector, y: Vector, weights: Vector) -> None:
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y, weights = x[finite], y[finite], weights[finite]
+    if (count := int(min(12, weights.sum() / 10, x.size / 3))) < 2:
+        return
     shares = np.linspace(0, 1, count + 1)[1:-1]
     edges = np.quantile(x, shares, method="inverted_cdf", weights=weights)
     bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]

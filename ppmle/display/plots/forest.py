@@ -7,18 +7,18 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from ppmle.arrays import Indices, Matrix
+from ppmle.arrays import Array, Indices, Matrix
 from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import GUIDE, LITERAL, Axes, Figure, FigureKwargs, PlotCollection
-from ppmle.display.sources import Results, Source, mean_and_interval, results_of
+from ppmle.display.sources import Results, Source, median_and_interval, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.inference.intervals.kinds import WALD, interval_kind
 from ppmle.text.numbers import percent
 
 _MOST_ROWS = 200
-# Rows share an axis while the smallest spans at least this share of the largest.
-_SMALLEST_SHARE = 1 / 25
+# Rows share an axis while the intervals of each take at least this share of it.
+_SMALLEST_SHARE = 1 / 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +79,9 @@ def plot_forest(
         coords: The coordinates to keep.
         ci_prob: The level of all intervals: 0.95, or that of the comparison.
         ci_kind: ``"wald"`` or ``"profile"``. By default that of the comparison, or else Wald.
-        scale: ``"grouped"`` gives rows of very different size their own axes. ``"shared"`` has
-            one axis. ``"se"`` shows the distance from the MLE in standard errors.
+        scale: ``"grouped"`` gives a row another axis if its intervals would be hard to see.
+            ``"shared"`` has one axis. ``"se"`` shows the distance from the MLE in
+            standard errors.
         figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
 
     Returns:
@@ -118,9 +119,9 @@ def forest_of(results: Results, chosen: Selection, limits: Matrix, kind_label: s
     mle = np.column_stack([chosen.mle, limits])
     series = {f"MLE, {percent(results.ci_prob)} {kind_label}": mle}
     for name, draws in results.draws(chosen.elements).items():
-        rows = [mean_and_interval(values, results.ci_prob) for values in draws]
-        series[results.series_name(name)] = np.array(rows)
-    return Forest(chosen.labels, series, _blocks_by_size(series))
+        rows = median_and_interval(np.transpose(draws), results.ci_prob)
+        series[results.series_name(name)] = rows
+    return Forest(chosen.labels, series, shared_axes(series))
 
 
 def draw_rows(
@@ -131,29 +132,35 @@ def draw_rows(
     explain: bool = True,
 ) -> None:
     """A point and an interval from each series on each row, the first row at the top."""
-    left, right = _span(np.concatenate(list(series.values())))
+    left, right = span(np.concatenate(list(series.values())))
     rows, gap = np.arange(len(names)), min(0.34, 0.8 / len(series))
     ax.set(xlim=(left, right), ylim=(len(names) - 0.4, -0.6))
     for row in rows[1::2]:
         ax.axhspan(row - 0.5, row + 0.5, color=GUIDE, alpha=0.09, linewidth=0)
     ax.axvline(reference, color=GUIDE, linewidth=0.8, zorder=1)
     for k, (name, numbers) in enumerate(series.items()):
-        y, (point, lower, upper) = rows + gap * (k - (len(series) - 1) / 2), numbers.T
-        colour, marker = series_style(k)
-        ax.hlines(y, lower.clip(left, right), upper.clip(left, right), colour, linewidth=1.8)
-        style: dict[str, Any] = {"color": colour, "linestyle": "", "markersize": 5}
-        ax.plot(np.where(np.isfinite(point), point, np.nan), y, marker=marker, label=name, **style)
-        for end, edge, arrow in ((-np.inf, left, "<"), (np.inf, right, ">")):
-            beyond = y[(numbers == end).any(axis=1)]
-            x = np.full(beyond.size, edge)
-            ax.plot(x, beyond, marker=arrow, clip_on=not beyond.size, **style)
-        if explain and k == 0:
-            for height, (value, low, high) in zip(y, numbers, strict=True):
-                _explain(ax, height, value, low, high)
+        y = rows + gap * (k - (len(series) - 1) / 2)
+        draw_intervals(ax, y, numbers, k, name, explain=explain and k == 0)
     ax.set_yticks(rows, names, **LITERAL)
     ax.tick_params(axis="y", length=0)
     ax.grid(False, axis="y")
     ax.spines["left"].set_visible(False)
+
+
+def draw_intervals(
+    ax: Axes, y: Array, numbers: Matrix, k: int, name: str | None = None, *, explain: bool
+) -> None:
+    """The points and intervals of series k, on axes whose limits are already set."""
+    (point, lower, upper), (left, right) = numbers.T, ax.get_xlim()
+    colour, marker = series_style(k)
+    ax.hlines(y, lower.clip(left, right), upper.clip(left, right), colour, linewidth=1.8)
+    style: dict[str, Any] = {"color": colour, "linestyle": "", "markersize": 5}
+    ax.plot(np.where(np.isfinite(point), point, np.nan), y, marker=marker, label=name, **style)
+    for end, edge, arrow in ((-np.inf, left, "<"), (np.inf, right, ">")):
+        beyond = y[(numbers == end).any(axis=1)]
+        ax.plot(np.full(beyond.size, edge), beyond, marker=arrow, clip_on=not beyond.size, **style)
+    for height, (value, low, high) in zip(y, numbers, strict=True) if explain else ():
+        _explain(ax, height, value, low, high)
 
 
 def series_style(k: int) -> tuple[Any, str]:
@@ -181,7 +188,7 @@ def _explain(ax: Axes, y: float, value: float, lower: float, upper: float) -> No
     ax.annotate(text, (x, y), (7 * side, 0), size=size, bbox=ground, va="center", **place)
 
 
-def _span(numbers: Matrix) -> tuple[float, float]:
+def span(numbers: Matrix) -> tuple[float, float]:
     finite = numbers[np.isfinite(numbers)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
     width = high - low or abs(high) or 1.0
@@ -189,19 +196,27 @@ def _span(numbers: Matrix) -> tuple[float, float]:
     return low - before * width, high + after * width
 
 
-def _blocks_by_size(series: Mapping[str, Matrix]) -> list[Indices]:
-    """The rows in blocks of like magnitude. Within a block they keep their order."""
-    numbers = np.abs(np.hstack(list(series.values())))
-    sizes = np.where(np.isfinite(numbers), numbers, 0.0).max(axis=1)
-    # A row with no size of its own stays with the one before it.
-    for k in np.flatnonzero(sizes == 0):
-        sizes[k] = sizes[k - 1] or sizes.max()
-    blocks, waiting = [], np.ones(sizes.size, dtype=bool)
-    while waiting.any():
-        taken = waiting & (sizes >= _SMALLEST_SHARE * sizes[waiting].max())
-        blocks.append(np.flatnonzero(taken))
-        waiting &= ~taken
-    return sorted(blocks, key=min)
+def shared_axes(series: Mapping[str, Matrix]) -> list[Indices]:
+    """The rows in blocks, on whose axes every interval can be seen. Each keeps the rows' order."""
+    numbers = np.hstack(list(series.values()))
+    is_finite = np.isfinite(numbers)
+    low, high = (
+        numbers.min(1, initial=np.inf, where=is_finite),
+        numbers.max(1, initial=-np.inf, where=is_finite),
+    )
+    # A single point, or nothing, can be seen on any axis.
+    lengths = np.where(high > low, high - low, np.inf)
+    blocks: list[list[int]] = []
+
+    def fits(rows: list[int]) -> bool:
+        return lengths[rows].min() >= _SMALLEST_SHARE * (high[rows].max() - low[rows].min())
+
+    for k in range(len(numbers)):
+        block = next((block for block in reversed(blocks) if fits([*block, k])), None)
+        if block is None:
+            blocks.append(block := [])
+        block.append(k)
+    return [np.array(block) for block in blocks]
 
 
 def _in_standard_errors(forest: Forest, chosen: Selection) -> Forest:

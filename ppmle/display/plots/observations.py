@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 
 from ppmle.arrays import Array, Indices, Mask, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.inference.prediction.predict import fitted
 from ppmle.inference.prediction.residuals import repeated_residuals, residuals
 from ppmle.inference.prediction.simulation import simulate
+from ppmle.model import families
 from ppmle.model.labels import keys_of
+from ppmle.model.reader import ModelGraph
 from ppmle.model.response import declared
+from ppmle.model.terms import Term
 from ppmle.model.var_names import known_keys
 from ppmle.problem.rows.weights import term_weights
 
@@ -25,7 +30,8 @@ _MOST_REPEATS = 200_000  # More residuals than this would not change their pictu
 class ObservedVariable:
     """An observed variable, or one column of it, at the ``cells`` that count in the fit.
 
-    ``is_censored_by_outcome`` is true if some are censored at limits that only those rows have.
+    ``censoring`` is 1 where the true value is at least the one observed, -1 where it is at most
+    that, and otherwise 0. ``is_censored_by_outcome`` is true if only those rows have limits.
     """
 
     fit: Fit
@@ -34,6 +40,7 @@ class ObservedVariable:
     cells: Mask
     observed: Vector
     weights: Vector
+    censoring: Vector
     is_censored_by_outcome: bool
 
     @cached_property
@@ -93,8 +100,21 @@ def _responses(fit: Fit) -> Iterator[ObservedVariable]:
             columns = zip(keys, np.eye(len(keys), dtype=bool), strict=True)
             parts = {f"{name}[{key}]": parts[name] & column for key, column in columns}
         is_censored = declared.has_censoring_by_outcome(graph, term)
+        censoring = _censoring(graph, term, observed)
         for label, kept in parts.items():
             if kept.any():
-                yield ObservedVariable(
-                    fit, label, name, kept, observed[kept], cell_weights[kept], is_censored
-                )
+                values = observed[kept], cell_weights[kept], censoring[kept]
+                yield ObservedVariable(fit, label, name, kept, *values, is_censored)
+
+
+def _censoring(graph: ModelGraph, term: Term, observed: Array) -> Array:
+    """1 where a value is on an upper limit of censoring, -1 where on a lower one, and else 0."""
+    found = np.zeros(observed.shape)
+    if term.distribution is None:
+        return found
+    distribution, axes = families.plain_distribution(term.distribution)
+    limits = evaluate(families.censoring_limits(distribution), graph.at_anchor)
+    for side, given in zip(cycle((-1, 1)), limits):
+        limit = np.transpose(given, np.argsort(axes)) if np.ndim(given) == len(axes) else given
+        found[observed == limit] = side
+    return found

@@ -11,11 +11,11 @@ from ppmle.display.plots import canvas
 from ppmle.display.plots.canvas import Axes, FigureKwargs, Panel, PlotCollection
 from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.likelihood import curve_style, note_missing_maximum, profile_panels
-from ppmle.display.sources import Results, Source, mean_and_interval, results_of
+from ppmle.display.sources import Results, Source, median_and_interval, results_of
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.inference.intervals.kinds import WALD
 from ppmle.posterior.priors.densities import prior_density
-from ppmle.text.numbers import with_error
+from ppmle.text.numbers import estimate, with_error
 
 type ByName = Mapping[str, Vector]
 
@@ -85,7 +85,10 @@ def overlay_panel(results: Results, curve: ProfileCurve) -> Panel:
         if element.is_parameter
     }
     words = f"{element.label}: the MLE is {with_error(element.mle, element.se)}"
-    words += "".join(f"; the {k} mean is {with_error(v.mean(), v.std())}" for k, v in draws.items())
+    words += "".join(
+        f"; the {name} median is {estimate(np.median(values), values.std())}"
+        for name, values in draws.items()
+    )
     return Panel(partial(_draw, curve, draws, grid, priors, results.ci_prob), words + ".")
 
 
@@ -168,6 +171,6 @@ def _intervals(
     ax.plot(curve.element.mle, -gap, "o", color=colour, markersize=4.5)
     for k, values in enumerate(draws):
         y, colour = -gap * (k + 2), canvas.posterior_colour(k)
-        mean, *limits = mean_and_interval(values, ci_prob)
+        median, *limits = median_and_interval(values, ci_prob)
         ax.plot(limits, [y, y], color=colour, linewidth=1.6)
-        ax.plot(mean, y, canvas.posterior_marker(k), color=colour, markersize=4)
+        ax.plot(median, y, canvas.posterior_marker(k), color=colour, markersize=4)

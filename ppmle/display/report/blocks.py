@@ -1,8 +1,9 @@
-"""The blocks of a report, and what takes the place of one that fails."""
+"""The sections and blocks of a report, and what takes the place of a block that fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ppmle.display.report.advice import for_reader
 from ppmle.errors import PpmleError
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.text.table import Table
@@ -20,13 +21,29 @@ class Image:
 
 @dataclass(frozen=True)
 class PageBlock:
-    """The table or plots under one heading. ``omissions`` say what is missing, and why."""
+    """What stands under one heading, in this order.
+
+    Attributes:
+        paragraphs: What the block shows of this model.
+        caption: How to read it.
+        legend: That of all the images.
+        images: The plots.
+        table: The numbers.
+        bullets: Remarks.
+        omissions: What is missing, and why.
+    """
 
     caption: str = ""
     table: Table | None = None
     images: Sequence[Image] = ()
     legend: Image | None = None
     omissions: Sequence[str] = ()
+    paragraphs: Sequence[str] = ()
+    bullets: Sequence[str] = ()
+
+
+# By heading, in the order of the page. None stands for what does not apply to this model.
+type Blocks = Mapping[str, PageBlock | None]
 
 
 def attempt[T](
@@ -43,10 +60,14 @@ def attempt[T](
             higher_maxima.append(error)
         return "A profile found a higher maximum than the fit's."
     except PpmleError as error:
-        return str(error)
+        return for_reader(str(error))
     except Exception as error:
         return f"It failed with {type(error).__name__}: {error}"
 
 
-def block_or_reason(found: PageBlock | str) -> PageBlock:
+def block_or_reason(found: PageBlock | str | None) -> PageBlock | None:
     return PageBlock(omissions=[f"Left out. {found}"]) if isinstance(found, str) else found
+
+
+def cut_note(shown: int, total: int, noun: str = "rows", which: str = "") -> list[str]:
+    return [f"Only {shown} of {total:,} {noun}{which} are shown."] if shown < total else []

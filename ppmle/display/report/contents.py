@@ -12,15 +12,19 @@ import pandas as pd
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.deadline import Deadline
+from ppmle.display.groups import GroupEffects, group_effects
 from ppmle.display.plots.curve import ProfileCurve, curve_of
 from ppmle.display.plots.observations import ObservedVariable, responses
+from ppmle.display.plots.shrinkage import vector_names
 from ppmle.display.report.blocks import attempt
 from ppmle.display.sources import Results
 from ppmle.display.summary import summary
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
+from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
+from ppmle.posterior.result import Comparison
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import Advance
 from ppmle.text.wording import listing
@@ -29,7 +33,8 @@ MOST_INTERVALS = 40
 MOST_CURVES = 12
 # About how many evaluations of the information a profile interval and a profile curve take.
 _INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
-_INTERVALS_SHARE = 0.5  # The share of the time for intervals. The rest is kept for the plots.
+_INTERVALS_SHARE = 0.6  # Intervals stop at this share of the time. The rest is kept for plots.
+_IMPACTS = ("none", "unknown", "some", "strong")
 
 
 class TimeBudget:
@@ -73,6 +78,7 @@ class Contents:
     var_names: VarNames
     seed: int
     budget: TimeBudget
+    null: NullValues = None
     higher_maxima: list[HigherMaximumError] = field(default_factory=list)
 
     @cached_property
@@ -89,7 +95,24 @@ class Contents:
     def summary(self) -> pd.DataFrame:
         """The estimates, with the intervals and tests that need no refits."""
         fit, level = self.results.fit, self.results.ci_prob
-        return summary(fit, self.var_names, ci_prob=level, ci_kind=self.kind.without_refits.name)
+        kind = self.kind.without_refits.name
+        return summary(fit, self.var_names, ci_prob=level, ci_kind=kind, null=self.null)
+
+    @cached_property
+    def leader(self) -> Comparison:
+        """The comparison in which the priors did most; if it can be, to what has a conclusion."""
+
+        def weight(each: Comparison) -> tuple[int, bool]:
+            has_null = pd.notna(each.table["null"].iloc[each.ranking[0]])
+            return _IMPACTS.index(each.impact), bool(has_null)
+
+        return max(self.results.comparisons.values(), key=weight)
+
+    @cached_property
+    def effects(self) -> list[GroupEffects]:
+        """Those of the groups. A vector of coefficients has a plot of its own."""
+        vectors = vector_names(self.results)
+        return [each for each in group_effects(self.results) if each.variable not in vectors]
 
     @cached_property
     def responses(self) -> list[ObservedVariable]:
@@ -99,18 +122,19 @@ class Contents:
     def ranked(self) -> list[int]:
         """The elements' positions, the most interesting first.
 
-        Those that a finding names lead, then the most shifted, then those of small variables.
+        Those that a finding names lead, then the comparison's leading rows, and then those of small
+        variables.
         """
         named = {label for finding in self.results.fit.findings for label in finding.parameters}
         sizes = Counter(element.name for element in self.elements)
-        shifts: dict[str, float] = {}
-        for comparison in self.results.comparisons.values():
-            for label, shift in comparison.table["shift"].abs().items():
-                shifts[label] = np.fmax(shifts.get(label, 0.0), shift)
+        places: dict[str, int] = {}
+        if self.results.comparisons:
+            labels = self.leader.table.index[list(self.leader.ranking)]
+            places = {label: place for place, label in enumerate(labels)}
 
-        def rank(k: int) -> tuple[bool, bool, float, int]:
+        def rank(k: int) -> tuple[bool, bool, int, int]:
             e = self.elements[k]
-            return e.is_fixed, e.label not in named, -shifts.get(e.label, 0.0), sizes[e.name]
+            return e.is_fixed, e.label not in named, places.get(e.label, len(places)), sizes[e.name]
 
         return sorted(range(len(self.elements)), key=rank)
 
@@ -142,6 +166,14 @@ class Contents:
         for k, ends in self.profile_limits.items():
             limits[k] = limits[k] if isinstance(ends, str) else ends
         return limits
+
+    @property
+    def interval_name(self) -> str:
+        """The kind or kinds of the leading ``limits``."""
+        shown = (k for k in self.leading(MOST_INTERVALS) if not self.elements[k].is_fixed)
+        profiled = list(map(self.is_profiled, shown))
+        slow, quick = self.kind.label, self.kind.without_refits.label
+        return slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
 
     def is_profiled(self, k: int) -> bool:
         return not isinstance(self.profile_limits.get(k, ""), str)

@@ -1,30 +1,33 @@
-"""The plots of a report. Each is a block of SVG images, or a line on why there are none.
+"""The plots below a report's first screen. Each is a block, or None if it does not apply."""
 
-They are drawn without pyplot, so that no window opens and no state is left.
-"""
-
-import base64
-import io
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ppmle.display.plots import canvas, contour, diagnostics, shrinkage
-from ppmle.display.plots.canvas import PANEL_INCHES, Figure, Panel
+from ppmle.display.fitted_curves import MOST_PANELS, FittedCurve, fitted_curves
+from ppmle.display.plots import contour, diagnostics, shrinkage
+from ppmle.display.plots.canvas import PANEL_INCHES, Panel
 from ppmle.display.plots.curve import ProfileCurve
 from ppmle.display.plots.forest import forest_of
 from ppmle.display.plots.likelihood import PanelMaker, likelihood_panel
 from ppmle.display.plots.observations import ObservedVariable
 from ppmle.display.plots.overlay import overlay_panel
-from ppmle.display.report.blocks import Image, PageBlock, attempt, block_or_reason
+from ppmle.display.plots.regression import curve_panels
+from ppmle.display.plots.sweep import SWEEP_INCHES, sweep_panels
+from ppmle.display.report.advice import all_for_reader
+from ppmle.display.report.blocks import PageBlock, attempt, cut_note
 from ppmle.display.report.contents import MOST_CURVES, MOST_INTERVALS, Contents
+from ppmle.display.report.images import blank, panel_block, svg_image
+from ppmle.display.sources import DATA_ALONE
 from ppmle.errors import ModelError
 from ppmle.findings import Status
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.posterior.result import Comparisons
+from ppmle.posterior.sweep import scale_sweep
 from ppmle.problem.functions.quantity import Quantity
+from ppmle.text.numbers import percent
 
 _MOST_RESPONSES = 6
 _MOST_EFFECTS = 6
@@ -33,64 +36,132 @@ _CONTOUR_POINTS = 9
 _TIED_CORRELATION = 1 - 1e-9
 # Above this, the caption calls them closely correlated.
 _CLOSE_CORRELATION = 0.7
-_CONTOUR_TITLE = "Two parameters together"
-_PIXELS_PER_INCH = 88
-# Matplotlib's stand-in for every glyph. It warns of each use, unless it is asked for by name.
-_MEASURING_FONT = "Last Resort High-Efficiency"
-_STYLE = {
-    "axes.edgecolor": "0.4",
-    "text.color": "0.1",
-    # The browser sets the text, so that labels in any script find a font.
-    "svg.fonttype": "none",
-    "font.family": ["sans-serif", _MEASURING_FONT],
-    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
-    "svg.hashsalt": "ppmle",
-}
+_CURVE_INCHES = (4.4, 3.2)
+_SWEEP_SHARE = 0.4  # The sweep stops when this share of the time has gone.
 
 
-def plot_blocks(contents: Contents) -> dict[str, PageBlock]:
-    """By heading, in the order of the page."""
-    makers = {
-        "Estimates and intervals": _forest,
-        "Prior, likelihood and posterior": _overlays if contents.results.comparisons else None,
-        "Profile log-likelihood": _curves,
-        _CONTOUR_TITLE: _contour if len(contents.elements) > 1 else None,
-        "Group effects": _effects if contents.results.fit.latent else None,
-        "Observed against fitted": _fitted,
-        "Residuals": _residuals,
+def sweep(contents: Contents) -> PageBlock | None:
+    results = contents.results
+    if results.first is None or not contents.leader.prior_texts:
+        return None
+    deadline = contents.budget.deadline(_SWEEP_SHARE)
+    deadline.check()
+    with deadline.enforced():
+        found = scale_sweep(contents.leader)
+    if found is None:
+        return None
+    caption = "The prior is made narrower and wider, with the others as they are."
+    if np.isfinite(found.tipping_point):
+        caption += " The conclusion changes where the band's edge crosses the grey line."
+    if isinstance(results.compared, Comparisons):
+        name = next(name for name, each in results.compared.items() if each is contents.leader)
+        caption += f" It starts from the choice “{name}”."
+    block = panel_block(caption, sweep_panels(found), SWEEP_INCHES)
+    return replace(block, paragraphs=all_for_reader([*found.warnings, found.verdict]))
+
+
+def curves(contents: Contents) -> PageBlock | None:
+    results = contents.results
+    # Why there are no observations to plot is said once, among the checks of the model.
+    if isinstance(responses := attempt(lambda: contents.responses), str):
+        return None
+
+    def in_time(response: ObservedVariable) -> list[FittedCurve]:
+        with contents.budget.deadline().enforced():
+            return fitted_curves(results, response)
+
+    found = [attempt(partial(in_time, each)) for each in responses[:_MOST_RESPONSES]]
+    every = [curve for each in found if not isinstance(each, str) for curve in each]
+    omissions = list(dict.fromkeys(f"Left out. {each}" for each in found if isinstance(each, str)))
+    if not (every or omissions):
+        return None
+    shown = every[: 2 * MOST_PANELS]
+    omissions += cut_note(len(shown), len(every), "curves")
+    if any(len(curve.posteriors) < len(results.comparisons) for curve in shown):
+        omissions.append("A posterior has no curve if its draws cannot be set to a typical group.")
+    panels = curve_panels(results, shown)
+    return panel_block(_curve_caption(shown, results.ci_prob), panels, _CURVE_INCHES, omissions)
+
+
+def _curve_caption(shown: list[FittedCurve], ci_prob: float) -> str:
+    remarks = {
+        f"The fitted mean, with its {percent(ci_prob)} interval. Single observations scatter more "
+        "widely than that.": True,
+        "Along each of the strongest predictors, the others are held at their means or commonest "
+        "levels. The points are all the data, as observed.": any(
+            curve.holds_others for curve in shown
+        ),
+        "The curve is that of a typical group.": any(curve.is_typical_group for curve in shown),
+        "A triangle is a censored value, whose true value lies the way that it points. The mean is "
+        "that of the true values.": any(curve.observations[:, 2].any() for curve in shown),
     }
-    wanted = {title: make for title, make in makers.items() if make}
-    # What needs no refits comes first, so that the profiles cannot use up its time.
-    order = sorted(wanted, key=lambda title: wanted[title] not in (_effects, _fitted, _residuals))
-    found = {}
-    with report_style():
-        for title in order:
-            contents.budget.advance(title)
-            found[title] = attempt(partial(wanted[title], contents), contents.higher_maxima)
-    return {title: block_or_reason(found[title]) for title in wanted}
+    return " ".join(text for text, applies in remarks.items() if applies)
 
 
-def _forest(contents: Contents) -> PageBlock:
-    shown = contents.leading(MOST_INTERVALS)
-    profiled = [contents.is_profiled(k) for k in shown if not contents.elements[k].is_fixed]
-    slow, quick = contents.kind.label, contents.kind.without_refits.label
-    kind = slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
+def vectors(contents: Contents) -> PageBlock | None:
+    results = contents.results
+    if not (names := shrinkage.vector_names(results)):
+        return None
+    caption = "Each point is a coefficient. One that the priors left alone lies on the grey line."
+    shown = names[:_MOST_EFFECTS]
+    panels = [shrinkage.vector_panel(results, name) for name in shown]
+    omissions = cut_note(len(shown), len(names), "vectors")
+    messages = [
+        f"{results.plain_name(key)}: " * (len(results.comparisons) > 1) + each.vectors[name].message
+        for name in shown
+        for key, each in results.comparisons.items()
+        if name in each.vectors and each.vectors[name].message not in each.verdict
+    ]
+    block = panel_block(caption, panels, shrinkage.VECTOR_INCHES, omissions)
+    return replace(block, paragraphs=all_for_reader(messages))
+
+
+def groups(contents: Contents) -> PageBlock | None:
+    caption = (
+        f"Each group's own effect, with its {percent(contents.results.ci_prob)} interval. The "
+        "model draws the groups toward their common mean, the grey line. On the data alone, the "
+        "spread between groups is at its maximum likelihood estimate."
+    )
+    return _of_effects(contents, caption, is_grouped=True)
+
+
+def other_effects(contents: Contents) -> PageBlock | None:
+    caption = "What else was integrated out, such as the terms of a smooth, in the model's order."
+    return _of_effects(contents, caption, is_grouped=False)
+
+
+def _of_effects(contents: Contents, caption: str, *, is_grouped: bool) -> PageBlock | None:
+    if not (effects := [each for each in contents.effects if each.is_grouped == is_grouped]):
+        return None
+    contents.budget.deadline().check()
+    results, shown, panels = contents.results, effects[:_MOST_EFFECTS], []
+    for each in shown:
+        posteriors = {results.plain_name(name): rows for name, rows in each.posteriors.items()}
+        series = {DATA_ALONE: each.modes, **posteriors}
+        panels.append(shrinkage.effects_panel(each, series, sort=is_grouped))
+    omissions = cut_note(len(shown), len(effects), "kinds of effect")
+    return panel_block(caption, panels, shrinkage.inches_for(shown), omissions)
+
+
+def forest(contents: Contents) -> PageBlock:
+    shown, kind = contents.leading(MOST_INTERVALS), contents.interval_name
     chosen = Selection(contents.results.fit, [contents.elements[k] for k in shown])
-    forest = forest_of(contents.results, chosen, contents.limits[shown], kind)
-    figure = blank(forest.inches)
-    forest.draw(figure)
-    words = "A forest plot of the estimates and intervals in the tables above."
+    rows = forest_of(contents.results, chosen, contents.limits[shown], kind)
+    figure = blank(rows.inches)
+    rows.draw(figure)
     return PageBlock(
-        "Rows of very different size have their own axes." if len(forest.blocks) > 1 else "",
-        images=[svg_image(figure, words)],
-        omissions=_cut(len(shown), len(contents.elements), "plot_forest"),
+        "Rows share an axis only where each interval can be seen on it." * (len(rows.blocks) > 1),
+        images=[svg_image(figure, "A forest plot of the estimates and their intervals.")],
+        omissions=cut_note(len(shown), len(contents.elements)),
     )
 
 
-def _overlays(contents: Contents) -> PageBlock:
+def overlays(contents: Contents) -> PageBlock | None:
+    if not contents.results.comparisons:
+        return None
     caption = (
-        "Where the posterior is off the likelihood, the priors have moved it. The bars are the "
-        "two intervals, around the MLE and the posterior mean."
+        "The posterior combines the prior with the likelihood. The bars are the two intervals, "
+        "around the maximum likelihood estimate and the posterior median."
     )
 
     def make(curve: ProfileCurve) -> Panel:
@@ -98,19 +169,19 @@ def _overlays(contents: Contents) -> PageBlock:
         with contents.budget.deadline().enforced():
             return overlay_panel(contents.results, curve)
 
-    return _of_curves(contents, caption, make, "plot_overlay")
+    return _of_curves(contents, caption, make)
 
 
-def _curves(contents: Contents) -> PageBlock:
+def profiles(contents: Contents) -> PageBlock:
     caption = (
         "The highest log-likelihood at each value, less the maximum. Where it parts from the "
         "dashed parabola, the standard error and the Wald interval mislead."
     )
     make = partial(likelihood_panel, kind="loglik", ci_prob=contents.results.ci_prob)
-    return _of_curves(contents, caption, make, "plot_likelihood")
+    return _of_curves(contents, caption, make)
 
 
-def _of_curves(contents: Contents, caption: str, make: PanelMaker, function: str) -> PageBlock:
+def _of_curves(contents: Contents, caption: str, make: PanelMaker) -> PageBlock:
     contents.results.fit.require_model("A profile likelihood")
     found = {
         k: curve
@@ -123,14 +194,16 @@ def _of_curves(contents: Contents, caption: str, make: PanelMaker, function: str
     panels = [panel for panel in found.values() if not isinstance(panel, str)]
     free = sum(not element.is_fixed for element in contents.elements)
     omissions = contents.reasons(found, "Left out:")
-    omissions += _cut(min(free, MOST_CURVES), free, function) if panels else []
+    omissions += cut_note(min(free, MOST_CURVES), free, "quantities") if panels else []
     return panel_block(caption, panels, PANEL_INCHES, omissions)
 
 
-def _contour(contents: Contents) -> PageBlock:
+def joint_region(contents: Contents) -> PageBlock | None:
+    if len(contents.elements) < 2:
+        return None
     results = contents.results
     levels = sorted({0.5, results.ci_prob})
-    with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, _CONTOUR_TITLE):
+    with contents.budget.profiling(results.fit, 5 * _CONTOUR_POINTS**2, "joint region"):
         elements, which = _pair(contents)
         pair = Selection(results.fit, elements)
         panel, _ = contour.contour_panel(results, pair, levels, _CONTOUR_POINTS, False)
@@ -139,7 +212,7 @@ def _contour(contents: Contents) -> PageBlock:
 
 
 def _pair(contents: Contents) -> tuple[list[Quantity], str]:
-    """The two most correlated estimates; with a posterior, one of them is the most shifted."""
+    """The two most correlated estimates; with a posterior, one of them is the leading one."""
     usable = [contents.elements[k] for k in contents.ranked[:MOST_INTERVALS]]
     # A function of the parameters costs more to hold, and is often tied to one of them.
     if sum(element.is_parameter for element in usable) > 1:
@@ -165,27 +238,17 @@ def _pair(contents: Contents) -> tuple[list[Quantity], str]:
     return pair, "two estimates that are closely correlated" if is_close else "two estimates"
 
 
-def _effects(contents: Contents) -> PageBlock:
-    contents.budget.deadline().check()
-    effects = shrinkage.effects_of(contents.results)
-    caption = "Each group's effect, which its distribution has shrunk toward the common mean."
-    shown = effects[:_MOST_EFFECTS]
-    omissions = _cut(len(shown), len(effects), "plot_shrinkage")
-    panels = [each.panel for each in shown]
-    return panel_block(caption, panels, shrinkage.inches_for(shown), omissions)
-
-
-def _fitted(contents: Contents) -> PageBlock:
+def fitted(contents: Contents) -> PageBlock:
     def panels(response: ObservedVariable) -> list[Panel]:
         return [diagnostics.fitted_panel(response, contents.seed)]
 
     caption = "If the model fits, the data follow the line."
     if any(response.is_censored_by_outcome for response in contents.responses):
-        caption += " Censored values are drawn at their limits, so they are not expected to."
-    return _of_responses(contents, caption, panels, "plot_fitted")
+        caption += " Censored values are triangles at their limits, and are not expected to."
+    return _of_responses(contents, caption, panels)
 
 
-def _residuals(contents: Contents) -> PageBlock:
+def residuals(contents: Contents) -> PageBlock:
     def panels(response: ObservedVariable) -> list[Panel]:
         return diagnostics.residual_panels(response, response.residuals(contents.seed))
 
@@ -198,11 +261,11 @@ def _residuals(contents: Contents) -> PageBlock:
             " These take the group effects at their modes, so with small groups they are a little "
             "narrow and rise with the fitted mean even if the model is right."
         )
-    return _of_responses(contents, caption, panels, "plot_residuals")
+    return _of_responses(contents, caption, panels)
 
 
 def _of_responses(
-    contents: Contents, caption: str, make: Callable[[ObservedVariable], list[Panel]], function: str
+    contents: Contents, caption: str, make: Callable[[ObservedVariable], list[Panel]]
 ) -> PageBlock:
     def in_time(response: ObservedVariable) -> list[Panel]:
         contents.budget.deadline().check()
@@ -212,58 +275,5 @@ def _of_responses(
     found = [attempt(partial(in_time, response)) for response in every[:_MOST_RESPONSES]]
     panels = [panel for each in found if not isinstance(each, str) for panel in each]
     omissions = list(dict.fromkeys(f"Left out. {each}" for each in found if isinstance(each, str)))
-    omissions += _cut(len(found), len(every), function) if panels else []
+    omissions += cut_note(len(found), len(every), "responses") if panels else []
     return panel_block(caption, panels, diagnostics.INCHES, omissions)
-
-
-def _cut(shown: int, total: int, function: str) -> list[str]:
-    rest = f"Only {shown} of {total:,} are shown. ppmle.{function} draws any others."
-    return [rest] if shown < total else []
-
-
-def report_style() -> AbstractContextManager[None]:
-    """The report looks the same whatever style the user has set, and that style comes back."""
-    import matplotlib.style
-
-    return matplotlib.style.context(["default", _STYLE])
-
-
-def blank(inches: Sequence[float]) -> Figure:
-    import matplotlib.figure
-
-    return matplotlib.figure.Figure(figsize=(inches[0], inches[1]), layout="constrained")
-
-
-def svg_image(figure: Figure, description: str) -> Image:
-    buffer = io.BytesIO()
-    silent = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(buffer, format="svg", dpi=150, metadata=silent)
-    width, height = (round(_PIXELS_PER_INCH * side) for side in figure.get_size_inches())
-    svg = buffer.getvalue().replace(f", '{_MEASURING_FONT}'".encode(), b"")
-    source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    return Image(source, width, height, description)
-
-
-def panel_block(
-    caption: str, panels: Sequence[Panel], inches: Sequence[float], omissions: Sequence[str] = ()
-) -> PageBlock:
-    """An image for each panel, so that the page can lay them out to its width; and a legend."""
-    images = []
-    entries: dict[str, Any] = {}
-    for panel in panels:
-        figure = blank(inches)
-        ax = figure.add_subplot()
-        panel.draw(ax)
-        canvas.tidy(ax)
-        images.append(svg_image(figure, panel.description))
-        entries |= canvas.legend_entries([ax])
-    legend = _legend(entries) if entries else None
-    return PageBlock(caption if panels else "", images=images, legend=legend, omissions=omissions)
-
-
-def _legend(entries: Mapping[str, Any]) -> Image:
-    figure = blank((4.7, 1.0))
-    canvas.add_legend(figure, entries, "center")
-    extent = figure.legends[0].get_window_extent()
-    figure.set_size_inches(extent.width / figure.dpi + 0.05, extent.height / figure.dpi)
-    return svg_image(figure, "Legend: " + "; ".join(entries))

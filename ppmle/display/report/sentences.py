@@ -1,67 +1,115 @@
 """The sentences of a report: what is wrong, the verdict, and the findings."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.arrays import Matrix
+from ppmle.display.report.advice import all_for_reader
+from ppmle.display.report.blocks import Blocks, PageBlock
+from ppmle.display.report.contents import Contents
 from ppmle.display.sources import Results
+from ppmle.display.tables import with_interval
 from ppmle.errors import ConvergenceError
 from ppmle.findings import STATUS_MEANINGS, Status
 from ppmle.fitting.result import Fit
+from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.problem.functions.quantity import Quantity
-from ppmle.text.numbers import estimate, interval, number, percent
+from ppmle.text.numbers import percent
 from ppmle.text.wording import counted, listing
 
 _MOST_LINES = 30
 _MOST_ESTIMATES = 3
 
 
+class Verdict(NamedTuple):
+    """``answer`` is the first sentence, and the first of the ``paragraphs`` goes on from it."""
+
+    answer: str
+    paragraphs: Sequence[str]
+
+
 def subtitle(fit: Fit) -> str:
-    sizes = [counted(fit.n_params, "parameter")]
-    sizes += [] if fit.nobs is None else [counted(fit.nobs, "observation")]
-    loglik = f"log-likelihood {number(fit.loglik, '.2f')}"
-    return " · ".join([f"Status: {fit.status}", *sizes, loglik])
+    sizes = [] if fit.nobs is None else [counted(fit.nobs, "observation")]
+    return " · ".join([*sizes, counted(fit.n_params, "parameter")])
 
 
 def alarms(results: Results, higher_maxima: Sequence[ConvergenceError]) -> dict[str, Sequence[str]]:
     """What must be read before the verdict, by heading."""
     fit, found = results.fit, dict[str, Sequence[str]]()
     if results.compared is not None and results.compared.warnings:
-        found["The posterior draws may not be reliable."] = results.compared.warnings
+        found["The posterior draws may not be reliable."] = all_for_reader(
+            results.compared.warnings
+        )
     if higher_maxima:
         best = max(error.loglik for error in higher_maxima)
         advice = (
             f"A profile reached a log-likelihood of {best:.6g}, against this fit's "
-            f"{fit.loglik:.6g}. Fit again with more starts= before you use these numbers."
+            f"{fit.loglik:.6g}. These numbers should not be used until the model is refitted."
         )
         found["This fit is only a local maximum."] = [advice]
-    if fit.status is not Status.converged:
-        heading = f"The fit's status is {fit.status}: {STATUS_MEANINGS[fit.status]}."
-        found[heading] = _shortened(map(str, fit.findings), 3)
+    if _is_troubled(results):
+        heading = f"In the maximum likelihood fit, {STATUS_MEANINGS[fit.status]}."
+        found[heading] = _shortened(fit.findings, 3)
     return found
 
 
-def verdict(results: Results, elements: Sequence[Quantity], limits: Matrix) -> list[str]:
+def verdict(results: Results, elements: Sequence[Quantity], limits: Matrix) -> Verdict:
     fit = results.fit
-    remarks = _shortened(map(str, fit.findings), 3) if fit.status is Status.converged else []
+    remarks = [] if _is_troubled(results) else _shortened(fit.findings, 3)
     if results.compared is not None:
-        return [*filter(None, results.compared.verdict.splitlines()), *remarks]
-    estimates = _estimates(elements, limits, percent(results.ci_prob))
-    robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
-    closing = "No posterior was given, so this report does not say what the priors would do."
-    first, last = " ".join([_opening(fit), *estimates]), " ".join([*fit.notes, *robust, closing])
-    return [first, *remarks, last]
+        first, *rest = all_for_reader(results.compared.verdict.splitlines())
+        rest = [] if isinstance(results.compared, Comparisons) else rest
+    else:
+        robust = [] if fit.cov_kind == "observed" else [f"The covariance is {fit.cov_kind}."]
+        closing = "No posterior was given, so this report does not say what the priors would do."
+        estimates = _estimates(elements, limits, percent(results.ci_prob))
+        first = " ".join(["These estimates rest on the data alone.", *estimates])
+        rest = [" ".join([_opening(fit), *all_for_reader(fit.notes), *robust, closing])]
+    answer, *more = re.split(r"(?<=\.) ", first, maxsplit=1)
+    return Verdict(answer, ["".join(more), *rest, *remarks])
 
 
-def findings(results: Results, warned: Iterable[str]) -> dict[str, list[str]]:
-    found = {"About the fit": [*map(str, results.fit.findings), *results.fit.notes]}
-    found["About the intervals and plots"] = list(dict.fromkeys(warned))
+def choices(contents: Contents) -> PageBlock | None:
+    """The verdict on each of several choices of priors, which would crowd the first screen."""
+    if not isinstance(several := contents.results.compared, Comparisons) or len(several) < 2:
+        return None
+    return PageBlock(bullets=all_for_reader(f"{k}: {each.verdict}" for k, each in several.items()))
+
+
+def findings(results: Results, warned: Iterable[str]) -> Blocks:
+    found: dict[str, Iterable[object]] = {
+        "About the fit": [*results.fit.findings, *results.fit.notes],
+        "About the intervals and plots": warned,
+        "Conclusions that the priors change": _by_choice(results, lambda each: each.changes),
+        "About the comparison": _by_choice(results, _comparison_notes),
+    }
+    lines = {heading: _shortened(each, _MOST_LINES) for heading, each in found.items()}
+    return {heading: PageBlock(bullets=each) for heading, each in lines.items() if each}
+
+
+def _comparison_notes(comparison: Comparison) -> list[object]:
+    """Without the note on the column ``map``, which the page does not show."""
+    notes = (note for note in comparison.notes if not note.startswith("map "))
+    return [*filter(None, [comparison.joint]), *notes]
+
+
+def _by_choice(results: Results, remarks: Callable[[Comparison], Iterable[object]]) -> list[str]:
+    """Each remark once, after the names of its choices of priors unless it holds for them all."""
+    names: dict[str, list[str]] = {}
     for name, comparison in results.comparisons.items():
-        joint = [] if comparison.joint is None else [str(comparison.joint)]
-        found[f"Conclusions that change under the {name}"] = list(map(str, comparison.changes))
-        found[f"About the comparison with the {name}"] = [*joint, *comparison.notes]
-    return {heading: _shortened(lines, _MOST_LINES) for heading, lines in found.items() if lines}
+        for text in all_for_reader(remarks(comparison)):
+            names.setdefault(text, []).append(results.plain_name(name))
+    count = len(results.comparisons)
+    return [text if len(own) == count else f"{listing(own)}: {text}" for text, own in names.items()]
+
+
+def _is_troubled(results: Results) -> bool:
+    """An estimate on an edge is no trouble beside a posterior, where no standard error is used."""
+    status = results.fit.status
+    return status is not Status.converged and not (status is Status.boundary and results.compared)
 
 
 def _opening(fit: Fit) -> str:
@@ -87,10 +135,10 @@ def _estimates(elements: Sequence[Quantity], limits: Matrix, level: str) -> list
         if not (element.is_fixed or np.isnan([element.mle, lower, upper]).any())
     ]
     if len(known) <= _MOST_ESTIMATES:
+        cells = (with_interval(e.mle, *ends).split(" ", 1) for e, *ends in known)
         return [
-            f"The estimate of {e.label} is {estimate(e.mle, e.se)}, with {level} interval "
-            f"{interval(lower, upper, e.se)}."
-            for e, lower, upper in known
+            f"The estimate of {e.label} is {value}, with {level} interval {ends}."
+            for (e, *_), (value, ends) in zip(known, cells, strict=True)
         ]
     signed = [(e.label, lower, upper) for e, lower, upper in known if e.bounds[0] < 0 < e.bounds[1]]
     groups = {
@@ -102,6 +150,6 @@ def _estimates(elements: Sequence[Quantity], limits: Matrix, level: str) -> list
     return [f"The {level} interval lies {'; '.join(parts)}."] if parts else []
 
 
-def _shortened(lines: Iterable[str], most: int) -> list[str]:
-    whole = list(lines)
+def _shortened(lines: Iterable[object], most: int) -> list[str]:
+    whole = all_for_reader(lines)
     return whole if len(whole) <= most else [*whole[:most], f"And {len(whole) - most:,} more."]
