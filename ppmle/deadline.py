@@ -1,8 +1,9 @@
 """A time limit on this thread's work. Searches look at it at each of their steps."""
 
+import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -35,6 +36,11 @@ class Deadline:
 
 
 _current: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+def unlimited() -> AbstractContextManager[None]:
+    """A block that finishes work which would be wasted if the deadline stopped it."""
+    return Deadline(math.inf, "").enforced()
 
 
 def check_deadline() -> None:

@@ -96,7 +96,7 @@ def compare_posterior(  # type: ignore[misc]
         is_drawn = seed is not None or _is_sampled(idata)
         seed = generator(seed).integers(2**31) if is_drawn else 0
     nuts = None if sample_kwargs is None else {"random_seed": int(seed), **sample_kwargs}
-    request = Request(progressbar=progressbar, nuts=nuts, is_one_copy=True)
+    request = Request(progressbar=progressbar, nuts=nuts, is_for_comparison=True)
     side = LikelihoodSide(Selection(fit, [*chosen, *more]), null, ci_prob, kind, request, int(seed))
     if not _is_several(idata):
         return side.compare(_choice(idata, model))

@@ -81,9 +81,11 @@ def _why_no_refits(chosen: Selection) -> str | None:
         return "a profile needs the model"
     if fit.cov_kind != "observed":
         return f"the fit has the {fit.cov_kind} covariance"
-    problem, _ = fit.require_model("A comparison")
+    problem, solution = fit.require_model("A comparison")
     count, size = chosen.size, problem.space.size
     cost = problem.n_rows * (_INTEGRAL_SLOWDOWN if problem.latents.names else 1)
-    if count > _MOST_PROFILES or count * size**2 * (cost + size) > _MOST_WORK:
+    # Where the data leave parameters open, each refit needs a diagnosis of its own.
+    most = _MOST_PROFILES if solution.is_identified else _MOST_EXCEPTIONS
+    if count > most or count * size**2 * (cost + size) > _MOST_WORK:
         return f'profiles would be slow here; ci_kind="{PREFERRED.name}" asks for them'
     return None

@@ -29,6 +29,7 @@ from ppmle.posterior.priors.baseline import (
 )
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.sampling.pool import Coverage, Pool
+from ppmle.posterior.sampling.proposals import FEW_DIMENSIONS
 from ppmle.posterior.sampling.symmetries import MOST_COPIES
 from ppmle.posterior.sampling.target import Target
 from ppmle.posterior.sampling.variables import as_dataset, variables_at
@@ -38,9 +39,8 @@ from ppmle.text.wording import listing, suggestion
 
 IMPORTANCE_SAMPLING, NUTS = "importance sampling", "NUTS"
 _DRAWS, _DRAWS_IF_LARGE = 1000, 250  # In each chain, by default.
-_LARGE = 5e4  # The cost of one point, in rows, from which latents are slow to draw.
-# With this few parameters evenly spread points are so cheap and good that many more are taken.
-_FEW_PARAMETERS, _ESS_IF_FEW = 3, 5000
+_LARGE = 1e5  # The cost of one point, in rows, from which latents are slow to draw.
+_ESS_IF_FEW = 5000  # With few parameters, this many draws put a limit within 0.02 sd.
 _MOST_CELLS = 5e7  # The draws of a larger Deterministic are left out, unless it is asked for.
 # The fit's own labelling is kept if its copy of the maximum holds this share of the largest's mass.
 _OWN_COPY = 0.7
@@ -116,8 +116,8 @@ class Request:
     progressbar: bool = False
     # Arguments for ``pm.sample``. If there are any, it is used.
     nuts: Mapping[str, Any] | None = None
-    # Whether to keep only the heaviest of several copies, such as a mixture's labellings.
-    is_one_copy: bool = False
+    # Then only the heaviest of several copies is kept, such as one labelling of a mixture.
+    is_for_comparison: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Sampler:
             return reason
 
     def wanted_ess(self, draws: int = 4 * _DRAWS) -> float:
-        is_few = self.baseline.problem.space.size <= _FEW_PARAMETERS
+        is_few = self.baseline.problem.space.size <= FEW_DIMENSIONS
         return max(draws / 2, _ESS_IF_FEW if is_few else 0)
 
     def cover(self, priors: Priors, ess: float) -> Coverage:
@@ -227,10 +227,15 @@ class Sampler:
         started, problem = time.perf_counter(), priors.problem
         is_large = problem.latents.names and self.pool.cost > _LARGE
         count = request.chains * (request.draws or (_DRAWS_IF_LARGE if is_large else _DRAWS))
-        coverage = self.cover(priors, self.wanted_ess(count))
-        target = self.heaviest_copy(priors.target) if request.is_one_copy else priors.target
+        ess = (
+            self.wanted_ess(count)
+            if request.is_for_comparison or not problem.latents.names
+            else count / 2
+        )
+        coverage = self.cover(priors, ess)
+        target = self.heaviest_copy(priors.target) if request.is_for_comparison else priors.target
         if target is not priors.target:
-            self.pool.cover(target, self.wanted_ess(count))
+            self.pool.cover(target, ess)
         graph, weights = problem.graph, self.pool.weights(target)
         points = self.pool.points[resampled(weights.values, count, self.rng)]
         names = request.names or _stored_names(graph, count)

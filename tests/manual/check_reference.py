@@ -19,7 +19,7 @@ INTERNAL = {
         *("problem", "solution", "covariance", "stored", "require_model"),
     },
     "Bootstrap": {"layout", "mle", "values", "acceleration"},
-    "Comparison": {"priors"},
+    "Comparison": {"priors", "ranking", "chosen", "sampler"},
     "Comparisons": {"members"},
     "Equal": {"sign"},
     "AtLeast": {"sign"},

@@ -43,31 +43,36 @@ def test_spector_has_the_published_estimates(spector):
 
 def test_it_is_the_intercepts_prior_that_changes_the_conclusion_about_gpa(spector):
     assert spector.table.loc["beta[GPA]", "main_prior"] == "beta[intercept]"
-    assert [c.parameter for c in spector.changes if c.kind == "interval"] == ["beta[GPA]"]
-    assert "It is the prior on beta[intercept], not its own, that moves it most" in spector.verdict
+    assert "beta[GPA]" in [c.parameter for c in spector.changes if c.kind == "interval"]
+    assert "The prior on beta[intercept], Normal(0, 2.5)," in spector.verdict
 
 
-def test_each_refit_is_the_maximum_with_that_prior_alone(spector):
+def test_each_refit_is_the_posterior_with_that_prior_alone(spector):
     design, y, _ = spector_data()
+
+    def loglik(beta):
+        return log_expit(beta @ design.T * (2 * y - 1)).sum(1)
+
+    flat = resampled(loglik, 4).reshape(-1, 4)
     for j, label in enumerate(spector.refits):
+        alone = resampled(lambda b, j=j: loglik(b) - (b[:, j] / 2.5) ** 2 / 2, 4).reshape(-1, 4)
+        lower, median, upper = np.quantile(alone, [0.025, 0.5, 0.975], axis=0)
+        sd = alone.std(axis=0)
+        assert list((spector.refits[label] - median) / sd) == pytest.approx([0] * 4, abs=0.12)
+        assert list((spector.refits_lower[label] - lower) / sd) == pytest.approx([0] * 4, abs=0.3)
+        assert list((spector.refits_upper[label] - upper) / sd) == pytest.approx([0] * 4, abs=0.3)
+        shifts = stats.norm.ppf((flat < median).mean(axis=0))
+        assert list(spector.attribution[label]) == pytest.approx(shifts, abs=0.1, rel=0.1)
 
-        def loss(beta, j=j):
-            return (beta[j] / 2.5) ** 2 / 2 - log_expit(design @ beta * (2 * y - 1)).sum()
 
-        wanted = optimize.minimize(loss, np.zeros(4), tol=1e-10, jac="3-point").x
-        assert list(spector.refits[label]) == pytest.approx(wanted, abs=1e-4)
-        moves = (wanted - spector.table["mle"]) / spector.table["se"]
-        assert list(spector.attribution[label]) == pytest.approx(list(moves), abs=1e-4)
-
-
-def test_an_infinite_mle_gets_a_one_sided_interval_and_the_prior_that_tames_it():
+def test_an_infinite_mle_gets_a_one_sided_interval_and_a_distance():
     data = separated_data()
     found = ppmle.compare_posterior(troubled_fit(logit_model(*data)), logit_posterior(*data))
     row = found.table.loc["beta[x]"]
-    assert (row["mle"], row["mle_upper"], row["main_prior"]) == (np.inf, np.inf, "beta[x]")
+    assert (row["mle"], row["mle_upper"]) == (np.inf, np.inf) and row["distance"] < 0
     assert row["mle_lower"] == pytest.approx(-0.531629, abs=1e-4)
     assert np.isnan(row["shift"]) and np.isfinite(row["map"])
-    assert found.verdict.startswith("There is no finite MLE of beta[x]")
+    assert "beta[x] has no finite MLE" in found.verdict
 
 
 def no_successes(a, b):
@@ -81,7 +86,7 @@ def test_an_mle_on_its_bound_still_has_a_map_and_a_worth():
     assert found.table.loc["p", "map"] == pytest.approx(1 / 12)
     assert found.table.loc["p", "mle_upper"] == pytest.approx(1 - np.exp(-1.92073 / 10), rel=1e-4)
     assert found.worth.loc["p", "observations"] == pytest.approx(4)
-    assert "The MLE of p is 0, at an edge" in found.verdict
+    assert "The prior on p, Beta(2, 2), raises it" in found.verdict
 
 
 def test_a_map_on_its_bound_is_said_to_be():
@@ -118,7 +123,7 @@ def test_the_map_under_laplace_priors_is_the_soft_threshold():
     draws = resampled(lambda b: -(2 * (b - y[0]) ** 2 + 2 * np.abs(b)).sum(1), 3)
     found = ppmle.compare_posterior(ppmle.fit(model), tree({"b": draws}))
     assert list(found.table["map"]) == pytest.approx([2.5, 0, -1], abs=1e-6)
-    assert list(found.refits["b[1]"]) == pytest.approx([3, 0, -1.5], abs=1e-6)
+    assert list(found.refits["b[1]"])[::2] == pytest.approx([3, -1.5], abs=0.03)
     assert any("b[1] is at a kink" in note for note in found.notes)
     assert found.worth.loc["b[1]", "share"] > 0.3
     assert found.warnings == ()
@@ -136,7 +141,7 @@ def test_a_term_left_out_of_the_likelihood_is_a_prior(is_potential):
     found = ppmle.compare_posterior(ppmle.fit(model, likelihood=["y"]), normal_posterior())
     assert found.table.loc["mu", "map"] == pytest.approx(normal_law().mean())
     assert found.worth.loc["ridge", "observations"] == pytest.approx(4)
-    assert "The main cause is the term ridge." in found.verdict
+    assert "The term ridge shrinks mu" in found.verdict
 
 
 @pytest.mark.parametrize(
@@ -153,9 +158,9 @@ def test_options_that_the_sampler_ignores_are_not_blamed_on_the_priors(options):
     fit = ppmle.fit(normal_model(), **options)
     found = ppmle.compare_posterior(fit, normal_posterior())
     [name] = options
-    assert found.verdict.startswith(f"The fit used {name}= and the posterior did not")
+    assert f"The fit used {name}= and the posterior did not" in found.verdict
     assert found.table.loc["mu", "map"] == pytest.approx(normal_law().mean())
-    assert found.refits.loc["mu", f"{name}="] == pytest.approx(HEIGHTS.mean())
+    assert found.table.loc["mu", "neutral_median"] == pytest.approx(HEIGHTS.mean(), abs=0.01)
     assert found.worth.loc["mu", "observations"] == pytest.approx(4)
     assert found.warnings == ()
 

@@ -64,11 +64,10 @@ def test_shift_spread_and_worth_match_the_closed_form(case):
     assert row["shift"] == pytest.approx((law.mean() - mle) / se, abs=1e-3)
     assert row["sd_ratio"] == pytest.approx(law.std() / se, rel=1e-3)
     assert row["map"] == pytest.approx(mode, rel=1e-6)
-    assert row["pull"] == pytest.approx((mode - mle) / se, abs=1e-6)
-    assert row["pull"] + row["skew"] == pytest.approx(row["shift"])
+    assert row["median"] == pytest.approx(law.median(), rel=1e-3)
     assert [row["post_lower"], row["post_upper"]] == pytest.approx(law.interval(0.95), rel=2e-3)
     assert row["shift_mcse"] == pytest.approx(law.std() / se / np.sqrt(4000), rel=0.15)
-    assert found.attribution.loc["mu", "mu"] == pytest.approx(row["pull"])
+    assert found.attribution.loc["mu", "mu"] == row["prior_shift"]
     assert found.worth.loc["mu", "observations"] == pytest.approx(worth, rel=1e-6)
     assert found.warnings == ()
 
@@ -99,7 +98,8 @@ def test_each_element_of_a_vector_has_its_own_worth_in_its_own_observations():
     draws = [exact(stats.beta(a[j] + k[j], b[j] + n[j] - k[j]), seed=j) for j in (0, 1)]
     found = ppmle.compare_posterior(ppmle.fit(model), tree({"p": np.stack(draws, -1)}))
     assert list(found.worth["observations"]) == pytest.approx(a + b, rel=0.01)
-    assert found.attribution.loc["p[small]", "p[large]"] == pytest.approx(0, abs=1e-6)
+    assert set(found.worth["unit"]) == {"trials"}
+    assert found.attribution.loc["p[small]", "p[large]"] == pytest.approx(0, abs=0.05)
 
 
 def test_a_dirichlet_is_worth_the_sum_of_its_concentrations():
@@ -110,22 +110,6 @@ def test_a_dirichlet_is_worth_the_sum_of_its_concentrations():
     found = ppmle.compare_posterior(ppmle.fit(model), tree({"p": draws}))
     assert found.worth.loc["p", "observations"] == pytest.approx(12, rel=1e-6)
     assert list(found.table["map"]) == pytest.approx((alpha + counts - 1) / 29)
-
-
-def test_pull_and_skew_can_point_in_opposite_directions():
-    model, law, *_ = gamma_poisson(1, 0.3)
-    row = ppmle.compare_posterior(ppmle.fit(model), tree({"mu": exact(law)})).table.loc["mu"]
-    assert row["pull"] < -0.1 < 0.1 < row["skew"]
-
-
-def test_a_shift_under_a_flat_prior_is_put_down_to_skew():
-    with pm.Model() as model:
-        pm.Poisson("y", pm.HalfFlat("mu"), observed=[1, 0, 2])
-    posterior = tree({"mu": exact(stats.gamma(4, scale=1 / 3))})
-    found = ppmle.compare_posterior(ppmle.fit(model), posterior)
-    assert "mostly the skew" in found.verdict
-    assert found.table.loc["mu", "main_prior"] == ""
-    assert found.worth.loc["mu", "observations"] == pytest.approx(0, abs=1e-9)
 
 
 def test_deterministics_and_functions_are_compared_draw_by_draw():
@@ -141,7 +125,7 @@ def test_power_scaling_is_that_of_arviz_on_the_full_groups():
     import arviz as az
 
     posterior = normal_posterior()
-    found = ppmle.compare_posterior(ppmle.fit(normal_model()), posterior)
+    found = ppmle.compare_posterior(ppmle.fit(normal_model()), posterior, var_names="mu")
     assert set(posterior.children) == {"posterior", "observed_data"}
     mu, sample = posterior["posterior"]["mu"].to_numpy(), ("chain", "draw")
     rows = stats.norm(mu[..., None], SIGMA).logpdf(HEIGHTS)
@@ -161,6 +145,6 @@ def test_a_strong_prior_that_agrees_with_the_data_is_not_called_a_conflict():
     found = ppmle.compare_posterior(
         ppmle.fit(normal_model(centre, 0.5)), normal_posterior(centre, 0.5)
     )
-    assert "centred on the MLE" in found.verdict
+    assert "narrows the interval" in found.verdict
     assert "worth about 16 observations" in found.verdict
     assert "conflict" not in found.verdict

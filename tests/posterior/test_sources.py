@@ -124,8 +124,7 @@ def test_the_verdict_names_the_first_of_several_equal_differences(x):
     # Each prediction is a multiple of mu, so all the rows shrink and shift alike.
     fit = ppmle.fit(model_with_data())
     verdict = ppmle.compare_posterior(fit, normal_posterior(), predictions={"x": x}).verdict
-    assert "standard deviation of mu is" in verdict
-    assert "most in mu:" in verdict
+    assert "The prior on mu, Normal(0, 1), shrinks it:" in verdict
 
 
 def test_a_prior_scale_in_the_posteriors_constant_data_is_the_one_used():
@@ -174,10 +173,10 @@ def test_several_posteriors_are_each_attributed_to_their_own_priors(fit):
     worth = [several[name].worth.loc["mu", "observations"] for name in several]
     assert worth[:2] == pytest.approx([4, 0.01])
     assert several.table.loc[("positive", "mu"), "map"] == pytest.approx(law.mean())
-    assert several.verdict.startswith("The choice of prior matters most for mu")
-    assert "under wide and positive" in several.verdict
+    assert several.verdict.startswith("Your priors mattered under own and positive, but not under")
+    assert "under wide to" in several.verdict
     assert several.warnings == ()
-    assert "positive: mean (sd)" in repr(several)
+    assert "prior_width" in repr(several)
 
 
 def test_a_model_with_another_likelihood_is_refused(fit):
@@ -200,7 +199,7 @@ def test_divergences_and_few_draws_come_before_the_verdict(fit):
     found = ppmle.compare_posterior(fit, posterior)
     assert "3 divergences in 300 draws" in found.warnings[0]
     assert "effective sample size is under 400" in found.warnings[-1]
-    assert found.verdict.startswith("Read this with caution")
+    assert found.verdict.endswith("Read this with caution: see the warnings.")
 
 
 def test_monte_carlo_noise_is_never_called_a_difference():
@@ -211,14 +210,14 @@ def test_monte_carlo_noise_is_never_called_a_difference():
         draws = normal_law(0, 1e4, y).rvs((2, 60), random_state=seed)
         found = ppmle.compare_posterior(fit, tree({"mu": draws}), ci_kind="wald")
         assert found.changes == ()
-        assert "differs" not in found.verdict and "standard deviation" not in found.verdict
+        assert found.impact in ("none", "unknown")
         assert not any("do not follow" in warning for warning in found.warnings)
 
 
 def test_a_change_of_sign_is_reported():
     found = ppmle.compare_posterior(ppmle.fit(normal_model(-5, 0.5)), normal_posterior(-5, 0.5))
-    assert [(change.kind, change.parameter) for change in found.changes] == [("sign", "mu")]
-    assert "appear to conflict over mu" in found.verdict
+    assert {(c.kind, c.parameter) for c in found.changes} == {("sign", "mu"), ("sign", "double")}
+    assert "The data conflict with the prior on mu, Normal(-5, 0.5)" in found.verdict
 
 
 @pytest.fixture(scope="module")
@@ -231,10 +230,17 @@ def mixture():
     return fit, np.random.default_rng(0).normal(centres, 30**-0.5, (2, 400, 2))
 
 
-@pytest.mark.parametrize("share", [1.0, 0.5])
-def test_switched_labels_get_no_verdict_even_when_the_chains_agree(mixture, share):
+def test_draws_around_a_mirror_image_are_judged_there(mixture):
     fit, draws = mixture
-    swapped = np.random.default_rng(1).random((2, 400, 1)) < share
+    found = ppmle.compare_posterior(fit, tree({"mu": draws[..., ::-1]}), ci_kind="wald")
+    assert (found.impact, found.warnings) == ("none", ())
+    assert found.table["shift"].isna().all()
+    assert list(found.table["distance"]) == pytest.approx([0, 0], abs=0.15)
+
+
+def test_switched_labels_get_no_verdict_even_when_the_chains_agree(mixture):
+    fit, draws = mixture
+    swapped = np.random.default_rng(1).random((2, 400, 1)) < 0.5
     posterior = tree({"mu": np.where(swapped, draws[..., ::-1], draws)})
     found = ppmle.compare_posterior(fit, posterior, ci_kind="wald")
     assert any("labels switch" in warning for warning in found.warnings)
@@ -245,7 +251,7 @@ def test_switched_labels_get_no_verdict_even_when_the_chains_agree(mixture, shar
 def test_a_mixture_with_the_fits_labels_gets_its_verdict(mixture):
     fit, draws = mixture
     found = ppmle.compare_posterior(fit, tree({"mu": draws}), ci_kind="wald")
-    assert "centred on the MLE" in found.verdict and found.warnings == ()
+    assert found.impact == "none" and found.warnings == ()
 
 
 def test_a_mean_field_approximation_is_noticed_and_repeated_labels_do_no_harm():
@@ -279,7 +285,7 @@ def test_the_posteriors_model_may_hold_the_same_dates_in_another_type(grid):
     found = ppmle.compare_posterior(fit, posterior, model=model, ci_kind="wald")
     labels = list(found.table.index)
     assert list(found.table["map"]) == pytest.approx(CELLS.ravel() / 2, abs=1e-6)
-    assert list(found.table["main_prior"])[1:] == labels[1:]
+    assert list(found.table["main_prior"]) == labels
     assert ppmle.prior_density(found, labels[1], [0.3]) == pytest.approx(stats.norm.pdf(0.3))
 
 

@@ -68,6 +68,8 @@ class Judge:
     ) -> None:
         self.chosen, self.sampler, self.neutral, self.roots = chosen, sampler, neutral, roots
         self.rows = Rows(chosen, sampler)
+        # Each row's neutral median and limits, kept so that all comparisons quote the same.
+        self.summaries: dict[int, Vector] = {}
 
     @property
     def is_weighted(self) -> bool:

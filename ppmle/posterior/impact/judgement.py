@@ -155,7 +155,7 @@ def _conclude(
     z, multiple = scores[-1], critical_multiple(int(np.isfinite(nulls).sum()))
     for row, (marginal, scale, null) in enumerate(zip(marginals, scales, nulls, strict=True)):
         if isinstance(scale, NeutralScale):
-            neutral[row] = _summary(scale.marginal, scores)
+            neutral[row] = judge.summaries.setdefault(row, _summary(scale.marginal, scores))
         if scale is None or np.isnan(null) or not marginal.is_usable:
             continue
         if isinstance(scale, NeutralScale):

@@ -20,13 +20,14 @@ from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
 from ppmle.optimize import profile
+from ppmle.optimize.box import Box
 from ppmle.optimize.solution import HigherPoint
 from ppmle.posterior.priors.baseline import Baseline, Unavailable
 from ppmle.posterior.priors.factors import PriorFactor, Priors, sampling_box
 from ppmle.posterior.priors.lifting import linked_alone
 from ppmle.posterior.priors.root_curve import RootCurve, root_curve
 from ppmle.posterior.sampling.pool import MOST_COORDINATES, Coverage, Pool
-from ppmle.posterior.sampling.target import Factor, Target
+from ppmle.posterior.sampling.target import Factor, Target, log_stretch
 
 # Each costs a profile, and so many skewed parameters would leave no usable weights anyway.
 _MOST_CURVES = 60
@@ -94,9 +95,14 @@ class Neutral:
             self.target, nowhere = self._flat, np.zeros(is_curved.size, dtype=bool)
             self.coverage = Coverage(0.0, np.inf, "the model has too many parameters", [], nowhere)
             return
-        for j in np.flatnonzero(is_curved).tolist():
+        # Where the likelihood jumps, as at the end of a support, its root is no normal score.
+        is_jumping = is_curved & np.isin(np.arange(is_curved.size), solution.jumping)
+        for j in np.flatnonzero(is_curved & ~is_jumping).tolist():
             self.curves[j] = self.curves.get(j) or self._curve(j)
         factors = [Factor(partial(_flat_in, c, j), np.array([j])) for j, c in self.curves.items()]
+        factors += [
+            Factor(partial(_flat_in_log, box, j), np.array([j])) for j in np.flatnonzero(is_jumping)
+        ]
         for p in problem.space.parameters:
             if is_neutral[problem.space.slices[p.name]].all():
                 factors += self._structured(p)
@@ -108,7 +114,9 @@ class Neutral:
 
     def alone(self, priors: Priors, factor: PriorFactor) -> Target:
         """The posterior with this prior, and all the others neutral."""
-        return self._with(self.target, priors, [factor])
+        # Only that prior could make it improper, if the neutral posterior is not.
+        proper = replace(self.target, improper=np.zeros_like(self.target.improper))
+        return self._with(proper, priors, [factor])
 
     def _with(self, target: Target, priors: Priors, factors: list[PriorFactor]) -> Target:
         for factor in factors:
@@ -119,7 +127,7 @@ class Neutral:
                 target,
                 box=target.box.narrowed(part.own, box.lower[part.own], box.upper[part.own]),
                 factors=(*others, part),
-                starts=(target.starts[0], priors.baseline.starts[-1]),
+                starts=(*target.starts, priors.baseline.starts[-1]),
                 improper=replaced(target.improper, part.own, is_improper),  # type: ignore[arg-type]
             )
         return target
@@ -165,6 +173,10 @@ class Neutral:
 
 def _flat_in(curve: RootCurve, j: int, points: Matrix) -> Vector:
     return curve.log_slope(points[:, j])
+
+
+def _flat_in_log(box: Box, j: int, points: Matrix) -> Vector:
+    return -log_stretch(Box(box.lower[[j]], box.upper[[j]]), points[:, [j]])
 
 
 def _of_row(curve: RootCurve, row: Indices, size: int, points: Matrix) -> Vector:

@@ -1,6 +1,6 @@
 """The signed root of one parameter over its whole range, and the prior that is flat in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -66,7 +66,8 @@ def extended(x: Vector, nodes: Vector, values: Vector) -> Vector:
 def root_curve(problem: Problem, solution: Solution, target: Target) -> RootCurve:
     """Raises ``HigherPoint`` if the profile rises above the maximum."""
     box = Box(np.array([target.lower]), np.array([target.upper]))
-    profile = Profile(problem.objective, solution, [target])
+    # A prior needs only the curve's shape, so no further maxima are sought along the variances.
+    profile = Profile(replace(problem.objective, variances=()), solution, [target])
     [top] = box.unconstrain(np.array([target.estimate]))
     [start] = box.unconstrain(box.interior(profile.origin.values))
 

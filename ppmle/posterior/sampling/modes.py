@@ -1,7 +1,7 @@
 """A posterior's modes on the unconstrained scale, each with the proposal that its shape gives."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _MOST_RESCALINGS, _RESCALING = 10, 6.0
 _NEGLIGIBLE_MODE = 12.0  # A mode or a tail whose log mass is this far below the largest is nothing.
 # How far an endless tail is sought: in standard deviations, or on a log or logit scale.
 _FAR, _FAR_IN_LOGS = (40.0, 400.0), (12.0, 24.0)
+_WIDENING, _WIDE_FREEDOM = 1.3, 2.0
+_EVEN_LOGIT = 1.2  # Such a t of this scale, on the logit scale, is nearly uniform.
 _DECAY = 0.5  # The fall in log mass from the one to the other that shows a tail to have an end.
 
 
@@ -179,6 +181,11 @@ def _factor(information: Matrix, free: Mask) -> Matrix:
     return factor
 
 
-def widened(mode: Mode) -> Proposal:
-    """A few points from this bound the weights where the mode's own tails are too light."""
-    return replace(mode.proposal, factor=1.3 * mode.proposal.factor, freedom=2.0)
+def widened(mode: Mode, is_whole: Mask) -> Proposal:
+    """A few points from this bound the weights where the mode's own tails are too light.
+
+    A whole number may have a peak anywhere, so it is spread over all its range.
+    """
+    own = mode.proposal
+    factor = np.where(np.diag(is_whole), _EVEN_LOGIT, _WIDENING * own.factor)
+    return Proposal(own.box, np.where(is_whole, 0.0, own.centre), factor, _WIDE_FREEDOM)

@@ -115,13 +115,17 @@ class Pool:
             too_many = f"the model has more than {MOST_COORDINATES} parameters"
             return Coverage(0.0, np.inf, too_many, [], nowhere)
         weights, modes = self.weights(target), []
-        if not weights.reach(goal) or target.improper.any():
+        # Weights cannot show what lies beyond a box that some of the points were confined to.
+        is_covered = weights.reach(goal) and all(
+            _holds(p.box, target.box) for p, _ in self._proposals
+        )
+        if not is_covered or target.improper.any():
             if not (modes := density.modes([*target.starts, *self._prior_starts(target)])):
                 return Coverage(0.0, np.inf, "its density is zero at every start", [], nowhere)
             if (endless := density.endless(modes[0], is_thorough=False)).any():
                 return Coverage(0.0, np.inf, "it is improper", modes, endless)
-            weights = weights if weights.reach(goal) else self._adapt(target, modes, goal)
-        if weights.ess and (unseen := self._unseen(target, density, weights)):
+            weights = weights if is_covered else self._adapt(target, modes, goal)
+        if weights.ess and (unseen := self._unseen(target, density, weights, modes)):
             modes = weighty([*(modes or density.modes(target.starts)), *unseen])
             weights = self._adapt(target, modes, goal)
         trouble, endless = self._trouble(target, weights), nowhere
@@ -146,8 +150,9 @@ class Pool:
                 break
             problem = finer
         if problem is not self.problem:
+            finer_pool = Pool(problem, self._x, self._rng)
+            self.logliks = finer_pool.evaluate(self.points)
             self._use(problem)
-            self.logliks = self.evaluate(self.points)
         return 0.0 if error < _LARGEST_ERROR else float(np.nan_to_num(error, nan=np.inf))
 
     def _adapt(self, target: Target, modes: list[Mode], goal: float) -> Weights:
@@ -155,10 +160,9 @@ class Pool:
         size, first = self._x.size, len(self.points)
         bases, shares = [m.proposal for m in modes], softmax([m.log_mass for m in modes])
         parts = list(zip(bases, shares, strict=True))
-        if size <= _FEW_COORDINATES:
-            parts += [
-                (widened(m), _DEFENSIVE_SHARE * s) for m, s in zip(modes, shares, strict=True)
-            ]
+        if (is_whole := self.problem.space.discrete).any() or size <= _FEW_COORDINATES:
+            wide = shares * (1 if is_whole.any() else _DEFENSIVE_SHARE)
+            parts += zip([widened(mode, is_whole) for mode in modes], wide, strict=True)
         count, ess = max(goal / 2, 6 * size), 0.0
         for done in range(_MOST_ROUNDS):
             newest = len(self.points)
@@ -203,8 +207,9 @@ class Pool:
             # Each run of a Sobol sequence is itself evenly spread.
             points.append(x[kept])
             batches.append((np.arange(count) * N_BATCHES // count)[kept])
-        new, self._proposals = np.vstack(points), [*self._proposals, *proposals]
-        logliks = self.evaluate(new)
+        # Nothing is changed before this, which a deadline may stop.
+        logliks = self.evaluate(new := np.vstack(points))
+        self._proposals = [*self._proposals, *proposals]
         known = np.logaddexp(self._log_proposed, _log_mixture(proposals, self.points))
         # A point that the likelihood rules out has no weight under any prior.
         new = new[is_possible := np.isfinite(logliks)]
@@ -225,18 +230,21 @@ class Pool:
         drawn = np.where(np.isnan(drawn), target.box.interior(x), drawn)
         return drawn[np.argsort(-self._log_target(target, drawn))[: 2 * _CLIMBS]]
 
-    def _unseen(self, target: Target, density: LogDensity, weights: Weights) -> list[Mode]:
-        """Modes that the points miss, such as a prior's spike, or its centre if its tails are long.
+    def _unseen(
+        self, target: Target, density: LogDensity, weights: Weights, modes: list[Mode]
+    ) -> list[Mode]:
+        """Modes that the points miss: another maximum, a prior's spike, or its distant centre.
 
-        Draws have one coordinate replaced from the prior, and the search starts from those that
-        the proposals would too seldom give.
+        The candidates are the starts, and draws with one coordinate replaced from the prior. The
+        search sets out from those that the proposals would too seldom give.
         """
-        if target.prior_draws is None:
-            return []
-        drawn = target.prior_draws(self._scanned)
-        scanned = self.points[resampled(weights.values, len(drawn), self._rng)]
-        rows = np.arange(len(drawn))
-        scanned[rows, rows % drawn.shape[1]] = drawn[rows, rows % drawn.shape[1]]
+        scanned = np.array([*map(target.box.interior, target.starts), *(m.point for m in modes)])
+        if target.prior_draws:
+            drawn = target.prior_draws(self._scanned)
+            changed = self.points[resampled(weights.values, len(drawn), self._rng)]
+            rows = np.arange(len(drawn))
+            changed[rows, rows % drawn.shape[1]] = drawn[rows, rows % drawn.shape[1]]
+            scanned = np.vstack([scanned, changed])
 
         def excess(points: Matrix) -> Vector:
             logs = self._log_target(target, points) - _log_mixture(self._proposals, points)
@@ -267,6 +275,10 @@ class Pool:
         if weights.values @ _is_at_precision(target.box, self.points) > _NEGLIGIBLE_SHARE:
             return "part of it lies nearer to a bound than floating point can tell"
         return None
+
+
+def _holds(outer: Box, inner: Box) -> bool:
+    return bool((outer.lower <= inner.lower).all() and (outer.upper >= inner.upper).all())
 
 
 def _power_of_two(count: float) -> int:

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaincinv, gammaln, logsumexp, ndtri, softmax
+from scipy.special import gammaincinv, gammaln, logsumexp, ndtri, softmax, stdtrit
 from scipy.stats import qmc
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.optimize.box import Box
 from ppmle.posterior.sampling.weights import effective_size
 
-_LEAST_FREEDOM = (
-    5  # In more dimensions a t needs as many degrees of freedom, to keep its mass near.
-)
+FEW_DIMENSIONS = 3  # In so few, evenly spread points are far more exact than random ones.
+# In more dimensions a t needs as many degrees of freedom, to keep its mass near.
+_LEAST_FREEDOM = 5
 _MOST_PARTS, _EM_STEPS = 4, 12
 _POINTS_PER_PART = 15  # Effective points for each dimension of each part of a mixture.
 _POWERS = np.geomspace(2, 0.01, 24)
@@ -35,11 +35,18 @@ class Proposal:
 
     def draw(self, count: int, rng: np.random.Generator) -> Matrix:
         """Scrambled Sobol points, on the unconstrained scale. ``count`` is a power of two."""
-        sobol = qmc.Sobol(self.centre.size + 1, seed=rng)
+        size, freedom = self.centre.size, self.freedom
+        sobol = qmc.Sobol(size if size <= FEW_DIMENSIONS else size + 1, seed=rng)
         # Half a step of the sequence keeps the points off the faces of its cube.
         cube = sobol.random(count) + 0.5 ** (sobol.bits + 1)
-        half = self.freedom / 2
-        z = ndtri(cube[:, :-1]) * np.sqrt(half / gammaincinv(half, cube[:, -1:]))
+        if size <= FEW_DIMENSIONS:
+            # Each coordinate given the earlier ones is a t, which saves the cube a dimension.
+            z = np.zeros(cube.shape)
+            for k in range(size):
+                scale = np.sqrt((freedom + (z**2).sum(axis=1)) / (freedom + k))
+                z[:, k] = scale * stdtrit(freedom + k, cube[:, k])
+        else:
+            z = ndtri(cube[:, :-1]) * np.sqrt(freedom / 2 / gammaincinv(freedom / 2, cube[:, -1:]))
         return self.centre + z @ self.factor.T
 
     def whitened(self, u: Matrix) -> Matrix:

@@ -1,10 +1,9 @@
 """Importance weights: their smoothing, what they are worth, and draws made from them."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import boxcox, softmax
 
 from ppmle.arrays import Indices, Vector
 
@@ -12,6 +11,8 @@ HIGH_PARETO_K = 0.7  # Above this, the weights' tail is too heavy for their aver
 # A point whose log weight is this far below the largest was drawn for some other posterior.
 _IRRELEVANT = 30.0
 _FEWEST_POINTS = 100  # Fewer have no tail to fit.
+_LIGHT_TAIL = 0.3  # Smoothing a lighter tail would only spoil the evenness of the points.
+_PRIOR_COUNT = 10  # The shape is drawn towards a half, as if by so many more points.
 
 
 class Weights(NamedTuple):
@@ -28,22 +29,37 @@ class Weights(NamedTuple):
 
 @np.errstate(all="ignore")
 def smoothed(log_weights: Vector) -> Weights:
-    """By Pareto-smoothed importance sampling (Vehtari et al. 2024)."""
-    from arviz_stats.base import array_stats
+    """By Pareto-smoothed importance sampling (Vehtari et al. 2024).
 
+    ArviZ gives the same, but importing its statistics takes longer than most posteriors do.
+    """
     if not np.isfinite(top := log_weights.max(initial=-np.inf)):
         return Weights(np.zeros(log_weights.size), -np.inf, 0.0, np.inf)
-    logs, relevant = log_weights - top, log_weights > top - _IRRELEVANT
-    pareto_k = np.inf
-    if relevant.sum() >= _FEWEST_POINTS:
-        # ArviZ refuses a tail whose weights are all equal, which is as light as a tail can be.
-        pareto_k, total = -np.inf, logsumexp(logs[relevant])
-        with suppress(ValueError):
-            # It takes the weights' reciprocals, as in cross-validation.
-            normalised, pareto_k = array_stats.psislw(-logs[relevant])
-            logs[relevant] = normalised + total
-    log_total = float(logsumexp(log_weights))
-    return Weights(softmax(logs), log_total, effective_size(logs), float(pareto_k))
+    weights, pareto_k = np.exp(log_weights - top), np.inf
+    log_total, count = top + np.log(weights.sum()), np.sum(log_weights > top - _IRRELEVANT)
+    if count >= _FEWEST_POINTS:
+        size = int(min(3 * np.sqrt(count), count / 5))
+        largest = np.argpartition(weights, -size - 1)[-size - 1 :]
+        below, tail = np.split(largest[np.argsort(weights[largest])], [1])
+        pareto_k, scale = _pareto_fit(weights[tail] - weights[below])
+        if pareto_k > _LIGHT_TAIL:
+            survival = 1 - (np.arange(size) + 0.5) / size
+            weights[tail] = np.minimum(weights[below] - scale * boxcox(survival, -pareto_k), 1.0)
+    weights /= weights.sum()
+    return Weights(weights, float(log_total), float(1 / (weights @ weights)), pareto_k)
+
+
+def _pareto_fit(excesses: Vector) -> tuple[float, float]:
+    """The shape and scale of a generalised Pareto, from sorted values (Zhang and Stephens 2009)."""
+    count = excesses.size
+    if not (quartile := excesses[int(count / 4 + 0.5) - 1]) > 0:
+        return -np.inf, 0.0  # Equal weights have no tail at all.
+    size = 30 + int(np.sqrt(count))
+    grid = 1 / excesses[-1] + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-grid[:, None] * excesses).mean(axis=1)
+    rate = grid @ softmax(count * (np.log(-grid / shapes) - shapes - 1))
+    shape = np.log1p(-rate * excesses).mean()
+    return float((count * shape + _PRIOR_COUNT / 2) / (count + _PRIOR_COUNT)), -shape / rate
 
 
 def effective_size(log_weights: Vector) -> float:

@@ -24,11 +24,10 @@ class Located(NamedTuple):
 
     def text(self, length: float | None = None) -> str:
         """To about the second digit of an interval of this length, by default its own."""
-        unit = 5 * (self.length if length is None else length)
+        unit = 2.5 * (self.length if length is None else max(length, self.length / 10))
         # A limit near zero keeps a digit, so that it cannot be taken for zero.
-        centre, lower, upper = (
-            estimate(x, np.fmin(unit, 100 * abs(x)) if 0 < abs(x) < unit else unit) for x in self
-        )
+        lower, upper = (estimate(x, np.clip(100 * abs(x), unit / 100, unit)) for x in self[1:])
+        centre = estimate(self.centre, unit)
         return f"{centre} ({lower}, {upper})"
 
     def side(self, null: float) -> int | None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.hypotheses.significance import NullValues, given_nulls
+from ppmle.model.support import charts
 from ppmle.posterior.impact.judgement import Judgement
 from ppmle.posterior.impact.scales import SOME, STRONG, UNKNOWN
 from ppmle.posterior.priors.baseline import Baseline
@@ -24,9 +25,12 @@ def ranking(
         roles[~np.isnan(given_nulls(chosen.layout, null))] = _EFFECT - 1
     groups = [0 if x in (SOME, STRONG) else 1 if x == UNKNOWN else 2 for x in table["impact"]]
     sizes = np.round(judgement.sizes, _DECIMALS) * np.equal(groups, 0)
-    return tuple(
-        sorted(range(chosen.size), key=lambda k: (groups[k], roles[k], k not in changed, -sizes[k]))
-    )
+    is_finite = ~np.isinf(chosen.mle)
+
+    def rank(k: int) -> tuple[int, int, bool, bool, float]:
+        return groups[k], roles[k], k not in changed, is_finite[k], -sizes[k]
+
+    return tuple(sorted(range(chosen.size), key=rank))
 
 
 def _roles(chosen: Selection, has_null: np.ndarray, lifted: Baseline | None) -> np.ndarray:
@@ -41,8 +45,13 @@ def _roles(chosen: Selection, has_null: np.ndarray, lifted: Baseline | None) -> 
         if np.isinf(p.chart.limits).all() and not p.is_plain
     }
 
+    # A packed factor's elements mean little to a reader.
+    factors = problem.space.with_chart(charts.CholeskyFactor)
+
     def role(quantity: Quantity, is_signed: np.ndarray) -> np.ndarray:
         name = quantity.name
+        if quantity.is_parameter and problem.space.parameter(name) in factors:
+            return np.full(quantity.size, _SCALE + 1)
         if quantity.is_parameter:
             own = _SCALE if name in scales else _EFFECT if name in slopes else _LOCATION
             return np.full(quantity.size, own)

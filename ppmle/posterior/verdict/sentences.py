@@ -11,6 +11,7 @@ from ppmle.posterior.impact.judgement import Judgement
 from ppmle.posterior.impact.scales import NONE, SOME, SOME_SHIFT, SOME_WIDTH, STRONG, UNKNOWN
 from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.result import Change, Comparison
+from ppmle.posterior.vectors import VectorShrinkage
 from ppmle.posterior.verdict.figures import (
     Located,
     conclusion_words,
@@ -27,6 +28,7 @@ _WORTH_MENTIONING = (
 )
 _HALF = (0.42, 0.58)  # A ratio in this range is called a half.
 _MOST_VECTORS = 2
+_SLIGHT = 1.7  # In units of what has some impact: an effect below this is called a little.
 
 
 def verdict(found: Comparison, judgement: Judgement, doubts: Sequence[Doubt]) -> str:
@@ -42,7 +44,8 @@ def verdict(found: Comparison, judgement: Judgement, doubts: Sequence[Doubt]) ->
         answer = [_unknown(found, judgement)]
     sentences = [
         *answer,
-        *_vectors(found, affected),
+        "" if affected else _infinite(found.table.iloc[np.isinf(found.table["mle"]).argmax()]),
+        *(vector.message for vector in _vectors(found, affected) if vector.message not in answer),
         _conflicts(found),
         "This goes by the likelihood's own shape, and is only approximate."
         if judgement.is_on_roots
@@ -81,10 +84,14 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
         & ~found.chosen.is_random
     )
     measured, open_ = ([k for k in affected if is_open[k] == which] for which in (False, True))
-    is_slight = found.impact == SOME and not judgement.changed
+    is_slight = (
+        judgement.sizes[affected].max() < _SLIGHT and found.impact == SOME and not judgement.changed
+    )
     sentences = ["Your priors mattered a little." if is_slight else "Your priors mattered."]
     if measured:
         lead = measured[0]
+        if vector := found.vectors.get(found.chosen.elements[lead].name):
+            sentences.append(vector.message)
         sentences += [_infinite(table.iloc[lead]), _lead(found, judgement, lead)]
         sentences += [
             _conclusion(table.iloc[lead], judgement.sides.get(lead)),
@@ -106,8 +113,8 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
             "rests on the priors."
         )
     for impact, ending in (
-        (NONE, "They make little difference to {}."),
-        (UNKNOWN, "What they do to {} is not known."),
+        (NONE, "The priors make little difference to {}."),
+        (UNKNOWN, "What the priors do to {} is not known."),
     ):
         if rest := [k for k in found.ranking if table["impact"].iloc[k] == impact]:
             sentences.append(ending.format(_named(found, rest)))
@@ -117,7 +124,13 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
 def _named(found: Comparison, rows: Sequence[int]) -> str:
     """Many elements of one variable are counted, and not listed."""
     elements, by_name = found.chosen.elements, dict[str, list[str]]()
-    for k in rows:
+    # A packed Cholesky factor says nothing that its deviations and correlations do not.
+    restated = {
+        quantity.name.removesuffix("_stds")
+        for quantity in found.chosen
+        if quantity.name.endswith("_stds")
+    }
+    for k in [k for k in rows if elements[k].name not in restated] or rows:
         by_name.setdefault(elements[k].name, []).append(elements[k].label)
     sizes, words = {quantity.name: quantity.size for quantity in found.chosen}, []
     for name, labels in by_name.items():
@@ -129,7 +142,8 @@ def _named(found: Comparison, rows: Sequence[int]) -> str:
                 if len(labels) == sizes[name]
                 else f"{len(labels)} elements of {name}"
             )
-    return listing(words, 5)
+    # Last, so that "4 elements of b" cannot be read as covering the next name too.
+    return listing(sorted(words, key=lambda word: word not in found.table.index), 5)
 
 
 def _cause(found: Comparison, judgement: Judgement, label: str) -> str:
@@ -147,12 +161,13 @@ def _lead(found: Comparison, judgement: Judgement, k: int) -> str:
     row = found.table.iloc[k]
     name, main = str(row.name), row["main_prior"]
     (before, source), after = without_priors(row), with_priors(row)
-    subject = _cause(found, judgement, main) if main else "together they"
+    length = np.fmin(before.length, after.length)
+    subject = _cause(found, judgement, main) if main else "the priors together"
     action = _action(row, before, after, "it" if main == name else name, is_plural=not main)
     level = percent(found.ci_prob)
     return (
-        f"{subject[0].upper()}{subject[1:]} {action}: from {before.text()} {source} to "
-        f"{after.text()}, with {level} intervals."
+        f"{subject[0].upper()}{subject[1:]} {action}: from {before.text(length)} {source} to "
+        f"{after.text(length)}, with {level} intervals."
     )
 
 
@@ -224,7 +239,7 @@ def _did_not_matter(found: Comparison) -> list[str]:
     but = f", apart from the pooling of {listing(pooled)}" if pooled else ""
     figures = f"{row.name} is {before.text()} {source} and {after.text()} with your priors"
     level = f", with {percent(found.ci_prob)} intervals."
-    if len(found.table) == 1:
+    if len(found.table) == 1 or pooled:
         return [f"Your priors did not matter{but}.", f"The estimate of {figures}{level}"]
     return [
         f"Your priors did not matter{but}.",
@@ -244,17 +259,17 @@ def _unknown(found: Comparison, judgement: Judgement) -> str:
         if is_measured
         else "What the data alone say of that could not be worked out."
     )
-    others = f" They make little difference to {_named(found, rest)}." if rest else ""
+    others = f" The priors make little difference to {_named(found, rest)}." if rest else ""
     return (
         f"It is not known whether your priors mattered for {_named(found, unknown)}. "
         f"{reason}{others}"
     )
 
 
-def _vectors(found: Comparison, affected: list[int]) -> list[str]:
+def _vectors(found: Comparison, affected: list[int]) -> list[VectorShrinkage]:
     names = {found.chosen.elements[k].name for k in affected}
     vectors = [v for name, v in found.vectors.items() if v.is_pooled or name in names]
-    return [vector.message for vector in vectors[:_MOST_VECTORS]]
+    return vectors[:_MOST_VECTORS]
 
 
 def _conflicts(found: Comparison) -> str:
