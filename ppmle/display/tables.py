@@ -123,11 +123,11 @@ def with_interval(value: float, lower: float, upper: float, length: float = np.n
         return with_error(value, 0.0)
     if np.isnan(lower) and np.isnan(upper):
         return number(value, ".4g")
-    found = Located(value, lower, upper)
+    if np.isfinite(upper - lower):
+        return Number(Located(value, lower, upper).text(length if 0 < length < np.inf else None))
     # Of an endless interval, its finite numbers say how many digits matter.
-    sizes = [abs(x) / 5 for x in found if np.isfinite(x) and x]
-    own = found.length if np.isfinite(found.length) else min(sizes, default=np.nan)
-    return Number(found.text(length if length > 0 else own))
+    unit = min((abs(x) for x in (value, lower, upper) if np.isfinite(x) and x), default=np.nan)
+    return Number(f"{estimate(value, unit)} ({estimate(lower, unit)}, {estimate(upper, unit)})")
 
 
 def _posterior_columns(rows: pd.DataFrame, level: str) -> dict[str, list[str]]:

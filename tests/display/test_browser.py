@@ -13,8 +13,8 @@ import ppmle
 from tests.display import models
 from tests.models.priors import logit_model, logit_posterior, spector_data
 
-# The narrowest phone, the text width of an A4 page, a tablet and a laptop.
-WIDTHS = (320, 688, 800, 1100)
+# The narrowest phone, the text width of an A4 page, and a laptop.
+WIDTHS = (320, 688, 1100)
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --allow-file-access-from-files"

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import ppmle
@@ -40,11 +43,21 @@ def points(ax, label):
     return next(line for line in ax.lines if line.get_label() == label).get_xydata()
 
 
-def test_the_modes_are_the_shrunken_means_in_order_beside_the_posterior(fit):
-    effects = [exact(stats.norm(0.8 * y, 0.9), seed=k) for k, y in enumerate(MEANS)]
-    draws = {"effect": np.stack(effects, -1), "tau": exact(stats.gamma(16, scale=1 / 8), seed=9)}
-    posterior = tree(draws, {"y": MEANS}, {"school": SCHOOLS}, {"effect": ["school"]})
-    [ax] = ppmle.plot_shrinkage(fit, posterior).get_viz("figure").axes
+@pytest.fixture(scope="module")
+def comparison():
+    with pm.Model(coords={"school": SCHOOLS}) as model:
+        scaled = pm.HalfNormal("tau", 2) * pm.Normal("z", dims="school")
+        pm.Normal("y", pm.Deterministic("effect", scaled, dims="school"), 1, observed=MEANS)
+    tau = exact(stats.gamma(16, scale=1 / 8), seed=9)
+    effects = np.stack([exact(stats.norm(0.8 * y, 0.9), seed=k) for k, y in enumerate(MEANS)], -1)
+    draws = {"effect": effects, "z": effects / tau[..., None], "tau": tau}
+    dims = {"effect": ["school"], "z": ["school"]}
+    posterior = tree(draws, {"y": MEANS}, {"school": SCHOOLS}, dims)
+    return ppmle.compare_posterior(models.quiet_fit(model), posterior, ci_kind="wald")
+
+
+def test_the_modes_are_the_shrunken_means_in_order_beside_the_posterior(comparison):
+    [ax] = ppmle.plot_shrinkage(comparison).get_viz("figure").axes
     falling = np.sort(MEANS)[::-1]
     assert [text.get_text() for text in ax.get_yticklabels()] == ["c", "a", "d", "e", "$b$"]
     np.testing.assert_allclose(points(ax, "conditional mode, 95%")[:, 0], KEPT * falling, 1e-5)
@@ -74,7 +87,7 @@ def test_each_column_of_effects_has_its_own_panel():
 
 def test_the_report_of_a_marginal_fit_shows_what_was_integrated_out(fit, tmp_path):
     page = ppmle.report(fit, path=tmp_path / "r.html", progressbar=False).read_text("utf-8")
-    assert f'>c</td><td class="number" data-heading="Data alone"><span>{4 * KEPT:.1f}' in page
+    assert f'>c</th><td class="number" data-heading="Data alone"><span>{4 * KEPT:.1f}' in page
     assert '"Role">integrated out' in page
     assert "The conditional modes of 5 effects of effect." in page
     assert 'class="omission"' not in page
@@ -99,15 +112,9 @@ def test_a_group_is_drawn_by_its_own_effect_and_not_by_its_standardised_one(labe
     np.testing.assert_allclose(points(ax, "conditional mode, 95%")[:, 0], expected, 1e-5)
 
 
-def test_an_effect_that_the_posterior_lacks_is_computed_from_its_draws():
-    with pm.Model(coords={"school": SCHOOLS}) as model:
-        pm.Normal("y", pm.HalfNormal("tau", 2) * pm.Normal("z", dims="school"), 1, observed=MEANS)
-    tau = exact(stats.gamma(16, scale=1 / 8), seed=9)
-    effects = np.stack([exact(stats.norm(0.8 * y, 0.9), seed=k) for k, y in enumerate(MEANS)], -1)
-    draws = {"z": effects / tau[..., None], "tau": tau}
-    posterior = tree(draws, {"y": MEANS}, {"school": SCHOOLS}, {"z": ["school"]})
-    comparison = ppmle.compare_posterior(models.quiet_fit(model), posterior, progressbar=False)
-    [effect] = group_effects(results_of(comparison))
+def test_an_effect_that_the_posterior_lacks_is_computed_from_its_draws(comparison):
+    bare = xr.DataTree.from_dict({"posterior": comparison.idata["posterior"].dataset[["z", "tau"]]})
+    [effect] = group_effects(results_of(replace(comparison, idata=bare)))
     expected = stats.norm(0.8 * MEANS[:, None], 0.9).ppf([0.5, 0.025, 0.975])
     np.testing.assert_allclose(effect.posteriors["posterior"], expected, atol=0.15)
 

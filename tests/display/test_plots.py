@@ -167,7 +167,7 @@ def test_a_sweep_shows_the_conjugate_posteriors_the_tipping_point_and_the_own_pr
     np.testing.assert_allclose(drawn, [law.sf(0) for law in laws], atol=0.02)
     own = line(estimates, "your prior: Normal(0, 1)").ravel()
     np.testing.assert_allclose(own, [1, normal_law().median()], atol=0.03)
-    assert line(estimates, "data alone: MLE")[1, 0] == pytest.approx(HEIGHTS.mean())
+    assert line(estimates, "maximum likelihood")[1, 0] == pytest.approx(HEIGHTS.mean())
     tipping = optimize.brentq(lambda scale: normal_law(0, scale).ppf(0.025), 0.05, 5)
     [mark] = [each for each in estimates.lines if each.get_label().startswith("tipping point")]
     assert mark.get_xdata()[0] == pytest.approx(tipping, rel=0.03)

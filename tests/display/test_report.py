@@ -21,6 +21,7 @@ from ppmle.findings import STATUS_MEANINGS
 from tests.display import models
 from tests.models.priors import HEIGHTS, SIGMA, normal_law, normal_posterior
 
+LEVELS = [0.5, 0.025, 0.975]
 LIKELIHOOD = stats.norm(HEIGHTS.mean(), SIGMA / np.sqrt(HEIGHTS.size))
 
 
@@ -81,14 +82,16 @@ def first_screen(page):
     return words(re.split(r"</section>\s*</div>\s*</div>\s*</section>", page)[0])
 
 
-def row(law):
-    return "{:.1f} ({:.1f}, {:.1f})".format(*law.ppf([0.5, 0.025, 0.975]))
+def numbers(text):
+    return np.array(re.findall(r"-?\d+\.\d+", text), float)
 
 
 def test_the_first_screen_has_both_estimates_and_the_prior_and_the_sweep_follows(own_page):
     text = first_screen(own_page)
     assert "Your priors mattered." in text and "mu ~ Normal(0, 1)" in text
-    assert f"mu {row(LIKELIHOOD)} {row(normal_law())} strong" in text
+    expected = [*LIKELIHOOD.ppf(LEVELS), *normal_law().ppf(LEVELS)]
+    row = re.search(r"Impact.* mu ([-\d.,() ]*) strong", text)[1]
+    np.testing.assert_allclose(numbers(row), expected, atol=0.06)
     assert in_order(own_page, "Estimates and intervals. mu:", "What if the prior", "<details>")
     assert "tipping point" in " ".join(t for each in drawings(own_page) for t in each.itertext())
 
@@ -103,9 +106,8 @@ def test_several_priors_share_one_table_in_which_each_is_written_out(write):
     starts = ["Data alone", "<b> mu ~ Normal(0, 0.3)", "own mu ~ Normal(0, 1)"]
     laws = [LIKELIHOOD, normal_law(0, 0.3), normal_law()]
     for text, start, law in zip(rows, starts, laws, strict=True):
-        found = re.findall(r"-?\d+\.\d+", text.removeprefix(start))
         assert text.startswith(start)
-        np.testing.assert_allclose(np.array(found, float), law.ppf([0.5, 0.025, 0.975]), atol=0.1)
+        np.testing.assert_allclose(numbers(text.removeprefix(start)), law.ppf(LEVELS), atol=0.1)
     assert "<b>" not in page
 
 
@@ -177,7 +179,7 @@ def test_a_potential_has_no_plots_of_data_and_the_page_says_why(write):
     with pm.Model() as model:
         pm.Potential("loglik", -((pm.Flat("mu") - 3) ** 2) / 2)
     text = words(write(models.quiet_fit(model)))
-    assert "95% interval (1.0, 5.0)" in text
+    assert "95% interval (1.04, 4.96)" in text
     assert "Residuals Left out. The likelihood is a Potential" in text
 
 
@@ -224,7 +226,7 @@ def test_many_parameters_are_cut_and_the_page_says_so(write):
     text = words(write(models.quiet_fit(model), max_seconds=0))
     assert "Only 200 of 211 rows are shown." in text
     assert f"sigma {np.sqrt(np.mean((y[:210] - y[210:]) ** 2) / 4):.4f}" in text
-    assert "Left out. There was not time within max_seconds=0." in text
+    assert "Left out. There was not time within the limit of 0 seconds." in text
 
 
 def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):

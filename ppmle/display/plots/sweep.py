@@ -71,9 +71,9 @@ def _draw_estimates(sweep: Sweep, ax: Axes) -> None:
     mle, *limits = sweep.likelihood
     colour = canvas.likelihood_colour()
     if np.isfinite(mle):
-        ax.axhline(mle, color=colour, linewidth=1.4, label="data alone: MLE")
+        ax.axhline(mle, color=colour, linewidth=1.4, label="maximum likelihood")
     for limit in filter(np.isfinite, limits):
-        ax.axhline(limit, color=colour, lw=1, ls="--", label=f"data alone: {level}")
+        ax.axhline(limit, color=colour, lw=1, ls="--", label=f"its {level} interval")
     if np.isfinite(sweep.null):
         ax.axhline(sweep.null, color=GUIDE, linewidth=0.9, zorder=1)
     reach = _LIKELIHOOD_REACH * (high - low)

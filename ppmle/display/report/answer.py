@@ -1,9 +1,7 @@
 """The first screen: the leading estimates on the data alone and with the priors, and the priors."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
 
 import numpy as np
 
@@ -15,14 +13,16 @@ from ppmle.display.report.contents import Contents
 from ppmle.display.report.images import blank, svg_image
 from ppmle.display.sources import DATA_ALONE, Results
 from ppmle.display.tables import with_interval
+from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.predictive_state import effect_names
 from ppmle.model.labels import owner_of
+from ppmle.model.priors import DeclaredPriors
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.verdict.figures import Located, with_priors, without_priors
 from ppmle.text.numbers import Number, percent
 from ppmle.text.table import Table, from_rows
 
 _MOST_ROWS = 6
-_MOST_OF_A_VECTOR = 3  # The rest of a long vector would crowd out the other variables.
 _MOST_BESIDE_CHOICES = 2  # With several priors each quantity takes a column, and few fit.
 _MOST_STRIPS, _MOST_BARS = 4, 10  # The picture must fit on the first screen.
 _MOST_PRIORS = 12
@@ -44,7 +44,8 @@ class Estimate:
 
     @property
     def cells(self) -> list[Number]:
-        first, *rest = starmap(with_interval, self.series.values())
+        length = np.nanmin([np.inf, *(each.length or np.nan for each in self.series.values())])
+        first, *rest = (with_interval(*each, length) for each in self.series.values())
         return [Number(first + _MARK * self.is_neutral), *rest]
 
 
@@ -71,8 +72,8 @@ def estimates_of(contents: Contents, positions: Sequence[int]) -> list[Estimate]
 
 def footnotes(estimates: Sequence[Estimate]) -> list[str]:
     note = (
-        f"{_MARK} The median and interval under neutral priors, which add nothing to the data. Here "
-        "they differ from the maximum likelihood estimate and its interval, under Details."
+        f"{_MARK} The median and interval under neutral priors, which add nothing to the data. "
+        "Here they differ from those of maximum likelihood."
     )
     return [note] * any(each.is_neutral for each in estimates)
 
@@ -82,16 +83,8 @@ def leading_estimates(contents: Contents) -> list[Estimate]:
     results = contents.results
     if results.first is None:
         return estimates_of(contents, contents.leading(_MOST_ROWS))
-    leader, taken, kept = contents.leader, Counter[str | None](), list[int]()
-    for k in leader.ranking:
-        # A packed Cholesky factor says less plainly what its standard deviations say.
-        if kept and f"{leader.chosen.elements[k].name}_stds" in leader.draws:
-            continue
-        taken[vector := owner_of(leader.table.index[k], list(leader.vectors))] += 1
-        if vector is None or taken[vector] <= _MOST_OF_A_VECTOR:
-            kept.append(k)
     most = _MOST_BESIDE_CHOICES if isinstance(results.compared, Comparisons) else _MOST_ROWS
-    return estimates_of(contents, kept[:most])
+    return estimates_of(contents, contents.chief_rows[:most])
 
 
 def picture(estimates: Sequence[Estimate]) -> PageBlock:
@@ -131,20 +124,20 @@ def estimates_table(results: Results, estimates: Sequence[Estimate]) -> Table:
     if results.compared is None:
         return Table(from_rows(["Quantity", "Estimate"], ([e.label, *e.cells] for e in estimates)))
     if isinstance(results.compared, Comparison):
-        header = ["Quantity", *estimates[0].series, "Priors' impact"]
+        header = ["Quantity", *estimates[0].series, "Impact"]
         return Table(from_rows(header, ([e.label, *e.cells, *e.impacts] for e in estimates)))
     rows = [
         [each.label, *cells]
         for each in estimates
         for cells in zip(each.series, each.cells, ["", *each.impacts], strict=True)
     ]
-    return Table(from_rows(["Quantity", "Priors", "Estimate", "Priors' impact"], rows))
+    return Table(from_rows(["Quantity", "Priors", "Estimate", "Impact"], rows))
 
 
 def _meaning(contents: Contents) -> str:
     if contents.results.first is None:
         return f"Maximum likelihood estimates, with {contents.interval_name} intervals."
-    return "The maximum likelihood estimate on the data alone, and the posterior median."
+    return "Maximum likelihood on the data alone, the posterior median, and the priors' impact."
 
 
 def _choices_table(several: Comparisons, estimates: Sequence[Estimate]) -> Table:
@@ -161,7 +154,7 @@ def _choices_table(several: Comparisons, estimates: Sequence[Estimate]) -> Table
         *(each.cells for each in estimates),
         ["", *(each.impact for each in several.values())],
     ]
-    header = ["Choice", "Priors", *(each.label for each in estimates), "Priors' impact"]
+    header = ["Choice", "Priors", *(each.label for each in estimates), "Impact"]
     return Table(from_rows(header, zip(*columns, strict=True)))
 
 
@@ -197,8 +190,17 @@ def _priors(results: Results) -> Blocks:
         for key, text in shared.items()
         if key in kept
     ]
+    lines += _distributions_of_effects(results.fit)[:_MOST_PRIORS]
     block = PageBlock(bullets=lines, omissions=cut_note(len(kept), len(shared), "priors"))
     return {"Priors" if len(comparisons) == 1 else "Priors in every choice": block} if lines else {}
+
+
+def _distributions_of_effects(fit: Fit) -> list[str]:
+    if not (fit.latent and fit.has_model):
+        return []
+    problem, _ = fit.require_model("Printing it")
+    declared, remark = DeclaredPriors(problem.graph, problem.space), "(used on the data alone too)"
+    return [f"{name} ~ {declared.text(name)} {remark}" for name in effect_names(problem)]
 
 
 def _draw_strips(figure: Figure, estimates: Sequence[Estimate]) -> None:

@@ -31,6 +31,7 @@ from ppmle.text.wording import listing
 
 MOST_INTERVALS = 40
 MOST_CURVES = 12
+_MOST_OF_A_VECTOR = 3
 # About how many evaluations of the information a profile interval and a profile curve take.
 _INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
 _INTERVALS_SHARE = 0.6  # Intervals stop at this share of the time. The rest is kept for plots.
@@ -48,7 +49,7 @@ class TimeBudget:
 
     def deadline(self, share: float = 1.0) -> Deadline:
         """The moment at which this share of the time has gone."""
-        message = f"There was not time within max_seconds={self._max_seconds:g}."
+        message = f"There was not time within the limit of {self._max_seconds:g} seconds."
         return Deadline(self._started + share * self._max_seconds, message)
 
     @contextmanager
@@ -109,6 +110,26 @@ class Contents:
         return max(self.results.comparisons.values(), key=weight)
 
     @cached_property
+    def chief_rows(self) -> list[int]:
+        """The comparisons' rows in the verdict's order, less those that would crowd out others.
+
+        Those are all but a few of a long vector, and a packed Cholesky factor, which says less
+        plainly what its standard deviations say.
+        """
+        leader, taken, kept = self.leader, Counter[str](), list[int]()
+        for k in leader.ranking:
+            taken[name := leader.chosen.elements[k].name] += 1
+            is_packed = bool(kept) and f"{name}_stds" in leader.draws
+            if not (is_packed or (name in leader.vectors and taken[name] > _MOST_OF_A_VECTOR)):
+                kept.append(k)
+        return kept
+
+    @property
+    def other_rows(self) -> list[int]:
+        chief = set(self.chief_rows)
+        return [k for k in self.leader.ranking if k not in chief]
+
+    @cached_property
     def effects(self) -> list[GroupEffects]:
         """Those of the groups. A vector of coefficients has a plot of its own."""
         vectors = vector_names(self.results)
@@ -129,7 +150,7 @@ class Contents:
         sizes = Counter(element.name for element in self.elements)
         places: dict[str, int] = {}
         if self.results.comparisons:
-            labels = self.leader.table.index[list(self.leader.ranking)]
+            labels = self.leader.table.index[[*self.chief_rows, *self.other_rows]]
             places = {label: place for place, label in enumerate(labels)}
 
         def rank(k: int) -> tuple[bool, bool, int, int]:

@@ -25,6 +25,7 @@ _MOST_ROWS = 200
 _MOST_DETAILS = 30
 _MOST_GROUPS = 60
 _MOST_PRIORS = 3  # For each quantity, the priors that do most to it.
+_SLIGHT = 0.05  # A prior that shifts or narrows by less is listed only if no other does more.
 _LEAST_WIDTH = 1e-9  # Keeps the logarithm of a width finite.
 _CERTAIN = 0.001  # A probability this near to 0 or 1 rests on too few draws to be given in full.
 
@@ -57,8 +58,9 @@ def groups(contents: Contents) -> PageBlock | None:
         length = np.median(each.modes[:, 2] - each.modes[:, 1])
         cell = partial(tables.with_interval, length=length)
         for group, numbers in zip(each.groups[:most], np.stack(series, 1), strict=False):
-            rows.append([each.label, group, *starmap(cell, numbers)])
-    header = ["Effect", "Group", DATA_ALONE, *map(results.plain_name, results.comparisons)]
+            rows.append([group, *[each.label] * (len(effects) > 1), *starmap(cell, numbers)])
+    labels = ["Group", "Effect"] if len(effects) > 1 else [effects[0].label]
+    header = [*labels, DATA_ALONE, *map(results.plain_name, results.comparisons)]
     return PageBlock(
         "On the data alone, each is a conditional mode, whose interval includes the uncertainty of "
         "the parameters." + " With priors, it is a posterior median." * bool(results.comparisons),
@@ -101,8 +103,13 @@ def attribution(contents: Contents) -> PageBlock | None:
             return
         sizes = np.fmax(shifts.abs(), np.log(widths.clip(lower=_LEAST_WIDTH)).abs())
         refits = comparison.refits, comparison.refits_lower, comparison.refits_upper
+        # A shift that is too large to measure is NaN, though its posterior is known.
+        sizes = sizes.mask(shifts.isna().to_numpy() & comparison.refits.notna().to_numpy(), np.inf)
         for k in _leading_rows(contents, _MOST_DETAILS // _MOST_PRIORS):
-            strongest = [j for j in largest(sizes.iloc[k], _MOST_PRIORS) if sizes.iloc[k, j] >= 0]
+            own = sizes.iloc[k]
+            strongest = [
+                j for j in largest(own, _MOST_PRIORS) if own.iloc[j] >= min(_SLIGHT, own.max())
+            ]
             found = np.column_stack([each.iloc[k, strongest] for each in refits]).astype(float)
             for j, cell in zip(strongest, starmap(tables.with_interval, found), strict=True):
                 effects = number(shifts.iloc[k, j], "+.2f"), number(widths.iloc[k, j], ".2f")
@@ -187,7 +194,7 @@ def maxima(contents: Contents) -> PageBlock | None:
 
 def _leading_rows(contents: Contents, most: int) -> list[int]:
     """The positions in the comparisons' tables of the leading rows, in the tables' order."""
-    return sorted(contents.leader.ranking[:most])
+    return sorted([*contents.chief_rows, *contents.other_rows][:most])
 
 
 def _chance_above(probability: float, null: float) -> str:
