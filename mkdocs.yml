@@ -27,6 +27,8 @@ nav:
       - resampling.md
   - Compare and share:
       - posterior.md
+      - other-priors.md
+      - sampling.md
       - plots.md
       - report.md
       - saving.md
@@ -36,6 +38,7 @@ nav:
       - scaling-out.md
   - Look up:
       - methods.md
+      - judging-priors.md
       - reference.md
       - architecture.md
 

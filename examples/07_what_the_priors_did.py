@@ -22,14 +22,12 @@ with pm.Model() as model:
     pm.Normal("food", mu=mu, sigma=sigma, observed=budgets["foodexp"])
 
     fit = ppmle.fit()
-    # One core, so that this script needs no `if __name__ == "__main__"` on Windows and macOS.
-    idata = pm.sample(chains=2, cores=1, random_seed=1)
 
-comparison = ppmle.compare_posterior(fit, idata)
+comparison = ppmle.compare_posterior(fit, random_seed=1)
 print(comparison, end="\n\n")
 
 # The slope's own prior is harmless. It moves because the intercept's prior tilts the whole line.
-print("How far each prior (a column) moves each estimate, in standard errors:")
+print("How far each prior (a column) moves each estimate, in standard deviations:")
 print(comparison.attribution.round(2))
 
 ppmle.plot_overlay(comparison).savefig("priors_overlay.png")

@@ -235,10 +235,7 @@ def _sampling_notes(samples: xr.Dataset, is_sampled: bool) -> list[str]:
     if is_sampled and "fallback_reason" in attrs:
         return [f"The draws are from NUTS, because {attrs['fallback_reason']}."]
     if is_sampled and "effective_draws" in attrs:
-        return [
-            f"The posterior is from importance sampling, worth {attrs['effective_draws']:,.0f} "
-            "draws."
-        ]
+        return ["The draws are from importance sampling."]
     is_single = samples.sizes["chain"] == 1
     return ["There is one chain, so R-hat can only compare its two halves."] if is_single else []
 

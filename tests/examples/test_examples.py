@@ -164,6 +164,31 @@ def test_the_intercepts_prior_is_blamed_for_the_shift_that_integration_gives(run
     assert list(table["main_prior"]) == ["intercept", "intercept"]
 
 
+def test_the_referees_answers_are_those_of_numerical_integration(run):
+    got = run("13_meta_analysis.py", "meta_analysis_sweep.png", "meta_analysis_report.html")
+    mu, tau = np.linspace(-1.5, 1, 1001), (np.arange(600) + 0.5) / 300
+    spread = np.hypot(got.errors, tau[:, None])
+    loglik = stats.norm(mu[:, None, None], spread).logpdf(got.log_odds_ratios).sum(axis=-1)
+
+    def quantiles(mu_scale, tau_scale, levels):
+        weights = special.softmax(
+            loglik - (mu[:, None] / mu_scale) ** 2 / 2 - (tau / tau_scale) ** 2 / 2
+        ).sum(axis=1)
+        return np.interp(levels, np.cumsum(weights) - weights / 2, mu)
+
+    for name, scales in {
+        "ours": (2, 0.5),
+        "homogeneous": (2, 0.05),
+        "sceptical": (0.1, 0.5),
+    }.items():
+        row = got.several[name].table.loc["odds_ratio", ["post_lower", "median", "post_upper"]]
+        assert_allclose(
+            np.log(row.to_numpy(float)), quantiles(*scales, [0.025, 0.5, 0.975]), atol=0.004
+        )
+    tipping = optimize.brentq(lambda scale: quantiles(scale, 0.5, 0.975), 0.05, 2)
+    assert got.sweep.tipping_point == pytest.approx(tipping, rel=0.04)
+
+
 def test_the_random_effects_are_integrated_as_statsmodels_and_a_fine_grid_do(run):
     got = run("08_random_effects.py", "firm_effects.png", "items.png")
     X = sm.add_constant(got.panel[got.terms])

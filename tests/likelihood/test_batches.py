@@ -2,8 +2,11 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from scipy import linalg
 
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 
@@ -59,3 +62,14 @@ def test_the_latents_of_a_walk_are_drawn_with_their_exact_covariance():
     white = (drawn - np.linalg.solve(precision, y)) @ np.linalg.cholesky(precision)
     assert [white.mean(), white.std()] == pytest.approx([0, 1], abs=0.012)
     assert np.mean(white[:, 1:] * white[:, :-1]) == pytest.approx(0, abs=0.012)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("columns", [(), (2,)])
+def test_a_stack_of_triangular_systems_is_solved_as_scipy_solves_each(lower, columns):
+    matrices, right = rng.normal(size=(9, 3, 3)), rng.normal(size=(9, 3, *columns))
+    solved = pt.linalg.solve_triangular(matrices, right, lower=lower, b_ndim=1 + len(columns))
+    wanted = [
+        linalg.solve_triangular(*pair, lower=lower) for pair in zip(matrices, right, strict=True)
+    ]
+    assert evaluate([solved], {})[0] == pytest.approx(np.array(wanted))

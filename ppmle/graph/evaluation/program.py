@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -14,12 +13,10 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 
-from ppmle.graph.evaluation import kernels, loops
+from ppmle.graph.evaluation import kernels, loops, stacks
 from ppmle.graph.evaluation.kernels import Kernel
 
 type Values = Mapping[Variable, Any]
@@ -284,7 +281,7 @@ class _Tracer:
 
 def _kernel(node: Apply, op: Any) -> Kernel:
     if isinstance(op, Blockwise):
-        return np.matmul if isinstance(op.core_op, Dot) else _blockwise(node)
+        return stacks.stack_kernel(node, _blockwise)
     if not isinstance(op, Scan | ScalarLoop | ps.Composite):
         return kernels.tensor_kernel(node)
     body = Program(op.fgraph.inputs, op.fgraph.outputs)
@@ -295,17 +292,7 @@ def _kernel(node: Apply, op: Any) -> Kernel:
     return body if len(node.outputs) > 1 else lambda *inputs: body(*inputs)[0]
 
 
-def _join_in_batches(axis: int, *arrays: Any) -> Any:
-    """``axis`` counts from the end. The other axes broadcast."""
-    moved = [np.moveaxis(array, axis, -1) for array in arrays]
-    shape = np.broadcast_shapes(*(array.shape[:-1] for array in moved))
-    joined = np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in moved], axis=-1)
-    return np.moveaxis(joined, -1, axis)
-
-
 def _blockwise(node: Apply) -> Kernel:
-    if isinstance(join := node.op.core_op, Join):
-        return partial(_join_in_batches, join.axis - len(node.op.outputs_sig[0]))
     inputs = [
         variable.type.clone(shape=variable.type.shape[variable.ndim - len(core) :])()
         for variable, core in zip(node.inputs, node.op.inputs_sig, strict=True)

@@ -98,10 +98,10 @@ class Marginal:
             ends.append(float(scores[first]) if first < scores.size else 0.0)
         return ends[0], ends[1]
 
-    def knows(self, value: float) -> bool:
+    def knows(self, value: float, fewest: int = _FEWEST_IN_TAIL) -> bool:
         """Whether the tail beyond this value has enough points."""
         tail = self.weights[self._tail(value)]
-        return tail.size > 0 and self.count(tail) >= _FEWEST_IN_TAIL
+        return tail.size > 0 and self.count(tail) >= fewest
 
     def count_between(self, lower: float, upper: float) -> float:
         return self.count(self.weights[slice(*np.searchsorted(self.values, [lower, upper]))])

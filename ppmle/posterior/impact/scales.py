@@ -18,7 +18,8 @@ SOME_WIDTH, STRONG_WIDTH = 1.25, 1.5
 
 ONE_SD = np.array([-1.0, 0.0, 1.0])
 # The root continues the scores beyond the points if, within them, it rises at about their rate.
-_LEAST_RATE, _MOST_RATE = 0.7, 1.4
+_LEAST_RATE, _MOST_RATE = 0.55, 1.5
+_FEWEST_AT_ALL = 4  # Failing that, a tail of so many effective points still gives a rough score.
 # With fewer of the neutral posterior's points inside a narrow posterior, its width comes from the
 # density over this many standard deviations either side.
 _FEWEST_INSIDE, _WINDOW = 60, 0.2
@@ -55,6 +56,8 @@ class NeutralScale(Scale):
         is_alike = last != 0 and _LEAST_RATE < (outer - inner) / last < _MOST_RATE
         if is_alike and np.isfinite(there := self.root(value)):
             return last + (there - outer) * last / (outer - inner)
+        if self.marginal.knows(value, _FEWEST_AT_ALL):
+            return score
         return float(np.sign(score) * np.inf) if abs(last) > STRONG_SHIFT else np.nan
 
     def errors(self, value: float) -> Vector:

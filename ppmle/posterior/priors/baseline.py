@@ -1,12 +1,13 @@
 """The maximum that a posterior would have if its priors were flat."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pymc as pm
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import Array, Indices, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.data.original import original_data
@@ -30,6 +31,7 @@ from ppmle.tolerances import TIED_LOGLIK
 _UNSAMPLED = ("fixed", "bounds", "constraints", "weights", "penalty", "reml")
 # Two models of one likelihood may sum it differently, or hold their data in single precision.
 _SUM_ROUNDING = 1e-6
+_STARTS_ALONG_STEPS = 24
 
 
 class Unavailable(Exception):
@@ -85,7 +87,16 @@ class Baseline:
         near = Profile(problem.objective, solution, []).origin.point
         others = [peak.point for peak in solution.peaks[1:] if np.isfinite(peak.point).all()]
         initial = problem.box.inside_or_centre(problem.space.coordinates(problem.initial))
-        return near, *self.copies.points[1:], *others, initial
+        return near, *self.copies.points[1:], *others, *self._along_steps(near), initial
+
+    def _along_steps(self, x: Vector) -> Iterator[Vector]:
+        """No slope leads along a switchpoint, so its whole range is tried, both ends included."""
+        box, space = self.problem.box, self.problem.space
+        for j in np.union1d(np.flatnonzero(space.discrete), self.solution.stepped):
+            if np.isfinite(box.upper[j] - box.lower[j]):
+                values = np.linspace(box.lower[j], box.upper[j], _STARTS_ALONG_STEPS)
+                for value in np.unique(np.round(values)) if space.discrete[j] else values:
+                    yield replaced(x, j, value)
 
     def lifted(self, copy: int = 0) -> "Baseline":
         """With those bounds lifted, at this copy of the maximum."""

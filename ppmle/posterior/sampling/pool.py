@@ -35,6 +35,8 @@ _MOST_ROUNDS = 10
 _FEW_COORDINATES, _REGRESSIONS = 12, 3
 _HOPELESS_ESS = 15  # What is left of this after the regressions will not improve.
 _DEFENSIVE_SHARE = 1 / 8
+# Modes share new points by their weights, or for the tail by this power of those, if they get any.
+_TAIL_POWER, _NEEDY_SHARE = 6, 0.01
 _SCANNED, _CLIMBS = 192, 3
 _UNDER_PROPOSED = 8.0  # A point that would outweigh a typical one by this factor.
 _CHECKED = 24  # The number of draws at which an integral over the latents is checked.
@@ -178,7 +180,7 @@ class Pool:
                 bases = [self._regressed(target, bases[0], newest)]
                 parts = [(bases[0], 1.0)]
             else:
-                parts = self._refitted(target, bases) or parts
+                parts = self._refitted(target, bases, ess >= goal) or parts
         return weights
 
     @np.errstate(all="ignore")
@@ -187,15 +189,17 @@ class Pool:
         values = self.logliks[newest:] + target.log_prior(points) + log_stretch(box, points)
         return by_regression(base, box.unconstrain(points), values)
 
-    def _refitted(self, target: Target, bases: list[Proposal]) -> list[tuple[Proposal, float]]:
+    def _refitted(
+        self, target: Target, bases: list[Proposal], is_for_tail: bool
+    ) -> list[tuple[Proposal, float]]:
         """Each mode adapts to the points that are nearest to it."""
         logs = self._log_weights(target)
         u, logs = target.box.unconstrain(self.points[np.isfinite(logs)]), logs[np.isfinite(logs)]
         nearest, parts = np.argmax([base.log_density(u) for base in bases], axis=0), []
+        need = softmax((_TAIL_POWER if is_for_tail else 1) * logs)
         for k in np.unique(nearest):
-            own = nearest == k
-            if (mass := np.exp(logsumexp(logs[own]) - logsumexp(logs))) > _NEGLIGIBLE_SHARE:
-                fitted = by_moments(bases[k], u[own], logs[own], self._rng)
+            if (mass := need[own := nearest == k].sum()) > _NEEDY_SHARE:
+                fitted = by_moments(bases[k], u[own], logs[own], is_for_tail, self._rng)
                 parts += [(part, mass * share) for part, share in fitted]
         return parts
 

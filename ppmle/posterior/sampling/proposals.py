@@ -16,7 +16,7 @@ FEW_DIMENSIONS = 3  # In so few, evenly spread points are far more exact than ra
 _LEAST_FREEDOM = 5
 _MOST_PARTS, _EM_STEPS = 4, 12
 _POINTS_PER_PART = 15  # Effective points for each dimension of each part of a mixture.
-_POWERS = np.geomspace(2, 0.01, 24)
+_POWERS = np.geomspace(16, 0.01, 32)
 _WIDEST_STEP = 2.0  # One regression changes a proposal's scale by at most this factor.
 
 
@@ -88,16 +88,19 @@ def by_regression(proposal: Proposal, u: Matrix, log_density: Vector) -> Proposa
 
 
 def by_moments(
-    base: Proposal, u: Matrix, log_weights: Vector, rng: np.random.Generator
+    base: Proposal, u: Matrix, log_weights: Vector, is_for_tail: bool, rng: np.random.Generator
 ) -> list[tuple[Proposal, float]]:
     """A mixture fitted by EM, with each part's share, to add to the points that there are.
 
-    Squared weights mark what those points cover worst, and lower powers are steadier. The highest
-    that leaves enough points is used. Covariances shrink to the base's, since few points fix one.
+    High powers of the weights mark what those points cover worst, and low ones are steadier. The
+    highest that leaves enough points is used, and few are enough if only the weights' tail is at
+    fault. Covariances shrink to the base's, since few points fix one.
     """
     size, is_weighty = base.centre.size, np.isfinite(log_weights)
     z, log_weights = base.whitened(u[is_weighty]), log_weights[is_weighty]
-    needed = max(2 * _POINTS_PER_PART * (size + 1), effective_size(log_weights) / 3)
+    needed = 2 * _POINTS_PER_PART * (size + 1) + (
+        0 if is_for_tail else effective_size(log_weights) / 3
+    )
     power = next((p for p in _POWERS if effective_size(p * log_weights) >= needed), _POWERS[-1])
     count, weights = effective_size(power * log_weights), softmax(power * log_weights)
     z, weights = z[(kept := weights > 1e-3 / len(weights))], weights[kept]

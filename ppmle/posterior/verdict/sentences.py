@@ -224,10 +224,13 @@ def _worth(found: Comparison, judgement: Judgement, k: int) -> str:
     main = found.table["main_prior"].iloc[k]
     if found.worth.empty or not len(rows := found.worth[found.worth.index == main]):
         return ""
-    row = rows.iloc[0]
+    row, factor = rows.iloc[0], judgement.factors[main]
+    # More rows would say little of a variance between groups, so no count of them compares.
+    if found.priors and factor.term.name in [v.name for v in found.priors.problem.variances]:
+        return ""
     if not (row["share"] > _WORTH_MENTIONING and 1 <= row["observations"] < np.inf):
         return ""
-    noun = "prior" if judgement.factors[main].is_declared else "term"
+    noun = "prior" if factor.is_declared else "term"
     count = float(f"{row['observations']:.2g}")
     return f"That {noun} is worth about {counted(count, row['unit'].removesuffix('s'))}."
 

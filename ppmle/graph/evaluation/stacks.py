@@ -1,0 +1,50 @@
+"""Kernels for an Op on a stack of small arrays, where a Python loop would take all the time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from pytensor.graph import Apply
+from pytensor.tensor.basic import Join
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot
+
+from ppmle.arrays import Array
+from ppmle.graph.evaluation.kernels import Kernel
+
+
+def stack_kernel(node: Apply, looped: Callable[[Apply], Kernel]) -> Kernel:
+    """That of a ``Blockwise`` node. ``looped`` makes one that takes the arrays one by one."""
+    match core := node.op.core_op:
+        case Dot():
+            return np.matmul
+        case Join():
+            return partial(_join, core.axis - len(node.op.outputs_sig[0]))
+        case SolveTriangular():
+            return partial(_solve_triangular, core, looped(node))
+    return looped(node)
+
+
+def _join(axis: int, *arrays: Array) -> Array:
+    """``axis`` counts from the end. The other axes broadcast."""
+    moved = [np.moveaxis(array, axis, -1) for array in arrays]
+    shape = np.broadcast_shapes(*(array.shape[:-1] for array in moved))
+    joined = np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in moved], axis=-1)
+    return np.moveaxis(joined, -1, axis)
+
+
+def _solve_triangular(op: SolveTriangular, looped: Kernel, a: Array, b: Array) -> Array:
+    """By substitution, a row at a time for all the systems, if they outnumber their rows."""
+    a, right = np.asarray(a), np.asarray(b)[..., None] if op.b_ndim == 1 else np.asarray(b)
+    batch, size = np.broadcast_shapes(a.shape[:-2], right.shape[:-2]), a.shape[-1]
+    if np.prod(batch) <= size:
+        return looped(a, b)
+    x = np.empty(batch + right.shape[-2:])
+    for k in range(size) if op.lower else reversed(range(size)):
+        known = slice(k) if op.lower else slice(k + 1, None)
+        rest = right[..., k, :] - np.einsum("...i,...ij->...j", a[..., k, known], x[..., known, :])
+        x[..., k, :] = rest if op.unit_diagonal else rest / a[..., k, k, None]
+    # As PyTensor does, a singular system gives NaN.
+    is_singular = ~a.diagonal(0, -2, -1).all(axis=-1) & (not op.unit_diagonal)
+    x = np.where(is_singular[..., None, None], np.nan, x)
+    return x[..., 0] if op.b_ndim == 1 else x
