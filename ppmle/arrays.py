@@ -28,7 +28,7 @@ def irregular(size: int) -> Vector:
     return np.cos(1 + 2.4 * np.arange(size))
 
 
-def replaced(x: Vector, which: Subscript, values: ArrayLike) -> Vector:
+def replaced[A: Array](x: A, which: Subscript, values: ArrayLike) -> A:
     """A copy of the point, with these coordinates at these values."""
     changed = x.copy()
     changed[which] = values

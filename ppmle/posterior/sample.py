@@ -271,9 +271,10 @@ class Sampler:
         graph, model = self.graph, self.graph.model
         if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
             raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")
+        given: dict[str, Any]
         given = {"progressbar": request.progressbar, "random_seed": int(self.rng.integers(2**31))}
         if request.names is not None:
-            given["var_names"] = list(request.names)  # type: ignore[assignment]
+            given["var_names"] = list(request.names)
         with original_data(graph):
             if priors and priors.declared.changed:
                 model = priors.declared.model((priors.problem.box.lower, priors.problem.box.upper))

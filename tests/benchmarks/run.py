@@ -7,7 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("first_fit", "bootstrap", "regressions", "mixed_models", "scale", "backends", "importing")
+NAMES = (
+    "first_fit",
+    "bootstrap",
+    "regressions",
+    "mixed_models",
+    "scale",
+    "backends",
+    "importing",
+    "posterior",
+    "conflict",
+    "vague_priors",
+)
 
 
 def main(names):

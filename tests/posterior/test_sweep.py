@@ -83,3 +83,10 @@ def test_a_comparison_sweeps_its_main_prior_and_stays_as_it_was(fit):
 def test_bad_arguments_are_refused_with_their_cause(fit, arguments, message):
     with pytest.raises(ppmle.ModelError, match=message):
         ppmle.prior_sweep(fit, *arguments)
+
+
+def test_several_choices_open_with_the_one_that_changes_a_conclusion(fit):
+    # The two priors lie on either side of the closed form's tipping point.
+    choices = {name: {"mu": sceptical(k * tipping_scale())} for name, k in (("a", 3), ("b", 0.5))}
+    several = ppmle.compare_posterior(fit, choices, var_names=["mu"], random_seed=1)
+    assert "The conclusion about mu changes under b." in several.verdict.splitlines()[0]

@@ -24,6 +24,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
+from ppmle.posterior.impact.scales import IMPACTS
 from ppmle.posterior.result import Comparison
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import Advance
@@ -35,7 +36,6 @@ _MOST_OF_A_VECTOR = 3
 # About how many evaluations of the information a profile interval and a profile curve take.
 _INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
 _INTERVALS_SHARE = 0.6  # Intervals stop at this share of the time. The rest is kept for plots.
-_IMPACTS = ("none", "unknown", "some", "strong")
 
 
 class TimeBudget:
@@ -101,11 +101,11 @@ class Contents:
 
     @cached_property
     def leader(self) -> Comparison:
-        """The comparison in which the priors did most; if it can be, to what has a conclusion."""
+        """The comparison in which the priors did most: to a conclusion, if they changed any."""
 
-        def weight(each: Comparison) -> tuple[int, bool]:
+        def weight(each: Comparison) -> tuple[bool, int, bool]:
             has_null = pd.notna(each.table["null"].iloc[each.ranking[0]])
-            return _IMPACTS.index(each.impact), bool(has_null)
+            return bool(each.changes), IMPACTS.index(each.impact), bool(has_null)
 
         return max(self.results.comparisons.values(), key=weight)
 

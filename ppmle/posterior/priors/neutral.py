@@ -101,7 +101,8 @@ class Neutral:
             self.curves[j] = self.curves.get(j) or self._curve(j)
         factors = [Factor(partial(_flat_in, c, j), np.array([j])) for j, c in self.curves.items()]
         factors += [
-            Factor(partial(_flat_in_log, box, j), np.array([j])) for j in np.flatnonzero(is_jumping)
+            Factor(partial(_flat_in_log, box, j), np.array([j]))
+            for j in np.flatnonzero(is_jumping).tolist()
         ]
         for p in problem.space.parameters:
             if is_neutral[problem.space.slices[p.name]].all():
@@ -128,7 +129,7 @@ class Neutral:
                 box=target.box.narrowed(part.own, box.lower[part.own], box.upper[part.own]),
                 factors=(*others, part),
                 starts=(*target.starts, priors.baseline.starts[-1]),
-                improper=replaced(target.improper, part.own, is_improper),  # type: ignore[arg-type]
+                improper=replaced(target.improper, part.own, is_improper),
             )
         return target
 

@@ -19,6 +19,7 @@ from ppmle.posterior.impact.conclusions import null_values
 from ppmle.posterior.impact.judge import interval_scores
 from ppmle.posterior.intervals import likelihood_intervals
 from ppmle.posterior.priors.baseline import Unavailable, own_baseline, unsampled_options
+from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.result import Comparison
 from ppmle.posterior.sample import Sampler
 from ppmle.posterior.sweep.path import COLUMNS, Path
@@ -122,6 +123,7 @@ def prior_sweep(
         )
     grid, key, rng = _checked_values(values), name_of(name), generator(random_seed)
     interval_scores(ci_prob)  # Refuses a level that is no probability.
+    priors: Priors | Unavailable
     if isinstance(fit, Comparison):
         if fit.priors is None:
             raise ModelError("This comparison's priors are not known. Pass the fit instead.")
@@ -129,7 +131,7 @@ def prior_sweep(
     else:
         select(fit)  # Refuses what is no fit.
         sampler = Sampler(fit.require_model("A sweep")[0].graph, own_baseline(fit), rng)
-        priors = sampler.priors(None)  # type: ignore[assignment]
+        priors = sampler.priors(None)
     if isinstance(priors, Unavailable):
         raise ModelError(f"No prior can be replaced. {priors}")
     priors.replacing({key: family(float(grid[0]))})  # Refuses a wrong name as that of a prior.

@@ -23,9 +23,8 @@ from ppmle.text.numbers import percent
 from ppmle.text.wording import counted, listing
 
 WITHHELD = "No verdict: the draws cannot be trusted, as the warnings say."
-_WORTH_MENTIONING = (
-    0.2  # A prior with a smaller share of the posterior's precision gets no sentence.
-)
+# A prior with a smaller share of the posterior's precision gets no sentence.
+_WORTH_MENTIONING = 0.2
 _HALF = (0.42, 0.58)  # A ratio in this range is called a half.
 _MOST_VECTORS = 2
 _SLIGHT = 1.7  # In units of what has some impact: an effect below this is called a little.

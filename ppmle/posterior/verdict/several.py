@@ -17,7 +17,8 @@ def verdict_of_several(members: Mapping[str, Comparison]) -> str:
     if len(members) == 1:
         return each[0]
     known = {name: found for name, found in members.items() if found.impact != UNKNOWN}
-    return "\n".join([" ".join(filter(None, [_answer(members), _greatest_gap(known)])), *each])
+    sentences = [_answer(members), _changed(members), _greatest_gap(known)]
+    return "\n".join([" ".join(filter(None, sentences)), *each])
 
 
 def _answer(members: Mapping[str, Comparison]) -> str:
@@ -37,6 +38,19 @@ def _answer(members: Mapping[str, Comparison]) -> str:
         return "Your priors mattered under every choice."
     others = f", but not under {listing(did_not)}" if did_not else ""
     return f"Your priors mattered under {listing(mattered)}{others}.{open_}"
+
+
+def _changed(members: Mapping[str, Comparison]) -> str:
+    """The leading conclusion that any choice changes, and all the choices that change it."""
+    labels = {name: [each.parameter for each in found.changes] for name, found in members.items()}
+    places = [(found.table.index[list(found.ranking)], labels[n]) for n, found in members.items()]
+    leading = [(list(order).index(own[0]), own[0]) for order, own in places if own]
+    if not leading:
+        return ""
+    label = min(leading)[1]
+    names = [name for name in members if label in labels[name]]
+    where = "each of them" if len(names) == len(members) else listing(names)
+    return f"The conclusion about {label} changes under {where}."
 
 
 def _greatest_gap(members: Mapping[str, Comparison]) -> str:
