@@ -4,7 +4,7 @@
 2. What happens under three other priors?
 3. How sceptical must one be to overturn the result?
 
-The log odds ratios and their standard errors are made up.
+Data: made-up log odds ratios, with their standard errors.
 """
 
 import numpy as np

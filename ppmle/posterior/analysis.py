@@ -26,6 +26,7 @@ _FEWEST_DRAWS, _MOST_DRAWS = 400, 4000
 _MOST_WORK = 4e7  # Within it, their cost in rows is kept below this.
 # The search for the MAP starts from the draw at this quantile of the posterior density.
 _TYPICAL_QUANTILE = 0.9
+_LOST_TO_ROUNDING = 0.02  # So many draws may have been rounded onto a bound where the density is 0.
 _ONE_COPY = 0.9  # Draws are of one copy of the maximum if this share of them lies nearest to it.
 
 
@@ -90,6 +91,7 @@ def analyse(chosen: Selection, sampler: Sampler, given: PosteriorDraws, ci_prob:
         points = baseline.points(thinned(given.parameters, count))
         loglik = pool.evaluate(points.reshape(-1, points.shape[-1])).reshape(points.shape[:2])
         draws = _Evaluated(count, points, loglik)
+        _check_possible(found, draws)
         found.joint = joint_check(baseline, draws.loglik, ci_prob)
         _find_copy(found, baseline, given, draws)
         _check_maximum(found, baseline, draws)
@@ -134,6 +136,15 @@ def _find_copy(
             f"The draws of {names} lie around a mirror image of the MLE, with other labels or "
             "signs. The priors are judged there, and those rows have no shift from the MLE."
         )
+
+
+def _check_possible(found: Analysis, draws: _Evaluated) -> None:
+    if (share := np.isneginf(draws.loglik).mean()) > _LOST_TO_ROUNDING:
+        message = (
+            f"The data are impossible at {share:.0%} of the draws, so those are not from this "
+            "model's posterior. Check that they are on the scale of the model's own variables."
+        )
+        found.doubts.append(Doubt(message, is_fatal=True))
 
 
 def _check_maximum(found: Analysis, baseline: Baseline, draws: _Evaluated) -> None:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
+from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
@@ -15,7 +17,7 @@ from ppmle.fitting.quantities.selection import Selection, estimated, variable_of
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.inference.prediction.scenario import Scenario
-from ppmle.likelihood.batch import BatchFunction
+from ppmle.model.bambi import centring
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
@@ -152,9 +154,13 @@ def rows_at(
     return row_draws(chosen, samples, parameters)[0]
 
 
-def natural_at(space: Space, points: Matrix) -> Matrix:
-    graphs = [parameter.natural for parameter in space.parameters]
-    return np.hstack(BatchFunction(graphs, space, points[0])(points))
+def stated(problem: Problem) -> Variable:
+    """The natural values that the priors speak of: for a Bambi intercept, the centred one's."""
+    graph, graphs = problem.graph, []
+    for parameter in problem.space.parameters:
+        shift = centring(graph.model[parameter.name])
+        graphs.append(parameter.natural + (0 if shift is None else graph.express([shift])[0]))
+    return pt.concatenate([each.ravel().astype(float) for each in graphs])
 
 
 def parameter_draws(fit: Fit, posterior: xr.Dataset) -> Array:

@@ -40,7 +40,7 @@ from ppmle.text.wording import listing, suggestion
 IMPORTANCE_SAMPLING, NUTS = "importance sampling", "NUTS"
 _DRAWS, _DRAWS_IF_LARGE = 1000, 250  # In each chain, by default.
 _LARGE = 1e5  # The cost of one point, in rows, from which latents are slow to draw.
-_ESS_IF_FEW = 5000  # With few parameters, this many draws put a limit within 0.02 sd.
+_ESS_IF_FEW = 8000  # With few parameters, this many draws put a limit within 0.02 sd.
 _MOST_CELLS = 5e7  # The draws of a larger Deterministic are left out, unless it is asked for.
 # The fit's own labelling is kept if its copy of the maximum holds this share of the largest's mass.
 _OWN_COPY = 0.7

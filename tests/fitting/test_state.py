@@ -97,9 +97,11 @@ def test_a_density_whose_closure_has_changed_is_not_run_again():
     with pm.Model() as model:
         [x] = closed_over(*arrays(6))
     result = fit(model)
+    before = ppmle.sample(result, random_seed=1)["posterior"]
     x *= 2
+    assert ppmle.sample(result, random_seed=1)["posterior"].equals(before)
     with pytest.raises(ppmle.ModelError, match="has changed since the fit"):
-        ppmle.compare_posterior(result, progressbar=False)
+        ppmle.compare_posterior(result, sample_kwargs={}, progressbar=False)
     with pytest.raises(ppmle.ModelError, match="has changed since the fit"):
         ppmle.residuals(result)
 

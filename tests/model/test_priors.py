@@ -334,6 +334,9 @@ def test_a_bambi_intercept_keeps_its_prior_on_the_centred_scale(own):
     assert _model_logp(priors.model(priors.box), point) == pytest.approx(total)
     marginal = stats.norm(1 - 3 * mean, np.hypot(2, 0.5 * mean))
     _follows(priors.draws("Intercept", 5000)[:, 0], marginal)
-    assert priors.text("Intercept") == "Normal(1, 2)"
+    assert priors.text("Intercept") == "Normal(1, 2) at the predictors' means"
     replaced, scale = priors.scaled("Intercept", 3)
-    assert (declared(replaced).text("Intercept"), scale) == ("Normal(1, 6)", 6)
+    assert (declared(replaced).text("Intercept"), scale) == (
+        "Normal(1, 6) at the predictors' means",
+        6,
+    )

@@ -1,9 +1,11 @@
 """The posterior against the neutral one, in models where both are known."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+import xarray as xr
+from scipy import special, stats
 
 import ppmle
 from tests.models.priors import HEIGHTS, SIGMA, exact, normal_law, normal_model, tree
@@ -189,3 +191,41 @@ def test_a_scale_conflicts_with_a_prior_that_rules_it_out_but_not_with_a_vague_o
     with pm.Model() as model:
         pm.Normal("y", 3, sigma(), observed=np.tile(HEIGHTS, 3))
     assert compared(model, ci_kind="wald").table.loc["x", "in_conflict"] == is_conflict
+
+
+def test_a_normal_inverse_gamma_prior_has_its_conjugate_worth_even_in_conflict():
+    y = np.random.default_rng(1).normal(5, 1, 8)
+    with pm.Model() as model:
+        v = pm.InverseGamma("v", 2, 2)
+        pm.Normal("y", pm.Normal("mu", 0, pm.math.sqrt(v / 2)), pm.math.sqrt(v), observed=y)
+    found = ppmle.compare_posterior(ppmle.fit(model, latent=[]), random_seed=1)
+    assert found.worth.loc["mu", "observations"] == pytest.approx(2, rel=0.05)
+    assert found.conflicts == ("mu",)
+
+
+def test_a_bambi_intercept_is_in_conflict_where_its_prior_is_stated():
+    bmb, rng = pytest.importorskip("bambi"), np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(50, 10, 60), "y": rng.normal(5, 1, 60)})
+    choices = {str(mean): {"Intercept": pm.Normal.dist(mean, 0.1)} for mean in (4, 5)}
+    found = ppmle.compare_posterior(ppmle.fit(bmb.Model("y ~ x", data)), choices, random_seed=1)
+    assert [each.conflicts for each in found.values()] == [("Intercept",), ()]
+
+
+def test_separation_that_the_priors_expect_is_no_conflict():
+    x = np.linspace(-1.5, 1.5, 20)
+    with pm.Model() as model:
+        eta = pm.Normal("a", 0, 2) + pm.Normal("b", 0, 2) * x
+        pm.Bernoulli("y", logit_p=eta, observed=np.zeros(20))
+    # One data set in 15 from these priors is all zeros or all ones.
+    assert ppmle.compare_posterior(ppmle.fit(model), random_seed=1).conflicts == ()
+
+
+def test_draws_at_which_the_data_are_impossible_get_no_verdict():
+    with pm.Model() as model:
+        pm.Binomial("y", 200, pm.Beta("p", 2, 2), observed=60)
+    logits = special.logit(np.random.default_rng(0).beta(62, 142, (4, 500)))
+    found = ppmle.compare_posterior(
+        ppmle.fit(model), xr.Dataset({"p": (("chain", "draw"), logits)})
+    )
+    assert found.impact == "unknown"
+    assert "impossible at 100% of the draws" in found.warnings[0]

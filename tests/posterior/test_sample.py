@@ -234,3 +234,51 @@ def test_options_of_the_fit_that_the_posterior_lacks_are_named():
     fit = ppmle.fit(normal_model(), weights=np.arange(1, 9))
     with pytest.warns(ppmle.FitWarning, match="without the fit's weights="):
         assert_follows(ppmle.sample(fit, random_seed=1).posterior["mu"], normal_law().cdf)
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+@pytest.mark.parametrize(("studies", "columns"), [(3, 1), (6, 4)])
+def test_a_tail_that_flares_out_is_followed(studies, columns):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(studies), rng.normal(size=(studies, columns - 1))])
+    errors, y = rng.uniform(0.2, 0.3, studies), rng.normal(0, 0.4, studies)
+    with pm.Model() as model:
+        spread = pm.math.sqrt(pm.HalfFlat("tau") ** 2 + errors**2)
+        pm.Normal("y", X @ pm.Flat("b", shape=columns), spread, observed=y)
+
+    def restricted_loglik(tau):
+        w = 1 / (errors**2 + tau**2)
+        gram, right = X.T * w @ X, X.T @ (w * y)
+        squares = w @ y**2 - right @ np.linalg.solve(gram, right)
+        return (np.log(w).sum() - np.linalg.slogdet(gram)[1] - squares) / 2
+
+    taus = np.geomspace(1e-4, 1e6, 2000)
+    mass = np.cumsum(taus * np.exp([restricted_loglik(tau) for tau in taus]))
+    limit = np.interp(0.975, mass / mass[-1], taus)
+    drawn = ppmle.sample(ppmle.fit(model), random_seed=1)["posterior"]
+    assert drawn.attrs["sampling_method"] == "importance sampling"
+    # Three standard errors of that share, among 4,000 draws.
+    assert float((drawn["tau"] > limit).mean()) == pytest.approx(0.025, abs=0.0075)
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_the_many_modes_of_a_frequency_get_their_shares():
+    rng = np.random.default_rng(1)
+    t = np.sort(rng.uniform(0, 10, 15))
+    y = rng.normal(0.8 * np.sin(2 * t), 0.7)
+    with pm.Model() as model:
+        pm.Normal("y", 0.8 * pm.math.sin(pm.Uniform("w", 0, 20) * t), 0.7, observed=y)
+    grid, edges = np.linspace(0, 20, 20_001), np.linspace(0, 20, 9)
+    density = stats.norm.pdf(y, 0.8 * np.sin(grid[:, None] * t), 0.7).prod(axis=1)
+    drawn = ppmle.sample(ppmle.fit(model), random_seed=1)["posterior"]["w"]
+    shares = np.histogram(drawn, edges)[0] / drawn.size
+    assert shares == pytest.approx(
+        np.histogram(grid, edges, weights=density / density.sum())[0], abs=0.02
+    )
+
+
+def test_a_prior_with_a_point_mass_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b"), observed=[0.1, 0.3])
+    with pytest.raises(ppmle.ModelError, match="weight on a single value"):
+        ppmle.sample(ppmle.fit(model), {"b": pm.Censored.dist(pm.Normal.dist(), 0, None)})

@@ -112,16 +112,17 @@ class DeclaredPriors:
             for text, labels in subjects.items()
         )
 
-    def draws(self, name: str, count: int) -> Matrix | None:
+    def draws(self, name: str, count: int, *, is_centred: bool = False) -> Matrix | None:
         """Seeded draws from a variable's marginal prior: ``count`` rows or fewer.
 
         None if the prior is improper, is altered by a left-out term, or cannot be drawn from.
+        ``is_centred`` asks for a Bambi intercept at the predictors' means.
         """
         if not self._is_proper_and_unaltered(name):
             return None
         graph, involved = self.graph, [name, *ancestors_of(self.graph, self._new, name)]
         ranges = {n: self.limits(n) for n in involved if n in graph.space.slices}
-        return marginal_draws(graph, self._new, ranges, name, count)
+        return marginal_draws(graph, self._new, ranges, name, count, is_centred)
 
     def stands_alone(self, name: str) -> bool:
         """Whether the variable's term holds the marginal prior density of each of its elements."""
@@ -268,6 +269,8 @@ class DeclaredPriors:
         text = self._writer.distribution(prior, element)
         if new and new.scale:
             return f"{text} on {new.key}"
+        if centring(rv) is not None:
+            return f"{text} at the predictors' means"
         return f"ordered {text}" if isinstance(parameter.chart, charts.Ordered) else text
 
 

@@ -34,9 +34,10 @@ def marginal_draws(
     ranges: Mapping[str, charts.Limits],
     name: str,
     count: int,
+    is_centred: bool = False,
 ) -> Matrix | None:
     """A row for each draw that keeps to the variables' ``ranges`` and order, if there is any."""
-    sampler = _Sampler(graph, replacements, ranges, count)
+    sampler = _Sampler(graph, replacements, ranges, count, is_centred)
     try:
         with BUILDING, np.errstate(all="ignore"):
             return sampler.marginal(name)
@@ -53,9 +54,10 @@ class _Sampler:
         replacements: Mapping[str, list[Replacement]],
         ranges: Mapping[str, charts.Limits],
         count: int,
+        is_centred: bool,
     ) -> None:
         self._graph, self._replacements, self._ranges = graph, replacements, ranges
-        self._count, self._rng = count, np.random.default_rng(0)
+        self._count, self._is_centred, self._rng = count, is_centred, np.random.default_rng(0)
         self._drawn: dict[str, Array] = {}
         self._symbols: dict[str, Variable] = {}
         self._substitutes = dict(graph.substitutes)
@@ -113,7 +115,7 @@ class _Sampler:
                 values[(values == each.scale.lower) | (values == each.scale.upper)] = np.nan
             draws[: len(values), each.positions] = values
         draws = draws.reshape(-1, *shape)
-        if (shift := centring(rv)) is not None:
+        if (shift := centring(rv)) is not None and not self._is_centred:
             shifts = self._from(rebuild([shift], replace=self._substitutes)[0], shape)
             draws = draws[: self._count] - shifts.reshape(self._count, *shape)
         self._drawn[name] = _as_in_model(self._chart(name), draws[: self._count])

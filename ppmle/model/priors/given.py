@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
@@ -60,6 +62,11 @@ def read_prior(graph: ModelGraph, key: str, value: Any) -> Variable:
         shown = getattr(value, "__name__", None) or repr(value)
         raise ModelError(
             f"priors: {key} needs a distribution such as pm.Normal.dist(0, 1), not {shown}."
+        )
+    if nodes_of([value], CensoredRV | DiracDeltaRV) and value.dtype.startswith("float"):
+        raise ModelError(
+            f"priors: the prior on {key} puts weight on a single value, which a density cannot "
+            "hold. Use pm.Truncated for a bound, or a narrow distribution for a spike."
         )
     foreign = {
         v: pt.constant(v.get_value(), name=v.name)

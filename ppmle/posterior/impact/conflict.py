@@ -11,9 +11,16 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, softmax
 
 from ppmle.arrays import Mask, Vector
+from ppmle.likelihood.function import GraphFunction
+from ppmle.likelihood.vector_function import Coordinates, VectorFunction
+from ppmle.model.bambi import centring
 from ppmle.optimize.box import Box
+from ppmle.posterior.impact.roots import SignedRoot
+from ppmle.posterior.priors.baseline import Baseline
 from ppmle.posterior.priors.factors import Priors
 from ppmle.posterior.priors.root_curve import extended
+from ppmle.posterior.quantities import stated
+from ppmle.problem.problem import Problem
 
 _FALSE_ALARMS = 0.05  # For the model as a whole, shared among its parameters.
 _DRAWS, _MOST_CELLS = 20_000, 4e6
@@ -24,6 +31,8 @@ GRID = np.linspace(-7, 7, 281)  # The normal scores of the neutral posterior tha
 # level at the end of its range, like a half-normal at zero. Within a tail, the power holds to this.
 _LEVEL_POWER, _SAME_POWER = 1.25, 1.35
 _NEAR_PEAK = 0.3  # A prior does not rule out where its density is this share of its highest.
+# The prior's normal scores at which a compromise is sought, as shares of the critical one.
+_COMPROMISES = np.array([0.3, 0.55, 0.75, 0.9])
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 
 
@@ -41,20 +50,53 @@ class Surprise(NamedTuple):
         return self.p < self.level
 
 
-def surprise(priors: Priors, neutral: Callable[[int], Vector | None]) -> Surprise:
+def surprise(priors: Priors, lifted: Baseline, neutral: Callable[[int], Vector | None]) -> Surprise:
     """``neutral`` gives an element's neutral quantiles at ``GRID``, by its place in the space."""
     space, p = priors.problem.space, np.full(priors.problem.space.layout.size, np.nan)
+    columns = {}
     for name, where in space.layout.slices.items():
         size = where.stop - where.start
-        drawn = priors.declared.draws(name, int(min(_DRAWS, _MOST_CELLS / max(size, 1))))
+        count = int(min(_DRAWS, _MOST_CELLS / max(size, 1)))
+        drawn = priors.declared.draws(name, count, is_centred=True)
         if drawn is None or len(drawn) < _FEWEST_DRAWS:
             continue
+        # Which elements can be tested depends on the data, so all get a share of the level.
+        p[where] = 1.0
         ends = [np.broadcast_to(np.ravel(end), size) for end in priors.declared.limits(name)]
         for k, column in enumerate(drawn.T):
             if (quantiles := neutral(where.start + k)) is not None:
                 support = Box(ends[0][k : k + 1], ends[1][k : k + 1])
                 p[where.start + k] = _tail_probability(column, support, quantiles)
+                columns[where.start + k] = column
+    for j in np.flatnonzero(Surprise(p).is_conflict).tolist():
+        if (own := int(space.coordinate_of[j])) >= 0 and space.discrete[own]:
+            continue
+        root = SignedRoot(lifted, _stated_element(lifted.problem, j))
+        p[j] = np.fmax(p[j], _best_compromise(columns[j], root, Surprise(p).level))
     return Surprise(p[priors.baseline.positions])
+
+
+def _stated_element(problem: Problem, place: int) -> VectorFunction:
+    space, j = problem.space, int(problem.space.coordinate_of[place])
+    is_centred = any(centring(problem.graph.model[name]) is not None for name in space.slices)
+    if j >= 0 and not is_centred:
+        return Coordinates(np.array([j]))
+    return GraphFunction(stated(problem)[place], space)
+
+
+def _best_compromise(drawn: Vector, root: SignedRoot, level: float) -> float:
+    """The tail probability of the value that the prior and the likelihood together mind least.
+
+    In a normal model that too is the prior predictive tail. But where the likelihood levels off,
+    as near separation, the neutral posterior runs far beyond values that the data hardly mind.
+    """
+    if np.isnan(middle := root(float(np.nanmedian(drawn)))):
+        return np.nan
+    scores = np.sign(middle) * ndtri(level / 2) * _COMPROMISES
+    roots = np.array([root(value) for value in np.nanquantile(drawn, ndtr(scores))])
+    # A change of sign shows that the estimate itself lies before that score.
+    roots[roots * middle < 0] = 0
+    return float(2 * ndtr(-np.nanmin([abs(middle), *np.hypot(scores, roots)])))
 
 
 @np.errstate(all="ignore")

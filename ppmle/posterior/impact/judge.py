@@ -11,6 +11,8 @@ from scipy.special import ndtr
 from ppmle.arguments import critical_z
 from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.likelihood.batch import BatchFunction
+from ppmle.model.bambi import centring
 from ppmle.optimize.box import Box
 from ppmle.posterior.impact.conflict import GRID
 from ppmle.posterior.impact.marginals import Column, Marginal
@@ -19,7 +21,7 @@ from ppmle.posterior.impact.scales import Effect, NeutralScale, RootScale, Scale
 from ppmle.posterior.priors.factors import PriorFactor, Priors
 from ppmle.posterior.priors.neutral import Neutral
 from ppmle.posterior.priors.root_curve import extended
-from ppmle.posterior.quantities import natural_at, rows_at
+from ppmle.posterior.quantities import rows_at, stated
 from ppmle.posterior.sample import Sampler
 from ppmle.posterior.sampling.pool import MOST_COORDINATES
 from ppmle.posterior.sampling.target import Target
@@ -158,10 +160,15 @@ class Judge:
         """For a parameter's place in the space, its values at the normal scores of ``GRID``."""
         lifted, pool = self.neutral.lifted, self.sampler.pool
         space, solution = lifted.problem.space, lifted.solution
-        natural = cache(lambda: natural_at(space, pool.points))
+        function = cache(lambda: BatchFunction([stated(lifted.problem)], space, pool.points[0]))
+        natural = cache(lambda: function()(pool.points)[0])
         weights = cache(lambda: pool.weights(self.neutral.target).values)
         is_open = np.isnan(
             space.natural(np.where(np.isnan(solution.limit), np.nan, solution.point))
+        )
+        model, fields = lifted.problem.graph.model, space.layout.fields
+        is_uncentred = np.repeat(
+            [centring(model[f.name]) is not None for f in fields], [f.size for f in fields]
         )
 
         @np.errstate(all="ignore")
@@ -180,6 +187,8 @@ class Judge:
                 values = marginal.value_at(scores)
                 own = Box.unbounded(1) if marginal.is_whole else own
                 u = own.unconstrain(values[:, None])[:, 0]
+            elif is_uncentred[k]:
+                return None
             elif curve := self.neutral.curves.get(j):
                 scores = np.array([RootScale(float, curve.ends).score(z) for z in curve.z])
                 is_rising = np.isfinite(scores) & (

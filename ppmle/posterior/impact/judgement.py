@@ -219,7 +219,7 @@ def _find_conflicts(
     found: Judgement, judge: Judge, given: Posterior, priors: Priors, alone: list[Alone]
 ) -> None:
     labels, table = judge.chosen.fit.layout.labels, found.table
-    tails = surprise(priors, judge.neutral_quantiles())
+    tails = surprise(priors, judge.neutral.lifted, judge.neutral_quantiles())
     places = np.flatnonzero(tails.is_conflict)
     found.conflicts = [labels[k] for k in places]
     # A row is in conflict if it is such a parameter, or a monotone function of one.

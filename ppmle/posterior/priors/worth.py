@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.linalg import orth
 from scipy.special import softmax
 
-from ppmle.arrays import Indices, Matrix, Vector
+from ppmle.arrays import Indices, Matrix, Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.model.priors import variables_in
 from ppmle.model.response.declared import data_terms, trials
@@ -24,6 +24,7 @@ _MOST_DIRECTIONS = 20
 _MOST_SCORES = 2e7
 # Standardised features are collinear if a singular value is below this share of the largest.
 _COLLINEAR = 1e-9
+_CORRELATED = 0.3  # Estimates with a smaller correlation hardly bear on each other.
 _SHARE_DECIMALS = 12  # A share is rounded to these decimals, so a flat prior's is exactly zero.
 # Over one standard deviation, a normal log density has a second difference of 1. Outside this
 # range the straight step has left a curved ridge, and says nothing of the posterior's width.
@@ -92,7 +93,10 @@ def _unit(problem: Problem) -> str:
 
 def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> float:
     """The prior's part of the fall in log density over one posterior standard deviation."""
-    if len(u) < 2 or not (directions := _directions(u, _features(priors, factor, scale, u))).size:
+    if len(u) < 2:
+        return np.nan
+    u = _holding_scales(priors, factor, u)
+    if not (directions := _directions(u, _features(priors, factor, scale, u))).size:
         return np.nan
     owned = factor.coordinates if factor.is_declared else factor.coordinates[:0]
     centre = u.mean(axis=0)
@@ -111,6 +115,21 @@ def _share(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix)
         whole = np.where((whole > _LEAST_CURVATURE) & (whole < _MOST_CURVATURE), whole, 1.0)
         share = own.sum() / whole.sum()
     return float(np.round(share, _SHARE_DECIMALS)) + 0.0 if np.isfinite(share) else np.nan
+
+
+def _holding_scales(priors: Priors, factor: PriorFactor, u: Matrix) -> Matrix:
+    """The draws as they would be if the scales that the likelihood sets apart stayed as they are.
+
+    A scale grows to take up a conflict, and moving it too would hide the data's own information.
+    """
+    problem, solution, own = priors.problem, priors.baseline.solution, factor.coordinates
+    bounded = masked_names(problem.space.slices, problem.box.bounded)
+    if (is_scale := problem.space.mask(*bounded))[own].any():
+        return u
+    rows = solution.cov_factor / solution.units[:, None]
+    is_held = is_scale & ~(np.abs(rows @ rows[own].T) > _CORRELATED).any(axis=1)
+    held = u[:, is_held] - u[:, is_held].mean(axis=0)
+    return u - held @ np.linalg.lstsq(held, u - u.mean(axis=0))[0]
 
 
 def _features(priors: Priors, factor: PriorFactor, scale: _SamplerScale, u: Matrix) -> Matrix:

@@ -12,7 +12,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solve import nearest_peak
-from ppmle.posterior.sampling.proposals import Proposal
+from ppmle.posterior.sampling.proposals import WIDE_FREEDOM, Proposal
 from ppmle.posterior.sampling.target import Target, log_stretch
 from ppmle.problem.problem import Problem
 
@@ -28,7 +28,7 @@ _MOST_RESCALINGS, _RESCALING = 10, 6.0
 _NEGLIGIBLE_MODE = 12.0  # A mode or a tail whose log mass is this far below the largest is nothing.
 # How far an endless tail is sought: in standard deviations, or on a log or logit scale.
 _FAR, _FAR_IN_LOGS = (40.0, 400.0), (12.0, 24.0)
-_WIDENING, _WIDE_FREEDOM = 1.3, 2.0
+_WIDENING = 1.3
 _EVEN_LOGIT = 1.2  # Such a t of this scale, on the logit scale, is nearly uniform.
 _DECAY = 0.5  # The fall in log mass from the one to the other that shows a tail to have an end.
 
@@ -153,17 +153,26 @@ class LogDensity(Likelihood):
                 heights[(..., *index)] = self._marginal(best, int(which[index[1]]), mode)
         lengths = np.log(np.where(is_log[which], 1.0, distances) / sd[which, None])
         near, further = np.moveaxis(heights + lengths, -1, 0)
+        # A line that only crosses a flared tail is high at one of the two distances.
         is_endless = (further > near - _DECAY) & (further > -_NEGLIGIBLE_MODE)
+        is_endless &= near > -_NEGLIGIBLE_MODE - np.log(_FAR[1] / _FAR[0])
         return np.isin(np.arange(size), which[is_endless.any(axis=(0, 1))])
 
     def _marginal(self, u: Vector, j: int, mode: Mode) -> float:
         """The log of the marginal density of coordinate ``j`` there, less that at the mode."""
+        there, here = (self.slice_at(point, j, 1.0) for point in (u, mode.proposal.centre))
+        return there.log_mass - here.log_mass if there and here else -np.inf
+
+    @np.errstate(all="ignore")
+    def slice_at(self, u: Vector, j: int, scale: float) -> Mode | None:
+        """The mode of the others with coordinate ``j`` as it is here, and given this scale."""
         if not np.isfinite(self.value(u)):
-            return -np.inf
+            return None
         free = ~self._is_whole & (np.arange(u.size) != j)
-        ends = [self.expand(point) for point in (self._climb(u, ~free), mode.proposal.centre)]
-        there, here = (e.value + np.linalg.slogdet(_factor(e.information, free))[1] for e in ends)
-        return float(there - here)
+        height, _, information = self.expand(u := self._climb(u, ~free) if free.any() else u)
+        factor = _factor(information, free)
+        factor[:, j] = scale * (np.eye(u.size)[j] - factor @ (factor.T @ (information[j] * free)))
+        return Mode(Proposal.around(self.box, u, factor), height)
 
 
 def weighty(modes: Iterable[Mode]) -> list[Mode]:
@@ -188,4 +197,4 @@ def widened(mode: Mode, is_whole: Mask) -> Proposal:
     """
     own = mode.proposal
     factor = np.where(np.diag(is_whole), _EVEN_LOGIT, _WIDENING * own.factor)
-    return Proposal(own.box, np.where(is_whole, 0.0, own.centre), factor, _WIDE_FREEDOM)
+    return Proposal(own.box, np.where(is_whole, 0.0, own.centre), factor, WIDE_FREEDOM)

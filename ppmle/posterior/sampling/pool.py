@@ -15,7 +15,14 @@ from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.likelihood.batch import Batched, one_by_one
 from ppmle.optimize.box import Box
 from ppmle.posterior.sampling.modes import LogDensity, Mode, weighty, widened
-from ppmle.posterior.sampling.proposals import Proposal, by_moments, by_regression
+from ppmle.posterior.sampling.proposals import (
+    FEW_DIMENSIONS,
+    Proposal,
+    by_moments,
+    by_regression,
+    over_draws,
+)
+from ppmle.posterior.sampling.tails import Tail, TailProposals, thin_tails
 from ppmle.posterior.sampling.target import Target, inside, log_stretch
 from ppmle.posterior.sampling.weights import HIGH_PARETO_K, Weights, resampled, smoothed
 from ppmle.problem.problem import Problem
@@ -37,7 +44,11 @@ _HOPELESS_ESS = 15  # What is left of this after the regressions will not improv
 _DEFENSIVE_SHARE = 1 / 8
 # Modes share new points by their weights, or for the tail by this power of those, if they get any.
 _TAIL_POWER, _NEEDY_SHARE = 6, 0.01
-_SCANNED, _CLIMBS = 192, 3
+_TAIL_PARTS = 8  # A thin tail gets one point for so many of the effective draws that are wanted.
+# A tail that is worth less than the first share of its due is followed to its end. One that stays
+# below the second is not trusted.
+_FOLLOWED, _THINNEST = 0.5, 0.3
+_SCANNED, _CLIMBS, _MOST_SCANS = 192, 3, 6
 _UNDER_PROPOSED = 8.0  # A point that would outweigh a typical one by this factor.
 _CHECKED = 24  # The number of draws at which an integral over the latents is checked.
 # Standard deviations of its error over the posterior, and so about the most that a quantile errs
@@ -127,10 +138,15 @@ class Pool:
             if (endless := density.endless(modes[0], is_thorough=False)).any():
                 return Coverage(0.0, np.inf, "it is improper", modes, endless)
             weights = weights if is_covered else self._adapt(target, modes, goal)
-        if weights.ess and (unseen := self._unseen(target, density, weights, modes)):
+        for left in reversed(range(_MOST_SCANS)):
+            unseen = self._unseen(target, density, weights, modes) if weights.ess else []
+            if not (unseen and left):
+                break
             modes = weighty([*(modes or density.modes(target.starts)), *unseen])
             weights = self._adapt(target, modes, goal)
-        trouble, endless = self._trouble(target, weights), nowhere
+        weights, thin = self._fill_tails(target, weights, goal)
+        trouble = "each search finds more modes" if unseen else self._trouble(target, weights, thin)
+        endless = nowhere
         if trouble and modes and self._x.size <= _FEW_COORDINATES:
             endless = density.endless(modes[0], is_thorough=True)
         trouble = "it is improper" if endless.any() else trouble
@@ -168,6 +184,10 @@ class Pool:
         count, ess = max(goal / 2, 6 * size), 0.0
         for done in range(_MOST_ROUNDS):
             newest = len(self.points)
+            # Two modes, or weights that stay poor, hint at many. In few dimensions all can be hit.
+            is_hilly = len(modes) > 1 or (done and ess < goal * _DEFENSIVE_SHARE)
+            if is_hilly and size <= FEW_DIMENSIONS and target.prior_draws:
+                parts += [(p, 1.0) for p in over_draws(target.box, target.prior_draws(_SCANNED))]
             self._add([(part, _power_of_two(share * count)) for part, share in parts])
             weights, spent = self.weights(target), len(self.points) - first
             is_hopeless = weights.ess < (_HOPELESS_ESS if done > _REGRESSIONS else 1)
@@ -182,6 +202,30 @@ class Pool:
             else:
                 parts = self._refitted(target, bases, ess >= goal) or parts
         return weights
+
+    def _fill_tails(
+        self, target: Target, weights: Weights, goal: float
+    ) -> tuple[Weights, list[Tail]]:
+        """Draw further and further out, until no tail is thin. Gives any that still are."""
+        if weights.ess < LEAST_ESS:
+            return weights, []
+        is_few, first = self._x.size <= _FEW_COORDINATES, len(self.points)
+        which, ess = (target.box.bounded | is_few) & ~self.problem.space.discrete, weights.ess
+        followed = set[tuple[int, int]]()
+        for left in reversed(range(_MOST_ROUNDS)):
+            thin = thin_tails(self.points, weights.values, which, min(goal, ess))
+            if not (thin and left) or len(self.points) - first >= self._budget / 2:
+                break
+            proposals = TailProposals(self.density(target), self.points, weights)
+            parts = [proposals.over(tail) for tail in thin]
+            for tail in thin:
+                if tail.coverage < _FOLLOWED and tail[:2] not in followed:
+                    followed.add(tail[:2])
+                    parts += proposals.along(tail)
+            count = _power_of_two(goal / max(_TAIL_PARTS, 2 * len(parts)))
+            self._add([(part, count) for part in parts])
+            weights = self.weights(target)
+        return weights, thin
 
     @np.errstate(all="ignore")
     def _regressed(self, target: Target, base: Proposal, newest: int) -> Proposal:
@@ -239,10 +283,12 @@ class Pool:
     ) -> list[Mode]:
         """Modes that the points miss: another maximum, a prior's spike, or its distant centre.
 
-        The candidates are the starts, and draws with one coordinate replaced from the prior. The
-        search sets out from those that the proposals would too seldom give.
+        The candidates are the starts, the heaviest points, and draws with one coordinate replaced
+        from the prior. The search sets out from those that the proposals would too seldom give.
         """
         scanned = np.array([*map(target.box.interior, target.starts), *(m.point for m in modes)])
+        if len(modes) > 1:
+            scanned = np.vstack([scanned, self.points[np.argsort(weights.values)[-_CLIMBS:]]])
         if target.prior_draws:
             drawn = target.prior_draws(self._scanned)
             changed = self.points[resampled(weights.values, len(drawn), self._rng)]
@@ -271,11 +317,13 @@ class Pool:
             total[is_possible] += self.evaluate(points[is_possible])
         return total
 
-    def _trouble(self, target: Target, weights: Weights) -> str | None:
+    def _trouble(self, target: Target, weights: Weights, thin: list[Tail]) -> str | None:
         if weights.ess < LEAST_ESS:
             return f"the importance weights are worth only {weights.ess:.0f} draws"
         if weights.pareto_k > HIGH_PARETO_K:
             return f"the importance weights have a Pareto k of {weights.pareto_k:.2f}"
+        if any(tail.coverage < _THINNEST for tail in thin):
+            return "a tail of it reaches further than the points do"
         if weights.values @ _is_at_precision(target.box, self.points) > _NEGLIGIBLE_SHARE:
             return "part of it lies nearer to a bound than floating point can tell"
         return None

@@ -14,6 +14,7 @@ from ppmle.posterior.sampling.weights import effective_size
 FEW_DIMENSIONS = 3  # In so few, evenly spread points are far more exact than random ones.
 # In more dimensions a t needs as many degrees of freedom, to keep its mass near.
 _LEAST_FREEDOM = 5
+WIDE_FREEDOM = 2.0  # That of a proposal whose job is to reach far.
 _MOST_PARTS, _EM_STEPS = 4, 12
 _POINTS_PER_PART = 15  # Effective points for each dimension of each part of a mixture.
 _POWERS = np.geomspace(16, 0.01, 32)
@@ -113,6 +114,24 @@ def by_moments(
         parts = [(_fitted(unit, z, count * w), w.sum()) for w in owned if count * w.sum() > 1]
         fits = np.array([part.log_density(z) + np.log(share) for part, share in parts])
     return [(base.moved(part.centre, part.factor), share) for part, share in parts]
+
+
+@np.errstate(all="ignore")
+def over_draws(box: Box, points: Matrix) -> list[Proposal]:
+    """One as wide as these draws from a prior, unless that leaves a coordinate without any."""
+    low, centre, high = np.quantile(box.unconstrain(points), [0.25, 0.5, 0.75], axis=0)
+    scales = (high - low) / 2
+    is_usable = (np.isfinite(scales) & (scales > 0)).all()
+    return [Proposal(box, centre, np.diag(scales), WIDE_FREEDOM)] if is_usable else []
+
+
+def widely_over(base: Proposal, u: Matrix, weights: Vector) -> Proposal:
+    """One that covers these few points, and reaches beyond them."""
+    size = base.centre.size
+    unit = Proposal(base.box, np.zeros(size), np.eye(size), base.freedom)
+    part = _fitted(unit, base.whitened(u), weights * weights.sum() / (weights @ weights))
+    wide = base.moved(part.centre, (1 + 1 / size) * part.factor)
+    return replace(wide, freedom=WIDE_FREEDOM)
 
 
 def _fitted(unit: Proposal, z: Matrix, counts: Vector) -> Proposal:

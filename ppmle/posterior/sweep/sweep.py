@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -145,9 +146,8 @@ def prior_sweep(
             "The posteriors are those of the model as declared, without the fit's "
             f"{listing(options)}."
         )
-    nulls = null_values(
-        chosen, None if null is None else {chosen.labels[0]: null}, sampler.baseline.lifted()
-    )
+    given = {chosen.labels[0]: null} if isinstance(null, Real) else null
+    nulls = null_values(chosen, given, sampler.baseline.lifted())
     [limits] = likelihood_intervals(chosen, ci_prob, None, False).limits
     path = Path(chosen, sampler, priors, lambda value: {key: family(value)}, nulls[0], ci_prob)
     found = _swept(path, key, grid, Located(chosen.mle[0], *limits), None, progressbar)

@@ -11,6 +11,7 @@ from ppmle.text.numbers import estimate
 # The MLE and its interval stand for the neutral posterior's if none of the three differs from its
 # counterpart by more than this share of that interval's length.
 _ALIKE = 0.16
+DATA_ALONE = "on the data alone"
 
 
 class Located(NamedTuple):
@@ -47,7 +48,7 @@ def without_priors(row: pd.Series) -> tuple[Located, str]:
         is_as_long = abs(own.length / neutral.length - 1) < _ALIKE if neutral.length else False
     is_alike = is_near and is_as_long and own.side(row["null"]) == neutral.side(row["null"])
     if np.isnan(neutral.centre) or (is_alike and row["se"] > 0):
-        return own, "on the data alone"
+        return own, DATA_ALONE
     return neutral, "with neutral priors"
 
 

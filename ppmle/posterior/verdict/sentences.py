@@ -13,6 +13,7 @@ from ppmle.posterior.priors.baseline import unsampled_options
 from ppmle.posterior.result import Change, Comparison
 from ppmle.posterior.vectors import VectorShrinkage
 from ppmle.posterior.verdict.figures import (
+    DATA_ALONE,
     Located,
     conclusion_words,
     side_words,
@@ -102,6 +103,12 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
             sentences.append(
                 f"The priors {also}change the conclusion about {_named(found, changed)}."
             )
+        # An effect leads, but what moved much further is not left without its figures.
+        strong = [k for k in measured[1:] if table["impact"].iloc[k] == STRONG]
+        if table["impact"].iloc[lead] != STRONG and strong:
+            row = table.iloc[strong[0]]
+            sentences.append(f"{_movement(row, str(row.name))}.")
+            measured.remove(strong[0])
         if others := [k for k in measured[1:] if k not in changed]:
             sentences.append(
                 f"{'They' if changed else 'The priors'} also affect {_named(found, others)}."
@@ -109,7 +116,8 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
     if open_:
         sentences.append(
             f"The data alone do not determine {listing(labels[open_], 4)}, so the answer there "
-            "rests on the priors."
+            f"rests on the priors. With them, {labels[open_[0]]} is "
+            f"{with_priors(table.iloc[open_[0]]).text()}."
         )
     for impact, ending in (
         (NONE, "The priors make little difference to {}."),
@@ -185,7 +193,7 @@ def _action(row: pd.Series, before: Located, after: Located, name: str, is_plura
         ratio = np.divide(after.centre - null, before.centre - null)
     if null == 0 and _HALF[0] < ratio < _HALF[1]:
         verb = f"halve{s}"
-    elif ratio < 0 and before.side(null):
+    elif ratio < 0 and before.side(null) and after.side(null):
         verb = f"reverse{s}"
     elif null == 0 and 0 < ratio < 1:
         verb = f"shrink{s}"
@@ -208,7 +216,10 @@ def _conclusion(row: pd.Series, sides: tuple[int, int] | None) -> str:
     if np.isnan(null := row["null"]):
         return ""
     if sides is None:
-        return f"Whether its interval excludes {null:g} is too close to call."
+        return (
+            "Whether that changes the conclusion is too close to call, since one of the two "
+            f"intervals ends very near {null:g}."
+        )
     before, after = sides
     if before != after:
         return f"That changes the conclusion: {_conclusions(row, before, after)}."
@@ -243,9 +254,11 @@ def _did_not_matter(found: Comparison) -> list[str]:
     level = f", with {percent(found.ci_prob)} intervals."
     if len(found.table) == 1 or pooled:
         return [f"Your priors did not matter{but}.", f"The estimate of {figures}{level}"]
+    is_all_alike = all(without_priors(each)[1] == DATA_ALONE for _, each in found.table.iterrows())
+    standard = "the data alone say" if is_all_alike else "neutral priors give"
     return [
         f"Your priors did not matter{but}.",
-        "No estimate, interval or conclusion differs much from what the data alone say.",
+        f"No estimate, interval or conclusion differs much from what {standard}.",
         f"For instance, {figures}{level}",
     ]
 
