@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, VarNames, select_readable
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues, null_values, without_contradictions
 from ppmle.inference.intervals.kinds import interval_kind
@@ -33,7 +33,8 @@ def summary(
         fit: The fit.
         var_names: Parameters, Deterministics or labels (``"beta[age]"``), with ``~`` before one
             to leave out; or functions, as in ``{"ratio": lambda a, b: a / b}``. By default, all
-            the parameters.
+            the parameters: an ``LKJCholeskyCov`` as its standard deviations and correlations, and
+            collinear ones followed by the sums of them that are ``estimable``.
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
         ci_prob: The confidence level.
@@ -49,7 +50,7 @@ def summary(
         and ``p`` of a test of the value ``null``. The test is of the same kind as the interval.
     """
     rounding = _rounding(round_to)
-    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
+    chosen = select_readable(fit, var_names, filter_vars=filter_vars, coords=coords)
     kind, nulls = interval_kind(ci_kind), null_values(chosen, null)
     limits = kind.limits(chosen, ci_prob, None, progressbar)
     z = without_contradictions(kind.z(chosen, nulls), nulls, limits, ci_prob, chosen.labels)

@@ -19,13 +19,15 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
     estimates = parameter_estimates(problem, solution, None)
     status, findings = explain(problem, solution, estimates)
-    n_unidentified = 0 if status is Status.boundary else solution.n_unidentified
+    unused = {label for each in findings if each.kind == "unused" for label in each.parameters}
+    n_unused = len(unused.intersection(space.layout.labels))
+    n_unidentified = n_unused if status is Status.boundary else solution.n_unidentified
     natural, plain = NaturalValues(space), space.coordinate_of >= 0
     is_fixed = plain & ~box.free[space.coordinate_of]
     if not (plain.all() or box.free.all()):
         is_fixed |= ~plain & ~natural.jacobian(box.centre, axes_of(box.free)).any(axis=1)
     is_fixed |= held_elements(natural, solution.point, problem.conditions, box)
-    latent, latent_se = latent_datasets(problem, solution)
+    latent, latent_se, latent_outcomes = latent_datasets(problem, solution)
     labels = ["loglik", *space.layout.labels]
     steps = [[value, *space.natural(point)] for point, value in solution.path]
     peaks = [[peak.count, peak.loglik, *space.natural(peak.point)] for peak in solution.peaks]
@@ -46,7 +48,8 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
         angles=space.angles,
         latent=latent,
         latent_se=latent_se,
-        notes=(*problem.latents.notes, *problem.notes),
+        latent_outcomes=latent_outcomes,
+        notes=(*problem.latents.notes, *problem.declared.notes, *problem.notes),
         problem=problem,
         solution=solution,
     )

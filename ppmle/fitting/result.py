@@ -20,6 +20,7 @@ from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.datatree import as_datatree, data_groups, model_draws, untied_draws
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.model.data.original import Fingerprints
+from ppmle.model.discrete.outcomes import Outcomes
 from ppmle.model.layout import Layout
 from ppmle.optimize.box import Box
 from ppmle.optimize.solution import Solution
@@ -56,7 +57,7 @@ class Fit(Printable):
         loglik: The log-likelihood with all its constants, and no prior or Jacobian.
         nobs: The number of observations; None if the likelihood is one Potential's total.
         n_params: The number of free parameters that the data identify.
-        latent: The random effects' conditional modes: their likeliest values, given the data.
+        latent: The likeliest values of the random effects or discrete latents, given the data.
         latent_se: Their standard errors, which include the uncertainty of the parameters.
         cov_kind: Which covariance ``se`` and ``cov`` come from.
         cov_options: The options that ``with_cov`` was given.
@@ -86,6 +87,8 @@ class Fit(Printable):
     angles: tuple[str, ...]
     latent: xr.Dataset = field(default_factory=xr.Dataset)
     latent_se: xr.Dataset = field(default_factory=xr.Dataset)
+    # The distribution of each discrete latent given the data, which ``latent_summary`` shows.
+    latent_outcomes: Mapping[str, Outcomes] = field(default_factory=dict)
     cov_kind: str = "observed"
     cov_options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -244,12 +247,16 @@ def heading(fit: Fit) -> list[Part]:
 
 
 def _estimates_table(fit: Fit) -> Table:
-    labels = fit.layout.labels[:MOST_PRINTED_ROWS]
-    shown = zip(labels, fit.estimates.value, fit.estimates.se, fit.is_fixed, strict=False)
+    # A selection is made from a fit, so its module imports this one.
+    from ppmle.fitting.quantities.selection import select_readable
+
+    chosen = select_readable(fit)
+    are_fixed = chosen.values(fit.is_fixed, lambda _: False)
+    shown = zip(chosen.labels[:MOST_PRINTED_ROWS], chosen.mle, chosen.se, are_fixed, strict=False)
     rows = [
         (label, rounded(mle, se), Number("fixed") if is_fixed else rounded(se, se))
         for label, mle, se, is_fixed in shown
     ]
-    omitted = fit.layout.size - len(rows)
+    omitted = chosen.size - len(rows)
     notes = [f"and {omitted:,} more: see ppmle.summary(fit)"] if omitted else []
     return Table(from_rows(["", "mle", "se"], rows), notes=notes)

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from math import isqrt
 
 import pymc as pm
 import pytensor.tensor as pt
@@ -47,6 +48,15 @@ def is_improper(distribution: Variable) -> bool:
 def is_over_covariances(distribution: Variable) -> bool:
     """Whether its values are covariance or correlation matrices, or their factors."""
     return family(distribution) in (LKJCorrRV, _LKJCholeskyCovRV, WishartRV)
+
+
+def covariance_order(distribution: Variable, shape: tuple[int, ...]) -> int:
+    """The order of the one matrix that a value of this shape is, or 0 if it is no such matrix."""
+    if not is_over_covariances(distribution):
+        return 0
+    if family(distribution) is _LKJCholeskyCovRV:
+        return isqrt(2 * shape[0]) if len(shape) == 1 else 0
+    return shape[0] if len(shape) == 2 else 0
 
 
 def has_given_ends(distribution: Variable) -> bool:

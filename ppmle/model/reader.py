@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 
@@ -20,8 +21,9 @@ from ppmle.graph.named_dims import as_tensors, typed_as
 from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.snapshot import SharedArray, Snapshot, take_snapshot, with_own_constants
-from ppmle.model.families import is_black_box
+from ppmle.model.families import covariance_order, family, is_black_box
 from ppmle.model.layout import Field
+from ppmle.model.restating.restated import RestatedModel
 from ppmle.model.roles import Roles, assign_roles, free_variables_in, parents
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support.supports import BoundsArgument, SupportReader
@@ -42,6 +44,21 @@ class Declaration:
     coords: Mapping[str, Any]
     deterministics: Mapping[str, Variable]
     shared_arrays: tuple[SharedArray, ...] = ()
+    # The latents whose distribution has no parameter, so that the estimates simply assume it.
+    assumed: tuple[str, ...] = ()
+    # Why a variable that could be either latent or a parameter was read as it was.
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def written(self) -> pm.Model:
+        """The user's own model. ``model`` is another only if that had to be restated."""
+        return self.model.written if isinstance(self.model, RestatedModel) else self.model
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a printed fit says of how the model was read."""
+        changes = self.model.notes if isinstance(self.model, RestatedModel) else ()
+        return *changes, *self.remarks
 
     def without_rows(self, deterministics: Collection[str]) -> "Declaration":
         """What holds for any other rows too, given the Deterministics that use none."""
@@ -222,8 +239,25 @@ def read_model(
 
     initial = np.concatenate([starts[rv].ravel() for rv in roles.parameters])
     deterministics = {variable.name: variable for variable in model.deterministics}
+    deterministics |= _deviations_and_correlations(model, parameters)
     space, shared = Space(tuple(parameters), data), snapshot.shared_arrays
     return ModelGraph(model, roles, space, initial, substitutes, coords, deterministics, shared)
+
+
+def _deviations_and_correlations(
+    model: pm.Model, parameters: Iterable[Parameter]
+) -> dict[str, Variable]:
+    """The Deterministics that ``pm.LKJCholeskyCov`` was told not to add."""
+    found: dict[str, Variable] = {}
+    for p in parameters:
+        rv = model[p.name]
+        if family(rv) is _LKJCholeskyCovRV and (order := covariance_order(rv, p.field.shape)):
+            names = f"{p.name}_corr", f"{p.name}_stds"
+            if not any(name in model.named_vars for name in names):
+                with BUILDING:
+                    _, *parts = pm.LKJCholeskyCov.helper_deterministics(order, rv)
+                found.update(zip(names, parts, strict=True))
+    return found
 
 
 def _density(rv: Variable, substitutes: Mapping[Variable, Variable]) -> tuple[Variable, Variable]:

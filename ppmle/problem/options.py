@@ -31,6 +31,10 @@ class Options:
     weights: Any = None
     penalty: str | None = None
     backend: str = "auto"
+    # No arguments of ``fit``. A partition has too few rows to judge a vector of known scale by, and
+    # an older file holds the fit of a model that was not restated.
+    known_scale: bool = True
+    restate: bool = True
 
     def __post_init__(self) -> None:
         points, penalty = self.quadrature, self.penalty

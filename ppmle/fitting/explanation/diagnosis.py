@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from ppmle.arrays import Indices, Mask, axes
+from ppmle.model.overwritten import overwritten
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.problem.functions.lookup import NaturalValues
@@ -27,6 +28,18 @@ class Diagnosis:
         """Those that have any of these troubles."""
         own, which = self.problem.space.coordinate_of, self.solution.coordinates(*troubles)
         return np.where(own >= 0, np.isin(own, which), self.moved_by(which))
+
+    @cached_property
+    def overwritten(self) -> Mask:
+        """Those that the model replaces before it uses them."""
+        space, flat = self.problem.space, self.solution.flat
+        is_alone = np.count_nonzero(flat, axis=0) == 1
+        found = np.isin(space.coordinate_of, np.flatnonzero(flat[:, is_alone].any(axis=1)))
+        found &= np.isnan(self.estimates.value)
+        for name, where in space.layout.slices.items():
+            if found[where].any():
+                found[where] = overwritten(self.problem.declared, name, found[where])
+        return found
 
     def moved_by(self, coordinates: Indices) -> Mask:
         x = self.solution.point

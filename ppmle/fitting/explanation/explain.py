@@ -7,6 +7,7 @@ import numpy as np
 from ppmle.findings import Finding, Status
 from ppmle.fitting.explanation.bounds import binding_constraints, on_bounds
 from ppmle.fitting.explanation.diagnosis import Diagnosis
+from ppmle.fitting.explanation.incidental import incidental_parameters
 from ppmle.fitting.explanation.ridges import undetermined
 from ppmle.fitting.explanation.runaways import extrapolation, no_variation, runaway
 from ppmle.model.data.missing import missing_names
@@ -38,7 +39,8 @@ def explain(
     # Collinear ones never had any.
     if Status.boundary in statuses and all(f.kind != "collinearity" for f in findings):
         return Status.boundary, findings
-    is_identified = Status.unidentified not in statuses and np.isfinite(estimates.value).all()
+    is_known = np.isfinite(estimates.value) | diagnosis.overwritten
+    is_identified = Status.unidentified not in statuses and is_known.all()
     return Status.converged if is_identified else Status.unidentified, findings
 
 
@@ -106,6 +108,12 @@ def _uninformed(diagnosis: Diagnosis) -> Iterator[Finding]:
         )
 
 
+def _overwritten(diagnosis: Diagnosis) -> Iterator[Finding]:
+    if names := diagnosis.labels(diagnosis.overwritten):
+        message = f"The model overwrites {listing(names)}, so the data give no estimate of that."
+        yield Finding("unused", names, message)
+
+
 # In the order of printing.
 _WORDINGS: tuple[Wording, ...] = (
     _in_fixed_words(
@@ -140,7 +148,9 @@ _WORDINGS: tuple[Wording, ...] = (
     ),
     (Trouble.STEP, _steps),
     (None, _several_maxima),
+    (None, incidental_parameters),
     (None, _uninformed),
+    (None, _overwritten),
     (Trouble.BOUND, binding_constraints),
     (None, extrapolation),
 )

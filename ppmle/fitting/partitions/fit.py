@@ -71,7 +71,8 @@ def fit_partitions(
     settings = checked_settings(*searching)
     options = Options(**{name: given[name] for name in _DEFINING})
     # Restrictions apply to the sum.
-    builder = partial(problem_of, build, replace(options, fixed=None, constraints=None))
+    own = replace(options, fixed=None, constraints=None, known_scale=False)
+    builder = partial(problem_of, build, own)
     partitions = Collection.of(builder, dask_dataframe, client_in_use(given["workers"]))
     agreement.require_agreement(partitions.summaries)
 

@@ -11,11 +11,13 @@ from pytensor.graph import Variable
 from ppmle.arrays import Array, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
+from ppmle.fitting.quantities.estimable import COMBINATION, ESTIMABLE, Ridge
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.quantities.nulls import apparent_range
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.function import GraphFunction
+from ppmle.model.labels import kept_and_dropped, owner_of
 from ppmle.model.layout import Layout
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.var_names import Filter as Filter
@@ -143,6 +145,56 @@ def select(
     return Selection(fit, chosen)
 
 
+def select_readable(
+    fit: Fit,
+    var_names: VarNames = None,
+    *,
+    filter_vars: Filter = None,
+    coords: Mapping[str, Any] | None = None,
+) -> Selection:
+    """As ``select``, but if nothing is named, the parameters are as a reader wants them.
+
+    A packed Cholesky factor gives way to its standard deviations and correlations, and
+    collinear parameters are followed by the sums of them that the data determine.
+    """
+    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
+    keys, functions = _split(var_names)
+    if functions or kept_and_dropped(keys, fit.layout.names)[0]:
+        return chosen
+    quantities = [shown for quantity in chosen for shown in _readable(fit, quantity)]
+    if not (keys or coords) and (sums := estimable_sums(fit)):
+        quantities.append(sums)
+    return Selection(fit, quantities)
+
+
+def _readable(fit: Fit, parameter: Quantity) -> list[Quantity]:
+    # These are the names that pm.LKJCholeskyCov gives them.
+    names = f"{parameter.name}_stds", f"{parameter.name}_corr"
+    if not set(fit.deterministic_names).issuperset(names):
+        return [parameter]
+    deviations, correlations = (variable_of(fit, name) for name in names)
+    order = deviations.size
+    if correlations.field.shape != (order, order) or 2 * parameter.size != order * (order + 1):
+        return [parameter]
+    above = np.flatnonzero(np.triu(np.ones((order, order)), 1))
+    return [deviations, correlations.take(above)][: 1 + bool(above.size)]
+
+
+def estimable_sums(fit: Fit) -> Quantity | None:
+    """The sums of collinear parameters that the data determine, labelled by their formulas."""
+    collinear = next((each.parameters for each in fit.findings if each.kind == "collinearity"), ())
+    if not collinear or ESTIMABLE in fit.layout.slices:
+        return None
+    if fit.stored:
+        found = fit.stored.deterministics.get(ESTIMABLE)
+        return found if found and found.variable.dims == (COMBINATION,) else None
+    problem, solution = fit.require_model("What is estimable")
+    sums = Ridge(problem, solution, np.isin(fit.layout.labels, collinear)).sums
+    if sums is None or ESTIMABLE in fit.deterministic_names:
+        return None
+    return replace(estimated(sums, problem, solution, fit.covariance), null=np.zeros(sums.size))
+
+
 def _split(var_names: VarNames) -> tuple[list[str], dict[str, Any]]:
     """The names asked for, and the functions with what to call each."""
     keys: list[str] = []
@@ -169,10 +221,12 @@ def _variables(
 ) -> dict[str, tuple[Quantity, Indices]]:
     """Each chosen variable as a whole, and the positions asked for."""
     whole = cache(partial(variable_of, fit))
+    is_asked = any(owner_of(key, [ESTIMABLE]) for key in keys) and fit.has_model
+    sums = [ESTIMABLE] if is_asked and estimable_sums(fit) else []
     hint = "" if fit.has_model else " A Deterministic needs load(path, model=model)."
     found = chosen_elements(
         keys,
-        [*fit.layout.names, *fit.deterministic_names],
+        [*fit.layout.names, *fit.deterministic_names, *sums],
         lambda name: whole(name).variable,
         "var_names: the fit has no {key}. {hint}" + hint,
         default=fit.layout.names,
@@ -186,6 +240,8 @@ def variable_of(fit: Fit, name: str) -> Quantity:
         return _parameter(fit, name)
     if fit.stored and name in fit.stored.deterministics:
         return fit.stored.deterministics[name]
+    if name == ESTIMABLE and (sums := estimable_sums(fit)):
+        return sums
     problem, solution = fit.require_model(f"The Deterministic {name}")
     if is_random(problem, name):
         return _at_modes(name, problem, solution, fit.covariance)

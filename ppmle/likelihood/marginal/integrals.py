@@ -114,6 +114,22 @@ class Laplace(Integral):
         return self._total_gradient(sums, by_row, by_latent * self.mode.gradient, scaled)
 
 
+class Corrected(Laplace):
+    """Laplace's approximation, plus a correction for each cluster."""
+
+    @cached_property
+    @abstractmethod
+    def corrections(self) -> Vector: ...
+
+    @cached_property
+    def value(self) -> float:
+        return float(times_weights(self.clusters, self.weights).sum())
+
+    @cached_property
+    def clusters(self) -> Vector:
+        return super().clusters + self.corrections
+
+
 class GaussHermite(Integral):
     """For each block, log Σ wₖ exp f(û + R zₖ) + log det R, where R Rᵀ inverts H."""
 
@@ -121,7 +137,7 @@ class GaussHermite(Integral):
         super().__init__(joint, mode, weights)
         # Each of these lists has an entry for each stack of blocks of one size.
         self._stacks = joint.plan.stacks
-        self._grids = [_grid(points, stack.members.shape[1]) for stack in self._stacks]
+        self._grids = [hermite_grid(points, stack.members.shape[1]) for stack in self._stacks]
         self._scales = [np.linalg.inv(lower).mT for lower in mode.factor.choleskys]
         self._labels = [joint.cluster_of_latent[stack.members[:, 0]] for stack in self._stacks]
 
@@ -185,7 +201,7 @@ def _through_cholesky(scale: Array, by_scale: Array, counts: Vector) -> Array:
 
 
 @cache
-def _grid(points: int, size: int) -> tuple[Matrix, Vector]:
+def hermite_grid(points: int, size: int) -> tuple[Matrix, Vector]:
     """Nodes, and log weights that undo the standard normal density at them."""
     nodes, weights = hermegauss(points)
     cells = np.array(list(product(range(points), repeat=size)))

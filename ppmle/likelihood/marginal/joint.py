@@ -23,11 +23,13 @@ from ppmle.likelihood.marginal.elimination import (
 )
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
+from ppmle.likelihood.marginal.leaves import Leaves, find_leaves
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 
+LARGEST_GRID = 4  # The largest block that is given a grid of quadrature unasked.
 _MOST_STEPS = 150
 # Newton decrements, the lengths of steps in standard errors. The log determinant feels any error
 # in the mode at once, so the search goes on until the step is rounding, or follows one so short
@@ -120,18 +122,31 @@ class Joint:
 
     def _is_quadratic(self) -> bool:
         """Whether the information stays the same as the latents move, as in a normal model."""
+        verdicts = [self._is_quadratic_at(x) for x in self.generic_points]
+        return True in verdicts and False not in verdicts
+
+    @cached_property
+    def generic_points(self) -> list[Vector]:
+        """Two sets of parameters, since a tiny scale at one would hide the latents' effect."""
         lower, upper = self.hierarchy.parameters.box
         anchor = self.hierarchy.graph.anchor[: self.size]
         start = np.where((lower < self.initial) & (self.initial < upper), self.initial, anchor)
-        # Two points, since a tiny scale at one would hide the latents' effect.
-        verdicts = [self._is_quadratic_near(x) for x in (start, anchor)]
-        return True in verdicts and False not in verdicts
+        shares = np.random.default_rng(0).uniform(0.05, 0.1, start.size)
+        return [
+            x + shares * np.minimum(upper - x, np.maximum(np.abs(x), 0.1)) for x in (start, anchor)
+        ]
+
+    @cached_property
+    def leaves(self) -> Leaves | None:
+        """Only where the blocks are too large for a grid."""
+        if self.effects or self.largest_block <= LARGEST_GRID:
+            return None
+        return find_leaves([term.dependence for term in self.terms])
 
     @np.errstate(all="ignore")
-    def _is_quadratic_near(self, x: Vector) -> bool | None:
+    def _is_quadratic_at(self, x: Vector) -> bool | None:
         """None if the density is not finite there."""
-        rng, upper = np.random.default_rng(0), self.hierarchy.parameters.box[1]
-        x = x + rng.uniform(0.05, 0.1, x.size) * np.minimum(upper - x, np.maximum(np.abs(x), 0.1))
+        rng = np.random.default_rng(0)
         u = np.append(x[self.given], self.hierarchy.start)
         try:
             terms = [term.at(x) for term in self.terms]

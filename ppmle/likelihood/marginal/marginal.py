@@ -15,8 +15,11 @@ from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
+from ppmle.likelihood.marginal.conjugate import Conjugate, Kernel
+from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
+from ppmle.likelihood.marginal.tied import LeafQuadrature
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.model.latent.variances import has_nonlinear_mean
@@ -32,6 +35,8 @@ _SAME_SHARE, _LEAST_SIZE = 1e-4, 1e-3
 _WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
 _REMEMBERED = 2  # How many integrals are kept: the point's, and one trial's.
 
+MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass over the rows.
+
 # A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or Gauss-Legendre.
 type Rule = int | Literal["legendre"]
 
@@ -46,6 +51,11 @@ def n_points(rule: Rule) -> int:
     return legendre.POINTS if rule == legendre.RULE else rule
 
 
+def has_grid(joint: Joint, points: int) -> bool:
+    """Whether each block can have this many points in every dimension."""
+    return joint.largest_block <= SMALL_BLOCK and points**joint.largest_block <= MOST_NODES
+
+
 class MarginalLikelihood(Likelihood):
     """Its rows are the independent clusters of observations.
 
@@ -58,7 +68,10 @@ class MarginalLikelihood(Likelihood):
         points: Rule = 1,
         restricted: Mask | None = None,
         weights: Vector | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
+        # With the kernel of a conjugate pair, the integral is in closed form whatever the rule.
+        self.kernel = kernel
         self.joint, self.points, self.size = joint, points, joint.size
         self.restricted = np.zeros(self.size, dtype=bool) if restricted is None else restricted
         self.weights = weights
@@ -76,13 +89,13 @@ class MarginalLikelihood(Likelihood):
         self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
-        changed = MarginalLikelihood(self.joint, points, self.restricted, self.weights)
+        changed = MarginalLikelihood(self.joint, points, self.restricted, self.weights, self.kernel)
         changed._guess = self._guess
         return changed
 
     def with_data(self, changes: Values) -> "MarginalLikelihood":
         joint = self.joint.with_data(changes)
-        return MarginalLikelihood(joint, self.points, self.restricted, self.weights)
+        return MarginalLikelihood(joint, self.points, self.restricted, self.weights, self.kernel)
 
     @np.errstate(all="ignore")
     def mode(self, x: Vector, first: int = 0) -> Mode | None:
@@ -191,8 +204,12 @@ class MarginalLikelihood(Likelihood):
         if mode is None:
             return None
         weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
+        if self.kernel:
+            return Conjugate(joint, mode, weights, mode.factor, self.held, self.kernel)
         if self.points == legendre.RULE:
             return legendre.GaussLegendre(joint, mode, weights)
+        if self.points > 1 and not has_grid(joint, self.points):
+            return LeafQuadrature(joint, mode, weights, mode.factor, self.held, self.points)
         if self.points > 1:
             return GaussHermite(joint, mode, weights, self.points)
         # Under REML, H is larger than the mode's own, and may not be positive definite.

@@ -6,19 +6,23 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import is_affine, is_product, summands
 from ppmle.graph.analysis.nodes import core_op, reads_shape
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.named_dims import as_tensors, has_named_dims
-from ppmle.model.families import family, is_improper, parameters
-from ppmle.model.latent.standard_forms import LOCATION_AND_SCALE
+from ppmle.graph.named_dims import as_tensors
+from ppmle.model.families import is_improper
+from ppmle.model.latent.standard_forms import scale_of
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
+
+_LOOKING_UP = (AdvancedSubtensor, DimShuffle, SpecifyShape)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Scaling:
     @property
     def results(self) -> list[Variable]:
         return [node.outputs[0] for node in self.products]
+
+    @property
+    def is_only_indexed(self) -> bool:
+        """Whether nothing but a lookup of each row's group comes before the products."""
+        ops = [v.owner.op for v in self.affine if v.owner]
+        return bool(ops) and all(isinstance(op, _LOOKING_UP) for op in ops)
 
     @property
     def has_design_matrix(self) -> bool:
@@ -82,9 +92,8 @@ def has_unit_scale(graph: ModelGraph, vector: Parameter, free: list[Parameter]) 
     rv = graph.model[vector.name]
     if np.isfinite(vector.chart.box[0]).any():
         return False
-    if (positions := LOCATION_AND_SCALE.get(family(rv))) is None:
+    if (scale := scale_of(rv)) is None:
         return True
-    scale = rv.owner.inputs[-1] if has_named_dims(rv) else parameters(rv)[positions[1]]
     graphs = graph.express([scale])
     [width] = evaluate(graphs, graph.space.values(graph.generic_point))
     is_fixed = np.isfinite(width).all() and set(free).isdisjoint(graph.space.parameters_in(graphs))

@@ -28,6 +28,7 @@ from pytensor.tensor.random.basic import (
 
 from ppmle.arrays import Indices, Matrix
 from ppmle.graph.analysis.nodes import core_op, is_padding, number, operands
+from ppmle.graph.named_dims import has_named_dims
 from ppmle.model.families import family, parameters
 
 type Map = Callable[[Variable], Variable]
@@ -55,6 +56,13 @@ class LocationScale(NamedTuple):
 
 def standard_normal(z: Variable) -> Variable:
     return -0.5 * pt.sqr(z) - LOG_ROOT_TWO_PI
+
+
+def scale_of(rv: Variable) -> Variable | None:
+    """The scale of a univariate location-scale family."""
+    if (positions := LOCATION_AND_SCALE.get(family(rv))) is None:
+        return None
+    return rv.owner.inputs[-1] if has_named_dims(rv) else parameters(rv)[positions[1]]
 
 
 def location_scale(distribution: Variable) -> LocationScale | None:

@@ -10,6 +10,7 @@ from ppmle.arrays import Vector, masked_names
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.sparsity import TooDense
 from ppmle.likelihood.function import NoDerivative
+from ppmle.likelihood.marginal.conjugate import conjugate_kernel
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.likelihood.marginal.marginal import MarginalLikelihood
 from ppmle.model.data.missing import missing_names
@@ -30,7 +31,7 @@ from ppmle.text.wording import listing, row_numbers
 
 def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) -> Problem:
     """``graph`` holds the joint density. The problem's space lacks the latents."""
-    _require_not_named(latents, options)
+    require_not_named(latents, options)
     hierarchy = build_hierarchy(graph, latents)
     effects = fixed_effects(hierarchy) if options.reml else []
     if not (effects or latents):
@@ -43,7 +44,10 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
     if options.weights is not None:
         _require_shared_latents(graph, joint, options.weights)
         _require_weighted_latents(graph, joint, options.weights)
-    likelihood = MarginalLikelihood(joint, checked_rule(joint, options.quadrature or 1))
+    kernel = None if options.quadrature else conjugate_kernel(joint)
+    likelihood = MarginalLikelihood(
+        joint, checked_rule(joint, options.quadrature or 1), kernel=kernel
+    )
     box, variances = Box(*space.box), latent_variances(hierarchy)
     return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
 
@@ -57,7 +61,7 @@ def with_reml(problem: Problem) -> Problem:
     effects = np.isin(np.arange(joint.size), joint.given) & problem.box.free
     over = listing(masked_names(problem.space.slices, effects), 12) or "no fixed effects"
     note = f"REML: the likelihood is restricted by integrating over {over}."
-    restricted = MarginalLikelihood(joint, likelihood.points, effects)
+    restricted = MarginalLikelihood(joint, likelihood.points, effects, kernel=likelihood.kernel)
     return replace(problem, likelihood=restricted, notes=(*problem.notes, note))
 
 
@@ -121,7 +125,7 @@ def _require_weighted_latents(graph: ModelGraph, joint: Joint, weights: Vector) 
         )
 
 
-def _require_not_named(latents: list[str], options: Options) -> None:
+def require_not_named(latents: list[str], options: Options) -> None:
     for argument, given in (("fixed", options.fixed), ("bounds", options.bounds)):
         for key in given if isinstance(given, Mapping) else ():
             if owner := owner_of(name_of(key), latents):

@@ -1,18 +1,22 @@
 """Decides which free variables of a model are random effects."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import pymc as pm
 from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
+from ppmle.graph.analysis.shapes import shape_of
+from ppmle.graph.named_dims import as_tensors
 from ppmle.model.data.missing import missing_names, split_variables
-from ppmle.model.data.snapshot import take_snapshot
-from ppmle.model.families import atoms, has_given_ends
+from ppmle.model.families import atoms, covariance_order, has_given_ends, is_improper
 from ppmle.model.labels import keys_of
-from ppmle.model.reader import ModelGraph, read_model
+from ppmle.model.latent.standard_forms import scale_of
+from ppmle.model.reader import ModelGraph
+from ppmle.model.restating.imputed import has_density_from_potential, imputed_names
 from ppmle.model.roles import free_variables_in, parents
 from ppmle.model.space import Parameter
 from ppmle.model.support import charts
@@ -21,32 +25,16 @@ from ppmle.problem.latent.noncentred import Candidate, Verdict
 from ppmle.text.wording import listing, suggestion
 
 
-def read_with_latents(
-    model: pm.Model, latent: Any, likelihood: Any, bounds: Mapping[Any, Any] | None
-) -> tuple[ModelGraph, list[str]]:
-    """The model's joint graph and its latent variables: those named, or else those found."""
-    snapshot = take_snapshot(model)
+class Ambiguous(Exception):
+    """The model does not show whether ``names`` are latent, as those that are ``sure`` are."""
 
-    def read(names: list[str], limits: Mapping[Any, Any] | None) -> ModelGraph:
-        graph = read_model(
-            model, likelihood=likelihood, bounds=limits, priors=names, snapshot=snapshot
-        )
-        _require_integrable(graph, names)
-        return graph
-
-    if latent is not None:
-        names = _named(model, latent)
-        return read(names, bounds), names
-    # Bounds may name a hyperparameter, which is no parameter until its children are latent.
-    delays_bounds = bool(bounds) and any(parents(model, rv) for rv in model.free_RVs)
-    names, graph = [], read([], None if delays_bounds else bounds)
-    while found := _more_latents(graph, names):
-        names = [rv.name for rv in model.free_RVs if rv.name in {*names, *found}]
-        graph = read(names, None if delays_bounds else bounds)
-    return read(names, bounds) if delays_bounds else graph, names
+    def __init__(self, candidates: list[Candidate], sure: list[str]) -> None:
+        self.names = list(dict.fromkeys(name for name, _, _ in candidates))
+        self.partners = list(dict.fromkeys(other for *_, others in candidates for other in others))
+        self.sure = sure
 
 
-def _named(model: pm.Model, latent: Any) -> list[str]:
+def named_latents(model: pm.Model, latent: Any) -> list[str]:
     if not isinstance(latent, str | Variable) and not hasattr(latent, "__iter__"):
         raise ModelError(f"latent takes a list of the names of free variables, not {latent!r}.")
     free = [rv.name for rv in model.free_RVs]
@@ -64,15 +52,10 @@ def _named(model: pm.Model, latent: Any) -> list[str]:
     return [name for name in free if name in chosen]
 
 
-def _require_integrable(graph: ModelGraph, names: list[str]) -> None:
+def require_integrable(graph: ModelGraph, names: list[str]) -> None:
     for name in names:
-        if isinstance(graph.space.parameter(name).chart, charts.Integers):
-            raise ModelError(
-                f"{name} is a discrete latent variable, which can be neither integrated out nor "
-                "maximised over. Sum it out in the model: pm.Mixture does that for the labels of "
-                "components, and for the values that a missing category may take."
-            )
-        if atoms(graph.model[name]):
+        is_discrete = isinstance(graph.space.parameter(name).chart, charts.Integers)
+        if not is_discrete and atoms(graph.model[name]):
             raise ModelError(
                 f"{name} is censored or has a point mass, so it cannot be integrated out. For a "
                 "predictor with missing values, drop those rows or impute the uncensored value."
@@ -84,12 +67,12 @@ def _require_integrable(graph: ModelGraph, names: list[str]) -> None:
         )
 
 
-def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
+def more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     """Latents among the parameters that the terms so far reach."""
     # A front end may mark a variable whose prior only looks like that of an effect.
     marked = [rv.name for rv in graph.model.free_RVs if getattr(rv.tag, "is_fixed_effect", False)]
     free = [p for p in graph.space.parameters if p.name not in [*known, *marked]]
-    missing = missing_names(graph.model)
+    missing = {*missing_names(graph.model), *_imputed_by_hand(graph, known)}
     imputed = [p.name for p in free if p.name in missing]
     centred = list(_centred(graph, free))
     if sure := imputed + [name for name, verdict, _ in centred if verdict is Verdict.LATENT]:
@@ -98,8 +81,21 @@ def _more_latents(graph: ModelGraph, known: list[str]) -> list[str]:
     sure = [name for name, verdict, _ in scaled if verdict is Verdict.LATENT]
     ambiguous = [c for c in scaled if c[1] is Verdict.AMBIGUOUS] if sure else centred + scaled
     if ambiguous:
-        raise _ambiguity(ambiguous, [*known, *sure])
+        raise Ambiguous(ambiguous, [*known, *sure])
     return sure
+
+
+def _imputed_by_hand(graph: ModelGraph, known: list[str]) -> Iterator[str]:
+    model = graph.model
+    for name in (name for name in imputed_names(graph) if name not in known):
+        if not is_improper(model[name]) or has_density_from_potential(model, model[name]):
+            yield name
+        elif graph.space.layout[name].size > 1:
+            raise ModelError(
+                f"{name} fills gaps in a predictor, but has no distribution to integrate over. "
+                "Give it the one that the observed values follow, or drop those rows. "
+                f"latent={known!r} estimates each gap as a parameter, which biases the others."
+            )
 
 
 def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[Candidate]:
@@ -112,6 +108,8 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[Candidate]:
         if isinstance(chart, charts.Ordered | charts.CovarianceMatrix):
             continue
         hyper = [parent for parent in names if parent not in graph.space.slices]
+        if _has_own_hyperparameters(graph, parameter, [p for p in hyper if children[p] == 1]):
+            continue
         is_one_draw = size == 1 or (isinstance(chart, charts.Simplex) and len(chart.shape) == 1)
         if hyper and (not is_one_draw or any(children[parent] > 1 for parent in hyper)):
             yield name, Verdict.LATENT, hyper
@@ -122,19 +120,22 @@ def _centred(graph: ModelGraph, free: list[Parameter]) -> Iterator[Candidate]:
             yield name, Verdict.AMBIGUOUS, [rv.name for rv in ends]
 
 
+def _has_own_hyperparameters(graph: ModelGraph, vector: Parameter, hyper: list[str]) -> bool:
+    """Whether it is one draw from a covariance, or has a scale for each value, as a horseshoe."""
+    model, size = graph.model, vector.field.size
+    if size == 1 or not isinstance(vector.chart, charts.Interval):
+        return False
+    scale = scale_of(model[vector.name])
+    scales = [] if scale is None else free_variables_in(model, [scale])
+    for parent in (model[name] for name in hyper):
+        shape = shape_of(as_tensors([graph.substitutes[parent]])[0], graph.at_anchor)
+        is_local = parent in scales and prod(shape) == size
+        if is_local or covariance_order(parent, shape) == size:
+            return True
+    return False
+
+
 def _hyperparameters(model: pm.Model, rv: Variable) -> list[str]:
     """The free variables in a distribution, other than those that only say where it ends."""
     inputs = rv.owner.inputs[:-2] if has_given_ends(rv) else rv.owner.inputs
     return [parent.name for parent in free_variables_in(model, inputs)]
-
-
-def _ambiguity(ambiguous: list[Candidate], sure: list[str]) -> ModelError:
-    names = list(dict.fromkeys(name for name, _, _ in ambiguous))
-    partners = listing(dict.fromkeys(other for _, _, others in ambiguous for other in others))
-    it = "it" if len(names) == 1 else "them"
-    return ModelError(
-        f"The model does not show whether {listing(names)} should be integrated out: it depends "
-        f"on whether the tie to {partners} describes the population or is only a prior. Pass "
-        f"latent={sure + names!r} to treat {it} as random, or latent={sure!r} to estimate {it} "
-        "as fixed."
-    )

@@ -80,7 +80,9 @@ class _Detector:
         graph, is_long = self._graph, vector.field.size >= SEVERAL
         is_standard = has_unit_scale(graph, vector, self._free)
         if not claimed.issuperset(own):
-            if is_standard and (is_long or is_scaled_first(graph, scaling)):
+            if is_standard and (
+                is_long or scaling.is_only_indexed or is_scaled_first(graph, scaling)
+            ):
                 return Verdict.LATENT
             return Verdict.AMBIGUOUS if is_long else None
         if not is_standard:

@@ -5,14 +5,17 @@ from dataclasses import replace
 from ppmle.errors import ModelError
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
-from ppmle.likelihood.marginal.joint import Joint
-from ppmle.likelihood.marginal.marginal import MarginalLikelihood, Rule
+from ppmle.likelihood.marginal.joint import LARGEST_GRID, Joint
+from ppmle.likelihood.marginal.marginal import MOST_NODES, MarginalLikelihood, Rule, has_grid
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 
-_MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass over the rows.
+# A rule's error has two measures: the shift of the estimates, in standard errors, and that of the
+# log-likelihood. An error of this size could change a conclusion.
+MATERIAL_SHIFT, MATERIAL_LOGLIK = 0.1, 1.0
 # For each size of block, the rules that are tried in turn: each checks the one before.
-_POINTS_TRIED = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5)}
+_POINTS_TRIED = {1: (9, 21, 45, 91), 2: (5, 9, 15, 25), 3: (3, 5, 9), 4: (3, 5, 7)}
+_POINTS_FOR_LEAVES = (9, 21, 45)
 
 
 def marginal(problem: Problem) -> MarginalLikelihood:
@@ -23,7 +26,14 @@ def marginal(problem: Problem) -> MarginalLikelihood:
 
 def finer_rules(joint: Joint) -> tuple[int, ...]:
     """The rules finer than Laplace's that are chosen unasked, in order."""
+    if joint.leaves:
+        return _POINTS_FOR_LEAVES
     return () if joint.effects else _POINTS_TRIED.get(joint.largest_block, ())
+
+
+def is_tied(joint: Joint) -> bool:
+    """Whether the blocks are too large for any rule that is chosen unasked to be a full grid."""
+    return joint.largest_block > LARGEST_GRID or bool(joint.effects)
 
 
 def allows_legendre(joint: Joint) -> bool:
@@ -47,8 +57,8 @@ def checked_rule(joint: Joint, rule: Rule) -> Rule:
             "reml=True ties all the groups together through the fixed effects, so it cannot be "
             "combined with quadrature above 1."
         )
-    if points > 1 and (size > SMALL_BLOCK or points**size > _MOST_NODES):
-        most = int(_MOST_NODES ** (1 / size)) if size <= SMALL_BLOCK else 1
+    if points > 1 and not (has_grid(joint, points) or joint.leaves):
+        most = int(MOST_NODES ** (1 / size)) if size <= SMALL_BLOCK else 1
         raise ModelError(
             f"quadrature={points} needs effects that fall into small independent blocks, but "
             f"{size:,} values of {listing(joint.hierarchy.latents)} are tied together. The most "

@@ -13,12 +13,12 @@ from ppmle.graph.analysis.sparsity import Sparsity, colouring
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.joint import latent_variance
-from ppmle.likelihood.marginal.marginal import Rule
+from ppmle.likelihood.marginal.marginal import Rule, has_grid
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve_by_gradients
 from ppmle.problem.latent.interface import LatentFunction, Latents
-from ppmle.problem.latent.quadrature import finer_rules, marginal, with_rule
+from ppmle.problem.latent.quadrature import finer_rules, is_tied, marginal, with_rule
 from ppmle.problem.latent.refinement import marginal_start, solve_marginal
 from ppmle.problem.latent.separation import infinite_variance
 from ppmle.problem.problem import Problem, Solved
@@ -27,7 +27,8 @@ from ppmle.text.wording import counted, listing
 
 # Drawing the effects takes a dense factor of their covariance.
 _MOST_DRAWN = 3000
-_UNCHECKED = "The approximation was not checked, since the effects fall into no small blocks."
+_UNCHECKED = "The error of that approximation is not known: the effects are too many to sample."
+_UNCHECKED_REML = "The error of that approximation is not checked under REML."
 
 
 class RandomEffects(Latents):
@@ -49,15 +50,24 @@ class RandomEffects(Latents):
         if error is None:
             return (note,)
         # Half of the last digit is added, to round up.
-        check = f"Quadrature would move no estimate by over {error + 0.005:.2f} standard errors."
-        return note, _UNCHECKED if np.isnan(error) else check
+        bound = f"{error + 0.005:.2f} standard errors"
+        check = f"Quadrature would move no estimate by over {bound}."
+        if is_tied(self._joint):
+            check = f"By importance sampling, the exact estimates are within about {bound}."
+        unchecked = _UNCHECKED_REML if self._joint.effects else _UNCHECKED
+        return note, unchecked if np.isnan(error) else check
 
     @property
     def _method(self) -> str:
+        if self._likelihood.kernel:
+            return "an exact formula, since their distribution is conjugate to the data's"
         if (points := self.n_points) is None:
             return "an exact formula, since the model is Gaussian in them"
         if points == 1:
             return "the Laplace approximation"
+        if self._joint.leaves and not has_grid(self._joint, points):
+            count = self._joint.leaves.latents.size
+            return f"the Laplace approximation, with {points}-point quadrature in {count:,} of them"
         family = "Legendre" if self.rule == legendre.RULE else "Hermite"
         return f"adaptive Gauss-{family} quadrature with {points} points"
 
@@ -69,7 +79,8 @@ class RandomEffects(Latents):
 
     @property
     def rule(self) -> Rule | None:
-        return None if self._joint.is_quadratic or not self.names else self._likelihood.points
+        is_exact = self._joint.is_quadratic or self._likelihood.kernel or not self.names
+        return None if is_exact else self._likelihood.points
 
     @property
     def most_points(self) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -19,16 +21,22 @@ from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
 from ppmle.problem.latent.interface import Latents
-from ppmle.problem.latent.quadrature import allows_legendre, finer_rules, marginal, with_rule
+from ppmle.problem.latent.quadrature import (
+    MATERIAL_LOGLIK,
+    MATERIAL_SHIFT,
+    allows_legendre,
+    finer_rules,
+    is_tied,
+    marginal,
+    with_rule,
+)
+from ppmle.problem.latent.sampled_check import checked_by_sampling
 from ppmle.problem.latent.separation import infinite_spread, infinite_variance, separating_variances
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, first_point, usable_start
 from ppmle.text.wording import listing
 
-# A rule's error has two measures: the shift of the estimates, in standard errors, and that of the
-# log-likelihood. An error of this size could change a conclusion, so Laplace's rule is given up.
-_MATERIAL_SHIFT, _MATERIAL_LOGLIK = 0.1, 1.0
-# Below this, more points would change nothing that matters.
+# Below this shift, in standard errors, and this change in log-likelihood, a rule has settled.
 _SETTLED_SHIFT, _SETTLED_LOGLIK = 0.01, 0.05
 
 # ``solve_by_gradients``, with the user's starts and seed.
@@ -41,6 +49,8 @@ def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
     search = partial(solve_by_gradients, starts=starts.count, random_seed=starts.random_seed)
     start = marginal_start(problem, starts.initvals)
+    if marginal(problem).kernel and (limit := infinite_spread(problem, start)):
+        return problem, limit
     if problem.latents.n_points is None:
         return problem, search(problem.objective, start)
     if separated := _if_separated(problem, start, search):
@@ -51,9 +61,12 @@ def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     if near is not None and (separated := _if_separated(problem, near, search)):
         return separated
     solved, solution = _approximated(problem, start, search, approached)
-    if marginal(solved).points == 1:
-        return solved, solution
-    return _if_separated(problem, solution.point, search) or (solved, solution)
+    if marginal(solved).points != 1 and (
+        separated := _if_separated(problem, solution.point, search)
+    ):
+        return separated
+    is_unchecked = is_tied(marginal(problem).joint) and not problem.options.quadrature
+    return checked_by_sampling(solved, solution) if is_unchecked else (solved, solution)
 
 
 def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
@@ -77,9 +90,7 @@ def _approximated(
     joint = marginal(problem).joint
     rules: tuple[Rule, ...] = finer_rules(joint)
     if problem.options.quadrature or not rules:
-        unchecked = None if problem.options.quadrature else np.nan
-        solution = search(problem.objective, start, approached=approached)
-        return replace(problem, approximation_error=unchecked), solution
+        return problem, search(problem.objective, start, approached=approached)
     if allows_legendre(joint) and legendre.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
         rules = (*rules[:-1], legendre.RULE)
@@ -87,8 +98,7 @@ def _approximated(
         laplace = search(problem.objective, start, approached=approached)
     except SearchFailed:
         return _refined(problem, rules, start, search)
-    shift, gap = _error(with_rule(problem, rules[0]), laplace)
-    if laplace.is_ordinary and shift < _MATERIAL_SHIFT and gap < _MATERIAL_LOGLIK:
+    if laplace.is_ordinary and (shift := _shift_if_immaterial(problem, rules, laplace)) is not None:
         return replace(problem, approximation_error=shift), laplace
     origin = laplace.point if laplace.is_regular else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
@@ -96,6 +106,22 @@ def _approximated(
     finer, solution = _refined(replace(problem, variances=variances), rules, origin, search)
     finer = replace(finer, variances=problem.variances)
     return finer, _with_switch_noted(finer, laplace, solution)
+
+
+def _shift_if_immaterial(
+    problem: Problem, rules: tuple[Rule, ...], laplace: Solution
+) -> float | None:
+    """By the first rule that has settled. A coarse one can be as far off as Laplace's."""
+    for rule, finer in pairwise(rules):
+        shift, gap = _error(checking := with_rule(problem, rule), laplace)
+        if not (shift < MATERIAL_SHIFT and gap < MATERIAL_LOGLIK):
+            return None
+        values = (
+            each.likelihood.value(laplace.point) for each in (checking, with_rule(problem, finer))
+        )
+        if abs(sub(*values)) < _SETTLED_LOGLIK:
+            return shift
+    return None
 
 
 def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: Search) -> Solved:
@@ -108,11 +134,10 @@ def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: S
         if shift < _SETTLED_SHIFT and gap < _SETTLED_LOGLIK:
             return finer, solution
         start = solution.point if solution.is_regular else start
-    if shift < _MATERIAL_SHIFT:
-        return finer, solution
     message = (
-        f"Even quadrature with {points} points has not settled: more would move an estimate by "
-        f"about {shift:.2g} standard errors. Raise quadrature=, or sample the posterior."
+        f"Even quadrature with {points} points has not settled. Two more would move an estimate by "
+        f"{shift:.2g} standard errors and the log-likelihood by {gap:.2g}, and the whole error may "
+        "be several times that. Sample the posterior if that matters."
     )
     finding = Finding("approximation", (), message)
     return finer, replace(solution, findings=(*solution.findings, finding))
@@ -135,7 +160,7 @@ def _with_switch_noted(problem: Problem, laplace: Solution, accurate: Solution) 
         return accurate
     moves, se = np.abs(laplace.point - accurate.point), accurate.se
     shifts = moves / np.where(se > 0, se, np.inf)
-    names = masked_names(space.slices, shifts >= min(_MATERIAL_SHIFT, shifts.max()))
+    names = masked_names(space.slices, shifts >= min(MATERIAL_SHIFT, shifts.max()))
     message = (
         f"The Laplace approximation is off here, by up to {shifts.max():.2g} standard errors in "
         f"{listing(names)} and {abs(laplace.loglik - accurate.loglik):.2g} in log-likelihood, so "

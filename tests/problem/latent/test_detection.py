@@ -7,7 +7,8 @@ import pytest
 import xarray as xr
 
 from ppmle import ModelError
-from ppmle.problem.latent.detection import read_with_latents
+from ppmle.problem.latent.reading import read_with_latents
+from ppmle.problem.options import Options
 
 RNG = np.random.default_rng(0)
 GROUP, OTHER = np.repeat(np.arange(12), 6), np.tile(np.arange(6), 12)
@@ -118,7 +119,7 @@ MEANS = {
 
 
 def found(model, latent=None, bounds=None):
-    return read_with_latents(model, latent, None, bounds)[1]
+    return read_with_latents(model, Options(latent=latent, bounds=bounds))[1]
 
 
 @pytest.mark.parametrize("name", MEANS)
@@ -171,14 +172,6 @@ def test_bounds_can_name_a_hyperparameter():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("u", 0, tau(), shape=12)[GROUP], observed=Y)
     assert found(model, bounds={"tau": (0.1, 2)}) == ["u"]
-
-
-def test_a_label_for_each_row_points_to_mixtures():
-    with pm.Model() as model:
-        label = pm.Categorical("label", pm.Dirichlet("w", np.ones(2)), shape=72)
-        pm.Normal("y", z(shape=2)[label], observed=Y)
-    with pytest.raises(ModelError, match=r"pm\.Mixture"):
-        found(model)
 
 
 def test_naming_a_deterministic_says_what_it_is_made_from():

@@ -1,0 +1,1 @@
+"""Rewrites a model whose free variables are not what its likelihood is a function of."""

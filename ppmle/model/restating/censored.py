@@ -1,0 +1,95 @@
+"""Censored values that are written as free variables with a restricted range.
+
+Nothing else in the model uses such a variable. But its density does not integrate to one over its
+range, so it leaves the probability of that range in the likelihood.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import IntervalTransform, Transform
+from pytensor.graph import Variable, ancestors
+
+from ppmle.errors import ModelError
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.model.data.snapshot import Snapshot
+from ppmle.model.restating.restated import Change
+from ppmle.model.roles import free_variables_in
+from ppmle.model.support.transforms import FIXED_BOUNDS, default_steps, kind, kinds, steps_of
+from ppmle.text.wording import counted
+
+
+def censored_values(model: pm.Model, snapshot: Snapshot, kept: Collection[str]) -> Change | None:
+    """The change for the first such variable that is not among those ``kept``."""
+    used = set(ancestors([*model.observed_RVs, *model.potentials]))
+    for rv in model.free_RVs:
+        if rv in used or rv.name in kept or not (start := snapshot.starts[rv]).size:
+            continue
+        given, default = steps_of(model.rvs_to_transforms[rv]), default_steps(rv)
+        # With no parameter in its distribution, the probability is only a constant.
+        is_informative = used.intersection(model.free_RVs, ancestors([rv]))
+        if is_informative and given and kinds(given) != kinds(default):
+            term = pt.broadcast_to(_log_probability(model, snapshot, rv, given), start.shape)
+            term.name = rv.name
+            note = (
+                f"{rv.name} is read as {counted(start.size, 'censored observation')}: the "
+                "likelihood has the probability of the range that its transform sets."
+            )
+            return Change(note, dropped=[rv], terms=(term,))
+    return None
+
+
+def _log_probability(
+    model: pm.Model, snapshot: Snapshot, rv: Variable, steps: list[Transform]
+) -> Variable:
+    lower, upper = ends = [pt.as_tensor(end).astype("float64") for end in _ends(rv, steps)]
+    if free_variables_in(model, ends):
+        raise _refusal(rv, "its range depends on other variables")
+    has_lower, has_upper = (np.isfinite(end) for end in evaluate(ends, snapshot.data))
+
+    def below(value: Variable) -> Variable:
+        return pm.logcdf(rv, value, warn_rvs=False)
+
+    def above(value: Variable) -> Variable:
+        return pm.logccdf(rv, value, warn_rvs=False)
+
+    try:
+        if not has_upper.any() and has_lower.all():
+            return above(lower)
+        if not has_lower.any() and has_upper.all():
+            return below(upper)
+        # An infinite end would make the derivatives NaN, even in a branch that is not taken.
+        inside = np.asarray(snapshot.starts[rv])
+        low = pt.where(has_lower, lower, pt.where(has_upper, upper, inside) - 1)
+        high = pt.where(has_upper, upper, low + 1)
+        is_left = below(low) < np.log(0.5)
+        outer = pt.where(is_left, below(high), above(low))
+        between = outer + pt.log1mexp(pt.where(is_left, below(low), above(high)) - outer)
+        from_lower = pt.where(has_upper, between, above(low))
+        return pt.where(has_lower, from_lower, pt.where(has_upper, below(high), 0.0))
+    except NotImplementedError:
+        raise _refusal(rv, "PyMC has no distribution function for it") from None
+
+
+def _ends(rv: Variable, steps: list[Transform]) -> tuple[Variable | float, ...]:
+    if kind(step := steps[-1]) not in (IntervalTransform, *FIXED_BOUNDS):
+        raise _refusal(rv, "its range is no interval")
+    if len(steps) > 1:
+        raise ModelError(
+            f"{rv.name} looks like censored values, but PyMC applies its transform= after its "
+            f"{steps[0].name} transform, so the range is not on the scale of the data. Give the "
+            "range as default_transform=, or use pm.Censored."
+        )
+    if isinstance(step, IntervalTransform):
+        return step.get_a_and_b(rv.owner.inputs)[:2]
+    return FIXED_BOUNDS[kind(step)]
+
+
+def _refusal(rv: Variable, reason: str) -> ModelError:
+    return ModelError(
+        f"The transform of {rv.name} restricts its range, so the probability of that range is part "
+        f"of the likelihood, as for censored values. But {reason}. Write that probability as a "
+        f"Potential, or remove {rv.name} if it stands for no observation."
+    )
