@@ -21,8 +21,10 @@ from ppmle.io import container, format1
 from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
 from ppmle.io.search_state import constraint_values, saved_covariance, saved_solution, with_history
 from ppmle.model.data.original import Fingerprints, is_same
+from ppmle.model.discrete.outcomes import Outcomes
 from ppmle.model.labels import absent
 from ppmle.model.layout import Layout
+from ppmle.model.roles import current_model
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.problem.build import build_problem
@@ -95,6 +97,7 @@ def _fit(contents: xr.DataTree) -> Fit:
         angles=tuple(compress(variables["name"].tolist(), variables["is_angle"])),
         latent=layouts["latent"].dataset(latent["mode"]),
         latent_se=layouts["latent"].dataset(latent["se"]),
+        latent_outcomes=_outcomes(latent, layouts["latent"]),
         cov_kind=attrs["cov_kind"],
         cov_options={name: value for name, value in cov_options.items() if value is not ...},
         notes=tuple(notes["text"].tolist()),
@@ -102,6 +105,16 @@ def _fit(contents: xr.DataTree) -> Fit:
         cov_notes=tuple(compress(notes["text"].tolist(), notes["on_cov"])),
         stored=_stored(contents, layouts["deterministics"]),
     )
+
+
+def _outcomes(table: Mapping[str, Array], layout: Layout) -> dict[str, Outcomes]:
+    found, end = {}, 0
+    variables = (table[name].tolist() for name in ("discrete", "n_values", "complete"))
+    for name, count, is_complete in zip(*variables, strict=True):
+        rows = slice(end, end := end + count * layout[name].size)
+        values, chances = (table[k][rows].reshape(-1, count).T for k in ("value", "probability"))
+        found[name] = Outcomes(values, chances, bool(is_complete))
+    return found
 
 
 def _stored(contents: xr.DataTree, deterministics: Layout) -> Stored:
@@ -142,9 +155,27 @@ def joined(
     fit: Fit, solution: Solution | None, contents: xr.DataTree, model: pm.Model, constraints: object
 ) -> Fit:
     """``contents`` are those of the file that the fit and its solution came from."""
+    model, options, errors = current_model(model), _options(fit.options, constraints), []
+    for reading in _readings(fit, model, options):
+        try:
+            return _joined(fit, solution, contents, build_problem(model, reading))
+        except ModelError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _readings(fit: Fit, model: pm.Model, options: Options) -> list[Options]:
+    """Today's, then that of the versions which restated nothing and knew no conjugate pairs."""
+    latent = [rv.name for rv in model.free_RVs if rv.name in fit.latent]
+    earlier = replace(options, latent=latent, restate=False)
+    by_laplace = [replace(earlier, quadrature=1)] if latent and not options.quadrature else []
+    return [options, earlier, *by_laplace]
+
+
+def _joined(fit: Fit, solution: Solution | None, contents: xr.DataTree, problem: Problem) -> Fit:
     attrs = contents.attrs
     settings = Settings(fit.method, float(attrs["tolerance"]), int(attrs["max_iterations"]))
-    problem = replace(build_problem(model, _options(fit.options, constraints)), settings=settings)
+    problem = replace(problem, settings=settings)
     _require_same_labels(fit.layout, problem.space.layout)
     if solution is not None:
         _require_same_problem(fit, contents, problem)

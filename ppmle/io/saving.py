@@ -8,7 +8,7 @@ import xarray as xr
 
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.nulls import default_nulls
-from ppmle.fitting.quantities.selection import estimated
+from ppmle.fitting.quantities.selection import estimable_sums, estimated
 from ppmle.fitting.result import Fit
 from ppmle.io import container
 from ppmle.io.schema import assembled, end_to_end
@@ -68,7 +68,7 @@ def _contents(fit: Fit) -> xr.DataTree:
             "upper": end_to_end(each.upper for each in kept),
             "null": end_to_end(default_nulls(each, problem, solution) for each in kept),
         },
-        "latent": {"mode": latent.join(fit.latent), "se": latent.join(fit.latent_se)},
+        "latent": _latents(fit, latent),
         "path": {"loglik": path[:, 0], "value": path[:, 1:]},
         "maxima": {
             "starts": maxima[:, 0].astype(int),
@@ -115,6 +115,19 @@ def _root(fit: Fit, problem: Problem) -> dict[str, object]:
     }
 
 
+def _latents(fit: Fit, layout: Layout) -> dict[str, object]:
+    outcomes = fit.latent_outcomes.values()
+    return {
+        "mode": layout.join(fit.latent),
+        "se": layout.join(fit.latent_se),
+        "discrete": list(fit.latent_outcomes),
+        "n_values": [len(each.values) for each in outcomes],
+        "complete": [each.is_complete for each in outcomes],
+        "value": end_to_end(each.values.T.ravel() for each in outcomes),
+        "probability": end_to_end(each.probabilities.T.ravel() for each in outcomes),
+    }
+
+
 def _deterministics(fit: Fit, problem: Problem, solution: Solution) -> list[Quantity]:
     found, lookup = {}, Lookup(problem, solution)
     for name in problem.declared.deterministics:
@@ -126,4 +139,5 @@ def _deterministics(fit: Fit, problem: Problem, solution: Solution) -> list[Quan
         if (room := room - quantity.size * problem.space.size) < 0:
             break
         kept[quantity.name] = estimated(quantity, problem, solution, fit.covariance)
-    return [kept[name] for name in found if name in kept]
+    sums = estimable_sums(fit)
+    return [*(kept[name] for name in found if name in kept), *([sums] if sums else [])]

@@ -37,7 +37,11 @@ SCHEMA = {
         **dict.fromkeys(["element", "mle", "se", "lower", "upper", "null"], "element"),
         "cov_factor": "element factor",
     },
-    "latent": dict.fromkeys(["element", "mode", "se"], "element"),
+    "latent": {
+        **dict.fromkeys(["element", "mode", "se"], "element"),
+        **dict.fromkeys(["discrete", "n_values", "complete"], "variable"),
+        **dict.fromkeys(["value", "probability"], "outcome"),
+    },
     "path": {"loglik": "step", "value": "step parameter"},
     "maxima": {
         **dict.fromkeys(["starts", "loglik", "remark"], "maximum"),

@@ -12,7 +12,8 @@ from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import value_ancestors
-from ppmle.graph.analysis.nodes import nodes_of
+from ppmle.graph.analysis.indicators import is_constraint, margins
+from ppmle.graph.analysis.nodes import is_real, nodes_of
 from ppmle.model.bambi import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
 from ppmle.model.labels import keys_of
@@ -27,6 +28,8 @@ class Roles:
     parameters: tuple[Variable, ...]
     # The other free variables, of which the data say nothing.
     uninformed: tuple[Variable, ...]
+    # The Potentials that only restrict the parameters, and are not among the terms.
+    constraints: tuple[Variable, ...] = ()
 
 
 def current_model(model: Any) -> pm.Model:
@@ -42,8 +45,19 @@ def current_model(model: Any) -> pm.Model:
 
 
 def assign_roles(model: pm.Model, likelihood: Any = None, priors: Sequence[str] = ()) -> Roles:
-    terms = [*likelihood_terms(model, likelihood), *(model[name] for name in priors)]
+    data, densities = likelihood_terms(model, likelihood), [model[name] for name in priors]
+    terms = [*data, *densities]
     reached = {parent for term in terms for parent in parents(model, term)} | set(terms)
+    # One that involves a variable of which the data say nothing is part of that variable's prior.
+    held = [
+        potential
+        for potential in model.potentials
+        if potential not in data
+        and is_constraint(potential)
+        and reached.issuperset(parents(model, potential) or [potential])
+    ]
+    constraints = [potential for potential in held if _has_slopes(model, potential)]
+    terms = [*data, *(potential for potential in held if potential not in constraints), *densities]
     parameters = [rv for rv in model.free_RVs if rv in reached]
     if not parameters:
         raise ModelError(
@@ -63,7 +77,7 @@ def assign_roles(model: pm.Model, likelihood: Any = None, priors: Sequence[str] 
             'standard errors. Declare the model with pytensor.config.floatX = "float64".'
         )
     uninformed = [rv for rv in model.free_RVs if rv not in reached]
-    return Roles(tuple(terms), tuple(parameters), tuple(uninformed))
+    return Roles(tuple(terms), tuple(parameters), tuple(uninformed), tuple(constraints))
 
 
 def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
@@ -75,9 +89,11 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
             "Give the response its data with observed=."
         )
     if likelihood is None:
-        if model.potentials and len(available) > 1:
-            raise ModelError(_potential_advice(model, list(available)))
-        return list(available.values())
+        unclear = [potential for potential in model.potentials if not is_constraint(potential)]
+        terms = [*model.observed_RVs, *unclear]
+        if unclear and len(terms) > 1:
+            raise ModelError(_potential_advice(model, unclear))
+        return terms or list(available.values())
     if not (names := keys_of(likelihood)):
         raise ModelError(f"likelihood= is empty. {choices(available)}")
     split, chosen = split_variables(model), set()
@@ -108,9 +124,15 @@ def free_variables_in(model: pm.Model, graphs: Iterable[Variable]) -> list[Varia
     return [rv for rv in model.free_RVs if rv in found]
 
 
-def _potential_advice(model: pm.Model, everything: list[str]) -> str:
-    potentials = listing(potential.name for potential in model.potentials)
+def _has_slopes(model: pm.Model, constraint: Variable) -> bool:
+    """Whether a search can follow its edge. Any other constraint is a term, of 0 or -inf."""
+    return all(map(is_real, parents(model, constraint))) and margins(constraint) is not None
+
+
+def _potential_advice(model: pm.Model, unclear: list[Variable]) -> str:
+    potentials = listing(potential.name for potential in unclear)
     observed = [rv.name for rv in model.observed_RVs]
+    everything = [*observed, *(potential.name for potential in unclear)]
     alternative = f"likelihood={observed!r} if it is a prior" if observed else "only those that are"
     return (
         f"The model has a Potential ({potentials}), and its graph cannot show whether that is "

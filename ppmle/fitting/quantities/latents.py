@@ -7,10 +7,12 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.arguments import critical_z
+from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.result import Fit
+from ppmle.model.discrete.outcomes import Outcomes
 from ppmle.model.labels import keys_of
 from ppmle.model.layout import Field, Layout
 from ppmle.model.var_names import chosen_elements
@@ -21,6 +23,7 @@ from ppmle.problem.problem import Problem
 
 # In standard errors: what moves by less while a parameter runs off has reached its limit.
 _SETTLED = 1e-4
+_MOST_LISTED = 32  # A discrete latent with more values than this has no column for each.
 
 
 def latent_summary(
@@ -29,15 +32,18 @@ def latent_summary(
     """The conditional modes of what was integrated out, with standard errors and intervals.
 
     A standard error is that of the mode as a prediction of the effect. It includes the
-    uncertainty of the parameters.
+    uncertainty of the parameters. A discrete latent's mode is its most probable value, and its
+    probabilities and interval are those given the data, at the estimates.
 
     Args:
-        fit: A fit with random effects.
+        fit: A fit with random effects or discrete latents.
         var_names: Names or labels, of latents or of the group effects made from them.
-        ci_prob: The probability of each interval, which is symmetric about the mode.
+        ci_prob: The probability of each interval. That of an effect is symmetric about its mode.
 
     Returns:
         A row for each element, with the columns ``mode``, ``se``, ``lower`` and ``upper``.
+        Discrete latents add their ``mean``, the ``probability`` of the mode, and that of each
+        value, ``p[0]``, ``p[1]`` and so on, if they have at most 32.
     """
     if not fit.latent.data_vars:
         raise ModelError("Nothing was integrated out of this fit, so it has no conditional modes.")
@@ -45,10 +51,25 @@ def latent_summary(
     mode, se = layout.join(fit.latent), layout.join(fit.latent_se)
     reach = critical_z(ci_prob) * se
     columns = {"mode": mode, "se": se, "lower": mode - reach, "upper": mode + reach}
+    for name, outcomes in fit.latent_outcomes.items():
+        for column, values in _discrete_columns(outcomes, ci_prob).items():
+            columns.setdefault(column, np.full(layout.size, np.nan))[layout.slices[name]] = values
     table = pd.DataFrame(columns, layout.labels)
     unknown = "var_names: {key} is no latent. {hint}"
     chosen = chosen_elements(keys_of(var_names), layout.names, layout.__getitem__, unknown)
     return table.iloc[[layout.slices[name].start + k for name in chosen for k in chosen[name]]]
+
+
+def _discrete_columns(outcomes: Outcomes, ci_prob: float) -> dict[str, Vector]:
+    columns = {
+        "lower": outcomes.quantile((1 - ci_prob) / 2),
+        "upper": outcomes.quantile((1 + ci_prob) / 2),
+        "mean": outcomes.mean,
+        "probability": outcomes.probability_of(outcomes.mode),
+    }
+    values = np.unique(outcomes.values)
+    listed = values if outcomes.is_complete and values.size <= _MOST_LISTED else []
+    return columns | {f"p[{value:.0f}]": outcomes.probability_of(value) for value in listed}
 
 
 def conditional_estimates(
@@ -72,10 +93,15 @@ def conditional_estimates(
     return Estimates(found.value, np.column_stack([factor, spread]), undefined)
 
 
-def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, xr.Dataset]:
-    """The estimates and standard errors of the latents, and of the group effects made from them."""
+def latent_datasets(
+    problem: Problem, solution: Solution
+) -> tuple[xr.Dataset, xr.Dataset, dict[str, Outcomes]]:
+    """The estimates and standard errors of the latents, and of the group effects made from them.
+
+    The last part has the distributions of those that are discrete.
+    """
     if not problem.latents.names:
-        return xr.Dataset(), xr.Dataset()
+        return xr.Dataset(), xr.Dataset(), {}
     fields, quantities = zip(*_reported(problem), strict=True)
     layout = Layout(fields)
     value, se = np.full((2, layout.size), np.nan)
@@ -83,7 +109,13 @@ def latent_datasets(problem: Problem, solution: Solution) -> tuple[xr.Dataset, x
         for where, quantity in zip(layout.slices.values(), quantities, strict=True):
             found = conditional_estimates(quantity, solution, None)
             value[where], se[where] = found.value, found.se
-    return layout.dataset(value), layout.dataset(se)
+    outcomes = problem.latents.probabilities(solution.point)
+    for name, own in outcomes.items():
+        # Where the data leave the mean open, as along a ridge, they leave the probabilities open.
+        is_known = np.isfinite(value[where := layout.slices[name]])
+        outcomes[name] = own._replace(probabilities=np.where(is_known, own.probabilities, np.nan))
+        value[where] = outcomes[name].mode
+    return layout.dataset(value), layout.dataset(se), outcomes
 
 
 def _reported(problem: Problem) -> Iterator[tuple[Field, Conditional]]:

@@ -96,6 +96,7 @@ class Estimands:
         outputs = (
             predictors.arguments_of(term) if term else fitted.express([fitted.deterministics[name]])
         )
+        outputs += [v for own in scenario.discrete_latents() for v in predictors.arguments_of(own)]
         self._reaching = [v for v in containers(fitted).values() if depends_on(outputs, [v])]
         self._codes = {v for v in self._reaching if predictors.holds_categories(fitted, v, outputs)}
         shapes = {v: np.shape(fitted.data[v]) for v in self._reaching}
@@ -219,7 +220,12 @@ class Estimands:
                 f"{listing(table.labels[k] for k in nested)}. Give their predictor as one column, "
                 "with its products with the dummies, or choose other effects with var_names."
             )
-        if not self._groups_of(variable, factor).isdisjoint(self._scenario.state.new_effects):
+        groups, state = self._groups_of(variable, factor), self._scenario.state
+        if groups and state.population:
+            raise ModelError(
+                f"{label} names the units of {listing(groups)}, which is averaged over."
+            )
+        if not groups.isdisjoint(state.new_effects):
             raise ModelError(
                 f"{label} names the groups of a random effect, which are averaged over. Pass "
                 "new_groups=False to compare the fitted groups."

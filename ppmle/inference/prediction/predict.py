@@ -56,7 +56,8 @@ def predict(
     """The mean of each response with its confidence interval, and an interval for a new value.
 
     Random effects are at their conditional modes, and their uncertainty is in the intervals,
-    unless ``new_groups`` averages over them.
+    unless ``new_groups`` averages over them. Discrete latents are always averaged over, as they
+    are in a ``pm.Mixture``.
 
     Args:
         fit: The fit. Its covariance is the one that is used.
@@ -131,6 +132,8 @@ def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_se
     term, state, z = target.term, target.state, critical_z(prob)
     if term and is_categorical(term):
         return np.full((target.field.size, 2), np.nan)
+    if target.to_draw:
+        return _simulated(target, z, generator(random_seed))
     normal = term and normal_arguments(term)
     if (normal or not term) and (between := _sd_between_groups(target)) is not None:
         if not normal:
@@ -210,11 +213,11 @@ def _simulated(target: Predictand, z: float, rng: np.random.Generator) -> Matrix
         )
     draw = _new_group_draws if target.state.new_effects else _parameter_draws
     points = draw(target, rng)
-    if (term := target.term) is None:
-        drawn = [target.given_effects.value(point) for point in points]
+    if terms := target.to_draw or ([target.term] if target.term else []):
+        sampler = Sampler(target.graph, terms=terms)
+        drawn = [sampler.draw(point, rng)[terms[-1].observed].ravel() for point in points]
     else:
-        sampler = Sampler(target.graph, terms=[term])
-        drawn = [sampler.draw(point, rng)[term.observed].ravel() for point in points]
+        drawn = [target.given_effects.value(point) for point in points]
     return np.quantile(drawn, ndtr([-z, z]), axis=0, method="inverted_cdf").T
 
 

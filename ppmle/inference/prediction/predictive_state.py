@@ -11,6 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.result import Fit
+from ppmle.inference.prediction.population import Population
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
 from ppmle.model.labels import name_of
@@ -27,12 +28,15 @@ class PredictiveState:
 
     ``graph`` has the same coordinates, except that the ``new_effects``, those of groups that were
     not in the data, are standard normals in it. ``embedded`` leads from the one to the other.
+    Discrete latents are never in the point: the ``population`` averages over them.
     """
 
     def __init__(self, fit: Fit, purpose: str, new_groups: Any, *, conditional: bool) -> None:
         problem, solution = fit.require_model(purpose)
         require_same_densities(problem.graph)
         new_effects = _new_effect_names(problem, new_groups)
+        self.population = Population(problem) if problem.latents.are_discrete else None
+        conditional &= self.population is None
         self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)
         if new_effects and not self.is_conditional:
             solution = solution.with_bounds_known()
@@ -40,7 +44,7 @@ class PredictiveState:
         self._parameter_factor = (fit.covariance or solution).cov_factor
         self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
         self.point, self.new_effects = latents.point(solution.point), new_effects
-        self.graph = latents.graph
+        self.graph = (self.population or latents).graph
         if new_effects:
             names = problem.latents.names
             self.graph = hierarchy.with_new_groups(problem.graph, names, new_effects)
@@ -64,7 +68,7 @@ class PredictiveState:
     @property
     def some_point(self) -> Vector:
         """One of ``graph`` at the estimates, with some value for each latent that has none."""
-        if self.new_effects or self.is_conditional:
+        if self.new_effects or self.is_conditional or self.population:
             return self.embedded(self.point, hierarchy.SOME_EFFECT)
         return self.problem.latents.embedded(self.point)
 
@@ -111,7 +115,7 @@ def effect_names(problem: Problem) -> list[str]:
 
 def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     """The random effects that ``new_groups=`` asks to draw afresh."""
-    if new_groups is False or new_groups is None:
+    if new_groups is False or new_groups is None or problem.latents.are_discrete:
         return []
     model = problem.graph.model
     known = effect_names(problem)
@@ -137,7 +141,7 @@ def group_effects(problem: Problem) -> list[str]:
     A smooth or a trend is not among them: averaging would take its curve away.
     """
     graph, latents, found = problem.graph, problem.latents.names, []
-    for name in effect_names(problem):
+    for name in () if problem.latents.are_discrete else effect_names(problem):
         if not hierarchy.is_shared_by_groups(graph, name):
             with suppress(ModelError):
                 hierarchy.build_hierarchy(graph, latents, [name])

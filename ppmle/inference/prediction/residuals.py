@@ -1,24 +1,35 @@
 """Quantile residuals (Dunn and Smyth 1996): standard normal when the model is right."""
 
+from functools import reduce
+
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import ndtri_exp
 
 from ppmle.arguments import generator
-from ppmle.arrays import Array, Indices, Seed, Vector
+from ppmle.arrays import Array, Indices, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.graph.analysis.dependence import depends_on
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.model import families
+from ppmle.model.discrete.tables import with_checks_by_row
 from ppmle.model.layout import Layout
+from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import observed_cells
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.model.terms import Term, evaluable
 
 
 def residuals(fit: Fit, var_names: Names = None, *, random_seed: Seed = 0) -> xr.Dataset:
     """Quantile residuals, Φ⁻¹(F(y)), which are standard normal if the model is right.
 
-    F is the fitted distribution function, with any random effects at their conditional modes.
+    F is the fitted distribution function, with any random effects at their conditional modes
+    and any discrete latents averaged over.
     A discrete or censored observation covers a range of F, from which a point is drawn at random.
 
     Args:
@@ -51,10 +62,8 @@ def _log_probabilities(fit: Fit, var_names: Names) -> xr.Dataset:
             raise ModelError(
                 f"{name} has a joint density for several values, so it has no quantile residuals."
             )
-        distributions = UnivariateResponse(term, graph.space).at(scenario.state.point)
-        y = np.ravel(graph.data[term.observed])
         try:
-            found = np.stack([*distributions.log_tails(y), distributions.log_mass(y)])
+            found = _of_term(scenario, graph, term)
         except NotExact:
             raise ModelError(
                 f"{name} has no distribution function, and its density could not be integrated "
@@ -64,6 +73,26 @@ def _log_probabilities(fit: Fit, var_names: Names) -> xr.Dataset:
         fields.append(scenario.field(graph, term))
         values.append(np.where(is_seen, found, np.nan))
     return scenario.as_declared(Layout(tuple(fields)).dataset(np.hstack(values), ["probability"]))
+
+
+def _of_term(scenario: Scenario, graph: ModelGraph, term: Term) -> Matrix:
+    """Raises ``NotExact`` if there is no distribution function."""
+    x, population = scenario.state.point, scenario.state.population
+    distributions = UnivariateResponse(term, graph.space).at(x)
+    if not (population and depends_on([term.logp], population.symbols)):
+        y = np.ravel(graph.data[term.observed])
+        return np.stack([*distributions.log_tails(y), distributions.log_mass(y)])
+    try:
+        tails = [f(term.distribution, term.observed, False) for f in (pm.logcdf, pm.logccdf)]
+    except NotImplementedError:
+        raise NotExact from None
+    is_atom = [pt.eq(term.observed, atom) for atom in families.atoms(term.distribution)]
+    has_mass = reduce(pt.or_, is_atom, pt.constant(distributions.is_discrete))
+    logs = evaluable(term.name, [*tails, pt.switch(has_mass, term.logp, -np.inf)])
+    values = graph.space.values(x)
+    by_row = (with_checks_by_row(log, population.symbols, values) for log in logs)
+    means = [pt.log(scenario.over_discrete(term.name, pt.exp(log), graph)) for log in by_row]
+    return np.stack([np.broadcast_to(own, term.shape).ravel() for own in evaluate(means, values)])
 
 
 def _normal_quantiles(logs: Array, rng: np.random.Generator) -> Array:

@@ -14,7 +14,7 @@ from pytensor.graph import Variable
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
-from ppmle.graph.analysis.dependence import dependents
+from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.inference.prediction.expectations import IntegratedMean, PopulationAverage
@@ -50,7 +50,8 @@ class Predictand:
     """The mean of a response, or a Deterministic, as a function of the state's point.
 
     ``given_effects`` is the same before any average over new groups, as a function of the point
-    of ``graph``. ``formula`` is the expression for that, if there is one.
+    of ``graph``. ``formula`` is the expression for that, if there is one. If it is an average
+    over discrete latents, ``to_draw`` has their distributions, and last the variable's own.
     """
 
     field: Field
@@ -60,6 +61,7 @@ class Predictand:
     graph: ModelGraph
     term: Term | None
     formula: Variable | None
+    to_draw: Sequence[Term] = ()
 
     @property
     def mean(self) -> VectorFunction:
@@ -86,6 +88,8 @@ class Scenario:
         self.problem, self.solution = self.state.problem, self.state.solution
         self.fitted = fitted = self.state.graph
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
+        if population := self.state.population:
+            self.graph = population.resized(self._change())
         self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
 
     def with_data(self, changes: Mapping[Variable, Any]) -> Self:
@@ -114,12 +118,28 @@ class Scenario:
     def latents(self) -> list[Term]:
         """The distributions of the random effects, which may have predictors of their own."""
         change, found = self._change(), []
-        for term in self.problem.latents.distributions:
+        for term in () if self.state.population else self.problem.latents.distributions:
             [plain] = as_tensors([term.distribution])
             shape = self.fitted.space.layout[term.name].shape
             adapted = for_new_data(change, term.name, plain, shape, is_series=self._is_series)
             found.append(replace(term, distribution=adapted))
         return found
+
+    def discrete_latents(self) -> list[Term]:
+        """Their distributions. Their values are inputs of the graph, as those of responses are."""
+        population = self.state.population
+        return (
+            population.distributions(self._change(), is_series=self._is_series)
+            if population
+            else []
+        )
+
+    def over_discrete(self, name: str, output: Variable, graph: ModelGraph) -> Variable:
+        """The mean of a graph over any discrete latents."""
+        if not (population := self.state.population):
+            return output
+        latents, x = self.discrete_latents(), self.state.point
+        return population.averaged(name, output, latents, graph.space, x)
 
     def field(self, graph: ModelGraph, term: Term) -> Field:
         """The labels of what ``response`` returned, whose axes ``pymc.dims`` may have reordered."""
@@ -155,10 +175,14 @@ class Scenario:
         name, field = target.field.name, target.field
         if target.term is None:
             return deterministic_range(self.problem.graph, name)
-        term = self.terms[name]
-        declared = declared_distribution(self.fitted, term, censored=self._is_censored(term))
-        low, high = means.mean_range(self.fitted, declared)
-        below, above = means.mean_limits(target.term)
+        term, fitted = self.terms[name], self.fitted
+        is_censored, ends = self._is_censored(term), means.mean_limits(target.term)
+        if target.to_draw:
+            # Here the latents range over their values, where ``fitted`` holds one of them.
+            fitted, ends = self.problem.graph, ([], [])
+            term = next(own for own in fitted.terms if own.name == term.name)
+        declared = declared_distribution(fitted, term, censored=is_censored)
+        (low, high), (below, above) = means.mean_range(fitted, declared), ends
         return (
             _tightest(target.graph, below, field.shape, np.maximum, low),
             _tightest(target.graph, above, field.shape, np.minimum, high),
@@ -192,23 +216,34 @@ class Scenario:
         graph, term = self.response(name)
         field = self.field(graph, term)
         mean: GraphFunction | IntegratedMean
+        to_draw = self._with_discrete(term)
         if (formula := means.mean_graph(term)) is not None:
+            formula = self.over_discrete(name, formula, graph)
             mean = GraphFunction(formula, graph.space)
             if means.is_categorical(term):
                 categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
-        elif is_univariate(term):
+        elif is_univariate(term) and not to_draw:
             mean = IntegratedMean(UnivariateResponse(term, graph.space), self.state.loglik)
         else:
             raise ModelError(f"PyMC has no formula for the mean of {name}. Use simulate(fit).")
         averaged = self.averaged(mean, graph.space, term.logp if formula is None else formula)
-        return Predictand(field, self.state, averaged, mean, graph, term, formula)
+        return Predictand(field, self.state, averaged, mean, graph, term, formula, to_draw)
+
+    def _with_discrete(self, term: Term) -> list[Term]:
+        """The discrete latents and then the term, or nothing if it involves none of them."""
+        population = self.state.population
+        is_involved = population and depends_on([term.definition], population.symbols)
+        return [*self.discrete_latents(), term] if is_involved else []
 
     def _deterministic(self, name: str) -> Predictand:
         fitted, graph = self.fitted, self.graph
         require_estimated(self.problem, name)
         [output], change = fitted.express([fitted.deterministics[name]]), self._change()
         if change.moved:
+            if self.state.population:
+                # This refuses a total of discrete latents, which would pass for one of the data.
+                self.with_data(fitted.data).over_discrete(name, output, fitted)
             shape = np.shape(*change.as_fitted([output]))
             is_series = self._is_one_series(name, output, change)
             output = for_new_data(change, name, output, shape, is_series=is_series)
@@ -217,8 +252,12 @@ class Scenario:
             field = graph.field(name, function.array(graph.anchor).shape)
         except SHAPE_ERRORS as error:
             raise mismatch(fitted, graph, name, [output], error) from None
+        if to_draw := self._with_discrete(Term(name, output, field.shape, output, output.type())):
+            graph = graph.with_data({to_draw[-1].observed: np.zeros(field.shape)})
+            output = self.over_discrete(name, output, graph)
+            function = GraphFunction(output, graph.space)
         averaged = self.averaged(function, graph.space, output)
-        return Predictand(field, self.state, averaged, function, graph, None, output)
+        return Predictand(field, self.state, averaged, function, graph, None, output, to_draw)
 
 
 def _tightest(

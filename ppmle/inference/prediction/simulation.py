@@ -27,7 +27,7 @@ def simulate(
     series: bool = False,
     random_seed: Seed = None,
 ) -> xr.Dataset:
-    """Draw each observed variable from the model at its estimates. Random effects are redrawn.
+    """Draw each observed variable from the model at its estimates. Any latents are redrawn.
 
     Args:
         fit: The fit.
@@ -54,7 +54,7 @@ def simulate(
     for name in _with_parents(scenario, wanted):
         graph, term = scenario.response(name, graph)
         terms.append(term)
-    sampler = Sampler(graph, scenario.latents(), terms)
+    sampler = Sampler(graph, scenario.latents(), [*scenario.discrete_latents(), *terms])
     x = scenario.state.some_point
     drawn = [sampler.draw(x, rng) for _ in range(draws)]
     variables = {}
@@ -71,13 +71,14 @@ def simulate(
 
 def _with_parents(scenario: Scenario, wanted: list[str]) -> list[str]:
     """A response that another depends on is drawn too, whether or not it is returned."""
-    graphs = [scenario.terms[name].logp for name in wanted]
+    latents = [term.logp for term in scenario.discrete_latents()]
+    graphs = [*latents, *(scenario.terms[name].logp for name in wanted)]
     while True:
         needed = [
             name
             for name, term in scenario.terms.items()
             if name in wanted or not dependents(graphs, [term.observed]).isdisjoint(graphs)
         ]
-        if len(needed) == len(graphs):
+        if len(latents) + len(needed) == len(graphs):
             return needed
-        graphs = [scenario.terms[name].logp for name in needed]
+        graphs = [*latents, *(scenario.terms[name].logp for name in needed)]

@@ -123,7 +123,8 @@ def _whole_numbers(box: Box, j: np.intp, names: list[str]) -> Choices:
     if count > 1:
         raise ModelError(
             f"{name} is a discrete variable with {count} elements, and maximising over a label "
-            "for each row gives biased estimates. Sum the labels out with pm.Mixture."
+            "for each row gives biased estimates. Name it in latent= to sum it out, or declare a "
+            "few whole-number parameters, such as switchpoints, as one scalar each."
         )
     if not box.upper[j] - box.lower[j] <= MOST_TRIALS:
         raise ModelError(

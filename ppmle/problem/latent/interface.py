@@ -15,6 +15,7 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.discrete.outcomes import Outcomes
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
@@ -55,6 +56,8 @@ class Latents:
 
     # Whether they choose among components of one kind, as the labels of a mixture do.
     is_mixture: ClassVar[bool] = False
+    # Whether they are whole numbers, which are summed out and have ``probabilities``.
+    are_discrete: ClassVar[bool] = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -120,7 +123,7 @@ class Latents:
     def graph(self) -> ModelGraph:
         """The terms of the data alone, with the parameters' coordinates and then the latents'.
 
-        A kind that has latents overrides this and the next five, which answer for none.
+        A kind that has latents overrides this and what follows, which answer for none.
         """
         return self.problem.graph
 
@@ -131,6 +134,20 @@ class Latents:
     def moves(self, x: Vector, directions: Matrix) -> Matrix:
         """How that point moves as ``x`` moves along each column."""
         return directions
+
+    def estimate(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector:
+        """That of each element of their sum, if the parameters were known."""
+        point = self.point(x)
+        return reduce(add, (p.weighted(p.function.value(point)) for p in parts))
+
+    def slopes(self, x: Vector, parts: Sequence[LatentFunction], directions: Matrix) -> Matrix:
+        """How that estimate moves as ``x`` moves along each column."""
+        moves, point = self.moves(x, directions), self.point(x)
+        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in parts))
+
+    def probabilities(self, x: Vector) -> dict[str, Outcomes]:
+        """The distribution of each discrete latent's elements."""
+        return {}
 
     def variance(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector | float:
         """That of each element of their sum, if the parameters were known."""
@@ -171,13 +188,11 @@ class Conditional(VectorFunction):
     parts: Sequence[LatentFunction]
 
     def value(self, x: Vector) -> Vector:
-        point = self.latents.point(x)
-        return reduce(add, (p.weighted(p.function.value(point)) for p in self.parts))
+        return self.latents.estimate(x, self.parts)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        moves = self.latents.moves(x, np.eye(x.size) if directions is None else directions)
-        point = self.latents.point(x)
-        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in self.parts))
+        directions = np.eye(x.size) if directions is None else directions
+        return self.latents.slopes(x, self.parts, directions)
 
     def conditional_variance(self, x: Vector) -> Vector | float:
         """What is left when the parameters are known; NaN if that is too dense to compute."""

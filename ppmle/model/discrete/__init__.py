@@ -1,0 +1,1 @@
+"""Discrete latents: their blocks, their states, and sums over those as graphs."""

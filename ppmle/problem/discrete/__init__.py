@@ -1,0 +1,1 @@
+"""Problems whose discrete latents are summed out."""
