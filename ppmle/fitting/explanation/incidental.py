@@ -66,11 +66,14 @@ def _biases(diagnosis: Diagnosis, vector: Parameter) -> Vector:
         by_unit = sparse.csr_array(rows[:, np.flatnonzero(moving[own])].T, dtype=float)
         scores, information = _derivatives(problem.likelihood, x, step, by_unit)
         is_informed: Mask = information > 0
+        # Σ ŝ² is too noisy to divide by, so a common multiple of the information stands in for it.
+        ratio = np.sum((by_unit @ scores**2 / information)[is_informed]) / is_informed.sum()
         for j in shared:
             moved = x + _STEP * factor @ factor[j] / solution.se[j]
             other_scores, other = _derivatives(problem.likelihood, moved, step, by_unit)
-            # The information stands in for Σ ŝ², which is its noisy estimate.
-            change = (other - information) / 2 - by_unit @ ((other_scores - scores) * scores)
+            change = (other - information) / 2 - by_unit @ (
+                (other_scores - scores) * scores
+            ) / ratio
             biases[j] -= (change / information)[is_informed].sum() / _STEP
     return np.where(np.isfinite(biases), biases, 0.0)
 

@@ -34,6 +34,10 @@ class Integral(ABC):
     mode: Mode
     weights: Vector | None
 
+    @property
+    def u(self) -> Vector:
+        return self.mode.u
+
     @cached_property
     @abstractmethod
     def clusters(self) -> Vector:
@@ -112,22 +116,6 @@ class Laplace(Integral):
         by_row: list[RowWeights] = [self.weights[labels] for labels in joint.cluster_of_row]
         scaled = inverse * joint.plan.by_slot(by_latent)
         return self._total_gradient(sums, by_row, by_latent * self.mode.gradient, scaled)
-
-
-class Corrected(Laplace):
-    """Laplace's approximation, plus a correction for each cluster."""
-
-    @cached_property
-    @abstractmethod
-    def corrections(self) -> Vector: ...
-
-    @cached_property
-    def value(self) -> float:
-        return float(times_weights(self.clusters, self.weights).sum())
-
-    @cached_property
-    def clusters(self) -> Vector:
-        return super().clusters + self.corrections
 
 
 class GaussHermite(Integral):

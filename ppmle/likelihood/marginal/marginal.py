@@ -4,6 +4,7 @@ Its score is exact, and its information comes from forward differences of the sc
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
-from ppmle.graph.evaluation.program import Values
+from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
@@ -84,7 +85,7 @@ class MarginalLikelihood(Likelihood):
         units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
         self._zero_scales = ZeroScales(units, self.value, self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
-        self._recent: dict[bytes, Integral | None] = {}
+        self._recent: dict[bytes, Integral | Conjugate | None] = {}
         self._guess: Vector | None = None
         self._latest: _Curvature | None = None
 
@@ -98,11 +99,15 @@ class MarginalLikelihood(Likelihood):
         return MarginalLikelihood(joint, self.points, self.restricted, self.weights, self.kernel)
 
     @np.errstate(all="ignore")
-    def mode(self, x: Vector, first: int = 0) -> Mode | None:
+    def mode(self, x: Vector) -> Mode | None:
         """The conditional mode, taken at the cutoff of any scale that is extrapolated."""
+        return None if (integral := self._nearest(x)) is None else integral.mode
+
+    @np.errstate(all="ignore")
+    def _nearest(self, x: Vector, first: int = 0) -> Integral | Conjugate | None:
         if line := self._zero_scales.extrapolation(x, first):
-            return self.mode(line.low, line.coordinate + 1)
-        return None if (integral := self._integral(x)) is None else integral.mode
+            return self._nearest(line.low, line.coordinate + 1)
+        return self._integral(x)
 
     def mode_slopes(self, x: Vector) -> Matrix:
         """How the mode moves with each coordinate: a by-product of the information."""
@@ -147,11 +152,11 @@ class MarginalLikelihood(Likelihood):
         """By forward differences of the score and the mode, unless the latest will do."""
         if self._latest and self._is_same_place(x, self._latest.x):
             return self._latest
-        mode, order = self.mode(x), self.joint.plan.order
+        mode, order = self._nearest(x), self.joint.plan.order
 
         def score_and_mode(point: Vector) -> Vector:
             self._guess = mode.u if mode else None
-            slope, there = self.score(point), self.mode(point)
+            slope, there = self.score(point), self._nearest(point)
             return np.append(slope, there.u if there else np.full(order, np.nan))
 
         slopes = np.full((x.size + order, x.size), np.nan)
@@ -186,7 +191,7 @@ class MarginalLikelihood(Likelihood):
                 self.joint.has_gradient = False
         return self.joint.has_gradient is not False
 
-    def _integral(self, x: Vector) -> Integral | None:
+    def _integral(self, x: Vector) -> Integral | Conjugate | None:
         key = x.tobytes()
         if key not in self._recent:
             while len(self._recent) >= _REMEMBERED:
@@ -194,18 +199,20 @@ class MarginalLikelihood(Likelihood):
             found = self._integrated(x) if np.isfinite(x).all() else None
             self._recent[key] = found if found and np.isfinite(found.value) else None
         if integral := self._recent[key]:
-            self._guess = integral.mode.u
+            self._guess = integral.u
         return integral
 
-    def _integrated(self, x: Vector) -> Integral | None:
+    def _integrated(self, x: Vector) -> Integral | Conjugate | None:
+        weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
+        if self.kernel:
+            with suppress(*IMPOSSIBLE):
+                return Conjugate(self.joint, x, weights, self.kernel)
+            return None
         joint, mode = self.joint, self.joint.mode(x, self._guess)
         if mode is None and self.points == legendre.RULE:
             mode = legendre.mode_from_grid(joint, x)
         if mode is None:
             return None
-        weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
-        if self.kernel:
-            return Conjugate(joint, mode, weights, mode.factor, self.held, self.kernel)
         if self.points == legendre.RULE:
             return legendre.GaussLegendre(joint, mode, weights)
         if self.points > 1 and not has_grid(joint, self.points):
@@ -224,7 +231,7 @@ class MarginalLikelihood(Likelihood):
             return self._integral(x) is not None
 
     def _extrapolated(
-        self, read: Callable[[Integral], Vector], x: Vector, first: int, size: int
+        self, read: Callable[[Integral | Conjugate], Vector], x: Vector, first: int, size: int
     ) -> Vector:
         """What is read from the integral, with tiny scales from ``first`` on extrapolated."""
         if line := self._zero_scales.extrapolation(x, first):

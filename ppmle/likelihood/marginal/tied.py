@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from ppmle.arrays import Matrix, Vector
-from ppmle.likelihood.marginal.integrals import Corrected, hermite_grid
+from ppmle.arrays import Matrix, Vector, times_weights
+from ppmle.likelihood.marginal.integrals import Laplace, hermite_grid
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.leaves import Leaves
 
@@ -52,7 +52,7 @@ class LeafNodes:
 
 
 @dataclass(eq=False)
-class LeafQuadrature(Corrected):
+class LeafQuadrature(Laplace):
     """Laplace's value, with each leaf's own error taken out, given the mode of the others."""
 
     points: int
@@ -62,10 +62,14 @@ class LeafQuadrature(Corrected):
         return LeafNodes(self.joint, self.mode, self.points, self.mode.u)
 
     @cached_property
-    def corrections(self) -> Vector:
+    def value(self) -> float:
+        return float(times_weights(self.clusters, self.weights).sum())
+
+    @cached_property
+    def clusters(self) -> Vector:
         joint, nodes = self.joint, self._nodes
         labels = joint.cluster_of_latent[nodes.leaves.latents]
-        return np.bincount(labels, nodes.corrections, joint.n_clusters)
+        return super().clusters + np.bincount(labels, nodes.corrections, joint.n_clusters)
 
     @cached_property
     def score(self) -> Vector:

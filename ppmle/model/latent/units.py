@@ -3,14 +3,15 @@
 import numpy as np
 from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor import TensorVariable
 
 from ppmle.arrays import Sparse
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_dependents, is_running_sum
-from ppmle.graph.analysis.nodes import is_matrix_product, nodes_of, reads_shape
+from ppmle.graph.analysis.nodes import is_matrix_product, reads_shape
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.analysis.sparsity import Sparsity, TooDense
+from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
@@ -33,11 +34,11 @@ def has_many_units(graph: ModelGraph, vector: Parameter) -> bool:
         if affine.isdisjoint(node.inputs) or reads_shape(node):
             continue
         others = [variable for variable in node.inputs if variable not in affine]
-        if is_running_sum(node) or (is_matrix_product(node) and nodes_of(others, Cholesky)):
+        if is_running_sum(node):
             return True
         if is_matrix_product(node) and others:
             if max(shape_of(others[0], graph.at_anchor)) >= MANY_UNITS:
-                return False
+                return _is_factor(graph, others[0])
         elif affine.isdisjoint(node.outputs):
             predictors += [variable for variable in node.inputs if variable in affine]
     rows = [term.logp for term in terms if term.is_divisible]
@@ -46,7 +47,17 @@ def has_many_units(graph: ModelGraph, vector: Parameter) -> bool:
     except TooDense:
         return False
     size = vector.chart.box[0].size
-    return not any(2 * np.diff(pattern.indptr).max(initial=0) > size for pattern in patterns)
+    counts = (np.diff(pattern.indptr) for pattern in patterns if pattern.nnz)
+    return not any(2 * np.median(own[own > 0]) > size for own in counts)
+
+
+def _is_factor(graph: ModelGraph, matrix: Variable) -> bool:
+    """Whether it is triangular, as a covariance's factor is and a design matrix is not."""
+    shape = shape_of(matrix, graph.at_anchor)
+    if len(shape) != 2 or shape[0] != shape[1] or not isinstance(matrix, TensorVariable):
+        return False
+    [values] = evaluate([matrix], graph.at_anchor)
+    return not (np.triu(values, 1).any() and np.tril(values, -1).any())
 
 
 def reach(graph: ModelGraph, vector: Parameter, arrays: list[Variable]) -> list[Sparse]:

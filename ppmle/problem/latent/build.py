@@ -48,7 +48,8 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
     likelihood = MarginalLikelihood(
         joint, checked_rule(joint, options.quadrature or 1), kernel=kernel
     )
-    box, variances = Box(*space.box), latent_variances(hierarchy)
+    # A closed form is searched as the compound distribution would be, were it written as one.
+    box, variances = Box(*space.box), () if kernel else latent_variances(hierarchy)
     return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
 
 

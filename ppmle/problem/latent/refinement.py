@@ -16,6 +16,7 @@ from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.labels import name_of
+from ppmle.model.latent.variances import latent_variances
 from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
@@ -49,8 +50,10 @@ def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
     search = partial(solve_by_gradients, starts=starts.count, random_seed=starts.random_seed)
     start = marginal_start(problem, starts.initvals)
-    if marginal(problem).kernel and (limit := infinite_spread(problem, start)):
-        return problem, limit
+    if (likelihood := marginal(problem)).kernel:
+        spread = replace(problem, variances=latent_variances(likelihood.joint.hierarchy))
+        if limit := infinite_spread(spread, start):
+            return spread, limit
     if problem.latents.n_points is None:
         return problem, search(problem.objective, start)
     if separated := _if_separated(problem, start, search):

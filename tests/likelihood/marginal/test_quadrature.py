@@ -197,10 +197,9 @@ def test_laplace_for_crossed_effects_is_the_dense_formula():
     assert_score_is_slope(*at(built(crossed_counts), VALUES, reml=True))
 
 
-def test_crossed_effects_have_no_quadrature_and_no_clusters():
-    with pytest.raises(ModelError, match="18 values of"):
-        ppmle.fit(built(crossed_counts), quadrature=5)
-    likelihood, x = at(built(crossed_counts), VALUES)
+def test_crossed_effects_have_quadrature_in_one_factor_and_no_clusters():
+    likelihood, x = at(built(crossed_counts), VALUES, quadrature=5)
+    assert_score_is_slope(likelihood, x)
     with pytest.raises(ModelError, match="no independent terms"):
         likelihood.scores(x)
 
