@@ -17,6 +17,7 @@ nav:
       - findings.md
       - restrictions.md
       - hierarchical.md
+      - discrete-latents.md
       - distributions.md
       - bambi.md
   - Infer:

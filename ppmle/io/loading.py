@@ -30,6 +30,7 @@ from ppmle.optimize.solution import Solution
 from ppmle.problem.build import build_problem
 from ppmle.problem.functions.quantity import Estimates, Quantity
 from ppmle.problem.options import Options
+from ppmle.problem.potentials import potential_conditions
 from ppmle.problem.problem import Problem
 from ppmle.problem.starts import Starts
 from ppmle.text.wording import listing
@@ -178,6 +179,7 @@ def _joined(fit: Fit, solution: Solution | None, contents: xr.DataTree, problem:
     problem = replace(problem, settings=settings)
     _require_same_labels(fit.layout, problem.space.layout)
     if solution is not None:
+        problem = _with_saved_conditions(problem, contents)
         _require_same_problem(fit, contents, problem)
     else:
         again = _found_again(fit, contents, problem)
@@ -186,6 +188,14 @@ def _joined(fit: Fit, solution: Solution | None, contents: xr.DataTree, problem:
     solution = with_history(solution, fit, contents, problem.space)
     fit = _relabelled(fit, problem.space.layout)
     return replace(fit, problem=problem, solution=solution, stored=None)
+
+
+def _with_saved_conditions(problem: Problem, contents: xr.DataTree) -> Problem:
+    """Earlier versions ignored a constraint Potential that ``likelihood=`` left out."""
+    conditions, count = problem.conditions, len(potential_conditions(problem))
+    if arrays_in(contents, "search")["constraint_values"].shape[1] != len(conditions) - count:
+        return problem
+    return replace(problem, conditions=conditions.keeping(np.arange(len(conditions)) >= count))
 
 
 def _options(saved: Options, constraints: object) -> Options:

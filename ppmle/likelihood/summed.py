@@ -1,6 +1,7 @@
 """The likelihood of a model whose discrete latents are summed out, block by block."""
 
 import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -44,7 +45,12 @@ class SummedLikelihood(Likelihood):
         """The states that hold all of each block's sum, with their joint densities."""
         self._table = table = self._table or BoundTable(self.joint.table, self.plain.graph.space)
         windows, blocks = self._last[1], self.joint.blocks
-        return settled(blocks, lambda states: table(x, states), windows, every_value=every_value)
+        # On a bound a count may have a single possible value, which no search would come upon.
+        near = self._inside(x) if windows else x
+        found = settled(blocks, partial(table, near), windows, every_value=every_value)
+        if found is None or (near == x).all():
+            return found
+        return found._replace(table=table(x, found.states))
 
     def _at(self, x: Vector) -> ModelLikelihood | None:
         """The likelihood whose windows suit this point, if any do."""

@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import value_ancestors
-from ppmle.graph.analysis.indicators import is_constraint, margins
+from ppmle.graph.analysis.indicators import is_log_indicator, margins
 from ppmle.graph.analysis.nodes import is_real, nodes_of
 from ppmle.model.bambi import as_pymc_model, is_bambi_model
 from ppmle.model.data.missing import complete_rows, split_variables
@@ -53,10 +53,11 @@ def assign_roles(model: pm.Model, likelihood: Any = None, priors: Sequence[str] 
         potential
         for potential in model.potentials
         if potential not in data
-        and is_constraint(potential)
+        and is_constraint(model, potential)
         and reached.issuperset(parents(model, potential) or [potential])
     ]
-    constraints = [potential for potential in held if _has_slopes(model, potential)]
+    # A search follows the edge of one on real values. One on whole numbers is a term, of 0 or -inf.
+    constraints = [p for p in held if all(map(is_real, parents(model, p)))]
     terms = [*data, *(potential for potential in held if potential not in constraints), *densities]
     parameters = [rv for rv in model.free_RVs if rv in reached]
     if not parameters:
@@ -89,7 +90,7 @@ def likelihood_terms(model: pm.Model, likelihood: Any = None) -> list[Variable]:
             "Give the response its data with observed=."
         )
     if likelihood is None:
-        unclear = [potential for potential in model.potentials if not is_constraint(potential)]
+        unclear = [p for p in model.potentials if not is_constraint(model, p)]
         terms = [*model.observed_RVs, *unclear]
         if unclear and len(terms) > 1:
             raise ModelError(_potential_advice(model, unclear))
@@ -124,9 +125,11 @@ def free_variables_in(model: pm.Model, graphs: Iterable[Variable]) -> list[Varia
     return [rv for rv in model.free_RVs if rv in found]
 
 
-def _has_slopes(model: pm.Model, constraint: Variable) -> bool:
-    """Whether a search can follow its edge. Any other constraint is a term, of 0 or -inf."""
-    return all(map(is_real, parents(model, constraint))) and margins(constraint) is not None
+def is_constraint(model: pm.Model, variable: Variable) -> bool:
+    """Whether it is a Potential of only 0 and -inf, on whole numbers or made of inequalities."""
+    if variable not in model.potentials or not is_log_indicator(variable):
+        return False
+    return not all(map(is_real, parents(model, variable))) or margins(variable) is not None
 
 
 def _potential_advice(model: pm.Model, unclear: list[Variable]) -> str:

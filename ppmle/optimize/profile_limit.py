@@ -94,7 +94,8 @@ class Walk:
                 if outer.root > self.z:
                     return _roundest(inner.value, outer.value) if outer.point.is_certain else np.nan
                 inner, outer = outer, None
-            if inner.value == self._end or (outer is None and self._has_levelled(before, inner)):
+            is_open = outer is None or (outer.value == self._end and outer.root == np.inf)
+            if inner.value == self._end or (is_open and self._has_levelled(before, inner)):
                 return self._end
             if outer is None:
                 trial = self._outward(before, inner)
@@ -186,12 +187,14 @@ class Walk:
         return abs(outer.value - inner.value) <= relative + _CLOSED_AT_ZERO * min(self._scale, 1.0)
 
     def _has_levelled(self, before: _Visit, inner: _Visit) -> bool:
-        """Whether a long stride toward infinity cost next to nothing."""
+        """Whether a long stride toward the end, on a log scale, cost next to nothing."""
         near, far = (abs(visit.value - self._start) for visit in (before, inner))
-        if np.isfinite(self._end) or far < 5 * near or near == 0:
+        if is_finite := np.isfinite(self._end):
+            near, far = (abs(visit.value - self._end) for visit in (inner, before))
+        if far < 5 * near or near == 0:
             return False
         cost = (inner.root**2 - before.root**2) / 2
-        if far > _HORIZON * max(self._scale, abs(self._start)):
+        if not is_finite and far > _HORIZON * max(self._scale, abs(self._start)):
             return cost < NEGLIGIBLE_LOGLIK
         return inner.root > 0.2 and abs(cost) < _LEVEL_STRIDE
 

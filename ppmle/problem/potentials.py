@@ -6,12 +6,12 @@ import numpy as np
 from pytensor.graph import Variable
 
 from ppmle.errors import ModelError
-from ppmle.graph.analysis.indicators import is_constraint, margins
+from ppmle.graph.analysis.indicators import margins
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.labels import keys_of
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
-from ppmle.model.roles import parents
+from ppmle.model.roles import is_constraint, parents
 from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.problem import Problem
@@ -52,7 +52,7 @@ def _is_stated(graph: ModelGraph, name: str, problem: Problem) -> bool:
     """Whether a term is a constraint that ``likelihood=`` did not make part of the likelihood."""
     variable, named = graph.model[name], keys_of(problem.options.likelihood)
     is_among_others = len(data_terms(graph)) > 1 and name not in named
-    return is_among_others and variable in graph.model.potentials and is_constraint(variable)
+    return is_among_others and is_constraint(graph.model, variable)
 
 
 def _require_no_effects(problem: Problem, potential: Variable) -> None:

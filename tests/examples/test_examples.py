@@ -237,3 +237,16 @@ def test_the_g_and_k_fit_is_the_maximum_of_a_tabulated_density(run):
     assert_is_maximum(got.fit, lambda x: loglik(x).sum(), *got.truth)
     errors = flat(got.fit.estimate, *got.truth) - list(got.truth.values())
     assert (abs(errors) < 2 * flat(got.fit.se, *got.truth)).all()
+
+
+def test_occupancy_is_the_sum_over_present_and_absent(run):
+    got = run("13_occupancy.py")
+    found = got.heard.sum(axis=1)
+
+    def joint(t):
+        psi = special.expit(t[0] + t[1] * got.cover)
+        return (1 - psi) * (found == 0), psi * t[2] ** found * (1 - t[2]) ** (3 - found)
+
+    assert_is_maximum(got.fit, lambda t: np.log(sum(joint(t))).sum(), "a", "b", "p")
+    absent, present = joint(flat(got.fit.estimate, "a", "b", "p"))
+    assert_allclose(got.sites["p[1]"], present / (absent + present))

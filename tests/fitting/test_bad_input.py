@@ -138,11 +138,11 @@ def test_a_group_index_out_of_range_is_refused():
         refused("y .*index 3")
 
 
-def test_a_discrete_label_for_each_row_points_to_mixtures():
+def test_a_discrete_label_for_each_row_is_never_maximised_over():
     with pm.Model():
         label = pm.Bernoulli("label", 0.5, shape=40)
         pm.Normal("y", pm.Normal("mu", shape=2)[label], 1, observed=X)
-        refused("label .*pm.Mixture")
+        refused("label .*sum it out", latent=[])
 
 
 def test_a_whole_number_needs_a_finite_range():

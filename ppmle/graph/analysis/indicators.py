@@ -20,7 +20,7 @@ _CHOOSING = (ps.Switch, IfElse)
 _LEVELS = (0.0, -np.inf)
 
 
-def is_constraint(logp: Variable) -> bool:
+def is_log_indicator(logp: Variable) -> bool:
     """Whether its form shows that each of its elements is 0 or -inf."""
     return _takes_only(_plain(logp), _LEVELS)
 

@@ -33,6 +33,7 @@ from ppmle.model.reader import ModelGraph
 from ppmle.model.response import means
 from ppmle.model.response.declared import data_terms, declared_name, has_censoring_by_outcome
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.model.roles import is_constraint
 from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
@@ -90,7 +91,9 @@ class Scenario:
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         if population := self.state.population:
             self.graph = population.resized(self._change())
-        self.terms = {declared_name(fitted, term): term for term in data_terms(fitted)}
+        model = fitted.model
+        responses = (t for t in data_terms(fitted) if not is_constraint(model, model[t.name]))
+        self.terms = {declared_name(fitted, term): term for term in responses}
 
     def with_data(self, changes: Mapping[Variable, Any]) -> Self:
         """The same with these data, unchecked. Any other array counts as new."""

@@ -1,4 +1,4 @@
-"""The mean and the variance of a function of discrete latents, given their blocks' probabilities."""
+"""The mean and the variance of a function of discrete latents, given their states' chances."""
 
 import numpy as np
 import pytensor.tensor as pt

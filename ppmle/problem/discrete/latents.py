@@ -20,7 +20,6 @@ from ppmle.model.discrete.windows import TAIL
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
 from ppmle.model.space import Space
-from ppmle.optimize.solve import solve
 from ppmle.problem.latent.interface import LatentFunction, Latents
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, usable_start
@@ -47,10 +46,8 @@ class DiscreteLatents(Latents):
         return (f"Summed out: {listing(sizes, 12)}, in {blocks}, {tails}.",)
 
     def solve(self, starts: Starts) -> Solved:
-        problem, seed = self.problem, starts.random_seed
-        summed = replace(problem, declared=self._likelihood.plain.graph)
-        start = usable_start(summed, starts.initvals)
-        return problem, solve(problem.objective, start, starts=starts.count, random_seed=seed)
+        summed = replace(self.problem, declared=self._likelihood.plain.graph)
+        return self.problem, self._maximum(usable_start(summed, starts.initvals), starts)
 
     @cached_property
     def graph(self) -> ModelGraph:

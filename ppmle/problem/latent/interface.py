@@ -21,6 +21,7 @@ from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve
+from ppmle.problem.ordered_mixtures import allowed_maximum
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, usable_start
 
@@ -91,9 +92,17 @@ class Latents:
 
         Raises ``SearchFailed``.
         """
-        problem, seed = self.problem, starts.random_seed
-        start = usable_start(problem, starts.initvals)
-        return problem, solve(problem.objective, start, starts=starts.count, random_seed=seed)
+        return self.problem, self._maximum(usable_start(self.problem, starts.initvals), starts)
+
+    def _maximum(self, start: Vector, starts: Starts) -> Solution:
+        if (
+            starts.count != 1
+            and (allowed := allowed_maximum(self.problem, start, starts)) is not None
+        ):
+            return solve(self.problem.objective, allowed, starts=1)
+        return solve(
+            self.problem.objective, start, starts=starts.count, random_seed=starts.random_seed
+        )
 
     def known_limit(self, x: Vector) -> Solution | None:
         """The limit that the likelihood nears from ``x``, if no search could follow it there."""
