@@ -22,6 +22,7 @@ from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
 from ppmle.model.data.snapshot import with_own_constants
 from ppmle.model.families import is_discrete
+from ppmle.model.restating.series_starts import given_steps
 
 _SERIES = (
     timeseries.AutoRegressiveRV,
@@ -74,7 +75,8 @@ class Term:
         if not self.is_divisible and _core_ndim(whole) == 0 and sum(n > 1 for n in shape) > 1:
             return None
         if seen is None:
-            return prod(shape[: len(self.shape) + 1]) if is_series else self.n_rows
+            given = given_steps(whole) * self.n_rows
+            return prod(shape[: len(self.shape) + 1]) - given if is_series else self.n_rows
         row_ndim = seen.ndim - _core_ndim(whole) + is_series
         return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum())
 

@@ -640,7 +640,7 @@ def test_perfect_scores_run_off_while_the_other_abilities_are_only_unidentified(
     with pm.Model() as model:
         eta = pm.Normal("ability", shape=80)[:, None] - pm.Normal("difficulty", shape=5)
         pm.Bernoulli("y", logit_p=eta, observed=answers)
-    result, totals = fit(model, "no_maximum"), answers.sum(axis=1)
+    result, totals = fit(model, "no_maximum", latent=[]), answers.sum(axis=1)
     agree(result.estimate, ability=np.select([totals == 0, totals == 5], [-np.inf, np.inf], np.nan))
     assert result.n_params == 84
     assert "latent=['ability']" in finding(result, "separation").message

@@ -13,7 +13,7 @@ from scipy import sparse
 from ppmle.arrays import Mask, Sparse, Vector
 from ppmle.findings import Finding
 from ppmle.fitting.explanation.diagnosis import Diagnosis
-from ppmle.graph.analysis.sparsity import colouring
+from ppmle.graph.analysis.sparsity import TooDense, colouring
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.latent.units import MANY_UNITS, has_many_units, reach
 from ppmle.model.space import Parameter
@@ -22,6 +22,7 @@ from ppmle.text.wording import listing
 _BIASED = 1.0  # In standard errors. At this bias, a 95% interval covers 83% of the time.
 # The bias in standard errors is of the order of the units over the root of the rows.
 _WORTH_CHECKING = 0.5
+_MOST_IN_A_ROW = 4  # With more, as in a running sum, the elements are no separate units.
 _STEP = 0.01  # In standard errors.
 _MOST_CHECKED = 20  # Each shared parameter costs three passes over the rows.
 
@@ -56,7 +57,13 @@ def _biases(diagnosis: Diagnosis, vector: Parameter) -> Vector:
     x, factor, own = solution.point, solution.cov_factor, problem.space.mask(vector.name)
     is_usable, biases = (solution.se > 0) & np.isfinite(solution.se), np.zeros(x.size)
     is_usable &= ~np.isinf(solution.limit) & (problem.box.interior(x) == x)
-    rows = sparse.vstack(reach(problem.graph, vector, [t.logp for t in problem.graph.terms]), "csr")
+    try:
+        patterns = reach(problem.graph, vector, [term.logp for term in problem.graph.terms])
+    except TooDense:
+        return biases
+    rows = sparse.vstack(patterns, "csr")
+    if np.diff(rows.indptr).max(initial=0) > _MOST_IN_A_ROW:
+        return biases
     shared = np.flatnonzero(is_usable & ~own & np.isfinite(solution.limit))[:_MOST_CHECKED]
     colours = colouring(rows)
     for colour in range(colours.max(initial=-1) + 1):

@@ -11,7 +11,7 @@ from ppmle.graph.analysis.linearity import affine_dependents, is_running_sum
 from ppmle.graph.analysis.nodes import is_matrix_product, reads_shape
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.analysis.sparsity import Sparsity, TooDense
-from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
@@ -27,6 +27,13 @@ def has_many_units(graph: ModelGraph, vector: Parameter) -> bool:
     lengths = vector.field.shape[: -1 if isinstance(vector.chart, charts.Simplex) else None]
     if not is_continuous or max(lengths, default=0) < MANY_UNITS:
         return False
+    try:
+        return _acts_locally(graph, vector)
+    except (TooDense, *IMPOSSIBLE):
+        return False
+
+
+def _acts_locally(graph: ModelGraph, vector: Parameter) -> bool:
     terms = data_terms(graph)
     outputs = as_tensors([term.definition for term in terms])
     affine, predictors = affine_dependents(outputs, [vector.coordinates]), []
@@ -42,10 +49,7 @@ def has_many_units(graph: ModelGraph, vector: Parameter) -> bool:
         elif affine.isdisjoint(node.outputs):
             predictors += [variable for variable in node.inputs if variable in affine]
     rows = [term.logp for term in terms if term.is_divisible]
-    try:
-        patterns = reach(graph, vector, [*predictors, *rows])
-    except TooDense:
-        return False
+    patterns = reach(graph, vector, [*predictors, *rows])
     size = vector.chart.box[0].size
     counts = (np.diff(pattern.indptr) for pattern in patterns if pattern.nnz)
     return not any(2 * np.median(own[own > 0]) > size for own in counts)

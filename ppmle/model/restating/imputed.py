@@ -6,14 +6,14 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 from pymc.distributions.transforms import Interval
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Join
 from pytensor.tensor.random.basic import UniformRV
 
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import WRITING, selected_inputs
-from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real, reads_shape
+from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real, nodes_of, reads_shape
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.data.snapshot import Snapshot
@@ -30,6 +30,8 @@ def imputed_names(graph: ModelGraph) -> list[str]:
     """The parameters that only fill cells in arrays whose other cells are data."""
     model = graph.model
     terms = [term for term in graph.roles.terms if term not in model.free_RVs]
+    if not nodes_of(terms, (*WRITING, Join)):
+        return []
     used = (rv for rv in graph.roles.parameters if is_real(rv))
     return [rv.name for rv in used if _fills_data(graph, terms, rv)]
 
@@ -41,6 +43,9 @@ def _fills_data(graph: ModelGraph, terms: list[Variable], rv: Variable) -> bool:
     filled = [v for v in holding if isinstance(v.owner.op, kinds)]
     if not filled or rv in value_ancestors(terms, {v.owner for v in filled}):
         return False
+    # Only once it is complete, since an array may start as uninitialised memory.
+    partial = set(ancestors(v.owner.inputs[0] for v in filled))
+    filled = [v for v in filled if v not in partial]
     unknown = graph.space.values(np.full(graph.space.size, np.nan))
     with np.errstate(all="ignore"):
         arrays = evaluate(rebuild(filled, replace=graph.substitutes), unknown)

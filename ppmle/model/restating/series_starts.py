@@ -54,6 +54,13 @@ def _given_value(op: GivenStartRV, rv: Variable, *inputs: Variable) -> Variable:
     return inputs[-1]
 
 
+def given_steps(series: Variable) -> int:
+    """How many of its first values are taken as given, and so count as no observations."""
+    start = _start_of(series)
+    is_given = start is not None and family(start) is GivenStartRV
+    return getattr(series.owner.op, "ar_order", 1) if is_given else 0
+
+
 def default_start(model: pm.Model, snapshot: Snapshot, latents: Collection[str]) -> Change | None:
     """The change for the first such series that is observed or among the latents."""
     for rv in [*model.observed_RVs, *(model[name] for name in latents)]:

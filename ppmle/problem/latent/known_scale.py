@@ -13,7 +13,7 @@ import numpy as np
 from ppmle.arrays import Vector
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.families import is_improper
-from ppmle.model.latent.units import has_many_units, partners
+from ppmle.model.latent.units import MANY_UNITS, has_many_units, partners
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import parents
 from ppmle.model.space import Parameter
@@ -42,7 +42,7 @@ def candidates(graph: ModelGraph, excluded: Collection[str]) -> list[Parameter]:
         rv = model[p.name]
         if p.name in excluded or getattr(rv.tag, "is_fixed_effect", False):
             continue
-        is_known = not is_improper(rv) and not parents(model, rv)
+        is_known = p.field.size >= MANY_UNITS and not is_improper(rv) and not parents(model, rv)
         if is_known and has_many_units(graph, p) and partners(graph, p):
             found.append(p)
     return sorted(found, key=lambda p: -p.field.size)

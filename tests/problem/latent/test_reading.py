@@ -174,7 +174,9 @@ def test_only_a_start_that_the_user_gives_counts(is_given):
         rho = pm.Normal("rho", shape=2)
         pm.AR("y", rho, pm.HalfNormal("s"), constant=True, observed=WALK + 500, **start)
     first = is_given * stats.norm.logpdf(WALK[0] + 500, 0, 100)
-    assert fit(model).loglik == pytest.approx(sm.tsa.AutoReg(WALK, 1).fit().llf + first)
+    result = fit(model)
+    assert result.loglik == pytest.approx(sm.tsa.AutoReg(WALK, 1).fit().llf + first)
+    assert result.nobs == 39 + is_given
 
 
 def with_gaps(gaps):
