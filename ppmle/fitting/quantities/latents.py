@@ -68,7 +68,7 @@ def _discrete_columns(outcomes: Outcomes, ci_prob: float) -> dict[str, Vector]:
         "probability": outcomes.probability_of(outcomes.mode),
     }
     values = np.unique(outcomes.values)
-    listed = values if outcomes.is_complete and values.size <= _MOST_LISTED else []
+    listed = values if outcomes.is_complete and values.size <= _MOST_LISTED else values[:0]
     return columns | {f"p[{value:.0f}]": outcomes.probability_of(value) for value in listed}
 
 

@@ -14,7 +14,7 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.basic import Choose, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
@@ -91,11 +91,13 @@ class _Tracer:
         elif isinstance(node.op, CheckAndRaise | TypeCastingOp):
             found = self.of(first)
         elif isinstance(node.op, AdvancedSubtensor) and _array_indices(node).issuperset(places):
-            found = self._looked_up(node)
-        elif isinstance(node.op, WRITING) and not (places or op.set_instead_of_inc):
-            found = self._incremented(node)
-        elif carried and not (places or isinstance(node.op, Blockwise)):
+            found = self._looked_up(node, node.inputs[1:])
+        elif selected_inputs(node) and not (places or isinstance(node.op, Blockwise)):
             return self._selected(node, carried)
+        elif isinstance(node.op, WRITING) and _array_indices(node).issuperset(places):
+            found = self._written(node)
+        elif isinstance(node.op, Choose):
+            found = self._met([self.of(first), self._pooled(self.of(node.inputs[1]), [0])[0]])
         elif isinstance(node.op, CAReduce | Argmax | Softmax | LogSoftmax | CumOp):
             axes = range(first.ndim) if op.axis is None else np.atleast_1d(op.axis)
             found = self._pooled(self.of(first), axes)
@@ -138,28 +140,36 @@ class _Tracer:
     def _subscript(self, node: Apply, indices: Sequence[Variable]) -> list[Any]:
         return list(indices_from_subtensor([self._values[v] for v in indices], node.op.idx_list))
 
-    def _looked_up(self, node: Apply) -> Array:
-        """An element depends on its indices, and on all that they might have picked."""
-        source, *indices = node.inputs
-        labels, subscript, axis, found = self.of(source), self._subscript(node, indices), 0, []
-        shape = labels.shape
+    def _moving_axes(self, node: Apply, indices: Sequence[Variable]) -> dict[int, int]:
+        """The axis that each varying index runs along, by its place in the subscript."""
+        found, axis = {}, 0
         for k, entry in enumerate(node.op.idx_list):
             if isinstance(entry, int) and indices[entry] in self._varying:
-                own = self.of(indices[entry])
-                labels = np.broadcast_to(self._pooled(labels, [axis]), shape)
-                # The lookup itself shows where each element of the index ends up.
-                along = own.reshape(-1, *[1] * (len(shape) - axis - 1))
-                laid_out = np.broadcast_to(along, (*shape[:axis], own.size, *shape[axis + 1 :]))
-                found.append(laid_out[*subscript[:k], positions(own.shape), *subscript[k + 1 :]])
+                found[k] = axis
             is_mask = isinstance(entry, int) and indices[entry].dtype == "bool"
             axis += indices[entry].ndim if is_mask else 1
+        return found
+
+    def _looked_up(self, node: Apply, indices: Sequence[Variable]) -> Array:
+        """An element depends on its indices, and on all that they might have picked."""
+        labels, subscript, found = self.of(node.inputs[0]), self._subscript(node, indices), []
+        shape = labels.shape
+        for k, axis in self._moving_axes(node, indices).items():
+            own = self.of(indices[node.op.idx_list[k]])
+            labels = np.broadcast_to(self._pooled(labels, [axis]), shape)
+            # The lookup itself shows where each element of the index ends up.
+            along = own.reshape(-1, *[1] * (len(shape) - axis - 1))
+            laid_out = np.broadcast_to(along, (*shape[:axis], own.size, *shape[axis + 1 :]))
+            found.append(laid_out[*subscript[:k], positions(own.shape), *subscript[k + 1 :]])
         return self._met([labels[*subscript], *found])
 
-    def _incremented(self, node: Apply) -> Array:
+    def _written(self, node: Apply) -> Array:
+        """An element depends on what it held, and on all that might be written into it."""
         target, added, *indices = node.inputs
-        where = positions(self._shape(target))[*self._subscript(node, indices)]
-        labels = np.broadcast_to(self.of(added), np.shape(where))
-        kept = np.full(self._shape(target), NONE)
+        shape, moving = self._shape(target), self._moving_axes(node, indices).values()
+        kept = np.full([1 if axis in moving else n for axis, n in enumerate(shape)], NONE)
+        where = np.broadcast_to(positions(kept.shape), shape)[*self._subscript(node, indices)]
+        labels = self._met([self._looked_up(node, indices), self.of(added)])
         np.maximum.at(kept.reshape(-1), where, labels)
         self._tie(labels, kept.reshape(-1)[where])
         return self._met([kept, self.of(target)])
@@ -187,5 +197,6 @@ class _Tracer:
 
 def _array_indices(node: Apply) -> set[Variable]:
     """Those of a lookup that hold whole numbers. Its masks and slices also set its shape."""
-    indices = (node.inputs[1 + entry] for entry in node.op.idx_list if isinstance(entry, int))
+    given = node.inputs[2 if isinstance(node.op, WRITING) else 1 :]
+    indices = (given[entry] for entry in node.op.idx_list if isinstance(entry, int))
     return {index for index in indices if index.dtype != "bool"}

@@ -61,7 +61,7 @@ class DiscreteJoint:
     def are_all_tied(self) -> bool:
         """Whether several latent values share the only block that has both latents and data."""
         sizes = self.blocks.sizes[: self.n_observed]
-        return np.count_nonzero(sizes) == 1 and sizes.max() > 1
+        return bool(np.count_nonzero(sizes) == 1 and sizes.max() > 1)
 
     @cached_property
     def table(self) -> Table:

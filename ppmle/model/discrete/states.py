@@ -53,7 +53,7 @@ class Nodes(NamedTuple):
 def all_values(latent: Discrete) -> Nodes:
     lower, upper = latent.lower.ravel(), latent.upper.ravel()
     values = lower + np.arange((upper - lower).max() + 1)[:, None]
-    return Nodes(np.minimum(values, upper), 1.0 * (values <= upper))
+    return Nodes(np.minimum(values, upper), (values <= upper).astype(float))
 
 
 class States(NamedTuple):

@@ -85,7 +85,7 @@ class Table:
 
     def log_sum(self) -> Variable:
         """The logarithm of each block's sum over the states."""
-        return log_sum_exp(self.graph, 0)[0]
+        return log_sum_exp(self.graph, (0,))[0]
 
     def written_out(self, states: States) -> Variable:
         """The same with a copy of the graph for each state, which keeps it elementwise."""

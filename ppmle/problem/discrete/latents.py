@@ -41,7 +41,7 @@ class DiscreteLatents(Latents):
     @property
     def notes(self) -> tuple[str, ...]:
         sizes = (f"{v.name} ({counted(v.lower.size, 'value')})" for v in self._joint.latents)
-        blocks = counted(np.count_nonzero(self._blocks.sizes), "independent block")
+        blocks = counted(int(np.count_nonzero(self._blocks.sizes)), "independent block")
         tails = f"but for tails of under {TAIL:g} of each" if self._joint.has_counts else "exactly"
         return (f"Summed out: {listing(sizes, 12)}, in {blocks}, {tails}.",)
 
