@@ -28,6 +28,8 @@ nav:
       - resampling.md
   - Compare and share:
       - posterior.md
+      - other-priors.md
+      - sampling.md
       - plots.md
       - report.md
       - saving.md
@@ -37,6 +39,7 @@ nav:
       - scaling-out.md
   - Look up:
       - methods.md
+      - judging-priors.md
       - reference.md
       - architecture.md
 

@@ -8,6 +8,7 @@ from .display.plots.hypotheses import plot_tests
 from .display.plots.likelihood import plot_likelihood
 from .display.plots.overlay import plot_overlay
 from .display.plots.shrinkage import plot_shrinkage
+from .display.plots.sweep import plot_sweep
 from .display.report.page import report
 from .display.summary import summary
 from .distributions.density import Density
@@ -43,6 +44,8 @@ from .io.saving import save
 from .posterior.compare import compare_posterior
 from .posterior.priors.densities import prior_density
 from .posterior.result import Comparison, Comparisons
+from .posterior.sample import sample
+from .posterior.sweep import Sweep, prior_sweep
 from .problem.restrictions import AtLeast, AtMost, Equal
 
 __all__ = [
@@ -66,6 +69,7 @@ __all__ = [
     "Ranking",
     "Status",
     "Study",
+    "Sweep",
     "VuongTest",
     "bootstrap",
     "compare_models",
@@ -93,14 +97,17 @@ __all__ = [
     "plot_overlay",
     "plot_residuals",
     "plot_shrinkage",
+    "plot_sweep",
     "plot_tests",
     "predict",
     "prior_density",
+    "prior_sweep",
     "profile",
     "profile_region",
     "rank_distributions",
     "report",
     "residuals",
+    "sample",
     "save",
     "score",
     "score_test",

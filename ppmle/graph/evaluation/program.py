@@ -15,9 +15,8 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 
-from ppmle.graph.evaluation import kernels, loops
+from ppmle.graph.evaluation import kernels, loops, stacks
 from ppmle.graph.evaluation.kernels import Kernel
 
 type Values = Mapping[Variable, Any]
@@ -282,7 +281,7 @@ class _Tracer:
 
 def _kernel(node: Apply, op: Any) -> Kernel:
     if isinstance(op, Blockwise):
-        return np.matmul if isinstance(op.core_op, Dot) else _blockwise(node)
+        return stacks.stack_kernel(node, _blockwise)
     if not isinstance(op, Scan | ScalarLoop | ps.Composite):
         return kernels.tensor_kernel(node)
     body = Program(op.fgraph.inputs, op.fgraph.outputs)

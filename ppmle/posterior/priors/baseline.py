@@ -1,20 +1,25 @@
 """The maximum that a posterior would have if its priors were flat."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pymc as pm
 
-from ppmle.arrays import Array, Indices, Vector
+from ppmle.arrays import Array, Indices, Vector, replaced
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.model.data.original import original_data
 from ppmle.model.labels import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
+from ppmle.optimize.box import Box
+from ppmle.optimize.profile import Profile
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
+from ppmle.posterior.priors.lifting import lifted_box
+from ppmle.posterior.sampling.symmetries import Copies, copies_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
@@ -26,6 +31,7 @@ from ppmle.tolerances import TIED_LOGLIK
 _UNSAMPLED = ("fixed", "bounds", "constraints", "weights", "penalty", "reml")
 # Two models of one likelihood may sum it differently, or hold their data in single precision.
 _SUM_ROUNDING = 1e-6
+_STARTS_ALONG_STEPS = 24
 
 
 class Unavailable(Exception):
@@ -63,6 +69,49 @@ class Baseline:
 
     def natural(self, point: Vector) -> Vector:
         return self.problem.space.natural(point)[self.positions]
+
+    @cached_property
+    def widest_box(self) -> Box:
+        """Without the bounds that are only the priors'."""
+        return lifted_box(self.problem, self.solution)
+
+    @cached_property
+    def copies(self) -> Copies:
+        return copies_of(self.problem, self.solution)
+
+    @cached_property
+    def starts(self) -> tuple[Vector, ...]:
+        """Where a posterior's modes are sought from: each maximum, and the priors' own centre."""
+        problem, solution = self.problem, self.solution
+        # A maximum at infinity has a stand-in that is nearer.
+        near = Profile(problem.objective, solution, []).origin.point
+        others = [peak.point for peak in solution.peaks[1:] if np.isfinite(peak.point).all()]
+        initial = problem.box.inside_or_centre(problem.space.coordinates(problem.initial))
+        return near, *self.copies.points[1:], *others, *self._along_steps(near), initial
+
+    def _along_steps(self, x: Vector) -> Iterator[Vector]:
+        """No slope leads along a switchpoint, so its whole range is tried, both ends included."""
+        box, space = self.problem.box, self.problem.space
+        for j in np.union1d(np.flatnonzero(space.discrete), self.solution.stepped):
+            if np.isfinite(box.upper[j] - box.lower[j]):
+                values = np.linspace(box.lower[j], box.upper[j], _STARTS_ALONG_STEPS)
+                for value in np.unique(np.round(values)) if space.discrete[j] else values:
+                    yield replaced(x, j, value)
+
+    def lifted(self, copy: int = 0) -> "Baseline":
+        """With those bounds lifted, at this copy of the maximum."""
+        box, before = self.widest_box, self.problem.box
+        if not copy and np.array_equal([box.lower, box.upper], [before.lower, before.upper]):
+            return self
+        problem = replace(self.problem, box=box)
+        if not copy and self.solution.is_regular:
+            return replace(self, problem=problem)
+        start = self.copies.points[copy] if copy else self.starts[0]
+        try:
+            solution = solve(replace(problem.objective, least=box.lower), start, starts=1)
+        except SearchFailed as error:
+            raise Unavailable(f"Without the priors' bounds there is no maximum: {error}.") from None
+        return replace(self, problem=problem, solution=solution)
 
 
 def coordinates_of(space: Space, natural: Array) -> Array:
@@ -128,3 +177,13 @@ def _fitted_with_flat_priors(fit: Fit, model: pm.Model) -> Baseline:
         raise Unavailable(
             f"The posterior's model cannot be fitted with flat priors: {str(error).rstrip('.')}."
         ) from None
+
+
+def coordinate_names(problem: Problem, coordinates: Indices) -> list[str]:
+    """The label of each coordinate that is an element, or else the name of its variable."""
+    space = problem.space
+    names = [name for name, at in space.slices.items() for _ in range(at.stop - at.start)]
+    for label, coordinate in zip(space.layout.labels, space.coordinate_of, strict=True):
+        if coordinate >= 0:
+            names[coordinate] = label
+    return list(dict.fromkeys(names[j] for j in coordinates))
