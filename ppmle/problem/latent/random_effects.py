@@ -14,7 +14,7 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.likelihood.batch import Batched
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.joint import latent_variance
-from ppmle.likelihood.marginal.marginal import Rule, has_grid
+from ppmle.likelihood.marginal.marginal import Rule, has_grid, n_points
 from ppmle.likelihood.marginal.sampling import MarginalSampler
 from ppmle.model.reader import ModelGraph
 from ppmle.optimize.solution import Solution
