@@ -9,6 +9,7 @@ import numpy as np
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
+from ppmle.likelihood.batch import Batched
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood, NonsmoothSet, Subsample
 from ppmle.model.discrete.joint import DiscreteJoint
@@ -73,6 +74,9 @@ class SummedLikelihood(Likelihood):
 
     def value(self, x: Vector) -> float:
         return -np.inf if (plain := self._at(x)) is None else plain.value(x)
+
+    def batched(self, x: Vector) -> Batched | None:
+        return None if self._windows else self.plain.batched(x)
 
     def score(self, x: Vector) -> Vector:
         plain = self._at(x := self._inside(x))

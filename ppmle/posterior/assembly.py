@@ -20,6 +20,7 @@ from ppmle.model.layout import Layout
 from ppmle.posterior.analysis import Analysis, PosteriorDraws, analyse
 from ppmle.posterior.draws import reading
 from ppmle.posterior.draws.diagnostics import Doubt, posterior_summary, sampler_doubts
+from ppmle.posterior.draws.written import with_restated
 from ppmle.posterior.impact.conclusions import null_values
 from ppmle.posterior.impact.judge import Judge
 from ppmle.posterior.impact.judgement import Judgement, Posterior, judged, unjudged
@@ -101,7 +102,7 @@ class LikelihoodSide:
 
     def _sampler_of(self, model: pm.Model | None) -> Sampler:
         own = self._own
-        if model is None or (own.graph and model is own.graph.model):
+        if model is None or (own.graph and model is own.graph.written):
             return own
         try:
             baseline = other_baseline(self.chosen.fit, own.baseline, model)
@@ -115,6 +116,8 @@ class LikelihoodSide:
         chosen, fit, ci_prob, tree = self.chosen, self.chosen.fit, self.ci_prob, drawn.tree
         notes = reading.require_same_data(fit, tree)
         samples = reading.sample_dataset(tree)
+        if sampler.graph:
+            samples = with_restated(sampler.graph, samples, generator(self.seed))
         parameters = parameter_draws(fit, samples)
         rows, is_sampled = row_draws(chosen, samples, parameters), choice.tree is None
         is_named = is_sampled or choice.model is not None or choice.priors is not None
@@ -145,7 +148,7 @@ class LikelihoodSide:
             idata=tree,
             ci_prob=ci_prob,
             ci_kind=self._intervals.kind.name,
-            model=known.problem.graph.model if known else choice.model,
+            model=known.problem.graph.written if known else choice.model,
             warnings=tuple(doubt.message for doubt in doubts),
             notes=(*judgement.notes, *notes, *self._intervals.notes, *found.notes),
             worth=found.worth,

@@ -1,6 +1,7 @@
 """Sets a maximum likelihood fit beside a posterior, or beside several."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from ppmle.arguments import critical_z, generator
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError
-from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select_readable
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.inference.intervals.kinds import interval_kind
@@ -19,6 +20,7 @@ from ppmle.model.priors import is_prior
 from ppmle.model.roles import current_model
 from ppmle.posterior.assembly import Choice, LikelihoodSide
 from ppmle.posterior.draws import reading
+from ppmle.posterior.priors.redeclared import refitted
 from ppmle.posterior.quantities import predicted, small_deterministics
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.sample import Request
@@ -86,9 +88,17 @@ def compare_posterior(  # type: ignore[misc]
     """
     critical_z(ci_prob)  # Refuses a level that is no probability.
     kind = None if ci_kind is None else interval_kind(ci_kind)
-    chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
-    more = [] if var_names is not None or coords else small_deterministics(fit)
-    more += [] if predictions is None else predicted(fit, predictions)
+
+    def rows_of(fit: Fit) -> Selection:
+        chosen = list(
+            select_readable(fit, var_names, filter_vars=filter_vars, coords=coords, sums=False)
+        )
+        more = [] if var_names is not None or coords else small_deterministics(fit)
+        more = [each for each in more if all(each.name != shown.name for shown in chosen)]
+        return Selection(
+            fit, chosen + more + ([] if predictions is None else predicted(fit, predictions))
+        )
+
     # A whole number, so that a report can state it.
     if not isinstance(
         seed := (sample_kwargs or {}).get("random_seed", random_seed), int | np.integer
@@ -97,9 +107,17 @@ def compare_posterior(  # type: ignore[misc]
         seed = generator(seed).integers(2**31) if is_drawn else 0
     nuts = None if sample_kwargs is None else {"random_seed": int(seed), **sample_kwargs}
     request = Request(progressbar=progressbar, nuts=nuts, is_for_comparison=True)
-    side = LikelihoodSide(Selection(fit, [*chosen, *more]), null, ci_prob, kind, request, int(seed))
+    side = LikelihoodSide(rows_of(fit), null, ci_prob, kind, request, int(seed))
+
+    def compared(given: Any) -> Comparison:
+        choice = _choice(given, model)
+        other, priors = refitted(fit, choice.priors) if choice.model is None else (fit, None)
+        if other is fit:
+            return side.compare(choice)
+        return replace(side, chosen=rows_of(other)).compare(choice._replace(priors=priors))
+
     if not _is_several(idata):
-        return side.compare(_choice(idata, model))
+        return compared(idata)
     if not isinstance(idata, Mapping):
         idata = {f"posterior {k}": given for k, given in enumerate(idata, 1)}
     if not idata:
@@ -107,7 +125,7 @@ def compare_posterior(  # type: ignore[misc]
     members = {}
     for name, given in idata.items():
         try:
-            members[str(name)] = side.compare(_choice(given, model))
+            members[str(name)] = compared(given)
         except ModelError as error:
             raise ModelError(f"{name}: {error}") from None
     return Comparisons(fit, verdict_of_several(members), members)

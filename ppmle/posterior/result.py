@@ -202,6 +202,9 @@ class Comparisons(Mapping[str, Comparison], Printable):
             )
             for name, member in self.items():
                 row = member.table.iloc[k]
+                if member.fit is not first.fit:
+                    own = _located(row, "mle", "mle_", unit)
+                    lines.append(["", f"(likelihood, {name})", *own, "", "", ""])
                 effect = formatted(row["prior_shift"], "+.2f"), formatted(row["prior_width"], ".2f")
                 lines.append(
                     ["", name, *_located(row, "median", "post_", unit), *effect, row["impact"]]

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -19,15 +20,19 @@ from ppmle.graph.analysis.shapes import shape_of
 from ppmle.model.data.original import constant_data, observed_data, original_data
 from ppmle.model.labels import keys_of
 from ppmle.model.reader import ModelGraph
+from ppmle.model.restating.restated import RestatedModel
 from ppmle.posterior.draws.diagnostics import sampler_doubts, summary_of_all
+from ppmle.posterior.draws.written import with_censored, with_restated
 from ppmle.posterior.priors.baseline import (
     Baseline,
     Unavailable,
     coordinate_names,
     own_baseline,
     unsampled_options,
+    written_baseline,
 )
 from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.priors.redeclared import refitted
 from ppmle.posterior.sampling.pool import Coverage, Pool
 from ppmle.posterior.sampling.proposals import FEW_DIMENSIONS
 from ppmle.posterior.sampling.symmetries import MOST_COPIES
@@ -66,7 +71,8 @@ def sample(
     Args:
         fit: The fit. The posterior is of the data that it was fitted to.
         priors: Priors to use in place of the model's, such as ``{"tau": pm.HalfNormal.dist(1)}``.
-            A key may also be a Deterministic that is one-to-one with a parameter.
+            A key may also be a Deterministic that is one-to-one with a parameter. One for a
+            latent whose distribution the fit assumes makes a new fit.
         draws: The number in each chain: 1,000, or 250 for a large model with random effects.
         chains: The number of chains that ArviZ sees.
         var_names: The free variables and Deterministics to keep. By default all, but for any
@@ -83,8 +89,10 @@ def sample(
     """
     if not isinstance(fit, Fit):
         raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    fit, priors = refitted(fit, priors)
     graph = fit.require_model("Sampling")[0].graph
-    known = [v.name for v in [*graph.model.free_RVs, *graph.deterministics.values()]]
+    variables = [*graph.written.free_RVs, *graph.written.deterministics, *graph.model.free_RVs]
+    known = list(dict.fromkeys([*(v.name for v in variables), *graph.deterministics]))
     for name in (names := None if var_names is None else keys_of(var_names)) or ():
         if name not in known:
             raise ModelError(
@@ -99,7 +107,7 @@ def sample(
     sampler = Sampler(graph, own_baseline(fit), generator(random_seed))
     tree = sampler.draw(sampler.priors(priors), request).tree
     if reason := tree["posterior"].attrs.get("fallback_reason"):
-        doubts = sampler_doubts(tree, summary_of_all(tree, [v.name for v in graph.model.free_RVs]))
+        doubts = sampler_doubts(tree, summary_of_all(tree, known[: len(graph.written.free_RVs)]))
         warn(
             " ".join(
                 [f"These draws are from NUTS, because {reason}.", *(d.message for d in doubts)]
@@ -174,6 +182,8 @@ class Sampler:
         """Raises ``Unavailable`` with a clause if the weights cannot be trusted."""
         baseline, problem = self.baseline, priors.problem
         priors.require_density()
+        if restated := priors.declared.restated:
+            raise Unavailable(f"the prior on {listing(restated)} is not quite the model's own")
         if priors.hyperparameters:
             names = listing(priors.hyperparameters)
             raise Unavailable(f"the priors depend on {names}, which the fit does not estimate")
@@ -215,6 +225,8 @@ class Sampler:
         try:
             if isinstance(given, Unavailable):
                 raise given
+            if given.declared.restated:
+                return Drawn(self._as_written(given, request))
             return self._by_weights(given, request)
         except (Unavailable, CannotDraw) as trouble:
             text = str(trouble).rstrip(".")
@@ -222,6 +234,33 @@ class Sampler:
         tree = self.by_nuts(priors, request)
         tree["posterior"].attrs["fallback_reason"] = reason
         return Drawn(tree)
+
+    def _as_written(self, priors: Priors, request: Request) -> xr.DataTree:
+        """Weights the points of a likelihood that integrates over PyMC's own start of a series."""
+        priors.require_density()
+        graph = priors.problem.graph
+        if isinstance(graph.model, RestatedModel) and graph.model.added_terms:
+            raise Unavailable("the model has both censored values and a default init_dist")
+        other = self._written
+        whole = replace(request, names=None)
+        tree = other._by_weights(Priors(other.baseline, priors.declared.replaced), whole).tree
+        return self._completed(tree, request)
+
+    @cached_property
+    def _written(self) -> "Sampler":
+        baseline = written_baseline(self.baseline)
+        return Sampler(baseline.problem.graph, baseline, self.rng)
+
+    def _completed(self, tree: xr.DataTree, request: Request) -> xr.DataTree:
+        """With the variables of both the user's model and the fit's, as far as they are wanted."""
+        graph, names = self.graph, request.names
+        if graph is None or graph.model is graph.written:
+            return tree
+        samples = with_restated(graph, tree["posterior"].to_dataset(), self.rng)
+        if not request.is_for_comparison:
+            samples = with_censored(graph, samples, names, self.rng)
+        tree["posterior"] = samples[list(names)] if names else samples
+        return tree
 
     def _by_weights(self, priors: Priors, request: Request) -> Drawn:
         started, problem = time.perf_counter(), priors.problem
@@ -238,7 +277,10 @@ class Sampler:
             self.pool.cover(target, ess)
         graph, weights = problem.graph, self.pool.weights(target)
         points = self.pool.points[resampled(weights.values, count, self.rng)]
-        names = request.names or _stored_names(graph, count)
+        # Censored values are drawn afterwards, from any of the others.
+        own = {*(rv.name for rv in graph.model.free_RVs), *graph.deterministics}
+        is_enough = request.names and own.issuperset(request.names)
+        names = (is_enough and request.names) or _stored_names(graph, count)
         arrays = variables_at(self.pool.problem, points, names, self.rng)
         if not all(np.isfinite(arrays[n]).all() for n in problem.latents.names if n in arrays):
             raise CannotDraw("the random effects have no mode at some of the draws")
@@ -258,7 +300,7 @@ class Sampler:
             "observed_data": labelled(graph, observed_data(graph)),
             "constant_data": labelled(graph, constant_data(graph)),
         }
-        return Drawn(_marked(tree_of(groups), priors), target)
+        return Drawn(self._completed(_marked(tree_of(groups), priors), request), target)
 
     def by_nuts(self, priors: Priors | None, request: Request) -> xr.DataTree:
         assert self.graph is not None
@@ -268,17 +310,18 @@ class Sampler:
             "target_accept": _TARGET_ACCEPT,
         }
         options = usual if request.nuts is None else request.nuts
-        graph, model = self.graph, self.graph.model
-        if added := [rv.name for rv in model.observed_RVs if rv not in graph.substitutes]:
+        graph, model = self.graph, self.graph.written
+        read = {rv.name for rv in graph.model.observed_RVs if rv in graph.substitutes}
+        if added := [rv.name for rv in model.observed_RVs if rv.name not in read]:
             raise ModelError(f"The model has gained {listing(added)} since the fit. Fit it again.")
         given = {"progressbar": request.progressbar, "random_seed": int(self.rng.integers(2**31))}
-        if request.names is not None:
+        if request.names is not None and model is graph.model:
             given["var_names"] = list(request.names)  # type: ignore[assignment]
         with original_data(graph):
             if priors and priors.declared.changed:
                 model = priors.declared.model((priors.problem.box.lower, priors.problem.box.upper))
             tree = by_nuts(model, given | dict(options))
-        return _marked(tree, priors) if priors else tree
+        return self._completed(_marked(tree, priors) if priors else tree, request)
 
 
 def by_nuts(model: pm.Model, options: Mapping[str, Any]) -> xr.DataTree:

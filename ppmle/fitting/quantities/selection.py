@@ -151,19 +151,20 @@ def select_readable(
     *,
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
+    sums: bool = True,
 ) -> Selection:
     """As ``select``, but if nothing is named, the parameters are as a reader wants them.
 
     A packed Cholesky factor gives way to its standard deviations and correlations, and
-    collinear parameters are followed by the sums of them that the data determine.
+    collinear parameters are followed by the ``sums`` of them that the data determine.
     """
     chosen = select(fit, var_names, filter_vars=filter_vars, coords=coords)
     keys, functions = _split(var_names)
     if functions or kept_and_dropped(keys, fit.layout.names)[0]:
         return chosen
     quantities = [shown for quantity in chosen for shown in _readable(fit, quantity)]
-    if not (keys or coords) and (sums := estimable_sums(fit)):
-        quantities.append(sums)
+    if sums and not (keys or coords) and (found := estimable_sums(fit)):
+        quantities.append(found)
     return Selection(fit, quantities)
 
 

@@ -27,7 +27,9 @@ from ppmle.model.priors.sampled_model import sampled_model
 from ppmle.model.priors.terms import left_out_terms, variables_in
 from ppmle.model.priors.widths import separated, widened
 from ppmle.model.priors.wording import Writer
-from ppmle.model.reader import ModelGraph
+from ppmle.model.reader import ModelGraph, read_model
+from ppmle.model.restating.restated import RestatedModel
+from ppmle.model.roles import free_variables_in
 from ppmle.model.space import Parameter, Space
 from ppmle.model.support import charts
 from ppmle.model.terms import Term
@@ -92,10 +94,30 @@ class DeclaredPriors:
         """The variables that have a Flat or HalfFlat prior, for any of their elements."""
         return [name for name in self.space.slices if self._is_improper(name)]
 
+    @cached_property
+    def restated(self) -> dict[str, list[str]]:
+        """The parameters whose priors only the user's own model has, and what each is made from."""
+        model = self.graph.model
+        expressions = model.expressions if isinstance(model, RestatedModel) else {}
+        return {
+            name: [rv.name for rv in free_variables_in(self.graph.written, [expression])]
+            for name, expression in expressions.items()
+            if name not in self._new or keeps_own_prior(self._new[name])
+        }
+
+    @property
+    def products(self) -> list[str]:
+        """Those of them whose density is not even known roughly."""
+        return [name for name in self.restated if is_improper(self.graph.model[name])]
+
     def text(self, key: str) -> str:
         """The prior of a variable or of an element, or a left-out term, as an analyst writes it."""
-        model = self.graph.model
-        if (name := self._name_of(key)) is None:
+        model, written = self.graph.model, self.graph.written
+        if key in written.named_vars and key not in model.named_vars:
+            return self._writer.distribution(written[key])
+        if (name := self._name_of(key)) in self.products:
+            return f"a product of {listing(self.restated[name])}"
+        if name is None:
             hint = suggestion(key, self.graph.space.slices)
             raise ModelError(f"The model has no variable {key!r}. {hint}")
         if model[name] not in model.basic_RVs:
@@ -163,8 +185,12 @@ class DeclaredPriors:
                 least, most = (ends[self.space.slices[name]].reshape(lower.shape) for ends in box)
                 ranges[name] = np.maximum(lower, least), np.minimum(upper, most)
         starts = {name: self.start(name, ends) for name, ends in ranges.items()}
+        priors = self
+        if self.restated:
+            graph = _whole_graph(self.graph.written)
+            priors = DeclaredPriors(graph, graph.space, self.replaced)
         with BUILDING:
-            return sampled_model(self.graph, self._new, ranges, starts)
+            return sampled_model(priors.graph, priors._new, ranges, starts)
 
     def start(self, name: str, limits: charts.Limits | None = None) -> Array:
         """A value inside the limits: the model's initial one, or else the middle of the prior."""
@@ -269,6 +295,12 @@ class DeclaredPriors:
         if new and new.scale:
             return f"{text} on {new.key}"
         return f"ordered {text}" if isinstance(parameter.chart, charts.Ordered) else text
+
+
+def _whole_graph(model: pm.Model) -> ModelGraph:
+    """With every free variable as a parameter."""
+    terms = [*model.observed_RVs, *model.potentials]
+    return read_model(model, likelihood=terms, priors=[rv.name for rv in model.free_RVs])
 
 
 def _is_interval(parameter: Parameter) -> bool:

@@ -37,7 +37,9 @@ def censored_values(model: pm.Model, snapshot: Snapshot, kept: Collection[str]) 
                 f"{rv.name} is read as {counted(start.size, 'censored observation')}: the "
                 "likelihood has the probability of the range that its transform sets."
             )
-            return Change(note, dropped=[rv], terms=(term,))
+            ends = evaluate(list(map(pt.as_tensor, _ends(rv, given))), snapshot.data)
+            ranges = {rv.name: [np.broadcast_to(end, start.shape) for end in ends]}
+            return Change(note, dropped=[rv], terms=(term,), censored=ranges)
     return None
 
 

@@ -1,6 +1,6 @@
 """A copy of a model with one part stated differently. It shares the model's data and names."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import pymc as pm
 from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
+
+from ppmle.arrays import Array
 
 _GROUPS = ("data_vars", "deterministics", "potentials", "observed_RVs", "free_RVs")
 
@@ -32,6 +34,7 @@ class Change:
         free: The new free variables.
         terms: New Potentials, which are part of the likelihood.
         expressions: Each new parameter as an expression of the model's own variables.
+        censored: The lower and upper ends of each variable that stood for censored values.
     """
 
     note: str
@@ -40,6 +43,7 @@ class Change:
     free: tuple[FreeVariable, ...] = ()
     terms: tuple[Variable, ...] = ()
     expressions: Mapping[str, Variable] = field(default_factory=dict)
+    censored: Mapping[str, Sequence[Array]] = field(default_factory=dict)
 
 
 class RestatedModel(pm.Model):
@@ -53,6 +57,7 @@ class RestatedModel(pm.Model):
     notes: tuple[str, ...]
     added_terms: tuple[str, ...]
     expressions: Mapping[str, Variable]
+    censored: Mapping[str, Sequence[Array]]
     # The variable of the written model that each copied one stands for.
     originals: Mapping[Variable, Variable]
 
@@ -116,6 +121,7 @@ def _record(
     written = _copies(change.expressions.values(), originals)
     own = {name: written.get(graph, graph) for name, graph in change.expressions.items()}
     result.expressions = {**(earlier.expressions if earlier else {}), **own}
+    result.censored = {**(earlier.censored if earlier else {}), **change.censored}
 
 
 def _copies(

@@ -128,7 +128,12 @@ def _latent(model: pm.Model, snapshot: Snapshot, rv: Variable) -> Change:
         f"{rv.name} has no init_dist, so where it starts from is estimated, as {start.name}. Give "
         "it one to integrate over the start too."
     )
-    free, expressions = FreeVariable(start, initval=initial), {start.name: rv[_first(rv)]}
+    # A step back from the first values is as likely as a step forward to them.
+    before = _one_step_from(pt.specify_shape(rv[_first(rv)], initial.shape), rv)
+    free, expressions = (
+        FreeVariable(start, initval=initial),
+        {start.name: before.reshape(initial.shape)},
+    )
     changed = _with_start(rv, _one_step_from(start, rv))
     return Change(note, {rv: changed}, free=(free,), expressions=expressions)
 

@@ -23,7 +23,7 @@ from ppmle.posterior.sampling.symmetries import Copies, copies_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.problem.starts import usable_start
+from ppmle.problem.starts import Starts, usable_start
 from ppmle.text.wording import listing
 from ppmle.tolerances import TIED_LOGLIK
 
@@ -140,6 +140,18 @@ def own_baseline(fit: Fit) -> Baseline | Unavailable:
             return _fitted_with_flat_priors(fit, problem.graph.model)
     except Unavailable as reason:
         return reason
+
+
+def written_baseline(own: Baseline) -> Baseline:
+    """That of the user's model with the same latents, and nothing restated."""
+    problem, graph = own.problem, own.problem.graph
+    options = replace(problem.options, latent=problem.latents.names, restate=False)
+    try:
+        with original_data(graph):
+            written = replace(build_problem(graph.written, options), settings=problem.settings)
+        return Baseline(*written.latents.solve(Starts()), written.space.layout)
+    except (ModelError, SearchFailed) as error:
+        raise Unavailable(f"The model as it is written cannot be fitted: {error}") from None
 
 
 def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:

@@ -82,6 +82,10 @@ class Priors:
 
     def require_density(self) -> None:
         graph, space = self.problem.graph, self.problem.space
+        for name in self.declared.products:
+            raise Unavailable(
+                f"The prior on {name} is {self.declared.text(name)}, which the fit does not hold."
+            )
         for term in self.declared.terms:
             if latent := set(variables_in(term, graph.space)) - set(space.slices):
                 raise Unavailable(

@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import optimize
 
 from ppmle.arrays import Vector
 from ppmle.deadline import OutOfTime, unlimited
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.fitting.result import Fit
 from ppmle.model.labels import owner_of
 from ppmle.posterior.draws.diagnostics import sampler_doubts, summary_of_all
 from ppmle.posterior.draws.reading import sample_dataset
 from ppmle.posterior.impact.judge import Rows, interval_scores
 from ppmle.posterior.impact.marginals import Column, Marginal
-from ppmle.posterior.priors.baseline import Unavailable
+from ppmle.posterior.priors.baseline import Unavailable, own_baseline
 from ppmle.posterior.priors.factors import Priors
+from ppmle.posterior.priors.redeclared import refitted
 from ppmle.posterior.quantities import parameter_draws, row_draws
 from ppmle.posterior.sample import Request, Sampler
 from ppmle.posterior.sampling.target import Target
@@ -32,6 +35,16 @@ _PRECISION = 2e-3  # Of a tipping point, as a share of the step between two valu
 # Where a point costs more rows than this, each posterior gets only so many effective draws.
 _COSTLY, _ESS_IF_COSTLY = 5000, 800
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
+
+
+def replacing(fit: Fit, own: Priors, new: Mapping[Any, Any]) -> Priors:
+    """The ``own`` priors with these in their place. They are of another fit if that is needed."""
+    other, rest = refitted(fit, new)
+    if other is fit:
+        return own.replacing(new)
+    if isinstance(baseline := own_baseline(other), Unavailable):
+        raise ModelError(str(baseline))
+    return Priors(baseline, {**own.declared.replaced, **rest})
 
 
 class Path:
@@ -58,9 +71,9 @@ class Path:
 
     def _priors(self, value: float | None) -> Priors:
         try:
-            return (
-                self._own if value is None else self._own.replacing(self._replacement(float(value)))
-            )
+            if value is None:
+                return self._own
+            return replacing(self.chosen.fit, self._own, self._replacement(float(value)))
         except ModelError as error:
             raise ModelError(f"At {value:g}: {error}") from None
 
@@ -107,6 +120,14 @@ class Path:
     def _posterior(self, value: float | None) -> Target | Marginal | None:
         sampler, priors = self._sampler, self._priors(value)
         where = "Under the model's own priors" if value is None else f"At {value:g}"
+        if priors.baseline is not self._own.baseline or priors.declared.restated:
+            if self.own_scale:
+                return None
+            if priors.baseline is not self._own.baseline:
+                sampler = Sampler(priors.problem.graph, priors.baseline, sampler.rng)
+            tree = sampler.draw(priors, Request(is_for_comparison=True)).tree
+            reason = tree["posterior"].attrs.get("fallback_reason")
+            return self._of_draws(tree, where, reason)
         ess = _ESS_IF_COSTLY if sampler.pool.cost > _COSTLY else sampler.wanted_ess()
         try:
             sampler.cover(priors, ess)
@@ -119,9 +140,14 @@ class Path:
         except Unavailable as reason:
             if self.own_scale:
                 return None
-            self.warnings.append(f"{where} the draws are from NUTS, because {reason}.")
-        tree, fit = sampler.by_nuts(priors, Request()), self.chosen.fit
-        doubts = sampler_doubts(tree, summary_of_all(tree, fit.layout.names))
+            why = str(reason).rstrip(".")
+        return self._of_draws(sampler.by_nuts(priors, Request()), where, why)
+
+    def _of_draws(self, tree: xr.DataTree, where: str, why_nuts: str | None) -> Marginal | None:
+        fit, doubts = self.chosen.fit, []
+        if why_nuts:
+            self.warnings.append(f"{where} the draws are from NUTS, because {why_nuts}.")
+            doubts = sampler_doubts(tree, summary_of_all(tree, fit.layout.names))
         self.warnings += [f"{where}: {doubt.message}" for doubt in doubts]
         if any(doubt.is_fatal for doubt in doubts):
             return None

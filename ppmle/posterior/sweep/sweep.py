@@ -21,7 +21,7 @@ from ppmle.posterior.intervals import likelihood_intervals
 from ppmle.posterior.priors.baseline import Unavailable, own_baseline, unsampled_options
 from ppmle.posterior.result import Comparison
 from ppmle.posterior.sample import Sampler
-from ppmle.posterior.sweep.path import COLUMNS, Path
+from ppmle.posterior.sweep.path import COLUMNS, Path, replacing
 from ppmle.posterior.verdict.figures import Located, with_priors
 from ppmle.posterior.verdict.tipping import tipping_sentences
 from ppmle.text.numbers import formatted, percent, rounded
@@ -132,7 +132,7 @@ def prior_sweep(
         priors = sampler.priors(None)  # type: ignore[assignment]
     if isinstance(priors, Unavailable):
         raise ModelError(f"No prior can be replaced. {priors}")
-    priors.replacing({key: family(float(grid[0]))})  # Refuses a wrong name as that of a prior.
+    replacing(fit, priors, {key: family(float(grid[0]))})  # Refuses a name that has no prior.
     chosen = select(fit, key if var_name is None else var_name)
     if chosen.size != 1:
         raise ModelError(

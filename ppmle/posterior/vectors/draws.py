@@ -3,18 +3,16 @@
 import numpy as np
 import xarray as xr
 from pymc.distributions.distribution import support_point
-from pytensor.graph import Variable, vectorize_graph
 
-from ppmle.arrays import Array, Matrix, Vector
-from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import new_input, rebuild, skip_views
+from ppmle.arrays import Matrix, Vector
+from ppmle.graph.rebuilding import rebuild
 from ppmle.model.latent.coefficients import PooledVector
 from ppmle.model.layout import Field, Layout
 from ppmle.model.priors import DeclaredPriors
 from ppmle.model.reader import ModelGraph
 from ppmle.model.roles import free_variables_in
 from ppmle.posterior.draws.reading import draws_of
+from ppmle.posterior.draws.written import in_each_draw
 from ppmle.problem.problem import Problem
 
 # Draws are turned into coordinates one at a time if any variable is tied, so at most this many.
@@ -32,7 +30,7 @@ def pooled_draws(graph: ModelGraph, vector: PooledVector, samples: xr.Dataset) -
     field = vector.field
     if field.name in samples and field.name in graph.model.named_vars:
         return flat_draws(samples, field)
-    draws = _evaluated(graph, vector.value, samples)
+    draws = in_each_draw(graph, graph.model, vector.value, samples)
     return None if draws is None else draws.reshape(-1, field.size)
 
 
@@ -71,22 +69,7 @@ def pooled_centre(graph: ModelGraph, vector: PooledVector, samples: xr.Dataset) 
     except NotImplementedError:
         return np.zeros(field.size)
     kept = {rv: rv for rv in model.free_RVs}
-    draws = _evaluated(graph, rebuild([vector.value], replace=kept | centres)[0], samples)
+    draws = in_each_draw(
+        graph, graph.model, rebuild([vector.value], replace=kept | centres)[0], samples
+    )
     return np.zeros(field.size) if draws is None else np.median(draws, axis=0).ravel()
-
-
-def _evaluated(graph: ModelGraph, expression: Variable, samples: xr.Dataset) -> Array | None:
-    """The expression in each draw, unless the posterior lacks a variable of it."""
-    substitutes, batches, values = dict(graph.substitutes), {}, dict(graph.data)
-    for rv in free_variables_in(graph.model, [expression]):
-        if rv.name not in samples or rv.name not in graph.space.slices:
-            return None
-        field = graph.space.layout[rv.name]
-        draws = flat_draws(samples, field).reshape(-1, *field.shape).astype(rv.type.dtype)
-        symbol = new_input(rv.name, rv.type.dtype, field.shape)
-        substitutes[rv] = typed_as(rv, symbol)
-        batches[symbol] = new_input(rv.name, rv.type.dtype, draws.shape)
-        values[batches[symbol]] = draws
-    [single] = as_tensors(rebuild([expression], skip_views, substitutes))
-    [result] = evaluate([vectorize_graph(single, batches)], values)
-    return np.asarray(result if batches else [result], dtype=float)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.model.labels import owner_of
+from ppmle.model.priors.wording import Writer
 from ppmle.posterior.draws.diagnostics import Doubt
 from ppmle.posterior.impact.judgement import Judgement
 from ppmle.posterior.impact.scales import NONE, SOME, SOME_SHIFT, SOME_WIDTH, STRONG, UNKNOWN
@@ -50,6 +51,7 @@ def verdict(found: Comparison, judgement: Judgement, doubts: Sequence[Doubt]) ->
         "This goes by the likelihood's own shape, and is only approximate."
         if judgement.is_on_roots
         else "",
+        _assumptions(found),
         _ignored_options(found),
         "Read this with caution: see the warnings." if doubts else "",
     ]
@@ -124,13 +126,7 @@ def _mattered(found: Comparison, judgement: Judgement, affected: list[int]) -> l
 def _named(found: Comparison, rows: Sequence[int]) -> str:
     """Many elements of one variable are counted, and not listed."""
     elements, by_name = found.chosen.elements, dict[str, list[str]]()
-    # A packed Cholesky factor says nothing that its deviations and correlations do not.
-    restated = {
-        quantity.name.removesuffix("_stds")
-        for quantity in found.chosen
-        if quantity.name.endswith("_stds")
-    }
-    for k in [k for k in rows if elements[k].name not in restated] or rows:
+    for k in rows:
         by_name.setdefault(elements[k].name, []).append(elements[k].label)
     sizes, words = {quantity.name: quantity.size for quantity in found.chosen}, []
     for name, labels in by_name.items():
@@ -291,6 +287,16 @@ def _conflicts(found: Comparison) -> str:
     return (
         f"The data conflict with the prior on {first}{written}: they would be surprising if it "
         "were right."
+    )
+
+
+def _assumptions(found: Comparison) -> str:
+    if (graph := found.sampler.graph) is None or not graph.assumed:
+        return ""
+    texts = [f"{name} ~ {Writer(graph).distribution(graph.model[name])}" for name in graph.assumed]
+    return (
+        f"The MLE and the posterior both assume {listing(texts)}, which is not judged here. To "
+        f"refit under another distribution, give one for {graph.assumed[0]} among the priors."
     )
 
 

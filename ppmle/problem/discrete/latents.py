@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import softmax
 
 from ppmle.arrays import Indices, Matrix, Vector
-from ppmle.errors import ModelError
 from ppmle.likelihood import differences
 from ppmle.likelihood.summed import SummedLikelihood
 from ppmle.model.discrete.moments import Moments
@@ -20,7 +19,7 @@ from ppmle.model.discrete.windows import TAIL
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
 from ppmle.model.space import Space
-from ppmle.problem.latent.interface import LatentFunction, Latents
+from ppmle.problem.latent.interface import CannotDraw, LatentFunction, Latents
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, usable_start
 from ppmle.text.wording import counted, listing
@@ -70,9 +69,9 @@ class DiscreteLatents(Latents):
         drawn = np.empty((len(points), self.graph.space.size))
         for row, x in zip(drawn, points, strict=True):
             if (found := self._posterior(x, every_value=True)) is None:
-                raise ModelError(
-                    f"{listing(self.names)} cannot be drawn at these parameter values: the data "
-                    "are impossible there, or leave a count too many values to list."
+                raise CannotDraw(
+                    f"at some draws the data are impossible, or leave {listing(self.names)} too "
+                    "many values to list"
                 )
             below = found[1].cumsum(axis=0)
             chosen = (below <= rng.random(self._blocks.count) * below[-1]).sum(axis=0)
