@@ -139,7 +139,7 @@ def test_a_horseshoe_is_sampled_as_it_was_declared(monkeypatch):
     def instead_of_nuts(model, options):
         sampled.append(model)
         shapes = {"z": (6,), "local": (6,), "tau": (), "s": ()}
-        dims = {name: ["chain", "draw", f"{name}_dim_0"][: 2 + len(shapes[name])] for name in shapes}
+        dims = {k: ["chain", "draw", f"{k}_dim_0"][: 2 + len(shapes[k])] for k in shapes}
         draws = {name: (dims[name], rng.random((4, 300, *shapes[name]))) for name in shapes}
         return xr.DataTree.from_dict({"posterior": xr.Dataset(draws)})
 

@@ -63,8 +63,11 @@ def share_if_fixed(graph: ModelGraph, vector: Parameter, options: Options) -> fl
     problem = with_restrictions(problem)
     x = nearest_peak(problem.objective, usable_start(problem, None)).point
     prior = ModelLikelihood(graph.with_terms_of([graph.model[vector.name]]))
-    own, data = (f.expand(x).information.diagonal() for f in (prior, likelihood))
-    where = space.slices[vector.name]
+    expansion, where = likelihood.expand(x), space.slices[vector.name]
+    own, data = prior.expand(x).information.diagonal(), expansion.information.diagonal()
+    # The vector may fit some rows exactly, and then their noise is still on its way to zero.
+    if not (expansion.score**2 <= np.abs(data))[problem.box.free].all():
+        return np.nan
     # The noise is underestimated by the share of the rows that the vector uses up.
     return _median_share(own[where], data[where] * (1 - size / rows))
 

@@ -25,7 +25,7 @@ def checked_by_sampling(problem: Problem, solution: Solution) -> Solved:
     """With a finding if the error is material, and else with its bound or with NaN for unknown."""
     unknown, likelihood = replace(problem, approximation_error=np.nan), marginal(problem)
     pairs, x = affordable_pairs(likelihood), solution.point
-    if pairs < _LEAST_PAIRS or likelihood.joint.effects or not np.isfinite(solution.limit).all():
+    if pairs < _LEAST_PAIRS or likelihood.joint.effects or np.isinf(solution.limit).any():
         return unknown, solution
     # The error changes over a standard error by no more than about its own size.
     first = sampled_error(likelihood, x, max(pairs // _SCREENING_SHARE, _LEAST_PAIRS))
