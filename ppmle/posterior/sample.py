@@ -191,7 +191,7 @@ class Sampler:
             raise Unavailable("the likelihood has no finite maximum")
         if len(baseline.copies) > MOST_COPIES:
             raise Unavailable(f"the maximum has more than {MOST_COPIES} mirror images")
-        if problem.conditions or not problem.box.free.all():
+        if not problem.box.free.all():
             raise Unavailable("the model holds a parameter to a constraint")
         pool, target = self.pool, priors.target
         coverage, rule = pool.cover(target, ess), pool.problem.latents.rule

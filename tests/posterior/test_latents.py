@@ -163,3 +163,16 @@ def test_a_cholesky_factor_is_compared_as_deviations_and_correlations():
     table = ppmle.compare_posterior(ppmle.fit(model), random_seed=1).table
     assert list(table.index) == ["L_stds[0]", "L_stds[1]", "L_corr[0, 1]"]
     assert table.loc["L_corr[0, 1]", "main_prior"] == "L"
+
+
+def test_a_potential_that_is_a_constraint_is_judged_as_a_prior():
+    with pm.Model() as model:
+        mu = pm.Flat("mu", shape=2)
+        pm.Potential("order", pt.switch(mu[0] < mu[1], 0, -np.inf))
+        pm.Normal("y", mu, 1, observed=[1.0, 0.0])
+    with pytest.warns(ppmle.FitWarning):
+        fit = ppmle.fit(model)
+    mu, gap = drawn(fit)["mu"].values, np.linspace(0.005, 8, 800)
+    assert_follows(mu[..., 1] - mu[..., 0], gap, stats.norm.logpdf(gap, -1, np.sqrt(2)))
+    table = ppmle.compare_posterior(fit, random_seed=1).table
+    assert table.loc["mu[0]", "prior_shift"] < -0.7 and table.loc["mu[0]", "main_prior"] == "order"

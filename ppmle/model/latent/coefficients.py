@@ -1,6 +1,10 @@
-"""Finds vectors of coefficients that share a free scale, as under a ridge or a horseshoe prior."""
+"""Finds vectors of coefficients that share a free scale, as under a ridge prior.
 
-from collections.abc import Iterator, Sequence
+The fit integrates those out. With a scale for each coefficient, ``restating/products.py`` has made
+the vector a parameter already, unless ``latent=`` named a factor.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import Any
@@ -8,7 +12,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
-import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -24,6 +27,7 @@ from ppmle.graph.evaluation.program import evaluate
 from ppmle.model.copying import FreeVariable, copied_model
 from ppmle.model.layout import Field
 from ppmle.model.reader import ModelGraph
+from ppmle.model.restating.products import Scaled, scaled_later
 from ppmle.model.roles import free_variables_in, parents
 
 # With a smaller share of entries that are not zero, a matrix picks groups rather than predicts.
@@ -37,14 +41,14 @@ _BASIS_WEIGHTS = "_hsgp_coeffs"  # In the name that PyMC gives to those of a Gau
 class PooledVector:
     """``variable`` multiplies the design matrix, and ``value`` is the coefficients.
 
-    They differ where the product is scaled afterwards, by ``factors``, as in ``tau * (X @ z)``.
+    They differ where the product is ``scaled`` afterwards, as in ``tau * (X @ z)``.
     """
 
     field: Field
     variable: Variable
     value: Variable
     n_rows: int
-    factors: Sequence[Variable] = ()
+    scaled: Scaled | None = None
 
 
 def pooled_vectors(graph: ModelGraph, least: int) -> list[PooledVector]:
@@ -53,30 +57,30 @@ def pooled_vectors(graph: ModelGraph, least: int) -> list[PooledVector]:
     found: dict[Variable, PooledVector] = {}
     responses = [v for v in graph.roles.terms if v not in model.free_RVs]
     inputs = [x for v in responses for x in (v.owner.inputs if v in model.basic_RVs else [v])]
-    nodes = list(toposort(inputs, blockers=model.basic_RVs))
-    for node in nodes:
+    for node in toposort(inputs, blockers=model.basic_RVs):
         if (product := _design_product(graph, node)) is None:
             continue
         vector, n_rows = product
         for part in (parts := _parts(model, vector)):
             is_scaled = _has_free_scale(model, part)
-            factors = [] if is_scaled or len(parts) > 1 else _factors(model, node, nodes)
-            if part in found or not (is_scaled or factors):
+            is_alone = not is_scaled and len(parts) == 1
+            later = scaled_later(model, responses, node.outputs[0]) if is_alone else None
+            if part in found or not (is_scaled or later):
                 continue
             shape = np.shape(_value(graph, part))
             if np.prod(shape) >= least and not _is_effect(model, part):
-                value = part * pt.mul(1, *[x.squeeze() for x in factors]) if factors else part
+                value = part * later.scale if later else part
                 taken = [each.field.name for each in found.values()]
                 labels = _field(graph, value, shape, taken)
-                found[part] = PooledVector(labels, part, value, n_rows, factors)
+                found[part] = PooledVector(labels, part, value, n_rows, later)
     return list(found.values())
 
 
 def unpooled_model(model: pm.Model, vector: PooledVector) -> pm.Model:
     """A copy in which the coefficients are a free variable with a flat prior."""
     flat = FreeVariable(vector.field.name, pm.Flat.dist(shape=vector.field.shape))
-    ones = {x: pt.ones((1,) * x.ndim) for x in vector.factors}
-    return copied_model(model, {vector.variable: flat}, replaced=ones)
+    unscaled = {vector.scaled.result: vector.scaled.operand} if vector.scaled else {}
+    return copied_model(model, {vector.variable: flat}, replaced=unscaled)
 
 
 def _value(graph: ModelGraph, variable: Variable) -> Any:
@@ -136,20 +140,6 @@ def _products(model: pm.Model, vector: Variable) -> Iterator[Apply]:
         op = getattr(node.op, "scalar_op", None)
         if isinstance(op, ps.Mul | ps.TrueDiv) or is_matrix_product(node):
             yield node
-
-
-def _factors(model: pm.Model, product: Apply, nodes: list[Apply]) -> list[Variable]:
-    """The single free numbers that scale all uses of the product, and are used for nothing else."""
-    users = [product]
-    while len(users) == 1 and (users[0] is product or operands(users[0].outputs[0], _PASSING)):
-        result = users[0].outputs[0]
-        users = [node for node in nodes if result in node.inputs]
-    if len(users) != 1 or not operands(users[0].outputs[0], ps.Mul):
-        return []
-    factors = [x for x in users[0].inputs if x is not result]
-    is_shared = any(x in node.inputs for node in nodes if node is not users[0] for x in factors)
-    is_single = all(all(x.type.broadcastable) for x in factors)
-    return factors if is_single and not is_shared and free_variables_in(model, factors) else []
 
 
 def _is_effect(model: pm.Model, vector: Variable) -> bool:

@@ -46,7 +46,9 @@ class _Product(NamedTuple):
     factors: list[Variable]
 
 
-class _Scaled(NamedTuple):
+class Scaled(NamedTuple):
+    """``result`` is ``operand`` times a single free number."""
+
     operand: Variable
     scale: Variable
     result: Variable
@@ -84,7 +86,7 @@ def _only_use(terms: list[Variable], variable: Variable) -> Apply | None:
     return uses[0] if len(uses) == 1 else None
 
 
-def _scaled_later(model: pm.Model, terms: list[Variable], variable: Variable) -> _Scaled | None:
+def scaled_later(model: pm.Model, terms: list[Variable], variable: Variable) -> Scaled | None:
     """A shared scale may also come after the design matrix, as in ``tau * (X @ (z * local))``."""
     while node := _only_use(terms, variable):
         others = [other for other in node.inputs if other is not variable]
@@ -93,7 +95,7 @@ def _scaled_later(model: pm.Model, terms: list[Variable], variable: Variable) ->
                 len(others) == 1 and all(rv.ndim == 0 for rv in free) and is_single(others[0])
             )
             is_scaled = is_scale and isinstance(core_op(node), ps.Mul)
-            return _Scaled(variable, others[0].squeeze(), node.out) if is_scaled else None
+            return Scaled(variable, others[0].squeeze(), node.out) if is_scaled else None
         if not (
             is_matrix_product(node) or isinstance(core_op(node), (*_COPYING, AdvancedSubtensor))
         ):
@@ -171,7 +173,7 @@ def _change(model: pm.Model, snapshot: Snapshot, product: _Product) -> Change:
     terms, shape = [*model.observed_RVs, *model.potentials], snapshot.starts[vector].shape
     whole = mapped = last = variable
     is_signed = _is_signed(model, vector)
-    if is_signed and (later := _scaled_later(model, terms, variable)):
+    if is_signed and (later := scaled_later(model, terms, variable)):
         whole, mapped, last = variable * later.scale, later.operand, later.result
     inside = value_ancestors([last]) - value_ancestors(terms, {last.owner})
     dropped = [rv for rv in model.free_RVs if rv in inside]

@@ -15,6 +15,7 @@ from ppmle.model.labels import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
+from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.profile import Profile
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
@@ -99,11 +100,12 @@ class Baseline:
                     yield replaced(x, j, value)
 
     def lifted(self, copy: int = 0) -> "Baseline":
-        """With those bounds lifted, at this copy of the maximum."""
+        """With those bounds and the Potentials' constraints lifted, at this copy of the maximum."""
         box, before = self.widest_box, self.problem.box
-        if not copy and np.array_equal([box.lower, box.upper], [before.lower, before.upper]):
+        is_same = np.array_equal([box.lower, box.upper], [before.lower, before.upper])
+        if not copy and is_same and not self.problem.conditions:
             return self
-        problem = replace(self.problem, box=box)
+        problem = replace(self.problem, box=box, conditions=Conditions.none())
         if not copy and self.solution.is_regular:
             return replace(self, problem=problem)
         start = self.copies.points[copy] if copy else self.starts[0]

@@ -217,3 +217,14 @@ def test_a_fit_that_was_saved_under_another_reading_opens_with_its_model(build, 
     ppmle.save(earlier, tmp_path / "fit.nc")
     loaded = ppmle.load(tmp_path / "fit.nc", build())
     assert loaded.problem.likelihood.value(loaded.solution.point) == pytest.approx(earlier.loglik)
+
+
+def test_a_known_scale_is_not_judged_where_fixed_values_would_fit_a_column_exactly():
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(size=(60, 1)), [0.4, 0.7, 0.8, 0.9])
+    with pm.Model() as model:
+        trait = pm.Normal("trait", 0, 1, shape=(60, 1))
+        pm.Normal("y", trait, pm.HalfNormal("s", shape=4), observed=y)
+    fit = ppmle.fit(model)
+    covariance = 1 + np.diag(fit.estimate["s"].values ** 2)
+    assert fit.loglik == pytest.approx(stats.multivariate_normal.logpdf(y, cov=covariance).sum())
