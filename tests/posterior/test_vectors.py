@@ -96,8 +96,7 @@ def test_a_horseshoe_is_set_against_least_squares_with_its_own_noise():
         )
         pm.Normal("y", pm.Normal("a") + X @ beta, pm.HalfNormal("sigma"), observed=Y)
     ones = np.ones(DRAWS)
-    draws = {"z": _ridge()[0], "local": np.full((DRAWS, 8), 2.0), "tau": ones / 2}
-    [found] = _found(model, draws | {"a": 0 * ones, "sigma": ones}, is_solved=False).values()
+    [found] = _found(model, {"z_local_tau": _ridge()[0], "a": 0 * ones, "sigma": ones}).values()
     expected = sm.OLS(Y, sm.add_constant(X)).fit()
     np.testing.assert_allclose(found.table["mle"], expected.params[1:], atol=1e-6)
     np.testing.assert_allclose(found.table["se"], expected.bse[1:] * np.sqrt(31 / 40), rtol=1e-5)
@@ -165,6 +164,6 @@ def test_a_bambi_horseshoe_is_found_among_the_other_terms():
     name = "c(p, q, r, s, t)"
     model = bmb.Model(f"y ~ f + {name}", frame, priors={name: bmb.Prior("Horseshoe")})
     draws = {name: _ridge()[0][:, :5]} | dict.fromkeys(["Intercept", "f", "sigma"], np.ones(DRAWS))
-    found = _found(model, draws, is_solved=False, latent=[])[name]
+    found = _found(model, draws)[name]
     expected = sm.OLS(Y, sm.add_constant(X[:, :6])).fit().params[1:6]
     np.testing.assert_allclose(found.table["mle"], expected, atol=1e-6)

@@ -88,7 +88,17 @@ class Baseline:
         near = Profile(problem.objective, solution, []).origin.point
         others = [peak.point for peak in solution.peaks[1:] if np.isfinite(peak.point).all()]
         initial = problem.box.inside_or_centre(problem.space.coordinates(problem.initial))
-        return near, *self.copies.points[1:], *others, *self._along_steps(near), initial
+        further = *self._along_steps(near), *self._off_the_edge(near)
+        return near, *self.copies.points[1:], *others, *further, initial
+
+    def _off_the_edge(self, x: Vector) -> Iterator[Vector]:
+        """A Potential's inequalities may rule out the very edge that the maximum lies on."""
+        if conditions := self.problem.conditions:
+            slopes = conditions.slopes(x) * (units := self.solution.units)
+            lack = np.linalg.norm(slopes, axis=1) - conditions.function.value(x)
+            if (is_near := lack > 0).any():
+                step = np.linalg.lstsq(slopes[is_near], lack[is_near])[0]
+                yield self.problem.box.inside_or_centre(x + units * step)
 
     def _along_steps(self, x: Vector) -> Iterator[Vector]:
         """No slope leads along a switchpoint, so its whole range is tried, both ends included."""
