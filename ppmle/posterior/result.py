@@ -277,12 +277,16 @@ def _differences(rows: pd.DataFrame) -> Table:
 
 def _groups(groups: pd.DataFrame) -> Table:
     rows = groups.iloc[:MOST_PRINTED_ROWS]
+    is_discrete = "conditional_mean" in rows
+    name, centres = ("mle", rows["conditional_mean"]) if is_discrete else ("mode", rows["mode"])
     columns = {
         "": rows.index,
-        "mode (se)": _with_error(rows["mode"], rows["se"]),
+        f"{name} (se)": _with_error(centres, rows["se"]),
         "mean (sd)": _with_error(rows["mean"], rows["sd"]),
     }
-    title = "Conditional modes beside the posterior" + _omitted(groups)
+    title = (
+        f"Conditional {'means' if is_discrete else 'modes'} beside the posterior{_omitted(groups)}"
+    )
     return Table(from_columns(columns), title=title)
 
 

@@ -61,10 +61,13 @@ def group_table(fit: Fit, posterior: xr.Dataset, ci_prob: float) -> pd.DataFrame
     if not layout.fields:
         return pd.DataFrame()
     table = latent_summary(fit, layout.names, ci_prob=ci_prob)
-    table = table.rename(columns={"lower": "mode_lower", "upper": "mode_upper"})
+    names = {"lower": "mode_lower", "upper": "mode_upper", "mean": "conditional_mean"}
+    table = table.rename(columns=names)
     table.insert(0, "variable", [field.name for field in layout.fields for _ in range(field.size)])
     summary = posterior_summary(draws_of(posterior, layout), ci_prob, _MOST_CHECKED_EFFECTS)
-    mode, se = table["mode"].to_numpy(), np.where(table["se"] > 0, table["se"], np.nan)
+    # A discrete latent's mean is not near its mode, whatever the priors.
+    mode = table.get("conditional_mean", table["mode"]).fillna(table["mode"]).to_numpy()
+    se = np.where(table["se"] > 0, table["se"], np.nan)
     return table.assign(**summary, shift=(summary["mean"] - mode) / se, sd_ratio=summary["sd"] / se)
 
 

@@ -44,7 +44,9 @@ def test_discrete_latents_are_drawn_with_the_parameters():
     total = special.softmax(density) @ (present / either).sum(1)
     assert posterior["total"].mean() == pytest.approx(total, abs=0.3)
     assert (posterior["there"].values[..., seen > 0] == 1).all()
-    assert ppmle.compare_posterior(fit, random_seed=1).table.loc["psi", "prior_shift"] > 0.3
+    found = ppmle.compare_posterior(fit, random_seed=1)
+    assert found.table.loc["psi", "prior_shift"] > 0.3
+    assert found.groups["shift"].abs().max() < 0.3 and "Conditional means" in str(found)
 
 
 def test_conjugate_effects_are_drawn_given_the_data():
@@ -120,6 +122,7 @@ def test_another_distribution_for_a_vector_of_known_scale_refits():
     assert "assume theta ~ Normal(0, 0.5)" in both["other"].verdict
     assert both["other"].table.loc["s", "mle"] == pytest.approx(np.sqrt(np.mean(y**2) - 0.25))
     assert "(likelihood, other)" in str(both)
+    assert "Among the choices, s ranges from" in both.verdict
     s = np.linspace(1, 3, 400)
     density = stats.norm.logpdf(y, 0, np.hypot(s, 0.5)[:, None]).sum(1) - s**2 / 18
     assert_follows(drawn(fit, other)["s"], s, density)

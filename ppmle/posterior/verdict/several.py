@@ -72,6 +72,13 @@ def _greatest_gap(members: Mapping[str, Comparison]) -> str:
 def _gaps(first: Comparison, second: Comparison) -> np.ndarray:
     """In units of what has some impact."""
     a, b = first.table, second.table
+    if first.fit is not second.fit:
+        # Each has a neutral posterior of its own, so the first posterior is the yardstick.
+        shift, width = (b["median"] - a["median"]) / a["sd"], b["sd"] / a["sd"]
+        a, b = (
+            a.assign(prior_shift=0, prior_width=1),
+            b.assign(prior_shift=shift, prior_width=width),
+        )
     shifts = np.abs(a["prior_shift"].to_numpy() - b["prior_shift"].to_numpy()) / SOME_SHIFT
     widths = np.abs(np.log(a["prior_width"].to_numpy() / b["prior_width"].to_numpy()))
     return np.fmax(shifts, widths / np.log(SOME_WIDTH))
