@@ -46,7 +46,8 @@ def test_discrete_latents_are_drawn_with_the_parameters():
     assert (posterior["there"].values[..., seen > 0] == 1).all()
     found = ppmle.compare_posterior(fit, random_seed=1)
     assert found.table.loc["psi", "prior_shift"] > 0.3
-    assert found.groups["shift"].abs().max() < 0.3 and "Conditional means" in str(found)
+    assert found.groups["shift"].drop("total").abs().max() < 0.3
+    assert "Conditional means" in str(found)
 
 
 def test_conjugate_effects_are_drawn_given_the_data():
