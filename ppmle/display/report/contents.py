@@ -19,7 +19,7 @@ from ppmle.display.plots.shrinkage import vector_names
 from ppmle.display.report.blocks import attempt
 from ppmle.display.sources import Results
 from ppmle.display.summary import summary
-from ppmle.fitting.quantities.selection import Selection, VarNames, select
+from ppmle.fitting.quantities.selection import Selection, VarNames, select, select_readable
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.hypotheses.significance import NullValues
@@ -224,11 +224,15 @@ class Contents:
 def default_rows(results: Results) -> list[str]:
     """The parameters, and each Deterministic of the fit that every comparison tabulates whole."""
     fit, rows = results.fit, [each.table["mle"] for each in results.comparisons.values()]
-    names = fit.layout.names
+    names = [
+        key
+        for shown in select_readable(fit, sums=False)
+        for key in ([shown.name] if shown.size == shown.variable.size else shown.labels)
+    ]
     if results.first is None or not fit.has_model:
         return names
     drawn = results.first.draws
-    for name in (name for name in fit.deterministic_names if name in drawn):
+    for name in (name for name in fit.deterministic_names if name in drawn and name not in names):
         own = select(fit, name)
         compared = (mle[mle.index.isin(own.labels)].to_numpy() for mle in rows)
         if all(np.array_equal(mle, own.mle, equal_nan=True) for mle in compared):
