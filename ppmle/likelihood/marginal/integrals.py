@@ -34,6 +34,10 @@ class Integral(ABC):
     mode: Mode
     weights: Vector | None
 
+    @property
+    def u(self) -> Vector:
+        return self.mode.u
+
     @cached_property
     @abstractmethod
     def clusters(self) -> Vector:

@@ -16,11 +16,13 @@ from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.marginal import Rule, n_points
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.discrete.outcomes import Outcomes
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.terms import Term
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.solve import solve
+from ppmle.problem.ordered_mixtures import allowed_maximum
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, usable_start
 
@@ -60,6 +62,8 @@ class Latents:
 
     # Whether they choose among components of one kind, as the labels of a mixture do.
     is_mixture: ClassVar[bool] = False
+    # Whether they are whole numbers, which are summed out and have ``probabilities``.
+    are_discrete: ClassVar[bool] = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -93,9 +97,17 @@ class Latents:
 
         Raises ``SearchFailed``.
         """
-        problem, seed = self.problem, starts.random_seed
-        start = usable_start(problem, starts.initvals)
-        return problem, solve(problem.objective, start, starts=starts.count, random_seed=seed)
+        return self.problem, self._maximum(usable_start(self.problem, starts.initvals), starts)
+
+    def _maximum(self, start: Vector, starts: Starts) -> Solution:
+        if (
+            starts.count != 1
+            and (allowed := allowed_maximum(self.problem, start, starts)) is not None
+        ):
+            return solve(self.problem.objective, allowed, starts=1)
+        return solve(
+            self.problem.objective, start, starts=starts.count, random_seed=starts.random_seed
+        )
 
     def known_limit(self, x: Vector) -> Solution | None:
         """The limit that the likelihood nears from ``x``, if no search could follow it there."""
@@ -125,7 +137,7 @@ class Latents:
     def graph(self) -> ModelGraph:
         """The terms of the data alone, with the parameters' coordinates and then the latents'.
 
-        A kind that has latents overrides this and the next five, which answer for none.
+        A kind that has latents overrides this and what follows, which answer for none.
         """
         return self.problem.graph
 
@@ -136,6 +148,20 @@ class Latents:
     def moves(self, x: Vector, directions: Matrix) -> Matrix:
         """How that point moves as ``x`` moves along each column."""
         return directions
+
+    def estimate(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector:
+        """That of each element of their sum, if the parameters were known."""
+        point = self.point(x)
+        return reduce(add, (p.weighted(p.function.value(point)) for p in parts))
+
+    def slopes(self, x: Vector, parts: Sequence[LatentFunction], directions: Matrix) -> Matrix:
+        """How that estimate moves as ``x`` moves along each column."""
+        moves, point = self.moves(x, directions), self.point(x)
+        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in parts))
+
+    def probabilities(self, x: Vector) -> dict[str, Outcomes]:
+        """The distribution of each discrete latent's elements."""
+        return {}
 
     def variance(self, x: Vector, parts: Sequence[LatentFunction]) -> Vector | float:
         """That of each element of their sum, if the parameters were known."""
@@ -194,13 +220,11 @@ class Conditional(VectorFunction):
     parts: Sequence[LatentFunction]
 
     def value(self, x: Vector) -> Vector:
-        point = self.latents.point(x)
-        return reduce(add, (p.weighted(p.function.value(point)) for p in self.parts))
+        return self.latents.estimate(x, self.parts)
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
-        moves = self.latents.moves(x, np.eye(x.size) if directions is None else directions)
-        point = self.latents.point(x)
-        return reduce(add, (p.weighted(p.function.jacobian(point, moves)) for p in self.parts))
+        directions = np.eye(x.size) if directions is None else directions
+        return self.latents.slopes(x, self.parts, directions)
 
     def conditional_variance(self, x: Vector) -> Vector | float:
         """What is left when the parameters are known; NaN if that is too dense to compute."""
