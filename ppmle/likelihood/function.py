@@ -17,7 +17,8 @@ from pytensor.graph.utils import MethodNotDefined
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.evaluation.program import Program, Values
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.graph.rewrites.simplify import with_static_shape
 from ppmle.likelihood import differences
 from ppmle.likelihood.batch import BatchFunction
 from ppmle.likelihood.vector_function import Picked, VectorFunction
@@ -45,6 +46,8 @@ def reverse(
     outputs: Sequence[Variable], inputs: Sequence[Variable], cotangents: Sequence[Variable]
 ) -> list[Variable]:
     """The vector-Jacobian product, with zeros for inputs that do not matter."""
+    if not inputs:
+        return []
     with differentiating():
         # PyTensor's pullback would drop a term where one output is computed from another.
         pairs = zip(outputs, cotangents, strict=True)
@@ -97,6 +100,7 @@ class _Graphs:
         """A program that takes many tangents at once, along a leading axis."""
         stacks = [pt.tensor(dtype="float64", shape=(None, *t.type.shape)) for t in self.tangents]
         with differentiating():
+            outputs = rebuild(outputs, with_static_shape)
             stacked = vectorize_graph(outputs, dict(zip(self.tangents, stacks, strict=True)))
         return Program([*self.inputs, self.cotangent, *stacks], stacked)
 

@@ -10,6 +10,7 @@ from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood import subsample
 from ppmle.likelihood.batch import CELLS, Batched, BatchFunction, has_loop
 from ppmle.likelihood.expectation import exact_expectation
+from ppmle.likelihood.multinormal import multinormal_term
 from ppmle.likelihood.nonsmooth import GraphNonsmoothSet
 from ppmle.likelihood.protocol import Expectation, Subsample
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
@@ -103,6 +104,8 @@ def _likelihood_of(
     term: Term, graph: ModelGraph, by_rows: bool | None, backend: str
 ) -> TermLikelihood:
     try:
+        if by_rows is None and (normal := multinormal_term(term, graph.space, graph.anchor)):
+            return normal
         return term_likelihood(term, graph.space, graph.anchor, by_rows=by_rows, backend=backend)
     except IMPOSSIBLE as error:
         raise ModelError(explain_failure(graph, term, error)) from None

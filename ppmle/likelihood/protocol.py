@@ -25,6 +25,7 @@ class Derivatives(Enum):
 
     EXACT_BY_ROWS = "exact, through the rows' predictors"
     EXACT_BY_PRODUCTS = "exact, by Hessian-vector products"
+    EXACT_BY_COVARIANCE = "exact, through the mean and the covariance matrix"
     DIFFERENCED_GRADIENT = "differences of the exact gradient"
     DIFFERENCED_VALUE = "differences of the log-likelihood"
 
@@ -154,7 +155,8 @@ class Likelihood(Protocol):
 
     @property
     def has_exact_information(self) -> bool:
-        return set(self.derivatives) <= {Derivatives.EXACT_BY_ROWS, Derivatives.EXACT_BY_PRODUCTS}
+        differenced = {Derivatives.DIFFERENCED_GRADIENT, Derivatives.DIFFERENCED_VALUE}
+        return differenced.isdisjoint(self.derivatives)
 
     @property
     def nonsmooth(self) -> "NonsmoothSet | None":

@@ -85,6 +85,10 @@ class TermLikelihood(Likelihood):
         known = np.isfinite(exact.information)
         return exact._replace(information=np.where(known, exact.information, -hessian))
 
+    def row_slopes(self, x: Vector, directions: Matrix) -> Matrix:
+        """The ``scores`` along these directions alone."""
+        return self.scores(x) @ directions
+
     @abstractmethod
     def _total(self, x: Vector) -> float: ...
 
@@ -147,10 +151,13 @@ class RowTerm(TermLikelihood):
     def score(self, x: Vector) -> Vector:
         return self.chain.derivatives(Order.GRADIENT, x, self.weights)[1]
 
-    @np.errstate(all="ignore")
     def scores(self, x: Vector) -> Matrix:
+        return self.row_slopes(x, np.eye(x.size))
+
+    @np.errstate(all="ignore")
+    def row_slopes(self, x: Vector, directions: Matrix) -> Matrix:
         at = self.chain.forward(x)
-        return self.chain.final.pushforward(at, self.chain.extended(at, np.eye(x.size)))
+        return self.chain.final.pushforward(at, self.chain.extended(at, directions))
 
     def _exact_expansion(self, x: Vector, basis: Matrix | None) -> Expansion:
         total, score, hessian = self.chain.derivatives(Order.HESSIAN, x, self.weights, basis)

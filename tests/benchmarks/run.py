@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("first_fit", "bootstrap", "regressions", "mixed_models", "scale", "backends", "importing")
+NAMES = (
+    "first_fit", "bootstrap", "regressions", "mixed_models", "gaussian_process", "sweep", "scale",
+    "backends", "importing",
+)  # fmt: skip
 
 
 def main(names):

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 from pytensor.graph import Apply
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import ExtractDiag, Join
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
+from scipy.linalg import lapack
 
 from ppmle.arrays import Array
 from ppmle.graph.evaluation.kernels import Kernel
@@ -20,9 +21,16 @@ def stack_kernel(node: Apply, looped: Callable[[Apply], Kernel]) -> Kernel:
             return np.matmul
         case Join():
             return partial(_join, core.axis - len(node.op.outputs_sig[0]))
+        case ExtractDiag():
+            axes = (axis - len(node.op.inputs_sig[0]) for axis in (core.axis1, core.axis2))
+            return partial(_diagonal, core.offset, *axes)
         case SolveTriangular():
             return partial(_solve_triangular, core, looped(node))
     return looped(node)
+
+
+def _diagonal(offset: int, first: int, second: int, x: Array) -> Array:
+    return np.diagonal(x, offset, first, second)
 
 
 def _join(axis: int, *arrays: Array) -> Array:
@@ -37,6 +45,13 @@ def _solve_triangular(op: SolveTriangular, looped: Kernel, a: Array, b: Array) -
     """By substitution, a row at a time for all the systems, if they outnumber their rows."""
     a, right = np.asarray(a), np.asarray(b)[..., None] if op.b_ndim == 1 else np.asarray(b)
     batch, size = np.broadcast_shapes(a.shape[:-2], right.shape[:-2]), a.shape[-1]
+    if a.size == size**2 and right.size and np.isfinite(a).all() and a.diagonal(0, -2, -1).all():
+        # One matrix serves them all, so their columns go side by side.
+        columns = np.moveaxis(np.broadcast_to(right, batch + right.shape[-2:]), -2, 0)
+        options = {"lower": op.lower, "unitdiag": op.unit_diagonal}
+        x = lapack.dtrtrs(a.reshape(size, size), columns.reshape(size, -1), **options)[0]
+        x = np.moveaxis(x.reshape(columns.shape), 0, -2)
+        return x[..., 0] if op.b_ndim == 1 else x
     if np.prod(batch) <= size:
         return looped(a, b)
     x = np.empty(batch + right.shape[-2:])

@@ -8,7 +8,9 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import Apply, Variable, clone_replace, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.linalg.decomposition.eigen import Eigh, Eigvalsh
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 
 from ppmle.graph.analysis.nodes import core_op, operands
@@ -18,7 +20,18 @@ from ppmle.graph.rebuilding import BUILDING, rebuild
 def with_pymc_rewrites(logp: Variable) -> Variable:
     """The density as PyMC would differentiate it, if it has loops or linear algebra."""
     is_needed = any(map(_is_loop_or_linear_algebra, toposort([logp])))
-    return _before_differentiating([logp])[0] if is_needed else logp
+    return rebuild(_before_differentiating([logp]), _unbatched)[0] if is_needed else logp
+
+
+def _unbatched(node: Apply) -> Variable | None:
+    """Rows that share a triangular matrix as one solve. PyTensor would differentiate each apart."""
+    if not (isinstance(node.op, Blockwise) and isinstance(op := node.op.core_op, SolveTriangular)):
+        return None
+    matrix, rows = node.inputs
+    if op.b_ndim != 1 or rows.ndim != 2 or not matrix.type.broadcastable[0]:
+        return None
+    options = {"lower": op.lower, "unit_diagonal": op.unit_diagonal}
+    return SolveTriangular(b_ndim=2, **options)(matrix.squeeze(0), rows.T).T
 
 
 def _is_loop_or_linear_algebra(node: Apply) -> bool:

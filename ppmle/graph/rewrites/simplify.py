@@ -8,6 +8,7 @@ import pytensor.scalar.math as psm
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
 from pytensor.tensor.math import Sum
+from pytensor.tensor.shape import Shape
 
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.nodes import is_padding, is_sparse_product, number, operands, scalar_op
@@ -86,3 +87,10 @@ def _complement_undone(x: Variable) -> Variable | None:
         for branch in parts[1:]
     ]
     return None if any(branch is None for branch in branches) else pt.switch(parts[0], *branches)
+
+
+def with_static_shape(node: Apply) -> Variable | None:
+    """The rule that reads a shape from the type. To vectorise one, PyTensor rewrites all beneath."""
+    if not isinstance(node.op, Shape) or None in (shape := node.inputs[0].type.shape):
+        return None
+    return pt.constant(np.array(shape, dtype="int64"))

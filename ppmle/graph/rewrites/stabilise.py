@@ -34,6 +34,7 @@ from ppmle.graph.analysis.nodes import (
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import inlined, rebuild
+from ppmle.graph.rewrites.distances import as_squared_differences
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
 from ppmle.graph.rewrites.simplify import as_indexed_sum
 
@@ -110,6 +111,8 @@ def _elementwise(output: Variable) -> Variable | None:
     match scalar_op(output):
         case ps.Log():
             return exact_log(x)
+        case ps.Clip():
+            return as_squared_differences(output)
         case ps.Log1p():
             return exact_log(x, shift=1.0)
         case psm.Log1mexp():

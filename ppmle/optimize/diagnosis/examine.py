@@ -13,7 +13,7 @@ from ppmle.optimize.diagnosis.flat_directions import FlatEnd
 from ppmle.optimize.diagnosis.lines import line_solution, separated_solution
 from ppmle.optimize.diagnosis.noise import before_the_noise, has_settled
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
-from ppmle.optimize.diagnosis.ridges import profiled_solution
+from ppmle.optimize.diagnosis.ridges import overparametrised_solution, profiled_solution
 from ppmle.optimize.diagnosis.unbounded import is_unbounded, unbounded_solution
 from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bounds
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
@@ -92,7 +92,7 @@ def _diagnosis(ascent: Ascent, start: Vector, settings: Settings, round_: int) -
 
 def _flat_solution(end: FlatEnd) -> Solution:
     """Raises ``HigherPoint`` if the search should go on from elsewhere."""
-    if found := line_solution(end) or separated_solution(end):
+    if found := line_solution(end) or separated_solution(end) or overparametrised_solution(end):
         return found
     whitening = end.whitening
     is_stationary = whitening is not None and whitening.decrement <= NEAR_TOP_DISTANCE

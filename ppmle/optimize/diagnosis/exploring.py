@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,18 +21,32 @@ _SHARES = (1e-2, 1e-4)
 _NO_DISTANCE = 1e-6
 
 
-class Trend(Enum):
-    OPEN = auto()  # level as far as can be computed
-    FADES = auto()  # falls, by a tail that never quite reached the level
-    ENDS = auto()  # level up to a definite point, then falls
+class Fall(NamedTuple):
+    # Whether it is a tail that never quite reached the level, and not the definite end of one.
+    fades: bool
+    # Whether it starts at once, with no level stretch.
+    is_immediate: bool
 
 
 @dataclass(frozen=True)
 class Side:
-    trend: Trend
+    """``fall`` is None if it is open. It takes many more visits, so it waits until it matters."""
+
     level_points: list[Vector]
-    # Whether the likelihood starts to fall at once, with no level stretch.
-    is_immediate: bool = False
+    fall: Callable[[], Fall] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is level as far as can be computed."""
+        return self.fall is None
+
+    @property
+    def fades(self) -> bool:
+        return self.fall is not None and self.fall().fades
+
+    @property
+    def is_immediate(self) -> bool:
+        return self.fall is not None and self.fall().is_immediate
 
     @property
     def trail(self) -> tuple[Vector, ...]:
@@ -60,16 +75,20 @@ class Explorer:
             elif deficits[distance] > 2 * NEAR_TOP_LOGLIK:
                 break
         if deficits[distance] < 10 * LEVEL_LOGLIK:
-            return Side(Trend.OPEN, level)
+            return Side(level)
         drop = min(NEAR_TOP_LOGLIK, deficits[distance] / 2)
+        may_have_overflowed = deficits[distance] == np.inf and len(level) >= 3
+        if may_have_overflowed and deficits[self._crossing(curve, deficits, drop)] == np.inf:
+            return Side(level)  # Only the arithmetic has given out.
+        return Side(level, cache(partial(self._fall, curve, deficits, drop)))
+
+    def _fall(self, curve: Curve, deficits: dict[float, float], drop: float) -> Fall:
         far = self._crossing(curve, deficits, drop)
-        if deficits[far] == np.inf and len(level) >= 3:
-            return Side(Trend.OPEN, level)  # Only the arithmetic has given out.
         # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
         drops = (max(drop * share, LEVEL_LOGLIK) for share in _SHARES)
         middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
         fades = middle - near > 0.3 * (far - middle) > 0
-        return Side(Trend.FADES if fades else Trend.ENDS, level, near < max(far / 4, _NO_DISTANCE))
+        return Fall(fades, near < max(far / 4, _NO_DISTANCE))
 
     def trail(self, curve: Curve) -> tuple[Vector, ...] | None:
         """Points along the curve, if the likelihood only approaches its top that way."""
@@ -114,6 +133,6 @@ class Explorer:
 def asymptotic_side(first: Side, second: Side) -> Side | None:
     """The side on which the likelihood only approaches its top, if there is one."""
     for way, back in ((first, second), (second, first)):
-        if way.trend is Trend.OPEN and back.trend is Trend.FADES:
+        if way.is_open and back.fades:
             return way
     return None

@@ -1,22 +1,79 @@
 """Profiles each flat coordinate, to tell a runaway from a ridge or a singular maximum."""
 
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
-from ppmle.arrays import Indices, Mask, Vector, axes_of, replaced
-from ppmle.optimize.box import JUST_INSIDE
-from ppmle.optimize.diagnosis.exploring import Curve, Side, Trend, asymptotic_side
+from ppmle.arrays import Indices, Mask, Matrix, Vector, axes_of, replaced
+from ppmle.errors import ModelError
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import JUST_INSIDE, jitters
+from ppmle.optimize.diagnosis.exploring import Curve, Side, asymptotic_side
 from ppmle.optimize.diagnosis.flat_directions import FlatEnd
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.recession import linked_groups
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
-from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_LOGLIK, ROUNDING_LOGLIK, TIED_LOGLIK
+from ppmle.tolerances import (
+    LEVEL_LOGLIK,
+    NEAR_TOP_DISTANCE,
+    NEAR_TOP_LOGLIK,
+    ROUNDING_LOGLIK,
+    TIED_LOGLIK,
+    TINY,
+)
 
 # A profile costs many searches. Past this many linked coordinates, their fates are not known.
 _MOST_PROFILED = 30
+# Singular values of the rows' scores, on a unit scale: only rounding, and clearly more.
+_NO_SCORE, _CLEAR_SCORE = 1e-11, 1e-5
+
+
+def overparametrised_solution(end: FlatEnd) -> Solution | None:
+    """If the model has just as many parameters to spare everywhere as it has flat directions here.
+
+    Those are then ridges, as the rotations of a factor model are, and none needs a profile.
+    """
+    count, box, whitening = end.flat.shape[1], end.open_box, end.whitening
+    if (
+        not count
+        or end.uninformed.any()
+        or not whitening
+        or whitening.decrement > NEAR_TOP_DISTANCE
+    ):
+        return None
+    elsewhere = (next(jitters(box.interior(x), box, [0.3])) for x in (end.origin, box.centre))
+    try:
+        if any(_n_spare(end, x) != count for x in chain(elsewhere, [end.point])):
+            return None
+    except ModelError:  # The likelihood has no rows.
+        return None
+    held = ~end.flat.any(axis=1)
+    sides = (_profile(end, j, sense, held) for j in end.involved for sense in (-1, 1))
+    others = (x for side in sides for x in end.explorer.side(side).level_points[:1])
+    if not (trail := tuple(islice(others, 3))):
+        return None
+    return replace(end.undiagnosed, troubles={Trouble.RIDGE: end.involved}, trail=trail)
+
+
+def _n_spare(end: FlatEnd, x: Vector) -> int | None:
+    """The number of directions that change no row's likelihood, if that is clear."""
+    factors = end.likelihood.map_blocks(_score_factor, x, end.free)
+    if not np.isfinite(factor := np.vstack(factors)).all():
+        return None
+    sizes = np.linalg.svd(factor / np.linalg.norm(factor, axis=0).clip(TINY), compute_uv=False)
+    is_clear = ((sizes < _NO_SCORE) | (sizes > _CLEAR_SCORE)).all()
+    return int(end.free.sum() - np.sum(sizes > _CLEAR_SCORE)) if is_clear else None
+
+
+def _score_factor(block: Likelihood, x: Vector, free: Mask) -> Matrix:
+    """With every row's score of one size, so that a row far out in a tail still counts."""
+    scores = block.scores(x)[:, free]
+    scores = scores if block.weights is None else scores[block.weights > 0]
+    sizes = np.abs(scores / np.abs(scores).max(axis=0).clip(TINY)).max(axis=1, keepdims=True)
+    return np.linalg.qr(scores / sizes.clip(TINY), mode="r")
 
 
 def profiled_solution(end: FlatEnd) -> Solution:
@@ -32,7 +89,7 @@ def profiled_solution(end: FlatEnd) -> Solution:
             limit[j] = end.box.upper[j] if way is up else end.box.lower[j]
             running.append(j)
             trail = trail or way.trail
-        elif down.is_immediate and up.is_immediate:
+        elif not (down.is_open or up.is_open) and down.is_immediate and up.is_immediate:
             limit[j] = end.point[j]
             pinned.append(j)
     solution = replace(end.undiagnosed, limit=limit)
@@ -48,7 +105,7 @@ def _way_taken(end: FlatEnd, coordinate: int, down: Side, up: Side) -> Side | No
     """The open side of a scale that the search was still following by factors at its end."""
     late = end.late_travel[coordinate]
     way, back = (up, down) if late > 0 else (down, up)
-    is_one_way = way.trend is Trend.OPEN and back.trend is not Trend.OPEN
+    is_one_way = way.is_open and not back.is_open
     return way if is_one_way and end.box.bounded[coordinate] and abs(late) > 5 else None
 
 

@@ -8,7 +8,13 @@ import numpy as np
 from ppmle.arrays import Mask, Matrix, Vector, replaced
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.quadratic import Quadratic, made_positive, newton_step, submatrix
+from ppmle.optimize.local.quadratic import (
+    Quadratic,
+    is_indefinite,
+    made_positive,
+    newton_step,
+    submatrix,
+)
 from ppmle.tolerances import TIED_LOGLIK, TINY
 
 type Observer = Callable[[Vector, float], None]
@@ -90,6 +96,8 @@ class TrustRegion:
         is_nonlinear = stand_in is not None
         if stand_in is not None:
             stand_in = stand_in[np.ix_(free, free)]
+            if newton is None and not self._saw_negative_curvature:
+                self._saw_negative_curvature = is_indefinite(curvature, ~self._scales[free])
         elif newton is None:
             stand_in = self._decoupled(curvature, self._scales[free])
         if stand_in is not None and np.isfinite(stand_in).all():

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector, replaced
-from ppmle.optimize.local.search import maximize
+from ppmle.optimize.local.search import maximize, noise_at
 from ppmle.optimize.local.secant import SecantEnd, secant_climb
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.reparametrisations import Unbounded
 from ppmle.optimize.solution import Solution
-from ppmle.tolerances import TIED_LOGLIK
+from ppmle.tolerances import NEAR_TOP_LOGLIK, TIED_LOGLIK
 
 # Strides on the log scale. Two maxima of a variance lie at least a few units apart.
 _FIRST_STRIDE, _LONGEST_STRIDE, _MOST_STRIDES = 0.8, 2.0, 30
@@ -37,6 +37,7 @@ _ON_BOUND = 30.0
 _LISTED_GAP = 10.0
 # A climb ends when the gain that is left is this share of the gap to the top, or negligible.
 _SHARE_OF_GAP = 0.02
+_HALVINGS = 3  # How often a stride is halved to see whether it does hide a maximum.
 _LONGEST_LOG_STEP = 1.5  # A quadratic in a logarithm holds over no more than this.
 
 
@@ -151,10 +152,11 @@ class _VarianceProfile:
         for count in range(_MOST_STRIDES):
             last, stride = nodes[-1], min(_FIRST_STRIDE * (1 + count / 4), _LONGEST_STRIDE)
             stride = _SHARP_STRIDE if not count and self._is_sharp else stride
-            start = replaced(last.u, j, last.u[j] + sense * stride)
-            if (found := self._climb(start, covariance)) is None:
+            if (found := self._climb(self._ahead(nodes, sense * stride), covariance)) is None:
                 break
-            u, value, score, covariance, _ = found
+            u, value, score, covariance, is_top = found
+            if not is_top and self._noise(u) > NEAR_TOP_LOGLIK:
+                break  # From here on, rounding would pass for peaks.
             nodes.append(_Node(u, value, sense * score[j]))
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and nodes[-1].slope <= 0
@@ -164,23 +166,56 @@ class _VarianceProfile:
                 break
         return nodes
 
-    def _peaks(self, nodes: list[_Node]) -> Iterator[Vector]:
-        """Where the cubic through two neighbours has a maximum, and an end that still rises.
+    def _ahead(self, nodes: list[_Node], step: float) -> Vector:
+        """A start for the next climb: on along the profile, unless to hold the rest is better."""
+        j, last, loglik = self.coordinate, nodes[-1], self._unconstrained.value
+        held = replaced(last.u, j, last.u[j] + step)
+        way = last.u - nodes[-2].u if len(nodes) > 1 else self._tangent
+        if not (way[j] and np.isfinite(way).all()):
+            return held
+        ahead = last.u + way * step / way[j]
+        fall = 2 * abs(last.slope * step) + 1
+        return ahead if loglik(ahead) > last.value - fall else max(held, ahead, key=loglik)
+
+    @cached_property
+    def _tangent(self) -> Vector:
+        cov_factor = self.solution.cov_factor
+        return np.where(
+            self._log_scale.free, cov_factor @ cov_factor[self.coordinate] / self._slopes, 0
+        )
+
+    def _noise(self, u: Vector) -> float:
+        return noise_at(self.objective.likelihood, self._log_scale.constrain(u), self.objective.box)
+
+    def _between(self, near: _Node, far: _Node, halvings: int = _HALVINGS) -> Iterator[Vector]:
+        """Where the cubic through two neighbours has a maximum.
 
         One that is too low to list, even if it rises at its steepest all the way, is left out.
         """
-        shares, floor = np.linspace(0, 1, 21), self.solution.loglik - _LISTED_GAP
+        shares, step = np.linspace(0, 1, 21), (far.u - near.u)[self.coordinate]
+        chord = (far.value - near.value) / abs(step)
+        bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
+        slopes = near.slope + shares * (far.slope - near.slope) + bulge
+        highest = max(near.value, far.value) + abs(step) * slopes.max()
+        is_rising = slopes > self.level
+        falls = np.flatnonzero(slopes[is_rising.argmax() :] < 0)
+        if highest < self.solution.loglik - _LISTED_GAP or not (is_rising.any() and falls.size):
+            return
+        # An exponential fall bends the cubic too, and a look costs far less than a search.
+        is_doubtful = halvings and max(near.slope, chord, far.slope) <= 0
+        if is_doubtful and (top := self._climb((near.u + far.u) / 2, self._covariance)):
+            middle = _Node(top.point, top.value, np.sign(step) * top.score[self.coordinate])
+            yield from self._between(near, middle, halvings - 1)
+            yield from self._between(middle, far, halvings - 1)
+        else:
+            share = shares[is_rising.argmax() + falls[0]]
+            yield self._log_scale.constrain(near.u + share * (far.u - near.u))
+
+    def _peaks(self, nodes: list[_Node]) -> Iterator[Vector]:
+        """Those between neighbours, and an end that still rises."""
+        floor = self.solution.loglik - _LISTED_GAP
         for near, far in pairwise(nodes):
-            stride = abs(far.u[self.coordinate] - near.u[self.coordinate])
-            chord = (far.value - near.value) / stride
-            bulge = 3 * (2 * chord - near.slope - far.slope) * shares * (1 - shares)
-            slopes = near.slope + shares * (far.slope - near.slope) + bulge
-            if max(near.value, far.value) + stride * slopes.max() < floor:
-                continue
-            is_rising = slopes > self.level
-            if is_rising.any() and (falls := np.flatnonzero(slopes[is_rising.argmax() :] < 0)).size:
-                share = shares[is_rising.argmax() + falls[0]]
-                yield self._log_scale.constrain(near.u + share * (far.u - near.u))
+            yield from self._between(near, far)
         end, lowest = nodes[-1], min(node.value for node in nodes)
         is_listed = end.value + _FINAL_AT_PRESENT * end.slope > floor
         if is_listed and end.slope >= 0 and end.value > lowest + self.level:
