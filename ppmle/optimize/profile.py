@@ -32,6 +32,7 @@ _BRIEF = replace(_SETTINGS, max_iterations=40)
 _THOROUGH = Settings(tolerance=1e-6)  # A diagnosis needs its point more precisely.
 # A climb by secants ends 3e-4 standard errors from the top, where this gain is left.
 _SECANT_GAIN = 3e-4**2 / 2
+_MANY_COORDINATES = 30  # Past this, even an exact information costs as much as many scores.
 _SMOOTHING_ERROR = 1e-5  # In log-likelihood: a smoothing that no longer moves an interval.
 # Along a profile, a maximum shows for at least this many standard errors before it is the highest.
 _NOTICE = 0.6
@@ -172,17 +173,16 @@ class Profile:
     def _by_secants(
         self, held: Objective, values: Vector, guesses: list[Vector]
     ) -> ProfilePoint | None:
-        """Where the information is differenced, as for random effects, make do with the fit's."""
+        """Where the information is costly, as when it is differenced, make do with the fit's."""
         likelihood, box = held.likelihood, held.box
-        is_costly = not likelihood.has_exact_information
+        is_costly = not likelihood.has_exact_information or likelihood.size > _MANY_COORDINATES
         if not (is_costly and self._solution.is_regular) or held.conditions or self._is_enumerated:
             return None
-        cov_factor = self._predictor.held_cov_factor(box.free)
         x = max((box.clip(guess) for guess in guesses[:-1]), key=likelihood.value)
         top = secant_climb(
             likelihood,
             x,
-            cov_factor @ cov_factor.T,
+            self._predictor.held_covariance(box.free),
             lambda _: _SECANT_GAIN,
             lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
         )

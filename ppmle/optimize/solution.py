@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -84,6 +85,10 @@ class Solution:
     def se(self) -> Vector:
         """Each coordinate's standard error, or 0 where it has none."""
         return np.linalg.norm(self.cov_factor, axis=1)
+
+    @cached_property
+    def covariance(self) -> Matrix:
+        return self.cov_factor @ self.cov_factor.T
 
     @property
     def units(self) -> Vector:

@@ -60,6 +60,12 @@ class Predictor:
         """A factor of the free coordinates' covariance at the solution, given the function."""
         return np.where(free[:, None], self._given_function, 0.0)
 
+    def held_covariance(self, free: Mask) -> Matrix:
+        """The product of that factor with its transpose, by a change of low rank to the fit's."""
+        cov_factor = self.solution.cov_factor
+        shared = cov_factor @ self.function.jacobian(self.solution.point, cov_factor).T
+        return (self.solution.covariance - self._tangent @ shared.T) * np.outer(free, free)
+
     @cached_property
     def _given_function(self) -> Matrix:
         cov_factor = self.solution.cov_factor

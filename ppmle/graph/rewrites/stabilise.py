@@ -33,6 +33,7 @@ from ppmle.graph.analysis.nodes import (
 )
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
+from ppmle.graph.incomplete import DIFFERENTIABLE
 from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.distances import as_squared_differences
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
@@ -146,7 +147,7 @@ def _constant_at_infinity(incomplete: Variable) -> Variable:
     first, second, *rest = incomplete.owner.inputs
     absent = [pt.eq(x, np.inf) for x in (first, second)]
     finite = pt.switch(absent[0], 1.0, first), pt.switch(absent[1], 1.0, second)
-    inner = incomplete.owner.op(*finite, *rest)
+    inner = DIFFERENTIABLE.get(type(scalar_op(incomplete)), incomplete.owner.op)(*finite, *rest)
     is_upper = isinstance(scalar_op(incomplete), psm.GammaIncC)
     return pt.switch(absent[0] | absent[1], absent[0 if is_upper else 1], inner)
 

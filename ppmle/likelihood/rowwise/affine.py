@@ -235,9 +235,20 @@ def _adds_to_rows(node: Apply) -> bool:
 
 
 def _running_sum(x: Affine, axis: int) -> Affine:
-    before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
-    triangle = sparse.kron(sparse.eye_array(before), np.tri(x.shape[axis]))
-    return x.mapped(sparse.kron(triangle, sparse.eye_array(after), format="csr"), x.shape)
+    def summed(columns: Array) -> Array:
+        return np.cumsum(columns.reshape(*x.shape, -1), axis=axis).reshape(columns.shape)
+
+    dense, indexed = [(summed(columns), mapping) for columns, mapping in x.dense], x.indexed
+    if indexed is not None and (used := np.unique(indexed.indices)).size <= x.shape[axis] / 2:
+        # Each of these few coordinates soon reaches most of the rows.
+        mapping = sparse.eye_array(x.width, format="csr")[used]
+        dense, indexed = [*dense, (summed(indexed[:, used].toarray()), mapping)], None
+    if indexed is not None:
+        before, after = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
+        triangle = sparse.kron(sparse.eye_array(before), np.tri(x.shape[axis]))
+        indexed = sparse.kron(triangle, sparse.eye_array(after), format="csr") @ indexed
+    offset = summed(np.broadcast_to(x.offset, x.size)) if np.any(x.offset) else 0.0
+    return Affine(x.shape, x.width, tuple(dense), indexed, offset)
 
 
 def _affine(x: Affine | Array, width: int) -> Affine:

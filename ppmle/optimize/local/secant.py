@@ -57,8 +57,9 @@ def secant_climb(
         x, score = x + move, likelihood.score(x + move)
         change = slope - np.where(moving, score, 0.0)
         if (curvature := move @ change) > 0:
-            shear = np.eye(x.size) - np.outer(move, change) / curvature
-            covariance = shear @ covariance @ shear.T + np.outer(move, move) / curvature
+            expected = covariance @ change
+            half = np.outer(move, (1 + change @ expected / curvature) / 2 * move - expected)
+            covariance = covariance + (half + half.T) / curvature
     return SecantEnd(x, value, score, covariance, is_top=False)
 
 

@@ -1,0 +1,107 @@
+"""The incomplete gamma and beta functions, with all their derivatives in their shapes.
+
+PyTensor has only the first, as a loop that takes thousands of steps at a large shape. Here they are
+central differences of sixth order, of the smaller tail and on the scale on which it changes, which
+leaves the first good to about 12 digits and the second to about 9.
+"""
+
+from functools import cache
+from itertools import product
+from math import factorial, prod
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.scalar.math as psm
+from pytensor.gradient import grad
+from pytensor.tensor.elemwise import Elemwise
+from scipy import special
+
+from ppmle.arrays import Array
+from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.special import VectorisedOp
+
+_OFFSETS = np.arange(-3.0, 4.0)
+_STEP = 0.02  # As a share of the change in a shape that moves the density by a factor of e.
+
+
+class TailDerivative(VectorisedOp):
+    """The lower tail, differentiated ``orders`` times in a gamma's shape, or in a beta's two."""
+
+    __props__ = ("orders",)
+
+    def __init__(self, orders: tuple[int, ...]) -> None:
+        super().__init__()
+        self.orders, self.nin = orders, len(orders) + 1
+
+    def impl(self, *arguments: Array) -> Array:
+        *shapes, x = np.broadcast_arrays(*arguments)
+        if len(shapes) == 1:
+            lower, upper, top = special.gammainc, special.gammaincc, np.inf
+            slopes = [np.log(x) - special.psi(shapes[0])]
+        else:
+            lower, upper, top = special.betainc, special.betaincc, 1.0
+            slopes = np.array([np.log(x), np.log1p(-x)]) - special.psi(shapes)
+            slopes += special.psi(sum(shapes))
+        steps = _STEP / (np.abs(slopes) + np.sqrt(special.zeta(2, shapes)))
+        is_upper, found = lower(*shapes, x) > 0.5, np.empty(x.shape)
+        for tail, rows, sign in ((lower, ~is_upper, 1), (upper, is_upper, -1)):
+            offsets, weights = _stencil(self.orders)
+            moved = np.array(shapes)[:, None, rows] + offsets[..., None] * steps[:, None, rows]
+            found[rows] = sign * weights @ tail(*moved, x[rows])
+        found /= prod(step**order for step, order in zip(steps, self.orders, strict=True))
+        return np.where((x == 0) | (x == top), 0.0, found)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return _pullback(self.orders, inputs, cotangents[0])
+
+
+@cache
+def _stencil(orders: tuple[int, ...]) -> tuple[Array, Array]:
+    """The steps in each shape, a column for each point, and the points' weights."""
+    inverse = np.linalg.inv(np.vander(_OFFSETS, increasing=True))
+    rules = [
+        list(zip(_OFFSETS, inverse[n] * factorial(n), strict=True)) if n else [(0.0, 1.0)]
+        for n in orders
+    ]
+    points = np.array(list(product(*rules)))
+    return points[..., 0].T, points[..., 1].prod(axis=1)
+
+
+def _pullback(orders: tuple[int, ...], inputs: Any, cotangent: Any) -> list[Any]:
+    """The derivative in x is the density's in the shapes, which has a closed form."""
+    symbols = [ps.float64() for _ in inputs]
+    if len(orders) == 1:
+        k, x = symbols
+        in_x = ps.exp((k - 1) * ps.log(x) - x - psm.gammaln(k))
+    else:
+        a, b, x = symbols
+        in_x = ps.exp((a - 1) * ps.log(x) + (b - 1) * ps.log1p(-x) - psm.betaln(a, b))
+    for symbol, order in zip(symbols, orders, strict=False):
+        for _ in range(order):
+            in_x = grad(in_x, symbol)
+    reals = [ps.cast(variable, "float64") for variable in inputs]
+    [in_x] = rebuild([in_x], replace=dict(zip(symbols, reals, strict=True)))
+    higher = (tuple(n + (j == k) for j, n in enumerate(orders)) for k in range(len(orders)))
+    return [cotangent * d for d in (*(TailDerivative(each)(*reals) for each in higher), in_x)]
+
+
+class LowerGamma(psm.GammaInc):
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return _pullback((0,), inputs, cotangents[0])
+
+
+class UpperGamma(psm.GammaIncC):
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return _pullback((0,), inputs, -cotangents[0])
+
+
+class LowerBeta(psm.BetaInc):
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return _pullback((0, 0), inputs, cotangents[0])
+
+
+# What stands in for each of PyTensor's Ops.
+DIFFERENTIABLE = {
+    kind.__base__: Elemwise(kind()) for kind in (LowerGamma, UpperGamma, LowerBeta)
+}
