@@ -102,6 +102,4 @@ class LowerBeta(psm.BetaInc):
 
 
 # What stands in for each of PyTensor's Ops.
-DIFFERENTIABLE = {
-    kind.__base__: Elemwise(kind()) for kind in (LowerGamma, UpperGamma, LowerBeta)
-}
+DIFFERENTIABLE = {kind.__base__: Elemwise(kind()) for kind in (LowerGamma, UpperGamma, LowerBeta)}

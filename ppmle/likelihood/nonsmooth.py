@@ -24,12 +24,15 @@ from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
+from ppmle.model.support.charts import Limits
 from ppmle.model.terms import Term
 
 _MOST_THRESHOLDS = 4  # A longer vector is a regression's coefficients, not a few thresholds.
 # Newton's first step has found the zeros of linear margins if a second agrees this well. Any other
 # zero is found once a step is this small a share of it, which is rounding.
 _SAME_ZEROS, _CONVERGED = 1e-10, 1e-13
+# Moves along a coordinate, as multiples of its size, at which a margin's sign is looked at.
+_SCAN = np.geomspace(1e-1, 1e12, 14)
 
 
 class Smoothing:
@@ -174,7 +177,11 @@ class GraphNonsmoothSet:
         slopes = function.jacobian(x)
         alone = np.isfinite(function.value(x)) & (np.count_nonzero(slopes, axis=1) == 1)
         rows = {int(j): np.flatnonzero(alone & (slopes[:, j] != 0)) for j in function.columns}
-        return {j: _zeros(function, x, j, some) for j, some in rows.items() if some.size}
+        return {
+            j: _zeros(function, x, j, some, self._space.box)
+            for j, some in rows.items()
+            if some.size
+        }
 
     def smoothed(self, x: Vector, width: float, *, frozen: bool = False) -> Likelihood:
         return self._smoothing.at(x, width, frozen=frozen)
@@ -185,7 +192,9 @@ class GraphNonsmoothSet:
 
 
 @np.errstate(all="ignore")
-def _zeros(function: GraphFunction, x: Vector, coordinate: int, rows: Indices) -> Vector:
+def _zeros(
+    function: GraphFunction, x: Vector, coordinate: int, rows: Indices, box: Limits
+) -> Vector:
     """Where each of these margins crosses zero as one coordinate moves, by Newton's method."""
     direction = axes(x.size, np.array([coordinate]))
 
@@ -196,6 +205,7 @@ def _zeros(function: GraphFunction, x: Vector, coordinate: int, rows: Indices) -
     guesses, first = np.unique(newton(x[coordinate])[rows], return_index=True)
     if np.allclose(newton(guesses[0])[rows[first]], guesses, rtol=_SAME_ZEROS, atol=0):
         return guesses
+    first = first[_may_vanish(function, x, coordinate, box)[rows[first]]]
     zeros = []
     position = x[coordinate]
     for row in rows[first]:
@@ -210,3 +220,22 @@ def _zeros(function: GraphFunction, x: Vector, coordinate: int, rows: Indices) -
         else:
             position = x[coordinate]
     return np.unique(zeros)
+
+
+def _may_vanish(function: GraphFunction, x: Vector, coordinate: int, box: Limits) -> Mask:
+    """False for a margin that keeps its sign and its direction all along the coordinate.
+
+    A distance over a length scale is one. So is one that is only the rounding of zero.
+    """
+    here, (lower, upper) = x[coordinate], (side[coordinate] for side in box)
+    reach = max(abs(here), 1.0) * _SCAN
+    down = lower + (here - lower) / (1 + _SCAN) if np.isfinite(lower) else here - reach
+    up = upper - (upper - here) / (1 + _SCAN) if np.isfinite(upper) else here + reach
+    seen, last = np.zeros((5, function.value(x).size), dtype=bool), np.nan
+    for position in [*down[::-1], here, *up]:
+        margins = function.value(replaced(x, coordinate, position))
+        rounding = _CONVERGED * np.abs(margins[np.isfinite(margins)]).max(initial=0)
+        is_real = np.abs(margins) > rounding
+        seen |= [margins > 0, margins <= 0, margins > last, margins < last, is_real]
+        last = margins
+    return ((seen[0] & seen[1]) | (seen[2] & seen[3]) | np.isnan(last)) & seen[4]

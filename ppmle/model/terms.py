@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions import timeseries
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.basic import conditional_logp
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
 
 from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
-from ppmle.graph.analysis.nodes import nodes_of
+from ppmle.graph.analysis.nodes import REARRANGING, nodes_of, number, stripped
 from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.graph.rewrites.library import with_shapes_inferred
@@ -144,4 +148,27 @@ def _derived(distribution: Variable, values: Sequence[Variable]) -> Variable:
             return rows_logp(distribution, values[distribution.index], own)
         logps = conditional_logp(dict(zip(node.outputs, values, strict=True)))
         return logps[values[distribution.index]]
+    if isinstance(node.op, CensoredRV) and (late := _after_late_entry(node, values[0])) is not None:
+        return late
     return pm.logp(distribution, values[0], warn_rvs=False)
+
+
+def _after_late_entry(node: Apply, value: Variable) -> Variable | None:
+    """A lifetime that is truncated on the left and censored on the right, by its survival function.
+
+    PyMC takes 1 less the truncated distribution function, which has no digits left in the tail.
+    """
+    truncated, first, end = node.inputs
+    if not isinstance(truncated.owner.op, TruncatedRV) or is_discrete(truncated):
+        return None
+    *inputs, entry, last = truncated.owner.inputs
+    if not (_is_always(first, -np.inf) and _is_always(last, np.inf)):
+        return None
+    life = truncated.owner.op.base_rv_op.make_node(*inputs).default_output()
+    seen = pm.logp(pm.Censored.rv_op(life, first, end), value, warn_rvs=False)
+    entered = pm.logccdf(life, pt.full_like(value, entry, dtype="float64"), warn_rvs=False)
+    return pt.switch(value < entry, pt.switch(pt.eq(value, end), 0.0, -np.inf), seen - entered)
+
+
+def _is_always(bound: Variable, value: float) -> bool:
+    return number(stripped(bound, REARRANGING)) == value

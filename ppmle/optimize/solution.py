@@ -191,6 +191,10 @@ class SearchFailed(Exception):
         self.point, self.loglik = point, loglik
 
 
+class Undiagnosed(SearchFailed):
+    """The budget ran out before it was known what the end point is."""
+
+
 class HigherPoint(Exception):
     """Something found a better point than the one that was taken for the maximum."""
 

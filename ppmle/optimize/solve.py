@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Seed, Vector, replaced
+from ppmle.arrays import Matrix, Seed, Vector, replaced
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.search import best_ascent, diagnosed
 from ppmle.optimize.local.search import maximize
@@ -15,7 +15,7 @@ from ppmle.optimize.local.secant import SecantInformation
 from ppmle.optimize.local.trust_region import TrustRegion
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.reparametrisations import Unbounded
+from ppmle.optimize.reparametrisations import Subspace, Unbounded
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK
 
@@ -108,6 +108,16 @@ def approach(objective: Objective, start: Vector) -> Approach:
     with np.errstate(all="ignore"):
         region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
     return Approach(path, secant.was_convex)
+
+
+def approach_in_basis(
+    objective: Objective, basis: Matrix, start: Vector, fallback: Vector
+) -> Vector:
+    """Where the approach ends in the coordinates z of ``basis @ z``, which keep the same box."""
+    likelihood = Subspace(objective.likelihood, np.zeros(start.size), basis, objective.box)
+    if not np.isfinite(likelihood.value(start)):
+        return fallback
+    return likelihood.point(approach(objective.seen_as(likelihood), start).path[-1][0])
 
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:

@@ -8,9 +8,19 @@ import sys
 from pathlib import Path
 
 NAMES = (
-    "first_fit", "bootstrap", "regressions", "mixed_models", "gaussian_process", "sweep", "scale",
-    "backends", "importing",
-)  # fmt: skip
+    "first_fit",
+    "bootstrap",
+    "regressions",
+    "mixed_models",
+    "gaussian_process",
+    "sweep",
+    "scale",
+    "backends",
+    "importing",
+    "posterior",
+    "conflict",
+    "vague_priors",
+)
 
 
 def main(names):

@@ -122,6 +122,17 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[VarianceParameter, ...]:
     return tuple(found.values())
 
 
+def scaled_latents(hierarchy: Hierarchy, parameter: Parameter) -> list[str]:
+    """The latents that have this parameter in their density, or are multiplied by it."""
+
+    def is_scaled(latent: Parameter) -> bool:
+        densities = [t.logp for t in hierarchy.densities if t.name == latent.name]
+        factors = _Multipliers(hierarchy, latent.coordinates).factors
+        return parameter in hierarchy.parameters.parameters_in([*factors, *densities])
+
+    return [latent.name for latent in hierarchy.latent_variables if is_scaled(latent)]
+
+
 def has_nonlinear_mean(hierarchy: Hierarchy) -> bool:
     """Whether a linear predictor holds a parameter that is neither a coefficient nor a scale."""
     space, latents = hierarchy.parameters, hierarchy.latent_variables

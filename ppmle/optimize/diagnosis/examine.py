@@ -1,5 +1,6 @@
 """Climbs from one start, and goes on until the end point is explained."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ppmle.arrays import Vector
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
+from ppmle.optimize.budget import Budget, OutOfBudget
 from ppmle.optimize.diagnosis.asymptote import asymptote
 from ppmle.optimize.diagnosis.bounds import inside_of_ridge, off_idle_bounds
 from ppmle.optimize.diagnosis.flat_directions import FlatEnd
@@ -19,7 +21,7 @@ from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bo
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.repair import off_singularity
-from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution
+from ppmle.optimize.solution import HigherPoint, SearchFailed, Solution, Undiagnosed
 from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import NEAR_TOP_DISTANCE, TIED_LOGLIK
 
@@ -35,29 +37,41 @@ def first_ascent(objective: Objective, start: Vector) -> Ascent:
 
 
 @np.errstate(all="ignore")
-def examine(ascent: Ascent, settings: Settings) -> Solution | SearchFailed:
+def examine(
+    ascent: Ascent, settings: Settings, budget: Budget | None = None
+) -> Solution | SearchFailed:
     """The diagnosis of an ascent, or of the better one that it leads to; or why there is none."""
     likelihood, box, start = ascent.likelihood, ascent.box, ascent.start
     # A diagnosis needs the end point to full precision, whatever a regular fit may stop at.
     tolerance = min(settings.tolerance, Settings.tolerance)
     precise = replace(settings, method="newton", tolerance=tolerance)
-    for round_ in range(_MOST_ROUNDS):
-        ascent = off_idle_bounds(ascent)
-        try:
-            solution = replace(_diagnosis(ascent, start, settings, round_), path=tuple(ascent.path))
-            if not solution.is_unbounded:
-                solution = solution.with_bounds(np.flatnonzero(box.touching(solution.point)))
-            _look_past_infinity(likelihood, solution, box)
-            if round_ or (inside := inside_of_ridge(likelihood, solution, box)) is None:
-                return solution
-            x = start = inside
-        except HigherPoint as higher:
-            x = higher.point
-        except SearchFailed as failure:
-            return failure
-        further = maximize(likelihood, x, box, precise)
-        ascent = replace(further, path=ascent.path + further.path)
-    return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
+    budget = budget or Budget(settings)
+    with suppress(OutOfBudget), budget.enforced():
+        for round_ in range(_MOST_ROUNDS):
+            ascent = off_idle_bounds(ascent)
+            try:
+                solution = replace(
+                    _diagnosis(ascent, start, settings, round_), path=tuple(ascent.path)
+                )
+                if not solution.is_unbounded:
+                    solution = solution.with_bounds(np.flatnonzero(box.touching(solution.point)))
+                _look_past_infinity(likelihood, solution, box)
+                if round_ or (inside := inside_of_ridge(likelihood, solution, box)) is None:
+                    return solution
+                x = start = inside
+            except HigherPoint as higher:
+                x = higher.point
+            except SearchFailed as failure:
+                return failure
+            further = maximize(likelihood, x, box, precise)
+            ascent = replace(further, path=ascent.path + further.path)
+        return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
+    reason = (
+        f"the likelihood is nearly level where it ended, and after {budget.total:,} more "
+        "evaluations it is still not known whether that is a maximum, a ridge, or the way to an "
+        "infinite estimate"
+    )
+    return Undiagnosed(reason, ascent.point, ascent.value)
 
 
 def _diagnosis(ascent: Ascent, start: Vector, settings: Settings, round_: int) -> Solution:

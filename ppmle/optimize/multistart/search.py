@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Seed, Vector, axes
 from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.budget import Budget
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.head_start import THINNING
@@ -52,7 +53,8 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
         return limit
     likelihood, box = objective.likelihood, objective.box
     first = first_ascent(objective, start)
-    outcome = cache(partial(examine, first, objective.settings))
+    budget = Budget(objective.settings)
+    outcome = cache(partial(examine, first, objective.settings, budget))
     # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
     is_deferred = (
         starts != 1
@@ -60,41 +62,56 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
         and likelihood.may_have_several_maxima(first.point, box.unlimited)
         and not is_maximum(first)
     )
-    solution = None if is_deferred or isinstance(end := outcome(), SearchFailed) else end
-    count = _default_starts(objective, first, solution) if starts is None else starts
-    found = Maxima(objective, solution)
+    end = None if is_deferred else outcome()
+    solution = None if isinstance(end, SearchFailed) else end
+    count, may_stop = (
+        _default_starts(objective, first, solution) if starts is None else (starts, False)
+    )
+    found = Maxima(objective, end, budget)
     if is_multistart := count > 1 and box.free.any():
         # Without a seed the starts are still always the same, so that a fit can be repeated.
-        try_starts(first, found, count, np.random.default_rng(0 if seed is None else seed))
+        rng = np.random.default_rng(0 if seed is None else seed)
+        try_starts(first, found, count, rng, may_stop=may_stop)
     if is_deferred:
         found.admit(first)
     sweep(found)
+    import os
+
+    if budget.spent > 300 and os.environ.get("BLOG"):
+        open(os.environ["BLOG"], "a").write(
+            f"{budget.spent} {os.environ.get('PYTEST_CURRENT_TEST')}\n"
+        )
     if found:
+        found.require_none_undiagnosed()
         return found.listed() if is_multistart or len(found) > 1 else found.best
     if isinstance(last := outcome(), SearchFailed):
         raise last
     return last
 
 
-def _default_starts(objective: Objective, first: Ascent, outcome: Solution | None) -> int:
+def _default_starts(
+    objective: Objective, first: Ascent, outcome: Solution | None
+) -> tuple[int, bool]:
+    """How many, and whether the first few are enough if they all reach one maximum."""
     box = objective.box
     if outcome is None and first.ran_out and len(first.path) <= _STARTS:
-        return 1
+        return 1, False
     if objective.is_mixture:
-        return _MIXTURE_STARTS
+        return _MIXTURE_STARTS, False
     if outcome is None:
-        return _STARTS
+        return _STARTS, False
     if outcome.is_unbounded:
-        return _FEWEST_STARTS
-    has_reason = (
+        return _FEWEST_STARTS, False
+    has_other_hills = objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
+    if has_other_hills or _dips_on_the_way(first):
+        return _STARTS, False
+    is_doubtful = (
         first.saw_negative_curvature
         or Trouble.SINGULAR in outcome.troubles
         # A bound can hold a search where the likelihood is not concave, and so not at its best.
         or (outcome.is_on_boundary and is_indefinite(first.expansion.information, box.free))
-        or objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
-        or _dips_on_the_way(first)
     )
-    return _STARTS if has_reason else 1
+    return _STARTS if is_doubtful else 1, True
 
 
 def _dips_on_the_way(ascent: Ascent) -> bool:

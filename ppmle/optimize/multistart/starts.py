@@ -24,6 +24,7 @@ from ppmle.workers import mapping
 _STRETCHES, _STRETCH = 5, Settings(tolerance=SCREENING_DISTANCE, max_iterations=30)
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
 _ROUNDS, _SMALLEST_ROUND = 6, 3
+_FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree settle it.
 # With few locations, each is moved alone by these multiples of its size.
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
@@ -38,8 +39,13 @@ _BEYOND_CHANCE, _LISTED = 30.0, 3
 
 
 @np.errstate(all="ignore")
-def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generator) -> None:
-    """Add the maxima from ``count`` starts, of which the first has been tried."""
+def try_starts(
+    first: Ascent, found: Maxima, count: int, rng: np.random.Generator, *, may_stop: bool = False
+) -> None:
+    """Add the maxima from ``count`` starts, of which the first has been tried.
+
+    With ``may_stop``, a first round that all reach its maximum is enough.
+    """
     objective, likelihood, start = found.objective, first.likelihood, first.start
     settings = replace(_STRETCH, on_step=objective.settings.on_step)
     if sample := _sample(start, found):
@@ -47,7 +53,7 @@ def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generato
         values = np.array([likelihood.value(x) for x, _ in points])
     # A sample misleads if the other rows lie outside the support that it suggests.
     if not sample or not np.isfinite(values).all():
-        _Multistart(found, rng).run(start, count)
+        _Multistart(found, rng).run(start, count, may_stop)
         return
     for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
         if ascent := _guarded_climb(likelihood, objective.box, settings, x):
@@ -99,12 +105,13 @@ class _Multistart:
         # Suggested starts know nothing of the conditions.
         self.suggest = None if self.objective.conditions else self.objective.mixture_starts
 
-    def run(self, start: Vector, count: int) -> None:
+    def run(self, start: Vector, count: int, may_stop: bool = False) -> None:
         found, settings = self.found, self.objective.settings
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
         quick = replace(_STRETCH, on_step=settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
+        size = _FIRST_ROUND if may_stop else size
         # Steps in other processes cannot move the progress bar.
         sent = quick if settings.workers is None else _STRETCH
         climb = partial(_guarded_climb, self.likelihood, self.box, sent)
@@ -117,12 +124,19 @@ class _Multistart:
                 islice(self._by_terms(start, quick), count // 4),
                 islice(distant, count // 3),
             )
-            mixed = chain(informed, self._alternated(self._starts(start, centre, count)))
+            drawn = self._alternated(self._starts(start, centre, count))
+            mixed = chain(informed, drawn)
+            if may_stop:
+                # Agreement means little unless the widest pair of random starts is part of it.
+                near, wide = list(islice(drawn, 2)), list(islice(drawn, 2))
+                mixed = chain(islice(informed, _FIRST_ROUND - 2), wide, informed, near, drawn)
             for starts in batched(islice(mixed, count - 1), size):
                 # The highest first, which spares the diagnosis of irregular ones below it.
                 ascents = filter(None, climbs(starts))
                 for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
                     found.admit(replace(ascent, likelihood=self.likelihood))
+                if may_stop and list(found.counts.values()) == [1 + _FIRST_ROUND]:
+                    return
 
     def _alternated(self, starts: Iterator[Vector]) -> Iterator[Vector]:
         for x in starts:

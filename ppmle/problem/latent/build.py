@@ -79,16 +79,20 @@ def _joint(
     try:
         return Joint(hierarchy, effects, weights, backend=backend)
     except TooDense as size:
-        raise ModelError(
-            f"The {hierarchy.start.size:,} values of {names} are too densely linked to integrate "
-            f"out: {size}. Use a sparser form, such as HSGP for a Gaussian process or "
-            "GaussianRandomWalk for a cumulative sum, or fewer levels."
-        ) from None
+        raise too_dense(hierarchy.start.size, names, size) from None
     except NoDerivative as error:
         raise ModelError(
             f"Integrating out {names} needs the second derivatives of the density in them, and "
             f"PyTensor has none here ({error})."
         ) from None
+
+
+def too_dense(count: int, names: str, size: TooDense) -> ModelError:
+    return ModelError(
+        f"The {count:,} values of {names} are too densely linked to integrate out: {size}. Use a "
+        "sparser form, such as HSGP for a Gaussian process or GaussianRandomWalk for a cumulative "
+        "sum, or fewer levels."
+    )
 
 
 def _require_shared_latents(graph: ModelGraph, joint: Joint, weights: Vector) -> None:

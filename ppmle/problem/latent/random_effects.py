@@ -29,7 +29,7 @@ from ppmle.text.wording import counted, listing
 
 # Drawing the effects takes a dense factor of their covariance.
 _MOST_DRAWN = 3000
-_UNCHECKED = "The error of that approximation is not known: the effects are too many to sample."
+_UNCHECKED = "The error of that approximation is not known: sampling cannot check it here."
 _UNCHECKED_REML = "The error of that approximation is not checked under REML."
 
 

@@ -30,6 +30,7 @@ from ppmle.problem.latent.detection import (
     require_integrable,
 )
 from ppmle.problem.latent.known_scale import POPULATION_SHARE
+from ppmle.problem.matrix_limits import require_small_covariances
 from ppmle.problem.options import Options
 from ppmle.text.wording import listing
 
@@ -45,8 +46,9 @@ def read_with_latents(model: pm.Model, options: Options, summed: Sequence[str] =
     """
     source = _Source(model, take_snapshot(model), options)
     held = _held_by(options, model)
-    if options.latent is not None:
-        names = named_latents(model, options.latent)
+    named = None if options.latent is None else named_latents(model, options.latent)
+    require_small_covariances(model, source.snapshot, named)
+    if (names := named) is not None:
         source = source.with_changes(censored_values, names)
         source = source.with_changes(prior_product, {*names, *held})
         graph = source.read(names, options.bounds)
