@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.budget import charge_expansion
@@ -98,6 +98,18 @@ class Subspace(Likelihood):
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         directions = self._basis if basis is None else self._basis @ basis
         return self._inner.expand(self.point(x), directions)
+
+    @property
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        return self._inner.derivatives
+
+    @property
+    def is_probability(self) -> bool:
+        return self._inner.is_probability
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        moving = self._basis[:, unbounded].any(axis=1)
+        return self._inner.may_have_several_maxima(self.point(x), moving)
 
 
 class OuterProduct(SameValues):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from ppmle.arrays import Matrix, Seed, Vector, replaced
 from ppmle.optimize.box import Box
@@ -76,7 +77,8 @@ def solve_by_gradients(
         return solved(start)
     if not solution.is_ordinary:
         # The diagnosis reads a runaway from the way that its own search came.
-        return _better(solved(start), solution)
+        has_agreed = starts is None and len(solution.peaks) < 2
+        return _better(solved(start, 1 if has_agreed else starts), solution)
     solution = replace(solution, path=(*path[:-1], *solution.path))
     for mirrored in _mirror_images(objective, solution):
         with suppress(SearchFailed):
@@ -110,14 +112,32 @@ def approach(objective: Objective, start: Vector) -> Approach:
     return Approach(path, secant.was_convex)
 
 
-def approach_in_basis(
-    objective: Objective, basis: Matrix, start: Vector, fallback: Vector
-) -> Vector:
-    """Where the approach ends in the coordinates z of ``basis @ z``, which keep the same box."""
+def solve_in_basis(
+    objective: Objective,
+    start: Vector,
+    starts: int | None,
+    random_seed: Seed,
+    basis: Matrix,
+    approached: Approach | None = None,
+) -> Solution:
+    """``solve_by_gradients`` in the coordinates z of ``basis @ z``, which must keep the box.
+
+    A trouble other than a bound concerns the objective's own coordinates, and is diagnosed in them.
+    """
     likelihood = Subspace(objective.likelihood, np.zeros(start.size), basis, objective.box)
-    if not np.isfinite(likelihood.value(start)):
-        return fallback
-    return likelihood.point(approach(objective.seen_as(likelihood), start).path[-1][0])
+    with suppress(SearchFailed):
+        z = linalg.solve_triangular(basis, start, lower=True)
+        found = solve_by_gradients(objective.seen_as(likelihood), z, starts, random_seed)
+        if found.is_ordinary and not found.flat.size:
+            return replace(
+                found,
+                point=basis @ found.point,
+                limit=basis @ found.limit,
+                cov_factor=basis @ found.cov_factor,
+                path=tuple((basis @ x, value) for x, value in found.path),
+                peaks=tuple(replace(peak, point=basis @ peak.point) for peak in found.peaks),
+            )
+    return solve_by_gradients(objective, start, starts, random_seed, approached)
 
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:

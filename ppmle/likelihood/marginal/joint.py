@@ -218,6 +218,8 @@ class Joint:
             decrement = abs(float(step @ slope)) ** 0.5
             is_exact = decrement < (_CONVERGED_IF_QUADRATIC if is_quadratic else _CONVERGED)
             has_stalled = previous < _NEAR_MODE and decrement > previous / 2
+            # Under a scale that is near zero, even the last digit of a latent is a long step.
+            has_stalled |= np.array_equal(u + step, u)
             if factor and (is_exact or previous < _LAST_STEP or has_stalled):
                 return Mode(u, value, gradient, information, factor, terms)
             if is_exact or not (moved := self._line_search(terms, u, step, value, decrement)):

@@ -37,6 +37,7 @@ _REAL_MOVE = 1e-2  # In standard errors: a move that the searches' own tolerance
 # In standard errors with all else known: a move that only a straight ridge survives.
 _LONG_LINE = 1e3
 _SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
+_THERE = 1e-4  # As a share of a coordinate, a distance that further steps back only shrink.
 _UNCHANGED = 1e-6  # A relative change this small is the error of the searches.
 
 
@@ -124,7 +125,7 @@ class _RidgeProfile:
             return None
         first, gain = 0, 0.0
         while abs(first) < (_MOST_STEPS if gain < NEAR_TOP_LOGLIK else self.steps_back):
-            if not self._visit(first - sense, -sense):
+            if self._is_back(first) or not self._visit(first - sense, -sense):
                 break
             earlier = self._gain(first - sense, first)
             if earlier < -_TAIL or (gain > _TAIL and earlier < gain):
@@ -164,6 +165,12 @@ class _RidgeProfile:
         found = _extrapolated(self.ascent.likelihood, steps, self.ascent.box, self.lead)
         rest = _remainder(np.array(gains))
         return replace(found, loglik=steps[-1].loglik + rest, extrapolated=rest)
+
+    def _is_back(self, step: int) -> bool:
+        """Whether it has all but reached the point that distances are measured from."""
+        before = self.before[self.lead]
+        is_there = abs(self._position(step) - before) < _THERE * abs(before)
+        return bool(step and is_there and not self.ascent.box.bounded[self.lead])
 
     def _gain(self, start: int, end: int) -> float:
         return self.visited[end].loglik - self.visited[start].loglik

@@ -20,7 +20,7 @@ from ppmle.optimize.multistart.variance_profiles import sweep
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
-from ppmle.tolerances import NEGLIGIBLE_LOGLIK
+from ppmle.tolerances import NEGLIGIBLE_LOGLIK, TIED_LOGLIK
 
 # Default counts of starts. They do not depend on the number of rows.
 _FEWEST_STARTS, _STARTS, _MIXTURE_STARTS = 4, 9, 21
@@ -64,6 +64,8 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
     )
     end = None if is_deferred else outcome()
     solution = None if isinstance(end, SearchFailed) else end
+    if solution and solution.loglik > -TIED_LOGLIK and likelihood.is_probability and not starts:
+        return solution  # The data are all but certain, so no other maximum can be higher.
     count, may_stop = (
         _default_starts(objective, first, solution) if starts is None else (starts, False)
     )

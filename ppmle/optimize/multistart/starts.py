@@ -104,6 +104,10 @@ class _Multistart:
         self.objective, self.likelihood, self.box = found.objective, found.likelihood, found.box
         # Suggested starts know nothing of the conditions.
         self.suggest = None if self.objective.conditions else self.objective.mixture_starts
+        # A wide move in all of these at once makes a covariance all but singular.
+        self._in_factors = np.zeros(self.likelihood.size, dtype=bool)
+        for where in self.objective.cholesky_factors:
+            self._in_factors[where] = True
 
     def run(self, start: Vector, count: int, may_stop: bool = False) -> None:
         found, settings = self.found, self.objective.settings
@@ -162,6 +166,7 @@ class _Multistart:
             yield maximize(worst, x, box, settings).point
         u, se = box.unconstrain(x), solution.se / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
+        vagueness[self._in_factors & box.unlimited] = 0
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
         for j in np.argsort(-vagueness)[:2]:
             far = box.constrain(replaced(u, j, u[j] + outward[j]))
@@ -211,6 +216,7 @@ class _Multistart:
             # Each move is followed by its mirror image, so that no side goes unvisited.
             family = k // 2 % 4
             spread = np.where(box.bounded, np.minimum(spreads[family], 1.5), spreads[family])
+            spread = np.where(self._in_factors, by_row, spread)
             origin = first if k % 10 >= 8 else u
             for attempt in range(20):
                 is_mirror = k % 2 and not attempt

@@ -23,7 +23,9 @@ _CORRELATED, _COLLINEAR = 2e-2, 1e-13
 
 
 def decorrelating_basis(problem: Problem, x: Vector) -> tuple[Matrix, Vector] | None:
-    """The matrix that takes such coordinates to the problem's, and a start in them, if needed."""
+    """The matrix that takes such coordinates to the problem's, and a start, if they are needed."""
+    if problem.conditions or problem.space.discrete.any():
+        return None
     space, box, joint = problem.space, problem.box, marginal(problem).joint
     basis, start = np.eye(x.size), x.copy()
     for parameter in space.with_chart(charts.CholeskyFactor):
@@ -36,8 +38,9 @@ def decorrelating_basis(problem: Problem, x: Vector) -> tuple[Matrix, Vector] | 
         names = scaled_latents(joint.hierarchy, parameter)
         for whitening in _whitenings(joint, replaced(x, where, identity), names, rows[-1] + 1):
             basis[where, where] = whitening[np.ix_(rows, rows)] * (columns[:, None] == columns)
-            start[where] = identity
-    return None if np.array_equal(basis, np.eye(x.size)) else (basis, start)
+            start[where] = basis[where, where] @ identity
+    is_usable = (start != x).any() and np.isfinite(problem.likelihood.value(start))
+    return (basis, start) if is_usable else None
 
 
 def _whitenings(joint: Joint, x: Vector, names: list[str], size: int) -> Iterator[Matrix]:

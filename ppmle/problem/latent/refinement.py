@@ -20,7 +20,7 @@ from ppmle.model.latent.variances import latent_variances
 from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.optimize.solve import Approach, approach, approach_in_basis, solve_by_gradients
+from ppmle.optimize.solve import Approach, approach, solve_by_gradients, solve_in_basis
 from ppmle.problem.latent.decorrelation import decorrelating_basis
 from ppmle.problem.latent.interface import Latents
 from ppmle.problem.latent.quadrature import (
@@ -51,8 +51,9 @@ def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
     search = partial(solve_by_gradients, starts=starts.count, random_seed=starts.random_seed)
     start = marginal_start(problem, starts.initvals)
-    if starts.initvals is None and (whitened := decorrelating_basis(problem, start)):
-        start = approach_in_basis(problem.objective, *whitened, fallback=start)
+    if whitened := decorrelating_basis(problem, start):
+        search = partial(solve_in_basis, **search.keywords, basis=whitened[0])
+        start = whitened[1] if starts.initvals is None else start
     if (likelihood := marginal(problem)).kernel:
         spread = replace(problem, variances=latent_variances(likelihood.joint.hierarchy))
         if limit := infinite_spread(spread, start):
