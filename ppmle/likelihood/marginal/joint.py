@@ -30,6 +30,8 @@ from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 
 LARGEST_GRID = 4  # The largest block that is given a grid of quadrature unasked.
+# A latent that is known to this share of its size has no mode that arithmetic can find.
+_LAST_DIGITS = 1e-13
 _MOST_STEPS = 150
 # Newton decrements, the lengths of steps in standard errors. The log determinant feels any error
 # in the mode at once, so the search goes on until the step is rounding, or follows one so short
@@ -218,8 +220,9 @@ class Joint:
             decrement = abs(float(step @ slope)) ** 0.5
             is_exact = decrement < (_CONVERGED_IF_QUADRATIC if is_quadratic else _CONVERGED)
             has_stalled = previous < _NEAR_MODE and decrement > previous / 2
-            # Under a scale that is near zero, even the last digit of a latent is a long step.
-            has_stalled |= np.array_equal(u + step, u)
+            spread = np.abs(information[self.plan.diagonal]) ** -0.5 + np.abs(step)
+            if (spread < _LAST_DIGITS * np.abs(u))[~self.is_given].any():
+                return None
             if factor and (is_exact or previous < _LAST_STEP or has_stalled):
                 return Mode(u, value, gradient, information, factor, terms)
             if is_exact or not (moved := self._line_search(terms, u, step, value, decrement)):

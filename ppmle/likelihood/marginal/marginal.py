@@ -23,6 +23,7 @@ from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.tied import LeafQuadrature
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
+from ppmle.model.families import is_discrete
 from ppmle.model.latent.variances import has_nonlinear_mean
 from ppmle.text.wording import listing
 
@@ -177,6 +178,14 @@ class MarginalLikelihood(Likelihood):
     def derivatives(self) -> tuple[Derivatives, ...]:
         is_exact = self.joint.has_gradient is not False
         return (Derivatives.DIFFERENCED_GRADIENT if is_exact else Derivatives.DIFFERENCED_VALUE,)
+
+    @property
+    def is_probability(self) -> bool:
+        data = (
+            term.distribution
+            for term in self.joint.hierarchy.terms[: self.joint.hierarchy.n_data_terms]
+        )
+        return not self.restricted.any() and all(rv is not None and is_discrete(rv) for rv in data)
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return has_nonlinear_mean(self.joint.hierarchy)

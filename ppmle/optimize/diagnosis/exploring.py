@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -21,32 +20,16 @@ _SHARES = (1e-2, 1e-4)
 _NO_DISTANCE = 1e-6
 
 
-class Fall(NamedTuple):
-    # Whether it is a tail that never quite reached the level, and not the definite end of one.
-    fades: bool
-    # Whether it starts at once, with no level stretch.
-    is_immediate: bool
-
-
 @dataclass(frozen=True)
 class Side:
-    """``fall`` is None if it is open. It takes many more visits, so it waits until it matters."""
+    """An open one is level as far as can be computed. The shape of a fall is found when asked."""
 
     level_points: list[Vector]
-    fall: Callable[[], Fall] | None = None
-
-    @property
-    def is_open(self) -> bool:
-        """Whether it is level as far as can be computed."""
-        return self.fall is None
-
-    @property
-    def fades(self) -> bool:
-        return self.fall is not None and self.fall().fades
-
-    @property
-    def is_immediate(self) -> bool:
-        return self.fall is not None and self.fall().is_immediate
+    is_open: bool = True
+    # Whether it falls by a tail that never quite reached the level, and not from a definite end.
+    fades: Callable[[], bool] = bool
+    # Whether it starts to fall at once, with no level stretch.
+    is_immediate: Callable[[], bool] = bool
 
     @property
     def trail(self) -> tuple[Vector, ...]:
@@ -80,15 +63,24 @@ class Explorer:
         may_have_overflowed = deficits[distance] == np.inf and len(level) >= 3
         if may_have_overflowed and deficits[self._crossing(curve, deficits, drop)] == np.inf:
             return Side(level)  # Only the arithmetic has given out.
-        return Side(level, cache(partial(self._fall, curve, deficits, drop)))
+        fades, is_immediate = (
+            partial(ask, curve, deficits, drop) for ask in (self._fades, self._is_immediate)
+        )
+        return Side(level, False, fades, is_immediate)
 
-    def _fall(self, curve: Curve, deficits: dict[float, float], drop: float) -> Fall:
-        far = self._crossing(curve, deficits, drop)
-        # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
-        drops = (max(drop * share, LEVEL_LOGLIK) for share in _SHARES)
-        middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
-        fades = middle - near > 0.3 * (far - middle) > 0
-        return Fall(fades, near < max(far / 4, _NO_DISTANCE))
+    def _fades(self, curve: Curve, deficits: dict[float, float], drop: float) -> bool:
+        """A tail passes equal factors of the deficit at similar intervals; a parabola does not."""
+        drops = (max(drop * share, LEVEL_LOGLIK) for share in (1, *_SHARES))
+        far, middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
+        return middle - near > 0.3 * (far - middle) > 0
+
+    def _is_immediate(self, curve: Curve, deficits: dict[float, float], drop: float) -> bool:
+        """Whether it has begun to fall a quarter of the way to a clear drop."""
+        least = max(drop * _SHARES[-1], LEVEL_LOGLIK)
+        if 4 * max(distance for distance, gap in deficits.items() if gap == 0) >= max(deficits):
+            return False
+        early = max(self._crossing(curve, deficits, drop) / 4, _NO_DISTANCE)
+        return self._visit(curve, early)[1] > least
 
     def trail(self, curve: Curve) -> tuple[Vector, ...] | None:
         """Points along the curve, if the likelihood only approaches its top that way."""
@@ -133,6 +125,6 @@ class Explorer:
 def asymptotic_side(first: Side, second: Side) -> Side | None:
     """The side on which the likelihood only approaches its top, if there is one."""
     for way, back in ((first, second), (second, first)):
-        if way.is_open and back.fades:
+        if way.is_open and back.fades():
             return way
     return None

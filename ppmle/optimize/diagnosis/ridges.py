@@ -84,12 +84,17 @@ def profiled_solution(end: FlatEnd) -> Solution:
         if np.sum(linked := groups == groups[j]) > _MOST_PROFILED:
             continue
         down, up = (end.explorer.side(_profile(end, j, sense, held=~linked)) for sense in (-1, 1))
+        has_moved = _moved_by(end, others)
         others += down.level_points[:1] + up.level_points[:1]
         if way := asymptotic_side(down, up) or _way_taken(end, j, down, up):
             limit[j] = end.box.upper[j] if way is up else end.box.lower[j]
             running.append(j)
             trail = trail or way.trail
-        elif not (down.is_open or up.is_open) and down.is_immediate and up.is_immediate:
+        elif (
+            not (down.is_open or up.is_open or has_moved[j])
+            and down.is_immediate()
+            and up.is_immediate()
+        ):
             limit[j] = end.point[j]
             pinned.append(j)
     solution = replace(end.undiagnosed, limit=limit)
@@ -99,6 +104,12 @@ def profiled_solution(end: FlatEnd) -> Solution:
         troubles = {Trouble.SINGULAR: end.involved}
         return replace(solution, troubles=troubles, nonsmooth=end.flat, flat=end.flat[:, :0])
     return _by_ray(end, replace(solution, trail=tuple(others[:3])))
+
+
+def _moved_by(end: FlatEnd, level_points: list[Vector]) -> Mask:
+    """The coordinates that these points show to be free to move as far as their profile's start."""
+    moves = [np.abs(end.open_box.unconstrain_inside(x) - end.u) for x in level_points]
+    return np.max([0 * end.u, *moves], axis=0) > end.reach / 8
 
 
 def _way_taken(end: FlatEnd, coordinate: int, down: Side, up: Side) -> Side | None:

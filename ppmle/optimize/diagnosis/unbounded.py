@@ -16,6 +16,8 @@ from ppmle.tolerances import HUGE
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0  # On a log scale, a factor of three million.
+# Where a collapsed scale is looked at, on its log scale; and less than any row gains by a unit of it.
+_LOOKS, _LEAST_POWER = (-6.0, -3.0, 3.0), 0.25
 _CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
 _REAL_MOVE = 1e-3
@@ -33,11 +35,28 @@ def is_unbounded(ascent: Ascent) -> bool:
     # A row of many measurements, such as a group's, can be that high merely through its units.
     if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent):
         return True
+    if _has_collapsed(ascent):
+        return True
     if not ascent.noise(x) > _CLEAR_CHANGE:
         return False
     # In large units even a spike has a density below 1, but it has risen since the noise began.
     earlier = before_the_noise(ascent)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
+
+
+def _has_collapsed(ascent: Ascent) -> bool:
+    """Whether a scale gained as much with each factor of e, until it could not be computed."""
+    box, x, loglik = ascent.box, ascent.point, ascent.likelihood.value
+    u = box.unconstrain_inside(x)
+    travel = u - box.unconstrain_inside(ascent.start, ROOM)
+    for j in np.flatnonzero(box.bounded & (np.abs(travel) > _FAR)):
+        along = (box.constrain(replaced(u, j, u[j] + k * np.sign(travel[j]))) for k in _LOOKS)
+        *behind, ahead = map(loglik, along)
+        gains = np.diff([*behind, ascent.value]) / np.diff([*_LOOKS[:-1], 0])
+        is_steady = gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min()
+        if ahead == -np.inf and is_steady:
+            return True
+    return False
 
 
 def _is_still_rising(ascent: Ascent) -> bool:
