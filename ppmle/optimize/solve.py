@@ -11,6 +11,7 @@ from scipy import linalg
 from ppmle.arrays import Matrix, Seed, Vector, replaced
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.search import best_ascent, diagnosed
+from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.local.secant import SecantInformation
 from ppmle.optimize.local.trust_region import TrustRegion
@@ -70,6 +71,8 @@ def solve_by_gradients(
     if objective.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
     path, was_convex = approached or approach(objective, start)
+    if has_collapsed(objective.likelihood, objective.box, path[-1][0]):
+        return solved(start)
     is_doubtful = was_convex and starts is None
     try:
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)

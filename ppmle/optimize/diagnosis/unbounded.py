@@ -4,7 +4,8 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, axes_of, replaced
 from ppmle.errors import ModelError
-from ppmle.optimize.box import ROOM
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.quadratic import conditional_errors
 from ppmle.optimize.local.search import Ascent
@@ -35,7 +36,7 @@ def is_unbounded(ascent: Ascent) -> bool:
     # A row of many measurements, such as a group's, can be that high merely through its units.
     if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent):
         return True
-    if _has_collapsed(ascent):
+    if has_collapsed(likelihood, ascent.box, x):
         return True
     if not ascent.noise(x) > _CLEAR_CHANGE:
         return False
@@ -44,15 +45,17 @@ def is_unbounded(ascent: Ascent) -> bool:
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
 
 
-def _has_collapsed(ascent: Ascent) -> bool:
+@np.errstate(all="ignore")
+def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
     """Whether a scale gained as much with each factor of e, until it could not be computed."""
-    box, x, loglik = ascent.box, ascent.point, ascent.likelihood.value
+    if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
+        return False  # The edge of a support stops a steady rise too.
     u = box.unconstrain_inside(x)
-    travel = u - box.unconstrain_inside(ascent.start, ROOM)
-    for j in np.flatnonzero(box.bounded & (np.abs(travel) > _FAR)):
-        along = (box.constrain(replaced(u, j, u[j] + k * np.sign(travel[j]))) for k in _LOOKS)
-        *behind, ahead = map(loglik, along)
-        gains = np.diff([*behind, ascent.value]) / np.diff([*_LOOKS[:-1], 0])
+    slopes = likelihood.score(x) * box.slopes(x)[0]
+    for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)):
+        along = (box.constrain(replaced(u, j, u[j] + k * np.sign(slopes[j]))) for k in _LOOKS)
+        *behind, ahead = map(likelihood.value, along)
+        gains = np.diff([*behind, likelihood.value(x)]) / np.diff([*_LOOKS[:-1], 0])
         is_steady = gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min()
         if ahead == -np.inf and is_steady:
             return True

@@ -13,6 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood, Subsample
 from ppmle.optimize.box import ROOM, Box, jitters
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
+from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Settings
@@ -240,6 +241,8 @@ def _guarded_climb(
                 return None
         if not ascent.ran_out:
             break
+        if has_collapsed(likelihood, box, x):
+            return None
     return replace(ascent, path=path)
 
 
