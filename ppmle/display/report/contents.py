@@ -39,11 +39,11 @@ _INTERVALS_SHARE = 0.6  # Intervals stop at this share of the time. The rest is 
 
 
 class TimeBudget:
-    """The seconds that a report may take, counted from now."""
+    """The seconds that a report may take, counted from a reading of ``time.monotonic``."""
 
-    def __init__(self, max_seconds: float, advance: Advance) -> None:
+    def __init__(self, max_seconds: float, started: float, advance: Advance) -> None:
         self.advance = advance
-        self._max_seconds, self._started = max_seconds, time.monotonic()
+        self._max_seconds, self._started = max_seconds, started
         # The seconds that evaluations of the information took.
         self._timings: list[float] = []
 

@@ -268,8 +268,9 @@ def _of_responses(
     contents: Contents, caption: str, make: Callable[[ObservedVariable], list[Panel]]
 ) -> PageBlock:
     def in_time(response: ObservedVariable) -> list[Panel]:
-        contents.budget.deadline().check()
-        return make(response)
+        (deadline := contents.budget.deadline()).check()
+        with deadline.enforced():
+            return make(response)
 
     every = contents.responses
     found = [attempt(partial(in_time, response)) for response in every[:_MOST_RESPONSES]]

@@ -1,5 +1,6 @@
 """Writes a fit, and any comparison with a posterior, as one HTML file."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
@@ -24,6 +25,8 @@ from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.progress import progress
 from ppmle.text.escaping import one_line
+
+_SECONDS = 60.0
 
 type _Layout = Mapping[str, Callable[[Contents], PageBlock | None]]
 
@@ -75,7 +78,7 @@ def report(
     ci_prob: float | None = None,
     null: NullValues = None,
     random_seed: int | None = None,
-    max_seconds: float = 60.0,
+    max_seconds: float | None = None,
     progressbar: bool = True,
 ) -> Path:
     """Write one self-contained HTML file: the answer first, then plots, and the details folded.
@@ -96,15 +99,16 @@ def report(
             comparison keeps its own.
         random_seed: Seeds any sampling, and the simulations in the plots. For the plots it is by
             default the seed of the fit, or 0.
-        max_seconds: The sweep, profiles and plots that would take the report past this are left
-            out. The time of ``compare_posterior`` does not count.
+        max_seconds: The sweep, profiles and plots that would take the whole report past this are
+            left out. A comparison that it has to make counts, but is always finished. By default
+            they have 60 seconds from the end of that comparison.
         progressbar: Whether a report that takes more than a moment shows its progress.
 
     Returns:
         The path of the file. A notebook displays it as the page itself.
     """
     target = destination(path)
-    if not isinstance(max_seconds, Real) or not max_seconds >= 0:
+    if max_seconds is not None and not (isinstance(max_seconds, Real) and max_seconds >= 0):
         raise ModelError(f"max_seconds must be a number of at least 0, not {max_seconds!r}.")
     if random_seed is not None:
         checked_count("random_seed", random_seed, least=0)
@@ -113,11 +117,13 @@ def report(
             "This comparison is already made. Give null= to compare_posterior instead."
         )
     options = {"var_names": var_names, "random_seed": random_seed, "progressbar": progressbar}
+    called = time.monotonic()
     results = results_of(fit, idata, ci_prob, null=null, **options)
     seed = (results.fit.random_seed or 0) if random_seed is None else random_seed
     with progress("Writing the report", show=progressbar) as advance:
         rows = default_rows(results) if var_names is None else var_names
-        budget = TimeBudget(max_seconds, advance)
+        limit = (_SECONDS, time.monotonic()) if max_seconds is None else (max_seconds, called)
+        budget = TimeBudget(*limit, advance)
         page = _render(Contents(results, rows, seed, budget, _nulls(results, rows, null)), title)
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -1,0 +1,45 @@
+"""The shapes of incomplete gamma and beta functions have accurate first and second derivatives."""
+
+import numpy as np
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.rewrites.stabilise import stabilise
+
+
+def derivatives(function, at):
+    point = pt.vector(shape=(len(at),))
+    [value] = stabilise([function(*(point[k] for k in range(len(at))))])
+    gradient = pt.grad(value, point)
+    rows = [pt.grad(gradient[k], point) for k in range(len(at))]
+    return evaluate([gradient, pt.stack(rows)], {point: np.array(at, dtype=float)})
+
+
+def integrals(law, statistics, x, *, is_upper=False):
+    """In an exponential family, they are moments of the centred statistics over the tail."""
+    options = {"lb" if is_upper else "ub": x, "epsabs": 0, "epsrel": 1e-12}
+    return law.expect(statistics, **options)
+
+
+@pytest.mark.parametrize(("k", "x"), [(0.6, 0.2), (3, 4), (3, 60), (400, 430)])
+def test_the_upper_gamma(k, x):
+    gradient, hessian = derivatives(pt.gammaincc, [k, x])
+    law, mean, variance = stats.gamma(k), special.psi(k), special.polygamma(1, k)
+    first = integrals(law, lambda t: np.log(t) - mean, x, is_upper=True)
+    second = integrals(law, lambda t: (np.log(t) - mean) ** 2 - variance, x, is_upper=True)
+    assert_allclose(gradient, [first, -law.pdf(x)], rtol=1e-9)
+    assert_allclose(hessian[0], [second, -law.pdf(x) * (np.log(x) - mean)], rtol=1e-7)
+
+
+@pytest.mark.parametrize(("a", "b", "x"), [(2, 3, 0.3), (40, 1.5, 0.99), (5, 8, 1e-4)])
+def test_the_beta(a, b, x):
+    gradient, hessian = derivatives(pt.betainc, [a, b, x])
+    law, (in_a, in_b) = stats.beta(a, b), special.psi([a, b]) - special.psi(a + b)
+    first = integrals(law, lambda t: np.log1p(-t) - in_b, x)
+    shared = special.polygamma(1, a + b)
+    mixed = integrals(law, lambda t: (np.log(t) - in_a) * (np.log1p(-t) - in_b) + shared, x)
+    assert_allclose(gradient[1:], [first, law.pdf(x)], rtol=1e-9)
+    assert_allclose([hessian[0, 1], hessian[1, 0]], mixed, rtol=1e-7)

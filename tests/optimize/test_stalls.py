@@ -1,0 +1,125 @@
+"""Small models that invite endless work get the right answer, or an honest refusal."""
+
+import tracemalloc
+
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from support import finding, fit, matches_optimum
+
+import ppmle
+from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.model.reader import read_model
+from ppmle.optimize import budget
+
+
+def test_a_spent_budget_says_what_is_not_known(monkeypatch):
+    with pm.Model() as ridge:
+        rate = pm.HalfNormal("a") / pm.HalfNormal("b")
+        pm.Poisson("y", rate + pm.HalfNormal("c") ** 2, observed=[1, 4, 2])
+    fit(ridge, "unidentified")
+    monkeypatch.setattr(budget, "_PER_ITERATION", 0)
+    with pytest.raises(ppmle.ConvergenceError, match="not known whether"):
+        ppmle.fit(ridge)
+
+
+def test_a_spent_budget_does_not_let_a_lower_maximum_pass_for_the_highest(monkeypatch):
+    with pm.Model() as model:
+        a, b = pm.Normal("a", -2), pm.Normal("b")
+        # A strict maximum near a = -2, and a higher curved ridge on a = 3 + b².
+        low, high = -((a + 2) ** 2) - b**2, 3 - (a - 3 - b**2) ** 2
+        pm.Potential("y", pm.math.logaddexp(low, high))
+    assert fit(model, "unidentified", starts=20).loglik == pytest.approx(3, abs=1e-6)
+    monkeypatch.setattr(budget, "_PER_ITERATION", 0)
+    with pytest.raises(ppmle.ConvergenceError, match="not known whether"):
+        ppmle.fit(model, starts=20)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_random_slope_on_the_year_has_the_maximum_of_a_balanced_design(is_centred):
+    rng, t = np.random.default_rng(5), np.arange(5.0) - 2
+    design, group = np.c_[np.ones(5), t], np.repeat(np.arange(9), 5)
+    y = design @ (rng.normal(size=(2, 9)) * [[2], [1]]) + 0.4 * rng.normal(size=(5, 9))
+    with pm.Model() as model:
+        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(5))
+        b = pm.Normal("b", shape=2)
+        if is_centred:
+            u = pm.MvNormal("u", b, chol=chol, shape=(9, 2))
+        else:
+            u = b + (chol @ pm.Normal("z", shape=(2, 9))).T
+        mean = u[group, 0] + u[group, 1] * np.tile(t + 1995, 9)
+        pm.Normal("y", mean, pm.HalfNormal("s"), observed=y.T.ravel())
+    lines, squares, *_ = np.linalg.lstsq(design, y)
+    result = fit(model)
+    assert float(result.estimate["s"]) == pytest.approx(np.sqrt(squares.sum() / 27), rel=1e-6)
+    assert float(result.estimate["b"][1]) == pytest.approx(lines[1].mean(), rel=1e-6)
+    assert float(result.se["b"][1]) == pytest.approx(lines[1].std() / 3, rel=1e-4)
+
+
+def test_rows_entered_twice_leave_no_noise():
+    group = np.repeat(np.arange(5), 2)
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("tau"), shape=5)
+        pm.Normal(
+            "y", u[group], pm.HalfNormal("s"), observed=np.array([12, 17, 9, 14, 21.0])[group]
+        )
+    assert finding(fit(model, "no_maximum"), "unbounded").parameters == ("s",)
+
+
+def test_late_entry_is_exact_far_from_the_maximum():
+    rng = np.random.default_rng(2)
+    entry = rng.uniform(100, 300, 30)
+    life, end = np.hypot(entry, 400 * np.sqrt(rng.exponential(size=30))), entry + 200
+    seen = np.minimum(life, end)
+    with pm.Model() as model:
+        weibull = pm.Weibull.dist(pm.HalfNormal("k"), pm.HalfNormal("scale"))
+        pm.Censored("t", pm.Truncated.dist(weibull, lower=entry), None, end, observed=seen)
+
+    def loglik(k, scale):
+        hazards = np.log(k / seen * (seen / scale) ** k)
+        return hazards[life < end].sum() - ((seen / scale) ** k - (entry / scale) ** k).sum()
+
+    far = ModelLikelihood(read_model(model)).value(np.array([3.0, 2.0]))
+    assert far == pytest.approx(loglik(3, 2), rel=1e-12)
+    matches_optimum(fit(model), loglik, [2, 400])
+
+
+def test_a_margin_that_never_vanishes_has_no_threshold():
+    x = np.random.default_rng(0).normal(size=500)
+    with pm.Model() as model:
+        scale, knot = pm.HalfNormal("scale"), pm.Normal("knot")
+        mean = abs(x / scale) + pm.math.maximum(pm.math.exp(knot) - np.arange(500) % 2 - 1, 0)
+        pm.Normal("y", mean, observed=x)
+    found = ModelLikelihood(read_model(model)).nonsmooth.thresholds(np.array([1.3, 0.2]))
+    assert not found[0].size
+    assert_allclose(found[1], np.log([1, 2]), atol=1e-12)
+
+
+def test_a_running_sum_takes_no_square_of_the_rows():
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=5000), rng.integers(3, size=5000)
+    design = np.c_[x, np.eye(3)[group]].cumsum(axis=0)
+    y = design @ [0.5, 0.1, -0.1, 0] + np.arange(1, 5001) + rng.normal(size=5000)
+    with pm.Model() as model:
+        steps = 1 + pm.Normal("b") * x + pm.Normal("drift", shape=3)[group]
+        pm.Normal("y", steps.cumsum(), pm.HalfNormal("s"), observed=y)
+    tracemalloc.start()
+    result = fit(model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 5000**2 / 4
+    assert result.loglik == pytest.approx(sm.OLS(y - np.arange(1, 5001), design).fit().llf)
+
+
+def test_profile_limits_of_many_coefficients_lie_on_the_cut_off():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 35))
+    y = rng.logistic(size=200) < X[:, 0]
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=X @ pm.Normal("b", shape=35), observed=y)
+    result = fit(model)
+    for limit in ppmle.confint(result, ["b[0]"], ci_kind="profile")["b"].to_numpy().ravel():
+        held = sm.GLM(y, X[:, 1:], sm.families.Binomial(), offset=limit * X[:, 0]).fit()
+        assert 2 * (result.loglik - held.llf) == pytest.approx(3.841459, abs=1e-3)
