@@ -231,7 +231,8 @@ def _may_vanish(function: GraphFunction, x: Vector, coordinate: int, box: Limits
     reach = max(abs(here), 1.0) * _SCAN
     down = lower + (here - lower) / (1 + _SCAN) if np.isfinite(lower) else here - reach
     up = upper - (upper - here) / (1 + _SCAN) if np.isfinite(upper) else here + reach
-    seen, last = np.zeros((5, function.value(x).size), dtype=bool), np.nan
+    last = np.full(function.value(x).size, np.nan)
+    seen = np.zeros((5, last.size), dtype=bool)
     for position in [*down[::-1], here, *up]:
         margins = function.value(replaced(x, coordinate, position))
         rounding = _CONVERGED * np.abs(margins[np.isfinite(margins)]).max(initial=0)

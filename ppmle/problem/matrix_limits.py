@@ -47,7 +47,7 @@ def require_small_covariances(
 
 
 def _covariances(model: pm.Model) -> Iterator[tuple[Variable, Variable]]:
-    """Each variable that the data depend on and a matrix ties: as its covariance, or by a factor."""
+    """Each variable in the likelihood that a matrix ties, as its covariance or as a factor."""
     used = [*model.observed_RVs, *model.potentials]
     for node in toposort(used):
         if isinstance(node.op, MvNormalRV | MvStudentTRV):

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import cdist
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
-from support import finding, fit
 
 import ppmle
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.likelihood.protocol import Derivatives
 from ppmle.model.reader import read_model
+from tests.support import finding, fit
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(160, 2)), rng.normal(size=(160, 3))

@@ -7,18 +7,17 @@ import pymc as pm
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from support import finding, fit, matches_optimum
 
 import ppmle
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.reader import read_model
 from ppmle.optimize import budget
+from tests.support import finding, fit, matches_optimum
 
 
 def test_a_spent_budget_says_what_is_not_known(monkeypatch):
     with pm.Model() as ridge:
-        rate = pm.HalfNormal("a") / pm.HalfNormal("b")
-        pm.Poisson("y", rate + pm.HalfNormal("c") ** 2, observed=[1, 4, 2])
+        pm.Poisson("y", pm.Normal("a", 1) ** 2 + pm.Normal("b", 2) ** 2, observed=[1, 4, 2])
     fit(ridge, "unidentified")
     monkeypatch.setattr(budget, "_PER_ITERATION", 0)
     with pytest.raises(ppmle.ConvergenceError, match="not known whether"):
@@ -28,9 +27,9 @@ def test_a_spent_budget_says_what_is_not_known(monkeypatch):
 def test_a_spent_budget_does_not_let_a_lower_maximum_pass_for_the_highest(monkeypatch):
     with pm.Model() as model:
         a, b = pm.Normal("a", -2), pm.Normal("b")
-        # A strict maximum near a = -2, and a higher curved ridge on a = 3 + b².
-        low, high = -((a + 2) ** 2) - b**2, 3 - (a - 3 - b**2) ** 2
-        pm.Potential("y", pm.math.logaddexp(low, high))
+        # A strict maximum near a = -2, and a higher ridge on a circle.
+        low, high = -((a + 2) ** 2) - b**2, 3 - ((a - 3) ** 2 + (b - 1) ** 2 - 4) ** 2 / 20
+        pm.Potential("y", pm.math.maximum(low, high))
     assert fit(model, "unidentified", starts=20).loglik == pytest.approx(3, abs=1e-6)
     monkeypatch.setattr(budget, "_PER_ITERATION", 0)
     with pytest.raises(ppmle.ConvergenceError, match="not known whether"):

@@ -90,7 +90,7 @@ def _complement_undone(x: Variable) -> Variable | None:
 
 
 def with_static_shape(node: Apply) -> Variable | None:
-    """The rule that reads a shape from the type. To vectorise one, PyTensor rewrites all beneath."""
+    """A shape as read from the type. To vectorise one, PyTensor rewrites all that lies beneath."""
     if not isinstance(node.op, Shape) or None in (shape := node.inputs[0].type.shape):
         return None
     return pt.constant(np.array(shape, dtype="int64"))

@@ -78,7 +78,7 @@ def _score_factor(block: Likelihood, x: Vector, free: Mask) -> Matrix:
 
 def profiled_solution(end: FlatEnd) -> Solution:
     limit, groups = end.undiagnosed.limit.copy(), _groups(end)
-    running, pinned, others = [], [], []
+    running, pinned, others = [], [], list[Vector]()
     trail: tuple[Vector, ...] = ()
     for j in end.involved:
         if np.sum(linked := groups == groups[j]) > _MOST_PROFILED:

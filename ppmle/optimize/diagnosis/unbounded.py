@@ -17,7 +17,7 @@ from ppmle.tolerances import HUGE
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0  # On a log scale, a factor of three million.
-# Where a collapsed scale is looked at, on its log scale; and less than any row gains by a unit of it.
+# Where a collapsed scale is looked at, on its log scale; and less than a row gains by a unit.
 _LOOKS, _LEAST_POWER = (-6.0, -3.0, 3.0), 0.25
 _CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.

@@ -36,7 +36,7 @@ def decorrelating_basis(problem: Problem, x: Vector) -> tuple[Matrix, Vector] | 
             continue
         identity = (rows == columns).astype(float)
         names = scaled_latents(joint.hierarchy, parameter)
-        for whitening in _whitenings(joint, replaced(x, where, identity), names, rows[-1] + 1):
+        for whitening in _whitenings(joint, replaced(x, space.mask(parameter.name), identity), names, rows[-1] + 1):
             basis[where, where] = whitening[np.ix_(rows, rows)] * (columns[:, None] == columns)
             start[where] = basis[where, where] @ identity
     is_usable = (start != x).any() and np.isfinite(problem.likelihood.value(start))
@@ -44,7 +44,7 @@ def decorrelating_basis(problem: Problem, x: Vector) -> tuple[Matrix, Vector] | 
 
 
 def _whitenings(joint: Joint, x: Vector, names: list[str], size: int) -> Iterator[Matrix]:
-    """With a factor of 1, a group's information is that of its rows plus 1, however it is written."""
+    """With a factor of 1, a group's information is that of its rows plus 1, centred or not."""
     if (mode := joint.mode(x)) is None:
         return
     for name in names:
