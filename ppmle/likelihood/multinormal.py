@@ -21,6 +21,7 @@ from pytensor.tensor.random.basic import MvNormalRV
 from scipy.linalg import blas, lapack
 
 from ppmle.arrays import Array, Mask, Matrix, Vector, times_weights
+from ppmle.graph.analysis.dependence import value_ancestors
 from ppmle.graph.analysis.nodes import core_op, nodes_of, operands, unpadded
 from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.graph.rebuilding import BUILDING
@@ -238,7 +239,9 @@ def multinormal_term(term: Term, space: Space, anchor: Vector) -> MultinormalTer
     if term.observed is None or not operands(term.definition, MvNormalRV):
         return None
     side, inputs = term.observed_shape[-1], list(space.inputs)
-    if (found := _residuals_and_covariance(term.logp)) is None or nodes_of([term.logp], Scan):
+    if (found := _residuals_and_covariance(term.logp, term.observed)) is None or nodes_of(
+        [term.logp], Scan
+    ):
         return None
     with BUILDING:
         residuals, covariance = with_shapes_known(found, space.values(anchor))
@@ -255,9 +258,10 @@ def multinormal_term(term: Term, space: Space, anchor: Vector) -> MultinormalTer
     return MultinormalTerm(term, space, mean, likelihood) if is_exact else None
 
 
-def _residuals_and_covariance(logp: Variable) -> list[Variable] | None:
-    """Those of the last solve in the graph, which is the density's own."""
-    if not (solves := nodes_of([logp], SolveTriangular)):
+def _residuals_and_covariance(logp: Variable, observed: Variable) -> list[Variable] | None:
+    """Those of the last solve in the graph. It is the density's own if no data get past it."""
+    solves = nodes_of([logp], SolveTriangular)
+    if not solves or observed in value_ancestors([logp], blocked=solves[-1:]):
         return None
     factor, residuals = solves[-1].inputs
     factor = unpadded(factor)

@@ -36,7 +36,9 @@ def decorrelating_basis(problem: Problem, x: Vector) -> tuple[Matrix, Vector] | 
             continue
         identity = (rows == columns).astype(float)
         names = scaled_latents(joint.hierarchy, parameter)
-        for whitening in _whitenings(joint, replaced(x, space.mask(parameter.name), identity), names, rows[-1] + 1):
+        for whitening in _whitenings(
+            joint, replaced(x, space.mask(parameter.name), identity), names, rows[-1] + 1
+        ):
             basis[where, where] = whitening[np.ix_(rows, rows)] * (columns[:, None] == columns)
             start[where] = basis[where, where] @ identity
     is_usable = (start != x).any() and np.isfinite(problem.likelihood.value(start))
