@@ -67,9 +67,9 @@ def examine(
             ascent = replace(further, path=ascent.path + further.path)
         return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
     reason = (
-        f"the likelihood is nearly level where it ended, and after {budget.total:,} more "
-        "evaluations it is still not known whether that is a maximum, a ridge, or the way to an "
-        "infinite estimate"
+        f"it ended where the likelihood does not clearly fall, and after {budget.total:,} more "
+        "evaluations it is still not known whether that is a maximum, a ridge, or the way to a "
+        "higher point"
     )
     return Undiagnosed(reason, ascent.point, ascent.value)
 

@@ -77,12 +77,6 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
     if is_deferred:
         found.admit(first)
     sweep(found)
-    import os
-
-    if budget.spent > 300 and os.environ.get("BLOG"):
-        open(os.environ["BLOG"], "a").write(
-            f"{budget.spent} {os.environ.get('PYTEST_CURRENT_TEST')}\n"
-        )
     if found:
         found.require_none_undiagnosed()
         return found.listed() if is_multistart or len(found) > 1 else found.best
