@@ -79,6 +79,9 @@ class Explorer:
         least = max(drop * _SHARES[-1], LEVEL_LOGLIK)
         if 4 * max(distance for distance, gap in deficits.items() if gap == 0) >= max(deficits):
             return False
+        # At a wall, this one visit spares a bisection by searches that are all far down it.
+        if len(deficits) == 2 and self._visit(curve, _NO_DISTANCE)[1] > least:
+            return True
         early = max(self._crossing(curve, deficits, drop) / 4, _NO_DISTANCE)
         return self._visit(curve, early)[1] > least
 

@@ -116,7 +116,6 @@ class _Multistart:
         centre = np.where(self.box.touching(centre), start, centre)
         quick = replace(_STRETCH, on_step=settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
-        size = _FIRST_ROUND if may_stop else size
         # Steps in other processes cannot move the progress bar.
         sent = quick if settings.workers is None else _STRETCH
         climb = partial(_guarded_climb, self.likelihood, self.box, sent)
@@ -131,17 +130,21 @@ class _Multistart:
             )
             drawn = self._alternated(self._starts(start, centre, count))
             mixed = chain(informed, drawn)
-            if may_stop:
+            waiting: list[Ascent | None] = []
+            if may_stop and found:
                 # Agreement means little unless the widest pair of random starts is part of it.
                 near, wide = list(islice(drawn, 2)), list(islice(drawn, 2))
                 mixed = chain(islice(informed, _FIRST_ROUND - 2), wide, informed, near, drawn)
-            for starts in batched(islice(mixed, count - 1), size):
+                waiting = list(climbs(tuple(islice(mixed, _FIRST_ROUND))))
+                if all(end and found.is_at(found.best, end.point, end.value) for end in waiting):
+                    found.counts[found.best] += len(waiting)
+                    return
+            rest = islice(mixed, count - 1 - len(waiting))
+            for starts in [tuple(rest)] if waiting else batched(rest, size):
                 # The highest first, which spares the diagnosis of irregular ones below it.
-                ascents = filter(None, climbs(starts))
+                ascents, waiting = filter(None, [*waiting, *climbs(starts)]), []
                 for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
                     found.admit(replace(ascent, likelihood=self.likelihood))
-                if may_stop and list(found.counts.values()) == [1 + _FIRST_ROUND]:
-                    return
 
     def _alternated(self, starts: Iterator[Vector]) -> Iterator[Vector]:
         for x in starts:
