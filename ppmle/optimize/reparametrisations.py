@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ppmle.arrays import Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
+from ppmle.optimize.budget import charge_expansion
 
 _LARGEST_LOG = 300.0  # Past this, squares of a log-scale coordinate overflow.
 
@@ -20,15 +21,20 @@ class SameValues(Likelihood):
 
 
 class Remembering(SameValues):
-    """Keeps the last expansion, since each phase of a search starts where the last ended."""
+    """Keeps the last expansion, since each phase of a search starts where the last ended.
+
+    The others are charged to the budget.
+    """
 
     _last: tuple[bytes, Expansion] | None = None
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
+        if basis is None and self._last is not None and self._last[0] == x.tobytes():
+            return self._last[1]
+        charge_expansion(self._inner)
         if basis is not None:
             return self._inner.expand(x, basis)
-        if self._last is None or self._last[0] != x.tobytes():
-            self._last = x.tobytes(), self._inner.expand(x)
+        self._last = x.tobytes(), self._inner.expand(x)
         return self._last[1]
 
     def curvature(self, x: Vector) -> Matrix | None:
@@ -86,9 +92,24 @@ class Subspace(Likelihood):
         point = self.point(x)
         return self._inner.value(point) if self._box.contains(point) else -np.inf
 
+    def score(self, x: Vector) -> Vector:
+        return self._inner.score(self.point(x)) @ self._basis
+
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         directions = self._basis if basis is None else self._basis @ basis
         return self._inner.expand(self.point(x), directions)
+
+    @property
+    def derivatives(self) -> tuple[Derivatives, ...]:
+        return self._inner.derivatives
+
+    @property
+    def is_probability(self) -> bool:
+        return self._inner.is_probability
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        moving = self._basis[:, unbounded].any(axis=1)
+        return self._inner.may_have_several_maxima(self.point(x), moving)
 
 
 class OuterProduct(SameValues):

@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from ppmle.arrays import Seed, Vector, replaced
+from ppmle.arrays import Matrix, Seed, Vector, replaced
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.search import best_ascent, diagnosed
+from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.search import maximize
 from ppmle.optimize.local.secant import SecantInformation
 from ppmle.optimize.local.trust_region import TrustRegion
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.reparametrisations import Unbounded
+from ppmle.optimize.reparametrisations import Subspace, Unbounded
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK
 
@@ -69,6 +71,8 @@ def solve_by_gradients(
     if objective.settings.method != "newton" or (starts or 1) > 1:
         return solved(start)
     path, was_convex = approached or approach(objective, start)
+    if has_collapsed(objective.likelihood, objective.box, path[-1][0]):
+        return solved(start)
     is_doubtful = was_convex and starts is None
     try:
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
@@ -76,7 +80,8 @@ def solve_by_gradients(
         return solved(start)
     if not solution.is_ordinary:
         # The diagnosis reads a runaway from the way that its own search came.
-        return _better(solved(start), solution)
+        has_agreed = starts is None and len(solution.peaks) < 2
+        return _better(solved(start, 1 if has_agreed else starts), solution)
     solution = replace(solution, path=(*path[:-1], *solution.path))
     for mirrored in _mirror_images(objective, solution):
         with suppress(SearchFailed):
@@ -108,6 +113,34 @@ def approach(objective: Objective, start: Vector) -> Approach:
     with np.errstate(all="ignore"):
         region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
     return Approach(path, secant.was_convex)
+
+
+def solve_in_basis(
+    objective: Objective,
+    start: Vector,
+    starts: int | None,
+    random_seed: Seed,
+    basis: Matrix,
+    approached: Approach | None = None,
+) -> Solution:
+    """``solve_by_gradients`` in the coordinates z of ``basis @ z``, which must keep the box.
+
+    A trouble other than a bound concerns the objective's own coordinates, and is diagnosed in them.
+    """
+    likelihood = Subspace(objective.likelihood, np.zeros(start.size), basis, objective.box)
+    with suppress(SearchFailed):
+        z = linalg.solve_triangular(basis, start, lower=True)
+        found = solve_by_gradients(objective.seen_as(likelihood), z, starts, random_seed)
+        if found.is_ordinary and not found.flat.size:
+            return replace(
+                found,
+                point=basis @ found.point,
+                limit=basis @ found.limit,
+                cov_factor=basis @ found.cov_factor,
+                path=tuple((basis @ x, value) for x, value in found.path),
+                peaks=tuple(replace(peak, point=basis @ peak.point) for peak in found.peaks),
+            )
+    return solve_by_gradients(objective, start, starts, random_seed, approached)
 
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:

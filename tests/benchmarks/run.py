@@ -12,6 +12,8 @@ NAMES = (
     "bootstrap",
     "regressions",
     "mixed_models",
+    "gaussian_process",
+    "sweep",
     "scale",
     "backends",
     "importing",

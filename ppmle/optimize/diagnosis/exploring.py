@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
@@ -20,18 +20,16 @@ _SHARES = (1e-2, 1e-4)
 _NO_DISTANCE = 1e-6
 
 
-class Trend(Enum):
-    OPEN = auto()  # level as far as can be computed
-    FADES = auto()  # falls, by a tail that never quite reached the level
-    ENDS = auto()  # level up to a definite point, then falls
-
-
 @dataclass(frozen=True)
 class Side:
-    trend: Trend
+    """An open one is level as far as can be computed. The shape of a fall is found when asked."""
+
     level_points: list[Vector]
-    # Whether the likelihood starts to fall at once, with no level stretch.
-    is_immediate: bool = False
+    is_open: bool = True
+    # Whether it falls by a tail that never quite reached the level, and not from a definite end.
+    fades: Callable[[], bool] = bool
+    # Whether it starts to fall at once, with no level stretch.
+    is_immediate: Callable[[], bool] = bool
 
     @property
     def trail(self) -> tuple[Vector, ...]:
@@ -60,16 +58,32 @@ class Explorer:
             elif deficits[distance] > 2 * NEAR_TOP_LOGLIK:
                 break
         if deficits[distance] < 10 * LEVEL_LOGLIK:
-            return Side(Trend.OPEN, level)
+            return Side(level)
         drop = min(NEAR_TOP_LOGLIK, deficits[distance] / 2)
-        far = self._crossing(curve, deficits, drop)
-        if deficits[far] == np.inf and len(level) >= 3:
-            return Side(Trend.OPEN, level)  # Only the arithmetic has given out.
-        # A tail passes equal factors of the deficit at similar intervals; a parabola does not.
-        drops = (max(drop * share, LEVEL_LOGLIK) for share in _SHARES)
-        middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
-        fades = middle - near > 0.3 * (far - middle) > 0
-        return Side(Trend.FADES if fades else Trend.ENDS, level, near < max(far / 4, _NO_DISTANCE))
+        may_have_overflowed = deficits[distance] == np.inf and len(level) >= 3
+        if may_have_overflowed and deficits[self._crossing(curve, deficits, drop)] == np.inf:
+            return Side(level)  # Only the arithmetic has given out.
+        fades, is_immediate = (
+            partial(ask, curve, deficits, drop) for ask in (self._fades, self._is_immediate)
+        )
+        return Side(level, False, fades, is_immediate)
+
+    def _fades(self, curve: Curve, deficits: dict[float, float], drop: float) -> bool:
+        """A tail passes equal factors of the deficit at similar intervals; a parabola does not."""
+        drops = (max(drop * share, LEVEL_LOGLIK) for share in (1, *_SHARES))
+        far, middle, near = (self._crossing(curve, deficits, smaller) for smaller in drops)
+        return middle - near > 0.3 * (far - middle) > 0
+
+    def _is_immediate(self, curve: Curve, deficits: dict[float, float], drop: float) -> bool:
+        """Whether it has begun to fall a quarter of the way to a clear drop."""
+        least = max(drop * _SHARES[-1], LEVEL_LOGLIK)
+        if 4 * max(distance for distance, gap in deficits.items() if gap == 0) >= max(deficits):
+            return False
+        # At a wall, this one visit spares a bisection by searches that are all far down it.
+        if len(deficits) == 2 and self._visit(curve, _NO_DISTANCE)[1] > least:
+            return True
+        early = max(self._crossing(curve, deficits, drop) / 4, _NO_DISTANCE)
+        return self._visit(curve, early)[1] > least
 
     def trail(self, curve: Curve) -> tuple[Vector, ...] | None:
         """Points along the curve, if the likelihood only approaches its top that way."""
@@ -114,6 +128,6 @@ class Explorer:
 def asymptotic_side(first: Side, second: Side) -> Side | None:
     """The side on which the likelihood only approaches its top, if there is one."""
     for way, back in ((first, second), (second, first)):
-        if way.trend is Trend.OPEN and back.trend is Trend.FADES:
+        if way.is_open and back.fades():
             return way
     return None

@@ -4,7 +4,8 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, axes_of, replaced
 from ppmle.errors import ModelError
-from ppmle.optimize.box import ROOM
+from ppmle.likelihood.protocol import Likelihood
+from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.quadratic import conditional_errors
 from ppmle.optimize.local.search import Ascent
@@ -16,6 +17,8 @@ from ppmle.tolerances import HUGE
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0  # On a log scale, a factor of three million.
+# Where a collapsed scale is looked at, on its log scale; and less than a row gains by a unit.
+_LOOKS, _LEAST_POWER = (-6.0, -3.0, 3.0), 0.25
 _CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
 _REAL_MOVE = 1e-3
@@ -33,11 +36,30 @@ def is_unbounded(ascent: Ascent) -> bool:
     # A row of many measurements, such as a group's, can be that high merely through its units.
     if highest > _IMPOSSIBLE_LOG_DENSITY and _is_still_rising(ascent):
         return True
+    if has_collapsed(likelihood, ascent.box, x):
+        return True
     if not ascent.noise(x) > _CLEAR_CHANGE:
         return False
     # In large units even a spike has a density below 1, but it has risen since the noise began.
     earlier = before_the_noise(ascent)
     return highest > 0 or (earlier is not None and ascent.value > earlier.value + 1)
+
+
+@np.errstate(all="ignore")
+def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
+    """Whether a scale gained as much with each factor of e, until it could not be computed."""
+    if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
+        return False  # The edge of a support stops a steady rise too.
+    u = box.unconstrain_inside(x)
+    slopes = likelihood.score(x) * box.slopes(x)[0]
+    for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)):
+        along = (box.constrain(replaced(u, j, u[j] + k * np.sign(slopes[j]))) for k in _LOOKS)
+        *behind, ahead = map(likelihood.value, along)
+        gains = np.diff([*behind, likelihood.value(x)]) / np.diff([*_LOOKS[:-1], 0])
+        is_steady = gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min()
+        if ahead == -np.inf and is_steady:
+            return True
+    return False
 
 
 def _is_still_rising(ascent: Ascent) -> bool:

@@ -8,12 +8,13 @@ from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import JUST_INSIDE
+from ppmle.optimize.budget import Budget
 from ppmle.optimize.diagnosis.examine import examine
 from ppmle.optimize.diagnosis.unbounded import is_unbounded
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize, noise_at
 from ppmle.optimize.objective import Objective
-from ppmle.optimize.solution import Peak, SearchFailed, Solution
+from ppmle.optimize.solution import Peak, SearchFailed, Solution, Undiagnosed
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
 
 # A maximum that rests on fewer rows than this, and is very narrow, fits a coincidence.
@@ -25,7 +26,13 @@ _SAME_PLACE = 0.3  # Equally high points are one maximum within this many standa
 class Maxima:
     """Begins with the outcome of the first search, unless that failed or has no finite maximum."""
 
-    def __init__(self, objective: Objective, first: Solution | SearchFailed | None) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        first: Solution | SearchFailed | None,
+        budget: Budget | None = None,
+    ) -> None:
+        self._budget = budget or Budget(objective.settings)
         self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
         # A variance component leaves other variation as it shrinks, so it makes no spike.
         self._can_collapse = self.box.bounded.copy()
@@ -38,6 +45,7 @@ class Maxima:
         self._spikes: set[Solution] = set()
         # End points that could have won, but that no diagnosis explains.
         self.unexplained: list[Ascent] = []
+        self._undiagnosed = [first] if isinstance(first, Undiagnosed) else []
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -55,6 +63,12 @@ class Maxima:
         top = max(solution.loglik for solution in sound)
         # Measuring the noise takes passes over the rows, which the highest itself does not need.
         return next(s for s in sound if s.loglik == top or top - s.loglik < self._tie(s))
+
+    def require_none_undiagnosed(self) -> None:
+        """The budget must not make a lower maximum pass for the highest."""
+        for end in self._undiagnosed:
+            if end.loglik > self.best.loglik + NEGLIGIBLE_LOGLIK:
+                raise end
 
     def listed(self) -> Solution:
         """The best solution, with all the maxima as its peaks."""
@@ -82,7 +96,10 @@ class Maxima:
                 return
         further = maximize(self.likelihood, x, box, self.objective.settings)
         further = replace(further, box=self.box, path=ascent.path + further.path[1:])
-        if isinstance(solution := examine(further, self.objective.settings), SearchFailed):
+        solution = examine(further, self.objective.settings, self._budget)
+        if isinstance(solution, Undiagnosed):
+            self._undiagnosed.append(solution)
+        if isinstance(solution, SearchFailed):
             self.unexplained.append(ascent)
             return
         if np.isfinite(solution.loglik) and not self.tally(solution.point, solution.loglik, count):

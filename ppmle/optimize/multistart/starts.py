@@ -13,6 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood, Subsample
 from ppmle.optimize.box import ROOM, Box, jitters
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
+from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Settings
@@ -24,6 +25,7 @@ from ppmle.workers import mapping
 _STRETCHES, _STRETCH = 5, Settings(tolerance=SCREENING_DISTANCE, max_iterations=30)
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
 _ROUNDS, _SMALLEST_ROUND = 6, 3
+_FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree settle it.
 # With few locations, each is moved alone by these multiples of its size.
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
@@ -38,8 +40,13 @@ _BEYOND_CHANCE, _LISTED = 30.0, 3
 
 
 @np.errstate(all="ignore")
-def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generator) -> None:
-    """Add the maxima from ``count`` starts, of which the first has been tried."""
+def try_starts(
+    first: Ascent, found: Maxima, count: int, rng: np.random.Generator, *, may_stop: bool = False
+) -> None:
+    """Add the maxima from ``count`` starts, of which the first has been tried.
+
+    With ``may_stop``, a first round that all reach its maximum is enough.
+    """
     objective, likelihood, start = found.objective, first.likelihood, first.start
     settings = replace(_STRETCH, on_step=objective.settings.on_step)
     if sample := _sample(start, found):
@@ -47,7 +54,7 @@ def try_starts(first: Ascent, found: Maxima, count: int, rng: np.random.Generato
         values = np.array([likelihood.value(x) for x, _ in points])
     # A sample misleads if the other rows lie outside the support that it suggests.
     if not sample or not np.isfinite(values).all():
-        _Multistart(found, rng).run(start, count)
+        _Multistart(found, rng).run(start, count, may_stop)
         return
     for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
         if ascent := _guarded_climb(likelihood, objective.box, settings, x):
@@ -98,8 +105,12 @@ class _Multistart:
         self.objective, self.likelihood, self.box = found.objective, found.likelihood, found.box
         # Suggested starts know nothing of the conditions.
         self.suggest = None if self.objective.conditions else self.objective.mixture_starts
+        # A wide move in all of these at once makes a covariance all but singular.
+        self._in_factors = np.zeros(self.likelihood.size, dtype=bool)
+        for where in self.objective.cholesky_factors:
+            self._in_factors[where] = True
 
-    def run(self, start: Vector, count: int) -> None:
+    def run(self, start: Vector, count: int, may_stop: bool = False) -> None:
         found, settings = self.found, self.objective.settings
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
@@ -117,10 +128,21 @@ class _Multistart:
                 islice(self._by_terms(start, quick), count // 4),
                 islice(distant, count // 3),
             )
-            mixed = chain(informed, self._alternated(self._starts(start, centre, count)))
-            for starts in batched(islice(mixed, count - 1), size):
+            drawn = self._alternated(self._starts(start, centre, count))
+            mixed = chain(informed, drawn)
+            waiting: list[Ascent | None] = []
+            if may_stop and found:
+                # Agreement means little unless the widest pair of random starts is part of it.
+                near, wide = list(islice(drawn, 2)), list(islice(drawn, 2))
+                mixed = chain(islice(informed, _FIRST_ROUND - 2), wide, informed, near, drawn)
+                waiting = list(climbs(tuple(islice(mixed, _FIRST_ROUND))))
+                if all(end and found.is_at(found.best, end.point, end.value) for end in waiting):
+                    found.counts[found.best] += len(waiting)
+                    return
+            rest = islice(mixed, count - 1 - len(waiting))
+            for starts in [tuple(rest)] if waiting else batched(rest, size):
                 # The highest first, which spares the diagnosis of irregular ones below it.
-                ascents = filter(None, climbs(starts))
+                ascents, waiting = filter(None, [*waiting, *climbs(starts)]), []
                 for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
                     found.admit(replace(ascent, likelihood=self.likelihood))
 
@@ -148,6 +170,7 @@ class _Multistart:
             yield maximize(worst, x, box, settings).point
         u, se = box.unconstrain(x), solution.se / box.slopes(x)[0]
         vagueness = np.nan_to_num(se / np.where(box.bounded, 1.0, np.abs(u)))
+        vagueness[self._in_factors & box.unlimited] = 0
         outward = np.where(u < 0, -1, 1) * np.where(box.bounded, 8.0, 100 * se)
         for j in np.argsort(-vagueness)[:2]:
             far = box.constrain(replaced(u, j, u[j] + outward[j]))
@@ -197,6 +220,7 @@ class _Multistart:
             # Each move is followed by its mirror image, so that no side goes unvisited.
             family = k // 2 % 4
             spread = np.where(box.bounded, np.minimum(spreads[family], 1.5), spreads[family])
+            spread = np.where(self._in_factors, by_row, spread)
             origin = first if k % 10 >= 8 else u
             for attempt in range(20):
                 is_mirror = k % 2 and not attempt
@@ -220,6 +244,8 @@ def _guarded_climb(
                 return None
         if not ascent.ran_out:
             break
+        if has_collapsed(likelihood, box, x):
+            return None
     return replace(ascent, path=path)
 
 
