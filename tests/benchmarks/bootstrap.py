@@ -3,7 +3,7 @@
     python tests/benchmarks/bootstrap.py
 
 Both sides fit the same replicates, and statsmodels too starts from the estimate. The run fails
-if the answers differ, or if ppmle is the slower.
+if the answers differ, or if ppmle is not three times as fast.
 """
 
 import sys
@@ -18,6 +18,7 @@ from scipy.special import expit
 import ppmle
 
 ROWS, COLUMNS, DRAWS, SEED, ROUNDS = 1000, 5, 1000, 1, 5
+TARGET = 3
 
 
 def timed(*works):
@@ -58,9 +59,9 @@ def main():
         gap = np.abs(found.draws["beta"].to_numpy() - expected).max()
         print(
             f"{kind:>10}: ppmle {ours:.2f} s, statsmodels {theirs:.2f} s, "
-            f"ratio {ours / theirs:.2f}; largest difference {gap:.1e}"
+            f"ratio {theirs / ours:.1f} (target {TARGET}); largest difference {gap:.1e}"
         )
-        passed &= gap < 1e-7 and ours <= theirs
+        passed &= gap < 1e-7 and theirs / ours >= TARGET
     return 0 if passed else 1
 
 

@@ -1,19 +1,23 @@
-"""Two large mixed models by Laplace's approximation, beside glmmTMB and lme4 where R has them.
+"""Mixed models by Laplace's approximation, on one thread, beside glmmTMB, lme4 and mixedlm-rs.
 
-python tests/benchmarks/mixed_models.py
+python tests/benchmarks/mixed_models.py [binary] [lecturers] [slopes] [few_slopes]
 """
 
 import io
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from peers import is_ahead
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 from timing import timed
 
 import ppmle
@@ -62,40 +66,64 @@ def lecturers():
     return model, data
 
 
-# Each with its peer, and the least acceptable ratio of the peer's time to ours.
+def slopes(groups=10_000, size=10):
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(groups), size), rng.normal(size=groups * size)
+    true = rng.multivariate_normal([1, 0.5], [[1, 0.15], [0.15, 0.25]], groups)
+    y = true[g, 0] + true[g, 1] * x + rng.normal(size=g.size)
+    with pm.Model() as model:
+        chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(shape=2))[0]
+        u = pm.MvNormal("u", pm.Normal("b", shape=2), chol=chol, shape=(groups, 2))
+        pm.Normal("y", u[g, 0] + u[g, 1] * x, pm.HalfNormal("sigma"), observed=y)
+    return model, pd.DataFrame({"x": x, "y": y, "g": g})
+
+
+BINARY = "glmmTMB(y ~ x0 + x1 + x2 + x3 + x4 + (1 | g), d, family = binomial)"
+SLOPES = "lmer(y ~ x + (x | g), d, REML = FALSE)"
+# Each with its peer in R, and the least acceptable ratio of that peer's time to ours.
 CASES = {
-    binary: ("glmmTMB", "glmmTMB(y ~ x0 + x1 + x2 + x3 + x4 + (1 | g), d, family = binomial)", 3),
-    lecturers: ("lme4", "lmer(y ~ service + (1 | s) + (1 | d), d, REML = FALSE)", 1),
+    "binary": (binary, "glmmTMB", BINARY, 20),
+    "lecturers": (lecturers, "lme4", "lmer(y ~ service + (1 | s) + (1 | d), d, REML = FALSE)", 4),
+    "slopes": (slopes, "lme4", SLOPES, 2.5),
+    "few_slopes": (partial(slopes, groups=200), "lme4", SLOPES, 0),
 }
+MIXEDLM_TARGET = 0.1
 
 
-def by_peer(data, package, call):
+def is_ahead_of_r(data, package, call, target, seconds, loglik):
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(path := Path(folder, "data.csv"), index=False)
-        return in_r(package, FIT.format(package=package, path=path.as_posix(), call=call))
+        printed = in_r(package, FIT.format(package=package, path=path.as_posix(), call=call))
+    if printed is None:
+        print(f"  {package} is not installed")
+        return True
+    theirs, their_loglik, version = printed.split()
+    ratio = float(theirs) / seconds
+    print(
+        f"  {package} {version}: {float(theirs):.3f} s, ratio {ratio:.2f} (target {target}), "
+        f"loglik {float(their_loglik):.4f}"
+    )
+    return ratio >= target and abs(float(their_loglik) - loglik) < 1e-2
 
 
-def main():
+def main(names):
+    threadpool_limits(1)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1")
     passed = True
-    for declare, (package, call, target) in CASES.items():
+    for name in names or CASES:
+        declare, package, call, target = CASES[name]
         model, data = declare()
         if model is None:
-            print(f"{declare.__name__}: {package}, which holds the data, is not installed")
+            print(f"{name}: {package}, which holds the data, is not installed")
             continue
         seconds, fit = timed(lambda model=model: ppmle.fit(model, quadrature=1, progressbar=False))
-        print(f"{declare.__name__}: {seconds:.2f} s, loglik {fit.loglik:.4f}")
-        if (printed := by_peer(data, package, call)) is None:
-            print(f"  {package} is not installed")
-            continue
-        theirs, loglik, version = printed.split()
-        ratio = float(theirs) / seconds
-        print(
-            f"  {package} {version}: {float(theirs):.2f} s, ratio {ratio:.1f} (target {target}), "
-            f"loglik {float(loglik):.4f}"
-        )
-        passed &= ratio >= target and abs(float(loglik) - fit.loglik) < 1e-2
+        print(f"{name}: {seconds:.3f} s, loglik {fit.loglik:.4f}")
+        passed &= is_ahead_of_r(data, package, call, target, seconds, fit.loglik)
+        if name == "slopes":
+            answer = fit.estimate["b"].to_numpy(), fit.se["b"].to_numpy()
+            passed &= is_ahead("mixedlm_rs", name, data, MIXEDLM_TARGET, seconds, *answer)
     return 0 if passed else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -1,12 +1,17 @@
 """Fits saved data with a peer, and prints its seconds, coefficients and errors as JSON.
 
-It imports neither PyMC nor ppmle, so it can run in an environment of its own.
+It imports neither PyMC nor ppmle, so it can run in an environment of its own: that of the
+interpreter which PEER_PYTHON names.
 """
 
 import json
+import os
+import subprocess
 import sys
+import tempfile
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 from timing import timed
@@ -37,6 +42,39 @@ def with_lifelines(family, X, y, censored_at):
     fit = WeibullAFTFitter().fit(frame, "time", "event")
     order = ["Intercept", *columns]
     return fit.params_["lambda_"][order], fit.standard_errors_["lambda_"][order]
+
+
+def with_mixedlm_rs(family, x, y, g):
+    import pandas as pd
+    from mixedlm_rs import mixedlm
+
+    frame = pd.DataFrame({"x": x, "y": y})
+    fit = mixedlm("y ~ x", frame, groups=g, re_formula="~x").fit(reml=False)
+    return fit.fe_params, fit.bse_fe
+
+
+def by_peer(peer, family, data):
+    """What ``main`` gives in a process of its own, or None if the peer is not installed."""
+    python = os.environ.get("PEER_PYTHON", sys.executable)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "data.npz"), **data)
+        output = subprocess.check_output([python, "-W", "ignore", __file__, peer, family, path])
+    return json.loads(output.splitlines()[-1])
+
+
+def is_ahead(peer, family, data, target, seconds, estimate, se):
+    """Prints the comparison. False if the answers differ, or the ratio is below the target."""
+    if (theirs := by_peer(peer, family, data)) is None:
+        print(f"  {peer} is not installed")
+        return True
+    ratio = theirs["seconds"] / seconds
+    gap = np.abs((theirs["estimate"] - estimate) / se).max()
+    se_gap = np.abs(theirs["se"] / se - 1).max()
+    print(
+        f"  {peer} {theirs['version']}: {theirs['seconds']:.3f} s, ratio {ratio:.2f} "
+        f"(target {target}); estimates within {gap:.0e} se, errors within {se_gap:.0e}"
+    )
+    return ratio >= target and gap < 0.1 and se_gap < 1e-3
 
 
 def main(peer, family, path):

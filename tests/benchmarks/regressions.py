@@ -1,20 +1,17 @@
 """Regressions of a million rows, beside statsmodels, glum and lifelines, and the logit's floor.
 
-    python tests/benchmarks/regressions.py
+    python tests/benchmarks/regressions.py [logit] [Poisson] ["negative binomial"] ...
 
 The peers run under the interpreter that PEER_PYTHON names, and by default under this one.
 """
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pymc as pm
+from peers import is_ahead
+from threadpoolctl import threadpool_limits
 from timing import timed
 
 import ppmle
@@ -23,8 +20,8 @@ from ppmle.likelihood.rowwise import row_kernel
 ROWS, COEFFICIENTS = 1_000_000, 20
 # The least acceptable ratio of each peer's time to ours.
 TARGETS = {
-    "logit": {"statsmodels": 3, "glum": 1.5},
-    "Poisson": {"statsmodels": 3, "glum": 1.5},
+    "logit": {"statsmodels": 5, "glum": 3},
+    "Poisson": {"statsmodels": 5, "glum": 3},
     "negative binomial": {"statsmodels": 3},
     "censored Weibull": {"lifelines": 5},
 }
@@ -67,17 +64,6 @@ def fitted(model, **options):
     return fit.estimate["beta"].to_numpy(), fit.se["beta"].to_numpy()
 
 
-def by_peer(peer, family, data):
-    python, script = (
-        os.environ.get("PEER_PYTHON", sys.executable),
-        Path(__file__).parent / "peers.py",
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "data.npz"), **data)
-        output = subprocess.check_output([python, "-W", "ignore", script, peer, family, path])
-    return json.loads(output.splitlines()[-1])
-
-
 def print_floor(model, X, seconds):
     with mock.patch.object(row_kernel, "fold", wraps=row_kernel.fold) as fold:
         fitted(model)
@@ -90,29 +76,21 @@ def print_floor(model, X, seconds):
     )
 
 
-def main():
+def main(families):
     passed = True
-    for family, targets in TARGETS.items():
+    for family in families or TARGETS:
         data = simulate(family)
         model = declare(family, **data)
-        seconds, (estimate, se) = timed(lambda model=model: fitted(model))
-        print(f"{family}: {seconds:.3f} s")
+        seconds, answer = timed(lambda model=model: fitted(model))
+        with threadpool_limits(1):
+            alone = timed(lambda model=model: fitted(model))[0]
+        print(f"{family}: {seconds:.3f} s, and {alone:.3f} s on one thread")
         if family == "logit":
             print_floor(model, data["X"], seconds)
-        for peer, target in targets.items():
-            if (theirs := by_peer(peer, family, data)) is None:
-                print(f"  {peer} is not installed")
-                continue
-            ratio = theirs["seconds"] / seconds
-            gap = np.abs((theirs["estimate"] - estimate) / se).max()
-            se_gap = np.abs(theirs["se"] / se - 1).max()
-            print(
-                f"  {peer} {theirs['version']}: {theirs['seconds']:.2f} s, ratio {ratio:.1f} "
-                f"(target {target}); estimates within {gap:.0e} se, errors within {se_gap:.0e}"
-            )
-            passed &= ratio >= target and gap < 0.1 and se_gap < 1e-3
+        for peer, target in TARGETS[family].items():
+            passed &= is_ahead(peer, family, data, target, seconds, *answer)
     return 0 if passed else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
