@@ -96,12 +96,12 @@ class Laplace(Integral):
     @cached_property
     def value(self) -> float:
         if self.weights is None:
-            return self.mode.value + float(_log_volumes(self.factor, self.held).sum())
+            return self.mode.value + float(log_volumes(self.factor, self.held).sum())
         return super().value
 
     @cached_property
     def clusters(self) -> Vector:
-        volumes = self._by_cluster(_log_volumes(self.factor, self.held))
+        volumes = self._by_cluster(log_volumes(self.factor, self.held))
         return self.joint.by_cluster(self.mode.terms, self.mode.u) + volumes
 
     @cached_property
@@ -145,7 +145,7 @@ class GaussHermite(Integral):
 
     @cached_property
     def clusters(self) -> Vector:
-        volumes = self._by_cluster(_log_volumes(self.mode.factor, self.joint.is_given))
+        volumes = self._by_cluster(log_volumes(self.mode.factor, self.joint.is_given))
         return logsumexp(self._summands, axis=0) + volumes
 
     @cached_property
@@ -175,7 +175,7 @@ class GaussHermite(Integral):
         return self._total_gradient(sums, [0.0] * len(sums), by_mode, matrix)
 
 
-def _log_volumes(factor: SparseCholesky, held: Mask) -> Vector:
+def log_volumes(factor: SparseCholesky, held: Mask) -> Vector:
     """Each latent's share of (q/2) log 2π - ½ log det H."""
     return np.where(held, 0.0, LOG_ROOT_TWO_PI - factor.log_pivots / 2)
 

@@ -21,6 +21,7 @@ from ppmle.likelihood.marginal.elimination import (
     SparseCholesky,
     pairs_within,
 )
+from ppmle.likelihood.marginal.gaussian.squares import SumOfSquares, sum_of_squares
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
 from ppmle.likelihood.marginal.leaves import Leaves, find_leaves
@@ -72,6 +73,7 @@ class Joint:
         *,
         graphs: Sequence[RowGraphs | ProductGraphs] = (),
         backend: str = "auto",
+        squares: SumOfSquares | None = None,
     ) -> None:
         self.hierarchy, self.effects, self.weights = hierarchy, tuple(effects), tuple(weights)
         # Whether PyTensor has every derivative that the score needs, once that has been tried.
@@ -98,12 +100,14 @@ class Joint:
         self.plan = Elimination(self._with_dense_blocks(pattern), np.repeat(-sizes, sizes))
         for term in self.terms:
             term.prepare(self.plan)
-        self.is_quadratic = self._is_quadratic()
+        # Where the graph shows a linear mixed model, its cross-products stand in for its rows.
+        self.squares = sum_of_squares(self.terms, self.plan, values, squares)
+        self.is_quadratic = self.squares is not None or self._is_quadratic()
 
     def with_data(self, changes: Values) -> "Joint":
         changed = self.hierarchy.with_data(changes)
-        backend = self.split.backend
-        return Joint(changed, self.effects, self.weights, graphs=self.graphs, backend=backend)
+        reused = {"graphs": self.graphs, "backend": self.split.backend, "squares": self.squares}
+        return Joint(changed, self.effects, self.weights, **reused)
 
     def _find_clusters(self, pattern: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""

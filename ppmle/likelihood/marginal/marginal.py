@@ -18,6 +18,7 @@ from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conjugate import Conjugate, Kernel
 from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
+from ppmle.likelihood.marginal.gaussian.integral import Gaussian, GaussianIntegrals
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.tied import LeafQuadrature
@@ -40,6 +41,7 @@ MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass
 
 # A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or Gauss-Legendre.
 type Rule = int | Literal["legendre"]
+type _Integrated = Integral | Conjugate | Gaussian
 
 
 class _Curvature(NamedTuple):
@@ -79,13 +81,14 @@ class MarginalLikelihood(Likelihood):
         # What takes no part in the determinant.
         self.held = joint.is_given.copy()
         self.held[joint.is_given] = ~self.restricted[joint.given]
+        self.gaussian = joint.squares and GaussianIntegrals(joint, joint.squares, self.held)
         space = joint.hierarchy.parameters
         self._differences = differences.ForwardDifferences(*space.box)
         is_scale = (space.box[0] == 0) & ~space.discrete
         units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
         self._zero_scales = ZeroScales(units, self.value, self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
-        self._recent: dict[bytes, Integral | Conjugate | None] = {}
+        self._recent: dict[bytes, _Integrated | None] = {}
         self._guess: Vector | None = None
         self._latest: _Curvature | None = None
 
@@ -104,7 +107,7 @@ class MarginalLikelihood(Likelihood):
         return None if (integral := self._nearest(x)) is None else integral.mode
 
     @np.errstate(all="ignore")
-    def _nearest(self, x: Vector, first: int = 0) -> Integral | Conjugate | None:
+    def _nearest(self, x: Vector, first: int = 0) -> _Integrated | None:
         if line := self._zero_scales.extrapolation(x, first):
             return self._nearest(line.low, line.coordinate + 1)
         return self._integral(x)
@@ -191,7 +194,7 @@ class MarginalLikelihood(Likelihood):
                 self.joint.has_gradient = False
         return self.joint.has_gradient is not False
 
-    def _integral(self, x: Vector) -> Integral | Conjugate | None:
+    def _integral(self, x: Vector) -> _Integrated | None:
         key = x.tobytes()
         if key not in self._recent:
             while len(self._recent) >= _REMEMBERED:
@@ -202,12 +205,16 @@ class MarginalLikelihood(Likelihood):
             self._guess = integral.u
         return integral
 
-    def _integrated(self, x: Vector) -> Integral | Conjugate | None:
+    def _integrated(self, x: Vector) -> _Integrated | None:
         weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
         if self.kernel:
             with suppress(*IMPOSSIBLE):
                 return Conjugate(self.joint, x, weights, self.kernel)
             return None
+        if self.gaussian and weights is None:
+            with suppress(*IMPOSSIBLE):
+                if integral := self.gaussian.at(x):
+                    return integral
         joint, mode = self.joint, self.joint.mode(x, self._guess)
         if mode is None and self.points == legendre.RULE:
             mode = legendre.mode_from_grid(joint, x)
@@ -231,7 +238,7 @@ class MarginalLikelihood(Likelihood):
             return self._integral(x) is not None
 
     def _extrapolated(
-        self, read: Callable[[Integral | Conjugate], Vector], x: Vector, first: int, size: int
+        self, read: Callable[[_Integrated], Vector], x: Vector, first: int, size: int
     ) -> Vector:
         """What is read from the integral, with tiny scales from ``first`` on extrapolated."""
         if line := self._zero_scales.extrapolation(x, first):

@@ -18,6 +18,7 @@ from ppmle.graph.analysis.nodes import is_elementwise, is_real, scalar_op
 from ppmle.graph.analysis.scalars import NotByRows, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import rebuild
+from ppmle.graph.rewrites.simplify import simplified
 from ppmle.likelihood.function import reverse
 from ppmle.likelihood.marginal.joint_term import Split
 from ppmle.likelihood.rowwise.regions import Order, Region
@@ -66,8 +67,8 @@ class RowGraphs:
         return spread if spread.ndim == 1 else spread.ravel()
 
     def _read(self, logp: Variable, stops: set[Variable]) -> Region:
-        found = scalar_graph(logp, self._varying, lambda v: v in stops, lambda v: v in self._moving)
-        return Region(*found)
+        is_stop, is_within = stops.__contains__, self._moving.__contains__
+        return Region(*scalar_graph(logp, self._varying, is_stop, is_within, simplify=simplified))
 
     def _steps_between(self, leaves: list[Variable]) -> set[Variable]:
         """η, -η and η - c are one predictor, so the row takes in the steps that part them."""

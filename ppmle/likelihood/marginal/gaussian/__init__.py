@@ -1,0 +1,1 @@
+"""Linear mixed models, whose joint log density is a sum of squares."""

@@ -1,0 +1,118 @@
+"""The integral of a Gaussian joint density, from cross-products that were taken once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.arrays import Mask, Vector
+from ppmle.likelihood.marginal.elimination import SparseCholesky
+from ppmle.likelihood.marginal.gaussian.squares import Coefficients, SumOfSquares
+from ppmle.likelihood.marginal.integrals import Laplace, log_volumes
+from ppmle.likelihood.marginal.joint import Joint, Mode
+
+# One step reaches the mode but for rounding, and others remove that, until the next would be this
+# short, in standard errors.
+_MOST_STEPS, _CONVERGED = 3, 1e-9
+_REMEMBERED = 2  # How many factors are kept: the point's, and one trial's.
+
+
+@dataclass(eq=False)
+class _Factored:
+    """The information in the latents. ``of_mode`` lacks the fixed effects that REML adds."""
+
+    owner: "GaussianIntegrals"
+    of_mode: SparseCholesky
+    factor: SparseCholesky
+
+    @cached_property
+    def log_volume(self) -> float:
+        return float(log_volumes(self.factor, self.owner.held).sum())
+
+    @cached_property
+    def traces(self) -> Vector:
+        plan, held, inverse = self.owner.joint.plan, self.owner.held, self.factor.inverse
+        if held.any():
+            inverse = np.where(plan.by_slot(held), 0.0, inverse)
+        return self.owner.squares.traces(inverse, plan.diagonal)
+
+
+class GaussianIntegrals:
+    """A change in the fixed effects alone needs no new factor. ``held`` is as for ``Laplace``."""
+
+    def __init__(self, joint: Joint, squares: SumOfSquares, held: Mask) -> None:
+        self.joint, self.squares, self.held = joint, squares, held
+        self._recent: dict[bytes, _Factored | None] = {}
+
+    def at(self, x: Vector) -> "Gaussian | None":
+        """None where the density is not finite, or the mode is lost in rounding."""
+        joint, at = self.joint, self.squares.coefficients(x)
+        if not np.isfinite(at.rest) or not (factored := self._factored(at.monomials)):
+            return None
+        u = np.concatenate([x[joint.given], np.zeros(joint.hierarchy.start.size), [1.0]])
+        for count in range(_MOST_STEPS + 1):
+            parts = (residuals.at(at.monomials, u) for residuals in self.squares.residuals)
+            values, slopes, gradients = zip(*parts, strict=True)
+            gradient = sum(gradients)[:-1]
+            slope = np.where(joint.is_given, 0.0, gradient)
+            step = factored.of_mode.solve(slope)
+            if count and step @ slope < _CONVERGED**2 * u.size:
+                return Gaussian(self, x.copy(), at, factored, u, sum(values), slopes, gradient)
+            u[:-1] += step
+        return None
+
+    def _factored(self, monomials: Vector) -> _Factored | None:
+        joint, products = self.joint, self.squares.products(monomials)
+        if (key := products.tobytes()) in self._recent:
+            found = self._recent.pop(key)
+        else:
+            information = self.squares.information(products)
+            of_mode = factor = joint.factor(information, joint.is_given)
+            if (self.held != joint.is_given).any():
+                factor = joint.factor(information, self.held)
+            found = _Factored(self, of_mode, factor) if of_mode and factor else None
+        self._recent = dict([*self._recent.items(), (key, found)][-_REMEMBERED:])
+        return found
+
+
+@dataclass(eq=False)
+class Gaussian:
+    """Laplace's formula, which is exact here. ``_padded`` is the mode, followed by 1."""
+
+    _owner: GaussianIntegrals
+    _x: Vector
+    _at: Coefficients
+    _factored: _Factored
+    _padded: Vector
+    _squares: float
+    _slopes: tuple[Vector, ...]
+    _gradient: Vector
+
+    @property
+    def u(self) -> Vector:
+        return self._padded[:-1]
+
+    @property
+    def value(self) -> float:
+        return self._at.rest + self._squares + self._factored.log_volume
+
+    @cached_property
+    def score(self) -> Vector:
+        """The information does not move with the mode, so the mode's own movement adds nothing."""
+        joint, squares, count = self._owner.joint, self._owner.squares, self._at.monomials.size
+        pairs = zip(squares.residuals, self._slopes, strict=True)
+        by_monomial = sum(own.by_monomial(slopes, self._padded, count) for own, slopes in pairs)
+        score = squares.gradient(self._x, self._at, by_monomial, -self._factored.traces)
+        score[joint.given] += self._gradient[joint.is_given]
+        return score
+
+    @cached_property
+    def mode(self) -> Mode:
+        joint = self._owner.joint
+        terms = [term.at(self._x) for term in joint.terms]
+        return Mode(self.u, *joint.expand(terms, self.u), self._factored.of_mode, terms)
+
+    @cached_property
+    def clusters(self) -> Vector:
+        owner = self._owner
+        return Laplace(owner.joint, self.mode, None, self._factored.factor, owner.held).clusters
