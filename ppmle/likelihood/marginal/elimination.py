@@ -10,28 +10,36 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
 from ppmle.graph.analysis.sparsity import require_block, require_entries
+from ppmle.likelihood.marginal import stacks
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 
-SMALL_BLOCK = 16  # Blocks up to this size are factored many at a time, larger ones by LAPACK.
 # The cost of a step, and of a dense flop, where updating one sparse entry costs 1.
 _STEP_COST, _FLOP_COST = 4_000, 0.004
 
 
 @dataclass(frozen=True)
 class _Level:
-    """Pivots, the entries in their columns, and the pairs of those entries that share a pivot."""
+    """Pivots, the entries in their columns, and the pairs of those entries that share a pivot.
+
+    The pairs are a compressed matrix: entry k meets ``partners[starts[k] : starts[k + 1]]``, and
+    each pair changes the slot that ``targets`` has for it.
+    """
 
     pivots: Indices
     rows: Indices
     owners: Indices
     slots: slice
-    first: Indices
-    second: Indices
+    starts: Indices
+    partners: Indices
     targets: Indices
+
+    def by_partner(self, values: Vector) -> Sparse:
+        """A value for each pair, as a lower triangular matrix of entries by entries."""
+        return sparse.csr_array((values, self.partners, self.starts), (self.rows.size,) * 2)
 
 
 @dataclass(frozen=True)
@@ -103,9 +111,11 @@ class Elimination:
             if not (pivots > 0).all():
                 return None
             ratios = entries / pivots[level.owners]
-            np.subtract.at(values, level.targets, ratios[level.first] * entries[level.second])
+            products = entries.take(level.partners)
+            products *= np.repeat(ratios, np.diff(level.starts))
+            np.subtract.at(values, level.targets, products)
             values[level.slots] = ratios
-        found = [_cholesky(stack.blocks(values)) for stack in self.stacks]
+        found = [stacks.cholesky(stack.blocks(values)) for stack in self.stacks]
         choleskys = [lower for lower in found if lower is not None]
         return SparseCholesky(self, values, choleskys) if len(choleskys) == len(found) else None
 
@@ -126,7 +136,8 @@ class Elimination:
             first, second = pairs_within(owners)
             own = slice(start, start := start + rows.size)
             targets = self.slots(rows[first], rows[second])
-            yield _Level(pivots, rows, owners, own, first, second, targets)
+            starts = np.searchsorted(first, np.arange(rows.size + 1))
+            yield _Level(pivots, rows, owners, own, starts, second, targets)
 
 
 class SparseCholesky:
@@ -148,14 +159,14 @@ class SparseCholesky:
         for level in plan.levels:
             np.subtract.at(x, level.rows, values[level.slots] * x[level.pivots][level.owners])
         for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
-            x[stack.members] = _solved(lower, x[stack.members])
+            x[stack.members] = stacks.solved(lower, x[stack.members])
         return self._substituted_back(x, 1.0)
 
     def unwhiten(self, z: Vector) -> Vector:
         """For standard normal values, a normal vector whose covariance is the inverse."""
         x = z.copy()
         for stack, lower in zip(self._plan.stacks, self.choleskys, strict=True):
-            x[stack.members] = _solved_transposed(lower, x[stack.members])
+            x[stack.members] = stacks.solved_transposed(lower, x[stack.members])
         return self._substituted_back(x, 0.5)
 
     def _substituted_back(self, x: Vector, power: float) -> Vector:
@@ -172,12 +183,10 @@ class SparseCholesky:
         """The entries of the inverse that have slots (Takahashi's recurrence)."""
         plan, inverse = self._plan, np.zeros(self._plan.size)
         for stack, lower in zip(plan.stacks, self.choleskys, strict=True):
-            stack.blocks(inverse)[:] = _inverted(lower)
+            stacks.invert(lower, stack.blocks(inverse))
         for level in reversed(plan.levels):
-            ratios, known = self._values[level.slots], inverse[level.targets]
-            column = inverse[plan.diagonal[level.rows]] * ratios
-            column -= np.bincount(level.first, known * ratios[level.second], ratios.size)
-            column -= np.bincount(level.second, known * ratios[level.first], ratios.size)
+            ratios, known = self._values[level.slots], level.by_partner(inverse.take(level.targets))
+            column = inverse[plan.diagonal[level.rows]] * ratios - known @ ratios - ratios @ known
             inverse[level.slots], own = column, plan.diagonal[level.pivots]
             later = np.bincount(level.owners, ratios * column, own.size)
             inverse[own] = 1 / self._values[own] - later
@@ -244,45 +253,3 @@ def _equal_blocks(latents: Indices, labels: Indices) -> Iterator[Indices]:
     order = np.argsort(labels, kind="stable")
     for size in np.unique(sizes):
         yield latents[order[sizes[order] == size]].reshape(-1, size)
-
-
-def _cholesky(blocks: Array) -> Array | None:
-    if blocks.shape[-1] == 1:
-        return np.sqrt(blocks) if (blocks > 0).all() else None
-    if blocks.shape[-1] > SMALL_BLOCK:
-        # The transpose is the same memory in the order that LAPACK wants.
-        results = [lapack.dpotrf(block.T, overwrite_a=True) for block in blocks]
-        return None if any(failed for _, failed in results) else blocks
-    try:
-        return np.linalg.cholesky(blocks)
-    except np.linalg.LinAlgError:
-        return None
-
-
-def _solved(lowers: Array, right: Array) -> Array:
-    size = lowers.shape[-1]
-    if size > SMALL_BLOCK:
-        return np.array([lapack.dpotrs(r.T, b)[0] for r, b in zip(lowers, right, strict=True)])
-    for k in range(size):
-        right[:, k] = (right[:, k] - (lowers[:, k, :k] * right[:, :k]).sum(1)) / lowers[:, k, k]
-    return _solved_transposed(lowers, right)
-
-
-def _solved_transposed(lowers: Array, right: Array) -> Array:
-    size = lowers.shape[-1]
-    if size > SMALL_BLOCK:
-        return np.array([lapack.dtrtrs(r.T, b)[0] for r, b in zip(lowers, right, strict=True)])
-    for k in reversed(range(size)):
-        later = (lowers[:, k + 1 :, k] * right[:, k + 1 :]).sum(1)
-        right[:, k] = (right[:, k] - later) / lowers[:, k, k]
-    return right
-
-
-def _inverted(lowers: Array) -> Array:
-    """Only the lower triangles can be relied on."""
-    if lowers.shape[-1] == 1:
-        return lowers**-2.0
-    if lowers.shape[-1] > SMALL_BLOCK:
-        return np.array([lapack.dpotri(lower.T)[0].T for lower in lowers])
-    inverses = np.linalg.inv(lowers)
-    return inverses.mT @ inverses

@@ -15,18 +15,14 @@ from ppmle.arrays import Indices, Mask, Sparse, Vector, replaced
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.scalars import NotByRows
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
-from ppmle.likelihood.marginal.elimination import (
-    SMALL_BLOCK,
-    Elimination,
-    SparseCholesky,
-    pairs_within,
-)
+from ppmle.likelihood.marginal.elimination import Elimination, SparseCholesky, pairs_within
 from ppmle.likelihood.marginal.gaussian.squares import SumOfSquares, sum_of_squares
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
 from ppmle.likelihood.marginal.leaves import Leaves, find_leaves
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 

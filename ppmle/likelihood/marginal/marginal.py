@@ -17,10 +17,10 @@ from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conjugate import Conjugate, Kernel
-from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.gaussian.integral import Gaussian, GaussianIntegrals
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.likelihood.marginal.tied import LeafQuadrature
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood

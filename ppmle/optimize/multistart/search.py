@@ -11,7 +11,7 @@ from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.head_start import THINNING
 from ppmle.optimize.local.quadratic import is_indefinite
-from ppmle.optimize.local.search import Ascent
+from ppmle.optimize.local.search import LAST_STEP, Ascent
 from ppmle.optimize.multistart.enumeration import best_choice, find_choices, jumping
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.starts import try_starts
@@ -100,6 +100,8 @@ def _default_starts(objective: Objective, first: Ascent, outcome: Solution | Non
 def _dips_on_the_way(ascent: Ascent) -> bool:
     """A single hill rises all along the straight line from the start to its top."""
     likelihood, (start, low) = ascent.likelihood, ascent.path[0]
+    if ascent.whitening and np.abs((ascent.point - start) * ascent.whitening.unit).max() < LAST_STEP:
+        return False
 
     def dips(seen: Likelihood, first: float, last: float) -> bool:
         values = [seen.value(start + t * (ascent.point - start)) for t in (0.25, 0.5, 0.75)]

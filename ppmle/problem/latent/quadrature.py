@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ppmle.errors import ModelError
 from ppmle.likelihood.marginal import legendre
-from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
 from ppmle.likelihood.marginal.joint import LARGEST_GRID, Joint
 from ppmle.likelihood.marginal.marginal import MOST_NODES, MarginalLikelihood, Rule, has_grid
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
 

@@ -21,6 +21,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients
+from ppmle.problem.latent.closed_forms import with_closed_forms
 from ppmle.problem.latent.interface import Latents
 from ppmle.problem.latent.quadrature import (
     MATERIAL_LOGLIK,
@@ -183,7 +184,7 @@ def marginal_start(problem: Problem, initvals: Mapping[Any, Any] | None) -> Vect
     x = problem.box.clip(x)
     _require_full_rank(problem, x)
     if np.isfinite(likelihood.value(x)):
-        return x
+        return with_closed_forms(problem, x, chosen)
     # The joint density can say which data are at fault, and otherwise shows a way out.
     whole = graph.space
     joint = Problem(graph, whole, ModelLikelihood(graph), Box(*whole.box), Latents, graph.nobs)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmle.arrays import Mask, Vector
+from ppmle.arrays import EPSILON, Mask, Vector
 from ppmle.likelihood.marginal.elimination import SparseCholesky
 from ppmle.likelihood.marginal.gaussian.squares import Coefficients, SumOfSquares
 from ppmle.likelihood.marginal.integrals import Laplace, log_volumes
@@ -15,6 +15,7 @@ from ppmle.likelihood.marginal.joint import Joint, Mode
 # short, in standard errors.
 _MOST_STEPS, _CONVERGED = 3, 1e-9
 _REMEMBERED = 2  # How many factors are kept: the point's, and one trial's.
+_ROUNDING = 4 * EPSILON  # That of the ratios of scales which have all been multiplied alike.
 
 
 @dataclass(eq=False)
@@ -22,6 +23,7 @@ class _Factored:
     """The information in the latents. ``of_mode`` lacks the fixed effects that REML adds."""
 
     owner: "GaussianIntegrals"
+    products: Vector
     of_mode: SparseCholesky
     factor: SparseCholesky
 
@@ -34,20 +36,20 @@ class _Factored:
         plan, held, inverse = self.owner.joint.plan, self.owner.held, self.factor.inverse
         if held.any():
             inverse = np.where(plan.by_slot(held), 0.0, inverse)
-        return self.owner.squares.traces(inverse, plan.diagonal)
+        return self.owner.squares.traces(inverse)
 
 
 class GaussianIntegrals:
-    """A change in the fixed effects alone needs no new factor. ``held`` is as for ``Laplace``."""
+    """A change in the fixed effects, or in all scales alike, needs no new factor."""
 
     def __init__(self, joint: Joint, squares: SumOfSquares, held: Mask) -> None:
         self.joint, self.squares, self.held = joint, squares, held
-        self._recent: dict[bytes, _Factored | None] = {}
+        self._recent: list[_Factored] = []
 
     def at(self, x: Vector) -> "Gaussian | None":
         """None where the density is not finite, or the mode is lost in rounding."""
         joint, at = self.joint, self.squares.coefficients(x)
-        if not np.isfinite(at.rest) or not (factored := self._factored(at.monomials)):
+        if not np.isfinite(at.rest + at.monomials.sum()) or not (factored := self._factored(at.monomials)):
             return None
         u = np.concatenate([x[joint.given], np.zeros(joint.hierarchy.start.size), [1.0]])
         for count in range(_MOST_STEPS + 1):
@@ -63,15 +65,19 @@ class GaussianIntegrals:
 
     def _factored(self, monomials: Vector) -> _Factored | None:
         joint, products = self.joint, self.squares.products(monomials)
-        if (key := products.tobytes()) in self._recent:
-            found = self._recent.pop(key)
+        for known in self._recent:
+            if (np.abs(products - known.products) <= _ROUNDING * np.abs(products)).all():
+                found = known
+                break
         else:
             information = self.squares.information(products)
             of_mode = factor = joint.factor(information, joint.is_given)
             if (self.held != joint.is_given).any():
                 factor = joint.factor(information, self.held)
-            found = _Factored(self, of_mode, factor) if of_mode and factor else None
-        self._recent = dict([*self._recent.items(), (key, found)][-_REMEMBERED:])
+            if not (of_mode and factor):
+                return None
+            found = _Factored(self, products, of_mode, factor)
+        self._recent = [found, *(f for f in self._recent if f is not found)][:_REMEMBERED]
         return found
 
 
@@ -84,7 +90,7 @@ class Gaussian:
     _at: Coefficients
     _factored: _Factored
     _padded: Vector
-    _squares: float
+    _sum_of_squares: float
     _slopes: tuple[Vector, ...]
     _gradient: Vector
 
@@ -94,15 +100,23 @@ class Gaussian:
 
     @property
     def value(self) -> float:
-        return self._at.rest + self._squares + self._factored.log_volume
+        return self._at.rest - self._sum_of_squares / 2 + self._factored.log_volume
 
     @cached_property
     def score(self) -> Vector:
         """The information does not move with the mode, so the mode's own movement adds nothing."""
+        return self._score(-self._factored.traces, by_rest=1.0)
+
+    @property
+    def score_of_squares(self) -> Vector:
+        """The part of the score that comes from the sum of squares alone."""
+        return self._score(np.zeros(self._factored.products.size), by_rest=0.0)
+
+    def _score(self, by_product: Vector, by_rest: float) -> Vector:
         joint, squares, count = self._owner.joint, self._owner.squares, self._at.monomials.size
         pairs = zip(squares.residuals, self._slopes, strict=True)
         by_monomial = sum(own.by_monomial(slopes, self._padded, count) for own, slopes in pairs)
-        score = squares.gradient(self._x, self._at, by_monomial, -self._factored.traces)
+        score = squares.gradient(self._x, self._at, by_monomial, by_product, by_rest)
         score[joint.given] += self._gradient[joint.is_given]
         return score
 

@@ -60,7 +60,7 @@ class Residuals:
         return latents.take(kept, axis=1), self._monomials[pairs.take(kept, axis=1)], entries[kept]
 
     def at(self, monomials: Vector, u: Vector) -> tuple[float, Vector, Vector]:
-        """Minus half the sum of squares, and its slope in each w and in ``u``, which ends in 1."""
+        """The sum of squares, and minus half its slope in each w and in ``u``, which ends in 1."""
         own, cut = monomials[self._monomials], self._local.shape[1]
         w = own * u[self._latents]
         residuals = self._local @ w[:cut]
@@ -69,7 +69,7 @@ class Residuals:
         slopes = -np.concatenate([self._transposed @ residuals, self._shared @ residuals])
         by_latent = np.zeros(u.size)
         np.add.at(by_latent, self._latents, slopes * own)
-        return -float(np.square(residuals).sum()) / 2, slopes, by_latent
+        return float(np.square(residuals).sum()), slopes, by_latent
 
     def by_monomial(self, slopes: Vector, u: Vector, count: int) -> Vector:
         """The gradient in the monomials, from the slopes that ``at`` gave."""

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy import sparse
 
-from ppmle.arrays import Indices, Sparse, Vector, times_weights
+from ppmle.arrays import Indices, Sparse, Vector, replaced, times_weights
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import linear_form
 from ppmle.graph.analysis.nodes import number, operands
@@ -26,6 +26,7 @@ from ppmle.likelihood.marginal.gaussian.polynomials import (
 from ppmle.likelihood.marginal.gaussian.residuals import Column, Residuals
 from ppmle.likelihood.marginal.joint_term import JointTerm
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
+from ppmle.likelihood.rowwise.affine import scale_rows
 
 # The latents of one colour are one factor. Their numbers come after those of any parameter.
 _FIRST_COLOUR = 2**20
@@ -60,7 +61,9 @@ class SumOfSquares:
         self._n_factors, degree = factors.size, max(1, *map(len, numbers))
         self._members = np.array([[*m, *[factors.size] * (degree - len(m))] for m in numbers])
         self._pairs, self._slots, self._products = self._cross_products(plan)
-        self._n_slots, self._by_pair = plan.size, self._products.T.tocsr()
+        # A slot off the diagonal stands for two entries.
+        shares = replaced(np.ones(plan.size), plan.diagonal, 0.5)[self._slots]
+        self._n_slots, self._by_pair = plan.size, scale_rows(self._products, shares).T.tocsr()
         self._arrays, space = list(factors.starts), terms[0].split.space
         if earlier and earlier._arrays == self._arrays:
             self._function: GraphFunction = earlier._function.with_data(space.data)
@@ -95,16 +98,14 @@ class SumOfSquares:
         slots[self._slots] = self._products @ products
         return slots
 
-    def traces(self, inverse: Vector, diagonal: Indices) -> Vector:
+    def traces(self, inverse: Vector) -> Vector:
         """The gradient of ½ log det H in the products, from the slots of H⁻¹."""
-        halved = inverse.copy()
-        halved[diagonal] /= 2
-        return self._by_pair @ halved[self._slots]
+        return self._by_pair @ inverse[self._slots]
 
     def gradient(
-        self, x: Vector, at: Coefficients, by_monomial: Vector, by_product: Vector
+        self, x: Vector, at: Coefficients, by_monomial: Vector, by_product: Vector, by_rest: float
     ) -> Vector:
-        """That of the rest, plus a function with these slopes in the monomials and products."""
+        """That of a function with these slopes in the monomials, their products and the rest."""
         by_monomial, by_factor = by_monomial.copy(), np.zeros(at.factors.size)
         np.add.at(by_monomial, self._pairs, by_product * at.monomials[self._pairs[::-1]])
         members = at.factors[self._members]
@@ -112,7 +113,7 @@ class SumOfSquares:
             np.add.at(by_factor, own, by_monomial * np.delete(members, k, axis=1).prod(axis=1))
         count = self._n_factors
         by_reciprocal = times_weights(-(at.factors[:count:-1] ** 2), by_factor[:count:-1])
-        cotangent = np.append(by_factor[:count] + by_reciprocal, self._counts)
+        cotangent = np.append(by_factor[:count] + by_reciprocal, by_rest * self._counts)
         return self._function.pullback(self._point(x), cotangent)[: x.size]
 
     def _point(self, x: Vector) -> Vector:
