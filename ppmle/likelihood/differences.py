@@ -209,11 +209,12 @@ class ForwardDifferences:
     """The Jacobian of a costly score, in about one evaluation for each coordinate.
 
     Each column shows whether its own step was right. That step is kept, and is nearly always
-    right the next time.
+    right the next time. With ``n`` groups, a standard error is first taken to be 1 / √n of a value.
     """
 
-    def __init__(self, lower: Vector, upper: Vector) -> None:
+    def __init__(self, lower: Vector, upper: Vector, n: int = 1) -> None:
         self._lower, self._upper = lower, upper
+        self._first_share = min(_FORWARD_SHARE, _FORWARD_STEP / max(n, 1) ** 0.5)
         self._steps = np.full(lower.size, np.nan)
 
     @property
@@ -228,7 +229,7 @@ class ForwardDifferences:
     @np.errstate(all="ignore")
     def _column(self, score: Differentiable, x: Vector, centre: Vector, j: int) -> Vector:
         limits = _SHORTEST_SHARE * abs(x[j]), _TRIAL_SHARE * (abs(x[j]) + 1)
-        step = self._steps[j] if self._steps[j] > 0 else _FORWARD_SHARE * (abs(x[j]) or 1)
+        step = self._steps[j] if self._steps[j] > 0 else self._first_share * (abs(x[j]) or 1)
         sense = 1 if self._upper[j] - x[j] > min(x[j] - self._lower[j], limits[1]) else -1
         axis, failures = np.eye(1, x.size, j)[0], 0
         for _ in range(5):

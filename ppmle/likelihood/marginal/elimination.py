@@ -151,7 +151,7 @@ class SparseCholesky:
         """Each latent's share of the log determinant."""
         pivots = self._values[self._plan.diagonal]
         for stack, lower in zip(self._plan.stacks, self.choleskys, strict=True):
-            pivots[stack.members] = np.einsum("bii->bi", lower) ** 2
+            pivots[stack.members.T] = np.einsum("bii->ib", lower) ** 2
         return np.log(pivots)
 
     def solve(self, right: Vector) -> Vector:

@@ -83,7 +83,7 @@ class MarginalLikelihood(Likelihood):
         self.held[joint.is_given] = ~self.restricted[joint.given]
         self.gaussian = joint.squares and GaussianIntegrals(joint, joint.squares, self.held)
         space = joint.hierarchy.parameters
-        self._differences = differences.ForwardDifferences(*space.box)
+        self._differences = differences.ForwardDifferences(*space.box, joint.plan.order)
         is_scale = (space.box[0] == 0) & ~space.discrete
         units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
         self._zero_scales = ZeroScales(units, self.value, self._is_regular)

@@ -100,7 +100,10 @@ def _default_starts(objective: Objective, first: Ascent, outcome: Solution | Non
 def _dips_on_the_way(ascent: Ascent) -> bool:
     """A single hill rises all along the straight line from the start to its top."""
     likelihood, (start, low) = ascent.likelihood, ascent.path[0]
-    if ascent.whitening and np.abs((ascent.point - start) * ascent.whitening.unit).max() < LAST_STEP:
+    if (
+        ascent.whitening
+        and np.abs((ascent.point - start) * ascent.whitening.unit).max() < LAST_STEP
+    ):
         return False
 
     def dips(seen: Likelihood, first: float, last: float) -> bool:

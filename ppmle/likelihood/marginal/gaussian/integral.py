@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector
 from ppmle.likelihood.marginal.elimination import SparseCholesky
+from ppmle.likelihood.marginal.gaussian.residuals import ResidualsAt
 from ppmle.likelihood.marginal.gaussian.squares import Coefficients, SumOfSquares
 from ppmle.likelihood.marginal.integrals import Laplace, log_volumes
 from ppmle.likelihood.marginal.joint import Joint, Mode
@@ -49,18 +50,25 @@ class GaussianIntegrals:
     def at(self, x: Vector) -> "Gaussian | None":
         """None where the density is not finite, or the mode is lost in rounding."""
         joint, at = self.joint, self.squares.coefficients(x)
-        if not np.isfinite(at.rest + at.monomials.sum()) or not (factored := self._factored(at.monomials)):
+        if not np.isfinite(at.rest + at.monomials.sum()) or not (
+            factored := self._factored(at.monomials)
+        ):
             return None
         u = np.concatenate([x[joint.given], np.zeros(joint.hierarchy.start.size), [1.0]])
+        terms = [ResidualsAt(own, at.monomials) for own in self.squares.residuals]
+        residuals = [term.shared_part(u) for term in terms]
         for count in range(_MOST_STEPS + 1):
-            parts = (residuals.at(at.monomials, u) for residuals in self.squares.residuals)
-            values, slopes, gradients = zip(*parts, strict=True)
-            gradient = sum(gradients)[:-1]
-            slope = np.where(joint.is_given, 0.0, gradient)
+            gradient = np.zeros(u.size)
+            for term, own in zip(terms, residuals, strict=True):
+                if count or own.any():
+                    term.add_slopes(own, gradient)
+            slope = np.where(joint.is_given, 0.0, gradient[:-1])
             step = factored.of_mode.solve(slope)
             if count and step @ slope < _CONVERGED**2 * u.size:
-                return Gaussian(self, x.copy(), at, factored, u, sum(values), slopes, gradient)
+                pairs = list(zip(terms, residuals, strict=True))
+                return Gaussian(self, x.copy(), at, factored, u, pairs, gradient[:-1])
             u[:-1] += step
+            residuals = [term.values(u) for term in terms]
         return None
 
     def _factored(self, monomials: Vector) -> _Factored | None:
@@ -90,17 +98,17 @@ class Gaussian:
     _at: Coefficients
     _factored: _Factored
     _padded: Vector
-    _sum_of_squares: float
-    _slopes: tuple[Vector, ...]
+    _residuals: list[tuple[ResidualsAt, Vector]]
     _gradient: Vector
 
     @property
     def u(self) -> Vector:
         return self._padded[:-1]
 
-    @property
+    @cached_property
     def value(self) -> float:
-        return self._at.rest - self._sum_of_squares / 2 + self._factored.log_volume
+        squares = sum(float(np.square(own).sum()) for _, own in self._residuals)
+        return self._at.rest - squares / 2 + self._factored.log_volume
 
     @cached_property
     def score(self) -> Vector:
@@ -113,9 +121,10 @@ class Gaussian:
         return self._score(np.zeros(self._factored.products.size), by_rest=0.0)
 
     def _score(self, by_product: Vector, by_rest: float) -> Vector:
-        joint, squares, count = self._owner.joint, self._owner.squares, self._at.monomials.size
-        pairs = zip(squares.residuals, self._slopes, strict=True)
-        by_monomial = sum(own.by_monomial(slopes, self._padded, count) for own, slopes in pairs)
+        joint, squares = self._owner.joint, self._owner.squares
+        by_monomial = np.zeros(self._at.monomials.size)
+        for term, own in self._residuals:
+            term.add_monomial_slopes(own, self._padded, by_monomial)
         score = squares.gradient(self._x, self._at, by_monomial, by_product, by_rest)
         score[joint.given] += self._gradient[joint.is_given]
         return score

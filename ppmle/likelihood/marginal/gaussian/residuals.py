@@ -1,13 +1,12 @@
 """A term's residuals, in as few rows as have the same sum of squares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import qr
 
-from ppmle.arrays import Indices, Matrix, Sparse, Vector
+from ppmle.arrays import Indices, Matrix, Vector
 
 # What is left of a column that earlier ones explain, as a share of its length.
 _ROUNDING = 1e-14
@@ -24,80 +23,107 @@ class Column(NamedTuple):
     values: Vector
 
 
+class _Lines(NamedTuple):
+    """Columns as the lines of a matrix, with the monomial of each and their latents."""
+
+    values: Matrix
+    monomials: Indices
+    latents: Indices
+
+
 class Residuals:
-    """They are ``local @ w[:k] + shared @ w[k:]``, and each w is a monomial times a latent."""
+    """The sum of some columns, each times its monomial and its latents.
+
+    ``local`` columns have a latent for each row, and are kept together if they have the same ones.
+    """
 
     def __init__(self, columns: Sequence[Column], n_rows: int) -> None:
-        local = [column for column in columns if column.latents.ndim]
+        by_latents: dict[int, list[Column]] = {}
+        for column in (column for column in columns if column.latents.ndim):
+            by_latents.setdefault(id(column.latents), []).append(column)
+        local = [column for own in by_latents.values() for column in own]
         shared = [column for column in columns if not column.latents.ndim]
-        # A line for each column, which is how LAPACK and the sums over a group want them.
         table = np.array([column.values for column in (*local, *shared)]).reshape(-1, n_rows)
+        monomials = np.array([column.monomial for column in (*local, *shared)])
         table, latents = _compressed(table, [column.latents for column in local])
-        self._shared = table[len(local) :].copy()
-        self._local, used = _spread(table[: len(local)], latents)
-        pairs = zip(local, used, strict=True)
-        monomials = [np.full(own.size, column.monomial) for column, own in pairs]
-        self._monomials = _joined([*monomials, *([column.monomial] for column in shared)])
-        self._latents = _joined([*used, *(column.latents[None] for column in shared)])
-        self._transposed = self._local.T.tocsr()
+        cuts = pairwise(accumulate(map(len, by_latents.values()), initial=0))
+        self.local = [_Lines(table[a:b], monomials[a:b], latents[a]) for a, b in cuts]
+        own = np.array([column.latents for column in shared], dtype=np.intp)
+        self.shared = _Lines(table[len(local) :], monomials[len(local) :], own)
 
-    def cross_products(self) -> tuple[Indices, Indices, Vector]:
-        """The entries of the Hessian of half the sum of squares, on and below its diagonal.
+    def cross_products(self) -> Iterator[tuple[Indices, Indices, Vector]]:
+        """The entries of the Hessian of half the sum of squares, with one of each symmetric pair.
 
         Each has a pair of latents, a pair of monomials, and the number that those multiply.
         """
-        cut = self._local.shape[1]
-        among_local = (self._transposed @ self._local).tocoo()
-        random = cut + np.flatnonzero(self._latents[cut:] >= 0)
-        lines = self._shared[random - cut]
-        mixed, among_shared = (self._transposed @ lines.T).ravel(), (lines @ lines.T).ravel()
-        across = np.array([np.repeat(np.arange(cut), random.size), np.tile(random, cut)])
-        within = np.array([np.repeat(random, random.size), np.tile(random, random.size)])
-        pairs = np.hstack([among_local.coords, across, across[::-1], within])
-        entries = np.concatenate([among_local.data, mixed, mixed, among_shared])
-        latents = self._latents[pairs]
-        kept = np.flatnonzero(latents[0] >= latents[1])
-        return latents.take(kept, axis=1), self._monomials[pairs.take(kept, axis=1)], entries[kept]
+        random = _Lines(*(part[self.shared.latents >= 0] for part in self.shared))
+        first, second = np.nonzero(random.latents[:, None] >= random.latents)
+        pairs, products = np.array([first, second]), random.values @ random.values.T
+        yield random.latents[pairs], random.monomials[pairs], products[first, second]
+        for k, left in enumerate(self.local):
+            for right in self.local[: k + 1]:
+                latents, labels = _distinct_pairs(left.latents, right.latents)
+                for a, b in product(range(len(left.values)), range(len(right.values))):
+                    sums = np.bincount(labels, left.values[a] * right.values[b])
+                    yield _entries(latents, left.monomials[a], right.monomials[b], sums)
+            for a, b in product(range(len(left.values)), range(len(random.values))):
+                sums = np.bincount(left.latents + 1, left.values[a] * random.values[b])
+                latents = np.array(
+                    [np.arange(sums.size) - 1, np.full(sums.size, random.latents[b])]
+                )
+                yield _entries(latents, left.monomials[a], random.monomials[b], sums)
 
-    def at(self, monomials: Vector, u: Vector) -> tuple[float, Vector, Vector]:
-        """The sum of squares, and minus half its slope in each w and in ``u``, which ends in 1."""
-        own, cut = monomials[self._monomials], self._local.shape[1]
-        w = own * u[self._latents]
-        residuals = self._local @ w[:cut]
-        if len(self._shared):
-            residuals += w[cut:] @ self._shared
-        slopes = -np.concatenate([self._transposed @ residuals, self._shared @ residuals])
-        by_latent = np.zeros(u.size)
-        np.add.at(by_latent, self._latents, slopes * own)
-        return float(np.square(residuals).sum()), slopes, by_latent
 
-    def by_monomial(self, slopes: Vector, u: Vector, count: int) -> Vector:
-        """The gradient in the monomials, from the slopes that ``at`` gave."""
-        total, starts = np.zeros(count), np.flatnonzero(np.diff(self._monomials, prepend=-1))
-        np.add.at(
-            total, self._monomials[starts], np.add.reduceat(slopes * u[self._latents], starts)
-        )
+class ResidualsAt:
+    """At given monomials, as a function of the latents ``u``, which are followed by a 1."""
+
+    def __init__(self, residuals: Residuals, monomials: Vector) -> None:
+        self._local, self._shared = residuals.local, residuals.shared
+        self._columns = [np.dot(monomials[own.monomials], own.values) for own in self._local]
+        self._multiples = monomials[self._shared.monomials]
+
+    def shared_part(self, u: Vector) -> Vector:
+        """The residuals if all local latents are zero."""
+        return np.dot(self._multiples * u[self._shared.latents], self._shared.values)
+
+    def values(self, u: Vector) -> Vector:
+        total = self.shared_part(u)
+        for own, column in zip(self._local, self._columns, strict=True):
+            total += column * u.take(own.latents)
         return total
 
+    def add_slopes(self, residuals: Vector, by_latent: Vector) -> None:
+        """Adds the gradient of minus half the sum of squares."""
+        for own, column in zip(self._local, self._columns, strict=True):
+            np.subtract.at(by_latent, own.latents, column * residuals)
+        slopes = self._multiples * (self._shared.values @ residuals)
+        np.subtract.at(by_latent, self._shared.latents, slopes)
 
-def _joined(pieces: Sequence[Sequence[int] | Indices]) -> Indices:
-    return np.concatenate([np.empty(0, dtype=np.intp), *pieces])
+    def add_monomial_slopes(self, residuals: Vector, u: Vector, by_monomial: Vector) -> None:
+        for own in self._local:
+            by_monomial[own.monomials] -= own.values @ (residuals * u.take(own.latents))
+        slopes = u[self._shared.latents] * (self._shared.values @ residuals)
+        np.subtract.at(by_monomial, self._shared.monomials, slopes)
 
 
-def _spread(lines: Matrix, latents: list[Indices]) -> tuple[Sparse, list[Indices]]:
-    """A matrix with a column for each line and latent, and those latents, line by line."""
-    used, places, width = [], np.zeros(lines.shape, dtype=np.intp), 0
-    for line, own, place in zip(lines, latents, places, strict=True):
-        is_used = np.bincount(own[line != 0], minlength=own.max() + 1) > 0
-        place[:] = (width + np.cumsum(is_used) - 1).clip(0)[own]
-        used.append(np.flatnonzero(is_used))
-        width += used[-1].size
-    starts = len(lines) * np.arange(lines.shape[1] + 1)
-    matrix = sparse.csr_array(
-        (lines.T.flatten(), places.T.ravel(), starts), (lines.shape[1], width)
-    )
-    matrix.eliminate_zeros()
-    return matrix, used
+def _entries(latents: Indices, a: int, b: int, sums: Vector) -> tuple[Indices, Indices, Vector]:
+    kept = np.flatnonzero(sums)
+    return latents.take(kept, axis=1), np.repeat([[a], [b]], kept.size, axis=1), sums[kept]
+
+
+def _distinct_pairs(left: Indices, right: Indices) -> tuple[Indices, Indices]:
+    """The pairs of latents that rows have, and each row's. Those of crossed effects may repeat."""
+    if (groups := _finest([left, right], left.size)) is None:
+        return np.array([left, right]), np.arange(left.size)
+    examples = _examples(groups)
+    return np.array([left[examples], right[examples]]), groups
+
+
+def _examples(groups: Indices) -> Indices:
+    """One row of each group."""
+    rows = np.zeros(groups.max() + 1, dtype=np.intp)
+    rows[groups] = np.arange(groups.size)
+    return rows
 
 
 def _compressed(table: Matrix, latents: list[Indices]) -> tuple[Matrix, list[Indices]]:
@@ -108,9 +134,7 @@ def _compressed(table: Matrix, latents: list[Indices]) -> tuple[Matrix, list[Ind
     groups = _finest(latents, table.shape[1])
     if groups is None or table.shape[1] <= 2 * (count := groups.max() + 1) * len(latents):
         return table, latents
-    first = np.zeros(count, dtype=np.intp)
-    first[groups] = np.arange(groups.size)
-    pieces, examples = [], []
+    pieces, rows, examples = [], [], _examples(groups)
     lengths = [np.bincount(groups, line * line) for line in table[: len(latents)]]
     for k, length in enumerate(lengths):
         squares = np.bincount(groups, table[k] * table[k]) if k else length
@@ -123,16 +147,12 @@ def _compressed(table: Matrix, latents: list[Indices]) -> tuple[Matrix, list[Ind
             piece[j] = np.bincount(groups, unit * table[j])
             table[j] -= unit * piece[j][groups]
         pieces.append(piece[:, kept])
-        examples.append(first[kept])
+        rows.append(examples[kept])
     shared = table[len(latents) :]
-    rest = (
-        qr(shared.T, overwrite_a=True, mode="raw", check_finite=False)[1]
-        if len(shared)
-        else shared[:, :0]
-    )
+    rest = np.linalg.qr(shared.T, mode="r")
     pieces.append(np.vstack([np.zeros((len(latents), len(rest))), rest.T]))
-    rows = _joined([*examples, np.zeros(len(rest), dtype=np.intp)])
-    return np.hstack(pieces), [own[rows] for own in latents]
+    chosen = np.concatenate([*rows, np.zeros(len(rest), dtype=np.intp)])
+    return np.hstack(pieces), [own[chosen] for own in latents]
 
 
 def _finest(latents: list[Indices], n_rows: int) -> Indices | None:

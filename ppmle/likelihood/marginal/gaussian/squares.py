@@ -75,7 +75,7 @@ class SumOfSquares:
 
     def _cross_products(self, plan: Elimination) -> tuple[Indices, Indices, Sparse]:
         """The pairs of monomials that occur, the slots that do, and the matrix between them."""
-        parts = zip(*(residuals.cross_products() for residuals in self.residuals), strict=True)
+        parts = zip(*(part for own in self.residuals for part in own.cross_products()), strict=True)
         latents, monomials, entries = (np.concatenate(part, axis=-1) for part in parts)
         count = len(self._members)
         pairs, columns = _renumbered(monomials.max(axis=0) * count + monomials.min(axis=0))
