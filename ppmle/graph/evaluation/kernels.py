@@ -68,6 +68,30 @@ def choose(condition: Array, a: Array, b: Array) -> Array:
     return ((first ^ other) * condition ^ other).view(np.float64)
 
 
+def exponential_tail(x: Array) -> Array:
+    """exp(-|x|), from which both the softplus and the sigmoid follow."""
+    if np.size(x) < _LARGE:
+        return np.exp(-np.abs(x))
+    tail = np.abs(x)
+    return np.exp(np.negative(tail, out=tail), out=tail)
+
+
+def softplus_from_tail(x: Array, tail: Array) -> Array:
+    if np.size(tail) < _LARGE:
+        return np.maximum(x, 0) + np.log1p(tail)
+    # NumPy's log is twice as quick as its log1p. What 1 + tail rounds away is added back.
+    rounded = tail + 1
+    total = np.log(rounded)
+    rounded -= 1
+    total += np.subtract(tail, rounded, out=rounded)
+    total += np.maximum(x, 0, out=rounded)
+    return total
+
+
+def sigmoid_from_tail(x: Array, tail: Array) -> Array:
+    return np.maximum(tail, x >= 0) / (1 + tail)
+
+
 def _log1mexp(x: Array) -> Array:
     return choose(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
@@ -102,7 +126,7 @@ _SCALAR: dict[type, Kernel] = {
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Switch: choose,
     ps.RoundHalfAwayFromZero: lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
-    psm.Softplus: psm.softplus.impl,
+    psm.Softplus: lambda x: softplus_from_tail(x, exponential_tail(x)),
     psm.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     psm.Log1mexp: _log1mexp,
     LogComplement: _log1mexp,

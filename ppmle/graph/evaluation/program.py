@@ -12,6 +12,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -56,6 +57,8 @@ class Program:
         """The program with these inputs, and any shared variables or data, given for good."""
         slots = self._roots | self._inputs
         given = {slot: _stored(values[v]) for v, slot in slots.items() if v in values}
+        if self._elementwise:
+            given = {slot: _collapsed(value) for slot, value in given.items()}
         bound = copy.copy(self)
         bound._inputs = {v: slot for v, slot in self._inputs.items() if v not in values}
         bound._roots = {v: slot for v, slot in self._roots.items() if v not in values}
@@ -124,8 +127,13 @@ class Program:
                 arguments = tuple([alias.get(slot, slot) for slot in arguments])
                 is_known = all(slot in known for slot in arguments)
                 if is_known and not (only_scalars and any(np.ndim(known[s]) for s in arguments)):
-                    value = kernel(*[known[slot] for slot in arguments])
-                    known[result] = _collapsed(value) if self._elementwise else value
+                    given = [known[slot] for slot in arguments]
+                    value = kernel(*given)
+                    if self._elementwise:
+                        value = (
+                            value.flat[0] if _is_zero(kernel, given, value) else _collapsed(value)
+                        )
+                    known[result] = value
                     continue
                 if self._elementwise:
                     kernel, arguments = _shortcut(kernel, arguments, known)
@@ -177,6 +185,12 @@ def _collapsed(value: Any) -> Any:
     return value
 
 
+def _is_zero(kernel: Kernel, given: list[Any], value: Any) -> bool:
+    """Whether rows of data have been multiplied by a single zero."""
+    has_zero = kernel is kernels.multiply and any(np.ndim(x) == 0 and x == 0 for x in given)
+    return has_zero and np.size(value) > 1 and not value.any()
+
+
 def _shortcut(
     kernel: Kernel, arguments: tuple[int, ...], known: Mapping[int, Any]
 ) -> tuple[Kernel, tuple[int, ...]]:
@@ -212,10 +226,16 @@ class _Tracer:
         self.constants: dict[int, Any] = {}
         self.steps: list[Step] = []
         self._seen: dict[Hashable, Any] = {}
+        self._in_softplus: set[Variable] = set()
+        self._tails: dict[tuple[int, ...], int] = {}
 
     def trace(self, outputs: Sequence[Variable], slot_of: dict[Variable, int]) -> list[int]:
-        for node in toposort(outputs, blockers=list(slot_of)):
+        nodes = list(toposort(outputs, blockers=list(slot_of)))
+        self._in_softplus |= {node.inputs[0] for node in nodes if _applies(node, Softplus)}
+        for node in nodes:
             arguments = tuple(self._slot(variable, slot_of) for variable in node.inputs)
+            if _applies(node, ps.Second) and node.inputs[0].ndim:
+                arguments = self._for_shape(node.inputs[0], arguments[0]), arguments[1]
             key = (node.op, arguments)
             if key not in self._seen:
                 self._seen[key] = self._apply(node, arguments)
@@ -239,6 +259,15 @@ class _Tracer:
             self.constants[self._seen[key]] = value
         return self._seen[key]
 
+    def _for_shape(self, variable: Variable, slot: int) -> int:
+        """An array that only lends a shape which is known need not be computed."""
+        if None in (shape := variable.type.shape):
+            return slot
+        if shape not in self._seen:
+            self._seen[shape] = self._new_slot()
+            self.constants[self._seen[shape]] = np.broadcast_to(0.0, shape)
+        return self._seen[shape]
+
     def _new_slot(self) -> int:
         self.size += 1
         return self.size - 1
@@ -259,8 +288,19 @@ class _Tracer:
             dtypes = [variable.type.dtype for variable in node.outputs]
             if dtypes[0] != "bool" and not dtypes[0].startswith("complex"):
                 arguments = self._promoted(node, arguments, skip=isinstance(op, ps.Switch))
+            if isinstance(op, Softplus | Sigmoid) and node.inputs[0] in self._in_softplus:
+                return self._from_tail(op, arguments)
             return self._emit(kernels.scalar_kernel(op, dtypes), arguments, len(dtypes))
         return self._emit(_kernel(node, op), arguments, len(node.outputs))
+
+    def _from_tail(self, op: Softplus | Sigmoid, arguments: tuple[int, ...]) -> list[int]:
+        """A softplus and its derivative share their exponential."""
+        if arguments not in self._tails:
+            [self._tails[arguments]] = self._emit(kernels.exponential_tail, arguments)
+        kernel = (
+            kernels.softplus_from_tail if isinstance(op, Softplus) else kernels.sigmoid_from_tail
+        )
+        return self._emit(kernel, (*arguments, self._tails[arguments]))
 
     def _promoted(self, node: Apply, arguments: tuple[int, ...], skip: int) -> tuple[int, ...]:
         """The arguments in the result's dtype.
@@ -277,6 +317,10 @@ class _Tracer:
             else self._emit(kernels.as_float if is_real else kernels.cast_to(dtype), (slot,))[0]
             for k, (variable, slot) in enumerate(zip(node.inputs, arguments, strict=True))
         )
+
+
+def _applies(node: Apply, kind: type) -> bool:
+    return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, kind)
 
 
 def _kernel(node: Apply, op: Any) -> Kernel:

@@ -233,6 +233,9 @@ class MarginalLikelihood(Likelihood):
 
     def _is_regular(self, x: Vector) -> bool:
         try:
+            with suppress(*IMPOSSIBLE):
+                if self.joint.squares and self.joint.squares.is_regular(x):
+                    return True
             return bool((integral := self._integral(x)) and np.isfinite(integral.score).all())
         except NoDerivative:
             return self._integral(x) is not None

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Vector, times_weights
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
 from ppmle.likelihood.function import finite_outputs
@@ -114,6 +115,7 @@ class _RowConditional:
                 self.columns[column] = tangents[term.predictor_of[column]]
         self._expanded: tuple[Vector, list[Array], list[Array]] | None = None
         self._leverages: tuple[Vector, Array, list[Vector]] | None = None
+        self._traced: tuple[Vector, Vector, list[Array]] | None = None
 
     def linear_parts(self, u: Vector) -> list[Array]:
         """What ``u`` adds to each predictor."""
@@ -215,8 +217,26 @@ class _RowConditional:
         return finite_outputs(self.term.bound(program, absent), *self.inputs(u), *given)
 
     def log_det_gradient(self, u: Vector, matrix: Vector) -> Vector:
-        multipliers = [*[None] * (1 + len(self._offsets)), *self.leverages(matrix)[1]]
-        return self.pullback(self.adjoints(self.term.graphs.inner_adjoints, u, multipliers), u.size)
+        return self.pullback(self.trace_slopes(u, matrix), u.size)
+
+    def trace_slopes(self, u: Vector, matrix: Vector) -> list[Array]:
+        """The gradient of ½ tr(matrix ∇²f) in each predictor."""
+        if not (self._traced and self._traced[0] is u and self._traced[1] is matrix):
+            multipliers = [*[None] * (1 + len(self._offsets)), *self.leverages(matrix)[1]]
+            self._traced = u, matrix, self.adjoints(self.term.graphs.inner_adjoints, u, multipliers)
+        return self._traced[2]
+
+    def known_adjoints(
+        self, u: Vector, weights: RowWeights, moves: Sequence[Array], matrix: Vector
+    ) -> list[Array]:
+        """The ``adjoints`` of the predictors, from derivatives that are at hand."""
+        totals = []
+        for j, total in enumerate(self.trace_slopes(u, matrix)):
+            total = total + times_weights(self.derivatives(u)[1 + j], weights)
+            for k, move in enumerate(moves):
+                total = total + move * self.second_derivative(u, j, k)
+            totals.append(total)
+        return totals
 
     def accumulator(self) -> "_RowAccumulator":
         return _RowAccumulator(self)
@@ -235,10 +255,13 @@ class _RowAccumulator:
         multipliers: list[Array | None] = [None] * (count + len(term.region.pairs))
         if indirect:
             products, leverages = at.leverages(indirect.matrix)
-            multipliers = [*at.linear_parts(indirect.direction), *leverages]
-            moved = np.append(indirect.direction, 0.0)
-        first = np.asarray(weights) if np.any(weights) else None
-        adjoints = at.adjoints(term.graphs.adjoints, u, [first, *multipliers])
+            moves, moved = at.linear_parts(indirect.direction), np.append(indirect.direction, 0.0)
+            multipliers = [*moves, *leverages]
+        if indirect and not any(map(is_real, term.region.passives.values())):
+            adjoints = at.known_adjoints(u, weights, moves, indirect.matrix)
+        else:
+            first = np.asarray(weights) if np.any(weights) else None
+            adjoints = at.adjoints(term.graphs.adjoints, u, [first, *multipliers])
         pairs = zip(self._by_input, adjoints, strict=False)
         self._by_input = [a + b for a, b in pairs] if self._by_input else adjoints
         padded = np.append(u, 0.0)

@@ -11,6 +11,7 @@ from scipy import sparse
 from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
 from ppmle.likelihood.rowwise.affine import scale_rows
 from ppmle.likelihood.rowwise.blocks import cut
+from ppmle.likelihood.rowwise.columns import Columns, Dense, as_matrix
 
 # Each row's second derivative in each pair of predictors.
 type RowHessians = dict[tuple[int, int], Vector]
@@ -24,7 +25,7 @@ _FEWEST_ROWS = 1024
 class DesignMatrix:
     """A predictor in each row: dense columns times their coefficients, plus ``indexed @ z``."""
 
-    dense: list[tuple[Matrix, slice]]
+    dense: list[tuple[Dense, slice]]
     indexed: Sparse | None
     offset: Array | float
     is_scalar: bool
@@ -45,7 +46,7 @@ class DesignMatrix:
         return sum(parts[1:], parts[0])
 
     def keeping(self, rows: Indices) -> "DesignMatrix":
-        dense = [(columns[rows], where) for columns, where in self.dense]
+        dense: list[tuple[Dense, slice]] = [(as_matrix(c[rows]), where) for c, where in self.dense]
         indexed = None if self.indexed is None else self.indexed[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
         return DesignMatrix(dense, indexed, offset, self.is_scalar)
@@ -56,7 +57,7 @@ class DesignMatrix:
         indexed = self.indexed
         if indexed is not None and (entries := _finite(indexed.data)) is not indexed.data:
             indexed = sparse.csr_array((entries, indexed.indices, indexed.indptr), indexed.shape)
-        dense = [(_finite(columns), where) for columns, where in self.dense]
+        dense = [(_finite_columns(columns), where) for columns, where in self.dense]
         return DesignMatrix(dense, indexed, self.offset, self.is_scalar)
 
     def indexed_in(self, rows: slice) -> Sparse | None:
@@ -64,6 +65,12 @@ class DesignMatrix:
             return None
         start, stop, _ = rows.indices(self.indexed.shape[0])
         return self.indexed if stop - start == self.indexed.shape[0] else self.indexed[rows]
+
+
+def _finite_columns(columns: Dense) -> Dense:
+    if isinstance(columns, Columns):
+        return Columns([_finite(vector) for vector in columns.vectors])
+    return _finite(columns)
 
 
 def _finite(values: Array) -> Array:
@@ -101,20 +108,20 @@ def block_gram(
 ) -> Gram:
     """The share of these rows. ``shape`` has the lengths of the coefficients and of ``z``."""
     indexed = [design.indexed_in(rows) for design in designs]
+    blocks = [[(as_matrix(c[rows]), where) for c, where in design.dense] for design in designs]
     dense, both = np.zeros((shape[0],) * 2), 0
     has_indexed = any(own is not None for own in indexed)
     mixed = np.zeros(shape[::-1] if has_indexed else 0)
     for (j, k), entry in hessians.items():
         weight = entry / 2 if j == k else entry
-        for left, here in designs[j].dense:
-            for right, there in designs[k].dense:
-                own = left[rows]
-                dense[here, there] += _product(own, weight, own if left is right else right[rows])
+        for left, here in blocks[j]:
+            for right, there in blocks[k]:
+                dense[here, there] += _product(left, weight, right)
         for one, other in {(j, k), (k, j)}:
             if indexed[one] is not None and designs[other].dense:
                 scaled = scale_rows(indexed[one], entry).T
-                for columns, where in designs[other].dense:
-                    mixed[:, where] += scaled @ columns[rows]
+                for columns, where in blocks[other]:
+                    mixed[:, where] += scaled @ columns
         if (first := indexed[j]) is not None and (second := indexed[k]) is not None:
             both = both + first.T @ scale_rows(second, weight)
     return Gram(dense, mixed, both) if has_indexed else Gram(dense)
@@ -129,14 +136,14 @@ def projected_gram(tangents: list[Matrix], hessians: RowHessians) -> Gram:
 
 
 def _product(left: Matrix, weight: Vector, right: Matrix) -> Matrix:
-    """``leftᵀ diag(weight) right``."""
+    """``leftᵀ diag(weight) right``, by ``np.dot``, which lets other threads run meanwhile."""
     if left.shape[1] < right.shape[1]:
         return _product(right, weight, left).T
     if right.size <= _CACHED_CELLS or right.shape[1] == 1:
-        return left.T @ (right * weight[:, None])
+        return np.dot(left.T, right * weight[:, None])
     chunks = cut(len(weight), max(_CACHED_CELLS // right.shape[1], _FEWEST_ROWS))
     if left is right and weight.max() <= 0:
         # BLAS needs half the work for a matrix times its own transpose.
         scale = np.sqrt(-weight)[:, None]
-        return -reduce(add, ((half := left[rows] * scale[rows]).T @ half for rows in chunks))
-    return reduce(add, (left[rows].T @ (right[rows] * weight[rows, None]) for rows in chunks))
+        return -reduce(add, (np.dot((half := left[rows] * scale[rows]).T, half) for rows in chunks))
+    return reduce(add, (np.dot(left[rows].T, right[rows] * weight[rows, None]) for rows in chunks))

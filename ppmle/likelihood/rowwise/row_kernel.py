@@ -17,6 +17,7 @@ from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.rowwise.affine import Affine, scale_rows
 from ppmle.likelihood.rowwise.blocks import cut, fold
+from ppmle.likelihood.rowwise.columns import Columns, Dense, weighted_sums
 from ppmle.likelihood.rowwise.gram import DesignMatrix, Gram, block_gram, projected_gram
 from ppmle.likelihood.rowwise.regions import Order, Region
 
@@ -51,13 +52,14 @@ class RowKernel:
         self._kept: Indices | None = None
         self.width = predictors[0].width
         self.predictors = [_compact(affine.broadcast(shape)) for affine in predictors]
-        mappings = [mapping for affine in self.predictors for _, mapping in affine.dense]
+        merged = [_merged(affine) for affine in self.predictors]
+        mappings = [mapping for parts in merged for _, mapping in parts]
         mapping = sparse.vstack([sparse.csr_array((0, self.width)), *mappings], format="csr")
         self._mapping = mapping.toarray() if prod(mapping.shape) <= _DENSE_UP_TO else mapping
         places = starmap(slice, pairwise(accumulate((m.shape[0] for m in mappings), initial=0)))
         self._designs = []
-        for affine, given in zip(self.predictors, predictors, strict=True):
-            dense = [(columns, next(places)) for columns, _ in affine.dense]
+        for affine, given, parts in zip(self.predictors, predictors, merged, strict=True):
+            dense = [(columns, next(places)) for columns, _ in parts]
             is_scalar = given.size == 1 and self.n_rows > 1
             self._designs.append(DesignMatrix(dense, affine.indexed, affine.offset, is_scalar))
         self._data = {symbol: self.flat(data[v]) for v, symbol in region.data.items()}
@@ -65,6 +67,7 @@ class RowKernel:
         # Kernels that differ only in their response share these, and pass it as an argument.
         self._open_programs: dict[Order, Program] = {}
         self._passes_response = False
+        self._last_total: tuple[Vector, float] | None = None
 
     def flat(self, array: Array) -> Array:
         """An array that broadcasts over the rows, as a vector, or a scalar if it is uniform."""
@@ -78,7 +81,7 @@ class RowKernel:
         """The kernel of these rows alone."""
         kernel = copy.copy(self)
         kernel._data = {symbol: x[rows] if x.ndim else x for symbol, x in self._data.items()}
-        kernel._programs, kernel._open_programs = {}, {}
+        kernel._programs, kernel._open_programs, kernel._last_total = {}, {}, None
         kernel.n_rows, kernel._kept = rows.size, rows if self._kept is None else self._kept[rows]
         kernel._designs = [design.keeping(rows) for design in self._designs]
         return kernel
@@ -88,6 +91,7 @@ class RowKernel:
         kernel, y = copy.copy(self), self.flat(y)
         y = as_float(y) if y.dtype.kind == "f" else y
         kernel._data, kernel._passes_response = self._data | {self.region.response_symbol: y}, True
+        kernel._last_total = None
         return kernel
 
     def with_open_response(self, order: Order) -> Program:
@@ -124,8 +128,14 @@ class RowKernel:
         return result
 
     def total(self, at: ForwardPass, weights: Vector | None) -> float:
+        """The last is remembered, since a search begins where its start was checked."""
+        is_plain = weights is None and not at.passives[self] and self.n_rows > BLOCK_ROWS
+        if is_plain and self._last_total and np.array_equal(self._last_total[0], at.z):
+            return self._last_total[1]
         inputs, value = self.inputs(at), self._program(Order.VALUE, at)
-        return fold(lambda r: _summed(value(inputs(r), r)[0], weights, r), add, self._blocks)
+        total = fold(lambda r: _summed(value(inputs(r), r)[0], weights, r), add, self._blocks)
+        self._last_total = (at.z.copy(), total) if is_plain else None
+        return total
 
     def jacobian(self, at: ForwardPass) -> Sparse:
         """Each row's gradient in ``z``."""
@@ -190,7 +200,7 @@ class RowKernel:
         by_coefficient, by_indexed = np.zeros(self._mapping.shape[0]), np.zeros(self.width)
         for design, slope in zip(designs, slopes, strict=True):
             for columns, where in design.dense:
-                by_coefficient[where] = slope @ columns[rows]
+                by_coefficient[where] = weighted_sums(slope, columns[rows])
             if (indexed := design.indexed_in(rows)) is not None:
                 by_indexed += slope @ indexed
         return by_coefficient, by_indexed
@@ -239,12 +249,20 @@ def _compact(affine: Affine) -> Affine:
         if cells <= 4 * indexed.nnz or (used.size <= 32 and cells <= _MERGED_UP_TO):
             selection = sparse.eye_array(affine.width, format="csr")[used]
             dense, indexed = [*dense, (indexed[:, used].toarray(), selection)], None
-    small = affine.size * sum(columns.shape[1] for columns, _ in dense) <= _MERGED_UP_TO
-    if narrow := [pair for pair in dense if small or pair[0].shape[1] == 1]:
-        merged = np.concatenate([columns.T for columns, _ in narrow]).T
-        mapping = sparse.vstack([own for _, own in narrow], format="csr")
-        dense = [(merged, mapping), *(pair for pair in dense if not small and pair[0].shape[1] > 1)]
     return Affine(affine.shape, affine.width, tuple(dense), indexed, affine.offset)
+
+
+def _merged(affine: Affine) -> list[tuple[Dense, Sparse]]:
+    """The dense parts, with single columns side by side. Only small ones are copied for that."""
+    is_small = affine.size * sum(part.shape[1] for part, _ in affine.dense) <= _MERGED_UP_TO
+    narrow = [pair for pair in affine.dense if is_small or pair[0].shape[1] == 1]
+    wide = [pair for pair in affine.dense if not is_small and pair[0].shape[1] != 1]
+    if not narrow:
+        return [*wide]
+    mapping = sparse.vstack([own for _, own in narrow], format="csr")
+    if is_small:
+        return [(np.concatenate([part.T for part, _ in narrow]).T, mapping)]
+    return [(Columns([np.ascontiguousarray(part[:, 0]) for part, _ in narrow]), mapping), *wide]
 
 
 def _weighted(values: Array, weights: Vector | None, rows: slice) -> Vector:

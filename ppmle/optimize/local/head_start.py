@@ -1,5 +1,7 @@
 """Brings a search on many rows close to its end with few passes over them, and no Hessian."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -25,16 +27,20 @@ def is_as_good_as_sample(sample: Likelihood, x: Vector, box: Box) -> bool:
 def climb_by_slope(
     likelihood: Likelihood, x: Vector, information: Matrix, box: Box, tolerance: float
 ) -> Vector:
-    """Steps by the exact score and a fixed information, for as long as they close in fast.
+    """Steps by the exact score and a rough information (BFGS), while they close in fast.
 
     A point is accepted only once the score there has shown it to be nearer than the last.
     """
     if (factor := free_factor(information, box)) is None:
         return x
     nearest, previous = x, np.inf
+    moves: list[tuple[Vector, Vector]] = []
+    last: tuple[Vector, Vector] | None = None
     while box.contains(x) and not box.touching(x).any():
         score = likelihood.score(x)[box.free]
-        step = lapack.dpotrs(factor, score, lower=True)[0]
+        if last is not None and last[0] @ (change := last[1] - score) > 0:
+            moves.append((last[0], change))
+        last = (step := _secant_step(factor, moves, score)), score
         if not (distance := np.sqrt(score @ step)) < previous:
             break
         if distance <= tolerance or distance > _WORTHWHILE * previous:
@@ -45,6 +51,16 @@ def climb_by_slope(
             return x
         previous = distance
     return nearest
+
+
+def _secant_step(factor: Matrix, moves: Sequence[tuple[Vector, Vector]], score: Vector) -> Vector:
+    """By the factored information, updated for each move and the fall in the score along it."""
+    if not moves:
+        return lapack.dpotrs(factor, score, lower=True)[0]
+    *earlier, (move, change) = moves
+    share = move @ score / (move @ change)
+    step = _secant_step(factor, earlier, score - share * change)
+    return step + (share - change @ step / (move @ change)) * move
 
 
 def free_factor(information: Matrix, box: Box) -> Matrix | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from ppmle.likelihood.marginal.joint import Joint, Mode
 # One step reaches the mode but for rounding, and others remove that, until the next would be this
 # short, in standard errors.
 _MOST_STEPS, _CONVERGED = 3, 1e-9
-_REMEMBERED = 2  # How many factors are kept: the point's, and one trial's.
 _ROUNDING = 4 * EPSILON  # That of the ratios of scales which have all been multiplied alike.
 
 
@@ -45,7 +45,11 @@ class GaussianIntegrals:
 
     def __init__(self, joint: Joint, squares: SumOfSquares, held: Mask) -> None:
         self.joint, self.squares, self.held = joint, squares, held
-        self._recent: list[_Factored] = []
+        # A factor is kept for as long as some integral has it.
+        self._in_use = WeakValueDictionary[bytes, _Factored]()
+
+    def __reduce__(self) -> tuple[type, tuple[Joint, SumOfSquares, Mask]]:
+        return GaussianIntegrals, (self.joint, self.squares, self.held)
 
     def at(self, x: Vector) -> "Gaussian | None":
         """None where the density is not finite, or the mode is lost in rounding."""
@@ -73,19 +77,16 @@ class GaussianIntegrals:
 
     def _factored(self, monomials: Vector) -> _Factored | None:
         joint, products = self.joint, self.squares.products(monomials)
-        for known in self._recent:
+        for known in self._in_use.values():
             if (np.abs(products - known.products) <= _ROUNDING * np.abs(products)).all():
-                found = known
-                break
-        else:
-            information = self.squares.information(products)
-            of_mode = factor = joint.factor(information, joint.is_given)
-            if (self.held != joint.is_given).any():
-                factor = joint.factor(information, self.held)
-            if not (of_mode and factor):
-                return None
-            found = _Factored(self, products, of_mode, factor)
-        self._recent = [found, *(f for f in self._recent if f is not found)][:_REMEMBERED]
+                return known
+        information = self.squares.information(products)
+        of_mode = factor = joint.factor(information, joint.is_given)
+        if (self.held != joint.is_given).any():
+            factor = joint.factor(information, self.held)
+        if not (of_mode and factor):
+            return None
+        self._in_use[products.tobytes()] = found = _Factored(self, products, of_mode, factor)
         return found
 
 

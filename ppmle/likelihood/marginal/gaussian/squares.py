@@ -9,12 +9,12 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy import sparse
 
-from ppmle.arrays import Indices, Sparse, Vector, replaced, times_weights
+from ppmle.arrays import Indices, Sparse, Vector, irregular, replaced, times_weights
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import linear_form
 from ppmle.graph.analysis.nodes import number, operands
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
-from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.graph.rebuilding import rebuild
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.gaussian.polynomials import (
@@ -65,12 +65,12 @@ class SumOfSquares:
         shares = replaced(np.ones(plan.size), plan.diagonal, 0.5)[self._slots]
         self._n_slots, self._by_pair = plan.size, scale_rows(self._products, shares).T.tocsr()
         self._arrays, space = list(factors.starts), terms[0].split.space
+        rests = [_rest(term) for term in terms]
         if earlier and earlier._arrays == self._arrays:
             self._function: GraphFunction = earlier._function.with_data(space.data)
         else:
-            with BUILDING:
-                self._function = GraphFunction(joined([*self._arrays, *map(_rest, terms)]), space)
-        self._counts = np.concatenate([_counts(term) for term in terms])
+            self._function = GraphFunction(joined([*self._arrays, *rests]), space)
+        self._counts = np.concatenate(list(map(_counts, terms, rests)))
         self._latents = np.zeros(space.size)
 
     def _cross_products(self, plan: Elimination) -> tuple[Indices, Indices, Sparse]:
@@ -88,6 +88,14 @@ class SumOfSquares:
         factors = np.concatenate([own, [1.0], 1 / own[::-1]])
         rest = float(times_weights(rests, self._counts).sum())
         return Coefficients(factors, factors[self._members].prod(axis=1), rest)
+
+    def is_regular(self, x: Vector) -> bool:
+        """Whether all that the parameters set is finite, and has finite slopes."""
+        at = self.coefficients(x)
+        slopes = self.gradient(
+            x, at, irregular(at.monomials.size), np.zeros(self._pairs.shape[1]), 1.0
+        )
+        return bool(np.isfinite(at.rest + at.monomials.sum() + slopes.sum()))
 
     def products(self, monomials: Vector) -> Vector:
         """All that the information in the latents depends on."""
@@ -185,14 +193,14 @@ def _rest(term: JointRowTerm) -> Variable:
     region = term.region
     arrays = {s: term.graphs.flat(v) for v, s in (region.passives | region.data).items()}
     zero = pt.constant(0.0, dtype="float64")
-    return rebuild([region.row], replace={region.symbols[0]: zero, **arrays})[0]
+    [row] = rebuild([region.row], lambda node: operands(node.outputs[0], ps.Second)[1:] or None)
+    return rebuild([row], replace={region.symbols[0]: zero, **arrays})[0]
 
 
-def _counts(term: JointRowTerm) -> Vector:
+def _counts(term: JointRowTerm, rest: Variable) -> Vector:
     """How many times each element of the rest counts."""
     counts = np.ones(term.graphs.n_rows) if term.weights is None else term.weights
-    arrays = term.region.passives | term.region.data
-    return counts.sum(keepdims=True) if all(all(v.type.broadcastable) for v in arrays) else counts
+    return counts if rest.ndim else counts.sum(keepdims=True)
 
 
 def _renumbered(labels: Indices) -> tuple[Indices, Indices]:
