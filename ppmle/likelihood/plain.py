@@ -11,7 +11,8 @@ from ppmle.likelihood import subsample
 from ppmle.likelihood.batch import CELLS, Batched, BatchFunction, has_loop
 from ppmle.likelihood.expectation import exact_expectation
 from ppmle.likelihood.nonsmooth import GraphNonsmoothSet
-from ppmle.likelihood.protocol import Expectation, Subsample
+from ppmle.likelihood.protocol import Expectation, Replicate, Replicated, Subsample
+from ppmle.likelihood.replicated import replicated_rows
 from ppmle.likelihood.terms import TermLikelihood, term_likelihood
 from ppmle.likelihood.total import Total
 from ppmle.model.data.validation import explain_failure
@@ -60,6 +61,11 @@ class ModelLikelihood(Total):
             return None
         function = BatchFunction(list(map(with_pymc_rewrites, graphs)), self.graph.space, x)
         return function.total if function.is_vectorised else None
+
+    def replicated(self, x: Vector, basis: Matrix, like: Replicate) -> Replicated | None:
+        if like.weights is None and self.weights is not None:
+            return None
+        return replicated_rows(self.parts, x, basis, like.responses)
 
     def expectations(self) -> list[tuple[Expectation, Vector]]:
         return [(exact_expectation(part), part.counts) for part in self.parts]

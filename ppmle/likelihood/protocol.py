@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple, NoReturn, Protocol
 
-from ppmle.arrays import Indices, Mask, Matrix, Vector
+from ppmle.arrays import Array, Indices, Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import Values
 from ppmle.likelihood import differences
@@ -35,6 +35,37 @@ class Expansion(NamedTuple):
     value: float
     score: Vector
     information: Matrix
+
+
+class Expansions(NamedTuple):
+    """Those of several likelihoods, along a first axis."""
+
+    values: Vector
+    scores: Matrix
+    informations: Array
+
+
+class Replicate(NamedTuple):
+    """A data set with other weights for its rows, or other responses."""
+
+    weights: Vector | None
+    responses: Values
+
+
+class Batch(Protocol):
+    """Likelihoods at ``x + basis @ move``, with a line of ``moves`` for each or one for all."""
+
+    def values(self, moves: Matrix) -> Vector: ...
+
+    def expand(self, moves: Matrix) -> Expansions: ...
+
+
+class Replicated(Protocol):
+    """Evaluates replicates near a point ``x``, along a basis, ``count`` of them at a time."""
+
+    count: int
+
+    def batch(self, replicates: Sequence[Replicate]) -> Batch: ...
 
 
 class Subsample(NamedTuple):
@@ -68,6 +99,10 @@ class Likelihood(Protocol):
 
     def batched(self, x: Vector) -> Batched | None:
         """``value`` for many points at once, if that is quicker. It is finite at ``x``."""
+        return None
+
+    def replicated(self, x: Vector, basis: Matrix, like: Replicate) -> Replicated | None:
+        """Many replicates at once, if that is quicker. They change what ``like`` changes."""
         return None
 
     def score(self, x: Vector) -> Vector:

@@ -1,18 +1,17 @@
 """From a known maximum to that of other data, or under a further restriction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Expansion, Likelihood, Replicate, Replicated
 from ppmle.optimize.box import Box
-from ppmle.optimize.local.search import LAST_STEP, maximize
-from ppmle.optimize.local.trust_region import rounding
+from ppmle.optimize.local.newton import can_step_from, newton_refit, newton_refits
+from ppmle.optimize.local.search import maximize
 from ppmle.optimize.multistart.enumeration import cells, find_choices, jumping
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.variance_profiles import sweep
@@ -28,11 +27,6 @@ _SAME_ROW = 1e-2  # Two labellings of one maximum agree this well in each row's 
 # Multiples of a coordinate's size, one of which stands for infinity.
 _FAR = (1e1, 1e2, 1e4, 1e8)
 _SCREENING = Settings(tolerance=NEAR_TOP_DISTANCE)
-# Newton's steps, and distances from the maximum in standard errors. Under separation the decrement
-# only falls by a factor of 0.6 a step, which meets none of these tests in so few steps.
-_MOST_STEPS, _NEARISH, _LEFT = 10, 3e-3, 1e-7
-# A curvature below this share of the original one may be a direction that the data have lost.
-_WEAK = 1e-3
 
 
 def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
@@ -40,7 +34,7 @@ def refit(objective: Objective, warm: Solution, first: Expansion | None = None) 
 
     ``first`` is the expansion at ``warm`` along its observed covariance's factor, if known.
     """
-    if (found := _by_newton(objective, warm, first)) is not None:
+    if (found := newton_refit(objective, warm, first)) is not None:
         # A warm start can stay on the lower of a variance's maxima.
         return sweep(Maxima(objective, found)).best if objective.variances else found
     # On the edge of the support a search cannot take its first step, so it starts afresh.
@@ -55,31 +49,29 @@ def refit(objective: Objective, warm: Solution, first: Expansion | None = None) 
     return None
 
 
-def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) -> Solution | None:
-    """Plain steps along a regular maximum's axes. None unless they soon reach an inner one."""
-    likelihood, box, basis = objective.likelihood, objective.box, warm.cov_factor
-    is_free = basis.shape[1] == box.free.sum() and not objective.conditions
-    if not (warm.is_regular and is_free and basis.size):
+def batched_refits(objective: Objective, warm: Solution, like: Replicate) -> "BatchedRefits | None":
+    """None where replicates such as this one have to be refitted one at a time."""
+    if objective.variances or not can_step_from(objective, warm):
         return None
-    x, previous, last = warm.point, -np.inf, 0.0
-    for step in range(_MOST_STEPS):
-        value, score, information = first if first and not step else likelihood.expand(x, basis)
-        curvatures, axes, failed = lapack.dsyev(information)
-        if failed or not (curvatures[0] > _WEAK and np.inf > value >= previous - rounding(value)):
-            return None
-        change = axes / np.sqrt(curvatures)
-        cov_factor, slope = basis @ change, score @ change
-        x, decrement = x + cov_factor @ slope, float(np.sqrt(slope @ slope))
-        if not (((box.lower < x) & (x < box.upper)) == box.free).all():
-            return None
-        # Converging quadratically, the next decrement would be decrement³ / last².
-        if decrement < LAST_STEP or (decrement < _NEARISH and decrement**3 < _LEFT * last**2):
-            reached = likelihood.value(x)
-            is_as_foreseen = abs(reached - value - decrement**2 / 2) < _LEFT + rounding(value)
-            found = Solution.regular(x, reached, cov_factor, path=((x, reached),))
-            return found if is_as_foreseen else None
-        previous, last = value, decrement
-    return None
+    replicated = objective.likelihood.replicated(warm.point, warm.cov_factor, like)
+    return replicated and BatchedRefits(replicated, objective.box, warm)
+
+
+class BatchedRefits:
+    """The plain cases of ``refit``, for up to ``count`` replicates at once."""
+
+    def __init__(self, replicated: Replicated, box: Box, warm: Solution) -> None:
+        self._replicated, self._box, self._warm = replicated, box, warm
+        self.count = replicated.count
+
+    def __call__(self, replicates: Sequence[Replicate]) -> list[tuple[Solution | None, Vector]]:
+        """Each maximum, or None where ``refit`` has to find it, and the score at the start."""
+        # Batches are all of one size, so that no digit depends on how many replicates there are.
+        padding = [replicates[-1]] * (self.count - len(replicates))
+        batch = self._replicated.batch([*replicates, *padding])
+        first = batch.expand(np.zeros((1, self._warm.cov_factor.shape[1])))
+        found = newton_refits(batch, first, self._box, self._warm)
+        return list(zip(found, first.scores, strict=True))[: len(replicates)]
 
 
 def refit_restricted(

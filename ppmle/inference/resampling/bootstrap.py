@@ -14,11 +14,14 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import Status
 from ppmle.fitting.covariance.covariance import lacks_robust_error
-from ppmle.fitting.quantities.selection import Filter, VarNames, select
+from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.confint import interval_dataset
 from ppmle.inference.resampling import replicates
 from ppmle.model.layout import Layout
+from ppmle.optimize.refit import batched_refits
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
 from ppmle.text.printout import Lines, as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
 from ppmle.text.wording import listing
@@ -28,6 +31,8 @@ _KINDS = ("parametric", "case", "cluster")
 _CI_KINDS = ("percentile", "bca")
 # A replicate within this share of the estimate is equal to it, as is common with discrete data.
 _TIED = 1e-9
+
+type _Resampler = replicates.ParametricResampler | replicates.CaseResampler
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,15 +146,9 @@ def bootstrap(
         )
     kind, resample = _resampler(fit, kind, groups)
     chosen = select(fit.with_cov("observed"), var_names, filter_vars=filter_vars, coords=coords)
-    refit = replicates.Refitter(problem, solution, chosen)
-
-    def replicate(rng: np.random.Generator) -> tuple[str, Vector, Vector]:
-        drawn = resample(rng)
-        first = drawn.likelihood.expand(solution.point, solution.cov_factor)
-        return *refit(drawn, first)[:2], first.score
-
-    results = replicates.map_replicates(
-        replicate, draws, random_seed, workers, progressbar, "Bootstrap"
+    task = _Refits(problem, solution, chosen, resample)
+    results = replicates.map_batches(
+        task, task.count, draws, random_seed, workers, progressbar, "Bootstrap"
     )
     status, estimates, scores = zip(*results, strict=True)
     values, slopes = np.array(estimates), chosen.cov_factor
@@ -173,9 +172,35 @@ def bootstrap(
     return Bootstrap(kind, status, chosen.layout, chosen.mle, values, acceleration)
 
 
-def _resampler(
-    fit: Fit, kind: str | None, groups: Any
-) -> tuple[str, replicates.ParametricResampler | replicates.CaseResampler]:
+class _Refits:
+    """The status and estimates of up to ``count`` replicates, and their scores at the fit."""
+
+    def __init__(
+        self, problem: Problem, solution: Solution, chosen: Selection, resample: _Resampler
+    ) -> None:
+        self._solution, self._resample = solution, resample
+        self._refit = replicates.Refitter(problem, solution, chosen)
+        example = resample.example
+        self._batched = batched_refits(problem.objective, solution, example) if example else None
+        self.count = self._batched.count if self._batched else 1
+
+    def __call__(self, rngs: replicates.Generators) -> list[tuple[str, Vector, Vector]]:
+        if not self._batched:
+            return [self._alone(self._resample(rng)) for rng in rngs]
+        drawn = [self._resample.draw(rng) for rng in rngs]
+        return [
+            (str(Status.converged), self._refit.elements(found), score)
+            if found
+            else self._alone(self._resample.problem(replicate))
+            for replicate, (found, score) in zip(drawn, self._batched(drawn), strict=True)
+        ]
+
+    def _alone(self, drawn: Problem) -> tuple[str, Vector, Vector]:
+        first = drawn.likelihood.expand(self._solution.point, self._solution.cov_factor)
+        return *self._refit(drawn, first)[:2], first.score
+
+
+def _resampler(fit: Fit, kind: str | None, groups: Any) -> tuple[str, _Resampler]:
     problem, solution = fit.require_model("The bootstrap")
     if kind is None and groups is None and fit.cov_kind == "hac":
         raise ModelError(

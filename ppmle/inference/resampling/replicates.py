@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.covariance.scores import row_scores
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.likelihood.protocol import Expansion
+from ppmle.likelihood.protocol import Expansion, Replicate
 from ppmle.model.layout import Layout
 from ppmle.optimize.refit import refit
 from ppmle.optimize.solution import Solution
@@ -37,20 +38,30 @@ _MOST_COPIES = 200
 FAILED = "failed"
 _TOO_MANY_LOST = 0.05  # If a larger share of replicates gives no estimate, the rest may mislead.
 
+type Generators = Sequence[np.random.Generator]
+
 
 class ParametricResampler:
     """New responses from the model at a point."""
 
     def __init__(self, problem: Problem, x: Vector, purpose: str, advice: str) -> None:
         require_known_censoring(problem, purpose, advice)
-        self._x, self._replicator = x, Replicator(problem)
+        self._problem, self._x, self._replicator = problem, x, Replicator(problem)
         weights = problem.likelihood.weights
         is_weighted = problem.options.weights is not None and (
             weights is None or weights.max() != 1
         )
         self._counts = _whole_counts(problem) if is_weighted else None
         # A model that cannot be drawn from says so now, and not as a failed replicate.
-        self._replicator.data(x, np.random.default_rng(0))
+        drawn = self.draw(np.random.default_rng(0))
+        # Weighted rows need several draws, which no one replicate can hold.
+        self.example = None if is_weighted else drawn
+
+    def draw(self, rng: np.random.Generator) -> Replicate:
+        return Replicate(None, self._replicator.data(self._x, rng))
+
+    def problem(self, replicate: Replicate) -> Problem:
+        return self._problem.with_data(replicate.responses)
 
     def __call__(self, rng: np.random.Generator) -> Problem:
         return self._replicator.problem(self._x, rng, self._counts)
@@ -66,15 +77,24 @@ class CaseResampler:
         if groups is not None:
             refusal = "The cluster bootstrap takes one column of groups."
             self._codes, self._units = one_way_clusters(problem, groups, self._counts, refusal)
+        self._are_single = (self._units == 1).all()
+        self.example = Replicate(self._counts, {})
 
     def __call__(self, rng: np.random.Generator) -> Problem:
+        return self.problem(self.draw(rng))
+
+    def problem(self, replicate: Replicate) -> Problem:
+        weighted = self._problem.likelihood.weighted(replicate.weights)
+        return replace(self._problem, likelihood=weighted)
+
+    def draw(self, rng: np.random.Generator) -> Replicate:
         units = self._units
-        if (units == 1).all():
+        if self._are_single:
             drawn = np.bincount(rng.integers(units.size, size=units.size), minlength=units.size)
         else:
             drawn = rng.multinomial(round(units.sum()), units / units.sum())
         weights = drawn.astype(float) if self._codes is None else drawn[self._codes] * self._counts
-        return replace(self._problem, likelihood=self._problem.likelihood.weighted(weights))
+        return Replicate(weights, {})
 
     def degeneracy(self) -> Degeneracy | None:
         """The directions in which no drawing of these units can move the estimate."""
@@ -114,9 +134,27 @@ def map_replicates[T](
 
     Replicate k is therefore the same however many there are, and wherever or whenever it runs.
     """
+    each = partial(_one_by_one, task)
+    return map_batches(each, 1, draws, random_seed, workers, progressbar, title)
+
+
+def _one_by_one[T](task: Callable[[np.random.Generator], T], rngs: Generators) -> list[T]:
+    return list(map(task, rngs))
+
+
+def map_batches[T](
+    task: Callable[[Generators], list[T]],
+    size: int,
+    draws: int,
+    random_seed: Seed,
+    workers: Workers,
+    progressbar: bool,
+    title: str,
+) -> list[T]:
+    """``map_replicates`` for a task that takes up to ``size`` generators at once."""
     results = []
     with progress(title, draws, show=progressbar) as advance, mapping(task, workers) as run:
-        for result in run(generator(random_seed).spawn(draws)):
+        for result in chain.from_iterable(run(batched(generator(random_seed).spawn(draws), size))):
             results.append(result)
             advance("")
     return results
@@ -140,12 +178,14 @@ class Refitter:
         if (solution := refit(own, self._warm, first)) is None:
             return FAILED, np.full(self._chosen.size, np.nan), None
         if solution.is_regular and not solution.findings:
-            status, natural = Status.converged, self._problem.space.natural(solution.point)
-        else:
-            diagnosed = assemble(problem, solution)
-            status, natural = diagnosed.status, diagnosed.estimates.value
-        values = self._chosen.values(natural, partial(self._derived, solution))
-        return str(status), values, solution
+            return str(Status.converged), self.elements(solution), solution
+        diagnosed = assemble(problem, solution)
+        values = self._chosen.values(diagnosed.estimates.value, partial(self._derived, solution))
+        return str(diagnosed.status), values, solution
+
+    def elements(self, regular: Solution) -> Vector:
+        natural = self._problem.space.natural(regular.point)
+        return self._chosen.values(natural, partial(self._derived, regular))
 
     def _derived(self, solution: Solution, quantity: Quantity) -> Vector:
         if solution.is_regular:

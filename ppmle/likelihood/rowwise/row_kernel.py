@@ -9,6 +9,7 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph import Variable
 from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector, times_weights
@@ -97,11 +98,14 @@ class RowKernel:
     def with_open_response(self, order: Order) -> Program:
         """A program that takes what ``inputs`` gives, and then any values of the response."""
         if order not in self._open_programs:
-            region, response = self.region, self.region.response_symbol
-            program = Program([*region.inputs, response], region.outputs(order), elementwise=True)
-            others = {s: values for s, values in self._data.items() if s is not response}
-            self._open_programs[order] = program.bind(others)
+            self._open_programs[order] = self.bound(self.region.outputs(order), True)
         return self._open_programs[order]
+
+    def bound(self, outputs: Sequence[Variable], takes_response: bool) -> Program:
+        """Graphs of one row as a program on the data."""
+        passed = [self.region.response_symbol] if takes_response else []
+        program = Program([*self.region.inputs, *passed], outputs, elementwise=True)
+        return program.bind({s: values for s, values in self._data.items() if s not in passed})
 
     def inputs(self, at: ForwardPass) -> Callable[[slice], list[Array]]:
         """The predictors and passive inputs, as a function of the rows."""

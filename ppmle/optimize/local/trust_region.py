@@ -24,7 +24,7 @@ _SUFFICIENT = 1e-4  # A step is taken if it gains this share of its promise (Arm
 _LEAST_SHARE = 1e-3
 
 
-def rounding(value: float, share: float = _RELATIVE_ROUNDING) -> float:
+def rounding[T: (float, Vector)](value: T, share: float = _RELATIVE_ROUNDING) -> T:
     """The least difference in a log-likelihood of this size that can be believed."""
     return share * (abs(value) + 1)
 
