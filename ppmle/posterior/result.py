@@ -202,6 +202,9 @@ class Comparisons(Mapping[str, Comparison], Printable):
             )
             for name, member in self.items():
                 row = member.table.iloc[k]
+                if member.fit is not first.fit:
+                    own = _located(row, "mle", "mle_", unit)
+                    lines.append(["", f"(likelihood, {name})", *own, "", "", ""])
                 effect = formatted(row["prior_shift"], "+.2f"), formatted(row["prior_width"], ".2f")
                 lines.append(
                     ["", name, *_located(row, "median", "post_", unit), *effect, row["impact"]]
@@ -274,12 +277,16 @@ def _differences(rows: pd.DataFrame) -> Table:
 
 def _groups(groups: pd.DataFrame) -> Table:
     rows = groups.iloc[:MOST_PRINTED_ROWS]
+    is_discrete = "conditional_mean" in rows
+    name, centres = ("mle", rows["conditional_mean"]) if is_discrete else ("mode", rows["mode"])
     columns = {
         "": rows.index,
-        "mode (se)": _with_error(rows["mode"], rows["se"]),
+        f"{name} (se)": _with_error(centres, rows["se"]),
         "mean (sd)": _with_error(rows["mean"], rows["sd"]),
     }
-    title = "Conditional modes beside the posterior" + _omitted(groups)
+    title = (
+        f"Conditional {'means' if is_discrete else 'modes'} beside the posterior{_omitted(groups)}"
+    )
     return Table(from_columns(columns), title=title)
 
 

@@ -15,6 +15,7 @@ from ppmle.model.labels import absent, canonical_index
 from ppmle.model.layout import Layout
 from ppmle.model.space import Space
 from ppmle.optimize.box import Box
+from ppmle.optimize.constrained.conditions import Conditions
 from ppmle.optimize.profile import Profile
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve
@@ -23,7 +24,7 @@ from ppmle.posterior.sampling.symmetries import Copies, copies_of
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
 from ppmle.problem.problem import Problem
-from ppmle.problem.starts import usable_start
+from ppmle.problem.starts import Starts, usable_start
 from ppmle.text.wording import listing
 from ppmle.tolerances import TIED_LOGLIK
 
@@ -87,7 +88,17 @@ class Baseline:
         near = Profile(problem.objective, solution, []).origin.point
         others = [peak.point for peak in solution.peaks[1:] if np.isfinite(peak.point).all()]
         initial = problem.box.inside_or_centre(problem.space.coordinates(problem.initial))
-        return near, *self.copies.points[1:], *others, *self._along_steps(near), initial
+        further = *self._along_steps(near), *self._off_the_edge(near)
+        return near, *self.copies.points[1:], *others, *further, initial
+
+    def _off_the_edge(self, x: Vector) -> Iterator[Vector]:
+        """A Potential's inequalities may rule out the very edge that the maximum lies on."""
+        if conditions := self.problem.conditions:
+            slopes = conditions.slopes(x) * (units := self.solution.units)
+            lack = np.linalg.norm(slopes, axis=1) - conditions.function.value(x)
+            if (is_near := lack > 0).any():
+                step = np.linalg.lstsq(slopes[is_near], lack[is_near])[0]
+                yield self.problem.box.inside_or_centre(x + units * step)
 
     def _along_steps(self, x: Vector) -> Iterator[Vector]:
         """No slope leads along a switchpoint, so its whole range is tried, both ends included."""
@@ -99,11 +110,12 @@ class Baseline:
                     yield replaced(x, j, value)
 
     def lifted(self, copy: int = 0) -> "Baseline":
-        """With those bounds lifted, at this copy of the maximum."""
+        """With those bounds and the Potentials' constraints lifted, at this copy of the maximum."""
         box, before = self.widest_box, self.problem.box
-        if not copy and np.array_equal([box.lower, box.upper], [before.lower, before.upper]):
+        is_same = np.array_equal([box.lower, box.upper], [before.lower, before.upper])
+        if not copy and is_same and not self.problem.conditions:
             return self
-        problem = replace(self.problem, box=box)
+        problem = replace(self.problem, box=box, conditions=Conditions.none())
         if not copy and self.solution.is_regular:
             return replace(self, problem=problem)
         start = self.copies.points[copy] if copy else self.starts[0]
@@ -140,6 +152,18 @@ def own_baseline(fit: Fit) -> Baseline | Unavailable:
             return _fitted_with_flat_priors(fit, problem.graph.model)
     except Unavailable as reason:
         return reason
+
+
+def written_baseline(own: Baseline) -> Baseline:
+    """That of the user's model with the same latents, and nothing restated."""
+    problem, graph = own.problem, own.problem.graph
+    options = replace(problem.options, latent=problem.latents.names, restate=False)
+    try:
+        with original_data(graph):
+            written = replace(build_problem(graph.written, options), settings=problem.settings)
+        return Baseline(*written.latents.solve(Starts()), written.space.layout)
+    except (ModelError, SearchFailed) as error:
+        raise Unavailable(f"The model as it is written cannot be fitted: {error}") from None
 
 
 def other_baseline(fit: Fit, own: Baseline, model: pm.Model) -> Baseline:

@@ -17,7 +17,8 @@ def verdict_of_several(members: Mapping[str, Comparison]) -> str:
     if len(members) == 1:
         return each[0]
     known = {name: found for name, found in members.items() if found.impact != UNKNOWN}
-    return "\n".join([" ".join(filter(None, [_answer(members), _greatest_gap(known)])), *each])
+    sentences = [_answer(members), _changed(members), _greatest_gap(known)]
+    return "\n".join([" ".join(filter(None, sentences)), *each])
 
 
 def _answer(members: Mapping[str, Comparison]) -> str:
@@ -39,6 +40,19 @@ def _answer(members: Mapping[str, Comparison]) -> str:
     return f"Your priors mattered under {listing(mattered)}{others}.{open_}"
 
 
+def _changed(members: Mapping[str, Comparison]) -> str:
+    """The leading conclusion that any choice changes, and all the choices that change it."""
+    labels = {name: [each.parameter for each in found.changes] for name, found in members.items()}
+    places = [(found.table.index[list(found.ranking)], labels[n]) for n, found in members.items()]
+    leading = [(list(order).index(own[0]), own[0]) for order, own in places if own]
+    if not leading:
+        return ""
+    label = min(leading)[1]
+    names = [name for name in members if label in labels[name]]
+    where = "each of them" if len(names) == len(members) else listing(names)
+    return f"The conclusion about {label} changes under {where}."
+
+
 def _greatest_gap(members: Mapping[str, Comparison]) -> str:
     """The two choices that differ most, in the leading row in which any two differ materially."""
     if len(members) < 2:
@@ -58,6 +72,13 @@ def _greatest_gap(members: Mapping[str, Comparison]) -> str:
 def _gaps(first: Comparison, second: Comparison) -> np.ndarray:
     """In units of what has some impact."""
     a, b = first.table, second.table
+    if first.fit is not second.fit:
+        # Each has a neutral posterior of its own, so the first posterior is the yardstick.
+        shift, width = (b["median"] - a["median"]) / a["sd"], b["sd"] / a["sd"]
+        a, b = (
+            a.assign(prior_shift=0, prior_width=1),
+            b.assign(prior_shift=shift, prior_width=width),
+        )
     shifts = np.abs(a["prior_shift"].to_numpy() - b["prior_shift"].to_numpy()) / SOME_SHIFT
     widths = np.abs(np.log(a["prior_width"].to_numpy() / b["prior_width"].to_numpy()))
     return np.fmax(shifts, widths / np.log(SOME_WIDTH))
