@@ -28,6 +28,27 @@ def test_case_replicates_are_the_fits_to_resampled_rows():
         assert_allclose(values, peer.params, atol=1e-7)
 
 
+def test_batches_of_replicates_with_a_scale_and_two_responses_are_least_squares():
+    X, y = design(), np.random.default_rng(0).normal(size=(2, 120))
+    with pm.Model():
+        mean, sigma = X @ pm.Normal("b", shape=X.shape[1]), pm.HalfNormal("sigma")
+        pm.Normal("first", mean, sigma, observed=y[0])
+        pm.Normal("second", mean, sigma, observed=y[1])
+        found = ppmle.bootstrap(fit(), 70, **QUIET)
+    for values, rng in zip(found.values, np.random.default_rng(1).spawn(70), strict=True):
+        rows = rng.integers(240, size=240)
+        b, squares, *_ = np.linalg.lstsq(X[rows % 120], y.ravel()[rows])
+        assert_allclose(values, [*b, *np.sqrt(squares / 240)], atol=1e-7)
+
+
+def test_parametric_replicates_are_the_fits_to_drawn_responses():
+    result = fitted("poisson")
+    found, mean = ppmle.bootstrap(result, 5, kind="parametric", **QUIET), result.estimates.value
+    for values, rng in zip(found.values, np.random.default_rng(1).spawn(5), strict=True):
+        y = rng.spawn(1)[0].poisson(np.exp(design() @ mean))
+        assert_allclose(values, sm.Poisson(y, design()).fit(disp=False).params, atol=1e-7)
+
+
 def test_a_replicate_does_not_depend_on_how_many_there_are():
     few, more = (ppmle.bootstrap(fitted("poisson"), n, kind="parametric", **QUIET) for n in (3, 8))
     assert_array_equal(few.values, more.values[:3])

@@ -22,6 +22,7 @@ PATTERNS = {
     "blocks": lambda rng: sparse.block_diag(
         [sparse.csr_array(np.ones((n, n))) for n in (1, 3, 3, 2, 20, 20, 1)]
     ),
+    "many blocks": lambda rng: sparse.block_diag([np.ones((n, n)) for n in [2] * 50 + [3] * 110]),
 }
 
 
@@ -37,7 +38,7 @@ def test_the_sparse_factor_agrees_with_dense_algebra(name):
     values, slots = np.zeros(plan.size), plan.slots(rows, columns)
     values[slots] = matrix[rows, columns]
     factor, right = plan.factor(values), rng.normal(size=len(matrix))
-    assert bool(plan.levels) == (name != "blocks")
+    assert bool(plan.levels) == ("blocks" not in name)
     assert factor.log_pivots.sum() == pytest.approx(np.linalg.slogdet(matrix)[1])
     np.testing.assert_allclose(factor.solve(right), np.linalg.solve(matrix, right))
     np.testing.assert_allclose(factor.inverse[slots], np.linalg.inv(matrix)[rows, columns])

@@ -13,9 +13,9 @@ from ppmle.likelihood.marginal.gaussian.squares import Coefficients, SumOfSquare
 from ppmle.likelihood.marginal.integrals import Laplace, log_volumes
 from ppmle.likelihood.marginal.joint import Joint, Mode
 
-# One step reaches the mode but for rounding, and others remove that, until the next would be this
-# short, in standard errors.
-_MOST_STEPS, _CONVERGED = 3, 1e-9
+# One step reaches the mode but for rounding, and others remove that, until one is this share of the
+# residuals' length.
+_MOST_STEPS, _CONVERGED = 4, 1e-8
 _ROUNDING = 4 * EPSILON  # That of the ratios of scales which have all been multiplied alike.
 
 
@@ -60,19 +60,16 @@ class GaussianIntegrals:
             return None
         u = np.concatenate([x[joint.given], np.zeros(joint.hierarchy.start.size), [1.0]])
         terms = [ResidualsAt(own, at.monomials) for own in self.squares.residuals]
-        residuals = [term.shared_part(u) for term in terms]
-        for count in range(_MOST_STEPS + 1):
-            gradient = np.zeros(u.size)
-            for term, own in zip(terms, residuals, strict=True):
-                if count or own.any():
-                    term.add_slopes(own, gradient)
-            slope = np.where(joint.is_given, 0.0, gradient[:-1])
-            step = factored.of_mode.solve(slope)
-            if count and step @ slope < _CONVERGED**2 * u.size:
-                pairs = list(zip(terms, residuals, strict=True))
-                return Gaussian(self, x.copy(), at, factored, u, pairs, gradient[:-1])
-            u[:-1] += step
-            residuals = [term.values(u) for term in terms]
+        pairs, step = [(term, term.shared_part(u)) for term in terms], np.zeros(u.size)
+        for count in range(_MOST_STEPS):
+            slope = np.where(joint.is_given, 0.0, _latent_gradient(pairs, u.size))
+            step[:-1] = factored.of_mode.solve(slope)
+            u += step
+            # Made anew, the residuals would have rounding errors that no step had fitted.
+            pairs = [(term, own + term.values(step)) for term, own in pairs]
+            found = Gaussian(self, x.copy(), at, factored, u, pairs)
+            if count and step[:-1] @ slope < _CONVERGED**2 * (1 + found.sum_of_squares):
+                return found
         return None
 
     def _factored(self, monomials: Vector) -> _Factored | None:
@@ -100,16 +97,18 @@ class Gaussian:
     _factored: _Factored
     _padded: Vector
     _residuals: list[tuple[ResidualsAt, Vector]]
-    _gradient: Vector
 
     @property
     def u(self) -> Vector:
         return self._padded[:-1]
 
     @cached_property
+    def sum_of_squares(self) -> float:
+        return sum(float(np.square(own).sum()) for _, own in self._residuals)
+
+    @property
     def value(self) -> float:
-        squares = sum(float(np.square(own).sum()) for _, own in self._residuals)
-        return self._at.rest - squares / 2 + self._factored.log_volume
+        return self._at.rest - self.sum_of_squares / 2 + self._factored.log_volume
 
     @cached_property
     def score(self) -> Vector:
@@ -127,7 +126,9 @@ class Gaussian:
         for term, own in self._residuals:
             term.add_monomial_slopes(own, self._padded, by_monomial)
         score = squares.gradient(self._x, self._at, by_monomial, by_product, by_rest)
-        score[joint.given] += self._gradient[joint.is_given]
+        if joint.effects:
+            gradient = _latent_gradient(self._residuals, self._padded.size)
+            score[joint.given] += gradient[joint.is_given]
         return score
 
     @cached_property
@@ -140,3 +141,11 @@ class Gaussian:
     def clusters(self) -> Vector:
         owner = self._owner
         return Laplace(owner.joint, self.mode, None, self._factored.factor, owner.held).clusters
+
+
+def _latent_gradient(residuals: list[tuple[ResidualsAt, Vector]], padded_size: int) -> Vector:
+    gradient = np.zeros(padded_size)
+    for term, own in residuals:
+        if own.any():
+            term.add_slopes(own, gradient)
+    return gradient[:-1]
