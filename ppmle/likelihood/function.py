@@ -11,11 +11,12 @@ from typing import Self
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph import Variable, vectorize_graph
+from pytensor.graph import Variable, ancestors, vectorize_graph
 from pytensor.graph.utils import MethodNotDefined
 
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.graph.analysis.dependence import depends_on
+from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.rebuilding import BUILDING
 from ppmle.likelihood import differences
@@ -46,10 +47,19 @@ def reverse(
 ) -> list[Variable]:
     """The vector-Jacobian product, with zeros for inputs that do not matter."""
     with differentiating():
-        # PyTensor's pullback would drop a term where one output is computed from another.
-        pairs = zip(outputs, cotangents, strict=True)
+        pairs = list(zip(outputs, cotangents, strict=True))
+        options = {"disconnected_inputs": "ignore", "add_names": False}
+        # With no sum to differentiate, the outputs need not be computed just for their shapes.
+        if _are_separate(outputs) and all(is_real(o) and o.type == c.type for o, c in pairs):
+            return grad(None, list(inputs), known_grads=dict(pairs), **options)
         total = pt.add(*((output * cotangent).sum() for output, cotangent in pairs))
-        return grad(total, list(inputs), disconnected_inputs="ignore", add_names=False)
+        return grad(total, list(inputs), **options)
+
+
+def _are_separate(outputs: Sequence[Variable]) -> bool:
+    """PyTensor's pullback would drop a term where one output is computed from another."""
+    earlier = ancestors([v for output in outputs if output.owner for v in output.owner.inputs])
+    return len(set(outputs)) == len(outputs) and set(outputs).isdisjoint(earlier)
 
 
 def finite_outputs(program: Program, *arguments: Array, rows: slice | None = None) -> list[Array]:

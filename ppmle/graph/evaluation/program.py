@@ -231,11 +231,9 @@ class _Tracer:
 
     def trace(self, outputs: Sequence[Variable], slot_of: dict[Variable, int]) -> list[int]:
         nodes = list(toposort(outputs, blockers=list(slot_of)))
-        self._in_softplus |= {node.inputs[0] for node in nodes if _applies(node, Softplus)}
+        self._in_softplus |= {node.inputs[0] for node in nodes if _is_softplus(node)}
         for node in nodes:
             arguments = tuple(self._slot(variable, slot_of) for variable in node.inputs)
-            if _applies(node, ps.Second) and node.inputs[0].ndim:
-                arguments = self._for_shape(node.inputs[0], arguments[0]), arguments[1]
             key = (node.op, arguments)
             if key not in self._seen:
                 self._seen[key] = self._apply(node, arguments)
@@ -258,15 +256,6 @@ class _Tracer:
             self._seen[key] = self._new_slot()
             self.constants[self._seen[key]] = value
         return self._seen[key]
-
-    def _for_shape(self, variable: Variable, slot: int) -> int:
-        """An array that only lends a shape which is known need not be computed."""
-        if None in (shape := variable.type.shape):
-            return slot
-        if shape not in self._seen:
-            self._seen[shape] = self._new_slot()
-            self.constants[self._seen[shape]] = np.broadcast_to(0.0, shape)
-        return self._seen[shape]
 
     def _new_slot(self) -> int:
         self.size += 1
@@ -319,8 +308,8 @@ class _Tracer:
         )
 
 
-def _applies(node: Apply, kind: type) -> bool:
-    return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, kind)
+def _is_softplus(node: Apply) -> bool:
+    return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Softplus)
 
 
 def _kernel(node: Apply, op: Any) -> Kernel:

@@ -122,8 +122,8 @@ class Joint:
 
     def _is_quadratic(self) -> bool:
         """Whether the information stays the same as the latents move, as in a normal model."""
-        verdicts = [self._is_quadratic_at(x) for x in self.generic_points]
-        return True in verdicts and False not in verdicts
+        verdicts = (v for v in map(self._is_quadratic_at, self.generic_points) if v is not None)
+        return next(verdicts, False) and all(verdicts)
 
     @cached_property
     def generic_points(self) -> list[Vector]:

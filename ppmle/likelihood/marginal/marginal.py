@@ -50,6 +50,13 @@ class _Curvature(NamedTuple):
     mode_slopes: Matrix
 
 
+class _Guess(NamedTuple):
+    """The last point, and the mode there."""
+
+    x: Vector
+    u: Vector
+
+
 def n_points(rule: Rule) -> int:
     return legendre.POINTS if rule == legendre.RULE else rule
 
@@ -89,7 +96,7 @@ class MarginalLikelihood(Likelihood):
         self._zero_scales = ZeroScales(units, self.value, self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
         self._recent: dict[bytes, _Integrated | None] = {}
-        self._guess: Vector | None = None
+        self._guess: _Guess | None = None
         self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
@@ -158,7 +165,7 @@ class MarginalLikelihood(Likelihood):
         mode, order = self._nearest(x), self.joint.plan.order
 
         def score_and_mode(point: Vector) -> Vector:
-            self._guess = mode.u if mode else None
+            self._guess = _Guess(x, mode.u) if mode else None
             slope, there = self.score(point), self._nearest(point)
             return np.append(slope, there.u if there else np.full(order, np.nan))
 
@@ -202,7 +209,7 @@ class MarginalLikelihood(Likelihood):
             found = self._integrated(x) if np.isfinite(x).all() else None
             self._recent[key] = found if found and np.isfinite(found.value) else None
         if integral := self._recent[key]:
-            self._guess = integral.u
+            self._guess = _Guess(x.copy(), integral.u)
         return integral
 
     def _integrated(self, x: Vector) -> _Integrated | None:
@@ -215,7 +222,7 @@ class MarginalLikelihood(Likelihood):
             with suppress(*IMPOSSIBLE):
                 if integral := self.gaussian.at(x):
                     return integral
-        joint, mode = self.joint, self.joint.mode(x, self._guess)
+        joint, mode = self.joint, self.joint.mode(x, self._mode_guess(x))
         if mode is None and self.points == legendre.RULE:
             mode = legendre.mode_from_grid(joint, x)
         if mode is None:
@@ -230,6 +237,16 @@ class MarginalLikelihood(Likelihood):
         is_same = (self.held == joint.is_given).all()
         factor = mode.factor if is_same else joint.factor(mode.information, self.held)
         return None if factor is None else Laplace(joint, mode, weights, factor, self.held)
+
+    def _mode_guess(self, x: Vector) -> Vector | None:
+        """The last mode, moved along its slopes if the point is within a standard error."""
+        if self._guess is None:
+            return None
+        move = x - self._guess.x
+        if self._latest and (np.abs(move) <= self._differences.standard_errors)[move != 0].all():
+            moved = self._guess.u + self._latest.mode_slopes @ move
+            return moved if np.isfinite(moved.sum()) else self._guess.u
+        return self._guess.u
 
     def _is_regular(self, x: Vector) -> bool:
         try:
