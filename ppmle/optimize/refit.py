@@ -54,7 +54,7 @@ def batched_refits(objective: Objective, warm: Solution, like: Replicate) -> "Ba
     if objective.variances or not can_step_from(objective, warm):
         return None
     replicated = objective.likelihood.replicated(warm.point, warm.cov_factor, like)
-    return replicated and BatchedRefits(replicated, objective.box, warm)
+    return BatchedRefits(replicated, objective.box, warm) if replicated else None
 
 
 class BatchedRefits:

@@ -205,3 +205,27 @@ def test_a_sum_over_columns_is_fitted_without_copies_of_the_design():
     finally:
         tracemalloc.stop()
     assert_like(fit, sm.Logit(SUCCESS, design).fit(disp=False))
+
+
+@pytest.mark.parametrize("is_matrix", [False, True])
+def test_columns_that_lie_apart_are_fitted_where_they_lie(is_matrix):
+    design = np.asfortranarray(np.random.default_rng(1).normal(size=(N, 40)))
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=40)
+        eta = design @ b if is_matrix else sum(b[j] * design[:, j] for j in range(40))
+        pm.Bernoulli("y", logit_p=eta, observed=SUCCESS)
+    tracemalloc.start()
+    try:
+        fit = ppmle.fit(model)
+        # The fit keeps one copy of any array that is this small.
+        assert tracemalloc.get_traced_memory()[0] < 1.5 * design.nbytes
+    finally:
+        tracemalloc.stop()
+    assert_like(fit, sm.Logit(SUCCESS, design).fit(disp=False))
+
+
+def test_a_softplus_and_a_sigmoid_that_share_their_exponential_keep_all_digits():
+    x = np.append(np.linspace(-700, 700, 5001), [-np.inf, np.inf, 0.0])
+    tail = kernels.exponential_tail(x)
+    assert_allclose(kernels.softplus_from_tail(x, tail), np.logaddexp(0, x), rtol=1e-15)
+    assert_allclose(kernels.sigmoid_from_tail(x, tail), special.expit(x), rtol=1e-15)

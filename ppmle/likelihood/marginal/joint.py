@@ -66,11 +66,11 @@ class Joint:
         hierarchy: Hierarchy,
         effects: Sequence[str] = (),
         weights: Sequence[Vector | None] = (),
-        *,
-        graphs: Sequence[RowGraphs | ProductGraphs] = (),
         backend: str = "auto",
-        squares: SumOfSquares | None = None,
+        *,
+        earlier: "Joint | None" = None,
     ) -> None:
+        """``earlier`` is the same model on other data, whose graphs serve again."""
         self.hierarchy, self.effects, self.weights = hierarchy, tuple(effects), tuple(weights)
         # Whether PyTensor has every derivative that the score needs, once that has been tried.
         self.has_gradient: bool | None = None
@@ -82,7 +82,9 @@ class Joint:
         self.cold_start = np.append(np.zeros(self.given.size), hierarchy.start)
         parameters = hierarchy.parameters
         self.initial = parameters.coordinates(hierarchy.graph.initial[: parameters.layout.size])
-        self.graphs = list(graphs) or [_graphs(term, split) for term in hierarchy.terms]
+        self.graphs: list[RowGraphs | ProductGraphs] = (
+            earlier.graphs if earlier else [_graphs(term, split) for term in hierarchy.terms]
+        )
         values = space.values(np.append(hierarchy.graph.anchor[: self.size], hierarchy.start))
         self.terms: list[JointTerm] = [
             JointRowTerm(g, split, values, w)
@@ -97,13 +99,13 @@ class Joint:
         for term in self.terms:
             term.prepare(self.plan)
         # Where the graph shows a linear mixed model, its cross-products stand in for its rows.
-        self.squares = sum_of_squares(self.terms, self.plan, values, squares)
+        known = earlier.squares if earlier else None
+        self.squares: SumOfSquares | None = sum_of_squares(self.terms, self.plan, values, known)
         self.is_quadratic = self.squares is not None or self._is_quadratic()
 
     def with_data(self, changes: Values) -> "Joint":
         changed = self.hierarchy.with_data(changes)
-        reused = {"graphs": self.graphs, "backend": self.split.backend, "squares": self.squares}
-        return Joint(changed, self.effects, self.weights, **reused)
+        return Joint(changed, self.effects, self.weights, self.split.backend, earlier=self)
 
     def _find_clusters(self, pattern: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""

@@ -218,10 +218,8 @@ class MarginalLikelihood(Likelihood):
             with suppress(*IMPOSSIBLE):
                 return Conjugate(self.joint, x, weights, self.kernel)
             return None
-        if self.gaussian and weights is None:
-            with suppress(*IMPOSSIBLE):
-                if integral := self.gaussian.at(x):
-                    return integral
+        if self.gaussian and weights is None and (integral := self.gaussian.at(x)):
+            return integral
         joint, mode = self.joint, self.joint.mode(x, self._mode_guess(x))
         if mode is None and self.points == legendre.RULE:
             mode = legendre.mode_from_grid(joint, x)

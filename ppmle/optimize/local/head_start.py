@@ -41,7 +41,7 @@ def climb_by_slope(
         if last is not None and last[0] @ (change := last[1] - score) > 0:
             moves.append((last[0], change))
         last = (step := _secant_step(factor, moves, score)), score
-        if not (distance := np.sqrt(score @ step)) < previous:
+        if not (distance := float(np.sqrt(score @ step))) < previous:
             break
         if distance <= tolerance or distance > _WORTHWHILE * previous:
             return x

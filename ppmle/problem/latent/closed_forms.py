@@ -3,8 +3,9 @@
 import numpy as np
 
 from ppmle.arrays import Mask, Vector, replaced
+from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal.gaussian.integral import GaussianIntegrals
-from ppmle.model.latent.variances import fixed_effects
+from ppmle.model.latent.variances import fixed_effects, has_nonlinear_mean
 from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 
@@ -24,14 +25,19 @@ def with_closed_forms(problem: Problem, x: Vector, chosen: Mask) -> Vector:
     likelihood, box = marginal(problem), problem.box
     if not (integrals := likelihood.gaussian) or problem.conditions or problem.space.discrete.any():
         return x
-    is_effect = problem.space.mask(*fixed_effects(likelihood.joint.hierarchy))
+    if has_nonlinear_mean(hierarchy := likelihood.joint.hierarchy):
+        return x
+    is_effect = problem.space.mask(*fixed_effects(hierarchy))
     is_open = box.free & ~chosen
     effects = is_open & is_effect & box.unlimited
     scales = is_open & ~is_effect & (box.lower == 0) & (box.upper == np.inf)
     value = likelihood.value(x)
     for move, which in [(_least_squares, effects), *[(_rescaled, scales)] * _MOST_RESCALINGS]:
-        if not which.any() or not np.isfinite(trial := move(integrals, x, which)).all():
-            continue
+        try:
+            if not which.any() or not np.isfinite(trial := move(integrals, x, which)).all():
+                continue
+        except NoDerivative:
+            break
         if (gain := likelihood.value(trial) - value) > 0:
             x, value = trial, value + gain
         if move is _rescaled and not gain > _WORTHWHILE_GAIN:

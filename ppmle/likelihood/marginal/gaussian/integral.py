@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector
+from ppmle.graph.evaluation.program import IMPOSSIBLE
 from ppmle.likelihood.marginal.elimination import SparseCholesky
 from ppmle.likelihood.marginal.gaussian.residuals import ResidualsAt
 from ppmle.likelihood.marginal.gaussian.squares import Coefficients, SumOfSquares
@@ -53,7 +54,10 @@ class GaussianIntegrals:
 
     def at(self, x: Vector) -> "Gaussian | None":
         """None where the density is not finite, or the mode is lost in rounding."""
-        joint, at = self.joint, self.squares.coefficients(x)
+        try:
+            joint, at = self.joint, self.squares.coefficients(x)
+        except IMPOSSIBLE:
+            return None
         if not np.isfinite(at.rest + at.monomials.sum()) or not (
             factored := self._factored(at.monomials)
         ):

@@ -56,7 +56,7 @@ class Residuals:
 
         Each has a pair of latents, a pair of monomials, and the number that those multiply.
         """
-        random = _Lines(*(part[self.shared.latents >= 0] for part in self.shared))
+        random = _Lines._make(part[self.shared.latents >= 0] for part in self.shared)
         first, second = np.nonzero(random.latents[:, None] >= random.latents)
         pairs, products = np.array([first, second]), random.values @ random.values.T
         yield random.latents[pairs], random.monomials[pairs], products[first, second]

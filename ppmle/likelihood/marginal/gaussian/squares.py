@@ -21,6 +21,7 @@ from ppmle.likelihood.marginal.gaussian.polynomials import (
     Factors,
     Monomial,
     NotPolynomial,
+    Polynomial,
     expanded,
 )
 from ppmle.likelihood.marginal.gaussian.residuals import Column, Residuals
@@ -69,7 +70,8 @@ class SumOfSquares:
         if earlier and earlier._arrays == self._arrays:
             self._function: GraphFunction = earlier._function.with_data(space.data)
         else:
-            self._function = GraphFunction(joined([*self._arrays, *rests]), space)
+            graph = joined([*self._arrays, *rests])
+            self._function = GraphFunction(graph, space, terms[0].split.backend)
         self._counts = np.concatenate(list(map(_counts, terms, rests)))
         self._latents = np.zeros(space.size)
 
@@ -173,7 +175,9 @@ def _columns(
     """Those of its residuals. Any new monomial of the parameters is added to ``numbers``."""
     inner, shape = term.graphs.inner, term.graphs.shape
     seeds = {colour: term.seeds(colour) for colour in term.columns_of}
-    latents = {s: {(_FIRST_COLOUR + c,): seeds[c][k] for c in seeds} for k, s in enumerate(inner)}
+    latents: dict[Variable, Polynomial] = {
+        s: {(_FIRST_COLOUR + c,): seeds[c][k] for c in seeds} for k, s in enumerate(inner)
+    }
     [predictor] = term.region.predictors
     polynomial = expanded(predictor, latents, list(term.split.outer.inputs), factors, values)
     scale = np.sqrt(_curvature(term) * (1.0 if term.weights is None else term.weights))
