@@ -15,17 +15,14 @@ from ppmle.arrays import Indices, Mask, Sparse, Vector, replaced
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.scalars import NotByRows
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
-from ppmle.likelihood.marginal.elimination import (
-    SMALL_BLOCK,
-    Elimination,
-    SparseCholesky,
-    pairs_within,
-)
+from ppmle.likelihood.marginal.elimination import Elimination, SparseCholesky, pairs_within
+from ppmle.likelihood.marginal.gaussian.squares import SumOfSquares, sum_of_squares
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
 from ppmle.likelihood.marginal.joint_term import ConditionalTerm, JointTerm, Split
 from ppmle.likelihood.marginal.leaves import Leaves, find_leaves
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
 
@@ -71,10 +68,11 @@ class Joint:
         hierarchy: Hierarchy,
         effects: Sequence[str] = (),
         weights: Sequence[Vector | None] = (),
-        *,
-        graphs: Sequence[RowGraphs | ProductGraphs] = (),
         backend: str = "auto",
+        *,
+        earlier: "Joint | None" = None,
     ) -> None:
+        """``earlier`` is the same model on other data, whose graphs serve again."""
         self.hierarchy, self.effects, self.weights = hierarchy, tuple(effects), tuple(weights)
         # Whether PyTensor has every derivative that the score needs, once that has been tried.
         self.has_gradient: bool | None = None
@@ -86,7 +84,9 @@ class Joint:
         self.cold_start = np.append(np.zeros(self.given.size), hierarchy.start)
         parameters = hierarchy.parameters
         self.initial = parameters.coordinates(hierarchy.graph.initial[: parameters.layout.size])
-        self.graphs = list(graphs) or [_graphs(term, split) for term in hierarchy.terms]
+        self.graphs: list[RowGraphs | ProductGraphs] = (
+            earlier.graphs if earlier else [_graphs(term, split) for term in hierarchy.terms]
+        )
         values = space.values(np.append(hierarchy.graph.anchor[: self.size], hierarchy.start))
         self.terms: list[JointTerm] = [
             JointRowTerm(g, split, values, w)
@@ -100,12 +100,14 @@ class Joint:
         self.plan = Elimination(self._with_dense_blocks(pattern), np.repeat(-sizes, sizes))
         for term in self.terms:
             term.prepare(self.plan)
-        self.is_quadratic = self._is_quadratic()
+        # Where the graph shows a linear mixed model, its cross-products stand in for its rows.
+        known = earlier.squares if earlier else None
+        self.squares: SumOfSquares | None = sum_of_squares(self.terms, self.plan, values, known)
+        self.is_quadratic = self.squares is not None or self._is_quadratic()
 
     def with_data(self, changes: Values) -> "Joint":
         changed = self.hierarchy.with_data(changes)
-        backend = self.split.backend
-        return Joint(changed, self.effects, self.weights, graphs=self.graphs, backend=backend)
+        return Joint(changed, self.effects, self.weights, self.split.backend, earlier=self)
 
     def _find_clusters(self, pattern: Sparse) -> None:
         """Label the independent sets of latents and rows. A row with no latent is one alone."""
@@ -124,8 +126,8 @@ class Joint:
 
     def _is_quadratic(self) -> bool:
         """Whether the information stays the same as the latents move, as in a normal model."""
-        verdicts = [self._is_quadratic_at(x) for x in self.generic_points]
-        return True in verdicts and False not in verdicts
+        verdicts = (v for v in map(self._is_quadratic_at, self.generic_points) if v is not None)
+        return next(verdicts, False) and all(verdicts)
 
     @cached_property
     def generic_points(self) -> list[Vector]:

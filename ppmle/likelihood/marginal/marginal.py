@@ -17,9 +17,10 @@ from ppmle.likelihood import differences
 from ppmle.likelihood.function import NoDerivative
 from ppmle.likelihood.marginal import legendre
 from ppmle.likelihood.marginal.conjugate import Conjugate, Kernel
-from ppmle.likelihood.marginal.elimination import SMALL_BLOCK
+from ppmle.likelihood.marginal.gaussian.integral import Gaussian, GaussianIntegrals
 from ppmle.likelihood.marginal.integrals import GaussHermite, Integral, Laplace
 from ppmle.likelihood.marginal.joint import Joint, Mode
+from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.likelihood.marginal.tied import LeafQuadrature
 from ppmle.likelihood.marginal.zero_scale import ZeroScales
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
@@ -41,12 +42,20 @@ MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass
 
 # A number of Gauss-Hermite points, of which 1 is Laplace's approximation; or Gauss-Legendre.
 type Rule = int | Literal["legendre"]
+type _Integrated = Integral | Conjugate | Gaussian
 
 
 class _Curvature(NamedTuple):
     x: Vector
     information: Matrix
     mode_slopes: Matrix
+
+
+class _Guess(NamedTuple):
+    """The last point, and the mode there."""
+
+    x: Vector
+    u: Vector
 
 
 def n_points(rule: Rule) -> int:
@@ -80,14 +89,15 @@ class MarginalLikelihood(Likelihood):
         # What takes no part in the determinant.
         self.held = joint.is_given.copy()
         self.held[joint.is_given] = ~self.restricted[joint.given]
+        self.gaussian = joint.squares and GaussianIntegrals(joint, joint.squares, self.held)
         space = joint.hierarchy.parameters
-        self._differences = differences.ForwardDifferences(*space.box)
+        self._differences = differences.ForwardDifferences(*space.box, joint.plan.order)
         is_scale = (space.box[0] == 0) & ~space.discrete
         units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
         self._zero_scales = ZeroScales(units, self.value, self._is_regular)
         # These only save work: each result is the same, to rounding, without them.
-        self._recent: dict[bytes, Integral | Conjugate | None] = {}
-        self._guess: Vector | None = None
+        self._recent: dict[bytes, _Integrated | None] = {}
+        self._guess: _Guess | None = None
         self._latest: _Curvature | None = None
 
     def with_points(self, points: Rule) -> "MarginalLikelihood":
@@ -105,7 +115,7 @@ class MarginalLikelihood(Likelihood):
         return None if (integral := self._nearest(x)) is None else integral.mode
 
     @np.errstate(all="ignore")
-    def _nearest(self, x: Vector, first: int = 0) -> Integral | Conjugate | None:
+    def _nearest(self, x: Vector, first: int = 0) -> _Integrated | None:
         if line := self._zero_scales.extrapolation(x, first):
             return self._nearest(line.low, line.coordinate + 1)
         return self._integral(x)
@@ -156,7 +166,7 @@ class MarginalLikelihood(Likelihood):
         mode, order = self._nearest(x), self.joint.plan.order
 
         def score_and_mode(point: Vector) -> Vector:
-            self._guess = mode.u if mode else None
+            self._guess = _Guess(x, mode.u) if mode else None
             slope, there = self.score(point), self._nearest(point)
             return np.append(slope, there.u if there else np.full(order, np.nan))
 
@@ -200,7 +210,7 @@ class MarginalLikelihood(Likelihood):
                 self.joint.has_gradient = False
         return self.joint.has_gradient is not False
 
-    def _integral(self, x: Vector) -> Integral | Conjugate | None:
+    def _integral(self, x: Vector) -> _Integrated | None:
         key = x.tobytes()
         if key not in self._recent:
             while len(self._recent) >= _REMEMBERED:
@@ -208,16 +218,18 @@ class MarginalLikelihood(Likelihood):
             found = self._integrated(x) if np.isfinite(x).all() else None
             self._recent[key] = found if found and np.isfinite(found.value) else None
         if integral := self._recent[key]:
-            self._guess = integral.u
+            self._guess = _Guess(x.copy(), integral.u)
         return integral
 
-    def _integrated(self, x: Vector) -> Integral | Conjugate | None:
+    def _integrated(self, x: Vector) -> _Integrated | None:
         weights = None if self.weights is None else np.append(self.weights, 0.0)[self._rows]
         if self.kernel:
             with suppress(*IMPOSSIBLE):
                 return Conjugate(self.joint, x, weights, self.kernel)
             return None
-        joint, mode = self.joint, self.joint.mode(x, self._guess)
+        if self.gaussian and weights is None and (integral := self.gaussian.at(x)):
+            return integral
+        joint, mode = self.joint, self.joint.mode(x, self._mode_guess(x))
         if mode is None and self.points == legendre.RULE:
             mode = legendre.mode_from_grid(joint, x)
         if mode is None:
@@ -233,14 +245,27 @@ class MarginalLikelihood(Likelihood):
         factor = mode.factor if is_same else joint.factor(mode.information, self.held)
         return None if factor is None else Laplace(joint, mode, weights, factor, self.held)
 
+    def _mode_guess(self, x: Vector) -> Vector | None:
+        """The last mode, moved along its slopes if the point is within a standard error."""
+        if self._guess is None:
+            return None
+        move = x - self._guess.x
+        if self._latest and (np.abs(move) <= self._differences.standard_errors)[move != 0].all():
+            moved = self._guess.u + self._latest.mode_slopes @ move
+            return moved if np.isfinite(moved.sum()) else self._guess.u
+        return self._guess.u
+
     def _is_regular(self, x: Vector) -> bool:
         try:
+            with suppress(*IMPOSSIBLE):
+                if self.joint.squares and self.joint.squares.is_regular(x):
+                    return True
             return bool((integral := self._integral(x)) and np.isfinite(integral.score).all())
         except NoDerivative:
             return self._integral(x) is not None
 
     def _extrapolated(
-        self, read: Callable[[Integral | Conjugate], Vector], x: Vector, first: int, size: int
+        self, read: Callable[[_Integrated], Vector], x: Vector, first: int, size: int
     ) -> Vector:
         """What is read from the integral, with tiny scales from ``first`` on extrapolated."""
         if line := self._zero_scales.extrapolation(x, first):
