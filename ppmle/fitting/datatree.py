@@ -12,11 +12,13 @@ from ppmle.errors import ModelError
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.likelihood.function import GraphFunction
 from ppmle.model.data.original import constant_data, observed_data
 from ppmle.model.layout import Field, Layout
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
 from ppmle.model.support import charts
+from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.conditions import projected
 from ppmle.optimize.solution import Solution
@@ -32,6 +34,7 @@ SAMPLE_DIMS = ("chain", "draw")
 _MARK = "normal approximation at the MLE, not a posterior"
 _MOST_ELEMENTS = 200  # A larger Deterministic is left out, to keep the draws small.
 _MOST_ROWS = 100_000  # With more rows all are left out, since each draw may pass over them.
+_MOST_CELLS = 2**26  # Random effects are left out if their draws would take over half a gigabyte.
 # The share of the draws that must meet the constraints, for them to stand for the rest.
 _LEAST_KEPT = 0.9
 
@@ -108,7 +111,7 @@ def untied_draws(
 ) -> Iterator[Drawn]:
     """Of parameters that only their own ranges restrict, which needs no model."""
     no_gaps = np.zeros(layout.size, dtype=bool)
-    points = _normal(known.value, known.cov_factor, box, no_gaps, count, rng)
+    points = _moved(known.value, _steps(known.cov_factor, count, rng), box, no_gaps)
     return _parameters(layout, known, points)
 
 
@@ -117,15 +120,18 @@ def model_draws(
     solution: Solution,
     covariance: Covariance | None,
     known: Estimates,
+    latent_se: xr.Dataset,
     count: int,
     rng: np.random.Generator,
 ) -> Iterator[Drawn]:
-    """Of any parameters, and of the Deterministics."""
-    space, cov_factor = problem.space, (covariance or solution).cov_factor
-    points = _normal(solution.point, cov_factor, problem.box, _gaps(space), count, rng)
+    """Of any parameters, of the random effects that have these errors, and of Deterministics."""
+    space, steps = problem.space, _steps((covariance or solution).cov_factor, count, rng)
+    points = _moved(solution.point, steps, problem.box, _gaps(space))
     if problem.conditions:
         points = _within_conditions(problem, solution, points)
     yield from _parameters(space.layout, known, np.array([space.natural(x) for x in points]))
+    if latent_se and not problem.latents.are_discrete:
+        yield from _effects(problem, solution.point, steps, latent_se, rng)
     if problem.n_rows <= _MOST_ROWS:
         yield from _deterministics(problem, solution, covariance, points)
 
@@ -135,15 +141,36 @@ def _parameters(layout: Layout, known: Estimates, natural: Matrix) -> Iterator[D
         yield field, natural[:, where], known.is_undefined[where]
 
 
-def _normal(
-    x: Vector, cov_factor: Matrix, box: Box, gaps: Mask, count: int, rng: np.random.Generator
-) -> Matrix:
+def _effects(
+    problem: Problem, x: Vector, steps: Matrix, se: xr.Dataset, rng: np.random.Generator
+) -> Iterator[Drawn]:
+    """They move with the parameters' steps, and scatter by what the data leave of their own."""
+    layout, latents = Layout.of_dataset(se), problem.latents
+    if len(steps) * layout.size > _MOST_CELLS:
+        yield from ((Field(name, (), ()), steps[:, :1], np.ones(1, bool)) for name in layout.names)
+        return
+    graph, point = latents.graph, latents.point(x)
+    moves = latents.moves(x, np.nan_to_num(steps).T) + latents.errors(x, len(steps), rng).T
+    for field in layout.fields:
+        variable = graph.deterministics.get(field.name, graph.model.named_vars.get(field.name))
+        function = GraphFunction(graph.express([variable])[0], graph.space)
+        box = Box(*(np.full(field.size, end) for end in quantity_range(graph, variable)))
+        own = function.jacobian(point, moves).T
+        drawn = _moved(function.value(point), own, box, np.zeros(field.size, dtype=bool))
+        yield field, drawn, np.isnan(se[field.name].to_numpy().ravel())
+
+
+def _steps(cov_factor: Matrix, count: int, rng: np.random.Generator) -> Matrix:
+    with np.errstate(all="ignore"):
+        return rng.standard_normal((count, cov_factor.shape[1])) @ cov_factor.T
+
+
+def _moved(x: Vector, steps: Matrix, box: Box, gaps: Mask) -> Matrix:
     """Points that are normal on the unconstrained scale, as the Wald intervals are."""
     with np.errstate(all="ignore"):
-        steps = rng.standard_normal((count, cov_factor.shape[1])) @ cov_factor.T
         points = box.constrain(box.unconstrain(x) + steps / box.slopes(x)[0])
         points = np.where(gaps, np.abs(x + steps), points)
-    return np.where(cov_factor.any(axis=1) & ~box.touching(x), points, x)
+    return np.where(steps.any(axis=0) & ~box.touching(x), points, x)
 
 
 def _gaps(space: Space) -> Mask:

@@ -176,6 +176,8 @@ class Fit(Printable):
     ) -> xr.DataTree:
         """An ArviZ DataTree whose ``posterior`` holds draws from the normal approximation.
 
+        Random effects are drawn jointly with the parameters, so Bambi's ``predict`` takes it.
+
         Args:
             draws: The number of draws in each chain.
             chains: The number of chains.
@@ -187,7 +189,8 @@ class Fit(Printable):
             drawn = untied_draws(self.layout, self.estimates, Box(*self.limits), count, rng)
             return as_datatree(list(drawn), chains, self.cov_kind, {})
         problem, solution = self.require_model("Drawing parameters that are tied to each other")
-        drawn = model_draws(problem, solution, self.covariance, self.estimates, count, rng)
+        known = self.estimates, self.latent_se
+        drawn = model_draws(problem, solution, self.covariance, *known, count, rng)
         return as_datatree(list(drawn), chains, self.cov_kind, data_groups(problem, solution))
 
     @property

@@ -26,6 +26,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.model.data.exact_data import exact_data
+from ppmle.model.formula.reading import read_formula
 from ppmle.text.wording import listing
 
 
@@ -77,6 +78,7 @@ def as_pymc_model(original: Any) -> pm.Model:
     tag.row_index = spec.conditional_parameters[spec.family.likelihood.parent].design.data.index
     if response.is_weighted:
         tag.total_weight = max(round(response.data[:, 1].sum()), 1)
+    model.bambi_formula = read_formula(original)
     return model
 
 

@@ -23,17 +23,19 @@ from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.estimands import Contrast, Data, Estimands, Slope
 from ppmle.inference.prediction.expectations import IntegratedMean
+from ppmle.inference.prediction.formula_estimands import FormulaEstimands
 from ppmle.inference.prediction.predictive_state import group_effects
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
+from ppmle.model.formula.rows import ROW_DIM, as_rows, formula_of
 from ppmle.model.layout import Field
 from ppmle.model.new_data.predictors import arguments_of, is_stepwise
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import LatentFunction
-from ppmle.problem.rows.weights import term_weights
+from ppmle.problem.rows.weights import row_weights, term_weights
 
 
 def marginal_effects(
@@ -74,27 +76,39 @@ def marginal_effects(
         thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
     """
     z, purpose = critical_z(ci_prob), "Marginal effects"
+    problem, _ = fit.require_model(purpose)
     if new_groups is None:
-        new_groups = group_effects(fit.require_model(purpose)[0]) or False
+        new_groups = group_effects(problem) or False
+    if formula := formula_of(problem.declared):
+        data, is_fitted = as_rows(formula, data)
     scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
     name, *others = scenario.names(of)
     if others:
         raise ModelError("The model has several observed variables: choose one with of=.")
     field = as_fitted = scenario.target(name).field
-    if data is not None:
-        as_fitted = scenario.with_data(scenario.fitted.data).target(name).field
-    axis = _row_axis(scenario, as_fitted)
-    weights, cells = _averaging_matrix(field, axis, _shares(scenario, field, axis))
-    n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
+    if scenario.rows:
+        if field.dims[:1] != (ROW_DIM,):
+            raise ModelError(f"of: {name} has no value for each row.")
+        counts = row_weights(problem) if is_fitted else np.ones(len(data))
+        axis, shares = 0, counts / counts.sum()
+        estimands = FormulaEstimands(scenario.rows).asked(var_names, contrasts)
+    else:
+        if data is not None:
+            as_fitted = scenario.with_data(scenario.fitted.data).target(name).field
+        axis = _row_axis(scenario, as_fitted)
+        shares = _shares(scenario, field, axis)
+        n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
+        estimands = Estimands(scenario, name, n_rows).asked(var_names, contrasts)
+    weights, cells = _averaging_matrix(field, axis, shares)
     surfaces, tables = dict[tuple, ResponseSurface](), []
-    for estimand in Estimands(scenario, name, n_rows).asked(var_names, contrasts):
+    for estimand in estimands:
         moving = estimand.after if isinstance(estimand, Contrast) else estimand.rates
         if (key := tuple((v, values.dtype) for v, values in moving.items())) not in surfaces:
             surfaces[key] = ResponseSurface(scenario, name, dict(key))
         surface, kind = surfaces[key], estimand.kind
         if isinstance(estimand, Contrast):
             found = scenario.state.estimates(*surface.difference(estimand, weights))
-        elif surface.is_stepwise:
+        elif kind == "step" or surface.is_stepwise:
             found, kind = Estimates.unknown(len(cells)), "step"
         else:
             found = scenario.state.estimates(*surface.slope(estimand, weights))

@@ -3,25 +3,29 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arguments import critical_z, generator
-from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.arrays import Indices, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.shapes import has_one_value
 from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
-from ppmle.inference.prediction.predictive_state import PredictiveState
+from ppmle.inference.prediction.predictive_state import PredictiveState, new_effect_names
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.formula.formula import Formula
+from ppmle.model.formula.rows import ROW_DIM, as_rows, effects_of, formula_of
 from ppmle.model.layout import Layout
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.means import is_categorical, normal_arguments
@@ -30,6 +34,7 @@ from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
+from ppmle.problem.problem import Problem
 
 _DRAWS = 4000  # The fewest draws for an interval, which leave 100 beyond each 95% limit.
 _MOST_CELLS = 2**27  # The most numbers that the draws may hold: a gigabyte.
@@ -84,9 +89,42 @@ def predict(
     critical_z(ci_prob)
     if pi_prob is not None:
         critical_z(pi_prob, "pi_prob")
-    scenario = Scenario(
-        fit, "Prediction", data, coords, censored=censored, new_groups=new_groups, series=series
-    )
+    problem, _ = fit.require_model("Prediction")
+
+    def at(rows: Any, labels: Any, groups: Any) -> xr.Dataset:
+        options = {"censored": censored, "new_groups": groups, "series": series}
+        scenario = Scenario(fit, "Prediction", rows, labels, **options)
+        return _predicted(scenario, var_names, ci_prob, pi_prob, random_seed)
+
+    if data is None or (formula := formula_of(problem.declared)) is None:
+        return at(data, coords, new_groups)
+    rows, asked = as_rows(formula, data)[0], new_effect_names(problem, new_groups)
+    kinds = _by_new_groups(formula, rows, problem, asked)
+    if len(kinds) == 1:
+        return at(rows, coords, list(*kinds) or False)
+    parts = [at(rows.iloc[own], None, list(groups) or False) for groups, own in kinds.items()]
+    whole = xr.concat(parts, ROW_DIM, data_vars="minimal", coords="minimal", compat="override")
+    whole = whole.isel({ROW_DIM: np.argsort(np.concatenate(list(kinds.values())))})
+    return whole.assign_coords(coords or {})
+
+
+def _by_new_groups(
+    formula: Formula, rows: pd.DataFrame, problem: Problem, asked: list[str]
+) -> dict[tuple[str, ...], Indices]:
+    """The positions of the rows, by the effects that are new in them."""
+    names = problem.latents.names
+    is_new = np.tile(np.isin(names, asked), (len(rows), 1))
+    for term, unseen in formula.unseen_groups(rows):
+        is_new |= np.outer(unseen, np.isin(names, list(effects_of(problem.graph, term))))
+    if not is_new.any():
+        return {(): np.arange(len(rows))}
+    kinds, kind = np.unique(is_new, axis=0, return_inverse=True)
+    return {tuple(compress(names, own)): np.flatnonzero(kind == k) for k, own in enumerate(kinds)}
+
+
+def _predicted(
+    scenario: Scenario, var_names: Names, ci_prob: float, pi_prob: float | None, random_seed: Seed
+) -> xr.Dataset:
     targets, tables = list(map(scenario.target, scenario.names(var_names))), []
     for target in targets:
         mean = scenario.estimate(target)

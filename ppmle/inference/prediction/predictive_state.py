@@ -14,6 +14,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.population import Population
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
+from ppmle.model.formula.rows import formula_of
 from ppmle.model.labels import name_of
 from ppmle.model.latent import hierarchy
 from ppmle.model.roles import free_variables_in
@@ -34,7 +35,7 @@ class PredictiveState:
     def __init__(self, fit: Fit, purpose: str, new_groups: Any, *, conditional: bool) -> None:
         problem, solution = fit.require_model(purpose)
         require_same_densities(problem.graph)
-        new_effects = _new_effect_names(problem, new_groups)
+        new_effects = new_effect_names(problem, new_groups)
         self.population = Population(problem) if problem.latents.are_discrete else None
         conditional &= self.population is None
         self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)
@@ -113,7 +114,7 @@ def effect_names(problem: Problem) -> list[str]:
     return [name for name in problem.latents.names if name not in missing]
 
 
-def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
+def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     """The random effects that ``new_groups=`` asks to draw afresh."""
     if new_groups is False or new_groups is None or problem.latents.are_discrete:
         return []
@@ -126,7 +127,10 @@ def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     chosen = set()
     for key in new_groups if isinstance(new_groups, list | tuple | set) else [new_groups]:
         name = name_of(key)
-        behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
+        names = [name] if name in model.named_vars else []
+        if formula := formula_of(problem.declared):
+            names += formula.effects_by(name)
+        behind = free_variables_in(model, [model[own] for own in names])
         if not (found := {rv.name for rv in behind}.intersection(known)):
             raise ModelError(
                 f"new_groups: {name!r} is no random effect of the fit. {suggestion(name, known)}"

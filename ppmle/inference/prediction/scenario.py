@@ -22,6 +22,7 @@ from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.families import plain_distribution
+from ppmle.model.formula.rows import FormulaRows, as_rows, formula_of
 from ppmle.model.labels import keys_of
 from ppmle.model.latent.hierarchy import whitened_by
 from ppmle.model.layout import Field
@@ -70,7 +71,10 @@ class Predictand:
 
 
 class Scenario:
-    """A fit at some data. ``fitted`` is its model's graph, and ``graph`` the same at those data."""
+    """A fit at some data. ``fitted`` is its model's graph, and ``graph`` the same at those data.
+
+    A formula declares its model again for new data, so both are then the graph of ``rows``.
+    """
 
     def __init__(
         self,
@@ -88,6 +92,13 @@ class Scenario:
         self.state = PredictiveState(fit, purpose, new_groups, conditional=conditional)
         self.problem, self.solution = self.state.problem, self.state.solution
         self.fitted = fitted = self.state.graph
+        self.formula, self.rows = formula_of(fitted), None
+        # A density with weights inside it is no distribution, so it too is declared again.
+        if self.formula and (data is not None or self.formula.response.weights is not None):
+            new = self.state.new_effects if conditional else self.problem.latents.names
+            self.rows = FormulaRows(self.formula, as_rows(self.formula, data)[0], fitted, new)
+            self.fitted = fitted = self.rows.graph
+            data = None
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         if population := self.state.population:
             self.graph = population.resized(self._change())
@@ -162,6 +173,18 @@ class Scenario:
     def target(self, name: str) -> Predictand:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
+    def linear_predictor(self) -> Predictand:
+        """That of a formula's mean, or of whichever parameter its family puts first."""
+        assert self.formula and self.rows
+        parent = self.formula.response.family.likelihood.parent
+        [output] = self.graph.express([self.rows.predictors[parent]])
+        function = GraphFunction(output, self.graph.space)
+        shape, levels = function.array(self.graph.anchor).shape, self.formula.response.levels or ()
+        # The first category is the reference, and has no column.
+        field = Field.of("link", shape, [None, "category"], {"category": levels[-shape[-1] :]})
+        averaged = self.averaged(function, self.graph.space, output)
+        return Predictand(field, self.state, averaged, function, self.graph, None, output)
+
     def averaged(self, function: VectorFunction, space: Space, rows: Variable) -> LatentFunction:
         """A function of the graph's point as one of the state's, averaged over any new groups."""
         if self.state.new_effects:
@@ -192,6 +215,8 @@ class Scenario:
         )
 
     def _is_censored(self, term: Term) -> bool:
+        if self._censored is None and self.formula:
+            return False
         if self._censored is None:
             return not has_censoring_by_outcome(self.fitted, term)
         return self._censored
@@ -224,7 +249,8 @@ class Scenario:
             formula = self.over_discrete(name, formula, graph)
             mean = GraphFunction(formula, graph.space)
             if means.is_categorical(term):
-                categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
+                levels = self.formula and self.formula.response.levels
+                categories = pd.Index(levels or range(mean.array(graph.anchor).shape[-1]))
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term) and not to_draw:
             mean = IntegratedMean(UnivariateResponse(term, graph.space), self.state.loglik)

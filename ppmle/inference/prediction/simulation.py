@@ -49,6 +49,8 @@ def simulate(
     scenario = Scenario(
         fit, "Simulation", data, coords, censored=censored, conditional=False, series=series
     )
+    if scenario.rows:
+        scenario.rows.require_distinct_groups()
     wanted = scenario.names(var_names, deterministics=False)
     graph, terms = scenario.graph, list[Term]()
     for name in _with_parents(scenario, wanted):

@@ -171,6 +171,10 @@ class Latents:
         """Its product with its transpose is the point's covariance, if the parameters are known."""
         return np.zeros((x.size, 0))
 
+    def errors(self, x: Vector, count: int, rng: np.random.Generator) -> Matrix:
+        """Rows of normal draws with that covariance."""
+        return np.zeros((count, x.size))
+
     def pointwise(self, x: Vector) -> Vector:
         """Each observation's log density at that point."""
         return self.problem.likelihood.pointwise(x)

@@ -149,6 +149,14 @@ class RandomEffects(Latents):
         factor = np.linalg.cholesky(inverse.reshape(count, count))
         return np.vstack([np.zeros((x.size, count)), factor])
 
+    def errors(self, x: Vector, count: int, rng: np.random.Generator) -> Matrix:
+        found = np.zeros((count, x.size + self._is_latent.sum()))
+        mode = self._likelihood.mode(x)
+        for row in found:
+            normal = rng.standard_normal(self._is_latent.size)
+            row[x.size :] = mode.factor.unwhiten(normal)[self._is_latent] if mode else np.nan
+        return found
+
     def pointwise(self, x: Vector) -> Vector:
         return self._rows(self.point(x))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.arrays import Vector
 from ppmle.errors import ModelError
+from ppmle.model.formula.rows import formula_of
 from ppmle.model.reader import ModelGraph
 from ppmle.model.response.declared import data_terms
 from ppmle.problem.options import Options
@@ -27,6 +28,13 @@ def term_weights(graph: ModelGraph, options: Options) -> list[Vector]:
     """
     ends = np.cumsum([term.n_rows for term in data_terms(graph)])
     return np.split(np.ones(ends[-1]) if options.weights is None else options.weights, ends[:-1])
+
+
+def row_weights(problem: Problem) -> Vector:
+    """How much each row of the first response counts, with any ``weighted()`` of its formula."""
+    formula = formula_of(problem.declared)
+    inner = 1.0 if formula is None or formula.response.weights is None else formula.response.weights
+    return term_weights(problem.graph, problem.options)[0] * inner
 
 
 def with_weighted_count(problem: Problem) -> Problem:
