@@ -4,9 +4,9 @@ from collections.abc import Collection
 from numbers import Integral, Real
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
-from ppmle.arrays import Seed
+from ppmle.arrays import Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.text.wording import suggestion
 
@@ -26,6 +26,11 @@ def critical_z(prob: float, argument: str = "ci_prob") -> float:
     if not isinstance(prob, Real) or not 0 < prob < 1:
         raise ModelError(f"{argument} must be between 0 and 1, such as 0.95, not {prob!r}.")
     return float(ndtri((1 + prob) / 2))
+
+
+def critical_t(prob: float, df: Vector | float) -> Vector:
+    """With infinite degrees of freedom it is ``critical_z``."""
+    return np.where(np.isinf(df), critical_z(prob), stdtrit(df, (1 + prob) / 2))
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

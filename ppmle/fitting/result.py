@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from math import log
 from typing import Any
@@ -15,6 +16,8 @@ from ppmle.arguments import checked_count
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import STATUS_MEANINGS, Finding, Status
+from ppmle.fitting.calibration.calibration import Calibration, calibration_of
+from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.datatree import as_datatree, data_groups, model_draws, untied_draws
@@ -45,6 +48,8 @@ class Stored:
     is_tied: bool
     # All that the file holds, so that the fit can be saved again.
     contents: xr.DataTree
+    # Each parameter and Deterministic with its small-sample correction, if the fit has any.
+    calibrated: Mapping[str, Calibrated] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,7 +158,7 @@ class Fit(Printable):
         options = deepcopy(options)
         found = covariance_of(problem, solution, kind, options)
         notes = found.notes
-        covariance = None if kind == "observed" else Covariance(found.cov_factor, found.degeneracy)
+        covariance = None if kind == "observed" else found._replace(notes=())
         estimates = parameter_estimates(problem, solution, covariance)
         if found.degeneracy is not None:
             observed = parameter_estimates(problem, solution, None)
@@ -189,6 +194,12 @@ class Fit(Printable):
         problem, solution = self.require_model("Drawing parameters that are tied to each other")
         drawn = model_draws(problem, solution, self.covariance, self.estimates, count, rng)
         return as_datatree(list(drawn), chains, self.cov_kind, data_groups(problem, solution))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """What default intervals and tests rest on. It is worked out at its first use."""
+        problem, solution = self.require_model("A small-sample correction")
+        return calibration_of(problem, solution, self.n_params, self.cov_kind, self.covariance)
 
     @property
     def has_model(self) -> bool:

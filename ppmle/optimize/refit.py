@@ -12,6 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.search import LAST_STEP, maximize
+from ppmle.optimize.local.secant import secant_climb
 from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.multistart.enumeration import cells, find_choices, jumping
 from ppmle.optimize.multistart.maxima import Maxima
@@ -33,6 +34,7 @@ _SCREENING = Settings(tolerance=NEAR_TOP_DISTANCE)
 _MOST_STEPS, _NEARISH, _LEFT = 10, 3e-3, 1e-7
 # A curvature below this share of the original one may be a direction that the data have lost.
 _WEAK = 1e-3
+_GAIN_LEFT = 1e-5**2 / 2  # What a climb by secants leaves, 1e-5 standard errors from the top.
 
 
 def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
@@ -80,6 +82,23 @@ def _by_newton(objective: Objective, warm: Solution, first: Expansion | None) ->
             return found if is_as_foreseen else None
         previous, last = value, decrement
     return None
+
+
+def nearby_maximum(objective: Objective, warm: Solution) -> Peak | None:
+    """The top by gradients alone, with no diagnosis. None unless it is well clear of the bounds."""
+    box, covariance = objective.box, warm.cov_factor @ warm.cov_factor.T
+    top = secant_climb(
+        objective.likelihood,
+        warm.point,
+        covariance,
+        lambda value: max(_GAIN_LEFT, rounding(value)),
+        lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
+    )
+    if top is None or not top.is_top:
+        return None
+    # Next to a deviation of zero every slope is small, whether or not that is the top.
+    room = np.minimum(top.point - box.lower, box.upper - top.point)
+    return Peak(top.point, top.value, 1) if (room > warm.units / 10)[box.free].all() else None
 
 
 def refit_restricted(

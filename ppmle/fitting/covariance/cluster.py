@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.degrees import Constant
 from ppmle.fitting.covariance.covariance import ScoreVariance, Units
 from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
 from ppmle.problem.problem import Problem
@@ -40,7 +41,7 @@ def clustered(
     note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes[: len(ways)])} groups."
     if sizes[: len(ways)].min() < _FEW_CLUSTERS:
         note += " With so few, the standard errors tend to be too small."
-    return ScoreVariance(total, (note,), units)
+    return ScoreVariance(total, (note,), units, Constant(float(sizes[: len(ways)].min() - 1)))
 
 
 def one_way_clusters(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Array, Mask, Matrix
+from ppmle.fitting.calibration.degrees import INFINITE, Degrees
 from ppmle.problem.rows.blocks import Block
 
 # Leaving out this share of a variance understates the standard error by half a percent.
@@ -35,6 +36,7 @@ class ScoreVariance(NamedTuple):
     notes: tuple[str, ...] = ()
     # For the meat of a sandwich, the units that it sums over: one set for each way of clustering.
     units: tuple[Units, ...] = ()
+    degrees: Degrees = INFINITE
 
 
 class Covariance(NamedTuple):
@@ -43,6 +45,7 @@ class Covariance(NamedTuple):
     cov_factor: Matrix
     degeneracy: Degeneracy | None = None
     notes: tuple[str, ...] = ()
+    degrees: Degrees = INFINITE
 
 
 def lacks_robust_error(slopes: Matrix, degeneracy: Degeneracy) -> Mask:

@@ -29,7 +29,7 @@ def expected_information(
             return _simulated(block.problem, x, basis, draws, rng)
         return ScoreVariance(np.sum(exact, axis=0))
 
-    matrices, notes, _ = zip(*problem.blocks.map(of_block), strict=True)
+    matrices, notes, *_ = zip(*problem.blocks.map(of_block), strict=True)
     return ScoreVariance(np.sum(matrices, axis=0), max(notes))
 
 

@@ -59,7 +59,7 @@ def covariance_of(
     if kind == "observed" or not bread.size:
         return Covariance(bread)
     # Along the columns of the bread the observed information is the identity: no digits are lost.
-    variance, notes, units = estimator(problem, solution.point, bread, **options)
+    variance, notes, units, degrees = estimator(problem, solution.point, bread, **options)
     if not np.isfinite(variance).all():
         raise ModelError(f"Some observation has no finite score, so {kind!r} cannot be computed.")
     values, vectors = np.linalg.eigh(variance)
@@ -74,7 +74,7 @@ def covariance_of(
         lost = np.hstack([unreplicated(problem, solution.point, bread, some) for some in units])
         lost = linalg.orth(lost, np.sqrt(NEGLIGIBLE_VARIANCE)) if lost.size else lost
     degeneracy = (null, lost) if null.size or lost.size else None
-    return Covariance(bread @ vectors * scales, degeneracy, notes)
+    return Covariance(bread @ vectors * scales, degeneracy, notes, degrees)
 
 
 def why_no_error(kind: str, labels: Iterable[str]) -> str:

@@ -109,6 +109,17 @@ class MarginalLikelihood(Likelihood):
             return self._nearest(line.low, line.coordinate + 1)
         return self._integral(x)
 
+    @np.errstate(all="ignore")
+    def effects_covariance(self, x: Vector) -> Matrix:
+        """Under REML, the covariance of the ``restricted`` coordinates if the rest were known."""
+        joint, count = self.joint, int(self.restricted.sum())
+        mode = self.mode(x)
+        if mode is None or (factor := joint.factor(mode.information, self.held)) is None:
+            return np.full((count, count), np.nan)
+        own = np.flatnonzero(joint.is_given & ~self.held)
+        columns = [factor.solve(np.eye(1, self.held.size, k)[0])[own] for k in own]
+        return np.reshape(columns, (count, count))
+
     def mode_slopes(self, x: Vector) -> Matrix:
         """How the mode moves with each coordinate: a by-product of the information."""
         return self._curvature(x, self.score(x)).mode_slopes

@@ -131,6 +131,11 @@ class Latents:
         """The maximum by this rule, if any is needed. Raises ``SearchFailed``."""
         return self.problem, solution
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the joint density is exactly normal in them."""
+        return True
+
     # Estimating them, given the parameters and the data.
 
     @property

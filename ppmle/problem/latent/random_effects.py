@@ -94,6 +94,10 @@ class RandomEffects(Latents):
         return other, solve_by_gradients(other.objective, start, None, None)
 
     @property
+    def is_gaussian(self) -> bool:
+        return self._joint.is_quadratic
+
+    @property
     def graph(self) -> ModelGraph:
         return self._joint.hierarchy.graph
 

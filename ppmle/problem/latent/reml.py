@@ -1,13 +1,15 @@
-"""Which REML fits can be compared: their likelihoods are those of different contrasts."""
+"""The REML version of a problem, and which REML fits can be compared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ppmle.arrays import Matrix, axes, irregular, masked_names
+from ppmle.arrays import Mask, Matrix, Vector, axes, irregular, masked_names
 from ppmle.errors import ModelError
 from ppmle.likelihood.function import GraphFunction, joined
 from ppmle.model.latent.variances import linear_predictors
+from ppmle.problem.latent.build import marginal_problem, with_reml
 from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 from ppmle.text.wording import listing
@@ -17,6 +19,27 @@ _ADVICE = "Fit with reml=False to compare fixed effects, or use a Wald test."
 _SAME_COLUMN = 1e-8
 # A change of basis shifts the log-likelihood by its log determinant, and this much is no shift.
 _SAME_LOG_VOLUME = 1e-6
+
+
+def reml_problem(problem: Problem) -> Problem:
+    """The problem as if ``reml=True`` had been given. Raises ``ModelError`` if it cannot be."""
+    if problem.options.reml:
+        return problem
+    options = replace(problem.options, reml=True, quadrature=None)
+    built = marginal_problem(problem.graph, problem.latents.names, options)
+    kept = {name: getattr(problem, name) for name in ("box", "conditions", "nobs", "settings")}
+    return with_reml(replace(built, **kept))
+
+
+def restricted_effects(problem: Problem) -> Mask:
+    """The coordinates that the likelihood is integrated over: none, unless it is REML's."""
+    is_reml = problem.options.reml
+    return marginal(problem).restricted if is_reml else np.zeros(problem.space.size, dtype=bool)
+
+
+def effects_covariance(problem: Problem, x: Vector) -> Matrix:
+    """That of the estimates of those coordinates, if the others were known."""
+    return marginal(problem).effects_covariance(x)
 
 
 def require_same_fixed_effects(problem: Problem, null: Problem) -> None:
