@@ -27,12 +27,15 @@ from .inference.choice.vuong import VuongTest, vuong_test
 from .inference.derived import Derived, delta_method
 from .inference.evaluation import LikelihoodAt, information, likelihood_at, loglik, score, scores
 from .inference.higher_maximum import HigherMaximumError
+from .inference.hypotheses.anova import anova
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest
 from .inference.hypotheses.score import score_test
 from .inference.hypotheses.wald import wald_test
 from .inference.intervals.confint import confint
 from .inference.intervals.curves import profile, profile_region
+from .inference.means.marginal_means import MarginalMeans, marginal_means
+from .inference.means.survival import quantiles, survival
 from .inference.prediction.effects import marginal_effects
 from .inference.prediction.predict import fitted, predict
 from .inference.prediction.residuals import residuals
@@ -64,6 +67,7 @@ __all__ = [
     "HigherMaximumError",
     "HypothesisTest",
     "LikelihoodAt",
+    "MarginalMeans",
     "ModelError",
     "PpmleError",
     "Ranking",
@@ -71,6 +75,7 @@ __all__ = [
     "Study",
     "Sweep",
     "VuongTest",
+    "anova",
     "bootstrap",
     "compare_models",
     "compare_posterior",
@@ -90,6 +95,7 @@ __all__ = [
     "loglik",
     "lr_test",
     "marginal_effects",
+    "marginal_means",
     "plot_contour",
     "plot_fitted",
     "plot_forest",
@@ -104,6 +110,7 @@ __all__ = [
     "prior_sweep",
     "profile",
     "profile_region",
+    "quantiles",
     "rank_distributions",
     "report",
     "residuals",
@@ -115,6 +122,7 @@ __all__ = [
     "simulate",
     "simulation_study",
     "summary",
+    "survival",
     "vuong_test",
     "wald_test",
 ]

@@ -10,9 +10,9 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy import sparse
-from scipy.special import ndtr
+from scipy.special import stdtr
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import critical_t, critical_z
 from ppmle.arrays import Sparse, Vector, positions
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -24,8 +24,9 @@ from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.inference.prediction.estimands import Contrast, Data, Estimands, Slope
 from ppmle.inference.prediction.expectations import IntegratedMean
 from ppmle.inference.prediction.formula_estimands import FormulaEstimands
-from ppmle.inference.prediction.predictive_state import group_effects
+from ppmle.inference.prediction.predictive_state import PredictiveState, population_groups
 from ppmle.inference.prediction.scenario import Names, Scenario
+from ppmle.inference.tabulated import noted
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
 from ppmle.model.formula.rows import ROW_DIM, as_rows, formula_of
@@ -75,16 +76,13 @@ def marginal_effects(
         effect and each category of a categorical response. A predictor that enters only through
         thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
     """
-    z, purpose = critical_z(ci_prob), "Marginal effects"
+    critical_z(ci_prob)
+    new_groups = population_groups(fit, purpose := "Marginal effects", new_groups)
     problem, _ = fit.require_model(purpose)
-    if new_groups is None:
-        new_groups = group_effects(problem) or False
     if formula := formula_of(problem.declared):
         data, is_fitted = as_rows(formula, data)
     scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
-    name, *others = scenario.names(of)
-    if others:
-        raise ModelError("The model has several observed variables: choose one with of=.")
+    name = scenario.only(of)
     field = as_fitted = scenario.target(name).field
     if scenario.rows:
         if field.dims[:1] != (ROW_DIM,):
@@ -107,17 +105,34 @@ def marginal_effects(
             surfaces[key] = ResponseSurface(scenario, name, dict(key))
         surface, kind = surfaces[key], estimand.kind
         if isinstance(estimand, Contrast):
-            found = scenario.state.estimates(*surface.difference(estimand, weights))
+            parts = surface.difference(estimand, weights)
         elif kind == "step" or surface.is_stepwise:
-            found, kind = Estimates.unknown(len(cells)), "step"
+            parts, kind = [], "step"
         else:
-            found = scenario.state.estimates(*surface.slope(estimand, weights))
-        effect, se, level = found.value, found.se, f"wald{100 * ci_prob:g}"
-        ratio = effect / np.where(se > 0, se, np.nan)
-        limits = {f"{level}_lb": effect - z * se, f"{level}_ub": effect + z * se}
-        columns = {"effect": effect, "se": se, **limits, "z": ratio, "p": 2 * ndtr(-abs(ratio))}
-        tables.append(pd.DataFrame(columns | {"kind": kind}, [estimand.label + c for c in cells]))
-    return pd.concat(tables)
+            parts = surface.slope(estimand, weights)
+        labels = [estimand.label + cell for cell in cells]
+        tables.append(_rows(scenario.state, parts, labels, kind, ci_prob))
+    table = pd.concat(tables)
+    return noted(table if np.isfinite(table["df"]).any() else table.drop(columns="df"), fit)
+
+
+def _rows(
+    state: PredictiveState,
+    parts: list[LatentFunction],
+    labels: list[str],
+    kind: str,
+    ci_prob: float,
+) -> pd.DataFrame:
+    """As in a summary, the estimate and its error are the fit's, and the rest is calibrated."""
+    found = own = state.estimates(*parts) if parts else Estimates.unknown(len(labels))
+    df = np.full(len(labels), np.inf)
+    if parts:
+        own, df = state.calibrated(*parts, fitted=found)
+    reach, level = critical_t(ci_prob, df) * own.se, f"wald{100 * ci_prob:g}"
+    t = own.value / np.where(own.se > 0, own.se, np.nan)
+    limits = {f"{level}_lb": own.value - reach, f"{level}_ub": own.value + reach}
+    tests = {"z": t, "p": 2 * stdtr(df, -np.abs(t)), "kind": kind, "df": df}
+    return pd.DataFrame({"effect": found.value, "se": found.se, **limits, **tests}, labels)
 
 
 def _row_axis(scenario: Scenario, field: Field) -> int:

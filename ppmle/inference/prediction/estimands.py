@@ -72,6 +72,13 @@ class DataColumns:
     def rates(self, column: int) -> Data:
         return self._data(self.design.tangents(column, self.values), np.zeros(self.values.shape))
 
+    def by_name(self, rows: Matrix) -> dict[str, Array]:
+        """Any number of rows of all the columns, as the values of each ``pm.Data``."""
+        blocks = {
+            v: rows[:, own].reshape(-1, *self.fields[v].shape) for v, own in self.slices.items()
+        }
+        return {v.name: np.moveaxis(block, 0, self._axes[v]) for v, block in blocks.items()}
+
     def _joined(self, data: Mapping[Variable, Array]) -> Matrix:
         arrays = [np.moveaxis(np.atleast_1d(data[v]), axis, 0) for v, axis in self._axes.items()]
         return np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=float)
@@ -103,9 +110,13 @@ class Estimands:
         self._with_rows = {v: shape.index(n_rows) for v, shape in shapes.items() if n_rows in shape}
         others = shapes.keys() - self._with_rows
         self._tables = {v: DataColumns(scenario, {v: 0}, self._codes) for v in others}
+        self.by_row: DataColumns | None = None
         if self._with_rows:
-            shared = DataColumns(scenario, self._with_rows, self._codes)
-            self._tables |= dict.fromkeys(self._with_rows, shared)
+            self.by_row = DataColumns(scenario, self._with_rows, self._codes)
+            self._tables |= dict.fromkeys(self._with_rows, self.by_row)
+
+    def holds_codes(self, variable: Variable) -> bool:
+        return variable in self._codes
 
     def asked(self, var_names: Names, contrasts: Mapping | None) -> list[Contrast | Slope]:
         keys, found = keys_of(var_names), list[Contrast | Slope]()
@@ -149,7 +160,7 @@ class Estimands:
         """What suits a column that was named, or whose ``pm.Data`` was asked for, or neither."""
         label, variable = table.labels[column], table.owners[column]
         factor = table.factor_of(column)
-        is_needless = not table.varies[column] or self._groups_of(variable, factor)
+        is_needless = not table.varies[column] or self.groups_of(variable, factor)
         is_skipped = column in table.design.products or (is_needless and variable.name not in keys)
         if is_skipped and label not in keys:
             return []
@@ -197,7 +208,7 @@ class Estimands:
             ends = [{owner: end[owner].astype(np.int64)} for end in ends]
         return Contrast(label if is_alone else f"{label}: {kind}", kind, *ends)
 
-    def _groups_of(self, variable: Variable, factor: FactorCoding | None) -> set[str]:
+    def groups_of(self, variable: Variable, factor: FactorCoding | None) -> set[str]:
         """The random effects whose groups these data name."""
         graph, effects = self._scenario.problem.graph, effect_names(self._scenario.problem)
         if not effects or not (variable in self._codes or factor):
@@ -220,7 +231,7 @@ class Estimands:
                 f"{listing(table.labels[k] for k in nested)}. Give their predictor as one column, "
                 "with its products with the dummies, or choose other effects with var_names."
             )
-        groups, state = self._groups_of(variable, factor), self._scenario.state
+        groups, state = self.groups_of(variable, factor), self._scenario.state
         if groups and state.population:
             raise ModelError(
                 f"{label} names the units of {listing(groups)}, which is averaged over."

@@ -1,6 +1,7 @@
 """Means that take a numerical integral: over a response's values, or over new groups' effects."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
@@ -96,6 +97,13 @@ class PopulationAverage(VectorFunction):
         moves = self.state.embedded(np.eye(x.size) if directions is None else directions)
         slopes, points = self.given_effects.jacobian, self._points(x, self._rule[0])
         return reduce(np.add, (weight * slopes(point, moves) for point, weight in points))
+
+    def of_similar(self, given_effects: VectorFunction) -> "PopulationAverage":
+        """That of a function of the same effects that is as smooth, by the same rule."""
+        _ = self._rule
+        similar = copy(self)
+        similar.given_effects = given_effects
+        return similar
 
     @cached_property
     def is_linear(self) -> bool:

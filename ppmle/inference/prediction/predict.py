@@ -17,10 +17,10 @@ from ppmle.arrays import Indices, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.shapes import has_one_value
-from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState, new_effect_names
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
+from ppmle.inference.tabulated import Tabulated
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
@@ -97,15 +97,21 @@ def predict(
         return _predicted(scenario, var_names, ci_prob, pi_prob, random_seed)
 
     if data is None or (formula := formula_of(problem.declared)) is None:
-        return at(data, coords, new_groups)
-    rows, asked = as_rows(formula, data)[0], new_effect_names(problem, new_groups)
-    kinds = _by_new_groups(formula, rows, problem, asked)
-    if len(kinds) == 1:
-        return at(rows, coords, list(*kinds) or False)
-    parts = [at(rows.iloc[own], None, list(groups) or False) for groups, own in kinds.items()]
+        found = at(data, coords, new_groups)
+    else:
+        rows, asked = as_rows(formula, data)[0], new_effect_names(problem, new_groups)
+        kinds = _by_new_groups(formula, rows, problem, asked)
+        parts = [at(rows.iloc[own], None, list(groups) or False) for groups, own in kinds.items()]
+        found = _in_order(parts, np.concatenate(list(kinds.values()))).assign_coords(coords or {})
+    levels = {"ci_prob": ci_prob} | ({} if pi_prob is None else {"pi_prob": pi_prob})
+    return Tabulated.of(found.assign_attrs(levels, cov_kind=fit.cov_kind))
+
+
+def _in_order(parts: list[xr.Dataset], positions: Indices) -> xr.Dataset:
+    if ROW_DIM not in parts[0].dims:
+        return parts[0]
     whole = xr.concat(parts, ROW_DIM, data_vars="minimal", coords="minimal", compat="override")
-    whole = whole.isel({ROW_DIM: np.argsort(np.concatenate(list(kinds.values())))})
-    return whole.assign_coords(coords or {})
+    return whole.isel({ROW_DIM: np.argsort(positions)})
 
 
 def _by_new_groups(
@@ -129,7 +135,7 @@ def _predicted(
     for target in targets:
         mean = scenario.estimate(target)
         found = mean.estimates
-        columns = [found.value, found.se, wald_limits(mean, ci_prob)]
+        columns = [found.value, found.se, target.limits(mean, ci_prob)]
         if pi_prob is not None:
             limits = prediction_limits(target, mean, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
@@ -176,7 +182,7 @@ def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_se
     if (normal or not term) and (between := _sd_between_groups(target)) is not None:
         if not normal:
             # A Deterministic has no noise of its own.
-            return wald_limits(mean, prob, between)
+            return target.limits(mean, prob, between)
         se = np.hypot(mean.estimates.se, between)
         if (offsets := _normal_offsets(target, normal, se, z)) is not None:
             return mean.estimates.value[:, None] + offsets

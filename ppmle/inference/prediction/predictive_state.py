@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.contrasts import Contrasts, contrasts
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.result import Fit
@@ -42,6 +43,7 @@ class PredictiveState:
         if new_effects and not self.is_conditional:
             solution = solution.with_bounds_known()
         self.problem, self.solution, self._covariance = problem, solution, fit.covariance
+        self._fit = fit
         self._parameter_factor = (fit.covariance or solution).cov_factor
         self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
         self.point, self.new_effects = latents.point(solution.point), new_effects
@@ -101,6 +103,18 @@ class PredictiveState:
             return conditional_estimates(total, self.solution, self._covariance)
         return estimates(total, self.problem, self.solution, self._covariance)
 
+    def calibrated(self, *parts: LatentFunction, fitted: Estimates | None = None) -> Contrasts:
+        """The same with any small-sample correction, which estimates of latents do not have."""
+        fitted = fitted or self.estimates(*parts)
+        if self.is_conditional:
+            return Contrasts(fitted, np.full(fitted.value.size, np.inf))
+        return contrasts(self._fit, Conditional(self._latents, parts), fitted)
+
+    @property
+    def calibrated_point(self) -> Vector:
+        """The one that ``calibrated`` takes its values at."""
+        return self.point if self.is_conditional else self._fit.calibration.solution.point
+
     def variance(self, function: LatentFunction) -> Vector:
         """By the delta method, without asking what the data leave open."""
         x, quantity = self.solution.point, Conditional(self._latents, [function])
@@ -137,6 +151,15 @@ def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
             )
         chosen |= found
     return [name for name in known if name in chosen]
+
+
+def population_groups(fit: Fit, purpose: str, new_groups: Any) -> Any:
+    """What was given as ``new_groups``, whose default is all the effects of groups."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    if new_groups is not None:
+        return new_groups
+    return group_effects(fit.require_model(purpose)[0]) or False
 
 
 def group_effects(problem: Problem) -> list[str]:

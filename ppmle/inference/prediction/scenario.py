@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.evaluation.program import evaluate
@@ -39,6 +40,7 @@ from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
+from ppmle.optimize.box import Box
 from ppmle.problem.functions.lookup import require_estimated
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
@@ -68,6 +70,12 @@ class Predictand:
     @property
     def mean(self) -> VectorFunction:
         return self.averaged.function
+
+    def limits(self, estimated: Quantity, prob: float, spread: Vector | float = 0.0) -> Matrix:
+        """Each element's interval. ``spread`` is any standard deviation beside its error."""
+        found, df = self.state.calibrated(self.averaged, fitted=estimated.estimates)
+        box = Box(estimated.lower, estimated.upper)
+        return Calibrated.plain(found.value, found.se, df).limits(box, prob, spread)
 
 
 class Scenario:
@@ -123,6 +131,13 @@ class Scenario:
         if not (chosen := chosen_names(asked, known, unknown, default=list(self.terms))):
             raise ModelError(f"var_names: {listing(keys)} leaves nothing.")
         return chosen
+
+    def only(self, of: Names, *, deterministics: bool = True) -> str:
+        """The one variable that ``of`` names, or the one response."""
+        name, *others = self.names(of, deterministics=deterministics)
+        if others:
+            raise ModelError("The model has several observed variables: choose one with of=.")
+        return name
 
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
         term, change = self.terms[name], self._change(graph)
@@ -212,6 +227,14 @@ class Scenario:
         return (
             _tightest(target.graph, below, field.shape, np.maximum, low),
             _tightest(target.graph, above, field.shape, np.minimum, high),
+        )
+
+    def support(self, graph: ModelGraph, term: Term) -> tuple[float, float]:
+        """A range that holds the values of every row of what ``response`` returned."""
+        (low, high), (below, above) = means.support(term.distribution), means.mean_limits(term)
+        return (
+            _tightest(graph, below, term.shape, np.maximum, low).min(),
+            _tightest(graph, above, term.shape, np.minimum, high).max(),
         )
 
     def _is_censored(self, term: Term) -> bool:

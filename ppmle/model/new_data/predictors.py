@@ -65,6 +65,19 @@ def require_codes(graph: ModelGraph, variable: Variable, values: Array, argument
         )
 
 
+def code_labels(graph: ModelGraph, variable: Variable, codes: Array) -> list:
+    """The coords of the elements that these codes pick, if all that they pick from agree."""
+    found = set()
+    # Data that are shifted first, as codes from 1 are, do not pick the element of their number.
+    for array, axis in _lookups([term.logp for term in graph.terms], variable, _COPYING):
+        [shape] = evaluate([array.shape], graph.at_anchor)
+        fields = (p.field for p in graph.space.parameters_in([array]))
+        found |= {tuple(f.coords[axis]) for f in fields if f.shape == tuple(shape)}
+    if len(found) != 1 or len(set(labels := found.pop())) < len(labels):
+        return codes.tolist()
+    return [labels[code] for code in codes]
+
+
 def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[str]) -> set[str]:
     """The random effects whose groups the data name, by codes or by a matrix of dummies."""
     outputs = [term.logp for term in graph.terms]
@@ -79,9 +92,11 @@ def effects_picked(graph: ModelGraph, variable: Variable, effects: Collection[st
     return {p.name for p in graph.space.parameters_in(picked)}.intersection(effects)
 
 
-def _lookups(outputs: Sequence[Variable], variable: Variable) -> list[tuple[Variable, int]]:
+def _lookups(
+    outputs: Sequence[Variable], variable: Variable, through: tuple[type, ...] = _KEEPING_CODES
+) -> list[tuple[Variable, int]]:
     """Each array that the data pick from, with the axis."""
-    codes, found = made_by(outputs, variable, _KEEPING_CODES), []
+    codes, found = made_by(outputs, variable, through), []
     for node in nodes_of(outputs, AdvancedSubtensor):
         if not codes.isdisjoint(node.inputs[1:]):
             indices = indices_from_subtensor(node.inputs[1:], node.op.idx_list)

@@ -58,11 +58,22 @@ def mean_graph(term: Term) -> Variable | None:
 
 def mean_range(graph: ModelGraph, distribution: Variable) -> Range:
     """What the support and the form of the mean leave for it, whatever the data."""
-    support = hull(*(_support(leaf) for leaf in families.leaves(distribution)))
     try:
-        return overlap(support, quantity_range(graph, _formula(distribution, ())))
+        return overlap(support(distribution), quantity_range(graph, _formula(distribution, ())))
     except (UndefinedMomentException, NotImplementedError):
-        return support
+        return support(distribution)
+
+
+def support(distribution: Variable) -> Range:
+    """The values that it can take at any arguments."""
+    return hull(*(_support(leaf) for leaf in families.leaves(distribution)))
+
+
+def trials_of(term: Term) -> Variable | None:
+    """How many trials there are, if the response counts their outcomes."""
+    rv = term.distribution
+    is_count = rv is not None and isinstance(rv.owner.op, _OUT_OF_N)
+    return families.arguments(rv)[0] if is_count else None
 
 
 def mean_limits(term: Term) -> tuple[list[Variable], list[Variable]]:
