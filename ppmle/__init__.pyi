@@ -7,7 +7,9 @@ from .display.plots.forest import plot_forest
 from .display.plots.hypotheses import plot_tests
 from .display.plots.likelihood import plot_likelihood
 from .display.plots.overlay import plot_overlay
+from .display.plots.regression import plot_curve
 from .display.plots.shrinkage import plot_shrinkage
+from .display.plots.survival import plot_survival
 from .display.plots.sweep import plot_sweep
 from .display.report.page import report
 from .display.summary import summary
@@ -23,6 +25,7 @@ from .fitting.result import Fit
 from .inference.choice.criteria import compare_models
 from .inference.choice.influence import influence
 from .inference.choice.information_matrix import information_matrix_test
+from .inference.choice.simulated_checks import simulated_checks
 from .inference.choice.vuong import VuongTest, vuong_test
 from .inference.derived import Derived, delta_method
 from .inference.evaluation import LikelihoodAt, information, likelihood_at, loglik, score, scores
@@ -97,12 +100,14 @@ __all__ = [
     "marginal_effects",
     "marginal_means",
     "plot_contour",
+    "plot_curve",
     "plot_fitted",
     "plot_forest",
     "plot_likelihood",
     "plot_overlay",
     "plot_residuals",
     "plot_shrinkage",
+    "plot_survival",
     "plot_sweep",
     "plot_tests",
     "predict",
@@ -120,6 +125,7 @@ __all__ = [
     "score_test",
     "scores",
     "simulate",
+    "simulated_checks",
     "simulation_study",
     "summary",
     "survival",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
+import xarray as xr
 
 from ppmle.display import tables
 from ppmle.display.summary import summary
@@ -15,7 +16,10 @@ from ppmle.errors import ModelError
 from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import Filter, NothingLeft, VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.derived import Derived
 from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.inference.means.marginal_means import MarginalMeans
+from ppmle.inference.tabulated import NOTES, as_frame, result_table
 from ppmle.model.labels import kept_and_dropped
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.render import as_csv, as_latex, as_markdown
@@ -23,12 +27,14 @@ from ppmle.text.table import Table
 
 type Format = Literal["markdown", "latex", "csv"]
 
+type Result = Comparison | Comparisons | MarginalMeans | Derived | pd.DataFrame | xr.Dataset
+
 _FORMATS = {".md": "markdown", ".markdown": "markdown", ".tex": "latex", ".csv": "csv"}
 _RENDERERS = {"markdown": as_markdown, "latex": as_latex, "csv": as_csv}
 
 
 def export_table(
-    source: Fit | Mapping[Any, Fit] | Comparison | Comparisons | pd.DataFrame,
+    source: Fit | Mapping[Any, Fit] | Result,
     path: str | PathLike[str] | None = None,
     *,
     format: Format | None = None,
@@ -46,7 +52,8 @@ def export_table(
 
     Args:
         source: A fit; a dict from names to fits, to set them side by side; the result of
-            ``compare_posterior``; or any DataFrame, such as that of ``compare_models``.
+            ``compare_posterior``, ``confint``, ``predict``, ``delta_method`` or ``marginal_means``;
+            or any DataFrame, such as that of ``anova`` or ``compare_models``.
         path: A file to write as well.
         format: ``"markdown"``, ``"latex"`` or ``"csv"``. By default, what the path's suffix
             says (``.md``, ``.tex``, ``.csv``), or Markdown if there is no path.
@@ -67,7 +74,7 @@ def export_table(
         robust = [] if source.cov_kind == "observed" else [f"Covariance: {source.cov_kind}."]
         table = tables.estimates_table(frame, ci_prob, ci_kind, {})
         table = replace(table, notes=tables.caveats(source) + robust)
-    elif isinstance(source, Comparison | Comparisons | pd.DataFrame):
+    elif isinstance(source, Result.__value__):
         if var_names is not None or coords is not None:
             raise ModelError("var_names and coords choose among a fit's rows, not a table's.")
         frame, table = _of_table(source)
@@ -76,6 +83,8 @@ def export_table(
         frame, table = _of_fits(fits, _summaries(fits, var_names, filter_vars, coords or {}))
     # CSV has the result's own columns, unrounded.
     text = _RENDERERS[chosen](Table(frame) if chosen == "csv" else table)
+    if isinstance(source, MarginalMeans) and len(source.contrasts):
+        text += "\n" + export_table(source.contrasts, format=chosen)
     if target:
         with replacing(target) as draft:
             draft.write_text(text, encoding="utf-8", newline="")
@@ -91,10 +100,18 @@ def _format(format: str | None, target: Path | None) -> str:
     return chosen
 
 
-def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataFrame, Table]:
+def _of_table(source: Result) -> tuple[pd.DataFrame, Table]:
     """The unrounded cells for CSV, and the table for the other formats."""
+    if isinstance(source, MarginalMeans | Derived):
+        source = source.table if isinstance(source, MarginalMeans) else source.to_frame()
+    if isinstance(source, xr.Dataset):
+        if (frame := as_frame(source)) is None:
+            raise ModelError(
+                "A Dataset must be one of confint or predict. Pass any other as .to_dataframe()."
+            )
+        source = frame
     if isinstance(source, pd.DataFrame):
-        return source, Table(source)
+        return source, result_table(source) if NOTES in source.attrs else Table(source)
     notes = [*source.warnings, *tables.caveats(source.fit)]
     if isinstance(source, Comparisons):
         table = tables.several_table(source)
@@ -106,7 +123,7 @@ def _of_table(source: Comparison | Comparisons | pd.DataFrame) -> tuple[pd.DataF
 def _named_fits(source: Any) -> dict[str, Fit]:
     if not (isinstance(source, Mapping) and source):
         raise ModelError(
-            "export_table takes a fit, a dict from names to fits, a comparison or a DataFrame, "
+            "export_table takes a fit, a dict from names to fits, another result or a DataFrame, "
             f"not {'an empty dict' if isinstance(source, Mapping) else type(source).__name__}."
         )
     for name, fit in source.items():

@@ -1,8 +1,8 @@
 """The fitted mean of a response along a predictor, by the likelihood and by each posterior."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,19 +12,21 @@ from pytensor.tensor.random.basic import BernoulliRV, BetaBinomialRV, BinomialRV
 from ppmle.arrays import Indices, Mask, Matrix, Vector
 from ppmle.deadline import check_deadline
 from ppmle.display.plots.observations import ObservedVariable
-from ppmle.display.predictors import Design, RowFunction
+from ppmle.display.predictors import Design, FormulaDesign, RowFunction
 from ppmle.display.sources import Results, median_and_interval, sampled_points
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.rewrites.stabilise import stabilise
-from ppmle.inference.intervals.wald import wald_limits
+from ppmle.inference.means.predictors import predictors_of
 from ppmle.inference.prediction.predictive_state import PredictiveState, group_effects
 from ppmle.inference.prediction.scenario import Predictand, Scenario
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model import families
+from ppmle.model.formula.rows import formula_of
 from ppmle.model.layout import Field
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
+from ppmle.text.wording import suggestion
 
 MOST_PANELS = 4
 _GRID_POINTS = 60
@@ -51,6 +53,7 @@ class FittedCurve:
         observations: A row of predictor, response and ``censoring`` for each.
         holds_others: Whether other predictors are held at typical values.
         is_typical_group: Whether the effects of groups are held at their centre.
+        levels: What to call each value of the grid, if they are levels.
     """
 
     response: str
@@ -63,14 +66,20 @@ class FittedCurve:
     observations: Matrix
     holds_others: bool
     is_typical_group: bool
+    levels: Sequence[str] = ()
 
 
-def fitted_curves(results: Results, response: ObservedVariable) -> list[FittedCurve]:
-    """Those along the predictors that move the mean most; none if it has no predictor."""
+def fitted_curves(
+    results: Results, response: ObservedVariable, along: Sequence[str] = (), by: str | None = None
+) -> list[FittedCurve]:
+    """Those along these predictors, or the ones that move the mean most, at each level of ``by``.
+
+    There are none if the mean has no predictor.
+    """
     if response.cells.ndim != 1:
         return []
     regression = _Regression(results, response)
-    return list(regression.curves()) if regression.has_predictors else []
+    return list(regression.curves(along, by)) if regression.has_predictors else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +104,11 @@ class _Regression:
     def __init__(self, results: Results, response: ObservedVariable) -> None:
         self._results, self._response = results, response
         problem, _ = results.fit.require_model("A fitted curve")
-        groups = group_effects(problem)
-        self._scenario = Scenario(results.fit, "A curve", censored=False, new_groups=groups or None)
+        formula = formula_of(problem.declared)
+        self._scenario_of = partial(Scenario, results.fit, "A curve", formula and formula.rows)
+        self._scenario = self._scenario_of(
+            censored=False, new_groups=group_effects(problem) or None
+        )
         self._state, self._target = self._scenario.state, self._scenario.target(response.name)
         self._formula = _mean_per_trial(self._target)
         self._width = self._target.field.size // response.cells.size  # The number of categories.
@@ -109,7 +121,7 @@ class _Regression:
             raise ModelError("There are too many rows and predictors to find the strongest.")
         return bool(self._strengths.any())
 
-    def curves(self) -> Iterator[FittedCurve]:
+    def curves(self, along: Sequence[str], by: str | None) -> Iterator[FittedCurve]:
         design, strengths = self._design, self._strengths
         self._require_separate_rows()
         is_active = (strengths > 0) & ~design.is_basis
@@ -122,27 +134,71 @@ class _Regression:
         held = np.where(design.is_categorical, design.seen[0], design.seen.mean(axis=0))
         held[factors] = cells[sizes.argmax()]
         everywhere, has_basis = np.full(len(design.seen), True), bool(design.is_basis.any())
-        if not numbers:
+        if along or by:
+            level = None if by is None else self._column(by, "by")
+            chosen = [self._column(name, "predictors") for name in along]
+            chosen = chosen or numbers[:1] or [k for k in factors.tolist() if k != level][:1]
+            for k in chosen or [level]:
+                yield from self._chosen(k, None if k == level else level, held)
+        elif not numbers:
             if factors.size == 1 and len(cells) <= _MOST_LEVELS:
                 yield from self._along(factors[0], held, everywhere, "", has_basis)
         elif len(numbers) == factors.size == self._width == 1 and len(cells) <= MOST_PANELS:
             for level, cell in enumerate(cells):
-                held[factors], title = cell, f"{self._name(factors[0])} = {cell[0]:g}"
+                held[factors], title = cell, self._title(factors[0], cell[0])
                 yield from self._along(numbers[0], held, cell_of.ravel() == level, title, has_basis)
         else:
             holds_others = bool(len(numbers) + factors.size > 1 or has_basis)
             for k in numbers[: MOST_PANELS if self._width == 1 else 1]:
                 yield from self._along(k, held, everywhere, "", holds_others)
 
+    def _chosen(self, k: int, by: int | None, held: Vector) -> Iterator[FittedCurve]:
+        design = self._design
+        holds_others = len(design.names) > 1 + (by is not None)
+        if by is None:
+            yield from self._along(k, held, np.full(len(design.seen), True), "", holds_others)
+            return
+        if not design.is_categorical[by] or design.counts[by] > _MOST_LEVELS:
+            raise ModelError(f"by: {self._name(by)} is no factor of up to {_MOST_LEVELS} levels.")
+        for level in np.unique(design.seen[:, by]):
+            row, shown = design.with_level(held, by, level), design.seen[:, by] == level
+            yield from self._along(k, row, shown, self._title(by, level), holds_others)
+
+    def _column(self, name: str, argument: str) -> int:
+        """A column of a ``pm.Data`` goes by its own label, or by one such as ``X[age]``."""
+        design = self._design
+        free = [k for k in np.flatnonzero(~design.is_basis) if k not in design.relations.products]
+        known = {self._name(k): k for k in free[::-1]}
+        for key in (name, str(name).partition("[")[2].removesuffix("]")):
+            if key in known:
+                return known[key]
+        hint = suggestion(name, reversed(known))
+        raise ModelError(f"{argument}: {self._response.label} has no predictor {name!r}. {hint}")
+
+    def _title(self, k: int, level: float) -> str:
+        return f"{self._name(k)} = {self._design.label(k, level)}"
+
     @cached_property
     def _design(self) -> Design:
         assert self._formula is not None
+        if self._scenario.rows:
+            predictors = predictors_of(self._scenario, self._response.name)
+            return FormulaDesign.of_formula(predictors, self._response.cells)
         return Design.of(self._formula, self._target.graph, self._response.cells)
 
     @cached_property
     def _mean(self) -> RowFunction:
-        assert self._formula is not None
-        return RowFunction(self._formula, self._target.graph, self._design)
+        return self._row_function(self._scenario)
+
+    def _row_function(self, scenario: Scenario) -> RowFunction:
+        target = (
+            self._target if scenario is self._scenario else scenario.target(self._response.name)
+        )
+        output, design = _mean_per_trial(target), self._design
+        assert output is not None
+        if scenario.rows and isinstance(design, FormulaDesign):
+            return RowFunction.of_formula(output, scenario.rows, design)
+        return RowFunction.of(output, target.graph, design)
 
     def _at(self, rows: Matrix) -> _AtRows:
         check_deadline()
@@ -194,20 +250,21 @@ class _Regression:
         grid, scale = _grid(self._design.seen[:, k], self._design.is_categorical[k])
         rows = self._design.along(k, grid, held)
         likelihood, posteriors = self._likelihood_band(rows), self._posterior_bands(rows)
+        levels = [self._design.label(k, level) for level in grid] if scale == "levels" else []
         for category, (name, y) in enumerate(self._responses()):
             own = slice(category, None, self._width)
             bands = {key: band[own] for key, band in posteriors.items()}
             seen = np.column_stack([x, y[shown], self._response.censoring[shown]])
             axes = name, self._name(k), title, grid, scale
             is_typical = bool(self._state.new_effects)
-            yield FittedCurve(*axes, likelihood[own], bands, seen, holds_others, is_typical)
+            yield FittedCurve(*axes, likelihood[own], bands, seen, holds_others, is_typical, levels)
 
     def _responses(self) -> list[tuple[str, Vector]]:
         """The name of the axis and the observations, for the response or for each category."""
         label, observed, target = self._response.label, self._response.observed, self._target
         if self._width > 1:
-            categories = range(min(self._width, _MOST_LEVELS))
-            return [(f"probability of {label} = {k}", 1.0 * (observed == k)) for k in categories]
+            categories = enumerate(target.field.coords[-1][:_MOST_LEVELS])
+            return [(f"probability of {label} = {c}", 1.0 * (observed == k)) for k, c in categories]
         if (trials := _trials(target)) is None:
             is_binary = _family(target) is BernoulliRV
             return [(f"probability of {label}" if is_binary else label, observed)]
@@ -227,7 +284,7 @@ class _Regression:
         for block in blocks:
             part = LatentFunction(block, mean.output, mean.space, self._state.new_effects)
             found = Quantity.of(field, ends, None, self._state.estimates(part))
-            limits = wald_limits(found, self._results.ci_prob)
+            limits = replace(self._target, averaged=part).limits(found, self._results.ci_prob)
             parts.append(np.column_stack([found.estimates.value, limits]))
         return np.vstack(parts)[: function.size]
 
@@ -253,11 +310,7 @@ class _Regression:
     @cached_property
     def _as_sampled(self) -> RowFunction:
         """The mean as a function of the latents as declared, which is how draws hold them."""
-        scenario = Scenario(self._results.fit, "A curve", censored=False, conditional=False)
-        target = scenario.target(self._response.name)
-        formula = _mean_per_trial(target)
-        assert formula is not None
-        return RowFunction(formula, target.graph, self._design)
+        return self._row_function(self._scenario_of(censored=False, conditional=False))
 
     @cached_property
     def _draws(self) -> dict[str, Matrix]:
@@ -283,10 +336,7 @@ class _Regression:
         places = np.flatnonzero(np.isin(graph.space.coordinate_of, idle))
         if design.is_code[k] or not places.size:
             return "group" if design.is_code[k] else "predictor"
-        label = graph.space.layout.labels[places[0]]
-        # Bambi names each coefficient after its predictor.
-        is_formula = hasattr(graph.model[self._response.name].tag, "row_index")
-        return label if is_formula else f"predictor of {label}"
+        return f"predictor of {graph.space.layout.labels[places[0]]}"
 
     def _slopes(self, rows: Matrix) -> Mask:
         """Whether the mean in these rows moves with each coordinate."""

@@ -1,10 +1,12 @@
-"""The predictors in the mean of a response, whether they are ``pm.Data`` or plain arrays."""
+"""The predictors in the mean of a response, be they a formula's, ``pm.Data`` or plain arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
@@ -18,9 +20,15 @@ from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import typed_as
 from ppmle.graph.rebuilding import new_input, rebuild
+from ppmle.inference.means.predictors import Predictors
 from ppmle.inference.prediction.design import ColumnRelations
 from ppmle.likelihood.function import GraphFunction
+from ppmle.model.formula.rows import FormulaRows
 from ppmle.model.reader import ModelGraph
+from ppmle.model.space import Space
+
+# Gives the inputs of a graph at some rows of a design.
+type RowData = Callable[[Matrix], dict[Variable, Array]]
 
 _MOST_RELATED_ROWS = 2000  # A relation between columns that holds in this many rows holds in all.
 # With fewer distinct values than this, two columns may be in the same order by chance.
@@ -88,9 +96,25 @@ class Design:
         is_tied = (signs == signs[:, [k]]).all(axis=0) | (signs == -signs[:, [k]]).all(axis=0)
         return [j for j in np.flatnonzero(is_tied & ~self.is_code).tolist() if j != k]
 
+    def label(self, k: int, value: float) -> str:
+        """What to call a level of a column."""
+        return f"{value:g}"
+
+    def with_level(self, held: Vector, k: int, value: float) -> Vector:
+        """The row with this value in a column, and other dummies of its factor to match."""
+        own = next((f.columns for f in self.relations.factors if k in f.columns), [k])
+        codings = self.seen[self.seen[:, k] == value][:, own]
+        rows, counts = np.unique(codings, axis=0, return_counts=True)
+        row = held.copy()
+        row[own] = rows[counts.argmax()]
+        return row
+
     def along(self, k: int, grid: Vector, held: Vector) -> Matrix:
         """Rows like ``held``, in which column k, and all that is made of it, follows the grid."""
         rows, changed = np.tile(held, (grid.size, 1)), {k: grid}
+        if self.is_categorical[k]:
+            rows = np.array([self.with_level(held, k, value) for value in grid])
+        changed |= {j: rows[:, j] for j in np.flatnonzero(self.is_categorical).tolist() if j != k}
         knots, first = np.unique(self.seen[:, k], return_index=True)
         for j in self.transforms_of(k):
             changed[j] = PchipInterpolator(knots, self.seen[first, j])(grid)
@@ -99,37 +123,95 @@ class Design:
         return rows
 
 
-class RowFunction:
-    """A formula with a value for each row, as a function of the point at any rows of a design."""
+@dataclass(frozen=True, eq=False)
+class FormulaDesign(Design):
+    """A column for each predictor of a formula, which says itself what is made of what.
 
-    def __init__(self, formula: Variable, graph: ModelGraph, design: Design) -> None:
-        self._count, codes = len(design.values), _codes(formula)
-        arrays = _row_arrays(formula, graph, self._count)
+    A factor's column holds the positions of its ``levels``.
+    """
+
+    levels: Mapping[str, list]
+
+    @classmethod
+    def of_formula(cls, predictors: Predictors, used: Mask) -> "FormulaDesign":
+        rows, levels = predictors.rows, predictors.levels
+        columns = [
+            pd.Index(levels[name]).get_indexer(own) if name in levels else own
+            for name, own in rows.items()
+        ]
+        values, is_code = (
+            np.array(columns, float).reshape(-1, len(rows)).T,
+            rows.columns.isin(levels),
+        )
+        return cls(values, list(rows.columns), is_code, np.zeros_like(is_code), used, levels)
+
+    @cached_property
+    def is_categorical(self) -> Mask:
+        return self.is_code
+
+    @cached_property
+    def relations(self) -> ColumnRelations:
+        return ColumnRelations(self.seen, self.is_basis)
+
+    def transforms_of(self, k: int) -> list[int]:
+        return []
+
+    def label(self, k: int, value: float) -> str:
+        return str(self.levels[self.names[k]][int(value)])
+
+    def table(self, rows: Matrix) -> pd.DataFrame:
+        """The rows as the formula takes them."""
+        columns = {
+            name: pd.Index(self.levels[name])[own.astype(int)] if name in self.levels else own
+            for name, own in zip(self.names, rows.T, strict=True)
+        }
+        return pd.DataFrame(columns)
+
+
+class RowFunction:
+    """A graph with a value for each row, as a function of the point at any rows of a design."""
+
+    def __init__(self, output: Variable, space: Space, count: int, data: RowData) -> None:
+        self.output, self.space, self._count, self._data = output, space, count, data
+        self._function = GraphFunction(output, space)
+
+    @classmethod
+    def of_formula(cls, output: Variable, rows: FormulaRows, design: FormulaDesign) -> Self:
+        def data(values: Matrix) -> dict[Variable, Array]:
+            table = design.table(values)
+            return rows.data(rows.formula.checked(table, table.columns))
+
+        return cls(output, rows.graph.space, len(rows.rows), data)
+
+    @classmethod
+    def of(cls, formula: Variable, graph: ModelGraph, design: Design) -> Self:
+        count, codes = len(design.values), _codes(formula)
+        arrays = _row_arrays(formula, graph, count)
         places = {column.tobytes(): k for k, column in enumerate(design.values.T)}
         # A predictor that was given as whole numbers must also take the values between them.
         symbols = {
             v: new_input("rows", _dtype(v, v in codes), (None, *array.shape[1:]))
             for v, array in arrays.items()
         }
-        self._places = {
+        columns = {
             symbols[v]: np.reshape([places[c.tobytes()] for c in _columns(array)], array.shape[1:])
             for v, array in arrays.items()
         }
-        frozen = _summaries(formula, graph, list(arrays), self._count)
-        [self.output] = rebuild(
+        frozen = _summaries(formula, graph, list(arrays), count)
+        [output] = rebuild(
             [formula], replace={v: typed_as(v, s) for v, s in symbols.items()} | frozen
         )
-        self.space = graph.with_data(self._data(design.values)).space
-        self._function = GraphFunction(self.output, self.space)
+
+        def data(rows: Matrix) -> dict[Variable, Array]:
+            return {v: rows[:, own].astype(v.dtype) for v, own in columns.items()}
+
+        return cls(output, graph.with_data(data(design.values)).space, count, data)
 
     def at(self, rows: Matrix) -> list[GraphFunction]:
         """The graph takes as many rows as were fitted, so these are padded or split to that."""
         starts = range(0, len(rows), self._count)
         blocks = (rows[(start + np.arange(self._count)) % len(rows)] for start in starts)
         return [self._function.with_data({**self.space.data, **self._data(b)}) for b in blocks]
-
-    def _data(self, rows: Matrix) -> dict[Variable, Array]:
-        return {v: rows[:, places].astype(v.dtype) for v, places in self._places.items()}
 
 
 def _dtype(variable: Variable, is_code: bool) -> str:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from ppmle.fitting.quantities.selection import VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.tabulated import noted
 from ppmle.text.numbers import rounded
 from ppmle.text.printout import as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns
@@ -26,10 +27,16 @@ class Derived:
     estimate: xr.Dataset
     se: xr.Dataset
     cov: pd.DataFrame
-    _table: Table
+    _rows: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each element, with its ``mle`` and ``se``."""
+        return self._rows.copy()
 
     def __repr__(self) -> str:
-        return as_text([self._table], MOST_PRINTED_ROWS)
+        value, se = self._rows["mle"], self._rows["se"]
+        columns = {"": value.index, "mle": map(rounded, value, se), "se": map(rounded, se, se)}
+        return as_text([Table(from_columns(columns))], MOST_PRINTED_ROWS)
 
 
 def delta_method(fit: Fit, functions: VarNames) -> Derived:
@@ -49,5 +56,5 @@ def delta_method(fit: Fit, functions: VarNames) -> Derived:
     factor, layout, labels = chosen.cov_factor, chosen.layout, chosen.labels
     value, se = chosen.mle, chosen.se
     cov = pd.DataFrame(factor @ factor.T, labels, labels).mask(np.isnan(se + se[:, None]))
-    columns = {"": labels, "mle": map(rounded, value, se), "se": map(rounded, se, se)}
-    return Derived(layout.dataset(value), layout.dataset(se), cov, Table(from_columns(columns)))
+    rows = noted(pd.DataFrame({"mle": value, "se": se}, labels), fit)
+    return Derived(layout.dataset(value), layout.dataset(se), cov, rows)

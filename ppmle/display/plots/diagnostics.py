@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import stats
 
@@ -13,6 +14,9 @@ from ppmle.display.plots.canvas import GUIDE, Axes, FigureKwargs, Panel, PlotCol
 from ppmle.display.plots.observations import ObservedVariable, responses
 from ppmle.display.sources import Source, results_of
 from ppmle.errors import ModelError
+from ppmle.inference.means.predictors import row_values
+from ppmle.inference.prediction.scenario import Scenario
+from ppmle.model.formula.formula import is_number
 
 INCHES = (3.3, 2.8)
 _MOST_DOTS = 2500  # Past this many points, cells shaded by their count take the place of dots.
@@ -21,6 +25,8 @@ _FEW_DOTS = 150  # Past this many, dots are smaller and are stored as pixels.
 _ROUNDING = 1e-9
 # A histogram spans the data and these quantiles of the fitted distribution.
 _TAILS = (0.005, 0.995)
+_JITTER = 0.2  # The residuals of a level are spread this far to each side of it.
+_MOST_TICKS = 8
 _BIN_LABEL = "mean of a bin ± 2 SE"
 _CENSORED = {1: ("^", "censored: at least this"), -1: ("v", "censored: at most this")}
 
@@ -59,6 +65,7 @@ def plot_residuals(
     fit: Source,
     var_names: str | list[str] | None = None,
     *,
+    against: Any = None,
     random_seed: Seed = 0,
     figure_kwargs: FigureKwargs = None,
 ) -> PlotCollection:
@@ -69,6 +76,8 @@ def plot_residuals(
     Args:
         fit: A fit.
         var_names: The observed variables to show, one to a row. By default, all.
+        against: What to plot them against instead: a predictor's name, values for the rows, or a
+            list of these.
         random_seed: Seeds the randomisation of the residuals of discrete or censored data.
         figure_kwargs: Passed to ``matplotlib.pyplot.figure``.
 
@@ -78,7 +87,9 @@ def plot_residuals(
     chosen = responses(results_of(fit).fit, var_names)
     canvas.check_count(len(chosen))
     values = [response.residuals(random_seed) for response in chosen]
-    rows = list(map(residual_panels, chosen, values))
+    panels_of = residual_panels if against is None else partial(_predictor_panels, against)
+    rows = list(map(panels_of, chosen, values))
+    canvas.check_count(max(map(len, rows)))
     width, gap = max(map(len, rows)), Panel(lambda ax: ax.set_axis_off(), "")
     panels = [panel for row in rows for panel in [gap] * (width - len(row)) + row]
     figure = canvas.grid(panels, width, figure_kwargs, INCHES)
@@ -113,6 +124,38 @@ def residual_panels(response: ObservedVariable, values: Vector) -> list[Panel]:
     draws["normal quantiles"] = partial(_normal_quantiles, label, values)
     words = f"The quantile residuals of {label} against"
     return [Panel(draw, f"{words} {name}.") for name, draw in draws.items()]
+
+
+def _predictor_panels(against: Any, response: ObservedVariable, values: Vector) -> list[Panel]:
+    # A list as long as the rows holds their values.
+    is_several = isinstance(against, list | tuple) and len(against) != len(response.cells)
+    scenario, panels = Scenario(response.fit, "A plot of residuals"), []
+    rows = np.nonzero(np.atleast_1d(response.cells))[0][response.repeated_rows]
+    cells = np.flatnonzero(response.cells)[response.repeated_rows]
+    for given in against if is_several else [against]:
+        x = row_values(scenario, response.name, given, "against")
+        # A response with several columns may have been given a value for each of its cells.
+        x = x.iloc[cells if x.size == response.cells.size else rows]
+        draw = _residuals_against if is_number(x) else _residuals_by_level
+        words = f"The quantile residuals of {response.label} against {x.name}."
+        own = x.to_numpy(float, na_value=np.nan) if is_number(x) else x
+        panels.append(Panel(partial(draw, response.label, values, own, x.name), words))
+    return panels
+
+
+def _residuals_by_level(label: str, values: Vector, x: Any, name: str, ax: Axes) -> None:
+    codes, levels = pd.factorize(x, sort=True)
+    places = np.where(codes < 0, np.nan, codes)
+    jitter = np.random.default_rng(0).uniform(-_JITTER, _JITTER, codes.size)
+    _points(ax, places + jitter, values, canvas.posterior_colour())
+    each = pd.Series(values)[np.isfinite(values)].groupby(pd.Series(places))
+    style: dict[str, Any] = {"color": canvas.likelihood_colour(), "ms": 4, "lw": 1.2, "zorder": 3}
+    means = each.mean()
+    ax.errorbar(means.index, means, 2 * each.sem(), fmt="D", label=_BIN_LABEL, **style)
+    ticks = np.arange(len(levels))[:: -(-len(levels) // _MOST_TICKS)]
+    ax.set_xticks(ticks, [canvas.wrapped(str(levels[k]), 12) for k in ticks], **canvas.LITERAL)
+    ax.axhline(0, color=GUIDE, linewidth=1, zorder=2)
+    canvas.name_panel(ax, label, name, "quantile residual")
 
 
 def _labelled(chosen: list[ObservedVariable], values: list[Vector]) -> xr.Dataset:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ppmle.arrays import Mask, Matrix, axes_of
+from ppmle.arrays import Mask, Matrix, axes, axes_of
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.calibration.contrasts import Combination, f_test
@@ -149,8 +149,12 @@ def _of_formula(fit: Fit, formula: Formula) -> list[_Term]:
         for term in own:
             containing = [other for other in own if other.contains(term)]
             others = [other for other in own if other is not term and other not in containing]
-            weights = partial(_in_order, problem, formula, others, term, containing)
-            found.append(_Term(term.name, [other.name for other in containing], weights))
+            names = [other.name for other in containing]
+            # Rows of another response are not equally informative, so the design will not do.
+            weights = partial(_adjusted, fit, term.name, names)
+            if fit.calibration.normal:
+                weights = partial(_in_order, problem, formula, others, term, containing)
+            found.append(_Term(term.name, names, weights))
     return found
 
 
@@ -162,24 +166,13 @@ def _in_order(
     containing: list[FormulaTerm],
 ) -> Matrix:
     """The contrasts of the term's sequential sum of squares, as SAS and lmerTest choose them."""
-    # The thresholds of an ordinal response take the place of an intercept.
-    has_level = "threshold" in formula.response.constants
-    columns = [np.ones((len(formula.rows), int(has_level)))]
-    places, terms = [], [*others, term, *containing]
-    for own in terms:
-        design = formula.design(own, formula.rows)
-        # Each column has a coefficient for each category of the response.
-        coordinates = np.flatnonzero(problem.space.mask(own.name)).reshape(design.shape[1], -1)
-        is_free = problem.box.free[coordinates].any(axis=1)
-        columns.append(design[:, is_free])
-        places.append(coordinates[is_free])
-    widths = np.cumsum([block.shape[1] for block in columns])
-    design = np.hstack(columns) * np.sqrt(row_weights(problem))[:, None]
-    rows = _doolittle(design)[widths[len(others)] : widths[len(others) + 1], widths[0] :]
-    rows, where = rows[rows.any(axis=1)], np.vstack(places)
-    weights = np.zeros((len(rows) * where.shape[1], problem.space.size))
-    weights[:, where.ravel()] = np.kron(rows, np.eye(where.shape[1]))
-    return weights * problem.box.free
+    terms = [*others, term, *containing]
+    places = np.concatenate([np.flatnonzero(problem.space.mask(own.name)) for own in terms])
+    design = np.hstack([formula.design(own, formula.rows) for own in terms])
+    design, places = design[:, problem.box.free[places]], places[problem.box.free[places]]
+    rows = _doolittle(design * np.sqrt(row_weights(problem))[:, None])
+    rows = rows[problem.space.mask(term.name)[places] & rows.any(axis=1)]
+    return rows @ axes(problem.space.size, places).T
 
 
 def _doolittle(design: Matrix) -> Matrix:
@@ -215,9 +208,9 @@ def _adjusted(fit: Fit, name: str, containing: list[str]) -> Matrix:
     ridges = ridges / np.linalg.norm(ridges, axis=0)
 
     def estimable(*names: str) -> Matrix:
-        axes = axes_of(_free(problem, *names))
-        left, sizes, _ = np.linalg.svd(axes.T @ ridges)
-        return axes @ left[:, (sizes > _ON_RIDGE).sum() :] / units
+        own = axes_of(_free(problem, *names))
+        left, sizes, _ = np.linalg.svd(own.T @ ridges)
+        return own @ left[:, (sizes > _ON_RIDGE).sum() :] / units
 
     both = (
         estimable(name, *containing) if ridges.size else axes_of(_free(problem, name, *containing))

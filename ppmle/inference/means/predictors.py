@@ -24,7 +24,8 @@ from ppmle.text.wording import suggestion
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
-    """
+    """What a table of rows to predict is made from.
+
     Attributes:
         rows: The value of each predictor in each declared row.
         levels: Those of the predictors that are factors.
@@ -89,7 +90,7 @@ def row_values(scenario: Scenario, name: str, given: Any, argument: str) -> pd.S
 def _of_formula(scenario: Scenario, formula: Formula) -> Predictors:
     graph, new = scenario.problem.graph, scenario.state.new_effects
     known = [t for t in formula.terms if t.groups and effects_of(graph, t).isdisjoint(new)]
-    naming = [name for term in known for part in term.groups for name in part.expression.columns]
+    naming = [name for term in known for name in term.group_columns]
     trials = formula.response.trials.expression.columns if formula.response.trials else ()
     limits = [name for name in formula.response_columns if name not in trials]
     names = list(dict.fromkeys([*formula.variables, *naming, *limits]))

@@ -131,7 +131,7 @@ class SurvivalCurves:
             )
         self.labels: pd.Index | None = None
         self.curve_of: Indices = np.zeros(term.n_rows, dtype=np.intp)
-        counts = self._counts() if data is None else np.ones(term.n_rows)
+        self.counts = counts = self._counts() if data is None else np.ones(term.n_rows)
         if data is not None:
             field = scenario.field(graph, term)
             own = field.coords[0] if len(field.dims) == 1 else pd.Index(field.labels)
@@ -188,7 +188,7 @@ class SurvivalCurves:
     def quantiles(self, probs: Vector, ci_prob: float) -> pd.DataFrame:
         critical_z(ci_prob)
         found, count = [], self._weights.shape[0]
-        box = Box(*(np.full(count, end) for end in self._support))
+        box = Box(*(np.full(count, end) for end in self.support))
         for prob in probs:
             step = _DENSITY_STEP * min(prob, 1 - prob)
             below, value, above = (self._quantile(prob + k * step) for k in (-1, 0, 1))
@@ -197,7 +197,7 @@ class SurvivalCurves:
             # The delta method for an implicit function: the survival's error over the density.
             se = own.se * (above - below) / (2 * step)
             gap = own.value - self._value(part)
-            value = np.where(np.abs(gap) < _REACHED, value, np.where(gap > 0, *self._support[::-1]))
+            value = np.where(np.abs(gap) < _REACHED, value, np.where(gap > 0, *self.support[::-1]))
             value = np.where(np.isnan(gap), np.nan, value)
             found.append([value, se, *Calibrated.plain(value, se, df).limits(box, ci_prob).T])
         return self._table(found, "quantile", pd.Index(probs, name="prob"), ci_prob)
@@ -229,7 +229,7 @@ class SurvivalCurves:
         curves, width = np.arange(start.size), np.where(start == 0, 1, np.abs(start)) / 64
         ends = bracket_root(excess, start - width, start + width, factor=4, args=(curves,))
         found = find_root(excess, ends.bracket, args=(curves,))
-        return np.where(found.success, found.x, np.nan).clip(*self._support)
+        return np.where(found.success, found.x, np.nan).clip(*self.support)
 
     def _value(self, part: LatentFunction) -> Vector:
         return part.weighted(part.function.value(self._state.calibrated_point))
@@ -269,7 +269,7 @@ class SurvivalCurves:
         return self._family.at(self._state.embedded(self._state.calibrated_point))
 
     @cached_property
-    def _support(self) -> tuple[float, float]:
+    def support(self) -> tuple[float, float]:
         lower, upper = self._scenario.support(self._graph, self._term)
         # A density that the user wrote does not say that it is one of positive values.
         just_below = np.full(self._term.n_rows, -np.finfo(float).tiny)

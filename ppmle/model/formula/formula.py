@@ -43,6 +43,10 @@ class FormulaTerm:
         return not (self.groups or self.is_offset)
 
     @property
+    def group_columns(self) -> list[str]:
+        return _columns(self.groups)
+
+    @property
     def n_groups(self) -> int:
         return prod(len(part.levels) for part in self.groups if part.levels is not None)
 
@@ -125,7 +129,7 @@ class Formula:
 
     def effects_by(self, column: str) -> list[str]:
         """The names of the effects whose groups this column names, alone or with others."""
-        return [term.name for term in self.terms if column in _columns(term.groups)]
+        return [term.name for term in self.terms if column in term.group_columns]
 
     def require_variable(self, column: Any, argument: str, known: Collection[str]) -> None:
         if column not in known:
@@ -230,7 +234,7 @@ class Formula:
     def unseen_groups(self, rows: pd.DataFrame) -> Iterator[tuple[FormulaTerm, Mask]]:
         """For each group's effect whose columns are given, the rows of a group that is new."""
         for term in self.terms:
-            if term.groups and set(names := _columns(term.groups)) <= set(rows.columns):
+            if term.groups and set(names := term.group_columns) <= set(rows.columns):
                 codes = self.group_codes(term, self.checked(rows, names))
                 yield term, ~np.isin(codes, self.group_codes(term, self.rows))
 

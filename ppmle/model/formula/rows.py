@@ -67,7 +67,7 @@ class FormulaRows:
         self._new = {t for t in grouped if not effects_of(graph, t).isdisjoint(new_effects)}
         needed = [*formula.variables, *formula.response_columns]
         for term in grouped:
-            names = [name for part in term.groups for name in part.expression.columns]
+            names = term.group_columns
             needed += names if term not in self._new or set(names) <= set(rows.columns) else []
         needed += formula.response.counts if {*formula.response.counts} <= {*rows.columns} else []
         is_fitted = rows is formula.rows
@@ -109,9 +109,11 @@ class FormulaRows:
                 )
 
     def _codes(self, term: FormulaTerm, rows: pd.DataFrame) -> Indices:
-        if term in self._new:
+        is_named = set(term.group_columns) <= set(rows.columns)
+        codes = self.formula.group_codes(term, rows) if is_named else np.full(len(rows), -1)
+        if (unseen := codes < 0).any() and term in self._new:
             return self._labels(term, rows) % term.n_groups
-        if (unseen := (codes := self.formula.group_codes(term, rows)) < 0).any():
+        if unseen.any():
             raise ModelError(
                 f"data: the fit has no estimate of {term.name} for the group in "
                 f"{row_numbers(unseen)}. For a random effect, pass new_groups=True."
@@ -120,7 +122,7 @@ class FormulaRows:
 
     def _labels(self, term: FormulaTerm, rows: pd.DataFrame) -> Indices:
         """The groups in these rows, counted from 0. Without their columns, each row is one."""
-        if any(name not in rows for part in term.groups for name in part.expression.columns):
+        if not set(term.group_columns) <= set(rows.columns):
             return np.arange(len(rows))
         each = [pd.factorize(self.formula.evaluated(part, rows))[0] for part in term.groups]
         return np.unique(each, axis=1, return_inverse=True)[1].ravel()

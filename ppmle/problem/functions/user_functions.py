@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from ppmle.model.layout import Field
 from ppmle.model.support.quantity_ranges import quantity_range
 from ppmle.problem.functions.lookup import Lookup
 from ppmle.problem.functions.quantity import Quantity
+from ppmle.problem.functions.result_labels import carried_labels, elementwise_labels, own_labels
 from ppmle.text.wording import suggestion
 
 _SAME_VALUE = 1e-9  # A traced function must give the user's own values to this relative error.
@@ -91,10 +93,31 @@ class _UserFunction:
         field = Field.of(name, self._shape)
         if not field.size:
             raise ModelError(f"{self._argument}: the function returns no value.")
-        if traced := self._traced(field):
-            return traced
-        function = Differenced(self._value, self._columns(), self._lookup.unit)
-        return Quantity.of(field, (np.nan, np.nan), function)
+        if not (found := self._traced(field)):
+            function = Differenced(self._value, self._columns(), self._lookup.unit)
+            found = Quantity.of(field, (np.nan, np.nan), function)
+        return replace(found, variable=self._labelled(found) or field) if field.shape else found
+
+    def _labelled(self, found: Quantity) -> Field | None:
+        """The labels that the function gives its result, or else those of its arguments."""
+        x, name = self._defined_at, found.name
+        used = [self._lookup.variable(owner) for owner, _ in self._used.values()]
+
+        def labelled(key: str) -> Any:
+            field, value = self._lookup.variable(key).variable, self._fetched(x, key)
+            return field.labelled(value) if field.shape else value
+
+        with np.errstate(all="ignore"):
+            own = own_labels(name, self._called(partial(self._fetched, x)), self._shape)
+            return (
+                own
+                or carried_labels(name, partial(self._called, labelled), self._result(x))
+                or elementwise_labels(name, found.function, self._shape, used, x)
+            )
+
+    def _fetched(self, x: Vector, name: str) -> Any:
+        found = self._lookup.variable(name)
+        return found.function.value(x).reshape(found.variable.shape)[()]
 
     def _called(self, fetch: Callable[[str], Any]) -> Any:
         values = _Values(self, fetch)
@@ -112,11 +135,8 @@ class _UserFunction:
         return self._function(*positional, **keywords)
 
     def _result(self, x: Vector) -> Array:
-        def fetch(name: str) -> Any:
-            found = self._lookup.variable(name)
-            return found.function.value(x).reshape(found.variable.shape)[()]
-
         def numbers(result: Any) -> Array:
+            result = _unlabelled(result)
             if isinstance(result, list | tuple):
                 return np.concatenate([np.empty(0, bool), *(numbers(p).ravel() for p in result)])
             if isinstance(result, Variable):
@@ -125,7 +145,7 @@ class _UserFunction:
             return np.asarray(result)
 
         with np.errstate(all="ignore"):
-            return np.asarray(numbers(self._called(fetch)))
+            return np.asarray(numbers(self._called(partial(self._fetched, x))))
 
     def _value(self, x: Vector) -> Vector:
         try:
@@ -138,6 +158,7 @@ class _UserFunction:
         failure: Exception | None = None
         for x in self._lookup.probes:
             try:
+                self._defined_at = x
                 return self._checked(self._result(x))
             except ModelError:
                 raise
@@ -184,7 +205,7 @@ class _UserFunction:
             return declared.express([declared.deterministics[name]])[0]
 
         try:
-            result = self._called(fetch)
+            result = _unlabelled(self._called(fetch))
             parts = list(np.ravel(result)) if isinstance(result, np.ndarray) else result
             parts = list(map(pt.as_tensor, parts if isinstance(parts, list | tuple) else [parts]))
             traced = GraphFunction(declared.express([joined(parts)])[0], space)
@@ -212,6 +233,10 @@ class _UserFunction:
                 return np.arange(space.size)
             moving[own if at is None else own[at]] = True
         return np.flatnonzero(moving)
+
+
+def _unlabelled(result: Any) -> Any:
+    return list(result.values()) if isinstance(result, dict) else result
 
 
 def _is_required(slot: inspect.Parameter) -> bool:
