@@ -83,8 +83,8 @@ def export_table(
         frame, table = _of_fits(fits, _summaries(fits, var_names, filter_vars, coords or {}))
     # CSV has the result's own columns, unrounded.
     text = _RENDERERS[chosen](Table(frame) if chosen == "csv" else table)
-    if isinstance(source, MarginalMeans) and len(source.contrasts):
-        text += "\n" + export_table(source.contrasts, format=chosen)
+    if isinstance(source, MarginalMeans) and len(pairs := source.contrasts):
+        text += "\n" + _RENDERERS[chosen](Table(pairs) if chosen == "csv" else result_table(pairs))
     if target:
         with replacing(target) as draft:
             draft.write_text(text, encoding="utf-8", newline="")

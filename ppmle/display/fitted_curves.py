@@ -138,7 +138,7 @@ class _Regression:
             level = None if by is None else self._column(by, "by")
             chosen = [self._column(name, "predictors") for name in along]
             chosen = chosen or numbers[:1] or [k for k in factors.tolist() if k != level][:1]
-            for k in chosen or [level]:
+            for k in chosen or [self._column(str(by), "by")]:
                 yield from self._chosen(k, None if k == level else level, held)
         elif not numbers:
             if factors.size == 1 and len(cells) <= _MOST_LEVELS:
@@ -167,7 +167,7 @@ class _Regression:
     def _column(self, name: str, argument: str) -> int:
         """A column of a ``pm.Data`` goes by its own label, or by one such as ``X[age]``."""
         design = self._design
-        free = [k for k in np.flatnonzero(~design.is_basis) if k not in design.relations.products]
+        free = sorted({*np.flatnonzero(~design.is_basis).tolist()} - {*design.relations.products})
         known = {self._name(k): k for k in free[::-1]}
         for key in (name, str(name).partition("[")[2].removesuffix("]")):
             if key in known:

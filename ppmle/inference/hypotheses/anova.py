@@ -130,7 +130,7 @@ def _by_ratio(fit: Fit, term: _Term) -> tuple:
 
 def _zeros(fit: Fit, names: list[str]) -> dict[str, float]:
     """The hypothesis that these parameters are zero, but for any elements that were fixed."""
-    keys = []
+    keys: list[str] = []
     for name in names:
         is_free = ~fit.is_fixed[fit.layout.slices[name]]
         keys += [name] if is_free.all() else compress(fit.layout[name].labels, is_free)

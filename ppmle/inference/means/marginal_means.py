@@ -162,7 +162,7 @@ def _declared_weights(scenario: Scenario, count: int) -> Vector | None:
     rows = observed_rows(scenario.fitted, next(iter(scenario.terms.values())))
     if len(scenario.terms) > 1 or rows.shape != (count,):
         return None
-    weights = 1.0 * rows
+    weights = rows.astype(float)
     weights[rows] = row_weights(scenario.problem)
     return weights
 

@@ -45,7 +45,8 @@ class MaxT:
         largest /= np.linalg.norm(normal, axis=1)
         bins = np.unique(np.round(largest * _BINS), return_inverse=True)[1]
         counts = np.bincount(bins)
-        return cls(*axes.shape, np.bincount(bins, largest) / counts, counts / counts.sum())
+        count, rank = axes.shape
+        return cls(count, rank, np.bincount(bins, largest) / counts, counts / counts.sum())
 
     def sf(self, t: Vector, df: Vector) -> Vector:
         """The probability that any statistic is as far from zero as each of these."""

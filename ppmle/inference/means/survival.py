@@ -113,7 +113,7 @@ def _numbers(given: Any, argument: str) -> Vector:
 
 
 class SurvivalCurves:
-    """Each row belongs to the curve ``curve_of``, and ``labels`` names those if there are several."""
+    """Each row counts ``counts`` times in the curve ``curve_of``. Several have ``labels``."""
 
     def __init__(self, fit: Fit, data: Any, by: Any, of: str | None, new_groups: Any) -> None:
         if data is not None and by is not None:
@@ -153,7 +153,7 @@ class SurvivalCurves:
             observed_rows(problem.graph, term),
             [t.name for t in data_terms(problem.graph)],
         )
-        counts = 1.0 * rows
+        counts = rows.astype(float)
         counts[rows] = term_weights(problem.graph, problem.options)[names.index(term.name)]
         return counts.ravel()
 

@@ -89,7 +89,7 @@ class FormulaEstimands:
             shifted: pd.DataFrame = rows.assign(**{name: rows[name] + distance})
             return formula.values(part, shifted).ravel()
 
-        steps = differences.settled_steps(moved, unit, np.full(np.prod(shape), True))
+        steps = differences.settled_steps(moved, unit, np.full(shape[0] * shape[1], True))
         rates = np.zeros(steps.size)
         for step in np.unique(steps[np.isfinite(steps)]):
             nodes = differences.nodes(differences.CENTRAL, step)

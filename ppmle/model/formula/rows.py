@@ -82,10 +82,10 @@ class FormulaRows:
         symbol = new_input(name := formula.response.name, rv.dtype, observed.shape)
         distribution = with_inputs_replaced(rv, graph.substitutes)
         logp = log_density(name, distribution, [symbol])
-        term = Term(name, logp, (len(rows),), distribution, symbol, observed.shape)
+        response = Term(name, logp, (len(rows),), distribution, symbol, observed.shape)
         self.graph = replace(
             graph.with_data({**data, symbol: observed.astype(rv.dtype)}),
-            given_terms=(term,),
+            given_terms=(response,),
             deterministics={**graph.deterministics, **parameters},
             coords={**graph.coords, ROW_DIM: rows.index},
         )
