@@ -24,7 +24,6 @@ from ppmle.errors import ModelError
 from ppmle.findings import Status
 from ppmle.fitting.fit import fit
 from ppmle.fitting.result import Fit, heading
-from ppmle.inference.intervals.kinds import WALD
 from ppmle.model.data.indexes import require_rows_in_order
 from ppmle.model.labels import owner_of
 from ppmle.posterior.compare import compare_posterior
@@ -68,7 +67,7 @@ def fit_script(
     data_options: DataOptions,
     fit_options: FitOptions,
     output: OutputOptions,
-    ci_kind: options.CiKind = WALD.name,
+    ci_kind: options.CiKind = None,
     null: options.Null = None,
     seed: options.Seed = None,
 ) -> None:

@@ -53,7 +53,10 @@ Seed = Annotated[int | None, typer.Option(help="Makes every random choice repeat
 ReportPath = Annotated[
     Path, typer.Option("-o", "--output", help="The HTML file to write.", dir_okay=False)
 ]
-CiKind = Annotated[str, _output("The kind of interval.", **_one_of(INTERVAL_KINDS))]
+CiKind = Annotated[
+    str | None,
+    _output("The kind of interval; by default as in summary.", **_one_of(INTERVAL_KINDS)),
+]
 Null = Annotated[list[str] | None, _output("The value of no effect. Repeatable.", **_ASSIGNMENT)]
 Sampling = Annotated[bool, _posterior("Draw the posterior, unless --posterior is given.")]
 

@@ -16,6 +16,7 @@ from ppmle.files import destination, replacing
 from ppmle.fitting.quantities.selection import Filter, NothingLeft, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.inference.intervals.kinds import kind_or_quick
 from ppmle.model.labels import kept_and_dropped
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.render import as_csv, as_latex, as_markdown
@@ -36,7 +37,7 @@ def export_table(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "wald",
+    ci_kind: str | None = None,
     null: NullValues = None,
 ) -> str:
     """A table as Markdown, LaTeX or CSV.
@@ -55,7 +56,7 @@ def export_table(
         filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
         coords: The coordinates to keep.
         ci_prob: The level of a single fit's intervals.
-        ci_kind: ``"wald"`` or ``"profile"``, for a single fit's intervals.
+        ci_kind: The kind of a single fit's intervals, as in ``summary``.
         null: The values that a single fit's rows are tested at, as in ``summary``.
     """
     target = None if path is None else destination(path)
@@ -65,7 +66,7 @@ def export_table(
         frame = summary(source, var_names, **selection, ci_prob=ci_prob, ci_kind=ci_kind, null=null)
         frame = frame.rename_axis("parameter")
         robust = [] if source.cov_kind == "observed" else [f"Covariance: {source.cov_kind}."]
-        table = tables.estimates_table(frame, ci_prob, ci_kind, {})
+        table = tables.estimates_table(frame, ci_prob, kind_or_quick(source, ci_kind).name, {})
         table = replace(table, notes=tables.caveats(source) + robust)
     elif isinstance(source, Comparison | Comparisons | pd.DataFrame):
         if var_names is not None or coords is not None:

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, VarNames, select_readable
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues, null_values, without_contradictions
-from ppmle.inference.intervals.kinds import interval_kind
+from ppmle.inference.intervals.kinds import kind_or_quick
 
 
 def summary(
@@ -22,7 +21,7 @@ def summary(
     filter_vars: Filter = None,
     coords: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "wald",
+    ci_kind: str | None = None,
     null: NullValues = None,
     round_to: int | str | None = None,
     progressbar: bool = True,
@@ -38,7 +37,8 @@ def summary(
         filter_vars: ``"like"`` or ``"regex"`` makes ``var_names`` patterns.
         coords: The coordinates to keep along some dims.
         ci_prob: The confidence level.
-        ci_kind: ``"wald"`` or ``"profile"``, as in ``confint``.
+        ci_kind: As in ``confint``. The default is Wald's interval, which for a normal response has
+            the unbiased or REML variance and Student's t. ``"wald"`` leaves those out.
         null: The value to test, for all rows or by name or label. By default it is 0, or 1 for an
             exponential or a ratio of positives. There is no test of a value on a boundary.
         round_to: A number of decimals, or of significant digits as in ``"3g"``. By default
@@ -48,16 +48,20 @@ def summary(
     Returns:
         The columns ``mle``, ``se``, the two limits (``wald95_lb``, ``wald95_ub``), and the ``z``
         and ``p`` of a test of the value ``null``. The test is of the same kind as the interval.
+        Where Student's t is used, a last column ``df`` has its degrees of freedom, and ``z`` is t.
     """
     rounding = _rounding(round_to)
     chosen = select_readable(fit, var_names, filter_vars=filter_vars, coords=coords)
-    kind, nulls = interval_kind(ci_kind), null_values(chosen, null)
+    kind, nulls = kind_or_quick(fit, ci_kind), null_values(chosen, null)
     limits = kind.limits(chosen, ci_prob, None, progressbar)
-    z = without_contradictions(kind.z(chosen, nulls), nulls, limits, ci_prob, chosen.labels)
-    name = f"{kind.name}{100 * ci_prob:g}"
+    tests = kind.statistics(chosen, nulls)
+    tests = without_contradictions(tests, nulls, limits, ci_prob, chosen.labels)
+    name = f"{kind.column}{100 * ci_prob:g}"
     columns = {"mle": chosen.mle, "se": chosen.se}
     columns |= {f"{name}_lb": limits[:, 0], f"{name}_ub": limits[:, 1]}
-    columns |= {"z": z, "p": 2 * ndtr(-np.abs(z)), "null": nulls}
+    columns |= {"z": tests.t, "p": tests.pvalues, "null": nulls}
+    if np.isfinite(tests.df).any():
+        columns["df"] = np.where(np.isnan(limits).all(axis=1) | (chosen.se == 0), np.nan, tests.df)
     table = pd.DataFrame(columns, chosen.labels)
     if isinstance(rounding, str):
         return table.map(lambda number: float(format(number, rounding)))

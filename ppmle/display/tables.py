@@ -28,10 +28,19 @@ def estimates_table(
         **intervals,
         f"{percent(ci_prob)} {label} interval": map(interval, lower, upper, se),
         "Null": ["" if np.isnan(p) else number(null, ".6g") for null, p in tests],
-        "z": ["" if np.isnan(z) else number(z, ".2f") for z in summary["z"]],
+        "t" if "df" in summary else "z": [_unless_nan(z, ".2f") for z in summary["z"]],
+        **(
+            {"df": [_unless_nan(round(df, 1), ".12g") for df in summary["df"]]}
+            if "df" in summary
+            else {}
+        ),
         "p": map(p_value, summary["p"]),
     }
     return Table(from_columns(columns))
+
+
+def _unless_nan(value: float, spec: str) -> str:
+    return "" if np.isnan(value) else number(value, spec)
 
 
 def side_by_side(fits: Mapping[str, Fit], summaries: Mapping[str, pd.DataFrame]) -> Table:

@@ -1,8 +1,8 @@
-"""The expected information of one term, by summing or integrating over each row's response."""
+"""Moments of one term's score, by summing or integrating over each row's response."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -11,14 +11,14 @@ from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.likelihood.protocol import Expectation
+from ppmle.likelihood.protocol import Covariances, Expectation, Likelihood
 from ppmle.likelihood.rowwise.chain_rule import ChainRule
 from ppmle.likelihood.rowwise.regions import Order
 from ppmle.likelihood.rowwise.row_kernel import ForwardPass
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model import families
 from ppmle.model.response.quadrature import NotExact
-from ppmle.model.response.univariate import UnivariateResponse, is_univariate
+from ppmle.model.response.univariate import RowDistributions, UnivariateResponse, is_univariate
 
 _MOST_DIMENSIONS = 100  # ``ByMoments`` takes a Hessian or two for each dimension of the response.
 # Where a node is this unlikely, its derivatives may overflow and nothing is lost without it.
@@ -26,6 +26,9 @@ _UNLIKELY = 1e-14
 # The product of three derivatives that are each below this is still finite.
 _HUGE = 1e100
 _ALL = slice(None)
+
+# A matrix with a row for each row of a term.
+type _RowFunction = Callable[[TermLikelihood], Matrix]
 
 
 def exact_expectation(part: TermLikelihood) -> Expectation:
@@ -60,9 +63,7 @@ class RowMoments:
 
     def tangents(self, basis: Matrix) -> Array:
         """Each predictor's derivative along each column: predictors by rows by columns."""
-        tangents = self.chain.final.tangents(self.chain.extended(self.at, basis), _ALL)
-        shape = (self.predictors.shape[1], basis.shape[1])
-        return np.stack([np.broadcast_to(tangent, shape) for tangent in tangents])
+        return _tangents(self.chain, self.at, basis)
 
     def gram(self, basis: Matrix, counts: Vector) -> Matrix:
         """The expected information along the basis: Σ Jᵀ E[l lᵀ] J over the rows."""
@@ -115,6 +116,31 @@ class ByPredictors:
         predictors = np.stack([np.broadcast_to(v, self._kernel.n_rows) for v in inputs[:m]])
         return RowMoments(self._chain, at, predictors, found[:, :, 0], found[:, :, 1:])
 
+    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
+        kernel, distributions, at = self._kernel, self._response.at(x), self._chain.forward(x)
+        value, gradient = map(kernel.with_open_response, (Order.VALUE, Order.GRADIENT))
+        here, tangents = (
+            kernel.inputs(at)(_ALL),
+            _tangents(self._chain, at, basis) * counts[:, None],
+        )
+
+        @np.errstate(all="ignore")
+        def toward(other: Vector, directions: Matrix) -> Matrix:
+            there = kernel.inputs(elsewhere := self._chain.forward(other))(_ALL)
+
+            def products(nodes: Matrix, weights: Matrix) -> Array:
+                run = partial(_where_possible, nodes=nodes, weights=weights)
+                right = np.concatenate([run(value, here) - run(value, there), run(gradient, there)])
+                return np.einsum("aki,bki->abi", run(gradient, here) * weights, right)
+
+            if not np.ndim(found := distributions.expect_scores(products)):
+                raise NotExact
+            moved = _tangents(self._chain, elsewhere, directions)
+            by_row = found[:, 0, :, None], np.einsum("abi,bir->air", found[:, 1:], moved)
+            return np.tensordot(tangents, np.concatenate(by_row, axis=2), ((0, 1), (0, 1)))
+
+        return toward
+
     @np.errstate(all="ignore")
     def observed_slopes(self, x: Vector) -> Matrix:
         """The derivative of each row's log density in each of its predictors."""
@@ -128,19 +154,31 @@ class ByScores:
         self._part, self._response = part, UnivariateResponse(part.term, part.space)
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
-        distributions, moving = self._response.at(x), basis.any(axis=1)
+        return self._expected(self._response.at(x), counts, partial(_scores, x=x, basis=basis))
+
+    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
+        expected = partial(self._expected, self._response.at(x), counts)
+        return lambda other, directions: expected(
+            partial(_scores, x=x, basis=basis), partial(_changes, x, other, directions)
+        )
+
+    def _expected(
+        self, distributions: RowDistributions, counts: Vector, *sides: _RowFunction
+    ) -> Matrix:
+        """The sum over the rows of the expected outer product of two functions, or of one twice."""
 
         def gram(nodes: Matrix, weights: Matrix) -> Matrix:
-            total = np.zeros((basis.shape[1],) * 2)
+            total = np.zeros(())
             # An impossible value would spoil its row's score, so a likely one stands in for it.
             parts = self._at_outcomes or (
                 _with_response(self._part, distributions.typed(y))
                 for y in np.where(weights > 0, nodes, distributions.centre)
             )
             for part, weight in zip(parts, weights * counts, strict=True):
-                scores = part.scores(x)[:, moving] @ basis[moving]
-                scores[(weight < _UNLIKELY) & ~np.isfinite(scores).all(axis=1)] = 0.0
-                total += scores.T @ (scores * weight[:, None])
+                found = [side(part) for side in sides]
+                for rows in found:
+                    rows[(weight < _UNLIKELY) & ~np.isfinite(rows).all(axis=1)] = 0.0
+                total = total + found[0].T @ (found[-1] * weight[:, None])
             return total
 
         return distributions.expect(gram)
@@ -167,6 +205,21 @@ class ByMoments:
         )
         return np.sum([part.expand(x, basis).information for part in parts], axis=0)
 
+    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
+        """A multinomial's are those of one trial, times the trials. A normal's need more nodes."""
+        term = self._part.term
+        if term.distribution is None or not isinstance(term.distribution.owner.op, MultinomialRV):
+            raise NotExact
+        outcomes = []
+        for y, chance in self._nodes(x):
+            trials = np.broadcast_to(y.sum(axis=-1), term.shape).ravel()
+            part = _with_response(self._part, y)
+            weight = counts * np.ravel(chance) / np.maximum(trials, 1)
+            outcomes.append((part, _scores(part, x, basis).T * weight))
+        return lambda other, directions: np.sum(
+            [scores @ _changes(x, other, directions, part) for part, scores in outcomes], axis=0
+        )
+
     def _nodes(self, x: Vector) -> Iterator[tuple[Array, Array | float]]:
         term, space = self._part.term, self._part.space
         assert term.distribution is not None
@@ -181,6 +234,23 @@ class ByMoments:
             spread = np.sqrt(size) * np.linalg.cholesky(covariance)
             for k, sense in product(range(size), (1, -1)):
                 yield mean + sense * spread[..., k], 1 / (2 * size)
+
+
+def _tangents(chain: ChainRule, at: ForwardPass, basis: Matrix) -> Array:
+    tangents = chain.final.tangents(chain.extended(at, basis), _ALL)
+    shape = (chain.final.n_rows, basis.shape[1])
+    return np.stack([np.broadcast_to(tangent, shape) for tangent in tangents])
+
+
+def _scores(part: Likelihood, x: Vector, basis: Matrix) -> Matrix:
+    moving = basis.any(axis=1)
+    return part.scores(x)[:, moving] @ basis[moving]
+
+
+def _changes(x: Vector, other: Vector, directions: Matrix, part: Likelihood) -> Matrix:
+    """Each row's fall in log-likelihood from one point to the other, and then its score there."""
+    fall = part.pointwise(x) - part.pointwise(other)
+    return np.column_stack([fall, _scores(part, other, directions)])
 
 
 def _where_possible(program: Program, inputs: list[Array], nodes: Matrix, weights: Matrix) -> Array:

@@ -45,9 +45,17 @@ class Subsample(NamedTuple):
     is_exact: bool
 
 
+# Given another point and directions there, a matrix with a row for each element of a score. It has
+# the score's covariance with the fall in log-likelihood to that point, and then with the score there.
+type Covariances = Callable[[Vector, Matrix], Matrix]
+
+
 class Expectation(Protocol):
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
         """Along the basis, with each row counted so many times. Raises ``NotExact``."""
+
+    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
+        """Those of the score at ``x``, along the basis, if the data came from ``x``."""
 
 
 class Likelihood(Protocol):

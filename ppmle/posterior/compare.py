@@ -62,8 +62,8 @@ def compare_posterior(  # type: ignore[misc]
             place of the model's own. A dict of named choices compares several: each value is a
             dict of priors, a model, a posterior, or a posterior in a pair with either.
         ci_prob: The level of both intervals. The posterior's is equal-tailed.
-        ci_kind: ``"profile"`` or ``"wald"``, for the likelihood's interval. By default the
-            profile, unless the model is very large or the fit has another covariance.
+        ci_kind: The kind of the likelihood's interval, as in ``confint``. By default the
+            adjusted one, unless the model is very large or the fit has another covariance.
         null: The value that conclusions are held against, or a dict of them by name. By default
             0, or 1 for an exponential or a ratio.
         var_names: Parameters, Deterministics, labels or functions, as in ``summary``. By default

@@ -39,8 +39,8 @@ def likelihood_intervals(
 ) -> Intervals:
     """Intervals of the kind that was asked for or is affordable, with notes on any exceptions."""
     reason = None if asked else _why_no_refits(chosen)
-    kind = asked or (PREFERRED.without_refits if reason else PREFERRED)
-    quick = kind.without_refits
+    kind = asked or (PREFERRED.without_refits(chosen.fit) if reason else PREFERRED)
+    quick = kind.without_refits(chosen.fit)
     limits = quick.limits(chosen, ci_prob, None, progressbar)
     notes = []
     if reason:
@@ -63,10 +63,14 @@ def likelihood_intervals(
         return Intervals(limits, quick, tuple(notes))
     try:
         with collected_warnings() as warned:
-            limits[refitted] = slow.limits(chosen.where(refitted), ci_prob, None, progressbar)
+            found = slow.explained(rows := chosen.where(refitted), ci_prob, None, progressbar)
     except HigherMaximumError:
         return Intervals(limits, quick, doubts=(Doubt(_LOCAL_MAXIMUM.format(quick.possessive)),))
-    return Intervals(limits, kind, (*notes, *warned))
+    limits[refitted] = found.limits
+    if slow is kind and set(found.methods) == {PROFILE.label}:
+        # Its name then says which interval it is.
+        return Intervals(limits, PROFILE, (*notes, *warned))
+    return Intervals(limits, kind, (*notes, *found.notes(rows.labels), *warned))
 
 
 def _lacks_error(chosen: Selection) -> Mask:

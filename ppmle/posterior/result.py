@@ -100,7 +100,7 @@ class Comparison(Printable):
         idata: The posterior as it was given or sampled.
         model: The model whose priors the posterior has; None if that is unknown.
         ci_prob: The level of both intervals.
-        ci_kind: ``"profile"`` or ``"wald"``: the interval on the likelihood's side.
+        ci_kind: The kind of interval on the likelihood's side, as in ``confint``.
         random_seed: The seed that repeats the draws, if the comparison sampled them.
     """
 

@@ -13,7 +13,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
 from ppmle.inference.intervals.curves import profile_table
-from ppmle.inference.intervals.likelihood_ratio import critical_root
+from ppmle.inference.intervals.likelihood_ratio import Profiling
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 
@@ -47,8 +47,8 @@ class ProfileCurve:
 
     def cutoff(self, ci_prob: float) -> float:
         """The deviance at the limits of its interval."""
-        problem, solution = self.fit.require_model("A profile")
-        return critical_root(problem, solution, self.element.function, ci_prob) ** 2
+        [root] = Profiling(Selection(self.fit, [self.element])).critical_roots(ci_prob)
+        return root**2
 
     @property
     def is_discrete(self) -> bool:

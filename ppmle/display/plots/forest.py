@@ -13,7 +13,7 @@ from ppmle.display.plots.canvas import GUIDE, LITERAL, Axes, Figure, FigureKwarg
 from ppmle.display.sources import Results, Source, median_and_interval, results_of
 from ppmle.errors import ModelError
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
-from ppmle.inference.intervals.kinds import WALD, interval_kind
+from ppmle.inference.intervals.kinds import kind_or_quick
 from ppmle.text.numbers import percent
 
 _MOST_ROWS = 200
@@ -78,7 +78,7 @@ def plot_forest(
         filter_vars: ``"like"`` or ``"regex"``, to match names as ArviZ does.
         coords: The coordinates to keep.
         ci_prob: The level of all intervals: 0.95, or that of the comparison.
-        ci_kind: ``"wald"`` or ``"profile"``. By default that of the comparison, or else Wald.
+        ci_kind: As in ``confint``. By default that of the comparison, or else of ``summary``.
         scale: ``"grouped"`` gives a row another axis if its intervals would be hard to see.
             ``"shared"`` has one axis. ``"se"`` shows the distance from the MLE in
             standard errors.
@@ -97,7 +97,7 @@ def plot_forest(
             f"A forest plot takes 1 to {_MOST_ROWS} rows, not {chosen.size:,}. "
             "Choose them with var_names= or coords=."
         )
-    kind = interval_kind(ci_kind or (results.first.ci_kind if results.first else WALD.name))
+    kind = kind_or_quick(results.fit, ci_kind or (results.first and results.first.ci_kind))
     labels, known = chosen.labels, results.known_limits(kind)
     if set(labels) <= set(known):
         limits = np.array([known[label] for label in labels])

@@ -92,11 +92,15 @@ class Contents:
         kind = interval_kind(self.results.first.ci_kind) if self.results.first else PREFERRED
         return kind if kind.needs_refits else PREFERRED
 
+    @property
+    def quick_kind(self) -> IntervalKind:
+        return self.kind.without_refits(self.results.fit)
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The estimates, with the intervals and tests that need no refits."""
         fit, level = self.results.fit, self.results.ci_prob
-        kind = self.kind.without_refits.name
+        kind = self.quick_kind.name
         return summary(fit, self.var_names, ci_prob=level, ci_kind=kind, null=self.null)
 
     @cached_property
@@ -193,7 +197,7 @@ class Contents:
         """The kind or kinds of the leading ``limits``."""
         shown = (k for k in self.leading(MOST_INTERVALS) if not self.elements[k].is_fixed)
         profiled = list(map(self.is_profiled, shown))
-        slow, quick = self.kind.label, self.kind.without_refits.label
+        slow, quick = self.kind.label, self.quick_kind.label
         return slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
 
     def is_profiled(self, k: int) -> bool:

@@ -157,7 +157,7 @@ def sensitivity(contents: Contents) -> PageBlock | None:
 def likelihood_estimates(contents: Contents) -> PageBlock:
     shown, level = contents.leading(_MOST_ROWS), contents.results.ci_prob
     rows, limits = contents.summary.iloc[shown], contents.limits
-    profiled, label, quick = {}, contents.kind.label, contents.kind.without_refits
+    profiled, label, quick = {}, contents.kind.label, contents.quick_kind
     caption = f"z and p are the {quick.label} test of the null value."
     if any(map(contents.is_profiled, shown)):
         profiled[f"{percent(level)} {label} interval"] = [

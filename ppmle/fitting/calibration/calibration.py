@@ -37,10 +37,20 @@ class Calibration:
     covariance: Covariance
     normal: NormalResponse | None = None
     method: ResidualScale | Reml | None = None
+    # Whether the covariance is one that does not take the model at its word.
+    is_robust: bool = False
 
     @property
     def degrees(self) -> Degrees:
         return self.covariance.degrees
+
+    @property
+    def has_exact_coefficients(self) -> bool:
+        """Whether a linear coefficient's t interval is as good as any that refits."""
+        normal, solution = self.normal, self.solution
+        if normal is None or normal.in_mean[solution.on_bounds].any() or solution.binding:
+            return False
+        return self.method is not None or self.is_robust or not normal.in_spread.any()
 
     @property
     def is_corrected(self) -> bool:
@@ -54,8 +64,8 @@ def calibration_of(
     own = own or Covariance(solution.cov_factor)
     is_usable = np.isfinite(solution.loglik) and not solution.jumping.size
     normal = normal_response(problem, solution.point) if is_usable else None
-    plain = Calibration(solution, own, normal)
-    if normal is None or cov_kind not in MODEL_BASED or not normal.in_spread.any():
+    plain = Calibration(solution, own, normal, is_robust=cov_kind not in MODEL_BASED)
+    if normal is None or plain.is_robust or not normal.in_spread.any():
         return plain
     is_separable = normal.is_separable and not _are_tied(problem, solution, normal)
     # A bound may hold the spread, which is then no estimate from the residuals.

@@ -1,5 +1,6 @@
 """Each element's calibrated estimate, with the interval and the test that need no refit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 
@@ -36,6 +37,10 @@ class Calibrated:
     def plain(cls, value: Vector, se: Vector, df: Vector | float = np.inf) -> "Calibrated":
         zeros = np.zeros(value.size)
         return cls(value, se, df + zeros, zeros.astype(int), zeros)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Calibrated"]) -> "Calibrated":
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def __getitem__(self, rows: Indices | slice) -> "Calibrated":
         return Calibrated(*(getattr(self, field.name)[rows] for field in fields(self)))

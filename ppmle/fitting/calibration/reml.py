@@ -17,7 +17,7 @@ from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import solve_by_gradients
 from ppmle.problem.latent.reml import effects_covariance, reml_problem, restricted_effects
 from ppmle.problem.normal import NormalResponse
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
 
 # In standard errors. A central difference over this step keeps four digits of the degrees of
 # freedom, even where the information itself is differenced.
@@ -36,11 +36,22 @@ class Reml:
     problem: Problem
     solution: Solution
     degrees: Satterthwaite
+    in_spread: Mask
 
     @property
     def covariance(self) -> Covariance:
         factor = np.hstack([self.degrees.of_mean, self.degrees.of_spread])
         return Covariance(factor, degrees=self.degrees)
+
+    @property
+    def given_spread(self) -> Solved | None:
+        """With the variances taken as known; None if the mean alone has no one plain maximum."""
+        best, in_spread = self.solution, self.in_spread
+        if best.flat[~in_spread].any() or not best.is_smooth or len(best.peaks) > 1:
+            return None
+        problem = replace(self.problem, box=self.problem.box.holding(in_spread, best.point))
+        found = Solution.regular(best.point, best.loglik, self.degrees.of_mean, best.path[-1:])
+        return problem, found.with_bounds(np.flatnonzero(problem.box.touching(best.point)))
 
 
 def reml_of(problem: Problem, fitted: Solution, normal: NormalResponse) -> Reml | None:
@@ -71,7 +82,8 @@ def reml_of(problem: Problem, fitted: Solution, normal: NormalResponse) -> Reml 
         return linalg.solve_triangular(root, half.T, lower=True, check_finite=False)
 
     changes = _slopes(whitened, problem.box, best.point, of_spread, root.shape)
-    return Reml(problem, best, Satterthwaite(basis @ root, of_spread, np.moveaxis(changes, -1, 0)))
+    degrees = Satterthwaite(basis @ root, of_spread, np.moveaxis(changes, -1, 0))
+    return Reml(problem, best, degrees, normal.in_spread)
 
 
 def _without_aliases(box: Box, fitted: Solution, normal: NormalResponse) -> Box:
@@ -98,7 +110,9 @@ def _nearby(problem: Problem, fitted: Solution, normal: NormalResponse) -> Solut
     except ValueError:
         return None
     of_spread = (basis + of_mean @ following) @ factor
-    return Solution.regular(x, peak.loglik, np.hstack([of_mean, of_spread]), fitted.path)
+    return Solution.regular(
+        x, peak.loglik, np.hstack([of_mean, of_spread]), (*fitted.path, (x, peak.loglik))
+    )
 
 
 def _searched(problem: Problem, fitted: Solution) -> Solution:

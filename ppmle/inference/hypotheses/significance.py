@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import critical_t
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.nulls import crosses, default_nulls
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.wald import Statistics
 from ppmle.model.labels import names_before_labels, owner_of
 from ppmle.model.layout import Layout
 from ppmle.problem.functions.quantity import Quantity
@@ -20,7 +21,7 @@ from ppmle.text.wording import listing, suggestion
 
 type NullValues = Mapping[Any, Any] | float | None
 
-_ACCURACY = 0.01  # How far z can be from the critical value at a profile limit.
+_ACCURACY = 0.005  # The share by which t can miss its critical value at a profile limit.
 
 
 def null_values(chosen: Selection, null: NullValues) -> Vector:
@@ -37,16 +38,17 @@ def null_values(chosen: Selection, null: NullValues) -> Vector:
 
 
 def without_contradictions(
-    z: Vector, nulls: Vector, limits: Matrix, ci_prob: float, labels: Sequence[str]
-) -> Vector:
+    tests: Statistics, nulls: Vector, limits: Matrix, ci_prob: float, labels: Sequence[str]
+) -> Statistics:
     """NaN where a null outside the interval fits well, as it can if a mixture's labels swap."""
     is_outside = (nulls < limits[:, 0]) | (nulls > limits[:, 1])
-    if (is_lost := is_outside & (np.abs(z) < critical_z(ci_prob) - _ACCURACY)).any():
+    is_accepted = np.abs(tests.t) < critical_t(ci_prob, tests.df) * (1 - _ACCURACY)
+    if (is_lost := is_outside & is_accepted).any():
         warn(
             f"There is no p-value for {listing(compress(labels, is_lost))}: the null value is "
             "outside the interval, but fits well near another maximum or with the labels swapped."
         )
-    return np.where(is_lost, np.nan, z)
+    return tests._replace(t=np.where(is_lost, np.nan, tests.t))
 
 
 def given_nulls(layout: Layout, null: NullValues) -> Vector:

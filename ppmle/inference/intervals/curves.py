@@ -15,7 +15,7 @@ from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.selection import Filter, Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import report_higher_maximum
-from ppmle.inference.intervals.likelihood_ratio import Profiling, critical_root
+from ppmle.inference.intervals.likelihood_ratio import Profiling
 from ppmle.model.labels import matching, names_before_labels
 from ppmle.optimize.confidence_sets import pieces_of, profile_extent
 from ppmle.optimize.profile import Profile, Target
@@ -76,12 +76,12 @@ def profile_table(
     """The result of ``profile`` for rows that are already chosen."""
     profiling, tables = Profiling(chosen), []
     given, top = _given_grids(values, chosen), _top(profiling)
+    roots = profiling.critical_roots(ci_prob)
 
     def curve(k: int) -> tuple[Vector, Vector]:
         target, grid = profiling.targets[k], given[k]
         if grid is None:
-            z = critical_root(profiling.problem, profiling.solution, target.function, ci_prob)
-            grid = _spanning(profiling, target, z * profiling.inflation[k], points)
+            grid = _spanning(profiling, target, roots[k] * profiling.inflation[k], points)
             grid = np.union1d(grid, target.estimate) if np.isfinite(target.estimate) else grid
         return grid, _logliks(profiling, [target], grid[:, None], show=False)
 

@@ -3,45 +3,86 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import critical_t
 from ppmle.arrays import Indices, Matrix, Vector, replaced
 from ppmle.errors import ModelError, warn
+from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import report_higher_maximum
+from ppmle.inference.intervals.wald import Statistics, own_df
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.confidence_sets import pieces_of, profile_extent
 from ppmle.optimize.profile import Profile, Target
 from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.problem.problem import Problem
+from ppmle.problem.problem import Problem, Solved
 from ppmle.progress import progress
 from ppmle.text.wording import listing
 from ppmle.workers import Workers, mapping
 
 
-class Profiling:
-    """The chosen rows of a fit, as the ``targets`` of its profiles.
+class Cutoff(NamedTuple):
+    """How each row's signed root r is referred to Student's t on ``df`` degrees of freedom.
 
-    ``inflation`` is each one's standard error over that of the plain likelihood.
+    If a scale from ``count`` observations is profiled out, r² = count log(1 + t² / df). Else r = t.
     """
 
-    def __init__(self, chosen: Selection, purpose: str = "A profile likelihood") -> None:
-        self.fit = chosen.fit
-        self.problem, self.solution = chosen.fit.require_model(purpose)
+    df: Vector | float = np.inf
+    count: Vector | float = np.inf
+
+    @np.errstate(all="ignore")
+    def root(self, t: Vector) -> Vector:
+        return np.where(np.isinf(self.count), t, np.sqrt(self.count * np.log1p(t**2 / self.df)))
+
+    @np.errstate(all="ignore")
+    def t(self, root: Vector) -> Vector:
+        size = np.sqrt(self.df * np.expm1(root**2 / self.count))
+        return np.where(np.isinf(self.count), root, np.sign(root) * size)
+
+
+class Profiling:
+    """The chosen rows of a fit, as the ``targets`` of the profiles of its likelihood or another.
+
+    ``inflation`` is each one's standard error over that of the plain likelihood. Another likelihood,
+    such as REML's, comes with its maximum and its own ``cutoff``, and is not rescaled.
+    """
+
+    def __init__(
+        self,
+        chosen: Selection,
+        purpose: str = "A profile likelihood",
+        of: Solved | None = None,
+        cutoff: Cutoff | None = None,
+    ) -> None:
+        self.fit, self.labels = chosen.fit, chosen.labels
+        self.problem, self.solution = of or chosen.fit.require_model(purpose)
         chosen.require_not_random()
         self.function = Stacked([quantity.function for quantity in chosen])
-        plain, self.inflation = chosen.se, np.ones(chosen.size)
-        if self.fit.cov_kind != "observed":
+        self.cutoff = cutoff or Cutoff(own_df(chosen))
+        value, plain, self.inflation = chosen.mle, chosen.se, np.ones(chosen.size)
+        if of and (self.solution is not self.fit.solution or self.fit.cov_kind != "observed"):
+            found = derived_estimates(self.function, *of, None)
+            value, plain = found.value, found.se
+        elif self.fit.cov_kind != "observed":
             factor = self.function.jacobian(self.solution.point, self.solution.cov_factor)
             plain = np.where(np.isnan(chosen.se), np.nan, np.linalg.norm(factor, axis=1))
             with np.errstate(all="ignore"):
                 self.inflation = np.where(plain == 0, 1.0, chosen.se / plain)
-        rows = zip(chosen.elements, plain, strict=True)
-        self.targets = [Target(e.label, e.function, e.mle, se, *e.bounds) for e, se in rows]
+        rows = zip(chosen.elements, value, plain, strict=True)
+        self.targets = [Target(e.label, e.function, mle, se, *e.bounds) for e, mle, se in rows]
+
+    def critical_roots(self, ci_prob: float) -> Vector:
+        """The root of each row's rescaled deviance at its limits."""
+        usual = self.cutoff.root(critical_t(ci_prob, self.cutoff.df)) + np.zeros(len(self.targets))
+        jumping = (
+            _root_at_jumps(self.problem, self.solution, t.function, ci_prob) for t in self.targets
+        )
+        return np.array([own or root for own, root in zip(jumping, usual, strict=True)])
 
     def map[T](
         self, task: Callable[[int], T], rows: Sequence[int], workers: Workers, show: bool
@@ -58,16 +99,19 @@ class Profiling:
 
 def profile_intervals(chosen: Selection, ci_prob: float, workers: Workers, show: bool) -> Matrix:
     profiling = Profiling(chosen, "A profile likelihood interval")
+    return profile_limits(profiling, ci_prob, workers, show)
+
+
+def profile_limits(profiling: Profiling, ci_prob: float, workers: Workers, show: bool) -> Matrix:
     problem, solution, targets = profiling.problem, profiling.solution, profiling.targets
-    roots = [critical_root(problem, solution, target.function, ci_prob) for target in targets]
-    z, is_usable = profiling.inflation * roots, profiling.inflation > 0
+    z, is_usable = profiling.inflation * profiling.critical_roots(ci_prob), profiling.inflation > 0
     limits, has_gap = np.full((z.size, 2), np.nan), np.zeros(z.size, dtype=bool)
     if not np.isfinite(solution.loglik):
         warn("The likelihood has no finite maximum, so no profile interval exists.")
         return limits
-    if lacking := listing(compress(chosen.labels, ~is_usable)):
+    if lacking := listing(compress(profiling.labels, ~is_usable)):
         warn(
-            f"{lacking} has no {chosen.fit.cov_kind} standard error by which to rescale its "
+            f"{lacking} has no {profiling.fit.cov_kind} standard error by which to rescale its "
             'profile, so its interval is NaN. fit.with_cov("observed") gives the plain one.'
         )
     try:
@@ -78,13 +122,13 @@ def profile_intervals(chosen: Selection, ci_prob: float, workers: Workers, show:
     extents = profiling.map(lambda k: profile_extent(pieces, targets[k], z[k]), rows, workers, show)
     for k, extent in zip(rows, extents, strict=True):
         limits[k, 0], limits[k, 1], has_gap[k] = extent
-    if gapped := listing(compress(chosen.labels, has_gap)):
+    if gapped := listing(compress(profiling.labels, has_gap)):
         warn(
             f"The confidence set of {gapped} has a gap, as with a ratio whose denominator "
             "may be zero, or a second maximum. The interval covers all of its pieces, and "
             "ppmle.profile shows which values between them are rejected."
         )
-    if lost := listing(compress(chosen.labels, is_usable & np.isnan(limits).any(axis=1))):
+    if lost := listing(compress(profiling.labels, is_usable & np.isnan(limits).any(axis=1))):
         warn(
             f"The search along the profile of {lost} did not converge, so a limit is NaN. "
             "ppmle.profile shows how far it is known."
@@ -92,9 +136,12 @@ def profile_intervals(chosen: Selection, ci_prob: float, workers: Workers, show:
     return limits
 
 
-def signed_roots(chosen: Selection, nulls: Vector) -> Vector:
+def signed_roots(chosen: Selection, nulls: Vector) -> Statistics:
     """The root of the likelihood ratio statistic at each null, with the sign of the difference."""
-    profiling = Profiling(chosen, "A likelihood ratio")
+    return profile_statistics(Profiling(chosen, "A likelihood ratio"), nulls)
+
+
+def profile_statistics(profiling: Profiling, nulls: Vector) -> Statistics:
     problem, solution, inflation = profiling.problem, profiling.solution, profiling.inflation
     z = np.full(nulls.size, np.nan)
     for k in np.flatnonzero(np.isfinite(nulls + solution.loglik) & (inflation > 0)):
@@ -103,27 +150,26 @@ def signed_roots(chosen: Selection, nulls: Vector) -> Vector:
             # The root is then no normal score.
             continue
         work = f"The profile of {target.label}"
-        with report_higher_maximum(chosen.fit, work), np.errstate(all="ignore"):
+        with report_higher_maximum(profiling.fit, work), np.errstate(all="ignore"):
             profile = Profile(problem.objective, solution, [target])
             point = profile.at(nulls[[k]])
         if point.is_certain and point.loglik > -np.inf and not point.loses_parameter:
             sign = np.sign(profile.origin.values[0] - nulls[k])
             z[k] = sign * np.sqrt(2 * max(solution.loglik - point.loglik, 0)) / inflation[k]
-    return z
+    return Statistics(profiling.cutoff.t(z), profiling.cutoff.df + np.zeros(z.size))
 
 
-def critical_root(
+def _root_at_jumps(
     problem: Problem, solution: Solution, element: VectorFunction, ci_prob: float
-) -> float:
-    """The root of the deviance at the element's limits, which is larger if the likelihood jumps."""
-    usual = critical_z(ci_prob)
+) -> float | None:
+    """The root of the deviance at the element's limits, if the likelihood jumps with it."""
     boundaries, switches = _jumps(problem, solution, element)
     if switches.size:
         # The deviance is the greater of two exponential maxima, one each side (Siegmund 1988).
         return float(np.sqrt(-2 * np.log1p(-np.sqrt(ci_prob))))
     # The gap between an end of the support and the nearest observation is exponential.
     df = 2 * boundaries.size
-    return float(np.sqrt(stats.chi2.ppf(ci_prob, df))) if df else usual
+    return float(np.sqrt(stats.chi2.ppf(ci_prob, df))) if df else None
 
 
 def _jumps(

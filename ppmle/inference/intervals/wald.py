@@ -1,32 +1,73 @@
-"""Wald intervals, formed on the unconstrained scale so that they stay inside the support."""
+"""Wald intervals, formed on the unconstrained scale so that they stay inside the support.
+
+Their small-sample form has the unbiased or REML variance of a normal response, and Student's t.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
-from ppmle.arguments import critical_z
 from ppmle.arrays import Matrix, Vector
+from ppmle.fitting.calibration.elements import Calibrated
+from ppmle.fitting.calibration.quantities import calibrated
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.fitting.result import Fit
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.workers import Workers
 
 
+class Statistics(NamedTuple):
+    """A t statistic for each element. With infinite degrees of freedom it is a normal score."""
+
+    t: Vector
+    df: Vector
+
+    @property
+    def pvalues(self) -> Vector:
+        return 2 * stdtr(self.df, -np.abs(self.t))
+
+
 def wald_limits(quantity: Quantity, ci_prob: float, spread: Vector | float = 0.0) -> Matrix:
     """A row of limits for each element. ``spread`` is any standard deviation beside its error."""
-    value, se = quantity.estimates.value, np.hypot(quantity.estimates.se, spread)
-    box = Box(quantity.lower, quantity.upper)
-    with np.errstate(all="ignore"):
-        half_width = critical_z(ci_prob) * se / box.slopes(value)[0]
-        limits = box.constrain(box.unconstrain(value) + np.outer([-1, 1], half_width))
-    return np.where(se == 0, value, limits).T
+    plain = Calibrated.plain(quantity.estimates.value, quantity.estimates.se)
+    return plain.limits(Box(quantity.lower, quantity.upper), ci_prob, spread)
 
 
 def wald_intervals(chosen: Selection, ci_prob: float, workers: Workers, show: bool) -> Matrix:
-    return np.concatenate([wald_limits(quantity, ci_prob) for quantity in chosen])
+    return _plain(chosen).limits(Box(*chosen.limits), ci_prob)
 
 
-def wald_z(chosen: Selection, nulls: Vector) -> Vector:
-    """The distance from the null in standard errors, on the scale of ``wald_limits``."""
-    box, value, se = Box(*chosen.limits), chosen.mle, chosen.se
-    with np.errstate(all="ignore"):
-        z = (box.unconstrain(value) - box.unconstrain(nulls)) * box.slopes(value)[0] / se
-    return np.where(se > 0, z, np.nan)
+def wald_z(chosen: Selection, nulls: Vector) -> Statistics:
+    """The distance from the null in standard errors, on the scale of the interval."""
+    found = _plain(chosen)
+    return Statistics(found.statistics(Box(*chosen.limits), nulls), found.df)
+
+
+def t_intervals(chosen: Selection, ci_prob: float, workers: Workers, show: bool) -> Matrix:
+    return calibrated_rows(chosen).limits(Box(*chosen.limits), ci_prob)
+
+
+def t_statistics(chosen: Selection, nulls: Vector) -> Statistics:
+    found = calibrated_rows(chosen)
+    return Statistics(found.statistics(Box(*chosen.limits), nulls), found.df)
+
+
+def calibrated_rows(chosen: Selection) -> Calibrated:
+    return Calibrated.joined([calibrated(chosen.fit, quantity) for quantity in chosen])
+
+
+def own_df(chosen: Selection) -> Vector:
+    """The degrees of freedom of the fit's own standard errors, which are finite for clusters."""
+    return np.concatenate([_own_df(chosen.fit, quantity) for quantity in chosen])
+
+
+def _own_df(fit: Fit, quantity: Quantity) -> Vector:
+    if fit.cov_kind != "cluster":
+        return np.full(quantity.size, np.inf)
+    return calibrated(fit, quantity).df
+
+
+def _plain(chosen: Selection) -> Calibrated:
+    return Calibrated.plain(chosen.mle, chosen.se, own_df(chosen))

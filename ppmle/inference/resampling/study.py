@@ -18,7 +18,7 @@ from ppmle.fitting.covariance.kinds import score_variance
 from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.null import nearly_meets
-from ppmle.inference.intervals.kinds import interval_kind
+from ppmle.inference.intervals.kinds import STUDENT, interval_kind
 from ppmle.inference.resampling import replicates
 from ppmle.inference.resampling.replicates import ParametricResampler, Refitter, map_replicates
 from ppmle.optimize.solution import Solution
@@ -69,7 +69,7 @@ def simulation_study(
     *,
     var_names: VarNames = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "wald",
+    ci_kind: str | None = None,
     statistics: Statistics | None = None,
     random_seed: Seed = None,
     workers: Workers = None,
@@ -84,7 +84,7 @@ def simulation_study(
         draws: The number of data sets.
         var_names: Parameters, Deterministics or functions. By default, all the parameters.
         ci_prob: The level of the intervals whose coverage is counted.
-        ci_kind: ``"wald"`` or ``"profile"``.
+        ci_kind: As in ``summary``, whose default it shares.
         statistics: A function from each replicate's ``Fit`` to a dict of numbers, such as the
             p-values of tests.
         random_seed: Makes the study repeatable.
@@ -96,7 +96,7 @@ def simulation_study(
     """
     draws = checked_count("draws", draws, 2)
     critical_z(ci_prob)
-    kind = interval_kind(ci_kind)
+    kind = STUDENT if ci_kind is None else interval_kind(ci_kind)
     fit = model if isinstance(model, Fit) else None
     problem = fit.require_model("A simulation study")[0] if fit else build_problem(model)
     x = _true_point(problem, fit, {} if truth is None else truth)

@@ -1,0 +1,166 @@
+"""The likelihood ratio, modified so that its null distribution holds in small samples.
+
+For one restriction that is Barndorff-Nielsen's r*, and for several a Bartlett-type correction. Both
+need derivatives in the sample space, for which Skovgaard (1996, 2001) puts covariances of scores.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ppmle.arrays import Matrix, Vector, axes_of, unit_rows
+from ppmle.fitting.result import Fit
+from ppmle.likelihood.protocol import Covariances
+from ppmle.likelihood.vector_function import Stacked, VectorFunction
+from ppmle.model.response.quadrature import NotExact
+from ppmle.optimize.solution import Solution
+from ppmle.problem.problem import Problem
+
+# With this many observations for each parameter, r* moves a limit by about a hundredth of the width.
+_MANY_ROWS = 100
+# In standard errors. A restricted maximum that a Newton step would move further is held by an edge.
+_STATIONARY = 0.02
+AT_AN_EDGE = "the profile meets an edge or a limit there"
+_NO_EXPECTATIONS = "the rows' expectations cannot be summed or integrated"
+
+
+class DoesNotApply(Exception):
+    """The likelihood is not regular enough here. The message is a clause that says why."""
+
+
+class _Restricted(NamedTuple):
+    point: Vector
+    deviance: float
+    # Directions that keep the fit's own equalities; and those that keep the restriction as well, as
+    # mixes of the first in which the information is the identity.
+    tangents: Matrix
+    nuisance: Matrix
+
+
+def modified_ratio(fit: Fit) -> "ModifiedRatio":
+    """Raises ``DoesNotApply``."""
+    problem, solution = fit.require_model("An adjusted interval")
+    if reason := _why_not(fit, problem, solution):
+        raise DoesNotApply(reason)
+    found = ModifiedRatio(problem, solution)
+    if not (np.isfinite(found.information).all() and np.linalg.eigvalsh(found.information)[0] > 0):
+        raise DoesNotApply(_NO_EXPECTATIONS)
+    return found
+
+
+def _why_not(fit: Fit, problem: Problem, solution: Solution) -> str | None:
+    if not solution.is_smooth or solution.jumping.size:
+        return "the likelihood has a kink or a step"
+    if solution.is_separated:
+        return "the data are separated"
+    if solution.is_on_boundary:
+        return "the estimate is on an edge"
+    if not solution.is_regular:
+        return "the likelihood has no single finite maximum"
+    if problem.is_mixture:
+        return "a mixture's likelihood is not regular"
+    if problem.options.penalty:
+        return "the likelihood is penalised"
+    if not problem.has_rows or (fit.nobs or 0) >= _MANY_ROWS * fit.n_params:
+        return "there are so many rows for each parameter that no adjustment could matter"
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class ModifiedRatio:
+    """Everything is along the fit's covariance factor, where the observed information is 1."""
+
+    problem: Problem
+    solution: Solution
+
+    @cached_property
+    def information(self) -> Matrix:
+        """The expected information at the estimate."""
+        return self._covariances(self.solution.point, self.solution.cov_factor)[:, 1:]
+
+    def root(self, held: VectorFunction, x: Vector) -> tuple[float, float]:
+        """The unsigned root r, and what r* adds to it, where ``x`` is the maximum with one held."""
+        at = self._restricted(held, x)
+        if at.nuisance.shape[1] != len(self.information) - 1:
+            raise DoesNotApply(AT_AN_EDGE)
+        volume = np.linalg.slogdet(self._covariances(at.point, at.tangents @ at.nuisance))[1]
+        root = np.sqrt(at.deviance)
+        with np.errstate(all="ignore"):
+            shift = (volume - np.linalg.slogdet(self.information)[1] - np.log(root)) / root
+        return root, _finite(shift)
+
+    @np.errstate(all="ignore")
+    def deviance(self, held: VectorFunction, x: Vector) -> float:
+        """Skovgaard's w*, where ``x`` is the maximum with several held."""
+        at, here = self._restricted(held, x), self.information
+        both = self._covariances(at.point, at.tangents)
+        fall, mixed, w = both[:, 0], both[:, 1:], at.deviance
+        there = ModifiedRatio(self.problem, Solution.regular(at.point, np.nan, at.tangents))
+        score = self.problem.likelihood.score(at.point)[self.problem.box.free]
+        score = score @ at.tangents[self.problem.box.free]
+        # The observed information that the data would show at the restricted point, were it the top.
+        moved = there.information @ np.linalg.solve(mixed, np.linalg.solve(here, mixed))
+        first, second, third, fourth = (
+            np.linalg.slogdet(matrix)[1]
+            for matrix in (here, there.information, mixed, at.nuisance.T @ moved @ at.nuisance)
+        )
+        count = score.size - at.nuisance.shape[1]
+        log_gamma = (first + second - fourth) / 2 - third
+        log_gamma += count / 2 * np.log(score @ np.linalg.solve(moved, score) / w)
+        log_gamma += np.log(w / (score @ np.linalg.solve(mixed, fall)))
+        # Past its zero the square would rise again as the ratio falls.
+        return w * max(1 - _finite(log_gamma) / w, 0.0) ** 2
+
+    def _covariances(self, other: Vector, directions: Matrix) -> Matrix:
+        try:
+            return np.sum([term(other, directions) for term in self._terms], axis=0)
+        except NotExact:
+            raise DoesNotApply(_NO_EXPECTATIONS) from None
+
+    @cached_property
+    def _terms(self) -> list[Covariances]:
+        x, basis = self.solution.point, self.solution.cov_factor
+        expectations = self.problem.likelihood.expectations()
+        return [term.covariances(x, basis, counts) for term, counts in expectations]
+
+    @np.errstate(all="ignore")
+    def _restricted(self, held: VectorFunction, x: Vector) -> _Restricted:
+        """The maximum made exact by a step of Newton's, since r* divides its error by r²."""
+        problem, own = self.problem, self.problem.conditions.equalities.function
+        tangents = self.solution.cov_factor
+        if problem.conditions.equalities:
+            free = axes_of(problem.box.free) * self.solution.units[:, None]
+            tangents = free @ _kept(own.jacobian(x, free))
+        basis = _kept(held.jacobian(x, tangents))
+        value, score, information = problem.likelihood.expand(x, along := tangents @ basis)
+        # A curved restriction bends the likelihood along it, by its Lagrange multipliers.
+        every, units = Stacked([own, held]), self.solution.units * problem.box.free
+        slopes = np.nan_to_num(problem.likelihood.score(x) * units)
+        multipliers = np.linalg.lstsq((every.jacobian(x) * units).T, slopes)[0]
+        information = information + along.T @ every.hessian(x, multipliers) @ along
+        try:
+            whitening = np.linalg.inv(linalg.cholesky(information))
+        except ValueError:
+            raise DoesNotApply(AT_AN_EDGE) from None
+        slope = score @ whitening
+        point = x + along @ whitening @ slope
+        if not (np.linalg.norm(slope) < _STATIONARY and problem.box.contains(point)):
+            raise DoesNotApply(AT_AN_EDGE)
+        deviance = max(2 * (self.solution.loglik - value) - slope @ slope, 0.0)
+        return _Restricted(point, deviance, tangents, basis @ whitening)
+
+
+def _kept(slopes: Matrix) -> Matrix:
+    """The directions that change none of these."""
+    if not np.isfinite(slopes).all():
+        raise DoesNotApply(AT_AN_EDGE)
+    return linalg.null_space(unit_rows(slopes))
+
+
+def _finite(value: float) -> float:
+    if not np.isfinite(value):
+        raise DoesNotApply(AT_AN_EDGE)
+    return float(value)
