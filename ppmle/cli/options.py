@@ -55,7 +55,7 @@ ReportPath = Annotated[
 ]
 CiKind = Annotated[
     str | None,
-    _output("The kind of interval; by default as in summary.", **_one_of(INTERVAL_KINDS)),
+    _output("The kind of interval.", **_one_of(INTERVAL_KINDS)),
 ]
 Null = Annotated[list[str] | None, _output("The value of no effect. Repeatable.", **_ASSIGNMENT)]
 Sampling = Annotated[bool, _posterior("Draw the posterior, unless --posterior is given.")]

@@ -146,7 +146,8 @@ class Fit(Printable):
                 be simulated. For ``"sandwich"``, ``correction``: ``"HC0"`` to ``"HC3"``. For
                 ``"cluster"``, ``groups``: a label for each observation, or a DataFrame or list of
                 two such columns. For ``"hac"``, ``lags``, ``kernel`` and ``time``. The last two
-                kinds also take ``correction="HC1"``.
+                kinds also take ``correction="HC1"``, and ``"cluster"`` takes ``"CR2"``, which is
+                the best for few or unequal clusters.
 
         Returns:
             The fit. What rests on a single row or cluster has a NaN error, with a ``FitWarning``.

@@ -19,7 +19,7 @@ from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
-# With this many observations for each parameter, r* moves a limit by about a hundredth of the width.
+# With so many observations for each parameter, r* moves a limit by about 1% of the width.
 _MANY_ROWS = 100
 # In standard errors. A restricted maximum that a Newton step would move further is held by an edge.
 _STATIONARY = 0.02
@@ -42,16 +42,17 @@ class _Restricted(NamedTuple):
 
 def modified_ratio(fit: Fit) -> "ModifiedRatio":
     """Raises ``DoesNotApply``."""
-    problem, solution = fit.require_model("An adjusted interval")
-    if reason := _why_not(fit, problem, solution):
+    if reason := why_not_modified(fit):
         raise DoesNotApply(reason)
-    found = ModifiedRatio(problem, solution)
+    found = ModifiedRatio(*fit.require_model("An adjustment"))
     if not (np.isfinite(found.information).all() and np.linalg.eigvalsh(found.information)[0] > 0):
         raise DoesNotApply(_NO_EXPECTATIONS)
     return found
 
 
-def _why_not(fit: Fit, problem: Problem, solution: Solution) -> str | None:
+def why_not_modified(fit: Fit) -> str | None:
+    """A reason that is plain from the fit, if there is one."""
+    problem, solution = fit.require_model("An adjustment")
     if not solution.is_smooth or solution.jumping.size:
         return "the likelihood has a kink or a step"
     if solution.is_separated:
@@ -101,7 +102,7 @@ class ModifiedRatio:
         there = ModifiedRatio(self.problem, Solution.regular(at.point, np.nan, at.tangents))
         score = self.problem.likelihood.score(at.point)[self.problem.box.free]
         score = score @ at.tangents[self.problem.box.free]
-        # The observed information that the data would show at the restricted point, were it the top.
+        # The observed information that the restricted point would have, were it the top.
         moved = there.information @ np.linalg.solve(mixed, np.linalg.solve(here, mixed))
         first, second, third, fourth = (
             np.linalg.slogdet(matrix)[1]

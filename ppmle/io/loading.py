@@ -15,10 +15,12 @@ import xarray as xr
 from ppmle.arrays import Array, Matrix, Vector, masked_names
 from ppmle.errors import ModelError, collected_warnings
 from ppmle.findings import Finding, Status
+from ppmle.fitting.calibration.elements import Calibrated
+from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.fit import maximised
 from ppmle.fitting.result import Fit, Stored
 from ppmle.io import container, format1
-from ppmle.io.schema import FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
+from ppmle.io.schema import CALIBRATED, FORMAT_ATTRIBUTE, arguments_in, arrays_in, layouts_in
 from ppmle.io.search_state import constraint_values, saved_covariance, saved_solution, with_history
 from ppmle.model.data.original import Fingerprints, is_same
 from ppmle.model.discrete.outcomes import Outcomes
@@ -104,7 +106,7 @@ def _fit(contents: xr.DataTree) -> Fit:
         notes=tuple(notes["text"].tolist()),
         random_seed=int(attrs["random_seed"]) if "random_seed" in attrs else None,
         cov_notes=tuple(compress(notes["text"].tolist(), notes["on_cov"])),
-        stored=_stored(contents, layouts["deterministics"]),
+        stored=_stored(contents, layouts),
     )
 
 
@@ -118,7 +120,7 @@ def _outcomes(table: Mapping[str, Array], layout: Layout) -> dict[str, Outcomes]
     return found
 
 
-def _stored(contents: xr.DataTree, deterministics: Layout) -> Stored:
+def _stored(contents: xr.DataTree, layouts: Mapping[str, Layout]) -> Stored:
     data = arrays_in(contents, "data")
     observed, constant = (
         dict(zip(data["name"][rows].tolist(), data["checksum"][rows], strict=True))
@@ -127,10 +129,22 @@ def _stored(contents: xr.DataTree, deterministics: Layout) -> Stored:
     return Stored(
         options=Options(**arguments_in(contents, "arguments")),
         fingerprints=Fingerprints(observed, constant),
-        deterministics=_deterministics(arrays_in(contents, "deterministics"), deterministics),
+        deterministics=_deterministics(
+            arrays_in(contents, "deterministics"), layouts["deterministics"]
+        ),
         is_tied=bool(contents.attrs["tied"]),
         contents=contents,
+        calibrated=_calibrated(contents, layouts),
     )
+
+
+def _calibrated(contents: xr.DataTree, layouts: Mapping[str, Layout]) -> dict[str, Calibrated]:
+    found = {}
+    for group in ("/", "deterministics"):
+        if set(CALIBRATED) <= set(table := arrays_in(contents, group)):
+            whole = Calibrated(*(table[name] for name in CALIBRATED))
+            found |= {name: whole[rows] for name, rows in layouts[group].slices.items()}
+    return found
 
 
 def _deterministics(table: Mapping[str, Array], layout: Layout) -> dict[str, Quantity]:
@@ -181,6 +195,10 @@ def _joined(fit: Fit, solution: Solution | None, contents: xr.DataTree, problem:
     if solution is not None:
         problem = _with_saved_conditions(problem, contents)
         _require_same_problem(fit, contents, problem)
+        if fit.covariance and fit.cov_kind == "cluster":
+            # Any contrast may be asked for now, and the file has only its own rows' df.
+            degrees = covariance_of(problem, solution, fit.cov_kind, fit.cov_options).degrees
+            fit = replace(fit, covariance=fit.covariance._replace(degrees=degrees))
     else:
         again = _found_again(fit, contents, problem)
         problem, solution = again.require_model("Loading")

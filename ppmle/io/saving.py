@@ -1,17 +1,21 @@
 """Saves a fit: where each of its parts goes in the schema."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from os import PathLike
 
 import xarray as xr
 
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.elements import Calibrated
+from ppmle.fitting.calibration.quantities import calibrated, is_corrected
 from ppmle.fitting.quantities.nulls import default_nulls
-from ppmle.fitting.quantities.selection import estimable_sums, estimated
+from ppmle.fitting.quantities.selection import estimable_sums, estimated, select
 from ppmle.fitting.result import Fit
 from ppmle.io import container
-from ppmle.io.schema import assembled, end_to_end
+from ppmle.io.schema import CALIBRATED, assembled, end_to_end
 from ppmle.io.search_state import search_group
 from ppmle.model.layout import Layout
 from ppmle.optimize.solution import Solution
@@ -52,7 +56,7 @@ def _contents(fit: Fit) -> xr.DataTree:
     path, maxima = fit.path.to_numpy(float), fit.maxima.to_numpy(float)
     observed, constant = fit.fingerprints
     groups: dict[str, dict[str, object]] = {
-        "/": _root(fit, problem),
+        "/": _root(fit, problem) | _calibrated(fit, select(fit).quantities),
         "findings": {
             "kind": [each.kind for each in fit.findings],
             "message": [each.message for each in fit.findings],
@@ -67,6 +71,7 @@ def _contents(fit: Fit) -> xr.DataTree:
             "lower": end_to_end(each.lower for each in kept),
             "upper": end_to_end(each.upper for each in kept),
             "null": end_to_end(default_nulls(each, problem, solution) for each in kept),
+            **_calibrated(fit, kept),
         },
         "latent": _latents(fit, latent),
         "path": {"loglik": path[:, 0], "value": path[:, 1:]},
@@ -113,6 +118,13 @@ def _root(fit: Fit, problem: Problem) -> dict[str, object]:
         "upper": upper,
         "fixed": fit.is_fixed,
     }
+
+
+def _calibrated(fit: Fit, quantities: Sequence[Quantity]) -> dict[str, object]:
+    if not (quantities and is_corrected(fit)):
+        return {}
+    found = Calibrated.joined([calibrated(fit, quantity) for quantity in quantities])
+    return dict(zip(CALIBRATED, astuple(found), strict=True))
 
 
 def _latents(fit: Fit, layout: Layout) -> dict[str, object]:

@@ -22,6 +22,9 @@ COORDINATES = 1
 # A longer table of Deterministics or latents has no column of labels, which would be slow to write.
 _MOST_LABELS = 10_000
 
+# The columns of a table's small-sample correction, which a fit that needs none leaves out.
+CALIBRATED = ("t_centre", "t_se", "t_df", "t_pivot", "t_exponent")
+
 # The dims of each variable. What has none is an attribute of its group.
 SCHEMA = {
     "/": {
@@ -29,12 +32,14 @@ SCHEMA = {
         **dict.fromkeys(["method", "derivatives", "tolerance", "max_iterations"], ""),
         **dict.fromkeys(["random_seed", "exact_ranges"], ""),
         **dict.fromkeys(["parameter", "mle", "se", "lower", "upper", "fixed"], "parameter"),
+        **dict.fromkeys(CALIBRATED, "parameter"),
         "cov_factor": "parameter factor",
     },
     "findings": dict.fromkeys(["kind", "message", "parameters", "from_search"], "finding"),
     "notes": dict.fromkeys(["text", "on_cov"], "note"),
     "deterministics": {
         **dict.fromkeys(["element", "mle", "se", "lower", "upper", "null"], "element"),
+        **dict.fromkeys(CALIBRATED, "element"),
         "cov_factor": "element factor",
     },
     "latent": {

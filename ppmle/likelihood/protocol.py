@@ -45,8 +45,8 @@ class Subsample(NamedTuple):
     is_exact: bool
 
 
-# Given another point and directions there, a matrix with a row for each element of a score. It has
-# the score's covariance with the fall in log-likelihood to that point, and then with the score there.
+# Given another point and directions there, a row for each element of a score: its covariance with
+# the fall in log-likelihood to that point, and then with each element of the score there.
 type Covariances = Callable[[Vector, Matrix], Matrix]
 
 

@@ -10,6 +10,7 @@ from ppmle.arrays import Mask, Matrix
 from ppmle.errors import collected_warnings
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import HigherMaximumError
+from ppmle.inference.intervals.adjusted import fallback_notes
 from ppmle.inference.intervals.kinds import PREFERRED, PROFILE, IntervalKind
 from ppmle.posterior.draws.diagnostics import Doubt
 from ppmle.text.wording import listing
@@ -70,7 +71,7 @@ def likelihood_intervals(
     if slow is kind and set(found.methods) == {PROFILE.label}:
         # Its name then says which interval it is.
         return Intervals(limits, PROFILE, (*notes, *warned))
-    return Intervals(limits, kind, (*notes, *found.notes(rows.labels), *warned))
+    return Intervals(limits, kind, (*notes, *fallback_notes(rows.labels, found.reasons), *warned))
 
 
 def _lacks_error(chosen: Selection) -> Mask:

@@ -23,6 +23,7 @@ from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.inference.intervals.adjusted import fallback_notes
 from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
 from ppmle.posterior.result import Comparison
 from ppmle.problem.functions.quantity import Quantity
@@ -81,6 +82,8 @@ class Contents:
     budget: TimeBudget
     null: NullValues = None
     higher_maxima: list[HigherMaximumError] = field(default_factory=list)
+    # By label, why an interval is the plain profile's; empty if it is adjusted.
+    _unadjusted: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property
     def elements(self) -> list[Quantity]:
@@ -200,6 +203,11 @@ class Contents:
         slow, quick = self.kind.label, self.quick_kind.label
         return slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
 
+    @property
+    def unadjusted(self) -> tuple[str, ...]:
+        """Why some of the intervals that were worked out here are plain profiles."""
+        return fallback_notes(list(self._unadjusted), list(self._unadjusted.values()))
+
     def is_profiled(self, k: int) -> bool:
         return not isinstance(self.profile_limits.get(k, ""), str)
 
@@ -216,7 +224,9 @@ class Contents:
             return np.full(2, element.mle)
         fit, level, work = self.results.fit, self.results.ci_prob, f"interval of {element.label}"
         with self.budget.profiling(fit, _INTERVAL_EVALUATIONS, work, _INTERVALS_SHARE):
-            return self.kind.limits(Selection(fit, [element]), level, None, False)[0]
+            found = self.kind.explained(Selection(fit, [element]), level, None, False)
+        self._unadjusted[element.label] = found.reasons[0]
+        return found.limits[0]
 
     def _curve(self, k: int) -> ProfileCurve | str:
         fit, element = self.results.fit, self.elements[k]

@@ -158,15 +158,16 @@ def likelihood_estimates(contents: Contents) -> PageBlock:
     shown, level = contents.leading(_MOST_ROWS), contents.results.ci_prob
     rows, limits = contents.summary.iloc[shown], contents.limits
     profiled, label, quick = {}, contents.kind.label, contents.quick_kind
-    caption = f"z and p are the {quick.label} test of the null value."
+    caption = f"The p-value is that of the {quick.label} test of the null value."
     if any(map(contents.is_profiled, shown)):
         profiled[f"{percent(level)} {label} interval"] = [
             interval(lower, upper, se) if contents.is_profiled(k) else ""
             for k, (lower, upper), se in zip(shown, limits[shown], rows["se"], strict=True)
         ]
-        caption = f"Where the two intervals differ, trust the {label}. {caption}"
+        caption = f"Where the two intervals differ, trust the {label} one. {caption}"
     table = tables.estimates_table(rows, level, quick.name, profiled)
     omissions = contents.reasons(contents.profile_limits, f"No {label} interval for")
+    omissions += contents.unadjusted
     if profiled and not set(shown) <= set(contents.profile_limits):
         omissions.append(f"At most {MOST_INTERVALS} rows are profiled.")
     return PageBlock(

@@ -75,8 +75,8 @@ def contrasts(fit: Fit, function: VectorFunction, fitted: Estimates | None = Non
     return Contrasts(found, np.broadcast_to(df, found.value.shape))
 
 
-def f_test(fit: Fit, function: VectorFunction) -> FTest:
-    """That all the elements are zero. Those that depend on others add no degree of freedom.
+def f_test(fit: Fit, function: VectorFunction, null: Vector | float = 0.0) -> FTest:
+    """That the elements have these values. Those that depend on others add no degree of freedom.
 
     The statistic is NaN if one has no standard error, or if there are too few clusters for them.
     """
@@ -87,7 +87,7 @@ def f_test(fit: Fit, function: VectorFunction) -> FTest:
     # The model's own covariance has full rank where that of a few clusters may not.
     plain = function.jacobian(x, calibration.solution.cov_factor)
     count = int(np.linalg.matrix_rank(plain / scale, rtol=_DEPENDENT)) if plain.size else 0
-    standardised = found.cov_factor / scale, found.value / scale[:, 0]
+    standardised = found.cov_factor / scale, (found.value - null) / scale[:, 0]
     whitened, _, rank, _ = np.linalg.lstsq(*standardised, _DEPENDENT)
     if not 0 < count <= rank:
         return FTest(np.nan, count, np.nan)

@@ -9,20 +9,29 @@ import numpy as np
 from ppmle.arrays import Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.calibration.degrees import Constant
+from ppmle.fitting.covariance.bias_reduced import bias_reduced
 from ppmle.fitting.covariance.covariance import ScoreVariance, Units
-from ppmle.fitting.covariance.scores import block_scores, checked_correction, residual_df
+from ppmle.fitting.covariance.scores import (
+    block_scores,
+    checked_correction,
+    residual_df,
+    row_scores,
+)
 from ppmle.problem.problem import Problem
 from ppmle.problem.rows.blocks import Block, InMemory
-from ppmle.problem.rows.groups import ClusterTotals
+from ppmle.problem.rows.groups import ClusterTotals, cluster_sums
 
 _FEW_CLUSTERS = 30  # With fewer, by the usual rule of thumb, the fit prints a caution.
+_CR2_IS_ONE_WAY = 'The correction CR2 takes one way of clustering. Use "HC1" for several.'
 
 
 def clustered(
     problem: Problem, x: Vector, basis: Matrix, *, groups: Any = None, correction: str = "HC0"
 ) -> ScoreVariance:
     """Several ways combine by inclusion and exclusion (Cameron, Gelbach and Miller 2011)."""
-    correction, ways = checked_correction(correction), problem.blocks.groupings(groups)
+    # A leverage compares a cluster with all the others.
+    correction = checked_correction(correction, ("HC0", "HC1", *["CR2"] * problem.has_rows))
+    ways = problem.blocks.groupings(groups)
     _require_clusters(len(ways) > 0)
 
     def totals(block: Block) -> list[ClusterTotals]:
@@ -39,9 +48,14 @@ def clustered(
         total *= (counts[0] - 1) / residual_df(counts[0], basis)
     units = tuple(Units(outers[k], methodcaller("labels", way)) for k, way in enumerate(ways))
     note = f"Clustered in {' by '.join(f'{size:,}' for size in sizes[: len(ways)])} groups."
-    if sizes[: len(ways)].min() < _FEW_CLUSTERS:
+    if correction == "CR2":
+        scores, counts = row_scores(problem, x, basis)
+        codes, _ = one_way_clusters(problem, groups, counts, _CR2_IS_ONE_WAY)
+        total, degrees = bias_reduced(problem, x, basis, codes, cluster_sums(scores, counts, codes))
+        return ScoreVariance(total, (f"{note} Small-sample correction CR2.",), units, degrees)
+    if (fewest := sizes[: len(ways)].min()) < _FEW_CLUSTERS:
         note += " With so few, the standard errors tend to be too small."
-    return ScoreVariance(total, (note,), units, Constant(float(sizes[: len(ways)].min() - 1)))
+    return ScoreVariance(total, (note,), units, Constant(float(fewest - 1)))
 
 
 def one_way_clusters(

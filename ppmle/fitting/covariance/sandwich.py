@@ -14,7 +14,7 @@ from ppmle.problem.rows.weights import require_unweighted_density
 
 # Each correction divides a row's score by this power of one minus its leverage.
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
-_FULL_LEVERAGE = 1 - 1e-8  # A leverage that is this near to 1 is 1, but for rounding.
+FULL_LEVERAGE = 1 - 1e-8  # A leverage that is this near to 1 is 1, but for rounding.
 
 
 def outer_product(problem: Problem, x: Vector, basis: Matrix) -> ScoreVariance:
@@ -61,10 +61,7 @@ def levered_scores(
     Where a row has leverage 1 the factor is ``decisive``. Raises ``NotExact`` if the rows have no
     predictors of their own.
     """
-    expectations = problem.likelihood.unpenalised.expectations()
-    terms = [(term, counts) for term, counts in expectations if isinstance(term, ByPredictors)]
-    if len(terms) < len(expectations):
-        raise NotExact
+    terms = rows_by_predictors(problem)
     rows = [(term.moments(x), term.observed_slopes(x), counts) for term, counts in terms]
     factor = np.linalg.cholesky(sum(moments.gram(basis, counts) for moments, _, counts in rows))
     whitened = np.linalg.solve(factor, basis.T).T
@@ -73,6 +70,15 @@ def levered_scores(
         for moments, slopes, counts in rows
     ]
     return np.concatenate(inflated) @ factor.T
+
+
+def rows_by_predictors(problem: Problem) -> list[tuple[ByPredictors, Vector]]:
+    """Each term, and its rows' weights. Raises ``NotExact`` if one has no predictors of its own."""
+    expectations = problem.likelihood.unpenalised.expectations()
+    terms = [(term, counts) for term, counts in expectations if isinstance(term, ByPredictors)]
+    if len(terms) < len(expectations):
+        raise NotExact
+    return terms
 
 
 def _corrected(problem: Problem, x: Vector, basis: Matrix, correction: str) -> Matrix:
@@ -92,7 +98,7 @@ def _inflated(
     # A row moves only the few directions that its predictors span, so nothing here is p by p.
     span, triangle = np.linalg.qr(moments.tangents(basis).transpose(1, 2, 0))
     leverage, axes = np.linalg.eigh(triangle @ moments.information.transpose(2, 0, 1) @ triangle.mT)
-    rest = np.where(leverage < _FULL_LEVERAGE, 1 - leverage, np.nan)[..., None]
+    rest = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)[..., None]
     with np.errstate(invalid="ignore"):
         along = axes.mT @ triangle @ slopes.T[..., None]
         return (span @ axes @ (along * np.where(np.isnan(rest), decisive, rest**-power)))[..., 0]

@@ -119,7 +119,7 @@ def reference_between(large: Fit, small: Fit) -> Reference:
         words = "the smaller fit holds"
         null = Null(words, Conditions.none(), inner, large, problem, solution, at_infinity)
         return reference_under(null, restricted)
-    df, extra = large.n_params - small.n_params, _extra_coordinates(problem, small)
+    df, extra = large.n_params - small.n_params, extra_coordinates(problem, small)
     if (jumps := np.intersect1d(extra, solution.jumping).astype(np.intp)).size:
         cause = f"Only the larger fit has {labels_of(problem, jumps)}, in which it jumps"
         return Reference.unknown(df, cause)
@@ -151,7 +151,7 @@ def _agrees(problem: Problem, other: Solution) -> bool:
     return abs(problem.likelihood.value(other.point) - other.loglik) < NEGLIGIBLE_LOGLIK
 
 
-def _extra_coordinates(problem: Problem, small: Fit) -> Indices:
+def extra_coordinates(problem: Problem, small: Fit) -> Indices:
     """The larger fit's free coordinates that the smaller does not estimate under the same name."""
     space, is_extra = problem.space, np.zeros(problem.space.size, dtype=bool)
     estimated = np.array(small.layout.labels)[~small.is_fixed]

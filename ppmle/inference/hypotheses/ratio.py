@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,12 +11,22 @@ import numpy as np
 
 from ppmle.arrays import Array, Seed
 from ppmle.errors import ModelError, warn
+from ppmle.fitting.calibration.residual_scale import ResidualScale
 from ppmle.fitting.result import Fit
 from ppmle.inference.comparable import on_common_quadrature, require_same_data
 from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.inference.hypotheses.calibration import reference_between, reference_under
+from ppmle.inference.hypotheses.nesting import as_null
 from ppmle.inference.hypotheses.null import null_of
-from ppmle.inference.hypotheses.result import HypothesisTest, Reference, bootstrapped, concluded
+from ppmle.inference.hypotheses.result import (
+    Adjusted,
+    HypothesisTest,
+    Reference,
+    bootstrapped,
+    concluded,
+)
+from ppmle.inference.hypotheses.small_samples import adjusted, f_of_ratio
+from ppmle.inference.modified_ratio import why_not_modified
 from ppmle.inference.resampling.replicates import map_replicates
 from ppmle.model.response.declared import data_terms
 from ppmle.optimize.refit import refit
@@ -42,6 +53,11 @@ def lr_test(
     progressbar: bool = True,
 ) -> HypothesisTest:
     """The likelihood ratio test: twice the fall in log-likelihood under the hypothesis.
+
+    The p-value is corrected for a small sample, and for one value it agrees with the default
+    interval of ``confint``. A normal response gets an F test, or for variances the REML ratio.
+    Other models get r*, or for several values Skovgaard's correction of Bartlett's type.
+    ``statistic`` is always the plain ratio, and ``distribution`` says what was used.
 
     For a hypothesis on a boundary of the parameters' range, the p-value comes from a mixture of
     chi-squares. Where no asymptotic distribution applies, the p-value is NaN with a
@@ -73,6 +89,7 @@ def lr_test(
         inner, restricted = small.require_model("A test")
         with report_higher_maximum(large, "The test"):
             reference = reference_between(large, small)
+        adjust = partial(_adjusted_between, large, small, words)
     else:
         hypothesis = null_of(fit, null)
         words = hypothesis.words
@@ -83,9 +100,10 @@ def lr_test(
         outer, fitted = hypothesis.alternative, hypothesis.fitted
         inner, restricted = hypothesis.problem, solution
         reference = reference_under(hypothesis, restricted)
+        adjust = partial(adjusted, hypothesis, restricted)
     statistic = _statistic(fitted, restricted)
     if bootstrap is None:
-        test = concluded(_KIND, words, statistic, reference)
+        test = concluded(_KIND, words, statistic, reference, adjust(statistic, reference))
     else:
         replicate = _simulator(outer, fitted, inner, restricted)
         simulated = map_replicates(replicate, int(bootstrap), random_seed, workers, progressbar)
@@ -97,6 +115,18 @@ def lr_test(
 
 def _statistic(fitted: Solution, restricted: Solution) -> float:
     return max(2 * (fitted.loglik - restricted.loglik), 0.0)
+
+
+def _adjusted_between(
+    large: Fit, small: Fit, words: str, statistic: float, reference: Reference
+) -> Adjusted | None:
+    if large.options.reml or not reference.mixture:
+        return None
+    scale = large.calibration.method
+    if isinstance(scale, ResidualScale) and isinstance(small.calibration.method, ResidualScale):
+        return f_of_ratio(scale, statistic, reference) if reference.is_chi2 else None
+    found = as_null(large, small, words) if scale or not why_not_modified(large) else None
+    return found and adjusted(*found, statistic, reference)
 
 
 def _require_usable(fit: Fit) -> None:

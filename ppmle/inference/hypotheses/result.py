@@ -1,8 +1,8 @@
 """The outcome of a test, and the distribution that it is referred to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import stats
@@ -18,11 +18,15 @@ _TIED = 1e-5  # Statistics this close are equal: a stand-in for a limit can miss
 
 @dataclass(frozen=True)
 class Reference:
-    """A mixture of chi-squares, as weights by degrees of freedom; empty if none is valid."""
+    """A mixture of chi-squares, as weights by degrees of freedom; empty if none is valid.
+
+    With a finite ``df_resid``, the statistic's variance is estimated, and each is as an F instead.
+    """
 
     df: int
     mixture: Mapping[int, float]
     notes: tuple[str, ...] = ()
+    df_resid: float = np.inf
 
     @classmethod
     def chi2(cls, df: int, *notes: str) -> Self:
@@ -32,18 +36,34 @@ class Reference:
     def unknown(cls, df: int, cause: str, source: str = "") -> Self:
         return cls(df, {}, (f"{cause}, so no chi-square applies{source}. {SIMULATE}",))
 
+    @property
+    def is_chi2(self) -> bool:
+        return set(self.mixture) == {self.df}
+
     def tail(self, statistic: float) -> float:
         if not self.mixture or np.isnan(statistic):
             return np.nan
         if statistic < _TIED and 0 in self.mixture:
             return 1.0
-        return float(sum(w * stats.chi2.sf(statistic, df) for df, w in self.mixture.items() if df))
+        return float(sum(w * self._tail(statistic, df) for df, w in self.mixture.items() if df))
+
+    def _tail(self, statistic: float, df: int) -> float:
+        if np.isinf(self.df_resid):
+            return stats.chi2.sf(statistic, df)
+        return stats.f.sf(statistic / df, df, self.df_resid)
 
     def __str__(self) -> str:
-        terms = [
-            f"{weight:.3g} chi2({df})".removeprefix("1 ") for df, weight in self.mixture.items()
-        ]
+        name = "chi2({})" if np.isinf(self.df_resid) else f"F({{}}, {self.df_resid:.4g})"
+        terms = [f"{w:.3g} {name.format(df)}".removeprefix("1 ") for df, w in self.mixture.items()]
         return " + ".join(terms) or "none"
+
+
+class Adjusted(NamedTuple):
+    """What is referred to a distribution in place of a statistic, and that in ``words``."""
+
+    statistic: float
+    reference: Reference
+    words: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +80,7 @@ class HypothesisTest:
         mixture: The weight of each chi-square in that distribution, by degrees of freedom.
         notes: Cautions about the test, and the reason for any NaN.
         replicates: The simulated statistics, if the p-value comes from a bootstrap.
+        df_resid: The denominator's degrees of freedom, if the p-value comes from an F.
     """
 
     kind: str
@@ -71,6 +92,7 @@ class HypothesisTest:
     mixture: Mapping[int, float]
     notes: tuple[str, ...] = ()
     replicates: np.ndarray | None = field(default=None, compare=False)
+    df_resid: float = np.inf
 
     def __repr__(self) -> str:
         has_underflowed = self.pvalue == 0 and np.isfinite(self.statistic)
@@ -81,13 +103,17 @@ class HypothesisTest:
         return as_text([Lines(lines, self.notes)])
 
 
-def concluded(kind: str, null: str, statistic: float, reference: Reference) -> HypothesisTest:
+def concluded(
+    kind: str, null: str, statistic: float, reference: Reference, adjusted: Adjusted | None = None
+) -> HypothesisTest:
     """The test's record, with a warning if it has no p-value."""
-    pvalue = reference.tail(statistic)
+    referred, reference, words = adjusted or (statistic, reference, "")
+    pvalue, source = reference.tail(referred), f"{reference}, for {words}".removesuffix(", for ")
     if np.isnan(pvalue):
         warn(f"{kind} test of {null}: there is no p-value. {' '.join(reference.notes)}")
     df, mixture, notes = reference.df, reference.mixture, reference.notes
-    return HypothesisTest(kind, null, float(statistic), df, pvalue, str(reference), mixture, notes)
+    test = HypothesisTest(kind, null, float(statistic), df, pvalue, source, mixture, notes)
+    return replace(test, df_resid=reference.df_resid)
 
 
 def bootstrapped(

@@ -12,6 +12,7 @@ from ppmle.inference.hypotheses.boundary import ActiveSet, correlations
 from ppmle.inference.hypotheses.calibration import reference_under
 from ppmle.inference.hypotheses.null import Null, null_of
 from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined, concluded
+from ppmle.inference.hypotheses.small_samples import for_clusters
 from ppmle.optimize.solution import Solution
 from ppmle.problem.functions.lookup import natural_curvature
 
@@ -48,7 +49,8 @@ def score_test(fit: Fit, null: Any) -> HypothesisTest:
         statistic = _score(hypothesis, solution, active)
     except Undefined as reason:
         statistic, reference = np.nan, reason.reference(hypothesis.df)
-    return concluded("Score", hypothesis.words, statistic, reference)
+    adjusted = for_clusters(hypothesis, statistic, reference)
+    return concluded("Score", hypothesis.words, statistic, reference, adjusted)
 
 
 def _score(null: Null, solution: Solution, active: ActiveSet) -> float:

@@ -9,6 +9,7 @@ from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.calibration import reference_near
 from ppmle.inference.hypotheses.null import Null, null_of, tested_labels
 from ppmle.inference.hypotheses.result import USE_LR, HypothesisTest, Undefined, concluded
+from ppmle.inference.hypotheses.small_samples import for_clusters
 from ppmle.optimize.constrained.conditions import independent_rows
 from ppmle.text.wording import listing
 
@@ -21,8 +22,9 @@ _RANK_CUTOFF = 1e-12  # Singular values of the correlations' factor that are onl
 def wald_test(fit: Fit, null: Any) -> HypothesisTest:
     """The Wald test: how many standard errors the estimate is from the hypothesis.
 
-    It uses the fit's covariance, so ``Fit.with_cov`` makes it robust. It refers to the natural
-    scale of what is restricted, and changes if the same hypothesis is written another way.
+    It uses the fit's covariance, so ``Fit.with_cov`` makes it robust; with clusters the p-value is
+    that of an F. It refers to the natural scale of what is restricted, and changes if the same
+    hypothesis is written another way.
 
     Args:
         fit: The fit.
@@ -39,7 +41,8 @@ def wald_test(fit: Fit, null: Any) -> HypothesisTest:
         statistic, reference = _wald(hypothesis), reference_near(hypothesis, active)
     except Undefined as reason:
         statistic, reference = np.nan, reason.reference(hypothesis.df)
-    return concluded("Wald", hypothesis.words, statistic, reference)
+    adjusted = for_clusters(hypothesis, statistic, reference)
+    return concluded("Wald", hypothesis.words, statistic, reference, adjusted)
 
 
 def _wald(null: Null) -> float:

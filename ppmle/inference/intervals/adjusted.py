@@ -41,12 +41,13 @@ class Explained(NamedTuple):
     methods: list[str]
     reasons: list[str]
 
-    def notes(self, labels: list[str]) -> tuple[str, ...]:
-        return tuple(
-            f"For {listing(compress(labels, np.equal(self.reasons, reason)))} the profile is not "
-            f"adjusted, because {reason}."
-            for reason in dict.fromkeys(filter(None, self.reasons))
-        )
+
+def fallback_notes(labels: list[str], reasons: list[str]) -> tuple[str, ...]:
+    return tuple(
+        f"For {listing(compress(labels, np.equal(reasons, reason)))} the profile is not adjusted, "
+        f"because {reason}."
+        for reason in dict.fromkeys(filter(None, reasons))
+    )
 
 
 class Method(Protocol):

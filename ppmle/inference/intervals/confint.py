@@ -9,6 +9,7 @@ import xarray as xr
 from ppmle.arrays import Matrix
 from ppmle.fitting.quantities.selection import Filter, VarNames, select
 from ppmle.fitting.result import Fit
+from ppmle.inference.intervals.adjusted import fallback_notes
 from ppmle.inference.intervals.kinds import interval_kind
 from ppmle.model.layout import Layout
 from ppmle.workers import Workers
@@ -61,7 +62,7 @@ def confint(
     found = interval_dataset(chosen.layout, explained.limits)
     for quantity, methods in chosen.split(np.array(explained.methods)):
         found[quantity.name].attrs["method"] = ", ".join(dict.fromkeys(methods.tolist()))
-    notes = " ".join(explained.notes(chosen.labels))
+    notes = " ".join(fallback_notes(chosen.labels, explained.reasons))
     return found.assign_attrs(ci_prob=ci_prob, ci_kind=ci_kind, cov_kind=fit.cov_kind, notes=notes)
 
 

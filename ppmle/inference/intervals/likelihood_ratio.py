@@ -48,8 +48,8 @@ class Cutoff(NamedTuple):
 class Profiling:
     """The chosen rows of a fit, as the ``targets`` of the profiles of its likelihood or another.
 
-    ``inflation`` is each one's standard error over that of the plain likelihood. Another likelihood,
-    such as REML's, comes with its maximum and its own ``cutoff``, and is not rescaled.
+    ``inflation`` is each one's standard error over that of the plain likelihood. A likelihood that
+    is given, such as REML's, comes with its maximum and its own ``cutoff``, and is not rescaled.
     """
 
     def __init__(
