@@ -100,7 +100,7 @@ class Comparison(Printable):
         idata: The posterior as it was given or sampled.
         model: The model whose priors the posterior has; None if that is unknown.
         ci_prob: The level of both intervals.
-        ci_kind: ``"profile"`` or ``"wald"``: the interval on the likelihood's side.
+        ci_kind: The kind of interval on the likelihood's side, as in ``confint``.
         random_seed: The seed that repeats the draws, if the comparison sampled them.
     """
 
@@ -202,6 +202,9 @@ class Comparisons(Mapping[str, Comparison], Printable):
             )
             for name, member in self.items():
                 row = member.table.iloc[k]
+                if member.fit is not first.fit:
+                    own = _located(row, "mle", "mle_", unit)
+                    lines.append(["", f"(likelihood, {name})", *own, "", "", ""])
                 effect = formatted(row["prior_shift"], "+.2f"), formatted(row["prior_width"], ".2f")
                 lines.append(
                     ["", name, *_located(row, "median", "post_", unit), *effect, row["impact"]]

@@ -23,7 +23,9 @@ from ppmle.fitting.quantities.selection import Selection, VarNames, select
 from ppmle.fitting.result import Fit
 from ppmle.inference.higher_maximum import HigherMaximumError
 from ppmle.inference.hypotheses.significance import NullValues
+from ppmle.inference.intervals.adjusted import fallback_notes
 from ppmle.inference.intervals.kinds import PREFERRED, IntervalKind, interval_kind
+from ppmle.posterior.impact.scales import IMPACTS
 from ppmle.posterior.result import Comparison
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.progress import Advance
@@ -35,7 +37,6 @@ _MOST_OF_A_VECTOR = 3
 # About how many evaluations of the information a profile interval and a profile curve take.
 _INTERVAL_EVALUATIONS, _CURVE_EVALUATIONS = 25, 70
 _INTERVALS_SHARE = 0.6  # Intervals stop at this share of the time. The rest is kept for plots.
-_IMPACTS = ("none", "unknown", "some", "strong")
 
 
 class TimeBudget:
@@ -81,6 +82,8 @@ class Contents:
     budget: TimeBudget
     null: NullValues = None
     higher_maxima: list[HigherMaximumError] = field(default_factory=list)
+    # By label, why an interval is the plain profile's; empty if it is adjusted.
+    _unadjusted: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property
     def elements(self) -> list[Quantity]:
@@ -92,20 +95,24 @@ class Contents:
         kind = interval_kind(self.results.first.ci_kind) if self.results.first else PREFERRED
         return kind if kind.needs_refits else PREFERRED
 
+    @property
+    def quick_kind(self) -> IntervalKind:
+        return self.kind.without_refits(self.results.fit)
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The estimates, with the intervals and tests that need no refits."""
         fit, level = self.results.fit, self.results.ci_prob
-        kind = self.kind.without_refits.name
+        kind = self.quick_kind.name
         return summary(fit, self.var_names, ci_prob=level, ci_kind=kind, null=self.null)
 
     @cached_property
     def leader(self) -> Comparison:
-        """The comparison in which the priors did most; if it can be, to what has a conclusion."""
+        """The comparison in which the priors did most: to a conclusion, if they changed any."""
 
-        def weight(each: Comparison) -> tuple[int, bool]:
+        def weight(each: Comparison) -> tuple[bool, int, bool]:
             has_null = pd.notna(each.table["null"].iloc[each.ranking[0]])
-            return _IMPACTS.index(each.impact), bool(has_null)
+            return bool(each.changes), IMPACTS.index(each.impact), bool(has_null)
 
         return max(self.results.comparisons.values(), key=weight)
 
@@ -193,8 +200,13 @@ class Contents:
         """The kind or kinds of the leading ``limits``."""
         shown = (k for k in self.leading(MOST_INTERVALS) if not self.elements[k].is_fixed)
         profiled = list(map(self.is_profiled, shown))
-        slow, quick = self.kind.label, self.kind.without_refits.label
+        slow, quick = self.kind.label, self.quick_kind.label
         return slow if all(profiled) else f"{slow} or {quick}" if any(profiled) else quick
+
+    @property
+    def unadjusted(self) -> tuple[str, ...]:
+        """Why some of the intervals that were worked out here are plain profiles."""
+        return fallback_notes(list(self._unadjusted), list(self._unadjusted.values()))
 
     def is_profiled(self, k: int) -> bool:
         return not isinstance(self.profile_limits.get(k, ""), str)
@@ -212,7 +224,9 @@ class Contents:
             return np.full(2, element.mle)
         fit, level, work = self.results.fit, self.results.ci_prob, f"interval of {element.label}"
         with self.budget.profiling(fit, _INTERVAL_EVALUATIONS, work, _INTERVALS_SHARE):
-            return self.kind.limits(Selection(fit, [element]), level, None, False)[0]
+            found = self.kind.explained(Selection(fit, [element]), level, None, False)
+        self._unadjusted[element.label] = found.reasons[0]
+        return found.limits[0]
 
     def _curve(self, k: int) -> ProfileCurve | str:
         fit, element = self.results.fit, self.elements[k]
