@@ -20,10 +20,10 @@ from ppmle.inference.derived import Derived
 from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.inference.intervals.kinds import kind_or_quick
 from ppmle.inference.means.marginal_means import MarginalMeans
-from ppmle.inference.tabulated import NOTES, as_frame, result_table
 from ppmle.model.labels import kept_and_dropped
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.text.render import as_csv, as_latex, as_markdown
+from ppmle.text.results import NOTES, as_frame, result_table
 from ppmle.text.table import Table
 
 type Format = Literal["markdown", "latex", "csv"]

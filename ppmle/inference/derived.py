@@ -8,7 +8,7 @@ import xarray as xr
 
 from ppmle.fitting.quantities.selection import VarNames, select
 from ppmle.fitting.result import Fit
-from ppmle.inference.tabulated import noted
+from ppmle.inference.notes import noted
 from ppmle.text.numbers import rounded
 from ppmle.text.printout import as_text
 from ppmle.text.table import MOST_PRINTED_ROWS, Table, from_columns

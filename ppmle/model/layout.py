@@ -14,6 +14,7 @@ import xarray as xr
 from ppmle.arrays import Array, Indices, Vector
 from ppmle.errors import ModelError
 from ppmle.model.labels import are_same, matching, name_of, owner_of
+from ppmle.text.results import COLUMN_DIMS, Tabulated
 from ppmle.text.wording import listing, suggestion
 
 
@@ -181,8 +182,10 @@ class Layout:
     def dataset(self, vector: Array, leading: Sequence[str] = ()) -> xr.Dataset:
         """The vector with its labels. ``leading`` names any axes before the last.
 
-        Variables that hold different parts of one dim are padded with NaN.
+        Variables that hold different parts of one dim are padded with NaN. With a leading
+        axis of limits or of statistics, the result prints as a table.
         """
+        kind = xr.Dataset if set(leading).isdisjoint(COLUMN_DIMS) else Tabulated
         arrays = self.split(np.array(vector))
         coords: dict[str, pd.Index] = {}
         is_plain = all(
@@ -192,9 +195,9 @@ class Layout:
         )
         if not is_plain:
             parts = [f.labelled(arrays[f.name], leading) for f in self.fields]
-            return xr.merge(parts, join="outer", compat="no_conflicts")
+            return kind(xr.merge(parts, join="outer", compat="no_conflicts").data_vars)
         variables = {f.name: ((*leading, *f.dims), arrays[f.name]) for f in self.fields}
-        return xr.Dataset(variables, {d: (d, index.to_numpy()) for d, index in coords.items()})
+        return kind(variables, {d: (d, index.to_numpy()) for d, index in coords.items()})
 
 
 def is_count(index: pd.Index) -> bool:

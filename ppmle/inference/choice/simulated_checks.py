@@ -8,9 +8,9 @@ from ppmle.arrays import Matrix, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import depends_on
+from ppmle.inference.notes import noted
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.inference.resampling.replicates import map_replicates
-from ppmle.inference.tabulated import noted
 from ppmle.model.response.quadrature import NotExact
 from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.refit import refit

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ppmle.arrays import Mask, Matrix, axes, axes_of
+from ppmle.arrays import Indices, Mask, Matrix, axes, axes_of, positions
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.calibration.contrasts import Combination, f_test
@@ -18,7 +18,7 @@ from ppmle.fitting.calibration.quantities import dependence
 from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.ratio import lr_test
-from ppmle.inference.tabulated import noted
+from ppmle.inference.notes import noted
 from ppmle.likelihood.vector_function import Coordinates
 from ppmle.model.formula.formula import Formula, FormulaTerm
 from ppmle.model.formula.rows import formula_of
@@ -167,12 +167,19 @@ def _in_order(
 ) -> Matrix:
     """The contrasts of the term's sequential sum of squares, as SAS and lmerTest choose them."""
     terms = [*others, term, *containing]
-    places = np.concatenate([np.flatnonzero(problem.space.mask(own.name)) for own in terms])
-    design = np.hstack([formula.design(own, formula.rows) for own in terms])
+    orders = {own: _first_fastest(formula, own) for own in terms}
+    places = np.concatenate([problem.space.slices[t.name].start + own for t, own in orders.items()])
+    design = np.hstack([formula.design(t, formula.rows)[:, own] for t, own in orders.items()])
     design, places = design[:, problem.box.free[places]], places[problem.box.free[places]]
     rows = _doolittle(design * np.sqrt(row_weights(problem))[:, None])
     rows = rows[problem.space.mask(term.name)[places] & rows.any(axis=1)]
     return rows @ axes(problem.space.size, places).T
+
+
+def _first_fastest(formula: Formula, term: FormulaTerm) -> Indices:
+    """R's order of an interaction's columns, on which Satterthwaite's F depends a little."""
+    widths = [formula.values(part, formula.rows).shape[1] for part in term.parts]
+    return positions(widths).T.ravel()
 
 
 def _doolittle(design: Matrix) -> Matrix:

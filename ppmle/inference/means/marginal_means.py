@@ -18,9 +18,9 @@ from ppmle.fitting.result import Fit
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.inference.means.max_t import MaxT
 from ppmle.inference.means.predictors import Predictors, predictors_of
+from ppmle.inference.notes import noted
 from ppmle.inference.prediction.predictive_state import population_groups
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
-from ppmle.inference.tabulated import noted, result_table
 from ppmle.model.formula.formula import is_number
 from ppmle.model.layout import Field
 from ppmle.model.response.declared import observed_rows
@@ -29,6 +29,7 @@ from ppmle.optimize.box import Box
 from ppmle.problem.rows.weights import row_weights
 from ppmle.text.numbers import percent
 from ppmle.text.printout import Part, Printable
+from ppmle.text.results import result_table
 from ppmle.text.wording import counted, listing, suggestion
 
 _PURPOSE = "Marginal means"

@@ -17,10 +17,10 @@ from ppmle.errors import ModelError
 from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.result import Fit
 from ppmle.inference.means.predictors import row_values
+from ppmle.inference.notes import noted
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import population_groups
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.inference.tabulated import noted
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction

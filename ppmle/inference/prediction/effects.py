@@ -21,12 +21,12 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
+from ppmle.inference.notes import noted
 from ppmle.inference.prediction.estimands import Contrast, Data, Estimands, Slope
 from ppmle.inference.prediction.expectations import IntegratedMean
 from ppmle.inference.prediction.formula_estimands import FormulaEstimands
 from ppmle.inference.prediction.predictive_state import PredictiveState, population_groups
 from ppmle.inference.prediction.scenario import Names, Scenario
-from ppmle.inference.tabulated import noted
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
 from ppmle.model.formula.rows import ROW_DIM, as_rows, formula_of

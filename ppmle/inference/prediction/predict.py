@@ -20,7 +20,6 @@ from ppmle.graph.analysis.shapes import has_one_value
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState, new_effect_names
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
-from ppmle.inference.tabulated import Tabulated
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
@@ -104,7 +103,7 @@ def predict(
         parts = [at(rows.iloc[own], None, list(groups) or False) for groups, own in kinds.items()]
         found = _in_order(parts, np.concatenate(list(kinds.values()))).assign_coords(coords or {})
     levels = {"ci_prob": ci_prob} | ({} if pi_prob is None else {"pi_prob": pi_prob})
-    return Tabulated.of(found.assign_attrs(levels, cov_kind=fit.cov_kind))
+    return found.assign_attrs(levels, cov_kind=fit.cov_kind)
 
 
 def _in_order(parts: list[xr.Dataset], positions: Indices) -> xr.Dataset:

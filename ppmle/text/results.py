@@ -1,33 +1,21 @@
 """Results that are a DataFrame or a Dataset, as tables that are rounded for a reader."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.findings import STATUS_MEANINGS, Status
-from ppmle.fitting.result import Fit
-from ppmle.model.layout import Field
 from ppmle.text import printout
 from ppmle.text.numbers import estimate, number, p_value
 from ppmle.text.table import MOST_PRINTED_ROWS, Table
 
 NOTES = "ppmle_notes"  # The attribute that marks a DataFrame as a result, and holds its notes.
 # The last dimension of a Dataset of intervals, and that of one of predictions.
-_COLUMN_DIMS = ("ci_bound", "statistic")
+COLUMN_DIMS = ("ci_bound", "statistic")
 _FORMATS = {"statistic": ".2f", "t": ".2f", "z": ".2f", "df": ".4g", "df_resid": ".4g"}
 _LIMITS_APART = 4  # A 95% interval is about this many standard errors long.
-
-
-def noted(frame: pd.DataFrame, fit: Fit, *notes: str) -> pd.DataFrame:
-    """The result, with these notes and with what a reader must know of its fit."""
-    if fit.cov_kind != "observed":
-        notes += (f"Covariance: {fit.cov_kind}.",)
-    if fit.status is not Status.converged:
-        notes += (f"{fit.status}: {STATUS_MEANINGS[fit.status]}.",)
-    frame.attrs[NOTES] = notes
-    return frame
 
 
 def result_table(frame: pd.DataFrame) -> Table:
@@ -53,11 +41,11 @@ def result_table(frame: pd.DataFrame) -> Table:
 
 def as_frame(dataset: xr.Dataset) -> pd.DataFrame | None:
     """Intervals or predictions with a row for each element; None for any other Dataset."""
-    dims = (dim for dim in _COLUMN_DIMS if dim in dataset.indexes)
+    dims = (dim for dim in COLUMN_DIMS if dim in dataset.indexes)
     dim, arrays = next(dims, None), list(dataset.data_vars.values())
     if not arrays or any(dim not in array.dims or array.dtype.kind != "f" for array in arrays):
         return None
-    labels = [label for a in arrays for label in Field.of_array(a.isel({dim: 0})).labels]
+    labels = [label for a in arrays for label in _labels(a.isel({dim: 0}))]
     values = [a.transpose(..., dim).to_numpy().reshape(-1, a.sizes[dim]) for a in arrays]
     frame = pd.DataFrame(np.vstack(values), labels, dataset.indexes[dim].tolist())
     if any("method" in array.attrs for array in arrays):
@@ -72,14 +60,17 @@ def as_frame(dataset: xr.Dataset) -> pd.DataFrame | None:
     return frame
 
 
+def _labels(array: xr.DataArray) -> list[str]:
+    cells = product(*(array.get_index(dim).to_numpy() for dim in array.dims))
+    return [
+        f"{array.name}[{', '.join(map(str, own))}]" if own else f"{array.name}" for own in cells
+    ]
+
+
 class Tabulated(xr.Dataset):
     """A Dataset of intervals or predictions, which prints as a table for as long as it is one."""
 
     __slots__ = ()
-
-    @classmethod
-    def of(cls, dataset: xr.Dataset) -> "Tabulated":
-        return cls(dataset.data_vars, dataset.coords, dataset.attrs)
 
     def __repr__(self) -> str:
         return printout.as_text([table]) if (table := self._table()) else super().__repr__()
