@@ -27,7 +27,7 @@ def closed_figures():
 
 
 def test_a_formulas_curve_has_the_band_of_least_squares_at_each_level():
-    formula = "y ~ bs(x, df=4) + arm:x"
+    formula = "y ~ bs(x, df=4) + arm:np.sin(x)"
     drawn = ppmle.plot_curve(shared_fit(formula), "x", by="arm")
     found = drawn.data.sel(panel=1).to_dataframe()
     wanted = smf.ols(formula, TRIAL).fit().get_prediction(found.assign(arm="b"))

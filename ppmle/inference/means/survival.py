@@ -36,6 +36,7 @@ from ppmle.text.numbers import percent
 
 _MOST_GROUPS = 1000  # With more levels than this, ``by`` is taken for a mistake.
 _DENSITY_STEP = 1e-4  # The density at a quantile is taken over this share of its nearer tail.
+_ROUNDING = 1e-12  # A probability that sums or integrals leave this close to 1 is 1.
 _REACHED = 1e-6  # A probability that stays this close as estimates run off has reached its limit.
 
 
@@ -175,7 +176,7 @@ class SurvivalCurves:
         found = []
         for time in times:
             own, df = self._state.calibrated(self._above(np.full(self._weights.shape[0], time)))
-            value = own.value.clip(0, 1)
+            value = np.where(own.value > 1 - _ROUNDING, 1.0, own.value)
             # Outside the support nothing is in doubt, though a slope may not exist.
             is_certain = np.isin(value, (0, 1)) & self._state.solution.is_regular
             se = np.where(is_certain, 0.0, own.se)
@@ -288,9 +289,10 @@ class _IntegratedTail(VectorFunction):
 
     def value(self, x: Vector) -> Vector:
         try:
-            return np.exp(self.family.at(x).log_tails(self.y)[1])
+            below, above = self.family.at(x).log_tails(self.y)
         except NotExact:
             raise _no_distribution_function(self.family.term.name) from None
+        return np.exp(above - np.logaddexp(below, above))
 
     def jacobian(self, x: Vector, directions: Matrix | None = None) -> Matrix:
         value = differences.restricted(self.value, lambda y: self.loglik(y) > -np.inf, self.y.size)

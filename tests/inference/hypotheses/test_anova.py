@@ -29,6 +29,7 @@ def test_an_unbalanced_design_has_the_type_two_sums_of_squares():
     assert set(found["test"]) == {"F"} and len(found) == len(wanted)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom():
     data = TRIAL.query("not (arm == 'a' and sex == 'f')")
     with pytest.warns(ppmle.FitWarning):
@@ -38,6 +39,7 @@ def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom():
     assert_allclose(found.iloc[:, :4], wanted, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_a_split_plot_tests_each_term_in_its_own_stratum():
     rng = np.random.default_rng(0)
     rows = pd.MultiIndex.from_product([range(8), list("uvw")], names=["plot", "b"]).to_frame(False)

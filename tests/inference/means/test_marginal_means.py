@@ -76,8 +76,8 @@ def test_a_pymc_model_has_the_means_of_its_formula(coding):
 def test_a_binomial_has_its_probabilities_or_its_log_odds():
     fit = shared_fit("p(cured, n) ~ arm", "binomial")
     counts = TRIAL.groupby("arm")[["cured", "n"]].sum()
-    outcomes = np.column_stack([counts["cured"], counts["n"] - counts["cured"]])
-    glm = sm.GLM(outcomes, np.eye(3), sm.families.Binomial()).fit()
+    outcomes = np.column_stack([TRIAL["cured"], TRIAL["n"] - TRIAL["cured"]])
+    glm = sm.GLM(outcomes, 1.0 * pd.get_dummies(TRIAL["arm"]), sm.families.Binomial()).fit()
     link, response = (ppmle.marginal_means(fit, "arm", scale=s).table for s in ("link", "response"))
     assert_allclose(link[["lower", "upper"]], glm.conf_int(), rtol=1e-5)
     assert_allclose(response["mean"], counts["cured"] / counts["n"], rtol=1e-6)

@@ -59,8 +59,8 @@ def test_one_fitted_row_gets_its_fitted_mean(formula, family):
 
 
 def test_weights_in_the_formula_count_as_in_weighted_least_squares():
-    fit, wanted = fit_formula("weighted(y, n) ~ I(x**2)"), smf.wls("y ~ I(x**2)", TRIAL, TRIAL["n"])
-    wanted = wanted.fit()
+    fit = fit_formula("weighted(y, n) ~ I(x**2)")
+    wanted = smf.wls("y ~ I(x**2)", TRIAL, weights=TRIAL["n"]).fit()
     assert_allclose(means(fit, None), wanted.fittedvalues, rtol=1e-6)
     slope = 2 * wanted.params.iloc[1] * np.average(TRIAL["x"], weights=TRIAL["n"])
     assert ppmle.marginal_effects(fit).loc["x", "effect"] == pytest.approx(slope)
