@@ -4,6 +4,7 @@ For one restriction that is Barndorff-Nielsen's r*, and for several a Bartlett-t
 need derivatives in the sample space, for which Skovgaard (1996, 2001) puts covariances of scores.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,19 +13,25 @@ import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import Matrix, Vector, axes_of, unit_rows
+from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
+from ppmle.likelihood.expectation import empirical_covariances
 from ppmle.likelihood.protocol import Covariances
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.response.quadrature import NotExact
+from ppmle.optimize.refit import other_maxima
 from ppmle.optimize.solution import Solution
 from ppmle.problem.problem import Problem
 
-# With so many observations for each parameter, r* moves a limit by about 1% of the width.
+# With so many independent rows for each parameter, r* moves a limit by about 1% of the width.
 _MANY_ROWS = 100
+_FEWEST_ROWS = 2  # With fewer for each parameter, the observed rows cannot stand for expectations.
 # In standard errors. A restricted maximum that a Newton step would move further is held by an edge.
 _STATIONARY = 0.02
+# In log-likelihood. Another maximum this near bends the profile within reach of an interval.
+_RIVAL = 10.0
 AT_AN_EDGE = "the profile meets an edge or a limit there"
-_NO_EXPECTATIONS = "the rows' expectations cannot be summed or integrated"
+_NO_EXPECTATIONS = "there are too few independent rows or groups to adjust it by"
 
 
 class DoesNotApply(Exception):
@@ -63,11 +70,21 @@ def why_not_modified(fit: Fit) -> str | None:
         return "the likelihood has no single finite maximum"
     if problem.is_mixture:
         return "a mixture's likelihood is not regular"
+    if any(
+        peak.loglik > solution.loglik - _RIVAL for peak in other_maxima(problem.objective, solution)
+    ):
+        return "the likelihood has a second maximum"
     if problem.options.penalty:
         return "the likelihood is penalised"
-    if not problem.has_rows or (fit.nobs or 0) >= _MANY_ROWS * fit.n_params:
+    if not problem.has_rows or _n_independent(problem) >= _MANY_ROWS * fit.n_params:
         return "there are so many rows for each parameter that no adjustment could matter"
     return None
+
+
+def _n_independent(problem: Problem) -> int:
+    """The observations, or the groups of them that share random effects."""
+    rows = problem.likelihood.row_of_observation
+    return problem.nobs or 0 if rows is None else int(rows.max()) + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +141,17 @@ class ModifiedRatio:
     @cached_property
     def _terms(self) -> list[Covariances]:
         x, basis = self.solution.point, self.solution.cov_factor
-        expectations = self.problem.likelihood.expectations()
-        return [term.covariances(x, basis, counts) for term, counts in expectations]
+        likelihood = self.problem.likelihood
+        with suppress(NotExact):
+            terms = [
+                term.covariances(x, basis, counts) for term, counts in likelihood.expectations()
+            ]
+            if all(np.isfinite(term(x, basis[:, :0])).all() for term in terms):
+                return terms
+        with suppress(ModelError):
+            if likelihood.pointwise(x).size >= _FEWEST_ROWS * basis.shape[1]:
+                return [empirical_covariances(likelihood, x, basis)]
+        raise NotExact
 
     @np.errstate(all="ignore")
     def _restricted(self, held: VectorFunction, x: Vector) -> _Restricted:

@@ -15,6 +15,7 @@ import xarray as xr
 from ppmle.arrays import Array, Matrix, Vector, masked_names
 from ppmle.errors import ModelError, collected_warnings
 from ppmle.findings import Finding, Status
+from ppmle.fitting.calibration.degrees import INFINITE
 from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.covariance.kinds import covariance_of
 from ppmle.fitting.fit import maximised
@@ -195,8 +196,8 @@ def _joined(fit: Fit, solution: Solution | None, contents: xr.DataTree, problem:
     if solution is not None:
         problem = _with_saved_conditions(problem, contents)
         _require_same_problem(fit, contents, problem)
-        if fit.covariance and fit.cov_kind == "cluster":
-            # Any contrast may be asked for now, and the file has only its own rows' df.
+        if fit.covariance and fit.cov_kind == "cluster" and fit.covariance.degrees == INFINITE:
+            # The file is an older one, or has only its own rows' degrees of freedom, as for CR2.
             degrees = covariance_of(problem, solution, fit.cov_kind, fit.cov_options).degrees
             fit = replace(fit, covariance=fit.covariance._replace(degrees=degrees))
     else:

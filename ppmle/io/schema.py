@@ -61,7 +61,7 @@ SCHEMA = {
     "cov_arguments": dict.fromkeys(["name", "value"], "argument"),
     "search": {
         **dict.fromkeys(["coordinates", "objective", "extrapolated"], ""),
-        **dict.fromkeys(["n_restrictions", "separated", "level_lines"], ""),
+        **dict.fromkeys(["n_restrictions", "separated", "level_lines", "cov_df"], ""),
         "point": "coordinate",
         "limit": "coordinate",
         "box": "end coordinate",

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ppmle.arrays import Matrix, Vector, irregular
+from ppmle.fitting.calibration.degrees import INFINITE, Constant
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.result import Fit
 from ppmle.io.schema import COORDINATES, arrays_in
@@ -39,6 +40,7 @@ def search_group(
 ) -> dict[str, object]:
     every, probes = range(solution.point.size), _probes(problem, solution)
     null, lost = (covariance and covariance.degeneracy) or (None, None)
+    degrees = covariance and covariance.degrees
     return {
         "coordinates": COORDINATES,
         "objective": solution.loglik,
@@ -46,6 +48,7 @@ def search_group(
         "n_restrictions": solution.n_restrictions,
         "separated": solution.is_separated,
         "level_lines": solution.n_level_lines,
+        "cov_df": degrees.df if isinstance(degrees, Constant) and degrees != INFINITE else None,
         "point": solution.point,
         "limit": solution.limit,
         "box": [problem.box.lower, problem.box.upper],
@@ -95,7 +98,10 @@ def saved_covariance(contents: xr.DataTree) -> Covariance | None:
     saved = arrays_in(contents, "search")
     null, lost = saved["null_directions"], saved["lost_directions"]
     degeneracy = (null, lost) if null.size or lost.size else None
-    return Covariance(saved["cov_factor"], degeneracy) if saved["observed_factor"].size else None
+    attrs = contents["search"].attrs
+    degrees = Constant(float(attrs["cov_df"])) if "cov_df" in attrs else INFINITE
+    found = Covariance(saved["cov_factor"], degeneracy, degrees=degrees)
+    return found if saved["observed_factor"].size else None
 
 
 def with_history(solution: Solution, fit: Fit, contents: xr.DataTree, space: Space) -> Solution:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from pytensor.tensor.random.basic import MultinomialRV, MvNormalRV
 
-from ppmle.arrays import Array, Matrix, Vector
+from ppmle.arrays import Array, Matrix, Vector, times_weights
 from ppmle.graph.evaluation.program import Program, evaluate
 from ppmle.graph.named_dims import as_tensors
 from ppmle.likelihood.protocol import Covariances, Expectation, Likelihood
@@ -234,6 +234,16 @@ class ByMoments:
             spread = np.sqrt(size) * np.linalg.cholesky(covariance)
             for k, sense in product(range(size), (1, -1)):
                 yield mean + sense * spread[..., k], 1 / (2 * size)
+
+
+def empirical_covariances(likelihood: Likelihood, x: Vector, basis: Matrix) -> Covariances:
+    """Sums over the observed rows in place of expectations (Severini 1999)."""
+    counts = 1.0 if likelihood.weights is None else likelihood.weights[:, None]
+    scores = times_weights(_scores(likelihood, x, basis), counts)
+    is_present = scores.any(axis=1)
+    return lambda other, directions: (
+        scores[is_present].T @ _changes(x, other, directions, likelihood)[is_present]
+    )
 
 
 def _tangents(chain: ChainRule, at: ForwardPass, basis: Matrix) -> Array:

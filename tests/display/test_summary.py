@@ -24,7 +24,7 @@ def test_the_table_of_a_logit_matches_statsmodels():
 
 
 def test_a_scale_has_a_log_scale_interval_and_no_test_of_zero(fit):
-    row = ppmle.summary(fit).loc["sigma"]
+    row = ppmle.summary(fit, ci_kind="wald").loc["sigma"]
     expected = row["mle"] * np.exp(stats.norm.interval(0.95, 0, (2 * Y.size) ** -0.5))
     assert_allclose(row.iloc[2:], [*expected, np.nan, np.nan, np.nan])
 
@@ -46,7 +46,8 @@ def test_rows_are_chosen_as_in_arviz(fit, arguments, labels):
 
 def test_profile_limits_are_those_of_confint(fit):
     table = ppmle.summary(fit, "beta", ci_kind="profile")
-    assert_allclose(table[["profile95_lb", "profile95_ub"]], ppmle.confint(fit)["beta"])
+    limits = ppmle.confint(fit, ci_kind="profile")["beta"]
+    assert_allclose(table[["profile95_lb", "profile95_ub"]], limits)
 
 
 def test_rounding_is_by_decimals_or_by_digits(fit):

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pymc as pm
+import statsmodels.api as sm
 from scipy import optimize, stats
 
 import ppmle
@@ -103,3 +104,15 @@ def switchpoint(*, is_whole=True):
         )
         pm.Poisson("y", rate, observed=SWITCHING)
     return model
+
+
+def corrected_logit_ratio(X, y, kept):
+    """Skovgaard's w* for all but the first columns, by its formula for an exponential family."""
+    fits = [sm.Logit(y, columns).fit(disp=0, tol=1e-12) for columns in (X, X[:, :kept])]
+    full, null = (X.T * (fit.predict() * (1 - fit.predict())) @ X for fit in fits)
+    w, count = 2 * (fits[0].llf - fits[1].llf), X.shape[1] - kept
+    score = X.T @ (y - fits[1].predict())
+    gamma = np.sqrt(np.linalg.det(null) / np.linalg.det(full))
+    gamma *= (score @ np.linalg.solve(null, score)) ** (count / 2) / w ** (count / 2 - 1)
+    gamma /= score[kept:] @ fits[0].params[kept:]
+    return w * (1 - np.log(gamma) / w) ** 2

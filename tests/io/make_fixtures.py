@@ -19,6 +19,7 @@ import ppmle
 
 def results(fit, case):
     table = ppmle.summary(fit, [*fit.estimate, *case.deterministics])
+    limits = ppmle.confint(fit, case.profiled, ci_kind="profile")
     found = {
         "status": str(fit.status),
         "findings": [[f.kind, f.parameters, f.message] for f in fit.findings],
@@ -28,7 +29,7 @@ def results(fit, case):
         "labels": list(table.index),
         "summary": {column: table[column].tolist() for column in ("mle", "se")},
         "cov": fit.cov.to_numpy().tolist(),
-        "profile": ppmle.confint(fit, case.profiled)[case.profiled].to_numpy().tolist(),
+        "profile": limits[case.profiled].to_numpy().tolist(),
     }
     if fit.latent:
         found["latent"] = ppmle.latent_summary(fit)[["mode", "se"]].to_dict("list")

@@ -52,7 +52,7 @@ def assert_tables(fit, case, expected):
 
 
 def assert_profile(fit, case, expected):
-    found = ppmle.confint(fit, case.profiled, progressbar=False)[case.profiled]
+    found = ppmle.confint(fit, case.profiled, ci_kind="profile", progressbar=False)[case.profiled]
     np.testing.assert_allclose(found, expected["profile"], rtol=1e-5, atol=1e-6)
 
 

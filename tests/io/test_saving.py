@@ -172,7 +172,7 @@ def test_without_the_model_it_gives_tables_deterministics_and_draws(saved):
     draws = [each.to_datatree(5, random_seed=0)["posterior"]["sigma"] for each in (loaded, fit)]
     assert_same(*draws)
     with pytest.raises(ppmle.ModelError, match=r"load\(path, model=model\)"):
-        ppmle.confint(loaded)
+        ppmle.confint(loaded, ci_kind="profile")
 
 
 def test_without_the_model_it_is_compared_with_a_posterior_of_its_data_only(tmp_path):
@@ -180,7 +180,7 @@ def test_without_the_model_it_is_compared_with_a_posterior_of_its_data_only(tmp_
     loaded = ppmle.load(tmp_path / "fit.nc")
     found, wanted = (ppmle.compare_posterior(f, normal_posterior()) for f in (loaded, fit))
     assert_same(found.table["shift"], wanted.table["shift"])
-    assert found.attribution.empty and found.ci_kind == "wald"
+    assert found.attribution.empty and found.ci_kind == "t"
     with pytest.raises(ppmle.ModelError, match="other data"):
         ppmle.compare_posterior(loaded, normal_posterior(y=HEIGHTS + 1))
 

@@ -1,7 +1,7 @@
 """The estimate, covariance and degrees of freedom behind a fit's default intervals and tests."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,31 +31,23 @@ class Calibration:
         covariance: That of the point's coordinates.
         normal: The roles of the coordinates, if the response is normal.
         method: What a lone residual scale or a REML fit adds for the intervals that refit.
+        t_is_best: Whether a linear coefficient's t interval is as good as any that refits.
     """
 
     solution: Solution
     covariance: Covariance
     normal: NormalResponse | None = None
     method: ResidualScale | Reml | None = None
-    # Whether the covariance is one that does not take the model at its word.
-    is_robust: bool = False
+    t_is_best: bool = False
 
     @property
     def degrees(self) -> Degrees:
         return self.covariance.degrees
 
     @property
-    def has_exact_coefficients(self) -> bool:
-        """Whether a linear coefficient's t interval is as good as any that refits."""
-        normal, solution = self.normal, self.solution
-        if normal is None or normal.in_mean[solution.on_bounds].any() or solution.binding:
-            return False
-        return self.method is not None or self.is_robust or not normal.in_spread.any()
-
-    @property
     def is_corrected(self) -> bool:
         """Whether anything differs from the theory of large samples."""
-        return self.degrees is not INFINITE
+        return self.degrees != INFINITE
 
 
 def calibration_of(
@@ -64,9 +56,17 @@ def calibration_of(
     own = own or Covariance(solution.cov_factor)
     is_usable = np.isfinite(solution.loglik) and not solution.jumping.size
     normal = normal_response(problem, solution.point) if is_usable else None
-    plain = Calibration(solution, own, normal, is_robust=cov_kind not in MODEL_BASED)
-    if normal is None or plain.is_robust or not normal.in_spread.any():
+    plain = Calibration(solution, own, normal)
+    if normal is None:
         return plain
+    if cov_kind not in MODEL_BASED:
+        return replace(plain, t_is_best=not normal.in_mean[solution.on_bounds].any())
+    # Only a profile follows the other coefficients to their bounds.
+    is_free = bool(
+        problem.conditions.is_equality.all() and not problem.box.bounded[normal.in_mean].any()
+    )
+    if not normal.in_spread.any():
+        return replace(plain, t_is_best=is_free)
     is_separable = normal.is_separable and not _are_tied(problem, solution, normal)
     # A bound may hold the spread, which is then no estimate from the residuals.
     is_held = problem.box.touching(solution.point)[normal.in_spread].all()
@@ -76,12 +76,12 @@ def calibration_of(
         if is_held or df <= 0:
             return plain
         scale = residual_scale(problem, solution, normal, count, df)
-        return Calibration(*scale.unbiased(solution, own), normal, scale)
+        return Calibration(*scale.unbiased(solution, own), normal, scale, is_free)
     if is_separable and normal.in_mean.any():
         try:
             with suppress(ModelError):
                 if (reml := reml_of(problem, solution, normal)) is not None:
-                    return Calibration(reml.solution, reml.covariance, normal, reml)
+                    return Calibration(reml.solution, reml.covariance, normal, reml, is_free)
         except SearchFailed:
             warn(_NO_REML)
     if problem.latents.names or problem.options.reml or is_held or not 0 < df < count:

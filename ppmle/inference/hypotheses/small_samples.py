@@ -54,7 +54,7 @@ def for_clusters(null: Null, statistic: float, reference: Reference) -> Adjusted
         null.fit.covariance,
         partial(null.stated.function.jacobian, null.fitted.point),
     )
-    if covariance is None or covariance.degrees is INFINITE or np.isnan(statistic):
+    if covariance is None or covariance.degrees == INFINITE or np.isnan(statistic):
         return None
     factor, df_resid = covariance.degrees.joint(slopes, reference.df)
     if np.isnan(df_resid):
@@ -105,7 +105,7 @@ def _by_reml(null: Null, reml: Reml, reference: Reference) -> Adjusted | None:
     if not reference.is_chi2:
         return None
     words = ", with the REML variances"
-    if uses.is_linear.all() and fit.calibration.has_exact_coefficients:
+    if uses.is_linear.all() and fit.calibration.t_is_best:
         test = f_test(fit, stated.function, stated.lower)
         is_known = np.isfinite(test.statistic) and test.df == reference.df
         return (

@@ -159,14 +159,15 @@ def methods_of(chosen: Selection) -> Iterator[tuple[Mask, Method]]:
             yield rows, method
         left &= ~rows
     if left.any():
-        yield left, _general(chosen)
+        yield left, _general(chosen.where(left))
 
 
 def _general(chosen: Selection) -> Method:
     fit = chosen.fit
     fit.require_model(_PURPOSE)
     if fit.cov_kind not in MODEL_BASED:
-        return ByProfile(reason=f"it is rescaled to the {fit.cov_kind} covariance")
+        reason = f"it is rescaled to the {fit.cov_kind} covariance"
+        return ByProfile(cutoff=Cutoff(calibrated_rows(chosen).df), reason=reason)
     try:
         return ByModifiedRoot(modified_ratio(fit))
     except DoesNotApply as reason:
@@ -178,7 +179,7 @@ def _of_normal(chosen: Selection) -> Iterator[tuple[Mask, Method]]:
     fit, found = chosen.fit, calibrated_rows(chosen)
     has_error = ~np.isnan(found.se)
     is_scale, is_linear = has_error & (found.pivot >= Pivot.POWER), found.pivot == Pivot.LINEAR
-    is_linear &= has_error & (not fit.has_model or fit.calibration.has_exact_coefficients)
+    is_linear &= has_error & (not fit.has_model or fit.calibration.t_is_best)
     yield is_scale, ByPivot("chi-square")
     yield is_linear, ByPivot("t")
     if not fit.has_model or (method := fit.calibration.method) is None:
@@ -200,4 +201,4 @@ def _of_normal(chosen: Selection) -> Iterator[tuple[Mask, Method]]:
         yield is_mean, ByProfile("F profile", given, Cutoff(df[is_mean]))
         is_both = left & uses.on_mean & ~is_mean
         yield is_both, ByProfile("F profile", whole, Cutoff(df[is_both], df[is_both]))
-        yield left & ~is_mean & ~is_both, ByProfile("REML profile", whole, Cutoff())
+        yield left & ~is_mean & ~is_both, ByProfile("REML profile", whole)

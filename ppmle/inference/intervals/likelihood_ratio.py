@@ -14,7 +14,7 @@ from ppmle.errors import ModelError, warn
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.selection import Selection
 from ppmle.inference.higher_maximum import report_higher_maximum
-from ppmle.inference.intervals.wald import Statistics, own_df
+from ppmle.inference.intervals.wald import Statistics
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.optimize.confidence_sets import pieces_of, profile_extent
@@ -49,7 +49,7 @@ class Profiling:
     """The chosen rows of a fit, as the ``targets`` of the profiles of its likelihood or another.
 
     ``inflation`` is each one's standard error over that of the plain likelihood. A likelihood that
-    is given, such as REML's, comes with its maximum and its own ``cutoff``, and is not rescaled.
+    is given, such as REML's, comes with its maximum, and is not rescaled.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Profiling:
         self.problem, self.solution = of or chosen.fit.require_model(purpose)
         chosen.require_not_random()
         self.function = Stacked([quantity.function for quantity in chosen])
-        self.cutoff = cutoff or Cutoff(own_df(chosen))
+        self.cutoff = cutoff or Cutoff()
         value, plain, self.inflation = chosen.mle, chosen.se, np.ones(chosen.size)
         if of and (self.solution is not self.fit.solution or self.fit.cov_kind != "observed"):
             found = derived_estimates(self.function, *of, None)

@@ -12,7 +12,6 @@ from ppmle.arrays import Matrix, Vector
 from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.calibration.quantities import calibrated
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.fitting.result import Fit
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.workers import Workers
@@ -58,16 +57,5 @@ def calibrated_rows(chosen: Selection) -> Calibrated:
     return Calibrated.joined([calibrated(chosen.fit, quantity) for quantity in chosen])
 
 
-def own_df(chosen: Selection) -> Vector:
-    """The degrees of freedom of the fit's own standard errors, which are finite for clusters."""
-    return np.concatenate([_own_df(chosen.fit, quantity) for quantity in chosen])
-
-
-def _own_df(fit: Fit, quantity: Quantity) -> Vector:
-    if fit.cov_kind != "cluster":
-        return np.full(quantity.size, np.inf)
-    return calibrated(fit, quantity).df
-
-
 def _plain(chosen: Selection) -> Calibrated:
-    return Calibrated.plain(chosen.mle, chosen.se, own_df(chosen))
+    return Calibrated.plain(chosen.mle, chosen.se)

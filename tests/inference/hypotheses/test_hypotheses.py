@@ -3,12 +3,12 @@ import pymc as pm
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import ppmle
 from ppmle.inference.hypotheses.boundary import orthant_weights
 from tests.inference import models
-from tests.inference.models import SAMPLE, troubled
+from tests.inference.models import SAMPLE, corrected_logit_ratio, troubled
 
 TESTS = [ppmle.lr_test, ppmle.wald_test, ppmle.score_test]
 SLOPES = {"beta[age]": 0, "beta[dose]": 0}
@@ -33,8 +33,9 @@ def test_the_three_tests_of_a_logit_match_statsmodels(logit):
     for test, statistic in zip(TESTS, expected, strict=True):
         result = test(fit, SLOPES)
         assert result.df == 2
+        referred = corrected_logit_ratio(X, y, 1) if test is ppmle.lr_test else statistic
         assert_allclose(
-            [result.statistic, result.pvalue], [statistic, stats.chi2.sf(statistic, 2)], 1e-5
+            [result.statistic, result.pvalue], [statistic, stats.chi2.sf(referred, 2)], 1e-5
         )
 
 
@@ -142,7 +143,15 @@ def test_a_variance_of_zero_gets_half_the_tail(null):
         null = ppmle.fit(models.meta_analysis(EFFECTS, ERRORS, has_spread=False))
     pooled = stats.norm.logpdf(EFFECTS, np.average(EFFECTS, weights=ERRORS**-2), ERRORS).sum()
     statistic, result = 2 * (fit.loglik - pooled), ppmle.lr_test(fit, null)
-    assert_allclose([result.statistic, result.pvalue], [statistic, stats.chi2.sf(statistic, 1) / 2])
+
+    def restricted(tau):
+        weights = 1 / (ERRORS**2 + tau**2)
+        rows = stats.norm.logpdf(EFFECTS, np.average(EFFECTS, weights=weights), weights**-0.5)
+        return rows.sum() - np.log(weights.sum()) / 2
+
+    top = -optimize.minimize_scalar(lambda tau: -restricted(tau), (1, 2)).fun
+    half = stats.chi2.sf(2 * (top - restricted(0)), 1) / 2
+    assert_allclose([result.statistic, result.pvalue], [statistic, half])
 
 
 @pytest.mark.parametrize("test", TESTS[1:])
@@ -233,11 +242,9 @@ def test_an_inner_value_of_a_positive_parameter_is_no_edge():
 def test_two_fits_give_the_same_test_as_the_restriction(logit):
     X, y, fit = logit
     small = ppmle.fit(models.regression(X[:, :1], y, "logit"))
-    expected = sm.Logit(y, X).fit(disp=0)
+    expected = sm.Logit(y, X).fit(disp=0).llr, stats.chi2.sf(corrected_logit_ratio(X, y, 1), 2)
     for result in (ppmle.lr_test(fit, small), ppmle.lr_test(small, fit)):
-        assert_allclose(
-            [result.statistic, result.pvalue], [expected.llr, expected.llr_pvalue], 1e-6
-        )
+        assert_allclose([result.statistic, result.pvalue], expected, 1e-6)
 
 
 def test_fits_that_cannot_be_compared_are_refused(logit):
@@ -284,7 +291,8 @@ def test_what_the_data_cannot_tell_is_not_tested():
     with pytest.raises(ppmle.ModelError, match="cannot tell"):
         ppmle.lr_test(fit, {"beta[age]": 0})
     result = ppmle.lr_test(fit, SLOPES)
-    expected = sm.OLS(y, X[:, :2]).fit().compare_lr_test(sm.OLS(y, X[:, :1]).fit())
+    large, small = sm.OLS(y, X[:, :2]).fit(), sm.OLS(y, X[:, :1]).fit()
+    expected = large.compare_lr_test(small)[0], *large.compare_f_test(small)[1:]
     assert_allclose([result.statistic, result.pvalue, result.df], expected, 1e-6)
 
 

@@ -28,7 +28,10 @@ def regression(unit, *, has_b=True, has_groups=False, **options):
 def test_a_large_fixed_value_is_not_infinity(unit):
     result = ppmle.lr_test(regression(unit), regression(unit, fixed={"sigma": unit}))
     variance = sm.OLS(Y, sm.add_constant(X)).fit().ssr / Y.size
-    assert_allclose(result.pvalue, stats.chi2.sf(Y.size * (variance - 1 - np.log(variance)), 1))
+    assert_allclose(result.statistic, Y.size * (variance - 1 - np.log(variance)))
+    residuals = stats.chi2(Y.size - 2)
+    tail = min(residuals.cdf(Y.size * variance), residuals.sf(Y.size * variance))
+    assert_allclose(result.pvalue, 2 * tail, 1e-6)
 
 
 def test_a_variance_and_a_slope_have_their_mixture(unit):

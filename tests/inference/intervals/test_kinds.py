@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import ppmle
 from ppmle.cli.commands import app
 from ppmle.inference.intervals.kinds import INTERVAL_KINDS, WALD, IntervalKind
+from ppmle.inference.intervals.wald import Statistics
 from tests.models.priors import tree
 
 # The mean is 3.5 with a standard error of 0.5, so Chebyshev's 75% interval is 3.5 ± 2 × 0.5.
@@ -25,7 +26,8 @@ def chebyshev_limits(chosen, ci_prob, workers, progressbar):
 
 def chebyshev_z(chosen, nulls):
     distance = (chosen.mle - nulls) / chosen.se
-    return -np.sign(distance) * ndtri(np.minimum(distance**-2, 1) / 2)
+    z = -np.sign(distance) * ndtri(np.minimum(distance**-2, 1) / 2)
+    return Statistics(z, np.full(z.size, np.inf))
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +50,7 @@ def test_it_gives_the_limits_the_p_value_and_the_label_of_a_table(fit):
     assert_allclose(row[["chebyshev75_lb", "chebyshev75_ub", "p"]], [*LIMITS, 1 / 7**2])
     assert "75% Chebyshev interval" in ppmle.export_table(fit, **ASKED)
     assert_allclose(ppmle.plot_forest(fit, **ASKED).data["MLE, 75% Chebyshev"], [[3.5, *LIMITS]])
-    with pytest.raises(ppmle.ModelError, match="'wald' or 'profile' or 'chebyshev', not 'bca'"):
+    with pytest.raises(ppmle.ModelError, match="'wald', 'chebyshev', not 'bca'"):
         ppmle.confint(fit, ci_kind="bca")
 
 

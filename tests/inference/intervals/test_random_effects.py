@@ -36,15 +36,24 @@ def fit(request):
 
 def test_the_interval_of_the_mean_is_that_of_the_group_means(fit):
     half = MEANS.std() * np.sqrt(np.expm1(2 * CUT / GROUPS))
-    assert_allclose(ppmle.confint(fit, "mu")["mu"], MEANS.mean() + np.array([-half, half]), 1e-5)
+    found = ppmle.confint(fit, "mu", ci_kind="profile")["mu"]
+    assert_allclose(found, MEANS.mean() + np.array([-half, half]), 1e-5)
+    exact = stats.ttest_1samp(MEANS, 0).confidence_interval()
+    assert_allclose(ppmle.confint(fit, "mu")["mu"], exact, 1e-5)
 
 
 def test_no_group_variance_is_a_null_on_the_boundary(fit):
     with pm.Model() as pooled:
         pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=Y.ravel())
     statistic = 2 * (fit.loglik - stats.norm.logpdf(Y, Y.mean(), Y.std()).sum())
+    # REML's variances are the mean squares of the analysis of variance.
+    within, between = Y.var(axis=1, ddof=1).mean(), SIZE * MEANS.var(ddof=1)
+    logs = np.log([Y.var(ddof=1), within, between])
+    by_reml = logs @ [Y.size - 1, GROUPS - Y.size, 1 - GROUPS]
     for null in ({"tau": 0}, ppmle.fit(pooled)):
-        assert_allclose(ppmle.lr_test(fit, null).pvalue, stats.chi2.sf(statistic, 1) / 2, 1e-4)
+        test = ppmle.lr_test(fit, null)
+        expected = [statistic, stats.chi2.sf(by_reml, 1) / 2]
+        assert_allclose([test.statistic, test.pvalue], expected, 1e-4)
 
 
 def test_a_deterministic_of_random_effects_has_their_variance_and_no_profile(fit):

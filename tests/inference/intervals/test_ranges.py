@@ -78,7 +78,7 @@ def test_the_correlation_of_an_lkj_factor_has_fishers_interval():
         chol, *_ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
         pm.MvNormal("y", pm.Normal("mu", shape=2), chol=chol, observed=y)
     fit = ppmle.fit(model)
-    table = ppmle.summary(fit, ["L_corr", "L_stds"])
+    table = ppmle.summary(fit, ["L_corr", "L_stds"], ci_kind="wald")
     limits = np.tanh(stats.norm.interval(0.95, np.arctanh(np.corrcoef(y.T)[0, 1]), 8**-0.5))
     assert_allclose(table.loc["L_corr[0, 1]", ["wald95_lb", "wald95_ub"]], limits, 1e-5)
     assert np.isnan(table.loc["L_stds[0]", "p"])
