@@ -13,6 +13,7 @@ from ppmle.fitting.result import Fit
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.problem.functions.quantity import Quantity
 
+_FAR = 10.0  # In standard errors: how far out a function must be straight to count as linear.
 _STRAIGHT = 1e-7  # A chord that misses by less than this share of its rise is the function itself.
 
 
@@ -55,9 +56,10 @@ def dependence(fit: Fit, function: VectorFunction) -> Dependence:
     (problem, _), normal = fit.require_model("An interval"), fit.calibration.normal
     assert normal is not None
     box, solution = problem.box, fit.calibration.solution
-    # Two points around the estimate, with nothing in common, on neither a bound nor a line with it.
-    moves = irregular(2 * box.lower.size).reshape(2, -1) * solution.units
-    near, far = (box.interior(box.clip(solution.point + move)) for move in moves)
+    # Two points that differ in every free coordinate, and are as far apart as any interval is wide.
+    x = box.interior(solution.point)
+    moves = irregular(2 * x.size).reshape(2, -1) * np.where(box.bounded, 1, _FAR * solution.units)
+    near, far = box.constrain(box.unconstrain(x) + moves)
     by_mean, by_spread = (np.where(own, far, near) for own in (normal.in_mean, normal.in_spread))
     start, middle, end, spread = map(
         function.value, (near, (near + by_mean) / 2, by_mean, by_spread)
