@@ -44,7 +44,9 @@ def test_discrete_latents_are_drawn_with_the_parameters():
     total = special.softmax(density) @ (present / either).sum(1)
     assert posterior["total"].mean() == pytest.approx(total, abs=0.3)
     assert (posterior["there"].values[..., seen > 0] == 1).all()
-    assert ppmle.compare_posterior(fit, random_seed=1).table.loc["psi", "prior_shift"] > 0.3
+    found = ppmle.compare_posterior(fit, random_seed=1)
+    assert found.table.loc["psi", "prior_shift"] > 0.3
+    assert found.groups["shift"].abs().max() < 0.3 and "Conditional means" in str(found)
 
 
 def test_conjugate_effects_are_drawn_given_the_data():
@@ -120,6 +122,7 @@ def test_another_distribution_for_a_vector_of_known_scale_refits():
     assert "assume theta ~ Normal(0, 0.5)" in both["other"].verdict
     assert both["other"].table.loc["s", "mle"] == pytest.approx(np.sqrt(np.mean(y**2) - 0.25))
     assert "(likelihood, other)" in str(both)
+    assert "Among the choices, s ranges from" in both.verdict
     s = np.linspace(1, 3, 400)
     density = stats.norm.logpdf(y, 0, np.hypot(s, 0.5)[:, None]).sum(1) - s**2 / 18
     assert_follows(drawn(fit, other)["s"], s, density)
@@ -163,3 +166,16 @@ def test_a_cholesky_factor_is_compared_as_deviations_and_correlations():
     table = ppmle.compare_posterior(ppmle.fit(model), random_seed=1).table
     assert list(table.index) == ["L_stds[0]", "L_stds[1]", "L_corr[0, 1]"]
     assert table.loc["L_corr[0, 1]", "main_prior"] == "L"
+
+
+def test_a_potential_that_is_a_constraint_is_judged_as_a_prior():
+    with pm.Model() as model:
+        mu = pm.Flat("mu", shape=2)
+        pm.Potential("order", pt.switch(mu[0] < mu[1], 0, -np.inf))
+        pm.Normal("y", mu, 1, observed=[1.0, 0.0])
+    with pytest.warns(ppmle.FitWarning):
+        fit = ppmle.fit(model)
+    mu, gap = drawn(fit)["mu"].values, np.linspace(0.005, 8, 800)
+    assert_follows(mu[..., 1] - mu[..., 0], gap, stats.norm.logpdf(gap, -1, np.sqrt(2)))
+    table = ppmle.compare_posterior(fit, random_seed=1).table
+    assert table.loc["mu[0]", "prior_shift"] < -0.7 and table.loc["mu[0]", "main_prior"] == "order"
