@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from ppmle.graph.rebuilding import new_input, rebuild
 from ppmle.inference.means.predictors import Predictors
 from ppmle.inference.prediction.design import ColumnRelations
 from ppmle.likelihood.function import GraphFunction
+from ppmle.model.formula.formula import is_time
 from ppmle.model.formula.rows import FormulaRows
 from ppmle.model.reader import ModelGraph
 from ppmle.model.space import Space
@@ -127,14 +128,18 @@ class Design:
 class FormulaDesign(Design):
     """A column for each predictor of a formula, which says itself what is made of what.
 
-    A factor's column holds the positions of its ``levels``.
+    A factor's column holds the positions of its ``levels``. Dates have no column, and are held
+    at their means, in ``times``.
     """
 
     levels: Mapping[str, list]
+    times: Mapping[str, Any]
 
     @classmethod
     def of_formula(cls, predictors: Predictors, used: Mask) -> "FormulaDesign":
         rows, levels = predictors.rows, predictors.levels
+        times = {k: own.mean() for k, own in rows.items() if is_time(own) and k not in levels}
+        rows = rows.drop(columns=list(times))
         columns = [
             pd.Index(levels[name]).get_indexer(own) if name in levels else own
             for name, own in rows.items()
@@ -143,7 +148,7 @@ class FormulaDesign(Design):
             np.array(columns, float).reshape(-1, len(rows)).T,
             rows.columns.isin(levels),
         )
-        return cls(values, list(rows.columns), is_code, np.zeros_like(is_code), used, levels)
+        return cls(values, list(rows.columns), is_code, np.zeros_like(is_code), used, levels, times)
 
     @cached_property
     def is_categorical(self) -> Mask:
@@ -165,7 +170,7 @@ class FormulaDesign(Design):
             name: pd.Index(self.levels[name])[own.astype(int)] if name in self.levels else own
             for name, own in zip(self.names, rows.T, strict=True)
         }
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns).assign(**self.times)
 
 
 class RowFunction:

@@ -105,6 +105,13 @@ def _by_f(fit: Fit, term: _Term) -> tuple:
             f"{term.name} has no F test, as its estimates have no covariance of full rank. See the "
             'fit\'s findings, or pass test="LR".'
         )
+        return (
+            np.nan,
+            int(_free(fit.require_model("A test")[0], term.name).sum()),
+            np.nan,
+            np.nan,
+            "F",
+        )
     return *found, found.pvalue, "F"
 
 
@@ -125,7 +132,7 @@ def _by_ratio(fit: Fit, term: _Term) -> tuple:
         if null.n_params == larger.n_params:
             return np.nan, 0, np.nan, np.nan, "LR"
     found = lr_test(larger, null)
-    return found.statistic, found.df, np.inf, found.pvalue, "LR"
+    return found.statistic, found.df, found.df_resid, found.pvalue, "LR"
 
 
 def _zeros(fit: Fit, names: list[str]) -> dict[str, float]:

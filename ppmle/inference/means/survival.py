@@ -240,7 +240,7 @@ class SurvivalCurves:
         values, function = y[self.curve_of], self._formula
         if function is None:
             assert self._family is not None
-            own: VectorFunction = _IntegratedTail(self._family, values, self._state.loglik)
+            own: VectorFunction = _DifferencedTail(self._family, values, self._state.loglik)
         else:
             shaped = values.reshape(self._term.shape)
             own = function.with_data({**self._graph.data, self._term.observed: shaped})
@@ -254,9 +254,10 @@ class SurvivalCurves:
         """The upper tail as a graph, if PyMC has one."""
         term, graph, population = self._term, self._graph, self._state.population
         assert self._family is not None
-        if self._family.log_tails is None:
-            if population:
-                raise _no_distribution_function(self.name)
+        if self._family.log_tails is None and population:
+            raise _no_distribution_function(self.name)
+        # That of Student's t fails as it turns into a normal, which only its values can allow for.
+        if self._family.log_tails is None or (self._family.has_student_t and not population):
             return None
         [log] = evaluable(term.name, [pm.logccdf(self._family.distribution, term.observed, False)])
         if population:
@@ -280,8 +281,8 @@ class SurvivalCurves:
 
 
 @dataclass(frozen=True, eq=False)
-class _IntegratedTail(VectorFunction):
-    """P(Y > y) in each row, as an integral of the density."""
+class _DifferencedTail(VectorFunction):
+    """P(Y > y) in each row, from its values alone, which may be integrals of the density."""
 
     family: UnivariateResponse
     y: Vector

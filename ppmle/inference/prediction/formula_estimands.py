@@ -12,7 +12,7 @@ from ppmle.inference.prediction.estimands import Contrast, Data, Slope
 from ppmle.inference.prediction.scenario import Names
 from ppmle.likelihood import differences
 from ppmle.model.formula.expressions import Column
-from ppmle.model.formula.formula import Part, interaction
+from ppmle.model.formula.formula import Part, interaction, is_time
 from ppmle.model.formula.rows import FormulaRows
 from ppmle.model.labels import keys_of
 from ppmle.model.var_names import chosen_names
@@ -29,7 +29,8 @@ class FormulaEstimands:
         known = list(dict.fromkeys([*formula.variables, *formula.group_columns]))
         if keys or not contrasts:
             unknown = "var_names: the formula has no predictor {key}. {hint}"
-            for name in chosen_names(keys, known, unknown, default=formula.covariates):
+            usual = [name for name in formula.covariates if not self._is_date(name)]
+            for name in chosen_names(keys, known, unknown, default=usual):
                 found += self._usual(name)
         for name, pair in (contrasts or {}).items():
             formula.require_variable(name, "contrasts", known)
@@ -38,10 +39,15 @@ class FormulaEstimands:
             a, b = pair
             found.append(self._contrast(name, a, b, f"{name}: {_kind(a, b)}" if keys else name))
         if not found:
-            raise ModelError("The formula has no predictor, other than offsets and groups.")
+            raise ModelError("The formula has no predictor, other than offsets, times and groups.")
         return found
 
+    def _is_date(self, name: str) -> bool:
+        return is_time(self._formula.rows[name]) and self._formula.levels_of(name) is None
+
     def _usual(self, name: str) -> list[Contrast | Slope]:
+        if self._is_date(name):
+            raise ModelError(f"{name} holds times, so it has no slope. Give two in contrasts=.")
         if (levels := self._formula.levels_of(name)) is None:
             return [self._slope(name)]
         reference = self._formula.reference_of(name)

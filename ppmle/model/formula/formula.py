@@ -147,6 +147,8 @@ class Formula:
                 codes = self.codes(part, distinct)
                 if np.unique(codes).size == len(distinct):
                     return distinct[column].iloc[np.argsort(codes)].tolist()
+        if is_time(seen):
+            return None
         is_binary = len(distinct) == 2 and distinct[column].isin([0, 1]).all()
         return (
             None if is_number(seen) and not is_binary else distinct[column].sort_values().tolist()
@@ -186,6 +188,11 @@ class Formula:
         if isinstance(seen.dtype, pd.CategoricalDtype):
             is_known = given.isin(seen.cat.categories).all()
             return given.astype(object).astype(seen.dtype if is_known else object).array
+        if is_time(seen):
+            try:
+                return given.astype(seen.dtype).array
+            except (TypeError, ValueError):
+                raise ModelError(f"data: {name} needs times, as it had in the fit.") from None
         if not is_numeric_dtype(seen) or name not in self.variables + self.response_columns:
             return given.array
         try:
@@ -281,6 +288,11 @@ def interaction(factors: Collection[Matrix], n_rows: int) -> Matrix:
         factors,
         np.ones((n_rows, 1)),
     )
+
+
+def is_time(column: pd.Series) -> bool:
+    """Whether it holds dates or durations, which are no factor and have no unit for a slope."""
+    return column.dtype.kind in "mM"
 
 
 def is_number(column: pd.Series) -> bool:

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph import Variable, vectorize_graph
-from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, PoissonRV
+from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, NormalRV, PoissonRV, StudentTRV
 
 from ppmle.arrays import Array, Mask, Matrix, Vector
 from ppmle.errors import ModelError
@@ -31,6 +31,8 @@ _HERMITE = np.polynomial.hermite_e.hermegauss(4)  # Exact for polynomials up to 
 # To tell whether a density is one of counts, it is summed this far to each side of its centre.
 _LONG_REACH = 2**14
 _SHORT_REACH = 2**9  # This far is enough where its mean is small.
+# Past these degrees of freedom, PyMC's distribution function of a t loses its digits.
+_NEARLY_NORMAL = 1e10
 _SMALL = 0.5  # A coordinate at which most models are defined, and have a mean near 1.
 # Relative to the centre. A quantile's bracket only widens, so it starts narrower than any spread.
 _FIRST_BRACKET = 1e-6
@@ -106,6 +108,10 @@ class UnivariateResponse:
             return self.space.program(evaluable(self.term.name, tails), self.observed)
         except (NotImplementedError, RuntimeError, TypeError, ValueError, ModelError):
             return None
+
+    @cached_property
+    def has_student_t(self) -> bool:
+        return bool(_degrees(self.distribution))
 
     def program_of(self, parts: Parts) -> Program:
         """Computes these parts of the distribution, such as its centres or its arguments."""
@@ -266,7 +272,15 @@ class RowDistributions:
     @cached_property
     def _log_tails(self) -> Program | None:
         program = self._response.log_tails
+        if self._response.has_student_t and (self._per_row(_degrees) > _NEARLY_NORMAL).any():
+            return None
         return None if program is None else program.bind(self._point)
+
+
+def _degrees(distribution: Variable) -> list[Variable]:
+    """Those of each Student's t in it."""
+    leaves = families.leaves(distribution)
+    return [families.arguments(rv)[0] for rv in leaves if isinstance(rv.owner.op, StudentTRV)]
 
 
 def _no_sum(nodes: Matrix, weights: Matrix) -> Array:

@@ -88,3 +88,13 @@ def test_counts_and_bad_arguments_are_refused():
         ppmle.quantiles(fit, 50)
     with pytest.raises(ppmle.ModelError, match="only one"):
         ppmle.survival(fit, 1, TRIAL, by="arm")
+
+
+def test_a_t_that_turns_into_a_normal_has_the_normals_curve():
+    y = np.linspace(-1, 1, 20)
+    with pm.Model() as model:
+        shape = {"nu": pm.HalfNormal("nu"), "mu": pm.Normal("mu"), "sigma": pm.HalfNormal("sigma")}
+        pm.StudentT("y", **shape, observed=y)
+    with pytest.warns(ppmle.FitWarning):
+        found = ppmle.survival(ppmle.fit(model), [0.3, 1])
+    assert_allclose(found["survival"], stats.norm(0, y.std()).sf([0.3, 1]), rtol=1e-5)
