@@ -25,6 +25,8 @@ nav:
       - robust-errors.md
       - model-choice.md
       - prediction.md
+      - terms-and-means.md
+      - survival.md
       - resampling.md
   - Compare and share:
       - posterior.md

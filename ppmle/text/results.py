@@ -20,6 +20,8 @@ _LIMITS_APART = 4  # A 95% interval is about this many standard errors long.
 
 def result_table(frame: pd.DataFrame) -> Table:
     """Each row is rounded by its standard error, or else by the length of its interval."""
+    if not frame.columns.is_unique:  # It was made from several results.
+        return Table(frame)
     unit = frame["se"] if "se" in frame else pd.Series(np.nan, frame.index)
     if "se" not in frame and {"lower", "upper"} <= set(frame.columns):
         unit = (frame["upper"] - frame["lower"]) / _LIMITS_APART
@@ -41,7 +43,7 @@ def result_table(frame: pd.DataFrame) -> Table:
 
 def as_frame(dataset: xr.Dataset) -> pd.DataFrame | None:
     """Intervals or predictions with a row for each element; None for any other Dataset."""
-    dims = (dim for dim in COLUMN_DIMS if dim in dataset.indexes)
+    dims = (dim for dim in COLUMN_DIMS if len(dataset.indexes.get(dim, ())))
     dim, arrays = next(dims, None), list(dataset.data_vars.values())
     if not arrays or any(dim not in array.dims or array.dtype.kind != "f" for array in arrays):
         return None

@@ -38,7 +38,7 @@ def test_a_formulas_curve_has_the_band_of_least_squares_at_each_level():
 def test_a_factor_has_its_levels_on_the_axis():
     [ax] = ppmle.plot_curve(shared_fit(FACTORIAL), "sex").get_viz("figure").axes
     assert [tick.get_text() for tick in ax.get_xticklabels()] == ["f", "m"]
-    with pytest.raises(ppmle.ModelError, match="no predictor 'sx'. Did you mean 'sex'"):
+    with pytest.raises(ppmle.ModelError, match="Did you mean 'sex'"):
         ppmle.plot_curve(shared_fit(FACTORIAL), "sx")
 
 

@@ -136,11 +136,22 @@ def _predictor_panels(against: Any, response: ObservedVariable, values: Vector) 
         x = row_values(scenario, response.name, given, "against")
         # A response with several columns may have been given a value for each of its cells.
         x = x.iloc[cells if x.size == response.cells.size else rows]
-        draw = _residuals_against if is_number(x) else _residuals_by_level
         words = f"The quantile residuals of {response.label} against {x.name}."
-        own = x.to_numpy(float, na_value=np.nan) if is_number(x) else x
-        panels.append(Panel(partial(draw, response.label, values, own, x.name), words))
+        panels.append(Panel(partial(_residuals_along, response.label, values, x), words))
     return panels
+
+
+def _residuals_along(label: str, values: Vector, x: pd.Series, ax: Axes) -> None:
+    from matplotlib import dates
+
+    if x.dtype.kind == "M":
+        _residuals_against(label, values, dates.date2num(x), str(x.name), ax)
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif is_number(x):
+        _residuals_against(label, values, x.to_numpy(float, na_value=np.nan), str(x.name), ax)
+    else:
+        _residuals_by_level(label, values, x, str(x.name), ax)
 
 
 def _residuals_by_level(label: str, values: Vector, x: Any, name: str, ax: Axes) -> None:

@@ -1,6 +1,6 @@
 """Average marginal effects and contrasts, with delta-method errors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -55,7 +55,7 @@ def marginal_effects(
 
     A predictor of zeros and ones gets the contrast of 1 with 0, the levels of a factor get their
     contrasts with its first, and any other predictor gets the slope. Columns that are products of
-    others change with them.
+    others change with them. The predictors of a Bambi model are its DataFrame's columns.
 
     Args:
         fit: The fit. Its covariance and its weights are used.
@@ -64,7 +64,7 @@ def marginal_effects(
             ``contrasts``.
         contrasts: ``{name: (a, b)}`` for the change when every row goes from a to b.
         of: The observed variable or Deterministic that responds, if there is more than one.
-        data: New values of ``pm.Data`` to average over, as for ``predict``.
+        data: New rows to average over, as for ``predict``.
         new_groups: By default the effect is the population's, averaged over the random effects of
             groups. False gives that in the fitted groups. True or a list is as for ``predict``.
         ci_prob: The level of the Wald intervals.
@@ -74,7 +74,8 @@ def marginal_effects(
     Returns:
         The ``effect``, its ``se``, its interval, ``z``, ``p`` and ``kind``, in a row for each
         effect and each category of a categorical response. A predictor that enters only through
-        thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
+        thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``. Where
+        Student's t is used, a last column ``df`` has its degrees of freedom, and ``z`` is t.
     """
     critical_z(ci_prob)
     new_groups = population_groups(fit, purpose := "Marginal effects", new_groups)
@@ -84,6 +85,7 @@ def marginal_effects(
     scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
     name = scenario.only(of)
     field = as_fitted = scenario.target(name).field
+    estimands: Iterable[Contrast | Slope]
     if scenario.rows:
         if field.dims[:1] != (ROW_DIM,):
             raise ModelError(f"of: {name} has no value for each row.")

@@ -1,6 +1,6 @@
 """What ``marginal_effects`` estimates for a formula, whose predictors are columns of its data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,28 +24,29 @@ class FormulaEstimands:
     def __init__(self, rows: FormulaRows) -> None:
         self._rows, self._formula = rows, rows.formula
 
-    def asked(self, var_names: Names, contrasts: Mapping | None) -> list[Contrast | Slope]:
-        formula, keys, found = self._formula, keys_of(var_names), list[Contrast | Slope]()
+    def asked(self, var_names: Names, contrasts: Mapping | None) -> Iterator[Contrast | Slope]:
+        """One at a time, since each holds columns of the design."""
+        formula, keys, names = self._formula, keys_of(var_names), list[str]()
         known = list(dict.fromkeys([*formula.variables, *formula.group_columns]))
         if keys or not contrasts:
             unknown = "var_names: the formula has no predictor {key}. {hint}"
             usual = [name for name in formula.covariates if not self._is_date(name)]
-            for name in chosen_names(keys, known, unknown, default=usual):
-                found += self._usual(name)
+            names = chosen_names(keys, known, unknown, default=usual)
+        if not (names or contrasts):
+            raise ModelError("The formula has no predictor, other than offsets, times and groups.")
+        for name in names:
+            yield from self._usual(name)
         for name, pair in (contrasts or {}).items():
             formula.require_variable(name, "contrasts", known)
             if isinstance(pair, str) or np.shape(pair) != (2,):
                 raise ModelError(f"contrasts: {name} needs two values, from and to, not {pair!r}.")
             a, b = pair
-            found.append(self._contrast(name, a, b, f"{name}: {_kind(a, b)}" if keys else name))
-        if not found:
-            raise ModelError("The formula has no predictor, other than offsets, times and groups.")
-        return found
+            yield self._contrast(name, a, b, f"{name}: {_kind(a, b)}" if keys else name)
 
     def _is_date(self, name: str) -> bool:
         return is_time(self._formula.rows[name]) and self._formula.levels_of(name) is None
 
-    def _usual(self, name: str) -> list[Contrast | Slope]:
+    def _usual(self, name: str) -> Iterable[Contrast | Slope]:
         if self._is_date(name):
             raise ModelError(f"{name} holds times, so it has no slope. Give two in contrasts=.")
         if (levels := self._formula.levels_of(name)) is None:
@@ -54,11 +55,11 @@ class FormulaEstimands:
         # The labels are those of the coefficients, where these are in the usual coding.
         is_dummy = all(part.levels is None for part in self._formula.parts_with(name))
         is_dummy &= len(levels) == 2 and name not in self._formula.group_columns
-        return [
+        return (
             self._contrast(name, reference, level, name if is_dummy else f"{name}[{level}]")
             for level in levels
             if level != reference
-        ]
+        )
 
     def _contrast(self, name: str, a: Any, b: Any, label: str) -> Contrast:
         rows = self._rows
@@ -68,7 +69,7 @@ class FormulaEstimands:
                 "new_groups=False to compare the fitted groups."
             )
         ends = (rows.rows.assign(**{name: value}) for value in (a, b))
-        before, after = (rows.data(self._formula.checked(end, end.columns)) for end in ends)
+        before, after = (rows.data(self._formula.checked(end, end.columns), name) for end in ends)
         return Contrast(label, _kind(a, b), before, after)
 
     def _slope(self, name: str) -> Slope:

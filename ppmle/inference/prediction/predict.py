@@ -17,6 +17,7 @@ from ppmle.arrays import Indices, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.shapes import has_one_value
+from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
 from ppmle.inference.prediction.predictive_state import PredictiveState, new_effect_names
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
@@ -66,12 +67,14 @@ def predict(
     Args:
         fit: The fit. Its covariance is the one that is used.
         data: New values of ``pm.Data`` by name, as for ``pm.set_data``; the model is not changed.
-            A single number stands for every fitted row. By default, the fitted data.
+            A single number stands for every fitted row. For a Bambi model, a DataFrame, in which a
+            group that was not fitted is a new one. By default, the fitted data.
         coords: New labels for dims whose length changes.
         var_names: Observed variables and Deterministics. By default, the observed variables.
         new_groups: True predicts for groups that were not in the data: the mean is the
             population's, and the prediction interval includes the variance of the random effects.
-            A list names the effects that are new, and leaves the others at their modes.
+            A list names the effects that are new, or a formula's columns of groups, and leaves the
+            others at their modes.
         ci_prob: The level of the confidence interval for the mean.
         pi_prob: The level of the prediction interval, or None to leave it out.
         censored: False predicts what a ``pm.Censored`` response would be without its limits.
@@ -181,7 +184,11 @@ def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_se
     if (normal or not term) and (between := _sd_between_groups(target)) is not None:
         if not normal:
             # A Deterministic has no noise of its own.
-            return target.limits(mean, prob, between)
+            if not state.new_effects:
+                return target.limits(mean, prob)
+            # The spread of the groups counts as known, but never narrows the mean's own interval.
+            both = np.hstack([target.limits(mean, prob), wald_limits(mean, prob, between)])
+            return np.column_stack([both.min(axis=1), both.max(axis=1)])
         se = np.hypot(mean.estimates.se, between)
         if (offsets := _normal_offsets(target, normal, se, z)) is not None:
             return mean.estimates.value[:, None] + offsets

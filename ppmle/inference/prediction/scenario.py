@@ -71,11 +71,11 @@ class Predictand:
     def mean(self) -> VectorFunction:
         return self.averaged.function
 
-    def limits(self, estimated: Quantity, prob: float, spread: Vector | float = 0.0) -> Matrix:
-        """Each element's interval. ``spread`` is any standard deviation beside its error."""
+    def limits(self, estimated: Quantity, prob: float) -> Matrix:
+        """Each element's confidence interval."""
         found, df = self.state.calibrated(self.averaged, fitted=estimated.estimates)
         box = Box(estimated.lower, estimated.upper)
-        return Calibrated.plain(found.value, found.se, df).limits(box, prob, spread)
+        return Calibrated.plain(found.value, found.se, df).limits(box, prob)
 
 
 class Scenario:

@@ -32,7 +32,7 @@ def simulate(
     Args:
         fit: The fit.
         draws: How many data sets to draw.
-        data: New values of ``pm.Data`` by name, as for ``predict``.
+        data: New values of ``pm.Data`` by name, or a DataFrame for a formula, as for ``predict``.
         coords: New labels for dims whose length changes.
         var_names: The observed variables to return. By default, all.
         censored: False draws a ``pm.Censored`` response without its limits.

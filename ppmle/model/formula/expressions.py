@@ -4,7 +4,7 @@ The library's own calls hold every variable of the scope in which the model was 
 only what they use, so a fit can be pickled, and later changes to that scope do not reach it.
 """
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,7 +61,6 @@ class Call:
         named = {key: part.with_summaries_held(rows) for key, part in self.kwargs.items()}
         held = Call(self.function, args, named)
         result = held(rows)
-        # With as many knots as rows, only another number of rows would tell them apart.
         has_rows = np.shape(plain(result))[:1] == (len(rows),)
         return held if has_rows and held.columns else Value(result)
 
@@ -79,7 +78,7 @@ def plain(result: Any) -> Any:
     return result.x if isinstance(result, Offset) else result
 
 
-def expression_of(lazy: Any, env: Any, columns: MutableMapping[str, pd.Series]) -> Expression:
+def expression_of(lazy: Any, env: Any, columns: pd.DataFrame) -> Expression:
     """A call of formulae's. A variable from outside the data that has their rows joins them."""
     from formulae.terms import call_resolver as calls
 
@@ -96,8 +95,8 @@ def expression_of(lazy: Any, env: Any, columns: MutableMapping[str, pd.Series]) 
         case calls.LazyValue():
             return Value(lazy.value)
     if lazy.name not in columns:
-        value, index = env.namespace[lazy.name], next(iter(columns.values())).index
-        if not (isinstance(value, np.ndarray | pd.Series) and value.shape == index.shape):
+        value = env.namespace[lazy.name]
+        if not (isinstance(value, np.ndarray | pd.Series) and value.shape == (len(columns),)):
             return Value(deepcopy(value) if isinstance(value, np.ndarray | list) else value)
-        columns[lazy.name] = pd.Series(np.array(value), index)
+        columns[lazy.name] = np.array(value)
     return Column(lazy.name)

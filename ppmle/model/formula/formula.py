@@ -1,6 +1,6 @@
 """The terms of a formula, and their columns of the design at any rows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
@@ -43,6 +43,10 @@ class FormulaTerm:
         return not (self.groups or self.is_offset)
 
     @property
+    def columns(self) -> list[str]:
+        return _columns(self.parts)
+
+    @property
     def group_columns(self) -> list[str]:
         return _columns(self.groups)
 
@@ -76,7 +80,7 @@ class Response:
         levels: Those of a categorical response.
         trials: How many a binomial has.
         limits: Those of a truncated response, of which either may be None.
-        counts: The columns of a multinomial one, whose sum is its number of trials.
+        counts: Those of a multinomial one, whose sum is its number of trials.
         weights: Those of ``weighted()``.
         is_censored: Whether it is ``censored()``.
     """
@@ -88,7 +92,7 @@ class Response:
     levels: tuple | None = None
     trials: Part | None = None
     limits: tuple[Part | None, Part | None] = (None, None)
-    counts: tuple[str, ...] = ()
+    counts: Part | None = None
     weights: Vector | None = None
     is_censored: bool = False
 
@@ -196,7 +200,7 @@ class Formula:
         if not is_numeric_dtype(seen) or name not in self.variables + self.response_columns:
             return given.array
         try:
-            numbers = pd.to_numeric(given.astype(object)).to_numpy()
+            numbers = pd.to_numeric(given if is_number(given) else given.astype(object)).to_numpy()
         except (TypeError, ValueError):
             raise ModelError(f"data: {name} needs numbers, as it had in the fit.") from None
         return numbers.astype(bool) if is_bool_dtype(seen) and set(numbers) <= {0, 1} else numbers
@@ -299,7 +303,7 @@ def is_number(column: pd.Series) -> bool:
     return is_numeric_dtype(column) and not is_bool_dtype(column)
 
 
-def _columns(parts: Any) -> list[str]:
+def _columns(parts: Iterable[Part]) -> list[str]:
     return list(dict.fromkeys(name for part in parts for name in part.expression.columns))
 
 

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.model.formula.expressions import Call, Column, Value, expression_of
+from ppmle.model.formula.expressions import Column, Value, expression_of
 from ppmle.model.formula.formula import Formula, FormulaTerm, LinearPredictor, Part, Response
-
-type Columns = dict[str, pd.Series]
 
 
 def read_formula(spec: Any) -> Formula | None:
@@ -17,22 +15,19 @@ def read_formula(spec: Any) -> Formula | None:
     components = spec.conditional_parameters
     if any(component.hsgp_terms for component in components.values()):
         return None
-    columns: Columns = {}
-    for component in components.values():
-        columns |= dict(component.design.data.items())
+    tables = [component.design.data for component in components.values()]
+    arrays = {name: column.array for table in tables for name, column in table.items()}
+    columns = pd.DataFrame(arrays, tables[0].index)
     predictors = tuple(
         LinearPredictor(
             name, own.alias or name, tuple(_term(t, columns) for t in own.terms.values())
         )
         for name, own in components.items()
     )
-    response = _response(spec, columns)
-    index = next(iter(columns.values())).index
-    rows = pd.DataFrame({name: column.array for name, column in columns.items()}, index)
-    return Formula(rows, predictors, response)
+    return Formula(columns, predictors, _response(spec, columns))
 
 
-def _term(term: Any, columns: Columns) -> FormulaTerm:
+def _term(term: Any, columns: pd.DataFrame) -> FormulaTerm:
     def parts(own: Any) -> tuple[Part, ...]:
         return tuple(_part(component, columns) for component in getattr(own, "components", ()))
 
@@ -43,7 +38,7 @@ def _term(term: Any, columns: Columns) -> FormulaTerm:
     return FormulaTerm(name, parts(own), is_offset=term.kind == "offset")
 
 
-def _part(component: Any, columns: Columns) -> Part:
+def _part(component: Any, columns: pd.DataFrame) -> Part:
     call = getattr(component, "call", None)
     expression = expression_of(call, component.env, columns) if call else Column(component.name)
     if component.kind != "categoric":
@@ -52,7 +47,9 @@ def _part(component: Any, columns: Columns) -> Part:
     return Part(component.name, expression, levels, component.contrast_matrix.matrix)
 
 
-def _response(spec: Any, columns: Columns) -> Response:
+def _response(spec: Any, columns: pd.DataFrame) -> Response:
+    from bambi.families.multivariate import MultivariateFamily
+
     term = spec.response_term
     [component] = term.term.components
     data = np.asarray(term.data)
@@ -75,10 +72,9 @@ def _response(spec: Any, columns: Columns) -> Response:
         own["weights"] = data[:, 1].astype(float)
     if term.is_censored or "limits" in own or term.is_weighted:
         data = data[:, 0]
-    elif component.kind == "proportion":
-        own["trials"] = argument(1, "trials")
+    elif call and isinstance(spec.family, MultivariateFamily):
+        own["counts"] = Part(component.name, expression_of(call, component.env, columns))
     elif call and data.ndim == 2:
-        whole = expression_of(call, component.env, columns)
-        own["counts"] = whole.columns if isinstance(whole, Call) else ()
+        own["trials"] = argument(1, "trials")
     levels = None if term.levels is None else tuple(term.levels)
     return Response(term.alias or term.name, spec.family, constants, data.copy(), levels, **own)

@@ -69,7 +69,8 @@ class FormulaRows:
         for term in grouped:
             names = term.group_columns
             needed += names if term not in self._new or set(names) <= set(rows.columns) else []
-        needed += formula.response.counts if {*formula.response.counts} <= {*rows.columns} else []
+        counts = formula.response.counts.expression.columns if formula.response.counts else ()
+        needed += counts if set(counts) <= set(rows.columns) else []
         is_fitted = rows is formula.rows
         self.rows = rows if is_fitted else formula.checked(rows, list(dict.fromkeys(needed)))
         self.inputs = {term: _input(formula.design(term, self.rows)) for term in formula.terms}
@@ -90,10 +91,15 @@ class FormulaRows:
             coords={**graph.coords, ROW_DIM: rows.index},
         )
 
-    def data(self, rows: pd.DataFrame) -> dict[Variable, Array]:
-        """The inputs of the graph at these rows. The trials and limits stay as they were."""
-        designs = {v: self.formula.design(term, rows) for term, v in self.inputs.items()}
-        return designs | {v: self._codes(term, rows) for term, v in self._groups.items()}
+    def data(self, rows: pd.DataFrame, changed: str | None = None) -> dict[Variable, Array]:
+        """The inputs of the graph at these rows, or just those that a ``changed`` column enters.
+
+        The trials and limits stay as they were.
+        """
+        designs = {v: t for t, v in self.inputs.items() if changed in (None, *t.columns)}
+        groups = {v: t for t, v in self._groups.items() if changed in (None, *t.group_columns)}
+        found = {v: self.formula.design(term, rows) for v, term in designs.items()}
+        return found | {v: self._codes(term, rows) for v, term in groups.items()}
 
     def averages_over(self, column: str) -> bool:
         """Whether the column names the groups of a new effect."""
@@ -201,8 +207,8 @@ class FormulaRows:
             return np.column_stack([np.zeros(count), trials]).astype(np.int64)
         if not response.counts:
             return np.repeat(response.values[:1], count, axis=0)
-        if all(name in self.rows for name in response.counts):
-            return self.rows[list(response.counts)].to_numpy(np.int64)
+        if set(response.counts.expression.columns) <= set(self.rows.columns):
+            return self.formula.values(response.counts, self.rows).astype(np.int64)
         # One trial in each row makes the mean the probabilities.
         return np.eye(1, response.values.shape[1], dtype=np.int64).repeat(count, axis=0)
 

@@ -97,5 +97,5 @@ def test_vectors_are_terms_whose_dims_say_which_contains_which(sums_to_zero):
 
 
 def test_an_unknown_term_is_refused():
-    with pytest.raises(ppmle.ModelError, match="no term 'arms'.*Did you mean 'arm'"):
+    with pytest.raises(ppmle.ModelError, match=r"no term 'arms'.*Did you mean 'arm'"):
         ppmle.anova(shared_fit("visits ~ arm * x", "poisson"), "arms")

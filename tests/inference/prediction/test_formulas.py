@@ -48,6 +48,7 @@ def test_new_rows_get_the_intervals_of_least_squares(ours, theirs):
         ("p(cured, n) ~ arm", "binomial"),
         ("censored(time, state) ~ arm", "weibull"),
         ("arm ~ x + sex", "categorical"),
+        ("counts(cured, n - cured) ~ x", "multinomial"),
         ("y ~ x + (x | site)", "gaussian"),
         (bmb.Formula("time ~ x", "sigma ~ sex"), "lognormal"),
     ],
