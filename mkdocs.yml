@@ -22,6 +22,7 @@ nav:
       - bambi.md
   - Infer:
       - intervals-and-tests.md
+      - small-samples.md
       - robust-errors.md
       - model-choice.md
       - prediction.md

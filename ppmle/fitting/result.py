@@ -202,6 +202,10 @@ class Fit(Printable):
         problem, solution = self.require_model("A small-sample correction")
         return calibration_of(problem, solution, self.n_params, self.cov_kind, self.covariance)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # It holds graphs of its own, and is quicker to work out again than to send.
+        return {name: value for name, value in vars(self).items() if name != "calibration"}
+
     @property
     def has_model(self) -> bool:
         """False if it was loaded without its model."""

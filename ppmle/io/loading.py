@@ -54,7 +54,7 @@ def load(
     Args:
         path: The file.
         model: The model that was fitted, on the same data. Without it the fit gives its tables,
-            Wald intervals and Deterministics; with it, also profiles, tests and everything else.
+            their intervals and Deterministics; with it, also profiles, tests and everything else.
             Its priors may have changed, but not their supports.
         constraints: Those of the fit, if they held a function, which no file can store.
 

@@ -254,7 +254,7 @@ def test_a_class_from_another_package_is_read_from_its_signature():
 
 def test_the_result_is_an_ordinary_fit_with_profile_intervals():
     fit = fit_distribution(pm.Exponential, TIMES)
-    limits = ppmle.confint(fit)["lam"].values
+    limits = ppmle.confint(fit, ci_kind="profile")["lam"].values
     drops = [fit.loglik - stats.expon.logpdf(TIMES, scale=1 / lam).sum() for lam in limits]
     np.testing.assert_allclose(drops, stats.chi2.ppf(0.95, 1) / 2, rtol=1e-4)
 

@@ -88,7 +88,7 @@ def test_tests_and_intervals_follow_the_higher_maximum():
 
     assert ppmle.lr_test(fit, {"mu": 0.3}).statistic == pytest.approx(deviance(0.3), abs=1e-3)
     upper = optimize.brentq(lambda mu: deviance(mu) - stats.chi2.ppf(0.99, 1), 0.5, 3)
-    limits = ppmle.confint(fit, ["mu"], ci_prob=0.99)["mu"]
+    limits = ppmle.confint(fit, ["mu"], ci_prob=0.99, ci_kind="profile")["mu"]
     assert float(limits[1]) == pytest.approx(upper, abs=1e-3)
 
 

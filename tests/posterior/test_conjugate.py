@@ -77,7 +77,7 @@ def test_both_intervals_have_the_level_asked_for_and_overlap_as_their_ends_say()
     row = found.table.loc["mu"]
     ours = stats.norm(HEIGHTS.mean(), SIGMA / np.sqrt(8)).interval(0.8)
     theirs = normal_law().interval(0.8)
-    assert found.ci_kind == "profile"
+    assert found.ci_kind == "adjusted"
     assert [row["mle_lower"], row["mle_upper"]] == pytest.approx(ours, rel=1e-5)
     assert [row["post_lower"], row["post_upper"]] == pytest.approx(theirs, rel=1e-3)
     assert row["overlap"] == pytest.approx((theirs[1] - ours[0]) / (ours[1] - theirs[0]), abs=1e-3)

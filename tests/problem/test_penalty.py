@@ -28,7 +28,8 @@ def test_firth_adds_a_half_to_each_cell_of_a_separated_table():
 def test_firth_profile_is_that_of_the_table_with_halves_added():
     penalised = fit(table_model(), weights=[3, 2, 0, 4], penalty="firth")
     padded = fit(table_model(), weights=[3.5, 2.5, 0.5, 4.5])
-    assert_allclose(ppmle.confint(penalised)["b"], ppmle.confint(padded)["b"], rtol=1e-5)
+    expected = ppmle.confint(padded, ci_kind="profile")["b"]
+    assert_allclose(ppmle.confint(penalised)["b"], expected, rtol=1e-5)
 
 
 def test_firth_gives_a_finite_rate_where_nothing_was_counted():

@@ -232,7 +232,9 @@ def test_profiles_and_tests_keep_the_restrictions_of_their_fit():
 
     mle = float(fit.estimate["mu"])
     expected = [crossing(loglik, fit.loglik, *ends) for ends in ((0.1, mle), (mle, 9))]
-    assert_allclose(ppmle.confint(fit).to_dataarray(), [expected, expected], 1e-5)
+    assert_allclose(
+        ppmle.confint(fit, ci_kind="profile").to_dataarray(), [expected, expected], 1e-5
+    )
     test = ppmle.lr_test(fit, {"mu": 1.5})
     assert_allclose([test.statistic, test.df], [2 * (loglik(mle) - loglik(1.5)), 1])
     slope, bend = (

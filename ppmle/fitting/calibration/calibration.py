@@ -8,7 +8,7 @@ import numpy as np
 from ppmle.arrays import Mask
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.calibration.degrees import INFINITE, Constant, Degrees
-from ppmle.fitting.calibration.reml import Reml, reml_of
+from ppmle.fitting.calibration.reml import Reml, ample_df, reml_of
 from ppmle.fitting.calibration.residual_scale import ResidualScale, residual_scale
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.optimize.solution import SearchFailed, Solution
@@ -78,6 +78,10 @@ def calibration_of(
         scale = residual_scale(problem, solution, normal, count, df)
         return Calibration(*scale.unbiased(solution, own), normal, scale, is_free)
     if is_separable and normal.in_mean.any():
+        if least := ample_df(problem, solution, normal):
+            return Calibration(
+                solution, own._replace(degrees=Constant(least)), normal, None, is_free
+            )
         try:
             with suppress(ModelError):
                 if (reml := reml_of(problem, solution, normal)) is not None:

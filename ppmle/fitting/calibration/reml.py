@@ -24,6 +24,9 @@ from ppmle.problem.problem import Problem, Solved
 _STEP = 5e-3
 _NO_SPREAD = 1e-8  # With errors scaled to 1, a singular value below this is the rounding of zero.
 _OFF_BOUND = 0.3  # A variance that was on its bound starts this share of the way to the centre.
+# With fewer rows REML takes no time. With more, it is skipped if it and t together could not widen
+# an interval by this share: p coefficients and a variance on df widen it by (p + 2) / 2 df at most.
+_MANY_ROWS, _NO_MATTER = 10_000, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,21 @@ class Reml:
         problem = replace(self.problem, box=self.problem.box.holding(in_spread, best.point))
         found = Solution.regular(best.point, best.loglik, self.degrees.of_mean, best.path[-1:])
         return problem, found.with_bounds(np.flatnonzero(problem.box.touching(best.point)))
+
+
+def ample_df(problem: Problem, fitted: Solution, normal: NormalResponse) -> float | None:
+    """Those of the least certain variance of a large fit, if so many that REML could not matter."""
+    if problem.n_rows < _MANY_ROWS or not fitted.is_regular:
+        return None
+    box, x = problem.box, fitted.point
+    # A change of this size could double a deviation, however that is declared.
+    size = np.where(box.lower == 0, box.scale(x), np.minimum(np.abs(x), 1))
+    size[problem.objective.is_log_variance] = 1.0
+    for where in problem.objective.cholesky_factors:
+        size[where] = x[where][box.bounded[where]].min(initial=size[where].max())
+    with np.errstate(divide="ignore"):
+        df = float(np.min((size / fitted.se)[normal.in_spread]) ** 2 / 2)
+    return df if (normal.in_mean.sum() + 2) / df < 2 * _NO_MATTER else None
 
 
 def reml_of(problem: Problem, fitted: Solution, normal: NormalResponse) -> Reml | None:

@@ -73,14 +73,16 @@ def test_a_variance_of_zero_is_a_boundary_with_a_valid_profile(centred):
         return 2 * (fit.loglik + best.fun) - stats.chi2(1).ppf(0.95)
 
     expected = [0, optimize.brentq(excess, 0, 2)]
-    np.testing.assert_allclose(ppmle.confint(fit, ["tau"])["tau"], expected, rtol=1e-4)
+    found = ppmle.confint(fit, ["tau"], ci_kind="profile")["tau"]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_the_test_of_a_variance_compares_with_independent_rows(fit):
     expected = 2 * (fit.loglik - stats.norm(Y.mean(), Y.std()).logpdf(Y).sum())
     test = ppmle.lr_test(fit, {"tau": 0})
     assert test.statistic == pytest.approx(expected)
-    assert test.pvalue == pytest.approx(stats.chi2(1).sf(expected) / 2)
+    by_reml = np.log([Y.var(ddof=1), WITHIN, BETWEEN]) @ [71, -60, -11]
+    assert test.pvalue == pytest.approx(stats.chi2(1).sf(by_reml) / 2)
 
 
 def variance_itself():
