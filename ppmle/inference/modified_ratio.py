@@ -62,8 +62,8 @@ def why_not_modified(fit: Fit) -> str | None:
     problem, solution = fit.require_model("An adjustment")
     if not solution.is_smooth or solution.jumping.size:
         return "the likelihood has a kink or a step"
-    if solution.is_separated:
-        return "the data are separated"
+    if solution.runs_away:
+        return "an estimate is infinite, as under separation"
     if solution.is_on_boundary:
         return "the estimate is on an edge"
     if not solution.is_regular:

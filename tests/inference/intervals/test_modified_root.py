@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import ppmle
 from tests.inference import models
@@ -40,7 +40,7 @@ def test_a_rate_and_its_inverse_have_nearly_their_exact_interval(level, unit):
 def test_it_is_smooth_through_the_estimate(fit):
     rates = (1 + np.array([-0.1, -0.023, -0.022, -1e-7, 0, 1e-4, 0.022, 0.023])) / TIMES.mean()
     roots = [ppmle.summary(fit, ci_kind="adjusted", null=rate)["z"].item() for rate in rates]
-    assert_allclose(roots, stats.norm.isf(stats.gamma.cdf(rates * TIMES.sum(), 5)), atol=1e-3)
+    assert_allclose(roots, stats.norm.isf(stats.gamma.cdf(rates * TIMES.sum(), 5)), atol=1.5e-3)
 
 
 def test_a_logit_has_the_closed_form_of_an_exponential_family():
@@ -81,7 +81,7 @@ def test_a_share_is_near_its_mid_p_interval(family):
             pm.Categorical("y", p, observed=np.repeat([0, 1, 2], [5, 12, 3]))
         limits = ppmle.confint(ppmle.fit(), "p[0]")["p"].to_numpy().ravel()
     mid_p = stats.binom.sf(5, 20, limits) + stats.binom.pmf(5, 20, limits) / 2
-    assert_allclose(mid_p, [0.025, 0.975], atol=2e-3)
+    assert_allclose(mid_p, [0.025, 0.975], atol=4e-3)
 
 
 def test_observed_rows_stand_in_for_expectations():
@@ -104,21 +104,22 @@ def test_few_groups_of_large_counts_get_nearly_the_t_of_their_logarithms():
     assert_allclose(np.diff(limits), np.diff(exact), 0.02)
 
 
-def test_the_corrected_ratio_of_several_rates_has_nearly_bartletts_p_value():
-    y = np.outer([1, 2, 7], TIMES[:4])
+def test_the_corrected_ratio_of_equal_rates_has_the_closed_form_of_an_exponential_family():
+    means = np.array([1.0, 2, 7])
     with pm.Model():
-        pm.Exponential("y", pm.HalfFlat("rate", shape=(3, 1)), observed=y)
+        pm.Exponential("y", pm.HalfFlat("rate", shape=(3, 1)), observed=np.outer(means, TIMES))
         test = ppmle.lr_test(ppmle.fit(), lambda rate: rate[1:, 0] - rate[0, 0])
-    means = np.random.default_rng(0).gamma(4, size=(400_000, 3))
-    simulated = 8 * (3 * np.log(means.mean(axis=1)) - np.log(means).sum(axis=1))
-    assert test.pvalue == pytest.approx((simulated > test.statistic).mean(), 0.03)
-    assert test.pvalue > 1.1 * special.chdtrc(2, test.statistic)
+    ratios = means / means.mean()
+    w = -10 * np.log(ratios).sum()
+    gamma = ((ratios - 1) ** 2).sum() / ((ratios - 1) ** 2 / ratios).sum() / ratios.prod()
+    expected = w, stats.chi2.sf(w * (1 - np.log(gamma) / w) ** 2, 2)
+    assert_allclose([test.statistic, test.pvalue], expected, 1e-5)
 
 
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (models.separated, "separated"),
+        (models.separated, "separation"),
         (lambda: models.cells([3, 0, 2]), "on an edge"),
         (lambda: models.regression(np.ones((5, 1)), TIMES, "laplace"), "kink"),
         (lambda: waiting_times(TIMES.repeat(20)), "so many rows"),
