@@ -179,6 +179,10 @@ def _in_order(
     design = np.hstack([formula.design(t, formula.rows)[:, own] for t, own in orders.items()])
     design, places = design[:, problem.box.free[places]], places[problem.box.free[places]]
     rows = _doolittle(design * np.sqrt(row_weights(problem))[:, None])
+    if not containing:
+        # The same hypothesis in the term's own coefficients, but for any that are aliased.
+        is_kept = rows.any(axis=1)
+        rows[is_kept] = linalg.solve_triangular(rows[is_kept][:, is_kept], rows[is_kept])
     rows = rows[problem.space.mask(term.name)[places] & rows.any(axis=1)]
     return rows @ axes(problem.space.size, places).T
 
