@@ -22,9 +22,12 @@ nav:
       - bambi.md
   - Infer:
       - intervals-and-tests.md
+      - small-samples.md
       - robust-errors.md
       - model-choice.md
       - prediction.md
+      - terms-and-means.md
+      - survival.md
       - resampling.md
   - Compare and share:
       - posterior.md

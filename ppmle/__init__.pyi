@@ -7,7 +7,9 @@ from .display.plots.forest import plot_forest
 from .display.plots.hypotheses import plot_tests
 from .display.plots.likelihood import plot_likelihood
 from .display.plots.overlay import plot_overlay
+from .display.plots.regression import plot_curve
 from .display.plots.shrinkage import plot_shrinkage
+from .display.plots.survival import plot_survival
 from .display.plots.sweep import plot_sweep
 from .display.report.page import report
 from .display.summary import summary
@@ -23,16 +25,20 @@ from .fitting.result import Fit
 from .inference.choice.criteria import compare_models
 from .inference.choice.influence import influence
 from .inference.choice.information_matrix import information_matrix_test
+from .inference.choice.simulated_checks import simulated_checks
 from .inference.choice.vuong import VuongTest, vuong_test
 from .inference.derived import Derived, delta_method
 from .inference.evaluation import LikelihoodAt, information, likelihood_at, loglik, score, scores
 from .inference.higher_maximum import HigherMaximumError
+from .inference.hypotheses.anova import anova
 from .inference.hypotheses.ratio import lr_test
 from .inference.hypotheses.result import HypothesisTest
 from .inference.hypotheses.score import score_test
 from .inference.hypotheses.wald import wald_test
 from .inference.intervals.confint import confint
 from .inference.intervals.curves import profile, profile_region
+from .inference.means.marginal_means import MarginalMeans, marginal_means
+from .inference.means.survival import quantiles, survival
 from .inference.prediction.effects import marginal_effects
 from .inference.prediction.predict import fitted, predict
 from .inference.prediction.residuals import residuals
@@ -64,6 +70,7 @@ __all__ = [
     "HigherMaximumError",
     "HypothesisTest",
     "LikelihoodAt",
+    "MarginalMeans",
     "ModelError",
     "PpmleError",
     "Ranking",
@@ -71,6 +78,7 @@ __all__ = [
     "Study",
     "Sweep",
     "VuongTest",
+    "anova",
     "bootstrap",
     "compare_models",
     "compare_posterior",
@@ -90,13 +98,16 @@ __all__ = [
     "loglik",
     "lr_test",
     "marginal_effects",
+    "marginal_means",
     "plot_contour",
+    "plot_curve",
     "plot_fitted",
     "plot_forest",
     "plot_likelihood",
     "plot_overlay",
     "plot_residuals",
     "plot_shrinkage",
+    "plot_survival",
     "plot_sweep",
     "plot_tests",
     "predict",
@@ -104,6 +115,7 @@ __all__ = [
     "prior_sweep",
     "profile",
     "profile_region",
+    "quantiles",
     "rank_distributions",
     "report",
     "residuals",
@@ -113,8 +125,10 @@ __all__ = [
     "score_test",
     "scores",
     "simulate",
+    "simulated_checks",
     "simulation_study",
     "summary",
+    "survival",
     "vuong_test",
     "wald_test",
 ]

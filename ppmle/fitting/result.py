@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from math import log
 from typing import Any
@@ -15,6 +16,8 @@ from ppmle.arguments import checked_count
 from ppmle.arrays import Mask, Seed, Vector
 from ppmle.errors import ModelError, warn
 from ppmle.findings import STATUS_MEANINGS, Finding, Status
+from ppmle.fitting.calibration.calibration import Calibration, calibration_of
+from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.covariance.covariance import Covariance
 from ppmle.fitting.covariance.kinds import covariance_of, why_no_error
 from ppmle.fitting.datatree import as_datatree, data_groups, model_draws, untied_draws
@@ -45,6 +48,8 @@ class Stored:
     is_tied: bool
     # All that the file holds, so that the fit can be saved again.
     contents: xr.DataTree
+    # Each parameter and Deterministic with its small-sample correction, if the fit has any.
+    calibrated: Mapping[str, Calibrated] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +146,8 @@ class Fit(Printable):
                 be simulated. For ``"sandwich"``, ``correction``: ``"HC0"`` to ``"HC3"``. For
                 ``"cluster"``, ``groups``: a label for each observation, or a DataFrame or list of
                 two such columns. For ``"hac"``, ``lags``, ``kernel`` and ``time``. The last two
-                kinds also take ``correction="HC1"``.
+                kinds also take ``correction="HC1"``, and ``"cluster"`` takes ``"CR2"``, which is
+                the best for few or unequal clusters.
 
         Returns:
             The fit. What rests on a single row or cluster has a NaN error, with a ``FitWarning``.
@@ -153,7 +159,7 @@ class Fit(Printable):
         options = deepcopy(options)
         found = covariance_of(problem, solution, kind, options)
         notes = found.notes
-        covariance = None if kind == "observed" else Covariance(found.cov_factor, found.degeneracy)
+        covariance = None if kind == "observed" else found._replace(notes=())
         estimates = parameter_estimates(problem, solution, covariance)
         if found.degeneracy is not None:
             observed = parameter_estimates(problem, solution, None)
@@ -176,6 +182,8 @@ class Fit(Printable):
     ) -> xr.DataTree:
         """An ArviZ DataTree whose ``posterior`` holds draws from the normal approximation.
 
+        Random effects are drawn jointly with the parameters, so Bambi's ``predict`` takes it.
+
         Args:
             draws: The number of draws in each chain.
             chains: The number of chains.
@@ -187,8 +195,19 @@ class Fit(Printable):
             drawn = untied_draws(self.layout, self.estimates, Box(*self.limits), count, rng)
             return as_datatree(list(drawn), chains, self.cov_kind, {})
         problem, solution = self.require_model("Drawing parameters that are tied to each other")
-        drawn = model_draws(problem, solution, self.covariance, self.estimates, count, rng)
+        known = self.estimates, self.latent_se
+        drawn = model_draws(problem, solution, self.covariance, *known, count, rng)
         return as_datatree(list(drawn), chains, self.cov_kind, data_groups(problem, solution))
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """What default intervals and tests rest on. It is worked out at its first use."""
+        problem, solution = self.require_model("A small-sample correction")
+        return calibration_of(problem, solution, self.n_params, self.cov_kind, self.covariance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # It holds graphs of its own, and is quicker to work out again than to send.
+        return {name: value for name, value in vars(self).items() if name != "calibration"}
 
     @property
     def has_model(self) -> bool:

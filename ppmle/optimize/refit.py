@@ -12,6 +12,8 @@ from ppmle.likelihood.protocol import Expansion, Likelihood, Replicate, Replicat
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.newton import can_step_from, newton_refit, newton_refits
 from ppmle.optimize.local.search import maximize
+from ppmle.optimize.local.secant import secant_climb
+from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.multistart.enumeration import cells, find_choices, jumping
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.variance_profiles import sweep
@@ -27,6 +29,7 @@ _SAME_ROW = 1e-2  # Two labellings of one maximum agree this well in each row's 
 # Multiples of a coordinate's size, one of which stands for infinity.
 _FAR = (1e1, 1e2, 1e4, 1e8)
 _SCREENING = Settings(tolerance=NEAR_TOP_DISTANCE)
+_GAIN_LEFT = 1e-5**2 / 2  # What a climb by secants leaves, 1e-5 standard errors from the top.
 
 
 def refit(objective: Objective, warm: Solution, first: Expansion | None = None) -> Solution | None:
@@ -72,6 +75,23 @@ class BatchedRefits:
         first = batch.expand(np.zeros((1, self._warm.cov_factor.shape[1])))
         found = newton_refits(batch, first, self._box, self._warm)
         return list(zip(found, first.scores, strict=True))[: len(replicates)]
+
+
+def nearby_maximum(objective: Objective, warm: Solution) -> Peak | None:
+    """The top by gradients alone, with no diagnosis. None unless it is well clear of the bounds."""
+    box, covariance = objective.box, warm.cov_factor @ warm.cov_factor.T
+    top = secant_climb(
+        objective.likelihood,
+        warm.point,
+        covariance,
+        lambda value: max(_GAIN_LEFT, rounding(value)),
+        lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
+    )
+    if top is None or not top.is_top:
+        return None
+    # Next to a deviation of zero every slope is small, whether or not that is the top.
+    room = np.minimum(top.point - box.lower, box.upper - top.point)
+    return Peak(top.point, top.value, 1) if (room > warm.units / 10)[box.free].all() else None
 
 
 def refit_restricted(

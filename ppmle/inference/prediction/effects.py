@@ -1,6 +1,6 @@
 """Average marginal effects and contrasts, with delta-method errors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -10,9 +10,9 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy import sparse
-from scipy.special import ndtr
+from scipy.special import stdtr
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import critical_t, critical_z
 from ppmle.arrays import Sparse, Vector, positions
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
@@ -21,19 +21,22 @@ from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.floats import float_symbols, with_floats
 from ppmle.graph.rewrites.stabilise import stabilise
+from ppmle.inference.notes import noted
 from ppmle.inference.prediction.estimands import Contrast, Data, Estimands, Slope
 from ppmle.inference.prediction.expectations import IntegratedMean
-from ppmle.inference.prediction.predictive_state import group_effects
+from ppmle.inference.prediction.formula_estimands import FormulaEstimands
+from ppmle.inference.prediction.predictive_state import PredictiveState, population_groups
 from ppmle.inference.prediction.scenario import Names, Scenario
 from ppmle.likelihood import differences
 from ppmle.likelihood.function import DerivativeFunction, GraphFunction, NoDerivative, reverse
+from ppmle.model.formula.rows import ROW_DIM, as_rows, formula_of
 from ppmle.model.layout import Field
 from ppmle.model.new_data.predictors import arguments_of, is_stepwise
 from ppmle.model.new_data.substitution import containers
 from ppmle.model.response.declared import declared_name, observed_rows
 from ppmle.problem.functions.quantity import Estimates
 from ppmle.problem.latent.interface import LatentFunction
-from ppmle.problem.rows.weights import term_weights
+from ppmle.problem.rows.weights import row_weights, term_weights
 
 
 def marginal_effects(
@@ -52,7 +55,7 @@ def marginal_effects(
 
     A predictor of zeros and ones gets the contrast of 1 with 0, the levels of a factor get their
     contrasts with its first, and any other predictor gets the slope. Columns that are products of
-    others change with them.
+    others change with them. The predictors of a Bambi model are its DataFrame's columns.
 
     Args:
         fit: The fit. Its covariance and its weights are used.
@@ -61,7 +64,7 @@ def marginal_effects(
             ``contrasts``.
         contrasts: ``{name: (a, b)}`` for the change when every row goes from a to b.
         of: The observed variable or Deterministic that responds, if there is more than one.
-        data: New values of ``pm.Data`` to average over, as for ``predict``.
+        data: New rows to average over, as for ``predict``.
         new_groups: By default the effect is the population's, averaged over the random effects of
             groups. False gives that in the fitted groups. True or a list is as for ``predict``.
         ci_prob: The level of the Wald intervals.
@@ -71,39 +74,67 @@ def marginal_effects(
     Returns:
         The ``effect``, its ``se``, its interval, ``z``, ``p`` and ``kind``, in a row for each
         effect and each category of a categorical response. A predictor that enters only through
-        thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``.
+        thresholds, as in ``age > 65``, has no slope: it gets NaN, of kind ``step``. Where
+        Student's t is used, a last column ``df`` has its degrees of freedom, and ``z`` is t.
     """
-    z, purpose = critical_z(ci_prob), "Marginal effects"
-    if new_groups is None:
-        new_groups = group_effects(fit.require_model(purpose)[0]) or False
+    critical_z(ci_prob)
+    new_groups = population_groups(fit, purpose := "Marginal effects", new_groups)
+    problem, _ = fit.require_model(purpose)
+    if formula := formula_of(problem.declared):
+        data, is_fitted = as_rows(formula, data)
     scenario = Scenario(fit, purpose, data, censored=censored, new_groups=new_groups, series=series)
-    name, *others = scenario.names(of)
-    if others:
-        raise ModelError("The model has several observed variables: choose one with of=.")
+    name = scenario.only(of)
     field = as_fitted = scenario.target(name).field
-    if data is not None:
-        as_fitted = scenario.with_data(scenario.fitted.data).target(name).field
-    axis = _row_axis(scenario, as_fitted)
-    weights, cells = _averaging_matrix(field, axis, _shares(scenario, field, axis))
-    n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
+    estimands: Iterable[Contrast | Slope]
+    if scenario.rows:
+        if field.dims[:1] != (ROW_DIM,):
+            raise ModelError(f"of: {name} has no value for each row.")
+        counts = row_weights(problem) if is_fitted else np.ones(len(data))
+        axis, shares = 0, counts / counts.sum()
+        estimands = FormulaEstimands(scenario.rows).asked(var_names, contrasts)
+    else:
+        if data is not None:
+            as_fitted = scenario.with_data(scenario.fitted.data).target(name).field
+        axis = _row_axis(scenario, as_fitted)
+        shares = _shares(scenario, field, axis)
+        n_rows = as_fitted.shape[axis] if field.shape else _n_rows(scenario)
+        estimands = Estimands(scenario, name, n_rows).asked(var_names, contrasts)
+    weights, cells = _averaging_matrix(field, axis, shares)
     surfaces, tables = dict[tuple, ResponseSurface](), []
-    for estimand in Estimands(scenario, name, n_rows).asked(var_names, contrasts):
+    for estimand in estimands:
         moving = estimand.after if isinstance(estimand, Contrast) else estimand.rates
         if (key := tuple((v, values.dtype) for v, values in moving.items())) not in surfaces:
             surfaces[key] = ResponseSurface(scenario, name, dict(key))
         surface, kind = surfaces[key], estimand.kind
         if isinstance(estimand, Contrast):
-            found = scenario.state.estimates(*surface.difference(estimand, weights))
-        elif surface.is_stepwise:
-            found, kind = Estimates.unknown(len(cells)), "step"
+            parts = surface.difference(estimand, weights)
+        elif kind == "step" or surface.is_stepwise:
+            parts, kind = [], "step"
         else:
-            found = scenario.state.estimates(*surface.slope(estimand, weights))
-        effect, se, level = found.value, found.se, f"wald{100 * ci_prob:g}"
-        ratio = effect / np.where(se > 0, se, np.nan)
-        limits = {f"{level}_lb": effect - z * se, f"{level}_ub": effect + z * se}
-        columns = {"effect": effect, "se": se, **limits, "z": ratio, "p": 2 * ndtr(-abs(ratio))}
-        tables.append(pd.DataFrame(columns | {"kind": kind}, [estimand.label + c for c in cells]))
-    return pd.concat(tables)
+            parts = surface.slope(estimand, weights)
+        labels = [estimand.label + cell for cell in cells]
+        tables.append(_rows(scenario.state, parts, labels, kind, ci_prob))
+    table = pd.concat(tables)
+    return noted(table if np.isfinite(table["df"]).any() else table.drop(columns="df"), fit)
+
+
+def _rows(
+    state: PredictiveState,
+    parts: list[LatentFunction],
+    labels: list[str],
+    kind: str,
+    ci_prob: float,
+) -> pd.DataFrame:
+    """As in a summary, the estimate and its error are the fit's, and the rest is calibrated."""
+    found = own = state.estimates(*parts) if parts else Estimates.unknown(len(labels))
+    df = np.full(len(labels), np.inf)
+    if parts:
+        own, df = state.calibrated(*parts, fitted=found)
+    reach, level = critical_t(ci_prob, df) * own.se, f"wald{100 * ci_prob:g}"
+    t = own.value / np.where(own.se > 0, own.se, np.nan)
+    limits = {f"{level}_lb": own.value - reach, f"{level}_ub": own.value + reach}
+    tests = {"z": t, "p": 2 * stdtr(df, -np.abs(t)), "kind": kind, "df": df}
+    return pd.DataFrame({"effect": found.value, "se": found.se, **limits, **tests}, labels)
 
 
 def _row_axis(scenario: Scenario, field: Field) -> int:

@@ -3,25 +3,29 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 from scipy.special import ndtr, ndtri_exp, stdtrit
 
 from ppmle.arguments import critical_z, generator
-from ppmle.arrays import Matrix, Seed, Vector
+from ppmle.arrays import Indices, Matrix, Seed, Vector
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.shapes import has_one_value
 from ppmle.inference.intervals.wald import wald_limits
 from ppmle.inference.prediction.expectations import PopulationAverage
-from ppmle.inference.prediction.predictive_state import PredictiveState
+from ppmle.inference.prediction.predictive_state import PredictiveState, new_effect_names
 from ppmle.inference.prediction.scenario import Names, Predictand, Scenario
 from ppmle.likelihood.differences import FIRST_ORDER, STEP, jacobian, restricted
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
+from ppmle.model.formula.formula import Formula
+from ppmle.model.formula.rows import ROW_DIM, as_rows, effects_of, formula_of
 from ppmle.model.layout import Layout
 from ppmle.model.response.drawing import Sampler
 from ppmle.model.response.means import is_categorical, normal_arguments
@@ -30,6 +34,7 @@ from ppmle.model.response.univariate import UnivariateResponse, is_univariate
 from ppmle.optimize.box import Box
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
+from ppmle.problem.problem import Problem
 
 _DRAWS = 4000  # The fewest draws for an interval, which leave 100 beyond each 95% limit.
 _MOST_CELLS = 2**27  # The most numbers that the draws may hold: a gigabyte.
@@ -62,12 +67,14 @@ def predict(
     Args:
         fit: The fit. Its covariance is the one that is used.
         data: New values of ``pm.Data`` by name, as for ``pm.set_data``; the model is not changed.
-            A single number stands for every fitted row. By default, the fitted data.
+            A single number stands for every fitted row. For a Bambi model, a DataFrame, in which a
+            group that was not fitted is a new one. By default, the fitted data.
         coords: New labels for dims whose length changes.
         var_names: Observed variables and Deterministics. By default, the observed variables.
         new_groups: True predicts for groups that were not in the data: the mean is the
             population's, and the prediction interval includes the variance of the random effects.
-            A list names the effects that are new, and leaves the others at their modes.
+            A list names the effects that are new, or a formula's columns of groups, and leaves the
+            others at their modes.
         ci_prob: The level of the confidence interval for the mean.
         pi_prob: The level of the prediction interval, or None to leave it out.
         censored: False predicts what a ``pm.Censored`` response would be without its limits.
@@ -84,14 +91,53 @@ def predict(
     critical_z(ci_prob)
     if pi_prob is not None:
         critical_z(pi_prob, "pi_prob")
-    scenario = Scenario(
-        fit, "Prediction", data, coords, censored=censored, new_groups=new_groups, series=series
-    )
+    problem, _ = fit.require_model("Prediction")
+
+    def at(rows: Any, labels: Any, groups: Any) -> xr.Dataset:
+        options = {"censored": censored, "new_groups": groups, "series": series}
+        scenario = Scenario(fit, "Prediction", rows, labels, **options)
+        return _predicted(scenario, var_names, ci_prob, pi_prob, random_seed)
+
+    if data is None or (formula := formula_of(problem.declared)) is None:
+        found = at(data, coords, new_groups)
+    else:
+        rows, asked = as_rows(formula, data)[0], new_effect_names(problem, new_groups)
+        kinds = _by_new_groups(formula, rows, problem, asked)
+        parts = [at(rows.iloc[own], None, list(groups) or False) for groups, own in kinds.items()]
+        found = _in_order(parts, np.concatenate(list(kinds.values()))).assign_coords(coords or {})
+    levels = {"ci_prob": ci_prob} | ({} if pi_prob is None else {"pi_prob": pi_prob})
+    return found.assign_attrs(levels, cov_kind=fit.cov_kind)
+
+
+def _in_order(parts: list[xr.Dataset], positions: Indices) -> xr.Dataset:
+    if ROW_DIM not in parts[0].dims:
+        return parts[0]
+    whole = xr.concat(parts, ROW_DIM, data_vars="minimal", coords="minimal", compat="override")
+    return whole.isel({ROW_DIM: np.argsort(positions)})
+
+
+def _by_new_groups(
+    formula: Formula, rows: pd.DataFrame, problem: Problem, asked: list[str]
+) -> dict[tuple[str, ...], Indices]:
+    """The positions of the rows, by the effects that are new in them."""
+    names = problem.latents.names
+    is_new = np.tile(np.isin(names, asked), (len(rows), 1))
+    for term, unseen in formula.unseen_groups(rows):
+        is_new |= np.outer(unseen, np.isin(names, list(effects_of(problem.graph, term))))
+    if not is_new.any():
+        return {(): np.arange(len(rows))}
+    kinds, kind = np.unique(is_new, axis=0, return_inverse=True)
+    return {tuple(compress(names, own)): np.flatnonzero(kind == k) for k, own in enumerate(kinds)}
+
+
+def _predicted(
+    scenario: Scenario, var_names: Names, ci_prob: float, pi_prob: float | None, random_seed: Seed
+) -> xr.Dataset:
     targets, tables = list(map(scenario.target, scenario.names(var_names))), []
     for target in targets:
         mean = scenario.estimate(target)
         found = mean.estimates
-        columns = [found.value, found.se, wald_limits(mean, ci_prob)]
+        columns = [found.value, found.se, target.limits(mean, ci_prob)]
         if pi_prob is not None:
             limits = prediction_limits(target, mean, pi_prob, random_seed)
             # A heavy tail has quantiles without a mean; a row that the data leave open has neither.
@@ -138,7 +184,11 @@ def prediction_limits(target: Predictand, mean: Quantity, prob: float, random_se
     if (normal or not term) and (between := _sd_between_groups(target)) is not None:
         if not normal:
             # A Deterministic has no noise of its own.
-            return wald_limits(mean, prob, between)
+            if not state.new_effects:
+                return target.limits(mean, prob)
+            # The spread of the groups counts as known, but never narrows the mean's own interval.
+            both = np.hstack([target.limits(mean, prob), wald_limits(mean, prob, between)])
+            return np.column_stack([both.min(axis=1), both.max(axis=1)])
         se = np.hypot(mean.estimates.se, between)
         if (offsets := _normal_offsets(target, normal, se, z)) is not None:
             return mean.estimates.value[:, None] + offsets

@@ -8,12 +8,14 @@ import numpy as np
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.contrasts import Contrasts, contrasts
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.result import Fit
 from ppmle.inference.prediction.population import Population
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
+from ppmle.model.formula.rows import formula_of
 from ppmle.model.labels import name_of
 from ppmle.model.latent import hierarchy
 from ppmle.model.roles import free_variables_in
@@ -34,13 +36,14 @@ class PredictiveState:
     def __init__(self, fit: Fit, purpose: str, new_groups: Any, *, conditional: bool) -> None:
         problem, solution = fit.require_model(purpose)
         require_same_densities(problem.graph)
-        new_effects = _new_effect_names(problem, new_groups)
+        new_effects = new_effect_names(problem, new_groups)
         self.population = Population(problem) if problem.latents.are_discrete else None
         conditional &= self.population is None
         self.is_conditional = conditional and len(new_effects) < len(problem.latents.names)
         if new_effects and not self.is_conditional:
             solution = solution.with_bounds_known()
         self.problem, self.solution, self._covariance = problem, solution, fit.covariance
+        self._fit = fit
         self._parameter_factor = (fit.covariance or solution).cov_factor
         self._latents = latents = problem.latents if self.is_conditional else Latents(problem)
         self.point, self.new_effects = latents.point(solution.point), new_effects
@@ -100,6 +103,18 @@ class PredictiveState:
             return conditional_estimates(total, self.solution, self._covariance)
         return estimates(total, self.problem, self.solution, self._covariance)
 
+    def calibrated(self, *parts: LatentFunction, fitted: Estimates | None = None) -> Contrasts:
+        """The same with any small-sample correction, which estimates of latents do not have."""
+        fitted = fitted or self.estimates(*parts)
+        if self.is_conditional:
+            return Contrasts(fitted, np.full(fitted.value.size, np.inf))
+        return contrasts(self._fit, Conditional(self._latents, parts), fitted)
+
+    @property
+    def calibrated_point(self) -> Vector:
+        """The one that ``calibrated`` takes its values at."""
+        return self.point if self.is_conditional else self._fit.calibration.solution.point
+
     def variance(self, function: LatentFunction) -> Vector:
         """By the delta method, without asking what the data leave open."""
         x, quantity = self.solution.point, Conditional(self._latents, [function])
@@ -113,7 +128,7 @@ def effect_names(problem: Problem) -> list[str]:
     return [name for name in problem.latents.names if name not in missing]
 
 
-def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
+def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     """The random effects that ``new_groups=`` asks to draw afresh."""
     if new_groups is False or new_groups is None or problem.latents.are_discrete:
         return []
@@ -126,13 +141,25 @@ def _new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
     chosen = set()
     for key in new_groups if isinstance(new_groups, list | tuple | set) else [new_groups]:
         name = name_of(key)
-        behind = free_variables_in(model, [model[name]]) if name in model.named_vars else []
+        names = [name] if name in model.named_vars else []
+        if formula := formula_of(problem.declared):
+            names += formula.effects_by(name)
+        behind = free_variables_in(model, [model[own] for own in names])
         if not (found := {rv.name for rv in behind}.intersection(known)):
             raise ModelError(
                 f"new_groups: {name!r} is no random effect of the fit. {suggestion(name, known)}"
             )
         chosen |= found
     return [name for name in known if name in chosen]
+
+
+def population_groups(fit: Fit, purpose: str, new_groups: Any) -> Any:
+    """What was given as ``new_groups``, whose default is all the effects of groups."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    if new_groups is not None:
+        return new_groups
+    return group_effects(fit.require_model(purpose)[0]) or False
 
 
 def group_effects(problem: Problem) -> list[str]:

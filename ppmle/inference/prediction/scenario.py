@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 
-from ppmle.arrays import Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.fitting.calibration.elements import Calibrated
 from ppmle.fitting.result import Fit
 from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.evaluation.program import evaluate
@@ -22,6 +23,7 @@ from ppmle.inference.prediction.predictive_state import PredictiveState
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.vector_function import VectorFunction
 from ppmle.model.families import plain_distribution
+from ppmle.model.formula.rows import FormulaRows, as_rows, formula_of
 from ppmle.model.labels import keys_of
 from ppmle.model.latent.hierarchy import whitened_by
 from ppmle.model.layout import Field
@@ -38,6 +40,7 @@ from ppmle.model.space import Space
 from ppmle.model.support.quantity_ranges import deterministic_range
 from ppmle.model.terms import Term
 from ppmle.model.var_names import chosen_names
+from ppmle.optimize.box import Box
 from ppmle.problem.functions.lookup import require_estimated
 from ppmle.problem.functions.quantity import Quantity
 from ppmle.problem.latent.interface import LatentFunction
@@ -68,9 +71,18 @@ class Predictand:
     def mean(self) -> VectorFunction:
         return self.averaged.function
 
+    def limits(self, estimated: Quantity, prob: float) -> Matrix:
+        """Each element's confidence interval."""
+        found, df = self.state.calibrated(self.averaged, fitted=estimated.estimates)
+        box = Box(estimated.lower, estimated.upper)
+        return Calibrated.plain(found.value, found.se, df).limits(box, prob)
+
 
 class Scenario:
-    """A fit at some data. ``fitted`` is its model's graph, and ``graph`` the same at those data."""
+    """A fit at some data. ``fitted`` is its model's graph, and ``graph`` the same at those data.
+
+    A formula declares its model again for new data, so both are then the graph of ``rows``.
+    """
 
     def __init__(
         self,
@@ -88,6 +100,13 @@ class Scenario:
         self.state = PredictiveState(fit, purpose, new_groups, conditional=conditional)
         self.problem, self.solution = self.state.problem, self.state.solution
         self.fitted = fitted = self.state.graph
+        self.formula, self.rows = formula_of(fitted), None
+        # A density with weights inside it is no distribution, so it too is declared again.
+        if self.formula and (data is not None or self.formula.response.weights is not None):
+            new = self.state.new_effects if conditional else self.problem.latents.names
+            self.rows = FormulaRows(self.formula, as_rows(self.formula, data)[0], fitted, new)
+            self.fitted = fitted = self.rows.graph
+            data = None
         self.graph = fitted if data is None and not coords else with_new_data(fitted, data, coords)
         if population := self.state.population:
             self.graph = population.resized(self._change())
@@ -112,6 +131,13 @@ class Scenario:
         if not (chosen := chosen_names(asked, known, unknown, default=list(self.terms))):
             raise ModelError(f"var_names: {listing(keys)} leaves nothing.")
         return chosen
+
+    def only(self, of: Names, *, deterministics: bool = True) -> str:
+        """The one variable that ``of`` names, or the one response."""
+        name, *others = self.names(of, deterministics=deterministics)
+        if others:
+            raise ModelError("The model has several observed variables: choose one with of=.")
+        return name
 
     def response(self, name: str, graph: ModelGraph | None = None) -> tuple[ModelGraph, Term]:
         term, change = self.terms[name], self._change(graph)
@@ -162,6 +188,18 @@ class Scenario:
     def target(self, name: str) -> Predictand:
         return self._mean(name) if name in self.terms else self._deterministic(name)
 
+    def linear_predictor(self) -> Predictand:
+        """That of a formula's mean, or of whichever parameter its family puts first."""
+        assert self.formula and self.rows
+        parent = self.formula.response.family.likelihood.parent
+        [output] = self.graph.express([self.rows.predictors[parent]])
+        function = GraphFunction(output, self.graph.space)
+        shape, levels = function.array(self.graph.anchor).shape, self.formula.response.levels or ()
+        # The first category is the reference, and has no column.
+        field = Field.of("link", shape, [None, "category"], {"category": levels[-shape[-1] :]})
+        averaged = self.averaged(function, self.graph.space, output)
+        return Predictand(field, self.state, averaged, function, self.graph, None, output)
+
     def averaged(self, function: VectorFunction, space: Space, rows: Variable) -> LatentFunction:
         """A function of the graph's point as one of the state's, averaged over any new groups."""
         if self.state.new_effects:
@@ -191,7 +229,17 @@ class Scenario:
             _tightest(target.graph, above, field.shape, np.minimum, high),
         )
 
+    def support(self, graph: ModelGraph, term: Term) -> tuple[float, float]:
+        """A range that holds the values of every row of what ``response`` returned."""
+        (low, high), (below, above) = means.support(term.distribution), means.mean_limits(term)
+        return (
+            _tightest(graph, below, term.shape, np.maximum, low).min(),
+            _tightest(graph, above, term.shape, np.minimum, high).max(),
+        )
+
     def _is_censored(self, term: Term) -> bool:
+        if self._censored is None and self.formula:
+            return False
         if self._censored is None:
             return not has_censoring_by_outcome(self.fitted, term)
         return self._censored
@@ -224,7 +272,8 @@ class Scenario:
             formula = self.over_discrete(name, formula, graph)
             mean = GraphFunction(formula, graph.space)
             if means.is_categorical(term):
-                categories = pd.RangeIndex(mean.array(graph.anchor).shape[-1])
+                levels = self.formula and self.formula.response.levels
+                categories = pd.Index(levels or range(mean.array(graph.anchor).shape[-1]))
                 field = Field(name, (*field.dims, f"{name}_category"), (*field.coords, categories))
         elif is_univariate(term) and not to_draw:
             mean = IntegratedMean(UnivariateResponse(term, graph.space), self.state.loglik)

@@ -32,7 +32,7 @@ def simulate(
     Args:
         fit: The fit.
         draws: How many data sets to draw.
-        data: New values of ``pm.Data`` by name, as for ``predict``.
+        data: New values of ``pm.Data`` by name, or a DataFrame for a formula, as for ``predict``.
         coords: New labels for dims whose length changes.
         var_names: The observed variables to return. By default, all.
         censored: False draws a ``pm.Censored`` response without its limits.
@@ -49,6 +49,8 @@ def simulate(
     scenario = Scenario(
         fit, "Simulation", data, coords, censored=censored, conditional=False, series=series
     )
+    if scenario.rows:
+        scenario.rows.require_distinct_groups()
     wanted = scenario.names(var_names, deterministics=False)
     graph, terms = scenario.graph, list[Term]()
     for name in _with_parents(scenario, wanted):

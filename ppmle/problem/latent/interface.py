@@ -131,6 +131,11 @@ class Latents:
         """The maximum by this rule, if any is needed. Raises ``SearchFailed``."""
         return self.problem, solution
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the joint density is exactly normal in them."""
+        return True
+
     # Estimating them, given the parameters and the data.
 
     @property
@@ -170,6 +175,10 @@ class Latents:
     def covariance_factor(self, x: Vector) -> Matrix:
         """Its product with its transpose is the point's covariance, if the parameters are known."""
         return np.zeros((x.size, 0))
+
+    def errors(self, x: Vector, count: int, rng: np.random.Generator) -> Matrix:
+        """Rows of normal draws with that covariance."""
+        return np.zeros((count, x.size))
 
     def pointwise(self, x: Vector) -> Vector:
         """Each observation's log density at that point."""

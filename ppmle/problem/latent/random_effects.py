@@ -94,6 +94,10 @@ class RandomEffects(Latents):
         return other, solve_by_gradients(other.objective, start, None, None)
 
     @property
+    def is_gaussian(self) -> bool:
+        return self._joint.is_quadratic
+
+    @property
     def graph(self) -> ModelGraph:
         return self._joint.hierarchy.graph
 
@@ -148,6 +152,14 @@ class RandomEffects(Latents):
         inverse = np.array([mode.factor.solve(unit)[self._is_latent] for unit in units])
         factor = np.linalg.cholesky(inverse.reshape(count, count))
         return np.vstack([np.zeros((x.size, count)), factor])
+
+    def errors(self, x: Vector, count: int, rng: np.random.Generator) -> Matrix:
+        found = np.zeros((count, x.size + self._is_latent.sum()))
+        mode = self._likelihood.mode(x)
+        for row in found:
+            normal = rng.standard_normal(self._is_latent.size)
+            row[x.size :] = mode.factor.unwhiten(normal)[self._is_latent] if mode else np.nan
+        return found
 
     def pointwise(self, x: Vector) -> Vector:
         return self._rows(self.point(x))
