@@ -74,11 +74,11 @@ class Term:
         is_series = not self.is_divisible or isinstance(whole.owner.op, _SERIES)
         if not self.is_divisible and _core_ndim(whole) == 0 and sum(n > 1 for n in shape) > 1:
             return None
+        given = given_steps(whole) * self.n_rows
         if seen is None:
-            given = given_steps(whole) * self.n_rows
             return prod(shape[: len(self.shape) + 1]) - given if is_series else self.n_rows
         row_ndim = seen.ndim - _core_ndim(whole) + is_series
-        return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum())
+        return int(seen.any(axis=tuple(range(row_ndim, seen.ndim))).sum()) - given
 
     @cached_property
     def is_mixture(self) -> bool:

@@ -62,5 +62,6 @@ def _require_no_effects(problem: Problem, potential: Variable) -> None:
         raise ModelError(
             f"The Potential {potential.name} restricts {listing(effects)}, which would be "
             "integrated out, and that integral cannot be cut off at an edge. Give the restriction "
-            f"as a truncated distribution, or pass latent={kept!r} to estimate the values as fixed."
+            "as a truncated distribution, or as pm.Censored if the values are censored, or pass "
+            f"latent={kept!r} to estimate them as fixed."
         )

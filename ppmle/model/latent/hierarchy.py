@@ -120,11 +120,14 @@ def build_hierarchy(
 
 
 def nonsmooth_terms(hierarchy: Hierarchy, effects: Sequence[str]) -> list[str]:
-    """The responses whose kinks or ends move with the latents, and the latents that have kinks."""
+    """The responses whose kinks, steps or ends move with the latents, and latents with kinks."""
     graph, names = hierarchy.graph, [*effects, *hierarchy.latents]
     inner = [p.coordinates for p in graph.space.parameters if p.name in names]
     found = [name for name in hierarchy.latents if family(graph.model[name]) is AsymmetricLaplaceRV]
     for term in (term for term in graph.terms if term.distribution is not None):
+        logp = [term.logp]
+        if any(depends_on(logp, [u]) and not depends_on(logp, [u], smoothly=True) for u in inner):
+            found.append(term.name)
         outputs = as_tensors([term.distribution])
         moving = dependents(outputs, inner)
         for rv in (node.default_output() for node in nodes_of(outputs, tuple(_NONSMOOTH_IN))):

@@ -11,10 +11,12 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Join
 from pytensor.tensor.random.basic import UniformRV
 
+from ppmle.arrays import Array
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
 from ppmle.graph.analysis.linearity import WRITING, selected_inputs
 from ppmle.graph.analysis.nodes import core_op, is_matrix_product, is_real, nodes_of, reads_shape
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.named_dims import as_tensors
 from ppmle.graph.rebuilding import rebuild
 from ppmle.model.data.snapshot import Snapshot
 from ppmle.model.families import family, is_improper, parameters
@@ -37,10 +39,7 @@ def imputed_names(graph: ModelGraph) -> list[str]:
 
 
 def _fills_data(graph: ModelGraph, terms: list[Variable], rv: Variable) -> bool:
-    # Joining also puts an unknown first value before a lagged series, which is a parameter.
-    kinds = (*WRITING, Join) if parents(graph.model, rv) else WRITING
-    holding = _holding(terms, rv)
-    filled = [v for v in holding if isinstance(v.owner.op, kinds)]
+    filled = [v for v in _holding(terms, rv) if isinstance(v.owner.op, (*WRITING, Join))]
     if not filled or rv in value_ancestors(terms, {v.owner for v in filled}):
         return False
     # Only once it is complete, since an array may start as uninitialised memory.
@@ -49,7 +48,22 @@ def _fills_data(graph: ModelGraph, terms: list[Variable], rv: Variable) -> bool:
     unknown = graph.space.values(np.full(graph.space.size, np.nan))
     with np.errstate(all="ignore"):
         arrays = evaluate(rebuild(filled, replace=graph.substitutes), unknown)
-    return any(np.unique(x[np.isfinite(x)]).size >= _LEAST_DISTINCT for x in arrays)
+    cells = {v: np.unique(x[np.isfinite(x)]) for v, x in zip(filled, arrays, strict=True)}
+    return any(
+        known.size >= _LEAST_DISTINCT
+        and not (isinstance(v.owner.op, Join) and _starts_a_series(graph, rv, known))
+        for v, known in cells.items()
+    )
+
+
+def _starts_a_series(graph: ModelGraph, rv: Variable, known: Array) -> bool:
+    """Joining also puts unknown first values before a lagged series, and those are parameters."""
+    model = graph.model
+    if parents(model, rv):
+        return False
+    responses = [graph.substitutes[y] for y in model.observed_RVs if rv in parents(model, y)]
+    is_lag = any(np.isin(known, y).all() for y in evaluate(as_tensors(responses), graph.data))
+    return is_lag or graph.space.layout[rv.name].size == 1
 
 
 def _holding(terms: list[Variable], rv: Variable) -> list[Variable]:

@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import timeseries
-from pymc.distributions.distribution import _support_point
+from pymc.distributions.distribution import PartialObservedRV, _support_point
 from pymc.logprob.abstract import _logprob
 from pytensor.graph import Variable
 from pytensor.graph.traversal import walk
@@ -20,7 +20,9 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.variable import shared_rng
 
 from ppmle.arrays import Array
+from ppmle.errors import ModelError
 from ppmle.graph.analysis.nodes import number, reads_shape
+from ppmle.model.data.missing import missing_cells
 from ppmle.model.data.snapshot import Snapshot
 from ppmle.model.families import family, parameters
 from ppmle.model.restating.restated import Change, FreeVariable, unused_name
@@ -64,9 +66,10 @@ def given_steps(series: Variable) -> int:
 def default_start(model: pm.Model, snapshot: Snapshot, latents: Collection[str]) -> Change | None:
     """The change for the first such series that is observed or among the latents."""
     for rv in [*model.observed_RVs, *(model[name] for name in latents)]:
-        if (start := _start_of(rv)) is not None and _is_default(start):
+        series = rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+        if (start := _start_of(series)) is not None and _is_default(start):
             is_observed = rv in model.observed_RVs
-            return _observed(model, rv) if is_observed else _latent(model, snapshot, rv)
+            return _observed(model, rv, series) if is_observed else _latent(model, snapshot, rv)
     return None
 
 
@@ -107,14 +110,23 @@ def _with_start(series: Variable, start: Variable) -> Variable:
     return changed
 
 
-def _observed(model: pm.Model, rv: Variable) -> Change:
-    first, op = model.rvs_to_values[rv][_first(rv)], rv.owner.op
+def _observed(model: pm.Model, rv: Variable, series: Variable) -> Change:
+    """``rv`` is the series itself, or the part of it that is not missing."""
+    values, op = model.rvs_to_values[rv], series.owner.op
+    if rv is not series:
+        if (missing := missing_cells(rv))[_first(series)].any():
+            raise ModelError(
+                f"The series of {rv.name} starts with a missing value and has no init_dist, so "
+                "nothing says where it starts. Drop the leading gap, or give it an init_dist."
+            )
+        values = values[np.cumsum(~missing).reshape(missing.shape) - 1]
+    first = values[_first(series)]
     given = GivenStartRV(signature="(n)->(n)" if op.ndim_supp > 1 else "()->()")
     # The parts of a walk have time as their first axis.
     first = first[None] if isinstance(op, timeseries.RandomWalkRV) else first
     _, start = given(first, rng=shared_rng(seed=0), return_next_rng=True)
     note = f"{rv.name} has no init_dist, so the likelihood is conditional on its start."
-    return Change(note, {rv: _with_start(rv, start)})
+    return Change(note, {series: _with_start(series, start)})
 
 
 def _latent(model: pm.Model, snapshot: Snapshot, rv: Variable) -> Change:

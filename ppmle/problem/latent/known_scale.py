@@ -15,10 +15,12 @@ from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.families import is_improper
 from ppmle.model.latent.units import MANY_UNITS, has_many_units, partners
 from ppmle.model.reader import ModelGraph
+from ppmle.model.response.declared import data_terms
 from ppmle.model.roles import parents
 from ppmle.model.space import Parameter
 from ppmle.optimize.box import Box
 from ppmle.optimize.solve import approach, nearest_peak
+from ppmle.problem.discrete.build import summed_problem
 from ppmle.problem.latent.build import marginal_problem
 from ppmle.problem.latent.interface import Latents
 from ppmle.problem.latent.quadrature import marginal
@@ -49,27 +51,44 @@ def candidates(graph: ModelGraph, excluded: Collection[str]) -> list[Parameter]:
 
 
 @np.errstate(all="ignore")
-def share_if_fixed(graph: ModelGraph, vector: Parameter, options: Options) -> float:
+def share_if_fixed(
+    graph: ModelGraph, vector: Parameter, options: Options, summed: list[str]
+) -> float:
     """The prior's share at the maximum over the vector, or NaN where that is no guide."""
-    space, size = graph.space, vector.field.size
-    rows = sum(term.nobs or 0 for term in graph.terms)
+    space, size, rows = graph.space, vector.field.size, _rows(graph)
     # A bounded vector is integrated on another scale, where its prior has another curvature.
     if np.isfinite(vector.chart.box).any() or rows < _LEAST_ROWS * size or size > _MOST_FIXED:
         return np.nan
-    likelihood = ModelLikelihood(graph, backend=options.backend)
-    if options.weights is not None:
-        likelihood = likelihood.weighted(observation_weights(graph, options.weights))
-    problem = Problem(graph, space, likelihood, Box(*space.box), Latents, graph.nobs, options)
-    problem = with_restrictions(problem)
+    problem = with_restrictions(_maximising(graph, options, summed))
     x = nearest_peak(problem.objective, usable_start(problem, None)).point
     prior = ModelLikelihood(graph.with_terms_of([graph.model[vector.name]]))
-    expansion, where = likelihood.expand(x), space.slices[vector.name]
-    own, data = prior.expand(x).information.diagonal(), expansion.information.diagonal()
+    expansion, where = problem.likelihood.expand(x), problem.space.slices[vector.name]
+    whole, among = graph.some_point.copy(), space.slices[vector.name]
+    whole[among] = x[where]
+    own, data = prior.expand(whole).information.diagonal(), expansion.information.diagonal()
     # The vector may fit some rows exactly, and then their noise is still on its way to zero.
     if not (expansion.score**2 <= np.abs(data))[problem.box.free].all():
         return np.nan
     # The noise is underestimated by the share of the rows that the vector uses up.
-    return _median_share(own[where], data[where] * (1 - size / rows))
+    return _median_share(own[among], data[where] * (1 - size / rows))
+
+
+def share_by_rows(graph: ModelGraph, vector: Parameter) -> float:
+    """Where it cannot be measured, the distribution counts as one more row for each element."""
+    return vector.field.size / (vector.field.size + _rows(graph))
+
+
+def _rows(graph: ModelGraph) -> int:
+    return sum(term.nobs or 0 for term in data_terms(graph))
+
+
+def _maximising(graph: ModelGraph, options: Options, summed: list[str]) -> Problem:
+    weights = None if options.weights is None else observation_weights(graph, options.weights)
+    if summed:
+        return summed_problem(graph, summed, replace(options, weights=weights))
+    likelihood, space = ModelLikelihood(graph, backend=options.backend), graph.space
+    likelihood = likelihood if weights is None else likelihood.weighted(weights)
+    return Problem(graph, space, likelihood, Box(*space.box), Latents, graph.nobs, options)
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,7 @@ from ppmle.model.restating.products import prior_product
 from ppmle.model.restating.restated import Change, RestatedModel, restated
 from ppmle.model.restating.series_starts import default_start
 from ppmle.model.roles import likelihood_terms, parents
+from ppmle.problem.discrete.build import has_discrete
 from ppmle.problem.latent import known_scale
 from ppmle.problem.latent.build import marginal_problem
 from ppmle.problem.latent.detection import (
@@ -53,8 +54,10 @@ def read_with_latents(model: pm.Model, options: Options, summed: Sequence[str] =
         return source.integrated(graph, names), names
     source = source.with_changes(censored_values, held).with_changes(prior_product, held)
     graph, names = _detected(source, [name for name in summed if name in source.model.named_vars])
-    if options.known_scale and not options.penalty and not set(summed) & set(names):
-        return _with_known_scales(source, graph, names)
+    if options.known_scale and not options.penalty:
+        if not has_discrete(graph, names):
+            return _with_known_scales(source, graph, names)
+        _require_no_population(source, graph, names)
     return source.integrated(graph, names), names
 
 
@@ -77,7 +80,9 @@ class _Source:
         model, likelihood = self.model, self.options.likelihood
         if isinstance(model, RestatedModel) and (added := model.added_terms):
             own = None if likelihood is None else [k for k in keys_of(likelihood) if k not in added]
-            likelihood = [*(term.name for term in likelihood_terms(model.written, own)), *added]
+            written = (term.name for term in likelihood_terms(model.written, own))
+            # The constraint on a censored value has gone into an added term.
+            likelihood = [*(name for name in written if name in model.named_vars), *added]
         graph = read_model(
             model, likelihood=likelihood, bounds=bounds, priors=latents, snapshot=self.snapshot
         )
@@ -113,8 +118,20 @@ def _detected(source: _Source, names: list[str]) -> Reading:
             names = source.in_order([*names, *found])
             graph = source.read(names, None if delays_bounds else bounds)
     except Ambiguous as doubt:
-        raise _question(source, doubt) from None
+        if not _are_populations(source, doubt):
+            raise _question(source, doubt) from None
+        names = doubt.sure
+        graph = source.read(names, None if delays_bounds else bounds)
     return source.read(names, bounds) if delays_bounds else graph, names
+
+
+def _are_populations(source: _Source, doubt: Ambiguous) -> bool:
+    """Whether the rule for vectors of known scale answers the question, by integrating them out."""
+    if source.options.known_scale and not source.options.penalty:
+        with suppress(ModelError):
+            graph = source.read(doubt.sure, source.options.bounds)
+            return set(doubt.names) <= set(_with_known_scales(source, graph, doubt.sure)[1])
+    return False
 
 
 def _question(source: _Source, doubt: Ambiguous) -> ModelError:
@@ -142,7 +159,7 @@ def _with_known_scales(source: _Source, graph: ModelGraph, names: list[str]) -> 
         # What cannot be integrated out, or is named in a restriction, stays a parameter.
         with suppress(ModelError):
             if not names:
-                share = known_scale.share_if_fixed(graph, graph.space.parameter(name), options)
+                share = known_scale.share_if_fixed(graph, graph.space.parameter(name), options, [])
             if not share < POPULATION_SHARE:
                 share, wider = np.nan, source.read(more, options.bounds)
                 final = source.integrated(wider, more)
@@ -155,6 +172,20 @@ def _with_known_scales(source: _Source, graph: ModelGraph, names: list[str]) -> 
     assumed = tuple(source.in_order({*graph.assumed, *(set(names) - set(detected))}))
     lines = tuple(_note(source, names, *each) for each in notes)
     return replace(graph, assumed=assumed, remarks=lines), names
+
+
+def _require_no_population(source: _Source, graph: ModelGraph, summed: list[str]) -> None:
+    options = source.options
+    for vector in known_scale.candidates(graph, [*summed, *_held_by(options, source.model)]):
+        share = known_scale.share_if_fixed(graph, vector, options, summed)
+        share = known_scale.share_by_rows(graph, vector) if np.isnan(share) else share
+        if share >= POPULATION_SHARE:
+            raise ModelError(
+                f"The distribution of {vector.name} supplies about {share:.0%} of each value's "
+                "precision, so it is a population to integrate over. That is not possible while "
+                f"{listing(summed)} is summed out. Write the labels as pm.Mixture, or pass "
+                f"latent={summed!r} to estimate each value, which biases the other parameters."
+            )
 
 
 def _note(source: _Source, latents: list[str], name: str, share: float) -> str:

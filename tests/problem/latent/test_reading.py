@@ -228,3 +228,106 @@ def test_a_known_scale_is_not_judged_where_fixed_values_would_fit_a_column_exact
     fit = ppmle.fit(model)
     covariance = 1 + np.diag(fit.estimate["s"].values ** 2)
     assert fit.loglik == pytest.approx(stats.multivariate_normal.logpdf(y, cov=covariance).sum())
+
+
+@pytest.mark.parametrize("upper", [np.inf, 2.0])
+def test_a_constraint_may_set_the_range_of_censored_values(upper):
+    def loglik(*t):
+        below = stats.norm.cdf([1, upper], *t)
+        return stats.norm.logpdf(Y, *t).sum() + 30 * np.log(below[1] - below[0])
+
+    with pm.Model() as model:
+        mu, s = pm.Normal("mu"), pm.HalfNormal("s")
+        beyond = pm.Normal("beyond", mu, s, shape=30, initval=np.full(30, 1.5))
+        pm.Potential("range", pt.switch((beyond > 1) & (beyond < upper), 0, -np.inf))
+        pm.Normal("y", mu, s, observed=Y)
+    matches_optimum(fit(model), loglik, [0, 1])
+    matches_optimum(fit(model, likelihood=["y", "range"]), loglik, [0, 1])
+
+
+def test_counts_that_a_constraint_censors_are_not_dropped():
+    with pm.Model() as model:
+        rate = pm.Exponential("rate", 0.1)
+        many = pm.Poisson("many", rate, shape=10, initval=np.full(10, 7))
+        pm.Potential("range", pt.switch(many >= 6, 0, -np.inf))
+        pm.Poisson("y", rate, observed=[1, 4, 2, 5])
+    with pytest.raises(ModelError, match=r"Use pm\.Censored"):
+        fit(model)
+
+
+def test_gaps_of_a_fixed_distribution_may_be_joined_to_the_data():
+    def loglik(b, s):
+        complete = stats.norm.logpdf(Y[15:], b * X[15:, 0], s)
+        return complete.sum() + stats.norm.logpdf(Y[:15], 0, np.hypot(s, b)).sum()
+
+    with pm.Model() as model:
+        x = pt.concatenate([pm.Normal("gaps", shape=15), X[15:, 0]])
+        pm.Normal("y", pm.Normal("b") * x, pm.HalfNormal("s"), observed=Y)
+    matches_optimum(fit(model), loglik, [1, 1], rtol=1e-4)
+
+
+def test_the_values_before_a_lagged_series_are_parameters():
+    with pm.Model() as model:
+        lagged = pt.concatenate([pm.Normal("before", shape=2), WALK[:-2]])
+        pm.Normal("y", pm.Normal("rho") * lagged, pm.HalfNormal("s"), observed=WALK)
+    rho = WALK[2:] @ WALK[:-2] / (WALK[:-2] @ WALK[:-2])
+    agree(fit(model).estimate, rho=rho, before=WALK[:2] / rho)
+
+
+def walk_with_gap(gap):
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        y = np.where(np.arange(40) == gap, np.nan, WALK + 3000)
+        pm.GaussianRandomWalk("y", pm.Normal("drift"), pm.HalfNormal("s"), observed=y)
+    return model
+
+
+def test_a_series_with_a_gap_is_taken_given_its_start():
+    steps, lengths = np.diff(np.delete(WALK, 5)), np.diff(np.delete(np.arange(40), 5))
+
+    def loglik(drift, s):
+        return stats.norm.logpdf(steps, drift * lengths, s * np.sqrt(lengths)).sum()
+
+    result = fit(walk_with_gap(5))
+    matches_optimum(result, loglik, [0, 1], rtol=1e-4)
+    assert result.nobs == 38
+    with pytest.raises(ModelError, match="starts with a missing value"):
+        fit(walk_with_gap(0))
+
+
+def test_true_values_around_known_ones_are_a_population():
+    def loglik(b, s):
+        return stats.norm.logpdf(Y, b * X[:, 0], np.hypot(s, 0.5 * b)).sum()
+
+    with pm.Model() as model:
+        x = pm.Normal("x", X[:, 0], 0.5)
+        pm.Normal("y", pm.Normal("b") * x, pm.HalfNormal("s"), observed=Y)
+    matches_optimum(fit(model), loglik, [1, 1], rtol=1e-4)
+
+
+def flagged(y, width):
+    with pm.Model() as model:
+        shift = 8 * pm.Bernoulli("flag", pm.Uniform("share"), shape=y.shape)
+        level = pm.Normal("level", 0, width, shape=(len(y), 1))
+        pm.Normal("y", level + shift, pm.HalfNormal("s"), observed=y)
+    return model
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_a_population_beside_discrete_latents_is_not_maximised_over(rows):
+    with pytest.raises(ModelError, match="population to integrate over"):
+        fit(flagged(X[:30, :rows] + X[:30, -1:], 1))
+
+
+def test_vague_levels_beside_discrete_latents_are_estimated():
+    y = X[:20, :6] + 8 * (np.arange(6) == 0)
+    assert build_problem(flagged(y, 100)).latents.names == ["flag"]
+
+
+def test_an_effect_that_acts_only_through_a_threshold_is_refused():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        above = pm.Normal("hidden", mu, shape=5, initval=np.full(5, 2.0)) > 1
+        pm.Bernoulli("is_above", pt.switch(above, 1.0, 0.0), observed=np.ones(5, int))
+        pm.Normal("y", mu, observed=Y)
+    with pytest.raises(ModelError, match="kinks or edges"):
+        fit(model, latent=["hidden"])
