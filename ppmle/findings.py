@@ -1,5 +1,6 @@
 """The status of a fit, and the remarks that come with it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -45,3 +46,8 @@ class Finding:
 
     def __str__(self) -> str:
         return self.message
+
+
+def unused_labels(findings: Iterable[Finding]) -> list[str]:
+    """The variables and elements that do not enter the likelihood."""
+    return [label for each in findings if each.kind == "unused" for label in each.parameters]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arrays import axes_of
-from ppmle.findings import Status
+from ppmle.findings import Status, unused_labels
 from ppmle.fitting.explanation.explain import explain
 from ppmle.fitting.quantities.estimates import parameter_estimates
 from ppmle.fitting.quantities.latents import latent_datasets
@@ -19,8 +19,7 @@ def assemble(problem: Problem, solution: Solution) -> Fit:
     space, box = problem.space, problem.box
     estimates = parameter_estimates(problem, solution, None)
     status, findings = explain(problem, solution, estimates)
-    unused = {label for each in findings if each.kind == "unused" for label in each.parameters}
-    n_unused = len(unused.intersection(space.layout.labels))
+    n_unused = len(set(unused_labels(findings)).intersection(space.layout.labels))
     n_unidentified = n_unused if status is Status.boundary else solution.n_unidentified
     natural, plain = NaturalValues(space), space.coordinate_of >= 0
     is_fixed = plain & ~box.free[space.coordinate_of]

@@ -13,7 +13,9 @@ import xarray as xr
 
 from ppmle.arguments import generator
 from ppmle.arrays import Array, Vector
+from ppmle.findings import unused_labels
 from ppmle.fitting.quantities.selection import Selection
+from ppmle.fitting.result import Fit
 from ppmle.inference.hypotheses.significance import NullValues
 from ppmle.inference.intervals.kinds import IntervalKind
 from ppmle.model.layout import Layout
@@ -160,7 +162,7 @@ class LikelihoodSide:
             priors=known,
             prior_texts=_prior_texts(known, judgement) if known else {},
             conflicts=tuple(judgement.conflicts),
-            vectors=_vectors(sampler, known, samples, ci_prob)
+            vectors=_vectors(fit, sampler, known, samples, ci_prob)
             if is_sound and not found.copy
             else {},
             ranking=ranking(chosen, judgement, self._lifted, self.null),
@@ -249,9 +251,10 @@ def _prior_texts(priors: Priors, judgement: Judgement) -> dict[str, str]:
 
 
 def _vectors(
-    sampler: Sampler, priors: Priors | None, samples: xr.Dataset, ci_prob: float
+    fit: Fit, sampler: Sampler, priors: Priors | None, samples: xr.Dataset, ci_prob: float
 ) -> dict[str, Any]:
     with suppress(Unavailable):
         baseline, declared = sampler.baseline, priors.declared if priors else None
-        return shrunk_vectors(baseline.problem, baseline.solution, samples, ci_prob, declared)
+        problem, unused = baseline.problem, unused_labels(fit.findings)
+        return shrunk_vectors(problem, baseline.solution, samples, ci_prob, declared, unused)
     return {}

@@ -21,7 +21,7 @@ from ppmle.model.roles import current_model
 from ppmle.posterior.assembly import Choice, LikelihoodSide
 from ppmle.posterior.draws import reading
 from ppmle.posterior.priors.redeclared import refitted
-from ppmle.posterior.quantities import predicted, small_deterministics
+from ppmle.posterior.quantities import in_use, predicted, small_deterministics
 from ppmle.posterior.result import Comparison, Comparisons
 from ppmle.posterior.sample import Request
 from ppmle.posterior.verdict.several import verdict_of_several
@@ -93,7 +93,9 @@ def compare_posterior(  # type: ignore[misc]
         chosen = list(
             select_readable(fit, var_names, filter_vars=filter_vars, coords=coords, sums=False)
         )
-        more = [] if var_names is not None or coords else small_deterministics(fit)
+        more = []
+        if var_names is None and not coords:
+            chosen, more = list(in_use(fit, chosen)), small_deterministics(fit)
         more = [each for each in more if all(each.name != shown.name for shown in chosen)]
         return Selection(
             fit, chosen + more + ([] if predictions is None else predicted(fit, predictions))

@@ -1,6 +1,6 @@
 """The quantities that are compared: their values in a posterior's draws, and at a mode."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -12,6 +12,7 @@ from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Matrix, Vector
 from ppmle.errors import ModelError
+from ppmle.findings import unused_labels
 from ppmle.fitting.quantities.estimates import estimates, parameter_estimates
 from ppmle.fitting.quantities.selection import Selection, estimated, variable_of
 from ppmle.fitting.result import Fit
@@ -32,6 +33,13 @@ from ppmle.tolerances import CANCELLED
 # A Deterministic is compared unasked if it has at most the first number of elements, until they
 # have the second together.
 _SMALL, _MOST_UNASKED = 12, 24
+
+
+def in_use(fit: Fit, quantities: list[Quantity]) -> Iterator[Quantity]:
+    """Without the elements that the model overwrites, whose priors touch no result."""
+    for quantity in quantities:
+        if (is_used := ~np.isin(quantity.labels, unused_labels(fit.findings))).any():
+            yield quantity if is_used.all() else quantity.take(np.flatnonzero(is_used))
 
 
 def small_deterministics(fit: Fit) -> list[Quantity]:

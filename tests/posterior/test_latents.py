@@ -180,3 +180,14 @@ def test_a_potential_that_is_a_constraint_is_judged_as_a_prior():
     assert_follows(mu[..., 1] - mu[..., 0], gap, stats.norm.logpdf(gap, -1, np.sqrt(2)))
     table = ppmle.compare_posterior(fit, random_seed=1).table
     assert table.loc["mu[0]", "prior_shift"] < -0.7 and table.loc["mu[0]", "main_prior"] == "order"
+
+
+def test_the_priors_of_overwritten_elements_do_not_matter():
+    rng = np.random.default_rng(0)
+    level = np.arange(600) % 6
+    with pm.Model() as model:
+        effect = pt.set_subtensor(pm.Normal("effect", 0, 10, shape=6)[0], 0)
+        pm.Normal("y", pm.Normal("base", 0, 10) + effect[level], observed=rng.normal(level))
+    found = ppmle.compare_posterior(ppmle.fit(model), random_seed=1)
+    assert found.impact == "none"
+    assert "effect[0]" not in found.verdict

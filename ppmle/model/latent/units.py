@@ -1,14 +1,18 @@
 """Tells a vector with an element for each of many units from the coefficients of a regression."""
 
+from math import prod
+
 import numpy as np
-from pytensor.graph import Variable
+import pytensor.scalar as ps
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Sum
 
 from ppmle.arrays import Sparse
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.linearity import affine_dependents, is_running_sum
-from ppmle.graph.analysis.nodes import is_matrix_product, reads_shape
+from ppmle.graph.analysis.nodes import is_matrix_product, operands, reads_shape
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.analysis.sparsity import Sparsity, TooDense
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
@@ -46,6 +50,8 @@ def _acts_locally(graph: ModelGraph, vector: Parameter) -> bool:
         if is_matrix_product(node) and others:
             if max(shape_of(others[0], graph.at_anchor)) >= MANY_UNITS:
                 return _is_factor(graph, others[0])
+        elif isinstance(node.op, Sum) and _adds_columns(graph, node):
+            return False
         elif affine.isdisjoint(node.outputs):
             predictors += [variable for variable in node.inputs if variable in affine]
     rows = [term.logp for term in terms if term.is_divisible]
@@ -53,6 +59,12 @@ def _acts_locally(graph: ModelGraph, vector: Parameter) -> bool:
     size = vector.chart.box[0].size
     counts = (np.diff(pattern.indptr) for pattern in patterns if pattern.nnz)
     return not any(2 * np.median(own[own > 0]) > size for own in counts)
+
+
+def _adds_columns(graph: ModelGraph, node: Apply) -> bool:
+    """As ``(X * beta).sum(axis=1)`` does, which is a matrix product in other words."""
+    whole, sums = (prod(shape_of(v, graph.at_anchor)) for v in (node.inputs[0], node.out))
+    return sums > 1 and whole >= MANY_UNITS * sums and bool(operands(node.inputs[0], ps.Mul))
 
 
 def _is_factor(graph: ModelGraph, matrix: Variable) -> bool:

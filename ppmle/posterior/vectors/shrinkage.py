@@ -1,5 +1,6 @@
 """How far each vector of coefficients shrank, and how many parameters it counts as."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,7 @@ def shrunk_vectors(
     samples: xr.Dataset,
     ci_prob: float,
     priors: DeclaredPriors | None = None,
+    unused: Collection[str] = (),
 ) -> dict[str, VectorShrinkage]:
     """The finding for each vector that ``samples`` has draws of.
 
@@ -47,7 +49,9 @@ def shrunk_vectors(
     parts = {rv.name for each in pooled for rv in free_variables_in(graph.model, [each.value])}
     for parameter in problem.space.parameters:
         name = parameter.name
-        if _is_coefficients(problem, parameter) and name in samples and name not in parts:
+        # One that the model overwrites in part is read coefficient by coefficient.
+        is_whole = name not in parts and set(unused).isdisjoint(parameter.field.labels)
+        if _is_coefficients(problem, parameter) and name in samples and is_whole:
             draws = flat_draws(samples, parameter.field)
             fitted = Unpooled(problem, solution, obstacle_in(solution))
             centre = prior_centre(priors, name)

@@ -22,7 +22,7 @@ def test_a_function_is_not_given_the_draws_of_a_deterministic_of_its_name(fit):
     mu = np.random.default_rng(0).normal(3.5, 0.5, (2, 200))
     comparison = ppmle.compare_posterior(fit, tree({"mu": mu, "effect": 2 * mu}))
     drawn = ppmle.plot_forest(comparison, var_names="effect").data["posterior median, 95%"]
-    assert_allclose(drawn[0, 0], 2 * mu.mean())
+    assert_allclose(drawn[0, 0], 2 * np.median(mu))
     with pytest.raises(ppmle.ModelError, match="no draws of effect"):
         ppmle.plot_forest(comparison, var_names={"effect": lambda mu: -mu})
 

@@ -41,10 +41,10 @@ def test_hermite_and_legendre_are_different_rules_though_their_points_are_as_man
     assert_allclose(table["loglik"], fit("", "legendre").loglik, rtol=0, atol=1e-6)
 
 
-def test_beside_crossed_effects_both_fits_use_laplace():
+def test_a_small_crossed_effect_is_tested_with_quadrature_on_both_sides():
     assert "quadrature" in {finding.kind for finding in fit("", None).findings}
-    test = ppmle.lr_test(fit("item", None), fit("", None))
-    assert_allclose(test.statistic, 2 * (fit("item", None).loglik - fit("", 1).loglik), atol=1e-6)
+    test = ppmle.lr_test(fit("item", 1), fit("", None))
+    assert_allclose(test.statistic, 2 * (fit("item", 9).loglik - fit("", 9).loglik), atol=1e-6)
     assert test.mixture == {0: 0.5, 1: 0.5}
 
 
