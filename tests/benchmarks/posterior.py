@@ -3,7 +3,7 @@
 python tests/benchmarks/posterior.py [sample] [compare] [sweep]
 
 Each time is the CPU seconds of a new process on one thread. The clock starts once PyMC is imported
-and the model declared, so it includes importing ppmle.
+and the model declared, so it includes importing ppmle, from cached bytecode.
 """
 
 import json
@@ -103,7 +103,10 @@ def measure(task, name):
 def in_new_processes(task, name, repeats=REPEATS):
     """The quickest run. A first, untimed run of ``pm.sample`` fills PyTensor's cache."""
     command = [sys.executable, "-W", "ignore", __file__, "--measure", task, name]
-    environment, runs = os.environ | dict.fromkeys(THREADS, "1"), []
+    environment, runs = (
+        os.environ | dict.fromkeys(THREADS, "1") | {"PYTHONDONTWRITEBYTECODE": ""},
+        [],
+    )
     for _ in range(repeats + (task == "two chains")):
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
+import scipy
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import Variable, ancestors, vectorize_graph
 from pytensor.tensor.random.op import RandomVariable
-from scipy import stats
 
 from ppmle.arrays import Array, Mask, Matrix
 from ppmle.graph.analysis.dependence import generators
@@ -189,7 +189,9 @@ def _as_in_model(chart: charts.Chart | None, draws: Array) -> Array:
     if not isinstance(chart, charts.Ordered):
         return draws
     first, *others = np.moveaxis(draws[:_TESTED], -1, 0).reshape(draws.shape[-1], -1)
-    tests = (stats.ks_2samp(first, other, method="asymp", nan_policy="omit") for other in others)
+    tests = (
+        scipy.stats.ks_2samp(first, other, method="asymp", nan_policy="omit") for other in others
+    )
     sense = 1 if chart.ascending else -1
     is_iid = all(test.pvalue > _DIFFERENT_PRIORS_P for test in tests)
     return sense * np.sort(sense * draws) if is_iid else draws

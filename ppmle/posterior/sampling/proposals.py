@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy  # Its stats take longer to import than most posteriors to draw, so wait for a use.
 from scipy.special import gammaincinv, gammaln, logsumexp, ndtri, softmax, stdtrit
-from scipy.stats import qmc
 
 from ppmle.arrays import Matrix, Vector
 from ppmle.optimize.box import Box
@@ -35,18 +35,21 @@ class Proposal:
         return cls(box, centre, factor, max(_LEAST_FREEDOM, centre.size))
 
     def draw(self, count: int, rng: np.random.Generator) -> Matrix:
-        """Scrambled Sobol points, on the unconstrained scale. ``count`` is a power of two."""
+        """Evenly spread points, on the unconstrained scale. ``count`` is a power of two."""
         size, freedom = self.centre.size, self.freedom
-        sobol = qmc.Sobol(size if size <= FEW_DIMENSIONS else size + 1, seed=rng)
-        # Half a step of the sequence keeps the points off the faces of its cube.
-        cube = sobol.random(count) + 0.5 ** (sobol.bits + 1)
         if size <= FEW_DIMENSIONS:
+            sobol = scipy.stats.qmc.Sobol(size, seed=rng)
+            # Half a step of the sequence keeps the points off the faces of its cube.
+            cube = sobol.random(count) + 0.5 ** (sobol.bits + 1)
             # Each coordinate given the earlier ones is a t, which saves the cube a dimension.
             z = np.zeros(cube.shape)
             for k in range(size):
                 scale = np.sqrt((freedom + (z**2).sum(axis=1)) / (freedom + k))
                 z[:, k] = scale * stdtrit(freedom + k, cube[:, k])
         else:
+            # A Latin hypercube: each coordinate has one point in each of ``count`` equal strata.
+            strata = rng.permuted(np.tile(np.arange(count), (size + 1, 1)), axis=1).T
+            cube = (strata + rng.random(strata.shape)) / count
             z = ndtri(cube[:, :-1]) * np.sqrt(freedom / 2 / gammaincinv(freedom / 2, cube[:, -1:]))
         return self.centre + z @ self.factor.T
 
