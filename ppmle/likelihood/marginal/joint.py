@@ -222,8 +222,7 @@ class Joint:
             decrement = abs(float(step @ slope)) ** 0.5
             is_exact = decrement < (_CONVERGED_IF_QUADRATIC if is_quadratic else _CONVERGED)
             has_stalled = previous < _NEAR_MODE and decrement > previous / 2
-            spread = np.abs(information[self.plan.diagonal]) ** -0.5 + np.abs(step)
-            if (spread < _LAST_DIGITS * np.abs(u))[~self.is_given].any():
+            if self.is_lost_in_rounding(u, step, information[self.plan.diagonal]):
                 return None
             if factor and (is_exact or previous < _LAST_STEP or has_stalled):
                 return Mode(u, value, gradient, information, factor, terms)
@@ -242,6 +241,11 @@ class Joint:
             if factor := self.factor(damped, self.is_given):
                 return factor
         return None
+
+    def is_lost_in_rounding(self, u: Vector, step: Vector, precisions: Vector) -> bool:
+        """Whether some latent is known to its last digits, as under a scale that has collapsed."""
+        spread = np.abs(precisions) ** -0.5 + np.abs(step)
+        return bool((spread < _LAST_DIGITS * np.abs(u))[~self.is_given].any())
 
     def _line_search(
         self, terms: list[ConditionalTerm], u: Vector, step: Vector, value: float, decrement: float

@@ -160,3 +160,15 @@ def test_a_residual_that_is_tiny_beside_the_data_keeps_its_digits():
     assert found.status == "converged"
     assert float(found.estimate["sigma"]) == pytest.approx(np.sqrt(within / 113), rel=1e-5)
     assert pickle.loads(pickle.dumps(found)).loglik == found.loglik
+
+
+def test_reml_counts_an_effect_that_only_some_groups_have():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(8), 10)
+    y = rng.normal(2 * (group % 2) + 2 * rng.normal(size=8)[group])
+    with pm.Model() as model:
+        u = pm.HalfNormal("tau") * pm.Normal("z", shape=8)
+        mean = pm.Flat("a") + pm.Flat("arm") * (group % 2) + u[group]
+        pm.Normal("y", mean, pm.HalfNormal("s"), observed=y)
+    found = ppmle.fit(model, reml=True).estimate
+    assert found["arm"].item() == pytest.approx(y[group % 2 == 1].mean() - y[group % 2 == 0].mean())
+    assert found["s"].item() ** 2 == pytest.approx(y.reshape(8, 10).var(axis=1, ddof=1).mean())

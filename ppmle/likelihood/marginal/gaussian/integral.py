@@ -26,6 +26,7 @@ class _Factored:
 
     owner: "GaussianIntegrals"
     products: Vector
+    precisions: Vector
     of_mode: SparseCholesky
     factor: SparseCholesky
 
@@ -64,7 +65,7 @@ class GaussianIntegrals:
             return None
         u = np.concatenate([x[joint.given], np.zeros(joint.hierarchy.start.size), [1.0]])
         terms = [ResidualsAt(own, at.monomials) for own in self.squares.residuals]
-        pairs, step = [(term, term.shared_part(u)) for term in terms], np.zeros(u.size)
+        pairs, step = [(term, term.values(u)) for term in terms], np.zeros(u.size)
         for count in range(_MOST_STEPS):
             slope = np.where(joint.is_given, 0.0, _latent_gradient(pairs, u.size))
             step[:-1] = factored.of_mode.solve(slope)
@@ -73,7 +74,8 @@ class GaussianIntegrals:
             pairs = [(term, own + term.values(step)) for term, own in pairs]
             found = Gaussian(self, x.copy(), at, factored, u, pairs)
             if count and step[:-1] @ slope < _CONVERGED**2 * (1 + found.sum_of_squares):
-                return found
+                is_lost = joint.is_lost_in_rounding(u[:-1], step[:-1], factored.precisions)
+                return None if is_lost else found
         return None
 
     def _factored(self, monomials: Vector) -> _Factored | None:
@@ -87,7 +89,8 @@ class GaussianIntegrals:
             factor = joint.factor(information, self.held)
         if not (of_mode and factor):
             return None
-        self._in_use[products.tobytes()] = found = _Factored(self, products, of_mode, factor)
+        found = _Factored(self, products, information[joint.plan.diagonal], of_mode, factor)
+        self._in_use[products.tobytes()] = found
         return found
 
 

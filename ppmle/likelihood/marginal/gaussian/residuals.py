@@ -82,12 +82,8 @@ class ResidualsAt:
         self._columns = [np.dot(monomials[own.monomials], own.values) for own in self._local]
         self._multiples = monomials[self._shared.monomials]
 
-    def shared_part(self, u: Vector) -> Vector:
-        """The residuals if all local latents are zero."""
-        return np.dot(self._multiples * u[self._shared.latents], self._shared.values)
-
     def values(self, u: Vector) -> Vector:
-        total = self.shared_part(u)
+        total = np.dot(self._multiples * u[self._shared.latents], self._shared.values)
         for own, column in zip(self._local, self._columns, strict=True):
             total += column * u.take(own.latents)
         return total
