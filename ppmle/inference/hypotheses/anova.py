@@ -178,11 +178,14 @@ def _in_order(
     places = np.concatenate([problem.space.slices[t.name].start + own for t, own in orders.items()])
     design = np.hstack([formula.design(t, formula.rows)[:, own] for t, own in orders.items()])
     design, places = design[:, problem.box.free[places]], places[problem.box.free[places]]
-    rows = _doolittle(design * np.sqrt(row_weights(problem))[:, None])
+    design = design * np.sqrt(row_weights(problem))[:, None]
+    rows, lengths = _doolittle(design), np.linalg.norm(design, axis=0)
     if not containing:
         # The same hypothesis in the term's own coefficients, but for any that are aliased.
         is_kept = rows.any(axis=1)
         rows[is_kept] = linalg.solve_triangular(rows[is_kept][:, is_kept], rows[is_kept])
+    # The rounding of a zero, as the weight of an aliased column, would make a contrast inestimable.
+    rows[np.abs(rows) * lengths[:, None] <= _ALIASED * lengths] = 0.0
     rows = rows[problem.space.mask(term.name)[places] & rows.any(axis=1)]
     return rows @ axes(problem.space.size, places).T
 

@@ -30,8 +30,9 @@ def test_an_unbalanced_design_has_the_type_two_sums_of_squares():
 
 
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
-def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom():
-    data = TRIAL.query("not (arm == 'a' and sex == 'f')")
+@pytest.mark.parametrize("arm", ["a", "c"])
+def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom(arm):
+    data = TRIAL.query(f"not (arm == '{arm}' and sex == 'f')")
     with pytest.warns(ppmle.FitWarning):
         found = ppmle.anova(fit_formula("y ~ arm * sex", data=data))
     steps = [("sex", "arm + sex"), ("arm", "arm + sex"), ("arm + sex", "arm * sex")]
