@@ -70,7 +70,9 @@ def contrasts(fit: Fit, function: VectorFunction, fitted: Estimates | None = Non
     if calibration.is_corrected and calibration.covariance is not fit.covariance:
         found = derived_estimates(function, problem, calibration.solution, calibration.covariance)
         is_open = np.isnan(fitted.value)
-        found = replace(found, value=np.where(is_open, np.nan, found.value)).without_errors(is_open)
+        found = replace(found, value=np.where(is_open, np.nan, found.value))
+        # Around a variance that only REML lifts off zero, an interval would exclude the estimate.
+        found = found.without_errors(is_open | fitted.is_undefined)
     df = calibration.degrees.each(partial(function.jacobian, x))
     return Contrasts(found, np.broadcast_to(df, found.value.shape))
 

@@ -148,6 +148,19 @@ def test_a_variance_component_has_the_reml_profile_even_at_zero(y):
         assert ppmle.lr_test(fit, {"tau": limit}).pvalue == pytest.approx(0.05, 1e-3)
 
 
+def test_a_variance_that_only_reml_lifts_off_zero_has_no_interval_that_excludes_zero():
+    """The groups' F is 1.25, and maximum likelihood needs 3 / 2 for a positive variance."""
+    group = np.arange(3).repeat(2)
+    y = np.sqrt(1.25) * group + np.tile([-1, 1], 3)
+    with pm.Model() as model:
+        effect = pm.Normal("u", pm.Flat("mu"), pm.HalfFlat("tau"), shape=3)
+        pm.Normal("y", effect[group], pm.HalfFlat("sigma"), observed=y)
+    table = ppmle.summary(fit := troubled(model))
+    assert table.loc["tau", "mle"] == 0 and table.loc["tau", LIMITS].isna().all()
+    assert table.loc["mu", "df"] == pytest.approx(2, 1e-3)
+    assert ppmle.confint(fit, "tau")["tau"][0] == 0
+
+
 def test_a_nonlinear_mixed_model_counts_its_groups():
     """Each group's level is measured almost exactly, so their mean has the t of six values."""
     level, time = np.array([9.0, 11, 10.5, 8, 12, 10]), np.arange(4)
