@@ -30,7 +30,7 @@ from ppmle.problem.rows.weights import row_weights
 from ppmle.text.numbers import percent
 from ppmle.text.printout import Part, Printable
 from ppmle.text.results import result_table
-from ppmle.text.wording import counted, listing, suggestion
+from ppmle.text.wording import listing, suggestion
 
 _PURPOSE = "Marginal means"
 _MOST_CELLS = 200_000  # Of the grid, each of which is a row to predict.
@@ -115,12 +115,10 @@ def marginal_means(
     means = _means(target, weights, box, ci_prob).set_axis(index)
     pairs, labels = _pairs(levels, columns)
     contrasts = _contrasts(target, sparse.csr_array(pairs @ weights), ci_prob).set_axis(labels)
-    adjusted = (
-        f"The intervals and p-values hold for {counted(len(labels), 'pair')} at once (Tukey)."
-    )
+    plain, tested = f"{percent(ci_prob)} intervals.", int(contrasts["p"].count())
+    joint = f"{percent(ci_prob)} intervals and p-values hold for {tested:,} pairs at once (Tukey)."
     return MarginalMeans(
-        noted(means, fit, f"{percent(ci_prob)} intervals.", *notes),
-        noted(contrasts, fit, adjusted.replace("The", percent(ci_prob), 1)),
+        noted(means, fit, plain, *notes), noted(contrasts, fit, joint if tested > 1 else plain)
     )
 
 

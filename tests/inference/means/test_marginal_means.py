@@ -103,6 +103,7 @@ def test_a_mean_that_needs_an_empty_cell_is_not_known():
     cells = TRIAL.groupby(["arm", "sex"])["y"].mean().groupby("arm").mean()
     assert_allclose(found.table["mean"], [np.nan, *cells[1:]], rtol=1e-6)
     assert list(found.contrasts["p"].notna()) == [False, False, True]
+    assert "Tukey" not in str(found)
 
 
 @pytest.mark.parametrize(
