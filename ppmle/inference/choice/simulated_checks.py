@@ -79,7 +79,10 @@ def simulated_checks(
     if fitted_zeros > 0:
         # What counts is the excess over the zeros that each fit expects for itself.
         simulated = fitted_zeros + drawn[:, 1] - drawn[:, 2]
-        rows["zeros"] = _row(zeros, simulated, _MATCHED * measure.size)
+        row = _row(zeros, simulated, _MATCHED * measure.size)
+        rows["zeros"] = row | {
+            end: np.clip(row[end], 0, measure.size) for end in ("lower", "upper")
+        }
     table = pd.DataFrame(rows.values(), pd.Index(list(rows), name="check"))
     return noted(table, fit, f"From {counted(len(drawn), 'refit')} to simulated data.")
 

@@ -30,6 +30,7 @@ def test_extra_zeros_and_too_little_spread_are_found():
     narrow = checks(rng.binomial(6, 0.8, 60)).loc["dispersion"]
     assert inflated["ratio"] > 2 and narrow["ratio"] < 0.5
     assert inflated["p"] == narrow["p"] == 2 / 80
+    assert inflated["lower"] >= 0
 
 
 def test_what_a_fit_always_matches_has_no_p_value():
