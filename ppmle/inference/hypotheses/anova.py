@@ -101,17 +101,17 @@ def _by_f(fit: Fit, term: _Term) -> tuple:
         return np.nan, 0, np.nan, np.nan, "F"
     found = f_test(fit, Combination(Coordinates(np.arange(weights.shape[1])), weights))
     if np.isnan(found.statistic):
+        advice = (
+            'See the fit\'s findings, or pass test="LR".'
+            if fit.cov_kind == "observed"
+            else f"To assume the model instead of the {fit.cov_kind} covariance, test "
+            'fit.with_cov("observed").'
+        )
         warn(
-            f"{term.name} has no F test, as its estimates have no covariance of full rank. See the "
-            'fit\'s findings, or pass test="LR".'
+            f"{term.name} has no F test, as its estimates have no covariance of full rank. {advice}"
         )
-        return (
-            np.nan,
-            int(_free(fit.require_model("A test")[0], term.name).sum()),
-            np.nan,
-            np.nan,
-            "F",
-        )
+        count = int(_free(fit.require_model("A test")[0], term.name).sum())
+        return np.nan, count, np.nan, np.nan, "F"
     return *found, found.pvalue, "F"
 
 

@@ -100,3 +100,9 @@ def test_vectors_are_terms_whose_dims_say_which_contains_which(sums_to_zero):
 def test_an_unknown_term_is_refused():
     with pytest.raises(ppmle.ModelError, match=r"no term 'arms'.*Did you mean 'arm'"):
         ppmle.anova(shared_fit("visits ~ arm * x", "poisson"), "arms")
+
+
+def test_too_few_clusters_for_a_term_are_not_sent_to_a_likelihood_ratio():
+    fit = fit_formula("y ~ arm").with_cov("cluster", groups=TRIAL["sex"].to_numpy())
+    with pytest.warns(ppmle.FitWarning, match="no F test.*with_cov"):
+        assert ppmle.anova(fit)["p"].isna().all()
