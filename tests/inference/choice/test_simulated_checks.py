@@ -30,7 +30,11 @@ def test_extra_zeros_and_too_little_spread_are_found():
     narrow = checks(rng.binomial(6, 0.8, 60)).loc["dispersion"]
     assert inflated["ratio"] > 2 and narrow["ratio"] < 0.5
     assert inflated["p"] == narrow["p"] == 2 / 80
-    assert inflated["lower"] >= 0
+
+
+def test_rare_zeros_have_no_negative_count_in_their_range():
+    found = checks(np.random.default_rng(3).poisson(5, 60), 39)
+    assert found.loc["zeros", "lower"] == 0
 
 
 def test_what_a_fit_always_matches_has_no_p_value():
