@@ -69,6 +69,7 @@ def test_each_survival_curve_lies_over_the_kaplan_meier_estimate_of_its_rows():
     censored = stats.CensoredData.right_censored(rows["time"], rows["state"] == "right")
     times, steps = drawn.get_viz("figure").axes[0].lines[4].get_data()
     assert_allclose(steps[2::2], stats.ecdf(censored).sf.evaluate(times[2::2]), atol=1e-12)
+    assert drawn.get_viz("figure").axes[0].get_xlabel() == "time"
     own = drawn.data.sel(curve="b")
     assert ((own["lower"] >= 0) & (own["lower"] <= own["upper"]) & (own["upper"] <= 1)).all()
 

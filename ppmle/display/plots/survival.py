@@ -127,9 +127,9 @@ def _draw(curves: SurvivalCurves, table: pd.DataFrame, steps: list, kind: str, a
         ax.plot([], [], "+", color=canvas.DATA, markersize=5, mew=0.8, label="censored")
     if kind == "survival":
         ax.set_ylim(-0.02, 1.02)
-        canvas.name_panel(ax, "", curves.name, "survival probability")
+        canvas.name_panel(ax, "", curves.true_name, "survival probability")
     else:
-        canvas.name_panel(ax, "", "probability", f"quantile of {curves.name}")
+        canvas.name_panel(ax, "", "probability", f"quantile of {curves.true_name}")
 
 
 def _placed(times: Vector, survival: Vector, kind: str) -> tuple[Vector, Vector]:

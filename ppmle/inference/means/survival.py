@@ -144,6 +144,12 @@ class SurvivalCurves:
         entries = counts[rows] / totals[self.curve_of[rows]], (self.curve_of[rows], rows)
         self._weights = sparse.csr_array(entries, shape=(totals.size, term.n_rows))
 
+    @property
+    def true_name(self) -> str:
+        """That of the values without their censoring: ``time`` for ``censored(time, status)``."""
+        formula = self._scenario.formula
+        return (formula.response.true_name if formula else None) or self.name
+
     def _counts(self) -> Vector:
         """How much each declared row counted in the fit."""
         problem = self._scenario.problem

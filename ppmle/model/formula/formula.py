@@ -83,6 +83,7 @@ class Response:
         counts: Those of a multinomial one, whose sum is its number of trials.
         weights: Those of ``weighted()``.
         is_censored: Whether it is ``censored()``.
+        true_name: What is censored, if the model names the response for the whole call.
     """
 
     name: str
@@ -95,6 +96,7 @@ class Response:
     counts: Part | None = None
     weights: Vector | None = None
     is_censored: bool = False
+    true_name: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,8 @@ def _response(spec: Any, columns: pd.DataFrame) -> Response:
         return None if isinstance(found, Value) and found.value is None else Part(str(given), found)
 
     own: dict[str, Any] = {"is_censored": term.is_censored}
+    if term.is_censored and call and call.args and not term.alias:
+        own["true_name"] = str(call.args[0])
     if term.is_truncated or term.is_constrained:
         own["limits"] = argument(1, "lb"), argument(2, "ub")
     if term.is_weighted:
