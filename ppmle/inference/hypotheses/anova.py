@@ -192,7 +192,7 @@ def _in_order(
 
 def _first_fastest(formula: Formula, term: FormulaTerm) -> Indices:
     """R's order of an interaction's columns, on which Satterthwaite's F depends a little."""
-    widths = [formula.values(part, formula.rows).shape[1] for part in term.parts]
+    widths = tuple(formula.values(part, formula.rows).shape[1] for part in term.parts)
     return positions(widths).T.ravel()
 
 
