@@ -101,17 +101,17 @@ def _by_f(fit: Fit, term: _Term) -> tuple:
         return np.nan, 0, np.nan, np.nan, "F"
     found = f_test(fit, Combination(Coordinates(np.arange(weights.shape[1])), weights))
     if np.isnan(found.statistic):
+        advice = (
+            'See the fit\'s findings, or pass test="LR".'
+            if fit.cov_kind == "observed"
+            else f"To assume the model instead of the {fit.cov_kind} covariance, test "
+            'fit.with_cov("observed").'
+        )
         warn(
-            f"{term.name} has no F test, as its estimates have no covariance of full rank. See the "
-            'fit\'s findings, or pass test="LR".'
+            f"{term.name} has no F test, as its estimates have no covariance of full rank. {advice}"
         )
-        return (
-            np.nan,
-            int(_free(fit.require_model("A test")[0], term.name).sum()),
-            np.nan,
-            np.nan,
-            "F",
-        )
+        count = int(_free(fit.require_model("A test")[0], term.name).sum())
+        return np.nan, count, np.nan, np.nan, "F"
     return *found, found.pvalue, "F"
 
 
@@ -178,18 +178,21 @@ def _in_order(
     places = np.concatenate([problem.space.slices[t.name].start + own for t, own in orders.items()])
     design = np.hstack([formula.design(t, formula.rows)[:, own] for t, own in orders.items()])
     design, places = design[:, problem.box.free[places]], places[problem.box.free[places]]
-    rows = _doolittle(design * np.sqrt(row_weights(problem))[:, None])
+    design = design * np.sqrt(row_weights(problem))[:, None]
+    rows, lengths = _doolittle(design), np.linalg.norm(design, axis=0)
     if not containing:
         # The same hypothesis in the term's own coefficients, but for any that are aliased.
         is_kept = rows.any(axis=1)
         rows[is_kept] = linalg.solve_triangular(rows[is_kept][:, is_kept], rows[is_kept])
+    # The rounding of a zero, as the weight of an aliased column, would make a contrast inestimable.
+    rows[np.abs(rows) * lengths[:, None] <= _ALIASED * lengths] = 0.0
     rows = rows[problem.space.mask(term.name)[places] & rows.any(axis=1)]
     return rows @ axes(problem.space.size, places).T
 
 
 def _first_fastest(formula: Formula, term: FormulaTerm) -> Indices:
     """R's order of an interaction's columns, on which Satterthwaite's F depends a little."""
-    widths = [formula.values(part, formula.rows).shape[1] for part in term.parts]
+    widths = tuple(formula.values(part, formula.rows).shape[1] for part in term.parts)
     return positions(widths).T.ravel()
 
 

@@ -30,8 +30,9 @@ def test_an_unbalanced_design_has_the_type_two_sums_of_squares():
 
 
 @pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
-def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom():
-    data = TRIAL.query("not (arm == 'a' and sex == 'f')")
+@pytest.mark.parametrize("arm", ["a", "c"])
+def test_an_empty_cell_costs_the_interaction_a_degree_of_freedom(arm):
+    data = TRIAL.query(f"not (arm == '{arm}' and sex == 'f')")
     with pytest.warns(ppmle.FitWarning):
         found = ppmle.anova(fit_formula("y ~ arm * sex", data=data))
     steps = [("sex", "arm + sex"), ("arm", "arm + sex"), ("arm + sex", "arm * sex")]
@@ -99,3 +100,9 @@ def test_vectors_are_terms_whose_dims_say_which_contains_which(sums_to_zero):
 def test_an_unknown_term_is_refused():
     with pytest.raises(ppmle.ModelError, match=r"no term 'arms'.*Did you mean 'arm'"):
         ppmle.anova(shared_fit("visits ~ arm * x", "poisson"), "arms")
+
+
+def test_too_few_clusters_for_a_term_are_not_sent_to_a_likelihood_ratio():
+    fit = fit_formula("y ~ arm").with_cov("cluster", groups=TRIAL["sex"].to_numpy())
+    with pytest.warns(ppmle.FitWarning, match="no F test.*with_cov"):
+        assert ppmle.anova(fit)["p"].isna().all()
