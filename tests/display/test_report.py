@@ -63,7 +63,9 @@ def test_a_report_without_a_posterior_states_the_estimate_and_its_interval(write
     page = write(models.poisson_fit(), random_seed=7)
     assert re.findall(r"<h2>(.*?)</h2>", page) == ["Estimates, with 95% intervals", "Details"]
     ends = re.search(r"rate is 2.00, with 95% interval \((.*?), (.*?)\)", words(page)).groups()
-    np.testing.assert_allclose(models.poisson_deviance(np.array(ends, float)), 3.841, atol=0.06)
+    # For a Poisson rate, r* gives Jeffreys' limits to three digits.
+    jeffreys = stats.gamma.ppf([0.025, 0.975], models.COUNTS.sum() + 0.5) / models.COUNTS.size
+    np.testing.assert_allclose(np.array(ends, float), jeffreys, atol=0.006)
     assert "count likelihood ~ Poisson(rate)" in words(page)
     assert f"pymc {pm.__version__}" in page
     assert "Seed of the plots 7" in words(page)
@@ -231,7 +233,7 @@ def test_many_parameters_are_cut_and_the_page_says_so(write):
 
 def test_a_profile_that_has_begun_stops_when_time_is_up(monkeypatch):
     fit, later = models.poisson_fit(), time.monotonic() + 2000
-    with TimeBudget(1000, lambda remark: None).profiling(fit, 1, ""):
+    with TimeBudget(1000, time.monotonic(), lambda remark: None).profiling(fit, 1, ""):
         monkeypatch.setattr(time, "monotonic", lambda: later)
         with pytest.raises(OutOfTime):
             ppmle.confint(fit, progressbar=False)

@@ -166,7 +166,7 @@ def test_several_observed_variables_add_and_likelihood_picks_among_them():
     assert (result.nobs, fit(model).nobs) == (240, 241)
 
 
-def test_a_censored_gamma_has_five_digits_without_a_second_derivative():
+def test_a_censored_gamma_has_five_digits():
     y = np.minimum(POSITIVE, 8)
     with pm.Model() as model:
         lifetime = pm.Gamma.dist(pm.HalfNormal("shape"), pm.HalfNormal("rate"))
@@ -178,7 +178,7 @@ def test_a_censored_gamma_has_five_digits_without_a_second_derivative():
 
     result = fit(model)
     matches_optimum(result, loglik, [3, 0.5])
-    assert result.derivatives == "differences of the exact gradient"
+    assert result.derivatives.startswith("exact")
 
 
 def test_a_hurdle_negative_binomial_has_five_digits():

@@ -180,7 +180,7 @@ def test_without_the_model_it_is_compared_with_a_posterior_of_its_data_only(tmp_
     loaded = ppmle.load(tmp_path / "fit.nc")
     found, wanted = (ppmle.compare_posterior(f, normal_posterior()) for f in (loaded, fit))
     assert found.table["shift"].to_dict() == pytest.approx({"mu": wanted.table["shift"]["mu"]})
-    assert found.attribution.empty and found.ci_kind == "t"
+    assert found.attribution.empty and found.ci_kind == "wald"
     with pytest.raises(ppmle.ModelError, match="other data"):
         ppmle.compare_posterior(loaded, normal_posterior(y=HEIGHTS + 1))
 

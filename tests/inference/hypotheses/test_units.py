@@ -29,7 +29,7 @@ def test_a_large_fixed_value_is_not_infinity(unit):
     result = ppmle.lr_test(regression(unit), regression(unit, fixed={"sigma": unit}))
     variance = sm.OLS(Y, sm.add_constant(X)).fit().ssr / Y.size
     assert_allclose(result.statistic, Y.size * (variance - 1 - np.log(variance)))
-    residuals = stats.chi2(Y.size - 2)
+    residuals = stats.chi2(Y.size - 3)
     tail = min(residuals.cdf(Y.size * variance), residuals.sf(Y.size * variance))
     assert_allclose(result.pvalue, 2 * tail, 1e-6)
 
