@@ -12,7 +12,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.graph.analysis.dependence import dependents, value_ancestors
-from ppmle.graph.analysis.linearity import is_affine, is_product, summands
+from ppmle.graph.analysis.linearity import affine_dependents, is_affine, is_product, summands
 from ppmle.graph.analysis.nodes import core_op, reads_shape
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
@@ -34,6 +34,8 @@ class Scaling:
     affine: set[Variable]
     # Whether other parameters are added to it before them.
     has_offset: bool
+    # The results of its last products, as ``sd * (rho * z)`` is where ``rho * z`` is the first.
+    last_results: list[Variable]
 
     @property
     def factors(self) -> list[Variable]:
@@ -124,5 +126,21 @@ def _scaling(vector: Parameter, outputs: list[Variable], varying: set[Variable])
             affine.update(node.outputs)
             is_sum = len(summands(node)) > 1 and isinstance(node.op, Elemwise)
             has_offset |= is_sum and bool(others)
-    is_scaled = products and affine.isdisjoint(outputs)
-    return Scaling(products, affine, has_offset) if is_scaled else None
+    if not (products and affine.isdisjoint(outputs)):
+        return None
+    return Scaling(products, affine, has_offset, _last_results(vector, outputs, varying))
+
+
+def _last_results(
+    vector: Parameter, outputs: list[Variable], varying: set[Variable]
+) -> list[Variable]:
+    affine = affine_dependents(outputs, [vector.coordinates])
+    factors = varying - affine
+    products = [
+        node
+        for node in toposort(outputs)
+        if isinstance(node.op, Scan) or (node.outputs[0] in affine and is_product(node))
+        if not affine.isdisjoint(node.inputs) and not factors.isdisjoint(node.inputs)
+    ]
+    reached = value_ancestors(outputs, products)
+    return [node.outputs[0] for node in products if not reached.isdisjoint(node.outputs)]

@@ -107,14 +107,18 @@ class _Detector:
     def _parameters_in(self, graphs: Sequence[Variable]) -> list[Parameter]:
         return [p for p in self._graph.space.parameters_in(graphs) if p in self._free]
 
-    @np.errstate(all="ignore")
     def _is_absorbed(self, vector: Parameter, scaling: Scaling) -> bool:
         """Whether the other parameters can make up for a rescaling of the vector."""
-        if is_scaled_first(self._graph, scaling):
+        if is_scaled_first(self._graph, scaling) or self._is_undone_in(vector, scaling.results):
             return True
+        last = scaling.last_results
+        return last != scaling.results and self._is_undone_in(vector, last)
+
+    @np.errstate(all="ignore")
+    def _is_undone_in(self, vector: Parameter, results: list[Variable]) -> bool:
         space, x = self._graph.space, self._graph.generic_point
-        products = partial(space.flat_values, space.program(scaling.results))
-        others = [p for p in self._parameters_in(scaling.results) if p is not vector]
+        products = partial(space.flat_values, space.program(results))
+        others = [p for p in self._parameters_in(results) if p is not vector]
         n_columns = sum(min(p.field.size, _LONG) for p in others)
         rows = np.random.default_rng(0).permutation(products(x).size)[: 4 * n_columns + _SPARE_ROWS]
 

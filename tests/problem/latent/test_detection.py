@@ -64,6 +64,12 @@ def shared_scale():
     return (scale * z())[GROUP] + (scale * z("w", 6))[OTHER]
 
 
+def correlated_by_hand():
+    u, rho, sd = z(shape=(2, 12)), pm.Uniform("rho", -1, 1), tau(shape=2)
+    slope = sd[1] * (rho * u[0] + pt.sqrt(1 - rho**2) * u[1])
+    return sd[0] * u[0][GROUP] + slope[GROUP] * T
+
+
 def bounded_by_another():
     low = pm.Normal("low")
     return low + pm.Uniform("high", low, 10) * T
@@ -84,6 +90,7 @@ MEANS = {
     "cholesky": (lambda: slopes(z(shape=(12, 2)) @ chol().T), ["z"]),
     "cholesky on the left": (lambda: slopes(pt.dot(chol(), z(shape=(2, 12))).T), ["z"]),
     "stacked": (lambda: slopes(pt.stack([z(), z("w")], 1) @ chol().T), ["z", "w"]),
+    "correlated by hand": (correlated_by_hand, ["z"]),
     "two scales": (lambda: slopes(z(shape=(12, 2)) * tau(shape=2)), ["z"]),
     "crossed": (lambda: tau() * z()[GROUP] + tau("t2") * z("w", 6)[OTHER], ["z", "w"]),
     "shared scale": (shared_scale, ["z", "w"]),
