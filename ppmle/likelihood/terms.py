@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+import pytensor.scalar as ps
 from pytensor.scan.op import Scan
 
 from ppmle.arrays import Indices, Mask, Matrix, Sparse, Vector, times_weights
@@ -51,6 +52,15 @@ class TermLikelihood(Likelihood):
     def counts(self) -> Vector:
         """The weights, or ones."""
         return np.ones(self.term.n_rows) if self.weights is None else self.weights
+
+    @cached_property
+    def _oscillates(self) -> bool:
+        """Whether a parameter is inside a sine or cosine, as a kernel's period is."""
+        angles = [node.inputs[0] for node in nodes_of([self.term.logp], (ps.Sin, ps.Cos))]
+        return depends_on(angles, list(self.space.inputs), smoothly=True)
+
+    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
+        return self.term.is_mixture or self._oscillates
 
     def weighted(self, weights: Vector | None) -> Self:
         changed = copy.copy(self)
@@ -173,7 +183,7 @@ class RowTerm(TermLikelihood):
     @np.errstate(all="ignore")
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         kernel, region = self.chain.final, self._graph.final
-        if self.term.is_mixture or region.is_nonlinear:
+        if region.is_nonlinear or super().may_have_several_maxima(x, unbounded):
             return True
         if not self.has_exact_information:
             return False
@@ -232,9 +242,6 @@ class ProductTerm(TermLikelihood):
         if basis is not None:
             score, hessian = score @ basis, basis.T @ hessian
         return Expansion(self.value(x), score, -(hessian + hessian.T) / 2)
-
-    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
-        return self.term.is_mixture
 
 
 def term_likelihood(

@@ -104,3 +104,14 @@ def test_too_many_points_are_refused_from_their_shape(size, limit, as_data):
             pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", x, y, pm.HalfNormal("s"))
     with pytest.raises(ppmle.ModelError, match=f"the limit is {limit}"):
         ppmle.fit(model)
+
+
+def test_the_period_of_a_kernel_is_sought_from_several_starts():
+    rng = np.random.default_rng(2)
+    x, frequency = rng.uniform(0, 10, (30, 1)), rng.uniform(1, 4)
+    y = np.sin(frequency * x[:, 0]) + 0.3 * rng.normal(size=30)
+    with pm.Model() as model:
+        kernel = pm.HalfNormal("e") ** 2 * pm.gp.cov.Periodic(1, pm.Gamma("period", 2, 1), 1.0)
+        pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", x, y, pm.HalfNormal("s"))
+    at_truth = np.exp(-(np.sin(frequency * (x - x.T) / 2) ** 2) / 2) + 0.09 * np.eye(30)
+    assert fit(model).loglik > stats.multivariate_normal.logpdf(y, cov=at_truth)
