@@ -35,7 +35,14 @@ class TailDerivative(VectorisedOp):
         self.orders, self.nin = orders, len(orders) + 1
 
     def impl(self, *arguments: Array) -> Array:
-        *shapes, x = np.broadcast_arrays(*arguments)
+        """Rows often share a bound, and each distinct one costs up to 49 values of a tail."""
+        arrays = np.broadcast_arrays(*arguments)
+        table = np.array(arrays, dtype=float).reshape(len(arrays), -1)
+        distinct, positions = np.unique(table, axis=1, return_inverse=True)
+        return self._differenced(*distinct)[positions].reshape(arrays[0].shape)
+
+    def _differenced(self, *arguments: Array) -> Array:
+        *shapes, x = arguments
         if len(shapes) == 1:
             lower, upper, top = special.gammainc, special.gammaincc, np.inf
             slopes = [np.log(x) - special.psi(shapes[0])]

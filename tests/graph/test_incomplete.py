@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from ppmle.graph.evaluation.program import evaluate
+from ppmle.graph.incomplete import TailDerivative
 from ppmle.graph.rewrites.stabilise import stabilise
 
 
@@ -43,3 +44,12 @@ def test_the_beta(a, b, x):
     mixed = integrals(law, lambda t: (np.log(t) - in_a) * (np.log1p(-t) - in_b) + shared, x)
     assert_allclose(gradient[1:], [first, law.pdf(x)], rtol=1e-9)
     assert_allclose([hessian[0, 1], hessian[1, 0]], mixed, rtol=1e-7)
+
+
+def test_rows_that_share_a_bound_are_differenced_once(monkeypatch):
+    sizes, betainc = [], special.betainc
+    monkeypatch.setattr(special, "betainc", lambda *x: sizes.append(x[2].size) or betainc(*x))
+    bounds = np.tile([0.6, 0.1, 0.6], (40, 1))
+    slopes = TailDerivative((1, 0)).impl(2.0, 1.0, bounds)
+    assert_allclose(slopes, bounds**2 * np.log(bounds), rtol=1e-9)
+    assert max(sizes) == 2
