@@ -47,6 +47,9 @@ MODELS = {
     "a row vector times a matrix": lambda: normal(vector("b", 3) @ DESIGN.T),
     "a nonlinear mean": lambda: normal(vector("a", 7)[GROUP] * pt.exp(-pm.HalfNormal("k") * X)),
     "nonlinear before indexing": lambda: normal(pt.exp(pm.Normal("m") * vector("z", 7))[GROUP]),
+    "sums of many nonlinear terms": lambda: normal(
+        pt.tanh(DESIGN * vector("b", 3) + vector("a", 7)[GROUP, None]).sum(axis=1) + pm.Normal("m")
+    ),
     "a product of parameter matrices": lambda: normal(
         (vector("z", (7, 2)) @ vector("l", (2, 2)))[GROUP, 1]
     ),

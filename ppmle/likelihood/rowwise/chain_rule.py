@@ -97,7 +97,11 @@ class ChainRule:
         Gauss-Newton leaves out the intermediates' own second derivatives.
         """
         at = self.forward(x)
-        basis_in_z = None if basis is None else self.extended(at, basis)
+        basis_in_z: Matrix | Sparse | None = None if basis is None else self.extended(at, basis)
+        # Rows that each sum many intermediates have a far larger Hessian in z than in x.
+        is_summed = self.final.n_rows < self.final.width - x.size
+        if basis is None and is_summed and order is not Order.GRADIENT:
+            basis_in_z = self._jacobian(at)
         total, gradient, hessian = self.final.accumulate(order, at, weights, basis_in_z)
         inner_order = Order.HESSIAN if order is Order.HESSIAN else Order.GRADIENT
         in_z, in_x = [hessian], []
@@ -116,7 +120,7 @@ class ChainRule:
         if order is Order.GRADIENT:
             return total, gradient[: x.size], None
         hessian = reduce(add, (own for own in in_z if own is not None))
-        if basis is None and self.intermediates:
+        if basis_in_z is None and self.intermediates:
             jacobian = self._jacobian(at)
             hessian = jacobian.T @ (hessian @ jacobian)
         return total, gradient[: x.size], reduce(add, in_x, hessian)

@@ -104,10 +104,19 @@ class Gram(NamedTuple):
 
 
 def block_gram(
-    designs: list[DesignMatrix], hessians: RowHessians, rows: slice, shape: tuple[int, int]
+    designs: list[DesignMatrix],
+    hessians: RowHessians,
+    rows: slice,
+    shape: tuple[int, int],
+    basis: Sparse | None = None,
 ) -> Gram:
-    """The share of these rows. ``shape`` has the lengths of the coefficients and of ``z``."""
+    """The share of these rows. ``shape`` has the lengths of the coefficients and of ``z``.
+
+    With a basis, its coordinates take the place of ``z``.
+    """
     indexed = [design.indexed_in(rows) for design in designs]
+    if basis is not None:
+        indexed = [None if own is None else own @ basis for own in indexed]
     blocks = [[(as_matrix(c[rows]), where) for c, where in design.dense] for design in designs]
     dense, both = np.zeros((shape[0],) * 2), 0
     has_indexed = any(own is not None for own in indexed)

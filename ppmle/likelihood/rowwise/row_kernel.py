@@ -159,12 +159,17 @@ class RowKernel:
         return self._tangents([design.finite for design in self._designs], directions, rows)
 
     def accumulate(
-        self, order: Order, at: ForwardPass, weights: Vector | None, basis: Matrix | None
+        self,
+        order: Order,
+        at: ForwardPass,
+        weights: Vector | None,
+        basis: Matrix | Sparse | None,
     ) -> tuple[float, Vector, Matrix | Sparse | None]:
         """The weighted sum of the rows, its gradient in ``z``, and its Hessian in ``z`` or basis.
 
         With ``Order.GRADIENT`` there is no Hessian, and the sum itself is left at zero.
         """
+        mapping = self._mapping @ basis if sparse.issparse(basis) else self._mapping
         count, inputs, derivatives = len(self._designs), self.inputs(at), self._program(order, at)
         value = None if order is Order.GRADIENT else self._program(Order.VALUE, at)
 
@@ -184,10 +189,10 @@ class RowKernel:
                 for pair, entry in zip(self.region.pairs, outputs[count:], strict=True)
                 if np.ndim(entry) or entry != 0
             }
-            if basis is None:
-                gram = block_gram(designs, hessians, rows, self._mapping.shape)
-            else:
+            if isinstance(basis, np.ndarray):
                 gram = projected_gram(self._tangents(designs, basis, rows), hessians)
+            else:
+                gram = block_gram(designs, hessians, rows, mapping.shape, basis)
             return _summed(value(given, rows)[0], weights, rows), *gradient, *gram
 
         sums = fold(block, lambda a, b: tuple(map(add, a, b)), self._blocks)
@@ -195,8 +200,9 @@ class RowKernel:
         gradient = by_indexed + by_coefficient @ self._mapping
         if not gram:
             return total, gradient, None
-        hessian = Gram(*gram).hessian(self._mapping) if basis is None else gram[0] + gram[0].T
-        return total, gradient, hessian
+        if isinstance(basis, np.ndarray):
+            return total, gradient, gram[0] + gram[0].T
+        return total, gradient, Gram(*gram).hessian(mapping)
 
     def _pullback(
         self, designs: list[DesignMatrix], slopes: list[Vector], rows: slice
