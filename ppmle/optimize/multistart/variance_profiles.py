@@ -158,6 +158,8 @@ class _VarianceProfile:
             if not is_top and self._noise(u) > NEAR_TOP_LOGLIK:
                 break  # From here on, rounding would pass for peaks.
             nodes.append(_Node(u, value, sense * score[j]))
+            if not is_top and value > top + NEAR_TOP_LOGLIK:
+                break  # A full search goes on from here, and the next sweep from its end.
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and nodes[-1].slope <= 0
             final = min(_FINAL_AT_STEEPEST * steepest, _FINAL_AT_PRESENT * steepness)
@@ -212,11 +214,12 @@ class _VarianceProfile:
             yield self._log_scale.constrain(near.u + share * (far.u - near.u))
 
     def _peaks(self, nodes: list[_Node]) -> Iterator[Vector]:
-        """Those between neighbours, and an end that still rises."""
+        """Those between neighbours, and an end that still rises or is above the top."""
         floor = self.solution.loglik - _LISTED_GAP
         for near, far in pairwise(nodes):
             yield from self._between(near, far)
         end, lowest = nodes[-1], min(node.value for node in nodes)
         is_listed = end.value + _FINAL_AT_PRESENT * end.slope > floor
-        if is_listed and end.slope >= 0 and end.value > lowest + self.level:
+        is_rising = end.slope >= 0 and end.value > lowest + self.level
+        if (is_listed and is_rising) or end.value > self.solution.loglik + NEAR_TOP_LOGLIK:
             yield self._log_scale.constrain(end.u)
