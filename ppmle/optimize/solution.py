@@ -114,6 +114,10 @@ class Solution:
         """Regular, but for any bounds that hold it."""
         return not self._having(lambda row: not row.ordinary)
 
+    def has_only(self, *troubles: Trouble) -> bool:
+        """Whether it is regular but for these."""
+        return set(self.troubles) <= set(troubles)
+
     @property
     def is_unbounded(self) -> bool:
         return bool(self._having(lambda row: row.unbounded))

@@ -19,7 +19,8 @@ from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
 from ppmle.optimize.reparametrisations import Subspace, Unbounded
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
-from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK
+from ppmle.optimize.troubles import Trouble
+from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
 
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
@@ -78,7 +79,7 @@ def solve_by_gradients(
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
     except SearchFailed:
         return solved(start)
-    if not solution.is_ordinary:
+    if not (solution.is_ordinary or _is_collinear(objective, solution, start)):
         # The diagnosis reads a runaway from the way that its own search came.
         has_agreed = starts is None and len(solution.peaks) < 2
         return _better(solved(start, 1 if has_agreed else starts), solution)
@@ -87,6 +88,14 @@ def solve_by_gradients(
         with suppress(SearchFailed):
             solution = _better(solution, solved(mirrored, 1))
     return solution
+
+
+def _is_collinear(objective: Objective, solution: Solution, start: Vector) -> bool:
+    """Whether its only trouble is a line that is level at the start too, as no runaway is."""
+    if not (solution.has_only(Trouble.LINE) and solution.trail):
+        return False
+    moved, loglik = start + solution.trail[-1] - solution.point, objective.likelihood.value
+    return objective.box.contains(moved) and abs(loglik(moved) - loglik(start)) < TIED_LOGLIK
 
 
 def _better(first: Solution, second: Solution) -> Solution:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import ppmle
 from ppmle.likelihood.plain import ModelLikelihood
 from ppmle.model.reader import read_model
-from ppmle.optimize import budget
+from ppmle.optimize import budget, solve
 from tests.support import finding, fit, matches_optimum
 
 
@@ -122,3 +122,27 @@ def test_profile_limits_of_many_coefficients_lie_on_the_cut_off():
     for limit in ppmle.confint(result, ["b[0]"], ci_kind="profile")["b"].to_numpy().ravel():
         held = sm.GLM(y, X[:, 1:], sm.families.Binomial(), offset=limit * X[:, 0]).fit()
         assert 2 * (result.loglik - held.llf) == pytest.approx(3.841459, abs=1e-3)
+
+
+def counted(monkeypatch, owner, name):
+    """A list that gains an entry at each call."""
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(a) or function(*a, **k))
+    return calls
+
+
+def test_a_collinear_mixed_model_is_solved_once(monkeypatch):
+    rng, group = np.random.default_rng(0), np.arange(120) % 6
+    x = rng.normal(size=120)
+    y = rng.poisson(np.exp(2 + x / 3 + rng.normal(size=6)[group] / 2))
+
+    def declared(design):
+        with pm.Model() as model:
+            u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("tau"), shape=6)
+            eta = u[group] + design @ pm.Normal("b", shape=design.shape[1])
+            pm.Poisson("y", pm.math.exp(eta), observed=y)
+        return model
+
+    reduced, searches = fit(declared(x[:, None])), counted(monkeypatch, solve, "solve")
+    assert fit(declared(np.c_[x, 2 * x]), "unidentified").loglik == pytest.approx(reduced.loglik)
+    assert len(searches) == 1

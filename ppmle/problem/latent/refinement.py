@@ -21,6 +21,7 @@ from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
 from ppmle.optimize.solve import Approach, approach, solve_by_gradients, solve_in_basis
+from ppmle.optimize.troubles import Trouble
 from ppmle.problem.latent.closed_forms import with_closed_forms
 from ppmle.problem.latent.decorrelation import decorrelating_basis
 from ppmle.problem.latent.interface import Latents
@@ -106,11 +107,13 @@ def _approximated(
         laplace = search(problem.objective, start, approached=approached)
     except SearchFailed:
         return _refined(problem, rules, start, search)
-    if laplace.is_ordinary and (shift := _shift_if_immaterial(problem, rules, laplace)) is not None:
+    is_attained = laplace.has_only(Trouble.BOUND, Trouble.LINE, Trouble.RIDGE)
+    if is_attained and (shift := _shift_if_immaterial(problem, rules, laplace)) is not None:
         return replace(problem, approximation_error=shift), laplace
     origin = laplace.point if laplace.is_regular else start
     # Where Laplace's profiles showed a single maximum, finer rules need not look for another.
-    variances = () if laplace.is_regular and len(laplace.peaks) < 2 else problem.variances
+    is_single = laplace.has_only(Trouble.LINE) and len(laplace.peaks) < 2
+    variances = () if is_single else problem.variances
     finer, solution = _refined(replace(problem, variances=variances), rules, origin, search)
     finer = replace(finer, variances=problem.variances)
     return finer, _with_switch_noted(finer, laplace, solution)
