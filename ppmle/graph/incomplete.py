@@ -35,7 +35,7 @@ class TailDerivative(VectorisedOp):
         self.orders, self.nin = orders, len(orders) + 1
 
     def impl(self, *arguments: Array) -> Array:
-        """Rows often share a bound, and each distinct one costs up to 49 values of a tail."""
+        """Rows often share a bound, and each distinct one costs several values of a tail."""
         arrays = np.broadcast_arrays(*arguments)
         table = np.array(arrays, dtype=float).reshape(len(arrays), -1)
         distinct, positions = np.unique(table, axis=1, return_inverse=True)
@@ -67,6 +67,10 @@ class TailDerivative(VectorisedOp):
 def _stencil(orders: tuple[int, ...]) -> tuple[Array, Array]:
     """The steps in each shape, a column for each point, and the points' weights."""
     inverse = np.linalg.inv(np.vander(_OFFSETS, increasing=True))
+    if orders == (1, 1):
+        # Second differences along the two diagonals take a quarter of the points of a grid.
+        offsets, halves = _OFFSETS[_OFFSETS != 0], inverse[2, _OFFSETS != 0] / 2
+        return np.hstack([[offsets, offsets], [offsets, -offsets]]), np.append(halves, -halves)
     rules = [
         list(zip(_OFFSETS, inverse[n] * factorial(n), strict=True)) if n else [(0.0, 1.0)]
         for n in orders
