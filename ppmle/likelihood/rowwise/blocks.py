@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache, reduce
 from threading import Lock
@@ -20,14 +21,32 @@ def cut(n_rows: int, size: int) -> list[slice]:
 
 def fold[T](work: Callable[[slice], T], add: Callable[[T, T], T], blocks: Sequence[slice]) -> T:
     """The blocks' results added in order, so that the number of threads changes no digit."""
-    if len(blocks) == 1 or not _cores.acquire(blocking=False):
-        return reduce(add, map(work, blocks))
+    if len(blocks) == 1:
+        return work(blocks[0])
+    with _threads_of_blas() as count:
+        if count == 1:
+            return reduce(add, map(work, blocks))
+        return _on_threads(work, add, blocks, min(count, _MOST_THREADS))
+
+
+def in_turn[T](work: Callable[[slice], T], blocks: Sequence[slice]) -> Iterator[tuple[slice, T]]:
+    """Each block with its result. BLAS's threads stay asleep: once woken, they spin for a while."""
+    for rows in blocks:
+        with _threads_of_blas() if len(blocks) > 1 else nullcontext():
+            result = work(rows)
+        yield rows, result
+
+
+@contextmanager
+def _threads_of_blas() -> Iterator[int]:
+    """How many threads the caller may use in its stead."""
+    if not _cores.acquire(blocking=False):
+        yield 1
+        return
     try:
         allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        if allowed == 1:
-            return reduce(add, map(work, blocks))
-        with _blas().limit(limits=1):
-            return _on_threads(work, add, blocks, min(allowed, _MOST_THREADS))
+        with _blas().limit(limits=1) if allowed > 1 else nullcontext():
+            yield allowed
     finally:
         _cores.release()
 

@@ -17,7 +17,7 @@ from ppmle.graph.evaluation.kernels import as_float
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.rowwise.affine import Affine, scale_rows
-from ppmle.likelihood.rowwise.blocks import cut, fold
+from ppmle.likelihood.rowwise.blocks import cut, fold, in_turn
 from ppmle.likelihood.rowwise.columns import Columns, Dense, weighted_sums
 from ppmle.likelihood.rowwise.gram import DesignMatrix, Gram, block_gram, projected_gram
 from ppmle.likelihood.rowwise.regions import Order, Region
@@ -121,7 +121,7 @@ class RowKernel:
     def run(self, order: Order, at: ForwardPass) -> Iterator[tuple[slice, list[Array]]]:
         """Each block's rows, with the outputs there."""
         inputs, program = self.inputs(at), self._program(order, at)
-        return ((rows, program(inputs(rows), rows)) for rows in self._blocks)
+        return in_turn(lambda rows: program(inputs(rows), rows), self._blocks)
 
     def outputs(self, order: Order, at: ForwardPass) -> Matrix:
         """The outputs in all rows, one output to a line."""

@@ -37,7 +37,7 @@ def check_data(graph: ModelGraph) -> None:
         factors = {_bare(x) for variable in varying for x in operands(variable, (ps.Mul, Dot))}
         for variable, values in float_arrays(graph, factors).items():
             # An infinite predictor can saturate a link and so pass for a perfect observation.
-            is_infinite = not _has_finite_norm(values) and np.isinf(values).any()
+            is_infinite = not _has_finite_sum(values) and np.isinf(values).any()
             if is_infinite and not _is_guarded(graph, term, variable, values):
                 raise bad_predictor(graph, term, variable, values)
         _check_integer_arithmetic(graph, term, varying)
@@ -117,11 +117,10 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
             )
 
 
-def _has_finite_norm(values: Array) -> bool:
+def _has_finite_sum(values: Array) -> bool:
     """The quickest way to show that a large array holds no infinity."""
-    flat = values.ravel("K")
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(flat @ flat))
+        return bool(np.isfinite(values.sum()))
 
 
 def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:
