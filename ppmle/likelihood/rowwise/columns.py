@@ -32,6 +32,13 @@ def as_matrix(columns: Dense) -> Matrix:
     return np.array(columns.vectors).T if isinstance(columns, Columns) else columns
 
 
+def rows_of(columns: Dense, rows: Indices) -> Matrix:
+    """``take`` is the quicker, but would first copy a matrix that is not stored by rows."""
+    if isinstance(columns, np.ndarray) and columns.flags.c_contiguous:
+        return columns.take(rows, axis=0)
+    return as_matrix(columns[rows])
+
+
 def weighted_sums(weights: Vector, columns: Dense) -> Vector:
     """``weights @ columns``. With so small a result, ``@`` would keep other threads waiting."""
     if isinstance(columns, Columns):

@@ -11,7 +11,7 @@ from scipy import sparse
 from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
 from ppmle.likelihood.rowwise.affine import scale_rows
 from ppmle.likelihood.rowwise.blocks import cut
-from ppmle.likelihood.rowwise.columns import Columns, Dense, as_matrix
+from ppmle.likelihood.rowwise.columns import Columns, Dense, as_matrix, rows_of
 
 # Each row's second derivative in each pair of predictors.
 type RowHessians = dict[tuple[int, int], Vector]
@@ -46,7 +46,7 @@ class DesignMatrix:
         return sum(parts[1:], parts[0])
 
     def keeping(self, rows: Indices) -> "DesignMatrix":
-        dense: list[tuple[Dense, slice]] = [(as_matrix(c[rows]), where) for c, where in self.dense]
+        dense: list[tuple[Dense, slice]] = [(rows_of(c, rows), where) for c, where in self.dense]
         indexed = None if self.indexed is None else self.indexed[rows]
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
         return DesignMatrix(dense, indexed, offset, self.is_scalar)
