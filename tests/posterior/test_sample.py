@@ -1,5 +1,8 @@
 """Draws without a sampler, against posteriors that are known exactly."""
 
+import subprocess
+import sys
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -282,3 +285,8 @@ def test_a_prior_with_a_point_mass_is_refused():
         pm.Normal("y", pm.Normal("b"), observed=[0.1, 0.3])
     with pytest.raises(ppmle.ModelError, match="weight on a single value"):
         ppmle.sample(ppmle.fit(model), {"b": pm.Censored.dist(pm.Normal.dist(), 0, None)})
+
+
+def test_sample_is_imported_without_scipys_slow_statistics():
+    code = "import sys, ppmle; ppmle.sample; sys.exit('scipy.stats' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

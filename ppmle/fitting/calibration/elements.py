@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from enum import IntEnum
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ppmle.arguments import critical_t
 from ppmle.arrays import Array, Indices, Matrix, Vector
@@ -54,7 +54,7 @@ class Calibrated:
         found = np.where(self.pivot == Pivot.LINEAR, box.clip(value + reach), found)
         if (is_scale := self.pivot >= Pivot.POWER).any():
             tails = np.c_[[1 + ci_prob, 1 - ci_prob]] / 2
-            logs = np.sort(self.exponent * np.log(self.df / stats.chi2.ppf(tails, self.df)) / 2, 0)
+            logs = np.sort(self.exponent * np.log(self.df / special.chdtri(self.df, tails)) / 2, 0)
             exact = np.where(self.pivot == Pivot.POWER, value * np.exp(logs), value + logs)
             found = np.where(is_scale, box.clip(exact), found)
         return np.where(se == 0, value, found).T
@@ -74,5 +74,5 @@ class Calibrated:
 
 def chi2_as_t(chi2: Vector | float, df: Vector | float) -> Vector:
     """The t with the same two tails."""
-    below, above = stats.chi2.cdf(chi2, df), stats.chi2.sf(chi2, df)
-    return np.where(below < above, -1, 1) * np.abs(stats.t.isf(np.minimum(below, above), df))
+    below, above = special.chdtr(df, chi2), special.chdtrc(df, chi2)
+    return np.where(below < above, -1, 1) * np.abs(special.stdtrit(df, np.minimum(below, above)))
