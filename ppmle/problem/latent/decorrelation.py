@@ -13,7 +13,6 @@ from ppmle.arrays import Matrix, Vector, replaced
 from ppmle.likelihood.marginal.joint import Joint
 from ppmle.model.latent.variances import scaled_latents
 from ppmle.model.support import charts
-from ppmle.optimize.local.quadratic import unit_diagonal
 from ppmle.problem.latent.quadrature import marginal
 from ppmle.problem.problem import Problem
 
@@ -60,7 +59,8 @@ def _whitenings(joint: Joint, x: Vector, names: list[str], size: int) -> Iterato
             information = blocks.reshape(first.shape).mean(axis=0) - np.eye(size)
             if not (information.diagonal() > 0).all():
                 continue
-            scaled, scale = unit_diagonal(information)
+            scale = np.sqrt(information.diagonal())
+            scaled = information / scale / scale[:, None]
             if _COLLINEAR < np.linalg.eigvalsh(scaled)[0] < _CORRELATED:
                 # Reversed twice, the inverse of a factor is the lower factor of the inverse.
                 reverse = np.linalg.cholesky(scaled[::-1, ::-1])
