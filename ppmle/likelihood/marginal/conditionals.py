@@ -170,10 +170,15 @@ class AtManyPoints(Conditionals):
 
 
 class Stacker:
-    """Finds the conditionals of a joint density that ``can_stack``. ``mode`` is that at ``x``."""
+    """Finds the conditionals of a joint density that ``can_stack``.
 
-    def __init__(self, joint: Joint, x: Vector, mode: Mode) -> None:
+    ``mode`` is that at ``x``, and ``slopes`` says how it moves with each coordinate.
+    """
+
+    def __init__(self, joint: Joint, x: Vector, mode: Mode, slopes: Matrix) -> None:
         self.joint, self._start = joint, mode.u
+        self._x, self._slopes = x, np.where(np.isfinite(slopes), slopes, 0.0)
+        self._reach = mode.information[joint.plan.diagonal] ** -0.5
         self._terms = [
             _Rows(term, joint, clusters)
             for term, clusters in zip(joint.terms, joint.cluster_of_row, strict=True)
@@ -192,7 +197,9 @@ class Stacker:
             check_deadline()
             pairs = zip(self._terms, self._inputs, strict=True)
             terms = [self._at(term, inputs, points[rows]) for term, inputs in pairs]
-            yield rows, AtManyPoints(self, terms, np.tile(self._start, (len(points[rows]), 1)))
+            # Beyond a standard deviation the slopes may mislead.
+            moves = np.clip((points[rows] - self._x) @ self._slopes.T, -self._reach, self._reach)
+            yield rows, AtManyPoints(self, terms, self._start + moves)
 
     def _at(self, rows: _Rows, inputs: BatchFunction, points: Matrix) -> _RowsAt:
         term, count = rows.term, len(rows.term.region.predictors)

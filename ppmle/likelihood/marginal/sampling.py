@@ -33,7 +33,7 @@ class MarginalSampler:
     def __init__(self, likelihood: MarginalLikelihood, x: Vector) -> None:
         self._likelihood, self._joint = likelihood, likelihood.joint
         mode = likelihood.mode(x) if can_stack(self._joint) else None
-        self._stacker = mode and Stacker(self._joint, x, mode)
+        self._stacker = mode and Stacker(self._joint, x, mode, likelihood.mode_slopes(x))
         self._sizes = np.bincount(self._joint.cluster_of_latent, minlength=self._joint.n_clusters)
 
     def is_stacked(self, rule: Rule) -> bool:
@@ -53,7 +53,7 @@ class MarginalSampler:
 
     def _hermite(self, latents: AtManyPoints, points: int) -> Matrix:
         """Each cluster's log integral, over the volume of its normal approximation."""
-        joint, total = self._joint, np.full(latents.peaks.shape, -np.inf)
+        joint, total = self._joint, np.zeros(latents.peaks.shape)
         grids = [(s.members, *hermite_grid(points, s.members.shape[1])) for s in joint.plan.stacks]
         for k in range(max(len(nodes) for _, nodes, _ in grids)):
             z = np.zeros(joint.plan.order)
@@ -64,8 +64,8 @@ class MarginalSampler:
                     z[members] = nodes[k]
                     log_weights[joint.cluster_of_latent[members[:, 0]]] = own[k]
             u = latents.unwhiten(np.broadcast_to(z, latents.modes.shape))
-            total = np.logaddexp(total, latents.log_density(u) + log_weights)
-        return total
+            total += np.exp(latents.log_density(u) - latents.peaks + log_weights)
+        return latents.peaks + np.log(total)
 
     @np.errstate(all="ignore")
     def simulated_values(self, points: Matrix) -> Vector:
