@@ -71,6 +71,6 @@ plugins:
             show_bases: false
             separate_signature: true
             members_order: source
-            filters: ["!^_", "!^require_model$"]
+            filters: ["!^_", "!^(require_model|solved|calibration)$"]
             docstring_options:
               returns_multiple_items: false # or each line becomes a row of its own

@@ -35,6 +35,6 @@ fit = ppmle.fit(model)
 print(fit)
 
 # With nine shots the log-likelihood is no parabola, so read the interval from the curve itself.
-interval = ppmle.confint(fit)["p"].values
+interval = ppmle.confint(fit, ci_kind="profile")["p"].values
 print(f"\n95% profile interval: {interval[0]:.3f} to {interval[1]:.3f}")
 ppmle.plot_likelihood(fit, "p").savefig("basketball.png")

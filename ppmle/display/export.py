@@ -154,8 +154,10 @@ def _summaries(
         # A fit that has none of what was asked for shows no rows, and not its default of all.
         if _includes(names) or not _includes(keys):
             with suppress(NothingLeft):
-                return summary(fit, names or None, filter_vars=filter_vars, coords=dims)
-        return summary(fit).iloc[:0]
+                return summary(
+                    fit, names or None, filter_vars=filter_vars, coords=dims, ci_kind="wald"
+                )
+        return summary(fit, ci_kind="wald").iloc[:0]
 
     return {name: rows(name, fit) for name, fit in fits.items()}
 

@@ -199,7 +199,7 @@ class Fit(Printable):
     @cached_property
     def calibration(self) -> Calibration:
         """What default intervals and tests rest on. It is worked out at its first use."""
-        problem, solution = self.require_model("A small-sample correction")
+        problem, solution = self.solved("A small-sample correction")
         return calibration_of(problem, solution, self.n_params, self.cov_kind, self.covariance)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -235,12 +235,17 @@ class Fit(Printable):
         return self.stored
 
     def require_model(self, purpose: str) -> tuple[Problem, Solution]:
-        """The problem and its solution, or a refusal of ``purpose`` if there is no model."""
+        """The problem and its solution, or a refusal of ``purpose`` if its data have changed."""
+        problem, solution = self.solved(purpose)
+        problem.require_unchanged(solution, purpose)
+        return problem, solution
+
+    def solved(self, purpose: str) -> tuple[Problem, Solution]:
+        """The same for work that reads no data, which is refused only if there is no model."""
         if self.problem is None or self.solution is None:
             raise ModelError(
                 f"{purpose} needs the model: load the fit with load(path, model=model)."
             )
-        self.problem.require_unchanged(self.solution, purpose)
         return self.problem, self.solution
 
     def _printout(self) -> list[Part]:

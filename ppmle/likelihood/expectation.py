@@ -17,7 +17,7 @@ from ppmle.likelihood.rowwise.regions import Order
 from ppmle.likelihood.rowwise.row_kernel import ForwardPass
 from ppmle.likelihood.terms import RowTerm, TermLikelihood, term_likelihood
 from ppmle.model import families
-from ppmle.model.response.quadrature import NotExact
+from ppmle.model.response.quadrature import NotExact, WeightedSum
 from ppmle.model.response.univariate import RowDistributions, UnivariateResponse, is_univariate
 
 _MOST_DIMENSIONS = 100  # ``ByMoments`` takes a Hessian or two for each dimension of the response.
@@ -25,6 +25,9 @@ _MOST_DIMENSIONS = 100  # ``ByMoments`` takes a Hessian or two for each dimensio
 _UNLIKELY = 1e-14
 # The product of three derivatives that are each below this is still finite.
 _HUGE = 1e100
+# Covariances are taken at every point of a profile, so they may have only this many nodes times
+# rows. A node that needs its own pass through the graph costs as much as so many rows at least.
+_MOST_CELLS, _CELLS_OF_A_PASS = 50_000, 500
 _ALL = slice(None)
 
 # A matrix with a row for each row of a term.
@@ -133,7 +136,7 @@ class ByPredictors:
                 right = np.concatenate([run(value, here) - run(value, there), run(gradient, there)])
                 return np.einsum("aki,bki->abi", run(gradient, here) * weights, right)
 
-            if not np.ndim(found := distributions.expect_scores(products)):
+            if not np.ndim(found := distributions.expect_scores(_within_budget(products))):
                 raise NotExact
             moved = _tangents(self._chain, elsewhere, directions)
             by_row = found[:, 0, :, None], np.einsum("abi,bir->air", found[:, 1:], moved)
@@ -154,18 +157,26 @@ class ByScores:
         self._part, self._response = part, UnivariateResponse(part.term, part.space)
 
     def information(self, x: Vector, basis: Matrix, counts: Vector) -> Matrix:
-        return self._expected(self._response.at(x), counts, partial(_scores, x=x, basis=basis))
-
-    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
-        expected = partial(self._expected, self._response.at(x), counts)
-        return lambda other, directions: expected(
-            partial(_scores, x=x, basis=basis), partial(_changes, x, other, directions)
+        distributions = self._response.at(x)
+        return distributions.expect(
+            self._gram(distributions, counts, partial(_scores, x=x, basis=basis))
         )
 
-    def _expected(
+    def covariances(self, x: Vector, basis: Matrix, counts: Vector) -> Covariances:
+        distributions, scores = self._response.at(x), partial(_scores, x=x, basis=basis)
+
+        def toward(other: Vector, directions: Matrix) -> Matrix:
+            gram = self._gram(
+                distributions, counts, scores, partial(_changes, x, other, directions)
+            )
+            return distributions.expect(_within_budget(gram, _CELLS_OF_A_PASS))
+
+        return toward
+
+    def _gram(
         self, distributions: RowDistributions, counts: Vector, *sides: _RowFunction
-    ) -> Matrix:
-        """The sum over the rows of the expected outer product of two functions, or of one twice."""
+    ) -> WeightedSum:
+        """The sum over the rows of the outer product of two functions, or of one twice."""
 
         def gram(nodes: Matrix, weights: Matrix) -> Matrix:
             total = np.zeros(())
@@ -181,7 +192,7 @@ class ByScores:
                 total = total + found[0].T @ (found[-1] * weight[:, None])
             return total
 
-        return distributions.expect(gram)
+        return gram
 
     @cached_property
     def _at_outcomes(self) -> list[TermLikelihood]:
@@ -244,6 +255,19 @@ def empirical_covariances(likelihood: Likelihood, x: Vector, basis: Matrix) -> C
     return lambda other, directions: (
         scores[is_present].T @ _changes(x, other, directions, likelihood)[is_present]
     )
+
+
+def _within_budget(weighted_sum: WeightedSum, least_rows: int = 1) -> WeightedSum:
+    """The same sum, which gives up once its nodes times its rows are too many."""
+    cells = 0
+
+    def counted(nodes: Matrix, weights: Matrix) -> Array:
+        nonlocal cells
+        if (cells := cells + len(nodes) * max(nodes.shape[1], least_rows)) > _MOST_CELLS:
+            raise NotExact
+        return weighted_sum(nodes, weights)
+
+    return counted
 
 
 def _tangents(chain: ChainRule, at: ForwardPass, basis: Matrix) -> Array:

@@ -1,6 +1,5 @@
 """The estimate, covariance and degrees of freedom behind a fit's default intervals and tests."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -82,17 +81,26 @@ def calibration_of(
             return Calibration(
                 solution, own._replace(degrees=Constant(least)), normal, None, is_free
             )
-        try:
-            with suppress(ModelError):
-                if (reml := reml_of(problem, solution, normal)) is not None:
-                    return Calibration(reml.solution, reml.covariance, normal, reml, is_free)
-        except SearchFailed:
-            warn(_NO_REML)
+        if reml := _reml(problem, solution, normal):
+            return Calibration(reml.solution, reml.covariance, normal, reml, is_free)
     if problem.latents.names or problem.options.reml or is_held or not 0 < df < count:
         return plain
     # No likelihood of the spread alone is to be had, so the residuals' count stands in for one.
     inflated = own._replace(cov_factor=own.cov_factor * np.sqrt(count / df), degrees=Constant(df))
     return Calibration(solution, inflated, normal)
+
+
+def _reml(problem: Problem, solution: Solution, normal: NormalResponse) -> Reml | None:
+    if not (normal.is_linear or problem.latents.names):
+        return None
+    problem.require_unchanged(solution, "A REML variance")
+    try:
+        return reml_of(problem, solution, normal)
+    except (SearchFailed, ModelError):
+        # Without random effects the residuals' count is left to go by.
+        if problem.latents.names:
+            warn(_NO_REML)
+        return None
 
 
 def _observations(problem: Problem) -> float:

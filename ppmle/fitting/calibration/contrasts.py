@@ -58,13 +58,13 @@ class Combination(VectorFunction):
 
 def of_parameters(fit: Fit, weights: Matrix) -> VectorFunction:
     """Linear contrasts, with a column of weights for each of ``fit.layout.labels``."""
-    problem, _ = fit.require_model("A contrast")
+    problem, _ = fit.solved("A contrast")
     return Combination(NaturalValues(problem.space), np.atleast_2d(weights))
 
 
 def contrasts(fit: Fit, function: VectorFunction, fitted: Estimates | None = None) -> Contrasts:
     """``fitted`` are the function's maximum likelihood estimates, if they are already known."""
-    (problem, solution), calibration = fit.require_model("A contrast"), fit.calibration
+    (problem, solution), calibration = fit.solved("A contrast"), fit.calibration
     fitted = fitted or derived_estimates(function, problem, solution, fit.covariance)
     found, x = fitted, calibration.solution.point
     if calibration.is_corrected and calibration.covariance is not fit.covariance:

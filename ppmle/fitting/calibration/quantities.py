@@ -53,7 +53,7 @@ def calibrated(fit: Fit, quantity: Quantity) -> Calibrated:
 @np.errstate(all="ignore")
 def dependence(fit: Fit, function: VectorFunction) -> Dependence:
     """From its values alone, so that it is the same for a parameter, a graph and a black box."""
-    (problem, _), normal = fit.require_model("An interval"), fit.calibration.normal
+    (problem, _), normal = fit.solved("An interval"), fit.calibration.normal
     assert normal is not None
     box, solution = problem.box, fit.calibration.solution
     # Two points that differ in every free coordinate, and are as far apart as any interval is wide.
@@ -73,7 +73,7 @@ def dependence(fit: Fit, function: VectorFunction) -> Dependence:
 def _with_powers(
     general: Calibrated, fit: Fit, scale: ResidualScale, quantity: Quantity, asked: Mask
 ) -> Calibrated:
-    _, solution = fit.require_model("An interval")
+    _, solution = fit.solved("An interval")
     x, j = solution.point, scale.coordinate
     points = [scale.box.moved(x, replaced(0 * x, j, k * solution.units[j])) for k in (-1, 0, 1)]
     low, middle, high = (scale.log_scale(point[j]) for point in points)

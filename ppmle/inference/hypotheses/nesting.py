@@ -45,6 +45,10 @@ def _by_name(
     """The parameters that the smaller fit lacks are 0, or else 1 if they are positive."""
     space, extra = problem.space, extra_coordinates(problem, small)
     if extra.size != df:
+        # A vector may have lost its last elements. The likelihood shows below whether it has.
+        is_shared = np.isin(space.layout.labels, np.array(small.layout.labels)[~small.is_fixed])
+        extra = np.intersect1d(space.coordinate_of[~is_shared], extra)
+    if extra.size != df:
         return None
     known = dict(zip(small.layout.labels, small.estimates.value, strict=True))
     pairs = zip(space.layout.labels, space.natural(fitted.point), strict=True)

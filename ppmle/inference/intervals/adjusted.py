@@ -16,7 +16,7 @@ from ppmle.fitting.calibration.quantities import dependence
 from ppmle.fitting.calibration.reml import Reml
 from ppmle.fitting.calibration.residual_scale import ResidualScale
 from ppmle.fitting.quantities.selection import Selection
-from ppmle.inference.higher_maximum import report_higher_maximum
+from ppmle.inference.higher_maximum import HigherMaximumError, report_higher_maximum
 from ppmle.inference.intervals.likelihood_ratio import (
     Cutoff,
     Profiling,
@@ -32,6 +32,7 @@ from ppmle.text.wording import listing
 from ppmle.workers import Workers
 
 _PURPOSE = "A profile likelihood interval"
+_RIVALLED = "the REML likelihood has a second maximum"
 
 
 class Explained(NamedTuple):
@@ -83,11 +84,20 @@ class ByProfile(Method):
 
     def limits(self, rows: Selection, ci_prob: float, workers: Workers, show: bool) -> Explained:
         profiling = Profiling(rows, _PURPOSE, self.of, self.cutoff)
-        limits = profile_limits(profiling, ci_prob, workers, show)
-        return Explained(limits, [self.name] * rows.size, [self.reason] * rows.size)
+        with self._unless_rivalled(rows):
+            limits = profile_limits(profiling, ci_prob, workers, show)
+            return Explained(limits, [self.name] * rows.size, [self.reason] * rows.size)
+        return ByProfile(reason=_RIVALLED).limits(rows, ci_prob, workers, show)
 
     def statistics(self, rows: Selection, nulls: Vector) -> Statistics:
-        return profile_statistics(Profiling(rows, _PURPOSE, self.of, self.cutoff), nulls)
+        with self._unless_rivalled(rows):
+            return profile_statistics(Profiling(rows, _PURPOSE, self.of, self.cutoff), nulls)
+        return ByProfile().statistics(rows, nulls)
+
+    def _unless_rivalled(self, rows: Selection) -> suppress:
+        """A higher maximum of another likelihood says nothing against the fit."""
+        is_own = self.of is None or self.of[1] is rows.fit.solution
+        return suppress() if is_own else suppress(HigherMaximumError)
 
 
 @dataclass(frozen=True, eq=False)
