@@ -176,7 +176,7 @@ class ModifiedRatio:
         point = x + along @ whitening @ slope
         if not (np.linalg.norm(slope) < _STATIONARY and problem.box.contains(point)):
             raise DoesNotApply(AT_AN_EDGE)
-        deviance = max(2 * (self.solution.loglik - value) - slope @ slope, 0.0)
+        deviance = max(2 * (self.solution.loglik - value) - float(slope @ slope), 0.0)
         return _Restricted(point, deviance, tangents, basis @ whitening)
 
 

@@ -140,7 +140,7 @@ def _stored(contents: xr.DataTree, layouts: Mapping[str, Layout]) -> Stored:
 
 
 def _calibrated(contents: xr.DataTree, layouts: Mapping[str, Layout]) -> dict[str, Calibrated]:
-    found = {}
+    found: dict[str, Calibrated] = {}
     for group in ("/", "deterministics"):
         if set(CALIBRATED) <= set(table := arrays_in(contents, group)):
             whole = Calibrated(*(table[name] for name in CALIBRATED))

@@ -104,7 +104,7 @@ def _roles(problem: Problem, moments: _Moments, point: Vector) -> tuple[Mask, Ma
     """
     space, own = problem.latents.graph.space, problem.space.inputs
     latents = [symbol for symbol in space.inputs if symbol not in own]
-    roles, doubtful = np.zeros((2, problem.space.size), dtype=bool), []
+    roles, doubtful = np.zeros((2, problem.space.size), dtype=bool), list[int]()
     for symbol, where in own.items():
         reaches = [depends_on(outputs, [symbol]) for outputs in (moments.means, moments.spreads)]
         may_scale = latents and reaches[0] and not _is_affine(moments.means, [symbol, *latents])

@@ -16,7 +16,7 @@ from mkdocs.structure.pages import Page
 INTERNAL = {
     "Fit": {
         *("layout", "estimates", "limits", "is_fixed", "cov_notes"),
-        *("problem", "solution", "covariance", "stored", "require_model"),
+        *("problem", "solution", "covariance", "stored", "require_model", "solved", "calibration"),
     },
     "Bootstrap": {"layout", "mle", "values", "acceleration"},
     "Comparison": {"priors", "ranking", "chosen", "sampler"},

@@ -81,7 +81,7 @@ def _trace(matrix: _Product) -> float:
 def _trace_of_product(first: _Product, second: _Product) -> float:
     (d1, l1, r1), (d2, l2, r2) = first, second
     crossed = d1 @ (l2 * r2).sum(axis=1) + d2 @ (l1 * r1).sum(axis=1)
-    return d1 @ d2 - crossed + ((r1.T @ l2) * (l1.T @ r2)).sum()
+    return float(d1 @ d2 - crossed + ((r1.T @ l2) * (l1.T @ r2)).sum())
 
 
 def bias_reduced(

@@ -1,7 +1,7 @@
 """The default interval: for each row, the method that best holds its level in a small sample."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple, Protocol
@@ -94,10 +94,10 @@ class ByProfile(Method):
             return profile_statistics(Profiling(rows, _PURPOSE, self.of, self.cutoff), nulls)
         return ByProfile().statistics(rows, nulls)
 
-    def _unless_rivalled(self, rows: Selection) -> suppress:
+    def _unless_rivalled(self, rows: Selection) -> AbstractContextManager[None]:
         """A higher maximum of another likelihood says nothing against the fit."""
         is_own = self.of is None or self.of[1] is rows.fit.solution
-        return suppress() if is_own else suppress(HigherMaximumError)
+        return nullcontext() if is_own else suppress(HigherMaximumError)
 
 
 @dataclass(frozen=True, eq=False)

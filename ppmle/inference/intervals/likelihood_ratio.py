@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -26,7 +26,8 @@ from ppmle.text.wording import listing
 from ppmle.workers import Workers, mapping
 
 
-class Cutoff(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cutoff:
     """How each row's signed root r is referred to Student's t on ``df`` degrees of freedom.
 
     If a scale from ``count`` observations is profiled out, r² = count log(1 + t² / df). Else r = t.
