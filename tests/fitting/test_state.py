@@ -118,7 +118,9 @@ def test_an_edit_to_an_array_too_large_to_copy_is_noticed(layout, monkeypatch):
     design[[3, 4]] = design[[4, 3]]
     for changed in (result, copy.deepcopy(result), pickle.loads(pickle.dumps(result))):
         with pytest.raises(ppmle.ModelError, match=r"shape \(100, 2\) has been changed in place"):
-            ppmle.confint(changed)
+            ppmle.confint(changed, ci_kind="profile")
+        # A linear coefficient's default interval reads no data.
+        assert ppmle.confint(changed).equals(expected)
     assert np.allclose(ppmle.confint(copied)["b"], expected["b"])
     assert len(ppmle.summary(result)) == 2
 
