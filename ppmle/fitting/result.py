@@ -284,3 +284,8 @@ def _estimates_table(fit: Fit) -> Table:
     omitted = chosen.size - len(rows)
     notes = [f"and {omitted:,} more: see ppmle.summary(fit)"] if omitted else []
     return Table(from_rows(["", "mle", "se"], rows), notes=notes)
+
+
+def require_fit(fit: object) -> None:
+    if not isinstance(fit, Fit):
+        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")

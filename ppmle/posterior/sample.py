@@ -15,7 +15,7 @@ from ppmle.arguments import checked_count, generator
 from ppmle.arrays import Seed
 from ppmle.errors import ModelError, warn
 from ppmle.fitting.datatree import labelled, tree_of
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, require_fit
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.model.data.original import constant_data, observed_data, original_data
 from ppmle.model.labels import keys_of
@@ -87,8 +87,7 @@ def sample(
     Raises:
         ModelError: A prior cannot be used, or the posterior is improper.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     fit, priors = refitted(fit, priors)
     graph = fit.require_model("Sampling")[0].graph
     variables = [*graph.written.free_RVs, *graph.written.deterministics, *graph.model.free_RVs]

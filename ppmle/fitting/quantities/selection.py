@@ -15,7 +15,7 @@ from ppmle.fitting.quantities.estimable import COMBINATION, ESTIMABLE, Ridge
 from ppmle.fitting.quantities.estimates import derived_estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
 from ppmle.fitting.quantities.nulls import apparent_range
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, require_fit
 from ppmle.likelihood.function import GraphFunction
 from ppmle.model.labels import kept_and_dropped, owner_of
 from ppmle.model.layout import Layout
@@ -123,8 +123,7 @@ def select(
 
     A function of the parameters, or a dict from new names to such functions, adds quantities.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     keys, functions = _split(var_names)
     found = _variables(fit, keys, filter_vars) if keys or not functions else {}
     for name, function in functions.items():

@@ -15,7 +15,7 @@ from ppmle.errors import ModelError, warn
 from ppmle.fitting.assembly import assemble
 from ppmle.fitting.calibration.contrasts import Combination, f_test
 from ppmle.fitting.calibration.quantities import dependence
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, require_fit
 from ppmle.inference.hypotheses.null import null_of
 from ppmle.inference.hypotheses.ratio import lr_test
 from ppmle.inference.notes import noted
@@ -64,8 +64,7 @@ def anova(
     Returns:
         A row for each term, with its ``statistic``, ``df``, ``df_resid``, ``p`` and ``test``.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if test not in (None, "F", "LR"):
         raise ModelError(f"test must be 'F' or 'LR', not {test!r}.")
     problem, _ = fit.require_model("A test by term")

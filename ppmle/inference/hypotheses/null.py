@@ -12,7 +12,7 @@ from ppmle.arrays import Indices, Mask, Matrix, Vector, axes_of, replaced
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.fitting.covariance.covariance import lacks_robust_error
 from ppmle.fitting.covariance.kinds import why_no_error
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, require_fit
 from ppmle.inference.higher_maximum import report_higher_maximum
 from ppmle.inference.hypotheses.boundary import ActiveSet, active_at
 from ppmle.inference.hypotheses.result import USE_LR, Undefined
@@ -114,8 +114,7 @@ class Null:
 
 
 def null_of(fit: Fit, given: Any) -> Null:
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if isinstance(given, Fit):
         raise ModelError("Only lr_test takes a second fit. Give values or a restriction as null.")
     problem, solution = fit.require_model("A test")

@@ -11,7 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.fitting.calibration.contrasts import Contrasts, contrasts
 from ppmle.fitting.quantities.estimates import estimates
 from ppmle.fitting.quantities.latents import conditional_estimates
-from ppmle.fitting.result import Fit
+from ppmle.fitting.result import Fit, require_fit
 from ppmle.inference.prediction.population import Population
 from ppmle.model.data.missing import missing_names
 from ppmle.model.data.original import require_same_densities
@@ -155,8 +155,7 @@ def new_effect_names(problem: Problem, new_groups: Any) -> list[str]:
 
 def population_groups(fit: Fit, purpose: str, new_groups: Any) -> Any:
     """What was given as ``new_groups``, whose default is all the effects of groups."""
-    if not isinstance(fit, Fit):
-        raise ModelError(f"Expected the result of ppmle.fit, not a {type(fit).__name__}.")
+    require_fit(fit)
     if new_groups is not None:
         return new_groups
     return group_effects(fit.require_model(purpose)[0]) or False
