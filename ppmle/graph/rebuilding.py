@@ -1,10 +1,12 @@
 """Copies of a graph with some of it replaced. The original is never changed."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor import config
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, Variable
@@ -12,9 +14,18 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.type import TensorType
 
 type Rule = Callable[[Apply], Sequence[Variable] | Variable | None]
-# Lets one thread at a time build graphs. As it compares constants, PyTensor changes the process's
-# warning filters and puts them back, and two threads doing so can leave them changed.
-BUILDING = threading.RLock()
+_builder = threading.RLock()
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Lets one thread at a time build graphs, without a stack trace for each node, which is slow.
+
+    As it compares constants, PyTensor changes the process's warning filters and puts them back, and
+    two threads doing so can leave them changed.
+    """
+    with _builder, config.change_flags(traceback__limit=0):
+        yield
 
 
 def rebuild(

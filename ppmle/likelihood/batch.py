@@ -15,10 +15,10 @@ from ppmle.deadline import check_deadline
 from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program
-from ppmle.graph.rebuilding import BUILDING
-from ppmle.likelihood.rowwise.blocks import cut
+from ppmle.graph.rebuilding import building
 from ppmle.model.families import is_black_box
 from ppmle.model.space import Space
+from ppmle.threads import cut
 
 # The value at each row of a matrix of points.
 type Batched = Callable[[Matrix], Vector]
@@ -93,7 +93,7 @@ class BatchFunction:
         inputs = self._space.inputs
         stacks = {s: pt.tensor(dtype=s.dtype, shape=(None, *s.type.shape)) for s in inputs}
         try:
-            with BUILDING:
+            with building():
                 outputs = vectorize_graph(self._graphs, stacks)
         except (NotImplementedError, TypeError, ValueError):
             return None

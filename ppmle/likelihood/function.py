@@ -18,7 +18,7 @@ from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.evaluation.program import Program, Values
-from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.graph.rebuilding import building, rebuild
 from ppmle.graph.rewrites.simplify import with_static_shape
 from ppmle.likelihood import differences
 from ppmle.likelihood.batch import BatchFunction
@@ -36,7 +36,7 @@ class NoDerivative(Exception):
 @contextmanager
 def differentiating() -> Iterator[None]:
     try:
-        with BUILDING, np.errstate(all="ignore"):
+        with building(), np.errstate(all="ignore"):
             yield
     # Some Ops trip over a missing derivative with a TypeError, instead of passing it on.
     except (NotImplementedError, NullTypeGradError, MethodNotDefined, TypeError) as error:

@@ -24,7 +24,7 @@ from ppmle.arrays import Array, Mask, Matrix, Vector, times_weights
 from ppmle.graph.analysis.dependence import value_ancestors
 from ppmle.graph.analysis.nodes import core_op, nodes_of, operands, unpadded
 from ppmle.graph.evaluation.program import IMPOSSIBLE
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import building
 from ppmle.graph.rewrites.entries import Entries, with_shapes_known
 from ppmle.likelihood.function import GraphFunction
 from ppmle.likelihood.protocol import Derivatives, Expansion
@@ -243,7 +243,7 @@ def multinormal_term(term: Term, space: Space, anchor: Vector) -> MultinormalTer
         [term.logp], Scan
     ):
         return None
-    with BUILDING:
+    with building():
         residuals, covariance = with_shapes_known(found, space.values(anchor))
         columns, rows = np.triu_indices(side)
         entries = Entries(covariance, rows, columns, inputs)

@@ -18,7 +18,7 @@ from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values, evaluate
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
+from ppmle.graph.rebuilding import building, new_input, rebuild, with_inputs_replaced
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.snapshot import SharedArray, Snapshot, take_snapshot, with_own_constants
 from ppmle.model.families import covariance_order, family, is_black_box
@@ -224,7 +224,7 @@ def read_model(
     known = dict(data)
     for rv, field in zip(roles.parameters, labelled, strict=True):
         reader = SupportReader(substitutes, known, [p.coordinates for p in parameters], starts)
-        with BUILDING, np.errstate(all="ignore"):
+        with building(), np.errstate(all="ignore"):
             chart = reader.chart(rv, model.rvs_to_transforms[rv], starts[rv])
         chart = requested.apply(field, own := chart)
         symbol = new_input(rv.name, "float64", chart.box[0].shape)
@@ -254,7 +254,7 @@ def _deviations_and_correlations(
         if family(rv) is _LKJCholeskyCovRV and (order := covariance_order(rv, p.field.shape)):
             names = f"{p.name}_corr", f"{p.name}_stds"
             if not any(name in model.named_vars for name in names):
-                with BUILDING:
+                with building():
                     _, *parts = pm.LKJCholeskyCov.helper_deterministics(order, rv)
                 found.update(zip(names, parts, strict=True))
     return found

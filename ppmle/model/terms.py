@@ -20,7 +20,7 @@ from ppmle.errors import ModelError
 from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.analysis.nodes import REARRANGING, nodes_of, number, stripped
 from ppmle.graph.named_dims import as_tensors
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import building
 from ppmle.graph.rewrites.library import with_shapes_inferred
 from ppmle.graph.rewrites.stabilise import stabilise
 from ppmle.model.data.missing import complete_rows, missing_cells, rows_logp
@@ -120,7 +120,7 @@ def _core_ndim(distribution: Variable) -> int:
 def log_density(name: str, distribution: Variable, values: Sequence[Variable]) -> Variable:
     """The stabilised log density of a variable, given a value for each output of its node."""
     try:
-        with BUILDING:
+        with building():
             logp = _derived(distribution, values)
     except (NotImplementedError, RuntimeError, IndexError) as error:
         raise ModelError(f"PyMC has no log density for {name}: {error}") from None

@@ -2,7 +2,9 @@
 
 import pickle
 import threading
+import time
 import tracemalloc
+from operator import add
 
 import cloudpickle
 import numpy as np
@@ -17,10 +19,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import ppmle
 from ppmle.graph.evaluation import kernels, loops
 from ppmle.graph.special import by_table
-from ppmle.likelihood.rowwise import blocks
 from ppmle.optimize.local.quadratic import large_factor
 from ppmle.problem.build import build_problem
 from ppmle.problem.options import Options
+from ppmle.threads import cut, fold
 
 RNG = np.random.default_rng(0)
 N = 70_000
@@ -111,18 +113,23 @@ def test_the_number_of_threads_changes_no_digit():
             assert_array_equal(found, expected)
 
 
-def test_an_interrupt_stops_the_blocks_and_leaves_no_threads():
+@pytest.mark.parametrize("is_caller", [True, False])
+def test_an_interrupt_in_any_thread_stops_the_blocks_and_leaves_no_threads(is_caller):
     done = []
 
-    def interrupted(*_):
-        raise KeyboardInterrupt
+    def work(rows):
+        if (threading.current_thread() is threading.main_thread()) == is_caller:
+            raise KeyboardInterrupt
+        time.sleep(0.01)
+        done.append(rows)
+        return 0
 
     with threadpool_limits(2):
         before = threadpool_info()
         with pytest.raises(KeyboardInterrupt):
-            blocks.fold(done.append, interrupted, blocks.cut(1000, 1))
+            fold(work, add, cut(1000, 1))
         assert threadpool_info() == before
-    assert len(done) < 10
+    assert len(done) < 100
     assert not any(thread.name.startswith("ppmle") for thread in threading.enumerate())
 
 

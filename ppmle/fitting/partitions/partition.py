@@ -17,7 +17,7 @@ from ppmle.arrays import Array, Vector, irregular
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import evaluate
 from ppmle.graph.named_dims import as_tensors
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import building
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.model.data.exact_data import exact_data
 from ppmle.model.data.indexes import require_rows_in_order
@@ -53,7 +53,7 @@ def problem_of(build: Callable[..., Any], options: Options, rows: pd.DataFrame) 
             raise NoObservations("Every weight is zero.")
         options = replace(options, weights=weights.to_numpy())
     # PyMC builds graphs too, as it declares the model.
-    with BUILDING:
+    with building():
         # The rows belong to Dask, and are used again if the model must be rebuilt.
         with exact_data():
             model = build(rows.copy())

@@ -47,6 +47,7 @@ class Program:
     ) -> None:
         tracer = _Tracer(inputs)
         self._outputs = tracer.trace(outputs, tracer.slot_of)
+        self._graphs = list(outputs)
         self._inputs = {variable: tracer.slot_of[variable] for variable in inputs}
         self._roots = tracer.roots
         self._elementwise = elementwise
@@ -64,6 +65,13 @@ class Program:
         bound._roots = {v: slot for v, slot in self._roots.items() if v not in values}
         bound._specialise(self._steps, self._known | given)
         return bound
+
+    def only(self, outputs: Sequence[Variable]) -> Self:
+        """The program of some of its outputs. It shares what has been computed in advance."""
+        slot_of, part = dict(zip(self._graphs, self._outputs, strict=True)), copy.copy(self)
+        part._graphs, part._outputs = list(outputs), [slot_of[output] for output in outputs]
+        part._plan(self._steps, self._known)
+        return part
 
     def using(self, backend: str) -> Self:
         """The program with its scans compiled: always, never, or under "auto" where that repays."""

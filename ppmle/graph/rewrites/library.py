@@ -14,7 +14,7 @@ from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 
 from ppmle.graph.analysis.nodes import core_op, operands
-from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.graph.rebuilding import building, rebuild
 
 
 def with_pymc_rewrites(logp: Variable) -> Variable:
@@ -43,19 +43,19 @@ def _is_loop_or_linear_algebra(node: Apply) -> bool:
 
 def _before_differentiating(graphs: Sequence[Variable]) -> list[Variable]:
     """What PyMC does to a log density before it takes the gradient."""
-    with BUILDING:
+    with building():
         return rewrite_pregrad(clone_replace(rebuild(graphs, _truth_values_cast)))
 
 
 def with_shapes_inferred(graphs: Sequence[Variable]) -> list[Variable]:
     """The graphs without the variables that they read only for their shapes."""
-    with BUILDING:
+    with building():
         safe = rebuild(graphs, _truth_values_cast)
         return rewrite_graph(safe, include=("ShapeOpt", "canonicalize"), clone=True)
 
 
 def without_named_dims(graphs: Sequence[Variable]) -> list[Variable]:
-    with BUILDING:
+    with building():
         return _before_differentiating(rewrite_graph(graphs, ("lower_xtensor",), clone=True))
 
 

@@ -18,9 +18,9 @@ from ppmle.deadline import check_deadline
 from ppmle.likelihood.batch import CELLS, BatchFunction
 from ppmle.likelihood.marginal.joint import Joint, Mode
 from ppmle.likelihood.marginal.rowwise import JointRowTerm
-from ppmle.likelihood.rowwise.blocks import cut
 from ppmle.likelihood.rowwise.regions import Order
 from ppmle.model.latent.standard_forms import LOG_ROOT_TWO_PI
+from ppmle.threads import cut
 
 # With more latents in a row, or in a block, BLAS on one point beats NumPy on many.
 _MOST_COLUMNS, _LARGEST_BLOCK = 8, 48

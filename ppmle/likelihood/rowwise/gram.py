@@ -10,8 +10,8 @@ from scipy import sparse
 
 from ppmle.arrays import Array, Indices, Matrix, Sparse, Vector
 from ppmle.likelihood.rowwise.affine import scale_rows
-from ppmle.likelihood.rowwise.blocks import cut
 from ppmle.likelihood.rowwise.columns import Columns, Dense, as_matrix, rows_of
+from ppmle.threads import cut
 
 # Each row's second derivative in each pair of predictors.
 type RowHessians = dict[tuple[int, int], Vector]

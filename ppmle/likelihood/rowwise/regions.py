@@ -51,7 +51,7 @@ class Region:
     passives: ScalarInputs
     data: ScalarInputs
     response: Variable | None = None
-    _programs: dict[Order, Program] = field(default_factory=dict, init=False)
+    _programs: dict[tuple[Order, ...], Program] = field(default_factory=dict, init=False)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:
@@ -113,13 +113,23 @@ class Region:
                 return self.gradient
             case Order.HESSIAN:
                 return [*self.gradient, *self.hessian]
-        return [*self.gradient, *self._gauss_newton()]
+        return [*self.gradient, *self._gauss_newton]
 
-    def program(self, order: Order) -> Program:
-        if order not in self._programs:
-            self._programs[order] = Program(self.inputs, self.outputs(order), elementwise=True)
-        return self._programs[order]
+    def gives(self, order: Order) -> bool:
+        """Whether PyTensor has these derivatives."""
+        try:
+            self.outputs(order)
+        except NoDerivative:
+            return False
+        return True
 
+    def program(self, *orders: Order) -> Program:
+        if orders not in self._programs:
+            outputs = [output for order in orders for output in self.outputs(order)]
+            self._programs[orders] = Program(self.inputs, outputs, elementwise=True)
+        return self._programs[orders]
+
+    @cached_property
     def _gauss_newton(self) -> list[Variable]:
         """-Σ |∂²row/∂a²| ∇a ∇aᵀ over the density's arguments a, in place of the Hessian."""
         entries = [pt.constant(0.0) for _ in self.pairs]
@@ -158,13 +168,7 @@ class Decomposition:
         self.regions = [region for region in [*self.intermediates.values(), self.final] if region]
 
     def gives(self, order: Order) -> bool:
-        """Whether PyTensor has these derivatives of every region."""
-        try:
-            for region in self.regions:
-                region.outputs(order)
-        except NoDerivative:
-            return False
-        return True
+        return all(region.gives(order) for region in self.regions)
 
     def _is_affine(self, variable: Variable) -> bool:
         if not is_elementwise(variable):

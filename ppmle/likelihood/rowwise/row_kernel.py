@@ -17,16 +17,17 @@ from ppmle.graph.evaluation.kernels import as_float
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.likelihood.function import finite_outputs
 from ppmle.likelihood.rowwise.affine import Affine, scale_rows
-from ppmle.likelihood.rowwise.blocks import cut, fold, in_turn
 from ppmle.likelihood.rowwise.columns import Columns, Dense, weighted_sums
 from ppmle.likelihood.rowwise.gram import DesignMatrix, Gram, block_gram, projected_gram
 from ppmle.likelihood.rowwise.regions import Order, Region
+from ppmle.threads import cut, fold, in_turn
 
 BLOCK_ROWS = 32_768
 # Up to this many numbers, copying a predictor's columns side by side costs less than it saves.
 _MERGED_UP_TO = 2**20
 # Up to this many numbers a matrix is kept dense, since SciPy's overhead would dominate.
 _DENSE_UP_TO = 10_000
+_EXACT = (Order.VALUE, Order.GRADIENT, Order.HESSIAN)
 
 type _Sums = tuple[Array | Sparse | float, ...]
 
@@ -232,13 +233,19 @@ class RowKernel:
         size = max(BLOCK_ROWS, 16 * self.width) if self.width > 1000 else BLOCK_ROWS
         return cut(self.n_rows, size) or [slice(0, 0)]
 
+    def _on_data(self, order: Order) -> Program:
+        """The exact orders are bound together, so what depends on the data alone is done once."""
+        if order not in self._programs:
+            orders = _EXACT if order in _EXACT and self.region.gives(Order.HESSIAN) else (order,)
+            bound = self.region.program(*orders).bind(self._data)
+            self._programs |= {own: bound.only(self.region.outputs(own)) for own in orders}
+        return self._programs[order]
+
     def _program(
         self, order: Order, at: ForwardPass
     ) -> Callable[[list[Array], slice], list[Array]]:
         """The region's program on the data, as a function of a block's inputs and rows."""
-        if not (self._passes_response or order in self._programs):
-            self._programs[order] = self.region.program(order).bind(self._data)
-        bound = self.with_open_response(order) if self._passes_response else self._programs[order]
+        bound = self.with_open_response(order) if self._passes_response else self._on_data(order)
         passed = [self._data[self.region.response_symbol]] if self._passes_response else []
         if self.n_rows > BLOCK_ROWS // 2:
             bound = bound.given_scalars(self.inputs(at)(slice(0, 0)) + passed)

@@ -18,9 +18,10 @@ from scipy import sparse
 from ppmle.arrays import Array
 from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import evaluate
-from ppmle.graph.rebuilding import BUILDING, rebuild
+from ppmle.graph.rebuilding import building, rebuild
 from ppmle.model.families import user_densities
 from ppmle.model.starting_values import initial_values
+from ppmle.threads import of_pieces
 
 # PyTensor hashes and folds constants as it builds a graph, so large ones are lifted out of it.
 _LIFTED_FROM = 32
@@ -60,7 +61,7 @@ class Snapshot(NamedTuple):
 
 def take_snapshot(model: pm.Model) -> Snapshot:
     declared = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
-    with BUILDING:
+    with building():
         # A density that the user wrote can read data that the model never names.
         data, stand_ins, shared = _take_data(declared, [*declared, *user_densities(model)])
         return Snapshot(data, stand_ins, shared, initial_values(model, data))
@@ -131,7 +132,11 @@ def _is_lifted(constant: Variable) -> bool:
     return is_dense and constant.data.size >= _LIFTED_FROM and constant.dtype != "bool"
 
 
-def _digest(values: Array) -> int:
+def _digest(values: Array) -> list[int]:
+    return of_pieces(_hash, values)
+
+
+def _hash(values: Array) -> int:
     hashed = xxhash.xxh3_64()
     for piece in np.nditer(
         values, ["external_loop", "buffered", "zerosize_ok"], buffersize=_HASHED_AT_ONCE

@@ -21,6 +21,7 @@ from ppmle.model.space import Space
 from ppmle.model.support.probing import is_ruled_out
 from ppmle.model.terms import Term
 from ppmle.text.wording import listing, row_numbers
+from ppmle.threads import of_pieces
 
 # Counts that were computed, as a rate times an exposure, miss a whole number by less than this.
 _WHOLE_TO = 1e-9
@@ -120,7 +121,7 @@ def check_estimate(space: Space, x: Vector, is_given: Mask) -> None:
 def _has_finite_sum(values: Array) -> bool:
     """The quickest way to show that a large array holds no infinity."""
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(values.sum()))
+        return bool(np.isfinite(sum(of_pieces(np.sum, values))))
 
 
 def _check_response(graph: ModelGraph, term: Term, values: Array) -> None:

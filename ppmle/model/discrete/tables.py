@@ -13,7 +13,7 @@ from ppmle.graph.analysis.dependence import dependents
 from ppmle.graph.analysis.nodes import number, operands, unpadded
 from ppmle.graph.analysis.shapes import shape_of
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
-from ppmle.graph.rebuilding import BUILDING, new_input, rebuild
+from ppmle.graph.rebuilding import building, new_input, rebuild
 from ppmle.graph.rewrites.logarithms import log_add_exp, log_sum_exp
 from ppmle.model.discrete.states import Blocks, States
 from ppmle.model.space import Space
@@ -71,7 +71,7 @@ class Table:
 
     def stacked(self, graph: Variable) -> Variable:
         """Its value in each state."""
-        with BUILDING:
+        with building():
             return pt.atleast_Nd(vectorize_graph(graph, self._stacks), n=graph.ndim + 1)
 
     def data(self, states: States) -> dict[Variable, Array]:

@@ -13,7 +13,7 @@ from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices
 from ppmle.errors import ModelError
-from ppmle.graph.rebuilding import BUILDING, new_input, with_inputs_replaced
+from ppmle.graph.rebuilding import building, new_input, with_inputs_replaced
 from ppmle.model.formula.formula import Formula, FormulaTerm, LinearPredictor
 from ppmle.model.reader import Declaration, ModelGraph
 from ppmle.model.roles import free_variables_in
@@ -77,7 +77,7 @@ class FormulaRows:
         self._groups = {term: _input(self._codes(term, self.rows)) for term in grouped}
         inputs = [*self.inputs.values(), *self._groups.values()]
         data = {variable: variable.get_value(borrow=True) for variable in inputs}
-        with BUILDING:
+        with building():
             self.predictors = {p.parameter: self._linear(p) for p in formula.predictors}
             parameters, rv, observed = self._response()
         symbol = new_input(name := formula.response.name, rv.dtype, observed.shape)

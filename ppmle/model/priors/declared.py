@@ -10,7 +10,7 @@ import pymc as pm
 from ppmle.arrays import Array, Indices, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.graph.evaluation.program import IMPOSSIBLE, evaluate
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import building
 from ppmle.model.bambi import centring, stated_prior
 from ppmle.model.families import is_improper
 from ppmle.model.labels import name_of, owner_of
@@ -50,7 +50,7 @@ class DeclaredPriors:
     ) -> None:
         self.graph, self.space = graph, space
         self.replaced = _by_name({} if replaced is None else replaced)
-        with BUILDING:
+        with building():
             self._new = read_replacements(graph, space, self.replaced)
             self._new_terms = {name: replaced_term(graph, new) for name, new in self._new.items()}
         self.changed = frozenset(self._new)
@@ -166,7 +166,7 @@ class DeclaredPriors:
             return None
         replaced, scales = dict(self.replaced), set()
         try:
-            with BUILDING:
+            with building():
                 for new, own in self._parts(parameter, positions):
                     replaced.pop(new.key if new else "", None)
                     for label, prior, is_scaled in separated(self.graph, parameter, new, own):
@@ -190,7 +190,7 @@ class DeclaredPriors:
         if self.restated:
             graph = _whole_graph(self.graph.written)
             priors = DeclaredPriors(graph, graph.space, self.replaced)
-        with BUILDING:
+        with building():
             return sampled_model(priors.graph, priors._new, ranges, starts)
 
     def start(self, name: str, limits: charts.Limits | None = None) -> Array:

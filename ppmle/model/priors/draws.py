@@ -12,7 +12,7 @@ from ppmle.arrays import Array, Mask, Matrix
 from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Program
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, with_inputs_replaced
+from ppmle.graph.rebuilding import building, new_input, rebuild, with_inputs_replaced
 from ppmle.model.bambi import centring, stated_prior
 from ppmle.model.families import is_random, parameters
 from ppmle.model.priors.given import repeated, sources
@@ -39,7 +39,7 @@ def marginal_draws(
     """A row for each draw that keeps to the variables' ``ranges`` and order, if there is any."""
     sampler = _Sampler(graph, replacements, ranges, count, is_centred)
     try:
-        with BUILDING, np.errstate(all="ignore"):
+        with building(), np.errstate(all="ignore"):
             return sampler.marginal(name)
     except _UNDRAWABLE:
         return None

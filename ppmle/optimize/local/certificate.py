@@ -14,6 +14,8 @@ from ppmle.optimize.objective import Settings
 _REACHES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-1, 1.0, 3.0)
 # On an exponential tail the Newton step is the decrement, so thirty of them leave any parabola.
 _BEYOND_DECREMENT = 30
+# The factor by which a loss may miss the parabola's, within one standard error and beyond it.
+_SLACK, _WIDE_SLACK = 1.5, 2.5
 _QUARTIC = 8  # Doubling a step multiplies the loss by 4 on a parabola, and by 16 on a quartic.
 # A standard error this many times the distance to a bound is rare at a true maximum.
 _VAGUE_LOG_ERROR = 30
@@ -37,7 +39,7 @@ def is_maximum(ascent: Ascent, tolerance: float = Settings.tolerance) -> bool:
     if whitening.is_ill_conditioned:
         directions.append(whitening.cov_factor[:, -1])
     falls = partial(is_parabolic, ascent, slope=whitening.decrement, sides=2)
-    if falls(directions[0], reaches=_REACHES[:1]):
+    if _is_plainly_parabolic(ascent, directions[0], whitening.decrement):
         return all(map(falls, directions[1:]))
     # At any other distance, the rest of a mixed direction can hide a coordinate that has run off.
     free = np.flatnonzero(whitening.cov_factor.any(axis=1))
@@ -61,27 +63,42 @@ def is_vague(ascent: Ascent) -> bool:
     return not all(1 / 4 < ascent.loss(t * cov_factor[:, -1]) < 1 for t in (1, -1))
 
 
+def _is_plainly_parabolic(ascent: Ascent, direction: Vector, slope: float) -> bool:
+    """Two values settle most fits: with the way back twice as long, no quartic can match both."""
+    reach = _REACHES[0]
+    if not _can_show_parabola(ascent, reach, slope):
+        return False
+    steps = (reach, -2 * reach)
+    return all(ascent.box.contains(ascent.point + t * direction) for t in steps) and all(
+        1 / _SLACK < ascent.loss(t * direction) / (t**2 / 2) < _SLACK for t in steps
+    )
+
+
+def _can_show_parabola(ascent: Ascent, reach: float, slope: float, noise: float = 0.0) -> bool:
+    is_hidden = reach**2 / 2 < 5 * max(rounding(ascent.value), noise)
+    return not (is_hidden or reach < _BEYOND_DECREMENT * slope)
+
+
 def is_parabolic(
     ascent: Ascent,
     direction: Vector,
     slope: float,
     noise: float = 0.0,
     sides: int = 1,
-    reaches: tuple[float, ...] = _REACHES,
 ) -> bool:
     """Whether t standard errors along the direction cost t² / 2, both ways, for some small t.
 
     At least ``sides`` of the two ways must be inside the box.
     """
     x, value, box = ascent.point, ascent.value, ascent.box
-    for reach in reaches:
+    for reach in _REACHES:
         expected = reach**2 / 2
-        if reach < _BEYOND_DECREMENT * slope or expected < 5 * max(rounding(value), noise):
+        if not _can_show_parabola(ascent, reach, slope, noise):
             continue
         points = [p for p in (x + reach * direction, x - reach * direction) if box.contains(p)]
         if len(points) < (sides if reach < 0.1 else 2):
             continue
-        slack = 1.5 if reach < 1 else 2.5
+        slack = _SLACK if reach < 1 else _WIDE_SLACK
         ratios = ((value - ascent.likelihood.value(point)) / expected for point in points)
         is_as_expected = all(1 / slack < ratio < slack for ratio in ratios)
         if is_as_expected and not _is_quartic(ascent, points[0] - x, expected):

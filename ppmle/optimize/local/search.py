@@ -43,6 +43,8 @@ class Ascent:
     path: list[tuple[Vector, float]] = field(repr=False)
     saw_negative_curvature: bool = False
     ran_out: bool = False
+    # The thinned likelihood on which the search began, if it did.
+    sample: Likelihood | None = None
 
     @property
     def value(self) -> float:
@@ -64,7 +66,7 @@ class Ascent:
 
     def __getstate__(self) -> dict[str, object]:
         """A worker does not send the likelihood back, since that holds the data."""
-        return vars(self) | {"likelihood": None}
+        return vars(self) | {"likelihood": None, "sample": None}
 
 
 @np.errstate(all="ignore")
@@ -98,6 +100,7 @@ class _LocalSearch:
         if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
             x = box.constrain(u)
         has_room = self._remaining > _ON_SAMPLE.max_iterations and box.free.any()
+        sample = None
         if self._settings.method != "newton":
             self._path.append((x, self._likelihood.value(x)))
             x = self._approach(x)
@@ -118,7 +121,7 @@ class _LocalSearch:
             x, whitening = better
         here, ran_out = self._likelihood.expand(x), self._remaining <= 0
         was_convex = self._saw_negative_curvature
-        return Ascent(self._plain, box, x, here, whitening, self._path, was_convex, ran_out)
+        return Ascent(self._plain, box, x, here, whitening, self._path, was_convex, ran_out, sample)
 
     def _off_bounds(self, x: Vector) -> Vector:
         """A point just inside the box, at a distance that the likelihood sets and not the units."""

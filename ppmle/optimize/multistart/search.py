@@ -10,7 +10,6 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.budget import Budget
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
 from ppmle.optimize.local.certificate import is_maximum
-from ppmle.optimize.local.head_start import THINNING
 from ppmle.optimize.local.quadratic import is_indefinite
 from ppmle.optimize.local.search import LAST_STEP, Ascent
 from ppmle.optimize.multistart.enumeration import best_choice, find_choices, jumping
@@ -124,7 +123,7 @@ def _dips_on_the_way(ascent: Ascent) -> bool:
         return bool((np.diff([first, *values, last]) < -NEGLIGIBLE_LOGLIK).any())
 
     # A sample of many rows is quick, but its own top lies elsewhere, so all must confirm a dip.
-    sample = likelihood.thinned(THINNING)
+    sample = ascent.sample
     if sample is not None and not dips(sample, sample.value(start), sample.value(ascent.point)):
         return False
     return dips(likelihood, low, ascent.value)

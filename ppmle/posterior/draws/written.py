@@ -13,7 +13,7 @@ from ppmle.fitting.datatree import SAMPLE_DIMS
 from ppmle.graph.analysis.dependence import generators
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.named_dims import as_tensors, typed_as
-from ppmle.graph.rebuilding import BUILDING, new_input, rebuild, skip_views
+from ppmle.graph.rebuilding import building, new_input, rebuild, skip_views
 from ppmle.model.data.original import original_data
 from ppmle.model.reader import ModelGraph
 from ppmle.model.restating.restated import RestatedModel
@@ -88,7 +88,7 @@ def _over_draws(
         stacks[symbol] = stack = new_input(rv.name, rv.type.dtype, (count, *field.shape))
         values[stack] = aligned(samples, field, SAMPLE_DIMS).reshape(stack.type.shape)
         values[stack] = values[stack].astype(stack.dtype)
-    with original_data(graph), BUILDING:
+    with original_data(graph), building():
         [single] = as_tensors(rebuild([expression], skip_views, symbols))
         output = pt.atleast_Nd(vectorize_graph(single, stacks), n=single.ndim + 1)
         sources = generators([output])

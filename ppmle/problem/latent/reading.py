@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 from ppmle.errors import ModelError
-from ppmle.graph.rebuilding import BUILDING
+from ppmle.graph.rebuilding import building
 from ppmle.model.data.snapshot import Snapshot, take_snapshot
 from ppmle.model.families import is_improper
 from ppmle.model.labels import keys_of, name_of, owner_of
@@ -72,7 +72,7 @@ class _Source:
     options: Options
 
     def with_changes(self, find: Restating, names: Collection[str]) -> Self:
-        with BUILDING:
+        with building():
             if not (self.options.restate and (change := find(self.model, self.snapshot, names))):
                 return self
             model = restated(self.model, change)
