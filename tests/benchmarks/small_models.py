@@ -3,6 +3,8 @@
 Each family is a function of a ``Data``, and declares its variables in the current model.
 """
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -85,6 +87,21 @@ def skew_normal(d):
     pm.SkewNormal("y", pm.Normal("a", 1), mu=d.linear(), sigma=pm.HalfNormal("s"), observed=d.y)
 
 
+def censored_t(d):
+    nu, low = pm.Gamma("nu", 2, 0.1), np.quantile(d.y, 0.3)
+    latent = pm.StudentT.dist(nu, mu=d.linear(), sigma=pm.HalfNormal("s"))
+    pm.Censored("y", latent, lower=low, upper=None, observed=np.maximum(d.y, low))
+
+
+def reaction_times(d):
+    y = d.y + d.rng.exponential(d.rng.choice([0.1, 1]), d.n)
+    pm.ExGaussian("y", d.linear(), pm.HalfNormal("s"), nu=pm.HalfNormal("nu"), observed=y)
+
+
+def quantile(d):
+    pm.AsymmetricLaplace("y", q=0.8, mu=d.linear(), b=pm.HalfNormal("rate"), observed=d.y)
+
+
 def logit(d):
     pm.Bernoulli("y", logit_p=d.linear(), observed=d.y > 0)
 
@@ -122,6 +139,11 @@ def zero_inflated(d):
     pm.ZeroInflatedNegativeBinomial("y", psi, mu=mean, alpha=alpha, observed=d.counts(d.y))
 
 
+def hurdle(d):
+    psi, mean, alpha = pt.sigmoid(d.linear("c")), pt.exp(d.linear()), pm.Exponential("alpha", 1)
+    pm.HurdleNegativeBinomial("y", psi, mu=mean, alpha=alpha, observed=d.counts(0.5 + d.y))
+
+
 def beta_binomial(d):
     p, size = pt.sigmoid(d.linear()), pm.Exponential("size", 0.1)
     pm.BetaBinomial("y", p * size, (1 - p) * size, 6, observed=d.rng.binomial(6, expit(d.y)))
@@ -152,6 +174,19 @@ def truncated_normal(d):
 def mixture(d):
     means, y = pm.Normal("mu", [-1, 1]), d.y + 3 * (d.group % 2)
     pm.NormalMixture("y", pm.Dirichlet("w", [1, 1]), means, pm.HalfNormal("s"), observed=y)
+
+
+def three_components(d):
+    means = pm.Normal("mu", [-1, 0, 1], transform=ORDERED, initval=[-1, 0, 1])
+    weights, scales = pm.Dirichlet("w", np.ones(3)), pm.HalfNormal("s", shape=3)
+    pm.NormalMixture("y", weights, means, scales, observed=d.y + 3 * (np.arange(d.n) % 3))
+
+
+def latent_classes(d):
+    items = [pm.Bernoulli.dist(pm.Beta(name, 1, 1, shape=5)) for name in "pq"]
+    y, w = d.columns(5) > 0, pm.Beta("w", 1, 1)
+    first, second = (pm.logp(item, y).sum(axis=1) for item in items)
+    pm.Potential("y", pt.logaddexp(pt.log(w) + first, pt.log1p(-w) + second))
 
 
 def saturation(d):
@@ -185,6 +220,12 @@ def multivariate_normal(d):
     pm.MvNormal("y", pm.Normal("mu", shape=6), chol=factor("L", 6), observed=d.columns(6))
 
 
+def missing_cells(d):
+    y = np.where(d.rng.uniform(size=(d.n, 4)) < 0.1, np.nan, d.columns(4))
+    with warnings.catch_warnings(action="ignore"):
+        pm.MvNormal("y", pm.Normal("mu", shape=4), chol=factor("L", 4), observed=y)
+
+
 def multivariate_t(d):
     nu, mu = pm.Gamma("nu", 2, 0.1), pm.Normal("mu", shape=3)
     pm.MvStudentT("y", nu, mu=mu, chol=factor("L", 3), observed=d.columns(3))
@@ -207,6 +248,20 @@ def gaussian_process(d):
     kind = d.rng.choice([pm.gp.cov.ExpQuad, pm.gp.cov.Matern32, pm.gp.cov.Exponential])
     kernel = pm.HalfNormal("eta") ** 2 * kind(2, pm.Gamma("ell", 2, 1, shape=2))
     pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", d.X, d.y, pm.HalfNormal("s"))
+
+
+def periodic_process(d):
+    t = np.sort(d.rng.uniform(0, 10, min(d.n, 100)))
+    cycle = pm.gp.cov.Periodic(1, period=pm.Gamma("period", 4, 2), ls=pm.Gamma("ell", 2, 1))
+    gp, y = pm.gp.Marginal(cov_func=pm.HalfNormal("eta") ** 2 * cycle), np.sin(3 * t) + d.y[:100]
+    gp.marginal_likelihood("y", t[:, None], y, pm.HalfNormal("s"))
+
+
+def basis_process(d):
+    kernel = pm.HalfNormal("eta") ** 2 * pm.gp.cov.Matern52(1, pm.Gamma("ell", 2, 1))
+    f = pm.gp.HSGP(m=[20], c=1.5, cov_func=kernel).prior("f", d.X[:, :1])
+    y = np.sin(2 * (d.x - d.x.mean()) / d.x.std()) + d.y
+    pm.Normal("y", pm.Normal("a") + f, pm.HalfNormal("s"), observed=y)
 
 
 def latent_process(d):
@@ -236,6 +291,12 @@ def random_slopes(d):
     pm.Normal("y", u[d.group, 0] + u[d.group, 1] * d.x, pm.HalfNormal("s"), observed=y)
 
 
+def three_slopes(d):
+    u = pm.Normal("z", shape=(d.n_groups, 3)) @ factor("L", 3).T
+    mean = d.linear() + u[d.group, 0] + (u[d.group, 1:] * d.X).sum(axis=1)
+    pm.Normal("y", mean, pm.HalfNormal("s"), observed=d.grouped)
+
+
 def mixed_logit(d):
     pm.Bernoulli("y", logit_p=d.linear() + d.intercepts(), observed=d.grouped > 0)
 
@@ -244,13 +305,26 @@ def mixed_poisson(d):
     pm.Poisson("y", pt.exp(d.linear() + d.intercepts()), observed=d.counts(d.grouped))
 
 
+def mixed_negative_binomial(d):
+    mean, alpha = pt.exp(d.linear() + d.intercepts()), pm.Exponential("alpha", 1)
+    pm.NegativeBinomial("y", mu=mean, alpha=alpha, observed=d.counts(d.grouped))
+
+
+def poisson_slopes(d):
+    u, x = pm.Normal("z", shape=(d.n_groups, 2)) @ factor("L", 2).T, d.x - d.x.mean()
+    mean = pt.exp(d.linear() + u[d.group, 0] + u[d.group, 1] * x / x.std())
+    pm.Poisson("y", mean, observed=d.counts(1 + d.grouped))
+
+
 FAMILIES = [
     normal, heteroscedastic, student, median, skew_normal, logit, probit, clipped_probability,
     ordinal, multinomial_logit, poisson, negative_binomial, zero_inflated, beta_binomial, beta,
     censored_gamma, late_entry, truncated_normal, mixture, saturation, growth, broken_line,
     autoregression, meta_analysis, multivariate_normal, multivariate_t, vector_autoregression,
     two_factors, gaussian_process, latent_process, local_level, random_intercepts,
-    crossed_effects, random_slopes, mixed_logit, mixed_poisson,
+    crossed_effects, random_slopes, mixed_logit, mixed_poisson, censored_t, reaction_times,
+    quantile, hurdle, three_components, latent_classes, missing_cells, periodic_process,
+    basis_process, three_slopes, mixed_negative_binomial, poisson_slopes,
 ]  # fmt: skip
 
 
