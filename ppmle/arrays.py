@@ -65,6 +65,13 @@ def positions(shape: tuple[int, ...]) -> Indices:
     return np.arange(prod(shape)).reshape(shape)
 
 
+def sums_by_label(labels: Indices, values: Array, count: int) -> Array:
+    """``np.bincount`` along the last axis."""
+    lines = prod(values.shape[:-1])
+    spread = labels if lines == 1 else (labels + count * np.arange(lines)[:, None]).ravel()
+    return np.bincount(spread, values.ravel(), lines * count).reshape(*values.shape[:-1], count)
+
+
 def times_weights(values: Array, weights: Array | float | None) -> Array:
     """A row of weight zero is absent, even if it is impossible. None counts each row once."""
     if weights is None:

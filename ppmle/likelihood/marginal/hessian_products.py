@@ -17,7 +17,7 @@ from ppmle.graph.evaluation.program import Program, Values
 from ppmle.graph.rewrites.library import with_pymc_rewrites
 from ppmle.likelihood.function import finite_outputs, reverse
 from ppmle.likelihood.marginal.elimination import Elimination
-from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, flattened
+from ppmle.likelihood.marginal.joint_term import Accumulator, Indirect, RowWeights, Split, flattened
 from ppmle.model.terms import Term
 
 _SHARED_FROM = 4  # With more colours than this, it pays to do the work that they share once.
@@ -102,7 +102,9 @@ class _ProductConditional:
         self._counts = np.ones(shape) if term.weights is None else term.weights.reshape(shape)
         self._last: tuple[Vector, Vector, Vector] | None = None
 
-    def rows(self, u: Vector) -> Vector:
+    def rows(self, u: Array) -> Array:
+        if u.ndim > 1:
+            return np.array(list(map(self.rows, u)))
         term = self.term
         [logp] = term.bound(term.graphs.value)(*self.outer, *term.split.inner.arguments(u))
         return times_weights(np.ravel(logp), term.weights)
@@ -156,7 +158,7 @@ class _ProductConditional:
         return times
 
 
-class _ProductAccumulator:
+class _ProductAccumulator(Accumulator):
     def __init__(self, conditional: _ProductConditional) -> None:
         self._conditional = conditional
         self._outer = np.zeros(conditional.term.split.outer_positions.size)

@@ -5,7 +5,7 @@ parameters in three ways: directly, through û, and through H.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -52,13 +52,13 @@ class Integral(ABC):
         return float(times_weights(self.clusters, self.weights).sum())
 
     def _log_summands(
-        self, nodes: Iterable[Vector], rules: Iterable[tuple[Indices, Matrix]]
+        self, runs: Iterable[Matrix], rules: Iterable[tuple[Indices, Matrix]]
     ) -> Matrix:
         """log wₖ + f(uₖ), with a row for each node and a column for each cluster.
 
         Each rule gives some clusters their log weights. Those with no latent have a single node.
         """
-        densities = np.array([self.joint.by_cluster(self.mode.terms, u) for u in nodes])
+        densities = np.vstack([self.joint.by_cluster(self.mode.terms, nodes) for nodes in runs])
         log_weights = np.full(densities.shape, -np.inf)
         log_weights[0] = 0.0
         for clusters, own in rules:
@@ -128,20 +128,21 @@ class GaussHermite(Integral):
         self._grids = [hermite_grid(points, stack.members.shape[1]) for stack in self._stacks]
         self._scales = [np.linalg.inv(lower).mT for lower in mode.factor.choleskys]
         self._labels = [joint.cluster_of_latent[stack.members[:, 0]] for stack in self._stacks]
+        self._n_nodes = max(len(z) for z, _ in self._grids)
 
-    def _nodes(self) -> Iterator[Vector]:
-        """The k-th node of every block at once. Blocks with fewer nodes stay at the mode."""
-        for k in range(max(len(z) for z, _ in self._grids)):
-            u = self.mode.u.copy()
-            for stack, (z, _), scale in zip(self._stacks, self._grids, self._scales, strict=True):
-                if k < len(z):
-                    u[stack.members] += scale @ z[k]
-            yield u
+    def _nodes(self, which: Indices) -> Matrix:
+        """Those of every block at once, in order. Blocks with fewer nodes stay at the mode."""
+        nodes = np.tile(self.mode.u, (which.size, 1))
+        for stack, (z, _), scale in zip(self._stacks, self._grids, self._scales, strict=True):
+            own = z[which[which < len(z)]]
+            nodes[: len(own), stack.members] += np.tensordot(own, scale, (1, 2))
+        return nodes
 
     @cached_property
     def _summands(self) -> Matrix:
         log_weights = (own[:, None] for _, own in self._grids)
-        return self._log_summands(self._nodes(), zip(self._labels, log_weights, strict=True))
+        runs = (self._nodes(np.r_[run]) for run in self.joint.runs(self._n_nodes))
+        return self._log_summands(runs, zip(self._labels, log_weights, strict=True))
 
     @cached_property
     def clusters(self) -> Vector:
@@ -156,18 +157,18 @@ class GaussHermite(Integral):
         shares = counts * np.exp(self._summands - logsumexp(self._summands, axis=0))
         sums = [term.accumulator() for term in mode.terms]
         by_mode, by_scales = np.zeros(mode.u.size), [np.zeros(r.shape) for r in self._scales]
-        for k, u in enumerate(self._nodes()):
-            if shares[k].max() < _NEGLIGIBLE_SHARE:
-                continue
+        used = np.flatnonzero(~(shares.max(axis=1) < _NEGLIGIBLE_SHARE))
+        for which in (used[run] for run in joint.runs(used.size)):
+            share = shares[which]
             # A node of no weight may lie where the density has no gradient.
-            u = np.where(shares[k, joint.cluster_of_latent] > 0, u, mode.u)
-            gradient = np.zeros(u.size)
+            nodes = np.where(share[:, joint.cluster_of_latent] > 0, self._nodes(which), mode.u)
+            gradients = np.zeros(nodes.shape)
             for accumulator, labels in zip(sums, joint.cluster_of_row, strict=True):
-                gradient += accumulator.add(u, shares[k, labels])
-            by_mode += gradient
+                gradients += accumulator.add_nodes(nodes, share.take(labels, axis=1))
+            by_mode += gradients.sum(axis=0)
             for by_scale, stack, (z, _) in zip(by_scales, self._stacks, self._grids, strict=True):
-                if k < len(z):
-                    by_scale += gradient[stack.members][:, :, None] * z[k]
+                own = z[which[which < len(z)]]
+                by_scale += np.tensordot(gradients[: len(own), stack.members], own, (0, 0))
         matrix = np.zeros(joint.plan.size)
         for k, stack in enumerate(self._stacks):
             own = counts[self._labels[k]]

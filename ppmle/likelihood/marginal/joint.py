@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Indices, Mask, Sparse, Vector, replaced
+from ppmle.arrays import Array, Indices, Mask, Sparse, Vector, replaced, sums_by_label
 from ppmle.graph.analysis.dependence import depends_on
 from ppmle.graph.analysis.scalars import NotByRows
 from ppmle.graph.evaluation.program import IMPOSSIBLE, Values
+from ppmle.likelihood.batch import CELLS
 from ppmle.likelihood.marginal.elimination import Elimination, SparseCholesky, pairs_within
 from ppmle.likelihood.marginal.gaussian.squares import SumOfSquares, sum_of_squares
 from ppmle.likelihood.marginal.hessian_products import JointProductTerm, ProductGraphs
@@ -25,6 +26,7 @@ from ppmle.likelihood.marginal.rowwise import JointRowTerm
 from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
 from ppmle.model.latent.hierarchy import Hierarchy
 from ppmle.model.terms import Term
+from ppmle.threads import cut
 
 LARGEST_GRID = 4  # The largest block that is given a grid of quadrature unasked.
 # A latent that is known to this share of its size has no mode that arithmetic can find.
@@ -178,12 +180,24 @@ class Joint:
             information[self.plan.diagonal[held]] = 1.0
         return self.plan.factor(information)
 
-    def by_cluster(self, terms: Sequence[ConditionalTerm], u: Vector, first: int = 0) -> Vector:
-        """Each cluster's log density, never NaN, from a run of terms that starts at ``first``."""
-        total = np.zeros(self.n_clusters)
+    def by_cluster(self, terms: Sequence[ConditionalTerm], u: Array, first: int = 0) -> Array:
+        """Each cluster's log density, never NaN, from a run of terms that starts at ``first``.
+
+        ``u`` may have a line for each node of a run.
+        """
+        total = np.zeros((*u.shape[:-1], self.n_clusters))
         for term, labels in zip(terms, self.cluster_of_row[first:], strict=False):
-            total += np.bincount(labels, term.rows(u), self.n_clusters)
+            total += sums_by_label(labels, term.rows(u), self.n_clusters)
         return np.fmax(total, -np.inf)
+
+    @cached_property
+    def nodes_at_once(self) -> int:
+        """With few rows, the cost of each call is most of a node's."""
+        return max(CELLS // max(map(len, self.cluster_of_row)), 1)
+
+    def runs(self, n_nodes: int) -> list[slice]:
+        """The nodes of a rule, in runs that go through a term together."""
+        return cut(n_nodes, self.nodes_at_once)
 
     @cached_property
     def has_parameters(self) -> list[bool]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ppmle.arrays import Array, Sparse, Vector
+from ppmle.arrays import Array, Matrix, Sparse, Vector
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.model.space import Space
 
@@ -43,6 +43,10 @@ class Accumulator(Protocol):
     def add(self, u: Vector, weights: RowWeights, indirect: Indirect | None = None) -> Vector:
         """Record Σ weights·rows plus any indirect part, and give its gradient in u."""
 
+    def add_nodes(self, nodes: Matrix, weights: Matrix) -> Matrix:
+        """``add`` for each line of the nodes and the weights."""
+        return np.array(list(map(self.add, nodes, weights)))
+
     def finish(self) -> Vector:
         """The gradient, in the outer coordinates, of all that was recorded."""
 
@@ -50,7 +54,8 @@ class Accumulator(Protocol):
 class ConditionalTerm(Protocol):
     """A term at fixed outer coordinates, as a function f of ``u``."""
 
-    def rows(self, u: Vector) -> Vector: ...
+    def rows(self, u: Array) -> Array:
+        """The log density of each row. If ``u`` has a line for each of some nodes, so has that."""
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
         """The total, with its gradient and minus its Hessian added to those given."""

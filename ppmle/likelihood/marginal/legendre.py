@@ -28,6 +28,8 @@ _GRID = np.linspace(-8, 8, 33)
 _SHOULDER, _END = 1.0, 30.0
 # Distances from the mode are sought between these logarithms, to about nine digits.
 _NEAREST, _FARTHEST, _BISECTIONS = -25.0, 10.0, 34
+# Where a run can have this many nodes, a call costs more than the points of several halvings.
+_LONG_RUN, _HALVINGS_AT_ONCE = 100, 4
 _NO_TAIL = 1e-12  # A tail shorter than this share of its distance from the mode is only rounding.
 
 
@@ -58,11 +60,14 @@ class GaussLegendre(Integral):
         joint, u, terms = self.joint, self.mode.u, self.mode.terms[:n_terms]
         level = joint.by_cluster(terms, u)[joint.cluster_of_latent] - fall
         near, far = np.full(u.size, _NEAREST), np.log(farthest)
-        for _ in range(_BISECTIONS):
-            middle = (near + far) / 2
-            there = joint.by_cluster(terms, u + sense * np.exp(middle))
-            is_above = there[joint.cluster_of_latent] > level
-            near, far = np.where(is_above, middle, near), np.where(is_above, far, middle)
+        halvings = _HALVINGS_AT_ONCE if joint.nodes_at_once >= _LONG_RUN else 1
+        shares = np.arange(1, 2**halvings)[:, None] / 2**halvings
+        for _ in range(0, _BISECTIONS, halvings):
+            there = joint.by_cluster(terms, u + sense * np.exp(near + shares * (far - near)))
+            is_above = np.logical_and.accumulate(there[:, joint.cluster_of_latent] > level)
+            width = (far - near) / 2**halvings
+            near = near + width * is_above.sum(axis=0)
+            far = near + width
         return np.exp(far)
 
     @cached_property
@@ -86,7 +91,8 @@ class GaussLegendre(Integral):
     @cached_property
     def _summands(self) -> Matrix:
         nodes, log_weights = self._rule
-        return self._log_summands(nodes, [(self.joint.cluster_of_latent, log_weights)])
+        runs = (nodes[run] for run in self.joint.runs(POINTS))
+        return self._log_summands(runs, [(self.joint.cluster_of_latent, log_weights)])
 
     @cached_property
     def clusters(self) -> Vector:
@@ -101,9 +107,10 @@ class GaussLegendre(Integral):
         score, is_used = np.zeros(joint.size), shares.any(axis=1)
         # A node of no weight may lie where the density has no gradient.
         nodes = np.where(shares[:, joint.cluster_of_latent] > 0, self._rule[0], mode.u)
+        nodes, shares = nodes[is_used], shares[is_used]
         for term, labels in terms:
             accumulator = term.accumulator()
-            for u, share in zip(nodes[is_used], shares[is_used], strict=True):
-                accumulator.add(u, share[labels])
+            for run in joint.runs(len(nodes)):
+                accumulator.add_nodes(nodes[run], shares[run].take(labels, axis=1))
             score[joint.split.outer_positions] += accumulator.finish()
         return score

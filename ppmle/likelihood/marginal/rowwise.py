@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 from scipy import sparse
 
-from ppmle.arrays import Array, Indices, Matrix, Vector, times_weights
+from ppmle.arrays import Array, Indices, Matrix, Vector, sums_by_label, times_weights
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
@@ -117,21 +117,24 @@ class _RowConditional:
         self._leverages: tuple[Vector, Array, list[Vector]] | None = None
         self._traced: tuple[Vector, Vector, list[Array]] | None = None
 
-    def linear_parts(self, u: Vector) -> list[Array]:
-        """What ``u`` adds to each predictor."""
-        term, padded = self.term, np.append(u, 0.0)
+    def linear_parts(self, u: Array) -> list[Array]:
+        """What ``u``, or each of its lines, adds to each predictor."""
+        term, padded = self.term, _padded(u)
         sums: list = [None] * len(self._offsets)
         pieces = [
-            (term.predictor_of[a], self.columns[a] * padded[term.latents[a]])
+            (term.predictor_of[a], self.columns[a] * padded.take(term.latents[a], axis=-1))
             for a in range(term.n_sparse)
         ]
         dense = self.columns[term.n_sparse :]
-        pieces += [(j, u[term.dense[run]] @ dense[run]) for j, run in term.dense_runs]
+        pieces += [(j, u[..., term.dense[run]] @ dense[run]) for j, run in term.dense_runs]
         for j, piece in pieces:
             sums[j] = piece if sums[j] is None else np.add(sums[j], piece, out=piece)
-        return [np.zeros(dense.shape[1]) if total is None else total for total in sums]
+        return [np.zeros(self.shape_of_rows(u)) if total is None else total for total in sums]
 
-    def inputs(self, u: Vector) -> list[Array]:
+    def shape_of_rows(self, u: Array) -> tuple[int, ...]:
+        return *u.shape[:-1], self.term.graphs.n_rows
+
+    def inputs(self, u: Array) -> list[Array]:
         if self._expanded and self._expanded[0] is u:
             return self._expanded[1]
         pairs = zip(self.linear_parts(u), self._offsets, strict=True)
@@ -162,9 +165,9 @@ class _RowConditional:
             total[term.dense[run]] += dense[run] @ np.broadcast_to(slopes[j], dense.shape[1])
         return total[:-1]
 
-    def rows(self, u: Vector) -> Vector:
+    def rows(self, u: Array) -> Array:
         [rows] = self.term.bound(self.term.region.program(Order.VALUE))(*self.inputs(u))
-        return np.broadcast_to(times_weights(rows, self.term.weights), self.term.graphs.n_rows)
+        return np.broadcast_to(times_weights(rows, self.term.weights), self.shape_of_rows(u))
 
     def expand(self, u: Vector, gradient: Vector, information: Vector) -> float:
         term, columns = self.term, self.columns
@@ -210,7 +213,7 @@ class _RowConditional:
         return self._leverages[1:]
 
     def adjoints(
-        self, program: Program, u: Vector, multipliers: Sequence[Array | None]
+        self, program: Program, u: Array, multipliers: Sequence[Array | None]
     ) -> list[Array]:
         absent = tuple(m is None for m in multipliers)
         given = [times_weights(m, self.term.weights) for m in multipliers if m is not None]
@@ -262,9 +265,8 @@ class _RowAccumulator:
         else:
             first = np.asarray(weights) if np.any(weights) else None
             adjoints = at.adjoints(term.graphs.adjoints, u, [first, *multipliers])
-        pairs = zip(self._by_input, adjoints, strict=False)
-        self._by_input = [a + b for a, b in pairs] if self._by_input else adjoints
-        padded = np.append(u, 0.0)
+        self._record(adjoints)
+        padded = _padded(u)
         for a, (j, latents) in enumerate(zip(term.predictor_of, term.latents, strict=True)):
             self._by_column[a] += adjoints[j] * padded[latents]
             if indirect:
@@ -272,6 +274,28 @@ class _RowAccumulator:
                 for k in range(count):
                     self._by_column[a] += at.second_derivative(u, j, k) * products[k, a]
         return at.pullback(adjoints, u.size)
+
+    def add_nodes(self, nodes: Matrix, weights: Matrix) -> Matrix:
+        at, term = self._conditional, self._conditional.term
+        absent = [None] * (len(term.region.predictors) + len(term.region.pairs))
+        given = at.adjoints(term.graphs.adjoints, nodes, [weights, *absent])
+        adjoints = [np.broadcast_to(adjoint, weights.shape) for adjoint in given]
+        self._record([adjoint.sum(axis=0) for adjoint in adjoints])
+        padded = _padded(nodes)
+        # A row without a latent has -1, so the first of these sums is dropped.
+        gradients = np.zeros(padded.shape)
+        for a, (j, latents) in enumerate(zip(term.predictor_of, term.latents, strict=True)):
+            self._by_column[a] += (adjoints[j] * padded.take(latents, axis=1)).sum(axis=0)
+            if a < term.n_sparse:
+                slopes = at.columns[a] * adjoints[j]
+                gradients += sums_by_label(latents + 1, slopes, padded.shape[1])
+            else:
+                gradients[:, latents[0] + 1] += adjoints[j] @ at.columns[a]
+        return gradients[:, 1:]
+
+    def _record(self, adjoints: list[Array]) -> None:
+        pairs = zip(self._by_input, adjoints, strict=False)
+        self._by_input = [a + b for a, b in pairs] if self._by_input else adjoints
 
     def finish(self) -> Vector:
         at, term, graphs = self._conditional, self._conditional.term, self._conditional.term.graphs
@@ -290,3 +314,8 @@ class _RowAccumulator:
         passives = zip(real[len(coefficients) :], rows[count:], strict=True)
         cotangents = [*coefficients, *(row if np.ndim(v) else row.sum() for v, row in passives)]
         return flattened(finite_outputs(term.bound(graphs.outer_pullback), *at.outer, *cotangents))
+
+
+def _padded(u: Array) -> Array:
+    """With a zero at the end, for the rows whose latent is -1."""
+    return np.concatenate([u, np.zeros((*u.shape[:-1], 1))], axis=-1)
