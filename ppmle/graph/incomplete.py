@@ -1,14 +1,15 @@
-"""The incomplete gamma and beta functions, with all their derivatives in their shapes.
+"""The incomplete gamma and beta functions and Student's tail, with all derivatives in their shapes.
 
 PyTensor has only the first, as a loop that takes thousands of steps at a large shape. Here they are
 central differences of sixth order, of the smaller tail and on the scale on which it changes, which
 leaves the first good to about 12 digits and the second to about 9.
 """
 
+from collections.abc import Callable
 from functools import cache
 from itertools import product
 from math import factorial, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -19,10 +20,19 @@ from scipy import special
 
 from ppmle.arrays import Array
 from ppmle.graph.rebuilding import rebuild
-from ppmle.graph.special import VectorisedOp
+from ppmle.graph.special import LogRising, VectorisedOp
 
 _OFFSETS = np.arange(-3.0, 4.0)
 _STEP = 0.02  # As a share of the change in a shape that moves the density by a factor of e.
+
+
+class _Family(NamedTuple):
+    """Its two tails, its support, and how fast its log density changes with each shape."""
+
+    lower: Callable[..., Array]
+    upper: Callable[..., Array]
+    ends: tuple[float, float]
+    rates: Array
 
 
 class TailDerivative(VectorisedOp):
@@ -41,26 +51,47 @@ class TailDerivative(VectorisedOp):
         distinct, positions = np.unique(table, axis=1, return_inverse=True)
         return self._differenced(*distinct)[positions].reshape(arrays[0].shape)
 
+    def _family(self, shapes: list[Array], x: Array) -> _Family:
+        spread = np.sqrt(special.zeta(2, shapes))
+        if len(shapes) == 1:
+            slopes = np.log(x) - special.psi(shapes)
+            return _Family(special.gammainc, special.gammaincc, (0, np.inf), abs(slopes) + spread)
+        slopes = np.array([np.log(x), np.log1p(-x)]) - special.psi(shapes)
+        slopes += special.psi(sum(shapes))
+        return _Family(special.betainc, special.betaincc, (0, 1), abs(slopes) + spread)
+
     def _differenced(self, *arguments: Array) -> Array:
         *shapes, x = arguments
-        if len(shapes) == 1:
-            lower, upper, top = special.gammainc, special.gammaincc, np.inf
-            slopes = [np.log(x) - special.psi(shapes[0])]
-        else:
-            lower, upper, top = special.betainc, special.betaincc, 1.0
-            slopes = np.array([np.log(x), np.log1p(-x)]) - special.psi(shapes)
-            slopes += special.psi(sum(shapes))
-        steps = _STEP / (np.abs(slopes) + np.sqrt(special.zeta(2, shapes)))
+        lower, upper, ends, rates = self._family(shapes, x)
+        steps = _STEP / rates
         is_upper, found = lower(*shapes, x) > 0.5, np.empty(x.shape)
         for tail, rows, sign in ((lower, ~is_upper, 1), (upper, is_upper, -1)):
             offsets, weights = _stencil(self.orders)
             moved = np.array(shapes)[:, None, rows] + offsets[..., None] * steps[:, None, rows]
             found[rows] = sign * weights @ tail(*moved, x[rows])
         found /= prod(step**order for step, order in zip(steps, self.orders, strict=True))
-        return np.where((x == 0) | (x == top), 0.0, found)
+        return np.where(np.isin(x, ends), 0.0, found)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
         return _pullback(self.orders, inputs, cotangents[0])
+
+
+class StudentTail(TailDerivative):
+    """The same for Student's t, in its degrees of freedom.
+
+    As a beta's with equal shapes, it is slow at many degrees of freedom, and cancels far out.
+    """
+
+    def impl(self, *arguments: Array) -> Array:
+        return super().impl(*arguments) if any(self.orders) else special.stdtr(*arguments)
+
+    def _family(self, shapes: list[Array], x: Array) -> _Family:
+        ratio = x**2 / np.array(shapes)
+        rates = (np.log1p(ratio) - ratio / (1 + ratio)) / 2 + 2 / np.array(shapes)
+        return _Family(special.stdtr, lambda nu, t: special.stdtr(nu, -t), (-np.inf, np.inf), rates)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return _pullback(self.orders, inputs, cotangents[0], StudentTail)
 
 
 @cache
@@ -79,10 +110,16 @@ def _stencil(orders: tuple[int, ...]) -> tuple[Array, Array]:
     return points[..., 0].T, points[..., 1].prod(axis=1)
 
 
-def _pullback(orders: tuple[int, ...], inputs: Any, cotangent: Any) -> list[Any]:
+def _pullback(
+    orders: tuple[int, ...], inputs: Any, cotangent: Any, kind: type = TailDerivative
+) -> list[Any]:
     """The derivative in x is the density's in the shapes, which has a closed form."""
     symbols = [ps.float64() for _ in inputs]
-    if len(orders) == 1:
+    if kind is StudentTail:
+        nu, x = symbols
+        constant = LogRising(0)(nu / 2, ps.constant(0.5, dtype="float64")) - ps.log(nu * np.pi) / 2
+        in_x = ps.exp(constant - (nu + 1) / 2 * ps.log1p(ps.sqr(x) / nu))
+    elif len(orders) == 1:
         k, x = symbols
         in_x = ps.exp((k - 1) * ps.log(x) - x - psm.gammaln(k))
     else:
@@ -94,7 +131,7 @@ def _pullback(orders: tuple[int, ...], inputs: Any, cotangent: Any) -> list[Any]
     reals = [ps.cast(variable, "float64") for variable in inputs]
     [in_x] = rebuild([in_x], replace=dict(zip(symbols, reals, strict=True)))
     higher = (tuple(n + (j == k) for j, n in enumerate(orders)) for k in range(len(orders)))
-    return [cotangent * d for d in (*(TailDerivative(each)(*reals) for each in higher), in_x)]
+    return [cotangent * d for d in (*(kind(each)(*reals) for each in higher), in_x)]
 
 
 class LowerGamma(psm.GammaInc):
@@ -114,3 +151,4 @@ class LowerBeta(psm.BetaInc):
 
 # What stands in for each of PyTensor's Ops.
 DIFFERENTIABLE = {kind.__base__: Elemwise(kind()) for kind in (LowerGamma, UpperGamma, LowerBeta)}
+student_cdf = Elemwise(StudentTail((0,)))

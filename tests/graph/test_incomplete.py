@@ -1,6 +1,7 @@
 """The shapes of incomplete gamma and beta functions have accurate first and second derivatives."""
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -44,6 +45,30 @@ def test_the_beta(a, b, x):
     mixed = integrals(law, lambda t: (np.log(t) - in_a) * (np.log1p(-t) - in_b) + shared, x)
     assert_allclose(gradient[1:], [first, law.pdf(x)], rtol=1e-9)
     assert_allclose([hessian[0, 1], hessian[1, 0]], mixed, rtol=1e-7)
+
+
+def student_log_cdf(nu, t):
+    return pm.logcdf(pm.StudentT.dist(nu), t, warn_rvs=False)
+
+
+@pytest.mark.parametrize(("nu", "t"), [(0.7, -3), (4, 0), (4, 1.5), (30, -9), (900, -2)])
+def test_students_t(nu, t):
+    gradient, hessian = derivatives(lambda *x: pt.exp(student_log_cdf(*x)), [nu, t])
+    law, shapes = stats.t(nu), np.array([nu + 1, nu]) / 2
+
+    def score(x):
+        constant = np.subtract(*special.psi(shapes)) - 1 / nu
+        return (constant - np.log1p(x**2 / nu) + (1 + 1 / nu) * x**2 / (nu + x**2)) / 2
+
+    in_nu = law.expect(score, ub=-abs(t), epsabs=1e-15) * -np.sign(t)
+    assert_allclose(gradient, [in_nu, law.pdf(t)], rtol=1e-6, atol=1e-13 * law.cdf(-abs(t)))
+    assert_allclose(hessian[1], law.pdf(t) * np.array([score(t), -t * (nu + 1) / (nu + t**2)]))
+
+
+def test_the_far_tail_of_students_t_does_not_cancel():
+    t = pt.scalar()
+    [found] = evaluate(stabilise([student_log_cdf(1.0, t)]), {t: np.array(-1e12)})
+    assert_allclose(found, np.log(1e-12 / np.pi))
 
 
 def test_rows_that_share_a_bound_are_differenced_once(monkeypatch):

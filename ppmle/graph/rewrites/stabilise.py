@@ -33,7 +33,7 @@ from ppmle.graph.analysis.nodes import (
 )
 from ppmle.graph.analysis.ranges import value_range
 from ppmle.graph.evaluation.program import Program
-from ppmle.graph.incomplete import DIFFERENTIABLE
+from ppmle.graph.incomplete import DIFFERENTIABLE, student_cdf
 from ppmle.graph.rebuilding import inlined, rebuild
 from ppmle.graph.rewrites.distances import as_squared_differences
 from ppmle.graph.rewrites.logarithms import exact_log, log_add_exp, log_sum_exp
@@ -126,6 +126,8 @@ def _elementwise(output: Variable) -> Variable | None:
             return _as_sigmoid(None, x)
         case ps.TrueDiv():
             return _as_sigmoid(x, rest[0])
+        case psm.BetaInc() if student := _student_arguments(x, *rest):
+            return student_cdf(*student)
         case psm.GammaInc() | psm.GammaIncC() | psm.BetaInc():
             return _constant_at_infinity(output)
         case ps.Switch() if alpha := _switched_to_poisson(output):
@@ -136,6 +138,18 @@ def _elementwise(output: Variable) -> Variable | None:
         case ps.Add() | ps.Sub() if is_real(output):
             return _better_sum(output)
     return None
+
+
+def _student_arguments(a: Variable, b: Variable, x: Variable) -> tuple[Variable, Variable] | None:
+    """ν and t, if these are ν / 2, ν / 2 and (t + r) / 2r with r = √(t² + ν), as PyMC has them."""
+    top, bottom = operands(x, ps.TrueDiv) or (x, x)
+    if len(terms := operands(top, ps.Add)) != 2 or not (root := operands(terms[1], ps.Sqrt)):
+        return None
+    (t, r), parts = terms, operands(root[0], ps.Add)
+    if len(parts) != 2 or operands(parts[0], ps.Sqr) != [t] or linear_form(bottom) != (0, {r: 2}):
+        return None
+    half = combine([(0.5, linear_form(nu := parts[1]))])
+    return (nu, t) if all(linear_form(shape) == half for shape in (a, b)) else None
 
 
 def _constant_at_infinity(incomplete: Variable) -> Variable:
