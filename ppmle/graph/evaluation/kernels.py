@@ -14,6 +14,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, AllocEmpty, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Dot, Sum
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
@@ -109,6 +110,8 @@ def _matmul_absorbing(left: Array, right: Array) -> Array:
     return np.where(spoiled > 0, left @ right, clean)
 
 
+BINARY: dict[Kernel, Kernel] = {add: np.add, multiply: np.multiply}
+
 # In a derivative, zero times anything is zero: a branch not taken has a zero cotangent, and
 # must not spoil the result with its NaN.
 ABSORBING: dict[Kernel, Kernel] = {
@@ -156,6 +159,8 @@ def tensor_kernel(node: Apply) -> Kernel:
             return _dimshuffle(op)
         case Dot():
             return np.matmul
+        case Reshape():
+            return lambda x, shape: np.asarray(x).reshape(shape)
         case Sum():
             # PyMC's CAR density sums a scalar over an axis that it does not have.
             return lambda x: np.add.reduce(x, axis=op.axis) if np.ndim(x) else x

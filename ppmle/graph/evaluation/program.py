@@ -118,7 +118,13 @@ class Program:
         for slot, argument in zip(self._inputs.values(), arguments, strict=True):
             slots[slot] = argument
         for kernel, needed, result, spent in self._plans[absorbing]:
-            slots[result] = kernel(*[slots[slot] for slot in needed])
+            match needed:  # With small arrays, a list of the arguments costs as much as the call.
+                case (only,):
+                    slots[result] = kernel(slots[only])
+                case (first, second):
+                    slots[result] = kernel(slots[first], slots[second])
+                case _:
+                    slots[result] = kernel(*[slots[slot] for slot in needed])
             for slot in spent:
                 slots[slot] = None
         return [slots[slot] for slot in self._outputs]
@@ -163,7 +169,10 @@ class Program:
                 needed.update(arguments)
         plan.reverse()
         absorbing: list[Any] = [(kernels.ABSORBING.get(k, k), *rest) for k, *rest in plan]
-        self._plans = plan, absorbing
+        direct: list[Any] = [
+            (kernels.BINARY.get(k, k) if len(a) == 2 else k, a, *rest) for k, a, *rest in plan
+        ]
+        self._plans = direct, absorbing
         self._steps = [Step(*entry[:3]) for entry in plan]
         self._known = {slot: value for slot, value in known.items() if slot in needed}
         self._template: list[Any] = [self._known.get(slot) for slot in range(self._size)]
