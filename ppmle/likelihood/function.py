@@ -26,7 +26,7 @@ from ppmle.likelihood.vector_function import Picked, VectorFunction
 from ppmle.model.space import Space
 
 # Directions go through a graph together, as long as its arrays stay within this many numbers.
-_CELLS = 2**17
+STACKED_CELLS = 2**17
 
 
 class NoDerivative(Exception):
@@ -63,6 +63,16 @@ def _are_separate(outputs: Sequence[Variable]) -> bool:
     """PyTensor's pullback would drop a term where one output is computed from another."""
     earlier = ancestors([v for output in outputs if output.owner for v in output.owner.inputs])
     return len(set(outputs)) == len(outputs) and set(outputs).isdisjoint(earlier)
+
+
+def stacked(
+    outputs: Sequence[Variable], inputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """Symbols for many values of these inputs along a leading axis, and the outputs for them."""
+    stacks = [pt.tensor(dtype="float64", shape=(None, *v.type.shape)) for v in inputs]
+    with differentiating():
+        outputs = rebuild(outputs, with_static_shape)
+        return stacks, vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
 
 
 def finite_outputs(program: Program, *arguments: Array, rows: slice | None = None) -> list[Array]:
@@ -108,11 +118,8 @@ class _Graphs:
 
     def _stacked(self, outputs: list[Variable]) -> Program:
         """A program that takes many tangents at once, along a leading axis."""
-        stacks = [pt.tensor(dtype="float64", shape=(None, *t.type.shape)) for t in self.tangents]
-        with differentiating():
-            outputs = rebuild(outputs, with_static_shape)
-            stacked = vectorize_graph(outputs, dict(zip(self.tangents, stacks, strict=True)))
-        return Program([*self.inputs, self.cotangent, *stacks], stacked)
+        stacks, graphs = stacked(outputs, self.tangents)
+        return Program([*self.inputs, self.cotangent, *stacks], graphs)
 
 
 class GraphFunction(VectorFunction):
@@ -197,11 +204,11 @@ class GraphFunction(VectorFunction):
         given, graphs = [*self._arguments(x), cotangent], self._graphs
         program = self._program(graphs.hessian_products if is_hessian else graphs.pushforward, x)
         shared: Callable[..., list[Array]] = partial(program, *given)
-        if not self._largest or moving.size * self._largest > _CELLS:
+        if not self._largest or moving.size * self._largest > STACKED_CELLS:
             # Binding the point does the work that all directions share, once.
             shared = program.bind(dict(zip([*self._inputs, graphs.cotangent], given, strict=True)))
             self._largest = max(shared.largest_known, x.size, cotangent.size)
-        n_passes = min(ceil(moving.size * self._largest / _CELLS), moving.size)
+        n_passes = min(ceil(moving.size * self._largest / STACKED_CELLS), moving.size)
         for some in np.array_split(moving, n_passes):
             stack = np.arange(x.size) == some[:, None] if directions is None else directions.T[some]
             tangents = self._arguments(stack.astype(float))

@@ -111,9 +111,10 @@ class Space:
     def parameter(self, name: str) -> Parameter:
         return self.parameters[self.layout.names.index(name)]
 
-    def arguments(self, x: Vector) -> list[Array]:
-        """The point as values for the graph inputs, in the order of ``inputs``."""
-        return [x[where].reshape(symbol.type.shape) for symbol, where in self.inputs.items()]
+    def arguments(self, x: Array) -> list[Array]:
+        """The point, or a stack of them, as values for the graph inputs, in their order."""
+        stack = x.shape[:-1]
+        return [x[..., at].reshape(stack + symbol.type.shape) for symbol, at in self.inputs.items()]
 
     def values(self, x: Vector) -> dict[Variable, Array]:
         """Everything that a graph of this model needs in order to be evaluated at ``x``."""

@@ -40,11 +40,10 @@ class Budget:
 _current: ContextVar[Budget | None] = ContextVar("budget", default=None)
 
 
-def charge_expansion(likelihood: Likelihood) -> None:
+def charge(likelihood: Likelihood, *, is_expansion: bool) -> None:
     """Raises ``OutOfBudget`` if a budget is in force, and has run out."""
     if budget := _current.get():
-        budget.spent += (
-            1 if likelihood.has_exact_information else min(likelihood.size, _MOST_CHARGED)
-        )
+        is_differenced = is_expansion and not likelihood.has_exact_information
+        budget.spent += min(likelihood.size, _MOST_CHARGED) if is_differenced else 1
         if budget.spent > budget.total:
             raise OutOfBudget

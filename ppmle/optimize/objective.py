@@ -30,6 +30,8 @@ class Settings:
     # What hears of each step, and where a multistart climbs. Set only while a fit is under way.
     on_step: Callable[[float], None] | None = None
     workers: Workers = None
+    # Whether quasi-Newton steps may stand in for costly Hessians. No diagnosis can read their path.
+    by_secants: bool = False
 
 
 class VarianceComponent(NamedTuple):

@@ -183,7 +183,7 @@ class Profile:
             likelihood,
             x,
             self._predictor.held_covariance(box.free),
-            lambda _: _SECANT_GAIN,
+            lambda *_: _SECANT_GAIN,
             lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
         )
         if top is None or not top.is_top:

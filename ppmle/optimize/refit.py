@@ -84,7 +84,7 @@ def nearby_maximum(objective: Objective, warm: Solution) -> Peak | None:
         objective.likelihood,
         warm.point,
         covariance,
-        lambda value: max(_GAIN_LEFT, rounding(value)),
+        lambda value, _: max(_GAIN_LEFT, rounding(value)),
         lambda at, step: step if box.contains(at + step) else (box.clip(at + step) - at) / 2,
     )
     if top is None or not top.is_top:

@@ -5,7 +5,7 @@ import numpy as np
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.budget import charge_expansion
+from ppmle.optimize.budget import charge
 
 _LARGEST_LOG = 300.0  # Past this, squares of a log-scale coordinate overflow.
 
@@ -28,10 +28,14 @@ class Remembering(SameValues):
 
     _last: tuple[bytes, Expansion] | None = None
 
+    def score(self, x: Vector) -> Vector:
+        charge(self._inner, is_expansion=False)
+        return self._inner.score(x)
+
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         if basis is None and self._last is not None and self._last[0] == x.tobytes():
             return self._last[1]
-        charge_expansion(self._inner)
+        charge(self._inner, is_expansion=True)
         if basis is not None:
             return self._inner.expand(x, basis)
         self._last = x.tobytes(), self._inner.expand(x)

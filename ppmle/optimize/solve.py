@@ -3,39 +3,31 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from ppmle.arrays import Matrix, Seed, Vector, replaced
-from ppmle.optimize.box import Box
 from ppmle.optimize.constrained.search import best_ascent, diagnosed
 from ppmle.optimize.diagnosis.unbounded import has_collapsed
+from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import maximize
-from ppmle.optimize.local.secant import SecantInformation
-from ppmle.optimize.local.trust_region import TrustRegion
+from ppmle.optimize.local.secant import Approach as Approach
+from ppmle.optimize.local.secant import secant_approach
+from ppmle.optimize.multistart.screening import Screening
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.reparametrisations import Subspace, Unbounded
+from ppmle.optimize.reparametrisations import Subspace
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
 
 # So near that the information at the end serves for the last Newton step too.
 _NEAR = 3e-7
-_MOST_STEPS = 100
 _STARTS = 4  # A likelihood that is not concave in the coefficients gets this many starts.
 # In standard errors.
 _CLEAR_OF_ZERO = 3.0
-_BRIEF = Settings(tolerance=SCREENING_DISTANCE, max_iterations=_MOST_STEPS)
-
-
-class Approach(NamedTuple):
-    """The way taken, and whether the likelihood curved upward on it in the coefficients."""
-
-    path: list[tuple[Vector, float]]
-    was_convex: bool
+_BRIEF = Settings(tolerance=SCREENING_DISTANCE, max_iterations=100)
 
 
 def solve(
@@ -79,14 +71,17 @@ def solve_by_gradients(
         solution = solved(path[-1][0], _STARTS if is_doubtful else starts)
     except SearchFailed:
         return solved(start)
-    if not (solution.is_ordinary or _is_collinear(objective, solution, start)):
+    is_settled = solution.is_ordinary or _is_collinear(objective, solution, start)
+    if not (is_settled or _is_near_maximum(objective, path[-1][0])):
         # The diagnosis reads a runaway from the way that its own search came.
         has_agreed = starts is None and len(solution.peaks) < 2
         return _better(solved(start, 1 if has_agreed else starts), solution)
     solution = replace(solution, path=(*path[:-1], *solution.path))
     for mirrored in _mirror_images(objective, solution):
-        with suppress(SearchFailed):
-            solution = _better(solution, solved(mirrored, 1))
+        end = Screening(objective.likelihood, objective.box, solution.loglik)(mirrored)
+        if end and abs(end.value - solution.loglik) > SEARCH_ERROR_LOGLIK:
+            with suppress(SearchFailed):
+                solution = _better(solution, solved(mirrored, 1))
     return solution
 
 
@@ -98,6 +93,11 @@ def _is_collinear(objective: Objective, solution: Solution, start: Vector) -> bo
     return objective.box.contains(moved) and abs(loglik(moved) - loglik(start)) < TIED_LOGLIK
 
 
+def _is_near_maximum(objective: Objective, x: Vector) -> bool:
+    """Then a search from another start found the trouble, and its own way was read."""
+    return is_maximum(maximize(objective.likelihood, x, objective.box, _BRIEF))
+
+
 def _better(first: Solution, second: Solution) -> Solution:
     return second if second.loglik > first.loglik + SEARCH_ERROR_LOGLIK else first
 
@@ -105,23 +105,13 @@ def _better(first: Solution, second: Solution) -> Solution:
 def approach(objective: Objective, start: Vector) -> Approach:
     """Climb by quasi-Newton steps, with no regard for the conditions and no diagnosis."""
     box, settings = objective.box, objective.settings
-    path = [(start, objective.likelihood.value(start))]
-
-    def observe(u: Vector, value: float) -> None:
-        path.append((box.constrain(u), value))
-        if settings.on_step:
-            settings.on_step(value)
-
-    open_box = Box.unbounded(start.size).holding(~box.free, start)
     coefficients = box.unlimited.copy()
     for where, is_log, _ in objective.variances:
         coefficients[where] &= not (is_log or box.bounded[where].any())
-    secant = SecantInformation(Unbounded(objective.likelihood, box), box.free, coefficients)
-    region = TrustRegion(secant, open_box, box.bounded)
-    limit = min(_MOST_STEPS + start.size, settings.max_iterations // 2)
-    with np.errstate(all="ignore"):
-        region.climb(box.unconstrain(start), max(_NEAR, settings.tolerance), limit, observe)
-    return Approach(path, secant.was_convex)
+    for where in objective.cholesky_factors:
+        coefficients[where] = False  # Far out, even a complete sample's is not concave in these.
+    near = replace(settings, tolerance=max(_NEAR, settings.tolerance))
+    return secant_approach(objective.likelihood, start, box, near, coefficients)
 
 
 def solve_in_basis(

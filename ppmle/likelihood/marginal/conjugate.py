@@ -189,6 +189,8 @@ class Conjugate:
     a grows and the effects cease to vary.
     """
 
+    rounding = 0.0
+
     def __init__(self, joint: Joint, x: Vector, weights: Vector | None, kernel: Kernel) -> None:
         self.joint, self.weights, self.kernel, self._x = joint, weights, kernel, x
         terms, centre = [term.at(x) for term in joint.terms], np.zeros(joint.cold_start.size)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.arrays import Array, Indices, Mask, Sparse, Vector
+from ppmle.arrays import EPSILON, Array, Indices, Mask, Sparse, Vector
 from ppmle.graph.analysis.sparsity import require_block, require_entries
 from ppmle.likelihood.marginal import stacks
 from ppmle.likelihood.marginal.stacks import SMALL_BLOCK
@@ -103,7 +103,7 @@ class Elimination:
 
     def factor(self, values: Vector) -> "SparseCholesky | None":
         """None unless the matrix is positive definite."""
-        values = values.copy()
+        values, diagonal = values.copy(), values[self.diagonal]
         if not np.isfinite(values[:-1].sum()):
             return None
         for level in self.levels:
@@ -117,7 +117,9 @@ class Elimination:
             values[level.slots] = ratios
         found = [stacks.cholesky(stack.blocks(values)) for stack in self.stacks]
         choleskys = [lower for lower in found if lower is not None]
-        return SparseCholesky(self, values, choleskys) if len(choleskys) == len(found) else None
+        if len(choleskys) < len(found):
+            return None
+        return SparseCholesky(self, values, choleskys, diagonal)
 
     def by_slot(self, values: Array) -> Array:
         """For each slot, the larger of the values of its two latents."""
@@ -143,16 +145,28 @@ class Elimination:
 class SparseCholesky:
     """``L D Lᵀ`` for the levels, and Cholesky factors for the stacks."""
 
-    def __init__(self, plan: Elimination, values: Vector, choleskys: list[Array]) -> None:
+    def __init__(
+        self, plan: Elimination, values: Vector, choleskys: list[Array], diagonal: Vector
+    ) -> None:
         self._plan, self._values, self.choleskys = plan, values, choleskys
+        self._diagonal = diagonal
 
     @cached_property
     def log_pivots(self) -> Vector:
         """Each latent's share of the log determinant."""
+        return np.log(self._pivots)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The error of the log determinant. A pivot is what cancellation leaves of the diagonal."""
+        return EPSILON * float((self._diagonal / self._pivots).sum())
+
+    @cached_property
+    def _pivots(self) -> Vector:
         pivots = self._values[self._plan.diagonal]
         for stack, lower in zip(self._plan.stacks, self.choleskys, strict=True):
             pivots[stack.members.T] = np.einsum("bii->ib", lower) ** 2
-        return np.log(pivots)
+        return pivots
 
     def solve(self, right: Vector) -> Vector:
         plan, values, x = self._plan, self._values, right.copy()

@@ -38,6 +38,10 @@ class Integral(ABC):
     def u(self) -> Vector:
         return self.mode.u
 
+    @property
+    def rounding(self) -> float:
+        return self.mode.factor.rounding
+
     @cached_property
     @abstractmethod
     def clusters(self) -> Vector:

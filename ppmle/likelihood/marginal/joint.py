@@ -230,7 +230,9 @@ class Joint:
             if not is_quadratic:
                 factor = self.factor(information, self.is_given)
             slope = np.where(self.is_given, 0.0, gradient)
-            if (solver := factor or self._damped(information)) is None:
+            # A quadratic that has no strict maximum here has none anywhere.
+            solver = factor or (None if self.is_quadratic else self._damped(information))
+            if solver is None:
                 return None
             step = solver.solve(slope)
             decrement = abs(float(step @ slope)) ** 0.5
@@ -240,7 +242,10 @@ class Joint:
                 return None
             if factor and (is_exact or previous < _LAST_STEP or has_stalled):
                 return Mode(u, value, gradient, information, factor, terms)
-            if is_exact or not (moved := self._line_search(terms, u, step, value, decrement)):
+            # After a quadratic's first step, the others only remove rounding, or fail to.
+            if is_exact or (self.is_quadratic and decrement > previous / 2):
+                return None
+            if not (moved := self._line_search(terms, u, step, value, decrement)):
                 return None
             is_quadratic = bool(factor) and np.array_equal(moved[3][:-1], information[:-1])
             (u, value, gradient, information), previous = moved, decrement if factor else np.inf

@@ -27,6 +27,7 @@ from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.model.families import is_discrete
 from ppmle.model.latent.variances import has_nonlinear_mean
 from ppmle.text.wording import listing
+from ppmle.tolerances import NEAR_TOP_LOGLIK
 
 # Within this many standard errors, the information is the same to all the digits that it has.
 _SAME_PLACE = 3e-6
@@ -94,7 +95,7 @@ class MarginalLikelihood(Likelihood):
         self._differences = differences.ForwardDifferences(*space.box, joint.plan.order)
         is_scale = (space.box[0] == 0) & ~space.discrete
         units = np.where(is_scale, np.where(joint.initial > 0, joint.initial, 1.0), 0.0)
-        self._zero_scales = ZeroScales(units, self.value, self._is_regular)
+        self._zero_scales = ZeroScales(units, self.value, self._is_regular, self._rounding)
         # These only save work: each result is the same, to rounding, without them.
         self._recent: dict[bytes, _Integrated | None] = {}
         self._guess: _Guess | None = None
@@ -227,7 +228,8 @@ class MarginalLikelihood(Likelihood):
             while len(self._recent) >= _REMEMBERED:
                 del self._recent[next(iter(self._recent))]
             found = self._integrated(x) if np.isfinite(x).all() else None
-            self._recent[key] = found if found and np.isfinite(found.value) else None
+            is_known = found and np.isfinite(found.value) and found.rounding < NEAR_TOP_LOGLIK
+            self._recent[key] = found if is_known else None
         if integral := self._recent[key]:
             self._guess = _Guess(x.copy(), integral.u)
         return integral
@@ -265,6 +267,9 @@ class MarginalLikelihood(Likelihood):
             moved = self._guess.u + self._latest.mode_slopes @ move
             return moved if np.isfinite(moved.sum()) else self._guess.u
         return self._guess.u
+
+    def _rounding(self, x: Vector, first: int) -> float:
+        return np.inf if (integral := self._nearest(x, first)) is None else integral.rounding
 
     def _is_regular(self, x: Vector) -> bool:
         try:

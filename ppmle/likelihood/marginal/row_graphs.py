@@ -19,7 +19,7 @@ from ppmle.graph.analysis.scalars import NotByRows, scalar_graph
 from ppmle.graph.evaluation.program import Program
 from ppmle.graph.rebuilding import rebuild
 from ppmle.graph.rewrites.simplify import simplified
-from ppmle.likelihood.function import reverse
+from ppmle.likelihood.function import reverse, stacked
 from ppmle.likelihood.marginal.joint_term import Split
 from ppmle.likelihood.rowwise.regions import Order, Region
 from ppmle.model.terms import Term
@@ -95,7 +95,6 @@ class RowGraphs:
         self._coefficients = {variable: variable.type() for variable in dict.fromkeys(coefficients)}
         self._cut_predictors = rebuild(self.flat_predictors, replace=self._coefficients)
         self._seeds = [symbol.type() for symbol in self.inner]
-        self._cotangents = [variable.type() for variable in self.flat_predictors]
         self._outer_values = [*self._coefficients, *map(self.flat, self.region.passives)]
         self.n_coefficients = len(self._coefficients)
         self.is_real = list(map(is_real, self._outer_values))
@@ -103,9 +102,11 @@ class RowGraphs:
     def _program(self, inputs: list[Variable], outputs: list[Variable]) -> Program:
         return Program([*self._coefficients.values(), *inputs], outputs)
 
-    def _pullback(self, outputs: list[Variable]) -> list[Variable]:
+    def _pullback(self, inputs: list[Variable], outputs: list[Variable]) -> Program:
+        """It takes the coefficients, these inputs, and a cotangent for each output."""
         real = list(filter(is_real, self._coefficients.values()))
-        return reverse(outputs, real, self._cotangents) if real else []
+        cotangents = [output.type() for output in outputs]
+        return self._program([*inputs, *cotangents], reverse(outputs, real, cotangents))
 
     @cached_property
     def outer_pullback(self) -> Program:
@@ -117,11 +118,24 @@ class RowGraphs:
 
     @cached_property
     def offsets_pullback(self) -> Program:
-        return self._program(self._cotangents, self._pullback(self._cut_predictors))
+        return self._pullback([], self._cut_predictors)
 
     @cached_property
     def tangents_pullback(self) -> Program:
-        return self._program([*self._seeds, *self._cotangents], self._pullback(self._tangents))
+        return self._pullback(self._seeds, self._tangents)
+
+    @cached_property
+    def _stacked(self) -> tuple[list[Variable], list[Variable]]:
+        return stacked(self._tangents, self._seeds)
+
+    @cached_property
+    def stacked_tangents(self) -> Program:
+        """``tangents`` for several seeds at once."""
+        return self._program(*self._stacked)
+
+    @cached_property
+    def stacked_pullback(self) -> Program:
+        return self._pullback(*self._stacked)
 
     @cached_property
     def _adjoints(self) -> list[Variable]:

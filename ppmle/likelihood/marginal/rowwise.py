@@ -5,8 +5,9 @@ kept compressed: the latents are coloured so that no row holds two of a colour, 
 *column* for each colour holds, in each row, the coefficient of whichever latent is there.
 """
 
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from itertools import batched, compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,13 +16,26 @@ from ppmle.arrays import Array, Indices, Matrix, Vector, sums_by_label, times_we
 from ppmle.graph.analysis.nodes import is_real
 from ppmle.graph.analysis.sparsity import Sparsity, colouring, linked, require_entries
 from ppmle.graph.evaluation.program import Program, Values, evaluate
-from ppmle.likelihood.function import finite_outputs
+from ppmle.likelihood.function import STACKED_CELLS, finite_outputs
 from ppmle.likelihood.marginal.elimination import Elimination
 from ppmle.likelihood.marginal.joint_term import Indirect, RowWeights, Split, flattened
 from ppmle.likelihood.marginal.row_graphs import RowGraphs
 from ppmle.likelihood.rowwise.regions import Order
 
 _DENSE_FROM = 5  # From this many colours of a single latent each, their products go to BLAS.
+
+
+class _Pass(NamedTuple):
+    """One run of a term's linear parts, for one colour or for a stack of them."""
+
+    seeds: list[Array]
+    # The columns that it gives, each with its predictor and its place in the stack.
+    columns: list[tuple[int, int, tuple[int, ...]]]
+    shape: tuple[int, ...]
+
+    @property
+    def is_stacked(self) -> bool:
+        return len(self.shape) > 1
 
 
 class JointRowTerm:
@@ -81,9 +95,34 @@ class JointRowTerm:
         self.dense_runs = [
             (j, slice(*np.searchsorted(predictor_of, [j, j + 1]))) for j in np.unique(predictor_of)
         ]
+        # Each sparse column, and each run of dense ones, with its predictor and its latents.
+        self.column_runs: list[tuple[int | slice, int, Indices]] = [
+            *((a, self.predictor_of[a], latents[a]) for a in range(count)),
+            *(
+                (slice(count + run.start, count + run.stop), j, self.dense[run, None])
+                for j, run in self.dense_runs
+            ),
+        ]
 
-    def seeds(self, colour: int) -> list[Array]:
-        return self.split.inner.arguments((self.colours == colour).astype(float))
+    def seeds(self, colours: Array | int) -> list[Array]:
+        """The latents that have a colour, for one colour or each of several."""
+        return self.split.inner.arguments(np.equal.outer(colours, self.colours).astype(float))
+
+    def passes(self, coefficients: Sequence[Array]) -> Iterator[_Pass]:
+        """Many colours of few rows, as a basis of smooth functions has, go through together."""
+        graphs, size = self.graphs, 1
+        if len(self.columns_of) >= _DENSE_FROM:
+            sizes = (self.bound(graphs.tangents).largest_known, *map(np.size, coefficients))
+            size = STACKED_CELLS // max(graphs.n_rows, self.colours.size, *sizes)
+        is_stacked = size >= _DENSE_FROM
+        for run in batched(self.columns_of, size if is_stacked else 1):
+            colours = np.array(run if is_stacked else run[0])
+            columns = [
+                (column, self.predictor_of[column], place)
+                for place in np.ndindex(colours.shape)
+                for column in self.columns_of[int(colours[place])]
+            ]
+            yield _Pass(self.seeds(colours), columns, (*colours.shape, graphs.n_rows))
 
     def bound(self, program: Program, absent: tuple[bool, ...] = ()) -> Program:
         """One of the graphs' programs on the data, less the work for absent multipliers."""
@@ -109,10 +148,11 @@ class _RowConditional:
         self.coefficients, self._passives = self.outer_values[:count], self.outer_values[count:]
         self._offsets = term.bound(term.graphs.offsets)(*self.coefficients)
         self.columns = np.empty((len(term.predictor_of), term.graphs.n_rows))
-        for colour, columns in term.columns_of.items():
-            tangents = term.bound(term.graphs.tangents)(*self.coefficients, *term.seeds(colour))
-            for column in columns:
-                self.columns[column] = tangents[term.predictor_of[column]]
+        for run in term.passes(self.coefficients):
+            program = term.graphs.stacked_tangents if run.is_stacked else term.graphs.tangents
+            tangents = term.bound(program)(*self.coefficients, *run.seeds)
+            for column, j, place in run.columns:
+                self.columns[column] = tangents[j][place]
         self._expanded: tuple[Vector, list[Array], list[Array]] | None = None
         self._leverages: tuple[Vector, Array, list[Vector]] | None = None
         self._traced: tuple[Vector, Vector, list[Array]] | None = None
@@ -267,7 +307,7 @@ class _RowAccumulator:
             adjoints = at.adjoints(term.graphs.adjoints, u, [first, *multipliers])
         self._record(adjoints)
         padded = _padded(u)
-        for a, (j, latents) in enumerate(zip(term.predictor_of, term.latents, strict=True)):
+        for a, j, latents in term.column_runs:
             self._by_column[a] += adjoints[j] * padded[latents]
             if indirect:
                 self._by_column[a] += at.derivatives(u)[1 + j] * moved[latents]
@@ -303,12 +343,12 @@ class _RowAccumulator:
         rows = [np.broadcast_to(adjoint, n_rows) for adjoint in self._by_input]
         arguments = [*at.coefficients, *rows[:count]]
         coefficients = finite_outputs(term.bound(graphs.offsets_pullback), *arguments)
-        for colour, columns in term.columns_of.items() if coefficients else ():
-            cotangents = [np.broadcast_to(0.0, n_rows)] * count
-            for column in columns:
-                cotangents[term.predictor_of[column]] = self._by_column[column]
-            arguments = [*at.coefficients, *term.seeds(colour), *cotangents]
-            more = finite_outputs(term.bound(graphs.tangents_pullback), *arguments)
+        for run in term.passes(at.coefficients) if coefficients else ():
+            cotangents = list(np.zeros((count, *run.shape)))
+            for column, j, place in run.columns:
+                cotangents[j][place] = self._by_column[column]
+            program = graphs.stacked_pullback if run.is_stacked else graphs.tangents_pullback
+            more = finite_outputs(term.bound(program), *at.coefficients, *run.seeds, *cotangents)
             coefficients = [a + b for a, b in zip(coefficients, more, strict=True)]
         real = list(compress(at.outer_values, graphs.is_real))
         passives = zip(real[len(coefficients) :], rows[count:], strict=True)

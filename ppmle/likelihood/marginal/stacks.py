@@ -3,6 +3,8 @@
 A large block goes to LAPACK. Many tiny ones are worked entry by entry, each entry for all at once.
 """
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -25,7 +27,7 @@ def cholesky(blocks: Array) -> Array | None:
         except np.linalg.LinAlgError:
             return None
     lower = np.zeros(blocks.T.shape)
-    for i, j in zip(*np.tril_indices(len(lower)), strict=True):
+    for j, i in combinations_with_replacement(range(len(lower)), 2):
         rest = blocks[:, i, j] - sum(lower[i, k] * lower[j, k] for k in range(j))
         if i == j and not (rest > 0).all():
             return None

@@ -19,7 +19,7 @@ from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV, Stud
 
 from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.analysis.linearity import affine_dependents, is_product
-from ppmle.graph.analysis.nodes import core_op, is_real, operands, reads_shape, scalar_op
+from ppmle.graph.analysis.nodes import core_op, is_real, nodes_of, operands, reads_shape, scalar_op
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.families import family, has_user_defined_part, is_discrete, parameters
 from ppmle.model.latent.hierarchy import Hierarchy
@@ -88,7 +88,7 @@ def summed_variances(space: Space, terms: Sequence[Term]) -> tuple[VarianceParam
         if term.distribution is not None and is_discrete(term.distribution):
             continue
         sums = list(_variance_sums(term))
-        for parameter in space.parameters_in(sums):
+        for parameter in _aperiodic(space, sums):
             is_log = _is_exponentiated(parameter, sums)
             if is_log or _is_bounded(parameter) or _is_squared(parameter, sums):
                 found[parameter.name] = VarianceParameter(parameter.name, is_log)
@@ -105,7 +105,7 @@ def latent_variances(hierarchy: Hierarchy) -> tuple[VarianceParameter, ...]:
         factors = multipliers.factors
         densities = [t.logp for t in hierarchy.densities if t.name == latent.name]
         scaling = space.parameters_in(factors)
-        for parameter in space.parameters_in([*factors, *densities]):
+        for parameter in _aperiodic(space, [*factors, *densities]):
             name, is_log = parameter.name, _is_exponentiated(parameter, factors + densities)
             is_signed = parameter in scaling and parameter.field.size == 1
             is_scale = name not in linear and (is_log or is_signed or _is_bounded(parameter))
@@ -215,6 +215,13 @@ def _variance_sums(term: Term) -> Iterator[Variable]:
             spreads.update(node.inputs)
             if isinstance(op, ps.Add):
                 yield output
+
+
+def _aperiodic(space: Space, graphs: list[Variable]) -> list[Parameter]:
+    """The graphs' parameters but for a kernel's period, whose aliases are maxima without end."""
+    angles = [node.inputs[0] for node in nodes_of(graphs, (ps.Sin, ps.Cos))]
+    periods = space.parameters_in(angles)
+    return [parameter for parameter in space.parameters_in(graphs) if parameter not in periods]
 
 
 def _is_bounded(parameter: Parameter) -> bool:

@@ -7,7 +7,7 @@ shrunk to nothing or have settled into a geometric series, whose sum gives the s
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _SAME_RATIO, _BROKEN_RATIO = 0.03, 0.1
 _REAL_MOVE = 1e-2  # In standard errors: a move that the searches' own tolerance does not explain.
 # In standard errors with all else known: a move that only a straight ridge survives.
 _LONG_LINE = 1e3
-_SETTINGS = Settings(tolerance=1e-7, max_iterations=100)
+_SETTINGS = Settings(tolerance=1e-7, max_iterations=100, by_secants=True)
 _THERE = 1e-4  # As a share of a coordinate, a distance that further steps back only shrink.
 _UNCHANGED = 1e-6  # A relative change this small is the error of the searches.
 
@@ -69,16 +69,33 @@ def _profiles(ascent: Ascent) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]
     points, values = zip(*ascent.path, strict=True)
     gains, losses = np.diff(values, append=ascent.value), ascent.value - np.array(values)
     near = int(np.argmax((gains < NEAR_TOP_LOGLIK) & (losses < 1) | (losses < NEAR_TOP_LOGLIK)))
-    for k in range(near, max(near - 2, -1), -1):
-        has_begun, leaders = False, list(_leaders(ascent, points[k]))
-        for stride, (lead, senses) in product(_STRIDES[: 1 + ascent.ran_out], leaders):
-            profile = _RidgeProfile(ascent, lead, points[k], points[max(k - 1, 0)], stride)
-            yield profile, senses
-            has_begun |= bool(profile.visited)
-            if profile.is_cut_short and stride == _STRIDES[0]:
-                yield replace(profile, stride=_SHORT_STRIDE, steps_back=_STEPS_BACK), senses
-        if has_begun:
+    # The pause may have been another maximum, from which a further search set out.
+    for first in dict.fromkeys([near, int(np.argmax(losses < NEAR_TOP_LOGLIK))]):
+        for k in range(first, max(first - 2, -1), -1):
+            has_begun = False
+            for profile, senses in _profiles_from(ascent, points[k], points[max(k - 1, 0)]):
+                yield profile, senses
+                has_begun |= bool(profile.visited)
+            if has_begun:
+                break
+        else:
             return
+
+
+def _profiles_from(
+    ascent: Ascent, origin: Vector, before: Vector
+) -> Iterator[tuple["_RidgeProfile", tuple[int, ...]]]:
+    leaders = dict(_leaders(ascent, origin))
+    for stride in _STRIDES[: 1 + ascent.ran_out]:
+        for lead, senses in list(leaders.items()):
+            yield (profile := _RidgeProfile(ascent, lead, origin, before, stride)), senses
+            if not profile.visited:
+                del leaders[lead]  # Every profile of this coordinate has the same first point.
+            elif profile.is_cut_short and stride == _STRIDES[0]:
+                yield replace(profile, stride=_SHORT_STRIDE, steps_back=_STEPS_BACK), senses
+            elif not ascent.box.bounded[lead] and 0 < before[lead] / origin[lead] != 1:
+                # A power of the coordinate itself shows only in distances from zero.
+                yield replace(profile, before=origin), senses
 
 
 def _leaders(ascent: Ascent, origin: Vector) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -13,6 +13,7 @@ from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import LEVEL_LOGLIK, ROUNDING_LOGLIK
 
 _MOST_TRIED = 12
+_SETTINGS = Settings(max_iterations=30, by_secants=True)
 # With one bound only, a coordinate's units are unknown: these are the logarithms of its distances.
 _LOG_DISTANCES = (-70.0, 70.0)
 _SMALL_LOSS = 0.03  # In log-likelihood: a loss that is clear but still nearly quadratic.
@@ -49,7 +50,7 @@ def inside_of_ridge(likelihood: Likelihood, solution: Solution, box: Box) -> Vec
         x, loss = _moved_in(likelihood, solution, box, j)
         regained = np.sum((likelihood.score(x)[used] @ solution.cov_factor[used]) ** 2) / 2
         if LEVEL_LOGLIK < loss / 2 < regained < 2 * loss:
-            best = maximize(likelihood, x, box.holding(j, x), Settings(max_iterations=30))
+            best = maximize(likelihood, x, box.holding(j, x), _SETTINGS)
             if best.value > solution.loglik - LEVEL_LOGLIK:
                 return best.point
     return None

@@ -85,7 +85,8 @@ def _diagnosis(ascent: Ascent, start: Vector, settings: Settings, round_: int) -
             return _flat_solution(FlatEnd(earlier, start, slack=TIED_LOGLIK))
     if is_unbounded(ascent):
         return unbounded_solution(ascent)
-    if ascent.ran_out and settings.max_iterations < Settings.max_iterations:
+    is_cut_short = ascent.ran_out and not ascent.has_stalled
+    if is_cut_short and settings.max_iterations < Settings.max_iterations:
         reason = f"it reached max_iterations={settings.max_iterations}"
         raise SearchFailed(reason, ascent.point, ascent.value)
     if round_ == 0 and settings.tolerance > Settings.tolerance:

@@ -27,6 +27,7 @@ from ppmle.tolerances import (
 
 # A profile costs many searches. Past this many linked coordinates, their fates are not known.
 _MOST_PROFILED = 30
+_SETTINGS = Settings(max_iterations=100, by_secants=True)
 # Singular values of the rows' scores, on a unit scale: only rounding, and clearly more.
 _NO_SCORE, _CLEAR_SCORE = 1e-11, 1e-5
 
@@ -178,7 +179,7 @@ def _profile(end: FlatEnd, coordinate: int, sense: int, held: Mask) -> Curve:
             return point, value
         if np.sum(~held) > 1 and abs(value - end.value) > ROUNDING_LOGLIK:
             narrow = box.holding(coordinate, point)
-            found = maximize(end.likelihood, point, narrow, Settings(max_iterations=100))
+            found = maximize(end.likelihood, point, narrow, _SETTINGS)
             point, value = found.point, found.value
         if value > end.value - NEAR_TOP_LOGLIK:
             visited[distance] = box.unconstrain_inside(point, JUST_INSIDE)

@@ -12,13 +12,14 @@ from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.local import head_start
 from ppmle.optimize.local.quadratic import is_finite
 from ppmle.optimize.local.scipy_methods import scipy_climb
+from ppmle.optimize.local.secant import secant_approach
 from ppmle.optimize.local.trust_region import Observer, TrustRegion, rounding
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspace, Unbounded
 from ppmle.optimize.whitening import Whitening, whitening_at
 from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, NEAR_TOP_LOGLIK, TIED_LOGLIK
 
-_STEPS_NEAR_BOUNDS = 30
+_STEPS_NEAR_BOUNDS, _FEW_HESSIANS = 30, 8
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
 # To a share of the sample's own standard error. Stopping this early also keeps a coefficient
@@ -42,7 +43,9 @@ class Ascent:
     whitening: Whitening | None
     path: list[tuple[Vector, float]] = field(repr=False)
     saw_negative_curvature: bool = False
+    # Whether it was stopped while still on its way, and if so, whether that was for its slow pace.
     ran_out: bool = False
+    has_stalled: bool = False
     # The thinned likelihood on which the search began, if it did.
     sample: Likelihood | None = None
 
@@ -86,17 +89,34 @@ def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:
     return max([rounding(value), *(change for change in changes if np.isfinite(change))])
 
 
+def _off_bounds(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
+    """A point just inside the box, at a distance that the likelihood sets and not the units."""
+    if not box.touching(x).any():
+        return x
+    value, share = likelihood.value(x), ROOM
+    is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
+    loss = value - likelihood.value(box.interior(x, share))
+    for _ in range(_MOST_RESCALINGS):
+        is_too_short = is_half_line and abs(loss) < rounding(value)
+        if not (is_too_short or NEAR_TOP_LOGLIK < loss < np.inf):
+            break
+        share *= 1 / _RESCALING if loss > NEAR_TOP_LOGLIK else _RESCALING
+        loss = value - likelihood.value(box.interior(x, share))
+    if abs(loss) < rounding(value):
+        share = ROOM
+    return box.interior(x, share) if loss < np.inf else x
+
+
 class _LocalSearch:
     def __init__(self, likelihood: Likelihood, box: Box, settings: Settings) -> None:
         self._plain, self._likelihood = likelihood, Remembering(likelihood)
         self._box, self._settings = box, settings
         self._path: list[tuple[Vector, float]] = []
-        self._saw_negative_curvature = False
+        self._saw_negative_curvature = self._has_stalled = False
 
     def run(self, start: Vector) -> Ascent:
-        box, x = self._box, self._box.clip(start)
-        if box.touching(x).any():
-            x = self._off_bounds(x)
+        box = self._box
+        x = _off_bounds(self._likelihood, box.clip(start), box)
         if box.bounded.any() and np.isfinite(u := box.unconstrain(x)).all():
             x = box.constrain(u)
         has_room = self._remaining > _ON_SAMPLE.max_iterations and box.free.any()
@@ -108,6 +128,8 @@ class _LocalSearch:
             x = self._from_sample(sample, x)
         else:
             self._path.append((x, self._likelihood.expand(x).value))
+        if self._settings.by_secants and not self._plain.has_exact_information:
+            x = self._by_secants(x)
         x = self._newton(x)
         whitening = self._whitening(x)
         for _ in range(8):
@@ -119,24 +141,20 @@ class _LocalSearch:
             if better is None:
                 break
             x, whitening = better
-        here, ran_out = self._likelihood.expand(x), self._remaining <= 0
-        was_convex = self._saw_negative_curvature
-        return Ascent(self._plain, box, x, here, whitening, self._path, was_convex, ran_out, sample)
-
-    def _off_bounds(self, x: Vector) -> Vector:
-        """A point just inside the box, at a distance that the likelihood sets and not the units."""
-        box, value, share = self._box, self._likelihood.value(x), ROOM
-        is_half_line = np.isinf(box.upper - box.lower)[box.touching(x)].all()
-        loss = value - self._likelihood.value(box.interior(x, share))
-        for _ in range(_MOST_RESCALINGS):
-            is_too_short = is_half_line and abs(loss) < rounding(value)
-            if not (is_too_short or NEAR_TOP_LOGLIK < loss < np.inf):
+            if self._has_stalled:
                 break
-            share *= 1 / _RESCALING if loss > NEAR_TOP_LOGLIK else _RESCALING
-            loss = value - self._likelihood.value(box.interior(x, share))
-        if abs(loss) < rounding(value):
-            share = ROOM
-        return box.interior(x, share) if loss < np.inf else x
+        return Ascent(
+            self._plain,
+            box,
+            x,
+            self._likelihood.expand(x),
+            whitening,
+            self._path,
+            self._saw_negative_curvature,
+            ran_out=self._remaining <= 0 or self._has_stalled,
+            has_stalled=self._has_stalled,
+            sample=sample,
+        )
 
     def _allow_for_many_rows(self, size: float) -> None:
         """Stop sooner, and leave the rest to the last Newton step, which needs no pass.
@@ -191,19 +209,29 @@ class _LocalSearch:
         u = scipy_climb(method, unbounded, box.unconstrain(x), box.free, limit, observe)
         return box.constrain(u)
 
+    def _by_secants(self, x: Vector) -> Vector:
+        """Together, these steps cost about as much as a few of Newton's, and count as one."""
+        rough = Settings(tolerance=max(NEAR_TOP_DISTANCE, self._settings.tolerance))
+        box = self._box.holding(self._box.touching(x), x)
+        path = secant_approach(self._likelihood, x, box, rough, most_hessians=_FEW_HESSIANS).path
+        if len(path) > 1:
+            self._observer(np.asarray)(*path[-1])
+        return path[-1][0]
+
     def _newton(self, x: Vector) -> Vector:
         box, tolerance = self._box, self._settings.tolerance
         observe = self._observer(np.asarray)
         if not box.bounded.any():
             climb = TrustRegion(self._likelihood, box).climb(x, tolerance, self._remaining, observe)
             self._saw_negative_curvature |= climb.saw_negative_curvature
+            self._has_stalled = climb.has_stalled
             return climb.point
         x = self._scales_first(x)
         for _ in range(6):
             x = self._on_log_scale(self._likelihood, x, self._remaining)
             limit = min(_STEPS_NEAR_BOUNDS, self._remaining)
             climb = TrustRegion(self._likelihood, box).climb(x, tolerance, limit, observe)
-            x = self._onto_bounds(climb.point)
+            x, self._has_stalled = self._onto_bounds(climb.point), climb.has_stalled
             if climb.iterations < limit or climb.converged or self._remaining <= 0:
                 break
         return x
@@ -253,7 +281,7 @@ class _LocalSearch:
         region = TrustRegion(subspace, Box.unbounded(subspace.size))
         limit, observe = min(self._remaining, 50), self._observer(subspace.point)
         climb = region.climb(np.zeros(subspace.size), self._settings.tolerance, limit, observe)
-        x = subspace.point(climb.point)
+        x, self._has_stalled = subspace.point(climb.point), climb.has_stalled
         return (x, self._whitening(x)) if climb.iterations else None
 
     def _past_noise(self, x: Vector, whitening: Whitening) -> _Improved | None:

@@ -1,6 +1,7 @@
 """BFGS, with a line search or in a trust region, for a likelihood whose Hessian is costly."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,14 @@ import numpy as np
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import cholesky, is_indefinite
-from ppmle.optimize.reparametrisations import SameValues
+from ppmle.optimize.local.trust_region import TrustRegion
+from ppmle.optimize.objective import Settings
+from ppmle.optimize.reparametrisations import SameValues, Unbounded
 
 _MOST_STEPS, _MOST_TRIALS = 25, 8
+_LONGEST_APPROACH = 100  # In steps, beyond one for each coordinate.
 _SHORTENING = (0.01, 0.5)  # The bounds on the share of a failed step that is tried next.
 # An update needs this share of the curvature that was expected, or the information is measured.
 _LEAST_CURVATURE = 0.02
@@ -31,12 +36,12 @@ def secant_climb(
     likelihood: Likelihood,
     x: Vector,
     covariance: Matrix,
-    negligible_gain: Callable[[float], float],
+    negligible_gain: Callable[[float, Vector], float],
     allowed_step: Callable[[Vector, Vector], Vector],
 ) -> SecantEnd | None:
     """BFGS within the span of a covariance. None if it meets a value or slope that is not finite.
 
-    ``negligible_gain`` is given the present value, and ``allowed_step`` the point and a step.
+    ``negligible_gain`` is given the value and the score, and ``allowed_step`` the point and a step.
     """
     moving = covariance.diagonal() > 0
     if not np.isfinite(value := likelihood.value(x)):
@@ -48,7 +53,7 @@ def secant_climb(
         step = covariance @ slope
         if not np.isfinite(gain := float(slope @ step) / 2):
             return None
-        if gain < negligible_gain(value):
+        if gain < negligible_gain(value, score):
             return SecantEnd(x, value + gain, score, covariance, is_top=True)
         step = allowed_step(x, step)
         if (higher := _backtracked(likelihood, x, value, step, float(slope @ step))) is None:
@@ -75,14 +80,54 @@ def _backtracked(
     return None
 
 
-class SecantInformation(SameValues):
+class Approach(NamedTuple):
+    """The way taken, and whether the likelihood curved upward on it in the watched coordinates."""
+
+    path: list[tuple[Vector, float]]
+    was_convex: bool
+
+
+@np.errstate(all="ignore")
+def secant_approach(
+    likelihood: Likelihood,
+    start: Vector,
+    box: Box,
+    settings: Settings,
+    watched: Mask | None = None,
+    most_hessians: float = np.inf,
+) -> Approach:
+    """Climb by quasi-Newton steps, on a scale on which no bound can be reached."""
+    path = [(start, likelihood.value(start))]
+
+    def observe(u: Vector, value: float) -> None:
+        check_deadline()
+        path.append((box.constrain(u), value))
+        if settings.on_step:
+            settings.on_step(value)
+        if secant.n_measured > most_hessians:
+            raise _NoSaving
+
+    watched = box.unlimited if watched is None else watched
+    secant = _SecantInformation(Unbounded(likelihood, box), box.free, watched)
+    region = TrustRegion(secant, Box.unbounded(start.size).holding(~box.free, start), box.bounded)
+    limit = min(_LONGEST_APPROACH + start.size, settings.max_iterations // 2)
+    with suppress(_NoSaving):
+        region.climb(box.unconstrain(start), settings.tolerance, limit, observe)
+    return Approach(path, secant.was_convex)
+
+
+class _NoSaving(Exception):
+    """The updates keep failing, so that Newton's steps would cost no more."""
+
+
+class _SecantInformation(SameValues):
     """Updates the information from the change in the score (BFGS), and measures it when stale."""
 
     def __init__(self, inner: Likelihood, free: Mask, watched: Mask) -> None:
         super().__init__(inner)
         self._free, self._watched, self.was_convex = free, watched, False
         self._last: tuple[Vector, Expansion] | None = None
-        self._age = 0
+        self._age = self.n_measured = 0
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
         score = self._inner.score(x)
@@ -90,6 +135,7 @@ class SecantInformation(SameValues):
         self._age = 0 if information is None else self._age + 1
         if information is None:
             information = self._inner.expand(x).information
+            self.n_measured += 1
             self.was_convex |= is_indefinite(information, self._watched)
         self._last = x, Expansion(self._inner.value(x), score, information)
         return self._last[1]

@@ -15,7 +15,7 @@ from ppmle.optimize.local.quadratic import (
     newton_step,
     submatrix,
 )
-from ppmle.tolerances import TIED_LOGLIK, TINY
+from ppmle.tolerances import SEARCH_ERROR_LOGLIK, TIED_LOGLIK, TINY
 
 type Observer = Callable[[Vector, float], None]
 
@@ -28,6 +28,8 @@ _DAMPING = 1e-12  # The share that is added to a diagonal, so that a singular ma
 _SUFFICIENT = 1e-4  # A step is taken if it gains this share of its promise (Armijo).
 # The region shrinks to no less than this share of a step that is too long on a log scale.
 _LEAST_SHARE = 1e-3
+# A search whose gain over this many steps keeps this share of the one before is not converging.
+_WINDOW, _STEADY = 10, 0.7
 
 
 def rounding[T: (float, Vector)](value: T, share: float = _RELATIVE_ROUNDING) -> T:
@@ -41,6 +43,7 @@ class Climb:
     converged: bool
     iterations: int
     saw_negative_curvature: bool
+    has_stalled: bool
 
 
 class TrustRegion:
@@ -57,7 +60,7 @@ class TrustRegion:
         """Go up until the Newton decrement, the distance left in standard errors, is small."""
         here = self._likelihood.expand(x)
         previous, is_quiet = np.inf, False
-        converged, iterations = False, 0
+        converged, iterations, values = False, 0, [here.value]
         while True:
             free = self._movable(x, here)
             score, information = here.score[free], submatrix(here.information, free)
@@ -67,15 +70,16 @@ class TrustRegion:
             decrement = np.inf if newton is None else float(abs(score @ newton)) ** 0.5
             converged = bool(decrement <= tolerance)
             in_the_noise = is_quiet and not decrement < previous / 2
-            if converged or in_the_noise or iterations >= limit:
+            if converged or in_the_noise or iterations >= limit or _has_stalled(values):
                 break
             model = self._model(x, here.value, free, Quadratic(score, information, score, newton))
             if (moved := self._advance(x, here.value, free, model)) is None:
                 break
             x, here, is_quiet = moved
             previous, iterations = decrement, iterations + 1
+            values.append(here.value)
             observe(x, here.value)
-        return Climb(x, converged, iterations, self._saw_negative_curvature)
+        return Climb(x, converged, iterations, self._saw_negative_curvature, _has_stalled(values))
 
     def _movable(self, x: Vector, here: Expansion) -> Mask:
         """The coordinates that are neither pressed against a bound nor without any effect."""
@@ -169,3 +173,11 @@ class TrustRegion:
                 break
             step, value, gain = 2 * step, value + further, further
         return self._box.clip(x + step)
+
+
+def _has_stalled(values: list[float]) -> bool:
+    """Whether it creeps along a ridge, at a pace at which no number of steps would matter."""
+    if len(values) <= 2 * _WINDOW:
+        return False
+    early, late = np.diff(values[-2 * _WINDOW - 1 :: _WINDOW])
+    return bool(_STEADY * early <= late < SEARCH_ERROR_LOGLIK)

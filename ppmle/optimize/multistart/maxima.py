@@ -7,12 +7,13 @@ import numpy as np
 from ppmle.arrays import Mask, Matrix, Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
-from ppmle.optimize.box import JUST_INSIDE
+from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.budget import Budget
 from ppmle.optimize.diagnosis.examine import examine
 from ppmle.optimize.diagnosis.unbounded import is_unbounded
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize, noise_at
+from ppmle.optimize.multistart.screening import Screening
 from ppmle.optimize.objective import Objective
 from ppmle.optimize.solution import Peak, SearchFailed, Solution, Undiagnosed
 from ppmle.tolerances import NEGLIGIBLE_LOGLIK, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
@@ -45,6 +46,8 @@ class Maxima:
         self._spikes: set[Solution] = set()
         # End points that could have won, but that no diagnosis explains.
         self.unexplained: list[Ascent] = []
+        # The heights of the irregular end points that have been diagnosed, and what each came to.
+        self._diagnosed: list[tuple[float, Solution | SearchFailed]] = []
         self._undiagnosed = [first] if isinstance(first, Undiagnosed) else []
 
     def __len__(self) -> int:
@@ -63,6 +66,10 @@ class Maxima:
         top = max(solution.loglik for solution in sound)
         # Measuring the noise takes passes over the rows, which the highest itself does not need.
         return next(s for s in sound if s.loglik == top or top - s.loglik < self._tie(s))
+
+    def screening(self) -> Screening:
+        to_beat = self.highest.loglik if self.counts else -np.inf
+        return Screening(self.likelihood, self.box, to_beat, self.objective.settings.on_step)
 
     def require_none_undiagnosed(self) -> None:
         """The budget must not make a lower maximum pass for the highest."""
@@ -89,14 +96,12 @@ class Maxima:
             return
         if is_maximum(ascent):
             # A search would step off a bound first, and could land on another hill.
-            box = box.holding(box.touching(x), x)
+            solution = self._finished(ascent, box.holding(box.touching(x), x))
         else:
             to_beat = self.highest.loglik if self.counts else -np.inf
             if ascent.value < to_beat - within or is_unbounded(ascent):
                 return
-        further = maximize(self.likelihood, x, box, self.objective.settings)
-        further = replace(further, box=self.box, path=ascent.path + further.path[1:])
-        solution = examine(further, self.objective.settings, self._budget)
+            solution = self._outcome_of_ridge(ascent)
         if isinstance(solution, Undiagnosed):
             self._undiagnosed.append(solution)
         if isinstance(solution, SearchFailed):
@@ -104,6 +109,19 @@ class Maxima:
             return
         if np.isfinite(solution.loglik) and not self.tally(solution.point, solution.loglik, count):
             self.counts[solution] = count
+
+    def _finished(self, ascent: Ascent, box: Box) -> Solution | SearchFailed:
+        further = maximize(self.likelihood, ascent.point, box, self.objective.settings)
+        further = replace(further, box=self.box, path=ascent.path + further.path[1:])
+        return examine(further, self.objective.settings, self._budget)
+
+    def _outcome_of_ridge(self, ascent: Ascent) -> Solution | SearchFailed:
+        """Many searches can end on one level ridge that leads on. It is followed only once."""
+        for height, outcome in self._diagnosed:
+            if abs(height - ascent.value) < SEARCH_ERROR_LOGLIK:
+                return outcome
+        self._diagnosed.append((ascent.value, outcome := self._finished(ascent, self.box)))
+        return outcome
 
     def tally(self, x: Vector, value: float, count: int) -> bool:
         """Add to the tally of the known maximum that this is, if it is one."""

@@ -57,13 +57,13 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
     # Where more starts are sure to follow, they may spare the long diagnosis of a poor end point.
     is_deferred = (
         starts != 1
-        and objective.n_rows > _MANY_ROWS
+        and (objective.is_mixture or objective.n_rows > _MANY_ROWS)
         and likelihood.may_have_several_maxima(first.point, box.unlimited)
         and not is_maximum(first)
     )
     end = None if is_deferred else outcome()
     solution = None if isinstance(end, SearchFailed) else end
-    if solution and solution.loglik > -TIED_LOGLIK and likelihood.is_probability and not starts:
+    if solution and solution.loglik > -TIED_LOGLIK and likelihood.is_probability:
         return solution  # The data are all but certain, so no other maximum can be higher.
     count, may_stop = (
         _default_starts(objective, first, solution) if starts is None else (starts, False)
@@ -100,11 +100,12 @@ def _default_starts(
     has_other_hills = objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
     if has_other_hills or _dips_on_the_way(first):
         return _STARTS, False
+    is_curved = box.free & ~outcome.flat.any(axis=1)
     is_doubtful = (
         first.saw_negative_curvature
         or Trouble.SINGULAR in outcome.troubles
         # A bound can hold a search where the likelihood is not concave, and so not at its best.
-        or (outcome.is_on_boundary and is_indefinite(first.expansion.information, box.free))
+        or (outcome.is_on_boundary and is_indefinite(first.expansion.information, is_curved))
     )
     return _STARTS if is_doubtful else 1, True
 

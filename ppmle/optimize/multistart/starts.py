@@ -11,18 +11,16 @@ import numpy as np
 from ppmle.arrays import Vector, irregular, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood, Subsample
-from ppmle.optimize.box import ROOM, Box, jitters
+from ppmle.optimize.box import ROOM, jitters
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
-from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
+from ppmle.optimize.multistart.screening import STRETCH
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
-from ppmle.tolerances import SCREENING_DISTANCE
+from ppmle.tolerances import TIED_LOGLIK
 from ppmle.workers import mapping
 
-# A climb from an extra start goes in at most so many of these stretches.
-_STRETCHES, _STRETCH = 5, Settings(tolerance=SCREENING_DISTANCE, max_iterations=30)
 # Suggested starts learn from the rounds before theirs. The workers have no say in the rounds' size.
 _ROUNDS, _SMALLEST_ROUND = 6, 3
 _FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree settle it.
@@ -30,9 +28,8 @@ _FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree 
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
 _OUTLYING = 10.0
-_COLLAPSED = 12.0  # Some rows fit this much better, in log density, than most of the others.
 _UNINFORMED = 1e3  # A spread this many times the coordinate's size shows a lack of information.
-# On a sample, an end point that is no plain maximum must win by this to be tried on all the rows.
+# On a drawn sample, an end point that is no plain maximum must win by this to be tried further.
 _CLEAR_GAIN = 1.0
 # Chance never puts the best maximum this far below another on a drawn sample. Of the maxima that
 # are further down, only the first few are finished, to be listed.
@@ -47,8 +44,7 @@ def try_starts(
 
     With ``may_stop``, a first round that all reach its maximum is enough.
     """
-    objective, likelihood, start = found.objective, first.likelihood, first.start
-    settings = replace(_STRETCH, on_step=objective.settings.on_step)
+    likelihood, start = first.likelihood, first.start
     if sample := _sample(start, found):
         points = _sample_maxima(sample, start, found, count, rng)
         values = np.array([likelihood.value(x) for x, _ in points])
@@ -57,7 +53,7 @@ def try_starts(
         _Multistart(found, rng).run(start, count, may_stop)
         return
     for x, reached in (points[k] for k in np.argsort(-values, kind="stable")):
-        if ascent := _guarded_climb(likelihood, objective.box, settings, x):
+        if ascent := found.screening()(x):
             found.admit(replace(ascent, path=first.path[:1] + ascent.path), reached)
 
 
@@ -85,7 +81,8 @@ def _sample_maxima(
     count *= 1 if sample.is_exact else 2
     _Multistart(on_sample, rng).run(start, count)
     known = maximize(small.likelihood, found.best.point, box, quiet) if found else None
-    to_beat = known.value + _CLEAR_GAIN if known else -np.inf
+    margin = TIED_LOGLIK if sample.is_exact else _CLEAR_GAIN
+    to_beat = known.value + margin if known else -np.inf
     points = [(ascent.point, 1) for ascent in on_sample.unexplained if ascent.value > to_beat]
     logliks = sorted((solution.loglik for solution in on_sample.counts), reverse=True)
     is_cut = len(logliks) > _LISTED and not sample.is_exact
@@ -114,11 +111,11 @@ class _Multistart:
         found, settings = self.found, self.objective.settings
         centre = found.highest.point if found else start
         centre = np.where(self.box.touching(centre), start, centre)
-        quick = replace(_STRETCH, on_step=settings.on_step)
+        quick = replace(STRETCH, on_step=settings.on_step)
         size = count if self.suggest is None else max(count // _ROUNDS, _SMALLEST_ROUND)
         # Steps in other processes cannot move the progress bar.
-        sent = quick if settings.workers is None else _STRETCH
-        climb = partial(_guarded_climb, self.likelihood, self.box, sent)
+        climb = found.screening()
+        climb = climb if settings.workers is None else replace(climb, on_step=None)
         with mapping(climb, settings.workers) as climbs:
             distant = self._distant(found.highest, quick) if found else iter(())
             is_scanned = self.suggest is None and found
@@ -228,30 +225,6 @@ class _Multistart:
                 if np.isfinite(self.likelihood.value(x := box.constrain(origin + move))):
                     yield x
                     break
-
-
-def _guarded_climb(
-    likelihood: Likelihood, box: Box, settings: Settings, x: Vector
-) -> Ascent | None:
-    """A search in stretches, given up as soon as it is seen to collapse on a few rows."""
-    path: list[tuple[Vector, float]] = []
-    for _ in range(_STRETCHES):
-        ascent = maximize(likelihood, x, box, settings)
-        x, path = ascent.point, path + ascent.path
-        with suppress(ModelError), np.errstate(all="ignore"):
-            highest, typical = np.transpose(likelihood.map_blocks(_highest_and_typical, x))
-            if highest.max() > max(np.median(typical), 0) + _COLLAPSED:
-                return None
-        if not ascent.ran_out:
-            break
-        if has_collapsed(likelihood, box, x):
-            return None
-    return replace(ascent, path=path)
-
-
-def _highest_and_typical(likelihood: Likelihood, x: Vector) -> tuple[float, float]:
-    rows = likelihood.pointwise(x)
-    return rows.max(), np.quantile(rows, 0.4)
 
 
 def _pull_of_worst_half(likelihood: Likelihood, x: Vector) -> Vector:

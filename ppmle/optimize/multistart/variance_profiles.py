@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.arrays import Matrix, Vector, replaced
-from ppmle.optimize.local.search import maximize, noise_at
+from ppmle.optimize.local.search import noise_at
 from ppmle.optimize.local.secant import SecantEnd, secant_climb
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.objective import Objective
@@ -37,6 +37,9 @@ _ON_BOUND = 30.0
 _LISTED_GAP = 10.0
 # A climb ends when the gain that is left is this share of the gap to the top, or negligible.
 _SHARE_OF_GAP = 0.02
+# On the log scale, for each effect. A gain g that is left can move the slope by √(g · curvature).
+# It is 2 for a deviation, and far more for a length scale, which acts through a high power.
+_MOST_CURVATURE = 100.0
 _HALVINGS = 3  # How often a stride is halved to see whether it does hide a maximum.
 _LONGEST_LOG_STEP = 1.5  # A quadratic in a logarithm holds over no more than this.
 
@@ -52,7 +55,8 @@ def sweep(maxima: Maxima) -> Maxima:
             break
         swept_from[j] = solution
         for x in _VarianceProfile(objective, solution, j).peaks():
-            ascent = maximize(objective.likelihood, x, objective.box, objective.settings)
+            if (ascent := maxima.screening()(x)) is None:
+                continue
             # The diagnosis reads a runaway from the way that the search came.
             way = [*solution.path, (solution.point, solution.loglik), *ascent.path]
             maxima.admit(replace(ascent, path=way), within=_LISTED_GAP)
@@ -84,6 +88,7 @@ class _VarianceProfile:
         self._is_sharp = 0 < self._se < _SHARP
         # The change in log-likelihood below which it counts as zero. Variances may share effects.
         self.level = _LEVEL * objective.n_effects[j] / np.count_nonzero(objective.n_effects)
+        self._curvature = _MOST_CURVATURE * objective.n_effects[j]
 
     def peaks(self) -> Iterator[Vector]:
         """A point near each other local maximum."""
@@ -137,11 +142,18 @@ class _VarianceProfile:
         """Roughly to the maximum in the other coordinates: enough to compare it with the top."""
         is_log, top = self._log_scale.bounded | self.objective.is_log_variance, self.solution.loglik
         share = _SHARP_SHARE if self._is_sharp else _SHARE_OF_GAP
+
+        def negligible_gain(value: float, score: Vector) -> float:
+            """Near the top, an error in the profile's slope could pass for another maximum."""
+            rough = max(share * abs(top - value), TIED_LOGLIK)
+            slope = max(abs(score[self.coordinate]), self.level)
+            return rough if value < top - _LISTED_GAP else min(rough, slope**2 / self._curvature)
+
         return secant_climb(
             self._unconstrained,
             start,
             covariance,
-            lambda value: max(share * abs(top - value), TIED_LOGLIK),
+            negligible_gain,
             lambda _, step: step / np.max(np.abs(step[is_log]) / _LONGEST_LOG_STEP, initial=1),
         )
 

@@ -109,6 +109,10 @@ class Gaussian:
     def u(self) -> Vector:
         return self._padded[:-1]
 
+    @property
+    def rounding(self) -> float:
+        return self._factored.of_mode.rounding
+
     @cached_property
     def sum_of_squares(self) -> float:
         return sum(float(np.square(own).sum()) for _, own in self._residuals)

@@ -133,8 +133,7 @@ def _applied(node: Apply, operands: dict[int, Polynomial], known: Values) -> Pol
     result: Polynomial = {}
     shape, run = np.shape(known[node.outputs[0]]), _kernel(node, known)
     if is_product(node):
-        _require_few(prod(map(len, operands.values())), prod(shape))
-        for terms in product(*(polynomial.items() for polynomial in operands.values())):
+        for terms in _overlapping(node, list(operands.values()), shape):
             monomials, arrays = zip(*terms, strict=True)
             monomial = tuple(sorted(chain(*monomials)))
             array = run(dict(zip(operands, arrays, strict=True)))
@@ -148,6 +147,28 @@ def _applied(node: Apply, operands: dict[int, Polynomial], known: Values) -> Pol
     return _nonzero(
         {m: run({k: p.get(m, zeros[k]) for k, p in operands.items()}) for m in monomials}
     )
+
+
+def _overlapping(
+    node: Apply, polynomials: list[Polynomial], shape: tuple[int, ...]
+) -> list[tuple[tuple[Monomial, Array], ...]]:
+    """The choices of one term from each whose product may be nonzero.
+
+    Of ``scales * effects``, element by element, that is one for each element and not its square.
+    """
+    terms = [list(polynomial.items()) for polynomial in polynomials]
+    count, is_pair = prod(map(len, terms)), len(terms) == 2 and isinstance(core_op(node), ps.Mul)
+    if not is_pair or count <= _MOST_MONOMIALS:
+        _require_few(count, prod(shape))
+        return list(product(*terms))
+    _require_few(max(map(len, terms)), prod(shape))
+    left, right = (
+        np.array([np.broadcast_to(array != 0, shape) for _, array in own], dtype=np.float32)
+        for own in terms
+    )
+    pairs = np.argwhere(left.reshape(len(left), -1) @ right.reshape(len(right), -1).T)
+    _require_few(len(pairs), prod(shape))
+    return [(terms[0][a], terms[1][b]) for a, b in pairs]
 
 
 def _kernel(node: Apply, known: Values) -> Callable[[Mapping[int, Array]], Array]:

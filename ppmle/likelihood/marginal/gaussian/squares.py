@@ -86,7 +86,8 @@ class SumOfSquares:
         return np.array(np.divmod(pairs, count)), slots, products
 
     def coefficients(self, x: Vector) -> Coefficients:
-        own, rests = np.split(self._function.value(self._point(x)), [self._n_factors])
+        values = self._function.value(self._point(x))
+        own, rests = values[: self._n_factors], values[self._n_factors :]
         factors = np.concatenate([own, [1.0], 1 / own[::-1]])
         rest = float(times_weights(rests, self._counts).sum())
         return Coefficients(factors, factors[self._members].prod(axis=1), rest)
