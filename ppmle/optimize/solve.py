@@ -79,7 +79,7 @@ def solve_by_gradients(
     solution = replace(solution, path=(*path[:-1], *solution.path))
     for mirrored in _mirror_images(objective, solution):
         end = Screening(objective.likelihood, objective.box, solution.loglik)(mirrored)
-        if end and abs(end.value - solution.loglik) > SEARCH_ERROR_LOGLIK:
+        if end and end.value > solution.loglik + SEARCH_ERROR_LOGLIK:
             with suppress(SearchFailed):
                 solution = _better(solution, solved(mirrored, 1))
     return solution

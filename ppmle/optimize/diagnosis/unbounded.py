@@ -46,8 +46,11 @@ def is_unbounded(ascent: Ascent) -> bool:
 
 
 @np.errstate(all="ignore")
-def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
-    """Whether a scale gained as much with each factor of e, until it could not be computed."""
+def has_collapsed(likelihood: Likelihood, box: Box, x: Vector, *, wholly: bool = True) -> bool:
+    """Whether a scale gained as much with each factor of e, until it could not be computed.
+
+    Without ``wholly``, it is enough that it is on that way.
+    """
     if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
         return False  # The edge of a support stops a steady rise too.
     u = box.unconstrain_inside(x)
@@ -57,7 +60,7 @@ def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
         *behind, ahead = map(likelihood.value, along)
         gains = np.diff([*behind, likelihood.value(x)]) / np.diff([*_LOOKS[:-1], 0])
         is_steady = gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min()
-        if ahead == -np.inf and is_steady:
+        if is_steady and (ahead == -np.inf or not wholly):
             return True
     return False
 

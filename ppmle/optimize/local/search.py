@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ppmle.arrays import EPSILON, Mask, Vector, irregular
+from ppmle.arrays import EPSILON, Mask, Matrix, Vector, irregular
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import ROOM, Box
@@ -19,7 +19,7 @@ from ppmle.optimize.reparametrisations import OuterProduct, Remembering, Subspac
 from ppmle.optimize.whitening import Whitening, whitening_at
 from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, NEAR_TOP_LOGLIK, TIED_LOGLIK
 
-_STEPS_NEAR_BOUNDS, _FEW_HESSIANS = 30, 8
+_STEPS_NEAR_BOUNDS, _LONG_CLIMB, _FEW_HESSIANS = 30, 100, 8
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
 # To a share of the sample's own standard error. Stopping this early also keeps a coefficient
@@ -222,10 +222,7 @@ class _LocalSearch:
         box, tolerance = self._box, self._settings.tolerance
         observe = self._observer(np.asarray)
         if not box.bounded.any():
-            climb = TrustRegion(self._likelihood, box).climb(x, tolerance, self._remaining, observe)
-            self._saw_negative_curvature |= climb.saw_negative_curvature
-            self._has_stalled = climb.has_stalled
-            return climb.point
+            return self._without_bounds(x)
         x = self._scales_first(x)
         for _ in range(6):
             x = self._on_log_scale(self._likelihood, x, self._remaining)
@@ -235,6 +232,19 @@ class _LocalSearch:
             if climb.iterations < limit or climb.converged or self._remaining <= 0:
                 break
         return x
+
+    def _without_bounds(self, x: Vector) -> Vector:
+        """A long climb may be slow only because its coordinates are nearly collinear."""
+        region, observe = TrustRegion(self._likelihood, self._box), self._observer(np.asarray)
+        while True:
+            limit = min(_LONG_CLIMB, self._remaining)
+            climb = region.climb(x, self._settings.tolerance, limit, observe)
+            self._saw_negative_curvature |= climb.saw_negative_curvature
+            x, self._has_stalled = climb.point, climb.has_stalled
+            if climb.iterations < limit or climb.has_stalled or self._remaining <= 0:
+                return x
+            if (whitening := self._whitening(x)) and whitening.is_ill_conditioned:
+                x = self._in_basis(x, np.hstack([whitening.cov_factor, whitening.weak]))
 
     def _scales_first(self, x: Vector) -> Vector:
         """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
@@ -277,12 +287,16 @@ class _LocalSearch:
         """Go on in a basis that makes an ill-conditioned problem a round one."""
         if not whitening.is_ill_conditioned or whitening.decrement < NEAR_TOP_DISTANCE:
             return None
-        subspace = Subspace(self._likelihood, x, whitening.cov_factor, self._box)
+        moved = self._in_basis(x, whitening.cov_factor)
+        return None if moved is x else (moved, self._whitening(moved))
+
+    def _in_basis(self, x: Vector, basis: Matrix) -> Vector:
+        subspace = Subspace(self._likelihood, x, basis, self._box)
         region = TrustRegion(subspace, Box.unbounded(subspace.size))
         limit, observe = min(self._remaining, 50), self._observer(subspace.point)
         climb = region.climb(np.zeros(subspace.size), self._settings.tolerance, limit, observe)
-        x, self._has_stalled = subspace.point(climb.point), climb.has_stalled
-        return (x, self._whitening(x)) if climb.iterations else None
+        self._has_stalled = climb.has_stalled
+        return subspace.point(climb.point) if climb.iterations else x
 
     def _past_noise(self, x: Vector, whitening: Whitening) -> _Improved | None:
         """Where rounding hides a gain in the value, a shrinking slope still shows it."""

@@ -38,7 +38,7 @@ class Screening:
             x, path, gain = ascent.point, path + ascent.path, ascent.value - ascent.path[0][1]
             if _has_spike(self.likelihood, x):
                 return None
-            if ascent.ran_out and has_collapsed(self.likelihood, self.box, x):
+            if ascent.ran_out and has_collapsed(self.likelihood, self.box, x, wholly=False):
                 return None
             if not ascent.ran_out or ascent.has_stalled:
                 break
