@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-import pytensor.scalar as ps
 from pytensor.scan.op import Scan
 
 from ppmle.arrays import Indices, Mask, Matrix, Sparse, Vector, times_weights
@@ -55,9 +54,7 @@ class TermLikelihood(Likelihood):
 
     @cached_property
     def _oscillates(self) -> bool:
-        """Whether a parameter is inside a sine or cosine, as a kernel's period is."""
-        angles = [node.inputs[0] for node in nodes_of([self.term.logp], (ps.Sin, ps.Cos))]
-        return depends_on(angles, list(self.space.inputs), smoothly=True)
+        return bool(self.space.periods_in([self.term.logp]))
 
     def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
         return self.term.is_mixture or self._oscillates

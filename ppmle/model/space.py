@@ -6,10 +6,12 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
+import pytensor.scalar as ps
 from pytensor.graph import Variable
 
 from ppmle.arrays import Array, Indices, Mask, Vector
 from ppmle.graph.analysis.dependence import value_ancestors
+from ppmle.graph.analysis.nodes import nodes_of
 from ppmle.graph.evaluation.program import Program, Values
 from ppmle.model.layout import Field, Layout
 from ppmle.model.support import charts
@@ -104,6 +106,10 @@ class Space:
         """Those whose values enter the graphs."""
         found = value_ancestors(graphs)
         return [p for p in self.parameters if p.coordinates in found]
+
+    def periods_in(self, graphs: Iterable[Variable]) -> list[Parameter]:
+        """Those inside a sine or cosine: periods and frequencies, and phases too."""
+        return self.parameters_in(node.inputs[0] for node in nodes_of(graphs, (ps.Sin, ps.Cos)))
 
     def with_chart(self, *kinds: type[charts.Chart]) -> list[Parameter]:
         return [p for p in self.parameters if isinstance(p.chart, kinds)]

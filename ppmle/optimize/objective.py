@@ -62,6 +62,8 @@ class Objective:
     whole_numbers: tuple[int, ...] = ()
     # Along these a second maximum is looked for, at zero or away from it.
     variances: tuple[VarianceComponent, ...] = ()
+    # Periods and frequencies. Along these, maxima lie close together.
+    periods: tuple[slice, ...] = ()
     # The coordinates of each covariance matrix that is held as its lower triangular factor.
     cholesky_factors: tuple[slice, ...] = ()
     # For a mixture, endless further starts, given the best point so far.

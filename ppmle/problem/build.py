@@ -43,7 +43,10 @@ def build_problem(model: pm.Model | None = None, options: Options | None = None)
     if options.weights is not None:
         likelihood = likelihood.weighted(options.weights)
     box, variances = Box(*space.box), summed_variances(space, graph.terms)
-    problem = Problem(graph, space, likelihood, box, Latents, graph.nobs, options, variances)
+    periods = tuple(p.name for p in space.periods_in(term.logp for term in graph.terms))
+    problem = Problem(
+        graph, space, likelihood, box, Latents, graph.nobs, options, variances, periods
+    )
     problem = _restricted(problem)
     return with_firth_penalty(problem, likelihood) if options.penalty else problem
 

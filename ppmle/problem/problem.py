@@ -51,6 +51,8 @@ class Problem(HoldsGraphs):
     options: Options = field(default_factory=Options)
     # The parameters along which a second maximum is looked for, at zero or away from it.
     variances: tuple[VarianceParameter, ...] = ()
+    # The parameters that are scanned for other maxima, which lie close together.
+    periods: tuple[str, ...] = ()
     settings: Settings = field(default_factory=Settings)
     # Lines for the printed fit, after those of the latents.
     notes: tuple[str, ...] = ()
@@ -103,6 +105,7 @@ class Problem(HoldsGraphs):
                 VarianceComponent(space.slices[v.name], v.is_log, v.n_latents or count)
                 for v in self.variances
             ),
+            periods=tuple(space.slices[name] for name in self.periods),
             cholesky_factors=tuple(space.slices[p.name] for p in matrices),
             mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),

@@ -1,10 +1,12 @@
-"""The extra starts are tried whatever the number of rows."""
+"""The extra starts reach the highest maximum, whatever the number of rows."""
 
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 
 import ppmle
+from tests.support import matches_optimum
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
 
@@ -69,3 +71,40 @@ def test_rows_that_only_fit_alike_are_not_merged():
     with pm.Model() as model:
         pm.Uniform("y", pm.Normal("low"), pm.Normal("high", 1), observed=[2, 2.5, 4, 7])
     assert ppmle.fit(model, starts=4).loglik == pytest.approx(-4 * np.log(5))
+
+
+def wave(period):
+    rng = np.random.default_rng(1)
+    t = np.sort(rng.uniform(0, 30, 45))
+    return t, np.sin(2 * np.pi * t / period + 2) + 0.3 * rng.normal(size=45)
+
+
+@pytest.mark.parametrize("guess", [1.1, 3.3, 9.0])
+def test_the_period_of_a_wave_is_found_from_a_poor_guess(guess):
+    t, y = wave(2.5)
+    with pm.Model() as model:
+        angle = 2 * np.pi * t / pm.LogNormal("period", np.log(guess), 0.1)
+        mean = pm.Normal("a") * pm.math.sin(angle) + pm.Normal("b") * pm.math.cos(angle)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+
+    def loglik(period, a, b, sigma):
+        angle = 2 * np.pi * t / period
+        return stats.norm.logpdf(y, a * np.sin(angle) + b * np.cos(angle), sigma).sum()
+
+    matches_optimum(ppmle.fit(model), loglik, [2.5, -0.4, 0.9, 0.3], rtol=1e-4)
+
+
+@pytest.mark.parametrize("guess", [1.6, 5.3, 10.0])
+def test_the_period_of_a_kernel_is_found_from_a_poor_guess(guess):
+    t, y = wave(4)
+    with pm.Model() as model:
+        period = pm.LogNormal("period", np.log(guess), 0.1)
+        kernel = pm.HalfNormal("eta") ** 2 * pm.gp.cov.Periodic(1, period, ls=1)
+        gp = pm.gp.Marginal(cov_func=kernel)
+        gp.marginal_likelihood("y", t[:, None], y, sigma=pm.HalfNormal("sigma"), jitter=0)
+
+    def loglik(period, eta, sigma):
+        cov = eta**2 * np.exp(-(np.sin(np.pi * (t[:, None] - t) / period) ** 2) / 2)
+        return stats.multivariate_normal.logpdf(y, cov=cov + sigma**2 * np.eye(t.size))
+
+    matches_optimum(ppmle.fit(model), loglik, [4, 1, 0.3], rtol=1e-4)

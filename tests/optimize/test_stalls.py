@@ -10,8 +10,12 @@ from numpy.testing import assert_allclose
 
 import ppmle
 from ppmle.likelihood.plain import ModelLikelihood
+from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.model.reader import read_model
 from ppmle.optimize import budget, solve
+from ppmle.optimize.box import Box
+from ppmle.optimize.local.trust_region import TrustRegion
+from tests.benchmarks import small_models
 from tests.support import finding, fit, matches_optimum
 
 
@@ -146,3 +150,30 @@ def test_a_collinear_mixed_model_is_solved_once(monkeypatch):
     reduced, searches = fit(declared(x[:, None])), counted(monkeypatch, solve, "solve")
     assert fit(declared(np.c_[x, 2 * x]), "unidentified").loglik == pytest.approx(reduced.loglik)
     assert len(searches) == 1
+
+
+def test_a_scale_that_collapses_along_the_year_is_seen_to_be_unbounded():
+    model, data = small_models.declared(small_models.heteroscedastic, 8)
+    assert (data.n, data.trouble) == (8, "year")
+    assert fit(model, "no_maximum").loglik == np.inf
+
+
+def test_a_search_that_creeps_along_a_ridge_stops():
+    class Creeping(Likelihood):
+        """Every Newton step gains the same negligible amount."""
+
+        size = 1
+
+        def value(self, x):
+            return 1e-9 * x[0]
+
+        def score(self, x):
+            return np.array([1e-9])
+
+        def expand(self, x, basis=None):
+            return Expansion(self.value(x), self.score(x), np.array([[1e-9]]))
+
+    region = TrustRegion(Creeping(), Box.unbounded(1))
+    climb = region.climb(np.zeros(1), 1e-8, 1000, lambda *_: None)
+    assert climb.has_stalled
+    assert climb.iterations < 30

@@ -19,7 +19,7 @@ from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV, Stud
 
 from ppmle.graph.analysis.dependence import dependents, depends_on
 from ppmle.graph.analysis.linearity import affine_dependents, is_product
-from ppmle.graph.analysis.nodes import core_op, is_real, nodes_of, operands, reads_shape, scalar_op
+from ppmle.graph.analysis.nodes import core_op, is_real, operands, reads_shape, scalar_op
 from ppmle.graph.named_dims import as_tensors
 from ppmle.model.families import family, has_user_defined_part, is_discrete, parameters
 from ppmle.model.latent.hierarchy import Hierarchy
@@ -219,8 +219,7 @@ def _variance_sums(term: Term) -> Iterator[Variable]:
 
 def _aperiodic(space: Space, graphs: list[Variable]) -> list[Parameter]:
     """The graphs' parameters but for a kernel's period, whose aliases are maxima without end."""
-    angles = [node.inputs[0] for node in nodes_of(graphs, (ps.Sin, ps.Cos))]
-    periods = space.parameters_in(angles)
+    periods = space.periods_in(graphs)
     return [parameter for parameter in space.parameters_in(graphs) if parameter not in periods]
 
 

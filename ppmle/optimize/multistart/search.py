@@ -98,7 +98,7 @@ def _default_starts(
     if outcome.is_unbounded:
         return _FEWEST_STARTS, False
     has_other_hills = objective.likelihood.may_have_several_maxima(outcome.point, box.unlimited)
-    if has_other_hills or _dips_on_the_way(first):
+    if has_other_hills or objective.periods or _dips_on_the_way(first):
         return _STARTS, False
     is_curved = box.free & ~outcome.flat.any(axis=1)
     is_doubtful = (

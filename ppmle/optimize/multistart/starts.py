@@ -1,6 +1,6 @@
 """Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.screening import STRETCH
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
+from ppmle.optimize.whitening import whitening_of
 from ppmle.tolerances import TIED_LOGLIK
 from ppmle.workers import mapping
 
@@ -26,6 +27,8 @@ _ROUNDS, _SMALLEST_ROUND = 6, 3
 _FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree settle it.
 # With few locations, each is moved alone by these multiples of its size.
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
+# As multiples of a period's start, each a hundredth beyond the last.
+_PERIODS = np.exp(np.arange(-180, 181) / 100)
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
 _OUTLYING = 10.0
 _UNINFORMED = 1e3  # A spread this many times the coordinate's size shows a lack of information.
@@ -121,6 +124,7 @@ class _Multistart:
             is_scanned = self.suggest is None and found
             scanned = self._scans(found.highest, centre, start) if is_scanned else iter(())
             informed = chain(
+                islice(self._other_periods(start, centre), count // 3),
                 islice(scanned, count // 4),
                 islice(self._by_terms(start, quick), count // 4),
                 islice(distant, count // 3),
@@ -193,12 +197,33 @@ class _Multistart:
         locations = np.flatnonzero(self.box.unlimited)
         peaks: list[tuple[float, Vector]] = []
         for j in locations[sizes[locations] > 0] if locations.size <= _MOST_SCANNED else ():
-            points = np.tile(origin, (_SCAN.size, 1))
-            points[:, j] += _SCAN * sizes[j]
-            values = np.array([self.likelihood.value(point) for point in points])
-            is_top = (values[1:-1] > values[:-2]) & (values[1:-1] > values[2:])
-            peaks += [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1 if _SCAN[k]]
-        return [point for _, point in sorted(peaks, key=lambda top: -top[0])]
+            tops = _tops(self.likelihood.value, origin, j, origin[j] + _SCAN * sizes[j])
+            peaks += [(value, point) for value, point in tops if point[j] != origin[j]]
+        return _best_first(peaks)
+
+    def _other_periods(self, start: Vector, centre: Vector) -> list[Vector]:
+        """The tops of a periodogram, best first."""
+        box, coordinates = self.box, np.arange(start.size)
+        periods = [j for at in self.objective.periods for j in coordinates[at] if box.free[j]]
+        peaks: list[tuple[float, Vector]] = []
+        for j in periods[:_MOST_SCANNED]:
+            tried = start[j] * _PERIODS
+            tried = tried[(box.lower[j] < tried) & (tried < box.upper[j])]
+            if self.objective.variances or self.likelihood.curvature(centre) is None:
+                # A kernel that was fitted at a wrong period has next to no signal left.
+                peaks += _tops(self.likelihood.value, start, j, tried)
+            else:
+                peaks += _tops(partial(self._rough_profile, j), centre, j, tried)
+        return _best_first(peaks)
+
+    @np.errstate(all="ignore")
+    def _rough_profile(self, j: int, x: Vector) -> float:
+        """After a Gauss-Newton step in the rest, which finds a wave's amplitude and phase."""
+        others, curvature = replaced(self.box.free, j, False), self.likelihood.curvature(x)
+        if curvature is None or not np.isfinite(curvature).all():
+            return -np.inf
+        standardised = self.likelihood.score(x) @ whitening_of(curvature, others).cov_factor
+        return self.likelihood.value(x) + float(standardised @ standardised) / 2
 
     def _starts(self, start: Vector, centre: Vector, count: int) -> Iterator[Vector]:
         """Random moves, in turn as wide as one row's information or as the coordinates' size."""
@@ -225,6 +250,19 @@ class _Multistart:
                 if np.isfinite(self.likelihood.value(x := box.constrain(origin + move))):
                     yield x
                     break
+
+
+def _tops(
+    height: Callable[[Vector], float], origin: Vector, j: int, tried: Vector
+) -> list[tuple[float, Vector]]:
+    points = [replaced(origin, j, value) for value in np.unique(tried)]
+    values = np.array([height(point) for point in points])
+    is_top = (values[1:-1] > values[:-2]) & (values[1:-1] > values[2:])
+    return [(values[k], points[k]) for k in np.flatnonzero(is_top) + 1]
+
+
+def _best_first(peaks: list[tuple[float, Vector]]) -> list[Vector]:
+    return [point for _, point in sorted(peaks, key=lambda top: -top[0])]
 
 
 def _pull_of_worst_half(likelihood: Likelihood, x: Vector) -> Vector:

@@ -50,7 +50,10 @@ def marginal_problem(graph: ModelGraph, latents: list[str], options: Options) ->
     )
     # A closed form is searched as the compound distribution would be, were it written as one.
     box, variances = Box(*space.box), () if kernel else latent_variances(hierarchy)
-    return Problem(graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances)
+    periods = tuple(p.name for p in space.periods_in(term.logp for term in hierarchy.terms))
+    return Problem(
+        graph, space, likelihood, box, RandomEffects, graph.nobs, options, variances, periods
+    )
 
 
 def with_reml(problem: Problem) -> Problem:

@@ -140,6 +140,27 @@ def test_an_hsgp_has_the_likelihood_of_its_basis():
     assert_score_is_slope(likelihood, x)
 
 
+@pytest.mark.parametrize("sigma", [0.5, 1e-3, 1e-7, 0.0])
+def test_more_effects_than_rows_stay_exact_as_the_noise_vanishes(sigma):
+    rng = np.random.default_rng(0)
+    basis, y = rng.normal(size=(6, 20)), rng.normal(size=6)
+    with pm.Model() as model:
+        weights = tau() * pt.exp(-rho() * np.arange(20) / 5) * pm.Normal("z", shape=20)
+        pm.Normal("y", basis @ weights, pm.HalfNormal("sigma"), observed=y)
+    scaled = basis * TAU * np.exp(-RHO * np.arange(20) / 5)
+    likelihood, x = at(model, VALUES | {"sigma": sigma})
+    expected = gaussian(y, 0, scaled @ scaled.T + sigma**2 * np.eye(6))
+    assert likelihood.value(x) == pytest.approx(expected, abs=1e-6)
+
+
+def test_many_basis_functions_have_the_slope_of_a_count_likelihood():
+    with pm.Model() as model:
+        gp = pm.gp.HSGP(m=[25], c=1.5, cov_func=tau() ** 2 * pm.gp.cov.Matern52(1, ls=rho()))
+        rate = pt.exp(pm.Normal("mu") + gp.prior("f", T[:, None]))
+        pm.Poisson("y", rate, observed=np.round(np.abs(Y)))
+    assert_score_is_slope(*at(model, VALUES))
+
+
 @pytest.mark.parametrize("is_summed", [False, True])
 def test_a_long_walk_is_fitted_as_its_dense_likelihood_is(is_summed):
     rng, n = np.random.default_rng(2), 400
