@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import ppmle
 from ppmle.likelihood.plain import ModelLikelihood
@@ -177,3 +178,26 @@ def test_a_search_that_creeps_along_a_ridge_stops():
     climb = region.climb(np.zeros(1), 1e-8, 1000, lambda *_: None)
     assert climb.has_stalled
     assert climb.iterations < 30
+
+
+def test_a_skew_normal_of_repeated_rows_reaches_its_half_normal_limit():
+    model, data = small_models.declared(small_models.skew_normal, 7)
+    assert data.trouble == "twice"
+    design = np.c_[np.ones(data.n), data.X]
+    frontiers = [
+        optimize.minimize(
+            lambda b: np.mean((data.y - design @ b) ** 2),
+            np.zeros(3),
+            method="SLSQP",
+            constraints=optimize.LinearConstraint(design, *sides),
+            tol=1e-12,
+        )
+        for sides in [(-np.inf, data.y), (data.y, np.inf)]
+    ]
+    variance = min(frontier.fun for frontier in frontiers)
+    result = fit(model, "no_maximum")
+    expected = data.n * (np.log(2 / np.sqrt(2 * np.pi * variance)) - 0.5)
+    assert result.loglik == pytest.approx(expected, abs=1e-3)
+    # The plane rests on fewer points than it has coefficients, so only a combination is pinned.
+    assert np.isnan(result.se["b0"])
+    assert np.isnan(result.se["b"]).all()

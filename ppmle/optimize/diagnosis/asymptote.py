@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppmle.arrays import Vector, axes_of, replaced
+from ppmle.arrays import Mask, Vector, axes_of, replaced
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
@@ -295,6 +295,7 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
     # An error that grows without limit leaves its estimate open; one that vanishes is no error.
     idle = inside & ~running & (before < _UNDIMINISHED * se)
     pinned = inside & ~running & (se < _UNDIMINISHED * before)
+    tied = _pinned_together(steps[-2], last, inside & ~(running | idle | pinned))
     # The ordinary estimates are a geometric series short of their limits too.
     short = inside & ~(running | idle | pinned) & (growth > 0) & (growth < _UNDIMINISHED)
     ahead = np.where(short, x + late * slopes * growth / (1 - growth), x)
@@ -318,6 +319,18 @@ def _extrapolated(likelihood: Likelihood, steps: list[Solution], box: Box, lead:
         point=x,
         limit=limit,
         flat=np.hstack([last.flat, tangent[:, None], axes_of(idle)]),
-        nonsmooth=np.hstack([last.nonsmooth, axes_of(pinned)]),
+        nonsmooth=np.hstack([last.nonsmooth, axes_of(pinned | tied)]),
         trail=tuple(step.point for step in steps),
     )
+
+
+def _pinned_together(before: Solution, last: Solution, among: Mask) -> Mask:
+    """Coordinates of which some combination loses its error, as at the edge of a support."""
+    among = among & (before.se > 0) & ~last.flat.any(axis=1) & ~before.flat.any(axis=1)
+    if among.sum() < 2:
+        return np.zeros_like(among)
+    earlier, later = (step.cov_factor[among] / before.se[among, None] for step in (before, last))
+    combinations = whitening_of(earlier @ earlier.T, np.ones(len(earlier), dtype=bool)).cov_factor
+    turned, shares, _ = np.linalg.svd(combinations.T @ later, full_matrices=False)
+    loadings = np.abs(combinations @ turned[:, shares < _UNDIMINISHED])
+    return replaced(among, among, (loadings > _REAL_MOVE * loadings.max(axis=0)).any(axis=1))
