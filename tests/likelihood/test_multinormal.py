@@ -115,3 +115,21 @@ def test_the_period_of_a_kernel_is_sought_from_several_starts():
         pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", x, y, pm.HalfNormal("s"))
     at_truth = np.exp(-(np.sin(frequency * (x - x.T) / 2) ** 2) / 2) + 0.09 * np.eye(30)
     assert fit(model).loglik > stats.multivariate_normal.logpdf(y, cov=at_truth)
+
+
+@pytest.mark.parametrize("triangle", [np.tril_indices, np.triu_indices])
+def test_a_written_factor_of_any_sign_gives_the_density_of_its_product(triangle):
+    with pm.Model() as model:
+        factor = pt.zeros((3, 3))[triangle(3)].set(pm.Normal("packed", 1, shape=6))
+        pm.MvStudentT("y", nu=5, mu=np.zeros(3), scale=factor @ factor.T, observed=Y)
+
+    def loglik(x):
+        factor = np.zeros((3, 3))
+        factor[triangle(3)] = x
+        return stats.multivariate_t.logpdf(Y, shape=factor @ factor.T, df=5).sum()
+
+    x = np.array([-1.2, 0.3, 0.8, 0.9, -0.4, -1.1])
+    value, score, information = ModelLikelihood(read_model(model)).expand(x)
+    assert value == pytest.approx(loglik(x), rel=1e-12)
+    assert_allclose(score, approx_fprime(x, loglik, centered=True), rtol=1e-6)
+    assert_allclose(information, -approx_hess3(x, loglik), rtol=1e-4, atol=1e-3)

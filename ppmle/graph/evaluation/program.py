@@ -351,8 +351,12 @@ def _blockwise(node: Apply) -> Kernel:
 
     def run(*arrays: Any) -> Any:
         pairs = [(np.asarray(x), np.ndim(x) - v.ndim) for x, v in zip(arrays, inputs, strict=True)]
-        batch = np.broadcast_shapes(*(x.shape[:cut] for x, cut in pairs))
-        full = [np.broadcast_to(x, batch + x.shape[cut:]) for x, cut in pairs]
+        shapes = {x.shape[:cut] for x, cut in pairs}
+        if len(shapes) == 1:
+            [batch], full = shapes, [x for x, _ in pairs]
+        else:
+            batch = np.broadcast_shapes(*shapes)
+            full = [np.broadcast_to(x, batch + x.shape[cut:]) for x, cut in pairs]
         results = [core(*[x[index] for x in full]) for index in np.ndindex(batch)]
         outputs = [np.reshape(r, batch + np.shape(r[0])) for r in zip(*results, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 from pytensor.graph import Apply
-from pytensor.tensor.basic import ExtractDiag, Join
+from pytensor.tensor.basic import AllocDiag, ExtractDiag, Join
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 from scipy.linalg import lapack
@@ -24,6 +24,8 @@ def stack_kernel(node: Apply, looped: Callable[[Apply], Kernel]) -> Kernel:
         case ExtractDiag():
             axes = (axis - len(node.op.inputs_sig[0]) for axis in (core.axis1, core.axis2))
             return partial(_diagonal, core.offset, *axes)
+        case AllocDiag() if (core.axis1, core.axis2, core.offset) == (0, 1, 0):
+            return _diagonal_matrices if len(node.op.inputs_sig[0]) == 1 else looped(node)
         case SolveTriangular():
             return partial(_solve_triangular, core, looped(node))
     return looped(node)
@@ -31,6 +33,10 @@ def stack_kernel(node: Apply, looped: Callable[[Apply], Kernel]) -> Kernel:
 
 def _diagonal(offset: int, first: int, second: int, x: Array) -> Array:
     return np.diagonal(x, offset, first, second)
+
+
+def _diagonal_matrices(x: Array) -> Array:
+    return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], 0)
 
 
 def _join(axis: int, *arrays: Array) -> Array:

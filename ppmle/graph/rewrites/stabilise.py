@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp, ViewOp
-from pytensor.graph import Apply, Variable, ancestors
+from pytensor.graph import Apply, Constant, Variable, ancestors
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
@@ -122,6 +122,8 @@ def _elementwise(output: Variable) -> Variable | None:
             return pt.sqr(x.astype(output.dtype))
         case ps.Pow() if number(rest[0]) == -1:
             return _as_sigmoid(None, x)
+        case ps.Pow():
+            return _as_compound_growth(x, rest[0])
         case ps.Reciprocal():
             return _as_sigmoid(None, x)
         case ps.TrueDiv():
@@ -138,6 +140,17 @@ def _elementwise(output: Variable) -> Variable | None:
         case ps.Add() | ps.Sub() if is_real(output):
             return _better_sum(output)
     return None
+
+
+def _as_compound_growth(base: Variable, power: Variable) -> Variable | None:
+    """(1 + x / a)^a. On the way to its limit at a large a, the sum would keep no digit of x."""
+    constant, atoms = linear_form(base)
+    if constant != 1 or not atoms:
+        return None
+    shared = set(ancestors([power])).intersection(ancestors(atoms))
+    if not any(is_real(v) and v.owner is None and not isinstance(v, Constant) for v in shared):
+        return None
+    return pt.exp(power * pt.log1p(_expression(0, atoms)))
 
 
 def _student_arguments(a: Variable, b: Variable, x: Variable) -> tuple[Variable, Variable] | None:
