@@ -70,6 +70,8 @@ def conjugate_kernel(joint: Joint) -> Kernel | None:
     sizes = np.bincount(joint.cluster_of_latent)
     if joint.effects or joint.is_quadratic or np.ptp(sizes):
         return None
+    if joint.plan.size < sizes @ sizes / 2:
+        return None  # A Dirichlet ties every pair in its block, and a long series would cost dear.
     kernels = _KERNELS if sizes[0] == 1 else _KERNELS[:1]
     try:
         points = [[term.at(x) for term in joint.terms] for x in joint.generic_points]
