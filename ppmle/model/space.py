@@ -109,7 +109,10 @@ class Space:
 
     def periods_in(self, graphs: Iterable[Variable]) -> list[Parameter]:
         """Those inside a sine or cosine: periods and frequencies, and phases too."""
-        return self.parameters_in(node.inputs[0] for node in nodes_of(graphs, (ps.Sin, ps.Cos)))
+        angles = [node.inputs[0] for node in nodes_of(graphs, (ps.Sin, ps.Cos))]
+        # The angles that chart a correlation matrix go only half way round.
+        charted = self.with_chart(charts.CorrelationFactor)
+        return [parameter for parameter in self.parameters_in(angles) if parameter not in charted]
 
     def with_chart(self, *kinds: type[charts.Chart]) -> list[Parameter]:
         return [p for p in self.parameters if isinstance(p.chart, kinds)]

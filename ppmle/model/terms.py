@@ -87,12 +87,16 @@ class Term:
     @cached_property
     def is_mixture(self) -> bool:
         """Whether it mixes components of one kind, whose maxima come in numbers."""
-        if self.distribution is None:
-            return False
         return any(
-            not any(isinstance(part.owner.op, DiracDeltaRV) for part in node.inputs[2:])
-            for node in nodes_of([self.distribution], MixtureRV)
+            not any(isinstance(part.owner.op, DiracDeltaRV) for part in parts)
+            for parts in self.components
         )
+
+    @property
+    def components(self) -> list[list[Variable]]:
+        """Those of each mixture in it: one variable for each, or one that holds them all."""
+        mixed = [] if self.distribution is None else nodes_of([self.distribution], MixtureRV)
+        return [node.inputs[2:] for node in mixed]
 
 
 def row_shape(

@@ -66,6 +66,8 @@ class Objective:
     periods: tuple[slice, ...] = ()
     # The coordinates of each covariance matrix that is held as its lower triangular factor.
     cholesky_factors: tuple[slice, ...] = ()
+    # Coordinates that have a bound but are no scales: of a simplex, or of ordered locations.
+    weights_and_gaps: tuple[slice, ...] = ()
     # For a mixture, endless further starts, given the best point so far.
     mixture_starts: Callable[[Box, Vector, np.random.Generator], Iterator[Vector]] | None = None
     # A start that owes nothing to any data, for when a warm one fails.

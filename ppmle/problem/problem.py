@@ -91,6 +91,9 @@ class Problem(HoldsGraphs):
         space, n_rows = self.space, self.n_rows
         count = self.nobs or _UNCOUNTED_ROWS
         matrices = space.with_chart(charts.CholeskyFactor, charts.CovarianceMatrix)
+        weights, ordered = space.with_chart(charts.Simplex), space.with_chart(charts.Ordered)
+        locations = [p for p in ordered if np.isinf(p.chart.limits[0]).all()]
+        terms = self.graph.terms if self.has_rows else ()
         return Objective(
             self.likelihood,
             self.box,
@@ -107,7 +110,8 @@ class Problem(HoldsGraphs):
             ),
             periods=tuple(space.slices[name] for name in self.periods),
             cholesky_factors=tuple(space.slices[p.name] for p in matrices),
-            mixture_starts=partial(mixture_starts, space) if self.is_mixture else None,
+            weights_and_gaps=tuple(space.slices[p.name] for p in [*weights, *locations]),
+            mixture_starts=partial(mixture_starts, space, terms) if self.is_mixture else None,
             initial=lambda: space.coordinates(self.initial),
             known_limit=self.known_limit,
         )

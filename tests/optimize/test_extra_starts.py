@@ -1,5 +1,7 @@
 """The extra starts reach the highest maximum, whatever the number of rows."""
 
+from itertools import islice
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -108,3 +110,49 @@ def test_the_period_of_a_kernel_is_found_from_a_poor_guess(guess):
         return stats.multivariate_normal.logpdf(y, cov=cov + sigma**2 * np.eye(t.size))
 
     matches_optimum(ppmle.fit(model), loglik, [4, 1, 0.3], rtol=1e-4)
+
+
+def test_a_small_component_of_ordinary_width_is_no_spike():
+    rng = np.random.default_rng(24)
+    label = rng.choice(3, 200, p=[0.55, 0.35, 0.1])
+    y = np.array([0, 3, 7])[label] + rng.normal(size=400)[200:] * np.array([1, 0.7, 1.5])[label]
+    with pm.Model() as model:
+        at, ordered = np.linspace(-1, 6, 4), pm.distributions.transforms.ordered
+        weights = pm.Dirichlet("w", np.ones(4))
+        mu = pm.Normal("mu", at, 5, transform=ordered, initval=at)
+        pm.NormalMixture("y", weights, mu=mu, sigma=pm.HalfNormal("sigma"), observed=y)
+    w, means, sigma = np.array([0.53, 0.43, 0.03, 0.01]), np.array([0, 2.9, 7.2, 8.8]), 0.8
+    for _ in range(500):  # The EM algorithm.
+        joint = w * stats.norm.pdf(y[:, None], means, sigma)
+        shares = joint / joint.sum(axis=1, keepdims=True)
+        w, means = shares.mean(axis=0), y @ shares / shares.sum(axis=0)
+        sigma = np.sqrt((shares * (y[:, None] - means) ** 2).sum() / y.size)
+    assert ppmle.fit(model).loglik == pytest.approx(np.log(joint.sum(axis=1)).sum(), abs=1e-6)
+
+
+def test_components_that_are_declared_one_by_one_are_redrawn_among_themselves():
+    with pm.Model() as model:
+        parts = [pm.MvNormal.dist(pm.Normal(name, shape=2), np.eye(2)) for name in "ab"]
+        y = np.random.default_rng(0).normal(size=(40, 2)) + np.repeat([[0, 90], [5, 99]], 20, 0)
+        pm.Mixture("y", [0.5, 0.5], parts, observed=y)
+    objective, centre = ppmle.fit(model, starts=1).problem.objective, np.array([0, 90, 5, 99.0])
+    suggested = objective.mixture_starts(objective.box, centre, np.random.default_rng(0))
+    starts = np.reshape(list(islice(suggested, 20)), (40, 2))
+    assert (np.abs(starts - [2.5, 94.5]) < [5, 9]).all()
+    assert (starts.std(axis=0) > 1).all()
+
+
+def test_a_kernel_that_nears_its_limit_from_below_still_has_its_inner_maximum():
+    rng = np.random.default_rng(23)
+    t = np.sort(rng.uniform(0, 10, 60))
+    y = 2 * np.sin(t / 2) + 0.5 * np.sin(4 * t) + 0.3 * rng.normal(size=60)
+    with pm.Model() as model:
+        eta, ell, alpha = pm.HalfNormal("eta", 2), pm.Gamma("ell", 2, 0.5), pm.Gamma("alpha", 2, 1)
+        gp = pm.gp.Marginal(cov_func=eta**2 * pm.gp.cov.RatQuad(1, alpha=alpha, ls=ell))
+        gp.marginal_likelihood("y", t[:, None], y, sigma=pm.HalfNormal("sigma"), jitter=0)
+
+    def loglik(eta, ell, alpha, sigma):
+        cov = eta**2 * (1 + (t[:, None] - t) ** 2 / (2 * alpha * ell**2)) ** -alpha
+        return stats.multivariate_normal.logpdf(y, cov=cov + sigma**2 * np.eye(t.size))
+
+    matches_optimum(ppmle.fit(model), loglik, [1.3, 0.7, 0.75, 0.3], rtol=1e-3)

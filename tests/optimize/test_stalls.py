@@ -1,6 +1,7 @@
 """Small models that invite endless work get the right answer, or an honest refusal."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pymc as pm
@@ -201,3 +202,31 @@ def test_a_skew_normal_of_repeated_rows_reaches_its_half_normal_limit():
     # The plane rests on fewer points than it has coefficients, so only a combination is pinned.
     assert np.isnan(result.se["b0"])
     assert np.isnan(result.se["b"]).all()
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_columns_in_very_different_units_have_their_own_covariance(has_gaps):
+    rng, units = np.random.default_rng(2), np.array([1e5, 500, 1, 0.01, 20])
+    y = (rng.normal(size=(60, 5)) + rng.normal(size=(60, 1)) + 2) * units
+    # With gaps in the last column alone, the others keep their sample moments.
+    seen = np.ma.masked_array(y, has_gaps & (np.arange(300).reshape(60, 5) % 40 == 4))
+    with pm.Model() as model, warnings.catch_warnings(action="ignore"):
+        chol = pm.LKJCholeskyCov("L", n=5, eta=2, sd_dist=pm.HalfNormal.dist(units))[0]
+        pm.MvNormal("y", pm.Normal("mu", shape=5), chol=chol, observed=seen if has_gaps else y)
+    result = fit(model, max_iterations=80)
+    assert_allclose(result.estimate["mu"][:4], y.mean(axis=0)[:4], rtol=1e-6)
+    factor = np.linalg.cholesky(np.cov(y[:, :4].T, bias=True))
+    assert_allclose(result.estimate["L"][:10], factor[np.tril_indices(4)], rtol=1e-5)
+
+
+def test_a_long_level_walk_of_counts_is_on_its_bound():
+    y = np.random.default_rng(0).poisson(3, 7000)
+    with pm.Model() as model:
+        start = pm.Normal.dist(0, 1)
+        walk = pm.GaussianRandomWalk("walk", 0, pm.HalfNormal("tau"), init_dist=start, shape=y.size)
+        pm.Poisson("y", pm.math.exp(walk), observed=y)
+    tracemalloc.start()
+    result, (_, peak) = fit(model, "boundary"), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert float(result.estimate["tau"]) == 0
+    assert peak < 8 * y.size**2 / 4

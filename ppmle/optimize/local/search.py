@@ -20,6 +20,7 @@ from ppmle.optimize.whitening import Whitening, whitening_at
 from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, NEAR_TOP_LOGLIK, TIED_LOGLIK
 
 _STEPS_NEAR_BOUNDS, _LONG_CLIMB, _FEW_HESSIANS = 30, 100, 8
+_FAR_STEP = 10.0  # On the log scale: what scoring asks of a scale that is a fifth of its estimate.
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
 # To a share of the sample's own standard error. Stopping this early also keeps a coefficient
@@ -247,11 +248,19 @@ class _LocalSearch:
                 x = self._in_basis(x, np.hstack([whitening.cov_factor, whitening.weak]))
 
     def _scales_first(self, x: Vector) -> Vector:
-        """While a noise scale is far off, its gain would excuse any step in a nonlinear mean."""
-        locations, n_scales = self._box.unlimited, self._box.bounded.sum()
-        if not locations.any() or n_scales > 1 or self._likelihood.curvature(x) is None:
+        """While a noise scale is far off, its gain would excuse any step in a nonlinear mean.
+
+        Of several bounded coordinates, the scales that are far too small show by their steps.
+        """
+        box, scales = self._box, self._box.bounded
+        if not box.unlimited.any() or (curvature := self._likelihood.curvature(x)) is None:
             return x
-        return self._on_log_scale(self._likelihood, x, min(self._remaining, 20), held=locations)
+        if scales.sum() > 1:
+            pull = _FAR_STEP * curvature.diagonal() * box.slopes(x)[0]
+            scales = scales & (self._likelihood.expand(x).score > pull)
+        if not scales.any():
+            return x
+        return self._on_log_scale(self._likelihood, x, min(self._remaining, 20), held=~scales)
 
     def _on_log_scale(
         self, likelihood: Likelihood, x: Vector, limit: int, held: Mask | bool = False
@@ -273,9 +282,10 @@ class _LocalSearch:
         near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * curvature < LEVEL_LOGLIK)
         near &= np.abs(score) > gap * information.diagonal() / 4
         trials = [near, *np.diag(near)[near][:20]] if near.sum() > 1 else [near]
+        floor = value - max(rounding(value), LEVEL_LOGLIK)
         for which in trials:
             trial = np.where(which, bound, x)
-            if (trial != x).any() and self._likelihood.value(trial) >= value - rounding(value):
+            if (trial != x).any() and self._likelihood.value(trial) >= floor:
                 x = trial
         return x
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Mask, Matrix, Vector, replaced
 from ppmle.deadline import check_deadline
 from ppmle.likelihood.protocol import Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.local.quadratic import cholesky, is_indefinite
-from ppmle.optimize.local.trust_region import TrustRegion
+from ppmle.optimize.local.trust_region import Observer, TrustRegion
 from ppmle.optimize.objective import Settings
 from ppmle.optimize.reparametrisations import SameValues, Unbounded
 
@@ -112,8 +112,22 @@ def secant_approach(
     region = TrustRegion(secant, Box.unbounded(start.size).holding(~box.free, start), box.bounded)
     limit = min(_LONGEST_APPROACH + start.size, settings.max_iterations // 2)
     with suppress(_NoSaving):
-        region.climb(box.unconstrain(start), settings.tolerance, limit, observe)
+        u = _with_scales_raised(secant, box.unconstrain(start), box.bounded, observe)
+        region.climb(u, settings.tolerance, limit, observe)
     return Approach(path, secant.was_convex)
+
+
+def _with_scales_raised(
+    likelihood: Likelihood, u: Vector, scales: Mask, observe: Observer
+) -> Vector:
+    """A scale so small that it makes most of the loss would spoil every update of the Hessian."""
+    for _ in range(scales.sum()):
+        value, pulls = likelihood.value(u), np.where(scales, likelihood.score(u), 0.0)
+        if not pulls[j := int(np.argmax(pulls))] > abs(value) / 2:
+            break
+        while (higher := likelihood.value(raised := replaced(u, j, u[j] + 1))) > value + 1:
+            observe(u := raised, value := higher)
+    return u
 
 
 class _NoSaving(Exception):
@@ -128,9 +142,15 @@ class _SecantInformation(SameValues):
         self._free, self._watched, self.was_convex = free, watched, False
         self._last: tuple[Vector, Expansion] | None = None
         self._age = self.n_measured = 0
+        self._scored: tuple[Vector, Vector] | None = None
+
+    def score(self, x: Vector) -> Vector:
+        if self._scored is None or not np.array_equal(x, self._scored[0]):
+            self._scored = x, self._inner.score(x)
+        return self._scored[1]
 
     def expand(self, x: Vector, basis: Matrix | None = None) -> Expansion:
-        score = self._inner.score(x)
+        score = self.score(x)
         information = self._updated(x, score)
         self._age = 0 if information is None else self._age + 1
         if information is None:

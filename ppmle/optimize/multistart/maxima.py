@@ -9,6 +9,7 @@ from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.budget import Budget
+from ppmle.optimize.diagnosis.bounds import off_idle_bounds
 from ppmle.optimize.diagnosis.examine import examine
 from ppmle.optimize.diagnosis.unbounded import is_unbounded
 from ppmle.optimize.local.certificate import is_maximum
@@ -35,10 +36,10 @@ class Maxima:
     ) -> None:
         self._budget = budget or Budget(objective.settings)
         self.objective, self.likelihood, self.box = objective, objective.likelihood, objective.box
-        # A variance component leaves other variation as it shrinks, so it makes no spike.
+        # Only a scale makes a spike, and no variance component: that leaves other variation.
         self._can_collapse = self.box.bounded.copy()
-        for variance in objective.variances:
-            self._can_collapse[variance.where] = False
+        for where in [*objective.weights_and_gaps, *(v.where for v in objective.variances)]:
+            self._can_collapse[where] = False
         # Each maximum in the order of discovery, and how many starts reached it.
         self.counts: dict[Solution, int] = {}
         if isinstance(first, Solution) and np.isfinite(first.loglik):
@@ -94,13 +95,15 @@ class Maxima:
         x, box = ascent.point, self.box
         if self.tally(x, ascent.value, count):
             return
+        to_beat = self.highest.loglik if self.counts else -np.inf
+        if ascent.value < to_beat - within and not is_maximum(off_idle_bounds(ascent)):
+            return
         if is_maximum(ascent):
             # A search would step off a bound first, and could land on another hill.
             solution = self._finished(ascent, box.holding(box.touching(x), x))
+        elif is_unbounded(ascent):
+            return
         else:
-            to_beat = self.highest.loglik if self.counts else -np.inf
-            if ascent.value < to_beat - within or is_unbounded(ascent):
-                return
             solution = self._outcome_of_ridge(ascent)
         if isinstance(solution, Undiagnosed):
             self._undiagnosed.append(solution)

@@ -27,8 +27,8 @@ _ROUNDS, _SMALLEST_ROUND = 6, 3
 _FIRST_ROUND = 4  # Where only the way up was not concave, this many that agree settle it.
 # With few locations, each is moved alone by these multiples of its size.
 _MOST_SCANNED, _SCAN = 6, np.arange(-32, 33) / 8
-# As multiples of a period's start, each a hundredth beyond the last.
-_PERIODS = np.exp(np.arange(-180, 181) / 100)
+# As multiples of a period's or a frequency's start, each a hundredth beyond the last.
+_PERIODS = np.exp(np.arange(-250, 251) / 100)
 # In standard errors of one row: under a normal's tail, the worst rows are never so far.
 _OUTLYING = 10.0
 _UNINFORMED = 1e3  # A spread this many times the coordinate's size shows a lack of information.

@@ -30,6 +30,7 @@ _SHARP, _SHARP_STRIDE, _SHARP_SHARE = 0.1, 3.0, 0.1
 # this many units to undo at the steepest possible slope, or at the present one, is final.
 _FINAL_AT_STEEPEST, _FINAL_AT_PRESENT = 2.0, 8.0
 _LEVEL = 2e-4  # A change in log-likelihood for each effect below which a variance counts as zero.
+_DIP = 10  # As a multiple of that. A deeper dip is never level over a whole stride.
 _FARTHEST = 128.0  # How far on the log scale a variance can lie from 1, whatever its units.
 # A maximum this many times nearer to a bound than its standard error is as good as on it.
 _ON_BOUND = 30.0
@@ -175,7 +176,9 @@ class _VarianceProfile:
             steepness = max(abs(value - last.value) / stride, abs(score[j]))
             is_falling = value < last.value and nodes[-1].slope <= 0
             final = min(_FINAL_AT_STEEPEST * steepest, _FINAL_AT_PRESENT * steepness)
-            is_level = count > 0 and steepness < min(self.level, abs(last.slope))
+            # A walk that sets out from a level end can cross a shallow dip before it has left it.
+            has_left = count > 0 and (not self._inward() or abs(value - top) > _DIP * self.level)
+            is_level = has_left and steepness < min(self.level, abs(last.slope))
             if is_level or (is_falling and top - value > final):
                 break
         return nodes
