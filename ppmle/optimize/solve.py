@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
-from ppmle.arrays import Matrix, Seed, Vector, replaced
+from ppmle.arrays import Seed, Vector, replaced
 from ppmle.optimize.constrained.search import best_ascent, diagnosed
 from ppmle.optimize.diagnosis.unbounded import has_collapsed
 from ppmle.optimize.local.certificate import is_maximum
@@ -17,7 +16,6 @@ from ppmle.optimize.local.secant import secant_approach
 from ppmle.optimize.multistart.screening import Screening
 from ppmle.optimize.multistart.search import solve_in_box
 from ppmle.optimize.objective import Objective, Settings
-from ppmle.optimize.reparametrisations import Subspace
 from ppmle.optimize.solution import Peak, SearchFailed, Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.tolerances import SCREENING_DISTANCE, SEARCH_ERROR_LOGLIK, TIED_LOGLIK
@@ -112,34 +110,6 @@ def approach(objective: Objective, start: Vector) -> Approach:
         coefficients[where] = False  # Far out, even a complete sample's is not concave in these.
     near = replace(settings, tolerance=max(_NEAR, settings.tolerance))
     return secant_approach(objective.likelihood, start, box, near, coefficients)
-
-
-def solve_in_basis(
-    objective: Objective,
-    start: Vector,
-    starts: int | None,
-    random_seed: Seed,
-    basis: Matrix,
-    approached: Approach | None = None,
-) -> Solution:
-    """``solve_by_gradients`` in the coordinates z of ``basis @ z``, which must keep the box.
-
-    A trouble other than a bound concerns the objective's own coordinates, and is diagnosed in them.
-    """
-    likelihood = Subspace(objective.likelihood, np.zeros(start.size), basis, objective.box)
-    with suppress(SearchFailed):
-        z = linalg.solve_triangular(basis, start, lower=True)
-        found = solve_by_gradients(objective.seen_as(likelihood), z, starts, random_seed)
-        if found.is_ordinary and not found.flat.size:
-            return replace(
-                found,
-                point=basis @ found.point,
-                limit=basis @ found.limit,
-                cov_factor=basis @ found.cov_factor,
-                path=tuple((basis @ x, value) for x, value in found.path),
-                peaks=tuple(replace(peak, point=basis @ peak.point) for peak in found.peaks),
-            )
-    return solve_by_gradients(objective, start, starts, random_seed, approached)
 
 
 def _mirror_images(objective: Objective, solution: Solution) -> Iterator[Vector]:

@@ -1,8 +1,7 @@
 """Maximises a marginal likelihood, and checks the Laplace approximation against quadrature."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from operator import sub
 from typing import Any
@@ -20,10 +19,10 @@ from ppmle.model.latent.variances import latent_variances
 from ppmle.optimize.box import Box
 from ppmle.optimize.repair import repaired
 from ppmle.optimize.solution import SearchFailed, Solution
-from ppmle.optimize.solve import Approach, approach, solve_by_gradients, solve_in_basis
+from ppmle.optimize.solve import Approach
 from ppmle.optimize.troubles import Trouble
 from ppmle.problem.latent.closed_forms import with_closed_forms
-from ppmle.problem.latent.decorrelation import decorrelating_basis
+from ppmle.problem.latent.decorrelation import decorrelation
 from ppmle.problem.latent.interface import Latents
 from ppmle.problem.latent.quadrature import (
     MATERIAL_LOGLIK,
@@ -35,6 +34,7 @@ from ppmle.problem.latent.quadrature import (
     with_rule,
 )
 from ppmle.problem.latent.sampled_check import checked_by_sampling
+from ppmle.problem.latent.searches import DecorrelatedSearch, Search
 from ppmle.problem.latent.separation import infinite_spread, infinite_variance, separating_variances
 from ppmle.problem.problem import Problem, Solved
 from ppmle.problem.starts import Starts, first_point, usable_start
@@ -43,29 +43,26 @@ from ppmle.text.wording import listing
 # Below this shift, in standard errors, and this change in log-likelihood, a rule has settled.
 _SETTLED_SHIFT, _SETTLED_LOGLIK = 0.01, 0.05
 
-# ``solve_by_gradients``, with the user's starts and seed.
-type Search = Callable[..., Solution]
 # The log of a pivot over its diagonal entry. A share of 2e-12 is what rounding leaves of zero.
 _LEAST_LOG_PIVOT = -27.0
 
 
 def solve_marginal(problem: Problem, starts: Starts) -> Solved:
     """The maximum, and the problem that it solves. Raises ``SearchFailed``."""
-    search = partial(solve_by_gradients, starts=starts.count, random_seed=starts.random_seed)
-    start = marginal_start(problem, starts.initvals)
-    if whitened := decorrelating_basis(problem, start):
-        search = partial(solve_in_basis, **search.keywords, basis=whitened[0])
-        start = whitened[1] if starts.initvals is None else start
+    search, start = Search(starts), marginal_start(problem, starts.initvals)
+    if decorrelated := decorrelation(problem, start):
+        search = DecorrelatedSearch(starts, decorrelated[0])
+        start = decorrelated[1] if starts.initvals is None else start
     if (likelihood := marginal(problem)).kernel:
         spread = replace(problem, variances=latent_variances(likelihood.joint.hierarchy))
         if limit := infinite_spread(spread, start):
             return spread, limit
     if problem.latents.n_points is None:
-        return problem, search(problem.objective, start)
+        return problem, search.solve(problem.objective, start)
     if separated := _if_separated(problem, start, search):
         return separated
     # Effects that separate the data only along with the coefficients show once those have grown.
-    approached = None if problem.space.discrete.any() else approach(problem.objective, start)
+    approached = None if problem.space.discrete.any() else search.approach(problem.objective, start)
     near = approached.path[-1][0] if approached and not problem.conditions else None
     if near is not None and (separated := _if_separated(problem, near, search)):
         return separated
@@ -89,7 +86,7 @@ def _if_separated(problem: Problem, x: Vector, search: Search) -> Solved | None:
     if accurate is problem or problem.options.quadrature:
         return None
     # The variance is finite or bounded, but may still be too large for Gauss-Hermite nodes.
-    return accurate, search(replace(accurate, variances=()).objective, x)
+    return accurate, search.solve(replace(accurate, variances=()).objective, x)
 
 
 def _approximated(
@@ -99,12 +96,12 @@ def _approximated(
     joint = marginal(problem).joint
     rules: tuple[Rule, ...] = finer_rules(joint)
     if problem.options.quadrature or not rules:
-        return problem, search(problem.objective, start, approached=approached)
+        return problem, search.solve(problem.objective, start, approached)
     if allows_legendre(joint) and legendre.has_normal_effects(joint, start):
         # At a very large variance, Gauss-Hermite rules can agree and all be wrong.
         rules = (*rules[:-1], legendre.RULE)
     try:
-        laplace = search(problem.objective, start, approached=approached)
+        laplace = search.solve(problem.objective, start, approached)
     except SearchFailed:
         return _refined(problem, rules, start, search)
     is_attained = laplace.has_only(Trouble.BOUND, Trouble.LINE, Trouble.RIDGE)
@@ -140,7 +137,7 @@ def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: S
     beyond = last if (last := rules[-1]) == legendre.RULE else last + 2
     for points, more in zip(rules, [*rules[1:], beyond], strict=True):
         finer = with_rule(problem, points)
-        solution = search(finer.objective, start)
+        solution = search.solve(finer.objective, start)
         shift, gap = (0, 0) if more == points else _error(with_rule(problem, more), solution)
         if shift < _SETTLED_SHIFT and gap < _SETTLED_LOGLIK:
             return finer, solution
@@ -155,11 +152,13 @@ def _refined(problem: Problem, rules: tuple[Rule, ...], start: Vector, search: S
 
 
 def _error(finer: Problem, solution: Solution) -> tuple[float, float]:
-    """How far a finer rule would move the estimates, in standard errors, and the maximum."""
+    """How far a finer rule would move the estimates, in standard errors, and the maximum.
+
+    The shift is the greatest of any function of them, so that no choice of coordinates hides it.
+    """
     x, cov_factor = solution.point, solution.cov_factor
     used = cov_factor.any(axis=1)
-    step = cov_factor[used] @ (finer.likelihood.score(x)[used] @ cov_factor[used])
-    shift = np.max(np.abs(step) / solution.se[used], initial=0)
+    shift = np.linalg.norm(finer.likelihood.score(x)[used] @ cov_factor[used])
     gap = abs(finer.likelihood.value(x) - solution.loglik)
     return float(np.nan_to_num(shift, nan=np.inf)), gap
 
