@@ -16,7 +16,7 @@ from ppmle.arrays import Matrix, Vector, axes_of, unit_rows
 from ppmle.errors import ModelError
 from ppmle.fitting.result import Fit
 from ppmle.likelihood.expectation import empirical_covariances
-from ppmle.likelihood.protocol import Covariances
+from ppmle.likelihood.protocol import Covariances, Expansion
 from ppmle.likelihood.vector_function import Stacked, VectorFunction
 from ppmle.model.response.quadrature import NotExact
 from ppmle.optimize.refit import other_maxima
@@ -30,6 +30,8 @@ _FEWEST_ROWS = 2  # With fewer for each parameter, the observed rows cannot stan
 _STATIONARY = 0.02
 # In log-likelihood. Another maximum this near bends the profile within reach of an interval.
 _RIVAL = 10.0
+_SAME_COVARIANCE = 1e-9  # As a share of the information: what rounding leaves of no difference.
+_MOST_INFLATION = 1e6  # Of a variance, by collinearity. It leaves ten digits of the information.
 AT_AN_EDGE = "the profile meets an edge or a limit there"
 _NO_EXPECTATIONS = "there are too few independent rows or groups to adjust it by"
 
@@ -104,10 +106,14 @@ class ModifiedRatio:
         at = self._restricted(held, x)
         if at.nuisance.shape[1] != len(self.information) - 1:
             raise DoesNotApply(AT_AN_EDGE)
-        volume = np.linalg.slogdet(self._covariances(at.point, at.tangents @ at.nuisance))[1]
+        if self._is_canonical:
+            fall = self._covariances(at.point, at.tangents[:, :0])
+            both = np.hstack([fall, self.information @ at.nuisance])
+        else:
+            both = self._covariances(at.point, at.tangents @ at.nuisance)
         root = np.sqrt(at.deviance)
         with np.errstate(all="ignore"):
-            shift = (volume - np.linalg.slogdet(self.information)[1] - np.log(root)) / root
+            shift = (np.linalg.slogdet(both)[1] - self._log_determinant - np.log(root)) / root
         return root, _finite(shift)
 
     @np.errstate(all="ignore")
@@ -131,6 +137,42 @@ class ModifiedRatio:
         log_gamma += np.log(w / (score @ np.linalg.solve(mixed, fall)))
         # Past its zero the square would rise again as the ratio falls.
         return w * max(1 - _finite(log_gamma) / w, 0.0) ** 2
+
+    @cached_property
+    def _log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.information)[1])
+
+    @cached_property
+    def _is_canonical(self) -> bool:
+        """Whether the score's covariance with that at any other point is the information.
+
+        So it is if the two differ by a constant, as in a logit. One arbitrary point shows that.
+        """
+        if self.problem.conditions.equalities:
+            return False
+        x, factor = self.solution.point, self.solution.cov_factor
+        move, probe = unit_rows(np.random.default_rng(0).normal(size=(2, factor.shape[1])))
+        with suppress(DoesNotApply), np.errstate(all="ignore"):
+            if self.problem.box.contains(other := x + factor @ move):
+                found = self._covariances(other, factor @ probe[:, None])[:, 1]
+                return bool(np.linalg.norm(found - self.information @ probe) < _SAME_COVARIANCE)
+        return False
+
+    @cached_property
+    def _is_well_conditioned(self) -> bool:
+        """Whether the information keeps enough digits if it is summed first, and then projected."""
+        likelihood, solution = self.problem.likelihood, self.solution
+        if not (likelihood.has_exact_information and self.problem.box.free.all()):
+            return False
+        inflation = likelihood.expand(solution.point).information.diagonal() * solution.se**2
+        return bool(inflation.max() < _MOST_INFLATION)
+
+    def _expanded(self, x: Vector, along: Matrix) -> Expansion:
+        """To project every row costs twice as much as their sum."""
+        if not self._is_well_conditioned:
+            return self.problem.likelihood.expand(x, along)
+        value, score, information = self.problem.likelihood.expand(x)
+        return Expansion(value, score @ along, along.T @ information @ along)
 
     def _covariances(self, other: Vector, directions: Matrix) -> Matrix:
         try:
@@ -162,7 +204,7 @@ class ModifiedRatio:
             free = axes_of(problem.box.free) * self.solution.units[:, None]
             tangents = free @ _kept(own.jacobian(x, free))
         basis = _kept(held.jacobian(x, tangents))
-        value, score, information = problem.likelihood.expand(x, along := tangents @ basis)
+        value, score, information = self._expanded(x, along := tangents @ basis)
         # A curved restriction bends the likelihood along it, by its Lagrange multipliers.
         every, units = Stacked([own, held]), self.solution.units * problem.box.free
         slopes = np.nan_to_num(problem.likelihood.score(x) * units)

@@ -111,14 +111,10 @@ class ByModifiedRoot(Method):
         plain = profile_limits(profiling, ci_prob, workers, show)
 
         def adjusted(k: int) -> tuple[Vector, str, str]:
-            limits, reasons = plain[k].copy(), []
-            for side, goal in enumerate((z, -z)):
-                try:
-                    if not np.isnan(limits[side]):
-                        root = ModifiedRoot(self.ratio, profiling.targets[k])
-                        limits[side] = root.limit(limits[side], goal)
-                except DoesNotApply as reason:
-                    reasons.append(str(reason))
+            try:
+                limits, reasons = ModifiedRoot(self.ratio, profiling.targets[k]).limits(plain[k], z)
+            except DoesNotApply as reason:
+                limits, reasons = plain[k], [str(reason)] * np.count_nonzero(~np.isnan(plain[k]))
             return limits, ("r*", "r* and profile", "profile")[len(reasons)], [*reasons, ""][0]
 
         moving = np.flatnonzero(rows.se != 0).tolist()

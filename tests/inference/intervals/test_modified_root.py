@@ -62,6 +62,25 @@ def test_a_logit_has_the_closed_form_of_an_exponential_family():
     assert between.pvalue == pytest.approx(ppmle.lr_test(fit, {"beta[dose]": 0}).pvalue, 1e-4)
 
 
+@pytest.mark.parametrize("centre", [0, 1e5])
+def test_a_logit_of_many_coefficients_has_that_closed_form_too(centre):
+    """The second column is a rare level, whose profile is skewed."""
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(600), np.arange(600) < 10, rng.normal(size=(600, 33))]
+    y = rng.random(600) < stats.logistic.cdf(X @ rng.normal(0, 0.2, 35))
+    with pm.Model():
+        uncentred = X + centre * (np.arange(35) == 2)
+        pm.Bernoulli("y", logit_p=uncentred @ pm.Flat("b", shape=35), observed=y)
+        fit, full = ppmle.fit(), sm.Logit(y, X).fit(disp=0)
+    for j in (1, 2, 3):
+        for limit in ppmle.confint(fit, f"b[{j}]")["b"].to_numpy().ravel():
+            held = sm.Logit(y, np.delete(X, j, 1), offset=limit * X[:, j]).fit(disp=0)
+            r = np.sqrt(2 * (full.llf - held.llf))
+            ratio = np.linalg.det(held.cov_params()) / np.linalg.det(full.cov_params())
+            u = abs(full.params[j] - limit) * np.sqrt(ratio)
+            assert r + np.log(u / r) / r == pytest.approx(stats.norm.ppf(0.975), abs=2e-3)
+
+
 def test_a_ratio_of_rates_is_near_its_f_whether_or_not_a_constraint_ties_a_third():
     y, arm = np.append(TIMES, [0.3, 0.1, 0.8]), np.array([0] * 5 + [1, 2, 2])
     with pm.Model():
