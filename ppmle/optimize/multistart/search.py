@@ -76,6 +76,8 @@ def _from_starts(objective: Objective, start: Vector, starts: int | None, seed: 
     if is_deferred:
         found.admit(first)
     sweep(found)
+    if solution and solution.is_unbounded and found and found.best.flat.size:
+        return solution  # A level place, where a part of the model has vanished, is no rival.
     if found:
         found.require_none_undiagnosed()
         return found.listed() if is_multistart or len(found) > 1 else found.best
