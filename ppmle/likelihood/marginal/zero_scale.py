@@ -56,6 +56,8 @@ class ZeroScales:
         return None
 
     def _needs_cutoff(self, x: Vector, j: int) -> bool:
+        if j not in self._is_singular and self._is_regular(replaced(x, j, 0.0)):
+            self._is_singular[j] = False
         if j not in self._is_singular:
             inside = np.where(self._units > 0, np.maximum(x, self._units), x)
             if not self._is_regular(inside):

@@ -16,7 +16,12 @@ from ppmle.optimize.diagnosis.lines import line_solution, separated_solution
 from ppmle.optimize.diagnosis.noise import before_the_noise, has_settled
 from ppmle.optimize.diagnosis.nonsmooth import nonsmooth_solution
 from ppmle.optimize.diagnosis.ridges import overparametrised_solution, profiled_solution
-from ppmle.optimize.diagnosis.unbounded import is_unbounded, unbounded_solution
+from ppmle.optimize.diagnosis.unbounded import (
+    has_collapsed,
+    is_unbounded,
+    spike_ahead,
+    unbounded_solution,
+)
 from ppmle.optimize.local.certificate import is_maximum, is_vague, pulled_off_bounds
 from ppmle.optimize.local.search import LAST_STEP, Ascent, maximize
 from ppmle.optimize.objective import Objective, Settings
@@ -30,7 +35,7 @@ _MOST_ROUNDS = 12
 
 def first_ascent(objective: Objective, start: Vector) -> Ascent:
     likelihood, box, settings = objective.likelihood, objective.box, objective.settings
-    first = maximize(likelihood, start, box, settings)
+    first = maximize(likelihood, start, box, settings, spike_ahead)
     if first.whitening is None and len(first.path) == 1:
         return maximize(likelihood, off_singularity(likelihood, start, box), box, settings)
     return first
@@ -63,7 +68,7 @@ def examine(
                 x = higher.point
             except SearchFailed as failure:
                 return failure
-            further = maximize(likelihood, x, box, precise)
+            further = maximize(likelihood, x, box, precise, spike_ahead)
             ascent = replace(further, path=ascent.path + further.path)
         return SearchFailed("the likelihood was still rising", ascent.point, ascent.value)
     reason = (
@@ -78,6 +83,10 @@ def _diagnosis(ascent: Ascent, start: Vector, settings: Settings, round_: int) -
     """Tries each diagnosis in turn. A new one goes here, or in ``_flat_solution``."""
     if is_maximum(ascent, settings.tolerance):
         return (is_vague(ascent) and asymptote(ascent)) or _finished(ascent)
+    if not ascent.likelihood.is_probability and has_collapsed(
+        ascent.likelihood, ascent.box, ascent.point
+    ):
+        return unbounded_solution(ascent)
     if earlier := before_the_noise(ascent):
         if limit := asymptote(earlier, to_beat=ascent.value):
             return limit

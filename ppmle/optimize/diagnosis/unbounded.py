@@ -1,5 +1,7 @@
 """Recognises a likelihood that rises without limit."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Vector, axes_of, replaced
@@ -8,11 +10,12 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.quadratic import conditional_errors
-from ppmle.optimize.local.search import Ascent
+from ppmle.optimize.local.search import Ascent, noise_at
+from ppmle.optimize.local.trust_region import rounding
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import whitening_of
-from ppmle.tolerances import HUGE
+from ppmle.tolerances import HUGE, NOISE_MULTIPLE
 
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
@@ -46,23 +49,41 @@ def is_unbounded(ascent: Ascent) -> bool:
 
 
 @np.errstate(all="ignore")
-def has_collapsed(likelihood: Likelihood, box: Box, x: Vector, *, wholly: bool = True) -> bool:
-    """Whether a scale gained as much with each factor of e, until it could not be computed.
+def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
+    """Whether a scale gained as much with each factor of e, until it could not be computed."""
+    return any(likelihood.value(ahead) == -np.inf for ahead in _steady_rises(likelihood, box, x))
 
-    Without ``wholly``, it is enough that it is on that way.
-    """
+
+@np.errstate(all="ignore")
+def spike_ahead(likelihood: Likelihood, box: Box, x: Vector) -> Vector | None:
+    """Where a steady rise ends, if only the arithmetic ends it. A search would crawl there."""
+    if likelihood.is_probability:
+        return None
+    for ahead in _steady_rises(likelihood, box, x):
+        j, top, value = int(np.argmax(ahead != x)), x, likelihood.value(x)
+        u, stride = box.unconstrain_inside(x), box.unconstrain(ahead)[j] - box.unconstrain(x)[j]
+        while value < (further := likelihood.value(ahead)) < np.inf:
+            top, value, u = ahead, further, replaced(u, j, u[j] + stride)
+            ahead = replaced(x, j, box.constrain(replaced(u, j, u[j] + stride))[j])
+        if has_collapsed(likelihood, box, top):
+            return top
+        x = top
+    noise = noise_at(likelihood, x, box)
+    return x if noise > max(_CLEAR_CHANGE, NOISE_MULTIPLE * rounding(likelihood.value(x))) else None
+
+
+def _steady_rises(likelihood: Likelihood, box: Box, x: Vector) -> Iterator[Vector]:
+    """A point further on for each scale that has gained as much with each factor of e."""
     if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
-        return False  # The edge of a support stops a steady rise too.
+        return  # The edge of a support stops a steady rise too.
     u = box.unconstrain_inside(x)
     slopes = likelihood.score(x) * box.slopes(x)[0]
     for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)):
         along = (box.constrain(replaced(u, j, u[j] + k * np.sign(slopes[j]))) for k in _LOOKS)
-        *behind, ahead = map(likelihood.value, along)
-        gains = np.diff([*behind, likelihood.value(x)]) / np.diff([*_LOOKS[:-1], 0])
-        is_steady = gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min()
-        if is_steady and (ahead == -np.inf or not wholly):
-            return True
-    return False
+        *behind, ahead = along
+        gains = np.diff([*map(likelihood.value, [*behind, x])]) / np.diff([*_LOOKS[:-1], 0])
+        if gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min():
+            yield replaced(x, j, ahead[j])
 
 
 def _is_still_rising(ascent: Ascent) -> bool:

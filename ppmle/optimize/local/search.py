@@ -20,6 +20,7 @@ from ppmle.optimize.whitening import Whitening, whitening_at
 from ppmle.tolerances import LEVEL_LOGLIK, NEAR_TOP_DISTANCE, NEAR_TOP_LOGLIK, TIED_LOGLIK
 
 _STEPS_NEAR_BOUNDS, _LONG_CLIMB, _FEW_HESSIANS = 30, 100, 8
+_STEPS_BETWEEN_LOOKS = 15
 _FAR_STEP = 10.0  # On the log scale: what scoring asks of a scale that is a fifth of its estimate.
 # A Newton step this short, in standard errors, is taken without looking at where it lands.
 LAST_STEP = 1e-5
@@ -30,6 +31,7 @@ _ON_SAMPLE = Settings(tolerance=0.3 * head_start.THINNING**0.5, max_iterations=5
 # factor, at most this often.
 _RESCALING, _MOST_RESCALINGS = 100.0, 6
 
+type SpikeFinder = Callable[[Likelihood, Box, Vector], Vector | None]
 type _Improved = tuple[Vector, Whitening | None]
 
 
@@ -47,6 +49,7 @@ class Ascent:
     # Whether it was stopped while still on its way, and if so, whether that was for its slow pace.
     ran_out: bool = False
     has_stalled: bool = False
+    is_at_spike: bool = False
     # The thinned likelihood on which the search began, if it did.
     sample: Likelihood | None = None
 
@@ -74,10 +77,28 @@ class Ascent:
 
 
 @np.errstate(all="ignore")
-def maximize(likelihood: Likelihood, start: Vector, box: Box, settings: Settings) -> Ascent:
-    """Climb from a start at which the likelihood is finite."""
+def maximize(
+    likelihood: Likelihood,
+    start: Vector,
+    box: Box,
+    settings: Settings,
+    spike_ahead: SpikeFinder | None = None,
+) -> Ascent:
+    """Climb from a start at which the likelihood is finite.
+
+    A long climb asks ``spike_ahead`` now and then, and ends at any point that it gives.
+    """
     check_deadline()
-    return _LocalSearch(likelihood, box, settings).run(start)
+    search = _LocalSearch(likelihood, box, settings, spike_ahead)
+    try:
+        return search.run(start)
+    except _AtSpike as spike:
+        return search.ended_at(spike.point)
+
+
+@dataclass
+class _AtSpike(Exception):
+    point: Vector
 
 
 def noise_at(likelihood: Likelihood, x: Vector, box: Box) -> float:
@@ -109,7 +130,14 @@ def _off_bounds(likelihood: Likelihood, x: Vector, box: Box) -> Vector:
 
 
 class _LocalSearch:
-    def __init__(self, likelihood: Likelihood, box: Box, settings: Settings) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        box: Box,
+        settings: Settings,
+        spike_ahead: SpikeFinder | None = None,
+    ) -> None:
+        self._spike_ahead = spike_ahead
         self._plain, self._likelihood = likelihood, Remembering(likelihood)
         self._box, self._settings = box, settings
         self._path: list[tuple[Vector, float]] = []
@@ -157,6 +185,11 @@ class _LocalSearch:
             sample=sample,
         )
 
+    def ended_at(self, x: Vector) -> Ascent:
+        here = self._likelihood.expand(x)
+        path = [*self._path, (x, here.value)]
+        return Ascent(self._plain, self._box, x, here, None, path, is_at_spike=True)
+
     def _allow_for_many_rows(self, size: float) -> None:
         """Stop sooner, and leave the rest to the last Newton step, which needs no pass.
 
@@ -177,6 +210,10 @@ class _LocalSearch:
             self._path.append((to_point(position), value))
             if self._settings.on_step:
                 self._settings.on_step(value)
+            if self._spike_ahead and not len(self._path) % _STEPS_BETWEEN_LOOKS:
+                spike = self._spike_ahead(self._plain, self._box, self._path[-1][0])
+                if spike is not None:
+                    raise _AtSpike(spike)
 
         return observe
 
@@ -277,10 +314,13 @@ class _LocalSearch:
     def _onto_bounds(self, x: Vector) -> Vector:
         """Close the last gap to a bound at which the slope vanishes, as a variance's does."""
         box, (value, score, information) = self._box, self._likelihood.expand(x)
-        bound = np.where(score < 0, box.lower, box.upper)
-        gap, curvature = np.abs(bound - x), np.abs(information.diagonal())
+        curvature = np.abs(information.diagonal())
+        # So near the bound, the slope is only rounding, whatever its sign.
+        is_there = ((x - box.lower) ** 2 * curvature < EPSILON) & (information.diagonal() > 0)
+        bound = np.where(is_there | (score < 0), box.lower, box.upper)
+        gap = np.abs(bound - x)
         near = box.free & (gap > 0) & (gap * np.abs(score) + gap**2 * curvature < LEVEL_LOGLIK)
-        near &= np.abs(score) > gap * information.diagonal() / 4
+        near &= is_there | (np.abs(score) > gap * information.diagonal() / 4)
         trials = [near, *np.diag(near)[near][:20]] if near.sum() > 1 else [near]
         floor = value - max(rounding(value), LEVEL_LOGLIK)
         for which in trials:

@@ -11,7 +11,7 @@ from ppmle.optimize.box import JUST_INSIDE, Box
 from ppmle.optimize.budget import Budget
 from ppmle.optimize.diagnosis.bounds import off_idle_bounds
 from ppmle.optimize.diagnosis.examine import examine
-from ppmle.optimize.diagnosis.unbounded import is_unbounded
+from ppmle.optimize.diagnosis.unbounded import is_unbounded, spike_ahead
 from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize, noise_at
 from ppmle.optimize.multistart.screening import Screening
@@ -114,7 +114,7 @@ class Maxima:
             self.counts[solution] = count
 
     def _finished(self, ascent: Ascent, box: Box) -> Solution | SearchFailed:
-        further = maximize(self.likelihood, ascent.point, box, self.objective.settings)
+        further = maximize(self.likelihood, ascent.point, box, self.objective.settings, spike_ahead)
         further = replace(further, box=self.box, path=ascent.path + further.path[1:])
         return examine(further, self.objective.settings, self._budget)
 

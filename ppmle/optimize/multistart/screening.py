@@ -10,7 +10,7 @@ from ppmle.arrays import Vector
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import Box
-from ppmle.optimize.diagnosis.unbounded import has_collapsed
+from ppmle.optimize.diagnosis.unbounded import spike_ahead
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.objective import Settings
 from ppmle.tolerances import SCREENING_DISTANCE
@@ -33,12 +33,13 @@ class Screening:
     def __call__(self, x: Vector) -> Ascent | None:
         """None if it collapses on a few rows."""
         path: list[tuple[Vector, float]] = []
+        stretch = replace(STRETCH, on_step=self.on_step)
         for _ in range(_STRETCHES):
-            ascent = maximize(self.likelihood, x, self.box, replace(STRETCH, on_step=self.on_step))
+            ascent = maximize(self.likelihood, x, self.box, stretch, spike_ahead)
             x, path, gain = ascent.point, path + ascent.path, ascent.value - ascent.path[0][1]
             if _has_spike(self.likelihood, x):
                 return None
-            if ascent.ran_out and has_collapsed(self.likelihood, self.box, x, wholly=False):
+            if ascent.is_at_spike:
                 return None
             if not ascent.ran_out or ascent.has_stalled:
                 break

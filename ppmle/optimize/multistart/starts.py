@@ -1,6 +1,6 @@
 """Tries the extra starts: on a sample if there are many rows, and then finishes on all of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,9 @@ from ppmle.arrays import Vector, irregular, replaced
 from ppmle.errors import ModelError
 from ppmle.likelihood.protocol import Likelihood, Subsample
 from ppmle.optimize.box import ROOM, jitters
+from ppmle.optimize.diagnosis.bounds import off_idle_bounds
 from ppmle.optimize.diagnosis.examine import examine, first_ascent
+from ppmle.optimize.local.certificate import is_maximum
 from ppmle.optimize.local.search import Ascent, maximize
 from ppmle.optimize.multistart.maxima import Maxima
 from ppmle.optimize.multistart.screening import STRETCH
@@ -141,11 +143,21 @@ class _Multistart:
                     found.counts[found.best] += len(waiting)
                     return
             rest = islice(mixed, count - 1 - len(waiting))
+            irregular_ends: list[Ascent] = []
             for starts in [tuple(rest)] if waiting else batched(rest, size):
-                # The highest first, which spares the diagnosis of irregular ones below it.
-                ascents, waiting = filter(None, [*waiting, *climbs(starts)]), []
-                for ascent in sorted(ascents, key=lambda ascent: -round(ascent.value, 4)):
-                    found.admit(replace(ascent, likelihood=self.likelihood))
+                ascents, waiting = self._highest_first([*waiting, *climbs(starts)]), []
+                for ascent in ascents:
+                    if self.suggest and not found and not is_maximum(off_idle_bounds(ascent)):
+                        irregular_ends.append(ascent)  # A later round may well do better.
+                    else:
+                        found.admit(ascent)
+            for ascent in self._highest_first(irregular_ends):
+                found.admit(ascent)
+
+    def _highest_first(self, ascents: Iterable[Ascent | None]) -> list[Ascent]:
+        """That order spares the diagnosis of irregular end points below the highest."""
+        ends = (replace(ascent, likelihood=self.likelihood) for ascent in ascents if ascent)
+        return sorted(ends, key=lambda ascent: -round(ascent.value, 4))
 
     def _alternated(self, starts: Iterator[Vector]) -> Iterator[Vector]:
         for x in starts:
