@@ -18,6 +18,10 @@ type Stencil = Sequence[tuple[float, float, float]]
 # The stencils to try in turn, each with a multiple of the step. A negative one looks backward.
 type Scheme = Sequence[tuple[Stencil, float]]
 
+# The information along a direction, as a share of what its coordinates have singly. Below the
+# first, forward differences leave too few digits of it; below the second, it is rounding.
+_WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
+
 FORWARD: Stencil = [(0, 1, 1)]
 CENTRAL: Stencil = [(-1, 1, 1)]
 # The same two, with the leading error cancelled by a chord of half the length (Richardson).
@@ -196,6 +200,26 @@ def relative_steps(x: Vector, basis: Matrix | None) -> Vector:
 
 
 @np.errstate(all="ignore")
+def in_basis(
+    score_at: Callable[[Vector], Vector],
+    x: Vector,
+    score: Vector,
+    information: Matrix,
+    basis: Matrix,
+) -> tuple[Vector, Matrix]:
+    """Both along the basis. If its directions nearly cancel, the information is measured afresh."""
+    used = basis.any(axis=1)
+    block, directions = information[np.ix_(used, used)], basis[used]
+    projected, gross = directions.T @ block @ directions, np.abs(block.diagonal()) @ directions**2
+    net, least = np.abs(projected.diagonal()), _WELL_CONDITIONED * gross
+    if not (net > least).all():
+        steps = information_steps(np.maximum(net, least), x, basis, reach=10)
+        hessian = jacobian(lambda y: score_at(y)[used] @ directions, x, basis, steps, SECOND_ORDER)
+        is_flat = np.abs(hessian.diagonal()) < _ROUNDING * gross
+        projected = np.where(is_flat | is_flat[:, None], 0.0, -symmetrised(hessian))
+    return score[used] @ directions, projected
+
+
 def information_steps(information: Vector, x: Vector, basis: Matrix, reach: float = 1) -> Vector:
     """``STEP`` standard errors, given the information along each column of the basis.
 

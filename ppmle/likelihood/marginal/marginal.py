@@ -34,9 +34,6 @@ _SAME_PLACE = 3e-6
 # A standard error can be huge, so the move must also be within this share of the coordinate, or of
 # the least size that a coordinate counts as having.
 _SAME_SHARE, _LEAST_SIZE = 1e-4, 1e-3
-# The information along a direction, as a share of what its coordinates have singly. Below the
-# first, forward differences leave too few digits of it; below the second, it is rounding.
-_WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
 _REMEMBERED = 2  # How many integrals are kept: the point's, and one trial's.
 
 MOST_NODES = 20_000  # The nodes of one block's grid, each of which costs a pass over the rows.
@@ -150,26 +147,9 @@ class MarginalLikelihood(Likelihood):
             return super().expand(x, basis)
         value, score = self.value(x), self.score(x)
         information = self._curvature(x, score).information.copy()
-        if basis is None:
-            return Expansion(value, score, information)
-        used = basis.any(axis=1)
-        block, directions = information[np.ix_(used, used)], basis[used]
-        projected = directions.T @ block @ directions
-        gross = np.abs(block.diagonal()) @ directions**2
-        if not (projected.diagonal() > _WELL_CONDITIONED * gross).all():
-            projected = self._along(x, basis, gross, np.abs(projected.diagonal()))
-        return Expansion(value, score[used] @ directions, projected)
-
-    def _along(self, x: Vector, basis: Matrix, gross: Vector, net: Vector) -> Matrix:
-        """The information in a basis whose directions nearly cancel, measured afresh."""
-        used = basis.any(axis=1)
-        estimate = np.maximum(net, _WELL_CONDITIONED * gross)
-        steps = differences.information_steps(estimate, x, basis, reach=10)
-        hessian = differences.jacobian(
-            lambda y: self.score(y)[used] @ basis[used], x, basis, steps, differences.SECOND_ORDER
-        )
-        is_flat = np.abs(hessian.diagonal()) < _ROUNDING * gross
-        return np.where(is_flat | is_flat[:, None], 0.0, -differences.symmetrised(hessian))
+        if basis is not None:
+            score, information = differences.in_basis(self.score, x, score, information, basis)
+        return Expansion(value, score, information)
 
     def _curvature(self, x: Vector, score: Vector) -> _Curvature:
         """By forward differences of the score and the mode, unless the latest will do."""

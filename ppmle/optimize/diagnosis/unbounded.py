@@ -20,8 +20,9 @@ from ppmle.tolerances import HUGE, NOISE_MULTIPLE
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0  # On a log scale, a factor of three million.
-# Where a collapsed scale is looked at, on its log scale; and less than a row gains by a unit.
-_LOOKS, _LEAST_POWER = (-6.0, -3.0, 3.0), 0.25
+# A stride on a collapsing scale's logarithm, and how many of them cross the range of a float.
+_STRIDE, _MOST_STRIDES = 3.0, 250
+_LEAST_POWER = 0.25  # Less than a row gains by a unit of that logarithm.
 _CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
 _REAL_MOVE = 1e-3
@@ -51,7 +52,8 @@ def is_unbounded(ascent: Ascent) -> bool:
 @np.errstate(all="ignore")
 def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
     """Whether a scale gained as much with each factor of e, until it could not be computed."""
-    return any(likelihood.value(ahead) == -np.inf for ahead in _steady_rises(likelihood, box, x))
+    ahead = (_moved(box, x, j, sense * _STRIDE) for j, sense in _steady_rises(likelihood, box, x))
+    return any(likelihood.value(point) == -np.inf for point in ahead)
 
 
 @np.errstate(all="ignore")
@@ -59,31 +61,36 @@ def spike_ahead(likelihood: Likelihood, box: Box, x: Vector) -> Vector | None:
     """Where a steady rise ends, if only the arithmetic ends it. A search would crawl there."""
     if likelihood.is_probability:
         return None
-    for ahead in _steady_rises(likelihood, box, x):
-        j, top, value = int(np.argmax(ahead != x)), x, likelihood.value(x)
-        u, stride = box.unconstrain_inside(x), box.unconstrain(ahead)[j] - box.unconstrain(x)[j]
-        while value < (further := likelihood.value(ahead)) < np.inf:
-            top, value, u = ahead, further, replaced(u, j, u[j] + stride)
-            ahead = replaced(x, j, box.constrain(replaced(u, j, u[j] + stride))[j])
-        if has_collapsed(likelihood, box, top):
-            return top
-        x = top
+    for j, sense in _steady_rises(likelihood, box, x):
+        value = likelihood.value(x)
+        for _ in range(_MOST_STRIDES):
+            further = likelihood.value(ahead := _moved(box, x, j, sense * _STRIDE))
+            if not value + _LEAST_POWER < further < np.inf:
+                break
+            x, value = ahead, further
+        if has_collapsed(likelihood, box, x):
+            return x
     noise = noise_at(likelihood, x, box)
     return x if noise > max(_CLEAR_CHANGE, NOISE_MULTIPLE * rounding(likelihood.value(x))) else None
 
 
-def _steady_rises(likelihood: Likelihood, box: Box, x: Vector) -> Iterator[Vector]:
-    """A point further on for each scale that has gained as much with each factor of e."""
+def _steady_rises(likelihood: Likelihood, box: Box, x: Vector) -> Iterator[tuple[int, float]]:
+    """Each scale that has gained as much with each factor of e, and the sense in which it did."""
     if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
         return  # The edge of a support stops a steady rise too.
-    u = box.unconstrain_inside(x)
     slopes = likelihood.score(x) * box.slopes(x)[0]
-    for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)):
-        along = (box.constrain(replaced(u, j, u[j] + k * np.sign(slopes[j]))) for k in _LOOKS)
-        *behind, ahead = along
-        gains = np.diff([*map(likelihood.value, [*behind, x])]) / np.diff([*_LOOKS[:-1], 0])
+    for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)).tolist():
+        sense = float(np.sign(slopes[j]))
+        behind = [_moved(box, x, j, -k * sense * _STRIDE) for k in (2, 1)]
+        gains = np.diff([likelihood.value(point) for point in (*behind, x)]) / _STRIDE
         if gains.min() > _LEAST_POWER and np.ptp(gains) < _CLEAR_CHANGE * gains.min():
-            yield replaced(x, j, ahead[j])
+            yield j, sense
+
+
+def _moved(box: Box, x: Vector, j: int, step: float) -> Vector:
+    """One coordinate moved on its log scale. The others keep every digit."""
+    u = box.unconstrain_inside(x)
+    return replaced(x, j, box.constrain(replaced(u, j, u[j] + step))[j])
 
 
 def _is_still_rising(ascent: Ascent) -> bool:

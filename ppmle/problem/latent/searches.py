@@ -17,10 +17,6 @@ from ppmle.problem.latent.decorrelation import Decorrelation
 from ppmle.problem.starts import Starts
 from ppmle.tolerances import NEAR_TOP_DISTANCE
 
-# The information along a direction, as a share of what its coordinates have singly. Below the
-# first, forward differences leave too few digits of it; below the second, it is rounding.
-_WELL_CONDITIONED, _ROUNDING = 1e-4, 1e-12
-
 
 @dataclass(frozen=True, eq=False)
 class Search:
@@ -125,22 +121,9 @@ class _Decorrelated(Likelihood):
             hessian = self._differences.jacobian(self.score, x, score)
             self._latest = x.tobytes(), -differences.symmetrised(hessian)
         information = self._latest[1].copy()
-        if basis is None:
-            return Expansion(value, score, information)
-        projected, gross = basis.T @ information @ basis, np.abs(information.diagonal()) @ basis**2
-        if (np.abs(projected.diagonal()) < _WELL_CONDITIONED * gross).any():
-            projected = self._along(x, basis, gross, np.abs(projected.diagonal()))
-        return Expansion(value, score @ basis, projected)
-
-    def _along(self, x: Vector, basis: Matrix, gross: Vector, net: Vector) -> Matrix:
-        """The information along directions that nearly cancel, as those of collinear effects do."""
-        estimate = np.maximum(net, _WELL_CONDITIONED * gross)
-        steps = differences.information_steps(estimate, x, basis, reach=10)
-        hessian = differences.jacobian(
-            lambda z: self.score(z) @ basis, x, basis, steps, differences.SECOND_ORDER
-        )
-        is_flat = np.abs(hessian.diagonal()) < _ROUNDING * gross
-        return np.where(is_flat | is_flat[:, None], 0.0, -differences.symmetrised(hessian))
+        if basis is not None:
+            score, information = differences.in_basis(self.score, x, score, information, basis)
+        return Expansion(value, score, information)
 
     @property
     def derivatives(self) -> tuple[Derivatives, ...]:
