@@ -10,8 +10,9 @@ from ppmle.likelihood.protocol import Likelihood
 from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.diagnosis.noise import before_the_noise
 from ppmle.optimize.local.quadratic import conditional_errors
-from ppmle.optimize.local.search import Ascent, noise_at
+from ppmle.optimize.local.search import Ascent, maximize, noise_at
 from ppmle.optimize.local.trust_region import rounding
+from ppmle.optimize.objective import Settings
 from ppmle.optimize.solution import Solution
 from ppmle.optimize.troubles import Trouble
 from ppmle.optimize.whitening import whitening_of
@@ -70,8 +71,13 @@ def spike_ahead(likelihood: Likelihood, box: Box, x: Vector) -> Vector | None:
             x, value = ahead, further
         if has_collapsed(likelihood, box, x):
             return x
-    noise = noise_at(likelihood, x, box)
-    return x if noise > max(_CLEAR_CHANGE, NOISE_MULTIPLE * rounding(likelihood.value(x))) else None
+    least = max(_CLEAR_CHANGE, NOISE_MULTIPLE * rounding(likelihood.value(x)))
+    if noise_at(likelihood, x, box) > least:
+        # A scale may have come down steadily to the last digits of a location.
+        for j in np.flatnonzero(box.bounded & box.off_bounds(x)).tolist():
+            if (j, -1) in _steady_rises(likelihood, box, _moved(box, x, j, _STRIDE)):
+                return x
+    return None
 
 
 def _steady_rises(likelihood: Likelihood, box: Box, x: Vector) -> Iterator[tuple[int, float]]:
@@ -115,8 +121,13 @@ def unbounded_solution(ascent: Ascent) -> Solution:
     while (more := box.free & ~tied & (information[:, tied] != 0).any(axis=1)).any():
         tied |= more
     apart = box.free & ~tied & ~box.touching(x)
-    whitening = whitening_of(information, apart)
-    step = whitening.cov_factor @ (ascent.expansion.score[apart] @ whitening.cov_factor[apart])
+    # The search stopped at the spike, perhaps before these were found.
+    rest = ascent
+    if ascent.is_at_spike and apart.any():
+        rest = maximize(ascent.likelihood, x, box.holding(~apart, x), Settings())
+        x, apart = rest.point, apart & ~box.touching(rest.point)
+    whitening = whitening_of(np.nan_to_num(rest.expansion.information), apart)
+    step = whitening.cov_factor @ (rest.expansion.score[apart] @ whitening.cov_factor[apart])
     pinned = pinned & ~_only_together(ascent, pinned)
     limit = np.where((tied & ~pinned) | whitening.weak.any(axis=1), np.nan, x + step)
     limit[running] = box.toward(travel)[running]
