@@ -21,8 +21,8 @@ from ppmle.tolerances import HUGE, NOISE_MULTIPLE
 # No measurement has a log density this high: it would need some sixty digits.
 _IMPOSSIBLE_LOG_DENSITY = 140.0
 _FAR = 15.0  # On a log scale, a factor of three million.
-# A stride on a collapsing scale's logarithm, and how many of them cross the range of a float.
-_STRIDE, _MOST_STRIDES = 3.0, 250
+# A stride on a collapsing scale's logarithm, and how many lead to an impossible density.
+_STRIDE, _MOST_STRIDES = 3.0, 60
 _LEAST_POWER = 0.25  # Less than a row gains by a unit of that logarithm.
 _CLEAR_CHANGE = 0.02  # In log-likelihood.
 # In standard errors, or on a log scale: a move that is more than the search's dithering.
@@ -53,6 +53,8 @@ def is_unbounded(ascent: Ascent) -> bool:
 @np.errstate(all="ignore")
 def has_collapsed(likelihood: Likelihood, box: Box, x: Vector) -> bool:
     """Whether a scale gained as much with each factor of e, until it could not be computed."""
+    if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
+        return False  # The edge of a support stops a steady rise too.
     ahead = (_moved(box, x, j, sense * _STRIDE) for j, sense in _steady_rises(likelihood, box, x))
     return any(likelihood.value(point) == -np.inf for point in ahead)
 
@@ -69,6 +71,9 @@ def spike_ahead(likelihood: Likelihood, box: Box, x: Vector) -> Vector | None:
             if not value + _LEAST_POWER < further < np.inf:
                 break
             x, value = ahead, further
+        else:
+            if box.bounded[j] and sense < 0:
+                return x
         if has_collapsed(likelihood, box, x):
             return x
     least = max(_CLEAR_CHANGE, NOISE_MULTIPLE * rounding(likelihood.value(x)))
@@ -82,10 +87,10 @@ def spike_ahead(likelihood: Likelihood, box: Box, x: Vector) -> Vector | None:
 
 def _steady_rises(likelihood: Likelihood, box: Box, x: Vector) -> Iterator[tuple[int, float]]:
     """Each scale that has gained as much with each factor of e, and the sense in which it did."""
-    if (nonsmooth := likelihood.nonsmooth) and nonsmooth.boundaries:
-        return  # The edge of a support stops a steady rise too.
     slopes = likelihood.score(x) * box.slopes(x)[0]
-    for j in np.flatnonzero(box.off_bounds(x) & (np.abs(slopes) > _LEAST_POWER)).tolist():
+    # Between kinks a location rises steadily too, up to a cliff if a scale is zero.
+    scales = box.off_bounds(x) & (box.bounded | (likelihood.nonsmooth is None))
+    for j in np.flatnonzero(scales & (np.abs(slopes) > _LEAST_POWER)).tolist():
         sense = float(np.sign(slopes[j]))
         behind = [_moved(box, x, j, -k * sense * _STRIDE) for k in (2, 1)]
         gains = np.diff([likelihood.value(point) for point in (*behind, x)]) / _STRIDE
