@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arrays import EPSILON, Mask, Matrix, Vector, irregular
 from ppmle.deadline import check_deadline
-from ppmle.likelihood.protocol import Expansion, Likelihood
+from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import ROOM, Box
 from ppmle.optimize.local import head_start
 from ppmle.optimize.local.quadratic import is_finite
@@ -287,12 +287,14 @@ class _LocalSearch:
     def _scales_first(self, x: Vector) -> Vector:
         """While a noise scale is far off, its gain would excuse any step in a nonlinear mean.
 
-        Of several bounded coordinates, the scales that are far too small show by their steps.
+        Of a covariance's several scales, those that are far too small show by their steps.
         """
         box, scales = self._box, self._box.bounded
         if not box.unlimited.any() or (curvature := self._likelihood.curvature(x)) is None:
             return x
         if scales.sum() > 1:
+            if Derivatives.EXACT_BY_COVARIANCE not in self._plain.derivatives:
+                return x  # Some may belong to the mean.
             pull = _FAR_STEP * curvature.diagonal() * box.slopes(x)[0]
             scales = scales & (self._likelihood.expand(x).score > pull)
         if not scales.any():
