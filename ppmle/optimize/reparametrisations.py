@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.arrays import Mask, Matrix, Vector
+from ppmle.arrays import Matrix, Vector
 from ppmle.likelihood.protocol import Derivatives, Expansion, Likelihood
 from ppmle.optimize.box import Box
 from ppmle.optimize.budget import charge
@@ -106,14 +106,6 @@ class Subspace(Likelihood):
     @property
     def derivatives(self) -> tuple[Derivatives, ...]:
         return self._inner.derivatives
-
-    @property
-    def is_probability(self) -> bool:
-        return self._inner.is_probability
-
-    def may_have_several_maxima(self, x: Vector, unbounded: Mask) -> bool:
-        moving = self._basis[:, unbounded].any(axis=1)
-        return self._inner.may_have_several_maxima(self.point(x), moving)
 
 
 class OuterProduct(SameValues):

@@ -19,7 +19,7 @@ _WIDENING = 0.15
 def mixture_starts(
     space: Space, terms: Sequence[Term], box: Box, centre: Vector, rng: np.random.Generator
 ) -> Iterator[Vector]:
-    """Weights return to equal; other vectors are redrawn from the spread of their own elements."""
+    """Weights return to equal; the rest is redrawn from its spread over the components."""
     ranges = Box(*space.limits)
     u = ranges.unconstrain(ranges.interior(space.natural(box.interior(centre))))
     places = space.layout.split(np.arange(u.size))

@@ -290,11 +290,12 @@ class _LocalSearch:
         Of a covariance's several scales, those that are far too small show by their steps.
         """
         box, scales = self._box, self._box.bounded
+        are_several = scales.sum() > 1
+        if are_several and Derivatives.EXACT_BY_COVARIANCE not in self._plain.derivatives:
+            return x  # Some may belong to the mean.
         if not box.unlimited.any() or (curvature := self._likelihood.curvature(x)) is None:
             return x
-        if scales.sum() > 1:
-            if Derivatives.EXACT_BY_COVARIANCE not in self._plain.derivatives:
-                return x  # Some may belong to the mean.
+        if are_several:
             pull = _FAR_STEP * curvature.diagonal() * box.slopes(x)[0]
             scales = scales & (self._likelihood.expand(x).score > pull)
         if not scales.any():

@@ -68,9 +68,12 @@ class Maxima:
         # Measuring the noise takes passes over the rows, which the highest itself does not need.
         return next(s for s in sound if s.loglik == top or top - s.loglik < self._tie(s))
 
+    @property
+    def _to_beat(self) -> float:
+        return self.highest.loglik if self.counts else -np.inf
+
     def screening(self) -> Screening:
-        to_beat = self.highest.loglik if self.counts else -np.inf
-        return Screening(self.likelihood, self.box, to_beat, self.objective.settings.on_step)
+        return Screening(self.likelihood, self.box, self._to_beat, self.objective.settings.on_step)
 
     def require_none_undiagnosed(self) -> None:
         """The budget must not make a lower maximum pass for the highest."""
@@ -95,8 +98,7 @@ class Maxima:
         x, box = ascent.point, self.box
         if self.tally(x, ascent.value, count):
             return
-        to_beat = self.highest.loglik if self.counts else -np.inf
-        if ascent.value < to_beat - within and not is_maximum(off_idle_bounds(ascent)):
+        if ascent.value < self._to_beat - within and not is_maximum(off_idle_bounds(ascent)):
             return
         if is_maximum(ascent):
             # A search would step off a bound first, and could land on another hill.

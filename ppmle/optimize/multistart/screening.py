@@ -37,9 +37,7 @@ class Screening:
         for _ in range(_STRETCHES):
             ascent = maximize(self.likelihood, x, self.box, stretch, spike_ahead)
             x, path, gain = ascent.point, path + ascent.path, ascent.value - ascent.path[0][1]
-            if _has_spike(self.likelihood, x):
-                return None
-            if ascent.is_at_spike:
+            if ascent.is_at_spike or _has_spike(self.likelihood, x):
                 return None
             if not ascent.ran_out or ascent.has_stalled:
                 break
